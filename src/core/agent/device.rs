@@ -1,0 +1,133 @@
+//! The words in which the agent and a device driver talk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::core::model::{LoadBalancerId, Mac};
+use crate::core::protocol::{Digest, LinkName, Measurement, Order, PortSpec, ProxySpec, Route};
+use crate::core::render::{Rendered, Tune};
+
+#[derive(Debug)]
+pub struct Task {
+    pub id: LoadBalancerId,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug)]
+pub enum Work {
+    Inspect,
+    Measure,
+    Step(Step),
+}
+
+/// One change to a host. The agent may die between any two, or in the middle of one, so each
+/// leaves something that [`Work::Inspect`] can see and a later plan can finish.
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// Comes before anything else is made, so that nothing exists without its order.
+    Save(Arc<Order>),
+    CreateNamespace,
+    /// A veth from the namespace to the host, where the L2 agent wires it.
+    CreateLink(LinkName),
+    /// Sets the MAC, the MTU and exactly these addresses, and brings the link up.
+    ConfigureLink(PortSpec),
+    SetRoutes(BTreeSet<Route>),
+    AwaitCarrier(LinkName),
+    /// Tells the neighbours where the port's addresses now are.
+    Announce(PortSpec),
+    /// Starts the proxy, taking the sockets over from one that runs.
+    RunProxy(Arc<Rendered>),
+    /// Brings the running proxy to this configuration without a reload.
+    TuneProxy(Arc<Rendered>, Vec<Tune>),
+    StopProxy,
+    DeleteLink(LinkName),
+    DeleteNamespace,
+    /// Removes the files, and last of all the order.
+    Forget,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Done(LoadBalancerId, Result<Finding, Failure>),
+    ProxyExited(LoadBalancerId),
+}
+
+#[derive(Debug)]
+pub enum Finding {
+    Device(Device),
+    Measurement(Measurement),
+    Stepped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// The proxy would not take the configuration, in these words. What ran before still runs.
+    #[error("{0}")]
+    Rejected(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+/// What a host has of one load balancer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Device {
+    pub namespace: bool,
+    pub links: BTreeMap<LinkName, Link>,
+    pub routes: BTreeSet<Route>,
+    pub proxy: Proxy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub mac: Mac,
+    pub mtu: u32,
+    pub up: bool,
+    pub carrier: bool,
+    pub addresses: BTreeSet<IpNet>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Proxy {
+    pub running: bool,
+    /// A change was begun and not finished, so what runs may not be `last_good`.
+    pub interrupted: bool,
+    /// The last configuration that it took. It outlives a crash of the proxy, but not a stop.
+    pub last_good: Option<Arc<Loaded>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loaded {
+    pub spec: ProxySpec,
+    /// Of the text, which another release may render differently from the same spec.
+    pub digest: Digest,
+}
+
+/// Completes "Could not ...".
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let step = match self {
+            Self::Inspect => return f.write_str("inspect the host"),
+            Self::Measure => return f.write_str("read the statistics"),
+            Self::Step(step) => step,
+        };
+        match step {
+            Step::Save(order) => write!(f, "save version {}", order.stamp.version),
+            Step::CreateNamespace => f.write_str("create the namespace"),
+            Step::CreateLink(link) => write!(f, "create {link}"),
+            Step::ConfigureLink(port) => write!(f, "configure {}", port.link()),
+            Step::SetRoutes(_) => f.write_str("set the routes"),
+            Step::AwaitCarrier(link) => write!(f, "get {link} wired"),
+            Step::Announce(port) => write!(f, "announce the addresses of {}", port.link()),
+            Step::RunProxy(_) => f.write_str("run haproxy"),
+            Step::TuneProxy(..) => f.write_str("change the running haproxy"),
+            Step::StopProxy => f.write_str("stop haproxy"),
+            Step::DeleteLink(link) => write!(f, "delete {link}"),
+            Step::DeleteNamespace => f.write_str("delete the namespace"),
+            Step::Forget => f.write_str("remove the files"),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! One load balancer on this host, and the one piece of work that it has under way.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::{Device, Failure, Finding, Loaded, Step, Work, plan};
+use crate::core::model::{LoadBalancerId, Part};
+use crate::core::protocol::*;
+use crate::core::render;
+use crate::core::time::{Backoff, Uptime};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Job {
+    Converge,
+    Measure,
+}
+
+pub enum Progress {
+    Next(Work),
+    Ended(Ended),
+}
+
+pub struct Ended {
+    /// How the order fared, unless the job only measured.
+    pub verdict: Option<(Stamp, Outcome)>,
+    pub changed_host: bool,
+}
+
+#[derive(Debug)]
+pub struct Instance {
+    order: Option<Arc<Order>>,
+    saved: Option<Stamp>,
+    pub outcome: Outcome,
+    pub observation: Observation,
+    pub backoff: Backoff,
+    pub converged_at: Option<Uptime>,
+    requested: BTreeSet<Job>,
+    run: Option<Run>,
+}
+
+/// One job from start to end. An order that arrives meanwhile waits for the next.
+#[derive(Debug)]
+struct Run {
+    job: Job,
+    order: Arc<Order>,
+    /// The front is under way.
+    work: VecDeque<Work>,
+    /// The order's spec, with each part that haproxy refused put back to its last good version.
+    spec: Option<Spec>,
+    rejected: BTreeMap<Part, String>,
+    last_good: Option<Arc<Loaded>>,
+    changed_host: bool,
+}
+
+impl Instance {
+    pub fn adopt(saved: Option<Order>) -> Self {
+        Self {
+            saved: saved.as_ref().map(|order| order.stamp),
+            order: saved.map(Arc::new),
+            outcome: Outcome::Working,
+            observation: Observation::default(),
+            backoff: Backoff::default(),
+            converged_at: None,
+            requested: BTreeSet::new(),
+            run: None,
+        }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.order.as_ref().map(|order| order.stamp).unwrap_or_default()
+    }
+
+    pub fn replace_order(&mut self, order: Arc<Order>) {
+        self.order = Some(order);
+        self.outcome = Outcome::Working;
+        self.backoff.reset();
+    }
+
+    pub fn report(&self, id: LoadBalancerId) -> Report {
+        Report { id, stamp: self.stamp(), outcome: self.outcome.clone() }
+    }
+
+    pub fn holding(&self, id: LoadBalancerId) -> Holding {
+        let ports = self.spec().into_iter().flat_map(|spec| &spec.ports).map(PortSpec::held).collect();
+        Holding { report: self.report(id), ports, observation: self.observation.clone() }
+    }
+
+    fn spec(&self) -> Option<&Spec> {
+        self.order.as_ref()?.spec.as_ref()
+    }
+
+    pub fn has_proxy(&self) -> bool {
+        self.spec().is_some_and(|spec| spec.proxy.needs_process())
+    }
+
+    pub fn has_requests(&self) -> bool {
+        !self.requested.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.run.is_none() && !self.has_requests()
+    }
+
+    pub fn request(&mut self, job: Job) {
+        self.requested.insert(job);
+    }
+
+    pub fn begin(&mut self) -> Option<Work> {
+        let job = self.requested.pop_first()?;
+        let order = self.order.clone()?;
+        let save = (self.saved != Some(order.stamp)).then(|| Work::Step(Step::Save(order.clone())));
+        let (work, spec): (VecDeque<Work>, _) = match job {
+            Job::Converge => (save.into_iter().chain([Work::Inspect]).collect(), order.spec.clone()),
+            Job::Measure => ([Work::Measure].into(), None),
+        };
+        let first = work.front().cloned();
+        self.run =
+            Some(Run { job, order, work, spec, rejected: BTreeMap::new(), last_good: None, changed_host: false });
+        first
+    }
+
+    /// Takes the result of the work under way.
+    pub fn advance(&mut self, result: Result<Finding, Failure>) -> Progress {
+        let Some(mut run) = self.run.take() else {
+            return Progress::Ended(Ended { verdict: None, changed_host: false });
+        };
+        let result = run.work.pop_front().map_or(Ok(()), |work| self.absorb(&mut run, &work, result));
+        if let (Ok(()), Some(next)) = (&result, run.work.front().cloned()) {
+            self.run = Some(run);
+            return Progress::Next(next);
+        }
+        let outcome = match result {
+            _ if run.job == Job::Measure => None,
+            Err(reason) => Some(Outcome::Failed(reason)),
+            Ok(()) if run.spec.is_none() => Some(Outcome::Removed),
+            Ok(()) => {
+                self.observation.proxy_down = false;
+                Some(Outcome::Applied(run.rejected.into_iter().collect()))
+            }
+        };
+        Progress::Ended(Ended {
+            verdict: outcome.map(|outcome| (run.order.stamp, outcome)),
+            changed_host: run.changed_host,
+        })
+    }
+
+    fn absorb(&mut self, run: &mut Run, work: &Work, result: Result<Finding, Failure>) -> Result<(), String> {
+        match (work, result) {
+            (_, Ok(Finding::Device(device))) => return self.on_device(run, device),
+            (_, Ok(Finding::Measurement(measurement))) => self.observation.measurement = measurement,
+            // Missing statistics hold nothing up.
+            (Work::Measure, Err(_)) => {}
+            (Work::Step(Step::Save(order)), Ok(_)) => self.saved = Some(order.stamp),
+            (Work::Step(Step::StopProxy), Ok(_)) => {
+                self.observation.measurement.health.clear();
+                self.observation.measurement.active_connections.clear();
+            }
+            (_, Ok(Finding::Stepped)) => run.changed_host = true,
+            // What the runtime API cannot do just now, such as dropping a busy member, a reload can.
+            (Work::Step(Step::TuneProxy(wanted, _)), Err(_)) => {
+                run.work.push_front(Work::Step(Step::RunProxy(wanted.clone())))
+            }
+            (Work::Step(Step::RunProxy(tried)), Err(Failure::Rejected(complaint))) => {
+                let reason = format!("haproxy refused the configuration: {}", render::gist(&complaint));
+                let part = tried.blame(&complaint).ok_or_else(|| reason.clone())?;
+                run.set_aside(part, reason);
+            }
+            (_, Err(failure)) => return Err(format!("Could not {work}: {failure}")),
+        }
+        Ok(())
+    }
+
+    fn on_device(&mut self, run: &mut Run, device: Device) -> Result<(), String> {
+        self.observation.proxy_down = self.has_proxy() && !device.proxy.running && device.proxy.last_good.is_some();
+        run.work = plan(run.spec.as_ref(), &device).map_err(|error| error.to_string())?.into();
+        run.last_good = device.proxy.last_good;
+        Ok(())
+    }
+}
+
+impl Run {
+    /// Puts a part back to its last good version, or leaves it out if that is refused as well,
+    /// and plans again. Each part can fail only twice, so this ends.
+    fn set_aside(&mut self, part: Part, reason: String) {
+        let Some(Spec { proxy, .. }) = &mut self.spec else { return };
+        let good = self.last_good.as_ref().map(|loaded| &loaded.spec).filter(|_| !self.rejected.contains_key(&part));
+        match part {
+            Part::Listener(id) => restore(&mut proxy.listeners, id, good.map(|good| &good.listeners)),
+            Part::Pool(id) => restore(&mut proxy.pools, id, good.map(|good| &good.pools)),
+        }
+        self.rejected.entry(part).or_insert(reason);
+        self.work = [Work::Inspect].into();
+    }
+}
+
+fn restore<K: Ord, V: Clone>(parts: &mut BTreeMap<K, V>, id: K, good: Option<&BTreeMap<K, V>>) {
+    match good.and_then(|good| good.get(&id)) {
+        Some(part) => parts.insert(id, part.clone()),
+        None => parts.remove(&id),
+    };
+}

@@ -1,0 +1,189 @@
+//! The load-balancer agent's machine: it makes its host match the orders that it holds, with or
+//! without a controller.
+
+mod device;
+mod instance;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use device::*;
+use instance::{Instance, Job};
+pub use plan::plan;
+
+use super::machine::Machine;
+use super::model::{AgentProfile, LoadBalancerId};
+use super::protocol::*;
+use super::time::{Now, Timers, Uptime};
+
+/// Load balancers that are worked on at once. Each has one task at a time.
+const MOST_BUSY: usize = 32;
+/// With the controller's delay in saving them, counters stay under ten seconds old.
+const MEASURE_EVERY: Duration = Duration::from_secs(3);
+/// Soon after a change, when haproxy's first checks are back.
+const MEASURE_AFTER_CHANGE: Duration = Duration::from_millis(500);
+/// Keeps a process that dies at once from being restarted in a tight loop.
+const RESTART_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+pub struct LoadBalancerAgent {
+    uplink: Uplink,
+    resync: Duration,
+    instances: BTreeMap<LoadBalancerId, Instance>,
+    /// Instances that have work and wait for a turn.
+    waiting: VecDeque<LoadBalancerId>,
+    busy: usize,
+    timers: Timers<(LoadBalancerId, Job)>,
+    effects: Vec<AgentEffect<Task>>,
+}
+
+impl LoadBalancerAgent {
+    /// `saved` is what the host's disk holds. An order that cannot be read is `None`: whatever
+    /// runs for it is left alone until the controller sends another.
+    pub fn start(
+        profile: AgentProfile,
+        timing: AgentTiming,
+        saved: Vec<(LoadBalancerId, Option<Order>)>,
+        now: Now,
+    ) -> Self {
+        let seen = saved.iter().filter_map(|(_, order)| Some(order.as_ref()?.stamp.version.epoch)).max();
+        let mut agent = Self {
+            uplink: Uplink::new(profile, timing, seen.unwrap_or_default()),
+            resync: timing.resync,
+            instances: BTreeMap::new(),
+            waiting: VecDeque::new(),
+            busy: 0,
+            timers: Timers::default(),
+            effects: Vec::new(),
+        };
+        for (id, order) in saved {
+            agent.instances.insert(id, Instance::adopt(order));
+            agent.timers.set((id, Job::Converge), now.uptime);
+        }
+        agent
+    }
+
+    fn on_order(&mut self, order: Arc<Order>) {
+        let id = order.id;
+        if order.spec.is_none() && !self.instances.contains_key(&id) {
+            return self.send(ToController::Report(Report { id, stamp: order.stamp, outcome: Outcome::Removed }));
+        }
+        let instance = self.instances.entry(id).or_insert_with(|| Instance::adopt(None));
+        if order.stamp.version > instance.stamp().version {
+            instance.replace_order(order);
+            self.request(id, Job::Converge);
+        } else {
+            // A repeat or a straggler means that our last report may have been lost.
+            let report = instance.report(id);
+            self.send(ToController::Report(report));
+        }
+    }
+
+    fn on_event(&mut self, now: Uptime, event: Event) {
+        match event {
+            Event::Done(id, result) => self.on_done(now, id, result),
+            Event::ProxyExited(id) => {
+                if let Some(instance) = self.instances.get(&id) {
+                    let earliest = instance.converged_at.map(|at| at + RESTART_PAUSE);
+                    self.timers.set_at_latest((id, Job::Converge), earliest.unwrap_or(now));
+                }
+            }
+        }
+    }
+
+    fn on_done(&mut self, now: Uptime, id: LoadBalancerId, result: Result<Finding, Failure>) {
+        let Some(instance) = self.instances.get_mut(&id) else { return };
+        let before = (instance.outcome.clone(), instance.observation.clone());
+        let progress = instance.advance(result);
+        // The observation goes first, so that ACTIVE never shows beside an outage that is over.
+        if instance.observation != before.1 {
+            self.uplink.send(ToController::Observed(id, instance.observation.clone()), &mut self.effects);
+        }
+        let ended = match progress {
+            instance::Progress::Next(work) => return self.effects.push(AgentEffect::Run(Task { id, work })),
+            instance::Progress::Ended(ended) => ended,
+        };
+        self.busy -= 1;
+        if let Some((stamp, outcome)) = ended.verdict {
+            instance.converged_at = Some(now);
+            let failed = matches!(outcome, Outcome::Failed(_));
+            let pause = if failed { instance.backoff.next_pause() } else { self.resync };
+            if !failed {
+                instance.backoff.reset();
+            }
+            self.timers.set_at_latest((id, Job::Converge), now + pause);
+            let current = stamp == instance.stamp();
+            if current {
+                instance.outcome = outcome.clone();
+            }
+            if !current || outcome != before.0 {
+                self.uplink.send(ToController::Report(Report { id, stamp, outcome }), &mut self.effects);
+            }
+        }
+        if instance.outcome == Outcome::Removed {
+            self.instances.remove(&id);
+            return [Job::Converge, Job::Measure].into_iter().for_each(|job| self.timers.cancel(&(id, job)));
+        }
+        if instance.has_proxy() {
+            let pause = if ended.changed_host { MEASURE_AFTER_CHANGE } else { MEASURE_EVERY };
+            self.timers.set_at_latest((id, Job::Measure), now + pause);
+        }
+        if instance.has_requests() {
+            self.waiting.push_back(id);
+        }
+    }
+
+    fn request(&mut self, id: LoadBalancerId, job: Job) {
+        let Some(instance) = self.instances.get_mut(&id) else { return };
+        self.timers.cancel(&(id, job));
+        if instance.is_idle() {
+            self.waiting.push_back(id);
+        }
+        instance.request(job);
+    }
+
+    fn start_waiting(&mut self) {
+        while self.busy < MOST_BUSY
+            && let Some(id) = self.waiting.pop_front()
+        {
+            if let Some(work) = self.instances.get_mut(&id).and_then(Instance::begin) {
+                self.busy += 1;
+                self.effects.push(AgentEffect::Run(Task { id, work }));
+            }
+        }
+    }
+
+    fn send(&mut self, message: ToController) {
+        self.uplink.send(message, &mut self.effects);
+    }
+}
+
+impl Machine for LoadBalancerAgent {
+    type Input = AgentInput<Event>;
+    type Effect = AgentEffect<Task>;
+
+    fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
+        match self.uplink.handle(now.uptime, input, &mut self.effects) {
+            Some(Duty::Sync) => {
+                let holdings = self.instances.iter().map(|(id, instance)| instance.holding(*id)).collect();
+                self.send(ToController::Inventory(holdings));
+            }
+            Some(Duty::Obey(ToAgent::Order(order))) => self.on_order(order),
+            Some(Duty::Host(event)) => self.on_event(now.uptime, event),
+            Some(Duty::Obey(_)) | None => {}
+        }
+        while let Some((id, job)) = self.timers.pop_due(now.uptime) {
+            self.request(id, job);
+        }
+        self.start_waiting();
+        std::mem::take(&mut self.effects)
+    }
+
+    fn deadline(&self) -> Option<Uptime> {
+        self.timers.next().into_iter().chain(self.uplink.deadline()).min()
+    }
+}

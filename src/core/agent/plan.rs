@@ -1,0 +1,86 @@
+//! From a spec and what the host has, to the missing steps.
+
+use std::sync::Arc;
+
+use super::{Device, Link, Proxy, Step, Work};
+use crate::core::protocol::{PortSpec, ProxySpec, Spec};
+use crate::core::render::{self, RenderError};
+
+/// The work that makes a device match `spec`, or removes it. A device that matches needs none.
+pub fn plan(spec: Option<&Spec>, device: &Device) -> Result<Vec<Work>, RenderError> {
+    let Some(spec) = spec else { return Ok(removal(device)) };
+    let mut steps = Vec::new();
+    let mut proxy = device.proxy.clone();
+    if !device.namespace {
+        // Its namespace was deleted under it, and no socket can be handed into a new one.
+        if std::mem::take(&mut proxy.running) {
+            steps.push(Step::StopProxy);
+        }
+        steps.push(Step::CreateNamespace);
+    }
+    let link = |port: &PortSpec| device.links.get(&port.link());
+    let is_configured = |port: &PortSpec| link(port).is_some_and(|link| matches(link, port));
+    for port in spec.ports.iter().filter(|port| !is_configured(port)) {
+        steps.extend(link(port).is_none().then(|| Step::CreateLink(port.link())));
+        steps.push(Step::ConfigureLink(port.clone()));
+    }
+    // The kernel drops a link's routes with its addresses.
+    if device.routes != spec.routes || !spec.ports.iter().all(is_configured) {
+        steps.push(Step::SetRoutes(spec.routes.clone()));
+    }
+
+    let starting = spec.proxy.needs_process() && !proxy.running;
+    let connect = |port: &PortSpec| {
+        let wired = link(port).is_some_and(|link| link.carrier);
+        let wait = (!wired).then(|| Step::AwaitCarrier(port.link()));
+        let announce = (!wired || !is_configured(port) || starting).then(|| Step::Announce(port.clone()));
+        wait.into_iter().chain(announce).filter(|_| port.enabled).collect::<Vec<_>>()
+    };
+    // Members are reachable before haproxy checks them. But a proxy that has died does not wait
+    // for a new member port, which only a controller can have wired.
+    let (before, after) =
+        spec.ports.split_at(if starting && proxy.last_good.is_some() { 1 } else { usize::MAX }.min(spec.ports.len()));
+    steps.extend(before.iter().flat_map(connect));
+    steps.extend(proxy_step(&spec.proxy, &proxy)?);
+    steps.extend(after.iter().flat_map(connect));
+
+    let unwanted = device.links.keys().filter(|name| spec.ports.iter().all(|port| port.link() != **name));
+    steps.extend(unwanted.cloned().map(Step::DeleteLink));
+    Ok(steps.into_iter().flat_map(with_last_reading).collect())
+}
+
+fn matches(link: &Link, port: &PortSpec) -> bool {
+    link.up
+        && link.mac == port.mac
+        && link.mtu == u32::from(u16::from(port.mtu))
+        && link.addresses == port.address_set()
+}
+
+fn proxy_step(spec: &ProxySpec, proxy: &Proxy) -> Result<Option<Step>, RenderError> {
+    if !spec.needs_process() {
+        return Ok((*proxy != Proxy::default()).then_some(Step::StopProxy));
+    }
+    let wanted = render::haproxy(spec)?;
+    let Some(loaded) = proxy.last_good.as_deref().filter(|_| proxy.running && !proxy.interrupted) else {
+        return Ok(Some(Step::RunProxy(Arc::new(wanted))));
+    };
+    if wanted.loaded.digest == loaded.digest {
+        return Ok(None);
+    }
+    Ok(Some(match render::tunes(loaded, spec)? {
+        Some(tunes) => Step::TuneProxy(Arc::new(wanted), tunes),
+        None => Step::RunProxy(Arc::new(wanted)),
+    }))
+}
+
+/// A process takes its counters with it.
+fn with_last_reading(step: Step) -> impl Iterator<Item = Work> {
+    matches!(step, Step::StopProxy).then_some(Work::Measure).into_iter().chain([Work::Step(step)])
+}
+
+/// Links go before their namespace: the kernel frees a namespace late, and the names with it.
+fn removal(device: &Device) -> Vec<Work> {
+    let links = device.links.keys().cloned().map(Step::DeleteLink);
+    let steps = [Step::StopProxy].into_iter().chain(links).chain([Step::DeleteNamespace, Step::Forget]);
+    steps.map(Work::Step).collect()
+}

@@ -1,0 +1,21 @@
+//! Every decision that lbaasd makes, as pure code: no clock, socket, file or thread.
+#![deny(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)]
+
+pub mod agent;
+pub mod identity;
+pub mod l2;
+pub mod machine;
+pub mod model;
+pub mod network;
+pub mod plugin;
+pub mod protocol;
+pub mod render;
+pub mod scheduler;
+pub mod state;
+pub mod time;
+
+/// Encodes one of our own types.
+#[expect(clippy::expect_used, reason = "JSON only refuses map keys that are not text, and we have none")]
+pub fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("our types encode as JSON")
+}

@@ -1,0 +1,122 @@
+//! Who may do what: Keystone's projects, users and roles, and Octavia's default policy.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Description, Id, Key, Kind, Name, ProjectId, Record, Refusal};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Project {
+    pub id: Id<Project>,
+    pub name: Name,
+    pub description: Description,
+    pub enabled: bool,
+}
+
+impl Project {
+    pub fn project_id(&self) -> ProjectId {
+        self.id.uuid().into()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct User {
+    pub id: Id<User>,
+    pub name: Name,
+    pub enabled: bool,
+    pub password: Option<PasswordHash>,
+    pub default_project: Option<Id<Project>>,
+}
+
+/// An argon2 hash in PHC form.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PasswordHash(pub String);
+
+impl fmt::Debug for PasswordHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PasswordHash(..)")
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Role {
+    pub id: Id<Role>,
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub id: Id<Assignment>,
+    pub user: Id<User>,
+    pub project: Id<Project>,
+    pub role: Id<Role>,
+}
+
+/// What a role grants. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Nothing,
+    Read,
+    Write,
+    /// In every project.
+    Administer,
+}
+
+impl Access {
+    pub const ROLES: [(&str, Self); 3] = [("admin", Self::Administer), ("member", Self::Write), ("reader", Self::Read)];
+
+    pub fn of_role(name: &str) -> Self {
+        Self::ROLES.iter().find(|(role, _)| *role == name).map_or(Self::Nothing, |(_, access)| *access)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub project: ProjectId,
+    pub access: Access,
+}
+
+impl Caller {
+    pub fn is_admin(&self) -> bool {
+        self.access == Access::Administer
+    }
+
+    pub fn needs(&self, access: Access) -> Result<(), Refusal> {
+        if self.access >= access { Ok(()) } else { Err(Refusal::Forbidden) }
+    }
+
+    pub fn needs_in(&self, project: &ProjectId, access: Access) -> Result<(), Refusal> {
+        self.needs(if *project == self.project { access } else { Access::Administer })
+    }
+}
+
+macro_rules! named_record {
+    ($($record:ty = $kind:literal),+) => {$(
+        impl Record for $record {
+            const KIND: Kind = Kind($kind);
+
+            fn id(&self) -> Id<Self> {
+                self.id
+            }
+
+            fn keys(&self) -> Vec<Key> {
+                vec![Key::Name(self.name.to_string())]
+            }
+        }
+    )+};
+}
+
+named_record!(Project = "project", User = "user", Role = "role");
+
+impl Record for Assignment {
+    const KIND: Kind = Kind("role_assignment");
+
+    fn id(&self) -> Id<Self> {
+        self.id
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        vec![Key::pair(self.user, self.project), Key::under(self.user), Key::under(self.project), Key::under(self.role)]
+    }
+}

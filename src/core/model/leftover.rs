@@ -1,0 +1,56 @@
+use serde::{Deserialize, Serialize};
+
+use super::{AgentId, FixedIp, Generation, HostName, Id, Key, Kind, LoadBalancerId, NetworkId, PortId, Record};
+use crate::core::time::Timestamp;
+
+/// A load balancer that a host holds, or may hold, without being placed there. Its addresses stay
+/// reserved for as long as this record exists.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leftover {
+    pub id: Id<Leftover>,
+    pub load_balancer: LoadBalancerId,
+    pub agent: AgentId,
+    pub host: HostName,
+    pub ports: Vec<HeldPort>,
+    pub fate: Fate,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    /// The store has never heard of it, so it keeps serving until an operator decides.
+    Orphan { held: Generation },
+    /// It is to be removed, under this generation.
+    Tombstone { removal: Generation },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeldPort {
+    pub id: PortId,
+    pub network: NetworkId,
+    pub fixed_ips: Vec<FixedIp>,
+}
+
+impl Leftover {
+    pub fn is_orphan(&self) -> bool {
+        matches!(self.fate, Fate::Orphan { .. })
+    }
+
+    pub fn fixed_ips(&self) -> impl Iterator<Item = FixedIp> {
+        self.ports.iter().flat_map(|port| port.fixed_ips.iter().copied())
+    }
+}
+
+impl Record for Leftover {
+    const KIND: Kind = Kind("leftover");
+
+    fn id(&self) -> Id<Self> {
+        self.id
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        let owners = [Key::pair(self.agent, self.load_balancer), Key::Host(self.host.clone())];
+        self.fixed_ips().map(FixedIp::key).chain(owners).collect()
+    }
+}

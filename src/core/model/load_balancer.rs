@@ -1,0 +1,160 @@
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{
+    AgentId, Common, Generation, Id, Key, Kind, ListenerId, NetworkId, PoolId, PortId, Record, SubnetId, accessors,
+};
+
+pub type LoadBalancerId = Id<LoadBalancer>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoadBalancer {
+    pub id: LoadBalancerId,
+    pub common: Common,
+    pub family: ApiFamily,
+    pub provider: Provider,
+    /// The first is the main VIP, and the others are the API's `additional_vips`.
+    pub vips: Vec<Vip>,
+    pub placements: Vec<Placement>,
+    pub generation: Generation,
+    pub deleted: bool,
+    /// The pending change has missed its deadline.
+    pub overdue: bool,
+}
+
+choice!(
+    /// The APIs through which a load balancer may be written: the family that made it.
+    ApiFamily { V1 = "v1", V2 = "v2" }
+);
+
+choice!(
+    /// Clients name the provider that they know. It reads back as it was given.
+    #[derive(Default)]
+    Provider { Amphora = "amphora", Octavia = "octavia", #[default] Haproxy = "haproxy" }
+);
+
+choice!(Driver { Haproxy = "haproxy" });
+
+impl Provider {
+    pub const ALL: [Self; 3] = [Self::Amphora, Self::Octavia, Self::Haproxy];
+
+    pub fn driver(self) -> Driver {
+        Driver::Haproxy
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Vip {
+    pub address: IpAddr,
+    pub subnet: SubnetId,
+    pub network: NetworkId,
+    pub port: PortId,
+}
+
+/// One copy of a load balancer.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Placement {
+    /// Empty until the scheduler finds one.
+    pub agent: Option<AgentId>,
+    pub ports: Vec<Attachment>,
+    pub applied: Generation,
+    pub rejected: Vec<RejectedPart>,
+}
+
+/// A port in a placement's namespace.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    pub port: PortId,
+    /// The subnet whose members it reaches, unless this is the VIP's port.
+    pub member_subnet: Option<SubnetId>,
+    /// When its last member left. The address is freed once the host has applied that.
+    pub released: Option<Generation>,
+}
+
+/// The unit that keeps its last good version when haproxy refuses a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Listener(ListenerId),
+    Pool(PoolId),
+}
+
+impl Part {
+    pub fn uuid(self) -> Uuid {
+        match self {
+            Self::Listener(id) => id.uuid(),
+            Self::Pool(id) => id.uuid(),
+        }
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Listener(id) => write!(f, "listener {id}"),
+            Self::Pool(id) => write!(f, "pool {id}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RejectedPart {
+    pub part: Part,
+    pub reason: String,
+    /// The generation at which the part stays.
+    pub applied: Generation,
+}
+
+impl LoadBalancer {
+    /// The newest generation that every copy has applied.
+    pub fn applied(&self) -> Generation {
+        self.placements.iter().map(|placement| placement.applied).min().unwrap_or_default()
+    }
+
+    pub fn begin_generation(&mut self) {
+        self.generation = self.generation.next();
+        self.overdue = false;
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.applied() < self.generation
+    }
+
+    pub fn rejection(&self, part: Part) -> Option<&RejectedPart> {
+        self.placements.iter().flat_map(|placement| &placement.rejected).find(|rejected| rejected.part == part)
+    }
+
+    pub fn applied_to(&self, part: Part) -> Generation {
+        self.rejection(part).map_or(self.applied(), |rejected| rejected.applied)
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = AgentId> {
+        self.placements.iter().filter_map(|placement| placement.agent)
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = PortId> {
+        self.placements.iter().flat_map(|placement| &placement.ports).map(|attachment| attachment.port)
+    }
+
+    pub fn placement_on(&self, agent: AgentId) -> Option<&Placement> {
+        self.placements.iter().find(|placement| placement.agent == Some(agent))
+    }
+}
+
+impl Record for LoadBalancer {
+    const KIND: Kind = Kind("load_balancer");
+
+    fn id(&self) -> LoadBalancerId {
+        self.id
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        let agents = self.placements.iter().map(|placement| Key::Agent(placement.agent));
+        agents.chain([self.common.project_key()]).collect()
+    }
+}
+
+accessors!(LoadBalancer: common);

@@ -1,0 +1,103 @@
+use std::net::{IpAddr, Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Common, Fields, FromField, Id, Key, Kind, Lifecycle, PoolId, PortNumber, Record, Refusal, SubnetId, accessors,
+};
+
+pub type MemberId = Id<Member>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    pub id: MemberId,
+    pub common: Common,
+    pub life: Lifecycle,
+    pub pool: PoolId,
+    pub subnet: Option<SubnetId>,
+    pub server: Server,
+}
+
+/// The settings that go to the host as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Server {
+    pub address: MemberAddress,
+    pub port: PortNumber,
+    pub weight: Weight,
+    pub backup: bool,
+    pub monitor_address: Option<MemberAddress>,
+    pub monitor_port: Option<PortNumber>,
+}
+
+impl Server {
+    pub fn new(address: MemberAddress, port: PortNumber) -> Self {
+        Self { address, port, weight: Weight::default(), backup: false, monitor_address: None, monitor_port: None }
+    }
+}
+
+bounded!(
+    /// Zero drains the member: it keeps its sessions and gets no new ones.
+    Weight(u16): 0..=256, default 1
+);
+
+/// An address that a load balancer may be told to connect to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberAddress(IpAddr);
+
+impl MemberAddress {
+    const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
+
+    pub fn ip(self) -> IpAddr {
+        self.0
+    }
+}
+
+impl FromField for MemberAddress {
+    fn from_field(value: Value) -> Result<Self, String> {
+        let address = IpAddr::from_field(value)?;
+        let local = match address {
+            IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast(),
+            IpAddr::V6(v6) => v6.is_unicast_link_local() || v6 == Self::METADATA_V6,
+        };
+        if local || address.is_loopback() || address.is_unspecified() || address.is_multicast() {
+            return Err(
+                "must not be a reserved address (loopback, link-local, metadata, multicast or unspecified)".into()
+            );
+        }
+        Ok(Self(address))
+    }
+}
+
+impl Member {
+    pub fn endpoint_key(pool: PoolId, address: MemberAddress, port: PortNumber) -> Key {
+        Key::Endpoint(pool.uuid(), address.ip(), port.into())
+    }
+
+    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
+        self.common.edit_without_description(fields)?;
+        fields.edit("weight", &mut self.server.weight)?;
+        fields.edit("backup", &mut self.server.backup)?;
+        fields.edit("monitor_address", &mut self.server.monitor_address)?;
+        fields.edit("monitor_port", &mut self.server.monitor_port)
+    }
+}
+
+impl Record for Member {
+    const KIND: Kind = Kind("member");
+
+    fn id(&self) -> MemberId {
+        self.id
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        let endpoint = Self::endpoint_key(self.pool, self.server.address, self.server.port);
+        let subnet = self.subnet.map(|subnet| Key::pair(self.life.load_balancer, subnet));
+        let mut keys = self.life.keys([endpoint, self.common.project_key()].into_iter().chain(subnet));
+        keys.push(Key::under(self.pool));
+        keys
+    }
+}
+
+accessors!(Member: common, life);

@@ -1,0 +1,43 @@
+//! The resources, and the validated values that they are made of.
+//!
+//! A value is checked when it arrives in a request ([`FromField`]) and not when it is read from
+//! the store, so that a stricter rule in a later release cannot keep old data from opening.
+
+#[macro_use]
+mod macros;
+
+mod agent;
+mod common;
+mod fields;
+mod id;
+mod identity;
+mod leftover;
+mod listener;
+mod load_balancer;
+mod member;
+mod monitor;
+mod network;
+mod pool;
+mod quota;
+mod record;
+mod refusal;
+mod traffic;
+mod values;
+
+pub use agent::*;
+pub use common::*;
+pub use fields::*;
+pub use id::*;
+pub use identity::*;
+pub use leftover::*;
+pub use listener::*;
+pub use load_balancer::*;
+pub use member::*;
+pub use monitor::*;
+pub use network::*;
+pub use pool::*;
+pub use quota::*;
+pub use record::*;
+pub use refusal::*;
+pub use traffic::*;
+pub use values::*;

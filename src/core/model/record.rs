@@ -1,0 +1,99 @@
+//! What a type must say about itself to be stored and looked up.
+
+use std::fmt::{self, Debug};
+use std::net::IpAddr;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::{AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, ProjectId};
+
+pub trait Record: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
+    const KIND: Kind;
+
+    fn id(&self) -> Id<Self>;
+
+    /// The keys under which the record can be found, so that no step has to scan a table.
+    fn keys(&self) -> Vec<Key> {
+        Vec::new()
+    }
+}
+
+/// A record that belongs to a project.
+pub trait Owned: Record {
+    fn common(&self) -> &Common;
+}
+
+/// A record that is part of one load balancer's tree.
+pub trait Child: Record {
+    fn life(&self) -> &Lifecycle;
+    fn life_mut(&mut self) -> &mut Lifecycle;
+}
+
+/// Implements [`Owned`] and [`Child`] over the fields that they are named for.
+macro_rules! accessors {
+    ($record:ty: common $(, $life:ident)?) => {
+        impl $crate::core::model::Owned for $record {
+            fn common(&self) -> &$crate::core::model::Common {
+                &self.common
+            }
+        }
+        $(accessors!($record: $life);)?
+    };
+    ($record:ty: $life:ident) => {
+        impl $crate::core::model::Child for $record {
+            fn life(&self) -> &$crate::core::model::Lifecycle {
+                &self.$life
+            }
+
+            fn life_mut(&mut self) -> &mut $crate::core::model::Lifecycle {
+                &mut self.$life
+            }
+        }
+    };
+}
+pub(super) use accessors;
+
+/// The name of a type of record. It is written to the store, so it never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind(pub &'static str);
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.replace('_', " "))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    /// Belongs to, or refers to, another record.
+    Under(Uuid),
+    /// Belongs to two records at once.
+    Pair(Uuid, Uuid),
+    Project(ProjectId),
+    /// Has a unique name.
+    Name(String),
+    Host(HostName),
+    /// Is placed on this agent, or waits for one.
+    Agent(Option<AgentId>),
+    /// Holds an address and port within a subnet or pool.
+    Endpoint(Uuid, IpAddr, u16),
+    /// Is deleted, and waits for its load balancer's host to drop it.
+    Deleted(LoadBalancerId),
+}
+
+impl Key {
+    pub fn under<R>(parent: Id<R>) -> Self {
+        Self::Under(parent.uuid())
+    }
+
+    pub fn pair<A, B>(first: Id<A>, second: Id<B>) -> Self {
+        Self::Pair(first.uuid(), second.uuid())
+    }
+
+    /// Quotas and the scheduler need these counts at once.
+    pub fn is_counted(&self) -> bool {
+        matches!(self, Self::Project(_) | Self::Agent(_))
+    }
+}

@@ -1,0 +1,106 @@
+//! Why a command was refused. Each dialect words these in its own shape.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use uuid::Uuid;
+
+use super::{
+    Id, Kind, ListenerId, ListenerProtocol, LoadBalancerId, NetworkId, PoolId, PoolProtocol, PortNumber, Record,
+    SubnetId,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("Invalid input: '{field}' {rule}.")]
+    Invalid { field: String, rule: String },
+    #[error("'{field}' is not supported: {reason}.")]
+    Unsupported { field: String, reason: &'static str },
+    #[error("The {kind} {id} was not found.")]
+    NotFound { kind: Kind, id: String },
+    #[error("Policy does not allow this request to be performed.")]
+    Forbidden,
+    #[error("The quota of {limit} for the resource '{kind}' has been met.")]
+    OverQuota { kind: Kind, limit: usize },
+    #[error("The {kind} {id} is being deleted and cannot be changed.")]
+    BeingDeleted { kind: Kind, id: Uuid },
+    #[error("The {kind} {id} is in use by the {user_kind} {user}.")]
+    InUse { kind: Kind, id: Uuid, user_kind: Kind, user: Uuid },
+    #[error("The resource has changed since the ETag in 'If-Match' was read.")]
+    Stale,
+
+    #[error("The load balancer {0} has listeners or pools. Delete them first, or set 'cascade'.")]
+    HasChildren(LoadBalancerId),
+    #[error("The listener {listener} already uses 'protocol_port' {port} on this load balancer.")]
+    PortTaken { listener: ListenerId, port: PortNumber },
+    #[error("A pool needs a 'loadbalancer_id' or a 'listener_id'.")]
+    PoolWithoutLoadBalancer,
+    #[error("The listener {listener} is not on the pool's load balancer {load_balancer}.")]
+    ListenerOnOtherLoadBalancer { listener: ListenerId, load_balancer: LoadBalancerId },
+    #[error("The listener {listener} already has the default pool {pool}.")]
+    DefaultPoolAlreadySet { listener: ListenerId, pool: PoolId },
+    #[error("A pool with 'protocol' {pool} cannot serve a listener with 'protocol' {listener}.")]
+    ProtocolMismatch { listener: ListenerProtocol, pool: PoolProtocol },
+    #[error("Invalid input: 'session_persistence' {0}.")]
+    BadPersistence(&'static str),
+    #[error("The pool already has a member with 'address' {address} and 'protocol_port' {port}.")]
+    DuplicateMember { address: IpAddr, port: PortNumber },
+    #[error("The pool {0} already has a health monitor.")]
+    DuplicateMonitor(PoolId),
+
+    #[error("The address {address} is already in use in the subnet {subnet}.")]
+    AddressInUse { address: IpAddr, subnet: SubnetId },
+    #[error("No address is left in the subnet {0}.")]
+    AddressesExhausted(SubnetId),
+    #[error("Invalid input: 'cidr' {cidr} overlaps another subnet of the network {network}.")]
+    SubnetOverlaps { cidr: IpNet, network: NetworkId },
+}
+
+/// The kinds of refusal that a caller can act on differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Invalid,
+    Forbidden,
+    NotFound,
+    Conflict,
+    Stale,
+    Unsupported,
+}
+
+impl Refusal {
+    pub fn not_found<R: Record>(id: impl ToString) -> Self {
+        Self::NotFound { kind: R::KIND, id: id.to_string() }
+    }
+
+    pub fn in_use<R: Record, U: Record>(id: Id<R>, user: Id<U>) -> Self {
+        Self::InUse { kind: R::KIND, id: id.uuid(), user_kind: U::KIND, user: user.uuid() }
+    }
+
+    pub fn being_deleted<R: Record>(id: Id<R>) -> Self {
+        Self::BeingDeleted { kind: R::KIND, id: id.uuid() }
+    }
+
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Invalid { .. }
+            | Self::HasChildren(_)
+            | Self::PoolWithoutLoadBalancer
+            | Self::ListenerOnOtherLoadBalancer { .. }
+            | Self::ProtocolMismatch { .. }
+            | Self::BadPersistence(_)
+            | Self::SubnetOverlaps { .. } => Class::Invalid,
+            Self::Forbidden | Self::OverQuota { .. } => Class::Forbidden,
+            Self::NotFound { .. } => Class::NotFound,
+            Self::BeingDeleted { .. }
+            | Self::InUse { .. }
+            | Self::PortTaken { .. }
+            | Self::DefaultPoolAlreadySet { .. }
+            | Self::DuplicateMember { .. }
+            | Self::DuplicateMonitor(_)
+            | Self::AddressInUse { .. }
+            | Self::AddressesExhausted(_) => Class::Conflict,
+            Self::Stale => Class::Stale,
+            Self::Unsupported { .. } => Class::Unsupported,
+        }
+    }
+}

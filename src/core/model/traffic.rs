@@ -1,0 +1,103 @@
+//! Counters that never fall, built from readings of processes that come and go.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Id, Kind, ListenerId, LoadBalancerId, Record};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub total_connections: u64,
+    pub request_errors: u64,
+}
+
+impl Counters {
+    pub fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            bytes_in: combine(self.bytes_in, other.bytes_in),
+            bytes_out: combine(self.bytes_out, other.bytes_out),
+            total_connections: combine(self.total_connections, other.total_connections),
+            request_errors: combine(self.request_errors, other.request_errors),
+        }
+    }
+
+    pub fn add(&mut self, more: Self) {
+        *self = self.zip(more, u64::saturating_add);
+    }
+}
+
+/// Names one run of one proxy process. Its counters start at zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessKey(pub u64);
+
+/// The counters of each process that a load balancer has at one moment.
+pub type Readings = BTreeMap<ProcessKey, BTreeMap<ListenerId, Counters>>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub load_balancer: LoadBalancerId,
+    /// Includes what deleted listeners carried.
+    pub total: Counters,
+    pub listeners: BTreeMap<ListenerId, Counters>,
+    /// The readings already counted, so that a repeated one adds nothing.
+    counted: Readings,
+}
+
+impl Traffic {
+    pub fn new(load_balancer: LoadBalancerId) -> Self {
+        Self { load_balancer, total: Counters::default(), listeners: BTreeMap::new(), counted: Readings::new() }
+    }
+
+    pub fn id_for(load_balancer: LoadBalancerId) -> Id<Self> {
+        Id::new(load_balancer.uuid())
+    }
+
+    pub fn count(&mut self, readings: &Readings) {
+        for (process, listeners) in readings {
+            for (listener, reading) in listeners {
+                let counted = self.counted.get(process).and_then(|listeners| listeners.get(listener));
+                let growth = reading.zip(counted.copied().unwrap_or_default(), u64::saturating_sub);
+                self.listeners.entry(*listener).or_default().add(growth);
+                self.total.add(growth);
+            }
+        }
+        // An agent that has just started has read nothing yet, although its processes live on.
+        if !readings.is_empty() {
+            self.counted = readings.clone();
+        }
+    }
+}
+
+impl Record for Traffic {
+    const KIND: Kind = Kind("traffic");
+
+    fn id(&self) -> Id<Self> {
+        Self::id_for(self.load_balancer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repeats_reloads_and_restarts_count_each_connection_once() {
+        let listener = Id::new(uuid::Uuid::max());
+        let mut traffic = Traffic::new(Id::new(uuid::Uuid::nil()));
+        let mut read = |processes: &[(u64, u64)]| {
+            let reading =
+                |total_connections| [(listener, Counters { total_connections, ..Counters::default() })].into();
+            traffic.count(&processes.iter().map(|(key, count)| (ProcessKey(*key), reading(*count))).collect());
+            traffic.total.total_connections
+        };
+        assert_eq!(read(&[(1, 10)]), 10);
+        assert_eq!(read(&[(1, 10)]), 10);
+        assert_eq!(read(&[(1, 12), (2, 3)]), 15);
+        assert_eq!(read(&[]), 15);
+        assert_eq!(read(&[(2, 4)]), 16);
+        assert_eq!(read(&[(3, 1)]), 17);
+    }
+}

@@ -1,0 +1,58 @@
+//! Standalone networking: the part of Neutron that load balancers need.
+
+mod addresses;
+mod networks;
+mod ports;
+mod subnets;
+
+pub use ports::Wish;
+pub use subnets::overlap;
+
+use super::model::*;
+use super::state::{Records, Stored, Transaction};
+
+/// Whether a project, or an administrator, may see a network and put ports on it.
+pub fn may_use(caller: &Caller, network: &Network) -> bool {
+    network.shared || caller.needs_in(&network.common.project_id, Access::Read).is_ok()
+}
+
+impl Records {
+    pub fn usable_network(&self, caller: &Caller, id: NetworkId) -> Option<&Network> {
+        self.get(id).filter(|network| may_use(caller, network))
+    }
+
+    pub fn usable_subnet(&self, caller: &Caller, id: SubnetId) -> Option<&Subnet> {
+        self.get(id).filter(|subnet| self.usable_network(caller, subnet.network).is_some())
+    }
+
+    /// A network's subnets: IPv4 first, then oldest first.
+    pub fn subnets_of(&self, network: NetworkId) -> Vec<&Subnet> {
+        let mut subnets: Vec<&Subnet> = self.under(network).collect();
+        subnets.sort_by_key(|subnet| (subnet.cidr.addr().is_ipv6(), subnet.common.created_at));
+        subnets
+    }
+}
+
+impl Transaction<'_> {
+    /// Like [`Self::writable`], but as in Neutron another project's resources seem not to exist.
+    fn own<R: Stored + Owned>(&self, id: Id<R>) -> Result<R, Refusal> {
+        let project = &self.records.require(id)?.common().project_id;
+        self.caller.needs_in(project, Access::Read).map_err(|_| Refusal::not_found::<R>(id))?;
+        self.writable(id)
+    }
+
+    /// Makes the load balancers that have a port on a network or subnet follow a change to it.
+    fn touch_users_of<R>(&mut self, id: Id<R>) {
+        let holders: Vec<Holder> = self.records.under::<Port, _>(id).filter_map(|port| port.held_by).collect();
+        for holder in holders {
+            self.touch(holder.load_balancer);
+        }
+    }
+
+    fn check_no_ports_on<R: Record>(&self, id: Id<R>) -> Result<(), Refusal> {
+        match self.records.under::<Port, _>(id).next() {
+            Some(port) => Err(Refusal::in_use(id, port.id)),
+            None => Ok(()),
+        }
+    }
+}

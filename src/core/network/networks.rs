@@ -1,0 +1,42 @@
+use crate::core::model::*;
+use crate::core::state::Transaction;
+
+impl Transaction<'_> {
+    pub fn create_network(&mut self, mut fields: Fields) -> Result<NetworkId, Refusal> {
+        let common = self.new_common(&mut fields)?;
+        let network = Network { id: self.chance.id(), common, shared: false, mtu: Mtu::default(), gateway_host: None };
+        self.edit_network(network, fields)
+    }
+
+    pub fn update_network(&mut self, id: NetworkId, fields: Fields) -> Result<NetworkId, Refusal> {
+        let mut network = self.own(id)?;
+        network.common.updated_at = Some(self.now);
+        if fields.mentions("mtu") || fields.mentions("admin_state_up") {
+            self.touch_users_of(id);
+        }
+        self.edit_network(network, fields)
+    }
+
+    pub fn delete_network(&mut self, id: NetworkId) -> Result<NetworkId, Refusal> {
+        self.own(id)?;
+        self.check_no_ports_on(id)?;
+        self.records.remove_all::<Subnet>(Key::under(id));
+        self.records.remove(id);
+        Ok(id)
+    }
+
+    fn edit_network(&mut self, mut network: Network, mut fields: Fields) -> Result<NetworkId, Refusal> {
+        let (id, was_shared) = (network.id, network.shared);
+        network.common.edit(&mut fields)?;
+        fields.edit("shared", &mut network.shared)?;
+        fields.edit("mtu", &mut network.mtu)?;
+        fields.unsupported("router:external", "there are no routers")?;
+        fields.unsupported("port_security_enabled", "ports are not filtered")?;
+        fields.finish()?;
+        if network.shared != was_shared {
+            self.caller.needs(Access::Administer)?;
+        }
+        self.records.put(network);
+        Ok(id)
+    }
+}

@@ -1,0 +1,176 @@
+//! Getting each pending load balancer onto its host: placing, sending and hearing back.
+
+use std::sync::Arc;
+
+use super::{Effect, Plugin, Timer, spec};
+use crate::core::model::*;
+use crate::core::protocol::{Order, Outcome, Report, ToAgent, Version};
+use crate::core::scheduler::{Candidate, NoAgent, schedule};
+
+/// Unanswered orders for one agent. The rest wait here, where later changes fold into them and
+/// they cannot get ahead of a heartbeat.
+const WINDOW: usize = 64;
+
+impl Plugin {
+    /// Does what can be done for a load balancer whose generation is ahead of its host.
+    pub(super) fn pursue(&mut self, id: LoadBalancerId) {
+        let Some(load_balancer) = self.state.records.get(id) else { return };
+        if load_balancer.deleted && !load_balancer.agents().any(|agent| self.state.alive.contains(&agent)) {
+            return self.bury(id);
+        }
+        if !load_balancer.overdue {
+            self.timers.set_at_latest(Timer::Deadline(id), self.now.uptime + self.state.settings.apply_timeout);
+        }
+        if load_balancer.placements.iter().any(|placement| placement.agent.is_none()) {
+            match self.choose_agent(load_balancer) {
+                Ok(agent) => self.place(id, agent),
+                Err(no_agent) => self.note_obstacle(id, no_agent.to_string()),
+            }
+        }
+        for agent in self.state.records.get(id).iter().flat_map(|placed| placed.agents()).collect::<Vec<_>>() {
+            self.enqueue(agent, id);
+        }
+    }
+
+    fn choose_agent(&self, load_balancer: &LoadBalancer) -> Result<AgentId, NoAgent> {
+        let records = &self.state.records;
+        let agents = records.all::<Agent>().filter(|agent| agent.profile.kind == AgentKind::LoadBalancer);
+        let candidates = agents.map(|agent| Candidate {
+            agent,
+            ready: self.sessions.get(&agent.id).is_some_and(|session| session.synced),
+            load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id))),
+        });
+        schedule(load_balancer.provider.driver(), candidates)
+    }
+
+    /// Gives an agent the load balancer's first empty placement, and binds its ports there.
+    pub(super) fn place(&mut self, id: LoadBalancerId, agent: AgentId) {
+        let records = &mut self.state.records;
+        let mut ports = Vec::new();
+        records.update(id, |load_balancer| {
+            if let Some(placement) = load_balancer.placements.iter_mut().find(|placement| placement.agent.is_none()) {
+                placement.agent = Some(agent);
+                ports.clone_from(&placement.ports);
+            }
+        });
+        let host = records.get(agent).map(|agent| agent.profile.host.clone());
+        for attachment in ports {
+            records.update(attachment.port, |port| port.host.clone_from(&host));
+        }
+        self.state.obstacles.remove(&id);
+    }
+
+    pub(super) fn enqueue(&mut self, agent: AgentId, id: LoadBalancerId) {
+        // Whatever is not queued now is found again by the answer or the inventory that is awaited.
+        if let Some(session) = self.sessions.get_mut(&agent).filter(|session| session.synced)
+            && !session.in_flight.contains(&id)
+        {
+            session.queue.insert(id);
+            self.dispatch(agent);
+        }
+    }
+
+    fn dispatch(&mut self, agent: AgentId) {
+        while let Some(session) = self.sessions.get_mut(&agent)
+            && session.in_flight.len() < WINDOW
+            && let Some(id) = session.queue.remove_min()
+        {
+            let Some(order) = self.order_for(agent, id) else { continue };
+            if let Some(conflict) = self.address_conflict(&order) {
+                self.note_obstacle(id, conflict);
+            } else if let Some(session) = self.sessions.get_mut(&agent) {
+                session.expected.insert(id, order.stamp);
+                session.in_flight.insert(id);
+                self.effects.push(Effect::Send(session.link, ToAgent::Order(Arc::new(order))));
+            }
+        }
+    }
+
+    /// What an agent should hold of a load balancer. Nothing is said about one that is not known.
+    pub(super) fn order_for(&self, agent: AgentId, id: LoadBalancerId) -> Option<Order> {
+        let records = &self.state.records;
+        let placed =
+            records.get(id).and_then(|load_balancer| Some((load_balancer, load_balancer.placement_on(agent)?)));
+        let (generation, spec) = match placed {
+            Some((load_balancer, _)) if load_balancer.deleted => (load_balancer.generation, None),
+            Some((load_balancer, placement)) => {
+                (load_balancer.generation, Some(spec::build(records, load_balancer, placement)))
+            }
+            None => match records.find::<Leftover>(Key::pair(agent, id))?.fate {
+                Fate::Tombstone { removal } => (removal, None),
+                Fate::Orphan { .. } => return None,
+            },
+        };
+        Some(Order::new(id, Version { epoch: self.epoch, generation }, spec))
+    }
+
+    /// One VIP, one holder: nothing is deployed onto an address that a leftover still answers on.
+    fn address_conflict(&self, order: &Order) -> Option<String> {
+        let mut addresses = order.spec.iter().flat_map(|spec| &spec.ports).flat_map(|port| port.held().fixed_ips);
+        addresses.find_map(|ip| {
+            let other =
+                self.state.records.by_key::<Leftover>(ip.key()).find(|other| other.load_balancer != order.id)?;
+            let remedy =
+                if other.is_orphan() { "An administrator can purge that orphan" } else { "It is being removed" };
+            let (address, holder, host) = (ip.ip_address, other.load_balancer, &other.host);
+            Some(format!("The address {address} is still held by the load balancer {holder} on {host}. {remedy}."))
+        })
+    }
+
+    pub(super) fn on_report(&mut self, agent: AgentId, report: Report) {
+        let Some(session) = self.sessions.get_mut(&agent) else { return };
+        let Report { id, stamp, outcome } = report;
+        if session.expected.get(&id) != Some(&stamp) || outcome == Outcome::Working {
+            return;
+        }
+        session.in_flight.remove(&id);
+        if outcome == Outcome::Removed {
+            session.expected.remove(&id);
+        }
+        let generation = stamp.version.generation;
+        match outcome {
+            Outcome::Applied(rejections) => self.on_applied(agent, id, generation, rejections),
+            Outcome::Failed(reason) => self.on_failed(agent, id, reason),
+            Outcome::Removed => self.on_removed(agent, id),
+            Outcome::Working => {}
+        }
+        if self.wanted_generation(agent, id).is_some_and(|wanted| wanted > generation) {
+            self.enqueue(agent, id);
+        }
+        self.dispatch(agent);
+    }
+
+    fn wanted_generation(&self, agent: AgentId, id: LoadBalancerId) -> Option<Generation> {
+        match self.state.records.find::<Leftover>(Key::pair(agent, id)).map(|leftover| leftover.fate) {
+            Some(Fate::Tombstone { removal }) => Some(removal),
+            _ => self.state.records.get(id).map(|load_balancer| load_balancer.generation),
+        }
+    }
+
+    fn on_failed(&mut self, agent: AgentId, id: LoadBalancerId, reason: String) {
+        if self.state.records.get(id).and_then(|load_balancer| load_balancer.placement_on(agent)).is_some() {
+            self.note_obstacle(id, reason);
+            self.reopen(id);
+        }
+    }
+
+    /// The host has lost what it once applied. A new generation makes that a pending change like
+    /// any other, with its status, its deadline and its retries.
+    pub(super) fn reopen(&mut self, id: LoadBalancerId) {
+        if self.state.records.get(id).is_some_and(|load_balancer| !load_balancer.is_pending()) {
+            self.state.records.update(id, LoadBalancer::begin_generation);
+            self.pursue(id);
+        }
+    }
+
+    fn note_obstacle(&mut self, id: LoadBalancerId, reason: String) {
+        self.state.obstacles.insert(id, reason.into());
+    }
+
+    pub(super) fn on_deadline(&mut self, id: LoadBalancerId) {
+        match self.state.records.get(id) {
+            Some(load_balancer) if load_balancer.deleted => self.bury(id),
+            _ => self.state.records.update(id, |load_balancer| load_balancer.overdue = true),
+        }
+    }
+}

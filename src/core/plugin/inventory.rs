@@ -1,0 +1,102 @@
+//! Comparing what a host holds with what is stored. A settled system sends nothing here.
+
+use std::collections::BTreeMap;
+
+use super::Plugin;
+use crate::core::model::*;
+use crate::core::protocol::{Holding, Report};
+
+impl Plugin {
+    pub(super) fn on_inventory(&mut self, agent: AgentId, holdings: Vec<Holding>) {
+        let Some(host) = self.state.records.get(agent).map(|agent| agent.profile.host.clone()) else { return };
+        let mut held: BTreeMap<LoadBalancerId, Holding> =
+            holdings.into_iter().map(|held| (held.report.id, held)).collect();
+
+        // First learn which addresses are taken, so that nothing below is sent onto one.
+        for holding in held.values() {
+            self.account_for(agent, &host, holding);
+        }
+        if let Some(session) = self.sessions.get_mut(&agent) {
+            session.synced = true;
+        }
+        for leftover in self.state.records.by_key::<Leftover>(Key::Host(host)).cloned().collect::<Vec<_>>() {
+            let id = leftover.load_balancer;
+            // A tombstone needs an answer to its own order, as an older one may still be on its way.
+            if !leftover.is_orphan() {
+                self.compare(agent, id, held.remove(&id).map(|holding| holding.report));
+            } else if !held.contains_key(&id) {
+                self.forget_leftover(leftover.id);
+            }
+        }
+        for id in self.state.records.ids::<LoadBalancer>(Key::Agent(Some(agent))) {
+            let (report, observation) = held.remove(&id).map(|holding| (holding.report, holding.observation)).unzip();
+            self.on_observation(agent, id, observation.unwrap_or_default());
+            self.compare(agent, id, report);
+        }
+        for id in self.state.records.ids::<LoadBalancer>(Key::Agent(None)) {
+            self.pursue(id);
+        }
+    }
+
+    /// Believes a report on the order that is wanted or awaited, and otherwise sends that order.
+    fn compare(&mut self, agent: AgentId, id: LoadBalancerId, report: Option<Report>) {
+        let Some(wanted) = self.order_for(agent, id) else { return };
+        let Some(session) = self.sessions.get_mut(&agent) else { return };
+        match report {
+            Some(report) if session.in_flight.contains(&id) && session.expected.get(&id) == Some(&report.stamp) => {
+                self.on_report(agent, report);
+            }
+            Some(report) if report.stamp.digest == wanted.stamp.digest => {
+                session.expected.insert(id, report.stamp);
+                self.on_report(agent, report);
+            }
+            _ => {
+                session.in_flight.remove(&id);
+                if self.state.records.get(id).and_then(|load_balancer| load_balancer.placement_on(agent)).is_some() {
+                    self.reopen(id);
+                }
+                self.enqueue(agent, id);
+            }
+        }
+    }
+
+    /// Decides about a load balancer that a host holds without being placed there. Nothing is
+    /// deleted on missing knowledge: only a copy of one that is known to serve elsewhere goes.
+    fn account_for(&mut self, agent: AgentId, host: &HostName, holding: &Holding) {
+        let (id, held) = (holding.report.id, holding.report.stamp.version.generation);
+        let records = &self.state.records;
+        let known = records.find::<Leftover>(Key::pair(agent, id));
+        let fate = match records.get(id) {
+            _ if known.is_some_and(|leftover| !leftover.is_orphan()) => return,
+            Some(load_balancer) if load_balancer.placement_on(agent).is_some() => return,
+            // A backup from before it was placed has been restored.
+            Some(load_balancer) if load_balancer.agents().next().is_none() => return self.place(id, agent),
+            Some(load_balancer) if load_balancer.deleted || self.serves(load_balancer) => {
+                Fate::Tombstone { removal: held.next() }
+            }
+            _ => Fate::Orphan { held },
+        };
+        if known.is_some_and(|leftover| leftover.fate == fate && leftover.ports == holding.ports) {
+            return;
+        }
+        let (own_id, created_at) =
+            known.map_or_else(|| (self.chance.id(), self.now.wall), |known| (known.id, known.created_at));
+        let ports = holding.ports.clone();
+        self.state.records.put(Leftover {
+            id: own_id,
+            load_balancer: id,
+            agent,
+            host: host.clone(),
+            ports,
+            fate,
+            created_at,
+        });
+    }
+
+    /// Whether the hosts that a load balancer is placed on have confirmed it over their live links.
+    fn serves(&self, load_balancer: &LoadBalancer) -> bool {
+        let confirmed =
+            |agent| self.sessions.get(&agent).is_some_and(|session| session.expected.contains_key(&load_balancer.id));
+        !load_balancer.is_pending() && load_balancer.agents().all(confirmed)
+    }
+}

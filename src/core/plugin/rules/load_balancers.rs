@@ -1,0 +1,103 @@
+use std::collections::BTreeMap;
+
+use crate::core::model::*;
+use crate::core::state::Transaction;
+
+/// The pools of a tree that is created in one request. They have no ids yet, so names link them.
+pub(super) type NamedPools = BTreeMap<Name, PoolId>;
+
+impl Transaction<'_> {
+    pub fn create_load_balancer(&mut self, mut fields: Fields) -> Result<LoadBalancerId, Refusal> {
+        let common = self.new_common(&mut fields)?;
+        self.check_quota::<LoadBalancer>(Limited::LoadBalancer, &common)?;
+        let id = self.chance.id();
+        for name in ["flavor_id", "availability_zone"] {
+            if fields.optional::<Name>(name)?.is_some_and(|value| !value.is_empty()) {
+                return Err(fields.invalid(name, "names nothing that exists"));
+            }
+        }
+        let provider = fields.optional("provider")?.unwrap_or_default();
+        let (port, vips) = self.take_vip_port(id, &common, &mut fields)?;
+        let placement =
+            Placement { ports: vec![Attachment { port, member_subnet: None, released: None }], ..Placement::default() };
+        let load_balancer = LoadBalancer {
+            id,
+            common,
+            family: ApiFamily::V2,
+            provider,
+            vips,
+            placements: vec![placement],
+            generation: Generation::NONE,
+            deleted: false,
+            overdue: false,
+        };
+        let (pools, listeners) = (fields.nested_list("pools")?, fields.nested_list("listeners")?);
+        self.edit_load_balancer(load_balancer, fields)?;
+        self.create_tree(id, pools, listeners)?;
+        Ok(id)
+    }
+
+    pub fn update_load_balancer(&mut self, id: LoadBalancerId, fields: Fields) -> Result<LoadBalancerId, Refusal> {
+        let mut load_balancer = self.open(id)?;
+        load_balancer.common.updated_at = Some(self.now);
+        self.edit_load_balancer(load_balancer, fields)?;
+        Ok(id)
+    }
+
+    pub fn delete_load_balancer(&mut self, id: LoadBalancerId, cascade: bool) -> Result<LoadBalancerId, Refusal> {
+        self.open(id)?;
+        let has_children = self.records.alive_under::<Listener, _>(id).next().is_some()
+            || self.records.alive_under::<Pool, _>(id).next().is_some();
+        if has_children && !cascade {
+            return Err(Refusal::HasChildren(id));
+        }
+        self.records.update(id, |load_balancer| load_balancer.deleted = true);
+        self.touch(id);
+        Ok(id)
+    }
+
+    fn edit_load_balancer(&mut self, mut load_balancer: LoadBalancer, mut fields: Fields) -> Result<(), Refusal> {
+        load_balancer.common.edit(&mut fields)?;
+        fields.unsupported("vip_qos_policy_id", "a namespace's port has no QoS policy")?;
+        fields.unsupported("vip_sg_ids", "there are no security groups")?;
+        fields.finish()?;
+        let id = load_balancer.id;
+        self.records.put(load_balancer);
+        self.touch(id);
+        Ok(())
+    }
+
+    /// A pool is defined once, at the top or inside a listener, and may be named anywhere.
+    fn create_tree(
+        &mut self,
+        id: LoadBalancerId,
+        mut pools: Vec<Fields>,
+        mut listeners: Vec<Fields>,
+    ) -> Result<(), Refusal> {
+        for listener in &mut listeners {
+            pools.extend(listener.hoist_definition("default_pool")?);
+        }
+        let mut named = NamedPools::new();
+        for fields in pools {
+            let name = fields.peek::<Name>("name")?.filter(|name| !name.is_empty() && !named.contains_key(name));
+            let name = name.ok_or_else(|| fields.invalid("name", "is required, and must be unique in this request"))?;
+            named.insert(name, self.add_pool(id, fields)?);
+        }
+        listeners.into_iter().try_for_each(|fields| self.add_listener(id, fields, &named).map(drop))
+    }
+
+    /// The pool that a request gives by id, or by its name in the same request.
+    pub(super) fn referenced_pool(
+        &self,
+        fields: &mut Fields,
+        name: &str,
+        named: &NamedPools,
+    ) -> Result<Option<PoolId>, Refusal> {
+        let by_id = fields.optional(&format!("{name}_id"))?;
+        let Some(mut reference) = fields.nested(name)? else { return Ok(by_id) };
+        match named.get(&reference.required("name")?) {
+            Some(pool) if by_id.is_none() => Ok(Some(*pool)),
+            _ => Err(reference.invalid("name", "must name a pool that this request defines")),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+use crate::core::model::*;
+use crate::core::state::Transaction;
+
+impl Transaction<'_> {
+    pub fn create_monitor(&mut self, mut fields: Fields) -> Result<MonitorId, Refusal> {
+        let pool = fields.required("pool_id")?;
+        self.add_monitor(pool, fields)
+    }
+
+    pub(super) fn add_monitor(&mut self, pool: PoolId, mut fields: Fields) -> Result<MonitorId, Refusal> {
+        let parent = self.open_child(pool)?.life.load_balancer;
+        let (common, life) = self.new_child(parent, &mut fields)?;
+        let id = self.chance.id();
+        let mut monitor = Monitor { id, common, check: Check::read(&mut fields)? };
+        monitor.edit(&mut fields)?;
+        fields.finish()?;
+        if self.records.alive_under::<Association, _>(pool).next().is_some() {
+            return Err(Refusal::DuplicateMonitor(pool));
+        }
+        self.check_quota::<Monitor>(Limited::Monitor, &monitor.common)?;
+        self.records.put(monitor);
+        self.records.put(Association { id: self.chance.id(), life, monitor: id, pool });
+        Ok(id)
+    }
+
+    pub fn update_monitor(&mut self, id: MonitorId, mut fields: Fields) -> Result<MonitorId, Refusal> {
+        let mut monitor = self.writable(id)?;
+        for association in self.associations_of(id) {
+            self.check_alive(id, &association.life)?;
+            self.save(association);
+        }
+        monitor.common.updated_at = Some(self.now);
+        monitor.edit(&mut fields)?;
+        fields.finish()?;
+        self.records.put(monitor);
+        Ok(id)
+    }
+
+    /// The monitor itself goes with its last association.
+    pub fn delete_monitor(&mut self, id: MonitorId) -> Result<MonitorId, Refusal> {
+        self.writable(id)?;
+        for association in self.associations_of(id) {
+            self.check_deletable(id, &association.life)?;
+            self.mark_deleted(association);
+        }
+        Ok(id)
+    }
+
+    fn associations_of(&self, id: MonitorId) -> Vec<Association> {
+        self.records.under(id).cloned().collect()
+    }
+}

@@ -1,0 +1,135 @@
+//! What becomes of the records once a host has done its part.
+
+use super::{Plugin, Timer};
+use crate::core::model::*;
+use crate::core::state::{Records, Stored};
+
+impl Plugin {
+    /// In one commit the load balancer turns ACTIVE and its deleted children vanish.
+    pub(super) fn on_applied(
+        &mut self,
+        agent: AgentId,
+        id: LoadBalancerId,
+        generation: Generation,
+        rejections: Vec<(Part, String)>,
+    ) {
+        let records = &mut self.state.records;
+        let Some(mut load_balancer) = records.get(id).cloned() else { return };
+        let rejected: Vec<RejectedPart> = rejections
+            .into_iter()
+            .map(|(part, reason)| RejectedPart { part, reason, applied: load_balancer.applied_to(part) })
+            .collect();
+        let Some(placement) = load_balancer.placements.iter_mut().find(|placement| placement.agent == Some(agent))
+        else {
+            return;
+        };
+        if (placement.applied, &placement.rejected) == (generation, &rejected) {
+            return;
+        }
+        (placement.applied, placement.rejected) = (generation, rejected);
+        let is_dropped =
+            |attachment: &mut Attachment| attachment.released.is_some_and(|released| released <= generation);
+        for attachment in placement.ports.extract_if(.., is_dropped) {
+            records.release_port(attachment.port);
+        }
+        reap(records, &load_balancer);
+
+        load_balancer.overdue = false;
+        self.state.obstacles.remove(&id);
+        self.timers.cancel(&Timer::Deadline(id));
+        if load_balancer.is_pending() {
+            self.timers.set(Timer::Deadline(id), self.now.uptime + self.state.settings.apply_timeout);
+        }
+        records.put(load_balancer);
+    }
+
+    pub(super) fn on_removed(&mut self, agent: AgentId, id: LoadBalancerId) {
+        if let Some(leftover) = self.state.records.find::<Leftover>(Key::pair(agent, id)) {
+            self.forget_leftover(leftover.id);
+        } else if self.state.records.get(id).is_some_and(|load_balancer| load_balancer.deleted) {
+            self.state.records.update(id, |load_balancer| {
+                let placements = load_balancer.placements.iter_mut();
+                placements
+                    .filter(|placement| placement.agent == Some(agent))
+                    .for_each(|placement| placement.agent = None);
+            });
+            self.pursue(id);
+        }
+    }
+
+    /// Ends a deleted load balancer in the API. A host that has not let go of it gets a tombstone.
+    pub(super) fn bury(&mut self, id: LoadBalancerId) {
+        let records = &mut self.state.records;
+        let Some(load_balancer) = records.get(id).cloned() else { return };
+        for placement in &load_balancer.placements {
+            let Some(agent) = placement.agent.and_then(|agent| records.get(agent)) else { continue };
+            let ports = placement.ports.iter().filter_map(|attachment| records.get(attachment.port));
+            let tombstone = Leftover {
+                id: self.chance.id(),
+                load_balancer: id,
+                agent: agent.id,
+                host: agent.profile.host.clone(),
+                ports: ports
+                    .map(|port| HeldPort { id: port.id, network: port.network, fixed_ips: port.fixed_ips.clone() })
+                    .collect(),
+                fate: Fate::Tombstone { removal: load_balancer.generation },
+                created_at: self.now.wall,
+            };
+            records.put(tombstone);
+        }
+        load_balancer.ports().for_each(|port| records.release_port(port));
+        for association in records.ids::<Association>(Key::under(id)) {
+            remove_association(records, association);
+        }
+        records.remove_all::<Member>(Key::under(id));
+        records.remove_all::<Pool>(Key::under(id));
+        records.remove_all::<Listener>(Key::under(id));
+        records.remove(Traffic::id_for(id));
+        records.remove(id);
+
+        self.state.observations.remove(&id);
+        self.state.obstacles.remove(&id);
+        self.unsaved_traffic.remove(&id);
+        self.timers.cancel(&Timer::Deadline(id));
+        load_balancer.agents().for_each(|agent| self.enqueue(agent, id));
+    }
+
+    /// Frees a leftover's addresses, and lets through whatever was waiting for them.
+    pub(super) fn forget_leftover(&mut self, id: Id<Leftover>) {
+        let records = &self.state.records;
+        let addresses = records.get(id).into_iter().flat_map(Leftover::fixed_ips);
+        let holders: Vec<Holder> = addresses.filter_map(|ip| records.find::<Port>(ip.key())?.held_by).collect();
+        self.state.records.remove(id);
+        for Holder { load_balancer, .. } in holders {
+            if self.state.records.get(load_balancer).is_some_and(LoadBalancer::is_pending) {
+                self.pursue(load_balancer);
+            }
+        }
+    }
+}
+
+/// Removes the deleted children that no host runs any more.
+fn reap(records: &mut Records, load_balancer: &LoadBalancer) {
+    fn gone<R: Stored + Child>(records: &Records, parent: &LoadBalancer, part: fn(&R) -> Part) -> Vec<Id<R>> {
+        let deleted = records.by_key::<R>(Key::Deleted(parent.id));
+        deleted.filter(|child| child.life().changed <= parent.applied_to(part(child))).map(R::id).collect()
+    }
+    for id in gone::<Association>(records, load_balancer, |association| Part::Pool(association.pool)) {
+        remove_association(records, id);
+    }
+    gone::<Member>(records, load_balancer, |member| Part::Pool(member.pool))
+        .into_iter()
+        .for_each(|id| records.remove(id));
+    gone::<Pool>(records, load_balancer, |pool| Part::Pool(pool.id)).into_iter().for_each(|id| records.remove(id));
+    gone::<Listener>(records, load_balancer, |listener| Part::Listener(listener.id))
+        .into_iter()
+        .for_each(|id| records.remove(id));
+}
+
+fn remove_association(records: &mut Records, id: Id<Association>) {
+    let Some(monitor) = records.get(id).map(|association| association.monitor) else { return };
+    records.remove(id);
+    if records.under::<Association, _>(monitor).next().is_none() {
+        records.remove(monitor);
+    }
+}

@@ -1,0 +1,99 @@
+//! Builds the spec of one placement from the records.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+use crate::core::model::*;
+use crate::core::protocol::{LinkName, ListenerSpec, PoolSpec, PortSpec, ProxySpec, Route, Spec};
+use crate::core::state::Records;
+
+pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placement) -> Spec {
+    let attached = placement.ports.iter().filter(|attachment| attachment.released.is_none());
+    let ports: Vec<PortSpec> = attached.filter_map(|attachment| port(records, attachment.port)).collect();
+    Spec {
+        driver: load_balancer.provider.driver(),
+        routes: routes(records, load_balancer, &ports),
+        ports,
+        proxy: proxy(records, load_balancer),
+    }
+}
+
+fn port(records: &Records, id: PortId) -> Option<PortSpec> {
+    let port = records.get(id)?;
+    let address = |ip: &FixedIp| {
+        let prefix = records.get(ip.subnet_id)?.cidr.prefix_len();
+        Some((ip.subnet_id, IpNet::new(ip.ip_address, prefix).ok()?))
+    };
+    Some(PortSpec {
+        id,
+        network: port.network,
+        mac: port.mac,
+        mtu: records.get(port.network)?.mtu,
+        addresses: port.fixed_ips.iter().filter_map(address).collect(),
+        enabled: records.is_enabled(port),
+    })
+}
+
+/// Host routes of every subnet, then a default route for each family through a VIP's gateway.
+/// The first route to a destination wins, and none replaces the route to an attached subnet.
+fn routes(records: &Records, load_balancer: &LoadBalancer, ports: &[PortSpec]) -> BTreeSet<Route> {
+    let attached = ports.iter().flat_map(|port| port.addresses.iter().map(|(subnet, _)| (port.id, *subnet)));
+    let host_routes = attached.filter_map(|(port, subnet)| Some((port, records.get(subnet)?)));
+    let host_routes = host_routes.flat_map(|(port, subnet)| subnet.host_routes.iter().map(move |route| (port, *route)));
+    let default_routes = load_balancer.vips.iter().filter_map(|vip| {
+        let nexthop = records.get(vip.subnet)?.gateway?;
+        Some((vip.port, HostRoute { destination: IpNet::new(nexthop, 0).ok()?.trunc(), nexthop }))
+    });
+    let own: Vec<IpNet> = ports.iter().flat_map(PortSpec::address_set).collect();
+    let mut destinations: BTreeSet<IpNet> = own.iter().map(IpNet::trunc).collect();
+    host_routes
+        .chain(default_routes)
+        .filter(|(_, route)| {
+            own.iter().all(|address| address.addr() != route.nexthop) && destinations.insert(route.destination)
+        })
+        .map(|(port, route)| Route {
+            destination: route.destination,
+            via: route.nexthop,
+            link: LinkName::of_port(port),
+        })
+        .collect()
+}
+
+fn proxy(records: &Records, load_balancer: &LoadBalancer) -> ProxySpec {
+    let mut spec =
+        ProxySpec { vips: load_balancer.vips.iter().map(|vip| vip.address).collect(), ..ProxySpec::default() };
+    let listeners = records.alive_under::<Listener, _>(load_balancer.id);
+    for listener in listeners.filter(|listener| listener.common.admin_state_up && load_balancer.common.admin_state_up) {
+        let pool = listener.default_pool.and_then(|pool| records.get(pool)).filter(|pool| pool.common.admin_state_up);
+        if let Some(pool) = pool {
+            spec.pools.entry(pool.id).or_insert_with(|| pool_spec(records, pool));
+        }
+        let (protocol, port, options) = (listener.protocol, listener.port, listener.options.clone());
+        spec.listeners
+            .insert(listener.id, ListenerSpec { protocol, port, default_pool: pool.map(|pool| pool.id), options });
+    }
+    spec
+}
+
+fn pool_spec(records: &Records, pool: &Pool) -> PoolSpec {
+    let members = records.alive_under::<Member, _>(pool.id).filter(|member| member.common.admin_state_up);
+    PoolSpec {
+        protocol: pool.protocol,
+        options: pool.options.clone(),
+        check: records.active_monitor(pool.id).map(|monitor| monitor.check.clone()),
+        members: members.map(|member| (member.id, member.server)).collect::<BTreeMap<_, _>>(),
+    }
+}
+
+impl Records {
+    /// The pool's monitor, or else one that is on its way out.
+    pub fn shown_monitor(&self, pool: PoolId) -> Option<&Monitor> {
+        self.get(self.under::<Association, _>(pool).min_by_key(|association| association.life.deleted)?.monitor)
+    }
+
+    pub fn active_monitor(&self, pool: PoolId) -> Option<&Monitor> {
+        let association = self.alive_under::<Association, _>(pool).next()?;
+        self.get(association.monitor).filter(|monitor| monitor.common.admin_state_up)
+    }
+}

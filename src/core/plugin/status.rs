@@ -1,0 +1,210 @@
+//! Statuses, derived on each read. None is stored, so none can be left behind.
+//!
+//! `provisioning_status` says whether the host has applied a resource, and `operating_status`
+//! whether it is alive.
+
+use super::Snapshot;
+use crate::core::model::*;
+use crate::core::protocol::Health;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub provisioning: ProvisioningStatus,
+    /// Why it is in ERROR, or what it is waiting for.
+    pub reason: Option<String>,
+}
+
+/// A resource that has the two statuses.
+pub trait Tracked {
+    fn load_balancer(&self, snapshot: &Snapshot) -> Option<LoadBalancerId>;
+    fn status(&self, snapshot: &Snapshot) -> Status;
+    fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus;
+}
+
+impl Tracked for LoadBalancer {
+    fn load_balancer(&self, _: &Snapshot) -> Option<LoadBalancerId> {
+        Some(self.id)
+    }
+
+    fn status(&self, snapshot: &Snapshot) -> Status {
+        let life = Lifecycle { changed: self.generation, ..Lifecycle::new(self.id, Generation::NONE.next()) };
+        let mut status = snapshot.status(&life, None);
+        status.reason = status.reason.or_else(|| snapshot.outage(self)).or_else(|| {
+            let rejected = self.placements.iter().flat_map(|placement| &placement.rejected).next()?;
+            Some(format!("The {} is in ERROR. {}", rejected.part, rejected.reason))
+        });
+        status
+    }
+
+    fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
+        if let Some(status) = snapshot.not_serving(self, &self.common, Generation::NONE.next()) {
+            return status;
+        }
+        let pools = snapshot.records.alive_under::<Pool, _>(self.id).map(|pool| pool.operating_status(snapshot));
+        // As in Octavia: one pool with no member left is an error for the whole.
+        pools.filter(|status| *status >= OperatingStatus::Degraded).max().unwrap_or(OperatingStatus::Online)
+    }
+}
+
+impl Tracked for Listener {
+    fn load_balancer(&self, _: &Snapshot) -> Option<LoadBalancerId> {
+        Some(self.life.load_balancer)
+    }
+
+    fn status(&self, snapshot: &Snapshot) -> Status {
+        snapshot.part_status(&self.life, Part::Listener(self.id))
+    }
+
+    fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
+        snapshot.child_not_serving(&self.life, &self.common).unwrap_or(OperatingStatus::Online)
+    }
+}
+
+impl Tracked for Pool {
+    fn load_balancer(&self, _: &Snapshot) -> Option<LoadBalancerId> {
+        Some(self.life.load_balancer)
+    }
+
+    fn status(&self, snapshot: &Snapshot) -> Status {
+        snapshot.part_status(&self.life, Part::Pool(self.id))
+    }
+
+    fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
+        if let Some(status) = snapshot.pool_not_serving(self) {
+            return status;
+        }
+        if snapshot.records.active_monitor(self.id).is_none() {
+            return OperatingStatus::Online;
+        }
+        let members = snapshot.records.alive_under::<Member, _>(self.id).filter(|member| member.common.admin_state_up);
+        let down: Vec<bool> = members.map(|member| snapshot.health(member) == Some(Health::Down)).collect();
+        match (down.contains(&true), down.contains(&false)) {
+            (false, _) => OperatingStatus::Online,
+            (true, true) => OperatingStatus::Degraded,
+            (true, false) => OperatingStatus::Error,
+        }
+    }
+}
+
+impl Tracked for Member {
+    fn load_balancer(&self, _: &Snapshot) -> Option<LoadBalancerId> {
+        Some(self.life.load_balancer)
+    }
+
+    fn status(&self, snapshot: &Snapshot) -> Status {
+        snapshot.status(&self.life, Some(Part::Pool(self.pool)))
+    }
+
+    fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
+        let monitored = snapshot.records.active_monitor(self.pool).is_some();
+        let health = snapshot.health(self).filter(|_| monitored);
+        let pool = snapshot.records.get(self.pool);
+        match pool.and_then(|pool| snapshot.pool_not_serving(pool)) {
+            _ if !self.common.admin_state_up => OperatingStatus::Offline,
+            Some(status) => status,
+            None if health == Some(Health::Down) => OperatingStatus::Error,
+            None if u16::from(self.server.weight) == 0 => OperatingStatus::Draining,
+            None if !monitored => OperatingStatus::NoMonitor,
+            None if health.is_some() => OperatingStatus::Online,
+            // Its first check has not come back.
+            None => OperatingStatus::Offline,
+        }
+    }
+}
+
+impl Tracked for Monitor {
+    fn load_balancer(&self, snapshot: &Snapshot) -> Option<LoadBalancerId> {
+        snapshot.records.under::<Association, _>(self.id).next().map(|association| association.life.load_balancer)
+    }
+
+    fn status(&self, snapshot: &Snapshot) -> Status {
+        let associations = snapshot.records.under::<Association, _>(self.id);
+        let statuses =
+            associations.map(|association| snapshot.status(&association.life, Some(Part::Pool(association.pool))));
+        statuses.max_by_key(|status| status.provisioning).unwrap_or(Status::ACTIVE)
+    }
+
+    fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
+        let mut associations = snapshot.records.under::<Association, _>(self.id);
+        associations
+            .find_map(|association| snapshot.child_not_serving(&association.life, &self.common))
+            .unwrap_or(OperatingStatus::Online)
+    }
+}
+
+impl Status {
+    const ACTIVE: Self = Self { provisioning: ProvisioningStatus::Active, reason: None };
+
+    fn error(reason: String) -> Self {
+        Self { provisioning: ProvisioningStatus::Error, reason: Some(reason) }
+    }
+}
+
+impl Snapshot {
+    /// `within` is the listener or pool that the resource stands or falls with.
+    fn status(&self, life: &Lifecycle, within: Option<Part>) -> Status {
+        let Some(parent) = self.records.get(life.load_balancer) else { return Status::ACTIVE };
+        if life.changed <= parent.applied() && !parent.deleted {
+            return match within.and_then(|part| parent.rejection(part)) {
+                Some(rejected) if life.changed > rejected.applied => Status::error(rejected.reason.clone()),
+                _ => Status::ACTIVE,
+            };
+        }
+        let obstacle = self.obstacles.get(&parent.id).map(|reason| reason.to_string());
+        let reason = self.silence(parent).or(obstacle);
+        if parent.overdue {
+            let seconds = self.settings.apply_timeout.as_secs();
+            return Status::error(
+                reason.unwrap_or_else(|| format!("Its host has not applied the change within {seconds} s.")),
+            );
+        }
+        let provisioning = if life.deleted || parent.deleted {
+            ProvisioningStatus::PendingDelete
+        } else if life.created > parent.applied() {
+            ProvisioningStatus::PendingCreate
+        } else {
+            ProvisioningStatus::PendingUpdate
+        };
+        Status { provisioning, reason }
+    }
+
+    /// A part that haproxy refuses is in ERROR even when it is not what changed.
+    fn part_status(&self, life: &Lifecycle, part: Part) -> Status {
+        let status = self.status(life, Some(part));
+        match self.records.get(life.load_balancer).and_then(|parent| parent.rejection(part)) {
+            Some(rejected) if status == Status::ACTIVE => Status::error(rejected.reason.clone()),
+            _ => status,
+        }
+    }
+
+    fn silence(&self, load_balancer: &LoadBalancer) -> Option<String> {
+        self.silent_host(load_balancer).map(|host| format!("Its host, {host}, is not answering."))
+    }
+
+    fn outage(&self, load_balancer: &LoadBalancer) -> Option<String> {
+        let proxy_down = self.observation(load_balancer).is_some_and(|observation| observation.proxy_down);
+        self.silence(load_balancer)
+            .or_else(|| proxy_down.then(|| "Its proxy has stopped, and is being restarted.".into()))
+    }
+
+    /// The status of a resource that is disabled, not yet deployed, or on a host in trouble.
+    fn not_serving(&self, parent: &LoadBalancer, own: &Common, created: Generation) -> Option<OperatingStatus> {
+        if !own.admin_state_up || !parent.common.admin_state_up || created > parent.applied() {
+            return Some(OperatingStatus::Offline);
+        }
+        self.outage(parent).map(|_| OperatingStatus::Error)
+    }
+
+    fn child_not_serving(&self, life: &Lifecycle, own: &Common) -> Option<OperatingStatus> {
+        self.not_serving(self.records.get(life.load_balancer)?, own, life.created)
+    }
+
+    fn pool_not_serving(&self, pool: &Pool) -> Option<OperatingStatus> {
+        let in_use = self.records.under::<Listener, _>(pool.id).any(|listener| listener.common.admin_state_up);
+        if in_use { self.child_not_serving(&pool.life, &pool.common) } else { Some(OperatingStatus::Offline) }
+    }
+
+    fn health(&self, member: &Member) -> Option<Health> {
+        self.observations.get(&member.life.load_balancer)?.measurement.health.get(&member.id).copied()
+    }
+}

@@ -1,0 +1,170 @@
+//! What the controller and its agents say to each other.
+//!
+//! A link delivers in order or breaks. Messages carry state, not operations, and each new link
+//! starts by comparing all of it, so nothing that was lost with an old link is needed.
+
+mod spec;
+mod uplink;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+pub use spec::*;
+pub use uplink::*;
+
+use super::model::*;
+use super::to_json;
+
+/// Raised when a message changes in a way that an older peer would misread.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToController {
+    Hello(Hello),
+    Heartbeat,
+    /// Everything that a load-balancer agent holds: on each new link, and on a timer.
+    Inventory(Vec<Holding>),
+    Report(Report),
+    Observed(LoadBalancerId, Observation),
+    /// The ports that an L2 agent has up: on each new link, and on a timer. Asks for the wiring.
+    PortsUp(BTreeSet<PortId>),
+    PortStatus {
+        port: PortId,
+        up: bool,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToAgent {
+    Welcome(Epoch),
+    Refused(String),
+    Heartbeat,
+    Order(Arc<Order>),
+    /// All that a host should have wired.
+    Wiring(Wiring),
+    /// One port of that, or its leaving.
+    Port(PortId, Option<PortWiring>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub profile: AgentProfile,
+    /// The newest controller that the agent has obeyed.
+    pub seen: Epoch,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Version {
+    pub epoch: Epoch,
+    pub generation: Generation,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.epoch.number, self.generation)
+    }
+}
+
+/// Tells contents apart. It leaves out the epoch, so a controller's restart resends nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest([u64; 2]);
+
+impl Digest {
+    pub fn of(content: &impl Serialize) -> Self {
+        let hash: [u8; 32] = Sha256::digest(to_json(content)).into();
+        let (words, _) = hash.as_chunks();
+        Self([0, 1].map(|index| u64::from_le_bytes(words[index])))
+    }
+}
+
+/// Names one order exactly.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub version: Version,
+    pub digest: Digest,
+}
+
+/// What one load balancer should be on one host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Order {
+    pub id: LoadBalancerId,
+    pub stamp: Stamp,
+    /// Empty when it should be gone.
+    pub spec: Option<Spec>,
+}
+
+impl Order {
+    pub fn new(id: LoadBalancerId, version: Version, spec: Option<Spec>) -> Self {
+        let digest = Digest::of(&(version.generation, &spec));
+        Self { id, stamp: Stamp { version, digest }, spec }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub id: LoadBalancerId,
+    pub stamp: Stamp,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Working,
+    /// Applied, but for the listed parts, which haproxy refused.
+    Applied(Vec<(Part, String)>),
+    /// The agent goes on trying.
+    Failed(String),
+    Removed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Holding {
+    pub report: Report,
+    pub ports: Vec<HeldPort>,
+    pub observation: Observation,
+}
+
+/// What an agent sees of a running load balancer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Observation {
+    /// It should have a process, and has lost it.
+    pub proxy_down: bool,
+    pub measurement: Measurement,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measurement {
+    pub readings: Readings,
+    pub active_connections: BTreeMap<ListenerId, u64>,
+    /// Only members whose check has given an answer.
+    pub health: BTreeMap<MemberId, Health>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Down,
+    Up,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wiring {
+    /// The addresses that the host itself has on a network.
+    pub gateways: BTreeMap<NetworkId, BTreeSet<IpNet>>,
+    pub ports: BTreeMap<PortId, PortWiring>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortWiring {
+    pub network: NetworkId,
+    pub enabled: bool,
+}

@@ -1,0 +1,135 @@
+//! All that an agent needs to run one load balancer.
+//!
+//! Agents keep specs on disk, so new fields need defaults. Unknown fields are refused: an old
+//! agent must not skip a new restriction in silence.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::core::model::*;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    pub driver: Driver,
+    /// The VIP's port comes first.
+    pub ports: Vec<PortSpec>,
+    pub routes: BTreeSet<Route>,
+    pub proxy: ProxySpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PortSpec {
+    pub id: PortId,
+    pub network: NetworkId,
+    pub mac: Mac,
+    pub mtu: Mtu,
+    /// Each address with its subnet's prefix length.
+    pub addresses: Vec<(SubnetId, IpNet)>,
+    /// A disabled port is left unwired, so nobody waits for its carrier.
+    pub enabled: bool,
+}
+
+impl PortSpec {
+    pub fn link(&self) -> LinkName {
+        LinkName::of_port(self.id)
+    }
+
+    pub fn address_set(&self) -> BTreeSet<IpNet> {
+        self.addresses.iter().map(|(_, address)| *address).collect()
+    }
+
+    pub fn held(&self) -> HeldPort {
+        let fixed =
+            |(subnet_id, address): &(SubnetId, IpNet)| FixedIp { subnet_id: *subnet_id, ip_address: address.addr() };
+        HeldPort { id: self.id, network: self.network, fixed_ips: self.addresses.iter().map(fixed).collect() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    pub destination: IpNet,
+    pub via: IpAddr,
+    pub link: LinkName,
+}
+
+/// What should carry traffic. Whatever is disabled, deleted or unused is left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProxySpec {
+    pub vips: Vec<IpAddr>,
+    pub listeners: BTreeMap<ListenerId, ListenerSpec>,
+    pub pools: BTreeMap<PoolId, PoolSpec>,
+}
+
+impl ProxySpec {
+    pub fn needs_process(&self) -> bool {
+        !self.listeners.is_empty() && !self.vips.is_empty()
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = Part> {
+        self.listeners.keys().copied().map(Part::Listener).chain(self.pools.keys().copied().map(Part::Pool))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListenerSpec {
+    pub protocol: ListenerProtocol,
+    pub port: PortNumber,
+    pub default_pool: Option<PoolId>,
+    pub options: ListenerOptions,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PoolSpec {
+    pub protocol: PoolProtocol,
+    pub options: PoolOptions,
+    pub check: Option<Check>,
+    pub members: BTreeMap<MemberId, Server>,
+}
+
+/// The name of a network interface that lbaasd makes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LinkName(String);
+
+impl LinkName {
+    const PORT_PREFIX: &str = "tap";
+    const BRIDGE_PREFIX: &str = "lbbr";
+
+    /// Both ends of a port's veth have this name: one in the namespace, one on the host.
+    pub fn of_port(id: PortId) -> Self {
+        Self(format!("{}{:.11}", Self::PORT_PREFIX, id.to_string()))
+    }
+
+    pub fn of_network(id: NetworkId) -> Self {
+        Self(format!("{}{:.11}", Self::BRIDGE_PREFIX, id.to_string()))
+    }
+
+    /// The name, if it has the form of one of ours.
+    pub fn recognise(name: &str) -> Option<Self> {
+        let id = name.strip_prefix(Self::PORT_PREFIX).or_else(|| name.strip_prefix(Self::BRIDGE_PREFIX))?;
+        (id.len() == 11).then(|| Self(name.into()))
+    }
+
+    pub fn is_bridge(&self) -> bool {
+        self.0.starts_with(Self::BRIDGE_PREFIX)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for LinkName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

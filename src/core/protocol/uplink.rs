@@ -1,0 +1,115 @@
+//! An agent's side of its link to the controller, shared by both kinds of agent.
+
+use std::time::Duration;
+
+use super::{Hello, PROTOCOL_VERSION, ToAgent, ToController};
+use crate::core::model::{AgentProfile, Epoch};
+use crate::core::time::Uptime;
+
+#[derive(Debug)]
+pub enum AgentInput<Event> {
+    Tick,
+    Connected,
+    Disconnected,
+    Message(ToAgent),
+    /// The result of a task, or something that happened on the host.
+    Host(Event),
+}
+
+#[derive(Debug)]
+pub enum AgentEffect<Task> {
+    Send(ToController),
+    Run(Task),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AgentTiming {
+    pub heartbeat: Duration,
+    /// How often the host is checked for drift, and compared with the controller.
+    pub resync: Duration,
+}
+
+/// What is left for the agent to do once the uplink has seen an input.
+pub enum Duty<Event> {
+    /// Tell the controller everything.
+    Sync,
+    Obey(ToAgent),
+    Host(Event),
+}
+
+#[derive(Debug)]
+pub struct Uplink {
+    profile: AgentProfile,
+    timing: AgentTiming,
+    seen: Epoch,
+    /// Present from the controller's welcome until the link breaks.
+    session: Option<Session>,
+}
+
+#[derive(Debug)]
+struct Session {
+    heartbeat_at: Uptime,
+    resync_at: Uptime,
+}
+
+impl Uplink {
+    pub fn new(profile: AgentProfile, timing: AgentTiming, seen: Epoch) -> Self {
+        Self { profile, timing, seen, session: None }
+    }
+
+    pub fn handle<Event, Task>(
+        &mut self,
+        now: Uptime,
+        input: AgentInput<Event>,
+        effects: &mut Vec<AgentEffect<Task>>,
+    ) -> Option<Duty<Event>> {
+        match input {
+            AgentInput::Connected => {
+                let hello = Hello { protocol: PROTOCOL_VERSION, profile: self.profile.clone(), seen: self.seen };
+                effects.push(AgentEffect::Send(ToController::Hello(hello)));
+                None
+            }
+            AgentInput::Disconnected => {
+                self.session = None;
+                None
+            }
+            // A controller with an older epoch has been deposed. Unanswered, its link times out.
+            AgentInput::Message(ToAgent::Welcome(epoch)) if epoch >= self.seen => {
+                self.seen = epoch;
+                self.session =
+                    Some(Session { heartbeat_at: now + self.timing.heartbeat, resync_at: now + self.timing.resync });
+                Some(Duty::Sync)
+            }
+            AgentInput::Message(message) => {
+                self.session.as_ref()?;
+                if let ToAgent::Order(order) = &message {
+                    self.seen = self.seen.max(order.stamp.version.epoch);
+                }
+                Some(Duty::Obey(message))
+            }
+            AgentInput::Tick => {
+                let session = self.session.as_mut()?;
+                if session.heartbeat_at <= now {
+                    session.heartbeat_at = now + self.timing.heartbeat;
+                    effects.push(AgentEffect::Send(ToController::Heartbeat));
+                }
+                (session.resync_at <= now).then(|| {
+                    session.resync_at = now + self.timing.resync;
+                    Duty::Sync
+                })
+            }
+            AgentInput::Host(event) => Some(Duty::Host(event)),
+        }
+    }
+
+    /// Without a session the message is dropped: the next sync says it all again.
+    pub fn send<Task>(&self, message: ToController, effects: &mut Vec<AgentEffect<Task>>) {
+        if self.session.is_some() {
+            effects.push(AgentEffect::Send(message));
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Uptime> {
+        self.session.as_ref().map(|session| session.heartbeat_at.min(session.resync_at))
+    }
+}

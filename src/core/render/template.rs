@@ -1,0 +1,56 @@
+//! The template engine, set up so that no template can print text without quoting it.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Serde, ValueKind};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
+
+use super::view::Config;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("The configuration could not be written: {0}")]
+pub struct RenderError(String);
+
+const HAPROXY: &str = "haproxy.cfg.j2";
+
+static TEMPLATES: LazyLock<Result<Environment<'static>, RenderError>> =
+    LazyLock::new(|| environment().map_err(|error| RenderError(error.to_string())));
+
+pub fn haproxy(config: &Config) -> Result<String, RenderError> {
+    let template = TEMPLATES.as_ref().map_err(Clone::clone)?.get_template(HAPROXY);
+    template.and_then(|template| template.render(Serde(config))).map_err(|error| RenderError(error.to_string()))
+}
+
+fn environment() -> Result<Environment<'static>, Error> {
+    // An empty environment has no `safe` filter to get round the formatter with.
+    let mut environment = Environment::empty();
+    environment
+        .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build()?);
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::Custom("haproxy".into()));
+    environment.set_formatter(|out, _, value| {
+        let text = match value.kind() {
+            ValueKind::Number => Some(value.to_string()),
+            ValueKind::String => value.as_str().and_then(word).map(Cow::into_owned),
+            ValueKind::Seq => {
+                let words: Option<Vec<String>> =
+                    value.try_iter()?.map(|item| Some(word(item.as_str()?)?.into_owned())).collect();
+                words.map(|words| words.join(" "))
+            }
+            _ => None,
+        };
+        Ok(out.write_str(&text.ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "not a haproxy word"))?)?)
+    });
+    environment.add_template(HAPROXY, include_str!("haproxy.cfg.j2"))?;
+    Ok(environment)
+}
+
+/// Text as exactly one word of a configuration. Inside single quotes haproxy interprets nothing.
+pub fn word(text: &str) -> Option<Cow<'_, str>> {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._:/@,-[]".contains(c)) {
+        return Some(text.into());
+    }
+    (!text.contains(char::is_control)).then(|| format!("'{}'", text.replace('\'', r"'\''")).into())
+}

@@ -1,0 +1,162 @@
+//! The controller's working copy of everything stored. Cloning it costs a few pointers, which is
+//! what makes snapshots, and commands that change nothing when refused, free.
+
+mod table;
+mod transaction;
+
+use std::sync::Arc;
+
+pub use table::{Change, Edit, Table};
+pub use transaction::Transaction;
+
+use super::model::*;
+
+/// A record type that has a table in [`Records`].
+pub trait Stored: Record {
+    fn table(records: &Records) -> &Table<Self>;
+    fn table_mut(records: &mut Records) -> &mut Table<Self>;
+}
+
+/// A record as the store returns it.
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub kind: String,
+    pub json: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("it holds records of the kind '{0}', which a newer lbaasd wrote")]
+    UnknownKind(String),
+    #[error("a record of the kind '{0}' is damaged: {1}")]
+    Damaged(String, serde_json::Error),
+}
+
+macro_rules! records {
+    ($($field:ident: $record:ty),+ $(,)?) => {
+        #[derive(Clone, Debug, Default)]
+        pub struct Records {
+            $($field: Table<$record>),+
+        }
+
+        impl Records {
+            pub fn load(rows: impl IntoIterator<Item = Row>) -> Result<Self, LoadError> {
+                let mut records = Self::default();
+                for Row { kind, json } in rows {
+                    let loaded = match kind.as_str() {
+                        $(name if name == <$record>::KIND.0 => records.$field.load(&json),)+
+                        _ => return Err(LoadError::UnknownKind(kind)),
+                    };
+                    loaded.map_err(|error| LoadError::Damaged(kind, error))?;
+                }
+                Ok(records)
+            }
+
+            /// What must be committed since the last call.
+            pub fn take_changes(&mut self) -> Vec<Change> {
+                let mut changes = Vec::new();
+                $(self.$field.take_changes(&mut changes);)+
+                changes
+            }
+        }
+
+        $(impl Stored for $record {
+            fn table(records: &Records) -> &Table<Self> {
+                &records.$field
+            }
+
+            fn table_mut(records: &mut Records) -> &mut Table<Self> {
+                &mut records.$field
+            }
+        })+
+    };
+}
+
+records! {
+    epoch: Epoch,
+    agents: Agent,
+    load_balancers: LoadBalancer,
+    listeners: Listener,
+    pools: Pool,
+    members: Member,
+    monitors: Monitor,
+    associations: Association,
+    traffic: Traffic,
+    leftovers: Leftover,
+    quotas: Quota,
+    networks: Network,
+    subnets: Subnet,
+    ports: Port,
+    projects: Project,
+    users: User,
+    roles: Role,
+    assignments: Assignment,
+}
+
+impl Records {
+    pub fn get<R: Stored>(&self, id: Id<R>) -> Option<&R> {
+        R::table(self).get(id).map(Arc::as_ref)
+    }
+
+    pub fn require<R: Stored>(&self, id: Id<R>) -> Result<&R, Refusal> {
+        self.get(id).ok_or_else(|| Refusal::not_found::<R>(id))
+    }
+
+    pub fn all<R: Stored>(&self) -> impl Iterator<Item = &R> {
+        R::table(self).all()
+    }
+
+    pub fn by_key<R: Stored>(&self, key: Key) -> impl Iterator<Item = &R> {
+        R::table(self).by_key(key)
+    }
+
+    pub fn find<R: Stored>(&self, key: Key) -> Option<&R> {
+        self.by_key(key).next()
+    }
+
+    pub fn ids<R: Stored>(&self, key: Key) -> Vec<Id<R>> {
+        self.by_key(key).map(R::id).collect()
+    }
+
+    /// The records that belong to, or refer to, another.
+    pub fn under<R: Stored, P>(&self, parent: Id<P>) -> impl Iterator<Item = &R> {
+        self.by_key(Key::under(parent))
+    }
+
+    /// Like [`Self::under`], without the deleted ones.
+    pub fn alive_under<R: Stored + Child, P>(&self, parent: Id<P>) -> impl Iterator<Item = &R> {
+        self.under::<R, P>(parent).filter(|child| !child.life().deleted)
+    }
+
+    /// For keys that are [counted](Key::is_counted).
+    pub fn count<R: Stored>(&self, key: &Key) -> usize {
+        R::table(self).count(key)
+    }
+
+    pub fn put<R: Stored>(&mut self, record: R) {
+        R::table_mut(self).set(record.id(), Some(Arc::new(record)));
+    }
+
+    /// Does nothing when there is no such record.
+    pub fn update<R: Stored>(&mut self, id: Id<R>, change: impl FnOnce(&mut R)) {
+        if let Some(mut record) = self.get(id).cloned() {
+            change(&mut record);
+            self.put(record);
+        }
+    }
+
+    pub fn remove<R: Stored>(&mut self, id: Id<R>) {
+        R::table_mut(self).set(id, None);
+    }
+
+    pub fn remove_all<R: Stored>(&mut self, key: Key) {
+        for id in self.ids::<R>(key) {
+            self.remove(id);
+        }
+    }
+
+    /// The records of one kind that changed since the last [`Self::take_changes`].
+    pub fn edits<R: Stored>(&self) -> impl Iterator<Item = Edit<'_, R>> {
+        R::table(self).edits()
+    }
+}

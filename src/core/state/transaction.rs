@@ -1,0 +1,131 @@
+//! One command's view of the records, and the checks that every command shares.
+
+use std::collections::BTreeSet;
+
+use super::{Records, Stored};
+use crate::core::model::*;
+use crate::core::time::Timestamp;
+
+/// Works on a copy of the records, which is thrown away when the command is refused.
+pub struct Transaction<'a> {
+    pub records: Records,
+    pub caller: &'a Caller,
+    pub now: Timestamp,
+    pub chance: &'a mut Chance,
+    pub default_limits: &'a Limits,
+    pub touched: BTreeSet<LoadBalancerId>,
+}
+
+impl Transaction<'_> {
+    /// A copy of a record that the caller may change.
+    pub fn writable<R: Stored + Owned>(&self, id: Id<R>) -> Result<R, Refusal> {
+        let record = self.records.require(id)?;
+        self.caller.needs_in(&record.common().project_id, Access::Write)?;
+        Ok(record.clone())
+    }
+
+    /// A load balancer whose tree the caller may change.
+    pub fn open(&self, id: LoadBalancerId) -> Result<LoadBalancer, Refusal> {
+        let load_balancer = self.writable(id)?;
+        if load_balancer.deleted {
+            return Err(Refusal::being_deleted(id));
+        }
+        Ok(load_balancer)
+    }
+
+    /// A child that the caller may change, or add to.
+    pub fn open_child<R: Stored + Owned + Child>(&self, id: Id<R>) -> Result<R, Refusal> {
+        let child = self.writable(id)?;
+        self.check_alive(id, child.life())?;
+        Ok(child)
+    }
+
+    pub fn check_alive<R: Record>(&self, id: Id<R>, life: &Lifecycle) -> Result<(), Refusal> {
+        self.open(life.load_balancer)?;
+        if life.deleted { Err(Refusal::being_deleted(id)) } else { Ok(()) }
+    }
+
+    pub fn deletable<R: Stored + Owned + Child>(&self, id: Id<R>) -> Result<R, Refusal> {
+        let child = self.writable(id)?;
+        self.check_deletable(id, child.life())?;
+        Ok(child)
+    }
+
+    /// Like [`Self::check_alive`], but a deletion that has gone to ERROR may be asked for again.
+    pub fn check_deletable<R: Record>(&self, id: Id<R>, life: &Lifecycle) -> Result<(), Refusal> {
+        let parent = self.open(life.load_balancer)?;
+        let failed = parent.overdue || life.changed <= parent.applied();
+        if life.deleted && !failed { Err(Refusal::being_deleted(id)) } else { Ok(()) }
+    }
+
+    pub fn alive_copies<R: Stored + Child, P>(&self, parent: Id<P>) -> Vec<R> {
+        self.records.alive_under(parent).cloned().collect()
+    }
+
+    /// Raises a load balancer's generation, once however often a command calls this.
+    pub fn touch(&mut self, id: LoadBalancerId) -> Generation {
+        if self.touched.insert(id) {
+            self.records.update(id, LoadBalancer::begin_generation);
+        }
+        self.records.get(id).map(|load_balancer| load_balancer.generation).unwrap_or_default()
+    }
+
+    /// Stores a child as changed by this command.
+    pub fn save<R: Stored + Child>(&mut self, mut child: R) -> Id<R> {
+        let id = child.id();
+        child.life_mut().changed = self.touch(child.life().load_balancer);
+        self.records.put(child);
+        id
+    }
+
+    pub fn mark_deleted<R: Stored + Child>(&mut self, mut child: R) -> Id<R> {
+        child.life_mut().deleted = true;
+        self.save(child)
+    }
+
+    /// The common part of a new top-level resource, in the project that the request names.
+    pub fn new_common(&self, fields: &mut Fields) -> Result<Common, Refusal> {
+        let project = named_project(fields)?.unwrap_or_else(|| self.caller.project.clone());
+        self.caller.needs_in(&project, Access::Write)?;
+        Ok(Common::new(project, self.now))
+    }
+
+    /// The common parts of a new child, which belongs to its load balancer's project.
+    pub fn new_child(&mut self, parent: LoadBalancerId, fields: &mut Fields) -> Result<(Common, Lifecycle), Refusal> {
+        let project = self.open(parent)?.common.project_id;
+        // Clients fill in their own project whatever they are working on.
+        if named_project(fields)?.is_some_and(|named| named != project && named != self.caller.project) {
+            return Err(fields.invalid("project_id", "must be the load balancer's project"));
+        }
+        Ok((Common::new(project, self.now), Lifecycle::new(parent, self.touch(parent))))
+    }
+
+    /// Checks that the project has room for one more record of this kind.
+    pub fn check_quota<R: Stored>(&self, limited: Limited, common: &Common) -> Result<(), Refusal> {
+        let limits = self.records.limits(&common.project_id, self.default_limits);
+        match limits.get(&limited).and_then(|limit| limit.ceiling()) {
+            Some(limit) if self.records.count::<R>(&common.project_key()) >= limit => {
+                Err(Refusal::OverQuota { kind: R::KIND, limit })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Records {
+    /// The limits in force for a project.
+    pub fn limits(&self, project: &ProjectId, defaults: &Limits) -> Limits {
+        let mut limits = defaults.clone();
+        limits.extend(self.find::<Quota>(Key::Project(project.clone())).iter().flat_map(|quota| &quota.limits));
+        limits
+    }
+}
+
+fn named_project(fields: &mut Fields) -> Result<Option<ProjectId>, Refusal> {
+    match (fields.optional("project_id")?, fields.optional("tenant_id")?) {
+        (Some(project), Some(tenant)) if project != tenant => {
+            Err(fields.invalid("tenant_id", "must equal 'project_id'"))
+        }
+        (project, tenant) => Ok(project.or(tenant)),
+    }
+}

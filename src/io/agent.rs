@@ -1,0 +1,121 @@
+//! The loop that both agents run in.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::Instrument;
+
+use super::clock::Clock;
+use super::host::{DeviceDriver, Switch, run_device_task, run_switch_task};
+use super::link::{Dialer, QUEUE};
+use crate::core::agent::{Event, LoadBalancerAgent};
+use crate::core::l2::{L2Agent, SwitchEvent};
+use crate::core::machine::Machine;
+use crate::core::model::{AgentKind, AgentProfile, HostName};
+use crate::core::protocol::{AgentEffect, AgentInput, AgentTiming, ToAgent, ToController};
+use crate::core::time::Backoff;
+
+#[derive(Clone)]
+pub struct AgentSetup {
+    pub host: HostName,
+    pub timing: AgentTiming,
+    /// How long the controller may be silent before the link is made anew.
+    pub patience: Duration,
+    pub clock: Clock,
+}
+
+/// Returns only when the host's saved orders cannot be listed, or a task panics.
+pub async fn run_load_balancer_agent(
+    setup: AgentSetup,
+    dialer: impl Dialer,
+    driver: impl DeviceDriver,
+    events: mpsc::Receiver<Event>,
+) -> anyhow::Result<()> {
+    let profile = AgentProfile::new(AgentKind::LoadBalancer, setup.host.clone());
+    let machine = LoadBalancerAgent::start(profile, setup.timing, driver.saved_orders().await?, setup.clock.now());
+    let (span, driver) = (tracing::info_span!("agent", host = %setup.host), Arc::new(driver));
+    run(machine, &setup, dialer, events, |task| run_device_task(driver.clone(), task)).instrument(span).await
+}
+
+pub async fn run_l2_agent(
+    setup: AgentSetup,
+    dialer: impl Dialer,
+    switch: impl Switch,
+    events: mpsc::Receiver<SwitchEvent>,
+) -> anyhow::Result<()> {
+    let machine = L2Agent::start(AgentProfile::new(AgentKind::L2, setup.host.clone()), setup.timing);
+    let (span, switch) = (tracing::info_span!("l2", host = %setup.host), Arc::new(switch));
+    run(machine, &setup, dialer, events, |task| run_switch_task(switch.clone(), task)).instrument(span).await
+}
+
+enum LinkEvent {
+    Up(mpsc::Sender<ToController>),
+    Message(ToAgent),
+    Down,
+}
+
+async fn run<Event: Send + 'static, Task, Running: Future<Output = Event> + Send + 'static>(
+    mut machine: impl Machine<Input = AgentInput<Event>, Effect = AgentEffect<Task>>,
+    setup: &AgentSetup,
+    dialer: impl Dialer,
+    mut events: mpsc::Receiver<Event>,
+    start: impl Fn(Task) -> Running,
+) -> anyhow::Result<()> {
+    let (link_sender, mut link_events) = mpsc::channel(QUEUE);
+    let mut connection = JoinSet::new();
+    connection.spawn(stay_connected(dialer, link_sender, setup.patience).in_current_span());
+    let mut outgoing: Option<mpsc::Sender<ToController>> = None;
+    let mut tasks = JoinSet::new();
+    loop {
+        let input = tokio::select! {
+            Some(done) = tasks.join_next() => AgentInput::Host(done?),
+            Some(event) = events.recv() => AgentInput::Host(event),
+            () = setup.clock.sleep_until(machine.deadline()) => AgentInput::Tick,
+            Some(event) = link_events.recv() => match event {
+                LinkEvent::Up(sender) => {
+                    outgoing = Some(sender);
+                    AgentInput::Connected
+                }
+                LinkEvent::Message(message) => {
+                    if let ToAgent::Refused(reason) = &message {
+                        tracing::error!("the controller refused this agent: {reason}");
+                    }
+                    AgentInput::Message(message)
+                }
+                LinkEvent::Down => AgentInput::Disconnected,
+            },
+        };
+        for effect in machine.handle(setup.clock.now(), input) {
+            match effect {
+                AgentEffect::Run(task) => drop(tasks.spawn(start(task).in_current_span())),
+                // A link never skips a message. If one does not fit, the link ends.
+                AgentEffect::Send(message) => outgoing = outgoing.filter(|sender| sender.try_send(message).is_ok()),
+            }
+        }
+    }
+}
+
+async fn stay_connected(mut dialer: impl Dialer, events: mpsc::Sender<LinkEvent>, patience: Duration) -> Option<()> {
+    let mut backoff = Backoff::default();
+    loop {
+        match timeout(patience, dialer.dial()).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Err(error) => tracing::debug!("could not reach the controller: {error}"),
+            Ok(link) => {
+                let (sender, outgoing) = mpsc::channel(QUEUE);
+                events.send(LinkEvent::Up(sender)).await.ok()?;
+                let connected = tokio::time::Instant::now();
+                let reason = link.pump(outgoing, &events, LinkEvent::Message, patience).await;
+                tracing::info!("lost the link to the controller: {reason}");
+                events.send(LinkEvent::Down).await.ok()?;
+                if connected.elapsed() > patience {
+                    backoff.reset();
+                }
+            }
+        }
+        // Short enough to be back before the controller gives this host up.
+        sleep(backoff.next_pause().min(patience / 4)).await;
+    }
+}

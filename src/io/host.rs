@@ -1,0 +1,71 @@
+//! What agents need from the machine that they run on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::core::agent::{Device, Event, Failure, Finding, Step, Task, Work};
+use crate::core::l2::{HostLinks, SwitchEvent, SwitchTask};
+use crate::core::model::LoadBalancerId;
+use crate::core::protocol::{Measurement, Order};
+
+/// A task that takes longer is dropped, and counts as failed.
+const TASK_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Runs load balancers. Any call may be dropped half way, and calls for one load balancer never
+/// overlap. A driver reports [`Event::ProxyExited`] on the channel that it was made with.
+pub trait DeviceDriver: Send + Sync + 'static {
+    /// The orders on this host's disk. One that cannot be read is `None`.
+    fn saved_orders(&self) -> impl Future<Output = anyhow::Result<Vec<(LoadBalancerId, Option<Order>)>>> + Send;
+
+    /// Also starts watching a proxy that it finds running.
+    fn inspect(&self, id: LoadBalancerId) -> impl Future<Output = anyhow::Result<Device>> + Send;
+
+    fn measure(&self, id: LoadBalancerId) -> impl Future<Output = anyhow::Result<Measurement>> + Send;
+
+    /// A configuration that the proxy refuses is a [`Failure::Rejected`] inside the error.
+    fn apply(&self, id: LoadBalancerId, step: &Step) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
+
+/// Wires ports. It reports [`SwitchEvent::LinkChanged`] on the channel that it was made with.
+pub trait Switch: Send + Sync + 'static {
+    /// Returns the task's [subject](SwitchTask::subject) as it then stands.
+    fn run(&self, task: &SwitchTask) -> impl Future<Output = anyhow::Result<HostLinks>> + Send;
+}
+
+pub async fn run_device_task(driver: Arc<impl DeviceDriver>, Task { id, work }: Task) -> Event {
+    let result = within_time(async {
+        Ok(match &work {
+            Work::Inspect => Finding::Device(driver.inspect(id).await?),
+            Work::Measure => Finding::Measurement(driver.measure(id).await?),
+            Work::Step(step) => driver.apply(id, step).await.map(|()| Finding::Stepped)?,
+        })
+    });
+    let result =
+        result.await.map_err(|error| error.downcast().unwrap_or_else(|error| Failure::Other(format!("{error:#}"))));
+    match (&work, &result) {
+        (Work::Step(_), Ok(_)) => tracing::debug!(load_balancer = %id, "done: {work}"),
+        (_, Ok(_)) => {}
+        // A reload follows, and is the normal way to drop a member that is busy.
+        (Work::Step(Step::TuneProxy(..)), Err(failure)) => {
+            tracing::debug!(load_balancer = %id, "could not {work}: {failure}")
+        }
+        (_, Err(failure)) => tracing::warn!(load_balancer = %id, "could not {work}: {failure}"),
+    }
+    Event::Done(id, result)
+}
+
+pub async fn run_switch_task(switch: Arc<impl Switch>, task: SwitchTask) -> SwitchEvent {
+    let result = within_time(switch.run(&task)).await.map_err(|error| format!("{error:#}"));
+    match (&task, &result) {
+        (SwitchTask::Survey | SwitchTask::Look(_), Ok(_)) => {}
+        (_, Ok(_)) => tracing::debug!("done: {task:?}"),
+        (_, Err(error)) => tracing::warn!("failed: {task:?}: {error}"),
+    }
+    SwitchEvent::Done(result)
+}
+
+async fn within_time<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(TASK_TIMEOUT, task).await.map_err(|_| anyhow::anyhow!("no result within {} s", TASK_TIMEOUT.as_secs()))?
+}

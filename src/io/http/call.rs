@@ -1,0 +1,159 @@
+//! A request, taken apart once for every handler.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
+use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::Api;
+use super::error::ApiError;
+use super::tokens::Claims;
+use crate::core::model::{Caller, Fields, FromField, Generation, Id, Refusal};
+use crate::core::plugin::{Action, Command, Snapshot};
+use crate::core::state::{Records, Stored};
+use crate::core::time::Timestamp;
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-openstack-request-id");
+const LARGEST_BODY: usize = 8 << 20;
+
+/// The tidied path and query, before routers cut their prefixes off.
+#[derive(Clone)]
+pub struct FullUri(pub Uri);
+
+/// A request that needs no token.
+pub struct Visit {
+    pub api: Api,
+    pub headers: HeaderMap,
+    pub uri: Uri,
+    body: Bytes,
+}
+
+/// A request with a valid token.
+pub struct Call {
+    pub visit: Visit,
+    pub claims: Claims,
+    pub caller: Caller,
+    /// As the request found it, and after [`Call::execute`] as it left it.
+    pub snapshot: Arc<Snapshot>,
+    pub query: Vec<(String, String)>,
+    path_values: Vec<(String, String)>,
+}
+
+impl FromRequest<Api> for Visit {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, api: &Api) -> Result<Self, ApiError> {
+        let (mut parts, body) = request.into_parts();
+        let too_large =
+            |_| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("The body must be at most {LARGEST_BODY} bytes."));
+        let body = axum::body::to_bytes(body, LARGEST_BODY).await.map_err(too_large)?;
+        let uri = parts.extensions.remove::<FullUri>().map_or(parts.uri, |uri| uri.0);
+        Ok(Self { api: api.clone(), headers: parts.headers, uri, body })
+    }
+}
+
+impl FromRequest<Api> for Call {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, api: &Api) -> Result<Self, ApiError> {
+        let (mut parts, body) = request.into_parts();
+        let token = parts.headers.get("x-auth-token").and_then(|token| token.to_str().ok());
+        let claims =
+            token.and_then(|token| api.tokens.check(token, api.clock.now().wall)).ok_or_else(ApiError::unauthorized)?;
+        let path = RawPathParams::from_request_parts(&mut parts, api)
+            .await
+            .map_err(|error| ApiError::bad_request(error.body_text()))?;
+        let visit = Visit::from_request(Request::from_parts(parts, body), api).await?;
+        let snapshot = api.snapshot()?;
+        let caller = claims
+            .project
+            .and_then(|project| snapshot.records.caller(claims.user, project))
+            .ok_or_else(ApiError::unauthorized)?;
+        let query = form_urlencoded::parse(visit.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let path_values = path.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Ok(Self { visit, claims, caller, snapshot, query, path_values })
+    }
+}
+
+impl Visit {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The scheme and authority by which the client reached us, also through a proxy.
+    pub fn origin(&self) -> String {
+        let scheme = self.header("x-forwarded-proto").filter(|scheme| *scheme == "https").unwrap_or("http");
+        format!("{scheme}://{}", self.header(header::HOST.as_str()).unwrap_or("localhost"))
+    }
+
+    pub fn body(&self) -> Result<Fields, ApiError> {
+        let media_type = self.header(header::CONTENT_TYPE.as_str()).map(str::to_ascii_lowercase);
+        if !self.body.is_empty() && media_type.is_some_and(|media_type| !media_type.starts_with("application/json")) {
+            return Err(ApiError::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "The Content-Type must be application/json.",
+            ));
+        }
+        let json = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
+        let value: Value = serde_json::from_slice(json)
+            .map_err(|error| ApiError::bad_request(format!("The body is not JSON: {error}.")))?;
+        Fields::from_field(value).map_err(|rule| ApiError::bad_request(format!("The body {rule}.")))
+    }
+
+    /// The fields inside a body such as `{"pool": {...}}`.
+    pub fn wrapped(&self, wrapper: &str) -> Result<Fields, ApiError> {
+        let mut body = self.body()?;
+        let fields = body.required(wrapper)?;
+        body.finish()?;
+        Ok(fields)
+    }
+}
+
+impl Call {
+    pub fn records(&self) -> &Records {
+        &self.snapshot.records
+    }
+
+    pub fn path_value(&self, name: &str) -> &str {
+        self.path_values.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
+    }
+
+    /// The record that a part of the path names. Clients try names there too, and expect a 404.
+    pub fn named_in_path<R: Stored>(&self, name: &str) -> Result<&R, Refusal> {
+        let text = self.path_value(name);
+        Id::parse(text).and_then(|id| self.records().get(id)).ok_or_else(|| Refusal::not_found::<R>(text))
+    }
+
+    pub fn query_values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.query.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn query_flag(&self, name: &str) -> Result<bool, Refusal> {
+        let flag = self.query_values(name).last().map(|text| bool::from_field(text.into())).transpose();
+        flag.map(Option::unwrap_or_default).map_err(|rule| Refusal::Invalid { field: name.into(), rule })
+    }
+
+    /// Returns once the change is durable.
+    pub async fn execute(&mut self, action: Action) -> Result<Uuid, ApiError> {
+        if self.query_flag("dry_run")? {
+            return Err(
+                Refusal::Unsupported { field: "dry_run".into(), reason: "every accepted write takes effect" }.into()
+            );
+        }
+        let if_match = self.visit.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
+        // A tag that we never gave out matches no generation.
+        let if_match = if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation));
+        let done = self.visit.api.controller.execute(Command { caller: self.caller.clone(), action, if_match }).await?;
+        self.snapshot = done.snapshot.into();
+        Ok(done.id)
+    }
+}
+
+/// A time as the OpenStack APIs write it. Each adds its own suffix.
+pub fn time_text(time: Timestamp, suffix: &str) -> String {
+    let time = jiff::Timestamp::from_microsecond(time.0).unwrap_or_default();
+    format!("{}{suffix}", time.strftime("%Y-%m-%dT%H:%M:%S"))
+}

@@ -1,0 +1,159 @@
+//! List, show, create, update and delete, written once for every resource of every dialect.
+
+use std::sync::Arc;
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Map, Value, json};
+
+use super::call::Call;
+use super::error::ApiError;
+use super::{Api, listing};
+use crate::core::model::{Access, Fields, Generation, Id, Key, Refusal};
+use crate::core::plugin::Action;
+use crate::core::state::Stored;
+
+/// One field of a resource, as a dialect shows it. Filters and sorting read the same columns.
+pub struct Column<R> {
+    pub name: &'static str,
+    pub value: fn(&Call, &R) -> Value,
+    /// Otherwise it only serves as a filter.
+    pub shown: bool,
+}
+
+/// `columns![call, pool: "id" => pool.id, ...]`, and `; filters: ...` for those that are not shown.
+macro_rules! columns {
+    ($call:ident, $record:ident: $type:ty { $($name:literal => $value:expr),* $(,)? } $(filters { $($filter:literal => $filter_value:expr),* $(,)? })?) => {
+        vec![
+            $($crate::io::http::collection::columns!(@one $call, $record: $type, $name, $value, true),)*
+            $($($crate::io::http::collection::columns!(@one $call, $record: $type, $filter, $filter_value, false),)*)?
+        ]
+    };
+    (@one $call:ident, $record:ident: $type:ty, $name:literal, $value:expr, $shown:literal) => {
+        $crate::io::http::collection::Column::<$type> {
+            name: $name,
+            #[allow(unused_variables)]
+            value: |$call, $record| serde_json::json!($value),
+            shown: $shown,
+        }
+    };
+}
+pub(super) use columns;
+
+type Outcome<T> = Result<T, ApiError>;
+
+pub struct Collection<R> {
+    pub singular: &'static str,
+    pub plural: &'static str,
+    pub columns: Vec<Column<R>>,
+    /// Whether the caller may see a record, and if not, what they are told.
+    pub readable: fn(&Call, &R) -> Result<(), Refusal>,
+    /// The key of the parent that the path names, for a nested collection.
+    pub parent: fn(&Call) -> Outcome<Option<Key>>,
+    /// Orders records that a sort leaves equal.
+    pub age: fn(&R) -> i64,
+    pub etag: fn(&Call, &R) -> Option<Generation>,
+    pub create: Option<fn(&Call, Fields) -> Outcome<Action>>,
+    pub update: Option<fn(Id<R>, Fields) -> Action>,
+    pub delete: Option<fn(&Call, Id<R>) -> Outcome<Action>>,
+}
+
+impl<R: Stored> Collection<R> {
+    /// Read-only, and for administrators.
+    pub fn new(singular: &'static str, plural: &'static str, columns: Vec<Column<R>>) -> Self {
+        Self {
+            singular,
+            plural,
+            columns,
+            readable: |call, _| call.caller.needs(Access::Administer),
+            parent: |_| Ok(None),
+            age: |_| 0,
+            etag: |_, _| None,
+            create: None,
+            update: None,
+            delete: None,
+        }
+    }
+
+    pub fn routes(self, path: &str) -> Router<Api> {
+        let this = Arc::new(self);
+        macro_rules! handler {
+            ($method:ident $(, $argument:ident)?) => {{
+                let this = this.clone();
+                move |call: Call| async move { this.$method(call $(, $argument)?).await }
+            }};
+        }
+        let (mut many, mut one) = (get(handler!(list)), get(handler!(show)));
+        if let Some(action) = this.create {
+            many = many.post(handler!(create, action));
+        }
+        if let Some(action) = this.update {
+            one = one.put(handler!(update, action));
+        }
+        if let Some(action) = this.delete {
+            one = one.delete(handler!(delete, action));
+            many =
+                many.delete(async |_: Call| ApiError::bad_request("The path must end in the 'id' of what to delete."));
+        }
+        Router::new().route(path, many).route(&format!("{path}/{{id}}"), one)
+    }
+
+    /// The record at `{id}`, if it is under the path's parent and the caller may see it.
+    pub fn find<'a>(&self, call: &'a Call) -> Outcome<&'a R> {
+        let parent = (self.parent)(call)?;
+        let record: &R = call.named_in_path("id")?;
+        if parent.is_some_and(|parent| !record.keys().contains(&parent)) {
+            return Err(Refusal::not_found::<R>(record.id()).into());
+        }
+        (self.readable)(call, record)?;
+        Ok(record)
+    }
+
+    pub fn view(&self, call: &Call, record: &R) -> Value {
+        let fields: Vec<&str> = call.query_values("fields").flat_map(|fields| fields.split(',')).collect();
+        let shown =
+            self.columns.iter().filter(|column| column.shown && (fields.is_empty() || fields.contains(&column.name)));
+        shown.map(|column| (column.name.to_owned(), (column.value)(call, record))).collect::<Map<_, _>>().into()
+    }
+
+    async fn list(&self, call: Call) -> Outcome<Json<Value>> {
+        call.caller.needs(Access::Read)?;
+        let records: Vec<&R> = match (self.parent)(&call)? {
+            Some(parent) => call.records().by_key(parent).collect(),
+            None => call.records().all().collect(),
+        };
+        let mut records: Vec<&R> =
+            records.into_iter().filter(|record| (self.readable)(&call, record).is_ok()).collect();
+        records.sort_by_key(|record| (self.age)(record));
+        let page = listing::page(&call, &self.columns, records, |record| record.id().uuid())?;
+        let views: Vec<Value> = page.records.iter().map(|record| self.view(&call, record)).collect();
+        Ok(Json(json!({ self.plural: views, format!("{}_links", self.plural): page.links })))
+    }
+
+    async fn show(&self, call: Call) -> Outcome<Response> {
+        Ok(self.reply(StatusCode::OK, &call, self.find(&call)?))
+    }
+
+    async fn create(&self, mut call: Call, action: fn(&Call, Fields) -> Outcome<Action>) -> Outcome<Response> {
+        let id = call.execute(action(&call, call.visit.wrapped(self.singular)?)?).await?;
+        Ok(self.reply(StatusCode::CREATED, &call, call.records().require(Id::new(id))?))
+    }
+
+    async fn update(&self, mut call: Call, action: fn(Id<R>, Fields) -> Action) -> Outcome<Response> {
+        let id = self.find(&call)?.id();
+        call.execute(action(id, call.visit.wrapped(self.singular)?)).await?;
+        Ok(self.reply(StatusCode::OK, &call, call.records().require(id)?))
+    }
+
+    async fn delete(&self, mut call: Call, action: fn(&Call, Id<R>) -> Outcome<Action>) -> Outcome<StatusCode> {
+        call.execute(action(&call, self.find(&call)?.id())?).await?;
+        Ok(StatusCode::NO_CONTENT)
+    }
+
+    fn reply(&self, status: StatusCode, call: &Call, record: &R) -> Response {
+        let etag = (self.etag)(call, record).map(|generation| [(header::ETAG, format!("\"{generation}\""))]);
+        (status, etag, Json(json!({ self.singular: self.view(call, record) }))).into_response()
+    }
+}

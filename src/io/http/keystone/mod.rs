@@ -1,0 +1,65 @@
+//! Keystone's API: version discovery, sign-in with a catalog, and projects.
+
+mod passwords;
+mod sign_in;
+
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+pub use passwords::hash_password;
+use serde_json::{Value, json};
+
+use super::Api;
+use super::call::Visit;
+use super::collection::{Collection, columns};
+use super::error::ApiError;
+use crate::core::model::{Access, Id, Project};
+
+pub const REGION: &str = "RegionOne";
+/// The one domain: its id and its name.
+const DOMAIN: (&str, &str) = ("default", "Default");
+
+pub fn routes() -> Router<Api> {
+    let versions = async |visit: Visit| {
+        (StatusCode::MULTIPLE_CHOICES, Json(json!({ "versions": { "values": [version(&visit)] } })))
+    };
+    Router::new()
+        .route("/", get(versions))
+        .route("/v3", get(async |visit: Visit| Json(json!({ "version": version(&visit) }))))
+        .route("/v3/auth/tokens", post(sign_in::sign_in).get(sign_in::describe_token))
+        .merge(projects().routes("/v3/projects"))
+}
+
+pub fn error_body(error: &ApiError) -> Value {
+    json!({ "error": { "code": error.status.as_u16(), "title": error.title(), "message": error.message } })
+}
+
+fn version(visit: &Visit) -> Value {
+    json!({
+        "id": "v3.14",
+        "status": "stable",
+        "updated": "2020-04-07T00:00:00Z",
+        "links": [{ "rel": "self", "href": format!("{}/identity/v3/", visit.origin()) }],
+    })
+}
+
+/// Keystone writes ids without dashes.
+fn plain_id<R>(id: Id<R>) -> String {
+    id.uuid().simple().to_string()
+}
+
+fn projects() -> Collection<Project> {
+    let columns = columns![call, project: Project {
+        "id" => plain_id(project.id),
+        "name" => project.name,
+        "description" => project.description,
+        "enabled" => project.enabled,
+        "domain_id" => DOMAIN.0,
+        "parent_id" => DOMAIN.0,
+        "is_domain" => false,
+    }];
+    Collection {
+        readable: |call, project| call.caller.needs_in(&project.project_id(), Access::Nothing),
+        ..Collection::new("project", "projects", columns)
+    }
+}

@@ -1,0 +1,143 @@
+//! Getting a token, with a password or with another token.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{DOMAIN, REGION, passwords, plain_id};
+use crate::core::model::{Access, Id, Key, Project, User};
+use crate::core::state::{Records, Stored};
+use crate::io::http::call::{Call, Visit, time_text};
+use crate::io::http::error::ApiError;
+use crate::io::http::tokens::Claims;
+
+const SUBJECT_TOKEN: &str = "x-subject-token";
+/// Each service's type, name and path.
+const CATALOG: [(&str, &str, &str); 3] = [
+    ("identity", "keystone", "/identity/v3"),
+    ("load-balancer", "octavia", "/load-balancer"),
+    ("network", "neutron", "/network"),
+];
+
+#[derive(Deserialize)]
+struct Auth {
+    identity: Identity,
+    #[serde(default)]
+    scope: Value,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    password: Option<PasswordMethod>,
+    token: Option<Reference>,
+}
+
+#[derive(Deserialize)]
+struct PasswordMethod {
+    user: Reference,
+}
+
+/// A user, project, domain or token, by id or by name.
+#[derive(Deserialize)]
+struct Reference {
+    id: Option<String>,
+    name: Option<String>,
+    domain: Option<Box<Reference>>,
+    password: Option<String>,
+}
+
+impl Reference {
+    fn find<'a, R: Stored>(&self, records: &'a Records) -> Option<&'a R> {
+        let is_ours = |domain: &Reference| {
+            [&domain.id, &domain.name].into_iter().flatten().all(|text| text.eq_ignore_ascii_case(DOMAIN.0))
+        };
+        match (&self.id, &self.name) {
+            (Some(id), _) => records.get(Id::parse(id)?),
+            (None, Some(name)) if self.domain.as_deref().is_none_or(is_ours) => records.find(Key::Name(name.clone())),
+            _ => None,
+        }
+    }
+}
+
+pub async fn sign_in(visit: Visit) -> Result<Response, ApiError> {
+    // serde's own message may quote the value, which may be the password.
+    let malformed = |_| {
+        ApiError::bad_request(
+            "'auth' must hold an 'identity' with a 'password' or a 'token', and optionally a 'scope'.",
+        )
+    };
+    let auth: Auth = serde_json::from_value(visit.wrapped("auth")?.into()).map_err(malformed)?;
+    let (snapshot, now) = (visit.api.snapshot()?, visit.api.clock.now().wall);
+    let records = &snapshot.records;
+    let (user, expires_at): (Option<&User>, _) = match (auth.identity.password, auth.identity.token) {
+        (Some(PasswordMethod { user: reference }), _) => {
+            let user: Option<&User> = reference.find(records);
+            let correct = passwords::is_correct(
+                reference.password.unwrap_or_default(),
+                user.and_then(|user| user.password.clone()),
+            )
+            .await;
+            (user.filter(|_| correct), now + visit.api.tokens.lifetime)
+        }
+        (None, token) => {
+            let claims =
+                token.and_then(|token| visit.api.tokens.check(&token.id?, now)).ok_or_else(ApiError::unauthorized)?;
+            // Otherwise a token could renew itself for ever.
+            (records.get(claims.user), claims.expires_at)
+        }
+    };
+    let user = user.ok_or_else(ApiError::unauthorized)?;
+    let project = match &auth.scope {
+        Value::Null => user.default_project.filter(|project| records.caller(user.id, *project).is_some()),
+        Value::String(_) => None,
+        scope => {
+            let project =
+                Reference::deserialize(&scope["project"]).ok().and_then(|project| project.find::<Project>(records));
+            Some(project.ok_or_else(ApiError::unauthorized)?.id)
+        }
+    };
+    let claims = Claims { user: user.id, project, issued_at: now, expires_at };
+    let body = token_view(&visit, records, &claims).ok_or_else(ApiError::unauthorized)?;
+    Ok((StatusCode::CREATED, [(SUBJECT_TOKEN, visit.api.tokens.issue(&claims))], body).into_response())
+}
+
+pub async fn describe_token(call: Call) -> Result<Response, ApiError> {
+    let (visit, not_found) =
+        (&call.visit, || ApiError::new(StatusCode::NOT_FOUND, "The token in 'X-Subject-Token' is not valid."));
+    let token = visit.header(SUBJECT_TOKEN).ok_or_else(not_found)?;
+    let claims = visit.api.tokens.check(token, visit.api.clock.now().wall).ok_or_else(not_found)?;
+    call.caller.needs(if claims.user == call.claims.user { Access::Nothing } else { Access::Administer })?;
+    Ok(([(SUBJECT_TOKEN, token.to_owned())], token_view(visit, call.records(), &claims).ok_or_else(not_found)?)
+        .into_response())
+}
+
+/// Nothing, when the user is disabled or has no role in the project.
+fn token_view(visit: &Visit, records: &Records, claims: &Claims) -> Option<Json<Value>> {
+    let user = records.get(claims.user).filter(|user| user.enabled)?;
+    let domain = json!({ "id": DOMAIN.0, "name": DOMAIN.1 });
+    let mut token = json!({
+        "methods": ["password"],
+        "user": { "id": plain_id(user.id), "name": user.name, "domain": domain, "password_expires_at": null },
+        "audit_ids": [],
+        "issued_at": time_text(claims.issued_at, ".000000Z"),
+        "expires_at": time_text(claims.expires_at, ".000000Z"),
+    });
+    if let Some(id) = claims.project {
+        records.caller(user.id, id)?;
+        token["project"] = json!({ "id": plain_id(id), "name": records.get(id)?.name, "domain": domain });
+        token["roles"] =
+            records.roles_in(user.id, id).map(|role| json!({ "id": plain_id(role.id), "name": role.name })).collect();
+        token["catalog"] = CATALOG.into_iter().map(|service| catalog_entry(visit, service)).collect();
+    }
+    Some(Json(json!({ "token": token })))
+}
+
+fn catalog_entry(visit: &Visit, (kind, name, path): (&str, &str, &str)) -> Value {
+    let endpoint = |interface| {
+        let url = format!("{}{path}", visit.origin());
+        json!({ "id": format!("{name}-{interface}"), "interface": interface, "region": REGION, "region_id": REGION, "url": url })
+    };
+    json!({ "id": name, "type": kind, "name": name, "endpoints": (["public", "internal", "admin"].map(endpoint)) })
+}

@@ -1,0 +1,93 @@
+//! The HTTP APIs, one folder a dialect. Routers translate, and decide nothing.
+
+mod call;
+mod collection;
+mod error;
+mod keystone;
+mod listing;
+mod neutron;
+mod octavia;
+mod tokens;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Json, Router};
+pub use keystone::{REGION, hash_password};
+use serde_json::json;
+pub use tokens::Tokens;
+use tracing::Instrument;
+
+use self::error::ApiError;
+use super::clock::Clock;
+use super::controller::Controller;
+use crate::core::model::{Chance, Id, Seed};
+use crate::core::plugin::Snapshot;
+
+#[derive(Clone)]
+pub struct Api {
+    controller: Controller,
+    tokens: Tokens,
+    clock: Clock,
+    chance: Arc<Mutex<Chance>>,
+}
+
+impl Api {
+    pub fn new(controller: Controller, tokens: Tokens, clock: Clock, seed: Seed) -> Self {
+        Self { controller, tokens, clock, chance: Arc::new(Mutex::new(Chance::new(seed))) }
+    }
+
+    fn snapshot(&self) -> Result<Arc<Snapshot>, ApiError> {
+        self.controller
+            .snapshot()
+            .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "The store cannot be read just now."))
+    }
+
+    fn draw<T>(&self, draw: impl FnOnce(&mut Chance) -> T) -> T {
+        draw(&mut self.chance.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+pub fn router(api: Api) -> Router {
+    let health = async |State(api): State<Api>| api.snapshot().map(|_| Json(json!({ "status": "ok" })));
+    let services = Router::new()
+        .route("/healthcheck", get(health))
+        .nest("/identity", error::shaped(keystone::routes(), keystone::error_body))
+        .nest("/load-balancer", error::shaped(octavia::routes(), octavia::error_body))
+        .nest("/network", error::shaped(neutron::routes(), neutron::error_body));
+    let services = error::shaped(services, octavia::error_body).with_state(api.clone());
+    // A router's own layers run after it has matched the path, so tidying needs one outside it.
+    Router::new().fallback_service(services).layer(middleware::from_fn_with_state(api, front))
+}
+
+/// Tidies the path, and gives the request an id that is in its logs and its reply.
+async fn front(State(api): State<Api>, mut request: Request, next: Next) -> Response {
+    let id = format!("req-{}", api.draw(|chance| -> Id<()> { chance.id() }));
+    if let Some(uri) = tidied(request.uri()) {
+        *request.uri_mut() = uri;
+    }
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    request.extensions_mut().insert(call::FullUri(uri.clone()));
+    let span = tracing::info_span!("request", %id);
+    let mut response = next.run(request).instrument(span.clone()).await;
+    let (path, status) = (uri.path(), response.status().as_u16());
+    span.in_scope(|| match status {
+        500.. => tracing::warn!("{method} {path} {status}"),
+        ..400 if method.is_safe() => tracing::debug!("{method} {path} {status}"),
+        _ => tracing::info!("{method} {path} {status}"),
+    });
+    response.headers_mut().extend(HeaderValue::try_from(id).ok().map(|id| (call::REQUEST_ID, id)));
+    response
+}
+
+/// Without repeated or trailing slashes, or the `.json` that old clients add.
+fn tidied(uri: &Uri) -> Option<Uri> {
+    let segments: Vec<&str> = uri.path().split('/').filter(|segment| !segment.is_empty()).collect();
+    let path = segments.join("/");
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    format!("/{}{query}", path.strip_suffix(".json").unwrap_or(&path)).parse().ok()
+}

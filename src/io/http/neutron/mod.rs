@@ -1,0 +1,142 @@
+//! Neutron's API for networks, subnets and ports.
+
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::Api;
+use super::call::{Call, Visit, time_text};
+use super::collection::{Collection, Column, columns};
+use super::error::{ApiError, Cause};
+use crate::core::model::*;
+use crate::core::plugin::Action;
+use crate::core::state::Stored;
+
+const EMPTY: [(); 0] = [];
+
+/// Clients look through these whether or not they use them. lbaasd has none.
+const ALWAYS_EMPTY: [(&str, &str); 4] = [
+    ("/extensions", "extensions"),
+    ("/floatingips", "floatingips"),
+    ("/security-groups", "security_groups"),
+    ("/subnetpools", "subnetpools"),
+];
+
+pub fn routes() -> Router<Api> {
+    let resources = networks().routes("/networks").merge(subnets().routes("/subnets")).merge(ports().routes("/ports"));
+    let resources = ALWAYS_EMPTY.into_iter().fold(resources, |router, (path, plural)| {
+        router.route(path, get(move |_: Call| async move { Json(json!({ plural: [] })) }))
+    });
+    Router::new().route("/", get(versions)).nest("/v2.0", resources)
+}
+
+pub fn error_body(error: &ApiError) -> Value {
+    let title = |kind: &Kind| kind.0.get(..1).unwrap_or_default().to_uppercase() + kind.0.get(1..).unwrap_or_default();
+    let kind = match &error.cause {
+        Cause::Refused(refusal) => match &**refusal {
+            Refusal::NotFound { kind, .. } => format!("{}NotFound", title(kind)),
+            Refusal::InUse { kind, .. } => format!("{}InUse", title(kind)),
+            Refusal::AddressInUse { .. } => "IpAddressAlreadyAllocated".into(),
+            Refusal::AddressesExhausted(_) => "IpAddressGenerationFailure".into(),
+            Refusal::Forbidden => "PolicyNotAuthorized".into(),
+            Refusal::Unsupported { .. } => "NotImplemented".into(),
+            _ => "InvalidInput".into(),
+        },
+        _ => format!("HTTP{}", error.title().replace(' ', "")),
+    };
+    json!({ "NeutronError": { "type": kind, "message": error.message, "detail": "" } })
+}
+
+async fn versions(visit: Visit) -> Json<Value> {
+    let links = json!([{ "rel": "self", "href": format!("{}/network/v2.0/", visit.origin()) }]);
+    Json(json!({ "versions": [{ "id": "v2.0", "status": "CURRENT", "links": links }] }))
+}
+
+fn owned<R: Stored + Owned>(singular: &'static str, plural: &'static str, own: Vec<Column<R>>) -> Collection<R> {
+    let mut all = columns![call, record: R {
+        "id" => record.id(),
+        "name" => record.common().name,
+        "description" => record.common().description,
+        "project_id" => record.common().project_id,
+        "tenant_id" => record.common().project_id,
+        "tags" => record.common().tags,
+        "created_at" => time_text(record.common().created_at, "Z"),
+        "updated_at" => time_text(record.common().updated_at.unwrap_or(record.common().created_at), "Z"),
+    }];
+    all.extend(own);
+    Collection { age: |record| record.common().created_at.0, ..Collection::new(singular, plural, all) }
+}
+
+/// Neutron does not admit that another project's resource exists.
+fn hidden_unless<R: Record>(visible: bool, record: &R) -> Result<(), Refusal> {
+    if visible { Ok(()) } else { Err(Refusal::not_found::<R>(record.id())) }
+}
+
+fn networks() -> Collection<Network> {
+    let columns = columns![call, network: Network {
+        "admin_state_up" => network.common.admin_state_up,
+        "status" => if network.common.admin_state_up { "ACTIVE" } else { "DOWN" },
+        "shared" => network.shared,
+        "mtu" => network.mtu,
+        "subnets" => call.records().subnets_of(network.id).iter().map(|subnet| subnet.id).collect::<Vec<_>>(),
+        "router:external" => false,
+        "port_security_enabled" => false,
+    }];
+    Collection {
+        readable: |call, network| {
+            hidden_unless(call.records().usable_network(&call.caller, network.id).is_some(), network)
+        },
+        create: Some(|_, fields| Ok(Action::CreateNetwork(fields))),
+        update: Some(Action::UpdateNetwork),
+        delete: Some(|_, id| Ok(Action::DeleteNetwork(id))),
+        ..owned("network", "networks", columns)
+    }
+}
+
+fn subnets() -> Collection<Subnet> {
+    let columns = columns![call, subnet: Subnet {
+        "network_id" => subnet.network,
+        "cidr" => subnet.cidr,
+        "ip_version" => if subnet.cidr.addr().is_ipv4() { 4 } else { 6 },
+        "gateway_ip" => subnet.gateway,
+        "allocation_pools" => subnet.allocation_pools,
+        "host_routes" => subnet.host_routes,
+        "enable_dhcp" => subnet.enable_dhcp,
+        "dns_nameservers" => subnet.dns_nameservers,
+        "ipv6_address_mode" => subnet.ipv6_address_mode,
+        "ipv6_ra_mode" => subnet.ipv6_ra_mode,
+        "subnetpool_id" => Value::Null,
+        "service_types" => EMPTY,
+    }];
+    Collection {
+        readable: |call, subnet| hidden_unless(call.records().usable_subnet(&call.caller, subnet.id).is_some(), subnet),
+        create: Some(|_, fields| Ok(Action::CreateSubnet(fields))),
+        update: Some(Action::UpdateSubnet),
+        delete: Some(|_, id| Ok(Action::DeleteSubnet(id))),
+        ..owned("subnet", "subnets", columns)
+    }
+}
+
+fn ports() -> Collection<Port> {
+    let columns = columns![call, port: Port {
+        "admin_state_up" => port.common.admin_state_up,
+        "status" => if call.snapshot.is_up(port) { "ACTIVE" } else { "DOWN" },
+        "network_id" => port.network,
+        "mac_address" => port.mac.to_string(),
+        "fixed_ips" => port.fixed_ips,
+        "device_id" => port.device_id,
+        "device_owner" => port.device_owner,
+        "binding:host_id" => port.host.as_deref().filter(|_| call.caller.is_admin()).unwrap_or_default(),
+        "binding:vnic_type" => "normal",
+        "port_security_enabled" => false,
+        "security_groups" => EMPTY,
+        "allowed_address_pairs" => EMPTY,
+    }];
+    Collection {
+        readable: |call, port| hidden_unless(call.caller.needs_in(&port.common.project_id, Access::Read).is_ok(), port),
+        create: Some(|_, fields| Ok(Action::CreatePort(fields))),
+        update: Some(Action::UpdatePort),
+        delete: Some(|_, id| Ok(Action::DeletePort(id))),
+        ..owned("port", "ports", columns)
+    }
+}

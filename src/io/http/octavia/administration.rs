@@ -1,0 +1,101 @@
+//! Quotas, providers, and the orphans that wait for an administrator.
+
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use crate::core::model::*;
+use crate::core::plugin::Action;
+use crate::io::http::Api;
+use crate::io::http::call::{Call, time_text};
+use crate::io::http::collection::{Collection, columns};
+use crate::io::http::error::ApiError;
+
+type Reply = Result<Json<Value>, ApiError>;
+
+pub fn routes() -> Router<Api> {
+    Router::new()
+        .route("/providers", get(providers))
+        .route("/quotas", get(list_quotas))
+        .route("/quotas/defaults", get(default_quota))
+        .route("/quotas/{project}", get(show_quota).put(update_quota).delete(reset_quota))
+        .route("/quotas/{project}/default", get(default_quota))
+        .merge(orphans().routes("/orphans"))
+}
+
+async fn providers(call: Call) -> Reply {
+    call.caller.needs(Access::Read)?;
+    let provider = |name| json!({ "name": name, "description": "haproxy in a network namespace" });
+    Ok(Json(json!({ "providers": Provider::ALL.map(provider) })))
+}
+
+fn orphans() -> Collection<Leftover> {
+    let columns = columns![call, orphan: Leftover {
+        "id" => orphan.id,
+        "loadbalancer_id" => orphan.load_balancer,
+        "host" => orphan.host,
+        "fixed_ips" => orphan.fixed_ips().collect::<Vec<_>>(),
+        "created_at" => time_text(orphan.created_at, ""),
+    }];
+    Collection {
+        readable: |_, leftover| {
+            if leftover.is_orphan() { Ok(()) } else { Err(Refusal::not_found::<Leftover>(leftover.id)) }
+        },
+        parent: |call| Ok(call.caller.needs(Access::Administer).map(|()| None)?),
+        age: |orphan| orphan.created_at.0,
+        delete: Some(|_, id| Ok(Action::PurgeOrphan(id))),
+        ..Collection::new("orphan", "orphans", columns)
+    }
+}
+
+fn project_in_path(call: &Call) -> Result<ProjectId, Refusal> {
+    let project =
+        call.path_value("project").parse().map_err(|rule| Refusal::Invalid { field: "project_id".into(), rule })?;
+    call.caller.needs_in(&project, Access::Read)?;
+    Ok(project)
+}
+
+fn quota_view(project: Option<&ProjectId>, limits: &Limits) -> Value {
+    let mut view = project.map_or_else(|| json!({}), |project| json!({ "project_id": project, "tenant_id": project }));
+    for limited in Limited::ALL {
+        for name in limited.alias().map(String::from).into_iter().chain([limited.to_string()]) {
+            view[name] = json!(limits.get(&limited).copied().unwrap_or_default());
+        }
+    }
+    view
+}
+
+fn quota_in_force(call: &Call, project: &ProjectId) -> Value {
+    quota_view(Some(project), &call.records().limits(project, &call.snapshot.settings.default_limits))
+}
+
+async fn list_quotas(call: Call) -> Reply {
+    call.caller.needs(Access::Read)?;
+    let asked_for = |project: &ProjectId| call.query_values("project_id").all(|wanted| wanted == &**project);
+    let projects = call.records().all::<Quota>().map(|quota| &quota.project_id);
+    let projects = projects.filter(|project| asked_for(project) && call.caller.needs_in(project, Access::Read).is_ok());
+    Ok(Json(
+        json!({ "quotas": projects.map(|project| quota_in_force(&call, project)).collect::<Vec<_>>(), "quotas_links": [] }),
+    ))
+}
+
+async fn default_quota(call: Call) -> Reply {
+    call.caller.needs(Access::Read)?;
+    let project = (!call.path_value("project").is_empty()).then(|| project_in_path(&call)).transpose()?;
+    Ok(Json(json!({ "quota": quota_view(project.as_ref(), &call.snapshot.settings.default_limits) })))
+}
+
+async fn show_quota(call: Call) -> Reply {
+    Ok(Json(json!({ "quota": quota_in_force(&call, &project_in_path(&call)?) })))
+}
+
+async fn update_quota(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiError> {
+    call.execute(Action::UpdateQuota(project_in_path(&call)?, call.visit.wrapped("quota")?)).await?;
+    Ok((StatusCode::ACCEPTED, show_quota(call).await?))
+}
+
+async fn reset_quota(mut call: Call) -> Result<StatusCode, ApiError> {
+    call.execute(Action::ResetQuota(project_in_path(&call)?)).await?;
+    Ok(StatusCode::ACCEPTED)
+}

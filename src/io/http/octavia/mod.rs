@@ -1,0 +1,45 @@
+//! Octavia's API, version 2.
+
+mod administration;
+mod resources;
+mod status;
+
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::Api;
+use super::call::Visit;
+use super::error::{ApiError, Cause};
+
+/// Clients turn features on by the newest version: 2.5 brought tags.
+const NEWEST_MINOR_VERSION: u32 = 5;
+
+pub fn routes() -> Router<Api> {
+    let lbaas = resources::routes().merge(status::routes()).merge(administration::routes());
+    Router::new().route("/", get(versions)).nest("/v2/lbaas", lbaas.clone()).nest("/v2.0/lbaas", lbaas)
+}
+
+pub fn error_body(error: &ApiError) -> Value {
+    match error.cause {
+        Cause::Routing => {
+            json!({ "code": error.status.as_u16(), "title": error.title(), "description": error.message })
+        }
+        _ => {
+            let side = if error.status.is_server_error() { "Server" } else { "Client" };
+            json!({ "faultcode": side, "faultstring": error.message, "debuginfo": null })
+        }
+    }
+}
+
+async fn versions(visit: Visit) -> Json<Value> {
+    let version = |minor| {
+        json!({
+            "id": format!("v2.{minor}"),
+            "status": if minor == NEWEST_MINOR_VERSION { "CURRENT" } else { "SUPPORTED" },
+            "updated": "2026-12-25T00:00:00Z",
+            "links": [{ "rel": "self", "href": format!("{}/load-balancer/v2", visit.origin()) }],
+        })
+    };
+    Json(json!({ "versions": (0..=NEWEST_MINOR_VERSION).map(version).collect::<Vec<_>>() }))
+}

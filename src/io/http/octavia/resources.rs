@@ -1,0 +1,246 @@
+//! A load balancer and its children, field by field.
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::put;
+use serde_json::{Value, json};
+
+use crate::core::model::*;
+use crate::core::plugin::{Action, Tracked};
+use crate::core::state::Stored;
+use crate::io::http::Api;
+use crate::io::http::call::{Call, time_text};
+use crate::io::http::collection::{Collection, Column, columns};
+use crate::io::http::error::ApiError;
+
+const NULL: Value = Value::Null;
+const EMPTY: [(); 0] = [];
+
+pub fn routes() -> Router<Api> {
+    Router::new()
+        .merge(load_balancers().routes("/loadbalancers"))
+        .merge(listeners().routes("/listeners"))
+        .merge(pools().routes("/pools"))
+        .merge(members().routes("/pools/{pool}/members"))
+        .route("/pools/{pool}/members", put(set_members))
+        .merge(monitors().routes("/healthmonitors"))
+}
+
+pub fn readable<R: Owned>(call: &Call, record: &R) -> Result<(), Refusal> {
+    call.caller.needs_in(&record.common().project_id, Access::Read)
+}
+
+/// What every resource of a load balancer's tree has.
+fn tracked<R: Stored + Owned + Tracked>(
+    singular: &'static str,
+    plural: &'static str,
+    own: Vec<Column<R>>,
+) -> Collection<R> {
+    let mut all = columns![call, record: R {
+        "id" => record.id(),
+        "name" => record.common().name,
+        "project_id" => record.common().project_id,
+        "tenant_id" => record.common().project_id,
+        "admin_state_up" => record.common().admin_state_up,
+        "tags" => record.common().tags,
+        "created_at" => time_text(record.common().created_at, ""),
+        "updated_at" => time_text(record.common().updated_at.unwrap_or(record.common().created_at), ""),
+        "provisioning_status" => record.status(&call.snapshot).provisioning,
+        "status_reason" => record.status(&call.snapshot).reason,
+        "operating_status" => record.operating_status(&call.snapshot),
+    } filters {
+        "loadbalancer_id" => record.load_balancer(&call.snapshot),
+        "load_balancer_id" => record.load_balancer(&call.snapshot),
+        "enabled" => record.common().admin_state_up,
+    }];
+    all.extend(own);
+    Collection {
+        readable,
+        parent: |call| check_project_filter(call).map(|()| None),
+        age: |record| record.common().created_at.0,
+        etag: |call, record| Some(call.records().get(record.load_balancer(&call.snapshot)?)?.generation),
+        ..Collection::new(singular, plural, all)
+    }
+}
+
+/// Asking for another project's resources is forbidden, and not merely fruitless.
+fn check_project_filter(call: &Call) -> Result<(), ApiError> {
+    let foreign = call.query_values("project_id").any(|project| project != &*call.caller.project);
+    Ok(call.caller.needs(if foreign { Access::Administer } else { Access::Nothing })?)
+}
+
+/// Oldest first.
+pub fn children<R: Stored + Owned, P>(call: &Call, parent: Id<P>) -> Vec<&R> {
+    let mut children: Vec<&R> = call.records().under(parent).collect();
+    children.sort_by_key(|child| child.common().created_at);
+    children
+}
+
+fn links<R: Stored + Owned, P>(call: &Call, parent: Id<P>) -> Vec<Value> {
+    children::<R, P>(call, parent).iter().map(|child| link(child.id())).collect()
+}
+
+fn link<R>(id: Id<R>) -> Value {
+    json!({ "id": id })
+}
+
+fn load_balancers() -> Collection<LoadBalancer> {
+    fn additional_vips(load_balancer: &LoadBalancer) -> Vec<Value> {
+        let view = |vip: &Vip| json!({ "subnet_id": vip.subnet, "ip_address": vip.address, "port_id": vip.port });
+        load_balancer.vips.iter().skip(1).map(view).collect()
+    }
+    let columns = columns![call, load_balancer: LoadBalancer {
+        "description" => load_balancer.common.description,
+        "provider" => load_balancer.provider,
+        "vip_address" => load_balancer.vips.first().map(|vip| vip.address),
+        "vip_port_id" => load_balancer.vips.first().map(|vip| vip.port),
+        "vip_subnet_id" => load_balancer.vips.first().map(|vip| vip.subnet),
+        "vip_network_id" => load_balancer.vips.first().map(|vip| vip.network),
+        "additional_vips" => additional_vips(load_balancer),
+        "vip_qos_policy_id" => NULL,
+        "vip_sg_ids" => EMPTY,
+        "vip_vnic_type" => "normal",
+        "flavor_id" => NULL,
+        "availability_zone" => NULL,
+        "listeners" => links::<Listener, _>(call, load_balancer.id),
+        "pools" => links::<Pool, _>(call, load_balancer.id),
+    }];
+    Collection {
+        create: Some(|_, fields| Ok(Action::CreateLoadBalancer(fields))),
+        update: Some(Action::UpdateLoadBalancer),
+        delete: Some(|call, id| Ok(Action::DeleteLoadBalancer { id, cascade: call.query_flag("cascade")? })),
+        ..tracked("loadbalancer", "loadbalancers", columns)
+    }
+}
+
+fn listeners() -> Collection<Listener> {
+    let columns = columns![call, listener: Listener {
+        "description" => listener.common.description,
+        "loadbalancers" => [link(listener.life.load_balancer)],
+        "protocol" => listener.protocol,
+        "protocol_port" => listener.port,
+        "default_pool_id" => listener.default_pool,
+        "connection_limit" => listener.options.connection_limit,
+        "timeout_client_data" => listener.options.timeout_client_data,
+        "timeout_member_connect" => listener.options.timeout_member_connect,
+        "timeout_member_data" => listener.options.timeout_member_data,
+        "timeout_tcp_inspect" => listener.options.timeout_tcp_inspect,
+        "insert_headers" => listener.options.insert_headers,
+        "allowed_cidrs" => Some(&listener.options.allowed_cidrs).filter(|ranges| !ranges.is_empty()),
+        "l7policies" => EMPTY,
+        "default_tls_container_ref" => NULL,
+        "sni_container_refs" => EMPTY,
+        "client_authentication" => "NONE",
+        "client_ca_tls_container_ref" => NULL,
+        "client_crl_container_ref" => NULL,
+        "tls_ciphers" => NULL,
+        "tls_versions" => NULL,
+        "alpn_protocols" => NULL,
+        "hsts_max_age" => NULL,
+        "hsts_include_subdomains" => false,
+        "hsts_preload" => false,
+    }];
+    Collection {
+        create: Some(|_, fields| Ok(Action::CreateListener(fields))),
+        update: Some(Action::UpdateListener),
+        delete: Some(|_, id| Ok(Action::DeleteListener(id))),
+        ..tracked("listener", "listeners", columns)
+    }
+}
+
+fn pools() -> Collection<Pool> {
+    fn persistence(persistence: &Persistence) -> Value {
+        json!({
+            "type": persistence.kind,
+            "cookie_name": persistence.cookie_name,
+            "persistence_timeout": null,
+            "persistence_granularity": null,
+        })
+    }
+    let columns = columns![call, pool: Pool {
+        "description" => pool.common.description,
+        "loadbalancers" => [link(pool.life.load_balancer)],
+        "listeners" => links::<Listener, _>(call, pool.id),
+        "members" => links::<Member, _>(call, pool.id),
+        "healthmonitor_id" => call.records().shown_monitor(pool.id).map(|monitor| monitor.id),
+        "protocol" => pool.protocol,
+        "lb_algorithm" => pool.options.algorithm,
+        "session_persistence" => pool.options.persistence.as_ref().map(persistence),
+        "tls_enabled" => false,
+        "tls_container_ref" => NULL,
+        "ca_tls_container_ref" => NULL,
+        "crl_container_ref" => NULL,
+        "tls_ciphers" => NULL,
+        "tls_versions" => NULL,
+        "alpn_protocols" => NULL,
+    } filters {
+        "listener_id" => links::<Listener, _>(call, pool.id),
+    }];
+    Collection {
+        create: Some(|_, fields| Ok(Action::CreatePool(fields))),
+        update: Some(Action::UpdatePool),
+        delete: Some(|_, id| Ok(Action::DeletePool(id))),
+        ..tracked("pool", "pools", columns)
+    }
+}
+
+fn members() -> Collection<Member> {
+    let columns = columns![call, member: Member {
+        "address" => member.server.address,
+        "protocol_port" => member.server.port,
+        "subnet_id" => member.subnet,
+        "weight" => member.server.weight,
+        "backup" => member.server.backup,
+        "monitor_address" => member.server.monitor_address,
+        "monitor_port" => member.server.monitor_port,
+        "vnic_type" => "normal",
+    } filters {
+        "pool_id" => member.pool,
+    }];
+    Collection {
+        parent: |call| Ok(Some(Key::under(pool_in_path(call)?))),
+        create: Some(|call, fields| Ok(Action::CreateMember(call.named_in_path::<Pool>("pool")?.id, fields))),
+        update: Some(Action::UpdateMember),
+        delete: Some(|_, id| Ok(Action::DeleteMember(id))),
+        ..tracked("member", "members", columns)
+    }
+}
+
+fn pool_in_path(call: &Call) -> Result<PoolId, ApiError> {
+    let pool: &Pool = call.named_in_path("pool").map_err(|missing| ApiError::from(missing).in_routing())?;
+    readable(call, pool)?;
+    Ok(pool.id)
+}
+
+async fn set_members(mut call: Call) -> Result<StatusCode, ApiError> {
+    let (pool, additive_only) = (pool_in_path(&call)?, call.query_flag("additive_only")?);
+    call.execute(Action::SetMembers { pool, fields: call.visit.body()?, additive_only }).await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+fn monitors() -> Collection<Monitor> {
+    fn pools(call: &Call, monitor: &Monitor) -> Vec<Value> {
+        call.records().under::<Association, _>(monitor.id).map(|association| link(association.pool)).collect()
+    }
+    let columns = columns![call, monitor: Monitor {
+        "pools" => pools(call, monitor),
+        "type" => monitor.check.kind,
+        "delay" => monitor.check.delay,
+        "timeout" => monitor.check.timeout,
+        "max_retries" => monitor.check.max_retries,
+        "max_retries_down" => monitor.check.max_retries_down,
+        "http_method" => monitor.check.http.as_ref().map(|http| http.method),
+        "url_path" => monitor.check.http.as_ref().map(|http| &http.path),
+        "expected_codes" => monitor.check.http.as_ref().map(|http| &http.expected_codes),
+        "http_version" => monitor.check.http.as_ref().and_then(|http| http.version).map(HttpVersion::number),
+        "domain_name" => monitor.check.http.as_ref().map(|http| &http.domain_name),
+    } filters {
+        "pool_id" => pools(call, monitor),
+    }];
+    Collection {
+        create: Some(|_, fields| Ok(Action::CreateMonitor(fields))),
+        update: Some(Action::UpdateMonitor),
+        delete: Some(|_, id| Ok(Action::DeleteMonitor(id))),
+        ..tracked("healthmonitor", "healthmonitors", columns)
+    }
+}

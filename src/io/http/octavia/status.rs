@@ -1,0 +1,75 @@
+//! The status tree and the statistics.
+
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::resources::{children, readable};
+use crate::core::model::*;
+use crate::core::plugin::Tracked;
+use crate::core::state::Stored;
+use crate::io::http::Api;
+use crate::io::http::call::Call;
+use crate::io::http::error::ApiError;
+
+pub fn routes() -> Router<Api> {
+    Router::new()
+        .route("/loadbalancers/{id}/status", get(tree))
+        .route("/loadbalancers/{id}/statuses", get(tree))
+        .route("/loadbalancers/{id}/stats", get(load_balancer_statistics))
+        .route("/listeners/{id}/stats", get(listener_statistics))
+}
+
+fn subject<R: Stored + Owned>(call: &Call) -> Result<&R, Refusal> {
+    call.named_in_path("id").and_then(|record| readable(call, record).map(|()| record))
+}
+
+async fn load_balancer_statistics(call: Call) -> Result<Json<Value>, ApiError> {
+    Ok(Json(json!({ "stats": call.snapshot.statistics(subject::<LoadBalancer>(&call)?.id, None) })))
+}
+
+async fn listener_statistics(call: Call) -> Result<Json<Value>, ApiError> {
+    let listener: &Listener = subject(&call)?;
+    Ok(Json(json!({ "stats": call.snapshot.statistics(listener.life.load_balancer, Some(listener.id)) })))
+}
+
+/// `pools` at the top lists every pool, since Terraform also polls here for one without a listener.
+async fn tree(call: Call) -> Result<Json<Value>, ApiError> {
+    let load_balancer: &LoadBalancer = subject(&call)?;
+    let listeners: Vec<Value> =
+        children(&call, load_balancer.id).into_iter().map(|listener| listener_node(&call, listener)).collect();
+    let pools: Vec<Value> = children(&call, load_balancer.id).into_iter().map(|pool| pool_node(&call, pool)).collect();
+    let root = node(&call, load_balancer, json!({ "listeners": listeners, "pools": pools }));
+    Ok(Json(json!({ "statuses": { "loadbalancer": root } })))
+}
+
+fn listener_node(call: &Call, listener: &Listener) -> Value {
+    let pools: Vec<Value> = listener
+        .default_pool
+        .and_then(|pool| call.records().get(pool))
+        .map(|pool| pool_node(call, pool))
+        .into_iter()
+        .collect();
+    node(call, listener, json!({ "pools": pools }))
+}
+
+fn pool_node(call: &Call, pool: &Pool) -> Value {
+    let member_node = |member: &Member| {
+        node(call, member, json!({ "address": member.server.address, "protocol_port": member.server.port }))
+    };
+    let members: Vec<Value> = children(call, pool.id).into_iter().map(member_node).collect();
+    let monitor =
+        call.records().shown_monitor(pool.id).map(|monitor| node(call, monitor, json!({ "type": monitor.check.kind })));
+    // Octavia's name for it, and the one that gophercloud reads.
+    node(call, pool, json!({ "members": members, "health_monitor": monitor, "healthmonitor": monitor }))
+}
+
+fn node<R: Owned + Tracked>(call: &Call, record: &R, mut node: Value) -> Value {
+    let status = record.status(&call.snapshot);
+    node["id"] = json!(record.id());
+    node["name"] = json!(record.common().name);
+    node["provisioning_status"] = json!(status.provisioning);
+    node["status_reason"] = json!(status.reason);
+    node["operating_status"] = json!(record.operating_status(&call.snapshot));
+    node
+}

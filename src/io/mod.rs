@@ -1,0 +1,13 @@
+//! Carries out what the core decides. The loops here run unchanged in production and in the
+//! simulation; only the leaves behind [`store::Store`], [`link::Dialer`] and [`host`] differ.
+
+pub mod agent;
+pub mod clock;
+pub mod controller;
+pub mod host;
+pub mod http;
+pub mod link;
+pub mod real;
+#[cfg(feature = "sim")]
+pub mod sim;
+pub mod store;

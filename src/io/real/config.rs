@@ -1,0 +1,241 @@
+//! Settings: a flag wins over the file, and the file over the default.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use ipnet::{IpNet, Ipv4Net};
+use toml::{Spanned, Value};
+
+use crate::core::model::{FromField, HostName, Limit, Limited, Subnet};
+use crate::core::plugin::Settings;
+use crate::core::protocol::AgentTiming;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) listen: SocketAddr,
+    pub(crate) host: Option<HostName>,
+    pub(crate) haproxy: Option<PathBuf>,
+    pub(crate) default_subnet: IpNet,
+    pub(crate) log_level: tracing::Level,
+    pub(crate) token_lifetime: Duration,
+    pub(crate) plugin: Settings,
+    pub(crate) timing: AgentTiming,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            state_dir: None,
+            listen: (Ipv4Addr::LOCALHOST, 9876).into(),
+            host: None,
+            haproxy: None,
+            default_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 16).into(),
+            log_level: tracing::Level::INFO,
+            token_lifetime: Duration::from_secs(3600),
+            plugin: Settings {
+                apply_timeout: Duration::from_secs(30),
+                agent_down_after: Duration::from_secs(5),
+                default_limits: BTreeMap::new(),
+            },
+            timing: AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) },
+        }
+    }
+}
+
+type Setter = fn(&mut Config, &str) -> Result<(), String>;
+
+/// Every setting but the quotas. Values arrive as text, so `30` and `"30"` mean the same.
+const SETTINGS: [(&str, Setter); 11] = [
+    ("state_dir", |config, text| path(text).map(|path| config.state_dir = Some(path))),
+    ("listen", |config, text| {
+        parse(text, "an address and port such as 127.0.0.1:9876").map(|listen| config.listen = listen)
+    }),
+    ("host", |config, text| text.trim().parse().map(|host| config.host = Some(host))),
+    ("haproxy", |config, text| path(text).map(|path| config.haproxy = Some(path))),
+    ("default_subnet", |config, text| subnet(text).map(|cidr| config.default_subnet = cidr)),
+    ("log_level", |config, text| {
+        parse(text, "error, warn, info, debug or trace").map(|level| config.log_level = level)
+    }),
+    ("token_lifetime", |config, text| seconds(text).map(|time| config.token_lifetime = time)),
+    ("apply_timeout", |config, text| seconds(text).map(|time| config.plugin.apply_timeout = time)),
+    ("agent_down_after", |config, text| seconds(text).map(|time| config.plugin.agent_down_after = time)),
+    ("heartbeat_interval", |config, text| seconds(text).map(|time| config.timing.heartbeat = time)),
+    ("resync_interval", |config, text| seconds(text).map(|time| config.timing.resync = time)),
+];
+
+impl Config {
+    /// Each flag is a setting's name with the text given for it.
+    pub fn load(file: Option<&Path>, flags: &[(&str, Option<&str>)]) -> anyhow::Result<Self> {
+        let mut config = Self::default();
+        if let Some(file) = file {
+            let bytes =
+                std::fs::read(file).with_context(|| format!("cannot read the configuration {}", file.display()))?;
+            config
+                .read(&decode(&bytes))
+                .map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", file.display()))?;
+        }
+        for (name, text) in flags {
+            if let Some(Err(problem)) = text.map(|text| config.set(name, text)) {
+                bail!("--{}: {problem}", name.replace('_', "-"));
+            }
+        }
+        ensure!(
+            config.plugin.agent_down_after >= config.timing.heartbeat * 2,
+            "'agent_down_after' must be at least twice 'heartbeat_interval': raise the one or lower the other"
+        );
+        Ok(config)
+    }
+
+    pub fn log_level(&self) -> tracing::Level {
+        self.log_level
+    }
+
+    fn read(&mut self, text: &str) -> Result<(), (usize, String)> {
+        let line_at = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let syntax = |error: toml::de::Error| {
+            (line_at(error.span().map_or(0, |span| span.start)), error.message().replace('\n', "; "))
+        };
+        let mut settings = Vec::new();
+        for (name, value) in toml::from_str::<BTreeMap<Spanned<String>, Value>>(text).map_err(syntax)? {
+            let start = name.span().start;
+            match value {
+                Value::Table(table) => settings.extend(table.into_iter().map(|(key, value)| {
+                    let offset = text.get(start..).and_then(|rest| rest.find(&key)).unwrap_or_default();
+                    (start + offset, format!("{name}.{key}"), value)
+                })),
+                value => settings.push((start, name.into_inner(), value)),
+            }
+        }
+        settings.sort_by_key(|(offset, ..)| *offset);
+        settings.into_iter().try_for_each(|(offset, name, value)| {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            self.set(&name, &text).map_err(|problem| (line_at(offset), problem))
+        })
+    }
+
+    fn set(&mut self, name: &str, text: &str) -> Result<(), String> {
+        let quota_name = |limited: &Limited| format!("quotas.{limited}");
+        let result = if let Some((_, set)) = SETTINGS.iter().find(|(known, _)| *known == name) {
+            set(self, text)
+        } else if let Some(limited) = Limited::ALL.into_iter().find(|limited| quota_name(limited) == name) {
+            Limit::from_field(text.into()).map(|limit| self.plugin.default_limits.extend([(limited, limit)]))
+        } else {
+            let known = SETTINGS.iter().map(|(name, _)| name.to_string()).chain(Limited::ALL.iter().map(quota_name));
+            return Err(unknown(name, known));
+        };
+        result.map_err(|rule| format!("'{name}' {rule}, not '{}'", text.escape_debug()))
+    }
+}
+
+fn unknown(name: &str, known: impl Iterator<Item = String>) -> String {
+    let lower = name.to_lowercase();
+    let last = lower.rsplit('.').next().unwrap_or_default();
+    let likeness = |known: &str| strsim::jaro(known, &lower).max(strsim::jaro(known, last));
+    let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|nearest| likeness(nearest) > 0.75);
+    let name = name.escape_debug();
+    match nearest {
+        Some(nearest) if nearest == last => {
+            format!("'{last}' is not part of a section: move it to the top of the file")
+        }
+        Some(nearest) => format!("there is no setting '{name}': did you mean '{nearest}'?"),
+        None => format!("there is no setting '{name}': remove it, or see docs/operating.md for the list"),
+    }
+}
+
+/// Editors on Windows add a byte-order mark, and some save as UTF-16.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
+}
+
+fn parse<T: FromStr>(text: &str, expected: &str) -> Result<T, String> {
+    text.trim().parse().map_err(|_| format!("must be {expected}"))
+}
+
+fn path(text: &str) -> Result<PathBuf, String> {
+    // The mark of bytes that were not UTF-8: using it would make a folder that nobody meant.
+    if text.is_empty() || text.contains(char::REPLACEMENT_CHARACTER) {
+        Err("must be a path in UTF-8".into())
+    } else {
+        Ok(text.into())
+    }
+}
+
+fn subnet(text: &str) -> Result<IpNet, String> {
+    let cidr = IpNet::from_field(text.trim().into())?;
+    Subnet::check_cidr(cidr).map(|()| cidr).map_err(String::from)
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds =
+        text.trim().trim_end_matches('s').parse::<f64>().ok().filter(|seconds| (0.01..=31_536_000.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| "must be a number of seconds, from 0.01 to 31536000".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(bytes: &[u8], flags: &[(&str, Option<&str>)]) -> Result<Config, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        Config::load(Some(file.path()), flags)
+            .map_err(|error| error.to_string().replace(file.path().to_str().unwrap(), "FILE"))
+    }
+
+    #[test]
+    fn a_flag_wins_over_the_file_and_the_file_over_the_default() {
+        let config =
+            load(b"listen = '127.0.0.1:1'\napply_timeout = 7", &[("listen", Some("127.0.0.1:2")), ("host", None)])
+                .unwrap();
+        assert_eq!(config.listen.port(), 2);
+        assert_eq!(config.plugin.apply_timeout, Duration::from_secs(7));
+        assert_eq!(config.timing.resync, Duration::from_secs(30));
+    }
+
+    #[test]
+    fn files_as_people_save_them_read_like_clean_ones() {
+        let text = "# caf\u{e9}\r\napply_timeout = \"7\"\r\nlog_level = 'DEBUG'\r\n[quotas]\r\npool = \"3\"\r\n";
+        let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let latin1: Vec<u8> = text.chars().map(|c| c as u8).collect();
+        for bytes in [format!("\u{feff}{text}").into_bytes(), utf16, latin1] {
+            let config = load(&bytes, &[]).unwrap();
+            assert_eq!((config.plugin.apply_timeout.as_secs(), config.log_level), (7, tracing::Level::DEBUG));
+            assert_eq!(config.plugin.default_limits[&Limited::Pool].ceiling(), Some(3));
+        }
+    }
+
+    #[test]
+    fn a_mistake_names_the_line_and_the_fix() {
+        for (text, message) in [
+            ("\nlistne = 'x'", "FILE, line 2: there is no setting 'listne': did you mean 'listen'?"),
+            ("[quotas]\n\npools = 1", "FILE, line 3: there is no setting 'quotas.pools': did you mean 'quotas.pool'?"),
+            ("[quotas]\nhost = 'a'", "FILE, line 2: 'host' is not part of a section: move it to the top of the file"),
+            (
+                "apply_timeout = -1",
+                "FILE, line 1: 'apply_timeout' must be a number of seconds, from 0.01 to 31536000, not '-1'",
+            ),
+        ] {
+            assert_eq!(load(text.as_bytes(), &[]).unwrap_err(), message);
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_every_setting() {
+        let manual = include_str!("../../../docs/operating.md");
+        let missing: Vec<_> =
+            SETTINGS.iter().map(|(name, _)| name).filter(|name| !manual.contains(&format!("| `{name}` |"))).collect();
+        assert!(missing.is_empty(), "{missing:?}");
+    }
+}

@@ -1,0 +1,47 @@
+//! What a new standalone store hands to its owner. There is no default password.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use super::state_dir::{StateDir, write_durably};
+use crate::core::model::Seed;
+
+pub fn random_seed() -> anyhow::Result<Seed> {
+    let mut seed = Seed::default();
+    getrandom::fill(&mut seed).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
+    Ok(seed)
+}
+
+pub fn random_secret() -> anyhow::Result<String> {
+    random_seed().map(hex::encode)
+}
+
+/// Where a client on this host reaches the API.
+pub fn local_url(mut listen: SocketAddr) -> String {
+    match listen.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => listen.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => listen.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    format!("http://{listen}")
+}
+
+pub fn write_client_files(state: &StateDir, url: &str, password: &str) -> anyhow::Result<()> {
+    let auth_url = format!("{url}/identity/v3");
+    let auth = [
+        ("auth_url", auth_url.as_str()),
+        ("username", "admin"),
+        ("password", password),
+        ("project_name", "admin"),
+        ("user_domain_name", "Default"),
+        ("project_domain_name", "Default"),
+    ];
+    let general = [("region_name", crate::io::http::REGION), ("identity_api_version", "3")];
+    let export = |(name, value): &(&str, &str)| format!("export OS_{}={value}\n", name.to_uppercase());
+    write_durably(&state.join("openrc"), &auth.iter().chain(&general).map(export).collect::<String>())?;
+
+    let entries = |indent: &str, pairs: &[(&str, &str)]| -> String {
+        pairs.iter().map(|(name, value)| format!("{indent}{name}: \"{value}\"\n")).collect()
+    };
+    let clouds = format!("clouds:\n  lbaasd:\n{}    auth:\n{}", entries("    ", &general), entries("      ", &auth));
+    write_durably(&state.join("clouds.yaml"), &clouds)
+}

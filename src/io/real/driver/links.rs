@@ -1,0 +1,119 @@
+//! A load balancer's veths, with their addresses and routes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rtnetlink::packet_route::link::{InfoData, InfoVeth};
+use rtnetlink::{LinkUnspec, LinkVeth};
+use tokio::time::{Instant, sleep};
+
+use crate::core::agent::{Device, Link};
+use crate::core::protocol::{LinkName, PortSpec, Route};
+use crate::io::real::namespace::{Namespace, set_sysctl};
+use crate::io::real::netlink::{LinkInfo, Netlink, RouteInfo};
+
+const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Links {
+    host: Netlink,
+    group: u32,
+}
+
+impl Links {
+    pub fn new(group: u32) -> anyhow::Result<Self> {
+        Ok(Self { host: Netlink::connect()?, group })
+    }
+
+    pub async fn inspect(namespace: &Namespace) -> anyhow::Result<Device> {
+        let inside = namespace.netlink().await?;
+        let mut addresses = inside.addresses().await?;
+        let mut device = Device { namespace: true, ..Device::default() };
+        let mut names = BTreeMap::new();
+        for LinkInfo { index, name, mac, mtu, up, running, .. } in inside.links().await? {
+            let Some(name) = LinkName::recognise(&name) else { continue };
+            let addresses = addresses.remove(&index).unwrap_or_default();
+            device.links.insert(name.clone(), Link { mac, mtu, up, carrier: running, addresses });
+            names.insert(index, name);
+        }
+        let ours = |route: RouteInfo| {
+            Some(Route { destination: route.destination, via: route.via?, link: names.get(&route.link?)?.clone() })
+        };
+        device.routes = inside.routes().await?.into_iter().filter(|route| route.is_static).filter_map(ours).collect();
+        Ok(device)
+    }
+
+    pub async fn create(&self, namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
+        // The other end of this one is in a namespace that has lost its name, and is on its way out.
+        if let Some(stale) = self.host.own_link(name, self.group).await? {
+            self.host.delete(stale.index).await?;
+        }
+        let inner = LinkUnspec::new_with_name(name.as_str()).setns_by_fd(namespace.descriptor()).build();
+        let veth = LinkVeth::new(name.as_str(), name.as_str()).set_info_data(InfoData::Veth(InfoVeth::Peer(inner)));
+        self.host.add(veth.link_group(self.group)).await?;
+        Ok(set_sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), "1")?)
+    }
+
+    /// The host's end goes first, because only the inner end is inspected.
+    pub async fn configure(&self, namespace: &Namespace, port: &PortSpec) -> anyhow::Result<()> {
+        let (inside, mtu) = (namespace.netlink().await?, u16::from(port.mtu).into());
+        let inner = require(&inside, &port.link()).await?;
+        self.host.set(LinkUnspec::new_with_index(require(&self.host, &port.link()).await?.index).mtu(mtu)).await?;
+        inside.set(LinkUnspec::new_with_index(inner.index).address(port.mac.0.into()).mtu(mtu).up()).await?;
+        Ok(inside.set_addresses(inner.index, &port.address_set()).await?)
+    }
+
+    pub async fn set_routes(namespace: &Namespace, routes: &BTreeSet<Route>) -> anyhow::Result<()> {
+        let inside = namespace.netlink().await?;
+        let mut wanted = Vec::new();
+        for route in routes {
+            let link = Some(require(&inside, &route.link).await?.index);
+            wanted.push(RouteInfo { destination: route.destination, via: Some(route.via), link, is_static: true });
+        }
+        Ok(inside.set_routes(&wanted).await?)
+    }
+
+    /// Waits until both ends, and the bridge behind them, pass traffic. It polls, because the
+    /// kernel holds back a carrier's event for up to a second unless somebody asks.
+    pub async fn await_carrier(&self, namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
+        let (inside, started) = (namespace.netlink().await?, Instant::now());
+        while started.elapsed() < CARRIER_TIMEOUT {
+            let outer = require(&self.host, name).await?;
+            let bridge = match outer.controller {
+                Some(index) => self.host.link_at(index).await?,
+                None => None,
+            };
+            if outer.running && bridge.is_none_or(|bridge| bridge.running) && require(&inside, name).await?.running {
+                return Ok(());
+            }
+            sleep(started.elapsed() / 8).await;
+        }
+        bail!("the L2 agent did not bring it up within {} s", CARRIER_TIMEOUT.as_secs())
+    }
+
+    /// The namespace is set up so that the kernel announces a link whenever its MAC is set.
+    pub async fn announce(namespace: &Namespace, port: &PortSpec) -> anyhow::Result<()> {
+        let inside = namespace.netlink().await?;
+        let index = require(&inside, &port.link()).await?.index;
+        Ok(inside.set(LinkUnspec::new_with_index(index).address(port.mac.0.into())).await?)
+    }
+
+    /// The kernel takes tens of milliseconds over this, within the call that sends the request.
+    pub async fn delete(namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
+        let name = name.clone();
+        let delete = async move {
+            let inside = Netlink::connect()?;
+            match inside.link(&name).await? {
+                Some(link) => inside.delete(link.index).await,
+                None => Ok(()),
+            }
+        };
+        Ok(namespace
+            .enter(|| tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(delete))
+            .await?)
+    }
+}
+
+async fn require(netlink: &Netlink, name: &LinkName) -> anyhow::Result<LinkInfo> {
+    netlink.link(name).await?.with_context(|| format!("{name} is missing"))
+}

@@ -1,0 +1,216 @@
+//! Running haproxy: one daemon for each load balancer, in a folder of its own. It is nobody's
+//! child, so it outlives lbaasd, and a new lbaasd finds it through that folder.
+
+mod admin;
+mod process;
+mod program;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+pub use program::find_program;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use self::admin::Admin;
+use self::process::Process;
+use self::program::{Launch, Users};
+use super::namespace::Namespace;
+use super::state_dir::{create_private_dir, found, write_atomically};
+use crate::core::agent::{self, Event, Failure};
+use crate::core::model::{Id, LoadBalancerId, ProcessKey};
+use crate::core::protocol::Measurement;
+use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, Rendered, Tune};
+use crate::core::to_json;
+
+const PID_FILE: &str = "haproxy.pid";
+/// The last configuration that haproxy took.
+const LOADED_FILE: &str = "loaded.json";
+/// Exists while the process, the configuration and the file above may disagree.
+const CHANGING_FILE: &str = "changing";
+/// Frontends and servers.
+const SHOW_STATISTICS: &str = "show stat -1 5 -1";
+
+/// What all the proxies of a host share.
+pub struct Haproxy {
+    program: PathBuf,
+    folder: PathBuf,
+    users: Users,
+    events: mpsc::Sender<Event>,
+}
+
+impl Haproxy {
+    pub fn new(program: PathBuf, folder: PathBuf, events: mpsc::Sender<Event>) -> Self {
+        Self { program, folder, users: Users::available(), events }
+    }
+
+    pub fn running_load_balancers(&self) -> anyhow::Result<BTreeSet<LoadBalancerId>> {
+        let id = |pid_file: PathBuf| Id::parse(pid_file.strip_prefix(&self.folder).ok()?.parent()?.to_str()?);
+        Ok(process::pid_files()?.into_iter().filter_map(|(_, pid_file)| id(pid_file)).collect())
+    }
+}
+
+pub struct Proxy {
+    host: Arc<Haproxy>,
+    id: LoadBalancerId,
+    folder: PathBuf,
+    watched: Option<(ProcessKey, JoinSet<()>)>,
+    /// Replaced processes that are finishing their connections. A session that was opened before
+    /// the reload is the only way left to read their counters.
+    retired: Vec<(ProcessKey, Admin)>,
+}
+
+impl Proxy {
+    pub fn new(host: Arc<Haproxy>, id: LoadBalancerId) -> Self {
+        Self { folder: host.folder.join(id.to_string()), host, id, watched: None, retired: Vec::new() }
+    }
+
+    pub fn inspect(&mut self) -> anyhow::Result<agent::Proxy> {
+        let current = self.current()?;
+        let loaded = found(fs::read(self.folder.join(LOADED_FILE)))?;
+        let state = agent::Proxy {
+            running: current.is_some(),
+            interrupted: self.folder.join(CHANGING_FILE).try_exists()?,
+            last_good: loaded.and_then(|json| serde_json::from_slice(&json).ok()),
+        };
+        self.watch(current);
+        Ok(state)
+    }
+
+    pub async fn run(&mut self, namespace: &Namespace, config: &Rendered) -> anyhow::Result<()> {
+        let (current, interrupted) = (self.current()?, self.folder.join(CHANGING_FILE).try_exists()?);
+        // After a crash, of lbaasd or of haproxy, the pid file may not tell of all that runs.
+        let replaced = match &current {
+            Some(current) if !interrupted => vec![current.pid()],
+            _ if !self.folder.try_exists()? => Vec::new(),
+            _ => self.all_processes().await?.iter().map(Process::pid).collect(),
+        };
+        let (mut old, health) = match self.read_health().await {
+            Ok((admin, health)) => (Some(admin), health),
+            Err(_) => (None, String::new()),
+        };
+        let previous_text = found(fs::read_to_string(self.folder.join(CONFIG_FILE)))?;
+        self.begin_change()?;
+        write_atomically(&self.folder.join(HEALTH_FILE), &render::carry_health_over(&health, &config.loaded.spec))?;
+        write_atomically(&self.folder.join(CONFIG_FILE), &config.text)?;
+
+        let launch = Launch { pid_file: self.pid_file(), take_sockets: old.is_some(), replaced };
+        if let Err(complaint) = self.host.launch(namespace, &self.folder, launch).await? {
+            // haproxy reads all of its configuration before it touches the running process.
+            if let Some(text) = previous_text.filter(|_| !interrupted) {
+                write_atomically(&self.folder.join(CONFIG_FILE), &text)?;
+                fs::remove_file(self.folder.join(CHANGING_FILE))?;
+            }
+            return Err(Failure::Rejected(complaint).into());
+        }
+        let new = self.current()?.context("it stopped as soon as it had started")?;
+        self.watch(Some(new));
+        if let Some(admin) = &mut old {
+            await_stopping(admin).await;
+        }
+        self.retired.extend(current.map(|process| process.key()).zip(old));
+        self.end_change(config)
+    }
+
+    pub async fn tune(&mut self, config: &Rendered, tunes: &[Tune]) -> anyhow::Result<()> {
+        let mut admin = Admin::connect(&self.folder).await?;
+        self.begin_change()?;
+        for (command, success) in tunes.iter().flat_map(|tune| &tune.commands) {
+            let reply = admin.ask(command).await?;
+            ensure!(reply.trim() == *success, "'{command}' answered '{}'", reply.trim());
+        }
+        write_atomically(&self.folder.join(CONFIG_FILE), &config.text)?;
+        self.end_change(config)
+    }
+
+    pub async fn stop(&mut self) -> anyhow::Result<()> {
+        (self.watched, self.retired) = (None, Vec::new());
+        for process in self.all_processes().await? {
+            process.kill().await?;
+        }
+        Ok(found(fs::remove_dir_all(&self.folder)).map(drop)?)
+    }
+
+    pub async fn measure(&mut self) -> anyhow::Result<Measurement> {
+        let mut measurement = Measurement::default();
+        let current = match self.current()? {
+            Some(process) => Some((process.key(), Admin::connect(&self.folder).await?.ask(SHOW_STATISTICS).await?)),
+            None => None,
+        };
+        for (key, mut admin) in std::mem::take(&mut self.retired) {
+            let Ok(csv) = admin.ask(SHOW_STATISTICS).await else { continue };
+            let active = |measurement: &Measurement| measurement.active_connections.values().sum::<u64>();
+            let before = active(&measurement);
+            render::read_statistics(&csv, key, false, &mut measurement);
+            // The session keeps the process alive, so it ends with the last client.
+            if active(&measurement) > before {
+                self.retired.push((key, admin));
+            }
+        }
+        if let Some((key, csv)) = current {
+            render::read_statistics(&csv, key, true, &mut measurement);
+        }
+        Ok(measurement)
+    }
+
+    async fn read_health(&self) -> anyhow::Result<(Admin, String)> {
+        let mut admin = Admin::connect(&self.folder).await?;
+        let state = admin.ask("show servers state").await?;
+        Ok((admin, state))
+    }
+
+    fn begin_change(&self) -> anyhow::Result<()> {
+        create_private_dir(&self.folder)?;
+        write_atomically(&self.folder.join(CHANGING_FILE), "")
+    }
+
+    fn end_change(&self, config: &Rendered) -> anyhow::Result<()> {
+        write_atomically(&self.folder.join(LOADED_FILE), &to_json(&config.loaded))?;
+        Ok(fs::remove_file(self.folder.join(CHANGING_FILE))?)
+    }
+
+    /// The path is on each process's command line, where it says whose process that is.
+    fn pid_file(&self) -> PathBuf {
+        self.folder.join(PID_FILE)
+    }
+
+    fn current(&self) -> anyhow::Result<Option<Process>> {
+        let pid = found(fs::read_to_string(self.pid_file()))?.and_then(|text| text.trim().parse().ok());
+        Ok(pid.map(|pid| Process::open(pid, &self.pid_file())).transpose()?.flatten())
+    }
+
+    async fn all_processes(&self) -> anyhow::Result<Vec<Process>> {
+        let (all, own) = (tokio::task::spawn_blocking(process::pid_files).await??, self.pid_file());
+        let processes = all.into_iter().filter(|(_, pid_file)| *pid_file == own);
+        Ok(processes.filter_map(|(pid, _)| Process::open(pid, &own).transpose()).collect::<Result<_, _>>()?)
+    }
+
+    fn watch(&mut self, process: Option<Process>) {
+        if process.as_ref().map(Process::key) == self.watched.as_ref().map(|(key, _)| *key) {
+            return;
+        }
+        self.watched = process.map(|process| {
+            let (key, id, events, mut task) = (process.key(), self.id, self.host.events.clone(), JoinSet::new());
+            task.spawn(async move {
+                process.ended().await;
+                tracing::warn!(load_balancer = %id, pid = process.pid(), "haproxy has stopped");
+                drop(events.send(Event::ProxyExited(id)).await);
+            });
+            (key, task)
+        });
+    }
+}
+
+/// Until it has seen its signal, an old process can still take a connection with its old rules.
+async fn await_stopping(old: &mut Admin) {
+    for _ in 0..100 {
+        match old.ask("show info").await {
+            Ok(info) if info.contains("Stopping: 0") => tokio::time::sleep(Duration::from_millis(1)).await,
+            _ => return,
+        }
+    }
+}

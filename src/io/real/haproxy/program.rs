@@ -1,0 +1,142 @@
+//! Finding the haproxy program, and starting it with as few rights as the host allows.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::{env, fs};
+
+use anyhow::{Context, bail, ensure};
+use tokio::process::Command;
+
+use super::Haproxy;
+use crate::core::render::{ADMIN_SOCKET, CONFIG_FILE};
+use crate::io::real::namespace::Namespace;
+use crate::io::real::state_dir::{create_private_dir, write_atomically};
+
+const OLDEST_VERSION: (u32, u32) = (2, 6);
+/// The settings that depend on the host, and not on the load balancer.
+const HOST_FILE: &str = "host.cfg";
+const CHROOT: &str = "empty";
+
+/// The program that the setting names, or the distribution's.
+pub fn find_program(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
+    const REMEDY: &str = "install it (apt-get install haproxy), or name it with --haproxy";
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut candidates = env::split_paths(&path)
+        .chain(["/usr/sbin".into(), "/usr/local/sbin".into()])
+        .map(|folder| folder.join("haproxy"));
+    let program = configured.map(PathBuf::from).or_else(|| candidates.find(|candidate| candidate.is_file()));
+    let program = std::path::absolute(program.with_context(|| format!("haproxy was not found: {REMEDY}"))?)?;
+    let shown = program.display();
+    let banner = match std::process::Command::new(&program).arg("-v").output() {
+        Ok(output) => String::from_utf8_lossy(&output.stdout).into_owned(),
+        Err(error) => bail!("cannot run haproxy as {shown} ({error}): {REMEDY}"),
+    };
+    let version = version_in(&banner).with_context(|| format!("{shown} is not haproxy: {REMEDY}"))?;
+    let (major, minor) = OLDEST_VERSION;
+    ensure!(version >= OLDEST_VERSION, "{shown} is too old: install haproxy {major}.{minor} or newer");
+    Ok(program)
+}
+
+fn version_in(banner: &str) -> Option<(u32, u32)> {
+    let mut numbers = banner.split_once("Proxy version ")?.1.split(|c: char| !c.is_ascii_digit());
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}
+
+/// Which user a proxy runs as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Users {
+    /// One for each namespace, from a range that no distribution hands out.
+    Own,
+    /// In a container with too few ids for that.
+    Nobody,
+    /// In a user namespace whose only id is already an ordinary user outside.
+    Unchanged,
+}
+
+impl Users {
+    const OWN: Range<u32> = 1_900_000_000..1_900_000_000 + (1 << 24);
+    const NOBODY: u32 = 65_534;
+
+    pub fn available() -> Self {
+        let of = |file| Self::within(&fs::read_to_string(file).unwrap_or_else(|_| format!("0 0 {}", u32::MAX)));
+        let (users, groups) = (of("/proc/self/uid_map"), of("/proc/self/gid_map"));
+        if users == groups { users } else { Self::Unchanged }
+    }
+
+    fn within(id_map: &str) -> Self {
+        let covers = |ids: Range<u32>| {
+            id_map.lines().any(|line| match line.split_whitespace().flat_map(str::parse).collect::<Vec<u64>>()[..] {
+                [first, _, count] => first <= ids.start.into() && u64::from(ids.end) <= first + count,
+                _ => false,
+            })
+        };
+        match (covers(Self::OWN), covers(Self::NOBODY..Self::NOBODY + 1)) {
+            (true, _) => Self::Own,
+            (false, true) => Self::Nobody,
+            (false, false) => Self::Unchanged,
+        }
+    }
+}
+
+pub struct Launch {
+    pub pid_file: PathBuf,
+    pub take_sockets: bool,
+    /// The processes that are told to finish their connections and end.
+    pub replaced: Vec<i32>,
+}
+
+impl Haproxy {
+    /// Returns once haproxy has bound its sockets, or with its complaint.
+    pub(super) async fn launch(
+        &self,
+        namespace: &Namespace,
+        folder: &Path,
+        launch: Launch,
+    ) -> anyhow::Result<Result<(), String>> {
+        let user = match self.users {
+            Users::Own => Some(Users::OWN.start + namespace.number()?),
+            Users::Nobody => Some(Users::NOBODY),
+            Users::Unchanged => None,
+        };
+        let user = user.map(|id| format!("    uid {id}\n    gid {id}\n")).unwrap_or_default();
+        create_private_dir(&folder.join(CHROOT))?;
+        write_atomically(&folder.join(HOST_FILE), &format!("global\n    chroot {CHROOT}\n{user}"))?;
+
+        let mut command = Command::new(&self.program);
+        command.args(["-D", "-p"]).arg(launch.pid_file).args(["-f", HOST_FILE, "-f", CONFIG_FILE]);
+        if launch.take_sockets {
+            command.args(["-x", ADMIN_SOCKET]);
+        }
+        if !launch.replaced.is_empty() {
+            command.arg("-sf").args(launch.replaced.iter().map(i32::to_string));
+        }
+        command.current_dir(folder).env_clear().process_group(0).kill_on_drop(true);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let output = namespace.enter(move || command.spawn()).await?.wait_with_output().await?;
+        match output.status.code() {
+            Some(0) => Ok(Ok(())),
+            Some(_) => Ok(Err(String::from_utf8_lossy(&output.stderr).into_owned())),
+            None => bail!("it ended with {}", output.status),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_user_depends_on_the_ids_that_are_mapped() {
+        assert_eq!(Users::within("         0          0 4294967295\n"), Users::Own);
+        assert_eq!(Users::within("0 1000 1\n1 100000 65536\n"), Users::Nobody);
+        assert_eq!(Users::within("0 1000 1\n"), Users::Unchanged);
+    }
+
+    #[test]
+    fn both_spellings_of_the_banner_give_a_version() {
+        assert_eq!(version_in("HAProxy version 3.0.11-1 2025/06/02"), Some((3, 0)));
+        assert_eq!(version_in("HA-Proxy version 2.2.9-2"), Some((2, 2)));
+        assert_eq!(version_in("true (GNU coreutils) 9.1"), None);
+    }
+}

@@ -1,0 +1,13 @@
+//! The leaves that touch a real machine.
+
+pub mod bridge;
+pub mod channel;
+pub mod config;
+pub mod credentials;
+pub mod driver;
+pub mod haproxy;
+pub mod namespace;
+pub mod netlink;
+pub mod service;
+pub mod sqlite;
+pub mod state_dir;

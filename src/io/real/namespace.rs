@@ -1,0 +1,132 @@
+//! Named network namespaces, kept where `ip netns` finds them.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use nix::errno::Errno;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
+
+use super::netlink::Netlink;
+use super::state_dir::found;
+use crate::core::model::LoadBalancerId;
+
+const FOLDER: &str = "/run/netns";
+
+/// Settings for every link that a namespace will get.
+const SETTINGS: [(&str, &str); 8] = [
+    // It would otherwise inherit the host's, and route between its subnets.
+    ("ipv4/ip_forward", "0"),
+    // Two ports on one network each answer only for their own address.
+    ("ipv4/conf/all/arp_ignore", "1"),
+    ("ipv4/conf/all/arp_announce", "2"),
+    // Setting a link's MAC then sends a gratuitous ARP and a neighbour advertisement.
+    ("ipv4/conf/all/arp_notify", "1"),
+    ("ipv6/conf/default/ndisc_notify", "1"),
+    // Addresses come from the controller alone, and are usable at once.
+    ("ipv6/conf/default/accept_ra", "0"),
+    ("ipv6/conf/default/accept_dad", "0"),
+    ("ipv6/conf/all/accept_dad", "0"),
+];
+
+#[derive(Clone)]
+pub struct Namespace(Arc<File>);
+
+impl Namespace {
+    /// Checks that this process may make namespaces, and shares their folder with other mount
+    /// namespaces as `ip netns` does.
+    pub async fn prepare_host() -> anyhow::Result<()> {
+        on_own_thread(|| Ok(unshare(CloneFlags::CLONE_NEWNET)?)).await.context("cannot make a network namespace")?;
+        let share = || mount(None::<&str>, FOLDER, None::<&str>, MsFlags::MS_SHARED | MsFlags::MS_REC, None::<&str>);
+        let prepare = || {
+            fs::create_dir_all(FOLDER)?;
+            if share() == Err(Errno::EINVAL) {
+                mount(Some(FOLDER), FOLDER, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)?;
+            }
+            io::Result::Ok(share()?)
+        };
+        prepare().with_context(|| format!("cannot mount on {FOLDER}"))
+    }
+
+    pub fn open(id: LoadBalancerId) -> io::Result<Option<Self>> {
+        // A plain file there is what a crash before the mount leaves behind.
+        let is_namespace = |file: &File| fstatfs(file).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC);
+        Ok(found(File::open(path(id)))?.filter(is_namespace).map(|file| Self(Arc::new(file))))
+    }
+
+    pub fn require(id: LoadBalancerId) -> anyhow::Result<Self> {
+        Self::open(id)?.context("the namespace is missing")
+    }
+
+    /// The namespace gets its name last, so one that has a name is complete.
+    pub async fn create(id: LoadBalancerId) -> anyhow::Result<()> {
+        if Self::open(id)?.is_some() {
+            return Ok(());
+        }
+        let (file, netlink) = on_own_thread(|| {
+            unshare(CloneFlags::CLONE_NEWNET)?;
+            SETTINGS.iter().try_for_each(|(name, value)| set_sysctl(name, value))?;
+            Ok((File::open("/proc/thread-self/ns/net")?, Netlink::connect()?))
+        })
+        .await?;
+        netlink.set(rtnetlink::LinkUnspec::new_with_name("lo").up()).await?;
+        File::create(path(id))?;
+        let source = format!("/proc/self/fd/{}", file.as_raw_fd());
+        Ok(mount(Some(source.as_str()), &path(id), None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
+    }
+
+    pub fn delete(id: LoadBalancerId) -> anyhow::Result<()> {
+        match umount2(&path(id), MntFlags::MNT_DETACH) {
+            Ok(()) | Err(Errno::ENOENT | Errno::EINVAL) => Ok(found(fs::remove_file(path(id))).map(drop)?),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Sockets and child processes that `work` makes belong to the namespace.
+    pub async fn enter<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let file = self.0.clone();
+        on_own_thread(move || setns(&*file, CloneFlags::CLONE_NEWNET).map_err(io::Error::from).and_then(|()| work()))
+            .await
+    }
+
+    pub async fn netlink(&self) -> io::Result<Netlink> {
+        self.enter(Netlink::connect).await
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// A small number that no other living namespace on this kernel has.
+    pub fn number(&self) -> io::Result<u32> {
+        Ok(u32::try_from(self.0.metadata()?.ino() % (1 << 24)).unwrap_or_default())
+    }
+}
+
+fn path(id: LoadBalancerId) -> PathBuf {
+    Path::new(FOLDER).join(format!("qlbaas-{id}"))
+}
+
+/// Sets a value in the calling thread's namespace. A kernel without IPv6 lacks some of them.
+pub fn set_sysctl(name: &str, value: &str) -> io::Result<()> {
+    found(fs::write(Path::new("/proc/sys/net").join(name), value)).map(drop)
+}
+
+/// A thread that has changed its namespace must not go back to a pool.
+async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    let (runtime, (sender, result)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+    std::thread::Builder::new().name("namespace".into()).spawn(move || {
+        let _inside_runtime = runtime.enter();
+        drop(sender.send(work()));
+    })?;
+    result.await.map_err(io::Error::other)?
+}

@@ -1,0 +1,227 @@
+//! Links, addresses and routes of one network namespace, through rtnetlink.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use futures::TryStreamExt;
+use ipnet::IpNet;
+use nix::errno::Errno;
+use rtnetlink::packet_route::AddressFamily;
+use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
+use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol};
+use rtnetlink::{Handle, LinkMessageBuilder, RouteMessageBuilder};
+
+use crate::core::model::Mac;
+use crate::core::protocol::LinkName;
+
+/// Stays in the namespace in which it was made. The socket closes with the last clone.
+#[derive(Clone)]
+pub struct Netlink(Handle);
+
+#[derive(Clone, Debug)]
+pub struct LinkInfo {
+    pub index: u32,
+    pub name: String,
+    pub mac: Mac,
+    pub mtu: u32,
+    pub group: u32,
+    pub controller: Option<u32>,
+    pub up: bool,
+    /// It has a carrier, and the kernel has acted on that.
+    pub running: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RouteInfo {
+    pub destination: IpNet,
+    pub via: Option<IpAddr>,
+    pub link: Option<u32>,
+    /// Added by a program, and not by the kernel for an address.
+    pub is_static: bool,
+}
+
+impl Netlink {
+    pub fn connect() -> io::Result<Self> {
+        let (connection, handle, _) = rtnetlink::new_connection()?;
+        tokio::spawn(connection);
+        Ok(Self(handle))
+    }
+
+    pub async fn links(&self) -> io::Result<Vec<LinkInfo>> {
+        self.0.link().get().execute().map_ok(|link| LinkInfo::from(&link)).try_collect().await.map_err(plain)
+    }
+
+    /// Asking also makes the kernel act on a change of carrier that it would put off for a second.
+    pub async fn link(&self, name: &LinkName) -> io::Result<Option<LinkInfo>> {
+        one_link(self.0.link().get().match_name(name.as_str())).await
+    }
+
+    pub async fn link_at(&self, index: u32) -> io::Result<Option<LinkInfo>> {
+        one_link(self.0.link().get().match_index(index)).await
+    }
+
+    /// A link of ours. One that only has our name belongs to somebody else, and is an error.
+    pub async fn own_link(&self, name: &LinkName, group: u32) -> io::Result<Option<LinkInfo>> {
+        match self.link(name).await? {
+            Some(link) if link.group != group => {
+                Err(io::Error::other(format!("{name} exists, and was not made from this state folder")))
+            }
+            link => Ok(link),
+        }
+    }
+
+    pub async fn add<T>(&self, link: LinkMessageBuilder<T>) -> io::Result<()> {
+        self.0.link().add(link.build()).execute().await.map_err(plain)
+    }
+
+    pub async fn set<T>(&self, link: LinkMessageBuilder<T>) -> io::Result<()> {
+        self.0.link().set(link.build()).execute().await.map_err(plain)
+    }
+
+    pub async fn delete(&self, index: u32) -> io::Result<()> {
+        unless_gone(self.0.link().del(index).execute().await).map(drop)
+    }
+
+    /// Each link's addresses, without the link-local ones that the kernel makes.
+    pub async fn addresses(&self) -> io::Result<BTreeMap<u32, BTreeSet<IpNet>>> {
+        let mut addresses: BTreeMap<u32, BTreeSet<IpNet>> = BTreeMap::new();
+        for (address, message) in self.address_messages().await? {
+            addresses.entry(message.header.index).or_default().insert(address);
+        }
+        Ok(addresses)
+    }
+
+    pub async fn set_addresses(&self, index: u32, wanted: &BTreeSet<IpNet>) -> io::Result<()> {
+        for (address, message) in self.address_messages().await? {
+            if message.header.index == index && !wanted.contains(&address) {
+                self.0.address().del(message).execute().await.map_err(plain)?;
+            }
+        }
+        for address in wanted {
+            let mut request = self.0.address().add(index, address.addr(), address.prefix_len()).replace();
+            if address.addr().is_ipv6() {
+                // While duplicate detection runs, nothing can bind the address.
+                request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
+            }
+            request.execute().await.map_err(plain)?;
+        }
+        Ok(())
+    }
+
+    /// The main table, both families.
+    pub async fn routes(&self) -> io::Result<Vec<RouteInfo>> {
+        let messages: Vec<RouteMessage> =
+            self.0.route().get(RouteMessage::default()).execute().try_collect().await.map_err(plain)?;
+        Ok(messages
+            .iter()
+            .filter(|route| route.header.table == RouteHeader::RT_TABLE_MAIN)
+            .filter_map(route_info)
+            .collect())
+    }
+
+    /// Makes these the only static routes.
+    pub async fn set_routes(&self, wanted: &[RouteInfo]) -> io::Result<()> {
+        for route in wanted {
+            self.0.route().add(route_message(route)?).replace().execute().await.map_err(plain)?;
+        }
+        for route in self.routes().await?.iter().filter(|route| route.is_static && !wanted.contains(route)) {
+            self.0.route().del(route_message(route)?).execute().await.map_err(plain)?;
+        }
+        Ok(())
+    }
+
+    async fn address_messages(&self) -> io::Result<Vec<(IpNet, AddressMessage)>> {
+        let messages: Vec<AddressMessage> = self.0.address().get().execute().try_collect().await.map_err(plain)?;
+        let read = |message: AddressMessage| {
+            let address = message.attributes.iter().find_map(|attribute| match attribute {
+                AddressAttribute::Address(address) => IpNet::new(*address, message.header.prefix_len).ok(),
+                _ => None,
+            });
+            Some((address?, message))
+        };
+        Ok(messages
+            .into_iter()
+            .filter(|message| message.header.scope == AddressScope::Universe)
+            .filter_map(read)
+            .collect())
+    }
+}
+
+impl From<&LinkMessage> for LinkInfo {
+    fn from(message: &LinkMessage) -> Self {
+        let flags = message.header.flags;
+        let mut link = Self {
+            index: message.header.index,
+            name: String::new(),
+            mac: Mac([0; 6]),
+            mtu: 0,
+            group: 0,
+            controller: None,
+            up: flags.contains(LinkFlags::Up),
+            running: flags.contains(LinkFlags::Running | LinkFlags::LowerUp),
+        };
+        for attribute in &message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name.clone_from(name),
+                LinkAttribute::Address(bytes) => link.mac = Mac(bytes.as_slice().try_into().unwrap_or_default()),
+                LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
+                LinkAttribute::Group(group) => link.group = *group,
+                LinkAttribute::Controller(index) => link.controller = Some(*index),
+                _ => {}
+            }
+        }
+        link
+    }
+}
+
+async fn one_link(request: rtnetlink::LinkGetRequest) -> io::Result<Option<LinkInfo>> {
+    Ok(unless_gone(request.execute().try_next().await)?.flatten().as_ref().map(LinkInfo::from))
+}
+
+fn route_info(message: &RouteMessage) -> Option<RouteInfo> {
+    let ip = |address: &RouteAddress| match address {
+        RouteAddress::Inet(v4) => Some(IpAddr::V4(*v4)),
+        RouteAddress::Inet6(v6) => Some(IpAddr::V6(*v6)),
+        _ => None,
+    };
+    let mut destination: IpAddr = match message.header.address_family {
+        AddressFamily::Inet => Ipv4Addr::UNSPECIFIED.into(),
+        AddressFamily::Inet6 => Ipv6Addr::UNSPECIFIED.into(),
+        _ => return None,
+    };
+    let (mut via, mut link) = (None, None);
+    for attribute in &message.attributes {
+        match attribute {
+            RouteAttribute::Destination(address) => destination = ip(address)?,
+            RouteAttribute::Gateway(address) => via = ip(address),
+            RouteAttribute::Oif(index) => link = Some(*index),
+            _ => {}
+        }
+    }
+    let destination = IpNet::new(destination, message.header.destination_prefix_length).ok()?;
+    Some(RouteInfo { destination, via, link, is_static: message.header.protocol == RouteProtocol::Static })
+}
+
+fn route_message(route: &RouteInfo) -> io::Result<RouteMessage> {
+    let builder = RouteMessageBuilder::<IpAddr>::new()
+        .destination_prefix(route.destination.addr(), route.destination.prefix_len());
+    let builder =
+        builder.and_then(|builder| route.via.into_iter().try_fold(builder, RouteMessageBuilder::<IpAddr>::gateway));
+    Ok(route.link.into_iter().fold(builder.map_err(io::Error::other)?, RouteMessageBuilder::output_interface).build())
+}
+
+fn unless_gone<T>(result: Result<T, rtnetlink::Error>) -> io::Result<Option<T>> {
+    match result.map_err(plain) {
+        Err(error) if error.raw_os_error() == Some(Errno::ENODEV as i32) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn plain(error: rtnetlink::Error) -> io::Error {
+    match error {
+        rtnetlink::Error::NetlinkError(message) => message.to_io(),
+        other => io::Error::other(other),
+    }
+}

@@ -1,0 +1,111 @@
+//! The folder that holds all of lbaasd's files on a host.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use sha2::{Digest, Sha256};
+
+/// Held under a lock for as long as this value lives.
+pub struct StateDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl StateDir {
+    pub fn lock(path: &Path) -> anyhow::Result<Self> {
+        let shown = path.display();
+        let open = || {
+            create_private_dir(path)?;
+            io::Result::Ok((path.canonicalize()?, private_file().open(path.join("lock"))?))
+        };
+        let (path, lock) =
+            open().with_context(|| format!("cannot use the state folder {shown}; choose another with --state-dir"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, _lock: lock }),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another lbaasd holds {shown}: stop it, or choose another --state-dir")
+            }
+            Err(TryLockError::Error(error)) => {
+                Err(error).with_context(|| format!("cannot lock the state folder {shown}"))
+            }
+        }
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    /// The link group that marks the interfaces made from this folder. The kernel sets it as it
+    /// creates a link, so none of ours is ever without it.
+    pub fn link_group(&self) -> u32 {
+        let hash: [u8; 32] = Sha256::digest(self.path.as_os_str().as_encoded_bytes()).into();
+        (u32::from_le_bytes(hash.as_chunks().0[0]) >> 1) | (1 << 30)
+    }
+
+    /// The text of a file that is written once, on first use.
+    pub fn read_or_create(
+        &self,
+        name: &str,
+        create: impl FnOnce() -> anyhow::Result<String>,
+    ) -> anyhow::Result<String> {
+        let path = self.join(name);
+        let text = match found(fs::read_to_string(&path)).with_context(|| format!("cannot read {}", path.display()))? {
+            Some(text) => text,
+            None => create().and_then(|text| write_durably(&path, &format!("{text}\n")).map(|()| text))?,
+        };
+        Ok(text.trim_start_matches('\u{feff}').trim().into())
+    }
+}
+
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    options
+}
+
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Replaces a file so that a reader, or a restart, finds the old text or the new.
+pub fn write_atomically(path: &Path, text: &str) -> anyhow::Result<()> {
+    replace(path, text, false)
+}
+
+/// Like [`write_atomically`], and it also survives a loss of power.
+pub fn write_durably(path: &Path, text: &str) -> anyhow::Result<()> {
+    replace(path, text, true)
+}
+
+pub fn draft_of(path: &Path) -> PathBuf {
+    path.with_added_extension("new")
+}
+
+fn replace(path: &Path, text: &str, durably: bool) -> anyhow::Result<()> {
+    let write = || {
+        let mut file = private_file().open(draft_of(path))?;
+        file.write_all(text.as_bytes())?;
+        if durably {
+            file.sync_data()?;
+        }
+        fs::rename(draft_of(path), path)?;
+        if durably { sync_parent(path) } else { Ok(()) }
+    };
+    // This reaches tenants as a status_reason, so it names no folder.
+    write().with_context(|| format!("cannot write {}", path.file_name().unwrap_or_default().display()))
+}
+
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+/// Turns "no such file" into `None`.
+pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,15 @@
+//! Load balancers as a service. The product is the `lbaasd` binary and its HTTP APIs: what this
+//! library exports is for this package's own binaries and tests, and may change at any time.
+#![cfg_attr(test, allow(clippy::unwrap_used, clippy::expect_used))]
+
+mod core;
+mod io;
+
+#[doc(hidden)]
+pub use io::real::{
+    config::Config,
+    service::{purge, serve},
+};
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+pub use io::sim;
