@@ -12,6 +12,8 @@ pub mod protocol;
 pub mod render;
 pub mod scheduler;
 pub mod state;
+#[cfg(test)]
+pub mod testing;
 pub mod time;
 
 /// Encodes one of our own types.

@@ -3,6 +3,11 @@
 
 pub mod agent;
 pub mod clock;
+// Links within one process need no encoding, so only the simulation has a use for it.
+#[cfg(feature = "sim")]
+pub mod codec;
+#[cfg(test)]
+mod contract;
 pub mod controller;
 pub mod host;
 pub mod http;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::{Device, Failure, Finding, Loaded, Step, Work, plan};
+use super::{Device, Failure, Finding, Proxy, Step, Work, plan};
 use crate::core::model::{LoadBalancerId, Part};
 use crate::core::protocol::*;
 use crate::core::render;
@@ -48,7 +48,7 @@ struct Run {
     /// The order's spec, with each part that haproxy refused put back to its last good version.
     spec: Option<Spec>,
     rejected: BTreeMap<Part, String>,
-    last_good: Option<Arc<Loaded>>,
+    proxy: Proxy,
     changed_host: bool,
 }
 
@@ -114,8 +114,15 @@ impl Instance {
             Job::Measure => ([Work::Measure].into(), None),
         };
         let first = work.front().cloned();
-        self.run =
-            Some(Run { job, order, work, spec, rejected: BTreeMap::new(), last_good: None, changed_host: false });
+        self.run = Some(Run {
+            job,
+            order,
+            work,
+            spec,
+            rejected: BTreeMap::new(),
+            proxy: Proxy::default(),
+            changed_host: false,
+        });
         first
     }
 
@@ -163,7 +170,7 @@ impl Instance {
             (Work::Step(Step::RunProxy(tried)), Err(Failure::Rejected(complaint))) => {
                 let reason = format!("haproxy refused the configuration: {}", render::gist(&complaint));
                 let part = tried.blame(&complaint).ok_or_else(|| reason.clone())?;
-                run.set_aside(part, reason);
+                return run.set_aside(part, reason);
             }
             (_, Err(failure)) => return Err(format!("Could not {work}: {failure}")),
         }
@@ -173,23 +180,28 @@ impl Instance {
     fn on_device(&mut self, run: &mut Run, device: Device) -> Result<(), String> {
         self.observation.proxy_down = self.has_proxy() && !device.proxy.running && device.proxy.last_good.is_some();
         run.work = plan(run.spec.as_ref(), &device).map_err(|error| error.to_string())?.into();
-        run.last_good = device.proxy.last_good;
+        run.proxy = device.proxy;
         Ok(())
     }
 }
 
 impl Run {
-    /// Puts a part back to its last good version, or leaves it out if that is refused as well,
-    /// and plans again. Each part can fail only twice, so this ends.
-    fn set_aside(&mut self, part: Part, reason: String) {
-        let Some(Spec { proxy, .. }) = &mut self.spec else { return };
-        let good = self.last_good.as_ref().map(|loaded| &loaded.spec).filter(|_| !self.rejected.contains_key(&part));
+    /// Puts a part back to its last good version, and plans again. If haproxy refuses that too, a
+    /// running proxy is left as it is, and a new one starts without the part. So this ends.
+    fn set_aside(&mut self, part: Part, reason: String) -> Result<(), String> {
+        let Some(Spec { proxy, .. }) = &mut self.spec else { return Err(reason) };
+        let refused_before = self.rejected.contains_key(&part);
+        if refused_before && self.proxy.running {
+            return Err(reason);
+        }
+        let good = self.proxy.last_good.as_ref().map(|loaded| &loaded.spec).filter(|_| !refused_before);
         match part {
             Part::Listener(id) => restore(&mut proxy.listeners, id, good.map(|good| &good.listeners)),
             Part::Pool(id) => restore(&mut proxy.pools, id, good.map(|good| &good.pools)),
         }
         self.rejected.entry(part).or_insert(reason);
         self.work = [Work::Inspect].into();
+        Ok(())
     }
 }
 

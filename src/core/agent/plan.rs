@@ -64,7 +64,8 @@ fn proxy_step(spec: &ProxySpec, proxy: &Proxy) -> Result<Option<Step>, RenderErr
     let Some(loaded) = proxy.last_good.as_deref().filter(|_| proxy.running && !proxy.interrupted) else {
         return Ok(Some(Step::RunProxy(Arc::new(wanted))));
     };
-    if wanted.loaded.digest == loaded.digest {
+    // The same text from another spec is still recorded, or a fallback would restore the old one.
+    if wanted.loaded == *loaded {
         return Ok(None);
     }
     Ok(Some(match render::tunes(loaded, spec)? {

@@ -1,1 +1,102 @@
+use std::sync::Arc;
+use std::time::Duration;
 
+use serde_json::json;
+
+use super::*;
+use crate::core::model::{AgentKind, Epoch, Generation};
+use crate::core::render;
+use crate::core::testing::{at, order_for, tree};
+
+fn order() -> Arc<Order> {
+    order_for(tree(json!({}), json!({})))
+}
+
+/// The device that a spec leads to.
+fn deployed(spec: &Spec) -> Device {
+    let link = |port: &PortSpec| {
+        (
+            port.link(),
+            Link {
+                mac: port.mac,
+                mtu: u16::from(port.mtu).into(),
+                up: true,
+                carrier: true,
+                addresses: port.address_set(),
+            },
+        )
+    };
+    let last_good = Some(Arc::new(render::haproxy(&spec.proxy).unwrap().loaded));
+    let proxy = Proxy { running: true, interrupted: false, last_good };
+    Device { namespace: true, links: spec.ports.iter().map(link).collect(), routes: spec.routes.clone(), proxy }
+}
+
+fn planned(spec: &Spec, device: &Device) -> Vec<String> {
+    let link = spec.ports[0].link().to_string();
+    plan(Some(spec), device).unwrap().iter().map(|work| work.to_string().replace(&link, "the link")).collect()
+}
+
+#[test]
+fn an_empty_host_gets_every_step_in_order_and_a_finished_one_none() {
+    let spec = order().spec.clone().unwrap();
+    let steps = [
+        "create the namespace",
+        "create the link",
+        "configure the link",
+        "set the routes",
+        "get the link wired",
+        "announce the addresses of the link",
+        "run haproxy",
+    ];
+    assert_eq!(planned(&spec, &Device::default()), steps);
+    assert_eq!(planned(&spec, &deployed(&spec)), [""; 0]);
+}
+
+#[test]
+fn a_member_change_is_tuned_unless_an_earlier_change_was_interrupted() {
+    let mut spec = order().spec.clone().unwrap();
+    let mut device = deployed(&spec);
+    spec.proxy.pools.values_mut().for_each(|pool| pool.members.clear());
+    assert_eq!(planned(&spec, &device), ["change the running haproxy"]);
+    device.proxy.interrupted = true;
+    assert_eq!(planned(&spec, &device), ["run haproxy"]);
+}
+
+fn connected(saved: Vec<Option<Order>>, welcome: Epoch) -> (LoadBalancerAgent, Vec<AgentEffect<Task>>) {
+    let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
+    let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
+    let saved = saved.into_iter().map(|saved| (order().id, saved)).collect();
+    let mut agent = LoadBalancerAgent::start(profile, timing, saved, at(0));
+    agent.handle(at(0), AgentInput::Connected);
+    let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(welcome)));
+    (agent, effects)
+}
+
+#[test]
+fn a_stale_version_is_reported_not_applied() {
+    let held = order();
+    let (mut agent, _) = connected(vec![Some(Order::clone(&held))], held.stamp.version.epoch);
+    let stale = Order::new(held.id, Version { generation: Generation::NONE, ..held.stamp.version }, None);
+    let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Order(Arc::new(stale))));
+    assert!(
+        matches!(&effects[..], [AgentEffect::Send(ToController::Report(report))] if report.stamp == held.stamp),
+        "{effects:?}"
+    );
+}
+
+#[test]
+fn a_deposed_controller_is_ignored() {
+    let (_, effects) = connected(vec![Some(Order::clone(&order()))], Epoch::default());
+    assert!(effects.is_empty(), "{effects:?}");
+}
+
+#[test]
+fn what_runs_for_an_unreadable_order_is_left_alone_until_another_comes() {
+    let (mut agent, effects) = connected(vec![None], Epoch::default());
+    assert!(
+        matches!(&effects[..], [AgentEffect::Send(ToController::Inventory(held))] if held.len() == 1),
+        "{effects:?}"
+    );
+    let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Order(order())));
+    assert!(matches!(&effects[..], [AgentEffect::Run(Task { work: Work::Step(Step::Save(_)), .. })]), "{effects:?}");
+}

@@ -77,9 +77,9 @@ impl Default for ListenerOptions {
 }
 
 choice!(InsertedHeader {
-    ForwardedFor = "X-Forwarded-For",
-    ForwardedPort = "X-Forwarded-Port",
-    ForwardedProto = "X-Forwarded-Proto",
+    For = "X-Forwarded-For",
+    Port = "X-Forwarded-Port",
+    Proto = "X-Forwarded-Proto",
 });
 
 /// Each header with `true` or `false`, spelt as the client spelt it so that it reads back equal.

@@ -161,19 +161,24 @@ impl Config {
 fn frontend(spec: &ProxySpec, name: ListenerId, listener: &ListenerSpec, variants: &mut Variants) -> Frontend {
     let options = &listener.options;
     let format = |header| match header {
-        InsertedHeader::ForwardedFor => None,
-        InsertedHeader::ForwardedPort => Some((header, "%[dst_port]")),
-        InsertedHeader::ForwardedProto => Some((header, "http")),
+        InsertedHeader::For => None,
+        InsertedHeader::Port => Some((header, "%[dst_port]")),
+        InsertedHeader::Proto => Some((header, "http")),
     };
+    // haproxy would switch to HTTP for such a pool anyway, but without HTTP's gentle reload.
+    let has_http_pool = listener
+        .default_pool
+        .and_then(|pool| spec.pools.get(&pool))
+        .is_some_and(|pool| pool.protocol == PoolProtocol::Http);
     Frontend {
         name,
-        mode: if listener.protocol.reads_http() { Mode::Http } else { Mode::Tcp },
+        mode: if listener.protocol.reads_http() || has_http_pool { Mode::Http } else { Mode::Tcp },
         addresses: spec.vips.iter().map(|vip| SocketAddr::new(*vip, listener.port.into())).collect(),
         max_connections: u32::try_from(i32::from(options.connection_limit)).ok().filter(|limit| *limit > 0),
         timeout_client: options.timeout_client_data,
         inspect_delay: options.timeout_tcp_inspect,
         allowed: options.allowed_cidrs.clone(),
-        forwards_for: options.insert_headers.enabled().any(|header| header == InsertedHeader::ForwardedFor),
+        forwards_for: options.insert_headers.enabled().any(|header| header == InsertedHeader::For),
         headers: options.insert_headers.enabled().filter_map(format).collect(),
         default_backend: listener.default_pool.and_then(|pool| variants.backend(spec, listener, pool)),
     }
@@ -237,10 +242,12 @@ fn servers(pool: &PoolSpec) -> Vec<ServerLine> {
             let (delay, rise, fall) =
                 (format!("{}s", check.delay), check.max_retries.to_string(), check.max_retries_down.to_string());
             settings.extend(words(["check", "inter", &delay, "rise", &rise, "fall", &fall]));
-            settings
-                .extend(server.monitor_address.iter().flat_map(|address| words(["addr", &address.ip().to_string()])));
-            let port = server.monitor_port.or(server.monitor_address.map(|_| server.port));
-            settings.extend(port.iter().flat_map(|port| words(["port", &port.to_string()])));
+            if server.monitor_address.is_some() || server.monitor_port.is_some() {
+                // Without a port after it, haproxy takes the end of an IPv6 address for one.
+                let port = server.monitor_port.unwrap_or(server.port);
+                let target = SocketAddr::new(server.monitor_address.unwrap_or(server.address).ip(), port.into());
+                settings.extend(words(["addr", &target.to_string(), "port", &port.to_string()]));
+            }
             if check.kind == CheckKind::Https {
                 settings.extend(words(["check-ssl", "verify", "none"]));
             }

@@ -43,6 +43,7 @@ macro_rules! columns {
 pub(super) use columns;
 
 type Outcome<T> = Result<T, ApiError>;
+type ToAction<From> = fn(&Call, From) -> Outcome<Action>;
 
 pub struct Collection<R> {
     pub singular: &'static str,
@@ -55,9 +56,9 @@ pub struct Collection<R> {
     /// Orders records that a sort leaves equal.
     pub age: fn(&R) -> i64,
     pub etag: fn(&Call, &R) -> Option<Generation>,
-    pub create: Option<fn(&Call, Fields) -> Outcome<Action>>,
+    pub create: Option<ToAction<Fields>>,
     pub update: Option<fn(Id<R>, Fields) -> Action>,
-    pub delete: Option<fn(&Call, Id<R>) -> Outcome<Action>>,
+    pub delete: Option<ToAction<Id<R>>>,
 }
 
 impl<R: Stored> Collection<R> {
@@ -136,7 +137,7 @@ impl<R: Stored> Collection<R> {
         Ok(self.reply(StatusCode::OK, &call, self.find(&call)?))
     }
 
-    async fn create(&self, mut call: Call, action: fn(&Call, Fields) -> Outcome<Action>) -> Outcome<Response> {
+    async fn create(&self, mut call: Call, action: ToAction<Fields>) -> Outcome<Response> {
         let id = call.execute(action(&call, call.visit.wrapped(self.singular)?)?).await?;
         Ok(self.reply(StatusCode::CREATED, &call, call.records().require(Id::new(id))?))
     }
@@ -147,7 +148,7 @@ impl<R: Stored> Collection<R> {
         Ok(self.reply(StatusCode::OK, &call, call.records().require(id)?))
     }
 
-    async fn delete(&self, mut call: Call, action: fn(&Call, Id<R>) -> Outcome<Action>) -> Outcome<StatusCode> {
+    async fn delete(&self, mut call: Call, action: ToAction<Id<R>>) -> Outcome<StatusCode> {
         call.execute(action(&call, self.find(&call)?.id())?).await?;
         Ok(StatusCode::NO_CONTENT)
     }

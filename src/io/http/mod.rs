@@ -17,12 +17,14 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
+pub use error::ApiError;
 pub use keystone::{REGION, hash_password};
 use serde_json::json;
+#[cfg(feature = "sim")]
+pub use tokens::Claims;
 pub use tokens::Tokens;
 use tracing::Instrument;
 
-use self::error::ApiError;
 use super::clock::Clock;
 use super::controller::Controller;
 use crate::core::model::{Chance, Id, Seed};

@@ -1,1 +1,51 @@
+//! The production loops on turmoil, over a fake host and a faulty store. `docs/simulation.md`
+//! says what it promises and how to extend it.
 
+mod audit;
+mod calm;
+mod checks;
+mod clients;
+mod disk;
+pub(super) mod fake;
+mod faults;
+mod model;
+mod nodes;
+pub(super) mod process;
+mod scenario;
+mod search;
+mod situations;
+mod workload;
+mod world;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use checks::{Rule, Violation};
+pub use faults::Fault;
+pub use scenario::{Rates, Scenario, Step};
+pub use search::{Tally, run_seed, run_seeds, shrink};
+pub use situations::{Situation, trace_to_stdout};
+pub use workload::Intent;
+pub use world::{Summary, run};
+
+#[cfg(not(tokio_unstable))]
+compile_error!("the simulation needs `--cfg tokio_unstable`: unset RUSTFLAGS, which replaces .cargo/config.toml");
+
+/// State that outlives a simulated process. A run has one thread, so the lock never waits.
+#[derive(Default)]
+pub(super) struct Shared<T>(Arc<Mutex<T>>);
+
+impl<T> Shared<T> {
+    pub fn new(value: T) -> Self {
+        Self(Arc::new(Mutex::new(value)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}

@@ -39,7 +39,11 @@ async fn tree(call: Call) -> Result<Json<Value>, ApiError> {
     let listeners: Vec<Value> =
         children(&call, load_balancer.id).into_iter().map(|listener| listener_node(&call, listener)).collect();
     let pools: Vec<Value> = children(&call, load_balancer.id).into_iter().map(|pool| pool_node(&call, pool)).collect();
-    let root = node(&call, load_balancer, json!({ "listeners": listeners, "pools": pools }));
+    let mut root = node(&call, load_balancer, json!({ "listeners": listeners }));
+    // Tempest counts the keys of an empty tree, so what is ours appears only when it has a value.
+    if !pools.is_empty() {
+        root["pools"] = pools.into();
+    }
     Ok(Json(json!({ "statuses": { "loadbalancer": root } })))
 }
 
@@ -69,7 +73,9 @@ fn node<R: Owned + Tracked>(call: &Call, record: &R, mut node: Value) -> Value {
     node["id"] = json!(record.id());
     node["name"] = json!(record.common().name);
     node["provisioning_status"] = json!(status.provisioning);
-    node["status_reason"] = json!(status.reason);
+    if let Some(reason) = status.reason {
+        node["status_reason"] = reason.into();
+    }
     node["operating_status"] = json!(record.operating_status(&call.snapshot));
     node
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkUnspec, LinkVeth};
 use tokio::time::{Instant, sleep};
@@ -44,8 +44,9 @@ impl Links {
     }
 
     pub async fn create(&self, namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
-        // The other end of this one is in a namespace that has lost its name, and is on its way out.
         if let Some(stale) = self.host.own_link(name, self.group).await? {
+            // Otherwise its other end is in a namespace that has lost its name.
+            ensure!(namespace.netlink().await?.link(name).await?.is_none(), "{name} exists");
             self.host.delete(stale.index).await?;
         }
         let inner = LinkUnspec::new_with_name(name.as_str()).setns_by_fd(namespace.descriptor()).build();

@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# Shared by the scripts beside it. They run from the repository's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+export PATH="$PATH:/usr/sbin:/sbin:$HOME/.cargo/bin"
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+
+say() { printf '\n==> %s\n' "$*" >&2; }
+die() { printf '%s: %s\n' "$0" "$*" >&2; exit 1; }
+
+# Takes COMMAND:PACKAGE pairs, and installs the Debian packages whose commands are missing.
+need() {
+    local pair missing=()
+    for pair in "$@"; do
+        command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    [ ${#missing[@]} -eq 0 ] || install_packages "${missing[@]}"
+}
+
+install_packages() {
+    local as_root=()
+    command -v apt-get >/dev/null || die "install these with your package manager, then try again: $*"
+    if [ "$(id -u)" -ne 0 ]; then
+        command -v sudo >/dev/null || die "ask an administrator to run: apt-get install $*"
+        as_root=(sudo)
+    fi
+    say "Installing with ${as_root[*]:+sudo }apt-get: $*"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+}
+
+need_to_build() {
+    command -v cargo >/dev/null || die "install Rust first: https://rustup.rs"
+    need cc:build-essential
+}
+
+need_to_serve() {
+    need haproxy:haproxy ip:iproute2 unshare:util-linux mount:mount curl:curl
+    [ "$(id -u)" -eq 0 ] || unshare --map-root-user --net --mount true ||
+        die "this system does not let ordinary users make namespaces: run this as root"
+}
+
+# Takes a name and pinned Python packages, and keeps them in target/tools/NAME.
+need_python_tool() {
+    local folder="$target/tools/$1"
+    shift
+    [ "$(cat "$folder/installed" 2>/dev/null)" != "$*" ] || return 0
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    say "Installing with pip, into $folder: $*"
+    python3 -m venv --clear "$folder"
+    "$folder/bin/pip" install --quiet "$@"
+    echo "$*" >"$folder/installed"
+}
+
+# Becomes a command in network, mount and PID namespaces of its own, which end with it. Without
+# root it also gets a user namespace.
+exec_isolated() {
+    local flags=(--net --mount --pid --kill-child --mount-proc)
+    [ "$(id -u)" -eq 0 ] || flags+=(--map-root-user)
+    exec unshare "${flags[@]}" sh -c 'mount -t tmpfs tmpfs /run && ip link set lo up && exec "$@"' sh "$@"
+}

@@ -1,0 +1,83 @@
+//! The simulation, as far as it fits in a minute. `scripts/sim` runs more of it.
+#![allow(clippy::unwrap_used)]
+
+use std::process::Command;
+
+use lbaasd::sim::{self, Fault, Intent, Rates, Scenario, Step};
+use proptest::prelude::*;
+use proptest::test_runner::{FileFailurePersistence, RngSeed};
+
+const SEEDS: std::ops::Range<u64> = 0..100;
+
+#[test]
+fn the_fixed_seeds_pass_and_reach_every_situation() {
+    let tally = sim::run_seeds(SEEDS, |_| true);
+    assert!(tally.failed.is_empty(), "replay one with `scripts/sim --seed N --trace`: {:#?}", tally.failed);
+    assert_eq!(tally.passed, SEEDS.end);
+    assert_eq!(tally.never_reached(), []);
+}
+
+#[test]
+fn every_regression_passes() {
+    let files: Vec<_> =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/sim-tests/regressions")).unwrap().collect();
+    assert!(!files.is_empty());
+    for file in files.into_iter().map(|entry| entry.unwrap().path()) {
+        let scenario: Scenario = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        assert_eq!(sim::run(&scenario).result, Ok(()), "scripts/sim --replay {} --trace", file.display());
+    }
+}
+
+#[test]
+fn a_trace_is_the_same_from_one_process_to_the_next() {
+    let trace = |seed: &str| {
+        let output = Command::new(env!("CARGO_BIN_EXE_lbaas-sim")).args(["--seed", seed, "--trace"]).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let traces = ["1", "2", "3"].map(|seed| {
+        let first = trace(seed);
+        assert!(first.lines().count() > 100 && first.ends_with("1 passed, 0 failed\n"), "seed {seed}");
+        assert!(first == trace(seed), "seed {seed} gave two different traces");
+        first
+    });
+    assert_ne!(traces[0], traces[1]);
+}
+
+/// Up to a few partitions, crashes and pauses, to go between two calls.
+fn trouble() -> impl Strategy<Value = Vec<Step>> {
+    let faults = prop::sample::select(vec![
+        Fault::Partition,
+        Fault::PartitionFromHost,
+        Fault::CrashAgent,
+        Fault::CrashController,
+    ]);
+    let step = prop_oneof![
+        (0..2_000u32).prop_map(|ms| Step::Wait { ms }),
+        (faults, any::<u8>(), 20..40_000u32).prop_map(|(fault, pick, ms)| Step::Fault { fault, pick, ms }),
+    ];
+    prop::collection::vec(step, 0..4)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24,
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: Some(Box::new(FileFailurePersistence::Direct("sim-tests/regressions.txt"))),
+        ..ProptestConfig::default()
+    })]
+
+    /// A run fails if an acknowledged write is lost, or a host does not end up with what the API says.
+    #[test]
+    fn create_pool_reaches_the_host_under_partitions_and_crashes(
+        seed: u64,
+        hosts in 1..=3usize,
+        knob: u16,
+        troubles in prop::array::uniform5(trouble()),
+    ) {
+        let flow = [Intent::CreateLoadBalancer, Intent::CreateListener, Intent::CreatePool, Intent::CreateMember, Intent::CreateMonitor];
+        let call = |intent| Step::Call { intent, pick: 0, knob, over_http: true };
+        let steps = flow.into_iter().zip(troubles).flat_map(|(intent, trouble)| trouble.into_iter().chain([call(intent)])).collect();
+        let summary = sim::run(&Scenario { seed, hosts, clients: 1, rates: Rates::default(), steps });
+        prop_assert_eq!((summary.result, summary.calls), (Ok(()), 5));
+    }
+}

@@ -1,0 +1,127 @@
+use std::ops::Range;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use clap::{ArgGroup, Parser};
+use lbaasd::sim::{self, Scenario, Situation, Tally, Violation};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+/// With fewer seeds than this, a rare situation may be missed by chance.
+const SEEDS_THAT_REACH_EVERYTHING: u64 = 200;
+
+/// Runs lbaasd's deterministic simulation. See docs/simulation.md.
+#[derive(Parser)]
+#[command(group = ArgGroup::new("what").required(true))]
+struct Cli {
+    /// Run the seeds from A up to, and without, B
+    #[arg(long, value_name = "A..B", value_parser = range, group = "what")]
+    seeds: Option<Range<u64>>,
+    /// Run one seed
+    #[arg(long, value_name = "N", group = "what")]
+    seed: Option<u64>,
+    /// Run a scenario that a failure was shrunk to
+    #[arg(long, value_name = "FILE", group = "what")]
+    replay: Option<PathBuf>,
+    /// Print all that happens, on standard output
+    #[arg(long, conflicts_with = "seeds")]
+    trace: bool,
+    /// Stop at the first seed that fails, and do not shrink it
+    #[arg(long, requires = "seeds")]
+    first_failure: bool,
+    /// Where a shrunk failure is kept
+    #[arg(long, value_name = "DIR", default_value = "sim-tests/regressions")]
+    keep_in: PathBuf,
+}
+
+fn range(text: &str) -> Result<Range<u64>, String> {
+    let range = text.split_once("..").and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
+    range.filter(|range| !range.is_empty()).ok_or_else(|| "expected a range such as 0..1000".into())
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let cli = Cli::parse();
+    if cli.trace {
+        sim::trace_to_stdout();
+    }
+    let (passed, failed) = match (cli.seeds.clone(), cli.seed, &cli.replay) {
+        (Some(seeds), ..) => search(&cli, seeds)?,
+        (_, seed, file) => {
+            let summary = match file {
+                Some(file) => {
+                    let scenario = std::fs::read(file)
+                        .map_err(anyhow::Error::from)
+                        .and_then(|json| Ok(serde_json::from_slice(&json)?));
+                    sim::run(&scenario.with_context(|| format!("cannot read the scenario {}", file.display()))?)
+                }
+                None => sim::run_seed(seed.unwrap_or_default()),
+            };
+            if let Err(violation) = &summary.result {
+                println!("{violation}");
+                seed.filter(|_| !cli.trace).map(|seed| keep(&cli, seed, violation)).transpose()?;
+            }
+            (summary.result.is_ok().into(), summary.result.is_err().into())
+        }
+    };
+    println!("{passed} passed, {failed} failed");
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn search(cli: &Cli, seeds: Range<u64>) -> anyhow::Result<(u64, usize)> {
+    let (total, mut shown_at) = (seeds.end - seeds.start, Instant::now());
+    let tally = sim::run_seeds(seeds, |tally| {
+        if shown_at.elapsed() > Duration::from_secs(5) {
+            eprintln!(
+                "{} of {total} seeds run, {} failed",
+                tally.passed + tally.failed.len() as u64,
+                tally.failed.len()
+            );
+            shown_at = Instant::now();
+        }
+        !cli.first_failure || tally.failed.is_empty()
+    });
+    report(&tally)?;
+    for (seed, violation) in &tally.failed {
+        println!("seed {seed} broke {violation}\n  replay: scripts/sim --seed {seed} --trace");
+    }
+    if let Some((seed, violation)) = tally.failed.first_key_value().filter(|_| !cli.first_failure) {
+        keep(cli, *seed, violation)?;
+    }
+    let missed = if tally.passed >= SEEDS_THAT_REACH_EVERYTHING { tally.never_reached() } else { Vec::new() };
+    missed.iter().for_each(|situation| println!("never reached: {situation:?}"));
+    Ok((tally.passed, tally.failed.len() + missed.len()))
+}
+
+fn report(tally: &Tally) -> anyhow::Result<()> {
+    for situation in Situation::ALL {
+        println!("{:>10}  {situation:?}", tally.reached.get(situation).copied().unwrap_or_default());
+    }
+    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+    let (cpu, simulated) =
+        ((usage.user_time() + usage.system_time()).num_milliseconds() as f64 / 1000.0, tally.simulated.as_secs_f64());
+    println!(
+        "{} API calls; {simulated:.0} simulated seconds in {cpu:.1} CPU seconds: {:.0} a second",
+        tally.calls,
+        simulated / cpu
+    );
+    Ok(())
+}
+
+fn keep(cli: &Cli, seed: u64, violation: &Violation) -> anyhow::Result<()> {
+    eprintln!("shrinking seed {seed}");
+    let scenario = sim::shrink(Scenario::generate(seed), violation.rule);
+    let file = cli.keep_in.join(format!("seed-{seed}.json"));
+    std::fs::create_dir_all(&cli.keep_in)
+        .and_then(|()| std::fs::write(&file, scenario.to_json()))
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    println!(
+        "seed {seed} shrinks to {} steps that break {:?}:\n{}",
+        scenario.steps.len(),
+        violation.rule,
+        scenario.to_json()
+    );
+    println!("  replay: scripts/sim --replay {} --trace", file.display());
+    Ok(())
+}

@@ -1,0 +1,3 @@
+mod addresses;
+mod create_pool;
+mod delivery;

@@ -1,0 +1,184 @@
+//! What the core's tests share: a plugin with a store and an agent's link, driven by hand.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::machine::Machine;
+use super::model::*;
+use super::plugin::*;
+use super::protocol::*;
+use super::state::{Change, Records, Row, Stored};
+use super::time::{Now, Uptime};
+
+pub const LINK: LinkId = LinkId(1);
+
+pub fn fields(value: Value) -> Fields {
+    Fields::from_field(value).unwrap()
+}
+
+pub fn with(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+pub fn at(seconds: u64) -> Now {
+    Now { uptime: Uptime(Duration::from_secs(seconds)), ..Now::default() }
+}
+
+pub struct Rig {
+    pub plugin: Plugin,
+    pub caller: Caller,
+    pub subnet: SubnetId,
+    pub seconds: u64,
+    pub commits: Vec<Vec<Change>>,
+    pub orders: Vec<Arc<Order>>,
+}
+
+impl Rig {
+    /// A founded store, with no agent.
+    pub fn new() -> Self {
+        let cidr = "10.77.0.0/16".parse().unwrap();
+        let caller = Caller { project: "tenant".parse().unwrap(), access: Access::Administer };
+        let (plugin, subnet) = (start(Records::default(), 0), Founding::subnet_id(cidr));
+        let mut rig = Self { plugin, caller, subnet, seconds: 0, commits: Vec::new(), orders: Vec::new() };
+        let founding =
+            Founding { admin_password: PasswordHash(String::new()), cidr, gateway_host: "a".parse().unwrap() };
+        rig.run::<Project>(Action::Found(founding)).unwrap();
+        rig
+    }
+
+    pub fn with_agent() -> Self {
+        let mut rig = Self::new();
+        rig.connect(Epoch::default(), Vec::new());
+        rig
+    }
+
+    /// Starts again from the first `commits` commits.
+    pub fn restart_from(&mut self, commits: usize) {
+        self.commits.truncate(commits);
+        let last: std::collections::BTreeMap<_, _> =
+            self.commits.iter().flatten().map(|change| ((change.kind, change.id), &change.json)).collect();
+        let rows =
+            last.into_iter().filter_map(|((kind, _), json)| Some(Row { kind: kind.0.into(), json: json.clone()? }));
+        self.plugin = start(Records::load(rows).unwrap(), 1);
+        self.seconds = 0;
+        self.step(Input::Tick);
+    }
+
+    pub fn step(&mut self, input: Input) -> Vec<Effect> {
+        let effects = self.plugin.handle(at(self.seconds), input);
+        for effect in &effects {
+            match effect {
+                Effect::Commit(changes) => self.commits.push(changes.clone()),
+                Effect::Send(_, ToAgent::Order(order)) => self.orders.push(order.clone()),
+                _ => {}
+            }
+        }
+        effects
+    }
+
+    pub fn say(&mut self, message: ToController) -> Vec<Effect> {
+        self.step(Input::Message(LINK, message))
+    }
+
+    pub fn connect(&mut self, seen: Epoch, holdings: Vec<Holding>) {
+        let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
+        self.say(ToController::Hello(Hello { protocol: PROTOCOL_VERSION, profile, seen }));
+        self.say(ToController::Inventory(holdings));
+    }
+
+    /// Lets time pass, with or without the agent's heartbeats.
+    pub fn wait(&mut self, seconds: u64, heartbeats: bool) {
+        for _ in 0..seconds {
+            self.seconds += 1;
+            heartbeats.then(|| self.say(ToController::Heartbeat));
+            self.step(Input::Tick);
+        }
+    }
+
+    pub fn last_order(&self) -> Arc<Order> {
+        self.orders.last().unwrap().clone()
+    }
+
+    pub fn report(&mut self, order: &Order, outcome: Outcome) {
+        self.say(ToController::Report(Report { id: order.id, stamp: order.stamp, outcome }));
+    }
+
+    /// Answers orders until no more come.
+    pub fn apply_all(&mut self) {
+        loop {
+            let (order, count) = (self.last_order(), self.orders.len());
+            self.report(&order, if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed });
+            if self.orders.len() == count {
+                return;
+            }
+        }
+    }
+
+    /// Also checks that a refusal commits nothing and sends nothing.
+    pub fn run<R>(&mut self, action: Action) -> Result<Id<R>, Refusal> {
+        let command = Command { caller: self.caller.clone(), action, if_match: None };
+        let mut effects = self.step(Input::Command(RequestId(0), command));
+        let Some(Effect::Reply(_, result)) =
+            effects.extract_if(.., |effect| matches!(effect, Effect::Reply(..))).next()
+        else {
+            panic!("no reply")
+        };
+        assert!(result.is_ok() || effects.is_empty(), "{effects:?}");
+        result.map(|done| Id::new(done.id))
+    }
+
+    pub fn load_balancer(&mut self, more: Value) -> LoadBalancerId {
+        self.run(Action::CreateLoadBalancer(fields(with(json!({ "vip_subnet_id": self.subnet }), more)))).unwrap()
+    }
+
+    pub fn listener(&mut self, parent: LoadBalancerId, protocol: &str, port: u16) -> ListenerId {
+        self.run(Action::CreateListener(fields(
+            json!({ "loadbalancer_id": parent, "protocol": protocol, "protocol_port": port }),
+        )))
+        .unwrap()
+    }
+
+    pub fn pool(&mut self, more: Value) -> Result<PoolId, Refusal> {
+        self.run(Action::CreatePool(fields(with(json!({ "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN" }), more))))
+    }
+
+    pub fn records(&self) -> &Records {
+        &self.plugin.snapshot().records
+    }
+
+    /// `None` once it has vanished.
+    pub fn status<R: Stored + Tracked>(&self, id: Id<R>) -> Option<ProvisioningStatus> {
+        Some(self.records().get(id)?.status(self.plugin.snapshot()).provisioning)
+    }
+
+    pub fn reason<R: Stored + Tracked>(&self, id: Id<R>) -> String {
+        self.records().get(id).unwrap().status(self.plugin.snapshot()).reason.unwrap_or_default()
+    }
+}
+
+fn start(records: Records, seed: u8) -> Plugin {
+    let settings = Settings {
+        apply_timeout: Duration::from_secs(30),
+        agent_down_after: Duration::from_secs(5),
+        default_limits: Limits::new(),
+    };
+    Plugin::start(records, Arc::new(settings), [seed; 32], at(0))
+}
+
+/// The order that the plugin sends for a load balancer made from these fields.
+pub fn order_for(tree: Value) -> Arc<Order> {
+    let mut rig = Rig::with_agent();
+    rig.load_balancer(with(json!({ "vip_address": "10.77.0.80" }), tree));
+    rig.last_order()
+}
+
+/// A listener on port 80 with a pool of two members, all HTTP unless the fields differ.
+pub fn tree(listener: Value, pool: Value) -> Value {
+    let members = json!([{ "address": "192.0.2.1", "protocol_port": 8000, "weight": 3 }, { "address": "2001:db8::2", "protocol_port": 8000 }]);
+    let pool =
+        with(json!({ "name": "pool", "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN", "members": members }), pool);
+    json!({ "listeners": [with(json!({ "protocol": "HTTP", "protocol_port": 80, "default_pool": pool }), listener)] })
+}

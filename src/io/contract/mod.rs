@@ -1,0 +1,243 @@
+//! One suite for the fake host and the real one, so that the simulation cannot drift from Linux
+//! and haproxy. Each case runs on both.
+
+#[allow(dead_code)]
+#[path = "../../../tests/e2e/support/isolation.rs"]
+mod isolation;
+mod rigs;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use self::rigs::{FakeRig, MEMBERS, RealRig, Rig};
+use super::host::{DeviceDriver, Switch};
+use super::sim::fake::Answer;
+use crate::core::agent::{Device, Event, Failure, Step, Work, plan};
+use crate::core::l2::{SwitchEvent, SwitchTask};
+use crate::core::model::{FromField, Part, Weight};
+use crate::core::protocol::{LinkName, Order, Route, Spec};
+use crate::core::render;
+use crate::core::testing::{order_for, tree};
+
+macro_rules! contract {
+    ($($case:ident),+ $(,)?) => {$(
+        mod $case {
+            use super::*;
+
+            #[tokio::test]
+            async fn on_the_fake() {
+                $case(Case::new(FakeRig::new())).await;
+            }
+
+            #[test]
+            fn on_linux() {
+                isolation::isolated(|| tokio::runtime::Runtime::new().unwrap().block_on(async { $case(Case::new(RealRig::new().await)).await }));
+            }
+        }
+    )+};
+}
+
+contract![
+    a_deployment_serves_and_then_needs_nothing,
+    a_link_is_dark_until_it_is_wired,
+    steps_out_of_order_are_refused,
+    binding_an_absent_address_is_refused_and_blamed_on_the_listener,
+    tuning_changes_the_members_in_the_same_process,
+    a_reload_keeps_the_old_processs_counters_for_one_reading,
+    a_new_agent_finds_the_order_and_hears_of_the_proxys_death,
+    a_namespace_deleted_by_hand_serves_on_and_is_rebuilt,
+    removal_leaves_nothing_and_can_be_repeated,
+];
+
+const VIP: &str = "10.77.0.80:80";
+
+struct Case<R> {
+    rig: R,
+    order: Arc<Order>,
+    spec: Spec,
+}
+
+fn members(indices: &[usize]) -> Answer {
+    Answer::Members(indices.iter().map(|index| MEMBERS[*index].parse().unwrap()).collect())
+}
+
+impl<R: Rig> Case<R> {
+    fn new(rig: R) -> Self {
+        let member = |address: &str| {
+            address.parse().map(|at: SocketAddr| json!({ "address": at.ip(), "protocol_port": at.port() })).unwrap()
+        };
+        let order = order_for(tree(json!({}), json!({ "members": MEMBERS.map(member) })));
+        Self { rig, spec: order.spec.clone().unwrap(), order }
+    }
+
+    fn link(&self) -> LinkName {
+        self.spec.ports[0].link()
+    }
+
+    fn bridge(&self) -> LinkName {
+        LinkName::of_network(self.spec.ports[0].network)
+    }
+
+    async fn apply(&self, step: Step) -> anyhow::Result<()> {
+        self.rig.driver().apply(self.order.id, &step).await
+    }
+
+    async fn inspect(&self) -> Device {
+        self.rig.driver().inspect(self.order.id).await.unwrap()
+    }
+
+    async fn wire(&self) {
+        let gateway = BTreeSet::from(["10.77.0.1/16".parse().unwrap()]);
+        self.rig.switch().run(&SwitchTask::SetBridge(self.bridge(), gateway)).await.unwrap();
+        self.rig.switch().run(&SwitchTask::Wire { link: self.link(), bridge: self.bridge(), up: true }).await.unwrap();
+    }
+
+    /// Does what the two agents would, and returns the work that it took.
+    async fn converge(&self, spec: Option<&Spec>) -> Vec<String> {
+        let work = plan(spec, &self.inspect().await).unwrap();
+        for step in work.iter().filter_map(|work| if let Work::Step(step) = work { Some(step.clone()) } else { None }) {
+            if matches!(step, Step::AwaitCarrier(_)) {
+                self.wire().await;
+            }
+            self.apply(step).await.unwrap();
+        }
+        work.iter().map(Work::to_string).collect()
+    }
+
+    async fn deploy(&self) {
+        self.apply(Step::Save(self.order.clone())).await.unwrap();
+        self.converge(Some(&self.spec)).await;
+    }
+
+    fn ask(&self) -> Answer {
+        self.rig.ask(VIP.parse().unwrap())
+    }
+
+    /// The connections that each process has counted.
+    async fn counts(&self) -> Vec<u64> {
+        let readings = self.rig.driver().measure(self.order.id).await.unwrap().readings;
+        readings.values().map(|listeners| listeners.values().map(|counters| counters.total_connections).sum()).collect()
+    }
+}
+
+async fn a_deployment_serves_and_then_needs_nothing(case: Case<impl Rig>) {
+    assert_eq!(case.inspect().await, Device::default());
+    case.deploy().await;
+    assert_eq!(case.ask(), members(&[0, 1]));
+    assert_eq!(case.rig.ask("10.77.0.80:81".parse().unwrap()), Answer::Refused);
+    assert_eq!(case.converge(Some(&case.spec)).await, [""; 0]);
+    let links = case.rig.switch().run(&SwitchTask::Survey).await.unwrap();
+    assert_eq!(links.keys().collect::<Vec<_>>(), [&case.bridge(), &case.link()]);
+    assert_eq!((links[&case.link()].bridge.clone(), links[&case.bridge()].addresses.len()), (Some(case.bridge()), 1));
+}
+
+async fn a_link_is_dark_until_it_is_wired(mut case: Case<impl Rig>) {
+    for step in [Step::CreateNamespace, Step::CreateLink(case.link()), Step::ConfigureLink(case.spec.ports[0].clone())]
+    {
+        case.apply(step).await.unwrap();
+    }
+    let hint = tokio::time::timeout(Duration::from_secs(30), case.rig.events().1.recv()).await.unwrap();
+    assert!(matches!(hint, Some(SwitchEvent::LinkChanged(name)) if name == case.link()));
+    assert_eq!((case.inspect().await.links[&case.link()].carrier, case.ask()), (false, Answer::Unreachable));
+    case.wire().await;
+    case.apply(Step::AwaitCarrier(case.link())).await.unwrap();
+    assert_eq!((case.inspect().await.links[&case.link()].carrier, case.ask()), (true, Answer::Refused));
+    assert_eq!(case.rig.switch().run(&SwitchTask::DeleteBridgeIfEmpty(case.bridge())).await.unwrap().len(), 1);
+}
+
+async fn steps_out_of_order_are_refused(case: Case<impl Rig>) {
+    let configure = Step::ConfigureLink(case.spec.ports[0].clone());
+    let far_route =
+        Route { destination: "0.0.0.0/0".parse().unwrap(), via: "192.0.2.1".parse().unwrap(), link: case.link() };
+    for (step, works) in [
+        (Step::CreateLink(case.link()), false),
+        (Step::CreateNamespace, true),
+        (configure.clone(), false),
+        (Step::CreateLink(case.link()), true),
+        (Step::CreateLink(case.link()), false),
+        (Step::SetRoutes(case.spec.routes.clone()), false),
+        (configure, true),
+        (Step::SetRoutes([far_route].into()), false),
+        (Step::SetRoutes(case.spec.routes.clone()), true),
+        (Step::TuneProxy(Arc::new(render::haproxy(&case.spec.proxy).unwrap()), Vec::new()), false),
+    ] {
+        assert_eq!(case.apply(step.clone()).await.is_ok(), works, "{}", Work::Step(step));
+    }
+}
+
+async fn binding_an_absent_address_is_refused_and_blamed_on_the_listener(case: Case<impl Rig>) {
+    case.apply(Step::CreateNamespace).await.unwrap();
+    let config = Arc::new(render::haproxy(&case.spec.proxy).unwrap());
+    let failure = case.apply(Step::RunProxy(config.clone())).await.unwrap_err().downcast();
+    let Ok(Failure::Rejected(complaint)) = failure else { panic!("{failure:?}") };
+    assert!(matches!(config.blame(&complaint), Some(Part::Listener(_))), "{complaint}");
+    let proxy = case.inspect().await.proxy;
+    assert_eq!((proxy.running, proxy.interrupted, proxy.last_good), (false, true, None));
+}
+
+async fn tuning_changes_the_members_in_the_same_process(case: Case<impl Rig>) {
+    case.deploy().await;
+    let is_first = |server: &crate::core::model::Server| MEMBERS[0].ends_with(&server.port.to_string());
+    let (mut without, mut drained) = (case.spec.clone(), case.spec.clone());
+    without.proxy.pools.values_mut().for_each(|pool| pool.members.retain(|_, server| !is_first(server)));
+    let servers = drained.proxy.pools.values_mut().flat_map(|pool| pool.members.values_mut());
+    servers
+        .filter(|server| !is_first(server))
+        .for_each(|server| server.weight = Weight::from_field(Value::from(0)).unwrap());
+    for (spec, expected) in [(&without, members(&[1])), (&case.spec, members(&[0, 1])), (&drained, members(&[0]))] {
+        assert_eq!(case.converge(Some(spec)).await, ["change the running haproxy"]);
+        assert_eq!(case.ask(), expected);
+    }
+    assert_eq!(case.counts().await.len(), 1);
+}
+
+async fn a_reload_keeps_the_old_processs_counters_for_one_reading(case: Case<impl Rig>) {
+    case.deploy().await;
+    case.ask();
+    let mut moved = case.spec.clone();
+    moved.proxy.listeners.values_mut().for_each(|listener| listener.port = FromField::from_field(81.into()).unwrap());
+    assert_eq!(case.converge(Some(&moved)).await, ["run haproxy"]);
+    assert_eq!(case.counts().await, [rigs::REQUESTS, 0]);
+    assert_eq!(case.counts().await, [0]);
+    assert_eq!(case.ask(), Answer::Refused);
+}
+
+async fn a_new_agent_finds_the_order_and_hears_of_the_proxys_death(mut case: Case<impl Rig>) {
+    case.deploy().await;
+    case.rig.restart_agent();
+    assert_eq!(case.rig.driver().saved_orders().await.unwrap(), [(case.order.id, Some(Order::clone(&case.order)))]);
+    assert_eq!(case.converge(Some(&case.spec)).await, [""; 0]);
+    case.rig.kill_proxy(case.order.id);
+    let event = tokio::time::timeout(Duration::from_secs(30), case.rig.events().0.recv()).await.unwrap();
+    assert!(matches!(event, Some(Event::ProxyExited(id)) if id == case.order.id));
+    let proxy = case.inspect().await.proxy;
+    assert_eq!((proxy.running, proxy.last_good.is_some(), case.counts().await.len()), (false, true, 0));
+    case.converge(Some(&case.spec)).await;
+    assert_eq!(case.ask(), members(&[0, 1]));
+}
+
+async fn a_namespace_deleted_by_hand_serves_on_and_is_rebuilt(case: Case<impl Rig>) {
+    case.deploy().await;
+    case.rig.delete_namespace(case.order.id);
+    let device = case.inspect().await;
+    assert_eq!((device.namespace, device.proxy.running, case.ask()), (false, true, members(&[0, 1])));
+    case.converge(Some(&case.spec)).await;
+    assert_eq!((case.inspect().await.namespace, case.ask()), (true, members(&[0, 1])));
+}
+
+async fn removal_leaves_nothing_and_can_be_repeated(case: Case<impl Rig>) {
+    case.deploy().await;
+    for _ in 0..2 {
+        case.converge(None).await;
+        assert_eq!(
+            (case.inspect().await, case.rig.driver().saved_orders().await.unwrap()),
+            (Device::default(), Vec::new())
+        );
+    }
+    case.rig.switch().run(&SwitchTask::DeleteBridgeIfEmpty(case.bridge())).await.unwrap();
+    assert_eq!((case.rig.switch().run(&SwitchTask::Survey).await.unwrap().len(), case.ask()), (0, Answer::Unreachable));
+}

@@ -1,0 +1,167 @@
+//! The two hosts that the contract is run on.
+
+use std::collections::BTreeSet;
+use std::io::{ErrorKind, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::process::Command;
+use std::time::Duration;
+
+use tokio::sync::mpsc::{Receiver, channel};
+
+use crate::core::agent::Event;
+use crate::core::l2::SwitchEvent;
+use crate::core::model::LoadBalancerId;
+use crate::io::host::{DeviceDriver, Switch};
+use crate::io::real::bridge::BridgeSwitch;
+use crate::io::real::driver::NamespaceDriver;
+use crate::io::real::haproxy::find_program;
+use crate::io::real::namespace::Namespace;
+use crate::io::real::state_dir::StateDir;
+use crate::io::sim::fake::{Answer, FakeDriver, FakeHost};
+use crate::io::sim::process::Process;
+use crate::io::sim::{Rates, Shared};
+
+pub const MEMBERS: [&str; 2] = ["10.77.0.1:8001", "10.77.0.1:8002"];
+/// How many requests one question takes: enough to meet every member.
+pub const REQUESTS: u64 = 4;
+
+type Events = (Receiver<Event>, Receiver<SwitchEvent>);
+
+pub trait Rig {
+    fn driver(&self) -> &impl DeviceDriver;
+    fn switch(&self) -> &impl Switch;
+    fn events(&mut self) -> &mut Events;
+    fn restart_agent(&mut self);
+    fn kill_proxy(&self, id: LoadBalancerId);
+    fn delete_namespace(&self, id: LoadBalancerId);
+    /// Where do requests to this address go?
+    fn ask(&self, to: SocketAddr) -> Answer;
+}
+
+pub struct FakeRig {
+    host: Shared<FakeHost>,
+    driver: FakeDriver,
+    events: Events,
+}
+
+impl FakeRig {
+    pub fn new() -> Self {
+        Self::on(Shared::default())
+    }
+
+    fn on(host: Shared<FakeHost>) -> Self {
+        let ((sender, events), (switch_sender, switch_events)) = (channel(64), channel(64));
+        let driver = FakeDriver::new(host.clone(), Process::new(0, Rates::default()), sender, switch_sender);
+        Self { host, driver, events: (events, switch_events) }
+    }
+}
+
+impl Rig for FakeRig {
+    fn driver(&self) -> &impl DeviceDriver {
+        &self.driver
+    }
+
+    fn switch(&self) -> &impl Switch {
+        &self.driver
+    }
+
+    fn events(&mut self) -> &mut Events {
+        &mut self.events
+    }
+
+    fn restart_agent(&mut self) {
+        *self = Self::on(self.host.clone());
+    }
+
+    fn kill_proxy(&self, id: LoadBalancerId) {
+        self.host.lock().kill_proxy(id);
+    }
+
+    fn delete_namespace(&self, id: LoadBalancerId) {
+        self.host.lock().delete_namespace_by_hand(id);
+    }
+
+    fn ask(&self, to: SocketAddr) -> Answer {
+        (0..REQUESTS).map(|_| self.host.lock().request(to)).collect::<Vec<_>>().remove(0)
+    }
+}
+
+pub struct RealRig {
+    state: StateDir,
+    driver: NamespaceDriver,
+    switch: BridgeSwitch,
+    events: Events,
+}
+
+impl RealRig {
+    /// Needs a private `/run` and a private network.
+    pub async fn new() -> Self {
+        Namespace::prepare_host().await.unwrap();
+        for member in MEMBERS {
+            let listener = TcpListener::bind(member.replace("10.77.0.1", "0.0.0.0")).unwrap();
+            listener.set_nonblocking(true).unwrap();
+            let router = axum::Router::new().fallback(move || async move { ([("connection", "close")], member) });
+            tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).into_future());
+        }
+        let state = StateDir::lock("/run/state".as_ref()).unwrap();
+        let (switch, (sender, switch_events)) = (BridgeSwitch::new(state.link_group()).unwrap(), channel(64));
+        switch.watch(sender).unwrap();
+        let (driver, events) = new_driver(&state);
+        Self { state, driver, switch, events: (events, switch_events) }
+    }
+}
+
+fn new_driver(state: &StateDir) -> (NamespaceDriver, Receiver<Event>) {
+    let (sender, events) = channel(64);
+    (NamespaceDriver::new(state, find_program(None).unwrap(), sender).unwrap(), events)
+}
+
+fn shell(script: &str) {
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+}
+
+impl Rig for RealRig {
+    fn driver(&self) -> &impl DeviceDriver {
+        &self.driver
+    }
+
+    fn switch(&self) -> &impl Switch {
+        &self.switch
+    }
+
+    fn events(&mut self) -> &mut Events {
+        &mut self.events
+    }
+
+    fn restart_agent(&mut self) {
+        (self.driver, self.events.0) = new_driver(&self.state);
+    }
+
+    fn kill_proxy(&self, id: LoadBalancerId) {
+        shell(&format!("kill -9 $(cat /run/state/proxies/{id}/haproxy.pid)"));
+    }
+
+    fn delete_namespace(&self, id: LoadBalancerId) {
+        shell(&format!("ip netns delete qlbaas-{id}"));
+    }
+
+    fn ask(&self, to: SocketAddr) -> Answer {
+        let mut members = BTreeSet::new();
+        for _ in 0..REQUESTS {
+            let mut stream = match TcpStream::connect_timeout(&to, Duration::from_secs(10)) {
+                Ok(stream) => stream,
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Answer::Refused,
+                Err(_) => return Answer::Unreachable,
+            };
+            stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+            members.extend(
+                std::io::read_to_string(stream)
+                    .unwrap()
+                    .lines()
+                    .last()
+                    .and_then(|body| body.parse::<SocketAddr>().ok()),
+            );
+        }
+        Answer::Members(members)
+    }
+}

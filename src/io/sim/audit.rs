@@ -1,0 +1,158 @@
+//! Everything that the API shows at one moment, read through the real HTTP router.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use anyhow::{Context, ensure};
+use axum::body::Body;
+use axum::http::Request;
+use futures::FutureExt;
+use serde_json::Value;
+use tower::ServiceExt;
+
+use super::model::{Kind, Model, Name, Resource, Settings};
+use super::nodes::Door;
+use crate::core::model::{Id, LoadBalancerId};
+
+pub const LBAAS: &str = "/load-balancer/v2/lbaas";
+
+impl Kind {
+    pub fn singular(self) -> &'static str {
+        match self {
+            Self::LoadBalancer => "loadbalancer",
+            Self::Listener => "listener",
+            Self::Pool => "pool",
+            Self::Member => "member",
+            Self::Monitor => "healthmonitor",
+        }
+    }
+
+    /// The path of the collection. Only members have their parent in it.
+    pub fn path(self, parent_id: &str) -> String {
+        match self {
+            Self::Member => format!("{LBAAS}/pools/{parent_id}/members"),
+            _ => format!("{LBAAS}/{}s", self.singular()),
+        }
+    }
+}
+
+/// One resource as the API shows it, deleted or not.
+#[derive(Clone, Debug)]
+pub struct Shown {
+    pub kind: Kind,
+    pub id: String,
+    pub parent: Option<Name>,
+    /// The load balancer that it is, or is part of.
+    pub root: Name,
+    pub view: Settings,
+}
+
+impl Shown {
+    pub fn text(&self, field: &str) -> &str {
+        self.view.get(field).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn status(&self) -> &str {
+        self.text("provisioning_status")
+    }
+
+    pub fn balancer(&self) -> Option<(LoadBalancerId, IpAddr)> {
+        Id::parse(&self.id).zip(self.text("vip_address").parse().ok())
+    }
+}
+
+#[derive(Default)]
+pub struct Audit {
+    pub shown: BTreeMap<Name, Shown>,
+    pub ports: Vec<Value>,
+    pub orphans: Vec<Value>,
+}
+
+impl Door {
+    pub async fn request(&self, method: &str, path: &str, body: String) -> anyhow::Result<(u16, Value)> {
+        let request =
+            Request::builder().method(method).uri(path).header("x-auth-token", &self.token).body(Body::from(body))?;
+        let response = self.router.clone().oneshot(request).await?;
+        let status = response.status().as_u16();
+        let body = axum::body::to_bytes(response.into_body(), usize::MAX).await?;
+        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
+    }
+
+    /// Reads are served from a snapshot and never wait, so the simulation can stand still for one.
+    pub fn get(&self, path: &str, key: &str) -> anyhow::Result<Value> {
+        let read = || self.request("GET", path, String::new()).now_or_never();
+        let (status, mut body) = tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), read)
+            .context("a read waited")??;
+        ensure!(status == 200, "GET {path} answered {status}: {body}");
+        Ok(body[key].take())
+    }
+
+    fn list(&self, path: &str, key: &str) -> anyhow::Result<Vec<Value>> {
+        Ok(serde_json::from_value(self.get(path, key)?)?)
+    }
+}
+
+impl Audit {
+    pub fn take(door: &Door) -> anyhow::Result<Self> {
+        let mut audit = Self {
+            shown: BTreeMap::new(),
+            ports: door.list("/network/v2.0/ports?fields=id,fixed_ips,device_id,status", "ports")?,
+            orphans: door.list(&format!("{LBAAS}/orphans"), "orphans")?,
+        };
+        audit.read(door, Kind::LoadBalancer, "", "vip_address,vip_subnet_id")?;
+        // Pools come before listeners, which refer to them.
+        audit.read(door, Kind::Pool, "", "loadbalancers")?;
+        audit.read(door, Kind::Listener, "", "loadbalancers")?;
+        audit.read(door, Kind::Monitor, "", "pools")?;
+        for pool in audit.of_kind(Kind::Pool).map(|(_, pool)| pool.id.clone()).collect::<Vec<_>>() {
+            audit.read(door, Kind::Member, &pool, "")?;
+        }
+        Ok(audit)
+    }
+
+    /// `link` is the field that leads to the parent, unless the path names it.
+    fn read(&mut self, door: &Door, kind: Kind, parent_id: &str, link: &str) -> anyhow::Result<()> {
+        let fields: Vec<String> = kind.defaults().into_iter().map(|(field, _)| field).collect();
+        let query =
+            format!("fields=id,name,provisioning_status,operating_status,status_reason,{link},{}", fields.join(","));
+        for view in door.list(&format!("{}?{query}", kind.path(parent_id)), &format!("{}s", kind.singular()))? {
+            let parent = self.name_of(view[link][0]["id"].as_str().unwrap_or(parent_id)).cloned();
+            ensure!(parent.is_some() || kind == Kind::LoadBalancer, "{view} has no parent");
+            let (name, id) =
+                (view["name"].as_str().unwrap_or_default().to_owned(), view["id"].as_str().unwrap_or_default().into());
+            let root = parent.as_ref().map_or_else(|| name.clone(), |parent| self.shown[parent].root.clone());
+            let other =
+                self.shown.insert(name.clone(), Shown { kind, id, parent, root, view: super::model::object(view) });
+            ensure!(other.is_none(), "{name} exists twice");
+        }
+        Ok(())
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Name, &Shown)> {
+        self.shown.iter().filter(move |(_, shown)| shown.kind == kind)
+    }
+
+    pub fn name_of(&self, id: &str) -> Option<&Name> {
+        self.shown.iter().find(|(_, shown)| shown.id == id).map(|(name, _)| name)
+    }
+
+    /// What is shown, in the model's terms. A deletion that has gone to ERROR looks like any
+    /// other error, so for a resource in ERROR, `expected` says whether it is there.
+    pub fn as_model(&self, expected: &Model) -> Model {
+        let is_there = |(name, shown): &(&Name, &Shown)| match shown.status() {
+            "PENDING_DELETE" => false,
+            "ERROR" => expected.0.contains_key(*name),
+            _ => true,
+        };
+        let resource = |(name, shown): (&Name, &Shown)| {
+            let value = |field: &String| match shown.view.get(field).cloned().unwrap_or_default() {
+                Value::String(id) if field.ends_with("_id") => self.name_of(&id).unwrap_or(&id).as_str().into(),
+                other => other,
+            };
+            let settings = shown.kind.defaults().keys().map(|field| (field.clone(), value(field))).collect();
+            let former_names = expected.0.get(name).map(|known| known.former_names.clone()).unwrap_or_default();
+            (name.clone(), Resource { kind: shown.kind, parent: shown.parent.clone(), settings, former_names })
+        };
+        Model(self.shown.iter().filter(is_there).map(resource).collect())
+    }
+}

@@ -1,0 +1,142 @@
+//! The end of every run: the faults stop, and all must come to rest.
+
+use std::time::Duration;
+
+use super::audit::LBAAS;
+use super::checks::{self, Checked, Rule};
+use super::faults::Fault;
+use super::model::Kind;
+use super::situations::elapsed;
+use super::workload::{self, Intent};
+use super::world::{STEP_LIMIT, World};
+use crate::core::model::LoadBalancerId;
+
+/// A resync to notice what was deleted by hand, a hung step's timeout, and some retries.
+const CONVERGENCE_LIMIT: Duration = Duration::from_secs(60);
+/// Longer than a resync.
+const QUIET_PERIOD: Duration = Duration::from_secs(32);
+const STATISTICS_LIMIT: Duration = Duration::from_secs(10);
+/// `apply_timeout`, and time to commit.
+const PENDING_LIMIT: Duration = Duration::from_secs(35);
+const RESTART_LIMIT: Duration = Duration::from_secs(2);
+const SHORTEST_RUN: Duration = Duration::from_secs(60);
+
+impl World<'_> {
+    pub fn calm(&mut self) -> Checked<()> {
+        self.nodes().for_each(|node| self.process(node).stop_faults());
+        self.check_deadlines()?;
+        tracing::info!("the faults stop");
+        self.end_faults(|_| true)?;
+        self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
+        self.expect_within(CONVERGENCE_LIMIT, Rule::Converges, |world| {
+            // An orphan waits for an administrator, who is now at hand.
+            for orphan in world.audit.orphans.clone() {
+                world.call(true, |_| Some(workload::purge(&orphan)))?;
+            }
+            Ok(checks::unsettled(&world.audit, &world.clients.possible()[0], &world.hosts, &world.stored()?))
+        })?;
+        self.check_quiet()?;
+        self.check_restarts()?;
+
+        tracing::info!("everything is deleted");
+        for (name, shown) in self
+            .audit
+            .of_kind(Kind::LoadBalancer)
+            .map(|(name, shown)| (name.clone(), shown.clone()))
+            .collect::<Vec<_>>()
+        {
+            self.call(true, |workload| Some(workload.delete((&name, &shown), true)))?;
+        }
+        self.expect_within(CONVERGENCE_LIMIT, Rule::NothingLeaks, |world| {
+            Ok(checks::leak(&world.hosts, &world.stored()?))
+        })?;
+        self.run_for(SHORTEST_RUN.saturating_sub(elapsed()))
+    }
+
+    fn end_faults(&mut self, which: fn(Fault) -> bool) -> Checked<()> {
+        let ended: Vec<_> = self.endings.extract_if(.., |(_, fault, _)| which(*fault)).collect();
+        ended.into_iter().try_for_each(|(_, fault, index)| self.end_fault(fault, index))
+    }
+
+    /// With a sound controller, and hosts that stay out of reach, nothing stays PENDING.
+    fn check_deadlines(&mut self) -> Checked<()> {
+        if self.endings.iter().all(|(_, fault, _)| *fault != Fault::Partition) {
+            return Ok(());
+        }
+        tracing::info!("every host is cut off, until the deadlines have passed");
+        self.end_faults(|_| true)?;
+        (0..self.hosts.len()).try_for_each(|index| self.begin_fault(Fault::Partition, index, STEP_LIMIT))?;
+        self.call(true, |workload| Some(workload.call(Intent::Update)))?;
+        self.expect_within(PENDING_LIMIT, Rule::EveryWaitHasADeadline, |world| {
+            let pending = world.audit.shown.iter().find(|(_, shown)| shown.status().starts_with("PENDING"));
+            Ok(pending.map(|(name, shown)| format!("{name} is {}", shown.status())))
+        })
+    }
+
+    /// Also the one time at which counters can be held to an exact figure.
+    fn check_quiet(&mut self) -> Checked<()> {
+        // An order that was repeated to be safe may still be on its way.
+        self.run_for(STATISTICS_LIMIT)?;
+        tracing::info!("settled: nothing more may be deployed");
+        let activity = |world: &Self| (world.host_activity(), *world.controller.orders_sent.lock());
+        let (started, before) = (elapsed(), activity(self));
+        // A reading that hung before the faults stopped has timed out, and been made up for.
+        self.run_for(STATISTICS_LIMIT)?;
+        let mut wanted = self.send_traffic();
+        for (id, count) in &mut wanted {
+            *count += self.shown_connections(*id)?;
+        }
+        self.run_for(STATISTICS_LIMIT)?;
+        for (id, wanted) in wanted {
+            let shown = self.shown_connections(id)?;
+            Rule::CountersAreTrue.holds(shown == wanted, || {
+                format!("after {STATISTICS_LIMIT:?}, {id} shows {shown} connections of {wanted}")
+            })?;
+        }
+        self.run_until(|_| elapsed() >= started + QUIET_PERIOD)?;
+        Rule::SettledIsQuiet.holds(activity(self) == before, || {
+            format!("host changes and orders went from {before:?} to {:?}", activity(self))
+        })
+    }
+
+    fn shown_connections(&self, id: LoadBalancerId) -> Checked<u64> {
+        let door = self.door().ok_or_else(|| Rule::Converges.broken("the controller is down"))?;
+        Ok(door.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?["total_connections"]
+            .as_u64()
+            .unwrap_or_default())
+    }
+
+    fn check_restarts(&mut self) -> Checked<()> {
+        tracing::info!("every proxy is killed");
+        let running = |world: &Self| -> Vec<Vec<LoadBalancerId>> {
+            world.hosts.iter().map(|node| node.host.lock().proxies.running.keys().copied().collect()).collect()
+        };
+        let before = running(self);
+        for (node, ids) in self.hosts.iter().zip(&before) {
+            for id in ids {
+                self.watch.host_was_damaged(*id);
+                node.host.lock().kill_proxy(*id);
+            }
+        }
+        self.run_for(RESTART_LIMIT)?;
+        Rule::DeadProxiesAreRestarted
+            .holds(running(self) == before, || format!("of {before:?}, only {:?} are back", running(self)))
+    }
+
+    /// Runs until `complaint` has none, which must be within `limit`.
+    fn expect_within(
+        &mut self,
+        limit: Duration,
+        rule: Rule,
+        complaint: impl Fn(&mut Self) -> Checked<Option<String>>,
+    ) -> Checked<()> {
+        let started = elapsed();
+        loop {
+            self.audit_is_stale = true;
+            self.run_until(|world| !world.audit_is_stale && world.clients.is_idle())?;
+            let Some(complaint) = complaint(self)? else { return Ok(()) };
+            rule.holds(elapsed() - started < limit, || format!("after {limit:?}, {complaint}"))?;
+            self.run_for(limit / 32)?;
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The rules that hold after every step, whatever the faults.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use super::service::{self, Service, port_of};
+use super::{Checked, Rule};
+use crate::core::model::{Id, LoadBalancerId};
+use crate::io::sim::audit::{Audit, LBAAS, Shown};
+use crate::io::sim::clients::Clients;
+use crate::io::sim::model::{Kind, Model};
+use crate::io::sim::nodes::{AgentNode, Door};
+use crate::io::sim::situations::{Situation, reach_if};
+
+#[derive(Default)]
+pub struct Watch {
+    balancers: BTreeMap<LoadBalancerId, Watched>,
+    /// Those that were on a host when the store lost its memory.
+    forgotten: BTreeSet<LoadBalancerId>,
+    /// The store was replaced since the last audit, so what it shows has no history here.
+    rewound: bool,
+}
+
+struct Watched {
+    name: String,
+    vip: IpAddr,
+    status: String,
+    expected: Service,
+    /// What its hosts have served since `expected` last changed.
+    served: Vec<Service>,
+    /// Ports that it answered on while ACTIVE, and that nobody has given it leave to close.
+    guarded: BTreeSet<u16>,
+    /// Its host was damaged, and it has not been seen whole since.
+    damaged: bool,
+    shown_connections: u64,
+    true_connections: u64,
+}
+
+impl Watch {
+    pub fn host_was_damaged(&mut self, id: LoadBalancerId) {
+        self.balancers.entry(id).and_modify(|watched| watched.damaged = true);
+        self.excuse(id);
+    }
+
+    /// Gives a load balancer leave to stop answering.
+    pub fn excuse(&mut self, id: LoadBalancerId) {
+        self.balancers.entry(id).and_modify(|watched| watched.guarded.clear());
+    }
+
+    pub fn store_was_replaced(
+        &mut self,
+        hosts: &[AgentNode],
+        possible: &[Model],
+        backed_up: &BTreeSet<LoadBalancerId>,
+    ) {
+        self.rewound = true;
+        self.forgotten
+            .extend(self.balancers.keys().copied().chain(hosts.iter().flat_map(|node| node.host.lock().traces())));
+        for (id, watched) in &mut self.balancers {
+            watched.shown_connections = 0;
+            // One that the backup knows goes back to what it was. Any other must serve on.
+            if backed_up.contains(id) {
+                watched.guarded.retain(|port| {
+                    possible.iter().all(|model| service::expected(model, &watched.name).contains_key(port))
+                });
+            }
+        }
+    }
+
+    pub fn count_request(&mut self, id: LoadBalancerId) {
+        self.balancers.entry(id).and_modify(|watched| watched.true_connections += 1);
+    }
+
+    pub fn check_hosts(&mut self, hosts: &[AgentNode]) -> Checked<()> {
+        let mut holders: BTreeMap<IpAddr, LoadBalancerId> = BTreeMap::new();
+        for node in hosts {
+            let host = node.host.lock();
+            host.went_backwards
+                .iter()
+                .try_for_each(|how| Err(Rule::VersionsNeverGoBackwards.broken(format!("on {}, {how}", node.name))))?;
+            for (id, address) in host.kernel.addresses().filter(|(id, _)| !self.forgotten.contains(id)) {
+                let other = *holders.entry(address).or_insert(id);
+                Rule::NoAddressIsGivenOutTwice
+                    .holds(other == id, || format!("hosts have {address} for both {id} and {other}"))?;
+            }
+        }
+        for (id, watched) in
+            self.balancers.iter_mut().filter(|(_, watched)| !watched.status.is_empty() || !watched.guarded.is_empty())
+        {
+            let served = service::served(hosts, *id, watched.vip);
+            for port in &watched.guarded {
+                let answers = served.iter().any(|service| service.contains_key(port));
+                Rule::ServingNeverStops
+                    .holds(answers, || format!("{} no longer answers on port {port}", watched.name))?;
+            }
+            for service in served {
+                if !watched.served.contains(&service) {
+                    watched.served.push(service);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check_audit(
+        &mut self,
+        audit: &Audit,
+        before: &Audit,
+        door: &Door,
+        clients: &Clients,
+        hosts: &[AgentNode],
+    ) -> Checked<()> {
+        let rewound = std::mem::take(&mut self.rewound);
+        self.check_addresses(audit, Some(before).filter(|_| !rewound), hosts)?;
+        reach_if(audit.orphans.len() > before.orphans.len(), Situation::OrphanListed);
+        let mut absent: BTreeSet<LoadBalancerId> = self.balancers.keys().copied().collect();
+        for (name, shown) in audit.of_kind(Kind::LoadBalancer) {
+            let Some((id, vip)) = shown.balancer() else { continue };
+            absent.remove(&id);
+            let watched = self.balancers.entry(id).or_insert_with(|| Watched::new(name, vip));
+            watched.note_status(shown, clients);
+            watched.check_counters(&door.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?)?;
+            let model = &clients.possible()[0];
+            let expected = service::expected(model, name);
+            let served = service::served(hosts, id, vip);
+            if expected != watched.expected || rewound {
+                (watched.expected, watched.served) = (expected, served.clone());
+                // A backup shows as ACTIVE what was applied when it was taken.
+                watched.served.extend((rewound && shown.status() == "ACTIVE").then(|| watched.expected.clone()));
+            }
+            if shown.status() == "ACTIVE" {
+                watched.check_active(audit)?;
+                let undisturbed =
+                    clients.under_way().all(|call| !call.may_stop_traffic) && !self.forgotten.contains(&id);
+                // A namespace that has lost its name serves on, until it is rebuilt.
+                let intact = hosts.iter().any(|node| node.host.lock().kernel.inspect(id).namespace);
+                if undisturbed && intact && served.contains(&watched.expected) {
+                    (watched.guarded, watched.damaged) = (watched.expected.keys().copied().collect(), false);
+                }
+            }
+        }
+        for id in absent {
+            let was_shown =
+                self.balancers.get_mut(&id).is_some_and(|watched| !std::mem::take(&mut watched.status).is_empty());
+            reach_if(
+                was_shown && !rewound && hosts.iter().any(|node| node.host.lock().traces().contains(&id)),
+                Situation::DeletedIntoTombstone,
+            );
+        }
+        Ok(())
+    }
+
+    /// No two ports share an address, and no new port gets one that a host still has.
+    fn check_addresses(&self, audit: &Audit, before: Option<&Audit>, hosts: &[AgentNode]) -> Checked<()> {
+        let mut given = BTreeSet::<IpAddr>::new();
+        for port in &audit.ports {
+            let Some(address) = port["fixed_ips"][0]["ip_address"].as_str().and_then(|text| text.parse().ok()) else {
+                continue;
+            };
+            Rule::NoAddressIsGivenOutTwice.holds(given.insert(address), || format!("two ports have {address}"))?;
+            let Some(before) = before.filter(|before| before.ports.iter().all(|old| old["id"] != port["id"])) else {
+                continue;
+            };
+            let owner = port["device_id"].as_str().and_then(|device| Id::parse(device.strip_prefix("lb-")?));
+            // A controller cannot keep clear of what it has forgotten, until a host tells it.
+            let is_known = |id: &LoadBalancerId| {
+                !self.forgotten.contains(id)
+                    || before.orphans.iter().any(|orphan| holds(orphan, *id, &port["fixed_ips"][0]))
+            };
+            for node in hosts {
+                let other = node
+                    .host
+                    .lock()
+                    .kernel
+                    .addresses()
+                    .find(|(id, held)| *held == address && Some(*id) != owner && is_known(id));
+                Rule::NoAddressIsGivenOutTwice
+                    .holds(other.is_none(), || format!("{address} was given out while {} has {other:?}", node.name))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn holds(orphan: &Value, id: LoadBalancerId, fixed_ip: &Value) -> bool {
+    let mut addresses = orphan["fixed_ips"].as_array().into_iter().flatten();
+    orphan["loadbalancer_id"] == id.to_string() && addresses.any(|ip| ip == fixed_ip)
+}
+
+impl Watched {
+    fn new(name: &str, vip: IpAddr) -> Self {
+        let (status, expected, served, guarded) = Default::default();
+        Self {
+            name: name.into(),
+            vip,
+            status,
+            expected,
+            served,
+            guarded,
+            damaged: false,
+            shown_connections: 0,
+            true_connections: 0,
+        }
+    }
+
+    fn note_status(&mut self, shown: &Shown, clients: &Clients) {
+        let (before, now, reason) = (self.status.as_str(), shown.status(), shown.text("status_reason"));
+        if before == now {
+            return;
+        }
+        tracing::info!("{} ({}) is {now}. {reason}", self.name, shown.id);
+        reach_if(before == "ERROR" && now == "ACTIVE", Situation::ErrorHealed);
+        reach_if(reason.starts_with("No agent"), Situation::WaitedForAnAgent);
+        reach_if(reason.contains("is still held"), Situation::AddressHeldByLeftover);
+        reach_if(before == "ACTIVE" && clients.is_idle(), Situation::DriftReopenedALoadBalancer);
+        self.status = now.into();
+    }
+
+    fn check_counters(&mut self, statistics: &Value) -> Checked<()> {
+        let (name, before, truth) = (&self.name, self.shown_connections, self.true_connections);
+        let now = statistics["total_connections"].as_u64().unwrap_or_default();
+        self.shown_connections = now;
+        Rule::CountersNeverFall.holds(now >= before, || format!("{name} went from {before} connections to {now}"))?;
+        Rule::CountersAreTrue.holds(now <= truth, || format!("{name} shows {now} connections, and has had {truth}"))
+    }
+
+    /// A listener that is in ERROR, or whose pool is, may still serve an older version.
+    fn check_active(&self, audit: &Audit) -> Checked<()> {
+        let parts = || audit.shown.iter().filter(|(_, shown)| shown.root == self.name);
+        if let Some((name, shown)) = parts().find(|(_, shown)| shown.status().starts_with("PENDING")) {
+            return Err(Rule::ActiveWasApplied.broken(format!(
+                "{} is ACTIVE over {name}, which is {}",
+                self.name,
+                shown.status()
+            )));
+        }
+        let in_error = |id: &str| parts().any(|(_, shown)| shown.id == id && shown.status() == "ERROR");
+        let listeners = parts().map(|(_, shown)| shown).filter(|shown| shown.kind == Kind::Listener);
+        let set_aside =
+            listeners.filter(|listener| in_error(&listener.id) || in_error(listener.text("default_pool_id")));
+        let set_aside: BTreeSet<u16> = set_aside.map(|listener| port_of(&listener.view["protocol_port"])).collect();
+        reach_if(!set_aside.is_empty(), Situation::PartSetAside);
+        let rest = |service: &Service| -> Service {
+            service
+                .iter()
+                .filter(|(port, _)| !set_aside.contains(port))
+                .map(|(port, how)| (*port, how.clone()))
+                .collect()
+        };
+        let applied = self.damaged || self.served.iter().any(|served| rest(served) == rest(&self.expected));
+        Rule::ActiveWasApplied.holds(applied, || {
+            format!(
+                "{} is ACTIVE as {}, and has only served {}",
+                self.name,
+                serde_json::json!(self.expected),
+                serde_json::json!(self.served)
+            )
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! The rules, and what has to be remembered to check them.
+
+mod always;
+mod service;
+mod settled;
+
+use std::fmt;
+
+pub use always::Watch;
+pub use settled::{leak, unsettled};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// No acknowledged write is lost, and a refused one changes nothing.
+    AnswersMatchTheModel,
+    NoAddressIsGivenOutTwice,
+    ActiveWasApplied,
+    VersionsNeverGoBackwards,
+    CountersNeverFall,
+    CountersAreTrue,
+    ServingNeverStops,
+    EveryWaitHasADeadline,
+    DeadProxiesAreRestarted,
+    Converges,
+    SettledIsQuiet,
+    NothingLeaks,
+    NothingPanics,
+    /// A generated scenario makes enough calls, over enough time, to count.
+    RunsLongEnough,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub rule: Rule,
+    pub detail: String,
+}
+
+pub type Checked<T> = Result<T, Violation>;
+
+impl Rule {
+    pub(super) fn broken(self, detail: impl Into<String>) -> Violation {
+        Violation { rule: self, detail: detail.into() }
+    }
+
+    pub(super) fn holds(self, holds: bool, detail: impl FnOnce() -> String) -> Checked<()> {
+        if holds { Ok(()) } else { Err(self.broken(detail())) }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.rule, self.detail)
+    }
+}
+
+/// An error that the simulation did not plan.
+impl From<anyhow::Error> for Violation {
+    fn from(error: anyhow::Error) -> Self {
+        Rule::NothingPanics.broken(format!("{error:#}"))
+    }
+}

@@ -1,0 +1,94 @@
+//! The controller's store: the real SQLite code, in memory, behind a disk that misbehaves.
+
+use anyhow::ensure;
+use rusqlite::Connection;
+
+use super::Shared;
+use super::process::Process;
+use super::situations::{Situation, reach, reach_if};
+use crate::core::model::{LoadBalancer, Record};
+use crate::core::state::{Change, Records};
+use crate::io::real::sqlite::Database;
+use crate::io::store::{CommitError, Store};
+
+pub type Backup = Vec<[String; 3]>;
+
+pub struct Disk {
+    database: Database,
+    /// Goes up with every attempt to write, so that checks know when to look.
+    pub activity: u64,
+}
+
+impl Disk {
+    pub fn new() -> anyhow::Result<Self> {
+        Ok(Self { database: Database::new(Connection::open_in_memory()?)?, activity: 0 })
+    }
+
+    pub fn records(&self) -> anyhow::Result<Records> {
+        self.database.load()
+    }
+
+    pub fn backup(&self) -> rusqlite::Result<Backup> {
+        let mut select = self.database.0.prepare("SELECT kind, id, json FROM records")?;
+        select.query_map([], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?.collect()
+    }
+
+    pub fn restore(&mut self, backup: &Backup) -> anyhow::Result<()> {
+        self.database = Self::new()?.database;
+        for row in backup {
+            self.database.0.execute("INSERT INTO records VALUES (?1, ?2, ?3)", row.each_ref())?;
+        }
+        Ok(())
+    }
+
+    /// On a full disk a write succeeds only if it fits in the pages that the database has.
+    pub fn set_full(&self, full: bool) -> rusqlite::Result<()> {
+        // SQLite raises a limit of one to the present size.
+        self.database.0.pragma_update(None, "max_page_count", if full { 1 } else { 1 << 30 })
+    }
+
+    pub fn set_read_only(&self, read_only: bool) -> rusqlite::Result<()> {
+        self.database.0.pragma_update(None, "query_only", read_only)
+    }
+}
+
+pub struct FaultyStore {
+    pub disk: Shared<Disk>,
+    pub process: Process,
+}
+
+impl Store for FaultyStore {
+    async fn load(&mut self) -> anyhow::Result<Records> {
+        self.process.take_time().await;
+        ensure!(!self.process.strikes(|rates| rates.commit_fails), "simulated read error");
+        self.disk.lock().records()
+    }
+
+    async fn commit(&mut self, changes: Vec<Change>) -> Result<(), CommitError> {
+        let process = &self.process;
+        process.take_time().await;
+        self.disk.lock().activity += 1;
+        if process.strikes(|rates| rates.commit_fails) {
+            reach(Situation::CommitFailed);
+            return Err(CommitError::Failed("simulated write error".into()));
+        }
+        let (crashes, unknown) =
+            (process.strikes(|rates| rates.controller_crashes), process.strikes(|rates| rates.commit_unknown));
+        let written = !(crashes || unknown) || process.toss();
+        if written {
+            let result = self.disk.lock().database.commit(&changes);
+            reach_if(result.as_ref().is_err_and(|error| error.to_string().contains("full")), Situation::DiskFull);
+            result?;
+        }
+        if crashes {
+            let has_news = changes.iter().any(|change| change.kind == LoadBalancer::KIND);
+            reach_if(
+                has_news,
+                if written { Situation::CrashBetweenCommitAndSend } else { Situation::CrashBeforeCommit },
+            );
+            return process.die().await;
+        }
+        reach_if(unknown, Situation::CommitOutcomeUnknown);
+        if unknown { Err(CommitError::Unknown("simulated failed sync".into())) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,177 @@
+//! The device driver and the switch over a fake host, with a fault point round every effect.
+
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use tokio::sync::mpsc;
+
+use super::FakeHost;
+use crate::core::agent::{Device, Event, Step};
+use crate::core::l2::{HostLinks, SwitchEvent, SwitchTask};
+use crate::core::model::LoadBalancerId;
+use crate::core::protocol::{LinkName, Measurement, Order};
+use crate::io::host::{DeviceDriver, Switch};
+use crate::io::sim::Shared;
+use crate::io::sim::process::Process;
+use crate::io::sim::situations::{Situation, reach, reach_if};
+
+#[derive(Clone)]
+pub struct FakeDriver {
+    host: Shared<FakeHost>,
+    process: Process,
+}
+
+impl FakeDriver {
+    /// A new one stands for a newly started agent, which knows nothing of the last one's.
+    pub(in crate::io) fn new(
+        host: Shared<FakeHost>,
+        process: Process,
+        events: mpsc::Sender<Event>,
+        switch_events: mpsc::Sender<SwitchEvent>,
+    ) -> Self {
+        host.lock().listeners = Some((events, switch_events));
+        host.lock().proxies.forget_agent();
+        Self { host, process }
+    }
+
+    /// Runs an effect unless a fault gets there first. `effect` is told whether to finish.
+    async fn attempt<T>(&self, effect: impl FnOnce(&mut FakeHost, bool) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let process = &self.process;
+        process.take_time().await;
+        if process.strikes(|rates| rates.step_fails) {
+            reach(Situation::StepFailed);
+            bail!("simulated failure");
+        }
+        if process.strikes(|rates| rates.step_hangs) {
+            reach(Situation::StepHung);
+            return std::future::pending().await;
+        }
+        let crashes = process.strikes(|rates| rates.agent_crashes);
+        let half_done = process.strikes(|rates| rates.step_half_done) || crashes && process.toss();
+        let result = effect(&mut self.host.lock(), !half_done);
+        reach_if(half_done, Situation::StepHalfDone);
+        if crashes {
+            reach(Situation::CrashBetweenSteps);
+            return process.die().await;
+        }
+        ensure!(!half_done, "simulated failure half way");
+        result
+    }
+
+    async fn await_carrier(&self, id: LoadBalancerId, name: &LinkName) -> anyhow::Result<()> {
+        for _ in 0..100 {
+            self.host.lock().kernel.link(id, name)?;
+            if self.host.lock().kernel.inspect(id).links.get(name).is_some_and(|link| link.carrier) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        bail!("the L2 agent did not bring it up")
+    }
+}
+
+impl DeviceDriver for FakeDriver {
+    async fn saved_orders(&self) -> anyhow::Result<Vec<(LoadBalancerId, Option<Order>)>> {
+        Ok(self.host.lock().orders.iter().map(|(id, order)| (*id, Some(order.clone()))).collect())
+    }
+
+    async fn inspect(&self, id: LoadBalancerId) -> anyhow::Result<Device> {
+        self.attempt(|host, _| Ok(Device { proxy: host.proxies.inspect(id), ..host.kernel.inspect(id) })).await
+    }
+
+    async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
+        self.attempt(|host, _| Ok(host.proxies.measure(id))).await
+    }
+
+    async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
+        if let Step::AwaitCarrier(name) = step {
+            return self.await_carrier(id, name).await;
+        }
+        self.attempt(|host, whole| {
+            let result = host.step(id, step, whole);
+            host.settle(match step {
+                Step::CreateLink(name) | Step::DeleteLink(name) => Some(name.clone()),
+                _ => None,
+            });
+            result
+        })
+        .await
+    }
+}
+
+impl Switch for FakeDriver {
+    async fn run(&self, task: &SwitchTask) -> anyhow::Result<HostLinks> {
+        self.attempt(|host, _| {
+            let before = host.kernel.host_links.clone();
+            host.kernel.switch(task);
+            let mut links = host.kernel.host_links.clone();
+            if links != before {
+                host.settle(
+                    before.keys().chain(links.keys()).filter(|name| before.get(name) != links.get(name)).cloned(),
+                );
+            }
+            links.retain(|name, _| task.subject().is_none_or(|subject| subject == name));
+            Ok(links)
+        })
+        .await
+    }
+}
+
+impl FakeHost {
+    /// A step that is not `whole` stops where the real one could. An atomic one takes effect.
+    fn step(&mut self, id: LoadBalancerId, step: &Step, whole: bool) -> anyhow::Result<()> {
+        match step {
+            Step::Save(order) => self.save(order),
+            Step::CreateNamespace => {
+                reach_if(self.proxies.owners().any(|owner| owner == id), Situation::RebuiltAfterReboot);
+                self.kernel.create_namespace(id);
+            }
+            Step::CreateLink(name) => self.kernel.create_link(id, name)?,
+            Step::ConfigureLink(port) => self.kernel.configure(id, port, whole)?,
+            Step::SetRoutes(routes) => self.kernel.set_routes(id, routes)?,
+            Step::AwaitCarrier(_) => {}
+            Step::Announce(port) => self.kernel.link(id, &port.link()).map(drop)?,
+            Step::RunProxy(config) => {
+                let before = self.proxies.inspect(id);
+                self.proxies.launch(id, self.kernel.named(id)?, config)?;
+                let restarted = !before.running && before.last_good.is_some();
+                reach_if(restarted, Situation::ProxyRestarted);
+                reach_if(restarted && !self.connected, Situation::ProxyRestartedWithoutController);
+                whole.then(|| self.proxies.end_change(id, config));
+            }
+            Step::TuneProxy(config, tunes) => {
+                let done = if whole { tunes.len() } else { tunes.len().div_ceil(2) };
+                self.proxies.tune(id, &config.loaded.spec, &tunes[..done])?;
+                reach_if(whole, Situation::TunedWithoutReload);
+                whole.then(|| self.proxies.end_change(id, config));
+            }
+            Step::StopProxy => {
+                reach_if(
+                    self.proxies.running.contains_key(&id) && self.kernel.named(id).is_err(),
+                    Situation::NamespaceRebuilt,
+                );
+                self.proxies.stop(id, whole);
+            }
+            Step::DeleteLink(name) => {
+                reach_if(
+                    self.orders.get(&id).is_some_and(|order| order.spec.is_some()),
+                    Situation::MemberPortUnplugged,
+                );
+                self.kernel.named(id)?;
+                if self.kernel.link(id, name).is_ok() {
+                    self.kernel.delete_link(name);
+                }
+            }
+            Step::DeleteNamespace => self.kernel.unname(id),
+            Step::Forget => drop(self.orders.remove(&id)),
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, order: &Order) {
+        let (id, new) = (order.id, order.stamp.version);
+        if let Some(old) = self.orders.insert(id, order.clone()).map(|old| old.stamp.version).filter(|old| *old > new) {
+            self.went_backwards = Some(format!("{id} went from version {old} to {new}"));
+        }
+    }
+}

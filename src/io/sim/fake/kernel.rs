@@ -1,0 +1,164 @@
+//! Namespaces, veths, bridges, addresses and routes. It refuses what Linux refuses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use anyhow::{Context, ensure};
+use ipnet::IpNet;
+
+use crate::core::agent::{Device, Link};
+use crate::core::l2::{HostLink, HostLinks, SwitchTask};
+use crate::core::model::{LoadBalancerId, Mac};
+use crate::core::protocol::{LinkName, PortSpec, Route};
+
+#[derive(Default)]
+pub struct Kernel {
+    /// A namespace that has lost its name lives on for as long as a process is in it.
+    namespaces: Vec<Namespace>,
+    /// Bridges, and the host's end of each veth.
+    pub host_links: HostLinks,
+    last_serial: u64,
+}
+
+pub struct Namespace {
+    pub serial: u64,
+    pub owner: LoadBalancerId,
+    named: bool,
+    links: BTreeMap<LinkName, Link>,
+    routes: BTreeSet<Route>,
+}
+
+impl Namespace {
+    pub fn has(&self, address: IpAddr) -> bool {
+        self.addresses().any(|own| own == address)
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.links.values().flat_map(|link| &link.addresses).map(IpNet::addr)
+    }
+}
+
+impl Kernel {
+    pub fn named(&mut self, id: LoadBalancerId) -> anyhow::Result<&mut Namespace> {
+        self.namespaces
+            .iter_mut()
+            .find(|namespace| namespace.named && namespace.owner == id)
+            .context("the namespace is missing")
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = LoadBalancerId> {
+        self.namespaces.iter().map(|namespace| namespace.owner)
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = (LoadBalancerId, IpAddr)> {
+        self.namespaces.iter().flat_map(|namespace| namespace.addresses().map(|address| (namespace.owner, address)))
+    }
+
+    pub fn reachable_namespaces(&self, address: IpAddr) -> impl Iterator<Item = &Namespace> {
+        let is_wired = |name| self.host_links.get(name).is_some_and(|outer| outer.up && outer.bridge.is_some());
+        self.namespaces.iter().filter(move |namespace| {
+            namespace
+                .links
+                .iter()
+                .any(|(name, link)| link.up && link.addresses.iter().any(|own| own.addr() == address) && is_wired(name))
+        })
+    }
+
+    pub fn inspect(&self, id: LoadBalancerId) -> Device {
+        let Some(namespace) = self.namespaces.iter().find(|namespace| namespace.named && namespace.owner == id) else {
+            return Device::default();
+        };
+        let link = |(name, link): (&LinkName, &Link)| {
+            let carrier = link.up && self.host_links.get(name).is_some_and(|outer| outer.up);
+            (name.clone(), Link { carrier, ..link.clone() })
+        };
+        Device {
+            namespace: true,
+            links: namespace.links.iter().map(link).collect(),
+            routes: namespace.routes.clone(),
+            ..Device::default()
+        }
+    }
+
+    pub fn create_namespace(&mut self, owner: LoadBalancerId) {
+        if self.named(owner).is_err() {
+            self.last_serial += 1;
+            let (links, routes) = Default::default();
+            self.namespaces.push(Namespace { serial: self.last_serial, owner, named: true, links, routes });
+        }
+    }
+
+    pub fn unname(&mut self, id: LoadBalancerId) {
+        self.named(id).into_iter().for_each(|namespace| namespace.named = false);
+    }
+
+    /// Returns the links that went with them.
+    pub fn free_unused(&mut self, in_use: &BTreeSet<u64>) -> Vec<LinkName> {
+        let freed = self.namespaces.extract_if(.., |namespace| !namespace.named && !in_use.contains(&namespace.serial));
+        let links: Vec<LinkName> = freed.flat_map(|namespace| namespace.links.into_keys()).collect();
+        self.host_links.retain(|name, _| !links.contains(name));
+        links
+    }
+
+    pub fn create_link(&mut self, id: LoadBalancerId, name: &LinkName) -> anyhow::Result<()> {
+        ensure!(!self.named(id)?.links.contains_key(name), "File exists");
+        self.delete_link(name);
+        let link = Link { mac: Mac([2; 6]), mtu: 1500, up: false, carrier: false, addresses: BTreeSet::new() };
+        self.named(id)?.links.insert(name.clone(), link);
+        self.host_links.insert(name.clone(), HostLink::default());
+        Ok(())
+    }
+
+    pub fn link(&mut self, id: LoadBalancerId, name: &LinkName) -> anyhow::Result<&mut Link> {
+        self.named(id)?.links.get_mut(name).with_context(|| format!("{name} is missing"))
+    }
+
+    pub fn configure(&mut self, id: LoadBalancerId, port: &PortSpec, with_addresses: bool) -> anyhow::Result<()> {
+        let link = self.link(id, &port.link())?;
+        (link.mac, link.mtu, link.up) = (port.mac, u16::from(port.mtu).into(), true);
+        if with_addresses {
+            link.addresses = port.address_set();
+        }
+        Ok(())
+    }
+
+    pub fn set_routes(&mut self, id: LoadBalancerId, routes: &BTreeSet<Route>) -> anyhow::Result<()> {
+        for route in routes {
+            let link = self.link(id, &route.link)?;
+            ensure!(link.up && link.addresses.iter().any(|own| own.contains(&route.via)), "Network is unreachable");
+        }
+        self.named(id)?.routes.clone_from(routes);
+        Ok(())
+    }
+
+    /// Either end of a veth takes the other with it, and its routes.
+    pub fn delete_link(&mut self, name: &LinkName) {
+        self.host_links.remove(name);
+        for namespace in &mut self.namespaces {
+            namespace.links.remove(name);
+            namespace.routes.retain(|route| route.link != *name);
+        }
+    }
+
+    pub fn switch(&mut self, task: &SwitchTask) {
+        match task {
+            SwitchTask::Survey | SwitchTask::Look(_) => {}
+            SwitchTask::SetBridge(name, addresses) => self.bridge(name).addresses.clone_from(addresses),
+            SwitchTask::DeleteBridgeIfEmpty(name) => {
+                if self.host_links.values().all(|link| link.bridge.as_ref() != Some(name)) {
+                    self.host_links.remove(name);
+                }
+            }
+            SwitchTask::Wire { link, bridge, up } => {
+                if let Some(link) = self.host_links.get_mut(link) {
+                    (link.bridge, link.up) = (Some(bridge.clone()), *up);
+                    self.bridge(bridge);
+                }
+            }
+        }
+    }
+
+    fn bridge(&mut self, name: &LinkName) -> &mut HostLink {
+        self.host_links.entry(name.clone()).or_insert_with(|| HostLink { up: true, ..HostLink::default() })
+    }
+}

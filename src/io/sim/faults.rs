@@ -1,0 +1,187 @@
+//! The faults that a step can bring about, and how each ends.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::checks::Checked;
+use super::disk::Backup;
+use super::model::Model;
+use super::nodes::CONTROLLER;
+use super::situations::{Situation, elapsed, reach};
+use super::workload::member_address;
+use super::world::{Node, World};
+use crate::core::model::{Id, LoadBalancer, LoadBalancerId, Record};
+
+macro_rules! faults {
+    ($($(#[$doc:meta])* $name:ident),+ $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum Fault { $($(#[$doc])* $name),+ }
+
+        impl Fault {
+            pub const ALL: [Self; [$(Self::$name),+].len()] = [$(Self::$name),+];
+        }
+    };
+}
+
+faults![
+    Partition,
+    /// The host's messages are lost, and the controller's arrive.
+    PartitionFromHost,
+    PartitionToHost,
+    /// Nothing arrives, until everything does.
+    Stall,
+    Delay,
+    /// Every link is broken, again and again.
+    ReconnectStorm,
+    CrashController,
+    CrashAgent,
+    RebootHost,
+    PauseController,
+    PauseAgent,
+    JumpClocks,
+    FullDisk,
+    ReadOnlyDisk,
+    TakeBackup,
+    RestoreBackup,
+    EmptyDatabase,
+    KillProxy,
+    /// haproxy refuses some configurations that it took before.
+    FussyProxy,
+    DeleteNamespace,
+    DeleteLink,
+    /// A member starts or stops failing its checks.
+    FlipMemberHealth,
+];
+
+const USUAL_LATENCY: Duration = Duration::from_millis(5);
+const STORM_INTERVAL: Duration = Duration::from_millis(400);
+
+pub struct SavedBackup {
+    rows: Backup,
+    possible: Vec<Model>,
+}
+
+impl World<'_> {
+    pub(super) fn begin_fault(&mut self, fault: Fault, pick: usize, lasts: Duration) -> Checked<()> {
+        let index = pick % self.hosts.len();
+        let node = self.hosts[index].clone();
+        let (name, victim) = (node.name.as_str(), self.victim(index, pick));
+        tracing::info!("fault: {fault:?} (on {name} where it applies), for {lasts:?}");
+        match fault {
+            Fault::Partition => self.sim.partition(name, CONTROLLER),
+            Fault::PartitionFromHost => self.sim.partition_oneway(name, CONTROLLER),
+            Fault::PartitionToHost => self.sim.partition_oneway(CONTROLLER, name),
+            Fault::Stall => self.sim.hold(name, CONTROLLER),
+            Fault::Delay => self.sim.set_link_latency(name, CONTROLLER, (lasts / 5).min(Duration::from_secs(3))),
+            Fault::ReconnectStorm => {
+                self.endings.extend((0..8).map(|round| (elapsed() + STORM_INTERVAL * round, fault, index)))
+            }
+            Fault::CrashController => return self.crash(Node::Controller, lasts.min(Duration::from_secs(10))),
+            Fault::CrashAgent => return self.crash(Node::Host(index), lasts),
+            Fault::RebootHost => {
+                // Without power, nothing tells the controller that the links are gone.
+                self.begin_fault(Fault::Partition, index, lasts)?;
+                self.crash(Node::Host(index), lasts)?;
+                node.host.lock().traces().into_iter().for_each(|id| self.watch.host_was_damaged(id));
+                node.host.lock().reboot(pick < 128);
+            }
+            Fault::PauseController => self.controller.process.set_paused(true),
+            Fault::PauseAgent => node.process.set_paused(true),
+            Fault::JumpClocks => {
+                let seconds = (i32::try_from(pick).unwrap_or_default() - 128) * 3_600;
+                self.controller.process.set_clock_error(seconds);
+                node.process.set_clock_error(-seconds);
+            }
+            Fault::FullDisk => self.controller.disk.lock().set_full(true).map_err(anyhow::Error::from)?,
+            Fault::ReadOnlyDisk => self.controller.disk.lock().set_read_only(true).map_err(anyhow::Error::from)?,
+            Fault::TakeBackup => self.take_backup()?,
+            Fault::RestoreBackup => self.restore_backup(pick)?,
+            Fault::EmptyDatabase => {
+                reach(Situation::DatabaseEmptied);
+                self.replace_store(&Backup::new(), vec![Model::default()])?;
+            }
+            Fault::KillProxy => victim.into_iter().for_each(|id| self.damage(index, id, |host| host.kill_proxy(id))),
+            Fault::FussyProxy => node.host.lock().proxies.fussy = true,
+            Fault::DeleteNamespace => {
+                victim.into_iter().for_each(|id| self.damage(index, id, |host| host.delete_namespace_by_hand(id)))
+            }
+            Fault::DeleteLink => {
+                let link = victim.and_then(|id| Some((id, node.host.lock().kernel.inspect(id).links.pop_first()?.0)));
+                link.into_iter().for_each(|(id, name)| self.damage(index, id, |host| host.delete_link_by_hand(&name)));
+            }
+            Fault::FlipMemberHealth => {
+                let flipped = BTreeSet::from([member_address(u8::try_from(pick % 6 + 1).unwrap_or_default())]);
+                for node in &self.hosts {
+                    let sick = &mut node.host.lock().proxies.sick_members;
+                    *sick = &*sick ^ &flipped;
+                }
+            }
+        }
+        self.endings.insert((elapsed() + lasts, fault, index));
+        Ok(())
+    }
+
+    pub(super) fn end_fault(&mut self, fault: Fault, index: usize) -> Checked<()> {
+        let node = self.hosts[index].clone();
+        let name = node.name.as_str();
+        match fault {
+            // turmoil keeps one state for a link, so what is held has to be let go in each case.
+            Fault::Partition | Fault::PartitionFromHost | Fault::PartitionToHost | Fault::Stall => {
+                self.sim.release(name, CONTROLLER);
+                self.sim.repair(name, CONTROLLER);
+            }
+            Fault::Delay => self.sim.set_link_latency(name, CONTROLLER, USUAL_LATENCY),
+            Fault::ReconnectStorm => self.controller.reset_links.notify_waiters(),
+            Fault::PauseController => self.controller.process.set_paused(false),
+            Fault::PauseAgent => node.process.set_paused(false),
+            Fault::FullDisk => self.controller.disk.lock().set_full(false).map_err(anyhow::Error::from)?,
+            Fault::ReadOnlyDisk => self.controller.disk.lock().set_read_only(false).map_err(anyhow::Error::from)?,
+            Fault::FussyProxy => node.host.lock().proxies.fussy = false,
+            _ => return Ok(()),
+        }
+        tracing::info!("over: {fault:?} (on {name} where it applies)");
+        Ok(())
+    }
+
+    fn victim(&self, index: usize, pick: usize) -> Option<LoadBalancerId> {
+        let held = self.hosts[index].host.lock().traces();
+        held.iter().nth(pick / self.hosts.len() % held.len().max(1)).copied()
+    }
+
+    fn damage(&mut self, index: usize, id: LoadBalancerId, damage: impl FnOnce(&mut super::fake::FakeHost)) {
+        self.watch.host_was_damaged(id);
+        damage(&mut self.hosts[index].host.lock());
+    }
+
+    /// Only with no call under way is it known what a backup holds.
+    fn take_backup(&mut self) -> Checked<()> {
+        self.run_until(|world| world.clients.is_idle())?;
+        let rows = self.stored()?;
+        self.backups.push(SavedBackup { rows, possible: self.clients.possible().to_vec() });
+        Ok(())
+    }
+
+    fn restore_backup(&mut self, pick: usize) -> Checked<()> {
+        let Some(backup) = self.backups.get(pick % self.backups.len().max(1)) else { return self.take_backup() };
+        reach(Situation::BackupRestored);
+        self.replace_store(&backup.rows.clone(), backup.possible.clone())
+    }
+
+    fn replace_store(&mut self, rows: &Backup, possible: Vec<Model>) -> Checked<()> {
+        self.crash(Node::Controller, Duration::from_millis(500))?;
+        self.controller.disk.lock().restore(rows)?;
+        let mentioned = |[kind, id, json]: &[String; 3]| match kind == LoadBalancer::KIND.0 {
+            true => Id::parse(id),
+            false => Id::parse(
+                serde_json::from_str::<serde_json::Value>(json).ok()?["load_balancer"]
+                    .as_str()
+                    .filter(|_| json.contains("tombstone"))?,
+            ),
+        };
+        self.watch.store_was_replaced(&self.hosts, &possible, &rows.iter().filter_map(mentioned).collect());
+        self.clients.reset_to(possible);
+        Ok(())
+    }
+}

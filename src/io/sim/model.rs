@@ -1,0 +1,241 @@
+//! The reference model: what the API should hold, worked out from the calls alone.
+//!
+//! It shares no code with the plugin. It knows resources by the unique names that the workload
+//! gives them, and a deleted one is simply gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value, json};
+
+pub type Name = String;
+pub type Settings = Map<String, Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    LoadBalancer,
+    Listener,
+    Pool,
+    Member,
+    Monitor,
+}
+
+impl Kind {
+    /// The fields that the workload sets, with their defaults.
+    pub fn defaults(self) -> Settings {
+        let mut settings = object(match self {
+            Self::LoadBalancer => json!({}),
+            Self::Listener => {
+                json!({ "protocol": null, "protocol_port": null, "connection_limit": -1, "default_pool_id": null })
+            }
+            Self::Pool => json!({ "protocol": null, "lb_algorithm": null }),
+            Self::Member => json!({ "address": null, "weight": 1, "subnet_id": null }),
+            Self::Monitor => json!({ "delay": null }),
+        });
+        settings.extend(object(json!({ "admin_state_up": true, "tags": [] })));
+        settings
+    }
+}
+
+pub fn object(value: Value) -> Settings {
+    if let Value::Object(settings) = value { settings } else { Settings::new() }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resource {
+    pub kind: Kind,
+    pub parent: Option<Name>,
+    /// A reference to another resource is its name.
+    pub settings: Settings,
+    /// A batch renames the members that it keeps, while other calls for them are under way.
+    pub former_names: Vec<Name>,
+}
+
+impl Resource {
+    pub fn get(&self, field: &str) -> &Value {
+        self.settings.get(field).unwrap_or(&Value::Null)
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.get("admin_state_up") == true
+    }
+}
+
+/// A call is a list of these, which all happen or none.
+#[derive(Clone, Debug)]
+pub enum Edit {
+    Add {
+        name: Name,
+        kind: Kind,
+        parent: Option<Name>,
+        settings: Settings,
+    },
+    Set(Name, Settings),
+    /// Makes a new pool the default of a listener that has none.
+    Bind {
+        listener: Name,
+        pool: Name,
+    },
+    Remove {
+        name: Name,
+        cascade: bool,
+    },
+    /// The pool's members become these. One whose address is already there stays the same member.
+    ReplaceMembers {
+        pool: Name,
+        members: Vec<(Name, Settings)>,
+    },
+    /// Breaks a rule of the API.
+    Invalid,
+    /// May be refused with this status, for reasons that the model does not follow.
+    MayFail(u16),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Model(pub BTreeMap<Name, Resource>);
+
+pub struct Prediction {
+    /// The model after the call, if it may be accepted.
+    pub accepted: Option<Model>,
+    /// The statuses with which it may be refused.
+    pub refusals: BTreeSet<u16>,
+}
+
+/// What is deleted answers 409 until its host has dropped it, and 404 from then on.
+const GONE: &[u16] = &[404, 409];
+type Verdict = Result<(), &'static [u16]>;
+
+impl Model {
+    pub fn predict(&self, edits: &[Edit]) -> Prediction {
+        let (mut after, mut refusals, mut allowed) = (self.clone(), BTreeSet::new(), true);
+        for edit in edits {
+            match edit {
+                Edit::MayFail(status) => refusals.extend([status]),
+                // A deletion that has gone to ERROR may be asked for again.
+                Edit::Remove { name, .. } if after.present_name(name).is_none() => refusals.extend(GONE),
+                _ => after.apply(edit).unwrap_or_else(|statuses| {
+                    allowed = false;
+                    refusals.extend(statuses);
+                }),
+            }
+        }
+        Prediction { accepted: allowed.then_some(after), refusals }
+    }
+
+    pub fn children<'a>(&'a self, parent: &'a str, kind: Kind) -> impl Iterator<Item = (&'a Name, &'a Resource)> {
+        self.0.iter().filter(move |(_, resource)| resource.kind == kind && resource.parent.as_deref() == Some(parent))
+    }
+
+    fn apply(&mut self, edit: &Edit) -> Verdict {
+        match edit {
+            Edit::Add { name, kind, parent, settings } => {
+                parent.iter().try_for_each(|parent| self.0.get(parent).map(drop).ok_or(GONE))?;
+                self.0.insert(
+                    name.clone(),
+                    Resource {
+                        kind: *kind,
+                        parent: parent.clone(),
+                        settings: kind.defaults(),
+                        former_names: Vec::new(),
+                    },
+                );
+                self.set(name, settings)
+            }
+            Edit::Set(name, settings) => self.set(&self.present_name(name).ok_or(GONE)?, settings),
+            Edit::Bind { listener, pool } => match self.0.get(listener).ok_or(GONE)?.get("default_pool_id") {
+                Value::Null => self.set(listener, &object(json!({ "default_pool_id": pool }))),
+                _ => Err(&[409]),
+            },
+            Edit::Remove { name, cascade } => self.remove(&self.present_name(name).ok_or(GONE)?, *cascade),
+            Edit::ReplaceMembers { pool, members } => self.replace_members(pool, members),
+            Edit::Invalid => Err(&[400, 404, 409]),
+            Edit::MayFail(_) => Ok(()),
+        }
+    }
+
+    fn present_name(&self, name: &Name) -> Option<Name> {
+        self.0
+            .iter()
+            .find(|(present, resource)| *present == name || resource.former_names.contains(name))
+            .map(|(name, _)| name.clone())
+    }
+
+    fn set(&mut self, name: &str, settings: &Settings) -> Verdict {
+        let resource = self.0.get_mut(name).ok_or(GONE)?;
+        for (field, default) in resource.kind.defaults() {
+            if let Some(value) = settings.get(&field) {
+                resource.settings.insert(field, if value.is_null() { default } else { value.clone() });
+            }
+        }
+        self.check(name)
+    }
+
+    fn check(&self, name: &str) -> Verdict {
+        let resource = &self.0[name];
+        if let Some(pool) = resource.get("default_pool_id").as_str() {
+            let pool = self.0.get(pool).filter(|pool| pool.parent == resource.parent).ok_or(GONE)?;
+            if resource.get("protocol") == "HTTP" && pool.get("protocol") != "HTTP" {
+                return Err(&[400]);
+            }
+        }
+        let unique = match resource.kind {
+            Kind::Listener => "protocol_port",
+            Kind::Member => "address",
+            // A field that none has, so that any two are alike.
+            Kind::Monitor => "",
+            _ => return Ok(()),
+        };
+        let siblings = self.children(resource.parent.as_deref().unwrap_or_default(), resource.kind);
+        if siblings.filter(|(_, sibling)| sibling.get(unique) == resource.get(unique)).count() > 1 {
+            Err(&[409])
+        } else {
+            Ok(())
+        }
+    }
+
+    fn remove(&mut self, name: &str, cascade: bool) -> Verdict {
+        let children: Vec<Name> = self
+            .0
+            .iter()
+            .filter(|(_, child)| child.parent.as_deref() == Some(name))
+            .map(|(name, _)| name.clone())
+            .collect();
+        if self.0.remove(name).is_some_and(|removed| removed.kind == Kind::LoadBalancer)
+            && !cascade
+            && !children.is_empty()
+        {
+            return Err(&[400]);
+        }
+        for listener in self.0.values_mut().filter(|resource| resource.get("default_pool_id") == name) {
+            listener.settings.insert("default_pool_id".into(), Value::Null);
+        }
+        children.iter().try_for_each(|child| self.remove(child, true))
+    }
+
+    fn replace_members(&mut self, pool: &Name, members: &[(Name, Settings)]) -> Verdict {
+        self.0.get(pool).ok_or(GONE)?;
+        let is_member =
+            |_: &Name, resource: &mut Resource| resource.kind == Kind::Member && resource.parent.as_ref() == Some(pool);
+        let before: Vec<(Name, Resource)> = self.0.extract_if(.., is_member).collect();
+        for (name, settings) in members {
+            let kept = before.iter().find(|(_, member)| Some(member.get("address")) == settings.get("address"));
+            let mut settings = settings.clone();
+            settings.extend(
+                kept.iter()
+                    .flat_map(|(_, kept)| ["tags", "subnet_id"].map(|field| (field.into(), kept.get(field).clone()))),
+            );
+            self.apply(&Edit::Add { name: name.clone(), kind: Kind::Member, parent: Some(pool.clone()), settings })?;
+            if let Some((member, (old_name, kept))) = self.0.get_mut(name).zip(kept) {
+                member.former_names = kept.former_names.iter().chain([old_name]).cloned().collect();
+            }
+        }
+        Ok(())
+    }
+
+    /// The first way in which two models differ, in words.
+    pub fn difference(&self, api: &Self) -> Option<String> {
+        let name = self.0.keys().chain(api.0.keys()).find(|name| self.0.get(*name) != api.0.get(*name))?;
+        let show =
+            |model: &Self| model.0.get(name).map_or("nothing".into(), |resource| json!(resource.settings).to_string());
+        Some(format!("{name} should be {}, and the API shows {}", show(self), show(api)))
+    }
+}

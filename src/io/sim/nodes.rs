@@ -1,0 +1,218 @@
+//! What runs on each turmoil host: the production loops, joined to simulated leaves.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use futures::{SinkExt, StreamExt, future};
+use ipnet::{IpNet, Ipv4Net};
+use serde_json::json;
+use tokio::sync::{Notify, mpsc};
+use turmoil::net::{TcpListener, TcpStream};
+
+use super::Shared;
+use super::clients::Job;
+use super::disk::{Disk, FaultyStore};
+use super::fake::{FakeDriver, FakeHost};
+use super::process::Process;
+use super::situations::{Situation, reach_if};
+use crate::core::model::*;
+use crate::core::plugin::{Action, Command, Founding};
+use crate::core::protocol::{Stamp, ToAgent, ToController};
+use crate::core::time::Timestamp;
+use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
+use crate::io::codec::framed;
+use crate::io::controller::Controller;
+use crate::io::http::{self, Api, Claims, Tokens};
+use crate::io::link::{AgentEnd, ControllerEnd, Dialer, Link, QUEUE};
+use crate::io::real::config::Config;
+
+pub const CONTROLLER: &str = "controller";
+const AGENT_PORT: u16 = 9877;
+/// Small, so that addresses are soon used again.
+pub const VIP_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 26));
+const FAR_RANGE: &str = "10.88.0.0/26";
+
+/// How clients reach a controller that is up.
+#[derive(Clone)]
+pub struct Door {
+    pub controller: Controller,
+    pub router: Router,
+    pub token: String,
+    pub caller: Caller,
+    pub jobs: mpsc::UnboundedSender<Job>,
+    pub vip_subnet: SubnetId,
+    /// On a network of its own, so a member there needs a port.
+    pub far_subnet: SubnetId,
+}
+
+#[derive(Clone)]
+pub struct ControllerNode {
+    pub process: Process,
+    pub disk: Shared<Disk>,
+    pub door: Shared<Option<Door>>,
+    /// Breaks every link at once.
+    pub reset_links: Arc<Notify>,
+    pub orders_sent: Shared<u64>,
+}
+
+impl ControllerNode {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT)).await?;
+        let (controller, controller_loop) = loop {
+            let store = FaultyStore { disk: self.disk.clone(), process: self.process.clone() };
+            match Controller::start(store, Config::default().plugin, self.process.seed(), self.process.clock()).await {
+                Ok(started) => break started,
+                // As a service manager would.
+                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        };
+        let accept = async {
+            while let Ok((stream, _)) = listener.accept().await {
+                let epoch = controller.snapshot().and_then(|snapshot| snapshot.records.get(Epoch::ID).copied());
+                controller.accept(self.tapped(framed(stream), epoch.unwrap_or_default())).await;
+            }
+            anyhow::Ok(())
+        };
+        let loops = async { tokio::try_join!(controller_loop.run(), self.serve_clients(&controller)) };
+        tokio::try_join!(self.process.govern(loops), accept).map(drop)
+    }
+
+    async fn serve_clients(&self, controller: &Controller) -> anyhow::Result<()> {
+        let (jobs, mut arriving) = mpsc::unbounded_channel();
+        let door = loop {
+            match self.furnish(controller, jobs.clone()).await {
+                Ok(door) => break door,
+                Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+            }
+        };
+        *self.door.lock() = Some(door.clone());
+        while let Some(job) = arriving.recv().await {
+            tokio::spawn(job.run(door.clone()));
+        }
+        Ok(())
+    }
+
+    /// Gives a new store its administrator and the two networks that the workload uses.
+    async fn furnish(&self, controller: &Controller, jobs: mpsc::UnboundedSender<Job>) -> anyhow::Result<Door> {
+        let records = || controller.snapshot().map(|snapshot| snapshot.records.clone()).context("not loaded");
+        let execute =
+            |caller: &Caller, action| controller.execute(Command { caller: caller.clone(), action, if_match: None });
+        if !records()?.is_founded() {
+            let gateway_host = host_name(0).parse().map_err(anyhow::Error::msg)?;
+            let founding = Founding { admin_password: PasswordHash(String::new()), cidr: VIP_RANGE, gateway_host };
+            execute(&Caller { project: uuid::Uuid::nil().into(), access: Access::Administer }, Action::Found(founding))
+                .await?;
+        }
+        let assignment = records()?.all::<Assignment>().next().cloned().context("no administrator")?;
+        let caller = records()?.caller(assignment.user, assignment.project).context("no administrator")?;
+        let fields = |value| Fields::from_field(value).map_err(anyhow::Error::msg);
+        let vip_subnet = Founding::subnet_id(VIP_RANGE);
+        let far_subnet = match records()?.all::<Subnet>().map(|subnet| subnet.id).find(|id| *id != vip_subnet) {
+            Some(id) => id,
+            None => {
+                let network = execute(&caller, Action::CreateNetwork(Fields::default())).await?.id;
+                let subnet = fields(json!({ "network_id": network, "cidr": FAR_RANGE }))?;
+                Id::new(execute(&caller, Action::CreateSubnet(subnet)).await?.id)
+            }
+        };
+        let tokens = Tokens::new(&[0; 32], Duration::ZERO)?;
+        let (issued_at, expires_at) = (Timestamp(0), Timestamp(i64::MAX));
+        let token =
+            tokens.issue(&Claims { user: assignment.user, project: Some(assignment.project), issued_at, expires_at });
+        let router = http::router(Api::new(controller.clone(), tokens, self.process.clock(), self.process.seed()));
+        Ok(Door { controller: controller.clone(), router, token, caller, jobs, vip_subnet, far_subnet })
+    }
+
+    /// Watches a link's messages for situations, and lets a fault break it.
+    fn tapped(&self, link: ControllerEnd, epoch: Epoch) -> ControllerEnd {
+        let tap = Shared::new(Tap { epoch, ..Tap::default() });
+        let (heard, orders_sent, reset) = (tap.clone(), self.orders_sent.clone(), self.reset_links.clone());
+        let sink = link.sink.with(move |message: ToAgent| {
+            *orders_sent.lock() += u64::from(matches!(message, ToAgent::Order(_)));
+            tap.lock().sent(&message);
+            future::ok::<_, io::Error>(message)
+        });
+        let stream = link.stream.inspect(move |message| message.iter().for_each(|message| heard.lock().heard(message)));
+        Link { sink: Box::pin(sink), stream: Box::pin(stream.take_until(reset.notified_owned())) }
+    }
+}
+
+#[derive(Default)]
+struct Tap {
+    /// The controller's, when the link was made.
+    epoch: Epoch,
+    agent_was_ahead: bool,
+    last_orders: BTreeMap<LoadBalancerId, Stamp>,
+}
+
+impl Tap {
+    fn sent(&mut self, message: &ToAgent) {
+        match message {
+            ToAgent::Order(order) => {
+                tracing::debug!("order for {}: version {}", order.id, order.stamp.version);
+                let last = self.last_orders.insert(order.id, order.stamp);
+                let skips = |last: Stamp| order.stamp.version.generation > last.version.generation.next();
+                reach_if(last.is_some_and(skips), Situation::ChangesFoldedIntoOneOrder);
+            }
+            ToAgent::Welcome(_) => reach_if(self.agent_was_ahead, Situation::EpochRaisedForAgent),
+            _ => {}
+        }
+    }
+
+    fn heard(&mut self, message: &ToController) {
+        match message {
+            ToController::Hello(hello) => self.agent_was_ahead = hello.seen > self.epoch,
+            ToController::Report(report) => {
+                reach_if(
+                    self.last_orders.get(&report.id).is_some_and(|last| *last != report.stamp),
+                    Situation::StaleReport,
+                );
+            }
+            _ => {}
+        }
+    }
+}
+
+pub fn host_name(index: usize) -> String {
+    format!("host-{}", index + 1)
+}
+
+#[derive(Clone)]
+pub struct AgentNode {
+    pub name: String,
+    pub process: Process,
+    pub host: Shared<FakeHost>,
+}
+
+impl AgentNode {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (config, host) = (Config::default(), self.name.parse().map_err(anyhow::Error::msg)?);
+        let setup = AgentSetup {
+            host,
+            timing: config.timing,
+            patience: config.plugin.agent_down_after,
+            clock: self.process.clock(),
+        };
+        let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let driver = FakeDriver::new(self.host.clone(), self.process.clone(), sender, switch_sender);
+        let agent = run_load_balancer_agent(setup.clone(), TcpDialer(self.host.clone()), driver.clone(), events);
+        let l2_agent = run_l2_agent(setup, TcpDialer(self.host.clone()), driver, switch_events);
+        self.process.govern(async { tokio::try_join!(agent, l2_agent) }).await.map(drop)
+    }
+}
+
+struct TcpDialer(Shared<FakeHost>);
+
+impl Dialer for TcpDialer {
+    async fn dial(&mut self) -> io::Result<AgentEnd> {
+        self.0.lock().connected = false;
+        let stream = TcpStream::connect((CONTROLLER, AGENT_PORT)).await?;
+        self.0.lock().connected = true;
+        Ok(framed(stream))
+    }
+}

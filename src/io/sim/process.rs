@@ -1,0 +1,113 @@
+//! What can happen to one simulated process: it pauses, dies at a chosen point, or has bad luck.
+
+use std::pin::pin;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::scenario::Rates;
+use super::{Shared, situations};
+use crate::core::model::Seed;
+use crate::core::time::Timestamp;
+use crate::io::clock::Clock;
+
+/// Some day in 2027.
+const WALL_CLOCK_START: i64 = 1_800_000_000_000_000;
+
+#[derive(Clone)]
+pub struct Process(Shared<State>);
+
+struct State {
+    /// Each process has dice of its own, so that a change to one leaves the others' luck alone.
+    dice: ChaCha8Rng,
+    rates: Rates,
+    paused: bool,
+    /// It has hit a crash point. It does nothing more, and is crashed when the tick ends.
+    dying: bool,
+    waker: Option<Waker>,
+    clock_error_seconds: i64,
+}
+
+impl Process {
+    pub fn new(seed: u64, rates: Rates) -> Self {
+        let dice = ChaCha8Rng::seed_from_u64(seed);
+        Self(Shared::new(State { dice, rates, paused: false, dying: false, waker: None, clock_error_seconds: 0 }))
+    }
+
+    pub fn seed(&self) -> Seed {
+        self.0.lock().dice.random()
+    }
+
+    /// Whether the fault with this rate strikes now.
+    pub fn strikes(&self, rate: fn(&Rates) -> u32) -> bool {
+        let mut state = self.0.lock();
+        state.dice.random_range(0..1000) < rate(&state.rates)
+    }
+
+    pub fn toss(&self) -> bool {
+        self.0.lock().dice.random()
+    }
+
+    pub fn stop_faults(&self) {
+        self.0.lock().rates = Rates::default();
+    }
+
+    /// Lets other things happen before an effect does.
+    pub async fn take_time(&self) {
+        let delay = [0, 0, 0, 10, 30, 90][self.0.lock().dice.random_range(0..6)];
+        if delay > 0 {
+            tokio::time::sleep(Duration::from_millis(delay)).await;
+        }
+        if self.is_dying() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    pub async fn die<T>(&self) -> T {
+        self.0.lock().dying = true;
+        std::future::pending().await
+    }
+
+    pub fn is_dying(&self) -> bool {
+        self.0.lock().dying
+    }
+
+    pub fn reset(&self) {
+        let mut state = self.0.lock();
+        (state.dying, state.paused, state.waker) = (false, false, None);
+    }
+
+    pub fn set_paused(&self, paused: bool) {
+        let mut state = self.0.lock();
+        state.paused = paused;
+        state.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Runs the process's loops, except while it is paused or dying.
+    pub async fn govern<T>(&self, loops: impl Future<Output = T>) -> T {
+        let mut loops = pin!(loops);
+        std::future::poll_fn(|context| {
+            let mut state = self.0.lock();
+            if state.paused || state.dying {
+                state.waker = Some(context.waker().clone());
+                return Poll::Pending;
+            }
+            drop(state);
+            loops.as_mut().poll(context)
+        })
+        .await
+    }
+
+    pub fn set_clock_error(&self, seconds: i32) {
+        self.0.lock().clock_error_seconds = seconds.into();
+    }
+
+    pub fn clock(&self) -> Clock {
+        let state = self.0.clone();
+        Clock::new(move || {
+            Timestamp(WALL_CLOCK_START + state.lock().clock_error_seconds * 1_000_000) + situations::elapsed()
+        })
+    }
+}

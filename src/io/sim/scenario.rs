@@ -1,0 +1,132 @@
+//! A scenario is plain data, and every step is legal in every state. So any part of one is a
+//! scenario too, which is what lets a failure shrink.
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
+
+use super::faults::Fault;
+use super::workload::Intent;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    /// For all that the steps leave open: delays, ids, and when the rates strike.
+    pub seed: u64,
+    pub hosts: usize,
+    /// Calls that may be under way at once.
+    pub clients: usize,
+    pub rates: Rates,
+    pub steps: Vec<Step>,
+}
+
+/// Faults that strike inside a process, in chances per thousand effects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rates {
+    pub commit_fails: u32,
+    pub commit_unknown: u32,
+    pub controller_crashes: u32,
+    pub step_fails: u32,
+    pub step_hangs: u32,
+    pub step_half_done: u32,
+    pub agent_crashes: u32,
+}
+
+impl Rates {
+    pub(super) fn each_mut(&mut self) -> [&mut u32; 7] {
+        let Self {
+            commit_fails,
+            commit_unknown,
+            controller_crashes,
+            step_fails,
+            step_hangs,
+            step_half_done,
+            agent_crashes,
+        } = self;
+        [commit_fails, commit_unknown, controller_crashes, step_fails, step_hangs, step_half_done, agent_crashes]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
+    /// Waits for a free client and a controller that is up, but not for the answer.
+    Call {
+        intent: Intent,
+        pick: u8,
+        knob: u16,
+        over_http: bool,
+    },
+    Wait {
+        ms: u32,
+    },
+    /// Sends a request to every port of every load balancer.
+    Traffic,
+    /// `pick` chooses the host or the load balancer. What lasts, ends after `ms`.
+    Fault {
+        fault: Fault,
+        pick: u8,
+        ms: u32,
+    },
+}
+
+impl Scenario {
+    /// Each seed leaves out many intents and faults. A rare interplay is likelier in a run that
+    /// has few kinds of event than in one that has all of them.
+    pub fn generate(seed: u64) -> Self {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let mut intents = swarm(&mut dice, &Intent::ALL, 0.75);
+        intents.extend([Intent::CreateTree, Intent::CreatePool, Intent::CreateMember]);
+        let mut faults = swarm(&mut dice, &Fault::ALL, 0.3);
+        if faults.contains(&Fault::RestoreBackup) {
+            faults.push(Fault::TakeBackup);
+        }
+        let mut rates = Rates::default();
+        for (rate, highest) in rates.each_mut().into_iter().zip([150, 40, 40, 120, 15, 80, 15]) {
+            *rate = if dice.random_bool(0.3) { dice.random_range(1..=highest) } else { 0 };
+        }
+        let (fault_chance, pause_chance) = (dice.random_range(0.05..0.6), dice.random_range(0.3..0.9));
+        let mut steps = Vec::new();
+        for _ in 0..dice.random_range(30..=60) {
+            let intent = one_of(&mut dice, &intents);
+            steps.push(Step::Call { intent, pick: dice.random(), knob: dice.random(), over_http: dice.random() });
+            while dice.random_bool(fault_chance) && !faults.is_empty() {
+                steps.extend(dice.random_bool(0.5).then(|| Step::Wait { ms: dice.random_range(20..600) }));
+                let longest = one_of(&mut dice, &[300, 3_000, 9_000, 9_000, 45_000]);
+                steps.push(Step::Fault {
+                    fault: one_of(&mut dice, &faults),
+                    pick: dice.random(),
+                    ms: dice.random_range(20..longest),
+                });
+            }
+            if dice.random_bool(pause_chance) {
+                let longest = one_of(&mut dice, &[100, 500, 500, 2_000, 2_000, 8_000]);
+                steps.push(Step::Wait { ms: dice.random_range(20..longest) });
+                steps.extend(dice.random_bool(0.4).then_some(Step::Traffic));
+            }
+        }
+        Self {
+            seed,
+            hosts: one_of(&mut dice, &[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7, 8]),
+            clients: dice.random_range(1..=4),
+            rates,
+            steps,
+        }
+    }
+
+    /// JSON with one step a line.
+    pub fn to_json(&self) -> String {
+        let steps: Vec<String> = self.steps.iter().map(|step| format!("  {}", crate::core::to_json(step))).collect();
+        let head = crate::core::to_json(&Self { steps: Vec::new(), ..self.clone() });
+        format!("{}\n{}\n]}}\n", head.trim_end_matches("]}"), steps.join(",\n"))
+    }
+}
+
+/// A random part of `all`, with some repeated so that they come up more.
+fn swarm<T: Copy>(dice: &mut ChaCha8Rng, all: &[T], chance: f64) -> Vec<T> {
+    all.iter().flat_map(|item| vec![*item; usize::from(dice.random_bool(chance)) * dice.random_range(1..=3)]).collect()
+}
+
+fn one_of<T: Copy>(dice: &mut ChaCha8Rng, options: &[T]) -> T {
+    options[dice.random_range(0..options.len())]
+}

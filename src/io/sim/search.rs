@@ -1,0 +1,120 @@
+//! Running many seeds, and shrinking the one that fails.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::TestRunner;
+
+use super::{Rule, Scenario, Situation, Summary, Violation, run};
+
+const FEWEST_CALLS: u64 = 30;
+const SHORTEST_RUN: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub passed: u64,
+    pub failed: BTreeMap<u64, Violation>,
+    pub calls: u64,
+    pub simulated: Duration,
+    pub reached: BTreeMap<Situation, u64>,
+}
+
+impl Tally {
+    pub fn never_reached(&self) -> Vec<Situation> {
+        Situation::ALL.iter().copied().filter(|situation| !self.reached.contains_key(situation)).collect()
+    }
+
+    fn add(&mut self, seed: u64, summary: Summary) {
+        self.calls += summary.calls;
+        self.simulated += summary.simulated;
+        summary.reached.into_iter().for_each(|(situation, count)| *self.reached.entry(situation).or_default() += count);
+        match summary.result {
+            Ok(()) => self.passed += 1,
+            Err(violation) => drop(self.failed.insert(seed, violation)),
+        }
+    }
+}
+
+pub fn run_seed(seed: u64) -> Summary {
+    let mut summary = run(&Scenario::generate(seed));
+    let (calls, simulated) = (summary.calls, summary.simulated);
+    let long_enough = calls >= FEWEST_CALLS && simulated >= SHORTEST_RUN;
+    summary.result =
+        summary.result.and(Rule::RunsLongEnough.holds(long_enough, || format!("{calls} calls in {simulated:?}")));
+    summary
+}
+
+/// Uses every core. `progress` sees the tally after each seed, and says whether to go on.
+pub fn run_seeds(seeds: Range<u64>, mut progress: impl FnMut(&Tally) -> bool) -> Tally {
+    let (next, stopped, (sender, summaries)) = (AtomicU64::new(seeds.start), AtomicBool::new(false), mpsc::channel());
+    let take_seed = || {
+        Some(next.fetch_add(1, Ordering::Relaxed))
+            .filter(|seed| seeds.contains(seed) && !stopped.load(Ordering::Relaxed))
+    };
+    let mut tally = Tally::default();
+    std::thread::scope(|scope| {
+        for sender in std::iter::repeat_n(sender, std::thread::available_parallelism().map_or(1, usize::from)) {
+            scope.spawn(move || {
+                std::iter::from_fn(take_seed).try_for_each(|seed| sender.send((seed, run_seed(seed)))).is_ok()
+            });
+        }
+        for (seed, summary) in summaries {
+            tally.add(seed, summary);
+            stopped.fetch_or(!progress(&tally), Ordering::Relaxed);
+        }
+    });
+    tally
+}
+
+/// The smallest scenario that proptest finds to break the same rule.
+pub fn shrink(mut scenario: Scenario, rule: Rule) -> Scenario {
+    // Taking out one step changes the luck of the rest, so coarse cuts go first, and finer ones
+    // are repeated until they gain nothing.
+    for chunk in [32, 16, 8, 4, 2] {
+        scenario = shrink_once(scenario, rule, chunk);
+    }
+    loop {
+        let smaller = shrink_once(scenario.clone(), rule, 1);
+        if smaller == scenario {
+            return scenario;
+        }
+        scenario = smaller;
+    }
+}
+
+/// proptest shrinks a list of "keep this" flags: for the hosts, the clients, each rate, and each
+/// `chunk` of steps.
+fn shrink_once(scenario: Scenario, rule: Rule, chunk: usize) -> Scenario {
+    let keep = |count| proptest::collection::vec(proptest::bool::weighted(1.0), count);
+    let flags =
+        (keep(scenario.steps.len().div_ceil(chunk)), keep(7), keep(scenario.hosts - 1), keep(scenario.clients - 1));
+    let strategy = flags.prop_map(|(steps, rates, hosts, clients)| {
+        let count = |flags: Vec<bool>| 1 + flags.into_iter().filter(|kept| *kept).count();
+        let steps = scenario
+            .steps
+            .chunks(chunk)
+            .zip(steps)
+            .filter(|(_, kept)| *kept)
+            .flat_map(|(steps, _)| steps)
+            .copied()
+            .collect();
+        let mut smaller = Scenario { steps, hosts: count(hosts), clients: count(clients), ..scenario };
+        smaller.rates.each_mut().into_iter().zip(rates).for_each(|(rate, kept)| *rate *= u32::from(kept));
+        smaller
+    });
+    let mut smallest = scenario.clone();
+    let Ok(mut tree) = strategy.new_tree(&mut TestRunner::deterministic()) else { return smallest };
+    while tree.simplify() {
+        let candidate = tree.current();
+        if candidate == smallest || run(&candidate).result.is_err_and(|violation| violation.rule == rule) {
+            smallest = candidate;
+        } else {
+            tree.complicate();
+        }
+    }
+    smallest
+}

@@ -1,0 +1,103 @@
+//! What a run tells about itself: the rare situations that it reached, and its trace.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::prelude::*;
+
+macro_rules! situations {
+    ($($name:ident),+ $(,)?) => {
+        /// Something that the simulation exists to provoke. A suite that never reaches one fails.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Situation { $($name),+ }
+
+        impl Situation {
+            pub const ALL: &[Self] = &[$(Self::$name),+];
+        }
+    };
+}
+
+situations![
+    // Clients
+    WriteRefused,
+    WriteNotStored,
+    UnknownWriteTookEffect,
+    UnknownWriteWasLost,
+    WritesSharedACommit,
+    WriteWhilePending,
+    // The controller
+    CrashBeforeCommit,
+    CrashBetweenCommitAndSend,
+    CommitFailed,
+    CommitOutcomeUnknown,
+    DiskFull,
+    BackupRestored,
+    DatabaseEmptied,
+    EpochRaisedForAgent,
+    StaleReport,
+    ChangesFoldedIntoOneOrder,
+    ErrorHealed,
+    WaitedForAnAgent,
+    DeletedIntoTombstone,
+    OrphanListed,
+    OrphanPurged,
+    AddressHeldByLeftover,
+    DriftReopenedALoadBalancer,
+    // Agents
+    CrashBetweenSteps,
+    AdoptionAfterRestart,
+    RebuiltAfterReboot,
+    ProxyRestarted,
+    ProxyRestartedWithoutController,
+    NamespaceRebuilt,
+    StepFailed,
+    StepHung,
+    StepHalfDone,
+    InterruptedChangeRedone,
+    Reloaded,
+    TunedWithoutReload,
+    PartSetAside,
+    MemberPortUnplugged,
+    MemberShownDown,
+];
+
+thread_local! {
+    static REACHED: RefCell<BTreeMap<Situation, u64>> = const { RefCell::new(BTreeMap::new()) };
+    static ELAPSED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+pub fn reach(situation: Situation) {
+    tracing::debug!("reached {situation:?}");
+    REACHED.with_borrow_mut(|reached| *reached.entry(situation).or_default() += 1);
+}
+
+pub fn reach_if(condition: bool, situation: Situation) {
+    if condition {
+        reach(situation);
+    }
+}
+
+pub fn take_reached() -> BTreeMap<Situation, u64> {
+    REACHED.take()
+}
+
+/// Simulated time since this thread's run began.
+pub fn elapsed() -> Duration {
+    ELAPSED.get()
+}
+
+pub fn set_elapsed(time: Duration) {
+    ELAPSED.set(time);
+}
+
+/// Prints the product's own logs and the simulation's, stamped with simulated time.
+pub fn trace_to_stdout() {
+    let stamp: fn(&mut Writer<'_>) -> std::fmt::Result = |out| write!(out, "{:7.2}", elapsed().as_secs_f64());
+    let format =
+        tracing_subscriber::fmt::layer().with_timer(stamp).with_target(false).with_level(false).with_ansi(false);
+    let ours = Targets::new().with_target("lbaasd", tracing::Level::DEBUG);
+    tracing_subscriber::registry().with(format.log_internal_errors(false)).with(ours).init();
+}

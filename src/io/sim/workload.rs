@@ -1,0 +1,351 @@
+//! Turns an intent and two dice into a call that makes sense, or nearly, in the present state.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::audit::{Audit, LBAAS, Shown};
+use super::model::{Edit, Kind, Name, object};
+use super::nodes::{Door, VIP_RANGE};
+use crate::core::model::{Fields, Id};
+use crate::core::plugin::Action;
+
+/// Few, so that calls and faults keep meeting on the same ones.
+const MOST_LOAD_BALANCERS: usize = 5;
+
+/// Every intent is legal in every state: with nothing to work on, it creates a load balancer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Intent {
+    CreateLoadBalancer,
+    CreateTree,
+    CreateListener,
+    CreatePool,
+    CreateMember,
+    CreateMonitor,
+    Update,
+    Toggle,
+    SetDefaultPool,
+    ReplaceMembers,
+    DeleteChild,
+    DeleteLoadBalancer,
+    SendBadInput,
+    ChangeRoutes,
+    PurgeOrphan,
+}
+
+impl Intent {
+    pub const ALL: [Self; 15] = [
+        Self::CreateLoadBalancer,
+        Self::CreateTree,
+        Self::CreateListener,
+        Self::CreatePool,
+        Self::CreateMember,
+        Self::CreateMonitor,
+        Self::Update,
+        Self::Toggle,
+        Self::SetDefaultPool,
+        Self::ReplaceMembers,
+        Self::DeleteChild,
+        Self::DeleteLoadBalancer,
+        Self::SendBadInput,
+        Self::ChangeRoutes,
+        Self::PurgeOrphan,
+    ];
+}
+
+/// One write: as HTTP, as a command, and as what the model makes of it.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub method: &'static str,
+    pub path: String,
+    pub body: Value,
+    pub action: Action,
+    pub edits: Vec<Edit>,
+    /// The load balancer that it works on.
+    pub subject: Option<String>,
+    /// It gives that load balancer leave to stop answering on some port.
+    pub may_stop_traffic: bool,
+}
+
+pub struct Workload<'a> {
+    pub audit: &'a Audit,
+    pub door: &'a Door,
+    pub last_name: &'a mut u32,
+    /// Chooses what to work on.
+    pub pick: usize,
+    /// Chooses the values.
+    pub knob: usize,
+}
+
+type Target<'a> = (&'a Name, &'a Shown);
+
+impl<'a> Workload<'a> {
+    pub fn call(mut self, intent: Intent) -> Call {
+        self.try_call(intent).unwrap_or_else(|| self.create_load_balancer(true))
+    }
+
+    fn try_call(&mut self, intent: Intent) -> Option<Call> {
+        let crowded = self.audit.of_kind(Kind::LoadBalancer).count() >= MOST_LOAD_BALANCERS;
+        Some(match intent {
+            Intent::CreateLoadBalancer | Intent::CreateTree if crowded => self.try_call(Intent::DeleteLoadBalancer)?,
+            Intent::CreateLoadBalancer => self.create_load_balancer(false),
+            Intent::CreateTree => self.create_load_balancer(true),
+            Intent::CreateListener => self.create(Kind::Listener, self.choose(|kind| kind == Kind::LoadBalancer)?),
+            Intent::CreatePool => self.create_pool(self.choose(|kind| kind <= Kind::Listener)?)?,
+            Intent::CreateMember => self.create(Kind::Member, self.choose(|kind| kind == Kind::Pool)?),
+            Intent::CreateMonitor => self.create(Kind::Monitor, self.choose(|kind| kind == Kind::Pool)?),
+            Intent::Update => self
+                .choose(|_| true)
+                .map(|target| (target, self.changes(target.1.kind)))
+                .map(|(target, changes)| self.update(target, changes))?,
+            Intent::Toggle => {
+                let disabled = self.audit.shown.iter().find(|(_, shown)| shown.view["admin_state_up"] == false);
+                let target = disabled.filter(|_| !self.knob.is_multiple_of(3)).or(self.choose(|_| true))?;
+                self.update(target, json!({ "admin_state_up": target.1.view["admin_state_up"] == false }))
+            }
+            Intent::SetDefaultPool => self.set_default_pool(self.choose(|kind| kind == Kind::Listener)?),
+            Intent::ReplaceMembers => self.replace_members(self.choose(|kind| kind == Kind::Pool)?),
+            Intent::DeleteChild => self.delete(self.choose(|kind| kind != Kind::LoadBalancer)?, false),
+            Intent::DeleteLoadBalancer => {
+                self.delete(self.choose(|kind| kind == Kind::LoadBalancer)?, !self.knob.is_multiple_of(5))
+            }
+            Intent::SendBadInput => self.bad_input()?,
+            Intent::ChangeRoutes => self.change_routes(),
+            Intent::PurgeOrphan => match self.audit.orphans.get(self.pick % self.audit.orphans.len().max(1)) {
+                Some(orphan) => purge(orphan),
+                None => self.try_call(Intent::Update)?,
+            },
+        })
+    }
+
+    fn choose(&self, wanted: impl Fn(Kind) -> bool) -> Option<Target<'a>> {
+        let candidates: Vec<Target> = self.audit.shown.iter().filter(|(_, shown)| wanted(shown.kind)).collect();
+        candidates.get(self.pick % candidates.len().max(1)).copied()
+    }
+
+    /// Uses up a little of the knob.
+    fn among<T: Copy, const N: usize>(&mut self, options: [T; N]) -> T {
+        let choice = options[self.knob % N];
+        self.knob = self.knob / N + self.knob % 1021 * 31;
+        choice
+    }
+
+    fn new_resource(&mut self, kind: Kind, parent: Option<&Name>) -> (Name, Value, Edit) {
+        *self.last_name += 1;
+        let name = format!("{}-{}", kind.singular(), self.last_name);
+        let mut body = match kind {
+            Kind::LoadBalancer => json!({ "vip_subnet_id": self.door.vip_subnet }),
+            Kind::Listener => {
+                json!({ "protocol": self.among(["HTTP", "TCP"]), "protocol_port": self.among([80, 81, 82, 83]) })
+            }
+            Kind::Pool => json!({ "protocol": self.among(["HTTP", "HTTP", "TCP"]), "lb_algorithm": "ROUND_ROBIN" }),
+            Kind::Member => {
+                let subnet = self.among([None, None, Some(self.door.vip_subnet), Some(self.door.far_subnet)]);
+                json!({ "address": member_address(self.among([1, 2, 3, 4, 5, 6])), "protocol_port": 8000, "subnet_id": subnet })
+            }
+            Kind::Monitor => json!({ "type": "TCP", "delay": 5, "timeout": 1, "max_retries": 1 }),
+        };
+        let edit = Edit::Add { name: name.clone(), kind, parent: parent.cloned(), settings: object(body.clone()) };
+        body["name"] = json!(name);
+        (name, body, edit)
+    }
+
+    fn changes(&mut self, kind: Kind) -> Value {
+        match kind {
+            Kind::LoadBalancer => json!({ "tags": [self.among(["red", "green", "blue"])] }),
+            Kind::Listener => json!({ "connection_limit": self.among([None, Some(1000), Some(1001)]) }),
+            Kind::Pool => json!({ "lb_algorithm": self.among(["ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP"]) }),
+            Kind::Member => json!({ "weight": self.among([None, Some(0), Some(2), Some(7)]) }),
+            Kind::Monitor => json!({ "delay": self.among([3, 5, 9]) }),
+        }
+    }
+
+    fn create_load_balancer(&mut self, with_tree: bool) -> Call {
+        let (name, mut body, edit) = self.new_resource(Kind::LoadBalancer, None);
+        let mut edits = vec![edit];
+        if let Some(offset) = self.among([None, Some(1), Some(2), Some(3)]) {
+            body["vip_address"] = json!(VIP_RANGE.hosts().nth(offset));
+            edits.push(Edit::MayFail(409));
+        }
+        if with_tree {
+            let (listener_name, mut listener, add_listener) = self.new_resource(Kind::Listener, Some(&name));
+            let (pool_name, mut pool, add_pool) = self.new_resource(Kind::Pool, Some(&name));
+            let (_, member, add_member) = self.new_resource(Kind::Member, Some(&pool_name));
+            pool["members"] = json!([member]);
+            listener["default_pool"] = pool;
+            body["listeners"] = json!([listener]);
+            edits.extend([add_listener, add_pool, add_member, Edit::Bind { listener: listener_name, pool: pool_name }]);
+        }
+        post(Kind::LoadBalancer, "", body, edits, None)
+    }
+
+    fn create(&mut self, kind: Kind, (parent, shown): Target) -> Call {
+        let (_, mut body, edit) = self.new_resource(kind, Some(parent));
+        if kind != Kind::Member {
+            body[format!("{}_id", shown.kind.singular())] = json!(shown.id);
+        }
+        post(kind, &shown.id, body, vec![edit], self.root_id(shown))
+    }
+
+    /// On a load balancer, or on a listener that then gets it as its default.
+    fn create_pool(&mut self, target @ (listener, shown): Target) -> Option<Call> {
+        if shown.kind == Kind::LoadBalancer {
+            return Some(self.create(Kind::Pool, target));
+        }
+        let (pool, mut body, edit) = self.new_resource(Kind::Pool, Some(shown.parent.as_ref()?));
+        body["listener_id"] = json!(shown.id);
+        Some(post(
+            Kind::Pool,
+            "",
+            body,
+            vec![edit, Edit::Bind { listener: listener.clone(), pool }],
+            self.root_id(shown),
+        ))
+    }
+
+    fn update(&self, (name, shown): Target, changes: Value) -> Call {
+        let (id, fields) = (&shown.id, fields(&changes));
+        Call {
+            method: "PUT",
+            path: self.path(shown),
+            action: match shown.kind {
+                Kind::LoadBalancer => Action::UpdateLoadBalancer(parse(id), fields),
+                Kind::Listener => Action::UpdateListener(parse(id), fields),
+                Kind::Pool => Action::UpdatePool(parse(id), fields),
+                Kind::Member => Action::UpdateMember(parse(id), fields),
+                Kind::Monitor => Action::UpdateMonitor(parse(id), fields),
+            },
+            subject: self.root_id(shown),
+            may_stop_traffic: shown.kind <= Kind::Listener && changes["admin_state_up"] == false,
+            body: json!({ shown.kind.singular(): changes }),
+            edits: vec![Edit::Set(name.clone(), object(changes))],
+        }
+    }
+
+    /// Mostly a pool of the same load balancer; sometimes another's, or none.
+    fn set_default_pool(&mut self, listener @ (name, shown): Target) -> Call {
+        let anywhere = self.among([false, false, false, true]);
+        let pools: Vec<Target> =
+            self.audit.of_kind(Kind::Pool).filter(|(_, pool)| anywhere || pool.root == shown.root).collect();
+        let pool = pools.get(self.knob % (pools.len() + 1));
+        let edit = Edit::Set(name.clone(), object(json!({ "default_pool_id": pool.map(|(name, _)| name) })));
+        Call {
+            edits: vec![edit],
+            ..self.update(listener, json!({ "default_pool_id": pool.map(|(_, pool)| &pool.id) }))
+        }
+    }
+
+    fn replace_members(&mut self, (pool, shown): Target) -> Call {
+        let mut members = Vec::new();
+        for last_byte in 1..=5 {
+            if let Some(weight) = self.among([None, None, Some(1), Some(3)]) {
+                let (name, ..) = self.new_resource(Kind::Member, None);
+                let member = json!({ "name": name, "address": member_address(last_byte), "protocol_port": 8000, "weight": weight });
+                members.push((name, object(member)));
+            }
+        }
+        let body = json!({ "members": members.iter().map(|(_, member)| member).collect::<Vec<_>>() });
+        Call {
+            method: "PUT",
+            path: Kind::Member.path(&shown.id),
+            action: Action::SetMembers { pool: parse(&shown.id), fields: fields(&body), additive_only: false },
+            body,
+            edits: vec![Edit::ReplaceMembers { pool: pool.clone(), members }],
+            subject: self.root_id(shown),
+            may_stop_traffic: false,
+        }
+    }
+
+    pub fn delete(&self, (name, shown): Target, cascade: bool) -> Call {
+        Call {
+            method: "DELETE",
+            path: format!("{}?cascade={cascade}", self.path(shown)),
+            body: Value::Null,
+            action: match shown.kind {
+                Kind::LoadBalancer => Action::DeleteLoadBalancer { id: parse(&shown.id), cascade },
+                Kind::Listener => Action::DeleteListener(parse(&shown.id)),
+                Kind::Pool => Action::DeletePool(parse(&shown.id)),
+                Kind::Member => Action::DeleteMember(parse(&shown.id)),
+                Kind::Monitor => Action::DeleteMonitor(parse(&shown.id)),
+            },
+            edits: vec![Edit::Remove { name: name.clone(), cascade }],
+            subject: self.root_id(shown),
+            may_stop_traffic: shown.kind <= Kind::Listener,
+        }
+    }
+
+    /// A good change with a bad field after it, none of which may take effect.
+    fn bad_input(&mut self) -> Option<Call> {
+        let target = self.choose(|_| true)?;
+        let mut changes = self.changes(target.1.kind);
+        changes["colour"] = json!("red");
+        Some(Call { edits: vec![Edit::Invalid], ..self.update(target, changes) })
+    }
+
+    /// One command that changes every load balancer.
+    fn change_routes(&mut self) -> Call {
+        let destination = self.among(["198.51.100.0/24", "203.0.113.0/24"]);
+        let changes = json!({ "host_routes": [{ "destination": destination, "nexthop": VIP_RANGE.hosts().next() }] });
+        Call {
+            method: "PUT",
+            path: format!("/network/v2.0/subnets/{}", self.door.vip_subnet),
+            action: Action::UpdateSubnet(self.door.vip_subnet, fields(&changes)),
+            body: json!({ "subnet": changes }),
+            edits: Vec::new(),
+            subject: None,
+            may_stop_traffic: false,
+        }
+    }
+
+    fn path(&self, shown: &Shown) -> String {
+        let parent = shown.parent.as_ref().map_or("", |parent| &self.audit.shown[parent].id);
+        format!("{}/{}", shown.kind.path(parent), shown.id)
+    }
+
+    fn root_id(&self, shown: &Shown) -> Option<String> {
+        self.audit.shown.get(&shown.root).map(|root| root.id.clone())
+    }
+}
+
+pub fn member_address(last_byte: u8) -> std::net::IpAddr {
+    [192, 0, 2, last_byte].into()
+}
+
+pub fn purge(orphan: &Value) -> Call {
+    let id = orphan["id"].as_str().unwrap_or_default();
+    Call {
+        method: "DELETE",
+        path: format!("{LBAAS}/orphans/{id}"),
+        body: Value::Null,
+        action: Action::PurgeOrphan(parse(id)),
+        edits: vec![Edit::MayFail(404)],
+        subject: orphan["loadbalancer_id"].as_str().map(String::from),
+        may_stop_traffic: true,
+    }
+}
+
+fn post(kind: Kind, parent_id: &str, body: Value, edits: Vec<Edit>, subject: Option<String>) -> Call {
+    let action = match kind {
+        Kind::LoadBalancer => Action::CreateLoadBalancer(fields(&body)),
+        Kind::Listener => Action::CreateListener(fields(&body)),
+        Kind::Pool => Action::CreatePool(fields(&body)),
+        Kind::Member => Action::CreateMember(parse(parent_id), fields(&body)),
+        Kind::Monitor => Action::CreateMonitor(fields(&body)),
+    };
+    Call {
+        method: "POST",
+        path: kind.path(parent_id),
+        body: json!({ kind.singular(): body }),
+        action,
+        edits,
+        subject,
+        may_stop_traffic: false,
+    }
+}
+
+fn fields(body: &Value) -> Fields {
+    object(body.clone()).into()
+}
+
+fn parse<R>(id: &str) -> Id<R> {
+    Id::new(id.parse().unwrap_or_default())
+}

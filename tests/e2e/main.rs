@@ -1,0 +1,12 @@
+//! The real binary, real haproxy and real clients. Each test has a network of its own.
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+mod api;
+mod balancing;
+mod changes;
+mod health;
+mod networking;
+mod openstack_client;
+mod recovery;
+mod startup;
+mod support;

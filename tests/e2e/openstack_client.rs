@@ -1,0 +1,90 @@
+//! The main job, done with the unmodified `openstack` command.
+
+use std::path::Path;
+
+use crate::support::*;
+
+fn program() -> String {
+    let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/../tools/openstack/bin/openstack");
+    assert!(Path::new(program).exists(), "the openstack client is missing: scripts/test installs it");
+    program.into()
+}
+
+/// Runs commands, one a line, and returns what they print.
+#[track_caller]
+fn openstack(service: &Service, commands: &str) -> String {
+    let run = |command: &str| sh(&format!(". {}/openrc; {} {command}", service.state_dir().display(), program()));
+    commands.lines().map(run).collect::<Vec<_>>().join("\n")
+}
+
+fn build_and_check_weights(service: &Service, subnet: &str, a: &Backend, b: &Backend) {
+    let (address, port_a, port_b) = (a.address.ip(), a.address.port(), b.address.port());
+    let vip =
+        openstack(service, &format!("loadbalancer create --name web --vip-subnet-id {subnet} -f value -c vip_address"));
+    openstack(
+        service,
+        &format!(
+            "loadbalancer listener create --name http --protocol HTTP --protocol-port 80 web
+             loadbalancer pool create --name app --listener http --protocol HTTP --lb-algorithm ROUND_ROBIN
+             loadbalancer member create --name a --address {address} --protocol-port {port_a} --weight 3 app
+             loadbalancer member create --name b --address {address} --protocol-port {port_b} app
+             loadbalancer healthmonitor create --type HTTP --delay 1 --timeout 1 --max-retries 1 --wait app"
+        ),
+    );
+    let url = format!("http://{}", std::net::SocketAddr::new(vip.parse().unwrap(), 80));
+    assert_eq!(spread(&url, 40), "a=30 b=10");
+    until("both members are ONLINE", || {
+        openstack(service, "loadbalancer member list app -f value -c operating_status") == "ONLINE\nONLINE"
+    });
+}
+
+#[test]
+fn requests_follow_the_weights_on_ipv4() {
+    isolated(|| {
+        let service = Service::start();
+        build_and_check_weights(&service, "default", &Backend::start("a"), &Backend::start("b"));
+
+        let tree: Value = serde_json::from_str(&openstack(&service, "loadbalancer status show web")).unwrap();
+        assert_eq!(tree["loadbalancer"]["listeners"][0]["pools"][0]["members"][1]["name"], "b");
+        until("the statistics show it", || {
+            openstack(&service, "loadbalancer stats show web -f value -c total_connections") == "40"
+        });
+        assert_eq!(
+            openstack(&service, "loadbalancer delete --cascade --wait web\nloadbalancer list -f value").trim(),
+            ""
+        );
+    });
+}
+
+#[test]
+fn requests_follow_the_weights_on_ipv6() {
+    isolated(|| {
+        let service = Service::start();
+        openstack(&service, "subnet create --network default --ip-version 6 --subnet-range fd77::/64 six");
+        let address = "[fd77::1]:0".parse().unwrap();
+        build_and_check_weights(&service, "six", &Backend::at("a", address), &Backend::at("b", address));
+    });
+}
+
+#[test]
+fn networks_subnets_and_ports_can_be_managed_also_through_clouds_yaml() {
+    isolated(|| {
+        let service = Service::start();
+        openstack(&service, "network create blue\nsubnet create --network blue --subnet-range 192.0.2.0/24 blue");
+        let port =
+            openstack(&service, "port create --network blue --fixed-ip ip-address=192.0.2.9 vip -f value -c fixed_ips");
+        assert!(port.contains("192.0.2.9"), "{port}");
+        assert_eq!(
+            openstack(&service, "loadbalancer create --vip-port-id vip --wait -f value -c vip_address"),
+            "192.0.2.9"
+        );
+        assert_eq!(openstack(&service, "port list --network blue -f value -c Status"), "ACTIVE");
+
+        let names = sh(&format!(
+            "cd {}; {} --os-cloud lbaasd subnet list -f value -c Name",
+            service.state_dir().display(),
+            program()
+        ));
+        assert_eq!(names, "default\nblue");
+    });
+}

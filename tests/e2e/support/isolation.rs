@@ -1,0 +1,34 @@
+//! A private machine for each test.
+
+use std::env;
+use std::process::{Command, Stdio};
+
+const INSIDE: &str = "LBAASD_TEST_INSIDE";
+
+/// Runs the calling test again in new network, mount and PID namespaces. They have no way out,
+/// and whatever the test starts ends with them.
+pub fn isolated(test: impl FnOnce()) {
+    let name = std::thread::current().name().unwrap().to_owned();
+    let Some(mut again) = reenter(&["--exact", &name, "--nocapture"]) else { return test() };
+    let output = again.stdin(Stdio::null()).output().expect("the end-to-end tests need `unshare`");
+    let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains("1 passed"), "{said}");
+}
+
+/// The command that runs this program in isolation, or `None` when this is that run.
+pub fn reenter(arguments: &[&str]) -> Option<Command> {
+    if env::var_os(INSIDE).is_some() {
+        return None;
+    }
+    // The shell stays as process 1, where it reaps the daemons that end.
+    let script = r#"mount -t tmpfs tmpfs /run && ip link set lo up && "$@"; exit $?"#;
+    let mut command = Command::new("unshare");
+    command.args((!nix::unistd::geteuid().is_root()).then_some("--map-root-user"));
+    command.args(["--net", "--mount", "--pid", "--kill-child", "--mount-proc", "sh", "-c", script, "sh"]);
+    command.arg(env::current_exe().unwrap()).args(arguments);
+    command.env(INSIDE, "1").env("PATH", env::var("PATH").unwrap() + ":/usr/sbin:/sbin");
+    for proxy in ["http_proxy", "https_proxy", "all_proxy"] {
+        command.env_remove(proxy).env_remove(proxy.to_uppercase());
+    }
+    Some(command)
+}

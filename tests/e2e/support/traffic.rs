@@ -1,0 +1,89 @@
+//! Requests to a VIP.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use ureq::Agent;
+
+pub fn client() -> Agent {
+    Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .proxy(None)
+        .timeout_global(Some(Duration::from_secs(20)))
+        .build()
+        .into()
+}
+
+fn fetch_with(client: &Agent, url: &str) -> Result<String, String> {
+    let mut response = client.get(url).call().map_err(|error| error.to_string())?;
+    let body = response.body_mut().read_to_string().map_err(|error| error.to_string())?;
+    if response.status() == 200 { Ok(body) } else { Err(format!("status {}", response.status().as_u16())) }
+}
+
+/// The body of a 200, over a new connection.
+pub fn fetch(url: &str) -> Result<String, String> {
+    fetch_with(&client(), url)
+}
+
+/// Who answered how many of `count` requests, as `a=3 b=1`.
+#[track_caller]
+pub fn spread(url: &str, count: usize) -> String {
+    tally((0..count).map(|_| fetch(url).unwrap()))
+}
+
+pub fn tally(answers: impl Iterator<Item = String>) -> String {
+    let mut counts = BTreeMap::new();
+    answers.for_each(|answer| *counts.entry(answer).or_insert(0) += 1);
+    counts.iter().map(|(name, count)| format!("{name}={count}")).collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+pub fn curl(arguments: &str) -> String {
+    super::sh(&format!("curl --silent --show-error --globoff --max-time 20 {arguments}"))
+}
+
+/// Steady requests, on kept-alive and on new connections, for two minutes at the most.
+pub struct Load {
+    stop: Arc<AtomicBool>,
+    answered: Arc<AtomicUsize>,
+    threads: Vec<JoinHandle<Vec<String>>>,
+}
+
+impl Load {
+    pub fn start(url: &str) -> Self {
+        let (stop, answered) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+        let spawn = |keep_alive: bool| {
+            let (url, stop, answered) = (url.to_owned(), stop.clone(), answered.clone());
+            std::thread::spawn(move || {
+                let (kept, started, mut failures) = (client(), Instant::now(), Vec::new());
+                while !stop.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(120) {
+                    failures.extend(if keep_alive { fetch_with(&kept, &url) } else { fetch(&url) }.err());
+                    answered.fetch_add(1, Ordering::Relaxed);
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                failures
+            })
+        };
+        let load = Self { threads: [true, true, false, false].map(spawn).into(), stop, answered };
+        load.let_run();
+        load
+    }
+
+    /// Waits for another fifty requests.
+    pub fn let_run(&self) {
+        let before = self.answered.load(Ordering::Relaxed);
+        super::until("requests are answered", || self.answered.load(Ordering::Relaxed) > before + 50);
+    }
+
+    #[track_caller]
+    pub fn assert_none_failed(self) {
+        self.let_run();
+        self.stop.store(true, Ordering::Relaxed);
+        let failures: Vec<String> = self.threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
+        assert!(failures.is_empty(), "{} of {:?} requests failed: {failures:?}", failures.len(), self.answered);
+    }
+}
