@@ -21,7 +21,7 @@ fn main() -> ExitCode {
         return ExitCode::from(u8::from(!again.status().unwrap().success()));
     }
     let (service, member) = (Service::start(), Backend::start("member"));
-    plug_machine("carrier", &service.network, "10.77.0.2/16");
+    plug_machine("idle", &service.network, "10.77.0.2/16");
     let (mut floor, mut lbaasd): (Vec<_>, Vec<_>) = (1..=ROUNDS)
         .map(|round| {
             (

@@ -31,11 +31,12 @@ install_packages() {
 
 need_to_build() {
     command -v cargo >/dev/null || die "install Rust first: https://rustup.rs"
-    need cc:build-essential
+    need cc:build-essential pkg-config:pkg-config
+    pkg-config --exists openssl libpcre2-8 || install_packages libssl-dev libpcre2-dev
 }
 
 need_to_serve() {
-    need haproxy:haproxy ip:iproute2 unshare:util-linux mount:mount curl:curl
+    need haproxy:haproxy nft:nftables conntrack:conntrack ip:iproute2 unshare:util-linux mount:mount curl:curl
     [ "$(id -u)" -eq 0 ] || unshare --map-root-user --net --mount true ||
         die "this system does not let ordinary users make namespaces: run this as root"
 }
@@ -52,10 +53,15 @@ need_python_tool() {
     echo "$*" >"$folder/installed"
 }
 
-# Becomes a command in network, mount and PID namespaces of its own, which end with it. Without
-# root it also gets a user namespace.
-exec_isolated() {
-    local flags=(--net --mount --pid --kill-child --mount-proc)
+# Runs a command in network, mount and PID namespaces of its own, which end with it. Without root
+# it also gets a user namespace. LBAASD_OUTER_PID tells it the pid by which to enter them.
+run_isolated() {
+    local flags=(--net --mount --pid --kill-child=TERM --mount-proc)
     [ "$(id -u)" -eq 0 ] || flags+=(--map-root-user)
-    exec unshare "${flags[@]}" sh -c 'mount -t tmpfs tmpfs /run && ip link set lo up && exec "$@"' sh "$@"
+    (LBAASD_OUTER_PID=$BASHPID exec unshare "${flags[@]}" \
+        sh -c 'mount -t tmpfs tmpfs /run && ip link set lo up && exec "$@"' sh "$@") &
+    local outer=$!
+    # unshare ignores these while it waits, but passes its own death on as SIGTERM.
+    trap 'kill -KILL "$outer"; sleep 1; exit 130' INT TERM
+    wait "$outer"
 }

@@ -1,29 +1,56 @@
-//! Real haproxy takes every configuration in `snapshots/`, without a warning.
+//! Real haproxy and real nftables take everything in `snapshots/`, without a warning.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+#[allow(dead_code, unused_imports)]
+#[path = "e2e/support/mod.rs"]
+mod support;
+
 use std::fs;
-use std::process::Command;
+
+use support::{Pki, isolated};
+
+/// Each snapshot of one kind: its name, and its text without insta's header.
+fn snapshots(prefix: &str) -> Vec<(String, String)> {
+    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/snapshots")).unwrap().map(Result::unwrap);
+    let read = |file: fs::DirEntry| {
+        let text = fs::read_to_string(file.path()).unwrap();
+        (file.file_name().into_string().unwrap(), text.splitn(3, "---\n").last().unwrap().to_owned())
+    };
+    let found: Vec<_> =
+        files.map(read).filter(|(name, _)| name.starts_with(prefix) && name.ends_with(".snap")).collect();
+    assert!(found.len() >= 4);
+    found
+}
 
 #[test]
 fn every_haproxy_snapshot_passes_haproxy_c() {
-    let files =
-        fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/snapshots")).unwrap().map(|entry| entry.unwrap().path());
-    let snapshots: Vec<_> =
-        files.filter(|file| file.file_name().unwrap().to_string_lossy().starts_with("haproxy_")).collect();
-    assert!(snapshots.len() >= 10);
-    for snapshot in snapshots {
-        let folder = tempfile::tempdir().unwrap();
-        let text = fs::read_to_string(&snapshot).unwrap();
-        fs::write(folder.path().join("haproxy.cfg"), text.splitn(3, "---\n").last().unwrap()).unwrap();
-        fs::write(folder.path().join("health.state"), "1\n").unwrap();
-        let mut check = Command::new("haproxy");
-        check.env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin").current_dir(&folder).args([
-            "-c",
-            "-dW",
-            "-f",
-            "haproxy.cfg",
-        ]);
-        let output = check.output().expect("haproxy is missing: scripts/test installs it");
-        assert!(output.status.success(), "{}: {}", snapshot.display(), String::from_utf8_lossy(&output.stderr));
-    }
+    isolated(|| {
+        let pki = Pki::new();
+        pki.issue("any").revoke("any").sh("mkdir tls; echo 1 > health.state; cat any.pem ca.crl > everything");
+        for (name, text) in snapshots("haproxy_") {
+            // One file stands in for every certificate, authority and revocation list.
+            for path in text.split_whitespace().filter(|word| word.starts_with("tls/")) {
+                pki.sh(&if path.ends_with(".list") {
+                    format!("echo any.pem > {path}")
+                } else {
+                    format!("cp everything {path}")
+                });
+            }
+            fs::write(pki.path(&name), text).unwrap();
+            pki.sh(&format!("haproxy -c -dW -f {name}"));
+        }
+    });
+}
+
+#[test]
+fn every_nftables_snapshot_loads() {
+    isolated(|| {
+        for (name, text) in snapshots("nftables_") {
+            fs::write(format!("/run/{name}"), text).unwrap();
+            assert_eq!(
+                support::sh(&format!("nft flush ruleset; nft -f /run/{name} 2>&1; nft list tables")),
+                "table inet lbaasd"
+            );
+        }
+    });
 }

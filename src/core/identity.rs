@@ -1,7 +1,10 @@
 //! Standalone identity: the part of Keystone that load-balancer clients need.
 
 use super::model::*;
-use super::state::Records;
+use super::state::{Records, Stored, Transaction};
+
+pub const DOMAIN_ID: &str = "default";
+const ONE_DOMAIN: &str = "there is one domain, and projects are not nested";
 
 impl Records {
     pub fn roles_in(&self, user: Id<User>, project: Id<Project>) -> impl Iterator<Item = &Role> {
@@ -13,5 +16,100 @@ impl Records {
         self.get(user).filter(|user| user.enabled)?;
         let access = self.roles_in(user, project).map(|role| Access::of_role(&role.name)).max()?;
         Some(Caller { project: self.get(project).filter(|project| project.enabled)?.project_id(), access })
+    }
+}
+
+impl Transaction<'_> {
+    /// Creates a project, or changes the one with this id.
+    pub fn save_project(&mut self, id: Option<Id<Project>>, mut fields: Fields) -> Result<Id<Project>, Refusal> {
+        let new = |id| Project { id, name: Name::default(), description: Description::default(), enabled: true };
+        let mut project = self.administered(id, new)?;
+        self.edit_unique_name(project.id, &mut project.name, &mut fields)?;
+        fields.edit("description", &mut project.description)?;
+        fields.edit_or("enabled", &mut project.enabled, true)?;
+        check_domain(&mut fields, "parent_id")?;
+        fields.unsupported("is_domain", ONE_DOMAIN)?;
+        fields.unsupported("tags", "projects have no tags")?;
+        self.finish_identity(project, fields)
+    }
+
+    /// The password arrives hashed, since hashing is too slow for a step.
+    pub fn save_user(
+        &mut self,
+        id: Option<Id<User>>,
+        mut fields: Fields,
+        password: Option<PasswordHash>,
+    ) -> Result<Id<User>, Refusal> {
+        let (name, description) = Default::default();
+        let new =
+            |id| User { id, name, description, email: None, enabled: true, password: None, default_project: None };
+        let mut user = self.administered(id, new)?;
+        user.password = password.or(user.password);
+        self.edit_unique_name(user.id, &mut user.name, &mut fields)?;
+        fields.edit("description", &mut user.description)?;
+        fields.edit("email", &mut user.email)?;
+        fields.edit_or("enabled", &mut user.enabled, true)?;
+        fields.edit("default_project_id", &mut user.default_project)?;
+        self.finish_identity(user, fields)
+    }
+
+    pub fn create_role(&mut self, mut fields: Fields) -> Result<Id<Role>, Refusal> {
+        let mut role = self.administered(None, |id| Role { id, name: Name::default() })?;
+        self.edit_unique_name(role.id, &mut role.name, &mut fields)?;
+        self.finish_identity(role, fields)
+    }
+
+    /// As in Keystone, what a deleted project owned stays, for an administrator to see to.
+    pub fn delete_identity<R: Stored>(&mut self, id: Id<R>) -> Result<Id<R>, Refusal> {
+        self.caller.needs(Access::Administer)?;
+        self.records.require(id)?;
+        self.records.remove_all::<Assignment>(Key::under(id));
+        self.records.remove(id);
+        self.check_an_administrator_remains().map(|()| id)
+    }
+
+    pub fn set_role(
+        &mut self,
+        user: Id<User>,
+        project: Id<Project>,
+        role: Id<Role>,
+        granted: bool,
+    ) -> Result<Id<Role>, Refusal> {
+        self.caller.needs(Access::Administer)?;
+        self.records.require(user).and(self.records.require(project)).and(self.records.require(role))?;
+        let existing =
+            self.records.by_key::<Assignment>(Key::pair(user, project)).find(|assignment| assignment.role == role);
+        match (existing.map(|assignment| assignment.id), granted) {
+            (None, true) => self.records.put(Assignment { id: self.chance.id(), user, project, role }),
+            (Some(id), false) => self.records.remove(id),
+            (None, false) => return Err(Refusal::not_found::<Assignment>(role)),
+            (Some(_), true) => {}
+        }
+        self.check_an_administrator_remains().map(|()| role)
+    }
+
+    fn finish_identity<R: Stored>(&mut self, record: R, mut fields: Fields) -> Result<Id<R>, Refusal> {
+        check_domain(&mut fields, "domain_id")?;
+        fields.nested("options")?.as_ref().map(Fields::finish).transpose()?;
+        fields.finish()?;
+        let id = self.records.insert(record);
+        self.check_an_administrator_remains().map(|()| id)
+    }
+
+    /// Nobody could undo the loss of the last one.
+    fn check_an_administrator_remains(&self) -> Result<(), Refusal> {
+        let role = self.records.find::<Role>(Key::Name(Access::ROLES[0].0.into()));
+        let mut assignments = role.into_iter().flat_map(|role| self.records.under::<Assignment, _>(role.id));
+        let remains = assignments.any(|assignment| self.records.caller(assignment.user, assignment.project).is_some());
+        if remains { Ok(()) } else { Err(Refusal::LastAdministrator) }
+    }
+}
+
+fn check_domain(fields: &mut Fields, name: &str) -> Result<(), Refusal> {
+    match fields.optional::<Name>(name)? {
+        Some(domain) if &*domain != DOMAIN_ID => {
+            Err(fields.invalid(name, format!("must be '{DOMAIN_ID}': {ONE_DOMAIN}")))
+        }
+        _ => Ok(()),
     }
 }

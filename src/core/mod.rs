@@ -11,6 +11,7 @@ pub mod plugin;
 pub mod protocol;
 pub mod render;
 pub mod scheduler;
+pub mod secrets;
 pub mod state;
 #[cfg(test)]
 pub mod testing;

@@ -9,6 +9,7 @@ use super::machine::Machine;
 use super::model::*;
 use super::plugin::*;
 use super::protocol::*;
+use super::secrets::Vault;
 use super::state::{Change, Records, Row, Stored};
 use super::time::{Now, Uptime};
 
@@ -119,7 +120,7 @@ impl Rig {
 
     /// Also checks that a refusal commits nothing and sends nothing.
     pub fn run<R>(&mut self, action: Action) -> Result<Id<R>, Refusal> {
-        let command = Command { caller: self.caller.clone(), action, if_match: None };
+        let command = Command::new(self.caller.clone(), action);
         let mut effects = self.step(Input::Command(RequestId(0), command));
         let Some(Effect::Reply(_, result)) =
             effects.extract_if(.., |effect| matches!(effect, Effect::Reply(..))).next()
@@ -164,6 +165,7 @@ fn start(records: Records, seed: u8) -> Plugin {
         apply_timeout: Duration::from_secs(30),
         agent_down_after: Duration::from_secs(5),
         default_limits: Limits::new(),
+        vault: Vault::new(b"key"),
     };
     Plugin::start(records, Arc::new(settings), [seed; 32], at(0))
 }

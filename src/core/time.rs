@@ -28,6 +28,13 @@ impl Add<Duration> for Uptime {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub i64);
 
+impl Timestamp {
+    /// Zero when it has passed.
+    pub fn until(self, later: Self) -> Duration {
+        Duration::from_micros(later.0.saturating_sub(self.0).try_into().unwrap_or_default())
+    }
+}
+
 impl Add<Duration> for Timestamp {
     type Output = Self;
 

@@ -14,17 +14,24 @@ use super::link::{Dialer, QUEUE};
 use crate::core::agent::{Event, LoadBalancerAgent};
 use crate::core::l2::{L2Agent, SwitchEvent};
 use crate::core::machine::Machine;
-use crate::core::model::{AgentKind, AgentProfile, HostName};
+use crate::core::model::{AgentKind, AgentProfile, HostName, Name};
 use crate::core::protocol::{AgentEffect, AgentInput, AgentTiming, ToAgent, ToController};
 use crate::core::time::Backoff;
 
 #[derive(Clone)]
 pub struct AgentSetup {
     pub host: HostName,
+    pub availability_zone: Option<Name>,
     pub timing: AgentTiming,
     /// How long the controller may be silent before the link is made anew.
     pub patience: Duration,
     pub clock: Clock,
+}
+
+impl AgentSetup {
+    fn profile(&self, kind: AgentKind) -> AgentProfile {
+        AgentProfile { availability_zone: self.availability_zone.clone(), ..AgentProfile::new(kind, self.host.clone()) }
+    }
 }
 
 /// Returns only when the host's saved orders cannot be listed, or a task panics.
@@ -34,7 +41,7 @@ pub async fn run_load_balancer_agent(
     driver: impl DeviceDriver,
     events: mpsc::Receiver<Event>,
 ) -> anyhow::Result<()> {
-    let profile = AgentProfile::new(AgentKind::LoadBalancer, setup.host.clone());
+    let profile = setup.profile(AgentKind::LoadBalancer);
     let machine = LoadBalancerAgent::start(profile, setup.timing, driver.saved_orders().await?, setup.clock.now());
     let (span, driver) = (tracing::info_span!("agent", host = %setup.host), Arc::new(driver));
     run(machine, &setup, dialer, events, |task| run_device_task(driver.clone(), task)).instrument(span).await
@@ -46,7 +53,7 @@ pub async fn run_l2_agent(
     switch: impl Switch,
     events: mpsc::Receiver<SwitchEvent>,
 ) -> anyhow::Result<()> {
-    let machine = L2Agent::start(AgentProfile::new(AgentKind::L2, setup.host.clone()), setup.timing);
+    let machine = L2Agent::start(setup.profile(AgentKind::L2), setup.timing);
     let (span, switch) = (tracing::info_span!("l2", host = %setup.host), Arc::new(switch));
     run(machine, &setup, dialer, events, |task| run_switch_task(switch.clone(), task)).instrument(span).await
 }

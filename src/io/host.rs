@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::core::agent::{Device, Event, Failure, Finding, Step, Task, Work};
+use crate::core::agent::{Device, Event, Failure, Finding, Probe, ProbeResults, Step, Task, Work};
 use crate::core::l2::{HostLinks, SwitchEvent, SwitchTask};
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{Measurement, Order};
@@ -24,6 +24,9 @@ pub trait DeviceDriver: Send + Sync + 'static {
 
     fn measure(&self, id: LoadBalancerId) -> impl Future<Output = anyhow::Result<Measurement>> + Send;
 
+    /// The one call that may overlap with others for its load balancer.
+    fn probe(&self, id: LoadBalancerId, probe: &Probe) -> impl Future<Output = anyhow::Result<ProbeResults>> + Send;
+
     /// A configuration that the proxy refuses is a [`Failure::Rejected`] inside the error.
     fn apply(&self, id: LoadBalancerId, step: &Step) -> impl Future<Output = anyhow::Result<()>> + Send;
 }
@@ -34,7 +37,19 @@ pub trait Switch: Send + Sync + 'static {
     fn run(&self, task: &SwitchTask) -> impl Future<Output = anyhow::Result<HostLinks>> + Send;
 }
 
-pub async fn run_device_task(driver: Arc<impl DeviceDriver>, Task { id, work }: Task) -> Event {
+pub async fn run_device_task(driver: Arc<impl DeviceDriver>, task: Task) -> Event {
+    match task {
+        Task::Work(id, work) => run_work(&*driver, id, work).await,
+        Task::Probe(id, probe) => {
+            let results = within_time(driver.probe(id, &probe)).await;
+            let results = results
+                .inspect_err(|error| tracing::warn!(load_balancer = %id, "could not check the members: {error:#}"));
+            Event::Probed(id, probe.pool, results.unwrap_or_default())
+        }
+    }
+}
+
+async fn run_work(driver: &impl DeviceDriver, id: LoadBalancerId, work: Work) -> Event {
     let result = within_time(async {
         Ok(match &work {
             Work::Inspect => Finding::Device(driver.inspect(id).await?),

@@ -28,7 +28,7 @@ fn listeners_share_a_pool_over_http_and_tcp() {
 fn https_passes_through_to_the_members_own_certificate() {
     isolated(|| {
         let service = Service::start();
-        let _member = TlsBackend::start("secure", 8443);
+        let _member = Daemon::tls("secure", 8443);
         let pool = json!({ "protocol": "HTTPS", "members": [{ "address": "10.77.0.1", "protocol_port": 8443 }] });
         let lb = service.simple(json!({ "protocol": "HTTPS", "protocol_port": 443 }), pool, &[]);
         let answer = curl(&format!("--insecure --verbose https://{} 2>&1", lb.vip));
@@ -71,8 +71,7 @@ fn source_ip_hashing_keeps_each_client_on_one_member_across_a_reload() {
         let ask = |ip: &String| within("client", || curl(&format!("--interface {ip} {}", lb.url())));
         let before: Vec<String> = sources.iter().map(ask).collect();
         assert!(before.contains(&"a".into()) && before.contains(&"b".into()), "{before:?}");
-        service.update(&format!("listeners/{}", lb.listener), json!({ "connection_limit": 99 }));
-        service.settle(&lb);
+        service.change(&lb, &lb.listener_path(), json!({ "connection_limit": 99 }));
         assert_eq!(sources.iter().map(ask).collect::<Vec<_>>(), before);
     });
 }
@@ -149,8 +148,7 @@ fn headers_are_inserted_and_sources_are_filtered_by_family() {
         assert!(!seen.contains("x-forwarded-proto"), "{seen}");
         assert!(fetch("http://[fd77::80]").is_err());
 
-        service
-            .update(&format!("listeners/{}", lb.listener), json!({ "allowed_cidrs": ["192.0.2.0/24", "fd77::/64"] }));
+        service.update(&lb.listener_path(), json!({ "allowed_cidrs": ["192.0.2.0/24", "fd77::/64"] }));
         service.settle(&lb);
         assert!(fetch(&lb.url()).is_err());
         assert_eq!(fetch("http://[fd77::80]").unwrap(), "a");

@@ -10,8 +10,7 @@ fn reloads_under_traffic_fail_no_request() {
         let load = Load::start(&lb.url());
         for round in 0..15 {
             let before = haproxy_pids(&lb.id);
-            service.update(&format!("listeners/{}", lb.listener), json!({ "connection_limit": 1000 + round }));
-            service.settle(&lb);
+            service.change(&lb, &lb.listener_path(), json!({ "connection_limit": 1000 + round }));
             assert!(haproxy_pids(&lb.id).iter().any(|pid| !before.contains(pid)), "no reload happened");
             let member = service.add(&lb.members(), b.member());
             service.settle(&lb);
@@ -31,11 +30,9 @@ fn member_changes_and_renames_need_no_reload_and_the_file_follows() {
         let (pids, member_a) = (haproxy_pids(&lb.id), service.member_path(&lb, &a));
         let member_b = service.add(&lb.members(), b.member());
         service.update(&member_b, json!({ "weight": 4 }));
-        service.update(&lb.path(), json!({ "name": "renamed", "tags": ["x"] }));
-        service.settle(&lb);
+        service.change(&lb, &lb.path(), json!({ "name": "renamed", "tags": ["x"] }));
         service.await_operating(&member_b, "ONLINE");
-        service.update(&member_a, json!({ "weight": 0 }));
-        service.settle(&lb);
+        service.change(&lb, &member_a, json!({ "weight": 0 }));
         assert_eq!(service.show(&member_a)["operating_status"], "DRAINING");
         assert_eq!(spread(&lb.url(), 5), "b=5");
         service.delete(&member_a);
@@ -91,7 +88,7 @@ fn statistics_add_up_across_reloads_and_restarts() {
         spread(&lb.url(), 3);
         service.launch(&[]);
         assert!(service.show(&format!("{}/stats", lb.path()))["total_connections"].as_u64() >= Some(22));
-        await_total(&service, &format!("listeners/{}", lb.listener), 18);
+        await_total(&service, &lb.listener_path(), 18);
         assert!(service.show(&format!("{}/stats", lb.path()))["bytes_out"].as_u64() > Some(25 * 20));
     });
 }
@@ -115,8 +112,7 @@ fn a_cascade_delete_leaves_no_namespace_link_process_file_or_address() {
         // An old process that a client keeps alive must go too.
         let _open = std::net::TcpStream::connect((lb.vip, 80)).unwrap();
         assert_eq!(fetch(&lb.url()).unwrap(), "a");
-        service.update(&format!("listeners/{}", lb.listener), json!({ "connection_limit": 9 }));
-        service.settle(&lb);
+        service.change(&lb, &lb.listener_path(), json!({ "connection_limit": 9 }));
         assert!(haproxy_pids(&lb.id).len() >= 2 && survey() != before);
 
         service.expect(400, "DELETE", &lb.path(), Value::Null);

@@ -7,8 +7,7 @@ fn a_stopped_backend_goes_to_error_degrades_its_pool_and_gets_no_traffic() {
     isolated(|| {
         let (service, a, b) = (Service::start(), Backend::start("a"), Backend::start("b"));
         let lb = service.simple(json!({}), json!({ "healthmonitor": monitor("TCP", json!({})) }), &[&a, &b]);
-        let (member_a, member_b, pool) =
-            (service.member_path(&lb, &a), service.member_path(&lb, &b), format!("pools/{}", lb.pool));
+        let (member_a, member_b, pool) = (service.member_path(&lb, &a), service.member_path(&lb, &b), lb.pool_path());
         service.await_operating(&member_b, "ONLINE");
 
         let address = b.address;
@@ -40,11 +39,10 @@ fn a_member_that_fails_its_http_check_gets_no_traffic_even_across_a_reload() {
         service.await_operating(&member_b, "ERROR");
 
         let load = Load::start(&lb.url());
-        let monitor = text(&service.show(&format!("pools/{}", lb.pool))["healthmonitor_id"]);
+        let monitor = text(&service.show(&lb.pool_path())["healthmonitor_id"]);
         service.create(&lb.members(), c.member());
         for delay in [60, 61] {
-            service.update(&format!("healthmonitors/{monitor}"), json!({ "delay": delay }));
-            service.settle(&lb);
+            service.change(&lb, &format!("healthmonitors/{monitor}"), json!({ "delay": delay }));
             assert!(!spread(&lb.url(), 12).contains('b'));
             assert_eq!(service.show(&member_b)["operating_status"], "ERROR");
         }
@@ -79,7 +77,7 @@ fn a_check_sends_its_domain_name_to_the_monitor_port() {
 #[test]
 fn an_https_check_passes_only_a_member_that_speaks_tls() {
     isolated(|| {
-        let (service, plain, _secure) = (Service::start(), Backend::start("plain"), TlsBackend::start("secure", 8443));
+        let (service, plain, _secure) = (Service::start(), Backend::start("plain"), Daemon::tls("secure", 8443));
         let pool = json!({ "protocol": "HTTPS", "healthmonitor": monitor("HTTPS", json!({})) });
         let lb = service.simple(json!({ "protocol": "HTTPS" }), pool, &[&plain]);
         let secure = service.add(&lb.members(), json!({ "address": "10.77.0.1", "protocol_port": 8443 }));
@@ -110,19 +108,17 @@ fn what_is_disabled_is_offline_and_carries_nothing_until_it_is_enabled() {
         let lb = service.simple(json!({}), json!({}), &[&a]);
         let levels = [
             (service.member_path(&lb, &a), "NO_MONITOR", 1),
-            (format!("pools/{}", lb.pool), "ONLINE", 1),
-            (format!("listeners/{}", lb.listener), "ONLINE", 0),
+            (lb.pool_path(), "ONLINE", 1),
+            (lb.listener_path(), "ONLINE", 0),
             (lb.path(), "ONLINE", 0),
         ];
         for (path, enabled_status, processes) in levels {
-            service.update(&path, json!({ "admin_state_up": false }));
-            service.settle(&lb);
+            service.change(&lb, &path, json!({ "admin_state_up": false }));
             assert_eq!(service.show(&path)["operating_status"], "OFFLINE", "{path}");
             assert!(fetch(&lb.url()).is_err(), "{path}");
             assert_eq!(haproxy_pids(&lb.id).len().min(1), processes, "{path}");
 
-            service.update(&path, json!({ "admin_state_up": true }));
-            service.settle(&lb);
+            service.change(&lb, &path, json!({ "admin_state_up": true }));
             assert_eq!(service.show(&path)["operating_status"], enabled_status, "{path}");
             assert_eq!(fetch(&lb.url()).unwrap(), "a", "{path}");
         }

@@ -4,9 +4,16 @@
 mod api;
 mod balancing;
 mod changes;
+mod datagrams;
+mod extras;
 mod health;
+mod l7;
 mod networking;
+mod octavia_cases;
 mod openstack_client;
 mod recovery;
 mod startup;
 mod support;
+mod tenants;
+mod tls;
+mod trials;

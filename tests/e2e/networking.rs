@@ -15,8 +15,7 @@ fn the_link_has_the_ports_name_mac_and_mtu_and_follows_changes() {
         assert!(inner().contains(&text(&port["mac_address"])) && inner().contains("mtu 1450"), "{}", inner());
         assert_eq!(haproxy_pids(""), [0; 0], "with no listener there is no process");
 
-        service.update(&format!("{NETWORKS}/{}", service.network), json!({ "mtu": 9000 }));
-        service.settle(&lb);
+        service.change(&lb, &format!("{NETWORKS}/{}", service.network), json!({ "mtu": 9000 }));
         assert!(inner().contains("mtu 9000") && sh(&format!("ip link show tap{:.11}", lb.port)).contains("mtu 9000"));
     });
 }
@@ -43,8 +42,7 @@ fn replies_use_the_default_gateway_and_members_the_host_routes() {
         assert_eq!(curl(&format!("--interface 203.0.113.5 {}", lb.url())), "far");
         assert_eq!(curl("--interface fd99::5 http://[fd77::80]"), "far");
 
-        service.update(&subnet, json!({ "host_routes": [] }));
-        service.settle(&lb);
+        service.change(&lb, &subnet, json!({ "host_routes": [] }));
         assert!(!sh(&format!("ip -n {} route", lb.namespace())).contains("198.51.100"));
     });
 }
@@ -101,6 +99,13 @@ fn a_member_on_another_network_gets_a_port_there_for_as_long_as_it_is_needed() {
         plug_machine("member", &network, "192.0.2.7/24");
         let _backend = Backend::on("inner", within("member", || std::net::TcpListener::bind("192.0.2.7:80").unwrap()));
         assert_eq!(fetch(&lb.url()).unwrap(), "inner");
+        let twin = service.create(NETWORKS, json!({}));
+        let twin = service.create(SUBNETS, json!({ "network_id": twin["id"], "cidr": "10.77.0.0/24" }));
+        assert!(
+            service
+                .refusal(400, "POST", &lb.members(), with(host_member(80), json!({ "subnet_id": twin["id"] })))
+                .contains("overlaps")
+        );
         service.expect(409, "DELETE", &format!("{NETWORKS}/{network}"), Value::Null);
 
         service.delete(&member);
@@ -117,8 +122,7 @@ fn a_disabled_port_is_down_until_it_is_enabled() {
         let lb = service.simple(json!({}), json!({}), &[&a]);
         let port = format!("/network/v2.0/ports/{}", lb.port);
         for (enabled, status) in [(false, "DOWN"), (true, "ACTIVE")] {
-            service.update(&port, json!({ "admin_state_up": enabled }));
-            service.settle(&lb);
+            service.change(&lb, &port, json!({ "admin_state_up": enabled }));
             until("the port's status follows", || service.show(&port)["status"] == status);
             assert_eq!(sh(&format!("ip link show tap{:.11}", lb.port)).contains("state UP"), enabled);
         }

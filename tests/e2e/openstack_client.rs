@@ -88,3 +88,24 @@ fn networks_subnets_and_ports_can_be_managed_also_through_clouds_yaml() {
         assert_eq!(names, "default\nblue");
     });
 }
+
+#[test]
+fn a_certificate_that_the_client_stores_terminates_tls() {
+    isolated(|| {
+        let (service, pki, a) = (Service::start(), Pki::new(), Backend::start("a"));
+        let lb = service.simple(json!({}), json!({}), &[&a]);
+        let bundle = pki.issue("web").path("web.p12");
+        let store =
+            format!("secret store --name web -t application/octet-stream -e base64 --payload \"$(base64 < {bundle})\"");
+        let secret = openstack(&service, &format!("{store} -f value -c 'Secret href'"));
+        assert_eq!(openstack(&service, "secret list -f value -c Name"), "web");
+        let options = format!(
+            "--protocol TERMINATED_HTTPS --protocol-port 443 --default-tls-container-ref {secret} --default-pool pool"
+        );
+        openstack(&service, &format!("loadbalancer listener create {options} --wait {}", lb.id));
+        assert_eq!(
+            curl(&format!("--cacert {} --resolve web.example:443:{} https://web.example", pki.path("ca.crt"), lb.vip)),
+            "a"
+        );
+    });
+}

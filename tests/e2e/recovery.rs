@@ -57,8 +57,7 @@ fn a_killed_haproxy_is_back_within_two_seconds_also_when_it_was_adopted() {
 
             service.stop(SIGTERM);
             service.launch(&[]);
-            service.update(&lb.path(), json!({}));
-            service.settle(&lb);
+            service.change(&lb, &lb.path(), json!({}));
         }
         assert_eq!(haproxy_pids(&bystander.id), untouched);
     });
@@ -94,7 +93,7 @@ fn with_no_agent_a_request_is_accepted_goes_to_error_and_heals() {
         assert_eq!(created["provisioning_status"], "PENDING_CREATE");
         let lb = Balancer::from(&created);
         until("it is in ERROR", || service.show(&lb.path())["provisioning_status"] == "ERROR");
-        assert_eq!(service.show(&format!("pools/{}", lb.pool))["status_reason"], "No agent has registered.");
+        assert_eq!(service.show(&lb.pool_path())["status_reason"], "No agent has registered.");
 
         service.stop(SIGTERM);
         service.launch(&[]);
@@ -111,7 +110,9 @@ fn an_empty_database_takes_nothing_down_and_lists_the_orphan_for_purging() {
         let load = Load::start(&lb.url());
         service.stop(SIGKILL);
         sh(&format!("rm {}/lbaasd.db*", service.state_dir().display()));
+        let password = service.password();
         service.launch(&[]);
+        assert_eq!(service.password(), password, "the lost database may come back");
         let orphan = eventually("the orphan is listed", || service.get("orphans")["orphans"].get(0).cloned());
         assert_eq!(orphan["loadbalancer_id"], lb.id);
         service.expect(
@@ -137,10 +138,8 @@ fn what_is_deleted_by_hand_is_rebuilt() {
         sh(&format!("ip link delete tap{:.11}", lb.port));
         until("the link is back", || fetch(&lb.url()).is_ok());
         sh(&format!("ip netns delete {}", lb.namespace()));
-        until("the namespace is back", || {
-            haproxy_pids(&lb.id).iter().any(|new| *new != pid) && fetch(&lb.url()).is_ok()
-        });
-        assert_eq!(haproxy_pids(&lb.id).len(), 1);
+        until("the namespace has its name back", || !sh("ip netns list").is_empty());
+        assert_eq!((haproxy_pids(&lb.id), fetch(&lb.url()).unwrap()), (vec![pid], "a".into()));
     });
 }
 
@@ -155,7 +154,7 @@ fn a_part_that_haproxy_refuses_keeps_its_last_good_version_and_blocks_nothing_el
         let service = Service::start_with("", &["--haproxy", fussy.to_str().unwrap()]);
         let (a, b) = (Backend::start("a"), Backend::start("b"));
         let lb = service.simple(json!({}), json!({}), &[&a, &b]);
-        let (pool, load) = (format!("pools/{}", lb.pool), Load::start(&lb.url()));
+        let (pool, load) = (lb.pool_path(), Load::start(&lb.url()));
 
         service.update(&pool, json!({ "lb_algorithm": "LEAST_CONNECTIONS" }));
         service.create(
@@ -170,9 +169,22 @@ fn a_part_that_haproxy_refuses_keeps_its_last_good_version_and_blocks_nothing_el
         );
         assert!(fetch(&lb.url_at(81)).is_ok());
 
-        service.update(&pool, json!({ "lb_algorithm": "SOURCE_IP" }));
-        service.settle(&lb);
+        service.change(&lb, &pool, json!({ "lb_algorithm": "SOURCE_IP" }));
         assert_eq!(service.show(&pool)["provisioning_status"], "ACTIVE");
         load.assert_none_failed();
+    });
+}
+
+#[test]
+fn a_haproxy_that_hangs_is_replaced_and_never_left_beside_a_new_one() {
+    isolated(|| {
+        let (service, a) = (Service::start(), Backend::start("a"));
+        let lb = service.simple(json!({}), json!({}), &[&a]);
+        let hung = haproxy_pids(&lb.id)[0];
+        signal(hung, nix::sys::signal::SIGSTOP);
+        service.update(&lb.listener_path(), json!({ "connection_limit": 9 }));
+        until("the change is applied", || service.show(&lb.path())["provisioning_status"] == "ACTIVE");
+        assert!(!haproxy_pids(&lb.id).contains(&hung));
+        assert_eq!(spread(&lb.url(), 10), "a=10");
     });
 }

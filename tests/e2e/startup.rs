@@ -82,3 +82,22 @@ fn credentials_are_the_owners_alone_and_stay_out_of_the_log() {
         assert!(!service.log().contains(&service.password()) && !service.log().contains(&service.token));
     });
 }
+
+#[test]
+fn a_lost_state_folder_with_load_balancers_running_and_a_wrong_key_are_named() {
+    isolated(|| {
+        let mut service = Service::start();
+        Pki::new().store(&service, "ca.crt");
+        service.simple(json!({}), json!({}), &[]);
+        service.stop(nix::sys::signal::SIGTERM);
+        let mut again = lbaasd();
+        again.args(["serve", "--log-level", "error", "--state-dir"]).arg(service.state_dir());
+
+        std::fs::write(service.state_dir().join("key"), "0".repeat(64)).unwrap();
+        assert_refused(&mut again, &["is not the key", "restore"]);
+        std::fs::remove_dir_all(service.state_dir()).unwrap();
+        assert_refused(&mut again, &["1 load balancer(s) still run", "lbaasd purge"]);
+        assert!(lbaasd().args(["purge", "--state-dir"]).arg(service.state_dir()).status().unwrap().success());
+        assert_eq!((haproxy_pids(""), link_names()), (vec![], vec!["lo".to_owned()]));
+    });
+}

@@ -2,20 +2,33 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::core::model::{LoadBalancerId, Mac};
-use crate::core::protocol::{Digest, LinkName, Measurement, Order, PortSpec, ProxySpec, Route};
-use crate::core::render::{Rendered, Tune};
+use crate::core::model::{Check, LoadBalancerId, Mac, MemberId, PoolId};
+use crate::core::protocol::{CheckResult, Digest, LinkName, Measurement, Order, PortSpec, ProxySpec, Route, Secrets};
+use crate::core::render::{self, Objects, Rendered, Ruleset, Tune};
 
 #[derive(Debug)]
-pub struct Task {
-    pub id: LoadBalancerId,
-    pub work: Work,
+pub enum Task {
+    /// A load balancer has one of these under way at a time.
+    Work(LoadBalancerId, Work),
+    /// It changes nothing and may take seconds, so it runs beside the work.
+    Probe(LoadBalancerId, Probe),
 }
+
+/// One round of checks on a pool's members.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub pool: PoolId,
+    pub check: Check,
+    pub targets: Vec<(MemberId, SocketAddr)>,
+}
+
+pub type ProbeResults = Vec<(MemberId, CheckResult)>;
 
 #[derive(Clone, Debug)]
 pub enum Work {
@@ -31,6 +44,8 @@ pub enum Step {
     /// Comes before anything else is made, so that nothing exists without its order.
     Save(Arc<Order>),
     CreateNamespace,
+    /// Gives its name back to the namespace that the proxy runs in.
+    RenameNamespace,
     /// A veth from the namespace to the host, where the L2 agent wires it.
     CreateLink(LinkName),
     /// Sets the MAC, the MTU and exactly these addresses, and brings the link up.
@@ -40,10 +55,15 @@ pub enum Step {
     /// Tells the neighbours where the port's addresses now are.
     Announce(PortSpec),
     /// Starts the proxy, taking the sockets over from one that runs.
-    RunProxy(Arc<Rendered>),
+    RunProxy(Arc<Rendered>, Secrets),
     /// Brings the running proxy to this configuration without a reload.
     TuneProxy(Arc<Rendered>, Vec<Tune>),
+    /// Ends a proxy that has stopped answering, and keeps its files.
+    KillProxy,
     StopProxy,
+    /// Replaces the nftables rules, and moves the flows that they no longer allow.
+    LoadRules(Arc<Ruleset>),
+    DropRules,
     DeleteLink(LinkName),
     DeleteNamespace,
     /// Removes the files, and last of all the order.
@@ -53,6 +73,8 @@ pub enum Step {
 #[derive(Debug)]
 pub enum Event {
     Done(LoadBalancerId, Result<Finding, Failure>),
+    /// With no results when the checks could not be made, which says nothing of the members.
+    Probed(LoadBalancerId, PoolId, ProbeResults),
     ProxyExited(LoadBalancerId),
 }
 
@@ -68,6 +90,8 @@ pub enum Failure {
     /// The proxy would not take the configuration, in these words. What ran before still runs.
     #[error("{0}")]
     Rejected(String),
+    #[error("haproxy does not answer")]
+    Unresponsive,
     #[error("{0}")]
     Other(String),
 }
@@ -79,6 +103,16 @@ pub struct Device {
     pub links: BTreeMap<LinkName, Link>,
     pub routes: BTreeSet<Route>,
     pub proxy: Proxy,
+    /// What the nftables table holds, if the namespace forwards at all.
+    pub rules: Option<Objects>,
+}
+
+impl Device {
+    /// The members that the running rules and configuration leave out as down.
+    pub fn down(&self) -> BTreeSet<MemberId> {
+        let of_proxy = self.proxy.last_good.iter().flat_map(|loaded| loaded.spec.down.iter().copied());
+        of_proxy.chain(self.rules.iter().flat_map(render::members_left_out)).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,7 +156,11 @@ impl fmt::Display for Work {
             Step::SetRoutes(_) => f.write_str("set the routes"),
             Step::AwaitCarrier(link) => write!(f, "get {link} wired"),
             Step::Announce(port) => write!(f, "announce the addresses of {}", port.link()),
-            Step::RunProxy(_) => f.write_str("run haproxy"),
+            Step::RenameNamespace => f.write_str("name the namespace again"),
+            Step::KillProxy => f.write_str("kill haproxy"),
+            Step::LoadRules(_) => f.write_str("load the nftables rules"),
+            Step::DropRules => f.write_str("drop the nftables rules"),
+            Step::RunProxy(..) => f.write_str("run haproxy"),
             Step::TuneProxy(..) => f.write_str("change the running haproxy"),
             Step::StopProxy => f.write_str("stop haproxy"),
             Step::DeleteLink(link) => write!(f, "delete {link}"),

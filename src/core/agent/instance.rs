@@ -2,12 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Device, Failure, Finding, Proxy, Step, Work, plan};
-use crate::core::model::{LoadBalancerId, Part};
+use super::prober::Prober;
+use super::{Device, Failure, Finding, Probe, ProbeResults, Proxy, Step, Work, plan};
+use crate::core::model::{LoadBalancerId, Part, PoolId};
 use crate::core::protocol::*;
 use crate::core::render;
 use crate::core::time::{Backoff, Uptime};
+
+/// Readings in a row that go unanswered before a proxy counts as hung, rather than as busy.
+const SILENCES_BEFORE_KILL: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
@@ -31,7 +36,11 @@ pub struct Instance {
     order: Option<Arc<Order>>,
     saved: Option<Stamp>,
     pub outcome: Outcome,
-    pub observation: Observation,
+    proxy_down: bool,
+    measurement: Measurement,
+    silences: u8,
+    prober: Prober,
+    probing: BTreeSet<PoolId>,
     pub backoff: Backoff,
     pub converged_at: Option<Uptime>,
     requested: BTreeSet<Job>,
@@ -58,7 +67,11 @@ impl Instance {
             saved: saved.as_ref().map(|order| order.stamp),
             order: saved.map(Arc::new),
             outcome: Outcome::Working,
-            observation: Observation::default(),
+            proxy_down: false,
+            measurement: Measurement::default(),
+            silences: 0,
+            prober: Prober::default(),
+            probing: BTreeSet::new(),
             backoff: Backoff::default(),
             converged_at: None,
             requested: BTreeSet::new(),
@@ -82,15 +95,50 @@ impl Instance {
 
     pub fn holding(&self, id: LoadBalancerId) -> Holding {
         let ports = self.spec().into_iter().flat_map(|spec| &spec.ports).map(PortSpec::held).collect();
-        Holding { report: self.report(id), ports, observation: self.observation.clone() }
+        Holding { report: self.report(id), ports, observation: self.observation() }
+    }
+
+    pub fn observation(&self) -> Observation {
+        let mut measurement = self.measurement.clone();
+        measurement.checks.extend(self.prober.results());
+        Observation { proxy_down: self.proxy_down, measurement }
+    }
+
+    /// Each pool that the agent checks itself, with the time until its next round is due.
+    pub fn probed_pools(&self) -> impl Iterator<Item = (PoolId, Duration)> {
+        self.spec().into_iter().flat_map(|spec| &spec.proxy.pools).filter_map(|(id, pool)| {
+            let has_newcomer =
+                !self.probing.contains(id) && !pool.members.keys().all(|member| self.prober.knows(member));
+            pool.agent_check().map(|check| (*id, if has_newcomer { Duration::ZERO } else { check.delay.into() }))
+        })
+    }
+
+    /// The pool's check, and its next round unless the last is still under way.
+    pub fn begin_probe(&mut self, pool: PoolId) -> Option<(Duration, Option<Probe>)> {
+        let spec = self.spec()?.proxy.pools.get(&pool)?;
+        let targets = spec.members.iter().map(|(member, server)| (*member, server.monitor_socket())).collect();
+        let probe = Probe { pool, check: spec.agent_check()?.clone(), targets };
+        Some((probe.check.delay.into(), self.probing.insert(pool).then_some(probe)))
+    }
+
+    /// Returns whether a member went down or came back.
+    pub fn end_probe(&mut self, pool: PoolId, results: ProbeResults) -> bool {
+        self.probing.remove(&pool);
+        let Some(spec) = self.order.as_ref().and_then(|order| order.spec.as_ref()) else { return false };
+        let before = self.prober.down();
+        if let Some(check) = spec.proxy.pools.get(&pool).and_then(PoolSpec::agent_check) {
+            results.into_iter().for_each(|(member, result)| self.prober.record(check, member, result));
+        }
+        self.prober.keep_only_members_of(&spec.proxy);
+        self.prober.down() != before
     }
 
     fn spec(&self) -> Option<&Spec> {
         self.order.as_ref()?.spec.as_ref()
     }
 
-    pub fn has_proxy(&self) -> bool {
-        self.spec().is_some_and(|spec| spec.proxy.needs_process())
+    pub fn has_listeners(&self) -> bool {
+        self.spec().is_some_and(|spec| !spec.proxy.listeners.is_empty())
     }
 
     pub fn has_requests(&self) -> bool {
@@ -141,7 +189,7 @@ impl Instance {
             Err(reason) => Some(Outcome::Failed(reason)),
             Ok(()) if run.spec.is_none() => Some(Outcome::Removed),
             Ok(()) => {
-                self.observation.proxy_down = false;
+                self.proxy_down = false;
                 Some(Outcome::Applied(run.rejected.into_iter().collect()))
             }
         };
@@ -154,20 +202,30 @@ impl Instance {
     fn absorb(&mut self, run: &mut Run, work: &Work, result: Result<Finding, Failure>) -> Result<(), String> {
         match (work, result) {
             (_, Ok(Finding::Device(device))) => return self.on_device(run, device),
-            (_, Ok(Finding::Measurement(measurement))) => self.observation.measurement = measurement,
+            (_, Ok(Finding::Measurement(measurement))) => (self.measurement, self.silences) = (measurement, 0),
+            (Work::Measure, Err(Failure::Unresponsive)) => {
+                self.silences = self.silences.saturating_add(1);
+                if self.silences >= SILENCES_BEFORE_KILL {
+                    run.work.push_front(Work::Step(Step::KillProxy));
+                }
+            }
+            (Work::Step(Step::KillProxy), _) => {
+                self.silences = 0;
+                self.request(Job::Converge);
+            }
             // Missing statistics hold nothing up.
             (Work::Measure, Err(_)) => {}
             (Work::Step(Step::Save(order)), Ok(_)) => self.saved = Some(order.stamp),
-            (Work::Step(Step::StopProxy), Ok(_)) => {
-                self.observation.measurement.health.clear();
-                self.observation.measurement.active_connections.clear();
+            (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => {
+                let Measurement { listeners, members, checks } = &mut self.measurement;
+                (listeners.active, members.active, *checks) = Default::default();
             }
             (_, Ok(Finding::Stepped)) => run.changed_host = true,
             // What the runtime API cannot do just now, such as dropping a busy member, a reload can.
             (Work::Step(Step::TuneProxy(wanted, _)), Err(_)) => {
-                run.work.push_front(Work::Step(Step::RunProxy(wanted.clone())))
+                run.work.push_front(Work::Step(Step::RunProxy(wanted.clone(), run.order.secrets.clone())))
             }
-            (Work::Step(Step::RunProxy(tried)), Err(Failure::Rejected(complaint))) => {
+            (Work::Step(Step::RunProxy(tried, _)), Err(Failure::Rejected(complaint))) => {
                 let reason = format!("haproxy refused the configuration: {}", render::gist(&complaint));
                 let part = tried.blame(&complaint).ok_or_else(|| reason.clone())?;
                 return run.set_aside(part, reason);
@@ -178,8 +236,13 @@ impl Instance {
     }
 
     fn on_device(&mut self, run: &mut Run, device: Device) -> Result<(), String> {
-        self.observation.proxy_down = self.has_proxy() && !device.proxy.running && device.proxy.last_good.is_some();
-        run.work = plan(run.spec.as_ref(), &device).map_err(|error| error.to_string())?.into();
+        if let Some(Spec { proxy, .. }) = &mut run.spec {
+            self.proxy_down = proxy.needs_process() && !device.proxy.running && device.proxy.last_good.is_some();
+            self.prober.assume_down(&device.down());
+            self.prober.keep_only_members_of(proxy);
+            proxy.down = self.prober.down();
+        }
+        run.work = plan(run.spec.as_ref(), &run.order.secrets, &device).map_err(|error| error.to_string())?.into();
         run.proxy = device.proxy;
         Ok(())
     }

@@ -4,6 +4,7 @@
 mod device;
 mod instance;
 mod plan;
+mod prober;
 #[cfg(test)]
 mod tests;
 
@@ -16,7 +17,7 @@ use instance::{Instance, Job};
 pub use plan::plan;
 
 use super::machine::Machine;
-use super::model::{AgentProfile, LoadBalancerId};
+use super::model::{AgentProfile, LoadBalancerId, PoolId};
 use super::protocol::*;
 use super::time::{Now, Timers, Uptime};
 
@@ -38,6 +39,7 @@ pub struct LoadBalancerAgent {
     waiting: VecDeque<LoadBalancerId>,
     busy: usize,
     timers: Timers<(LoadBalancerId, Job)>,
+    probes: Timers<(LoadBalancerId, PoolId)>,
     effects: Vec<AgentEffect<Task>>,
 }
 
@@ -58,6 +60,7 @@ impl LoadBalancerAgent {
             waiting: VecDeque::new(),
             busy: 0,
             timers: Timers::default(),
+            probes: Timers::default(),
             effects: Vec::new(),
         };
         for (id, order) in saved {
@@ -86,6 +89,7 @@ impl LoadBalancerAgent {
     fn on_event(&mut self, now: Uptime, event: Event) {
         match event {
             Event::Done(id, result) => self.on_done(now, id, result),
+            Event::Probed(id, pool, results) => self.on_probed(id, pool, results),
             Event::ProxyExited(id) => {
                 if let Some(instance) = self.instances.get(&id) {
                     let earliest = instance.converged_at.map(|at| at + RESTART_PAUSE);
@@ -95,16 +99,29 @@ impl LoadBalancerAgent {
         }
     }
 
+    fn on_probed(&mut self, id: LoadBalancerId, pool: PoolId, results: ProbeResults) {
+        let Some(instance) = self.instances.get_mut(&id) else { return };
+        let (before, health_changed) = (instance.observation(), instance.end_probe(pool, results));
+        let observation = instance.observation();
+        if observation != before {
+            self.send(ToController::Observed(id, observation));
+        }
+        if health_changed {
+            self.request(id, Job::Converge);
+        }
+    }
+
     fn on_done(&mut self, now: Uptime, id: LoadBalancerId, result: Result<Finding, Failure>) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
-        let before = (instance.outcome.clone(), instance.observation.clone());
+        let before = (instance.outcome.clone(), instance.observation());
         let progress = instance.advance(result);
         // The observation goes first, so that ACTIVE never shows beside an outage that is over.
-        if instance.observation != before.1 {
-            self.uplink.send(ToController::Observed(id, instance.observation.clone()), &mut self.effects);
+        let observation = instance.observation();
+        if observation != before.1 {
+            self.uplink.send(ToController::Observed(id, observation), &mut self.effects);
         }
         let ended = match progress {
-            instance::Progress::Next(work) => return self.effects.push(AgentEffect::Run(Task { id, work })),
+            instance::Progress::Next(work) => return self.effects.push(AgentEffect::Run(Task::Work(id, work))),
             instance::Progress::Ended(ended) => ended,
         };
         self.busy -= 1;
@@ -114,6 +131,7 @@ impl LoadBalancerAgent {
             let pause = if failed { instance.backoff.next_pause() } else { self.resync };
             if !failed {
                 instance.backoff.reset();
+                instance.probed_pools().for_each(|(pool, due)| self.probes.set_at_latest((id, pool), now + due));
             }
             self.timers.set_at_latest((id, Job::Converge), now + pause);
             let current = stamp == instance.stamp();
@@ -128,7 +146,7 @@ impl LoadBalancerAgent {
             self.instances.remove(&id);
             return [Job::Converge, Job::Measure].into_iter().for_each(|job| self.timers.cancel(&(id, job)));
         }
-        if instance.has_proxy() {
+        if instance.has_listeners() {
             let pause = if ended.changed_host { MEASURE_AFTER_CHANGE } else { MEASURE_EVERY };
             self.timers.set_at_latest((id, Job::Measure), now + pause);
         }
@@ -152,7 +170,7 @@ impl LoadBalancerAgent {
         {
             if let Some(work) = self.instances.get_mut(&id).and_then(Instance::begin) {
                 self.busy += 1;
-                self.effects.push(AgentEffect::Run(Task { id, work }));
+                self.effects.push(AgentEffect::Run(Task::Work(id, work)));
             }
         }
     }
@@ -179,11 +197,17 @@ impl Machine for LoadBalancerAgent {
         while let Some((id, job)) = self.timers.pop_due(now.uptime) {
             self.request(id, job);
         }
+        while let Some((id, pool)) = self.probes.pop_due(now.uptime) {
+            if let Some((delay, probe)) = self.instances.get_mut(&id).and_then(|instance| instance.begin_probe(pool)) {
+                self.probes.set((id, pool), now.uptime + delay);
+                self.effects.extend(probe.map(|probe| AgentEffect::Run(Task::Probe(id, probe))));
+            }
+        }
         self.start_waiting();
         std::mem::take(&mut self.effects)
     }
 
     fn deadline(&self) -> Option<Uptime> {
-        self.timers.next().into_iter().chain(self.uplink.deadline()).min()
+        [self.timers.next(), self.probes.next(), self.uplink.deadline()].into_iter().flatten().min()
     }
 }

@@ -3,21 +3,17 @@
 use std::sync::Arc;
 
 use super::{Device, Link, Proxy, Step, Work};
-use crate::core::protocol::{PortSpec, ProxySpec, Spec};
+use crate::core::protocol::{PortSpec, ProxySpec, Secrets, Spec};
 use crate::core::render::{self, RenderError};
 
 /// The work that makes a device match `spec`, or removes it. A device that matches needs none.
-pub fn plan(spec: Option<&Spec>, device: &Device) -> Result<Vec<Work>, RenderError> {
+pub fn plan(spec: Option<&Spec>, secrets: &Secrets, device: &Device) -> Result<Vec<Work>, RenderError> {
     let Some(spec) = spec else { return Ok(removal(device)) };
-    let mut steps = Vec::new();
-    let mut proxy = device.proxy.clone();
-    if !device.namespace {
-        // Its namespace was deleted under it, and no socket can be handed into a new one.
-        if std::mem::take(&mut proxy.running) {
-            steps.push(Step::StopProxy);
-        }
-        steps.push(Step::CreateNamespace);
+    let proxy = &device.proxy;
+    if !device.namespace && proxy.running {
+        return Ok(vec![Work::Step(Step::RenameNamespace), Work::Inspect]);
     }
+    let mut steps = Vec::from_iter((!device.namespace).then_some(Step::CreateNamespace));
     let link = |port: &PortSpec| device.links.get(&port.link());
     let is_configured = |port: &PortSpec| link(port).is_some_and(|link| matches(link, port));
     for port in spec.ports.iter().filter(|port| !is_configured(port)) {
@@ -41,8 +37,12 @@ pub fn plan(spec: Option<&Spec>, device: &Device) -> Result<Vec<Work>, RenderErr
     let (before, after) =
         spec.ports.split_at(if starting && proxy.last_good.is_some() { 1 } else { usize::MAX }.min(spec.ports.len()));
     steps.extend(before.iter().flat_map(connect));
-    steps.extend(proxy_step(&spec.proxy, &proxy)?);
+    steps.extend(proxy_step(&spec.proxy, secrets, proxy)?);
     steps.extend(after.iter().flat_map(connect));
+    steps.extend(match render::nftables(&spec.proxy)? {
+        Some(rules) => (device.rules != Some(rules.objects())).then(|| Step::LoadRules(Arc::new(rules))),
+        None => device.rules.is_some().then_some(Step::DropRules),
+    });
 
     let unwanted = device.links.keys().filter(|name| spec.ports.iter().all(|port| port.link() != **name));
     steps.extend(unwanted.cloned().map(Step::DeleteLink));
@@ -56,13 +56,13 @@ fn matches(link: &Link, port: &PortSpec) -> bool {
         && link.addresses == port.address_set()
 }
 
-fn proxy_step(spec: &ProxySpec, proxy: &Proxy) -> Result<Option<Step>, RenderError> {
+fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Option<Step>, RenderError> {
     if !spec.needs_process() {
         return Ok((*proxy != Proxy::default()).then_some(Step::StopProxy));
     }
     let wanted = render::haproxy(spec)?;
     let Some(loaded) = proxy.last_good.as_deref().filter(|_| proxy.running && !proxy.interrupted) else {
-        return Ok(Some(Step::RunProxy(Arc::new(wanted))));
+        return Ok(Some(Step::RunProxy(Arc::new(wanted), secrets.clone())));
     };
     // The same text from another spec is still recorded, or a fallback would restore the old one.
     if wanted.loaded == *loaded {
@@ -70,13 +70,13 @@ fn proxy_step(spec: &ProxySpec, proxy: &Proxy) -> Result<Option<Step>, RenderErr
     }
     Ok(Some(match render::tunes(loaded, spec)? {
         Some(tunes) => Step::TuneProxy(Arc::new(wanted), tunes),
-        None => Step::RunProxy(Arc::new(wanted)),
+        None => Step::RunProxy(Arc::new(wanted), secrets.clone()),
     }))
 }
 
-/// A process takes its counters with it.
+/// A process or a table takes its counters with it.
 fn with_last_reading(step: Step) -> impl Iterator<Item = Work> {
-    matches!(step, Step::StopProxy).then_some(Work::Measure).into_iter().chain([Work::Step(step)])
+    matches!(step, Step::StopProxy | Step::DropRules).then_some(Work::Measure).into_iter().chain([Work::Step(step)])
 }
 
 /// Links go before their namespace: the kernel frees a namespace late, and the names with it.

@@ -28,12 +28,22 @@ fn deployed(spec: &Spec) -> Device {
     };
     let last_good = Some(Arc::new(render::haproxy(&spec.proxy).unwrap().loaded));
     let proxy = Proxy { running: true, interrupted: false, last_good };
-    Device { namespace: true, links: spec.ports.iter().map(link).collect(), routes: spec.routes.clone(), proxy }
+    Device {
+        namespace: true,
+        links: spec.ports.iter().map(link).collect(),
+        routes: spec.routes.clone(),
+        proxy,
+        rules: None,
+    }
 }
 
 fn planned(spec: &Spec, device: &Device) -> Vec<String> {
     let link = spec.ports[0].link().to_string();
-    plan(Some(spec), device).unwrap().iter().map(|work| work.to_string().replace(&link, "the link")).collect()
+    plan(Some(spec), &Secrets::default(), device)
+        .unwrap()
+        .iter()
+        .map(|work| work.to_string().replace(&link, "the link"))
+        .collect()
 }
 
 #[test]
@@ -98,5 +108,5 @@ fn what_runs_for_an_unreadable_order_is_left_alone_until_another_comes() {
         "{effects:?}"
     );
     let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Order(order())));
-    assert!(matches!(&effects[..], [AgentEffect::Run(Task { work: Work::Step(Step::Save(_)), .. })]), "{effects:?}");
+    assert!(matches!(&effects[..], [AgentEffect::Run(Task::Work(_, Work::Step(Step::Save(_))))]), "{effects:?}");
 }

@@ -89,6 +89,18 @@ impl Fields {
         Ok(fields.map(|fields| Self { path: format!("{}{name}.", self.path), ..fields }))
     }
 
+    /// Lets `change` work on each object of a list, which stays in the request.
+    pub fn each_nested(
+        &mut self,
+        name: &str,
+        change: impl FnMut(&mut Self) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let mut list = self.nested_list(name)?;
+        list.iter_mut().try_for_each(change)?;
+        self.insert(name, list);
+        Ok(())
+    }
+
     pub fn nested_list(&mut self, name: &str) -> Result<Vec<Self>, Refusal> {
         let mut list: Vec<Self> = self.optional(name)?.unwrap_or_default();
         for (index, fields) in list.iter_mut().enumerate() {
@@ -104,24 +116,32 @@ impl Fields {
         Ok(nested.values.keys().any(|key| key != "name").then_some(nested))
     }
 
-    /// Refuses a field that asks for something that lbaasd does not do. Clients send such fields
-    /// with empty values all the time, and those ask for nothing.
+    /// Clients that have nothing to say send an empty string as readily as null.
+    pub fn blank_as_null(&mut self, name: &str) {
+        self.values.get_mut(name).filter(|value| *value == "").map(Value::take);
+    }
+
+    /// Refuses a field that asks for something that lbaasd does not do.
     pub fn unsupported(&mut self, name: &str, reason: &'static str) -> Result<(), Refusal> {
-        match self.values.remove(name) {
-            None | Some(Value::Null | Value::Bool(false)) => Ok(()),
-            Some(Value::String(text)) if text.is_empty() => Ok(()),
-            Some(Value::Array(items)) if items.is_empty() => Ok(()),
-            Some(_) => Err(Refusal::Unsupported { field: format!("{}{name}", self.path), reason }),
+        if self.asks_for(name) {
+            Err(Refusal::Unsupported { field: format!("{}{name}", self.path), reason })
+        } else {
+            Ok(())
         }
     }
 
-    /// Refuses the listed values of a field, and leaves any other to be read.
-    pub fn unsupported_values(&self, name: &str, values: &[&str], reason: &'static str) -> Result<(), Refusal> {
-        match self.values.get(name).and_then(Value::as_str) {
-            Some(value) if values.contains(&value) => {
-                Err(Refusal::Unsupported { field: format!("{}{name}", self.path), reason })
-            }
-            _ => Ok(()),
+    /// Refuses fields that have no meaning for this resource.
+    pub fn out_of_place(&mut self, names: &[&str], rule: &str) -> Result<(), Refusal> {
+        names.iter().try_for_each(|name| if self.asks_for(name) { Err(self.invalid(name, rule)) } else { Ok(()) })
+    }
+
+    /// Takes a field. Clients send empty values all the time, and those ask for nothing.
+    fn asks_for(&mut self, name: &str) -> bool {
+        match self.values.remove(name) {
+            None | Some(Value::Null | Value::Bool(false)) => false,
+            Some(Value::String(text)) => !text.is_empty(),
+            Some(Value::Array(items)) => !items.is_empty(),
+            Some(_) => true,
         }
     }
 
@@ -167,6 +187,12 @@ impl FromField for Fields {
             Value::Object(values) => Ok(values.into()),
             _ => Err("must be an object".into()),
         }
+    }
+}
+
+impl FromField for String {
+    fn from_field(value: Value) -> Result<Self, String> {
+        if let Value::String(text) = value { Ok(text) } else { Err("must be a string".into()) }
     }
 }
 

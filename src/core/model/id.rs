@@ -29,6 +29,11 @@ impl<R> Id<R> {
         Uuid::try_parse(text).ok().map(Self::new)
     }
 
+    /// The id at the end of a URL such as Barbican's references.
+    pub fn at_end_of(url: &str) -> Option<Self> {
+        Self::parse(url.trim_end_matches('/').rsplit('/').next()?)
+    }
+
     pub fn uuid(self) -> Uuid {
         self.uuid
     }

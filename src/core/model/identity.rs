@@ -24,6 +24,8 @@ impl Project {
 pub struct User {
     pub id: Id<User>,
     pub name: Name,
+    pub description: Description,
+    pub email: Option<Name>,
     pub enabled: bool,
     pub password: Option<PasswordHash>,
     pub default_project: Option<Id<Project>>,

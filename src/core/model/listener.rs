@@ -4,9 +4,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    Common, Fields, FromField, Id, Key, Kind, Lifecycle, PoolId, PoolProtocol, PortNumber, Record, Refusal, accessors,
-};
+use super::*;
 
 pub type ListenerId = Id<Listener>;
 
@@ -19,21 +17,41 @@ pub struct Listener {
     pub port: PortNumber,
     pub default_pool: Option<PoolId>,
     pub options: ListenerOptions,
+    pub keyring: Keyring,
 }
 
-choice!(ListenerProtocol { Http = "HTTP", Https = "HTTPS", Tcp = "TCP" });
+choice!(ListenerProtocol {
+    Http = "HTTP", Https = "HTTPS", Tcp = "TCP", TerminatedHttps = "TERMINATED_HTTPS", Prometheus = "PROMETHEUS",
+    Udp = "UDP", Sctp = "SCTP",
+});
+
+choice!(
+    /// Each has port numbers of its own. haproxy carries TCP, and nftables the other two.
+    Transport { Tcp = "tcp", Udp = "udp", Sctp = "sctp" }
+);
 
 impl ListenerProtocol {
-    /// Whether the load balancer sees requests, rather than a stream of bytes.
+    /// Whether the load balancer passes on requests, rather than bytes.
     pub fn reads_http(self) -> bool {
-        self == Self::Http
+        matches!(self, Self::Http | Self::TerminatedHttps)
+    }
+
+    pub fn transport(self) -> Transport {
+        match self {
+            Self::Udp => Transport::Udp,
+            Self::Sctp => Transport::Sctp,
+            _ => Transport::Tcp,
+        }
     }
 
     pub fn check_pool(self, pool: PoolProtocol) -> Result<(), Refusal> {
         let fits = match self {
-            Self::Http => pool == PoolProtocol::Http,
-            Self::Https => pool != PoolProtocol::Http,
-            Self::Tcp => true,
+            Self::Http | Self::TerminatedHttps => {
+                matches!(pool, PoolProtocol::Http | PoolProtocol::Proxy | PoolProtocol::ProxyV2)
+            }
+            Self::Https if pool == PoolProtocol::Http => false,
+            Self::Prometheus => false,
+            _ => self.transport() == pool.transport(),
         };
         if fits { Ok(()) } else { Err(Refusal::ProtocolMismatch { listener: self, pool }) }
     }
@@ -51,7 +69,14 @@ pub struct ListenerOptions {
     pub insert_headers: InsertHeaders,
     /// Empty allows everyone.
     pub allowed_cidrs: Vec<IpNet>,
+    pub rate_limit: Option<RateLimit>,
+    pub tls: Option<ListenerTls>,
 }
+
+bounded!(
+    /// For each client address and second: requests where HTTP is read, and otherwise connections.
+    RateLimit(u32): 1..=1_000_000
+);
 
 bounded!(
     /// -1 leaves only the limit of the whole load balancer.
@@ -61,6 +86,13 @@ bounded!(
     /// Up to 24 days, which is what haproxy's timers hold. Zero is no timeout.
     Milliseconds(u32): 0..=2_073_600_000
 );
+
+impl ConnectionLimit {
+    /// As in Octavia, zero is no limit either.
+    pub fn ceiling(self) -> Option<u32> {
+        u32::try_from(self.0).ok().filter(|limit| *limit > 0)
+    }
+}
 
 impl Default for ListenerOptions {
     fn default() -> Self {
@@ -72,6 +104,8 @@ impl Default for ListenerOptions {
             timeout_tcp_inspect: Milliseconds(0),
             insert_headers: InsertHeaders::default(),
             allowed_cidrs: Vec::new(),
+            rate_limit: None,
+            tls: None,
         }
     }
 }
@@ -80,6 +114,14 @@ choice!(InsertedHeader {
     For = "X-Forwarded-For",
     Port = "X-Forwarded-Port",
     Proto = "X-Forwarded-Proto",
+    ClientVerify = "X-SSL-Client-Verify",
+    ClientHasCertificate = "X-SSL-Client-Has-Cert",
+    ClientName = "X-SSL-Client-DN",
+    ClientCommonName = "X-SSL-Client-CN",
+    Issuer = "X-SSL-Issuer",
+    ClientFingerprint = "X-SSL-Client-SHA1",
+    ClientNotBefore = "X-SSL-Client-Not-Before",
+    ClientNotAfter = "X-SSL-Client-Not-After",
 });
 
 /// Each header with `true` or `false`, spelt as the client spelt it so that it reads back equal.
@@ -125,22 +167,11 @@ impl Listener {
         if !options.insert_headers.0.is_empty() && !self.protocol.reads_http() {
             return Err(fields.invalid("insert_headers", "needs a listener that reads HTTP"));
         }
-        if fields.optional::<super::Name>("client_authentication")?.is_some_and(|mode| &*mode != "NONE") {
-            return Err(fields.invalid("client_authentication", "needs a listener that terminates TLS"));
+        let is_about_tls = |header: &InsertedHeader| *header >= InsertedHeader::ClientVerify;
+        if options.insert_headers.0.keys().any(is_about_tls) && self.protocol != ListenerProtocol::TerminatedHttps {
+            return Err(fields.invalid("insert_headers", "can have X-SSL headers only on a TERMINATED_HTTPS listener"));
         }
-        let tls_fields = [
-            "default_tls_container_ref",
-            "sni_container_refs",
-            "client_ca_tls_container_ref",
-            "client_crl_container_ref",
-            "tls_ciphers",
-            "tls_versions",
-            "alpn_protocols",
-            "hsts_max_age",
-            "hsts_include_subdomains",
-            "hsts_preload",
-        ];
-        tls_fields.iter().try_for_each(|name| fields.unsupported(name, "listeners do not terminate TLS"))
+        fields.edit("rate_limit", &mut options.rate_limit)
     }
 }
 
@@ -156,4 +187,4 @@ impl Record for Listener {
     }
 }
 
-accessors!(Listener: common, life);
+accessors!(Listener: common, life in Listener(id));

@@ -4,9 +4,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{
-    AgentId, Common, Generation, Id, Key, Kind, ListenerId, NetworkId, PoolId, PortId, Record, SubnetId, accessors,
-};
+use super::*;
+use crate::core::time::Timestamp;
 
 pub type LoadBalancerId = Id<LoadBalancer>;
 
@@ -16,6 +15,8 @@ pub struct LoadBalancer {
     pub common: Common,
     pub family: ApiFamily,
     pub provider: Provider,
+    pub flavor: Option<Id<Flavor>>,
+    pub zone: Option<Id<Zone>>,
     /// The first is the main VIP, and the others are the API's `additional_vips`.
     pub vips: Vec<Vip>,
     pub placements: Vec<Placement>,
@@ -54,9 +55,12 @@ pub struct Vip {
     pub port: PortId,
 }
 
-/// One copy of a load balancer.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// One copy of a load balancer, which the API shows as an amphora.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Placement {
+    /// A failover gives it a new one.
+    pub id: Id<Placement>,
+    pub created_at: Timestamp,
     /// Empty until the scheduler finds one.
     pub agent: Option<AgentId>,
     pub ports: Vec<Attachment>,
@@ -153,7 +157,9 @@ impl Record for LoadBalancer {
 
     fn keys(&self) -> Vec<Key> {
         let agents = self.placements.iter().map(|placement| Key::Agent(placement.agent));
-        agents.chain([self.common.project_key()]).collect()
+        let placements = self.placements.iter().map(|placement| Key::under(placement.id));
+        let offers = self.flavor.map(Key::under).into_iter().chain(self.zone.map(Key::under));
+        agents.chain(placements).chain(offers).chain([self.common.project_key()]).collect()
     }
 }
 

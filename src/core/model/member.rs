@@ -1,11 +1,10 @@
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    Common, Fields, FromField, Id, Key, Kind, Lifecycle, PoolId, PortNumber, Record, Refusal, SubnetId, accessors,
-};
+use super::*;
+use crate::core::time::Timestamp;
 
 pub type MemberId = Id<Member>;
 
@@ -17,6 +16,31 @@ pub struct Member {
     pub pool: PoolId,
     pub subnet: Option<SubnetId>,
     pub server: Server,
+    /// IPv6 addresses have many spellings, and clients expect theirs back.
+    pub address_text: String,
+    pub monitor_address_text: Option<String>,
+}
+
+/// A deleted member of a pool with a `drain_timeout`. It gets no new clients, and the API no
+/// longer shows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Drain {
+    pub member: Member,
+    pub ends_at: Timestamp,
+    /// Bounds the wait, whatever is done to the clock.
+    pub timeout: Seconds,
+}
+
+impl Record for Drain {
+    const KIND: Kind = Kind("drain");
+
+    fn id(&self) -> Id<Self> {
+        Id::new(self.member.id.uuid())
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        self.member.keys()
+    }
 }
 
 /// The settings that go to the host as they are.
@@ -32,6 +56,18 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn socket(&self) -> SocketAddr {
+        SocketAddr::new(self.address.ip(), self.port.into())
+    }
+
+    /// Where its health is checked.
+    pub fn monitor_socket(&self) -> SocketAddr {
+        SocketAddr::new(
+            self.monitor_address.unwrap_or(self.address).ip(),
+            self.monitor_port.unwrap_or(self.port).into(),
+        )
+    }
+
     pub fn new(address: MemberAddress, port: PortNumber) -> Self {
         Self { address, port, weight: Weight::default(), backup: false, monitor_address: None, monitor_port: None }
     }
@@ -41,6 +77,10 @@ bounded!(
     /// Zero drains the member: it keeps its sessions and gets no new ones.
     Weight(u16): 0..=256, default 1
 );
+
+impl Weight {
+    pub const ZERO: Self = Self(0);
+}
 
 /// An address that a load balancer may be told to connect to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +119,9 @@ impl Member {
         self.common.edit_without_description(fields)?;
         fields.edit("weight", &mut self.server.weight)?;
         fields.edit("backup", &mut self.server.backup)?;
+        if fields.mentions("monitor_address") {
+            self.monitor_address_text = fields.peek("monitor_address")?;
+        }
         fields.edit("monitor_address", &mut self.server.monitor_address)?;
         fields.edit("monitor_port", &mut self.server.monitor_port)
     }
@@ -100,4 +143,4 @@ impl Record for Member {
     }
 }
 
-accessors!(Member: common, life);
+accessors!(Member: common, life in Pool(pool));

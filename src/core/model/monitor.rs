@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Common, Fields, FromField, HostName, Id, Key, Kind, Lifecycle, PoolId, Record, Refusal, accessors};
+use super::*;
 
 pub type MonitorId = Id<Monitor>;
 
@@ -36,7 +36,20 @@ pub struct Check {
     pub http: Option<HttpCheck>,
 }
 
-choice!(CheckKind { Tcp = "TCP", Http = "HTTP", Https = "HTTPS" });
+choice!(CheckKind {
+    Tcp = "TCP", Http = "HTTP", Https = "HTTPS", TlsHello = "TLS-HELLO", Ping = "PING", UdpConnect = "UDP-CONNECT", Sctp = "SCTP",
+});
+
+impl CheckKind {
+    pub fn fits(self, pool: PoolProtocol) -> bool {
+        match self {
+            Self::Tcp | Self::Http => true,
+            Self::Https | Self::TlsHello | Self::Ping => pool.transport() == Transport::Tcp,
+            Self::UdpConnect | Self::Sctp => pool.transport() != Transport::Tcp,
+        }
+    }
+}
+
 bounded!(Seconds(u32): 1..=2_073_600);
 bounded!(Retries(u8): 1..=10, default 3);
 
@@ -73,6 +86,22 @@ text!(
     }
 );
 
+impl ExpectedCodes {
+    pub fn includes(&self, status: u16) -> bool {
+        let code = |text: &str| text.trim().parse::<u16>().ok();
+        match self.split_once('-') {
+            Some((low, high)) => (code(low)..=code(high)).contains(&Some(status)),
+            None => self.split(',').any(|text| code(text) == Some(status)),
+        }
+    }
+}
+
+impl From<Seconds> for std::time::Duration {
+    fn from(seconds: Seconds) -> Self {
+        Self::from_secs(seconds.0.into())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HttpVersion {
     #[serde(rename = "1.0")]
@@ -101,8 +130,6 @@ impl FromField for HttpVersion {
 
 impl Check {
     pub fn read(fields: &mut Fields) -> Result<Self, Refusal> {
-        let others = ["PING", "TLS-HELLO", "UDP-CONNECT", "SCTP"];
-        fields.unsupported_values("type", &others, "monitors are TCP, HTTP or HTTPS")?;
         let kind = fields.required("type")?;
         Ok(Self {
             kind,
@@ -123,6 +150,11 @@ impl Monitor {
         fields.edit_required("timeout", &mut check.timeout)?;
         fields.edit_required("max_retries", &mut check.max_retries)?;
         fields.edit("max_retries_down", &mut check.max_retries_down)?;
+
+        // It takes that long to learn that nothing answers on an address.
+        if check.kind == CheckKind::UdpConnect && u32::from(check.delay) < 3 {
+            return Err(fields.invalid("delay", "must be at least 3 for a monitor of type UDP-CONNECT"));
+        }
 
         let http_fields = ["http_method", "url_path", "expected_codes", "http_version", "domain_name"];
         if let (None, Some(name)) = (&check.http, http_fields.iter().find(|name| fields.has(name))) {
@@ -169,4 +201,4 @@ impl Record for Association {
 }
 
 accessors!(Monitor: common);
-accessors!(Association: life);
+accessors!(Association: life in Pool(pool));

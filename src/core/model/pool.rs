@@ -1,6 +1,8 @@
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Common, Fields, Id, Key, Kind, Lifecycle, Record, Refusal, Token, accessors};
+use super::*;
 
 pub type PoolId = Id<Pool>;
 
@@ -11,14 +13,26 @@ pub struct Pool {
     pub life: Lifecycle,
     pub protocol: PoolProtocol,
     pub options: PoolOptions,
+    pub keyring: Keyring,
 }
 
-choice!(PoolProtocol { Http = "HTTP", Https = "HTTPS", Tcp = "TCP" });
+choice!(PoolProtocol { Http = "HTTP", Https = "HTTPS", Tcp = "TCP", Proxy = "PROXY", ProxyV2 = "PROXYV2", Udp = "UDP", Sctp = "SCTP" });
+
+impl PoolProtocol {
+    pub fn transport(self) -> Transport {
+        match self {
+            Self::Udp => Transport::Udp,
+            Self::Sctp => Transport::Sctp,
+            _ => Transport::Tcp,
+        }
+    }
+}
 
 choice!(Algorithm {
     RoundRobin = "ROUND_ROBIN",
     LeastConnections = "LEAST_CONNECTIONS",
     SourceIp = "SOURCE_IP",
+    SourceIpPort = "SOURCE_IP_PORT",
 });
 
 /// The settings that go to the host as they are.
@@ -27,11 +41,16 @@ choice!(Algorithm {
 pub struct PoolOptions {
     pub algorithm: Algorithm,
     pub persistence: Option<Persistence>,
+    pub tls: PoolTls,
+    /// How long a deleted member keeps its connections and its sessions.
+    pub drain_timeout: Option<Seconds>,
+    /// How long a member that comes up takes to reach its full weight.
+    pub slow_start: Option<Seconds>,
 }
 
 impl PoolOptions {
     pub fn new(algorithm: Algorithm) -> Self {
-        Self { algorithm, persistence: None }
+        Self { algorithm, persistence: None, tls: PoolTls::default(), drain_timeout: None, slow_start: None }
     }
 }
 
@@ -42,47 +61,59 @@ choice!(PersistenceKind { SourceIp = "SOURCE_IP", HttpCookie = "HTTP_COOKIE", Ap
 pub struct Persistence {
     pub kind: PersistenceKind,
     pub cookie_name: Option<Token>,
+    pub timeout: Option<Seconds>,
+    /// A netmask: clients within one such network share a member.
+    pub granularity: Option<IpAddr>,
 }
 
 impl Persistence {
-    fn read(mut fields: Fields) -> Result<Self, Refusal> {
-        let persistence = Self { kind: fields.required("type")?, cookie_name: fields.optional("cookie_name")? };
-        for name in ["persistence_timeout", "persistence_granularity"] {
-            fields.unsupported(name, "it applies to UDP and SCTP pools")?;
-        }
+    fn read(mut fields: Fields, transport: Transport) -> Result<Self, Refusal> {
+        fields.blank_as_null("cookie_name");
+        let persistence = Self {
+            kind: fields.required("type")?,
+            cookie_name: fields.optional("cookie_name")?,
+            timeout: fields.optional("persistence_timeout")?,
+            granularity: fields.optional("persistence_granularity")?,
+        };
         fields.finish()?;
-        match (persistence.kind == PersistenceKind::AppCookie, &persistence.cookie_name) {
-            (true, None) => Err(Refusal::BadPersistence("of type APP_COOKIE needs a 'cookie_name'")),
-            (false, Some(_)) => Err(Refusal::BadPersistence("takes a 'cookie_name' only with type APP_COOKIE")),
-            _ => Ok(persistence),
-        }
+        let (kind, has_name) = (persistence.kind, persistence.cookie_name.is_some());
+        let is_tuned = persistence.timeout.is_some() || persistence.granularity.is_some();
+        let rules = [
+            (
+                transport != Transport::Tcp && kind != PersistenceKind::SourceIp,
+                "of a UDP or SCTP pool must be of type SOURCE_IP",
+            ),
+            (transport == Transport::Tcp && is_tuned, "takes a timeout or a granularity only on a UDP or SCTP pool"),
+            (kind == PersistenceKind::AppCookie && !has_name, "of type APP_COOKIE needs a 'cookie_name'"),
+            (kind != PersistenceKind::AppCookie && has_name, "takes a 'cookie_name' only with type APP_COOKIE"),
+            (
+                persistence.granularity.is_some_and(|mask| ipnet::ip_mask_to_prefix(mask).is_err()),
+                "needs a netmask as its granularity",
+            ),
+        ];
+        rules
+            .into_iter()
+            .find(|(broken, _)| *broken)
+            .map_or(Ok(persistence), |(_, rule)| Err(Refusal::BadPersistence(rule)))
     }
 }
 
 impl Pool {
-    pub fn read_algorithm(fields: &mut Fields) -> Result<Algorithm, Refusal> {
-        fields.unsupported_values("lb_algorithm", &["SOURCE_IP_PORT"], "SOURCE_IP_PORT is not offered")?;
-        fields.required("lb_algorithm")
-    }
-
     pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
         self.common.edit(fields)?;
-        if fields.mentions("lb_algorithm") {
-            self.options.algorithm = Self::read_algorithm(fields)?;
-        }
+        let (options, transport) = (&mut self.options, self.protocol.transport());
+        fields.edit_required("lb_algorithm", &mut options.algorithm)?;
         if fields.mentions("session_persistence") {
-            self.options.persistence = fields.nested("session_persistence")?.map(Persistence::read).transpose()?;
+            let persistence = fields.nested("session_persistence")?;
+            options.persistence = persistence.map(|fields| Persistence::read(fields, transport)).transpose()?;
         }
-        let tls_fields = [
-            "tls_enabled",
-            "tls_container_ref",
-            "ca_tls_container_ref",
-            "crl_container_ref",
-            "tls_ciphers",
-            "tls_versions",
-            "alpn_protocols",
-        ];
-        tls_fields.iter().try_for_each(|name| fields.unsupported(name, "pools do not encrypt traffic to members"))
+        if transport != Transport::Tcp {
+            fields.out_of_place(&["slow_start", "tls_enabled"], "has no meaning on a UDP or SCTP pool")?;
+        }
+        fields.edit("drain_timeout", &mut options.drain_timeout)?;
+        fields.edit("slow_start", &mut options.slow_start)?;
+        fields.edit("tls_enabled", &mut options.tls.enabled)?;
+        options.tls.handshake.edit(fields)
     }
 }
 
@@ -98,4 +129,4 @@ impl Record for Pool {
     }
 }
 
-accessors!(Pool: common, life);
+accessors!(Pool: common, life in Pool(id));

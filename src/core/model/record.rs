@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::{AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, ProjectId};
+use super::{AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, Part, ProjectId};
 
 pub trait Record: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
     const KIND: Kind;
@@ -29,26 +29,32 @@ pub trait Owned: Record {
 pub trait Child: Record {
     fn life(&self) -> &Lifecycle;
     fn life_mut(&mut self) -> &mut Lifecycle;
+    /// The listener or pool that it stands or falls with.
+    fn part(&self) -> Part;
 }
 
-/// Implements [`Owned`] and [`Child`] over the fields that they are named for.
+/// Implements [`Owned`] over the field `common`, and [`Child`] over `life` and the part's id.
 macro_rules! accessors {
-    ($record:ty: common $(, $life:ident)?) => {
+    ($record:ty: common $(, life in $part:ident($id:ident))?) => {
         impl $crate::core::model::Owned for $record {
             fn common(&self) -> &$crate::core::model::Common {
                 &self.common
             }
         }
-        $(accessors!($record: $life);)?
+        $(accessors!($record: life in $part($id));)?
     };
-    ($record:ty: $life:ident) => {
+    ($record:ty: life in $part:ident($id:ident)) => {
         impl $crate::core::model::Child for $record {
             fn life(&self) -> &$crate::core::model::Lifecycle {
-                &self.$life
+                &self.life
             }
 
             fn life_mut(&mut self) -> &mut $crate::core::model::Lifecycle {
-                &mut self.$life
+                &mut self.life
+            }
+
+            fn part(&self) -> $crate::core::model::Part {
+                $crate::core::model::Part::$part(self.$id)
             }
         }
     };

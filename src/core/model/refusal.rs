@@ -5,10 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use uuid::Uuid;
 
-use super::{
-    Id, Kind, ListenerId, ListenerProtocol, LoadBalancerId, NetworkId, PoolId, PoolProtocol, PortNumber, Record,
-    SubnetId,
-};
+use super::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -26,6 +23,14 @@ pub enum Refusal {
     BeingDeleted { kind: Kind, id: Uuid },
     #[error("The {kind} {id} is in use by the {user_kind} {user}.")]
     InUse { kind: Kind, id: Uuid, user_kind: Kind, user: Uuid },
+    #[error("A {kind} with the 'name' {name} already exists.")]
+    NameTaken { kind: Kind, name: Name },
+    #[error("The secret {0} already has its payload.")]
+    PayloadAlreadySet(Uuid),
+    #[error("A secret cannot be decrypted: lbaasd's key is not the one that it was stored under.")]
+    WrongKey,
+    #[error("This would leave no enabled user with the admin role.")]
+    LastAdministrator,
     #[error("The resource has changed since the ETag in 'If-Match' was read.")]
     Stale,
 
@@ -93,6 +98,10 @@ impl Refusal {
             Self::NotFound { .. } => Class::NotFound,
             Self::BeingDeleted { .. }
             | Self::InUse { .. }
+            | Self::LastAdministrator
+            | Self::WrongKey
+            | Self::NameTaken { .. }
+            | Self::PayloadAlreadySet(_)
             | Self::PortTaken { .. }
             | Self::DefaultPoolAlreadySet { .. }
             | Self::DuplicateMember { .. }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Kind, ListenerId, LoadBalancerId, Record};
+use super::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
@@ -33,41 +33,68 @@ impl Counters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ProcessKey(pub u64);
 
-/// The counters of each process that a load balancer has at one moment.
-pub type Readings = BTreeMap<ProcessKey, BTreeMap<ListenerId, Counters>>;
+/// The counters of each listener or member, in each process that a load balancer has just now.
+pub type Readings<R> = BTreeMap<ProcessKey, BTreeMap<Id<R>, Counters>>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
     pub load_balancer: LoadBalancerId,
     /// Includes what deleted listeners carried.
     pub total: Counters,
-    pub listeners: BTreeMap<ListenerId, Counters>,
-    /// The readings already counted, so that a repeated one adds nothing.
-    counted: Readings,
+    pub listeners: Tally<Listener>,
+    pub members: Tally<Member>,
 }
 
 impl Traffic {
     pub fn new(load_balancer: LoadBalancerId) -> Self {
-        Self { load_balancer, total: Counters::default(), listeners: BTreeMap::new(), counted: Readings::new() }
+        Self { load_balancer, total: Counters::default(), listeners: Tally::new(), members: Tally::new() }
     }
 
     pub fn id_for(load_balancer: LoadBalancerId) -> Id<Self> {
         Id::new(load_balancer.uuid())
     }
 
-    pub fn count(&mut self, readings: &Readings) {
-        for (process, listeners) in readings {
-            for (listener, reading) in listeners {
-                let counted = self.counted.get(process).and_then(|listeners| listeners.get(listener));
+    pub fn count(&mut self, listeners: &Readings<Listener>, members: &Readings<Member>) {
+        self.total.add(self.listeners.count(listeners));
+        self.members.count(members);
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Tally<R> {
+    pub sums: BTreeMap<Id<R>, Counters>,
+    /// The readings already counted, so that a repeated one adds nothing.
+    counted: Readings<R>,
+}
+
+impl<R> PartialEq for Tally<R> {
+    fn eq(&self, other: &Self) -> bool {
+        self.sums == other.sums && self.counted == other.counted
+    }
+}
+
+impl<R> Tally<R> {
+    fn new() -> Self {
+        Self { sums: BTreeMap::new(), counted: Readings::new() }
+    }
+
+    /// Returns how much was new.
+    fn count(&mut self, readings: &Readings<R>) -> Counters {
+        let mut total = Counters::default();
+        for (process, readings) in readings {
+            for (id, reading) in readings {
+                let counted = self.counted.get(process).and_then(|counted| counted.get(id));
                 let growth = reading.zip(counted.copied().unwrap_or_default(), u64::saturating_sub);
-                self.listeners.entry(*listener).or_default().add(growth);
-                self.total.add(growth);
+                self.sums.entry(*id).or_default().add(growth);
+                total.add(growth);
             }
         }
         // An agent that has just started has read nothing yet, although its processes live on.
         if !readings.is_empty() {
             self.counted = readings.clone();
         }
+        total
     }
 }
 
@@ -90,7 +117,10 @@ mod tests {
         let mut read = |processes: &[(u64, u64)]| {
             let reading =
                 |total_connections| [(listener, Counters { total_connections, ..Counters::default() })].into();
-            traffic.count(&processes.iter().map(|(key, count)| (ProcessKey(*key), reading(*count))).collect());
+            traffic.count(
+                &processes.iter().map(|(key, count)| (ProcessKey(*key), reading(*count))).collect(),
+                &Readings::new(),
+            );
             traffic.total.total_connections
         };
         assert_eq!(read(&[(1, 10)]), 10);

@@ -48,11 +48,4 @@ impl Transaction<'_> {
             self.touch(holder.load_balancer);
         }
     }
-
-    fn check_no_ports_on<R: Record>(&self, id: Id<R>) -> Result<(), Refusal> {
-        match self.records.under::<Port, _>(id).next() {
-            Some(port) => Err(Refusal::in_use(id, port.id)),
-            None => Ok(()),
-        }
-    }
 }

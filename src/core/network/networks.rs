@@ -19,7 +19,7 @@ impl Transaction<'_> {
 
     pub fn delete_network(&mut self, id: NetworkId) -> Result<NetworkId, Refusal> {
         self.own(id)?;
-        self.check_no_ports_on(id)?;
+        self.records.check_unused::<_, Port>(id)?;
         self.records.remove_all::<Subnet>(Key::under(id));
         self.records.remove(id);
         Ok(id)

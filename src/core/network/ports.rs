@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use crate::core::model::*;
 use crate::core::state::{Records, Transaction};
 
+const MOST_ADDRESSES: usize = 64;
+
 /// An address to put on a port: this one, or any in the subnet.
 #[derive(Clone, Debug)]
 pub struct Wish {
@@ -82,6 +84,12 @@ impl Transaction<'_> {
     }
 
     pub fn add_address(&mut self, port: &mut Port, wish: &Wish) -> Result<FixedIp, Refusal> {
+        if port.fixed_ips.len() >= MOST_ADDRESSES {
+            return Err(Refusal::Invalid {
+                field: "fixed_ips".into(),
+                rule: format!("must be at most {MOST_ADDRESSES} for one port"),
+            });
+        }
         let ip = self.allocate(&wish.subnet, wish.address, &port.fixed_ips)?;
         port.fixed_ips.push(ip);
         Ok(ip)

@@ -110,7 +110,7 @@ impl Transaction<'_> {
 
     pub fn delete_subnet(&mut self, id: SubnetId) -> Result<SubnetId, Refusal> {
         self.own(id)?;
-        self.check_no_ports_on(id)?;
+        self.records.check_unused::<_, Port>(id)?;
         self.records.remove(id);
         Ok(id)
     }

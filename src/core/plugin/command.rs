@@ -2,9 +2,9 @@
 
 use uuid::Uuid;
 
-use super::{Founding, Snapshot};
+use super::{Founding, OfferAction, Snapshot};
 use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::core::state::{Records, Transaction};
 
 #[derive(Clone, Debug)]
 pub struct Command {
@@ -12,6 +12,19 @@ pub struct Command {
     pub action: Action,
     /// Refuse the command unless the load balancer is still at this generation.
     pub if_match: Option<Generation>,
+    /// Check it and show the outcome, but keep nothing.
+    pub dry_run: bool,
+}
+
+impl Command {
+    pub fn new(caller: Caller, action: Action) -> Self {
+        Self { caller, action, if_match: None, dry_run: false }
+    }
+
+    /// One that lbaasd gives itself.
+    pub fn internal(action: Action) -> Self {
+        Self::new(Caller { project: Uuid::nil().into(), access: Access::Administer }, action)
+    }
 }
 
 /// An accepted command: what it made or changed, and the world just after it.
@@ -19,6 +32,8 @@ pub struct Command {
 pub struct Done {
     pub id: Uuid,
     pub snapshot: Box<Snapshot>,
+    pub before: Box<Records>,
+    pub touched: Vec<LoadBalancerId>,
 }
 
 /// Fields have Octavia's and Neutron's names. Another dialect renames its own to these.
@@ -41,6 +56,28 @@ pub enum Action {
     CreateMonitor(Fields),
     UpdateMonitor(MonitorId, Fields),
     DeleteMonitor(MonitorId),
+    CreatePolicy(Fields),
+    UpdatePolicy(PolicyId, Fields),
+    DeletePolicy(PolicyId),
+    CreateRule(PolicyId, Fields),
+    UpdateRule(RuleId, Fields),
+    DeleteRule(RuleId),
+    EndDrain(Id<Drain>),
+    FailOver(LoadBalancerId, Option<Id<Placement>>),
+    Flavors(OfferAction<FlavorTerms>),
+    Zones(OfferAction<ZoneTerms>),
+    CreateSecret(Fields),
+    SetPayload(Id<Secret>, Fields),
+    DeleteSecret(Id<Secret>),
+    CreateContainer(Fields),
+    DeleteContainer(Id<Container>),
+    SaveProject(Option<Id<Project>>, Fields),
+    DeleteProject(Id<Project>),
+    SaveUser(Option<Id<User>>, Fields, Option<PasswordHash>),
+    DeleteUser(Id<User>),
+    CreateRole(Fields),
+    DeleteRole(Id<Role>),
+    SetRole { user: Id<User>, project: Id<Project>, role: Id<Role>, granted: bool },
     UpdateQuota(ProjectId, Fields),
     ResetQuota(ProjectId),
     PurgeOrphan(Id<Leftover>),
@@ -76,6 +113,28 @@ impl Action {
             Self::CreateMonitor(fields) => tx.create_monitor(fields)?.uuid(),
             Self::UpdateMonitor(id, fields) => tx.update_monitor(id, fields)?.uuid(),
             Self::DeleteMonitor(id) => tx.delete_monitor(id)?.uuid(),
+            Self::CreatePolicy(fields) => tx.create_policy(fields)?.uuid(),
+            Self::UpdatePolicy(id, fields) => tx.update_policy(id, fields)?.uuid(),
+            Self::DeletePolicy(id) => tx.delete_policy(id)?.uuid(),
+            Self::CreateRule(policy, fields) => tx.create_rule(policy, fields)?.uuid(),
+            Self::UpdateRule(id, fields) => tx.update_rule(id, fields)?.uuid(),
+            Self::DeleteRule(id) => tx.delete_rule(id)?.uuid(),
+            Self::EndDrain(id) => tx.end_drain(id).uuid(),
+            Self::FailOver(id, only) => tx.fail_over(id, only)?.uuid(),
+            Self::Flavors(action) => action.run(tx)?,
+            Self::Zones(action) => action.run(tx)?,
+            Self::CreateSecret(fields) => tx.create_secret(fields)?.uuid(),
+            Self::SetPayload(id, fields) => tx.set_payload(id, fields)?.uuid(),
+            Self::DeleteSecret(id) => tx.delete_owned(id)?.uuid(),
+            Self::CreateContainer(fields) => tx.create_container(fields)?.uuid(),
+            Self::DeleteContainer(id) => tx.delete_owned(id)?.uuid(),
+            Self::SaveProject(id, fields) => tx.save_project(id, fields)?.uuid(),
+            Self::DeleteProject(id) => tx.delete_identity(id)?.uuid(),
+            Self::SaveUser(id, fields, password) => tx.save_user(id, fields, password)?.uuid(),
+            Self::DeleteUser(id) => tx.delete_identity(id)?.uuid(),
+            Self::CreateRole(fields) => tx.create_role(fields)?.uuid(),
+            Self::DeleteRole(id) => tx.delete_identity(id)?.uuid(),
+            Self::SetRole { user, project, role, granted } => tx.set_role(user, project, role, granted)?.uuid(),
             Self::UpdateQuota(project, fields) => tx.update_quota(project, fields)?.uuid(),
             Self::ResetQuota(project) => tx.reset_quota(project)?.uuid(),
             Self::PurgeOrphan(id) => tx.purge_orphan(id)?.uuid(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Effect, Plugin, Timer, spec};
 use crate::core::model::*;
 use crate::core::protocol::{Order, Outcome, Report, ToAgent, Version};
-use crate::core::scheduler::{Candidate, NoAgent, schedule};
+use crate::core::scheduler::{Candidate, Needs, NoAgent, schedule};
 
 /// Unanswered orders for one agent. The rest wait here, where later changes fold into them and
 /// they cannot get ahead of a heartbeat.
@@ -40,7 +40,10 @@ impl Plugin {
             ready: self.sessions.get(&agent.id).is_some_and(|session| session.synced),
             load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id))),
         });
-        schedule(load_balancer.provider.driver(), candidates)
+        schedule(
+            &Needs { driver: load_balancer.provider.driver(), zone: records.terms(load_balancer.zone).host_zone },
+            candidates,
+        )
     }
 
     /// Gives an agent the load balancer's first empty placement, and binds its ports there.
@@ -75,7 +78,8 @@ impl Plugin {
             && session.in_flight.len() < WINDOW
             && let Some(id) = session.queue.remove_min()
         {
-            let Some(order) = self.order_for(agent, id) else { continue };
+            let Some(mut order) = self.order_for(agent, id) else { continue };
+            order.secrets = spec::secrets(&self.state, &order);
             if let Some(conflict) = self.address_conflict(&order) {
                 self.note_obstacle(id, conflict);
             } else if let Some(session) = self.sessions.get_mut(&agent) {

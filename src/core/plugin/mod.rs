@@ -4,6 +4,7 @@
 mod command;
 mod delivery;
 mod inventory;
+mod preview;
 mod registry;
 mod rules;
 mod settle;
@@ -19,7 +20,7 @@ use std::time::Duration;
 
 pub use command::{Action, Command, Done};
 use imbl::OrdMap;
-pub use rules::Founding;
+pub use rules::{Founding, OfferAction};
 pub use snapshot::Snapshot;
 pub use status::Tracked;
 
@@ -27,6 +28,7 @@ use self::registry::Session;
 use super::machine::Machine;
 use super::model::*;
 use super::protocol::{Observation, ToAgent, ToController};
+use super::secrets::Vault;
 use super::state::{Change, Records, Transaction};
 use super::time::{Now, Timers, Uptime};
 
@@ -40,6 +42,7 @@ pub struct Settings {
     /// How long an agent may be silent before it counts as down.
     pub agent_down_after: Duration,
     pub default_limits: Limits,
+    pub vault: Vault,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,6 +71,7 @@ pub enum Effect {
 enum Timer {
     Silence(AgentId),
     Deadline(LoadBalancerId),
+    DrainEnds(Id<Drain>),
     SaveTraffic,
     SaveHeartbeats,
 }
@@ -110,6 +114,7 @@ impl Plugin {
         for load_balancer in records.all::<LoadBalancer>().filter(|load_balancer| load_balancer.is_pending()) {
             plugin.pursue(load_balancer.id);
         }
+        records.all::<Drain>().for_each(|drain| plugin.await_end_of(drain));
         plugin
     }
 
@@ -134,7 +139,7 @@ impl Plugin {
             caller: &command.caller,
             now: self.now.wall,
             chance: &mut self.chance,
-            default_limits: &self.state.settings.default_limits,
+            settings: &self.state.settings,
             touched: Default::default(),
         };
         let id = command.action.run(&mut transaction)?;
@@ -143,22 +148,29 @@ impl Plugin {
         if command.if_match.is_some_and(|expected| generations_before.any(|generation| generation != expected)) {
             return Err(Refusal::Stale);
         }
-        self.state.records = records;
-        let tombstones: Vec<_> =
-            self.state.records.edits::<Leftover>().filter_map(|edit| edit.after.cloned()).collect();
-        for tombstone in tombstones {
+        let (before, touched) = (Box::new(self.state.records.clone()), Vec::from_iter(touched));
+        if command.dry_run {
+            return Ok(Done { id, snapshot: Box::new(Snapshot { records, ..self.state.clone() }), before, touched });
+        }
+        self.state.records = records.clone();
+        records.edits::<Drain>().filter_map(|edit| edit.after).for_each(|drain| self.await_end_of(drain));
+        for tombstone in records.edits::<Leftover>().filter_map(|edit| edit.after) {
             self.enqueue(tombstone.agent, tombstone.load_balancer);
         }
-        for id in touched {
-            self.pursue(id);
-        }
-        Ok(Done { id, snapshot: Box::new(self.state.clone()) })
+        touched.iter().for_each(|id| self.pursue(*id));
+        Ok(Done { id, snapshot: Box::new(self.state.clone()), before, touched })
+    }
+
+    fn await_end_of(&mut self, drain: &Drain) {
+        let left = self.now.wall.until(drain.ends_at).min(drain.timeout.into());
+        self.timers.set(Timer::DrainEnds(drain.id()), self.now.uptime + left);
     }
 
     fn on_timer(&mut self, timer: Timer) {
         match timer {
             Timer::Silence(agent) => self.on_silence(agent),
             Timer::Deadline(id) => self.on_deadline(id),
+            Timer::DrainEnds(id) => drop(self.on_command(Command::internal(Action::EndDrain(id)))),
             Timer::SaveHeartbeats => self.save_heartbeats(),
             Timer::SaveTraffic => self.save_traffic(),
         }
@@ -172,7 +184,7 @@ impl Plugin {
         let before = self.unsaved_traffic.get(&id).map(Arc::as_ref).or(records.get(Traffic::id_for(id)));
         let before = before.cloned().unwrap_or_else(|| Traffic::new(id));
         let mut traffic = before.clone();
-        traffic.count(&observation.measurement.readings);
+        traffic.count(&observation.measurement.listeners.readings, &observation.measurement.members.readings);
         if traffic != before {
             self.unsaved_traffic.insert(id, Arc::new(traffic));
             self.timers.set_at_latest(Timer::SaveTraffic, self.now.uptime + SAVE_TRAFFIC_AFTER);
@@ -183,7 +195,8 @@ impl Plugin {
     fn save_traffic(&mut self) {
         for (_, traffic) in std::mem::take(&mut self.unsaved_traffic) {
             let mut traffic = Arc::unwrap_or_clone(traffic);
-            traffic.listeners.retain(|listener, _| self.state.records.get(*listener).is_some());
+            traffic.listeners.sums.retain(|listener, _| self.state.records.get(*listener).is_some());
+            traffic.members.sums.retain(|member, _| self.state.records.get(*member).is_some());
             self.state.records.put(traffic);
         }
     }

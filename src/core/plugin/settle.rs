@@ -81,6 +81,9 @@ impl Plugin {
         for association in records.ids::<Association>(Key::under(id)) {
             remove_association(records, association);
         }
+        records.remove_all::<Rule>(Key::under(id));
+        records.remove_all::<Policy>(Key::under(id));
+        records.remove_all::<Drain>(Key::under(id));
         records.remove_all::<Member>(Key::under(id));
         records.remove_all::<Pool>(Key::under(id));
         records.remove_all::<Listener>(Key::under(id));
@@ -110,20 +113,17 @@ impl Plugin {
 
 /// Removes the deleted children that no host runs any more.
 fn reap(records: &mut Records, load_balancer: &LoadBalancer) {
-    fn gone<R: Stored + Child>(records: &Records, parent: &LoadBalancer, part: fn(&R) -> Part) -> Vec<Id<R>> {
+    fn gone<R: Stored + Child>(records: &Records, parent: &LoadBalancer) -> Vec<Id<R>> {
         let deleted = records.by_key::<R>(Key::Deleted(parent.id));
-        deleted.filter(|child| child.life().changed <= parent.applied_to(part(child))).map(R::id).collect()
+        deleted.filter(|child| child.life().changed <= parent.applied_to(child.part())).map(R::id).collect()
     }
-    for id in gone::<Association>(records, load_balancer, |association| Part::Pool(association.pool)) {
-        remove_association(records, id);
+    fn remove<R: Stored + Child>(records: &mut Records, parent: &LoadBalancer) {
+        gone::<R>(records, parent).into_iter().for_each(|id| records.remove(id));
     }
-    gone::<Member>(records, load_balancer, |member| Part::Pool(member.pool))
-        .into_iter()
-        .for_each(|id| records.remove(id));
-    gone::<Pool>(records, load_balancer, |pool| Part::Pool(pool.id)).into_iter().for_each(|id| records.remove(id));
-    gone::<Listener>(records, load_balancer, |listener| Part::Listener(listener.id))
-        .into_iter()
-        .for_each(|id| records.remove(id));
+    gone(records, load_balancer).into_iter().for_each(|id| remove_association(records, id));
+    for remove in [remove::<Member>, remove::<Pool>, remove::<Rule>, remove::<Policy>, remove::<Listener>] {
+        remove(records, load_balancer);
+    }
 }
 
 fn remove_association(records: &mut Records, id: Id<Association>) {

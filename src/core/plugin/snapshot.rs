@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Settings;
 use crate::core::model::*;
-use crate::core::protocol::Observation;
+use crate::core::protocol::{Gauges, Measurement, Observation};
 use crate::core::state::Records;
 
 /// Immutable once published, and structurally shared with the plugin's working copy.
@@ -42,17 +42,45 @@ impl Snapshot {
         agent.and_then(|agent| self.ports_up.get(&agent.id)).is_some_and(|ports| ports.contains(&port.id))
     }
 
-    /// Of one listener, or of the whole load balancer.
-    pub fn statistics(&self, id: LoadBalancerId, listener: Option<ListenerId>) -> Statistics {
-        let counters = self.records.get(Traffic::id_for(id)).and_then(|traffic| match listener {
-            Some(listener) => traffic.listeners.get(&listener).copied(),
-            None => Some(traffic.total),
-        });
-        let observation = self.records.get(id).and_then(|load_balancer| self.observation(load_balancer));
-        let active = observation.into_iter().flat_map(|observation| &observation.measurement.active_connections);
-        let active = active.filter(|(id, _)| listener.is_none_or(|listener| listener == **id));
-        let active_connections = active.fold(0, |sum: u64, (_, count)| sum.saturating_add(*count));
-        Statistics { counters: counters.unwrap_or_default(), active_connections }
+    pub fn load_balancer_statistics(&self, id: LoadBalancerId) -> Statistics {
+        let active = self.measurement(id).into_iter().flat_map(|measurement| measurement.listeners.active.values());
+        Statistics {
+            counters: self.records.get(Traffic::id_for(id)).map(|traffic| traffic.total).unwrap_or_default(),
+            active_connections: active.copied().fold(0, u64::saturating_add),
+        }
+    }
+
+    pub fn listener_statistics(&self, listener: &Listener) -> Statistics {
+        self.child_statistics(listener, |traffic| &traffic.listeners, |measurement| &measurement.listeners)
+    }
+
+    pub fn member_statistics(&self, member: &Member) -> Statistics {
+        self.child_statistics(member, |traffic| &traffic.members, |measurement| &measurement.members)
+    }
+
+    /// The result of a member's last health check, in words.
+    pub fn last_check(&self, member: &Member) -> Option<&str> {
+        self.records.active_monitor(member.pool)?;
+        Some(&self.measurement(member.life.load_balancer)?.checks.get(&member.id)?.words)
+    }
+
+    fn child_statistics<R: Child>(
+        &self,
+        child: &R,
+        tally: fn(&Traffic) -> &Tally<R>,
+        gauges: fn(&Measurement) -> &Gauges<R>,
+    ) -> Statistics {
+        let (id, parent) = (child.id(), child.life().load_balancer);
+        let counters = self.records.get(Traffic::id_for(parent)).and_then(|traffic| tally(traffic).sums.get(&id));
+        let active = self.measurement(parent).and_then(|measurement| gauges(measurement).active.get(&id));
+        Statistics {
+            counters: counters.copied().unwrap_or_default(),
+            active_connections: active.copied().unwrap_or_default(),
+        }
+    }
+
+    fn measurement(&self, id: LoadBalancerId) -> Option<&Measurement> {
+        Some(&self.observation(self.records.get(id)?)?.measurement)
     }
 
     /// What a host said is only worth something while that host is heard.

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
+use super::Snapshot;
 use crate::core::model::*;
-use crate::core::protocol::{LinkName, ListenerSpec, PoolSpec, PortSpec, ProxySpec, Route, Spec};
+use crate::core::protocol::*;
 use crate::core::state::Records;
 
 pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placement) -> Spec {
@@ -15,7 +16,7 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
         driver: load_balancer.provider.driver(),
         routes: routes(records, load_balancer, &ports),
         ports,
-        proxy: proxy(records, load_balancer),
+        proxy: proxy(records, load_balancer, placement),
     }
 }
 
@@ -60,30 +61,61 @@ fn routes(records: &Records, load_balancer: &LoadBalancer, ports: &[PortSpec]) -
         .collect()
 }
 
-fn proxy(records: &Records, load_balancer: &LoadBalancer) -> ProxySpec {
-    let mut spec =
-        ProxySpec { vips: load_balancer.vips.iter().map(|vip| vip.address).collect(), ..ProxySpec::default() };
+fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement) -> ProxySpec {
+    let vips = load_balancer.vips.iter().map(|vip| vip.address).collect();
+    let (listeners, pools, down) = Default::default();
+    let mut spec = ProxySpec {
+        placement: placement.id,
+        size: records.terms(load_balancer.flavor).size,
+        vips,
+        listeners,
+        pools,
+        down,
+    };
     let listeners = records.alive_under::<Listener, _>(load_balancer.id);
     for listener in listeners.filter(|listener| listener.common.admin_state_up && load_balancer.common.admin_state_up) {
-        let pool = listener.default_pool.and_then(|pool| records.get(pool)).filter(|pool| pool.common.admin_state_up);
-        if let Some(pool) = pool {
+        let policies =
+            records.policies_of(listener.id).into_iter().filter_map(|policy| policy_spec(records, policy)).collect();
+        let (protocol, port, options) = (listener.protocol, listener.port, listener.options.clone());
+        let own = ListenerSpec { protocol, port, default_pool: listener.default_pool, options, policies };
+        for pool in own.pools().filter_map(|pool| records.get(pool)).filter(|pool| pool.common.admin_state_up) {
             spec.pools.entry(pool.id).or_insert_with(|| pool_spec(records, pool));
         }
-        let (protocol, port, options) = (listener.protocol, listener.port, listener.options.clone());
-        spec.listeners
-            .insert(listener.id, ListenerSpec { protocol, port, default_pool: pool.map(|pool| pool.id), options });
+        spec.listeners.insert(listener.id, own);
     }
     spec
 }
 
+fn policy_spec(records: &Records, policy: &Policy) -> Option<PolicySpec> {
+    let rules = records.alive_under::<Rule, _>(policy.id).filter(|rule| rule.common.admin_state_up);
+    let conditions: Vec<Condition> = rules.map(|rule| rule.condition.clone()).collect();
+    (policy.common.admin_state_up && !conditions.is_empty())
+        .then(|| PolicySpec { verdict: policy.verdict.clone(), conditions })
+}
+
 fn pool_spec(records: &Records, pool: &Pool) -> PoolSpec {
     let members = records.alive_under::<Member, _>(pool.id).filter(|member| member.common.admin_state_up);
+    let draining = records
+        .under::<Drain, _>(pool.id)
+        .map(|Drain { member, .. }| (member.id, Server { weight: Weight::ZERO, ..member.server }));
     PoolSpec {
         protocol: pool.protocol,
         options: pool.options.clone(),
         check: records.active_monitor(pool.id).map(|monitor| monitor.check.clone()),
-        members: members.map(|member| (member.id, member.server)).collect::<BTreeMap<_, _>>(),
+        members: members.map(|member| (member.id, member.server)).chain(draining).collect::<BTreeMap<_, _>>(),
     }
+}
+
+/// The bytes behind the digests in an order's spec. They are decrypted only to be sent.
+pub fn secrets(state: &Snapshot, order: &Order) -> Secrets {
+    let keyring = |part| match part {
+        Part::Listener(id) => state.records.get(id).map(|listener| &listener.keyring),
+        Part::Pool(id) => state.records.get(id).map(|pool| &pool.keyring),
+    };
+    let sealed = order.spec.iter().flat_map(|spec| spec.proxy.parts()).filter_map(keyring).flatten();
+    Secrets::new(
+        sealed.filter_map(|(digest, sealed)| Some((digest.clone(), state.settings.vault.open(sealed).ok()?))).collect(),
+    )
 }
 
 impl Records {

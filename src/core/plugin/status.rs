@@ -92,7 +92,16 @@ impl Tracked for Member {
     }
 
     fn status(&self, snapshot: &Snapshot) -> Status {
-        snapshot.status(&self.life, Some(Part::Pool(self.pool)))
+        let mut status = snapshot.status(&self.life, Some(self.part()));
+        let is_forwarded =
+            snapshot.records.get(self.pool).is_some_and(|pool| pool.protocol.transport() != Transport::Tcp);
+        let mut vips = snapshot.records.get(self.life.load_balancer).into_iter().flat_map(|parent| &parent.vips);
+        if is_forwarded && !vips.any(|vip| vip.address.is_ipv4() == self.server.address.ip().is_ipv4()) {
+            status.reason.get_or_insert_with(|| {
+                "It gets no traffic: UDP and SCTP need a VIP of the member's IP version.".into()
+            });
+        }
+        status
     }
 
     fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
@@ -111,6 +120,27 @@ impl Tracked for Member {
         }
     }
 }
+
+/// These have no health of their own: they are alive while they are enabled and deployed.
+macro_rules! tracked_as_settings {
+    ($($record:ty),+) => {$(
+        impl Tracked for $record {
+            fn load_balancer(&self, _: &Snapshot) -> Option<LoadBalancerId> {
+                Some(self.life.load_balancer)
+            }
+
+            fn status(&self, snapshot: &Snapshot) -> Status {
+                snapshot.status(&self.life, Some(self.part()))
+            }
+
+            fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
+                snapshot.child_not_serving(&self.life, &self.common).unwrap_or(OperatingStatus::Online)
+            }
+        }
+    )+};
+}
+
+tracked_as_settings!(Policy, Rule);
 
 impl Tracked for Monitor {
     fn load_balancer(&self, snapshot: &Snapshot) -> Option<LoadBalancerId> {
@@ -200,11 +230,11 @@ impl Snapshot {
     }
 
     fn pool_not_serving(&self, pool: &Pool) -> Option<OperatingStatus> {
-        let in_use = self.records.under::<Listener, _>(pool.id).any(|listener| listener.common.admin_state_up);
+        let in_use = self.records.listeners_of(pool.id).iter().any(|listener| listener.common.admin_state_up);
         if in_use { self.child_not_serving(&pool.life, &pool.common) } else { Some(OperatingStatus::Offline) }
     }
 
     fn health(&self, member: &Member) -> Option<Health> {
-        self.observations.get(&member.life.load_balancer)?.measurement.health.get(&member.id).copied()
+        self.observations.get(&member.life.load_balancer)?.measurement.checks.get(&member.id).map(|check| check.health)
     }
 }

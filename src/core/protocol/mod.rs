@@ -84,6 +84,12 @@ impl Digest {
     }
 }
 
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}{:016x}", self.0[0], self.0[1])
+    }
+}
+
 /// Names one order exactly.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
@@ -99,12 +105,16 @@ pub struct Order {
     pub stamp: Stamp,
     /// Empty when it should be gone.
     pub spec: Option<Spec>,
+    /// The spec names these by their digests, so they are no part of its own.
+    pub secrets: Secrets,
 }
+
+pub type Secrets = Arc<BTreeMap<SecretDigest, SecretBytes>>;
 
 impl Order {
     pub fn new(id: LoadBalancerId, version: Version, spec: Option<Spec>) -> Self {
         let digest = Digest::of(&(version.generation, &spec));
-        Self { id, stamp: Stamp { version, digest }, spec }
+        Self { id, stamp: Stamp { version, digest }, spec, secrets: Secrets::default() }
     }
 }
 
@@ -143,10 +153,54 @@ pub struct Observation {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Measurement {
-    pub readings: Readings,
-    pub active_connections: BTreeMap<ListenerId, u64>,
+    pub listeners: Gauges<Listener>,
+    pub members: Gauges<Member>,
     /// Only members whose check has given an answer.
-    pub health: BTreeMap<MemberId, Health>,
+    pub checks: BTreeMap<MemberId, CheckResult>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Gauges<R> {
+    pub readings: Readings<R>,
+    /// Open connections.
+    pub active: BTreeMap<Id<R>, u64>,
+}
+
+impl<R> Gauges<R> {
+    /// Zeros are left out, as most members of a large pool have nothing else.
+    pub fn add(&mut self, process: ProcessKey, id: Id<R>, counters: Counters, active: u64) {
+        let readings = self.readings.entry(process).or_default();
+        if counters != Counters::default() {
+            readings.entry(id).or_default().add(counters);
+        }
+        if active > 0 {
+            self.active.entry(id).and_modify(|sum| *sum = sum.saturating_add(active)).or_insert(active);
+        }
+    }
+}
+
+// Derives would demand these traits of `R` too.
+impl<R> Eq for Gauges<R> {}
+
+impl<R> PartialEq for Gauges<R> {
+    fn eq(&self, other: &Self) -> bool {
+        self.readings == other.readings && self.active == other.active
+    }
+}
+
+impl<R> Default for Gauges<R> {
+    fn default() -> Self {
+        Self { readings: Readings::new(), active: BTreeMap::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CheckResult {
+    /// Where the run of checks has left the member, which one check alone need not change.
+    pub health: Health,
+    /// How the last one went.
+    pub words: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -60,17 +60,41 @@ pub struct Route {
 }
 
 /// What should carry traffic. Whatever is disabled, deleted or unused is left out.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProxySpec {
+    /// A new one asks for a new process.
+    pub placement: Id<Placement>,
+    pub size: ProxySize,
     pub vips: Vec<IpAddr>,
     pub listeners: BTreeMap<ListenerId, ListenerSpec>,
+    /// A listener may name one that is not here, and then has nowhere to send its clients.
     pub pools: BTreeMap<PoolId, PoolSpec>,
+    /// Filled in by the agent: the members that fail the checks which it makes itself.
+    pub down: BTreeSet<MemberId>,
 }
 
 impl ProxySpec {
     pub fn needs_process(&self) -> bool {
-        !self.listeners.is_empty() && !self.vips.is_empty()
+        self.proxied().next().is_some()
+    }
+
+    /// The listeners that haproxy carries.
+    pub fn proxied(&self) -> impl Iterator<Item = (&ListenerId, &ListenerSpec)> {
+        self.listeners
+            .iter()
+            .filter(|(_, listener)| listener.protocol.transport() == Transport::Tcp && !self.vips.is_empty())
+    }
+
+    /// The listeners that nftables carries.
+    pub fn forwarded(&self) -> impl Iterator<Item = (&ListenerId, &ListenerSpec)> {
+        self.listeners
+            .iter()
+            .filter(|(_, listener)| listener.protocol.transport() != Transport::Tcp && !self.vips.is_empty())
+    }
+
+    pub fn members_up<'a>(&'a self, pool: &'a PoolSpec) -> impl Iterator<Item = (&'a MemberId, &'a Server)> + Clone {
+        pool.members.iter().filter(|(member, _)| !self.down.contains(member))
     }
 
     pub fn parts(&self) -> impl Iterator<Item = Part> {
@@ -85,6 +109,21 @@ pub struct ListenerSpec {
     pub port: PortNumber,
     pub default_pool: Option<PoolId>,
     pub options: ListenerOptions,
+    /// In the order in which they are tried.
+    pub policies: Vec<PolicySpec>,
+}
+
+impl ListenerSpec {
+    pub fn pools(&self) -> impl Iterator<Item = PoolId> {
+        self.default_pool.into_iter().chain(self.policies.iter().filter_map(|policy| policy.verdict.pool()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicySpec {
+    pub verdict: Verdict,
+    pub conditions: Vec<Condition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +133,17 @@ pub struct PoolSpec {
     pub options: PoolOptions,
     pub check: Option<Check>,
     pub members: BTreeMap<MemberId, Server>,
+}
+
+impl PoolSpec {
+    /// The check, if the agent has to make it: haproxy cannot ping, and never sees UDP or SCTP.
+    pub fn agent_check(&self) -> Option<&Check> {
+        self.check.as_ref().filter(|check| check.kind == CheckKind::Ping || self.protocol.transport() != Transport::Tcp)
+    }
+
+    pub fn proxy_check(&self) -> Option<&Check> {
+        self.check.as_ref().filter(|_| self.agent_check().is_none())
+    }
 }
 
 /// The name of a network interface that lbaasd makes.

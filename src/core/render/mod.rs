@@ -1,5 +1,7 @@
-//! All the text that goes to haproxy, and the reading of what comes back.
+//! All the text that goes to haproxy and nftables, and the reading of what comes back.
 
+mod flows;
+mod forwarding;
 mod replies;
 mod template;
 #[cfg(test)]
@@ -7,6 +9,10 @@ mod tests;
 mod tune;
 mod view;
 
+use std::collections::BTreeMap;
+
+pub use flows::{Flow, read_flows, read_forwarding, read_objects};
+pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};
 pub use replies::{carry_health_over, gist, read_statistics};
 pub use template::RenderError;
 #[cfg(feature = "sim")]
@@ -14,26 +20,42 @@ pub use tune::MemberChange;
 pub use tune::{Tune, tunes};
 
 use super::agent::Loaded;
-use super::model::Part;
+use super::model::{Part, SecretDigest};
 use super::protocol::{Digest, ProxySpec};
 
 /// The names of the files that a configuration refers to, within the proxy's own folder.
 pub const CONFIG_FILE: &str = "haproxy.cfg";
 pub const ADMIN_SOCKET: &str = "admin.sock";
 pub const HEALTH_FILE: &str = "health.state";
+pub const TLS_FOLDER: &str = "tls";
+
+pub fn secret_path(digest: &SecretDigest) -> String {
+    format!("{TLS_FOLDER}/{}.pem", digest.0)
+}
 
 #[derive(Debug)]
 pub struct Rendered {
     pub text: String,
+    /// Further files that the text names, by their paths. Each is named for its contents.
+    pub lists: BTreeMap<String, String>,
     pub loaded: Loaded,
 }
 
 pub fn haproxy(spec: &ProxySpec) -> Result<Rendered, RenderError> {
-    let text = template::haproxy(&view::Config::of(spec))?;
-    Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of(&text) }, text })
+    let config = view::Config::of(spec);
+    let text = template::haproxy(&config)?;
+    Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of(&text) }, text, lists: config.lists })
 }
 
 impl Rendered {
+    /// The secrets that the text needs beside it.
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretDigest> {
+        let spec = &self.loaded.spec;
+        let of_listeners =
+            spec.listeners.values().flat_map(|listener| &listener.options.tls).flat_map(|tls| tls.secrets());
+        of_listeners.chain(spec.pools.values().flat_map(|pool| pool.options.tls.secrets())).map(|secret| &secret.digest)
+    }
+
     /// The listener or pool that haproxy's complaint is about: by line number, or else by name.
     pub fn blame(&self, complaint: &str) -> Option<Part> {
         let named_in = |text: &str| self.loaded.spec.parts().find(|part| text.contains(&part.uuid().to_string()));

@@ -4,44 +4,65 @@ use std::collections::BTreeMap;
 
 use super::view::Config;
 use crate::core::model::{Counters, Id, ProcessKey};
-use crate::core::protocol::{Health, Measurement, ProxySpec};
+use crate::core::protocol::{CheckResult, Health, Measurement, ProxySpec};
 
 /// Adds one process's `show stat` to a measurement. Only the process that is `current` knows the
 /// members' health: an old one has stopped checking.
 pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut Measurement) {
     let mut lines = csv.lines();
     let header: Vec<&str> = lines.next().unwrap_or_default().trim_start_matches("# ").split(',').collect();
-    let columns = ["pxname", "svname", "scur", "stot", "bin", "bout", "ereq", "status", "check_status"]
+    let columns = ["pxname", "svname", "scur", "stot", "bin", "bout", "ereq", "status", "check_status", "check_code"]
         .map(|name| header.iter().position(|column| *column == name));
-    let readings = into.readings.entry(process).or_default();
+    // A process that has counted nothing is there all the same.
+    into.listeners.readings.entry(process).or_default();
+    into.members.readings.entry(process).or_default();
     for line in lines {
         let cells: Vec<&str> = line.split(',').collect();
-        let [proxy, server, active, total, bytes_in, bytes_out, errors, status, check] =
+        let [proxy, server, active, total, bytes_in, bytes_out, errors, status, check, code] =
             columns.map(|column| column.and_then(|column| cells.get(column).copied()).unwrap_or_default());
-        let number = |cell: &str| cell.parse::<u64>().unwrap_or_default();
+        let [active, total_connections, bytes_in, bytes_out, request_errors] =
+            [active, total, bytes_in, bytes_out, errors].map(|cell| cell.parse::<u64>().unwrap_or_default());
+        let counters = Counters { bytes_in, bytes_out, total_connections, request_errors };
         if let Some(listener) = Id::parse(proxy).filter(|_| server == "FRONTEND") {
-            let (bytes_in, bytes_out) = (number(bytes_in), number(bytes_out));
-            readings.insert(
-                listener,
-                Counters { bytes_in, bytes_out, total_connections: number(total), request_errors: number(errors) },
-            );
-            let count = into.active_connections.entry(listener).or_default();
-            *count = count.saturating_add(number(active));
-        } else if let Some((member, health)) = Id::parse(server).zip(health(status, check)).filter(|_| current) {
+            into.listeners.add(process, listener, counters, active);
+        } else if let Some(member) = Id::parse(server) {
+            into.members.add(process, member, counters, active);
             // A member that is in several backends is down when any of them says so.
-            into.health.entry(member).and_modify(|known| *known = health.min(*known)).or_insert(health);
+            let result = check_result(status, check, code).filter(|_| current);
+            into.checks.extend(
+                result
+                    .filter(|result| into.checks.get(&member).is_none_or(|known| result < known))
+                    .map(|result| (member, result)),
+            );
         }
     }
 }
 
-fn health(status: &str, check: &str) -> Option<Health> {
-    // haproxy calls a member UP before its first check. A star marks a check under way.
-    let checked = !matches!(check.trim_start_matches("* "), "" | "INI" | "UNK");
-    match status.split(' ').next() {
-        Some("DOWN") => Some(Health::Down),
-        Some("UP" | "DRAIN") if checked => Some(Health::Up),
-        _ => None,
-    }
+/// haproxy calls a member UP before its first check, so that word alone says nothing.
+fn check_result(status: &str, check: &str, code: &str) -> Option<CheckResult> {
+    let health = match status.split(' ').next() {
+        Some("DOWN") => Health::Down,
+        Some("UP" | "DRAIN") => Health::Up,
+        _ => return None,
+    };
+    // A star marks a check that is under way.
+    let words = match check.trim_start_matches("* ") {
+        "" | "INI" | "UNK" => return None,
+        "L4OK" => "It took the connection.",
+        "L4CON" => "It refused the connection, or could not be reached.",
+        "L4TOUT" => "It did not take the connection in time.",
+        "L6OK" => "It completed the TLS handshake.",
+        "L6RSP" => "The TLS handshake failed.",
+        "L6TOUT" | "L7TOUT" => "It did not answer in time.",
+        "L7RSP" => "Its answer was not HTTP.",
+        // A state file does not carry the code.
+        "L7OK" if code.is_empty() || code == "0" => "It answered as expected.",
+        "L7STS" if code.is_empty() || code == "0" => "It answered with an unexpected status.",
+        "L7OK" => &format!("It answered {code}."),
+        "L7STS" => &format!("It answered {code}, which is not an expected status."),
+        other => &format!("haproxy reports {other}."),
+    };
+    Some(CheckResult { health, words: words.into() })
 }
 
 /// The state file that keeps members' health across a reload, from the old process's

@@ -7,6 +7,8 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
+use serde::Serialize;
+
 use super::view::Config;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -14,13 +16,23 @@ use super::view::Config;
 pub struct RenderError(String);
 
 const HAPROXY: &str = "haproxy.cfg.j2";
+const NFTABLES: &str = "nftables.j2";
 
 static TEMPLATES: LazyLock<Result<Environment<'static>, RenderError>> =
     LazyLock::new(|| environment().map_err(|error| RenderError(error.to_string())));
 
 pub fn haproxy(config: &Config) -> Result<String, RenderError> {
-    let template = TEMPLATES.as_ref().map_err(Clone::clone)?.get_template(HAPROXY);
-    template.and_then(|template| template.render(Serde(config))).map_err(|error| RenderError(error.to_string()))
+    render(HAPROXY, config)
+}
+
+/// No text of a tenant's reaches these rules: only ids, addresses and numbers, which are plain words.
+pub fn nftables(rules: &impl Serialize) -> Result<String, RenderError> {
+    render(NFTABLES, rules)
+}
+
+fn render(name: &str, view: &impl Serialize) -> Result<String, RenderError> {
+    let template = TEMPLATES.as_ref().map_err(Clone::clone)?.get_template(name);
+    template.and_then(|template| template.render(Serde(view))).map_err(|error| RenderError(error.to_string()))
 }
 
 fn environment() -> Result<Environment<'static>, Error> {
@@ -34,7 +46,7 @@ fn environment() -> Result<Environment<'static>, Error> {
         let text = match value.kind() {
             ValueKind::Number => Some(value.to_string()),
             ValueKind::String => value.as_str().and_then(word).map(Cow::into_owned),
-            ValueKind::Seq => {
+            ValueKind::Seq | ValueKind::Iterable => {
                 let words: Option<Vec<String>> =
                     value.try_iter()?.map(|item| Some(word(item.as_str()?)?.into_owned())).collect();
                 words.map(|words| words.join(" "))
@@ -44,12 +56,13 @@ fn environment() -> Result<Environment<'static>, Error> {
         Ok(out.write_str(&text.ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "not a haproxy word"))?)?)
     });
     environment.add_template(HAPROXY, include_str!("haproxy.cfg.j2"))?;
+    environment.add_template(NFTABLES, include_str!("nftables.j2"))?;
     Ok(environment)
 }
 
 /// Text as exactly one word of a configuration. Inside single quotes haproxy interprets nothing.
 pub fn word(text: &str) -> Option<Cow<'_, str>> {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._:/@,-[]".contains(c)) {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._:/@,-[]()!".contains(c)) {
         return Some(text.into());
     }
     (!text.contains(char::is_control)).then(|| format!("'{}'", text.replace('\'', r"'\''")).into())

@@ -1,9 +1,11 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::core::model::{Id, ProcessKey};
+use crate::core::model::{FlavorTerms, Id, ProcessKey, Secret, Terms};
+use crate::core::plugin::Action;
 use crate::core::protocol::{Health, Measurement};
-use crate::core::testing::{order_for, tree, with};
+use crate::core::secrets::sample::certificate_with_key;
+use crate::core::testing::{Rig, fields, order_for, tree, with};
 
 fn spec(tree: Value) -> ProxySpec {
     order_for(tree).spec.clone().unwrap().proxy
@@ -56,10 +58,108 @@ fn configurations_match_their_snapshots() {
         ProxySpec { vips: vec!["10.77.0.80".parse().unwrap(), "fd77::80".parse().unwrap()], ..specs[0].1.clone() },
     ));
     for (name, spec) in specs {
-        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/snapshots");
-        insta::with_settings!({ snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true }, {
-            insta::assert_snapshot!(format!("haproxy_{name}"), haproxy(&spec).unwrap().text);
-        });
+        assert_snapshot(&format!("haproxy_{name}"), &haproxy(&spec).unwrap().text);
+    }
+}
+
+fn assert_snapshot(name: &str, text: &str) {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/snapshots");
+    insta::with_settings!({ snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!(name, text);
+    });
+}
+
+#[test]
+fn other_protocols_and_additions_match_their_snapshots() {
+    let check = |kind| monitored(kind, json!({}));
+    let cases = [
+        ("proxy", tree(json!({}), with(check("HTTP"), json!({ "protocol": "PROXY" })))),
+        (
+            "proxy_v2_tls_hello",
+            tree(json!({ "protocol": "TCP" }), with(check("TLS-HELLO"), json!({ "protocol": "PROXYV2" }))),
+        ),
+        ("prometheus", tree(json!({ "protocol": "PROMETHEUS", "default_pool": null }), json!({}))),
+        ("source_ip_port_ping", tree(json!({}), with(check("PING"), json!({ "lb_algorithm": "SOURCE_IP_PORT" })))),
+        ("request_rate_slow_start", tree(json!({ "rate_limit": 50 }), json!({ "slow_start": 30 }))),
+        ("connection_rate", tree(json!({ "protocol": "TCP", "rate_limit": 50 }), json!({ "protocol": "TCP" }))),
+    ];
+    for (name, tree) in cases {
+        assert_snapshot(&format!("haproxy_{name}"), &haproxy(&spec(tree)).unwrap().text);
+    }
+    let size =
+        FlavorTerms::read(&mut fields(json!({ "threads": 2, "max_connections": 900, "memory_mb": 256 }))).unwrap().size;
+    assert_snapshot("haproxy_flavor", &haproxy(&ProxySpec { size, ..spec(tree(json!({}), json!({}))) }).unwrap().text);
+}
+
+#[test]
+fn l7_policies_match_their_snapshot() {
+    let rule = |kind, comparison, key: &str, value| json!({ "type": kind, "compare_type": comparison, "key": key, "value": value });
+    let policies = json!([
+        { "action": "REDIRECT_TO_POOL", "redirect_pool": { "name": "pool" }, "rules": [rule("HOST_NAME", "EQUAL_TO", "", "app.example")] },
+        { "action": "REJECT", "rules": [with(rule("PATH", "STARTS_WITH", "", "/it's"), json!({ "invert": true })), rule("FILE_TYPE", "REGEX", "", "jpe?g")] },
+        { "action": "REDIRECT_TO_URL", "redirect_url": "https://x.example/a%20b", "rules": [rule("HEADER", "CONTAINS", "X-A", "\"a b\"")] },
+        { "action": "REDIRECT_PREFIX", "redirect_prefix": "https://y.example", "redirect_http_code": 308, "rules": [rule("COOKIE", "ENDS_WITH", "c", "$#")] },
+        { "action": "REJECT", "rules": [rule("FILE_TYPE", "EQUAL_TO", "", "exe")] },
+        { "action": "REJECT", "rules": [
+            rule("SSL_CONN_HAS_CERT", "EQUAL_TO", "", "True"), rule("SSL_VERIFY_RESULT", "EQUAL_TO", "", "0"), rule("SSL_DN_FIELD", "REGEX", "CN", "^a"),
+        ] },
+    ]);
+    assert_snapshot("haproxy_l7", &haproxy(&spec(tree(json!({ "l7policies": policies }), json!({})))).unwrap().text);
+}
+
+#[test]
+fn tls_at_both_ends_matches_its_snapshot_and_its_order_carries_the_secrets_unprintably() {
+    let mut rig = Rig::with_agent();
+    let [first, second] = [1, 2].map(|number| {
+        let secret = json!({ "payload": certificate_with_key(number).unwrap(), "payload_content_type": "text/plain" });
+        rig.run::<Secret>(Action::CreateSecret(fields(secret))).unwrap()
+    });
+    let listener = json!({
+        "protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": first, "sni_container_refs": [second],
+        "client_authentication": "MANDATORY", "client_ca_tls_container_ref": first, "hsts_max_age": 60, "hsts_preload": true,
+        "insert_headers": { "X-SSL-Client-DN": "true", "X-Forwarded-Proto": "true" },
+    });
+    let pool = json!({ "tls_enabled": true, "tls_container_ref": second, "ca_tls_container_ref": first, "alpn_protocols": ["h2"], "tls_versions": ["TLSv1.3"] });
+    rig.load_balancer(with(
+        json!({ "vip_address": "10.77.0.80" }),
+        tree(listener, with(monitored("HTTPS", json!({})), pool)),
+    ));
+
+    let order = rig.last_order();
+    let mut spec = order.spec.clone().unwrap().proxy;
+    assert!(haproxy(&spec).unwrap().secrets().all(|digest| order.secrets.contains_key(digest)));
+    assert!(!format!("{order:?}").contains("PRIVATE"));
+    // Whether a revocation list is valid is for the end-to-end tests. Here only its line matters.
+    for trust in
+        spec.listeners.values_mut().flat_map(|listener| &mut listener.options.tls).map(|tls| &mut tls.client_trust)
+    {
+        trust.revocations.clone_from(&trust.authority);
+    }
+    assert_snapshot("haproxy_tls", &haproxy(&spec).unwrap().text);
+}
+
+/// `tests/snapshots.rs` has real nftables load each of these.
+#[test]
+fn rules_match_their_snapshots() {
+    let datagrams = |protocol, listener, pool| {
+        spec(tree(with(json!({ "protocol": protocol }), listener), with(json!({ "protocol": protocol }), pool)))
+    };
+    let limits = json!({ "allowed_cidrs": ["192.0.2.0/24"], "connection_limit": 100, "rate_limit": 5 });
+    let persistence =
+        json!({ "type": "SOURCE_IP", "persistence_timeout": 30, "persistence_granularity": "255.255.255.0" });
+    let mut dual_stack =
+        datagrams("UDP", limits, json!({ "session_persistence": persistence, "lb_algorithm": "SOURCE_IP" }));
+    dual_stack.vips.push("fd77::80".parse().unwrap());
+    let mut all_down = datagrams("UDP", json!({}), monitored("UDP-CONNECT", json!({})));
+    all_down.down = all_down.pools.values().flat_map(|pool| pool.members.keys().copied()).collect();
+    let cases = [
+        ("udp", datagrams("UDP", json!({}), json!({}))),
+        ("udp_dual_stack_limits_persistence", dual_stack),
+        ("udp_all_down", all_down),
+        ("sctp_source_ip_port", datagrams("SCTP", json!({}), json!({ "lb_algorithm": "SOURCE_IP_PORT" }))),
+    ];
+    for (name, spec) in cases {
+        assert_snapshot(&format!("nftables_{name}"), &nftables(&spec).unwrap().unwrap().text);
     }
 }
 
@@ -106,6 +206,6 @@ fn a_member_has_no_health_until_its_check_has_answered() {
             true,
             &mut measurement,
         );
-        assert_eq!(measurement.health.get(&Id::new(member)).copied(), health, "{status}");
+        assert_eq!(measurement.checks.get(&Id::new(member)).map(|check| check.health), health, "{status}");
     }
 }

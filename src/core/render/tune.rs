@@ -62,10 +62,13 @@ pub fn tunes(loaded: &Loaded, wanted: &ProxySpec) -> Result<Option<Vec<Tune>>, R
                 }
             }
         }
-        for member in old.into_keys() {
+        for (member, ServerLine { weight, .. }) in old {
             let server = format!("{}/{member}", backend.name);
-            let commands =
-                vec![(format!("disable server {server}"), ""), (format!("del server {server}"), "Server deleted.")];
+            let mut commands = vec![(format!("disable server {server}"), "")];
+            let is_drained = weight == Weight::ZERO
+                && wanted.pools.get(&backend.pool).is_some_and(|pool| pool.options.drain_timeout.is_some());
+            commands.extend(is_drained.then(|| (format!("shutdown sessions server {server}"), "")));
+            commands.push((format!("del server {server}"), "Server deleted."));
             tunes.push(tune(member, MemberChange::Remove, commands));
         }
     }

@@ -2,7 +2,13 @@
 
 use std::fmt;
 
-use super::model::{Agent, AgentId, Driver, HostName};
+use super::model::{Agent, AgentId, Driver, HostName, Name};
+
+/// What a load balancer asks of its host.
+pub struct Needs {
+    pub driver: Driver,
+    pub zone: Option<Name>,
+}
 
 pub struct Candidate<'a> {
     pub agent: &'a Agent,
@@ -19,6 +25,8 @@ pub enum Objection {
     Disabled,
     #[error("lacks the {0} driver")]
     LacksDriver(Driver),
+    #[error("is in another availability zone")]
+    OtherZone,
     #[error("is full")]
     Full,
 }
@@ -27,9 +35,9 @@ pub enum Objection {
 pub struct NoAgent(Vec<(HostName, Objection)>);
 
 /// The least loaded agent that fits. Host names break ties.
-pub fn schedule<'a>(driver: Driver, candidates: impl Iterator<Item = Candidate<'a>>) -> Result<AgentId, NoAgent> {
+pub fn schedule<'a>(needs: &Needs, candidates: impl Iterator<Item = Candidate<'a>>) -> Result<AgentId, NoAgent> {
     let mut objections = Vec::new();
-    let fitting = candidates.filter(|candidate| match objection(driver, candidate) {
+    let fitting = candidates.filter(|candidate| match objection(needs, candidate) {
         Some(objection) => {
             objections.push((candidate.agent.profile.host.clone(), objection));
             false
@@ -40,12 +48,13 @@ pub fn schedule<'a>(driver: Driver, candidates: impl Iterator<Item = Candidate<'
     best.map(|candidate| candidate.agent.id).ok_or(NoAgent(objections))
 }
 
-fn objection(driver: Driver, candidate: &Candidate) -> Option<Objection> {
+fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
     let profile = &candidate.agent.profile;
     let checks = [
         (!candidate.ready, Objection::Silent),
         (!candidate.agent.admin_state_up, Objection::Disabled),
-        (!profile.drivers.contains(&driver), Objection::LacksDriver(driver)),
+        (!profile.drivers.contains(&needs.driver), Objection::LacksDriver(needs.driver)),
+        (needs.zone.is_some() && needs.zone != profile.availability_zone, Objection::OtherZone),
         (profile.capacity.is_some_and(|capacity| candidate.load >= capacity), Objection::Full),
     ];
     checks.into_iter().find(|(applies, _)| *applies).map(|(_, objection)| objection)
@@ -72,6 +81,8 @@ mod tests {
     use super::*;
     use crate::core::model::{AgentKind, AgentProfile, Chance};
 
+    const NEEDS: Needs = Needs { driver: Driver::Haproxy, zone: None };
+
     fn agents<const N: usize>(hosts: [&str; N]) -> [Agent; N] {
         let mut chance = Chance::new([0; 32]);
         hosts.map(|host| Agent {
@@ -88,7 +99,7 @@ mod tests {
     fn the_least_loaded_agent_wins_and_names_break_ties() {
         let agents = agents(["c", "b", "a"]);
         let candidates = agents.iter().zip([1, 1, 2]).map(|(agent, load)| Candidate { agent, ready: true, load });
-        assert_eq!(schedule(Driver::Haproxy, candidates), Ok(agents[1].id));
+        assert_eq!(schedule(&NEEDS, candidates), Ok(agents[1].id));
     }
 
     #[test]
@@ -99,7 +110,7 @@ mod tests {
         agents[3].profile.capacity = Some(1);
         let candidates = agents.iter().map(|agent| Candidate { agent, ready: agent.id != agents[0].id, load: 1 });
         assert_eq!(
-            schedule(Driver::Haproxy, candidates).unwrap_err().to_string(),
+            schedule(&NEEDS, candidates).unwrap_err().to_string(),
             "No agent can host it: a is not answering; b is disabled; c lacks the haproxy driver; d is full."
         );
     }

@@ -81,6 +81,15 @@ records! {
     members: Member,
     monitors: Monitor,
     associations: Association,
+    policies: Policy,
+    rules: Rule,
+    drains: Drain,
+    flavors: Flavor,
+    flavor_profiles: Profile<FlavorTerms>,
+    zones: Zone,
+    zone_profiles: Profile<ZoneTerms>,
+    secrets: Secret,
+    containers: Container,
     traffic: Traffic,
     leftovers: Leftover,
     quotas: Quota,
@@ -135,6 +144,18 @@ impl Records {
 
     pub fn put<R: Stored>(&mut self, record: R) {
         R::table_mut(self).set(record.id(), Some(Arc::new(record)));
+    }
+
+    /// Like [`Self::put`], for a command that answers with the record's id.
+    pub fn insert<R: Stored>(&mut self, record: R) -> Id<R> {
+        let id = record.id();
+        self.put(record);
+        id
+    }
+
+    /// Refuses while any record of the kind `User` refers to this one.
+    pub fn check_unused<R: Record, User: Stored>(&self, id: Id<R>) -> Result<(), Refusal> {
+        self.under::<User, _>(id).next().map_or(Ok(()), |user| Err(Refusal::in_use(id, user.id())))
     }
 
     /// Does nothing when there is no such record.

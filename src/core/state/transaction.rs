@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Records, Stored};
 use crate::core::model::*;
+use crate::core::plugin::Settings;
 use crate::core::time::Timestamp;
 
 /// Works on a copy of the records, which is thrown away when the command is refused.
@@ -12,7 +13,7 @@ pub struct Transaction<'a> {
     pub caller: &'a Caller,
     pub now: Timestamp,
     pub chance: &'a mut Chance,
-    pub default_limits: &'a Limits,
+    pub settings: &'a Settings,
     pub touched: BTreeSet<LoadBalancerId>,
 }
 
@@ -22,6 +23,21 @@ impl Transaction<'_> {
         let record = self.records.require(id)?;
         self.caller.needs_in(&record.common().project_id, Access::Write)?;
         Ok(record.clone())
+    }
+
+    /// A copy of a record that only administrators change or, with no id, a new one.
+    pub fn administered<R: Stored>(&mut self, id: Option<Id<R>>, new: impl FnOnce(Id<R>) -> R) -> Result<R, Refusal> {
+        self.caller.needs(Access::Administer)?;
+        id.map_or_else(|| Ok(new(self.chance.id())), |id| self.records.require(id).cloned())
+    }
+
+    pub fn edit_unique_name<R: Stored>(&self, id: Id<R>, name: &mut Name, fields: &mut Fields) -> Result<(), Refusal> {
+        fields.edit_required("name", name)?;
+        match self.records.find::<R>(Key::Name(name.to_string())) {
+            _ if name.is_empty() => Err(fields.invalid("name", "is required")),
+            Some(other) if other.id() != id => Err(Refusal::NameTaken { kind: R::KIND, name: name.clone() }),
+            _ => Ok(()),
+        }
     }
 
     /// A load balancer whose tree the caller may change.
@@ -72,10 +88,8 @@ impl Transaction<'_> {
 
     /// Stores a child as changed by this command.
     pub fn save<R: Stored + Child>(&mut self, mut child: R) -> Id<R> {
-        let id = child.id();
         child.life_mut().changed = self.touch(child.life().load_balancer);
-        self.records.put(child);
-        id
+        self.records.insert(child)
     }
 
     pub fn mark_deleted<R: Stored + Child>(&mut self, mut child: R) -> Id<R> {
@@ -102,7 +116,7 @@ impl Transaction<'_> {
 
     /// Checks that the project has room for one more record of this kind.
     pub fn check_quota<R: Stored>(&self, limited: Limited, common: &Common) -> Result<(), Refusal> {
-        let limits = self.records.limits(&common.project_id, self.default_limits);
+        let limits = self.records.limits(&common.project_id, &self.settings.default_limits);
         match limits.get(&limited).and_then(|limit| limit.ceiling()) {
             Some(limit) if self.records.count::<R>(&common.project_key()) >= limit => {
                 Err(Refusal::OverQuota { kind: R::KIND, limit })

@@ -19,7 +19,7 @@ use super::sim::fake::Answer;
 use crate::core::agent::{Device, Event, Failure, Step, Work, plan};
 use crate::core::l2::{SwitchEvent, SwitchTask};
 use crate::core::model::{FromField, Part, Weight};
-use crate::core::protocol::{LinkName, Order, Route, Spec};
+use crate::core::protocol::{LinkName, Order, Route, Secrets, Spec};
 use crate::core::render;
 use crate::core::testing::{order_for, tree};
 
@@ -49,8 +49,10 @@ contract![
     tuning_changes_the_members_in_the_same_process,
     a_reload_keeps_the_old_processs_counters_for_one_reading,
     a_new_agent_finds_the_order_and_hears_of_the_proxys_death,
-    a_namespace_deleted_by_hand_serves_on_and_is_rebuilt,
+    a_namespace_deleted_by_hand_serves_on_and_is_named_again,
     removal_leaves_nothing_and_can_be_repeated,
+    rules_are_loaded_found_again_with_who_is_down_and_dropped,
+    a_hung_proxy_refuses_changes_until_it_is_killed,
 ];
 
 const VIP: &str = "10.77.0.80:80";
@@ -98,7 +100,7 @@ impl<R: Rig> Case<R> {
 
     /// Does what the two agents would, and returns the work that it took.
     async fn converge(&self, spec: Option<&Spec>) -> Vec<String> {
-        let work = plan(spec, &self.inspect().await).unwrap();
+        let work = plan(spec, &Secrets::default(), &self.inspect().await).unwrap();
         for step in work.iter().filter_map(|work| if let Work::Step(step) = work { Some(step.clone()) } else { None }) {
             if matches!(step, Step::AwaitCarrier(_)) {
                 self.wire().await;
@@ -119,7 +121,7 @@ impl<R: Rig> Case<R> {
 
     /// The connections that each process has counted.
     async fn counts(&self) -> Vec<u64> {
-        let readings = self.rig.driver().measure(self.order.id).await.unwrap().readings;
+        let readings = self.rig.driver().measure(self.order.id).await.unwrap().listeners.readings;
         readings.values().map(|listeners| listeners.values().map(|counters| counters.total_connections).sum()).collect()
     }
 }
@@ -172,7 +174,7 @@ async fn steps_out_of_order_are_refused(case: Case<impl Rig>) {
 async fn binding_an_absent_address_is_refused_and_blamed_on_the_listener(case: Case<impl Rig>) {
     case.apply(Step::CreateNamespace).await.unwrap();
     let config = Arc::new(render::haproxy(&case.spec.proxy).unwrap());
-    let failure = case.apply(Step::RunProxy(config.clone())).await.unwrap_err().downcast();
+    let failure = case.apply(Step::RunProxy(config.clone(), Secrets::default())).await.unwrap_err().downcast();
     let Ok(Failure::Rejected(complaint)) = failure else { panic!("{failure:?}") };
     assert!(matches!(config.blame(&complaint), Some(Part::Listener(_))), "{complaint}");
     let proxy = case.inspect().await.proxy;
@@ -220,13 +222,13 @@ async fn a_new_agent_finds_the_order_and_hears_of_the_proxys_death(mut case: Cas
     assert_eq!(case.ask(), members(&[0, 1]));
 }
 
-async fn a_namespace_deleted_by_hand_serves_on_and_is_rebuilt(case: Case<impl Rig>) {
+async fn a_namespace_deleted_by_hand_serves_on_and_is_named_again(case: Case<impl Rig>) {
     case.deploy().await;
     case.rig.delete_namespace(case.order.id);
     let device = case.inspect().await;
     assert_eq!((device.namespace, device.proxy.running, case.ask()), (false, true, members(&[0, 1])));
-    case.converge(Some(&case.spec)).await;
-    assert_eq!((case.inspect().await.namespace, case.ask()), (true, members(&[0, 1])));
+    assert_eq!(case.converge(Some(&case.spec)).await, ["name the namespace again", "inspect the host"]);
+    assert_eq!((case.converge(Some(&case.spec)).await.len(), case.ask()), (0, members(&[0, 1])));
 }
 
 async fn removal_leaves_nothing_and_can_be_repeated(case: Case<impl Rig>) {
@@ -240,4 +242,32 @@ async fn removal_leaves_nothing_and_can_be_repeated(case: Case<impl Rig>) {
     }
     case.rig.switch().run(&SwitchTask::DeleteBridgeIfEmpty(case.bridge())).await.unwrap();
     assert_eq!((case.rig.switch().run(&SwitchTask::Survey).await.unwrap().len(), case.ask()), (0, Answer::Unreachable));
+}
+
+async fn rules_are_loaded_found_again_with_who_is_down_and_dropped(case: Case<impl Rig>) {
+    let mut spec = case.spec.clone();
+    spec.proxy =
+        order_for(tree(json!({ "protocol": "UDP" }), json!({ "protocol": "UDP" }))).spec.clone().unwrap().proxy;
+    assert_eq!(case.converge(Some(&spec)).await.last().unwrap(), "load the nftables rules");
+    spec.proxy.down = spec.proxy.pools.values().flat_map(|pool| pool.members.keys().copied()).take(1).collect();
+    assert_eq!(case.converge(Some(&spec)).await, ["load the nftables rules"]);
+    assert_eq!(
+        (case.converge(Some(&spec)).await.len(), case.inspect().await.down(), case.counts().await),
+        (0, spec.proxy.down.clone(), vec![0])
+    );
+    spec.proxy.listeners.clear();
+    case.converge(Some(&spec)).await;
+    assert_eq!(case.inspect().await.rules, None);
+}
+
+async fn a_hung_proxy_refuses_changes_until_it_is_killed(case: Case<impl Rig>) {
+    case.deploy().await;
+    case.rig.hang_proxy(case.order.id);
+    let reload = Step::RunProxy(Arc::new(render::haproxy(&case.spec.proxy).unwrap()), Secrets::default());
+    for error in [case.rig.driver().measure(case.order.id).await.unwrap_err(), case.apply(reload).await.unwrap_err()] {
+        assert_eq!(error.downcast::<Failure>().unwrap(), Failure::Unresponsive);
+    }
+    case.apply(Step::KillProxy).await.unwrap();
+    case.converge(Some(&case.spec)).await;
+    assert_eq!(case.ask(), members(&[0, 1]));
 }

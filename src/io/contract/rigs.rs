@@ -10,7 +10,7 @@ use tokio::sync::mpsc::{Receiver, channel};
 
 use crate::core::agent::Event;
 use crate::core::l2::SwitchEvent;
-use crate::core::model::LoadBalancerId;
+use crate::core::model::{LoadBalancerId, Transport};
 use crate::io::host::{DeviceDriver, Switch};
 use crate::io::real::bridge::BridgeSwitch;
 use crate::io::real::driver::NamespaceDriver;
@@ -33,6 +33,7 @@ pub trait Rig {
     fn events(&mut self) -> &mut Events;
     fn restart_agent(&mut self);
     fn kill_proxy(&self, id: LoadBalancerId);
+    fn hang_proxy(&self, id: LoadBalancerId);
     fn delete_namespace(&self, id: LoadBalancerId);
     /// Where do requests to this address go?
     fn ask(&self, to: SocketAddr) -> Answer;
@@ -77,12 +78,16 @@ impl Rig for FakeRig {
         self.host.lock().kill_proxy(id);
     }
 
+    fn hang_proxy(&self, id: LoadBalancerId) {
+        self.host.lock().hang_proxy(id);
+    }
+
     fn delete_namespace(&self, id: LoadBalancerId) {
         self.host.lock().delete_namespace_by_hand(id);
     }
 
     fn ask(&self, to: SocketAddr) -> Answer {
-        (0..REQUESTS).map(|_| self.host.lock().request(to)).collect::<Vec<_>>().remove(0)
+        (0..REQUESTS).map(|_| self.host.lock().request(Transport::Tcp, to)).collect::<Vec<_>>().remove(0)
     }
 }
 
@@ -139,6 +144,10 @@ impl Rig for RealRig {
 
     fn kill_proxy(&self, id: LoadBalancerId) {
         shell(&format!("kill -9 $(cat /run/state/proxies/{id}/haproxy.pid)"));
+    }
+
+    fn hang_proxy(&self, id: LoadBalancerId) {
+        shell(&format!("kill -STOP $(cat /run/state/proxies/{id}/haproxy.pid)"));
     }
 
     fn delete_namespace(&self, id: LoadBalancerId) {

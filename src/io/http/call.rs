@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
-use serde_json::Value;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Api;
-use super::error::ApiError;
+use super::error::{ApiError, Cause};
 use super::tokens::Claims;
 use crate::core::model::{Caller, Fields, FromField, Generation, Id, Refusal};
-use crate::core::plugin::{Action, Command, Snapshot};
+use crate::core::plugin::{Action, Command, Done, Snapshot};
 use crate::core::state::{Records, Stored};
 use crate::core::time::Timestamp;
 
@@ -28,7 +28,7 @@ pub struct Visit {
     pub api: Api,
     pub headers: HeaderMap,
     pub uri: Uri,
-    body: Bytes,
+    pub bytes: Bytes,
 }
 
 /// A request with a valid token.
@@ -51,7 +51,7 @@ impl FromRequest<Api> for Visit {
             |_| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("The body must be at most {LARGEST_BODY} bytes."));
         let body = axum::body::to_bytes(body, LARGEST_BODY).await.map_err(too_large)?;
         let uri = parts.extensions.remove::<FullUri>().map_or(parts.uri, |uri| uri.0);
-        Ok(Self { api: api.clone(), headers: parts.headers, uri, body })
+        Ok(Self { api: api.clone(), headers: parts.headers, uri, bytes: body })
     }
 }
 
@@ -91,13 +91,13 @@ impl Visit {
 
     pub fn body(&self) -> Result<Fields, ApiError> {
         let media_type = self.header(header::CONTENT_TYPE.as_str()).map(str::to_ascii_lowercase);
-        if !self.body.is_empty() && media_type.is_some_and(|media_type| !media_type.starts_with("application/json")) {
+        if !self.bytes.is_empty() && media_type.is_some_and(|media_type| !media_type.starts_with("application/json")) {
             return Err(ApiError::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 "The Content-Type must be application/json.",
             ));
         }
-        let json = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
+        let json = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
         let value: Value = serde_json::from_slice(json)
             .map_err(|error| ApiError::bad_request(format!("The body is not JSON: {error}.")))?;
         Fields::from_field(value).map_err(|rule| ApiError::bad_request(format!("The body {rule}.")))
@@ -138,18 +138,34 @@ impl Call {
 
     /// Returns once the change is durable.
     pub async fn execute(&mut self, action: Action) -> Result<Uuid, ApiError> {
-        if self.query_flag("dry_run")? {
-            return Err(
-                Refusal::Unsupported { field: "dry_run".into(), reason: "every accepted write takes effect" }.into()
-            );
-        }
+        let dry_run = self.query_flag("dry_run")?;
         let if_match = self.visit.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
         // A tag that we never gave out matches no generation.
         let if_match = if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation));
-        let done = self.visit.api.controller.execute(Command { caller: self.caller.clone(), action, if_match }).await?;
+        let done = self
+            .visit
+            .api
+            .controller
+            .execute(Command { caller: self.caller.clone(), action, if_match, dry_run })
+            .await?;
+        if dry_run {
+            return Err(preview(&done));
+        }
         self.snapshot = done.snapshot.into();
         Ok(done.id)
     }
+}
+
+fn preview(done: &Done) -> ApiError {
+    let previews = match done.previews() {
+        Ok(previews) => previews,
+        Err(error) => return ApiError::bad_request(error.to_string()),
+    };
+    let changes = previews.iter().map(
+        |change| json!({ "loadbalancer_id": change.load_balancer, "reload": change.reloads, "diff": change.diff }),
+    );
+    let body = json!({ "dry_run": { "changes": changes.collect::<Vec<_>>() } });
+    ApiError { status: StatusCode::OK, message: String::new(), cause: Cause::DryRun(Box::new(body)) }
 }
 
 /// A time as the OpenStack APIs write it. Each adds its own suffix.

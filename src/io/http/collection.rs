@@ -6,7 +6,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::call::Call;
 use super::error::ApiError;
@@ -53,6 +53,8 @@ pub struct Collection<R> {
     pub readable: fn(&Call, &R) -> Result<(), Refusal>,
     /// The key of the parent that the path names, for a nested collection.
     pub parent: fn(&Call) -> Outcome<Option<Key>>,
+    /// Paths have its name where others have an id.
+    pub by_name: bool,
     /// Orders records that a sort leaves equal.
     pub age: fn(&R) -> i64,
     pub etag: fn(&Call, &R) -> Option<Generation>,
@@ -70,6 +72,7 @@ impl<R: Stored> Collection<R> {
             columns,
             readable: |call, _| call.caller.needs(Access::Administer),
             parent: |_| Ok(None),
+            by_name: false,
             age: |_| 0,
             etag: |_, _| None,
             create: None,
@@ -104,7 +107,11 @@ impl<R: Stored> Collection<R> {
     /// The record at `{id}`, if it is under the path's parent and the caller may see it.
     pub fn find<'a>(&self, call: &'a Call) -> Outcome<&'a R> {
         let parent = (self.parent)(call)?;
-        let record: &R = call.named_in_path("id")?;
+        let name = call.path_value("id");
+        let record: &R = match self.by_name {
+            true => call.records().find(Key::Name(name.into())).ok_or_else(|| Refusal::not_found::<R>(name))?,
+            false => call.named_in_path("id")?,
+        };
         if parent.is_some_and(|parent| !record.keys().contains(&parent)) {
             return Err(Refusal::not_found::<R>(record.id()).into());
         }
@@ -112,11 +119,14 @@ impl<R: Stored> Collection<R> {
         Ok(record)
     }
 
-    pub fn view(&self, call: &Call, record: &R) -> Value {
-        let fields: Vec<&str> = call.query_values("fields").flat_map(|fields| fields.split(',')).collect();
-        let shown =
-            self.columns.iter().filter(|column| column.shown && (fields.is_empty() || fields.contains(&column.name)));
-        shown.map(|column| (column.name.to_owned(), (column.value)(call, record))).collect::<Map<_, _>>().into()
+    pub fn wrapped(&self, call: &Call, record: &R) -> Json<Value> {
+        Json(json!({ self.singular: listing::view(call, &self.columns, record) }))
+    }
+
+    /// What a path or a marker calls a record.
+    fn handle(&self, call: &Call, record: &R) -> String {
+        let column = self.columns.iter().find(|column| column.name == if self.by_name { "name" } else { "id" });
+        column.and_then(|column| (column.value)(call, record).as_str().map(String::from)).unwrap_or_default()
     }
 
     async fn list(&self, call: Call) -> Outcome<Json<Value>> {
@@ -127,10 +137,8 @@ impl<R: Stored> Collection<R> {
         };
         let mut records: Vec<&R> =
             records.into_iter().filter(|record| (self.readable)(&call, record).is_ok()).collect();
-        records.sort_by_key(|record| (self.age)(record));
-        let page = listing::page(&call, &self.columns, records, |record| record.id().uuid())?;
-        let views: Vec<Value> = page.records.iter().map(|record| self.view(&call, record)).collect();
-        Ok(Json(json!({ self.plural: views, format!("{}_links", self.plural): page.links })))
+        records.sort_by_cached_key(|record| ((self.age)(record), self.by_name.then(|| self.handle(&call, record))));
+        listing::list(&call, self.plural, &self.columns, records, |record| self.handle(&call, record))
     }
 
     async fn show(&self, call: Call) -> Outcome<Response> {
@@ -155,6 +163,6 @@ impl<R: Stored> Collection<R> {
 
     fn reply(&self, status: StatusCode, call: &Call, record: &R) -> Response {
         let etag = (self.etag)(call, record).map(|generation| [(header::ETAG, format!("\"{generation}\""))]);
-        (status, etag, Json(json!({ self.singular: self.view(call, record) }))).into_response()
+        (status, etag, self.wrapped(call, record)).into_response()
     }
 }

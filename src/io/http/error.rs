@@ -21,6 +21,8 @@ pub enum Cause {
     Refused(Box<Refusal>),
     /// The request names no resource or operation, which Octavia answers in another shape.
     Routing,
+    /// No error: a dry run ends here, with this body, whichever handler it was in.
+    DryRun(Box<Value>),
     Other,
 }
 
@@ -71,6 +73,9 @@ impl From<CommandError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
+        if let Cause::DryRun(preview) = self.cause {
+            return Json(preview).into_response();
+        }
         let mut response = self.status.into_response();
         response.extensions_mut().insert(self);
         response

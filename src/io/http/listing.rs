@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
-use uuid::Uuid;
+use axum::Json;
+use serde_json::{Map, Value, json};
 
 use super::call::Call;
 use super::collection::Column;
@@ -17,18 +17,22 @@ const NOT_FILTERS: [&str; 4] = ["fields", "sort", "sort_key", "sort_dir"];
 const TAG_FILTERS: [(&str, bool, bool); 4] =
     [("tags", true, true), ("tags-any", false, true), ("not-tags", true, false), ("not-tags-any", false, false)];
 
-pub struct Page<'a, R> {
-    pub records: Vec<&'a R>,
-    pub links: Vec<Value>,
+/// A record with the fields that the request asks for.
+pub fn view<R>(call: &Call, columns: &[Column<R>], record: &R) -> Value {
+    let fields: Vec<&str> = call.query_values("fields").flat_map(|fields| fields.split(',')).collect();
+    let shown = columns.iter().filter(|column| column.shown && (fields.is_empty() || fields.contains(&column.name)));
+    shown.map(|column| (column.name.to_owned(), (column.value)(call, record))).collect::<Map<_, _>>().into()
 }
 
-/// `records` are in their default order, which also breaks a sort's ties.
-pub fn page<'a, R>(
+/// One page. `records` are in their default order, which also breaks a sort's ties, and `id`
+/// gives what a marker calls each.
+pub fn list<R>(
     call: &Call,
+    plural: &str,
     columns: &[Column<R>],
-    mut records: Vec<&'a R>,
-    id: fn(&R) -> Uuid,
-) -> Result<Page<'a, R>, ApiError> {
+    mut records: Vec<&R>,
+    id: impl Fn(&R) -> String,
+) -> Result<Json<Value>, ApiError> {
     let (filters, limit) = (filters(call, columns)?, limit(call)?);
     sort(call, columns, &mut records)?;
     let marker = call.query_values("marker").last();
@@ -38,7 +42,7 @@ pub fn page<'a, R>(
     }
     // The marker is found before filtering, as it may have stopped matching since the last page.
     let start = marker.map_or(Ok(0), |marker| {
-        let position = records.iter().position(|record| Uuid::try_parse(marker) == Ok(id(record)));
+        let position = records.iter().position(|record| id(record) == marker);
         position
             .map(|position| position + 1)
             .ok_or_else(|| ApiError::bad_request("The 'marker' must be the id of a listed resource."))
@@ -56,7 +60,8 @@ pub fn page<'a, R>(
         .filter(|_| has_previous)
         .map(|first| link(call, limit, "previous", id(first), "&page_reverse=True"));
     let next = records.last().filter(|_| has_next).map(|last| link(call, limit, "next", id(last), ""));
-    Ok(Page { links: previous.into_iter().chain(next).collect(), records })
+    let views: Vec<Value> = records.iter().map(|record| view(call, columns, record)).collect();
+    Ok(Json(json!({ plural: views, format!("{plural}_links"): previous.into_iter().chain(next).collect::<Vec<_>>() })))
 }
 
 struct Filter<'a, R> {
@@ -155,7 +160,8 @@ fn limit(call: &Call) -> Result<Option<usize>, ApiError> {
     Ok(limit.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0))
 }
 
-fn link(call: &Call, limit: Option<usize>, relation: &str, marker: Uuid, suffix: &str) -> Value {
+fn link(call: &Call, limit: Option<usize>, relation: &str, marker: String, suffix: &str) -> Value {
+    let marker: String = form_urlencoded::byte_serialize(marker.as_bytes()).collect();
     let uri = &call.visit.uri;
     let is_kept = |pair: &&str| !pair.is_empty() && !PAGING.contains(&pair.split('=').next().unwrap_or_default());
     let kept = uri.query().unwrap_or_default().split('&').filter(is_kept).map(String::from);

@@ -1,5 +1,6 @@
 //! The HTTP APIs, one folder a dialect. Routers translate, and decide nothing.
 
+mod barbican;
 mod call;
 mod collection;
 mod error;
@@ -59,6 +60,7 @@ pub fn router(api: Api) -> Router {
     let services = Router::new()
         .route("/healthcheck", get(health))
         .nest("/identity", error::shaped(keystone::routes(), keystone::error_body))
+        .nest("/key-manager", error::shaped(barbican::routes(), barbican::error_body))
         .nest("/load-balancer", error::shaped(octavia::routes(), octavia::error_body))
         .nest("/network", error::shaped(neutron::routes(), neutron::error_body));
     let services = error::shaped(services, octavia::error_body).with_state(api.clone());

@@ -10,9 +10,12 @@ use anyhow::{Context, anyhow, bail, ensure};
 use ipnet::{IpNet, Ipv4Net};
 use toml::{Spanned, Value};
 
-use crate::core::model::{FromField, HostName, Limit, Limited, Subnet};
+use crate::core::model::{FromField, HostName, Limit, Limited, Limits, Name, Subnet};
 use crate::core::plugin::Settings;
 use crate::core::protocol::AgentTiming;
+use crate::core::secrets::Vault;
+use crate::io::agent::AgentSetup;
+use crate::io::clock::Clock;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -23,7 +26,10 @@ pub struct Config {
     pub(crate) default_subnet: IpNet,
     pub(crate) log_level: tracing::Level,
     pub(crate) token_lifetime: Duration,
-    pub(crate) plugin: Settings,
+    pub(crate) availability_zone: Option<Name>,
+    apply_timeout: Duration,
+    agent_down_after: Duration,
+    default_limits: Limits,
     pub(crate) timing: AgentTiming,
 }
 
@@ -37,11 +43,10 @@ impl Default for Config {
             default_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 16).into(),
             log_level: tracing::Level::INFO,
             token_lifetime: Duration::from_secs(3600),
-            plugin: Settings {
-                apply_timeout: Duration::from_secs(30),
-                agent_down_after: Duration::from_secs(5),
-                default_limits: BTreeMap::new(),
-            },
+            availability_zone: None,
+            apply_timeout: Duration::from_secs(30),
+            agent_down_after: Duration::from_secs(5),
+            default_limits: Limits::new(),
             timing: AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) },
         }
     }
@@ -50,20 +55,21 @@ impl Default for Config {
 type Setter = fn(&mut Config, &str) -> Result<(), String>;
 
 /// Every setting but the quotas. Values arrive as text, so `30` and `"30"` mean the same.
-const SETTINGS: [(&str, Setter); 11] = [
+const SETTINGS: [(&str, Setter); 12] = [
     ("state_dir", |config, text| path(text).map(|path| config.state_dir = Some(path))),
     ("listen", |config, text| {
         parse(text, "an address and port such as 127.0.0.1:9876").map(|listen| config.listen = listen)
     }),
     ("host", |config, text| text.trim().parse().map(|host| config.host = Some(host))),
+    ("availability_zone", |config, text| text.trim().parse().map(|zone| config.availability_zone = Some(zone))),
     ("haproxy", |config, text| path(text).map(|path| config.haproxy = Some(path))),
     ("default_subnet", |config, text| subnet(text).map(|cidr| config.default_subnet = cidr)),
     ("log_level", |config, text| {
         parse(text, "error, warn, info, debug or trace").map(|level| config.log_level = level)
     }),
     ("token_lifetime", |config, text| seconds(text).map(|time| config.token_lifetime = time)),
-    ("apply_timeout", |config, text| seconds(text).map(|time| config.plugin.apply_timeout = time)),
-    ("agent_down_after", |config, text| seconds(text).map(|time| config.plugin.agent_down_after = time)),
+    ("apply_timeout", |config, text| seconds(text).map(|time| config.apply_timeout = time)),
+    ("agent_down_after", |config, text| seconds(text).map(|time| config.agent_down_after = time)),
     ("heartbeat_interval", |config, text| seconds(text).map(|time| config.timing.heartbeat = time)),
     ("resync_interval", |config, text| seconds(text).map(|time| config.timing.resync = time)),
 ];
@@ -85,7 +91,7 @@ impl Config {
             }
         }
         ensure!(
-            config.plugin.agent_down_after >= config.timing.heartbeat * 2,
+            config.agent_down_after >= config.timing.heartbeat * 2,
             "'agent_down_after' must be at least twice 'heartbeat_interval': raise the one or lower the other"
         );
         Ok(config)
@@ -93,6 +99,26 @@ impl Config {
 
     pub fn log_level(&self) -> tracing::Level {
         self.log_level
+    }
+
+    pub(crate) fn plugin(&self, key: &[u8]) -> Settings {
+        let Self { apply_timeout, agent_down_after, .. } = *self;
+        Settings {
+            apply_timeout,
+            agent_down_after,
+            default_limits: self.default_limits.clone(),
+            vault: Vault::new(key),
+        }
+    }
+
+    pub(crate) fn agent(&self, host: HostName, clock: Clock) -> AgentSetup {
+        AgentSetup {
+            host,
+            availability_zone: self.availability_zone.clone(),
+            timing: self.timing,
+            patience: self.agent_down_after,
+            clock,
+        }
     }
 
     fn read(&mut self, text: &str) -> Result<(), (usize, String)> {
@@ -123,7 +149,7 @@ impl Config {
         let result = if let Some((_, set)) = SETTINGS.iter().find(|(known, _)| *known == name) {
             set(self, text)
         } else if let Some(limited) = Limited::ALL.into_iter().find(|limited| quota_name(limited) == name) {
-            Limit::from_field(text.into()).map(|limit| self.plugin.default_limits.extend([(limited, limit)]))
+            Limit::from_field(text.into()).map(|limit| self.default_limits.extend([(limited, limit)]))
         } else {
             let known = SETTINGS.iter().map(|(name, _)| name.to_string()).chain(Limited::ALL.iter().map(quota_name));
             return Err(unknown(name, known));
@@ -200,7 +226,7 @@ mod tests {
             load(b"listen = '127.0.0.1:1'\napply_timeout = 7", &[("listen", Some("127.0.0.1:2")), ("host", None)])
                 .unwrap();
         assert_eq!(config.listen.port(), 2);
-        assert_eq!(config.plugin.apply_timeout, Duration::from_secs(7));
+        assert_eq!(config.apply_timeout, Duration::from_secs(7));
         assert_eq!(config.timing.resync, Duration::from_secs(30));
     }
 
@@ -211,8 +237,8 @@ mod tests {
         let latin1: Vec<u8> = text.chars().map(|c| c as u8).collect();
         for bytes in [format!("\u{feff}{text}").into_bytes(), utf16, latin1] {
             let config = load(&bytes, &[]).unwrap();
-            assert_eq!((config.plugin.apply_timeout.as_secs(), config.log_level), (7, tracing::Level::DEBUG));
-            assert_eq!(config.plugin.default_limits[&Limited::Pool].ceiling(), Some(3));
+            assert_eq!((config.apply_timeout.as_secs(), config.log_level), (7, tracing::Level::DEBUG));
+            assert_eq!(config.default_limits[&Limited::Pool].ceiling(), Some(3));
         }
     }
 

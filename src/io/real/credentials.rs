@@ -25,6 +25,16 @@ pub fn local_url(mut listen: SocketAddr) -> String {
     format!("http://{listen}")
 }
 
+/// A database that went missing may come back, so the password that opens it is not replaced.
+pub fn admin_password(state: &StateDir) -> anyhow::Result<String> {
+    let openrc = std::fs::read_to_string(state.join("openrc")).unwrap_or_default();
+    let earlier = openrc
+        .lines()
+        .find_map(|line| line.strip_prefix("export OS_PASSWORD="))
+        .filter(|password| !password.is_empty());
+    earlier.map_or_else(random_secret, |password| Ok(password.into()))
+}
+
 pub fn write_client_files(state: &StateDir, url: &str, password: &str) -> anyhow::Result<()> {
     let auth_url = format!("{url}/identity/v3");
     let auth = [

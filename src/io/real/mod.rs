@@ -8,6 +8,7 @@ pub mod driver;
 pub mod haproxy;
 pub mod namespace;
 pub mod netlink;
+pub mod programs;
 pub mod service;
 pub mod sqlite;
 pub mod state_dir;

@@ -72,13 +72,19 @@ impl Namespace {
         let (file, netlink) = on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET)?;
             SETTINGS.iter().try_for_each(|(name, value)| set_sysctl(name, value))?;
+            // Lets the agent ping members.
+            set_sysctl("ipv4/ping_group_range", &format!("{0} {0}", nix::unistd::getegid()))?;
             Ok((File::open("/proc/thread-self/ns/net")?, Netlink::connect()?))
         })
         .await?;
         netlink.set(rtnetlink::LinkUnspec::new_with_name("lo").up()).await?;
-        File::create(path(id))?;
-        let source = format!("/proc/self/fd/{}", file.as_raw_fd());
-        Ok(mount(Some(source.as_str()), &path(id), None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
+        name(id, &format!("/proc/self/fd/{}", file.as_raw_fd()))
+    }
+
+    /// Names the namespace that a process is in. A name is lost when it is deleted by hand, and
+    /// with lbaasd's own mount namespace if it has one.
+    pub fn name_that_of(id: LoadBalancerId, pid: i32) -> anyhow::Result<()> {
+        name(id, &format!("/proc/{pid}/ns/net"))
     }
 
     pub fn delete(id: LoadBalancerId) -> anyhow::Result<()> {
@@ -110,6 +116,11 @@ impl Namespace {
     pub fn number(&self) -> io::Result<u32> {
         Ok(u32::try_from(self.0.metadata()?.ino() % (1 << 24)).unwrap_or_default())
     }
+}
+
+fn name(id: LoadBalancerId, source: &str) -> anyhow::Result<()> {
+    File::create(path(id))?;
+    Ok(mount(Some(source), &path(id), None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
 }
 
 fn path(id: LoadBalancerId) -> PathBuf {

@@ -13,14 +13,14 @@ use tokio::task::JoinSet;
 use super::bridge::BridgeSwitch;
 use super::channel::ChannelDialer;
 use super::config::Config;
-use super::credentials::{local_url, random_secret, random_seed, write_client_files};
+use super::credentials::{admin_password, local_url, random_secret, random_seed, write_client_files};
 use super::driver::NamespaceDriver;
 use super::haproxy::find_program;
 use super::namespace::Namespace;
 use super::sqlite::SqliteStore;
 use super::state_dir::StateDir;
-use crate::core::model::{Access, Caller, HostName};
-use crate::core::plugin::{Action, Command, Founding};
+use crate::core::model::{HostName, Listener, Pool, Secret};
+use crate::core::plugin::{Action, Command, Founding, Snapshot};
 use crate::core::protocol::LinkName;
 use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
 use crate::io::clock::Clock;
@@ -46,21 +46,20 @@ pub async fn serve(config: Config, agents: bool) -> anyhow::Result<()> {
         anyhow!("cannot listen on {} ({error}): free it, or choose another with --listen", config.listen)
     })?;
     let (url, host, clock) = (local_url(listener.local_addr()?), host_name(&config, &state)?, Clock::system());
-    let tokens = Tokens::new(state.read_or_create("key", random_secret)?.as_bytes(), config.token_lifetime)?;
+    let key = state.read_or_create("key", random_secret)?;
+    let (tokens, settings) = (Tokens::new(key.as_bytes(), config.token_lifetime)?, config.plugin(key.as_bytes()));
     state.read_or_create("join-token", random_secret)?;
 
     let store = SqliteStore::open(&state.join("lbaasd.db"))?;
-    let (controller, controller_loop) =
-        Controller::start(store, config.plugin.clone(), random_seed()?, clock.clone()).await?;
+    let (controller, controller_loop) = Controller::start(store, settings, random_seed()?, clock.clone()).await?;
+    controller.snapshot().iter().try_for_each(|snapshot| check_key(snapshot, &state))?;
     let mut loops = Loops::new();
     loops.spawn(controller_loop.run());
     if controller.snapshot().is_some_and(|snapshot| !snapshot.records.is_founded()) {
         found(&config, &state, &controller, &url, host.clone()).await?;
     }
     if let Some(haproxy) = haproxy {
-        let setup =
-            AgentSetup { host, timing: config.timing, patience: config.plugin.agent_down_after, clock: clock.clone() };
-        start_agents(&mut loops, setup, &state, haproxy, &controller)?;
+        start_agents(&mut loops, config.agent(host, clock.clone()), &state, haproxy, &controller)?;
     }
 
     let (stop, stopped) = oneshot::channel::<()>();
@@ -90,6 +89,27 @@ pub async fn purge(config: Config) -> anyhow::Result<String> {
         "Removed {load_balancers} load balancer(s) and {links} link(s). The database stays, and `lbaasd serve` would deploy \
          what it holds again: delete the state folder to forget it."
     ))
+}
+
+/// Under another key, every load balancer that terminates TLS would fail at its next change.
+fn check_key(snapshot: &Snapshot, state: &StateDir) -> anyhow::Result<()> {
+    let records = &snapshot.records;
+    let keyrings = records
+        .all::<Listener>()
+        .map(|listener| &listener.keyring)
+        .chain(records.all::<Pool>().map(|pool| &pool.keyring));
+    let payloads = records.all::<Secret>().flat_map(|secret| &secret.payload).map(|payload| &payload.sealed);
+    let opened = payloads
+        .chain(keyrings.flat_map(|keyring| keyring.values()))
+        .next()
+        .map(|sealed| snapshot.settings.vault.open(sealed));
+    let wrong = |_| {
+        anyhow!(
+            "{} is not the key that the database's secrets are under: restore the right one",
+            state.join("key").display()
+        )
+    };
+    opened.transpose().map(drop).map_err(wrong)
 }
 
 async fn check_privileges() -> anyhow::Result<()> {
@@ -131,12 +151,11 @@ async fn found(
         .check_no_clash(&LinkName::of_network(Founding::network_id(cidr)), cidr)
         .await;
     clash.map_err(|error| anyhow!("{error}: choose another with --default-subnet"))?;
-    let password = random_secret()?;
+    let password = admin_password(state)?;
     write_client_files(state, url, &password)?;
     let founding =
         Founding { admin_password: hash_password(password, random_seed()?).await?, cidr, gateway_host: host };
-    let caller = Caller { project: uuid::Uuid::nil().into(), access: Access::Administer };
-    controller.execute(Command { caller, action: Action::Found(founding), if_match: None }).await?;
+    controller.execute(Command::internal(Action::Found(founding))).await?;
     Ok(())
 }
 

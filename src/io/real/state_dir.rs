@@ -70,24 +70,29 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Replaces a file so that a reader, or a restart, finds the old text or the new.
-pub fn write_atomically(path: &Path, text: &str) -> anyhow::Result<()> {
-    replace(path, text, false)
+/// Replaces a file so that a reader, or a restart, finds the old bytes or the new. One that is
+/// right already is left, which lets a proxy restart on a full disk.
+pub fn write_if_changed(path: &Path, bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    if fs::read(path).is_ok_and(|present| present == bytes.as_ref()) {
+        Ok(())
+    } else {
+        replace(path, bytes.as_ref(), false)
+    }
 }
 
-/// Like [`write_atomically`], and it also survives a loss of power.
+/// Like [`write_if_changed`], and it also survives a loss of power.
 pub fn write_durably(path: &Path, text: &str) -> anyhow::Result<()> {
-    replace(path, text, true)
+    replace(path, text.as_bytes(), true)
 }
 
 pub fn draft_of(path: &Path) -> PathBuf {
     path.with_added_extension("new")
 }
 
-fn replace(path: &Path, text: &str, durably: bool) -> anyhow::Result<()> {
+fn replace(path: &Path, bytes: &[u8], durably: bool) -> anyhow::Result<()> {
     let write = || {
         let mut file = private_file().open(draft_of(path))?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(bytes)?;
         if durably {
             file.sync_data()?;
         }

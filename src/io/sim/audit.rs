@@ -24,14 +24,21 @@ impl Kind {
             Self::Pool => "pool",
             Self::Member => "member",
             Self::Monitor => "healthmonitor",
+            Self::Policy => "l7policy",
+            Self::Rule => "rule",
         }
     }
 
-    /// The path of the collection. Only members have their parent in it.
+    fn plural(self) -> String {
+        if self == Self::Policy { "l7policies".into() } else { format!("{}s", self.singular()) }
+    }
+
+    /// The path of the collection. Only members and rules have their parent in it.
     pub fn path(self, parent_id: &str) -> String {
         match self {
             Self::Member => format!("{LBAAS}/pools/{parent_id}/members"),
-            _ => format!("{LBAAS}/{}s", self.singular()),
+            Self::Rule => format!("{LBAAS}/l7policies/{parent_id}/rules"),
+            _ => format!("{LBAAS}/{}", self.plural()),
         }
     }
 }
@@ -104,8 +111,11 @@ impl Audit {
         audit.read(door, Kind::Pool, "", "loadbalancers")?;
         audit.read(door, Kind::Listener, "", "loadbalancers")?;
         audit.read(door, Kind::Monitor, "", "pools")?;
-        for pool in audit.of_kind(Kind::Pool).map(|(_, pool)| pool.id.clone()).collect::<Vec<_>>() {
-            audit.read(door, Kind::Member, &pool, "")?;
+        audit.read(door, Kind::Policy, "", "listener_id")?;
+        for (parent, kind, more) in [(Kind::Pool, Kind::Member, ""), (Kind::Policy, Kind::Rule, "value")] {
+            for id in audit.of_kind(parent).map(|(_, parent)| parent.id.clone()).collect::<Vec<_>>() {
+                audit.read(door, kind, &id, more)?;
+            }
         }
         Ok(audit)
     }
@@ -115,11 +125,15 @@ impl Audit {
         let fields: Vec<String> = kind.defaults().into_iter().map(|(field, _)| field).collect();
         let query =
             format!("fields=id,name,provisioning_status,operating_status,status_reason,{link},{}", fields.join(","));
-        for view in door.list(&format!("{}?{query}", kind.path(parent_id)), &format!("{}s", kind.singular()))? {
-            let parent = self.name_of(view[link][0]["id"].as_str().unwrap_or(parent_id)).cloned();
+        for view in door.list(&format!("{}?{query}", kind.path(parent_id)), &kind.plural())? {
+            let parent = self
+                .name_of(view[link][0]["id"].as_str().or(view["listener_id"].as_str()).unwrap_or(parent_id))
+                .cloned();
             ensure!(parent.is_some() || kind == Kind::LoadBalancer, "{view} has no parent");
-            let (name, id) =
-                (view["name"].as_str().unwrap_or_default().to_owned(), view["id"].as_str().unwrap_or_default().into());
+            let (name, id) = (
+                view["name"].as_str().or(view["value"].as_str()).unwrap_or_default().to_owned(),
+                view["id"].as_str().unwrap_or_default().into(),
+            );
             let root = parent.as_ref().map_or_else(|| name.clone(), |parent| self.shown[parent].root.clone());
             let other =
                 self.shown.insert(name.clone(), Shown { kind, id, parent, root, view: super::model::object(view) });

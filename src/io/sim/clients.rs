@@ -35,10 +35,7 @@ impl Job {
             let reply = door.request(self.call.method, &self.call.path, self.call.body.to_string()).await;
             reply.map_or((500, String::new()), |(status, body)| (status, body.to_string()))
         } else {
-            let result = door
-                .controller
-                .execute(Command { caller: door.caller, action: self.call.action, if_match: None })
-                .await;
+            let result = door.controller.execute(Command::new(door.caller, self.call.action)).await;
             result
                 .map_err(ApiError::from)
                 .map_or_else(|error| (error.status.as_u16(), error.message), |_| (200, String::new()))

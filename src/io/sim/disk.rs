@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use super::Shared;
 use super::process::Process;
 use super::situations::{Situation, reach, reach_if};
-use crate::core::model::{LoadBalancer, Record};
+use crate::core::model::{Drain, LoadBalancer, Record};
 use crate::core::state::{Change, Records};
 use crate::io::real::sqlite::Database;
 use crate::io::store::{CommitError, Store};
@@ -79,6 +79,10 @@ impl Store for FaultyStore {
             let result = self.disk.lock().database.commit(&changes);
             reach_if(result.as_ref().is_err_and(|error| error.to_string().contains("full")), Situation::DiskFull);
             result?;
+            reach_if(
+                changes.iter().any(|change| change.kind == Drain::KIND && change.json.is_none()),
+                Situation::MemberDrained,
+            );
         }
         if crashes {
             let has_news = changes.iter().any(|change| change.kind == LoadBalancer::KIND);

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::checks::Checked;
 use super::disk::Backup;
 use super::model::Model;
@@ -14,46 +12,38 @@ use super::workload::member_address;
 use super::world::{Node, World};
 use crate::core::model::{Id, LoadBalancer, LoadBalancerId, Record};
 
-macro_rules! faults {
-    ($($(#[$doc:meta])* $name:ident),+ $(,)?) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum Fault { $($(#[$doc])* $name),+ }
-
-        impl Fault {
-            pub const ALL: [Self; [$(Self::$name),+].len()] = [$(Self::$name),+];
-        }
-    };
+listed! {
+    Fault {
+        Partition,
+        /// The host's messages are lost, and the controller's arrive.
+        PartitionFromHost,
+        PartitionToHost,
+        /// Nothing arrives, until everything does.
+        Stall,
+        Delay,
+        /// Every link is broken, again and again.
+        ReconnectStorm,
+        CrashController,
+        CrashAgent,
+        RebootHost,
+        PauseController,
+        PauseAgent,
+        JumpClocks,
+        FullDisk,
+        ReadOnlyDisk,
+        TakeBackup,
+        RestoreBackup,
+        EmptyDatabase,
+        KillProxy,
+        HangProxy,
+        /// haproxy refuses some configurations that it took before.
+        FussyProxy,
+        DeleteNamespace,
+        DeleteLink,
+        /// A member starts or stops failing its checks.
+        FlipMemberHealth,
+    }
 }
-
-faults![
-    Partition,
-    /// The host's messages are lost, and the controller's arrive.
-    PartitionFromHost,
-    PartitionToHost,
-    /// Nothing arrives, until everything does.
-    Stall,
-    Delay,
-    /// Every link is broken, again and again.
-    ReconnectStorm,
-    CrashController,
-    CrashAgent,
-    RebootHost,
-    PauseController,
-    PauseAgent,
-    JumpClocks,
-    FullDisk,
-    ReadOnlyDisk,
-    TakeBackup,
-    RestoreBackup,
-    EmptyDatabase,
-    KillProxy,
-    /// haproxy refuses some configurations that it took before.
-    FussyProxy,
-    DeleteNamespace,
-    DeleteLink,
-    /// A member starts or stops failing its checks.
-    FlipMemberHealth,
-];
 
 const USUAL_LATENCY: Duration = Duration::from_millis(5);
 const STORM_INTERVAL: Duration = Duration::from_millis(400);
@@ -103,6 +93,7 @@ impl World<'_> {
                 self.replace_store(&Backup::new(), vec![Model::default()])?;
             }
             Fault::KillProxy => victim.into_iter().for_each(|id| self.damage(index, id, |host| host.kill_proxy(id))),
+            Fault::HangProxy => victim.into_iter().for_each(|id| self.damage(index, id, |host| host.hang_proxy(id))),
             Fault::FussyProxy => node.host.lock().proxies.fussy = true,
             Fault::DeleteNamespace => {
                 victim.into_iter().for_each(|id| self.damage(index, id, |host| host.delete_namespace_by_hand(id)))

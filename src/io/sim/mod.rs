@@ -1,6 +1,19 @@
 //! The production loops on turmoil, over a fake host and a faulty store. `docs/simulation.md`
 //! says what it promises and how to extend it.
 
+/// An enum with a list of all its variants.
+macro_rules! listed {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        pub enum $name { $($(#[$variant_doc])* $variant),+ }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+        }
+    };
+}
+
 mod audit;
 mod calm;
 mod checks;

@@ -17,6 +17,8 @@ pub enum Kind {
     Pool,
     Member,
     Monitor,
+    Policy,
+    Rule,
 }
 
 impl Kind {
@@ -27,9 +29,11 @@ impl Kind {
             Self::Listener => {
                 json!({ "protocol": null, "protocol_port": null, "connection_limit": -1, "default_pool_id": null })
             }
-            Self::Pool => json!({ "protocol": null, "lb_algorithm": null }),
+            Self::Pool => json!({ "protocol": null, "lb_algorithm": null, "drain_timeout": null }),
             Self::Member => json!({ "address": null, "weight": 1, "subnet_id": null }),
-            Self::Monitor => json!({ "delay": null }),
+            Self::Monitor => json!({ "type": null, "delay": null }),
+            Self::Policy => json!({ "redirect_pool_id": null, "position": u32::MAX }),
+            Self::Rule => json!({ "invert": false }),
         });
         settings.extend(object(json!({ "admin_state_up": true, "tags": [] })));
         settings
@@ -53,6 +57,10 @@ pub struct Resource {
 impl Resource {
     pub fn get(&self, field: &str) -> &Value {
         self.settings.get(field).unwrap_or(&Value::Null)
+    }
+
+    pub fn is_udp(&self) -> bool {
+        self.get("protocol") == "UDP"
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -145,6 +153,9 @@ impl Model {
                 Value::Null => self.set(listener, &object(json!({ "default_pool_id": pool }))),
                 _ => Err(&[409]),
             },
+            Edit::Remove { name, .. } if self.0.values().any(|policy| policy.get("redirect_pool_id") == name) => {
+                Err(&[409])
+            }
             Edit::Remove { name, cascade } => self.remove(&self.present_name(name).ok_or(GONE)?, *cascade),
             Edit::ReplaceMembers { pool, members } => self.replace_members(pool, members),
             Edit::Invalid => Err(&[400, 404, 409]),
@@ -166,30 +177,55 @@ impl Model {
                 resource.settings.insert(field, if value.is_null() { default } else { value.clone() });
             }
         }
+        if let Some(listener) = resource.parent.clone().filter(|_| resource.kind == Kind::Policy) {
+            self.renumber(&listener, Some(name));
+        }
         self.check(name)
+    }
+
+    /// The policy that was `moved` takes the position that it asks for, and the rest close up.
+    fn renumber(&mut self, listener: &str, moved: Option<&str>) {
+        let mut order: Vec<_> = self
+            .children(listener, Kind::Policy)
+            .map(|(name, policy)| (policy.get("position").as_u64(), name.clone()))
+            .collect();
+        order.sort();
+        if let Some(entry) =
+            order.iter().position(|(_, name)| Some(name.as_str()) == moved).map(|index| order.remove(index))
+        {
+            order.insert((entry.0.unwrap_or(1) as usize - 1).min(order.len()), entry);
+        }
+        for (position, (_, name)) in (1..).zip(order) {
+            self.0.entry(name).and_modify(|policy| drop(policy.settings.insert("position".into(), json!(position))));
+        }
     }
 
     fn check(&self, name: &str) -> Verdict {
         let resource = &self.0[name];
-        if let Some(pool) = resource.get("default_pool_id").as_str() {
-            let pool = self.0.get(pool).filter(|pool| pool.parent == resource.parent).ok_or(GONE)?;
-            if resource.get("protocol") == "HTTP" && pool.get("protocol") != "HTTP" {
+        let parent = resource.parent.as_ref().map_or(resource, |parent| &self.0[parent]);
+        let listener = if resource.kind == Kind::Policy { parent } else { resource };
+        let reads_http = listener.get("protocol") == "HTTP" || listener.get("protocol") == "TERMINATED_HTTPS";
+        if resource.kind == Kind::Policy && !reads_http {
+            return Err(&[501]);
+        }
+        if let Some(pool) = resource.get("default_pool_id").as_str().or(resource.get("redirect_pool_id").as_str()) {
+            let pool = self.0.get(pool).filter(|pool| pool.parent == listener.parent).ok_or(GONE)?;
+            if reads_http && pool.get("protocol") != "HTTP" || listener.is_udp() != pool.is_udp() {
                 return Err(&[400]);
             }
         }
-        let unique = match resource.kind {
-            Kind::Listener => "protocol_port",
-            Kind::Member => "address",
-            // A field that none has, so that any two are alike.
-            Kind::Monitor => "",
-            _ => return Ok(()),
-        };
-        let siblings = self.children(resource.parent.as_deref().unwrap_or_default(), resource.kind);
-        if siblings.filter(|(_, sibling)| sibling.get(unique) == resource.get(unique)).count() > 1 {
-            Err(&[409])
-        } else {
-            Ok(())
+        if resource.get("type") == "PING" && parent.is_udp() {
+            return Err(&[400]);
         }
+        let clashes = |other: &Resource| match resource.kind {
+            Kind::Listener => {
+                (other.get("protocol_port"), other.is_udp()) == (resource.get("protocol_port"), resource.is_udp())
+            }
+            Kind::Member => other.get("address") == resource.get("address"),
+            kind => kind == Kind::Monitor,
+        };
+        let mut siblings = self.children(resource.parent.as_deref().unwrap_or_default(), resource.kind);
+        if siblings.any(|(other, sibling)| other != name && clashes(sibling)) { Err(&[409]) } else { Ok(()) }
     }
 
     fn remove(&mut self, name: &str, cascade: bool) -> Verdict {
@@ -199,10 +235,9 @@ impl Model {
             .filter(|(_, child)| child.parent.as_deref() == Some(name))
             .map(|(name, _)| name.clone())
             .collect();
-        if self.0.remove(name).is_some_and(|removed| removed.kind == Kind::LoadBalancer)
-            && !cascade
-            && !children.is_empty()
-        {
+        let removed = self.0.remove(name).ok_or(GONE)?;
+        removed.parent.iter().for_each(|parent| self.renumber(parent, None));
+        if removed.kind == Kind::LoadBalancer && !cascade && !children.is_empty() {
             return Err(&[400]);
         }
         for listener in self.0.values_mut().filter(|resource| resource.get("default_pool_id") == name) {

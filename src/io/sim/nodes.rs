@@ -23,8 +23,9 @@ use super::situations::{Situation, reach_if};
 use crate::core::model::*;
 use crate::core::plugin::{Action, Command, Founding};
 use crate::core::protocol::{Stamp, ToAgent, ToController};
+use crate::core::secrets::sample::certificate_with_key;
 use crate::core::time::Timestamp;
-use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
+use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
 use crate::io::codec::framed;
 use crate::io::controller::Controller;
 use crate::io::http::{self, Api, Claims, Tokens};
@@ -35,6 +36,7 @@ pub const CONTROLLER: &str = "controller";
 const AGENT_PORT: u16 = 9877;
 /// Small, so that addresses are soon used again.
 pub const VIP_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 26));
+const KEY: [u8; 32] = [0; 32];
 const FAR_RANGE: &str = "10.88.0.0/26";
 
 /// How clients reach a controller that is up.
@@ -48,6 +50,7 @@ pub struct Door {
     pub vip_subnet: SubnetId,
     /// On a network of its own, so a member there needs a port.
     pub far_subnet: SubnetId,
+    pub certificate: Id<Secret>,
 }
 
 #[derive(Clone)]
@@ -65,7 +68,9 @@ impl ControllerNode {
         let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT)).await?;
         let (controller, controller_loop) = loop {
             let store = FaultyStore { disk: self.disk.clone(), process: self.process.clone() };
-            match Controller::start(store, Config::default().plugin, self.process.seed(), self.process.clock()).await {
+            match Controller::start(store, Config::default().plugin(&KEY), self.process.seed(), self.process.clock())
+                .await
+            {
                 Ok(started) => break started,
                 // As a service manager would.
                 Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
@@ -97,16 +102,14 @@ impl ControllerNode {
         Ok(())
     }
 
-    /// Gives a new store its administrator and the two networks that the workload uses.
+    /// Gives a new store its administrator, and the networks and the certificate that the workload uses.
     async fn furnish(&self, controller: &Controller, jobs: mpsc::UnboundedSender<Job>) -> anyhow::Result<Door> {
         let records = || controller.snapshot().map(|snapshot| snapshot.records.clone()).context("not loaded");
-        let execute =
-            |caller: &Caller, action| controller.execute(Command { caller: caller.clone(), action, if_match: None });
+        let execute = |caller: &Caller, action| controller.execute(Command::new(caller.clone(), action));
         if !records()?.is_founded() {
             let gateway_host = host_name(0).parse().map_err(anyhow::Error::msg)?;
             let founding = Founding { admin_password: PasswordHash(String::new()), cidr: VIP_RANGE, gateway_host };
-            execute(&Caller { project: uuid::Uuid::nil().into(), access: Access::Administer }, Action::Found(founding))
-                .await?;
+            controller.execute(Command::internal(Action::Found(founding))).await?;
         }
         let assignment = records()?.all::<Assignment>().next().cloned().context("no administrator")?;
         let caller = records()?.caller(assignment.user, assignment.project).context("no administrator")?;
@@ -120,12 +123,20 @@ impl ControllerNode {
                 Id::new(execute(&caller, Action::CreateSubnet(subnet)).await?.id)
             }
         };
-        let tokens = Tokens::new(&[0; 32], Duration::ZERO)?;
+        let certificate = match records()?.all::<Secret>().next() {
+            Some(secret) => secret.id,
+            None => {
+                let secret =
+                    fields(json!({ "payload": certificate_with_key(0)?, "payload_content_type": "text/plain" }))?;
+                Id::new(execute(&caller, Action::CreateSecret(secret)).await?.id)
+            }
+        };
+        let tokens = Tokens::new(&KEY, Duration::ZERO)?;
         let (issued_at, expires_at) = (Timestamp(0), Timestamp(i64::MAX));
         let token =
             tokens.issue(&Claims { user: assignment.user, project: Some(assignment.project), issued_at, expires_at });
         let router = http::router(Api::new(controller.clone(), tokens, self.process.clock(), self.process.seed()));
-        Ok(Door { controller: controller.clone(), router, token, caller, jobs, vip_subnet, far_subnet })
+        Ok(Door { controller: controller.clone(), router, token, caller, jobs, vip_subnet, far_subnet, certificate })
     }
 
     /// Watches a link's messages for situations, and lets a fault break it.
@@ -191,13 +202,7 @@ pub struct AgentNode {
 
 impl AgentNode {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (config, host) = (Config::default(), self.name.parse().map_err(anyhow::Error::msg)?);
-        let setup = AgentSetup {
-            host,
-            timing: config.timing,
-            patience: config.plugin.agent_down_after,
-            clock: self.process.clock(),
-        };
+        let setup = Config::default().agent(self.name.parse().map_err(anyhow::Error::msg)?, self.process.clock());
         let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
         let driver = FakeDriver::new(self.host.clone(), self.process.clone(), sender, switch_sender);
         let agent = run_load_balancer_agent(setup.clone(), TcpDialer(self.host.clone()), driver.clone(), events);

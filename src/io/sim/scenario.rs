@@ -75,9 +75,9 @@ impl Scenario {
     /// has few kinds of event than in one that has all of them.
     pub fn generate(seed: u64) -> Self {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
-        let mut intents = swarm(&mut dice, &Intent::ALL, 0.75);
+        let mut intents = swarm(&mut dice, Intent::ALL, 0.75);
         intents.extend([Intent::CreateTree, Intent::CreatePool, Intent::CreateMember]);
-        let mut faults = swarm(&mut dice, &Fault::ALL, 0.3);
+        let mut faults = swarm(&mut dice, Fault::ALL, 0.3);
         if faults.contains(&Fault::RestoreBackup) {
             faults.push(Fault::TakeBackup);
         }
@@ -90,6 +90,9 @@ impl Scenario {
         for _ in 0..dice.random_range(30..=60) {
             let intent = one_of(&mut dice, &intents);
             steps.push(Step::Call { intent, pick: dice.random(), knob: dice.random(), over_http: dice.random() });
+            if intent == Intent::CreateMember && dice.random_bool(0.3) {
+                steps.push(Step::Call { intent: Intent::DeleteNewest, pick: 0, knob: 0, over_http: false });
+            }
             while dice.random_bool(fault_chance) && !faults.is_empty() {
                 steps.extend(dice.random_bool(0.5).then(|| Step::Wait { ms: dice.random_range(20..600) }));
                 let longest = one_of(&mut dice, &[300, 3_000, 9_000, 9_000, 45_000]);

@@ -8,61 +8,57 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;
 
-macro_rules! situations {
-    ($($name:ident),+ $(,)?) => {
-        /// Something that the simulation exists to provoke. A suite that never reaches one fails.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Situation { $($name),+ }
-
-        impl Situation {
-            pub const ALL: &[Self] = &[$(Self::$name),+];
-        }
-    };
+listed! {
+    /// Something that the simulation exists to provoke. A suite that never reaches one fails.
+    Situation {
+        // Clients
+        WriteRefused,
+        WriteNotStored,
+        UnknownWriteTookEffect,
+        UnknownWriteWasLost,
+        WritesSharedACommit,
+        WriteWhilePending,
+        // The controller
+        CrashBeforeCommit,
+        CrashBetweenCommitAndSend,
+        CommitFailed,
+        CommitOutcomeUnknown,
+        DiskFull,
+        BackupRestored,
+        DatabaseEmptied,
+        EpochRaisedForAgent,
+        StaleReport,
+        ChangesFoldedIntoOneOrder,
+        ErrorHealed,
+        WaitedForAnAgent,
+        DeletedIntoTombstone,
+        OrphanListed,
+        OrphanPurged,
+        AddressHeldByLeftover,
+        DriftReopenedALoadBalancer,
+        // Agents
+        CrashBetweenSteps,
+        AdoptionAfterRestart,
+        RebuiltAfterReboot,
+        ProxyRestarted,
+        ProxyRestartedWithoutController,
+        NamespaceRenamed,
+        HungProxyKilled,
+        SecretDelivered,
+        ProbedMemberLeftOut,
+        PolicyServed,
+        MemberDrained,
+        StepFailed,
+        StepHung,
+        StepHalfDone,
+        InterruptedChangeRedone,
+        Reloaded,
+        TunedWithoutReload,
+        PartSetAside,
+        MemberPortUnplugged,
+        MemberShownDown,
+    }
 }
-
-situations![
-    // Clients
-    WriteRefused,
-    WriteNotStored,
-    UnknownWriteTookEffect,
-    UnknownWriteWasLost,
-    WritesSharedACommit,
-    WriteWhilePending,
-    // The controller
-    CrashBeforeCommit,
-    CrashBetweenCommitAndSend,
-    CommitFailed,
-    CommitOutcomeUnknown,
-    DiskFull,
-    BackupRestored,
-    DatabaseEmptied,
-    EpochRaisedForAgent,
-    StaleReport,
-    ChangesFoldedIntoOneOrder,
-    ErrorHealed,
-    WaitedForAnAgent,
-    DeletedIntoTombstone,
-    OrphanListed,
-    OrphanPurged,
-    AddressHeldByLeftover,
-    DriftReopenedALoadBalancer,
-    // Agents
-    CrashBetweenSteps,
-    AdoptionAfterRestart,
-    RebuiltAfterReboot,
-    ProxyRestarted,
-    ProxyRestartedWithoutController,
-    NamespaceRebuilt,
-    StepFailed,
-    StepHung,
-    StepHalfDone,
-    InterruptedChangeRedone,
-    Reloaded,
-    TunedWithoutReload,
-    PartSetAside,
-    MemberPortUnplugged,
-    MemberShownDown,
-];
 
 thread_local! {
     static REACHED: RefCell<BTreeMap<Situation, u64>> = const { RefCell::new(BTreeMap::new()) };

@@ -1,6 +1,5 @@
 //! Turns an intent and two dice into a call that makes sense, or nearly, in the present state.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::audit::{Audit, LBAAS, Shown};
@@ -12,44 +11,13 @@ use crate::core::plugin::Action;
 /// Few, so that calls and faults keep meeting on the same ones.
 const MOST_LOAD_BALANCERS: usize = 5;
 
-/// Every intent is legal in every state: with nothing to work on, it creates a load balancer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Intent {
-    CreateLoadBalancer,
-    CreateTree,
-    CreateListener,
-    CreatePool,
-    CreateMember,
-    CreateMonitor,
-    Update,
-    Toggle,
-    SetDefaultPool,
-    ReplaceMembers,
-    DeleteChild,
-    DeleteLoadBalancer,
-    SendBadInput,
-    ChangeRoutes,
-    PurgeOrphan,
-}
-
-impl Intent {
-    pub const ALL: [Self; 15] = [
-        Self::CreateLoadBalancer,
-        Self::CreateTree,
-        Self::CreateListener,
-        Self::CreatePool,
-        Self::CreateMember,
-        Self::CreateMonitor,
-        Self::Update,
-        Self::Toggle,
-        Self::SetDefaultPool,
-        Self::ReplaceMembers,
-        Self::DeleteChild,
-        Self::DeleteLoadBalancer,
-        Self::SendBadInput,
-        Self::ChangeRoutes,
-        Self::PurgeOrphan,
-    ];
+listed! {
+    /// Every intent is legal in every state: with nothing to work on, it creates a load balancer.
+    Intent {
+        CreateLoadBalancer, CreateTree, CreateListener, CreatePool, CreateMember, CreateMonitor, CreatePolicy, CreateRule,
+        Update, Toggle, SetDefaultPool, ReplaceMembers, DeleteChild, DeleteNewest, DeleteLoadBalancer, FailOver, SendBadInput,
+        ChangeRoutes, PurgeOrphan,
+    }
 }
 
 /// One write: as HTTP, as a command, and as what the model makes of it.
@@ -74,6 +42,8 @@ pub struct Workload<'a> {
     pub pick: usize,
     /// Chooses the values.
     pub knob: usize,
+    /// Of the listener that a new pool is for, which it will mostly fit.
+    pub protocol: &'a str,
 }
 
 type Target<'a> = (&'a Name, &'a Shown);
@@ -93,6 +63,17 @@ impl<'a> Workload<'a> {
             Intent::CreatePool => self.create_pool(self.choose(|kind| kind <= Kind::Listener)?)?,
             Intent::CreateMember => self.create(Kind::Member, self.choose(|kind| kind == Kind::Pool)?),
             Intent::CreateMonitor => self.create(Kind::Monitor, self.choose(|kind| kind == Kind::Pool)?),
+            Intent::CreatePolicy => self.create_policy(self.choose(|kind| kind == Kind::Listener)?),
+            Intent::CreateRule => match self.choose(|kind| kind == Kind::Policy) {
+                Some(policy) => self.create(Kind::Rule, policy),
+                None => self.try_call(Intent::CreatePolicy)?,
+            },
+            Intent::FailOver => {
+                let target = self.choose(|kind| kind == Kind::LoadBalancer)?;
+                let (path, action) =
+                    (format!("{}/failover", self.path(target.1)), Action::FailOver(parse(&target.1.id), None));
+                Call { path, action, ..self.update(target, json!({})) }
+            }
             Intent::Update => self
                 .choose(|_| true)
                 .map(|target| (target, self.changes(target.1.kind)))
@@ -105,6 +86,18 @@ impl<'a> Workload<'a> {
             Intent::SetDefaultPool => self.set_default_pool(self.choose(|kind| kind == Kind::Listener)?),
             Intent::ReplaceMembers => self.replace_members(self.choose(|kind| kind == Kind::Pool)?),
             Intent::DeleteChild => self.delete(self.choose(|kind| kind != Kind::LoadBalancer)?, false),
+            // It often undoes a change that its host is in the middle of.
+            Intent::DeleteNewest => {
+                let number = |(name, _): &Target| name.rsplit('-').next()?.parse::<u32>().ok();
+                self.delete(
+                    self.audit
+                        .shown
+                        .iter()
+                        .filter(|(_, shown)| shown.status() != "PENDING_DELETE")
+                        .max_by_key(number)?,
+                    true,
+                )
+            }
             Intent::DeleteLoadBalancer => {
                 self.delete(self.choose(|kind| kind == Kind::LoadBalancer)?, !self.knob.is_multiple_of(5))
             }
@@ -135,17 +128,28 @@ impl<'a> Workload<'a> {
         let mut body = match kind {
             Kind::LoadBalancer => json!({ "vip_subnet_id": self.door.vip_subnet }),
             Kind::Listener => {
-                json!({ "protocol": self.among(["HTTP", "TCP"]), "protocol_port": self.among([80, 81, 82, 83]) })
+                self.protocol = self.among(["HTTP", "HTTP", "TCP", "TERMINATED_HTTPS", "UDP"]);
+                let certificate = (self.protocol == "TERMINATED_HTTPS").then_some(self.door.certificate);
+                json!({ "protocol": self.protocol, "protocol_port": self.among([80, 81, 82, 83]), "default_tls_container_ref": certificate })
             }
-            Kind::Pool => json!({ "protocol": self.among(["HTTP", "HTTP", "TCP"]), "lb_algorithm": "ROUND_ROBIN" }),
+            Kind::Pool => {
+                let fitting = if self.protocol.contains("HTTP") { "HTTP" } else { self.protocol };
+                let protocol = self.among([fitting, fitting, fitting, fitting, "TCP", "UDP"]);
+                json!({ "protocol": protocol, "lb_algorithm": "ROUND_ROBIN", "drain_timeout": self.among([None, None, Some(4)]) })
+            }
             Kind::Member => {
                 let subnet = self.among([None, None, Some(self.door.vip_subnet), Some(self.door.far_subnet)]);
                 json!({ "address": member_address(self.among([1, 2, 3, 4, 5, 6])), "protocol_port": 8000, "subnet_id": subnet })
             }
-            Kind::Monitor => json!({ "type": "TCP", "delay": 5, "timeout": 1, "max_retries": 1 }),
+            Kind::Monitor => {
+                json!({ "type": self.among(["TCP", "TCP", "PING"]), "delay": 5, "timeout": 1, "max_retries": 1 })
+            }
+            Kind::Policy => json!({ "action": "REJECT", "position": self.among([None, Some(1)]) }),
+            Kind::Rule => json!({ "type": "PATH", "compare_type": "CONTAINS" }),
         };
         let edit = Edit::Add { name: name.clone(), kind, parent: parent.cloned(), settings: object(body.clone()) };
-        body["name"] = json!(name);
+        // A rule has no name, so its value stands in for one.
+        body[if kind == Kind::Rule { "value" } else { "name" }] = json!(name);
         (name, body, edit)
     }
 
@@ -156,6 +160,8 @@ impl<'a> Workload<'a> {
             Kind::Pool => json!({ "lb_algorithm": self.among(["ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP"]) }),
             Kind::Member => json!({ "weight": self.among([None, Some(0), Some(2), Some(7)]) }),
             Kind::Monitor => json!({ "delay": self.among([3, 5, 9]) }),
+            Kind::Policy => json!({ "position": self.among([1, 2, 9]) }),
+            Kind::Rule => json!({ "invert": self.among([true, false]) }),
         }
     }
 
@@ -180,17 +186,18 @@ impl<'a> Workload<'a> {
 
     fn create(&mut self, kind: Kind, (parent, shown): Target) -> Call {
         let (_, mut body, edit) = self.new_resource(kind, Some(parent));
-        if kind != Kind::Member {
+        if !matches!(kind, Kind::Member | Kind::Rule) {
             body[format!("{}_id", shown.kind.singular())] = json!(shown.id);
         }
         post(kind, &shown.id, body, vec![edit], self.root_id(shown))
     }
 
     /// On a load balancer, or on a listener that then gets it as its default.
-    fn create_pool(&mut self, target @ (listener, shown): Target) -> Option<Call> {
+    fn create_pool(&mut self, target @ (listener, shown): Target<'a>) -> Option<Call> {
         if shown.kind == Kind::LoadBalancer {
             return Some(self.create(Kind::Pool, target));
         }
+        self.protocol = shown.text("protocol");
         let (pool, mut body, edit) = self.new_resource(Kind::Pool, Some(shown.parent.as_ref()?));
         body["listener_id"] = json!(shown.id);
         Some(post(
@@ -200,6 +207,21 @@ impl<'a> Workload<'a> {
             vec![edit, Edit::Bind { listener: listener.clone(), pool }],
             self.root_id(shown),
         ))
+    }
+
+    /// With one rule. It rejects, or leads to a pool of its load balancer.
+    fn create_policy(&mut self, (listener, shown): Target) -> Call {
+        let (policy, mut body, add_policy) = self.new_resource(Kind::Policy, Some(listener));
+        let (_, rule, add_rule) = self.new_resource(Kind::Rule, Some(&policy));
+        (body["listener_id"], body["rules"]) = (json!(shown.id), json!([rule]));
+        let mut edits = vec![add_policy, add_rule];
+        if let Some((name, pool)) =
+            self.audit.of_kind(Kind::Pool).filter(|(_, pool)| pool.root == shown.root).nth(self.knob % 3)
+        {
+            (body["action"], body["redirect_pool_id"]) = (json!("REDIRECT_TO_POOL"), json!(pool.id));
+            edits.push(Edit::Set(policy, object(json!({ "redirect_pool_id": name }))));
+        }
+        post(Kind::Policy, "", body, edits, self.root_id(shown))
     }
 
     fn update(&self, (name, shown): Target, changes: Value) -> Call {
@@ -213,6 +235,8 @@ impl<'a> Workload<'a> {
                 Kind::Pool => Action::UpdatePool(parse(id), fields),
                 Kind::Member => Action::UpdateMember(parse(id), fields),
                 Kind::Monitor => Action::UpdateMonitor(parse(id), fields),
+                Kind::Policy => Action::UpdatePolicy(parse(id), fields),
+                Kind::Rule => Action::UpdateRule(parse(id), fields),
             },
             subject: self.root_id(shown),
             may_stop_traffic: shown.kind <= Kind::Listener && changes["admin_state_up"] == false,
@@ -266,6 +290,8 @@ impl<'a> Workload<'a> {
                 Kind::Pool => Action::DeletePool(parse(&shown.id)),
                 Kind::Member => Action::DeleteMember(parse(&shown.id)),
                 Kind::Monitor => Action::DeleteMonitor(parse(&shown.id)),
+                Kind::Policy => Action::DeletePolicy(parse(&shown.id)),
+                Kind::Rule => Action::DeleteRule(parse(&shown.id)),
             },
             edits: vec![Edit::Remove { name: name.clone(), cascade }],
             subject: self.root_id(shown),
@@ -330,6 +356,8 @@ fn post(kind: Kind, parent_id: &str, body: Value, edits: Vec<Edit>, subject: Opt
         Kind::Pool => Action::CreatePool(fields(&body)),
         Kind::Member => Action::CreateMember(parse(parent_id), fields(&body)),
         Kind::Monitor => Action::CreateMonitor(fields(&body)),
+        Kind::Policy => Action::CreatePolicy(fields(&body)),
+        Kind::Rule => Action::CreateRule(parse(parent_id), fields(&body)),
     };
     Call {
         method: "POST",

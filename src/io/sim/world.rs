@@ -17,7 +17,7 @@ use super::process::Process;
 use super::scenario::{Scenario, Step};
 use super::situations::{self, Situation, elapsed, reach_if};
 use super::workload::{Call, Workload};
-use crate::core::model::{Id, LoadBalancerId};
+use crate::core::model::{Id, LoadBalancerId, Transport};
 
 const TICK: Duration = Duration::from_millis(20);
 /// No fault lasts this long, so a step that waits longer has found something stuck.
@@ -137,7 +137,14 @@ impl World<'_> {
     pub fn call(&mut self, over_http: bool, make: impl FnOnce(Workload) -> Option<Call>) -> Checked<()> {
         self.run_until(|world| world.clients.under_way().len() < world.most_calls && !world.audit_is_stale)?;
         let Some(door) = self.door() else { return Ok(()) };
-        let workload = Workload { audit: &self.audit, door: &door, last_name: &mut self.last_name, pick: 0, knob: 1 };
+        let workload = Workload {
+            audit: &self.audit,
+            door: &door,
+            last_name: &mut self.last_name,
+            pick: 0,
+            knob: 1,
+            protocol: "HTTP",
+        };
         let Some(call) = make(workload) else { return Ok(()) };
         if let Some(id) = call.subject.as_deref().and_then(Id::parse) {
             let subject = self.audit.name_of(&id.to_string()).map(|name| self.audit.shown[name].status());
@@ -160,7 +167,8 @@ impl World<'_> {
             for to in addresses.into_iter().flat_map(|address| (80..84).map(move |port| SocketAddr::new(address, port)))
             {
                 let holder = host.holders(to.ip()).next();
-                if let (Some(id), Answer::Members(_)) = (holder, host.request(to)) {
+                let answers = [Transport::Tcp, Transport::Udp].map(|transport| host.request(transport, to));
+                for id in answers.iter().filter_map(|answer| holder.filter(|_| matches!(answer, Answer::Members(_)))) {
                     self.watch.count_request(id);
                     *taken.entry(id).or_default() += 1;
                 }

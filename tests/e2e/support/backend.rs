@@ -1,6 +1,7 @@
 //! A member that answers with its own name.
 
 use std::net::{SocketAddr, TcpListener};
+use std::process::{Child, Command};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,7 +12,7 @@ use axum::http::{StatusCode, header};
 use axum::routing::any;
 use axum::serve::ListenerExt;
 
-use super::{Value, json};
+use super::{Pki, Value, json};
 
 /// Dropping it stops it.
 pub struct Backend {
@@ -72,32 +73,42 @@ impl Backend {
     }
 }
 
-/// A member that speaks TLS with a certificate of its own making.
-pub struct TlsBackend(std::process::Child, #[expect(dead_code, reason = "removed on drop")] tempfile::TempDir);
+/// A member that is another program, on the host's address. Dropping it stops it.
+pub struct Daemon(Child);
 
-impl TlsBackend {
-    pub fn start(name: &str, port: u16) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let config = format!(
-            "defaults\n mode http\n timeout client 9s\nfrontend f\n bind 10.77.0.1:{port} ssl crt both.pem alpn h2,http/1.1\n \
-             http-request return status 200 content-type text/plain string {name}\n"
-        );
-        std::fs::write(folder.path().join("member.cfg"), config).unwrap();
-        super::sh(&format!(
-            "cd {}; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout key.pem -out cert.pem
-             cat cert.pem key.pem > both.pem",
-            folder.path().display()
-        ));
-        let child =
-            std::process::Command::new("haproxy").args(["-db", "-f", "member.cfg"]).current_dir(&folder).spawn();
-        let backend = Self(child.unwrap(), folder);
-        super::until("the TLS member listens", || std::net::TcpStream::connect(("10.77.0.1", port)).is_ok());
-        backend
+impl Daemon {
+    pub fn start(command: &mut Command, port: u16) -> Self {
+        let daemon = Self(command.spawn().unwrap());
+        super::until("the member listens", || std::net::TcpStream::connect(("10.77.0.1", port)).is_ok());
+        daemon
+    }
+
+    /// A haproxy with these words on its `bind` line, which answers with this log format.
+    pub fn haproxy(port: u16, bind: &str, answer: &str) -> Self {
+        super::until("the host has its address", || TcpListener::bind("10.77.0.1:0").is_ok());
+        let file = format!("/run/member-{port}.cfg");
+        let answer = format!("http-request return status 200 content-type text/plain lf-string '{answer}'");
+        std::fs::write(
+            &file,
+            format!("frontend f\n mode http\n timeout client 9s\n bind 10.77.0.1:{port} {bind}\n {answer}\n"),
+        )
+        .unwrap();
+        Self::start(Command::new("haproxy").args(["-db", "-n", "100", "-f", &file]), port)
+    }
+
+    /// It speaks TLS 1.2 or newer, with a certificate for its name, which is also its answer.
+    pub fn tls(name: &str, port: u16) -> Self {
+        let pki = Pki::new();
+        Self::haproxy(port, &format!("ssl crt {} alpn h2,http/1.1", pki.issue(name).path(&format!("{name}.pem"))), name)
     }
 }
 
-impl Drop for TlsBackend {
+impl Drop for Daemon {
     fn drop(&mut self) {
         drop(self.0.kill().and_then(|()| self.0.wait()));
     }
+}
+
+pub fn host_member(port: u16) -> Value {
+    json!({ "address": "10.77.0.1", "protocol_port": port })
 }

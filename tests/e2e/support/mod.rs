@@ -1,6 +1,7 @@
 mod backend;
 mod host;
 mod isolation;
+mod pki;
 mod service;
 mod traffic;
 
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 pub use backend::*;
 pub use host::*;
 pub use isolation::*;
+pub use pki::*;
 pub use serde_json::{Value, json};
 pub use service::*;
 pub use traffic::*;

@@ -66,6 +66,10 @@ impl Service {
         process.wait().unwrap()
     }
 
+    pub fn pid(&self) -> i32 {
+        self.process.as_ref().unwrap().id().try_into().unwrap()
+    }
+
     pub fn password(&self) -> String {
         super::sh(&format!(". {}/openrc; echo $OS_PASSWORD", self.state_dir().display()))
     }
@@ -141,6 +145,14 @@ impl From<&Value> for Balancer {
 impl Balancer {
     pub fn path(&self) -> String {
         format!("loadbalancers/{}", self.id)
+    }
+
+    pub fn listener_path(&self) -> String {
+        format!("listeners/{}", self.listener)
+    }
+
+    pub fn pool_path(&self) -> String {
+        format!("pools/{}", self.pool)
     }
 
     pub fn members(&self) -> String {
@@ -263,6 +275,20 @@ impl Api {
     #[track_caller]
     pub fn await_gone(&self, path: &str) {
         until(&format!("{path} is gone"), || self.call("GET", path, Value::Null).status == 404);
+    }
+
+    /// Sends a write that must be refused, and returns the reason.
+    #[track_caller]
+    pub fn refusal(&self, status: u16, method: &str, path: &str, fields: Value) -> String {
+        let collection = if method == "PUT" { path.rsplit_once('/').unwrap().0 } else { path };
+        text(&self.expect(status, method, path, json!({ wrapper(collection): fields }))["faultstring"])
+    }
+
+    /// Changes a resource, and waits until its load balancer has applied that.
+    #[track_caller]
+    pub fn change(&self, balancer: &Balancer, path: &str, fields: Value) {
+        self.update(path, fields);
+        self.settle(balancer);
     }
 
     pub fn member_path(&self, balancer: &Balancer, backend: &Backend) -> String {

@@ -41,7 +41,15 @@ impl Transaction<'_> {
         let project =
             Project { id: self.chance.id(), name: name.clone(), description: Description::default(), enabled: true };
         let password = Some(founding.admin_password);
-        let user = User { id: self.chance.id(), name, enabled: true, password, default_project: Some(project.id) };
+        let user = User {
+            id: self.chance.id(),
+            name,
+            description: Description::default(),
+            email: None,
+            enabled: true,
+            password,
+            default_project: Some(project.id),
+        };
         for (name, _) in Access::ROLES {
             let role = Role { id: self.chance.id(), name: Name::builtin(name) };
             self.records.put(Assignment { id: self.chance.id(), user: user.id, project: project.id, role: role.id });

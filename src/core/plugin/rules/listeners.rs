@@ -15,9 +15,7 @@ impl Transaction<'_> {
         named: &NamedPools,
     ) -> Result<ListenerId, Refusal> {
         let (common, life) = self.new_child(parent, &mut fields)?;
-        let others = ["TERMINATED_HTTPS", "UDP", "SCTP", "PROMETHEUS"];
-        fields.unsupported_values("protocol", &others, "listeners are HTTP, HTTPS or TCP")?;
-        fields.unsupported("l7policies", "there are no L7 policies")?;
+        let policies = fields.nested_list("l7policies")?;
         let listener = Listener {
             id: self.chance.id(),
             common,
@@ -26,13 +24,19 @@ impl Transaction<'_> {
             port: fields.required("protocol_port")?,
             default_pool: self.referenced_pool(&mut fields, "default_pool", named)?,
             options: ListenerOptions::default(),
+            keyring: Keyring::new(),
         };
         let listener = self.edited_listener(listener, fields)?;
-        if let Some(other) = self.records.alive_under::<Listener, _>(parent).find(|other| other.port == listener.port) {
+        let socket = |listener: &Listener| (listener.protocol.transport(), listener.port);
+        if let Some(other) =
+            self.records.alive_under::<Listener, _>(parent).find(|other| socket(other) == socket(&listener))
+        {
             return Err(Refusal::PortTaken { listener: other.id, port: other.port });
         }
         self.check_quota::<Listener>(Limited::Listener, &listener.common)?;
-        Ok(self.save(listener))
+        let id = self.save(listener);
+        policies.into_iter().try_for_each(|policy| self.add_policy(id, policy, named).map(drop))?;
+        Ok(id)
     }
 
     pub fn update_listener(&mut self, id: ListenerId, mut fields: Fields) -> Result<ListenerId, Refusal> {
@@ -45,11 +49,13 @@ impl Transaction<'_> {
 
     pub fn delete_listener(&mut self, id: ListenerId) -> Result<ListenerId, Refusal> {
         let listener = self.deletable(id)?;
+        self.alive_copies::<Policy, _>(id).into_iter().for_each(|policy| self.drop_policy(policy));
         Ok(self.mark_deleted(listener))
     }
 
     fn edited_listener(&self, mut listener: Listener, mut fields: Fields) -> Result<Listener, Refusal> {
         listener.edit(&mut fields)?;
+        self.edit_listener_tls(&mut listener, &mut fields)?;
         fields.finish()?;
         if let Some(pool) = listener.default_pool {
             listener.protocol.check_pool(self.sibling_pool(&listener.life, pool)?.protocol)?;
@@ -63,7 +69,7 @@ impl Transaction<'_> {
     }
 
     /// A pool of another load balancer is as good as none.
-    fn sibling_pool(&self, life: &Lifecycle, id: PoolId) -> Result<Pool, Refusal> {
+    pub(super) fn sibling_pool(&self, life: &Lifecycle, id: PoolId) -> Result<Pool, Refusal> {
         match self.records.get(id) {
             Some(pool) if pool.life.load_balancer == life.load_balancer => self.open_child(id),
             _ => Err(Refusal::not_found::<Pool>(id)),

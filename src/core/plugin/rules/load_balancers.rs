@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use super::offers::chosen;
 use crate::core::model::*;
 use crate::core::state::Transaction;
 
@@ -11,20 +12,37 @@ impl Transaction<'_> {
         let common = self.new_common(&mut fields)?;
         self.check_quota::<LoadBalancer>(Limited::LoadBalancer, &common)?;
         let id = self.chance.id();
-        for name in ["flavor_id", "availability_zone"] {
-            if fields.optional::<Name>(name)?.is_some_and(|value| !value.is_empty()) {
-                return Err(fields.invalid(name, "names nothing that exists"));
-            }
+        let flavor = chosen(&mut fields, "flavor_id", |id| self.records.get(id))?;
+        let zone =
+            chosen(&mut fields, "availability_zone", |name: Name| self.records.find(Key::Name(name.to_string())))?;
+        if self.records.terms::<FlavorTerms>(flavor).topology != Topology::Single {
+            return Err(Refusal::Unsupported {
+                field: "flavor_id".into(),
+                reason: "ACTIVE_STANDBY needs more than one host",
+            });
         }
+        fields.blank_as_null("provider");
         let provider = fields.optional("provider")?.unwrap_or_default();
         let (port, vips) = self.take_vip_port(id, &common, &mut fields)?;
-        let placement =
-            Placement { ports: vec![Attachment { port, member_subnet: None, released: None }], ..Placement::default() };
+        let allowed = self.records.terms::<ZoneTerms>(zone).vip_networks;
+        if !allowed.is_empty() && !vips.iter().all(|vip| allowed.contains(&vip.network)) {
+            return Err(fields.invalid("vip_network_id", "must be one of the availability zone's 'valid_vip_networks'"));
+        }
+        let placement = Placement {
+            id: self.chance.id(),
+            created_at: self.now,
+            agent: None,
+            ports: vec![Attachment { port, member_subnet: None, released: None }],
+            applied: Generation::NONE,
+            rejected: Vec::new(),
+        };
         let load_balancer = LoadBalancer {
             id,
             common,
             family: ApiFamily::V2,
             provider,
+            flavor,
+            zone,
             vips,
             placements: vec![placement],
             generation: Generation::NONE,
@@ -56,6 +74,21 @@ impl Transaction<'_> {
         Ok(id)
     }
 
+    /// Replaces every copy, or just one. Its host checks it whole, and starts a new proxy that takes
+    /// over the old one's sockets.
+    pub fn fail_over(&mut self, id: LoadBalancerId, only: Option<Id<Placement>>) -> Result<LoadBalancerId, Refusal> {
+        let mut load_balancer = self.open(id)?;
+        self.caller.needs(Access::Administer)?;
+        for placement in
+            load_balancer.placements.iter_mut().filter(|placement| only.is_none_or(|only| only == placement.id))
+        {
+            (placement.id, placement.created_at) = (self.chance.id(), self.now);
+        }
+        self.records.put(load_balancer);
+        self.touch(id);
+        Ok(id)
+    }
+
     fn edit_load_balancer(&mut self, mut load_balancer: LoadBalancer, mut fields: Fields) -> Result<(), Refusal> {
         load_balancer.common.edit(&mut fields)?;
         fields.unsupported("vip_qos_policy_id", "a namespace's port has no QoS policy")?;
@@ -76,6 +109,9 @@ impl Transaction<'_> {
     ) -> Result<(), Refusal> {
         for listener in &mut listeners {
             pools.extend(listener.hoist_definition("default_pool")?);
+            listener.each_nested("l7policies", |policy| {
+                policy.hoist_definition("redirect_pool").map(|pool| pools.extend(pool))
+            })?;
         }
         let mut named = NamedPools::new();
         for fields in pools {

@@ -9,9 +9,19 @@ impl Transaction<'_> {
     pub fn create_member(&mut self, pool: PoolId, mut fields: Fields) -> Result<MemberId, Refusal> {
         let parent = self.open_child(pool)?.life.load_balancer;
         let (common, life) = self.new_child(parent, &mut fields)?;
+        let address_text = fields.peek("address")?.unwrap_or_default();
         let server = Server::new(fields.required("address")?, fields.required("protocol_port")?);
         let subnet = fields.optional("subnet_id")?;
-        let mut member = Member { id: self.chance.id(), common, life, pool, subnet, server };
+        let mut member = Member {
+            id: self.chance.id(),
+            common,
+            life,
+            pool,
+            subnet,
+            server,
+            address_text,
+            monitor_address_text: None,
+        };
         member.edit(&mut fields)?;
         fields.unsupported("request_sriov", "a namespace's port is a veth")?;
         fields.finish()?;
@@ -23,10 +33,14 @@ impl Transaction<'_> {
             return Err(Refusal::DuplicateMember { address: server.address.ip(), port: server.port });
         }
         self.check_quota::<Member>(Limited::Member, &member.common)?;
+        // It is wanted after all.
+        for drain in self.records.ids::<Drain>(Member::endpoint_key(pool, server.address, server.port)) {
+            self.end_drain(drain);
+        }
         if let Some(id) = subnet {
             let usable = self.records.usable_subnet(self.caller, id).cloned();
             let subnet = usable.ok_or_else(|| fields.invalid("subnet_id", "must be a subnet that you can use"))?;
-            self.plug_member_subnet(parent, subnet)?;
+            self.plug_member_subnet(parent, subnet, &fields)?;
         }
         Ok(self.save(member))
     }
@@ -83,7 +97,20 @@ impl Transaction<'_> {
         Ok(pool)
     }
 
+    pub fn end_drain(&mut self, id: Id<Drain>) -> Id<Drain> {
+        if let Some(Drain { member, .. }) = self.records.get(id).cloned() {
+            self.records.remove(id);
+            self.touch(member.life.load_balancer);
+            member.subnet.into_iter().for_each(|subnet| self.unplug_member_subnet(member.life.load_balancer, subnet));
+        }
+        id
+    }
+
     pub(super) fn drop_member(&mut self, member: Member) {
+        let timeout = self.records.get(member.pool).and_then(|pool| pool.options.drain_timeout);
+        if let Some(timeout) = timeout.filter(|_| member.common.admin_state_up && !member.life.deleted) {
+            self.records.put(Drain { member: member.clone(), ends_at: self.now + timeout.into(), timeout });
+        }
         let (parent, subnet) = (member.life.load_balancer, member.subnet);
         self.mark_deleted(member);
         if let Some(subnet) = subnet {

@@ -1,11 +1,15 @@
 //! What each command checks and changes, one file a resource.
 
 mod administration;
+mod l7;
 mod listeners;
 mod load_balancers;
 mod members;
 mod monitors;
+mod offers;
 mod pools;
 mod ports;
+mod tls;
 
 pub use administration::Founding;
+pub use offers::OfferAction;

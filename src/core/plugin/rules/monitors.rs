@@ -8,12 +8,15 @@ impl Transaction<'_> {
     }
 
     pub(super) fn add_monitor(&mut self, pool: PoolId, mut fields: Fields) -> Result<MonitorId, Refusal> {
-        let parent = self.open_child(pool)?.life.load_balancer;
+        let Pool { life: Lifecycle { load_balancer: parent, .. }, protocol, .. } = self.open_child(pool)?;
         let (common, life) = self.new_child(parent, &mut fields)?;
         let id = self.chance.id();
         let mut monitor = Monitor { id, common, check: Check::read(&mut fields)? };
         monitor.edit(&mut fields)?;
         fields.finish()?;
+        if !monitor.check.kind.fits(protocol) {
+            return Err(fields.invalid("type", format!("cannot be {} on a {protocol} pool", monitor.check.kind)));
+        }
         if self.records.alive_under::<Association, _>(pool).next().is_some() {
             return Err(Refusal::DuplicateMonitor(pool));
         }

@@ -34,13 +34,12 @@ impl Transaction<'_> {
     /// Adds a pool with the members and the monitor that it brings.
     pub(super) fn add_pool(&mut self, parent: LoadBalancerId, mut fields: Fields) -> Result<PoolId, Refusal> {
         let (common, life) = self.new_child(parent, &mut fields)?;
-        let others = ["PROXY", "PROXYV2", "UDP", "SCTP"];
-        fields.unsupported_values("protocol", &others, "pools are HTTP, HTTPS or TCP")?;
         let protocol = fields.required("protocol")?;
-        let options = PoolOptions::new(Pool::read_algorithm(&mut fields)?);
-        let mut pool = Pool { id: self.chance.id(), common, life, protocol, options };
+        let options = PoolOptions::new(fields.required("lb_algorithm")?);
+        let mut pool = Pool { id: self.chance.id(), common, life, protocol, options, keyring: Keyring::new() };
         let (members, monitor) = (fields.nested_list("members")?, fields.nested("healthmonitor")?);
         pool.edit(&mut fields)?;
+        self.edit_pool_tls(&mut pool, &mut fields)?;
         fields.finish()?;
         self.check_quota::<Pool>(Limited::Pool, &pool.common)?;
         let id = self.save(pool);
@@ -55,17 +54,22 @@ impl Transaction<'_> {
         let mut pool = self.open_child(id)?;
         pool.common.updated_at = Some(self.now);
         pool.edit(&mut fields)?;
+        self.edit_pool_tls(&mut pool, &mut fields)?;
         fields.finish()?;
         Ok(self.save(pool))
     }
 
     pub fn delete_pool(&mut self, id: PoolId) -> Result<PoolId, Refusal> {
         let pool = self.deletable(id)?;
+        self.records.check_unused::<Pool, Policy>(id)?;
         for listener in self.alive_copies::<Listener, _>(id) {
             self.save(Listener { default_pool: None, ..listener });
         }
         for member in self.alive_copies::<Member, _>(id) {
             self.drop_member(member);
+        }
+        for drain in self.records.ids::<Drain>(Key::under(id)) {
+            self.end_drain(drain);
         }
         for association in self.alive_copies::<Association, _>(id) {
             self.mark_deleted(association);

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::core::model::*;
-use crate::core::network::Wish;
+use crate::core::network::{Wish, overlap};
 use crate::core::state::Transaction;
 
 impl Transaction<'_> {
@@ -45,10 +45,30 @@ impl Transaction<'_> {
     }
 
     /// Makes sure that each copy of the load balancer has an address in a member's subnet.
-    pub(super) fn plug_member_subnet(&mut self, id: LoadBalancerId, subnet: Subnet) -> Result<(), Refusal> {
+    pub(super) fn plug_member_subnet(
+        &mut self,
+        id: LoadBalancerId,
+        subnet: Subnet,
+        fields: &Fields,
+    ) -> Result<(), Refusal> {
         let mut load_balancer = self.open(id)?;
         if load_balancer.vips.iter().any(|vip| vip.subnet == subnet.id) {
             return Ok(());
+        }
+        // Two routes to one range would send the replies to some clients out of the wrong port.
+        let attached = load_balancer
+            .placements
+            .iter()
+            .flat_map(|placement| &placement.ports)
+            .filter(|port| port.released.is_none());
+        let attached =
+            attached.filter_map(|attachment| self.records.get(attachment.port)).flat_map(|port| &port.fixed_ips);
+        let mut others = attached.filter_map(|ip| self.records.get(ip.subnet_id)).filter(|other| other.id != subnet.id);
+        if let Some(other) = others.find(|other| overlap(other.cidr, subnet.cidr)) {
+            return Err(fields.invalid(
+                "subnet_id",
+                format!("overlaps {}, where the load balancer already has an address", other.cidr),
+            ));
         }
         let member_subnet = Some(subnet.id);
         let wish = Wish { subnet, address: None };
@@ -71,7 +91,9 @@ impl Transaction<'_> {
 
     /// Gives a member subnet's ports back once no member needs them.
     pub(super) fn unplug_member_subnet(&mut self, id: LoadBalancerId, subnet: SubnetId) {
-        if self.records.find::<Member>(Key::pair(id, subnet)).is_some() {
+        if self.records.find::<Member>(Key::pair(id, subnet)).is_some()
+            || self.records.find::<Drain>(Key::pair(id, subnet)).is_some()
+        {
             return;
         }
         let generation = self.touch(id);

@@ -1,5 +1,6 @@
-//! Keystone's API: version discovery, sign-in with a catalog, and projects.
+//! Keystone's API: version discovery, sign-in with a catalog, and the directory.
 
+mod directory;
 mod passwords;
 mod sign_in;
 
@@ -11,13 +12,13 @@ use serde_json::{Value, json};
 
 use super::Api;
 use super::call::Visit;
-use super::collection::{Collection, columns};
 use super::error::ApiError;
-use crate::core::model::{Access, Id, Project};
+use crate::core::identity::DOMAIN_ID;
+use crate::core::model::Id;
 
 pub const REGION: &str = "RegionOne";
 /// The one domain: its id and its name.
-const DOMAIN: (&str, &str) = ("default", "Default");
+const DOMAIN: (&str, &str) = (DOMAIN_ID, "Default");
 
 pub fn routes() -> Router<Api> {
     let versions = async |visit: Visit| {
@@ -27,7 +28,7 @@ pub fn routes() -> Router<Api> {
         .route("/", get(versions))
         .route("/v3", get(async |visit: Visit| Json(json!({ "version": version(&visit) }))))
         .route("/v3/auth/tokens", post(sign_in::sign_in).get(sign_in::describe_token))
-        .merge(projects().routes("/v3/projects"))
+        .nest("/v3", directory::routes())
 }
 
 pub fn error_body(error: &ApiError) -> Value {
@@ -46,20 +47,4 @@ fn version(visit: &Visit) -> Value {
 /// Keystone writes ids without dashes.
 fn plain_id<R>(id: Id<R>) -> String {
     id.uuid().simple().to_string()
-}
-
-fn projects() -> Collection<Project> {
-    let columns = columns![call, project: Project {
-        "id" => plain_id(project.id),
-        "name" => project.name,
-        "description" => project.description,
-        "enabled" => project.enabled,
-        "domain_id" => DOMAIN.0,
-        "parent_id" => DOMAIN.0,
-        "is_domain" => false,
-    }];
-    Collection {
-        readable: |call, project| call.caller.needs_in(&project.project_id(), Access::Nothing),
-        ..Collection::new("project", "projects", columns)
-    }
 }

@@ -15,7 +15,8 @@ use crate::io::http::tokens::Claims;
 
 const SUBJECT_TOKEN: &str = "x-subject-token";
 /// Each service's type, name and path.
-const CATALOG: [(&str, &str, &str); 3] = [
+const CATALOG: [(&str, &str, &str); 4] = [
+    ("key-manager", "barbican", "/key-manager"),
     ("identity", "keystone", "/identity/v3"),
     ("load-balancer", "octavia", "/load-balancer"),
     ("network", "neutron", "/network"),

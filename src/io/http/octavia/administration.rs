@@ -1,4 +1,4 @@
-//! Quotas, providers, and the orphans that wait for an administrator.
+//! Quotas, and the orphans that wait for an administrator.
 
 use axum::http::StatusCode;
 use axum::routing::get;
@@ -16,18 +16,11 @@ type Reply = Result<Json<Value>, ApiError>;
 
 pub fn routes() -> Router<Api> {
     Router::new()
-        .route("/providers", get(providers))
         .route("/quotas", get(list_quotas))
         .route("/quotas/defaults", get(default_quota))
         .route("/quotas/{project}", get(show_quota).put(update_quota).delete(reset_quota))
         .route("/quotas/{project}/default", get(default_quota))
         .merge(orphans().routes("/orphans"))
-}
-
-async fn providers(call: Call) -> Reply {
-    call.caller.needs(Access::Read)?;
-    let provider = |name| json!({ "name": name, "description": "haproxy in a network namespace" });
-    Ok(Json(json!({ "providers": Provider::ALL.map(provider) })))
 }
 
 fn orphans() -> Collection<Leftover> {

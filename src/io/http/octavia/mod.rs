@@ -1,6 +1,9 @@
 //! Octavia's API, version 2.
 
 mod administration;
+mod amphorae;
+mod l7;
+mod offers;
 mod resources;
 mod status;
 
@@ -12,12 +15,15 @@ use super::Api;
 use super::call::Visit;
 use super::error::{ApiError, Cause};
 
-/// Clients turn features on by the newest version: 2.5 brought tags.
-const NEWEST_MINOR_VERSION: u32 = 5;
+/// Clients turn features on by the newest version.
+const NEWEST_MINOR_VERSION: u32 = 29;
 
 pub fn routes() -> Router<Api> {
-    let lbaas = resources::routes().merge(status::routes()).merge(administration::routes());
-    Router::new().route("/", get(versions)).nest("/v2/lbaas", lbaas.clone()).nest("/v2.0/lbaas", lbaas)
+    let lbaas = [l7::routes(), status::routes(), offers::routes(), administration::routes()]
+        .into_iter()
+        .fold(resources::routes(), Router::merge);
+    let version = amphorae::routes().nest("/lbaas", lbaas);
+    Router::new().route("/", get(versions)).nest("/v2", version.clone()).nest("/v2.0", version)
 }
 
 pub fn error_body(error: &ApiError) -> Value {

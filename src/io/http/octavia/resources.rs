@@ -21,8 +21,8 @@ pub fn routes() -> Router<Api> {
         .merge(load_balancers().routes("/loadbalancers"))
         .merge(listeners().routes("/listeners"))
         .merge(pools().routes("/pools"))
-        .merge(members().routes("/pools/{pool}/members"))
-        .route("/pools/{pool}/members", put(set_members))
+        .merge(members().routes("/pools/{parent}/members"))
+        .route("/pools/{parent}/members", put(set_members))
         .merge(monitors().routes("/healthmonitors"))
 }
 
@@ -31,7 +31,7 @@ pub fn readable<R: Owned>(call: &Call, record: &R) -> Result<(), Refusal> {
 }
 
 /// What every resource of a load balancer's tree has.
-fn tracked<R: Stored + Owned + Tracked>(
+pub fn tracked<R: Stored + Owned + Tracked>(
     singular: &'static str,
     plural: &'static str,
     own: Vec<Column<R>>,
@@ -76,7 +76,7 @@ pub fn children<R: Stored + Owned, P>(call: &Call, parent: Id<P>) -> Vec<&R> {
     children
 }
 
-fn links<R: Stored + Owned, P>(call: &Call, parent: Id<P>) -> Vec<Value> {
+pub fn links<R: Stored + Owned, P>(call: &Call, parent: Id<P>) -> Vec<Value> {
     children::<R, P>(call, parent).iter().map(|child| link(child.id())).collect()
 }
 
@@ -100,8 +100,8 @@ fn load_balancers() -> Collection<LoadBalancer> {
         "vip_qos_policy_id" => NULL,
         "vip_sg_ids" => EMPTY,
         "vip_vnic_type" => "normal",
-        "flavor_id" => NULL,
-        "availability_zone" => NULL,
+        "flavor_id" => load_balancer.flavor,
+        "availability_zone" => load_balancer.zone.and_then(|zone| call.records().get(zone)).map(|zone| &zone.name),
         "listeners" => links::<Listener, _>(call, load_balancer.id),
         "pools" => links::<Pool, _>(call, load_balancer.id),
     }];
@@ -113,7 +113,14 @@ fn load_balancers() -> Collection<LoadBalancer> {
     }
 }
 
+fn url(secret: &Option<SecretRef>) -> Option<&Name> {
+    secret.as_ref().map(|secret| &secret.url)
+}
+
 fn listeners() -> Collection<Listener> {
+    fn tls(listener: &Listener) -> Option<&ListenerTls> {
+        listener.options.tls.as_ref()
+    }
     let columns = columns![call, listener: Listener {
         "description" => listener.common.description,
         "loadbalancers" => [link(listener.life.load_balancer)],
@@ -127,18 +134,19 @@ fn listeners() -> Collection<Listener> {
         "timeout_tcp_inspect" => listener.options.timeout_tcp_inspect,
         "insert_headers" => listener.options.insert_headers,
         "allowed_cidrs" => Some(&listener.options.allowed_cidrs).filter(|ranges| !ranges.is_empty()),
-        "l7policies" => EMPTY,
-        "default_tls_container_ref" => NULL,
-        "sni_container_refs" => EMPTY,
-        "client_authentication" => "NONE",
-        "client_ca_tls_container_ref" => NULL,
-        "client_crl_container_ref" => NULL,
-        "tls_ciphers" => NULL,
-        "tls_versions" => NULL,
-        "alpn_protocols" => NULL,
-        "hsts_max_age" => NULL,
-        "hsts_include_subdomains" => false,
-        "hsts_preload" => false,
+        "rate_limit" => listener.options.rate_limit,
+        "l7policies" => links::<Policy, _>(call, listener.id),
+        "default_tls_container_ref" => tls(listener).map(|tls| &tls.certificate.url),
+        "sni_container_refs" => tls(listener).iter().flat_map(|tls| &tls.sni_certificates).map(|secret| &secret.url).collect::<Vec<_>>(),
+        "client_authentication" => tls(listener).map(|tls| tls.client_authentication).unwrap_or_default(),
+        "client_ca_tls_container_ref" => tls(listener).and_then(|tls| url(&tls.client_trust.authority)),
+        "client_crl_container_ref" => tls(listener).and_then(|tls| url(&tls.client_trust.revocations)),
+        "tls_ciphers" => tls(listener).map(|tls| &tls.handshake.ciphers),
+        "tls_versions" => tls(listener).map(|tls| &tls.handshake.versions),
+        "alpn_protocols" => tls(listener).map(|tls| &tls.handshake.alpn),
+        "hsts_max_age" => tls(listener).and_then(|tls| tls.hsts.max_age),
+        "hsts_include_subdomains" => tls(listener).is_some_and(|tls| tls.hsts.include_subdomains),
+        "hsts_preload" => tls(listener).is_some_and(|tls| tls.hsts.preload),
     }];
     Collection {
         create: Some(|_, fields| Ok(Action::CreateListener(fields))),
@@ -153,28 +161,38 @@ fn pools() -> Collection<Pool> {
         json!({
             "type": persistence.kind,
             "cookie_name": persistence.cookie_name,
-            "persistence_timeout": null,
-            "persistence_granularity": null,
+            "persistence_timeout": persistence.timeout,
+            "persistence_granularity": persistence.granularity,
         })
+    }
+    fn listeners(call: &Call, pool: &Pool) -> Vec<Value> {
+        call.records().listeners_of(pool.id).iter().map(|listener| link(listener.id)).collect()
+    }
+    /// The defaults show only once they apply.
+    fn handshake(pool: &Pool) -> Option<&Handshake> {
+        let tls = &pool.options.tls;
+        Some(&tls.handshake).filter(|handshake| tls.enabled || **handshake != Handshake::default())
     }
     let columns = columns![call, pool: Pool {
         "description" => pool.common.description,
         "loadbalancers" => [link(pool.life.load_balancer)],
-        "listeners" => links::<Listener, _>(call, pool.id),
+        "listeners" => listeners(call, pool),
         "members" => links::<Member, _>(call, pool.id),
         "healthmonitor_id" => call.records().shown_monitor(pool.id).map(|monitor| monitor.id),
         "protocol" => pool.protocol,
         "lb_algorithm" => pool.options.algorithm,
         "session_persistence" => pool.options.persistence.as_ref().map(persistence),
-        "tls_enabled" => false,
-        "tls_container_ref" => NULL,
-        "ca_tls_container_ref" => NULL,
-        "crl_container_ref" => NULL,
-        "tls_ciphers" => NULL,
-        "tls_versions" => NULL,
-        "alpn_protocols" => NULL,
+        "drain_timeout" => pool.options.drain_timeout,
+        "slow_start" => pool.options.slow_start,
+        "tls_enabled" => pool.options.tls.enabled,
+        "tls_container_ref" => url(&pool.options.tls.certificate),
+        "ca_tls_container_ref" => url(&pool.options.tls.trust.authority),
+        "crl_container_ref" => url(&pool.options.tls.trust.revocations),
+        "tls_ciphers" => handshake(pool).map(|handshake| &handshake.ciphers),
+        "tls_versions" => handshake(pool).map(|handshake| &handshake.versions),
+        "alpn_protocols" => handshake(pool).map(|handshake| &handshake.alpn),
     } filters {
-        "listener_id" => links::<Listener, _>(call, pool.id),
+        "listener_id" => listeners(call, pool),
     }];
     Collection {
         create: Some(|_, fields| Ok(Action::CreatePool(fields))),
@@ -186,34 +204,34 @@ fn pools() -> Collection<Pool> {
 
 fn members() -> Collection<Member> {
     let columns = columns![call, member: Member {
-        "address" => member.server.address,
+        "address" => member.address_text,
         "protocol_port" => member.server.port,
         "subnet_id" => member.subnet,
         "weight" => member.server.weight,
         "backup" => member.server.backup,
-        "monitor_address" => member.server.monitor_address,
+        "monitor_address" => member.monitor_address_text,
         "monitor_port" => member.server.monitor_port,
         "vnic_type" => "normal",
     } filters {
         "pool_id" => member.pool,
     }];
     Collection {
-        parent: |call| Ok(Some(Key::under(pool_in_path(call)?))),
-        create: Some(|call, fields| Ok(Action::CreateMember(call.named_in_path::<Pool>("pool")?.id, fields))),
+        parent: |call| Ok(Some(Key::under(parent_in_path::<Pool>(call)?))),
+        create: Some(|call, fields| Ok(Action::CreateMember(call.named_in_path::<Pool>("parent")?.id, fields))),
         update: Some(Action::UpdateMember),
         delete: Some(|_, id| Ok(Action::DeleteMember(id))),
         ..tracked("member", "members", columns)
     }
 }
 
-fn pool_in_path(call: &Call) -> Result<PoolId, ApiError> {
-    let pool: &Pool = call.named_in_path("pool").map_err(|missing| ApiError::from(missing).in_routing())?;
-    readable(call, pool)?;
-    Ok(pool.id)
+pub fn parent_in_path<R: Stored + Owned>(call: &Call) -> Result<Id<R>, ApiError> {
+    let parent: &R = call.named_in_path("parent").map_err(|missing| ApiError::from(missing).in_routing())?;
+    readable(call, parent)?;
+    Ok(parent.id())
 }
 
 async fn set_members(mut call: Call) -> Result<StatusCode, ApiError> {
-    let (pool, additive_only) = (pool_in_path(&call)?, call.query_flag("additive_only")?);
+    let (pool, additive_only) = (parent_in_path(&call)?, call.query_flag("additive_only")?);
     call.execute(Action::SetMembers { pool, fields: call.visit.body()?, additive_only }).await?;
     Ok(StatusCode::ACCEPTED)
 }

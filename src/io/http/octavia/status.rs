@@ -4,7 +4,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::resources::{children, readable};
+use super::resources::{children, parent_in_path, readable};
 use crate::core::model::*;
 use crate::core::plugin::Tracked;
 use crate::core::state::Stored;
@@ -18,6 +18,7 @@ pub fn routes() -> Router<Api> {
         .route("/loadbalancers/{id}/statuses", get(tree))
         .route("/loadbalancers/{id}/stats", get(load_balancer_statistics))
         .route("/listeners/{id}/stats", get(listener_statistics))
+        .route("/pools/{parent}/members/{id}/stats", get(member_statistics))
 }
 
 fn subject<R: Stored + Owned>(call: &Call) -> Result<&R, Refusal> {
@@ -25,12 +26,21 @@ fn subject<R: Stored + Owned>(call: &Call) -> Result<&R, Refusal> {
 }
 
 async fn load_balancer_statistics(call: Call) -> Result<Json<Value>, ApiError> {
-    Ok(Json(json!({ "stats": call.snapshot.statistics(subject::<LoadBalancer>(&call)?.id, None) })))
+    Ok(Json(json!({ "stats": call.snapshot.load_balancer_statistics(subject::<LoadBalancer>(&call)?.id) })))
 }
 
 async fn listener_statistics(call: Call) -> Result<Json<Value>, ApiError> {
-    let listener: &Listener = subject(&call)?;
-    Ok(Json(json!({ "stats": call.snapshot.statistics(listener.life.load_balancer, Some(listener.id)) })))
+    Ok(Json(json!({ "stats": call.snapshot.listener_statistics(subject(&call)?) })))
+}
+
+async fn member_statistics(call: Call) -> Result<Json<Value>, ApiError> {
+    let (pool, member): (_, &Member) = (parent_in_path(&call)?, subject(&call)?);
+    if member.pool != pool {
+        return Err(Refusal::not_found::<Member>(member.id).into());
+    }
+    let mut statistics = json!(call.snapshot.member_statistics(member));
+    statistics["last_check"] = call.snapshot.last_check(member).into();
+    Ok(Json(json!({ "stats": statistics })))
 }
 
 /// `pools` at the top lists every pool, since Terraform also polls here for one without a listener.
@@ -48,13 +58,22 @@ async fn tree(call: Call) -> Result<Json<Value>, ApiError> {
 }
 
 fn listener_node(call: &Call, listener: &Listener) -> Value {
-    let pools: Vec<Value> = listener
-        .default_pool
-        .and_then(|pool| call.records().get(pool))
-        .map(|pool| pool_node(call, pool))
+    let policies: Vec<&Policy> = children(call, listener.id);
+    let is_used = |pool: &&Pool| {
+        listener.default_pool == Some(pool.id) || policies.iter().any(|policy| policy.verdict.pool() == Some(pool.id))
+    };
+    let pools: Vec<Value> = children(call, listener.life.load_balancer)
         .into_iter()
+        .filter(is_used)
+        .map(|pool| pool_node(call, pool))
         .collect();
-    node(call, listener, json!({ "pools": pools }))
+    let policy_node = |policy: &&Policy| {
+        let rules = children(call, policy.id)
+            .into_iter()
+            .map(|rule: &Rule| node(call, rule, json!({ "type": rule.condition.subject })));
+        node(call, *policy, json!({ "action": policy.verdict.action(), "rules": rules.collect::<Vec<_>>() }))
+    };
+    node(call, listener, json!({ "pools": pools, "l7policies": policies.iter().map(policy_node).collect::<Vec<_>>() }))
 }
 
 fn pool_node(call: &Call, pool: &Pool) -> Value {

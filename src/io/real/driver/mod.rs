@@ -1,19 +1,23 @@
 //! The real device driver: haproxy in a network namespace.
 
+mod forwarding;
 mod links;
 mod orders;
+mod probes;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use anyhow::ensure;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
+use self::forwarding::Forwarding;
 use self::links::Links;
 use self::orders::Orders;
 use super::haproxy::{Haproxy, Proxy};
 use super::namespace::Namespace;
 use super::state_dir::StateDir;
-use crate::core::agent::{Device, Event, Step};
+use crate::core::agent::{Device, Event, Probe, ProbeResults, Step};
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{Measurement, Order};
 use crate::io::host::DeviceDriver;
@@ -39,7 +43,7 @@ impl NamespaceDriver {
     /// processes still tell of. Their links are the switch's to purge. Returns how many there were.
     pub async fn purge(&self) -> anyhow::Result<usize> {
         let mut ids = self.haproxy.running_load_balancers()?;
-        ids.extend(self.saved_orders().await?.into_iter().map(|(id, _)| id));
+        ids.extend(self.orders.list()?.into_iter().map(|(id, _)| id));
         for id in &ids {
             for step in [Step::StopProxy, Step::DeleteNamespace, Step::Forget] {
                 self.apply(*id, &step).await?;
@@ -58,12 +62,22 @@ impl NamespaceDriver {
 
 impl DeviceDriver for NamespaceDriver {
     async fn saved_orders(&self) -> anyhow::Result<Vec<(LoadBalancerId, Option<Order>)>> {
-        self.orders.list()
+        let (orders, mut running) = (self.orders.list()?, self.haproxy.running_load_balancers()?);
+        running.retain(|id| orders.iter().all(|(known, _)| known != id));
+        // Their addresses are known to nobody, and would be given out again.
+        ensure!(
+            running.is_empty(),
+            "{} load balancer(s) still run from a state folder that was lost: restore it, or run `lbaasd purge`",
+            running.len()
+        );
+        Ok(orders)
     }
 
     async fn inspect(&self, id: LoadBalancerId) -> anyhow::Result<Device> {
         let mut device = match Namespace::open(id)? {
-            Some(namespace) => Links::inspect(&namespace).await?,
+            Some(namespace) => {
+                Device { rules: Forwarding(&namespace).inspect().await?, ..Links::inspect(&namespace).await? }
+            }
             None => Device::default(),
         };
         device.proxy = self.lock(id).await.inspect()?;
@@ -71,7 +85,13 @@ impl DeviceDriver for NamespaceDriver {
     }
 
     async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
-        self.lock(id).await.measure().await
+        let mut measurement = self.lock(id).await.measure().await?;
+        Forwarding(&Namespace::require(id)?).measure(&mut measurement).await?;
+        Ok(measurement)
+    }
+
+    async fn probe(&self, id: LoadBalancerId, probe: &Probe) -> anyhow::Result<ProbeResults> {
+        probes::run(&Namespace::require(id)?, probe).await
     }
 
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
@@ -84,7 +104,11 @@ impl DeviceDriver for NamespaceDriver {
             Step::SetRoutes(routes) => Links::set_routes(&Namespace::require(id)?, routes).await,
             Step::AwaitCarrier(name) => self.links.await_carrier(&Namespace::require(id)?, name).await,
             Step::Announce(port) => Links::announce(&Namespace::require(id)?, port).await,
-            Step::RunProxy(config) => proxy.run(&Namespace::require(id)?, config).await,
+            Step::RenameNamespace => Namespace::name_that_of(id, proxy.pid()?),
+            Step::RunProxy(config, secrets) => proxy.run(&Namespace::require(id)?, config, secrets).await,
+            Step::KillProxy => proxy.kill().await,
+            Step::LoadRules(rules) => Forwarding(&Namespace::require(id)?).load(rules).await,
+            Step::DropRules => Forwarding(&Namespace::require(id)?).drop_rules().await,
             Step::TuneProxy(config, tunes) => proxy.tune(config, tunes).await,
             Step::StopProxy => proxy.stop().await,
             Step::DeleteLink(name) => Links::delete(&Namespace::require(id)?, name).await,

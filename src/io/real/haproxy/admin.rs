@@ -5,11 +5,12 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
+use crate::core::agent::Failure;
 use crate::core::render::ADMIN_SOCKET;
 
 const PROMPT: &[u8] = b"\n> ";
@@ -39,6 +40,6 @@ impl Admin {
             reply.truncate(reply.len() - PROMPT.len());
             Ok(String::from_utf8_lossy(&reply).into_owned())
         };
-        timeout(PATIENCE, exchange).await.ok().context("haproxy does not answer")?
+        timeout(PATIENCE, exchange).await.map_err(|_| Failure::Unresponsive)?
     }
 }

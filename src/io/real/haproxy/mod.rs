@@ -2,6 +2,7 @@
 //! child, so it outlives lbaasd, and a new lbaasd finds it through that folder.
 
 mod admin;
+mod files;
 mod process;
 mod program;
 
@@ -20,10 +21,10 @@ use self::admin::Admin;
 use self::process::Process;
 use self::program::{Launch, Users};
 use super::namespace::Namespace;
-use super::state_dir::{create_private_dir, found, write_atomically};
+use super::state_dir::{create_private_dir, found, write_if_changed};
 use crate::core::agent::{self, Event, Failure};
 use crate::core::model::{Id, LoadBalancerId, ProcessKey};
-use crate::core::protocol::Measurement;
+use crate::core::protocol::{Measurement, Secrets};
 use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, Rendered, Tune};
 use crate::core::to_json;
 
@@ -34,6 +35,9 @@ const LOADED_FILE: &str = "loaded.json";
 const CHANGING_FILE: &str = "changing";
 /// Frontends and servers.
 const SHOW_STATISTICS: &str = "show stat -1 5 -1";
+
+/// Replaced processes that one load balancer may keep. Past this, the oldest is ended.
+const MOST_RETIRED: usize = 16;
 
 /// What all the proxies of a host share.
 pub struct Haproxy {
@@ -61,7 +65,7 @@ pub struct Proxy {
     watched: Option<(ProcessKey, JoinSet<()>)>,
     /// Replaced processes that are finishing their connections. A session that was opened before
     /// the reload is the only way left to read their counters.
-    retired: Vec<(ProcessKey, Admin)>,
+    retired: Vec<(Process, Admin)>,
 }
 
 impl Proxy {
@@ -81,7 +85,7 @@ impl Proxy {
         Ok(state)
     }
 
-    pub async fn run(&mut self, namespace: &Namespace, config: &Rendered) -> anyhow::Result<()> {
+    pub async fn run(&mut self, namespace: &Namespace, config: &Rendered, secrets: &Secrets) -> anyhow::Result<()> {
         let (current, interrupted) = (self.current()?, self.folder.join(CHANGING_FILE).try_exists()?);
         // After a crash, of lbaasd or of haproxy, the pid file may not tell of all that runs.
         let replaced = match &current {
@@ -91,18 +95,31 @@ impl Proxy {
         };
         let (mut old, health) = match self.read_health().await {
             Ok((admin, health)) => (Some(admin), health),
+            // Its sockets would go on taking their share of the connections.
+            Err(error) if error.is::<Failure>() => return Err(error),
             Err(_) => (None, String::new()),
         };
         let previous_text = found(fs::read_to_string(self.folder.join(CONFIG_FILE)))?;
         self.begin_change()?;
-        write_atomically(&self.folder.join(HEALTH_FILE), &render::carry_health_over(&health, &config.loaded.spec))?;
-        write_atomically(&self.folder.join(CONFIG_FILE), &config.text)?;
+        // Without this file haproxy only starts by trusting its members.
+        if write_if_changed(&self.folder.join(HEALTH_FILE), render::carry_health_over(&health, &config.loaded.spec))
+            .is_err()
+        {
+            found(fs::remove_file(self.folder.join(HEALTH_FILE)))?;
+        }
+        files::write(&self.folder, config, secrets)?;
+        write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
 
-        let launch = Launch { pid_file: self.pid_file(), take_sockets: old.is_some(), replaced };
+        let launch = Launch {
+            pid_file: self.pid_file(),
+            take_sockets: old.is_some(),
+            memory: config.loaded.spec.size.memory,
+            replaced,
+        };
         if let Err(complaint) = self.host.launch(namespace, &self.folder, launch).await? {
             // haproxy reads all of its configuration before it touches the running process.
             if let Some(text) = previous_text.filter(|_| !interrupted) {
-                write_atomically(&self.folder.join(CONFIG_FILE), &text)?;
+                write_if_changed(&self.folder.join(CONFIG_FILE), &text)?;
                 fs::remove_file(self.folder.join(CHANGING_FILE))?;
             }
             return Err(Failure::Rejected(complaint).into());
@@ -112,7 +129,10 @@ impl Proxy {
         if let Some(admin) = &mut old {
             await_stopping(admin).await;
         }
-        self.retired.extend(current.map(|process| process.key()).zip(old));
+        self.retired.extend(current.zip(old));
+        if self.retired.len() > MOST_RETIRED {
+            self.retired.remove(0).0.kill().await?;
+        }
         self.end_change(config)
     }
 
@@ -123,16 +143,25 @@ impl Proxy {
             let reply = admin.ask(command).await?;
             ensure!(reply.trim() == *success, "'{command}' answered '{}'", reply.trim());
         }
-        write_atomically(&self.folder.join(CONFIG_FILE), &config.text)?;
+        write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
         self.end_change(config)
     }
 
     pub async fn stop(&mut self) -> anyhow::Result<()> {
+        self.kill().await?;
+        Ok(found(fs::remove_dir_all(&self.folder)).map(drop)?)
+    }
+
+    pub fn pid(&self) -> anyhow::Result<i32> {
+        Ok(self.current()?.context("haproxy is not running")?.pid())
+    }
+
+    pub async fn kill(&mut self) -> anyhow::Result<()> {
         (self.watched, self.retired) = (None, Vec::new());
         for process in self.all_processes().await? {
             process.kill().await?;
         }
-        Ok(found(fs::remove_dir_all(&self.folder)).map(drop)?)
+        Ok(())
     }
 
     pub async fn measure(&mut self) -> anyhow::Result<Measurement> {
@@ -141,14 +170,14 @@ impl Proxy {
             Some(process) => Some((process.key(), Admin::connect(&self.folder).await?.ask(SHOW_STATISTICS).await?)),
             None => None,
         };
-        for (key, mut admin) in std::mem::take(&mut self.retired) {
+        for (process, mut admin) in std::mem::take(&mut self.retired) {
             let Ok(csv) = admin.ask(SHOW_STATISTICS).await else { continue };
-            let active = |measurement: &Measurement| measurement.active_connections.values().sum::<u64>();
+            let active = |measurement: &Measurement| measurement.listeners.active.values().sum::<u64>();
             let before = active(&measurement);
-            render::read_statistics(&csv, key, false, &mut measurement);
+            render::read_statistics(&csv, process.key(), false, &mut measurement);
             // The session keeps the process alive, so it ends with the last client.
             if active(&measurement) > before {
-                self.retired.push((key, admin));
+                self.retired.push((process, admin));
             }
         }
         if let Some((key, csv)) = current {
@@ -165,11 +194,12 @@ impl Proxy {
 
     fn begin_change(&self) -> anyhow::Result<()> {
         create_private_dir(&self.folder)?;
-        write_atomically(&self.folder.join(CHANGING_FILE), "")
+        write_if_changed(&self.folder.join(CHANGING_FILE), "")
     }
 
     fn end_change(&self, config: &Rendered) -> anyhow::Result<()> {
-        write_atomically(&self.folder.join(LOADED_FILE), &to_json(&config.loaded))?;
+        write_if_changed(&self.folder.join(LOADED_FILE), to_json(&config.loaded))?;
+        files::remove_unused(&self.folder, config)?;
         Ok(fs::remove_file(self.folder.join(CHANGING_FILE))?)
     }
 

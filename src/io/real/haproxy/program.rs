@@ -1,17 +1,19 @@
 //! Finding the haproxy program, and starting it with as few rights as the host allows.
 
+use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::{env, fs};
 
 use anyhow::{Context, bail, ensure};
 use tokio::process::Command;
 
 use super::Haproxy;
+use crate::core::model::Mebibytes;
 use crate::core::render::{ADMIN_SOCKET, CONFIG_FILE};
 use crate::io::real::namespace::Namespace;
-use crate::io::real::state_dir::{create_private_dir, write_atomically};
+use crate::io::real::programs::locate;
+use crate::io::real::state_dir::{create_private_dir, write_if_changed};
 
 const OLDEST_VERSION: (u32, u32) = (2, 6);
 /// The settings that depend on the host, and not on the load balancer.
@@ -21,11 +23,7 @@ const CHROOT: &str = "empty";
 /// The program that the setting names, or the distribution's.
 pub fn find_program(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
     const REMEDY: &str = "install it (apt-get install haproxy), or name it with --haproxy";
-    let path = env::var_os("PATH").unwrap_or_default();
-    let mut candidates = env::split_paths(&path)
-        .chain(["/usr/sbin".into(), "/usr/local/sbin".into()])
-        .map(|folder| folder.join("haproxy"));
-    let program = configured.map(PathBuf::from).or_else(|| candidates.find(|candidate| candidate.is_file()));
+    let program = configured.map(PathBuf::from).or_else(|| locate("haproxy"));
     let program = std::path::absolute(program.with_context(|| format!("haproxy was not found: {REMEDY}"))?)?;
     let shown = program.display();
     let banner = match std::process::Command::new(&program).arg("-v").output() {
@@ -82,6 +80,7 @@ impl Users {
 pub struct Launch {
     pub pid_file: PathBuf,
     pub take_sockets: bool,
+    pub memory: Option<Mebibytes>,
     /// The processes that are told to finish their connections and end.
     pub replaced: Vec<i32>,
 }
@@ -101,10 +100,11 @@ impl Haproxy {
         };
         let user = user.map(|id| format!("    uid {id}\n    gid {id}\n")).unwrap_or_default();
         create_private_dir(&folder.join(CHROOT))?;
-        write_atomically(&folder.join(HOST_FILE), &format!("global\n    chroot {CHROOT}\n{user}"))?;
+        write_if_changed(&folder.join(HOST_FILE), &format!("global\n    chroot {CHROOT}\n{user}"))?;
 
         let mut command = Command::new(&self.program);
         command.args(["-D", "-p"]).arg(launch.pid_file).args(["-f", HOST_FILE, "-f", CONFIG_FILE]);
+        command.args(launch.memory.iter().flat_map(|limit| ["-m".into(), limit.to_string()]));
         if launch.take_sockets {
             command.args(["-x", ADMIN_SOCKET]);
         }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::service::{self, Service, port_of};
+use super::service::{self, Port, Service, port_of};
 use super::{Checked, Rule};
 use crate::core::model::{Id, LoadBalancerId};
 use crate::io::sim::audit::{Audit, LBAAS, Shown};
@@ -31,7 +31,7 @@ struct Watched {
     /// What its hosts have served since `expected` last changed.
     served: Vec<Service>,
     /// Ports that it answered on while ACTIVE, and that nobody has given it leave to close.
-    guarded: BTreeSet<u16>,
+    guarded: BTreeSet<Port>,
     /// Its host was damaged, and it has not been seen whole since.
     damaged: bool,
     shown_connections: u64,
@@ -122,10 +122,15 @@ impl Watch {
             let watched = self.balancers.entry(id).or_insert_with(|| Watched::new(name, vip));
             watched.note_status(shown, clients);
             watched.check_counters(&door.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?)?;
+            if !self.forgotten.contains(&id) {
+                check_reserved(audit, id, hosts)?;
+            }
             let model = &clients.possible()[0];
             let expected = service::expected(model, name);
             let served = service::served(hosts, id, vip);
             if expected != watched.expected || rewound {
+                // To apply a new change, the host has to mend any damage first.
+                watched.damaged &= rewound;
                 (watched.expected, watched.served) = (expected, served.clone());
                 // A backup shows as ACTIVE what was applied when it was taken.
                 watched.served.extend((rewound && shown.status() == "ACTIVE").then(|| watched.expected.clone()));
@@ -137,7 +142,7 @@ impl Watch {
                 // A namespace that has lost its name serves on, until it is rebuilt.
                 let intact = hosts.iter().any(|node| node.host.lock().kernel.inspect(id).namespace);
                 if undisturbed && intact && served.contains(&watched.expected) {
-                    (watched.guarded, watched.damaged) = (watched.expected.keys().copied().collect(), false);
+                    (watched.guarded, watched.damaged) = (watched.expected.keys().cloned().collect(), false);
                 }
             }
         }
@@ -182,6 +187,17 @@ impl Watch {
         }
         Ok(())
     }
+}
+
+/// An address stays its port's for as long as a host has it, so that nobody else can be given it.
+fn check_reserved(audit: &Audit, id: LoadBalancerId, hosts: &[AgentNode]) -> Checked<()> {
+    let is_reserved =
+        |address: &IpAddr| audit.ports.iter().any(|port| port["fixed_ips"][0]["ip_address"] == address.to_string());
+    hosts.iter().try_for_each(|node| {
+        let loose = node.host.lock().kernel.addresses().find(|(owner, address)| *owner == id && !is_reserved(address));
+        Rule::NoAddressIsGivenOutTwice
+            .holds(loose.is_none(), || format!("{} has {loose:?}, which is free again", node.name))
+    })
 }
 
 fn holds(orphan: &Value, id: LoadBalancerId, fixed_ip: &Value) -> bool {
@@ -238,15 +254,19 @@ impl Watched {
         }
         let in_error = |id: &str| parts().any(|(_, shown)| shown.id == id && shown.status() == "ERROR");
         let listeners = parts().map(|(_, shown)| shown).filter(|shown| shown.kind == Kind::Listener);
-        let set_aside =
-            listeners.filter(|listener| in_error(&listener.id) || in_error(listener.text("default_pool_id")));
-        let set_aside: BTreeSet<u16> = set_aside.map(|listener| port_of(&listener.view["protocol_port"])).collect();
+        let set_aside = listeners.filter(|listener| {
+            let mut policies = parts().filter(|(_, policy)| policy.text("listener_id") == listener.id);
+            in_error(&listener.id)
+                || in_error(listener.text("default_pool_id"))
+                || policies.any(|(_, policy)| in_error(policy.text("redirect_pool_id")))
+        });
+        let set_aside: BTreeSet<Port> = set_aside.map(|listener| port_of(&listener.view)).collect();
         reach_if(!set_aside.is_empty(), Situation::PartSetAside);
         let rest = |service: &Service| -> Service {
             service
                 .iter()
-                .filter(|(port, _)| !set_aside.contains(port))
-                .map(|(port, how)| (*port, how.clone()))
+                .filter(|(port, _)| !set_aside.contains(*port))
+                .map(|(port, how)| (port.clone(), how.clone()))
                 .collect()
         };
         let applied = self.damaged || self.served.iter().any(|served| rest(served) == rest(&self.expected));

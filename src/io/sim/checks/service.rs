@@ -5,62 +5,89 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{PoolSpec, ProxySpec};
-use crate::io::sim::model::{Kind, Model, Name, Resource};
+use crate::core::model::{LoadBalancerId, PoolId, Transport, Weight};
+use crate::core::protocol::{ListenerSpec, PolicySpec, ProxySpec};
+use crate::io::sim::model::{Kind, Model, Name, Resource, Settings};
 use crate::io::sim::nodes::AgentNode;
 
-/// For each port, the listener's settings and where its requests go.
-pub type Service = BTreeMap<u16, Value>;
+/// For each port, the listener's settings and where its requests go. A member with no weight gets
+/// none, whether it is draining or set so.
+pub type Service = BTreeMap<Port, Value>;
 
-pub fn port_of(listener: &Value) -> u16 {
-    listener.as_u64().and_then(|port| port.try_into().ok()).unwrap_or_default()
+/// Such as `80/udp`.
+pub type Port = String;
+
+fn port(number: impl std::fmt::Display, is_udp: bool) -> Port {
+    format!("{number}/{}", if is_udp { "udp" } else { "tcp" })
+}
+
+pub fn port_of(listener: &Settings) -> Port {
+    port(&listener["protocol_port"], listener["protocol"] == "UDP")
 }
 
 pub fn expected(model: &Model, name: &str) -> Service {
     let pool = |reference: &Value| {
         let (name, pool) = model.0.get_key_value(reference.as_str()?).filter(|(_, pool)| pool.is_enabled())?;
-        let members = enabled(model, name, Kind::Member)
-            .map(|member| format!("{} {}", member.get("address"), member.get("weight")));
-        let delay = enabled(model, name, Kind::Monitor).next().map(|monitor| monitor.get("delay"));
-        Some(json!([pool.get("lb_algorithm"), delay, members.collect::<BTreeSet<_>>()]))
+        let members =
+            enabled(model, name, Kind::Member).map(|(_, member)| member).filter(|member| member.get("weight") != 0);
+        let members: BTreeSet<_> =
+            members.map(|member| format!("{} {}", member.get("address"), member.get("weight"))).collect();
+        let delay = enabled(model, name, Kind::Monitor).next().map(|(_, monitor)| monitor.get("delay"));
+        Some(json!([pool.get("lb_algorithm"), delay, members]))
     };
-    let listeners =
-        enabled(model, name, Kind::Listener).filter(|_| model.0.get(name).is_some_and(Resource::is_enabled));
-    listeners
-        .map(|listener| {
-            (
-                port_of(listener.get("protocol_port")),
-                json!([listener.get("connection_limit"), pool(listener.get("default_pool_id"))]),
-            )
-        })
+    let policy = |(name, policy): (&Name, &Resource)| {
+        let rules: BTreeMap<_, _> =
+            enabled(model, name, Kind::Rule).map(|(value, rule)| (value, rule.get("invert"))).collect();
+        (!rules.is_empty())
+            .then(|| (policy.get("position").as_u64(), json!([rules, pool(policy.get("redirect_pool_id"))])))
+    };
+    let listener = |(name, listener): (&Name, &Resource)| {
+        let policies: Vec<Value> =
+            enabled(model, name, Kind::Policy).filter_map(policy).collect::<BTreeMap<_, _>>().into_values().collect();
+        (
+            port_of(&listener.settings),
+            json!([listener.get("connection_limit"), pool(listener.get("default_pool_id")), policies]),
+        )
+    };
+    enabled(model, name, Kind::Listener)
+        .filter(|_| model.0.get(name).is_some_and(Resource::is_enabled))
+        .map(listener)
         .collect()
 }
 
-fn enabled<'a>(model: &'a Model, parent: &'a str, kind: Kind) -> impl Iterator<Item = &'a Resource> {
-    model.children(parent, kind).map(|(_, child): (&Name, _)| child).filter(|child| child.is_enabled())
+fn enabled<'a>(model: &'a Model, parent: &'a str, kind: Kind) -> impl Iterator<Item = (&'a Name, &'a Resource)> {
+    model.children(parent, kind).filter(|(_, child)| child.is_enabled())
 }
 
 /// What each host on which the load balancer can be reached serves for it.
 pub fn served(hosts: &[AgentNode], id: LoadBalancerId, vip: IpAddr) -> Vec<Service> {
-    hosts.iter().filter_map(|node| Some(node.host.lock().service(id, vip)?.map(of_spec).unwrap_or_default())).collect()
+    let on = |node: &AgentNode| {
+        Some(
+            node.host
+                .lock()
+                .service(id, vip)?
+                .iter()
+                .map(|(id, spec)| of_listener(&spec.listeners[id], spec))
+                .collect(),
+        )
+    };
+    hosts.iter().filter_map(on).collect()
 }
 
-fn of_spec(spec: &ProxySpec) -> Service {
-    let pool = |pool: &PoolSpec| {
-        let members = pool.members.values().map(|server| format!("\"{}\" {}", server.address.ip(), server.weight));
-        json!([pool.options.algorithm, pool.check.as_ref().map(|check| check.delay), members.collect::<BTreeSet<_>>()])
+fn of_listener(listener: &ListenerSpec, spec: &ProxySpec) -> (Port, Value) {
+    let pool = |id: Option<PoolId>| {
+        let pool = spec.pools.get(&id?)?;
+        let members = pool.members.values().filter(|server| server.weight != Weight::ZERO);
+        let members: BTreeSet<_> =
+            members.map(|server| format!("\"{}\" {}", server.address.ip(), server.weight)).collect();
+        Some(json!([pool.options.algorithm, pool.check.as_ref().map(|check| check.delay), members]))
     };
-    let listeners = spec.listeners.values();
-    listeners
-        .map(|listener| {
-            (
-                listener.port.into(),
-                json!([
-                    listener.options.connection_limit,
-                    listener.default_pool.and_then(|id| spec.pools.get(&id)).map(pool)
-                ]),
-            )
-        })
-        .collect()
+    let policy = |policy: &PolicySpec| {
+        let rules: BTreeMap<_, _> =
+            policy.conditions.iter().map(|rule| (rule.value.to_string(), rule.invert)).collect();
+        json!([rules, pool(policy.verdict.pool())])
+    };
+    let policies: Vec<Value> = listener.policies.iter().map(policy).collect();
+    let is_udp = listener.protocol.transport() == Transport::Udp;
+    (port(listener.port, is_udp), json!([listener.options.connection_limit, pool(listener.default_pool), policies]))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::service;
-use crate::core::model::{Id, Leftover, Record};
+use crate::core::model::{Drain, Id, Leftover, Record};
 use crate::core::protocol::LinkName;
 use crate::io::sim::audit::{Audit, Shown};
 use crate::io::sim::disk::Backup;
@@ -16,8 +16,10 @@ pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Bac
     if let Some((name, shown)) = audit.shown.iter().find(|(_, shown)| shown.status() != "ACTIVE") {
         return Some(format!("{name} is {}. {}", shown.status(), shown.text("status_reason")));
     }
-    if let Some([_, _, leftover]) = stored.iter().find(|[kind, ..]| kind == Leftover::KIND.0) {
-        return Some(format!("a leftover remains: {leftover}"));
+    if let Some([_, _, leftover]) =
+        stored.iter().find(|[kind, ..]| [Leftover::KIND.0, Drain::KIND.0].contains(&kind.as_str()))
+    {
+        return Some(format!("something is still on its way out: {leftover}"));
     }
     let mut unclaimed: Vec<_> = hosts.iter().flat_map(|node| node.host.lock().traces()).collect();
     for (name, shown) in audit.of_kind(Kind::LoadBalancer) {
@@ -56,31 +58,71 @@ fn is_far(audit: &Audit, member: &Shown) -> bool {
     !["", audit.shown[&member.root].text("vip_subnet_id")].contains(&member.text("subnet_id"))
 }
 
-/// ERROR is for members that are checked and sick, and for nothing else but what they are in.
 fn wrong_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> Option<String> {
-    let status = shown.text("operating_status");
-    let is_sick = || {
-        shown.text("address").parse().is_ok_and(|address| hosts[0].host.lock().proxies.sick_members.contains(&address))
+    let (status, expected) = (shown.text("operating_status"), expected_health(audit, shown, hosts));
+    reach_if(shown.kind == Kind::Member && status == "ERROR", Situation::MemberShownDown);
+    if status != expected {
+        return Some(format!("{} shows as {status}, not {expected}", shown.text("name")));
+    }
+    // What the agent finds down, it must also leave out.
+    let (id, vip) = audit.shown[&shown.root].balancer()?;
+    let member = Id::parse(&shown.id).filter(|_| shown.kind == Kind::Member)?;
+    let is_wrong = |node: &AgentNode| {
+        node.host.lock().service(id, vip).into_iter().flatten().any(|(listener, spec)| {
+            let mut pools = spec.listeners[&listener].pools().filter_map(|pool| spec.pools.get(&pool));
+            pools.any(|pool| {
+                pool.agent_check().is_some()
+                    && pool.members.contains_key(&member)
+                    && spec.down.contains(&member) != (status == "ERROR")
+            })
+        })
     };
-    let has_sick_member = || {
-        audit
-            .of_kind(Kind::Member)
-            .any(|(_, member)| member.root == shown.root && member.text("operating_status") == "ERROR")
+    hosts.iter().any(is_wrong).then(|| format!("{} is {status}, and its host acts otherwise", shown.text("name")))
+}
+
+fn expected_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> &'static str {
+    let is_enabled = |shown: &Shown| shown.view["admin_state_up"] == true;
+    let parent = shown.parent.as_ref().map_or(shown, |parent| &audit.shown[parent]);
+    let children = |of: &Shown, kind| {
+        let name = audit.name_of(&of.id);
+        audit.of_kind(kind).map(|(_, child)| child).filter(move |child| child.parent.as_ref() == name)
     };
-    let right = match (shown.kind, status) {
-        (Kind::Member, "ERROR") => is_sick(),
-        (Kind::Member, "ONLINE") => !is_sick(),
-        (_, "ERROR" | "DEGRADED") => has_sick_member(),
-        _ => true,
+    let health = |kind| {
+        children(shown, kind).filter(|child| is_enabled(child)).map(|child| expected_health(audit, child, hosts))
     };
-    reach_if(right && shown.kind == Kind::Member && status == "ERROR", Situation::MemberShownDown);
-    (!right).then(|| format!("{} shows as {status}", shown.text("name")))
+    let is_used = |pool: &Shown| {
+        let leads_there = |policy: &Shown| {
+            policy.text("redirect_pool_id") == pool.id && children(policy, Kind::Rule).next().is_some()
+        };
+        let mut listeners = audit.of_kind(Kind::Listener).filter(|(_, listener)| is_enabled(listener));
+        listeners.any(|(_, listener)| {
+            listener.text("default_pool_id") == pool.id || children(listener, Kind::Policy).any(leads_there)
+        })
+    };
+    let is_sick = || shown.text("address").parse().is_ok_and(|address| hosts[0].host.lock().proxies.is_sick(address));
+    let is_checked = || children(parent, Kind::Monitor).any(is_enabled);
+    match shown.kind {
+        _ if !is_enabled(shown) || !is_enabled(&audit.shown[&shown.root]) => "OFFLINE",
+        Kind::Member if !is_enabled(parent) || !is_used(parent) => "OFFLINE",
+        Kind::Member if is_checked() && is_sick() => "ERROR",
+        Kind::Member if shown.view["weight"] == 0 => "DRAINING",
+        Kind::Member if !is_checked() => "NO_MONITOR",
+        Kind::Pool if !is_used(shown) => "OFFLINE",
+        Kind::Pool if health(Kind::Member).any(|status| status == "ERROR") => {
+            if health(Kind::Member).all(|status| status == "ERROR") { "ERROR" } else { "DEGRADED" }
+        }
+        Kind::LoadBalancer => ["ERROR", "DEGRADED"]
+            .into_iter()
+            .find(|bad| health(Kind::Pool).any(|status| status == *bad))
+            .unwrap_or("ONLINE"),
+        _ => "ONLINE",
+    }
 }
 
 /// What is still there after everything was deleted.
 pub fn leak(hosts: &[AgentNode], stored: &Backup) -> Option<String> {
-    const FIXTURES: [&str; 9] =
-        ["epoch", "agent", "quota", "network", "subnet", "project", "user", "role", "role_assignment"];
+    const FIXTURES: [&str; 10] =
+        ["epoch", "agent", "quota", "network", "subnet", "project", "user", "role", "role_assignment", "secret"];
     let record = stored
         .iter()
         .find(|[kind, ..]| !FIXTURES.contains(&kind.as_str()))

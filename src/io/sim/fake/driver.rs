@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use tokio::sync::mpsc;
 
 use super::FakeHost;
-use crate::core::agent::{Device, Event, Step};
+use crate::core::agent::{Device, Event, Probe, ProbeResults, Step};
 use crate::core::l2::{HostLinks, SwitchEvent, SwitchTask};
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{LinkName, Measurement, Order};
@@ -80,7 +80,21 @@ impl DeviceDriver for FakeDriver {
     }
 
     async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
-        self.attempt(|host, _| Ok(host.proxies.measure(id))).await
+        self.attempt(|host, _| {
+            let mut measurement = host.proxies.measure(id)?;
+            let table = host.kernel.named(id)?.table.as_ref();
+            measurement.listeners.readings.extend(table.map(|table| (table.key, table.counters.clone())));
+            Ok(measurement)
+        })
+        .await
+    }
+
+    async fn probe(&self, id: LoadBalancerId, probe: &Probe) -> anyhow::Result<ProbeResults> {
+        self.attempt(|host, _| {
+            host.kernel.named(id)?;
+            Ok(probe.targets.iter().map(|(member, target)| (*member, host.proxies.check(target.ip()))).collect())
+        })
+        .await
     }
 
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
@@ -131,9 +145,22 @@ impl FakeHost {
             Step::SetRoutes(routes) => self.kernel.set_routes(id, routes)?,
             Step::AwaitCarrier(_) => {}
             Step::Announce(port) => self.kernel.link(id, &port.link()).map(drop)?,
-            Step::RunProxy(config) => {
+            Step::RenameNamespace => {
+                reach(Situation::NamespaceRenamed);
+                self.kernel.name(self.proxies.running.get(&id).context("haproxy is not running")?.namespace);
+            }
+            Step::KillProxy => {
+                reach(Situation::HungProxyKilled);
+                self.proxies.stop(id, false);
+            }
+            Step::LoadRules(rules) => {
+                reach_if(!rules.spec.down.is_empty(), Situation::ProbedMemberLeftOut);
+                self.kernel.load_rules(id, rules, self.proxies.new_key(), whole)?;
+            }
+            Step::DropRules => self.kernel.named(id)?.table = None,
+            Step::RunProxy(config, secrets) => {
                 let before = self.proxies.inspect(id);
-                self.proxies.launch(id, self.kernel.named(id)?, config)?;
+                self.proxies.launch(id, self.kernel.named(id)?, config, secrets)?;
                 let restarted = !before.running && before.last_good.is_some();
                 reach_if(restarted, Situation::ProxyRestarted);
                 reach_if(restarted && !self.connected, Situation::ProxyRestartedWithoutController);
@@ -145,13 +172,7 @@ impl FakeHost {
                 reach_if(whole, Situation::TunedWithoutReload);
                 whole.then(|| self.proxies.end_change(id, config));
             }
-            Step::StopProxy => {
-                reach_if(
-                    self.proxies.running.contains_key(&id) && self.kernel.named(id).is_err(),
-                    Situation::NamespaceRebuilt,
-                );
-                self.proxies.stop(id, whole);
-            }
+            Step::StopProxy => self.proxies.stop(id, whole),
             Step::DeleteLink(name) => {
                 reach_if(
                     self.orders.get(&id).is_some_and(|order| order.spec.is_some()),

@@ -8,8 +8,9 @@ use ipnet::IpNet;
 
 use crate::core::agent::{Device, Link};
 use crate::core::l2::{HostLink, HostLinks, SwitchTask};
-use crate::core::model::{LoadBalancerId, Mac};
-use crate::core::protocol::{LinkName, PortSpec, Route};
+use crate::core::model::{Counters, ListenerId, LoadBalancerId, Mac, ProcessKey};
+use crate::core::protocol::{LinkName, PortSpec, ProxySpec, Route};
+use crate::core::render::{Objects, Ruleset};
 
 #[derive(Default)]
 pub struct Kernel {
@@ -26,6 +27,15 @@ pub struct Namespace {
     named: bool,
     links: BTreeMap<LinkName, Link>,
     routes: BTreeSet<Route>,
+    pub table: Option<Table>,
+}
+
+/// The nftables table.
+pub struct Table {
+    pub key: ProcessKey,
+    objects: Objects,
+    pub spec: ProxySpec,
+    pub counters: BTreeMap<ListenerId, Counters>,
 }
 
 impl Namespace {
@@ -76,6 +86,7 @@ impl Kernel {
             namespace: true,
             links: namespace.links.iter().map(link).collect(),
             routes: namespace.routes.clone(),
+            rules: namespace.table.as_ref().map(|table| table.objects.clone()),
             ..Device::default()
         }
     }
@@ -84,8 +95,43 @@ impl Kernel {
         if self.named(owner).is_err() {
             self.last_serial += 1;
             let (links, routes) = Default::default();
-            self.namespaces.push(Namespace { serial: self.last_serial, owner, named: true, links, routes });
+            self.namespaces.push(Namespace {
+                serial: self.last_serial,
+                owner,
+                named: true,
+                links,
+                routes,
+                table: None,
+            });
         }
+    }
+
+    pub fn name(&mut self, serial: u64) {
+        self.namespaces
+            .iter_mut()
+            .filter(|namespace| namespace.serial == serial)
+            .for_each(|namespace| namespace.named = true);
+    }
+
+    pub fn table_of(&mut self, id: LoadBalancerId) -> Option<&mut Table> {
+        self.namespaces.iter_mut().find(|namespace| namespace.owner == id)?.table.as_mut()
+    }
+
+    /// Counters that the new rules still use are kept. Rules that are not `whole` lack their marker.
+    pub fn load_rules(
+        &mut self,
+        id: LoadBalancerId,
+        rules: &Ruleset,
+        key: ProcessKey,
+        whole: bool,
+    ) -> anyhow::Result<()> {
+        let namespace = self.named(id)?;
+        let (key, mut counters) = namespace.table.take().map_or((key, BTreeMap::new()), |old| (old.key, old.counters));
+        counters.retain(|listener, _| rules.spec.listeners.contains_key(listener));
+        let mut objects = rules.objects();
+        objects.retain(|(_, name)| whole || !name.starts_with("loaded_"));
+        namespace.table = Some(Table { key, objects, spec: rules.spec.clone(), counters });
+        Ok(())
     }
 
     pub fn unname(&mut self, id: LoadBalancerId) {

@@ -14,8 +14,8 @@ use self::kernel::Kernel;
 use self::proxies::Proxies;
 use crate::core::agent::Event;
 use crate::core::l2::SwitchEvent;
-use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{LinkName, Order, ProxySpec};
+use crate::core::model::{ListenerId, LoadBalancerId, Server, Transport, Weight};
+use crate::core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec};
 
 #[derive(Default)]
 pub struct FakeHost {
@@ -47,20 +47,50 @@ impl FakeHost {
         self.kernel.reachable_namespaces(address).map(|namespace| namespace.owner)
     }
 
-    /// What a load balancer serves on an address: `None` when it cannot be reached there.
-    pub fn service(&self, id: LoadBalancerId, vip: IpAddr) -> Option<Option<&ProxySpec>> {
+    /// The listeners that a load balancer serves on an address, each with the spec that it came
+    /// from. `None` when it cannot be reached there.
+    pub fn service(&self, id: LoadBalancerId, vip: IpAddr) -> Option<Vec<(ListenerId, &ProxySpec)>> {
         let namespace = self.kernel.reachable_namespaces(vip).find(|namespace| namespace.owner == id)?;
-        let process = self.proxies.running.get(&id).filter(|process| process.namespace == namespace.serial);
-        Some(process.map(|process| &process.spec).filter(|spec| spec.vips.contains(&vip)))
+        let process =
+            self.proxies.running.get(&id).filter(|process| process.namespace == namespace.serial && !process.hung);
+        let proxied =
+            process.into_iter().flat_map(|process| process.spec.proxied().map(|(id, _)| (*id, &process.spec)));
+        let forwarded =
+            namespace.table.iter().flat_map(|table| table.spec.forwarded().map(|(id, _)| (*id, &table.spec)));
+        Some(proxied.chain(forwarded).filter(|(_, spec)| spec.vips.contains(&vip)).collect())
     }
 
     /// Where does a request to this address go? The listener that takes it counts it.
-    pub fn request(&mut self, to: SocketAddr) -> Answer {
+    pub fn request(&mut self, transport: Transport, to: SocketAddr) -> Answer {
         let Some(id) = self.holders(to.ip()).next() else { return Answer::Unreachable };
-        match self.service(id, to.ip()).flatten() {
-            Some(_) => self.proxies.take_request(id, to.port()).map_or(Answer::Refused, Answer::Members),
-            None => Answer::Refused,
-        }
+        let takes_it = |listener: &ListenerSpec| {
+            (listener.protocol.transport(), u16::from(listener.port)) == (transport, to.port())
+        };
+        let listeners = self.service(id, to.ip()).unwrap_or_default();
+        let Some((listener, spec)) = listeners.into_iter().find(|(listener, spec)| takes_it(&spec.listeners[listener]))
+        else {
+            return Answer::Refused;
+        };
+        let members = spec.listeners[&listener]
+            .default_pool
+            .and_then(|pool| spec.pools.get(&pool))
+            .map(|pool| self.choices(spec, pool));
+        let counters = match transport {
+            Transport::Tcp => self.proxies.running.get_mut(&id).map(|process| &mut process.counters),
+            _ => self.kernel.table_of(id).map(|table| &mut table.counters),
+        };
+        counters.into_iter().for_each(|counters| counters.entry(listener).or_default().total_connections += 1);
+        Answer::Members(members.unwrap_or_default())
+    }
+
+    fn choices(&self, spec: &ProxySpec, pool: &PoolSpec) -> BTreeSet<SocketAddr> {
+        let is_usable = |server: &&Server| {
+            server.weight != Weight::ZERO
+                && !(pool.proxy_check().is_some() && self.proxies.is_sick(server.address.ip()))
+        };
+        let usable = spec.members_up(pool).map(|(_, server)| server).filter(is_usable);
+        let use_backups = usable.clone().all(|server| server.backup);
+        usable.filter(|server| server.backup == use_backups).map(Server::socket).collect()
     }
 
     /// Every load balancer that has anything at all on this host.
@@ -74,6 +104,11 @@ impl FakeHost {
         {
             drop(events.try_send(Event::ProxyExited(id)));
         }
+        self.settle([]);
+    }
+
+    pub fn hang_proxy(&mut self, id: LoadBalancerId) {
+        self.proxies.running.entry(id).and_modify(|process| process.hung = true);
         self.settle([]);
     }
 

@@ -1,7 +1,7 @@
 //! haproxy's processes and files: what each would serve, and what it has counted.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -9,7 +9,7 @@ use anyhow::Context;
 use super::kernel::Namespace;
 use crate::core::agent::{Failure, Loaded, Proxy};
 use crate::core::model::*;
-use crate::core::protocol::{Health, Measurement, PoolSpec, ProxySpec};
+use crate::core::protocol::{CheckResult, Health, Measurement, ProxySpec, Secrets};
 use crate::core::render::{CONFIG_FILE, MemberChange, Rendered, Tune};
 use crate::io::sim::situations::{Situation, reach, reach_if};
 
@@ -19,7 +19,7 @@ pub struct Proxies {
     folders: BTreeMap<LoadBalancerId, Folder>,
     /// What only the running agent knows: whom it watches, and replaced processes' last counts.
     watched: BTreeSet<LoadBalancerId>,
-    retired: BTreeMap<LoadBalancerId, Readings>,
+    retired: BTreeMap<LoadBalancerId, Readings<Listener>>,
     /// Members at these addresses fail their checks.
     pub sick_members: BTreeSet<IpAddr>,
     /// This haproxy refuses least-connections pools, and a connection limit of 1001.
@@ -32,13 +32,15 @@ pub struct Proxies {
 struct Folder {
     changing: bool,
     loaded: Option<Arc<Loaded>>,
+    secrets: BTreeSet<SecretDigest>,
 }
 
 pub struct Process {
     key: ProcessKey,
     pub namespace: u64,
     pub spec: ProxySpec,
-    counters: BTreeMap<ListenerId, Counters>,
+    pub counters: BTreeMap<ListenerId, Counters>,
+    pub hung: bool,
 }
 
 impl Proxies {
@@ -75,27 +77,56 @@ impl Proxies {
     }
 
     pub fn end_change(&mut self, id: LoadBalancerId, config: &Rendered) {
-        self.folders.insert(id, Folder { changing: false, loaded: Some(Arc::new(config.loaded.clone())) });
+        let (loaded, secrets) = (Some(Arc::new(config.loaded.clone())), config.secrets().cloned().collect());
+        self.folders.insert(id, Folder { changing: false, loaded, secrets });
         self.watched.insert(id);
     }
 
-    pub fn launch(&mut self, id: LoadBalancerId, namespace: &Namespace, config: &Rendered) -> Result<(), Failure> {
+    pub fn launch(
+        &mut self,
+        id: LoadBalancerId,
+        namespace: &Namespace,
+        config: &Rendered,
+        secrets: &Secrets,
+    ) -> Result<(), Failure> {
+        self.check_answers(id)?;
         let (interrupted, spec) = (self.begin_change(id), &config.loaded.spec);
-        if let Some(complaint) = self.complaint(namespace, config) {
+        let on_disk = &mut self.folders.entry(id).or_default().secrets;
+        on_disk.extend(secrets.keys().cloned());
+        let missing = config
+            .secrets()
+            .find(|digest| !on_disk.contains(digest))
+            .map(|digest| format!("unable to load {digest:?}"));
+        if let Some(complaint) = missing.or_else(|| self.complaint(namespace, config)) {
             let folder = self.folders.entry(id).or_default();
             folder.changing = interrupted || folder.loaded.is_none();
             return Err(Failure::Rejected(format!("[ALERT]    (1) : {complaint}")));
         }
         reach_if(interrupted, Situation::InterruptedChangeRedone);
-        self.last_key += 1;
-        let counters = spec.listeners.keys().map(|listener| (*listener, Counters::default())).collect();
-        let new = Process { key: ProcessKey(self.last_key), namespace: namespace.serial, spec: spec.clone(), counters };
+        reach_if(spec.listeners.values().any(|listener| listener.policies.len() > 1), Situation::PolicyServed);
+        reach_if(config.secrets().next().is_some(), Situation::SecretDelivered);
+        let new = Process {
+            key: self.new_key(),
+            namespace: namespace.serial,
+            spec: spec.clone(),
+            counters: BTreeMap::new(),
+            hung: false,
+        };
         self.watched.remove(&id);
         if let Some(old) = self.running.insert(id, new) {
             reach(Situation::Reloaded);
             self.retired.entry(id).or_default().insert(old.key, old.counters);
         }
         Ok(())
+    }
+
+    pub fn new_key(&mut self) -> ProcessKey {
+        self.last_key += 1;
+        ProcessKey(self.last_key)
+    }
+
+    fn check_answers(&self, id: LoadBalancerId) -> Result<(), Failure> {
+        if self.running.get(&id).is_some_and(|process| process.hung) { Err(Failure::Unresponsive) } else { Ok(()) }
     }
 
     fn complaint(&self, namespace: &Namespace, config: &Rendered) -> Option<String> {
@@ -105,17 +136,25 @@ impl Proxies {
         if let Some((index, _)) = lines.find(|(_, line)| self.fussy && is_disliked(line)) {
             return Some(format!("config : parsing [{CONFIG_FILE}:{}] : not today", index + 1));
         }
-        let listener = spec.listeners.keys().next().filter(|_| !spec.vips.iter().all(|vip| namespace.has(*vip)))?;
+        let listener =
+            spec.proxied().map(|(id, _)| id).next().filter(|_| !spec.vips.iter().all(|vip| namespace.has(*vip)))?;
         Some(format!("Binding for frontend {listener}: cannot bind socket (Cannot assign requested address)"))
     }
 
     /// Changes only what the tunes say, so a wrong or missing one shows in what is served.
     pub fn tune(&mut self, id: LoadBalancerId, wanted: &ProxySpec, tunes: &[Tune]) -> anyhow::Result<()> {
         self.running.get(&id).context("haproxy's admin socket is missing")?;
+        self.check_answers(id)?;
         self.begin_change(id);
+        let spec = &mut self.running.get_mut(&id).context("haproxy has gone")?.spec;
+        // Only which servers it has, and their weights, can differ from the text that it read.
+        let mut servers: BTreeMap<PoolId, BTreeMap<MemberId, Server>> = spec
+            .pools
+            .iter()
+            .map(|(id, pool)| (*id, spec.members_up(pool).map(|(id, server)| (*id, *server)).collect()))
+            .collect();
         for Tune { pool, member, change, .. } in tunes {
-            let members = self.running.get_mut(&id).and_then(|process| process.spec.pools.get_mut(pool));
-            let members = &mut members.context("No such backend.")?.members;
+            let members = servers.get_mut(pool).context("No such backend.")?;
             match change {
                 MemberChange::Add => {
                     members.extend(wanted.pools.get(pool).and_then(|pool| pool.members.get_key_value(member)))
@@ -124,9 +163,12 @@ impl Proxies {
                 MemberChange::Remove => members.retain(|other, _| other != member),
             }
         }
-        // A check's timing is written on each server's line, so a pool without one shows none.
-        for (pool, running) in self.running.get_mut(&id).into_iter().flat_map(|process| &mut process.spec.pools) {
-            running.check = wanted.pools.get(pool).and_then(|pool| pool.check.clone());
+        *spec = wanted.clone();
+        for (id, pool) in &mut spec.pools {
+            let running = servers.remove(id).unwrap_or_default();
+            spec.down.retain(|member| !running.contains_key(member));
+            pool.members.retain(|member, _| spec.down.contains(member));
+            pool.members.extend(running);
         }
         Ok(())
     }
@@ -137,36 +179,24 @@ impl Proxies {
         self.folders.retain(|other, _| *other != id || !with_files);
     }
 
-    pub fn measure(&mut self, id: LoadBalancerId) -> Measurement {
-        let mut measurement =
-            Measurement { readings: self.retired.remove(&id).unwrap_or_default(), ..Measurement::default() };
+    pub fn measure(&mut self, id: LoadBalancerId) -> Result<Measurement, Failure> {
+        self.check_answers(id)?;
+        let mut measurement = Measurement::default();
+        measurement.listeners.readings = self.retired.remove(&id).unwrap_or_default();
         if let Some(process) = self.running.get(&id) {
-            measurement.readings.insert(process.key, process.counters.clone());
-            for pool in process.spec.pools.values().filter(|pool| pool.check.is_some()) {
-                let health = |server| if self.is_down(pool, server) { Health::Down } else { Health::Up };
-                measurement.health.extend(pool.members.iter().map(|(member, server)| (*member, health(server))));
-            }
+            measurement.listeners.readings.insert(process.key, process.counters.clone());
+            let checked =
+                process.spec.pools.values().filter(|pool| pool.proxy_check().is_some()).flat_map(|pool| &pool.members);
+            measurement.checks.extend(checked.map(|(member, server)| (*member, self.check(server.address.ip()))));
         }
-        measurement
+        Ok(measurement)
     }
 
-    pub fn take_request(&mut self, id: LoadBalancerId, port: u16) -> Option<BTreeSet<SocketAddr>> {
-        let process = self.running.get_mut(&id)?;
-        let (listener, _) = process.spec.listeners.iter().find(|(_, listener)| u16::from(listener.port) == port)?;
-        let listener = *listener;
-        process.counters.entry(listener).or_default().total_connections += 1;
-
-        let spec = &self.running.get(&id)?.spec;
-        let Some(pool) = spec.listeners.get(&listener)?.default_pool.and_then(|pool| spec.pools.get(&pool)) else {
-            return Some(BTreeSet::new());
-        };
-        let usable = pool.members.values().filter(|server| u16::from(server.weight) > 0 && !self.is_down(pool, server));
-        let use_backups = usable.clone().all(|server| server.backup);
-        let chosen = usable.filter(|server| server.backup == use_backups);
-        Some(chosen.map(|server| SocketAddr::new(server.address.ip(), server.port.into())).collect())
+    pub fn check(&self, member: IpAddr) -> CheckResult {
+        CheckResult { health: if self.is_sick(member) { Health::Down } else { Health::Up }, words: String::new() }
     }
 
-    fn is_down(&self, pool: &PoolSpec, server: &Server) -> bool {
-        pool.check.is_some() && self.sick_members.contains(&server.address.ip())
+    pub fn is_sick(&self, member: IpAddr) -> bool {
+        self.sick_members.contains(&member)
     }
 }

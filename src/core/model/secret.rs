@@ -1,0 +1,141 @@
+//! Secrets and containers as Barbican has them, and the forms that secret bytes take.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Common, Id, Key, Kind, Name, Record, accessors};
+
+/// Bytes that cannot be printed. They are encoded only for an agent, and for its owner-only files.
+#[derive(Clone, PartialEq, Eq)]
+pub struct SecretBytes(Vec<u8>);
+
+impl SecretBytes {
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
+        Self(bytes.into())
+    }
+
+    pub fn reveal(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for SecretBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SecretBytes(..)")
+    }
+}
+
+impl Serialize for SecretBytes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for SecretBytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        BASE64
+            .decode(String::deserialize(deserializer)?)
+            .map(Self)
+            .map_err(|_| serde::de::Error::custom("a secret is not base64"))
+    }
+}
+
+/// Secret bytes under the vault's key: the only form in which a record holds them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sealed(pub SecretBytes);
+
+/// The digest of a PEM file, which is also its name on a host.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SecretDigest(pub String);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    /// As the client gave it.
+    pub url: Name,
+    pub digest: SecretDigest,
+}
+
+/// A listener's or pool's own copies of what it refers to, so that it needs no secret again.
+pub type Keyring = BTreeMap<SecretDigest, Sealed>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Secret {
+    pub id: Id<Secret>,
+    pub common: Common,
+    pub secret_type: SecretType,
+    /// These three only describe it.
+    pub algorithm: Option<Name>,
+    pub bit_length: Option<BitLength>,
+    pub mode: Option<Name>,
+    /// It may be added once, later.
+    pub payload: Option<Payload>,
+}
+
+choice!(
+    #[derive(Default)]
+    SecretType {
+        #[default] Opaque = "opaque", Symmetric = "symmetric", Public = "public", Private = "private",
+        Passphrase = "passphrase", Certificate = "certificate",
+    }
+);
+bounded!(BitLength(u32): 1..=65_535);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Payload {
+    pub is_text: bool,
+    pub sealed: Sealed,
+}
+
+impl Payload {
+    pub fn content_type(&self) -> &'static str {
+        if self.is_text { "text/plain" } else { "application/octet-stream" }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Container {
+    pub id: Id<Container>,
+    pub common: Common,
+    pub kind: ContainerKind,
+    pub entries: Vec<(Name, Id<Secret>)>,
+}
+
+choice!(ContainerKind { Generic = "generic", Rsa = "rsa", Certificate = "certificate" });
+
+impl Container {
+    pub fn entry(&self, name: &str) -> Option<Id<Secret>> {
+        self.entries.iter().find(|(own, _)| &**own == name).map(|(_, secret)| *secret)
+    }
+}
+
+impl Record for Secret {
+    const KIND: Kind = Kind("secret");
+
+    fn id(&self) -> Id<Self> {
+        self.id
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        vec![self.common.project_key()]
+    }
+}
+
+impl Record for Container {
+    const KIND: Kind = Kind("container");
+
+    fn id(&self) -> Id<Self> {
+        self.id
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        vec![self.common.project_key()]
+    }
+}
+
+accessors!(Secret: common);
+accessors!(Container: common);

@@ -1,0 +1,218 @@
+//! TLS settings of listeners and pools. OpenSSL, which haproxy uses too, judges the ciphers.
+
+use std::collections::BTreeSet;
+
+use openssl::ssl::{SslContext, SslMethod};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Fields, FromField, Refusal, SecretRef};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListenerTls {
+    pub certificate: SecretRef,
+    pub sni_certificates: Vec<SecretRef>,
+    pub client_authentication: ClientAuthentication,
+    pub client_trust: Trust,
+    pub handshake: Handshake,
+    pub hsts: Hsts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PoolTls {
+    /// The rest is kept while this is off, as in Octavia.
+    pub enabled: bool,
+    /// What the load balancer shows to its members.
+    pub certificate: Option<SecretRef>,
+    pub trust: Trust,
+    pub handshake: Handshake,
+}
+
+/// What the other side's certificate is checked against.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trust {
+    pub authority: Option<SecretRef>,
+    pub revocations: Option<SecretRef>,
+}
+
+impl ListenerTls {
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
+        [&self.certificate].into_iter().chain(&self.sni_certificates).chain(self.client_trust.secrets())
+    }
+}
+
+impl PoolTls {
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
+        self.certificate.iter().chain(self.trust.secrets())
+    }
+}
+
+impl Trust {
+    fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
+        self.authority.iter().chain(&self.revocations)
+    }
+}
+
+choice!(
+    #[derive(Default)]
+    ClientAuthentication { #[default] None = "NONE", Optional = "OPTIONAL", Mandatory = "MANDATORY" }
+);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hsts {
+    pub max_age: Option<HstsSeconds>,
+    pub include_subdomains: bool,
+    pub preload: bool,
+}
+
+bounded!(HstsSeconds(u32): 0..=2_147_483_647);
+
+impl Hsts {
+    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
+        fields.edit("hsts_max_age", &mut self.max_age)?;
+        if self.max_age.is_none() {
+            *self = Self::default();
+        }
+        fields.edit("hsts_include_subdomains", &mut self.include_subdomains)?;
+        fields.edit("hsts_preload", &mut self.preload)?;
+        if self.max_age.is_none() && *self != Self::default() {
+            return Err(fields.invalid("hsts_max_age", "is required with 'hsts_include_subdomains' or 'hsts_preload'"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Handshake {
+    pub ciphers: Ciphers,
+    pub versions: TlsVersions,
+    pub alpn: AlpnProtocols,
+}
+
+impl Handshake {
+    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
+        fields.edit("tls_ciphers", &mut self.ciphers)?;
+        fields.edit("tls_versions", &mut self.versions)?;
+        fields.edit("alpn_protocols", &mut self.alpn)
+    }
+}
+
+/// An OpenSSL cipher list. As in Octavia, the suites of TLS 1.3 may be mixed in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ciphers(String);
+
+impl Ciphers {
+    /// The suites for TLS 1.3, and the list for older versions. OpenSSL takes them apart.
+    pub fn split(&self) -> [String; 2] {
+        [true, false].map(|modern| {
+            self.0.split(':').filter(|name| name.starts_with("TLS_") == modern).collect::<Vec<_>>().join(":")
+        })
+    }
+}
+
+impl Default for Ciphers {
+    fn default() -> Self {
+        let ciphers = [
+            "TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256:TLS_AES_128_GCM_SHA256",
+            "ECDHE-ECDSA-AES256-GCM-SHA384:ECDHE-RSA-AES256-GCM-SHA384",
+            "ECDHE-ECDSA-CHACHA20-POLY1305:ECDHE-RSA-CHACHA20-POLY1305",
+            "ECDHE-ECDSA-AES128-GCM-SHA256:ECDHE-RSA-AES128-GCM-SHA256",
+        ];
+        Self(ciphers.join(":"))
+    }
+}
+
+impl FromField for Ciphers {
+    fn from_field(value: Value) -> Result<Self, String> {
+        let is_list = |text: &&str| {
+            text.len() <= 2048 && text.chars().all(|c| c.is_ascii_alphanumeric() || ":_-+!@=.".contains(c))
+        };
+        let ciphers = Self(
+            value.as_str().filter(is_list).ok_or("must be an OpenSSL cipher list, with ':' between names")?.into(),
+        );
+        let mut context = SslContext::builder(SslMethod::tls()).map_err(|error| error.to_string())?;
+        // OpenSSL skips a name that it does not know for as long as one other is right.
+        for name in ciphers.0.split(':').filter(|name| !name.starts_with(['!', '-', '+', '@'])) {
+            let known =
+                if name.starts_with("TLS_") { context.set_ciphersuites(name) } else { context.set_cipher_list(name) };
+            known
+                .ok()
+                .filter(|()| !name.is_empty())
+                .ok_or_else(|| format!("names '{name}', which is no cipher that OpenSSL offers"))?;
+        }
+        match ciphers.split() {
+            [_, older] if !older.is_empty() && context.set_cipher_list(&older).is_err() => {
+                Err("leaves no cipher to use".into())
+            }
+            _ => Ok(ciphers),
+        }
+    }
+}
+
+choice!(TlsVersion { V1_0 = "TLSv1", V1_1 = "TLSv1.1", V1_2 = "TLSv1.2", V1_3 = "TLSv1.3" });
+
+/// In the order given. There is no gap in them, since a handshake takes a range.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TlsVersions(Vec<TlsVersion>);
+
+impl TlsVersions {
+    pub fn range(&self) -> [TlsVersion; 2] {
+        [self.0.iter().min(), self.0.iter().max()].map(|version| version.copied().unwrap_or(TlsVersion::V1_3))
+    }
+}
+
+impl Default for TlsVersions {
+    fn default() -> Self {
+        Self(vec![TlsVersion::V1_2, TlsVersion::V1_3])
+    }
+}
+
+impl FromField for TlsVersions {
+    fn from_field(value: Value) -> Result<Self, String> {
+        let versions = Self(Vec::from_field(value)?);
+        let [oldest, newest] = versions.range().map(|version| version as usize);
+        let distinct = versions.0.iter().collect::<BTreeSet<_>>().len();
+        if distinct == newest - oldest + 1 {
+            Ok(versions)
+        } else {
+            Err("must list at least one version, with no gap".into())
+        }
+    }
+}
+
+choice!(AlpnProtocol { H2 = "h2", Http1_1 = "http/1.1", Http1_0 = "http/1.0" });
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AlpnProtocols(Vec<AlpnProtocol>);
+
+impl AlpnProtocols {
+    pub fn joined(&self) -> String {
+        self.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn offers_h2(&self) -> bool {
+        self.0.contains(&AlpnProtocol::H2)
+    }
+}
+
+impl Default for AlpnProtocols {
+    fn default() -> Self {
+        Self(vec![AlpnProtocol::H2, AlpnProtocol::Http1_1, AlpnProtocol::Http1_0])
+    }
+}
+
+impl FromField for AlpnProtocols {
+    fn from_field(value: Value) -> Result<Self, String> {
+        let protocols = Vec::from_field(value)?;
+        if (1..=3).contains(&protocols.len()) {
+            Ok(Self(protocols))
+        } else {
+            Err("must list one to three protocols".into())
+        }
+    }
+}

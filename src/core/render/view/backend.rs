@@ -1,0 +1,189 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{Mode, Table, argument, member_number, tls, words};
+use crate::core::model::*;
+use crate::core::protocol::{ListenerSpec, PoolSpec, ProxySpec};
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Backend {
+    pub name: String,
+    pub pool: PoolId,
+    mode: Mode,
+    algorithm: Algorithm,
+    timeout_connect: Milliseconds,
+    timeout_server: Milliseconds,
+    pub sticks_by: Option<Stickiness>,
+    table: String,
+    cookie: Option<String>,
+    pub check_timeout: Option<Seconds>,
+    http_check: Option<HttpCheckLines>,
+    pub servers: Vec<ServerLine>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stickiness {
+    Source,
+    InsertedCookie,
+    ApplicationCookie,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+struct HttpCheckLines {
+    request: Vec<String>,
+    statuses: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ServerLine {
+    pub member: MemberId,
+    /// All on the line itself, as `add server` does not read `default-server`.
+    pub settings: Vec<String>,
+    pub weight: Weight,
+}
+
+/// What a listener imposes on a pool. haproxy sets these on a backend, so a pool has one backend
+/// for each variant that its listeners need: nearly always one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Variant {
+    mode: Mode,
+    timeout_connect: Milliseconds,
+    timeout_server: Milliseconds,
+}
+
+#[derive(Default)]
+pub(super) struct Variants(BTreeMap<PoolId, Vec<Variant>>);
+
+impl Variants {
+    /// The backend through which a listener reaches a pool.
+    pub fn backend(&mut self, spec: &ProxySpec, listener: &ListenerSpec, id: PoolId) -> Option<String> {
+        let reads_http = spec.pools.get(&id)?.protocol == PoolProtocol::Http || listener.protocol.reads_http();
+        let variant = Variant {
+            mode: if reads_http { Mode::Http } else { Mode::Tcp },
+            timeout_connect: listener.options.timeout_member_connect,
+            timeout_server: listener.options.timeout_member_data,
+        };
+        let variants = self.0.entry(id).or_default();
+        let index = variants.iter().position(|known| *known == variant).unwrap_or_else(|| {
+            variants.push(variant);
+            variants.len() - 1
+        });
+        Some(backend_name(id, index))
+    }
+
+    pub fn backends(&self, spec: &ProxySpec) -> Vec<Backend> {
+        let pools = spec.pools.iter().filter_map(|(id, pool)| Some((*id, pool, self.0.get(id)?)));
+        pools
+            .flat_map(|(id, pool, variants)| {
+                (0..).zip(variants).map(move |(index, variant)| Backend::new(spec, id, pool, index, *variant))
+            })
+            .collect()
+    }
+}
+
+fn backend_name(pool: PoolId, index: usize) -> String {
+    if index == 0 { pool.to_string() } else { format!("{pool}:{}", index + 1) }
+}
+
+impl Backend {
+    fn new(spec: &ProxySpec, id: PoolId, pool: &PoolSpec, index: usize, variant: Variant) -> Self {
+        let persistence = pool.options.persistence.as_ref();
+        let sticks_by = persistence.map(|persistence| match (persistence.kind, variant.mode) {
+            (PersistenceKind::HttpCookie, Mode::Http) => Stickiness::InsertedCookie,
+            (PersistenceKind::AppCookie, Mode::Http) => Stickiness::ApplicationCookie,
+            // Octavia takes cookie persistence on pools whose cookies nobody can see. The client's
+            // address is the nearest that can be done for them.
+            _ => Stickiness::Source,
+        });
+        let table = if sticks_by == Some(Stickiness::ApplicationCookie) { "cookies" } else { "sources" };
+        let mut numbers = BTreeSet::new();
+        let line = |(member, server): (&MemberId, &Server)| {
+            let settings = server_words(pool, server, member_number(*member, &mut numbers), variant.mode);
+            ServerLine { member: *member, settings, weight: server.weight }
+        };
+        Self {
+            name: backend_name(id, index),
+            pool: id,
+            mode: variant.mode,
+            algorithm: pool.options.algorithm,
+            timeout_connect: variant.timeout_connect,
+            timeout_server: variant.timeout_server,
+            sticks_by,
+            table: format!("{id}:{table}"),
+            cookie: persistence.and_then(|persistence| persistence.cookie_name.as_ref()).map(argument),
+            check_timeout: pool.proxy_check().map(|check| check.timeout),
+            http_check: pool
+                .proxy_check()
+                .and_then(|check| check.http.as_ref())
+                .map(|check| http_check(check, &pool.options.tls)),
+            servers: spec.members_up(pool).map(line).collect(),
+        }
+    }
+
+    pub(super) fn table(&self) -> Option<Table> {
+        let layout: &[&str] = match self.sticks_by? {
+            // This type holds IPv4 addresses too.
+            Stickiness::Source => &["ipv6"],
+            Stickiness::ApplicationCookie => &["string", "len", "128"],
+            Stickiness::InsertedCookie => return None,
+        };
+        Some(Table { name: self.table.clone(), layout })
+    }
+}
+
+fn http_check(check: &HttpCheck, tls: &PoolTls) -> HttpCheckLines {
+    let is_1_1 = check.version == Some(HttpVersion::V1_1);
+    let mut request = words([
+        "meth",
+        &check.method.to_string(),
+        "uri",
+        &check.path,
+        "ver",
+        if is_1_1 { "HTTP/1.1" } else { "HTTP/1.0" },
+    ]);
+    // Both newer versions need a host, and most servers refuse an empty one.
+    if is_1_1 || tls.enabled && tls.handshake.alpn.offers_h2() {
+        request.extend(words(["hdr", "Host", check.domain_name.as_deref().unwrap_or("localhost")]));
+    }
+    HttpCheckLines { request, statuses: check.expected_codes.replace(char::is_whitespace, "") }
+}
+
+fn server_words(pool: &PoolSpec, server: &Server, number: u32, mode: Mode) -> Vec<String> {
+    let tls = &pool.options.tls;
+    let mut line = words([&server.socket().to_string(), "id", &number.to_string()]);
+    line.extend(server.backup.then(|| "backup".into()));
+    line.extend(pool.options.slow_start.iter().flat_map(|seconds| words(["slowstart", &format!("{seconds}s")])));
+    line.extend((pool.protocol == PoolProtocol::Proxy).then(|| "send-proxy".into()));
+    line.extend((pool.protocol == PoolProtocol::ProxyV2).then(|| "send-proxy-v2".into()));
+    if tls.enabled {
+        line.extend(tls::server_words(tls, mode == Mode::Http));
+    }
+    let Some(check) = pool.proxy_check() else { return line };
+    let (delay, rise, fall) =
+        (format!("{}s", check.delay), check.max_retries.to_string(), check.max_retries_down.to_string());
+    line.extend(words(["check", "inter", &delay, "rise", &rise, "fall", &fall]));
+    // haproxy checks the member's own port as it sends traffic there, and any other plainly.
+    let elsewhere = server.monitor_socket() != server.socket();
+    if elsewhere {
+        // Without a port after it, haproxy takes the end of an IPv6 address for one.
+        let target = server.monitor_socket();
+        line.extend(words(["addr", &target.to_string(), "port", &target.port().to_string()]));
+    }
+    if matches!(check.kind, CheckKind::Https | CheckKind::TlsHello) || tls.enabled && !elsewhere {
+        line.push("check-ssl".into());
+        line.extend(if tls.enabled {
+            words(["check-alpn", &tls.handshake.alpn.joined()])
+        } else {
+            words(["verify", "none"])
+        });
+        line.extend(check.http.iter().flat_map(|http| &http.domain_name).flat_map(|name| words(["check-sni", name])));
+        // Asking for TLS turns off the rest of what haproxy would infer.
+        line.extend(
+            (!elsewhere && matches!(pool.protocol, PoolProtocol::Proxy | PoolProtocol::ProxyV2))
+                .then(|| "check-send-proxy".into()),
+        );
+    }
+    line
+}

@@ -1,0 +1,101 @@
+//! A spec in haproxy's terms: what the template prints, and what runtime changes compare.
+
+mod backend;
+mod frontend;
+mod policies;
+mod tls;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use backend::{Backend, ServerLine, Stickiness};
+use serde::Serialize;
+
+use self::backend::Variants;
+use self::frontend::Frontend;
+use crate::core::model::*;
+use crate::core::protocol::ProxySpec;
+
+/// Shared by the listeners that set no limit. Each costs memory even while unused.
+const DEFAULT_CONNECTIONS: u32 = 4_096;
+/// Unless a flavor says otherwise.
+const MOST_CONNECTIONS: u32 = 50_000;
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Config {
+    admin_socket: &'static str,
+    health_file: &'static str,
+    placement: Id<Placement>,
+    size: ProxySize,
+    max_connections: u32,
+    frontends: Vec<Frontend>,
+    tables: BTreeSet<Table>,
+    pub backends: Vec<Backend>,
+    /// The lists of certificates that frontends name, by their paths.
+    #[serde(skip)]
+    pub lists: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Mode {
+    Http,
+    Tcp,
+}
+
+/// A stick table. It stands apart, so that all of a pool's backends share it and none renames it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Table {
+    name: String,
+    layout: &'static [&'static str],
+}
+
+impl Config {
+    pub fn of(spec: &ProxySpec) -> Self {
+        let (mut variants, mut lists) = (Variants::default(), BTreeMap::new());
+        let frontends: Vec<_> = spec
+            .proxied()
+            .map(|(id, listener)| Frontend::new(spec, *id, listener, &mut variants, &mut lists))
+            .collect();
+        let backends = variants.backends(spec);
+        let tables =
+            frontends.iter().map(Frontend::table).chain(backends.iter().map(Backend::table)).flatten().collect();
+        let shared = frontends.iter().any(|frontend| frontend.max_connections.is_none()).then_some(DEFAULT_CONNECTIONS);
+        let limits = frontends.iter().filter_map(|frontend| frontend.max_connections).chain(shared);
+        let needed = limits.fold(0, u32::saturating_add).min(MOST_CONNECTIONS);
+        Self {
+            admin_socket: super::ADMIN_SOCKET,
+            health_file: super::HEALTH_FILE,
+            placement: spec.placement,
+            size: spec.size,
+            max_connections: spec.size.connections.map_or(needed, u32::from),
+            frontends,
+            tables,
+            backends,
+            lists,
+        }
+    }
+}
+
+/// A number for a member that follows from its id and not from its position, since consistent
+/// hashing places a server by it. haproxy multiplies it by 4,096 within 32 bits.
+pub fn member_number(member: MemberId, taken: &mut BTreeSet<u32>) -> u32 {
+    let mut number = u32::try_from(member.uuid().as_u128() % 1_000_000).unwrap_or_default() + 1;
+    while !taken.insert(number) {
+        number += 1;
+    }
+    number
+}
+
+/// haproxy parses the arguments of a fetch a second time. A token has no `"` to end these quotes.
+fn argument(token: &Token) -> String {
+    format!("\"{token}\"")
+}
+
+/// For the places where haproxy expands `%` even inside quotes.
+fn literal_format(text: &str) -> String {
+    text.replace('%', "%%")
+}
+
+fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
+    words.map(String::from).into()
+}

@@ -1,0 +1,59 @@
+//! Encrypts secrets for the store, with AES-256-GCM under the state folder's key.
+
+use hmac::{Hmac, KeyInit, Mac};
+use openssl::symm::{Cipher, decrypt_aead, encrypt_aead};
+use sha2::Sha256;
+
+use crate::core::model::{Refusal, Sealed, SecretBytes};
+
+const NONCE: usize = 12;
+const TAG: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Vault(SecretBytes);
+
+impl Vault {
+    pub fn new(key: &[u8]) -> Self {
+        Self(SecretBytes::new(key))
+    }
+
+    /// The nonce follows from the bytes. A drawn one could repeat after a step that was undone.
+    pub fn seal(&self, secret: &SecretBytes) -> Result<Sealed, Refusal> {
+        let (nonce, mut tag) = (self.derive("nonce ", secret.reveal())?, [0; TAG]);
+        let encrypted =
+            encrypt_aead(Cipher::aes_256_gcm(), &self.key()?, Some(&nonce[..NONCE]), &[], secret.reveal(), &mut tag);
+        Ok(Sealed(SecretBytes::new([&nonce[..NONCE], &tag, &encrypted.map_err(|_| Refusal::WrongKey)?].concat())))
+    }
+
+    pub fn open(&self, sealed: &Sealed) -> Result<SecretBytes, Refusal> {
+        let (nonce, rest) = sealed.0.reveal().split_at_checked(NONCE).ok_or(Refusal::WrongKey)?;
+        let (tag, encrypted) = rest.split_at_checked(TAG).ok_or(Refusal::WrongKey)?;
+        decrypt_aead(Cipher::aes_256_gcm(), &self.key()?, Some(nonce), &[], encrypted, tag)
+            .map(SecretBytes::new)
+            .map_err(|_| Refusal::WrongKey)
+    }
+
+    fn key(&self) -> Result<[u8; 32], Refusal> {
+        self.derive("secrets ", &[])
+    }
+
+    fn derive(&self, label: &str, bytes: &[u8]) -> Result<[u8; 32], Refusal> {
+        let mac = Hmac::<Sha256>::new_from_slice(self.0.reveal()).map_err(|_| Refusal::WrongKey)?;
+        Ok(mac.chain_update(label).chain_update(bytes).finalize().into_bytes().into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_key_opens_an_untouched_secret() {
+        let (vault, secret) = (Vault::new(b"one"), SecretBytes::new("the private key"));
+        let sealed = vault.seal(&secret).unwrap();
+        assert!(!String::from_utf8_lossy(sealed.0.reveal()).contains("private"));
+        assert_eq!(vault.open(&sealed), Ok(secret));
+        assert_eq!(Vault::new(b"two").open(&sealed), Err(Refusal::WrongKey));
+        assert_eq!(vault.open(&Sealed(SecretBytes::new(&sealed.0.reveal()[1..]))), Err(Refusal::WrongKey));
+    }
+}

@@ -1,0 +1,167 @@
+//! Barbican's API for secrets and containers. Its bodies have no wrapper, and its lists go by offset.
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde_json::{Value, json};
+
+use super::Api;
+use super::call::{Call, Visit, time_text};
+use super::error::ApiError;
+use crate::core::model::*;
+use crate::core::plugin::Action;
+use crate::core::state::Stored;
+
+const DEFAULT_PAGE: usize = 10;
+
+type Reply = Result<Response, ApiError>;
+
+pub fn routes() -> Router<Api> {
+    let versions = async |visit: Visit| (StatusCode::MULTIPLE_CHOICES, Json(json!({ "versions": [version(&visit)] })));
+    Router::new()
+        .route("/", get(versions))
+        .route("/v1", get(async |visit: Visit| Json(json!({ "version": version(&visit) }))))
+        .route("/v1/secrets", get(list::<Secret>).post(create::<Secret>))
+        .route("/v1/secrets/{id}", get(show_secret).put(set_payload).delete(delete::<Secret>))
+        .route("/v1/secrets/{id}/payload", get(payload))
+        .route("/v1/containers", get(list::<Container>).post(create::<Container>))
+        .route("/v1/containers/{id}", get(show::<Container>).delete(delete::<Container>))
+}
+
+pub fn error_body(error: &ApiError) -> Value {
+    json!({ "code": error.status.as_u16(), "title": error.title(), "description": error.message })
+}
+
+fn version(visit: &Visit) -> Value {
+    let links = json!([{ "rel": "self", "href": format!("{}/key-manager/v1/", visit.origin()) }]);
+    json!({ "id": "v1", "status": "CURRENT", "min_version": "1.0", "max_version": "1.1", "links": links })
+}
+
+trait Kept: Stored + Owned {
+    const CREATE: fn(Fields) -> Action;
+    const DELETE: fn(Id<Self>) -> Action;
+
+    /// The client takes any key that it does not know for an error.
+    fn own_view(&self, call: &Call) -> Value;
+}
+
+impl Kept for Secret {
+    const CREATE: fn(Fields) -> Action = Action::CreateSecret;
+    const DELETE: fn(Id<Self>) -> Action = Action::DeleteSecret;
+
+    fn own_view(&self, _: &Call) -> Value {
+        let mut view = json!({
+            "secret_type": self.secret_type, "algorithm": self.algorithm, "bit_length": self.bit_length, "mode": self.mode, "expiration": null,
+        });
+        if let Some(payload) = &self.payload {
+            view["content_types"] = json!({ "default": payload.content_type() });
+        }
+        view
+    }
+}
+
+impl Kept for Container {
+    const CREATE: fn(Fields) -> Action = Action::CreateContainer;
+    const DELETE: fn(Id<Self>) -> Action = Action::DeleteContainer;
+
+    fn own_view(&self, call: &Call) -> Value {
+        let entries: Vec<Value> = self
+            .entries
+            .iter()
+            .map(|(name, secret)| json!({ "name": name, "secret_ref": url(call, *secret) }))
+            .collect();
+        json!({ "type": self.kind, "secret_refs": entries, "consumers": [] })
+    }
+}
+
+fn url<R: Record>(call: &Call, id: Id<R>) -> String {
+    format!("{}/key-manager/v1/{}s/{id}", call.visit.origin(), R::KIND)
+}
+
+fn view<R: Kept>(call: &Call, record: &R) -> Value {
+    let (mut view, common) = (record.own_view(call), record.common());
+    view[format!("{}_ref", R::KIND)] = url(call, record.id()).into();
+    view["name"] = json!(Some(&common.name).filter(|name| !name.is_empty()));
+    view["status"] = "ACTIVE".into();
+    view["created"] = time_text(common.created_at, "").into();
+    view["updated"] = time_text(common.updated_at.unwrap_or(common.created_at), "").into();
+    view
+}
+
+fn find<R: Kept>(call: &Call, access: Access) -> Result<&R, Refusal> {
+    let record: &R = call.named_in_path("id")?;
+    call.caller.needs_in(&record.common().project_id, access).map(|()| record)
+}
+
+async fn list<R: Kept>(call: Call) -> Reply {
+    call.caller.needs(Access::Read)?;
+    let number = |name, default| {
+        let given = call.query_values(name).last().map_or(Ok(default), str::parse::<usize>);
+        given.map_err(|_| ApiError::bad_request(format!("The '{name}' must be a whole number.")))
+    };
+    let (offset, limit) = (number("offset", 0)?, number("limit", DEFAULT_PAGE)?);
+    let mut records: Vec<&R> = call.records().by_key(Key::Project(call.caller.project.clone())).collect();
+    records.sort_by_key(|record| record.common().created_at);
+    let mut views: Vec<Value> = records.into_iter().map(|record| view(&call, record)).collect();
+    for (filter, field) in
+        [("name", "name"), ("type", "type"), ("secret_type", "secret_type"), ("alg", "algorithm"), ("mode", "mode")]
+    {
+        views.retain(|view| call.query_values(filter).all(|wanted| view[field] == wanted));
+    }
+    let mut body = json!({ "total": views.len(), format!("{}s", R::KIND): views.iter().skip(offset).take(limit).collect::<Vec<_>>() });
+    if let Some(next) = offset.checked_add(limit).filter(|next| limit > 0 && *next < views.len()) {
+        let filters = call.query.iter().filter(|(name, _)| name != "offset");
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(filters)
+            .append_pair("offset", &next.to_string())
+            .finish();
+        body["next"] = format!("{}{}?{query}", call.visit.origin(), call.visit.uri.path()).into();
+    }
+    Ok(Json(body).into_response())
+}
+
+async fn create<R: Kept>(mut call: Call) -> Reply {
+    let id = Id::<R>::new(call.execute(R::CREATE(call.visit.body()?)).await?);
+    Ok((StatusCode::CREATED, Json(json!({ format!("{}_ref", R::KIND): url(&call, id) }))).into_response())
+}
+
+async fn show<R: Kept>(call: Call) -> Reply {
+    Ok(Json(view(&call, find::<R>(&call, Access::Read)?)).into_response())
+}
+
+/// Older clients ask for the payload here, by its media type.
+async fn show_secret(call: Call) -> Reply {
+    match call.visit.header(header::ACCEPT.as_str()) {
+        Some("text/plain" | "application/octet-stream") => payload(call).await,
+        _ => show::<Secret>(call).await,
+    }
+}
+
+async fn delete<R: Kept>(mut call: Call) -> Reply {
+    call.execute(R::DELETE(find::<R>(&call, Access::Read)?.id())).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+async fn payload(call: Call) -> Reply {
+    let secret: &Secret = find(&call, Access::Write)?;
+    let payload =
+        secret.payload.as_ref().ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "The secret has no payload."))?;
+    let bytes = call.snapshot.settings.vault.open(&payload.sealed)?;
+    Ok(([(header::CONTENT_TYPE, payload.content_type())], bytes.reveal().to_vec()).into_response())
+}
+
+async fn set_payload(mut call: Call) -> Reply {
+    let (visit, mut fields) = (&call.visit, Fields::default());
+    let is_encoded = visit.header(header::CONTENT_ENCODING.as_str()) == Some("base64");
+    fields.insert(
+        "payload",
+        if is_encoded { String::from_utf8_lossy(&visit.bytes).into_owned() } else { BASE64.encode(&visit.bytes) },
+    );
+    fields.insert("payload_content_encoding", "base64");
+    fields.insert("payload_content_type", visit.header(header::CONTENT_TYPE.as_str()));
+    call.execute(Action::SetPayload(find::<Secret>(&call, Access::Read)?.id, fields)).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}

@@ -1,0 +1,147 @@
+//! Projects, users, roles and their assignments, in the one domain.
+
+use axum::http::StatusCode;
+use axum::routing::{get, patch, post, put};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::{DOMAIN, hash_password, plain_id};
+use crate::core::model::*;
+use crate::core::plugin::Action;
+use crate::io::http::Api;
+use crate::io::http::call::Call;
+use crate::io::http::collection::{Collection, columns};
+use crate::io::http::error::ApiError;
+use crate::io::http::listing;
+
+type Reply = Result<Json<Value>, ApiError>;
+
+pub fn routes() -> Router<Api> {
+    let grant = |granted| move |call: Call| set_role(call, granted);
+    Router::new()
+        .merge(projects().routes("/projects"))
+        .route("/projects/{id}", patch(update_project))
+        .route("/projects/{id}/users/{user}/roles/{role}", put(grant(true)).delete(grant(false)))
+        .merge(users().routes("/users"))
+        .route("/users", post(async |call: Call| save_user(call, None).await.map(|user| (StatusCode::CREATED, user))))
+        .route("/users/{id}", patch(update_user))
+        .merge(roles().routes("/roles"))
+        .route("/role_assignments", get(assignments))
+        .route("/domains", get(domains))
+        .route("/domains/{id}", get(domain))
+}
+
+fn projects() -> Collection<Project> {
+    let columns = columns![call, project: Project {
+        "id" => plain_id(project.id),
+        "name" => project.name,
+        "description" => project.description,
+        "enabled" => project.enabled,
+        "domain_id" => DOMAIN.0,
+        "parent_id" => DOMAIN.0,
+        "is_domain" => false,
+    }];
+    Collection {
+        readable: |call, project| call.caller.needs_in(&project.project_id(), Access::Nothing),
+        create: Some(|_, fields| Ok(Action::SaveProject(None, fields))),
+        delete: Some(|_, id| Ok(Action::DeleteProject(id))),
+        ..Collection::new("project", "projects", columns)
+    }
+}
+
+async fn update_project(mut call: Call) -> Reply {
+    let id = projects().find(&call)?.id;
+    call.execute(Action::SaveProject(Some(id), call.visit.wrapped("project")?)).await?;
+    Ok(projects().wrapped(&call, call.records().require(id)?))
+}
+
+fn users() -> Collection<User> {
+    let columns = columns![call, user: User {
+        "id" => plain_id(user.id),
+        "name" => user.name,
+        "description" => user.description,
+        "email" => user.email,
+        "enabled" => user.enabled,
+        "default_project_id" => user.default_project.map(plain_id),
+        "domain_id" => DOMAIN.0,
+    }];
+    Collection {
+        readable: |call, user| {
+            call.caller.needs(if user.id == call.claims.user { Access::Nothing } else { Access::Administer })
+        },
+        delete: Some(|_, id| Ok(Action::DeleteUser(id))),
+        ..Collection::new("user", "users", columns)
+    }
+}
+
+async fn update_user(call: Call) -> Reply {
+    let id = users().find(&call)?.id;
+    save_user(call, Some(id)).await
+}
+
+async fn save_user(mut call: Call, id: Option<Id<User>>) -> Reply {
+    call.caller.needs(Access::Administer)?;
+    let mut fields = call.visit.wrapped("user")?;
+    let password = match fields.optional::<Name>("password")? {
+        Some(password) if password.is_empty() => return Err(fields.invalid("password", "must not be empty").into()),
+        Some(password) => {
+            let hash = hash_password(password.to_string(), call.visit.api.draw(Chance::seed)).await;
+            Some(hash.map_err(|error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?)
+        }
+        None => None,
+    };
+    let id = Id::new(call.execute(Action::SaveUser(id, fields, password)).await?);
+    Ok(users().wrapped(&call, call.records().require(id)?))
+}
+
+fn roles() -> Collection<Role> {
+    let columns =
+        columns![call, role: Role { "id" => plain_id(role.id), "name" => role.name, "domain_id" => Value::Null }];
+    Collection {
+        create: Some(|_, fields| Ok(Action::CreateRole(fields))),
+        delete: Some(|_, id| Ok(Action::DeleteRole(id))),
+        ..Collection::new("role", "roles", columns)
+    }
+}
+
+async fn set_role(mut call: Call, granted: bool) -> Result<StatusCode, ApiError> {
+    call.caller.needs(Access::Administer)?;
+    let (user, project) = (call.named_in_path::<User>("user")?.id, call.named_in_path::<Project>("id")?.id);
+    call.execute(Action::SetRole { user, project, role: call.named_in_path::<Role>("role")?.id, granted }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn assignments(mut call: Call) -> Reply {
+    fn named<R>(id: Id<R>, name: Option<&Name>) -> Value {
+        json!({ "id": plain_id(id), "name": name, "domain": { "id": DOMAIN.0, "name": DOMAIN.1 } })
+    }
+    call.caller.needs(Access::Administer)?;
+    // Names are always included, and with no groups every assignment is effective.
+    call.query.retain(|(name, _)| name != "include_names" && name != "effective");
+    let columns = columns![call, assignment: Assignment {
+        "role" => json!({ "id": plain_id(assignment.role), "name": call.records().get(assignment.role).map(|role| &role.name) }),
+        "user" => named(assignment.user, call.records().get(assignment.user).map(|user| &user.name)),
+        "scope" => json!({ "project": named(assignment.project, call.records().get(assignment.project).map(|project| &project.name)) }),
+    } filters {
+        "role.id" => plain_id(assignment.role),
+        "user.id" => plain_id(assignment.user),
+        "scope.project.id" => plain_id(assignment.project),
+    }];
+    listing::list(&call, "role_assignments", &columns, call.records().all().collect(), |assignment| {
+        assignment.id.to_string()
+    })
+}
+
+fn domain_view() -> Value {
+    json!({ "id": DOMAIN.0, "name": DOMAIN.1, "enabled": true, "description": "The only domain" })
+}
+
+async fn domains(call: Call) -> Json<Value> {
+    let wanted = call.query_values("name").all(|name| name.eq_ignore_ascii_case(DOMAIN.1));
+    Json(json!({ "domains": Vec::from_iter(wanted.then(domain_view)) }))
+}
+
+async fn domain(call: Call) -> Reply {
+    let found = (call.path_value("id") == DOMAIN.0).then(|| Json(json!({ "domain": domain_view() })));
+    found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "The domain was not found."))
+}

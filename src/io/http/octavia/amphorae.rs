@@ -1,0 +1,118 @@
+//! Placements, shown as Octavia's amphorae, and failover.
+
+use axum::http::StatusCode;
+use axum::routing::{get, put};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use crate::core::model::*;
+use crate::core::plugin::{Action, Tracked};
+use crate::core::protocol::LinkName;
+use crate::io::http::Api;
+use crate::io::http::call::{Call, time_text};
+use crate::io::http::collection::{Column, columns};
+use crate::io::http::error::ApiError;
+use crate::io::http::listing;
+
+struct Amphora {
+    placement: Placement,
+    parent: LoadBalancer,
+}
+
+pub fn routes() -> Router<Api> {
+    Router::new()
+        .route("/lbaas/loadbalancers/{id}/failover", put(fail_over_load_balancer))
+        .route("/octavia/amphorae", get(list))
+        .route("/octavia/amphorae/{id}", get(show))
+        .route("/octavia/amphorae/{id}/stats", get(statistics))
+        .route("/octavia/amphorae/{id}/failover", put(fail_over))
+        // An agent has no settings of Octavia's to be sent anew, and checks its host by itself.
+        .route(
+            "/octavia/amphorae/{id}/config",
+            put(async |call: Call| find(&call).map(|_| StatusCode::ACCEPTED).map_err(ApiError::from)),
+        )
+}
+
+fn all_columns() -> Vec<Column<Amphora>> {
+    fn host<'a>(call: &'a Call, amphora: &Amphora) -> Option<&'a AgentProfile> {
+        Some(&call.records().get(amphora.placement.agent?)?.profile)
+    }
+    fn status(call: &Call, amphora: &Amphora) -> &'static str {
+        match amphora.parent.status(&call.snapshot).provisioning {
+            ProvisioningStatus::Active | ProvisioningStatus::PendingUpdate => "ALLOCATED",
+            other => other.as_str(),
+        }
+    }
+    columns![call, amphora: Amphora {
+        "id" => amphora.placement.id,
+        "loadbalancer_id" => amphora.parent.id,
+        "status" => status(call, amphora),
+        "role" => "STANDALONE",
+        "compute_id" => amphora.placement.agent,
+        "host" => host(call, amphora).map(|profile| &profile.host),
+        "cached_zone" => host(call, amphora).map(|profile| &profile.availability_zone),
+        "ha_ip" => amphora.parent.vips.first().map(|vip| vip.address),
+        "ha_port_id" => amphora.parent.vips.first().map(|vip| vip.port),
+        "vrrp_ip" => amphora.parent.vips.first().map(|vip| vip.address),
+        "vrrp_port_id" => amphora.parent.vips.first().map(|vip| vip.port),
+        "vrrp_interface" => amphora.parent.vips.first().map(|vip| LinkName::of_port(vip.port)),
+        "created_at" => time_text(amphora.placement.created_at, ""),
+        "updated_at" => time_text(amphora.placement.created_at, ""),
+        "cert_busy" => false,
+        "cert_expiration" => Value::Null,
+        "lb_network_ip" => Value::Null,
+        "vrrp_id" => Value::Null,
+        "vrrp_priority" => Value::Null,
+        "image_id" => Value::Null,
+        "compute_flavor" => Value::Null,
+    } filters {
+        "load_balancer_id" => amphora.parent.id,
+    }]
+}
+
+fn amphorae_of(parent: &LoadBalancer) -> impl Iterator<Item = Amphora> {
+    parent.placements.iter().map(|placement| Amphora { placement: placement.clone(), parent: parent.clone() })
+}
+
+fn find(call: &Call) -> Result<Amphora, Refusal> {
+    call.caller.needs(Access::Administer)?;
+    let text = call.path_value("id");
+    let found = Id::parse(text)
+        .and_then(|id| amphorae_of(call.records().find(Key::under(id))?).find(|amphora| amphora.placement.id == id));
+    found.ok_or_else(|| Refusal::NotFound { kind: Kind("amphora"), id: text.into() })
+}
+
+async fn list(call: Call) -> Result<Json<Value>, ApiError> {
+    call.caller.needs(Access::Administer)?;
+    let mut amphorae: Vec<Amphora> = call.records().all().flat_map(amphorae_of).collect();
+    amphorae.sort_by_key(|amphora| amphora.placement.created_at);
+    listing::list(&call, "amphorae", &all_columns(), amphorae.iter().collect(), |amphora| {
+        amphora.placement.id.to_string()
+    })
+}
+
+async fn show(call: Call) -> Result<Json<Value>, ApiError> {
+    Ok(Json(json!({ "amphora": listing::view(&call, &all_columns(), &find(&call)?) })))
+}
+
+async fn statistics(call: Call) -> Result<Json<Value>, ApiError> {
+    let Amphora { placement, parent } = find(&call)?;
+    let entry = |listener: &Listener| {
+        let mut entry = json!(call.snapshot.listener_statistics(listener));
+        (entry["id"], entry["loadbalancer_id"], entry["listener_id"]) =
+            (json!(placement.id), json!(parent.id), json!(listener.id));
+        entry
+    };
+    Ok(Json(json!({ "amphora_stats": call.records().under(parent.id).map(entry).collect::<Vec<_>>() })))
+}
+
+async fn fail_over(mut call: Call) -> Result<StatusCode, ApiError> {
+    let Amphora { placement, parent } = find(&call)?;
+    call.execute(Action::FailOver(parent.id, Some(placement.id))).await.map(|_| StatusCode::ACCEPTED)
+}
+
+async fn fail_over_load_balancer(mut call: Call) -> Result<StatusCode, ApiError> {
+    call.execute(Action::FailOver(call.named_in_path::<LoadBalancer>("id")?.id, None))
+        .await
+        .map(|_| StatusCode::ACCEPTED)
+}

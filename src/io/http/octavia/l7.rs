@@ -1,0 +1,58 @@
+//! L7 policies and rules, field by field.
+
+use axum::Router;
+
+use super::resources::{links, parent_in_path, tracked};
+use crate::core::model::*;
+use crate::core::plugin::Action;
+use crate::io::http::Api;
+use crate::io::http::collection::{Collection, columns};
+
+pub fn routes() -> Router<Api> {
+    policies().routes("/l7policies").merge(rules().routes("/l7policies/{parent}/rules"))
+}
+
+fn policies() -> Collection<Policy> {
+    fn target(policy: &Policy, action: PolicyAction) -> Option<&RedirectUrl> {
+        policy.verdict.redirect().filter(|_| policy.verdict.action() == action).map(|(url, _)| url)
+    }
+    let columns = columns![call, policy: Policy {
+        "description" => policy.common.description,
+        "listener_id" => policy.listener,
+        "position" => policy.position,
+        "action" => policy.verdict.action(),
+        "redirect_pool_id" => policy.verdict.pool(),
+        "redirect_url" => target(policy, PolicyAction::Url),
+        "redirect_prefix" => target(policy, PolicyAction::Prefix),
+        "redirect_http_code" => policy.verdict.redirect().map(|(_, code)| code),
+        "rules" => links::<Rule, _>(call, policy.id),
+    }];
+    Collection {
+        create: Some(|_, fields| Ok(Action::CreatePolicy(fields))),
+        update: Some(Action::UpdatePolicy),
+        delete: Some(|_, id| Ok(Action::DeletePolicy(id))),
+        ..tracked("l7policy", "l7policies", columns)
+    }
+}
+
+fn rules() -> Collection<Rule> {
+    let columns = columns![call, rule: Rule {
+        "type" => rule.condition.subject,
+        "compare_type" => rule.condition.comparison,
+        "key" => rule.condition.key,
+        "value" => rule.condition.value,
+        "invert" => rule.condition.invert,
+    } filters {
+        "l7policy_id" => rule.policy,
+        "rule_value" => rule.condition.value,
+    }];
+    let mut rules = Collection {
+        parent: |call| Ok(Some(Key::under(parent_in_path::<Policy>(call)?))),
+        create: Some(|call, fields| Ok(Action::CreateRule(call.named_in_path::<Policy>("parent")?.id, fields))),
+        update: Some(Action::UpdateRule),
+        delete: Some(|_, id| Ok(Action::DeleteRule(id))),
+        ..tracked("rule", "rules", columns)
+    };
+    rules.columns.retain(|column| column.name != "name");
+    rules
+}

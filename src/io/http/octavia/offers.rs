@@ -1,0 +1,112 @@
+//! Providers, flavors, availability zones and their profiles.
+
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use crate::core::model::*;
+use crate::core::plugin::{Action, OfferAction};
+use crate::core::state::Stored;
+use crate::io::http::Api;
+use crate::io::http::call::Call;
+use crate::io::http::collection::{Collection, Column, columns};
+use crate::io::http::error::ApiError;
+use crate::io::http::listing;
+
+type Reply = Result<Json<Value>, ApiError>;
+/// A name with its description.
+type Entry = (&'static str, &'static str);
+
+pub fn routes() -> Router<Api> {
+    let mut zones = offers::<ZoneTerms>();
+    // A zone is known by its name alone.
+    zones.by_name = true;
+    zones.columns.retain(|column| column.name != "id");
+    Router::new()
+        .route("/providers", get(providers))
+        .route("/providers/{name}/flavor_capabilities", get(capabilities::<FlavorTerms>))
+        .route("/providers/{name}/availability_zone_capabilities", get(capabilities::<ZoneTerms>))
+        .merge(profiles::<FlavorTerms>().routes("/flavorprofiles"))
+        .merge(offers::<FlavorTerms>().routes("/flavors"))
+        .merge(profiles::<ZoneTerms>().routes("/availabilityzoneprofiles"))
+        .merge(zones.routes("/availabilityzones"))
+}
+
+/// Octavia's words for one kind of offer.
+trait Worded: Terms {
+    const OFFER: [&str; 2];
+    const PROFILE: [&str; 2];
+    const PROFILE_FIELD: &str;
+    const DATA_FIELD: &str;
+    const ACTION: fn(OfferAction<Self>) -> Action;
+}
+
+impl Worded for FlavorTerms {
+    const OFFER: [&str; 2] = ["flavor", "flavors"];
+    const PROFILE: [&str; 2] = ["flavorprofile", "flavorprofiles"];
+    const PROFILE_FIELD: &str = "flavor_profile_id";
+    const DATA_FIELD: &str = "flavor_data";
+    const ACTION: fn(OfferAction<Self>) -> Action = Action::Flavors;
+}
+
+impl Worded for ZoneTerms {
+    const OFFER: [&str; 2] = ["availability_zone", "availability_zones"];
+    const PROFILE: [&str; 2] = ["availability_zone_profile", "availability_zone_profiles"];
+    const PROFILE_FIELD: &str = "availability_zone_profile_id";
+    const DATA_FIELD: &str = "availability_zone_data";
+    const ACTION: fn(OfferAction<Self>) -> Action = Action::Zones;
+}
+
+fn profiles<T: Worded>() -> Collection<Profile<T>>
+where
+    Profile<T>: Stored,
+{
+    let mut columns = columns![call, profile: Profile<T> { "id" => profile.id, "name" => profile.name, "provider_name" => profile.provider }];
+    columns.push(Column { name: T::DATA_FIELD, value: |_, profile| json!(profile.json), shown: true });
+    Collection {
+        parent: |call| Ok(call.caller.needs(Access::Administer).map(|()| None)?),
+        create: Some(|_, fields| Ok(T::ACTION(OfferAction::SaveProfile(None, fields)))),
+        update: Some(|id, fields| T::ACTION(OfferAction::SaveProfile(Some(id), fields))),
+        delete: Some(|_, id| Ok(T::ACTION(OfferAction::DeleteProfile(id)))),
+        ..Collection::new(T::PROFILE[0], T::PROFILE[1], columns)
+    }
+}
+
+fn offers<T: Worded>() -> Collection<Offer<T>>
+where
+    Offer<T>: Stored,
+{
+    let mut columns = columns![call, offer: Offer<T> {
+        "id" => offer.id, "name" => offer.name, "description" => offer.description, "enabled" => offer.enabled,
+    }];
+    columns.push(Column { name: T::PROFILE_FIELD, value: |_, offer| json!(offer.profile), shown: true });
+    Collection {
+        readable: |call, _| call.caller.needs(Access::Read),
+        create: Some(|_, fields| Ok(T::ACTION(OfferAction::Save(None, fields)))),
+        update: Some(|id, fields| T::ACTION(OfferAction::Save(Some(id), fields))),
+        delete: Some(|_, id| Ok(T::ACTION(OfferAction::Delete(id)))),
+        ..Collection::new(T::OFFER[0], T::OFFER[1], columns)
+    }
+}
+
+async fn providers(call: Call) -> Reply {
+    call.caller.needs(Access::Read)?;
+    list_entries(
+        &call,
+        "providers",
+        &Provider::ALL.map(|provider| (provider.as_str(), "haproxy in a network namespace")),
+    )
+}
+
+async fn capabilities<T: Terms>(call: Call) -> Reply {
+    call.caller.needs(Access::Administer)?;
+    Provider::from_field(call.path_value("name").into())
+        .map_err(|rule| ApiError::new(StatusCode::NOT_FOUND, format!("The provider {rule}.")))?;
+    list_entries(&call, &format!("{}_capabilities", T::NOUN), T::CAPABILITIES)
+}
+
+fn list_entries(call: &Call, plural: &str, entries: &[Entry]) -> Reply {
+    let columns = columns![call, entry: Entry { "name" => entry.0, "description" => entry.1 }];
+    listing::list(call, plural, &columns, entries.iter().collect(), |entry| entry.0.into())
+}

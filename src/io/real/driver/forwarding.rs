@@ -1,0 +1,105 @@
+//! A namespace's nftables rules and the flows that they made, through `nft` and `conntrack`.
+
+use std::collections::BTreeSet;
+use std::process::{Output, Stdio};
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::core::protocol::Measurement;
+use crate::core::render::{self, Objects, Ruleset, TABLE};
+use crate::io::real::namespace::{Namespace, set_sysctl};
+use crate::io::real::programs::locate;
+
+/// Forwarding is on for exactly as long as there may be rules. So a load balancer that has none
+/// costs no process, and needs neither program.
+const FORWARDING: [&str; 2] = ["ipv4/ip_forward", "ipv6/conf/all/forwarding"];
+
+pub struct Forwarding<'a>(pub &'a Namespace);
+
+impl Forwarding<'_> {
+    pub async fn inspect(&self) -> anyhow::Result<Option<Objects>> {
+        Ok(self.listing().await?.as_ref().map(render::read_objects))
+    }
+
+    pub async fn measure(&self, into: &mut Measurement) -> anyhow::Result<()> {
+        if let Some(listing) = self.listing().await? {
+            render::read_forwarding(&listing, &self.flows().await?, self.0.number()?, into);
+        }
+        Ok(())
+    }
+
+    pub async fn load(&self, rules: &Ruleset) -> anyhow::Result<()> {
+        // The rules come first, since without them the namespace would forward anything.
+        self.nft(&rules.script(&render::read_objects(&self.list_ruleset().await?))).await?;
+        self.set_forwarding("1").await?;
+        let stale =
+            render::read_flows(&self.flows().await?).filter(|flow| rules.disowns(flow)).collect::<BTreeSet<_>>();
+        for render::Flow { transport, to, reaches, .. } in stale {
+            let (vip, port, member, member_port) = (to.ip(), to.port(), reaches.ip(), reaches.port());
+            let arguments = format!(
+                "-D -p {transport} -d {vip} --dport {port} --reply-src {member} --reply-port-src {member_port}"
+            );
+            let output = self.run("conntrack", &arguments, "").await?;
+            // It also fails when the flows have ended by themselves.
+            if !String::from_utf8_lossy(&output.stderr).contains("0 flow entries") {
+                succeeded(output)?;
+            }
+        }
+        self.nft(&rules.marking_script()).await
+    }
+
+    pub async fn drop_rules(&self) -> anyhow::Result<()> {
+        self.nft(&format!("add table inet {TABLE}\ndelete table inet {TABLE}\n")).await?;
+        self.set_forwarding("0").await
+    }
+
+    async fn listing(&self) -> anyhow::Result<Option<Value>> {
+        let forwards = self.0.enter(|| std::fs::read_to_string(format!("/proc/sys/net/{}", FORWARDING[0]))).await?;
+        Ok(if forwards.trim() == "1" { Some(self.list_ruleset().await?) } else { None })
+    }
+
+    async fn list_ruleset(&self) -> anyhow::Result<Value> {
+        Ok(serde_json::from_str(&succeeded(self.run("nft", "--json --terse list ruleset", "").await?)?)?)
+    }
+
+    async fn flows(&self) -> anyhow::Result<String> {
+        succeeded(self.run("conntrack", "-L", "").await?)
+    }
+
+    async fn nft(&self, script: &str) -> anyhow::Result<()> {
+        succeeded(self.run("nft", "--file -", script).await?).map(drop)
+    }
+
+    async fn set_forwarding(&self, value: &'static str) -> anyhow::Result<()> {
+        Ok(self.0.enter(move || FORWARDING.iter().try_for_each(|name| set_sysctl(name, value))).await?)
+    }
+
+    async fn run(&self, program: &str, arguments: &str, input: &str) -> anyhow::Result<Output> {
+        let missing =
+            || format!("UDP and SCTP need the program '{program}' on the host (apt-get install nftables conntrack)");
+        let mut command = Command::new(locate(program).with_context(missing)?);
+        command
+            .args(arguments.split(' '))
+            .kill_on_drop(true)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = self.0.enter(move || command.spawn()).await?;
+        if let Some(mut stdin) = child.stdin.take() {
+            stdin.write_all(input.as_bytes()).await?;
+        }
+        Ok(child.wait_with_output().await?)
+    }
+}
+
+fn succeeded(output: Output) -> anyhow::Result<String> {
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr).lines().take(2).collect::<Vec<_>>().join(" ")
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

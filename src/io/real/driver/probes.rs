@@ -1,0 +1,125 @@
+//! The health checks that the agent makes itself, from inside a load balancer's namespace.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::ensure;
+use axum::http::{Request, Version, header};
+use futures::future::join_all;
+use hyper_util::rt::TokioIo;
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::{Domain, Protocol, Socket, Type};
+use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::time::timeout;
+
+use crate::core::agent::{Probe, ProbeResults};
+use crate::core::model::{Check, CheckKind, HttpCheck, HttpVersion};
+use crate::core::protocol::{CheckResult, Health};
+use crate::io::real::namespace::Namespace;
+
+/// Less than the time that a task gets.
+const LONGEST_WAIT: Duration = Duration::from_secs(8);
+const SCTP_INIT_ACK: u8 = 2;
+
+pub async fn run(namespace: &Namespace, probe: &Probe) -> anyhow::Result<ProbeResults> {
+    let (kind, targets) = (probe.check.kind, probe.targets.clone());
+    let sockets =
+        namespace.enter(move || targets.iter().map(|(_, target)| open(kind, *target)).collect::<io::Result<Vec<_>>>());
+    let checks = sockets.await?.into_iter().zip(&probe.targets).map(|(socket, (member, target))| async move {
+        let wait = Duration::from(probe.check.timeout).min(LONGEST_WAIT);
+        let (health, words) = match timeout(wait, check(&probe.check, socket, *target)).await {
+            Ok(Ok(words)) => (Health::Up, words),
+            // A UDP service need not answer. Only an ICMP error tells that there is none.
+            Err(_) if kind == CheckKind::UdpConnect => (Health::Up, "Nothing refused the datagram.".into()),
+            Err(_) => (Health::Down, "It did not answer in time.".into()),
+            Ok(Err(error)) => (Health::Down, format!("The check failed: {error}.")),
+        };
+        (*member, CheckResult { health, words })
+    });
+    Ok(join_all(checks).await)
+}
+
+fn open(kind: CheckKind, target: SocketAddr) -> io::Result<Socket> {
+    let (style, protocol) = match kind {
+        // For these the kernel fills in the checksum, and hands over only the matching reply.
+        CheckKind::Ping => (Type::DGRAM, if target.is_ipv4() { Protocol::ICMPV4 } else { Protocol::ICMPV6 }),
+        CheckKind::UdpConnect => (Type::DGRAM, Protocol::UDP),
+        // Raw, so that it also works on a kernel without SCTP.
+        CheckKind::Sctp => (Type::RAW, Protocol::SCTP),
+        _ => (Type::STREAM, Protocol::TCP),
+    };
+    let socket = Socket::new(Domain::for_address(target), style.nonblocking(), Some(protocol))?;
+    // Without this an unreachable host is no error on a datagram socket.
+    match (style == Type::DGRAM, target.is_ipv4()) {
+        (true, true) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?,
+        (true, false) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?,
+        (false, _) => {}
+    }
+    Ok(socket)
+}
+
+async fn check(check: &Check, socket: Socket, target: SocketAddr) -> anyhow::Result<String> {
+    match check.kind {
+        CheckKind::Ping => {
+            let echo_request = [if target.is_ipv4() { 8 } else { 128 }, 0, 0, 0, 0, 0, 0, 1];
+            send(socket, target, &echo_request).await?.recv(&mut [0; 64]).await?;
+            Ok("It answered the ping.".into())
+        }
+        CheckKind::UdpConnect => {
+            send(socket, target, b"\n").await?.recv(&mut [0; 64]).await?;
+            Ok("It answered the datagram.".into())
+        }
+        CheckKind::Sctp => sctp(socket, target).await,
+        _ => {
+            let stream = TcpSocket::from_std_stream(socket.into()).connect(target).await?;
+            match &check.http {
+                Some(settings) => http(stream, settings, target).await,
+                None => Ok("It took the connection.".into()),
+            }
+        }
+    }
+}
+
+async fn send(socket: Socket, target: SocketAddr, packet: &[u8]) -> io::Result<UdpSocket> {
+    socket.connect(&target.into())?;
+    let socket = UdpSocket::from_std(socket.into())?;
+    socket.send(packet).await?;
+    Ok(socket)
+}
+
+/// An INIT leaves no state in a listening peer, which answers it with an INIT ACK (RFC 9260).
+async fn sctp(socket: Socket, target: SocketAddr) -> anyhow::Result<String> {
+    let tag = (getrandom::u32().map_err(|error| anyhow::anyhow!("{error}"))? | 0x8000_0000).to_be_bytes();
+    let (port, window, streams) = (target.port().to_be_bytes(), 65_535u32.to_be_bytes(), [0, 1, 0, 1]);
+    let mut packet = [&tag[..2], &port, &[0; 8], &[1, 0, 0, 20], &tag, &window, &streams, &tag].concat();
+    let checksum = crc32c::crc32c(&packet).to_le_bytes();
+    packet[8..12].copy_from_slice(&checksum);
+    // On a raw IPv6 socket the port would be taken for a protocol number.
+    let socket = send(socket, SocketAddr::new(target.ip(), 0), &packet).await?;
+    loop {
+        let mut reply = [0; 128];
+        socket.recv(&mut reply).await?;
+        // Only IPv4 hands over its own header too.
+        let sctp = &reply[if target.is_ipv4() { usize::from(reply[0] & 0xf) * 4 } else { 0 }..];
+        if sctp[4..8] == tag {
+            ensure!(sctp[12] == SCTP_INIT_ACK, "it refused the association");
+            return Ok("It answered the INIT.".into());
+        }
+    }
+}
+
+async fn http(stream: TcpStream, check: &HttpCheck, target: SocketAddr) -> anyhow::Result<String> {
+    let request = Request::builder()
+        .method(check.method.to_string().as_str())
+        .uri(&*check.path)
+        .version(if check.version == Some(HttpVersion::V1_1) { Version::HTTP_11 } else { Version::HTTP_10 })
+        .header(header::HOST, check.domain_name.as_ref().map_or_else(|| target.to_string(), ToString::to_string))
+        .body(String::new())?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let mut driver = tokio::task::JoinSet::new();
+    driver.spawn(connection);
+    let status = sender.send_request(request).await?.status().as_u16();
+    ensure!(check.expected_codes.includes(status), "it answered {status}, which is not an expected status");
+    Ok(format!("It answered {status}."))
+}
