@@ -188,7 +188,7 @@ fn client_certificates_are_required_checked_revoked_and_passed_on() {
         assert_eq!(admitted(), [false, true, true, false]);
         let seen = site.get("/echo", "--cert alice.pem");
         assert!(
-            ["client-cn: \"alice\"", "has-cert: 1", "issuer: \"/CN=ca\""].iter().all(|header| seen.contains(header)),
+            ["client-cn: alice", "has-cert: 1", "issuer: /CN=ca"].iter().all(|header| seen.contains(header)),
             "{seen}"
         );
         site.change(json!({ "client_authentication": "OPTIONAL", "client_crl_container_ref": site.store("ca.crl") }));

@@ -65,7 +65,7 @@ fn nothing_is_pending_under_a_load_balancer_that_is_active() {
 #[test]
 fn an_accepted_change_completes_after_a_crash_and_after_a_store_outage() {
     isolated(|| {
-        let (mut service, lb, ..) = base();
+        let (mut service, lb, _a, _b) = base();
         let (c, d) = (Backend::start("c"), Backend::start("d"));
         service.create(&lb.members(), c.member());
         service.stop(SIGKILL);

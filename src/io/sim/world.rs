@@ -19,7 +19,7 @@ use super::situations::{self, Situation, elapsed, reach_if};
 use super::workload::{Call, Workload};
 use crate::core::model::{Id, LoadBalancerId, Transport};
 
-const TICK: Duration = Duration::from_millis(20);
+const TICK: Duration = Duration::from_millis(50);
 /// No fault lasts this long, so a step that waits longer has found something stuck.
 pub(super) const STEP_LIMIT: Duration = Duration::from_secs(300);
 
@@ -78,7 +78,7 @@ impl World<'_> {
             .epoch(SystemTime::UNIX_EPOCH)
             .tick_duration(TICK)
             .simulation_duration(Duration::MAX)
-            .max_message_latency(TICK * 3)
+            .max_message_latency(TICK * 2)
             .tcp_capacity(1 << 14)
             .enable_random_order()
             .build();
@@ -237,7 +237,7 @@ impl World<'_> {
         situations::set_elapsed(self.sim.elapsed());
         for node in self.nodes() {
             if self.process(node).is_dying() {
-                self.crash(node, TICK * u32::from(self.process(node).seed()[0]))?;
+                self.crash(node, TICK * u32::from(self.process(node).seed()[0] / 2))?;
             }
         }
         self.check_hosts()?;

@@ -164,7 +164,8 @@ fn server_words(pool: &PoolSpec, server: &Server, number: u32, mode: Mode) -> Ve
     let (delay, rise, fall) =
         (format!("{}s", check.delay), check.max_retries.to_string(), check.max_retries_down.to_string());
     line.extend(words(["check", "inter", &delay, "rise", &rise, "fall", &fall]));
-    // haproxy checks the member's own port as it sends traffic there, and any other plainly.
+    // The member's own port is checked as traffic is sent there, and any other plainly. haproxy
+    // would infer that from a file, but not from `add server`.
     let elsewhere = server.monitor_socket() != server.socket();
     if elsewhere {
         // Without a port after it, haproxy takes the end of an IPv6 address for one.
@@ -179,11 +180,10 @@ fn server_words(pool: &PoolSpec, server: &Server, number: u32, mode: Mode) -> Ve
             words(["verify", "none"])
         });
         line.extend(check.http.iter().flat_map(|http| &http.domain_name).flat_map(|name| words(["check-sni", name])));
-        // Asking for TLS turns off the rest of what haproxy would infer.
-        line.extend(
-            (!elsewhere && matches!(pool.protocol, PoolProtocol::Proxy | PoolProtocol::ProxyV2))
-                .then(|| "check-send-proxy".into()),
-        );
     }
+    line.extend(
+        (!elsewhere && matches!(pool.protocol, PoolProtocol::Proxy | PoolProtocol::ProxyV2))
+            .then(|| "check-send-proxy".into()),
+    );
     line
 }

@@ -93,12 +93,12 @@ fn header_format(header: InsertedHeader, is_tls: bool) -> Option<&'static str> {
         InsertedHeader::Proto => "http",
         InsertedHeader::ClientVerify => "%[ssl_c_verify]",
         InsertedHeader::ClientHasCertificate => "%[ssl_c_used]",
-        InsertedHeader::ClientName => "%{+Q}[ssl_c_s_dn]",
-        InsertedHeader::ClientCommonName => "%{+Q}[ssl_c_s_dn(cn)]",
-        InsertedHeader::Issuer => "%{+Q}[ssl_c_i_dn]",
-        InsertedHeader::ClientFingerprint => "%{+Q}[ssl_c_sha1,hex]",
-        InsertedHeader::ClientNotBefore => "%{+Q}[ssl_c_notbefore]",
-        InsertedHeader::ClientNotAfter => "%{+Q}[ssl_c_notafter]",
+        InsertedHeader::ClientName => "%[ssl_c_s_dn]",
+        InsertedHeader::ClientCommonName => "%[ssl_c_s_dn(cn)]",
+        InsertedHeader::Issuer => "%[ssl_c_i_dn]",
+        InsertedHeader::ClientFingerprint => "%[ssl_c_sha1,hex]",
+        InsertedHeader::ClientNotBefore => "%[ssl_c_notbefore]",
+        InsertedHeader::ClientNotAfter => "%[ssl_c_notafter]",
     })
 }
 

@@ -129,13 +129,19 @@ impl Watch {
             let expected = service::expected(model, name);
             let served = service::served(hosts, id, vip);
             if expected != watched.expected || rewound {
-                // To apply a new change, the host has to mend any damage first.
-                watched.damaged &= rewound;
+                // To apply a new change, the host has to mend any damage that it can see.
+                let is_hung =
+                    |node: &AgentNode| node.host.lock().proxies.running.get(&id).is_some_and(|process| process.hung);
+                watched.damaged &= rewound || hosts.iter().any(is_hung);
                 (watched.expected, watched.served) = (expected, served.clone());
                 // A backup shows as ACTIVE what was applied when it was taken.
                 watched.served.extend((rewound && shown.status() == "ACTIVE").then(|| watched.expected.clone()));
             }
             if shown.status() == "ACTIVE" {
+                // Its host may have got there before the API first showed it.
+                watched.served.extend(
+                    served.iter().filter(|service| !watched.served.contains(service)).cloned().collect::<Vec<_>>(),
+                );
                 watched.check_active(audit)?;
                 let undisturbed =
                     clients.under_way().all(|call| !call.may_stop_traffic) && !self.forgotten.contains(&id);

@@ -191,6 +191,11 @@ impl FakeHost {
 
     fn save(&mut self, order: &Order) {
         let (id, new) = (order.id, order.stamp.version);
+        self.kernel
+            .table_of(id)
+            .into_iter()
+            .zip(&order.spec)
+            .for_each(|(table, spec)| table.adopt_if_equal(&spec.proxy));
         if let Some(old) = self.orders.insert(id, order.clone()).map(|old| old.stamp.version).filter(|old| *old > new) {
             self.went_backwards = Some(format!("{id} went from version {old} to {new}"));
         }

@@ -10,7 +10,7 @@ use crate::core::agent::{Device, Link};
 use crate::core::l2::{HostLink, HostLinks, SwitchTask};
 use crate::core::model::{Counters, ListenerId, LoadBalancerId, Mac, ProcessKey};
 use crate::core::protocol::{LinkName, PortSpec, ProxySpec, Route};
-use crate::core::render::{Objects, Ruleset};
+use crate::core::render::{Objects, Ruleset, nftables};
 
 #[derive(Default)]
 pub struct Kernel {
@@ -36,6 +36,17 @@ pub struct Table {
     objects: Objects,
     pub spec: ProxySpec,
     pub counters: BTreeMap<ListenerId, Counters>,
+}
+
+impl Table {
+    /// Many specs give the same rules, such as those that differ in a check. The table then serves
+    /// the new one already, and the agent will rightly load nothing.
+    pub fn adopt_if_equal(&mut self, spec: &ProxySpec) {
+        let spec = ProxySpec { down: self.spec.down.clone(), ..spec.clone() };
+        if nftables(&spec).is_ok_and(|rules| rules.is_some_and(|rules| rules.objects() == self.objects)) {
+            self.spec = spec;
+        }
+    }
 }
 
 impl Namespace {
