@@ -73,11 +73,8 @@ fn search(cli: &Cli, seeds: Range<u64>) -> anyhow::Result<(u64, usize)> {
     let (total, mut shown_at) = (seeds.end - seeds.start, Instant::now());
     let tally = sim::run_seeds(seeds, |tally| {
         if shown_at.elapsed() > Duration::from_secs(5) {
-            eprintln!(
-                "{} of {total} seeds run, {} failed",
-                tally.passed + tally.failed.len() as u64,
-                tally.failed.len()
-            );
+            let failed: Vec<_> = tally.failed.keys().take(10).collect();
+            eprintln!("{} of {total} seeds run; failed: {failed:?}", tally.passed + tally.failed.len() as u64);
             shown_at = Instant::now();
         }
         !cli.first_failure || tally.failed.is_empty()

@@ -40,11 +40,21 @@ impl Transaction<'_> {
         mut fields: Fields,
         password: Option<PasswordHash>,
     ) -> Result<Id<User>, Refusal> {
-        let (name, description) = Default::default();
-        let new =
-            |id| User { id, name, description, email: None, enabled: true, password: None, default_project: None };
+        let (name, description, tokens_valid_from) = Default::default();
+        let new = |id| User {
+            id,
+            name,
+            description,
+            email: None,
+            enabled: true,
+            password: None,
+            tokens_valid_from,
+            default_project: None,
+        };
         let mut user = self.administered(id, new)?;
-        user.password = password.or(user.password);
+        if password.is_some() {
+            (user.password, user.tokens_valid_from) = (password, self.now);
+        }
         self.edit_unique_name(user.id, &mut user.name, &mut fields)?;
         fields.edit("description", &mut user.description)?;
         fields.edit("email", &mut user.email)?;

@@ -234,6 +234,7 @@ fn sources_open_flows_and_the_rate_of_new_ones_are_limited() {
             json!({ "allowed_cidrs": ["10.77.0.0/24", "10.0.0.0/8"], "connection_limit": 2 }),
         );
         assert_eq!(new_flows(&lb, 2), "a=1 b=1");
+        service.change(&lb, &member_named(&service, &lb, "a"), json!({ "weight": 2 }));
         assert!(Flow::to(lb.vip).is_dropped() && open.ask() != "none");
 
         service.change(&lb, &lb.listener_path(), json!({ "connection_limit": -1, "rate_limit": 1 }));

@@ -146,21 +146,22 @@ fn a_removed_member_keeps_its_connections_until_the_drain_timeout_and_gets_no_ne
             json!({ "protocol": "TCP", "drain_timeout": 5, "members": [host_member(8000)] }),
             &[],
         );
-        let (mut client, pids) = (TcpStream::connect((lb.vip, 80)).unwrap(), haproxy_pids(&lb.id));
-        let (mut server, _) = member.accept().unwrap();
+        let connect = || (TcpStream::connect((lb.vip, 80)).unwrap(), member.accept().unwrap().0);
+        let before_a_reload = connect();
+        service.change(&lb, &lb.listener_path(), json!({ "connection_limit": 99 }));
+        let (mut connections, pids) = ([before_a_reload, connect()], haproxy_pids(&lb.id));
         service.expect(202, "PUT", &lb.members(), json!({ "members": [b.member()] }));
         service.settle(&lb);
-        server.write_all(b"finished").unwrap();
+        connections.iter_mut().for_each(|(_, server)| server.write_all(b"finished").unwrap());
         assert_eq!(spread(&lb.url(), 4), "b=4");
 
         // The member never closes, so only the timeout ends this.
-        let mut received = String::new();
-        client
-            .set_read_timeout(Some(std::time::Duration::from_secs(40)))
-            .and_then(|()| client.read_to_string(&mut received))
-            .unwrap();
+        for (client, _server) in connections {
+            client.set_read_timeout(Some(std::time::Duration::from_secs(40))).unwrap();
+            assert_eq!(std::io::read_to_string(client).unwrap(), "finished");
+        }
         service.settle(&lb);
-        assert_eq!((received, haproxy_pids(&lb.id)), ("finished".into(), pids));
+        assert!(haproxy_pids(&lb.id).iter().all(|pid| pids.contains(pid)), "it took a reload");
     });
 }
 

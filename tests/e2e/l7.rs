@@ -76,6 +76,9 @@ fn every_type_and_comparison_matches_what_it_should_and_the_opposite_when_invert
                 [matching, other].map(|text| (format!("/{text}?abc"), "X: y".into())),
             ));
         }
+        let hosts = ["Host: a.x:81", "Host: c.x:81"].map(|header| ("/".to_owned(), header.to_owned()));
+        cases.push((rule("HOST_NAME", "REGEX", r"^(?:a|b)\.x$"), hosts.clone()));
+        cases.push((rule("HOST_NAME", "EQUAL_TO", "a.x:81"), hosts));
         let paths = |paths: [&str; 2]| paths.map(|path| (path.to_owned(), "X: y".to_owned()));
         cases.push((rule("FILE_TYPE", "EQUAL_TO", "jpg"), paths(["/a/b.jpg?x", "/a.jpg/bjpg"])));
         cases.push((rule("FILE_TYPE", "REGEX", "^jpe?g$"), paths(["/a.b/c.d.jpeg", "/a.b/jpeg"])));

@@ -70,7 +70,7 @@ fn members_write_readers_read_and_other_projects_get_nothing() {
 }
 
 #[test]
-fn a_disabled_users_token_stops_at_once_and_the_last_administrator_stays() {
+fn a_token_stops_with_its_password_or_its_user_and_the_last_administrator_stays() {
     isolated(|| {
         let service = Service::start();
         let member = user(&service, "blue", "member");
@@ -80,6 +80,9 @@ fn a_disabled_users_token_stops_at_once_and_the_last_administrator_stays() {
                 text(&service.get(&format!("/identity/v3/users?name={name}"))["users"][0]["id"])
             )
         };
+        service.expect(200, "PATCH", &path("member-of-blue"), json!({ "user": { "password": "new" } }));
+        member.expect(401, "GET", "loadbalancers", Value::Null);
+        let member = Api::sign_in("member-of-blue", "new", "blue").unwrap();
         member.get("loadbalancers");
         service.expect(200, "PATCH", &path("member-of-blue"), json!({ "user": { "enabled": false } }));
         member.expect(401, "GET", "loadbalancers", Value::Null);

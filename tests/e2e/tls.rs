@@ -197,6 +197,27 @@ fn client_certificates_are_required_checked_revoked_and_passed_on() {
 }
 
 #[test]
+fn a_session_from_an_open_listener_does_not_get_past_another_that_wants_a_certificate() {
+    isolated(|| {
+        let site = Site::plain();
+        let guarded = json!({
+            "loadbalancer_id": site.lb.id, "protocol": "TERMINATED_HTTPS", "protocol_port": 444, "default_pool_id": site.lb.pool,
+            "default_tls_container_ref": site.store("a.p12"), "client_authentication": "MANDATORY", "client_ca_tls_container_ref": site.store("ca.crt"),
+        });
+        site.service.create("listeners", guarded);
+        site.service.settle(&site.lb);
+        for options in ["-tls1_2", "-tls1_2 -no_ticket", "-tls1_3", "-tls1_3 -no_ticket"] {
+            let answer = |port, session| {
+                let client = format!("openssl s_client -quiet -connect {}:{port} {options} {session}", site.lb.vip);
+                site.pki.sh(&format!(r"printf 'GET / HTTP/1.0\r\n\r\n' | {client} 2>/dev/null || true"))
+            };
+            assert!(answer(443, "-sess_out session").ends_with("member"), "{options}");
+            assert_eq!(answer(444, "-sess_in session"), "", "{options}");
+        }
+    });
+}
+
+#[test]
 fn rules_on_the_client_certificate_match_and_do_not() {
     isolated(|| {
         let site = Site::start(

@@ -29,7 +29,7 @@ fn a_refused_call_keeps_no_lock() {
             400,
             "POST",
             &format!("{policy}/rules"),
-            with(path_rule(), json!({ "compare_type": "REGEX", "value": "a(?<" })),
+            with(path_rule(), json!({ "compare_type": "REGEX", "value": r"(a)\1" })),
         );
         assert!(reason.contains("'value' is not a regular expression"), "{reason}");
         assert_eq!(everything(), before);

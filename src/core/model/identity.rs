@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Id, Key, Kind, Name, ProjectId, Record, Refusal};
+use crate::core::time::Timestamp;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Project {
@@ -28,6 +29,8 @@ pub struct User {
     pub email: Option<Name>,
     pub enabled: bool,
     pub password: Option<PasswordHash>,
+    /// When the password was last replaced. Older tokens no longer hold.
+    pub tokens_valid_from: Timestamp,
     pub default_project: Option<Id<Project>>,
 }
 

@@ -168,8 +168,8 @@ impl Condition {
             (Subject::VerifyResult, _) if self.value.len() > 9 || !self.value.chars().all(|c| c.is_ascii_digit()) => {
                 Err("must be the number of an OpenSSL verification result".into())
             }
-            // The library that haproxy uses.
-            (_, Comparison::Regex) => pcre2::bytes::Regex::new(self.pattern())
+            // The library that haproxy uses, and as there, plain brackets capture nothing.
+            (_, Comparison::Regex) => pcre2::bytes::Regex::new(&format!("(?n){}", self.pattern()))
                 .map(drop)
                 .map_err(|error| format!("is not a regular expression: {error}")),
             (Subject::DistinguishedName, _) => Ok(()),

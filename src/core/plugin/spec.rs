@@ -86,7 +86,8 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
     spec
 }
 
-fn policy_spec(records: &Records, policy: &Policy) -> Option<PolicySpec> {
+/// `None` for a policy that can never match.
+pub fn policy_spec(records: &Records, policy: &Policy) -> Option<PolicySpec> {
     let rules = records.alive_under::<Rule, _>(policy.id).filter(|rule| rule.common.admin_state_up);
     let conditions: Vec<Condition> = rules.map(|rule| rule.condition.clone()).collect();
     (policy.common.admin_state_up && !conditions.is_empty())

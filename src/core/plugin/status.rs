@@ -230,7 +230,11 @@ impl Snapshot {
     }
 
     fn pool_not_serving(&self, pool: &Pool) -> Option<OperatingStatus> {
-        let in_use = self.records.listeners_of(pool.id).iter().any(|listener| listener.common.admin_state_up);
+        let records = &self.records;
+        let policies =
+            records.under::<Policy, _>(pool.id).filter(|policy| super::spec::policy_spec(records, policy).is_some());
+        let mut listeners = records.under(pool.id).chain(policies.filter_map(|policy| records.get(policy.listener)));
+        let in_use = listeners.any(|listener| listener.common.admin_state_up);
         if in_use { self.child_not_serving(&pool.life, &pool.common) } else { Some(OperatingStatus::Offline) }
     }
 

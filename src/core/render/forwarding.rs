@@ -44,6 +44,8 @@ pub fn nftables(spec: &ProxySpec) -> Result<Option<Ruleset>, RenderError> {
     let chains = chains.chain(rules.down.iter().map(String::as_str)).chain(BASE_CHAINS).map(|name| ("chain", name));
     let others =
         rules.sets.iter().map(|set| ("set", &*set.name)).chain(rules.counters.iter().map(|name| ("counter", &**name)));
+    let limited = rules.listeners.iter().filter(|listener| listener.max_flows.is_some());
+    let others = others.chain(limited.map(|listener| ("set", &*listener.flow_set)));
     let contents = chains.chain(others).map(|(kind, name)| (kind.into(), name.into())).collect();
     Ok(Some(Ruleset { marker: format!("loaded_{}", Digest::of(&text)), text, spec: spec.clone(), contents }))
 }
@@ -161,6 +163,8 @@ struct ListenerRules {
     restricted: bool,
     rate_limit: Option<RateLimit>,
     max_flows: Option<u32>,
+    /// A count in a rule would start again with every change.
+    flow_set: String,
     counters: CounterNames,
     sides: Vec<Side>,
 }
@@ -272,6 +276,7 @@ fn listener_rules(
         restricted: !options.allowed_cidrs.is_empty(),
         rate_limit: options.rate_limit,
         max_flows: options.connection_limit.ceiling(),
+        flow_set: format!("flows_{id}_{}", options.connection_limit),
         counters: CounterNames::new(id, &format!("{transport}{}", listener.port)),
         sides: Family::ALL.into_iter().map(side).filter(|side| !side.vips.is_empty()).collect(),
     }

@@ -8,6 +8,9 @@ use crate::core::agent::Loaded;
 use crate::core::model::{MemberId, PoolId, Weight};
 use crate::core::protocol::ProxySpec;
 
+/// The one command that also concerns processes that a reload has replaced.
+pub const END_SESSIONS: &str = "shutdown sessions server";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tune {
     pub pool: PoolId,
@@ -67,7 +70,7 @@ pub fn tunes(loaded: &Loaded, wanted: &ProxySpec) -> Result<Option<Vec<Tune>>, R
             let mut commands = vec![(format!("disable server {server}"), "")];
             let is_drained = weight == Weight::ZERO
                 && wanted.pools.get(&backend.pool).is_some_and(|pool| pool.options.drain_timeout.is_some());
-            commands.extend(is_drained.then(|| (format!("shutdown sessions server {server}"), "")));
+            commands.extend(is_drained.then(|| (format!("{END_SESSIONS} {server}"), "")));
             commands.push((format!("del server {server}"), "Server deleted."));
             tunes.push(tune(member, MemberChange::Remove, commands));
         }

@@ -60,9 +60,10 @@ impl FromRequest<Api> for Call {
 
     async fn from_request(request: Request, api: &Api) -> Result<Self, ApiError> {
         let (mut parts, body) = request.into_parts();
+        let on_arrival = api.snapshot()?;
         let token = parts.headers.get("x-auth-token").and_then(|token| token.to_str().ok());
         let claims =
-            token.and_then(|token| api.tokens.check(token, api.clock.now().wall)).ok_or_else(ApiError::unauthorized)?;
+            token.and_then(|token| api.check_token(token, &on_arrival.records)).ok_or_else(ApiError::unauthorized)?;
         let path = RawPathParams::from_request_parts(&mut parts, api)
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;

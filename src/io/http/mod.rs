@@ -30,6 +30,7 @@ use super::clock::Clock;
 use super::controller::Controller;
 use crate::core::model::{Chance, Id, Seed};
 use crate::core::plugin::Snapshot;
+use crate::core::state::Records;
 
 #[derive(Clone)]
 pub struct Api {
@@ -48,6 +49,11 @@ impl Api {
         self.controller
             .snapshot()
             .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "The store cannot be read just now."))
+    }
+
+    fn check_token(&self, token: &str, records: &Records) -> Option<tokens::Claims> {
+        let claims = self.tokens.check(token, self.clock.now().wall)?;
+        (claims.issued_at >= records.get(claims.user)?.tokens_valid_from).then_some(claims)
     }
 
     fn draw<T>(&self, draw: impl FnOnce(&mut Chance) -> T) -> T {

@@ -48,6 +48,7 @@ impl Transaction<'_> {
             email: None,
             enabled: true,
             password,
+            tokens_valid_from: Default::default(),
             default_project: Some(project.id),
         };
         for (name, _) in Access::ROLES {

@@ -4,6 +4,8 @@ use crate::core::state::{Records, Transaction};
 
 /// As in Octavia. They share one line of haproxy's, which holds 64 words.
 const MOST_RULES: usize = 53;
+/// On one listener. Each new one reorders the others.
+const MOST_POLICIES: usize = 500;
 
 impl Transaction<'_> {
     pub fn create_policy(&mut self, mut fields: Fields) -> Result<PolicyId, Refusal> {
@@ -24,6 +26,10 @@ impl Transaction<'_> {
                 field: "listener_id".into(),
                 reason: "L7 policies need an HTTP or TERMINATED_HTTPS listener",
             });
+        }
+        if self.records.alive_under::<Policy, _>(listener).count() >= MOST_POLICIES {
+            return Err(fields
+                .invalid("listener_id", format!("already has the {MOST_POLICIES} policies that a listener can hold")));
         }
         let verdict = Verdict::edited(None, self.referenced_pool(&mut fields, "redirect_pool", named)?, &mut fields)?;
         let rules = fields.nested_list("rules")?;

@@ -27,6 +27,7 @@ pub struct Config {
     placement: Id<Placement>,
     size: ProxySize,
     max_connections: u32,
+    verifies_clients: bool,
     frontends: Vec<Frontend>,
     tables: BTreeSet<Table>,
     pub backends: Vec<Backend>,
@@ -67,6 +68,11 @@ impl Config {
             health_file: super::HEALTH_FILE,
             placement: spec.placement,
             size: spec.size,
+            verifies_clients: spec
+                .listeners
+                .values()
+                .flat_map(|listener| &listener.options.tls)
+                .any(|tls| tls.client_authentication != ClientAuthentication::None),
             max_connections: spec.size.connections.map_or(needed, u32::from),
             frontends,
             tables,

@@ -59,8 +59,10 @@ fn tests(rule: &Condition) -> Vec<Vec<String>> {
     let host = |fetch: &str| words([fetch, "-i", "-m", method, "--", pattern]);
     match (rule.subject, rule.comparison) {
         // A rule may be written with the port that clients add, or without.
-        (Subject::HostName, _) if pattern.contains(':') => vec![host("req.fhdr(host)")],
-        (Subject::HostName, _) => vec![host(r#"req.fhdr(host),regsub(":[0-9]*$","")"#)],
+        (Subject::HostName, _) => {
+            let with_port = pattern.contains(':').then(|| host("req.fhdr(host)"));
+            [host(r#"req.fhdr(host),regsub(":[0-9]*$","")"#)].into_iter().chain(with_port).collect()
+        }
         (Subject::Path, _) => vec![compare("path")],
         // An expression may be written with the extension's dot, or without.
         (Subject::FileType, Comparison::Regex) => {

@@ -83,8 +83,9 @@ pub async fn sign_in(visit: Visit) -> Result<Response, ApiError> {
             (user.filter(|_| correct), now + visit.api.tokens.lifetime)
         }
         (None, token) => {
-            let claims =
-                token.and_then(|token| visit.api.tokens.check(&token.id?, now)).ok_or_else(ApiError::unauthorized)?;
+            let claims = token
+                .and_then(|token| visit.api.check_token(&token.id?, records))
+                .ok_or_else(ApiError::unauthorized)?;
             // Otherwise a token could renew itself for ever.
             (records.get(claims.user), claims.expires_at)
         }
@@ -108,7 +109,7 @@ pub async fn describe_token(call: Call) -> Result<Response, ApiError> {
     let (visit, not_found) =
         (&call.visit, || ApiError::new(StatusCode::NOT_FOUND, "The token in 'X-Subject-Token' is not valid."));
     let token = visit.header(SUBJECT_TOKEN).ok_or_else(not_found)?;
-    let claims = visit.api.tokens.check(token, visit.api.clock.now().wall).ok_or_else(not_found)?;
+    let claims = visit.api.check_token(token, call.records()).ok_or_else(not_found)?;
     call.caller.needs(if claims.user == call.claims.user { Access::Nothing } else { Access::Administer })?;
     Ok(([(SUBJECT_TOKEN, token.to_owned())], token_view(visit, call.records(), &claims).ok_or_else(not_found)?)
         .into_response())

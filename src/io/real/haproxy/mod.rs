@@ -140,6 +140,10 @@ impl Proxy {
         let mut admin = Admin::connect(&self.folder).await?;
         self.begin_change()?;
         for (command, success) in tunes.iter().flat_map(|tune| &tune.commands) {
+            for (_, old) in self.retired.iter_mut().filter(|_| command.starts_with(render::END_SESSIONS)) {
+                // It may never have had this member.
+                drop(old.ask(command).await);
+            }
             let reply = admin.ask(command).await?;
             ensure!(reply.trim() == *success, "'{command}' answered '{}'", reply.trim());
         }

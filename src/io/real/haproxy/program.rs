@@ -100,7 +100,7 @@ impl Haproxy {
         };
         let user = user.map(|id| format!("    uid {id}\n    gid {id}\n")).unwrap_or_default();
         create_private_dir(&folder.join(CHROOT))?;
-        write_if_changed(&folder.join(HOST_FILE), &format!("global\n    chroot {CHROOT}\n{user}"))?;
+        write_if_changed(&folder.join(HOST_FILE), format!("global\n    chroot {CHROOT}\n{user}"))?;
 
         let mut command = Command::new(&self.program);
         command.args(["-D", "-p"]).arg(launch.pid_file).args(["-f", HOST_FILE, "-f", CONFIG_FILE]);

@@ -92,7 +92,9 @@ fn expected_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> &'stati
     };
     let is_used = |pool: &Shown| {
         let leads_there = |policy: &Shown| {
-            policy.text("redirect_pool_id") == pool.id && children(policy, Kind::Rule).next().is_some()
+            policy.text("redirect_pool_id") == pool.id
+                && is_enabled(policy)
+                && children(policy, Kind::Rule).any(is_enabled)
         };
         let mut listeners = audit.of_kind(Kind::Listener).filter(|(_, listener)| is_enabled(listener));
         listeners.any(|(_, listener)| {
