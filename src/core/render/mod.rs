@@ -17,7 +17,7 @@ pub use replies::{carry_health_over, gist, read_statistics};
 pub use template::RenderError;
 #[cfg(feature = "sim")]
 pub use tune::MemberChange;
-pub use tune::{END_SESSIONS, Tune, tunes};
+pub use tune::{Tune, tunes};
 
 use super::agent::Loaded;
 use super::model::{Part, SecretDigest};

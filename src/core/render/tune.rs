@@ -8,8 +8,7 @@ use crate::core::agent::Loaded;
 use crate::core::model::{MemberId, PoolId, Weight};
 use crate::core::protocol::ProxySpec;
 
-/// The one command that also concerns processes that a reload has replaced.
-pub const END_SESSIONS: &str = "shutdown sessions server";
+const END_SESSIONS: &str = "shutdown sessions server";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tune {
@@ -18,6 +17,19 @@ pub struct Tune {
     pub change: MemberChange,
     /// Lines for haproxy's runtime API, each with the whole reply that means success.
     pub commands: Vec<(String, &'static str)>,
+}
+
+impl Tune {
+    pub fn ends_sessions(&self) -> bool {
+        self.commands.iter().any(|(command, _)| command.starts_with(END_SESSIONS))
+    }
+
+    /// The commands that end the member's sessions one by one, given haproxy's `show sess`.
+    pub fn end_each_session(&self, sessions: &str) -> Vec<String> {
+        let server = format!(" srv={} ", self.member);
+        let ids = sessions.lines().filter(|line| line.contains(&server)).filter_map(|line| line.split_once(':'));
+        ids.map(|(id, _)| format!("shutdown session {id}")).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

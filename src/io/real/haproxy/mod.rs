@@ -139,11 +139,13 @@ impl Proxy {
     pub async fn tune(&mut self, config: &Rendered, tunes: &[Tune]) -> anyhow::Result<()> {
         let mut admin = Admin::connect(&self.folder).await?;
         self.begin_change()?;
-        for (command, success) in tunes.iter().flat_map(|tune| &tune.commands) {
-            for (_, old) in self.retired.iter_mut().filter(|_| command.starts_with(render::END_SESSIONS)) {
-                // It may never have had this member.
-                drop(old.ask(command).await);
+        for tune in tunes.iter().filter(|tune| tune.ends_sessions()) {
+            for (_, old) in &mut self.retired {
+                // An old process may have ended by itself.
+                drop(end_sessions(old, tune).await);
             }
+        }
+        for (command, success) in tunes.iter().flat_map(|tune| &tune.commands) {
             let reply = admin.ask(command).await?;
             ensure!(reply.trim() == *success, "'{command}' answered '{}'", reply.trim());
         }
@@ -237,6 +239,14 @@ impl Proxy {
             (key, task)
         });
     }
+}
+
+/// A process that a reload has replaced refuses commands that name a server, but not a session.
+async fn end_sessions(old: &mut Admin, tune: &Tune) -> anyhow::Result<()> {
+    for command in tune.end_each_session(&old.ask("show sess").await?) {
+        old.ask(&command).await?;
+    }
+    Ok(())
 }
 
 /// Until it has seen its signal, an old process can still take a connection with its old rules.
