@@ -36,7 +36,7 @@ listed! {
         EmptyDatabase,
         KillProxy,
         HangProxy,
-        /// haproxy refuses some configurations that it took before.
+        /// On every host, as after an upgrade, haproxy refuses some configurations that it took before.
         FussyProxy,
         DeleteNamespace,
         DeleteLink,
@@ -94,7 +94,7 @@ impl World<'_> {
             }
             Fault::KillProxy => victim.into_iter().for_each(|id| self.damage(index, id, |host| host.kill_proxy(id))),
             Fault::HangProxy => victim.into_iter().for_each(|id| self.damage(index, id, |host| host.hang_proxy(id))),
-            Fault::FussyProxy => node.host.lock().proxies.fussy = true,
+            Fault::FussyProxy => self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = true),
             Fault::DeleteNamespace => {
                 victim.into_iter().for_each(|id| self.damage(index, id, |host| host.delete_namespace_by_hand(id)))
             }
@@ -129,7 +129,7 @@ impl World<'_> {
             Fault::PauseAgent => node.process.set_paused(false),
             Fault::FullDisk => self.controller.disk.lock().set_full(false).map_err(anyhow::Error::from)?,
             Fault::ReadOnlyDisk => self.controller.disk.lock().set_read_only(false).map_err(anyhow::Error::from)?,
-            Fault::FussyProxy => node.host.lock().proxies.fussy = false,
+            Fault::FussyProxy => self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = false),
             _ => return Ok(()),
         }
         tracing::info!("over: {fault:?} (on {name} where it applies)");

@@ -22,7 +22,7 @@ pub struct Proxies {
     retired: BTreeMap<LoadBalancerId, Readings<Listener>>,
     /// Members at these addresses fail their checks.
     pub sick_members: BTreeSet<IpAddr>,
-    /// This haproxy refuses least-connections pools, and a connection limit of 1001.
+    /// This haproxy refuses pools that are not round robin, and a connection limit of 1001.
     pub fussy: bool,
     /// Keeps process keys apart from those of other hosts.
     pub last_key: u64,
@@ -131,7 +131,8 @@ impl Proxies {
 
     fn complaint(&self, namespace: &Namespace, config: &Rendered) -> Option<String> {
         let spec = &config.loaded.spec;
-        let is_disliked = |line: &str| line.ends_with("balance leastconn") || line.ends_with("maxconn 1001");
+        let is_disliked =
+            |line: &str| ["balance leastconn", "balance source", "maxconn 1001"].iter().any(|end| line.ends_with(end));
         let mut lines = config.text.lines().enumerate().skip_while(|(_, line)| !line.starts_with("frontend"));
         if let Some((index, _)) = lines.find(|(_, line)| self.fussy && is_disliked(line)) {
             return Some(format!("config : parsing [{CONFIG_FILE}:{}] : not today", index + 1));
