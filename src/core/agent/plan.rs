@@ -61,14 +61,12 @@ fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Opti
         return Ok((*proxy != Proxy::default()).then_some(Step::StopProxy));
     }
     let wanted = render::haproxy(spec)?;
-    let Some(loaded) = proxy.last_good.as_deref().filter(|_| proxy.running && !proxy.interrupted) else {
-        return Ok(Some(Step::RunProxy(Arc::new(wanted), secrets.clone())));
-    };
+    let loaded = proxy.last_good.as_deref().filter(|_| proxy.running && !proxy.interrupted);
     // The same text from another spec is still recorded, or a fallback would restore the old one.
-    if wanted.loaded == *loaded {
+    if loaded == Some(&wanted.loaded) {
         return Ok(None);
     }
-    Ok(Some(match render::tunes(loaded, spec)? {
+    Ok(Some(match loaded.map(|loaded| render::tunes(loaded, spec)).transpose()?.flatten() {
         Some(tunes) => Step::TuneProxy(Arc::new(wanted), tunes),
         None => Step::RunProxy(Arc::new(wanted), secrets.clone()),
     }))

@@ -15,9 +15,7 @@ pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};
 pub use replies::{carry_health_over, gist, read_statistics};
 pub use template::RenderError;
-#[cfg(feature = "sim")]
-pub use tune::MemberChange;
-pub use tune::{Tune, tunes};
+pub use tune::{MemberChange, Tune, tunes};
 
 use super::agent::Loaded;
 use super::model::{Part, SecretDigest};

@@ -8,8 +8,6 @@ use crate::core::agent::Loaded;
 use crate::core::model::{MemberId, PoolId, Weight};
 use crate::core::protocol::ProxySpec;
 
-const END_SESSIONS: &str = "shutdown sessions server";
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tune {
     pub pool: PoolId,
@@ -20,10 +18,6 @@ pub struct Tune {
 }
 
 impl Tune {
-    pub fn ends_sessions(&self) -> bool {
-        self.commands.iter().any(|(command, _)| command.starts_with(END_SESSIONS))
-    }
-
     /// The commands that end the member's sessions one by one, given haproxy's `show sess`.
     pub fn end_each_session(&self, sessions: &str) -> Vec<String> {
         let server = format!(" srv={} ", self.member);
@@ -36,7 +30,10 @@ impl Tune {
 pub enum MemberChange {
     Add,
     Reweight(Weight),
-    Remove,
+    /// A member whose drain is over loses its sessions too.
+    Remove {
+        end_sessions: bool,
+    },
 }
 
 /// The runtime changes from `loaded` to `wanted`, or `None` when it takes a reload.
@@ -82,9 +79,9 @@ pub fn tunes(loaded: &Loaded, wanted: &ProxySpec) -> Result<Option<Vec<Tune>>, R
             let mut commands = vec![(format!("disable server {server}"), "")];
             let is_drained = weight == Weight::ZERO
                 && wanted.pools.get(&backend.pool).is_some_and(|pool| pool.options.drain_timeout.is_some());
-            commands.extend(is_drained.then(|| (format!("{END_SESSIONS} {server}"), "")));
+            commands.extend(is_drained.then(|| (format!("shutdown sessions server {server}"), "")));
             commands.push((format!("del server {server}"), "Server deleted."));
-            tunes.push(tune(member, MemberChange::Remove, commands));
+            tunes.push(tune(member, MemberChange::Remove { end_sessions: is_drained }, commands));
         }
     }
     // Additions first, so that swapping a pool's only member never leaves it empty.

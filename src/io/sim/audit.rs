@@ -7,11 +7,11 @@ use anyhow::{Context, ensure};
 use axum::body::Body;
 use axum::http::Request;
 use futures::FutureExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tower::ServiceExt;
 
-use super::model::{Kind, Model, Name, Resource, Settings};
-use super::nodes::Door;
+use super::door::{Account, Door};
+use super::model::{Entry, Kind, Model, Name, Resource, Settings, TENANT, object};
 use crate::core::model::{Id, LoadBalancerId};
 
 pub const LBAAS: &str = "/load-balancer/v2/lbaas";
@@ -26,6 +26,12 @@ impl Kind {
             Self::Monitor => "healthmonitor",
             Self::Policy => "l7policy",
             Self::Rule => "rule",
+            Self::Catalog(Entry::FlavorProfile) => "flavorprofile",
+            Self::Catalog(Entry::Flavor) => "flavor",
+            Self::Catalog(Entry::ZoneProfile) => "availability_zone_profile",
+            Self::Catalog(Entry::Zone) => "availability_zone",
+            Self::Catalog(Entry::Secret) => "secret",
+            Self::Catalog(Entry::Quota) => "quota",
         }
     }
 
@@ -38,7 +44,8 @@ impl Kind {
         match self {
             Self::Member => format!("{LBAAS}/pools/{parent_id}/members"),
             Self::Rule => format!("{LBAAS}/l7policies/{parent_id}/rules"),
-            _ => format!("{LBAAS}/{}", self.plural()),
+            Self::Catalog(Entry::Secret) => "/key-manager/v1/secrets".into(),
+            _ => format!("{LBAAS}/{}", self.plural().replace('_', "")),
         }
     }
 }
@@ -63,22 +70,32 @@ impl Shown {
         self.text("provisioning_status")
     }
 
+    pub fn additional_vips(&self) -> impl Iterator<Item = IpAddr> {
+        addresses(&self.view["additional_vips"])
+    }
+
     pub fn balancer(&self) -> Option<(LoadBalancerId, IpAddr)> {
         Id::parse(&self.id).zip(self.text("vip_address").parse().ok())
     }
 }
 
+/// Those of a list of VIPs, or of a port's `fixed_ips`.
+pub fn addresses(list: &Value) -> impl Iterator<Item = IpAddr> {
+    list.as_array().into_iter().flatten().filter_map(|entry| entry["ip_address"].as_str()?.parse().ok())
+}
+
 #[derive(Default)]
 pub struct Audit {
     pub shown: BTreeMap<Name, Shown>,
+    pub catalog: BTreeMap<Name, Shown>,
     pub ports: Vec<Value>,
     pub orphans: Vec<Value>,
 }
 
 impl Door {
-    pub async fn request(&self, method: &str, path: &str, body: String) -> anyhow::Result<(u16, Value)> {
+    pub async fn request(&self, who: &Account, method: &str, path: &str, body: String) -> anyhow::Result<(u16, Value)> {
         let request =
-            Request::builder().method(method).uri(path).header("x-auth-token", &self.token).body(Body::from(body))?;
+            Request::builder().method(method).uri(path).header("x-auth-token", &who.token).body(Body::from(body))?;
         let response = self.router.clone().oneshot(request).await?;
         let status = response.status().as_u16();
         let body = axum::body::to_bytes(response.into_body(), usize::MAX).await?;
@@ -87,7 +104,7 @@ impl Door {
 
     /// Reads are served from a snapshot and never wait, so the simulation can stand still for one.
     pub fn get(&self, path: &str, key: &str) -> anyhow::Result<Value> {
-        let read = || self.request("GET", path, String::new()).now_or_never();
+        let read = || self.request(&self.admin, "GET", path, String::new()).now_or_never();
         let (status, mut body) = tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), read)
             .context("a read waited")??;
         ensure!(status == 200, "GET {path} answered {status}: {body}");
@@ -103,9 +120,14 @@ impl Audit {
     pub fn take(door: &Door) -> anyhow::Result<Self> {
         let mut audit = Self {
             shown: BTreeMap::new(),
+            catalog: BTreeMap::new(),
             ports: door.list("/network/v2.0/ports?fields=id,fixed_ips,device_id,status", "ports")?,
             orphans: door.list(&format!("{LBAAS}/orphans"), "orphans")?,
         };
+        for entry in [Entry::FlavorProfile, Entry::Flavor, Entry::ZoneProfile, Entry::Zone, Entry::Secret, Entry::Quota]
+        {
+            audit.read_catalog(door, entry)?;
+        }
         audit.read(door, Kind::LoadBalancer, "", "vip_address,vip_subnet_id")?;
         // Pools come before listeners, which refer to them.
         audit.read(door, Kind::Pool, "", "loadbalancers")?;
@@ -125,7 +147,10 @@ impl Audit {
         let fields: Vec<String> = kind.defaults().into_iter().map(|(field, _)| field).collect();
         let query =
             format!("fields=id,name,provisioning_status,operating_status,status_reason,{link},{}", fields.join(","));
-        for view in door.list(&format!("{}?{query}", kind.path(parent_id)), &kind.plural())? {
+        for mut view in door.list(&format!("{}?{query}", kind.path(parent_id)), &kind.plural())? {
+            if let Some(project) = view.get_mut("project_id") {
+                *project = json!(if *project == *door.tenant.caller.project { TENANT } else { "admin" });
+            }
             let parent = self
                 .name_of(view[link][0]["id"].as_str().or(view["listener_id"].as_str()).unwrap_or(parent_id))
                 .cloned();
@@ -135,9 +160,28 @@ impl Audit {
                 view["id"].as_str().unwrap_or_default().into(),
             );
             let root = parent.as_ref().map_or_else(|| name.clone(), |parent| self.shown[parent].root.clone());
-            let other =
-                self.shown.insert(name.clone(), Shown { kind, id, parent, root, view: super::model::object(view) });
+            let other = self.shown.insert(name.clone(), Shown { kind, id, parent, root, view: object(view) });
             ensure!(other.is_none(), "{name} exists twice");
+        }
+        Ok(())
+    }
+
+    fn read_catalog(&mut self, door: &Door, entry: Entry) -> anyhow::Result<()> {
+        let kind = Kind::Catalog(entry);
+        let query = if entry == Entry::Quota {
+            format!("project_id={}", door.tenant.caller.project)
+        } else {
+            "limit=99".into()
+        };
+        for view in door.list(&format!("{}?{query}", kind.path("")), &kind.plural())? {
+            let text = |fields: &[&str]| {
+                fields.iter().find_map(|field| view[field].as_str()?.rsplit('/').next()).map(String::from)
+            };
+            let name = text(&["name"]).unwrap_or(TENANT.into());
+            let id = text(&["id", "secret_ref", "project_id", "name"]).unwrap_or_default();
+            let parent =
+                text(&["flavor_profile_id", "availability_zone_profile_id"]).and_then(|id| self.name_of(&id).cloned());
+            self.catalog.insert(name.clone(), Shown { kind, id, parent, root: name, view: object(view) });
         }
         Ok(())
     }
@@ -147,7 +191,7 @@ impl Audit {
     }
 
     pub fn name_of(&self, id: &str) -> Option<&Name> {
-        self.shown.iter().find(|(_, shown)| shown.id == id).map(|(name, _)| name)
+        self.shown.iter().chain(&self.catalog).find(|(_, shown)| shown.id == id).map(|(name, _)| name)
     }
 
     /// What is shown, in the model's terms. A deletion that has gone to ERROR looks like any
@@ -155,18 +199,22 @@ impl Audit {
     pub fn as_model(&self, expected: &Model) -> Model {
         let is_there = |(name, shown): &(&Name, &Shown)| match shown.status() {
             "PENDING_DELETE" => false,
-            "ERROR" => expected.0.contains_key(*name),
+            "ERROR" => expected.resources.contains_key(*name),
             _ => true,
         };
         let resource = |(name, shown): (&Name, &Shown)| {
             let value = |field: &String| match shown.view.get(field).cloned().unwrap_or_default() {
                 Value::String(id) if field.ends_with("_id") => self.name_of(&id).unwrap_or(&id).as_str().into(),
+                Value::Array(vips) if field == "additional_vips" => {
+                    vips.iter().map(|vip| json!({ "subnet_id": vip["subnet_id"] })).collect()
+                }
                 other => other,
             };
             let settings = shown.kind.defaults().keys().map(|field| (field.clone(), value(field))).collect();
-            let former_names = expected.0.get(name).map(|known| known.former_names.clone()).unwrap_or_default();
+            let former_names = expected.resources.get(name).map(|known| known.former_names.clone()).unwrap_or_default();
             (name.clone(), Resource { kind: shown.kind, parent: shown.parent.clone(), settings, former_names })
         };
-        Model(self.shown.iter().filter(is_there).map(resource).collect())
+        let resources = self.shown.iter().chain(&self.catalog).filter(is_there).map(resource).collect();
+        Model { resources, leaving: expected.leaving }
     }
 }

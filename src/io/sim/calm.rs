@@ -48,6 +48,10 @@ impl World<'_> {
             self.call(true, |workload| Some(workload.delete((&name, &shown), true)))?;
         }
         self.expect_within(CONVERGENCE_LIMIT, Rule::NothingLeaks, |world| {
+            // What is still in use is refused, and asked for again.
+            for (name, shown) in world.audit.catalog.clone() {
+                world.call(true, |workload| Some(workload.delete_entry((&name, &shown))))?;
+            }
             Ok(checks::leak(&world.hosts, &world.stored()?))
         })?;
         self.run_for(SHORTEST_RUN.saturating_sub(elapsed()))

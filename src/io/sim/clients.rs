@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::Shared;
 use super::audit::Audit;
 use super::checks::{Checked, Rule};
+use super::door::Door;
 use super::model::Model;
-use super::nodes::Door;
 use super::situations::{Situation, reach, reach_if};
 use super::workload::Call;
 use crate::core::plugin::Command;
@@ -31,15 +31,21 @@ pub struct Job {
 
 impl Job {
     pub async fn run(self, door: Door) {
-        let (status, message) = if self.over_http {
-            let reply = door.request(self.call.method, &self.call.path, self.call.body.to_string()).await;
-            reply.map_or((500, String::new()), |(status, body)| (status, body.to_string()))
-        } else {
-            let result = door.controller.execute(Command::new(door.caller, self.call.action)).await;
-            result
-                .map_err(ApiError::from)
-                .map_or_else(|error| (error.status.as_u16(), error.message), |_| (200, String::new()))
+        let who = if self.call.by_tenant { &door.tenant } else { &door.admin };
+        let (status, message) = match self.call.action.filter(|_| !self.over_http) {
+            Some(action) => {
+                let result = door.controller.execute(Command::new(who.caller.clone(), action)).await;
+                result
+                    .map_err(ApiError::from)
+                    .map_or_else(|error| (error.status.as_u16(), error.message), |_| (200, String::new()))
+            }
+            None => {
+                let reply = door.request(who, self.call.method, &self.call.path, self.call.body.to_string()).await;
+                reply.map_or((500, String::new()), |(status, body)| (status, body.to_string()))
+            }
         };
+        reach_if(message.contains("quota"), Situation::QuotaMet);
+        reach_if(message.contains("Policy does not allow"), Situation::TenantKeptOut);
         let answer = match status {
             200..300 => Answer::Accepted,
             503 if message.contains(&CommandError::Unknown.to_string()) => Answer::Unknown,

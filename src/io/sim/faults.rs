@@ -8,7 +8,7 @@ use super::disk::Backup;
 use super::model::Model;
 use super::nodes::CONTROLLER;
 use super::situations::{Situation, elapsed, reach};
-use super::workload::member_address;
+use super::workload::{Intent, member_address};
 use super::world::{Node, World};
 use crate::core::model::{Id, LoadBalancer, LoadBalancerId, Record};
 
@@ -40,8 +40,19 @@ listed! {
         FussyProxy,
         DeleteNamespace,
         DeleteLink,
-        /// A member starts or stops failing its checks.
+        /// Some members start or stop failing their checks.
         FlipMemberHealth,
+    }
+}
+
+impl Fault {
+    /// The call without which the fault would seldom show.
+    pub(super) fn bait(self) -> Option<Intent> {
+        match self {
+            Self::FussyProxy => Some(Intent::ChangeAlgorithm),
+            Self::FlipMemberHealth => Some(Intent::CreateMonitor),
+            _ => None,
+        }
     }
 }
 
@@ -103,7 +114,7 @@ impl World<'_> {
                 link.into_iter().for_each(|(id, name)| self.damage(index, id, |host| host.delete_link_by_hand(&name)));
             }
             Fault::FlipMemberHealth => {
-                let flipped = BTreeSet::from([member_address(u8::try_from(pick % 6 + 1).unwrap_or_default())]);
+                let flipped: BTreeSet<_> = (1..=6).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();
                 for node in &self.hosts {
                     let sick = &mut node.host.lock().proxies.sick_members;
                     *sick = &*sick ^ &flipped;

@@ -19,6 +19,7 @@ mod calm;
 mod checks;
 mod clients;
 mod disk;
+mod door;
 pub(super) mod fake;
 mod faults;
 mod model;

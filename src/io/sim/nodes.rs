@@ -6,52 +6,28 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use axum::Router;
 use futures::{SinkExt, StreamExt, future};
-use ipnet::{IpNet, Ipv4Net};
-use serde_json::json;
 use tokio::sync::{Notify, mpsc};
 use turmoil::net::{TcpListener, TcpStream};
 
 use super::Shared;
-use super::clients::Job;
 use super::disk::{Disk, FaultyStore};
+use super::door::{Door, KEY};
 use super::fake::{FakeDriver, FakeHost};
 use super::process::Process;
 use super::situations::{Situation, reach_if};
 use crate::core::model::*;
-use crate::core::plugin::{Action, Command, Founding};
 use crate::core::protocol::{Stamp, ToAgent, ToController};
-use crate::core::secrets::sample::certificate_with_key;
-use crate::core::time::Timestamp;
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
 use crate::io::codec::framed;
 use crate::io::controller::Controller;
-use crate::io::http::{self, Api, Claims, Tokens};
 use crate::io::link::{AgentEnd, ControllerEnd, Dialer, Link, QUEUE};
 use crate::io::real::config::Config;
 
 pub const CONTROLLER: &str = "controller";
 const AGENT_PORT: u16 = 9877;
-/// Small, so that addresses are soon used again.
-pub const VIP_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 26));
-const KEY: [u8; 32] = [0; 32];
-const FAR_RANGE: &str = "10.88.0.0/26";
-
-/// How clients reach a controller that is up.
-#[derive(Clone)]
-pub struct Door {
-    pub controller: Controller,
-    pub router: Router,
-    pub token: String,
-    pub caller: Caller,
-    pub jobs: mpsc::UnboundedSender<Job>,
-    pub vip_subnet: SubnetId,
-    /// On a network of its own, so a member there needs a port.
-    pub far_subnet: SubnetId,
-    pub certificate: Id<Secret>,
-}
+/// Hosts are in these by turns.
+pub const ZONES: [&str; 2] = ["east", "west"];
 
 #[derive(Clone)]
 pub struct ControllerNode {
@@ -90,7 +66,7 @@ impl ControllerNode {
     async fn serve_clients(&self, controller: &Controller) -> anyhow::Result<()> {
         let (jobs, mut arriving) = mpsc::unbounded_channel();
         let door = loop {
-            match self.furnish(controller, jobs.clone()).await {
+            match Door::furnish(controller, &self.process, jobs.clone()).await {
                 Ok(door) => break door,
                 Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
             }
@@ -100,43 +76,6 @@ impl ControllerNode {
             tokio::spawn(job.run(door.clone()));
         }
         Ok(())
-    }
-
-    /// Gives a new store its administrator, and the networks and the certificate that the workload uses.
-    async fn furnish(&self, controller: &Controller, jobs: mpsc::UnboundedSender<Job>) -> anyhow::Result<Door> {
-        let records = || controller.snapshot().map(|snapshot| snapshot.records.clone()).context("not loaded");
-        let execute = |caller: &Caller, action| controller.execute(Command::new(caller.clone(), action));
-        if !records()?.is_founded() {
-            let gateway_host = host_name(0).parse().map_err(anyhow::Error::msg)?;
-            let founding = Founding { admin_password: PasswordHash(String::new()), cidr: VIP_RANGE, gateway_host };
-            controller.execute(Command::internal(Action::Found(founding))).await?;
-        }
-        let assignment = records()?.all::<Assignment>().next().cloned().context("no administrator")?;
-        let caller = records()?.caller(assignment.user, assignment.project).context("no administrator")?;
-        let fields = |value| Fields::from_field(value).map_err(anyhow::Error::msg);
-        let vip_subnet = Founding::subnet_id(VIP_RANGE);
-        let far_subnet = match records()?.all::<Subnet>().map(|subnet| subnet.id).find(|id| *id != vip_subnet) {
-            Some(id) => id,
-            None => {
-                let network = execute(&caller, Action::CreateNetwork(Fields::default())).await?.id;
-                let subnet = fields(json!({ "network_id": network, "cidr": FAR_RANGE }))?;
-                Id::new(execute(&caller, Action::CreateSubnet(subnet)).await?.id)
-            }
-        };
-        let certificate = match records()?.all::<Secret>().next() {
-            Some(secret) => secret.id,
-            None => {
-                let secret =
-                    fields(json!({ "payload": certificate_with_key(0)?, "payload_content_type": "text/plain" }))?;
-                Id::new(execute(&caller, Action::CreateSecret(secret)).await?.id)
-            }
-        };
-        let tokens = Tokens::new(&KEY, Duration::ZERO)?;
-        let (issued_at, expires_at) = (Timestamp(0), Timestamp(i64::MAX));
-        let token =
-            tokens.issue(&Claims { user: assignment.user, project: Some(assignment.project), issued_at, expires_at });
-        let router = http::router(Api::new(controller.clone(), tokens, self.process.clock(), self.process.seed()));
-        Ok(Door { controller: controller.clone(), router, token, caller, jobs, vip_subnet, far_subnet, certificate })
     }
 
     /// Watches a link's messages for situations, and lets a fault break it.
@@ -196,13 +135,15 @@ pub fn host_name(index: usize) -> String {
 #[derive(Clone)]
 pub struct AgentNode {
     pub name: String,
+    pub zone: &'static str,
     pub process: Process,
     pub host: Shared<FakeHost>,
 }
 
 impl AgentNode {
     pub async fn run(self) -> anyhow::Result<()> {
-        let setup = Config::default().agent(self.name.parse().map_err(anyhow::Error::msg)?, self.process.clock());
+        let mut setup = Config::default().agent(self.name.parse().map_err(anyhow::Error::msg)?, self.process.clock());
+        setup.availability_zone = Some(Name::builtin(self.zone));
         let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
         let driver = FakeDriver::new(self.host.clone(), self.process.clone(), sender, switch_sender);
         let agent = run_load_balancer_agent(setup.clone(), TcpDialer(self.host.clone()), driver.clone(), events);

@@ -77,6 +77,9 @@ impl Scenario {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         let mut intents = swarm(&mut dice, Intent::ALL, 0.75);
         intents.extend([Intent::CreateTree, Intent::CreatePool, Intent::CreateMember]);
+        if intents.contains(&Intent::CreateFromCatalog) {
+            intents.extend([Intent::StockCatalog; 2]);
+        }
         let mut faults = swarm(&mut dice, Fault::ALL, 0.3);
         if faults.contains(&Fault::RestoreBackup) {
             faults.push(Fault::TakeBackup);
@@ -96,11 +99,14 @@ impl Scenario {
             while dice.random_bool(fault_chance) && !faults.is_empty() {
                 steps.extend(dice.random_bool(0.5).then(|| Step::Wait { ms: dice.random_range(20..600) }));
                 let longest = one_of(&mut dice, &[300, 3_000, 9_000, 9_000, 45_000]);
-                steps.push(Step::Fault {
-                    fault: one_of(&mut dice, &faults),
+                let fault = one_of(&mut dice, &faults);
+                steps.push(Step::Fault { fault, pick: dice.random(), ms: dice.random_range(20..longest) });
+                steps.extend(fault.bait().map(|intent| Step::Call {
+                    intent,
                     pick: dice.random(),
-                    ms: dice.random_range(20..longest),
-                });
+                    knob: dice.random(),
+                    over_http: false,
+                }));
             }
             if dice.random_bool(pause_chance) {
                 let longest = one_of(&mut dice, &[100, 500, 500, 2_000, 2_000, 8_000]);

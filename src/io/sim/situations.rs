@@ -18,6 +18,8 @@ listed! {
         UnknownWriteWasLost,
         WritesSharedACommit,
         WriteWhilePending,
+QuotaMet,
+TenantKeptOut,
         // The controller
         CrashBeforeCommit,
         CrashBetweenCommitAndSend,
@@ -47,6 +49,8 @@ listed! {
         SecretDelivered,
         ProbedMemberLeftOut,
         PolicyServed,
+FlavorServed,
+AdditionalVipServed,
         MemberDrained,
         StepFailed,
         StepHung,

@@ -10,9 +10,10 @@ use super::audit::Audit;
 use super::checks::{Checked, Rule, Watch};
 use super::clients::Clients;
 use super::disk::{Backup, Disk};
+use super::door::Door;
 use super::fake::{Answer, FakeHost};
 use super::faults::{Fault, SavedBackup};
-use super::nodes::{AgentNode, CONTROLLER, ControllerNode, Door, host_name};
+use super::nodes::{AgentNode, CONTROLLER, ControllerNode, ZONES, host_name};
 use super::process::Process;
 use super::scenario::{Scenario, Step};
 use super::situations::{self, Situation, elapsed, reach_if};
@@ -93,6 +94,7 @@ impl World<'_> {
         for index in 0..scenario.hosts.clamp(1, 8) {
             let node = AgentNode {
                 name: host_name(index),
+                zone: ZONES[index % ZONES.len()],
                 process: process(index + 1),
                 host: Shared::new(FakeHost::default()),
             };

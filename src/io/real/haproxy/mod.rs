@@ -25,7 +25,7 @@ use super::state_dir::{create_private_dir, found, write_if_changed};
 use crate::core::agent::{self, Event, Failure};
 use crate::core::model::{Id, LoadBalancerId, ProcessKey};
 use crate::core::protocol::{Measurement, Secrets};
-use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, Rendered, Tune};
+use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tune};
 use crate::core::to_json;
 
 const PID_FILE: &str = "haproxy.pid";
@@ -139,7 +139,7 @@ impl Proxy {
     pub async fn tune(&mut self, config: &Rendered, tunes: &[Tune]) -> anyhow::Result<()> {
         let mut admin = Admin::connect(&self.folder).await?;
         self.begin_change()?;
-        for tune in tunes.iter().filter(|tune| tune.ends_sessions()) {
+        for tune in tunes.iter().filter(|tune| tune.change == MemberChange::Remove { end_sessions: true }) {
             for (_, old) in &mut self.retired {
                 // An old process may have ended by itself.
                 drop(end_sessions(old, tune).await);

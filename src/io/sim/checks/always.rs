@@ -8,10 +8,11 @@ use serde_json::Value;
 use super::service::{self, Port, Service, port_of};
 use super::{Checked, Rule};
 use crate::core::model::{Id, LoadBalancerId};
-use crate::io::sim::audit::{Audit, LBAAS, Shown};
+use crate::io::sim::audit::{Audit, LBAAS, Shown, addresses};
 use crate::io::sim::clients::Clients;
+use crate::io::sim::door::Door;
 use crate::io::sim::model::{Kind, Model};
-use crate::io::sim::nodes::{AgentNode, Door};
+use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::situations::{Situation, reach_if};
 
 #[derive(Default)]
@@ -166,10 +167,10 @@ impl Watch {
     /// No two ports share an address, and no new port gets one that a host still has.
     fn check_addresses(&self, audit: &Audit, before: Option<&Audit>, hosts: &[AgentNode]) -> Checked<()> {
         let mut given = BTreeSet::<IpAddr>::new();
-        for port in &audit.ports {
-            let Some(address) = port["fixed_ips"][0]["ip_address"].as_str().and_then(|text| text.parse().ok()) else {
-                continue;
-            };
+        let numbered = |port| {
+            std::iter::repeat(port).zip(addresses(Value::get(port, "fixed_ips").unwrap_or(&Value::Null)).enumerate())
+        };
+        for (port, (index, address)) in audit.ports.iter().flat_map(numbered) {
             Rule::NoAddressIsGivenOutTwice.holds(given.insert(address), || format!("two ports have {address}"))?;
             let Some(before) = before.filter(|before| before.ports.iter().all(|old| old["id"] != port["id"])) else {
                 continue;
@@ -178,7 +179,7 @@ impl Watch {
             // A controller cannot keep clear of what it has forgotten, until a host tells it.
             let is_known = |id: &LoadBalancerId| {
                 !self.forgotten.contains(id)
-                    || before.orphans.iter().any(|orphan| holds(orphan, *id, &port["fixed_ips"][0]))
+                    || before.orphans.iter().any(|orphan| holds(orphan, *id, &port["fixed_ips"][index]))
             };
             for node in hosts {
                 let other = node
@@ -198,7 +199,7 @@ impl Watch {
 /// An address stays its port's for as long as a host has it, so that nobody else can be given it.
 fn check_reserved(audit: &Audit, id: LoadBalancerId, hosts: &[AgentNode]) -> Checked<()> {
     let is_reserved =
-        |address: &IpAddr| audit.ports.iter().any(|port| port["fixed_ips"][0]["ip_address"] == address.to_string());
+        |address: &IpAddr| audit.ports.iter().any(|port| addresses(&port["fixed_ips"]).any(|own| own == *address));
     hosts.iter().try_for_each(|node| {
         let loose = node.host.lock().kernel.addresses().find(|(owner, address)| *owner == id && !is_reserved(address));
         Rule::NoAddressIsGivenOutTwice

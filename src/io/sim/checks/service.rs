@@ -27,11 +27,12 @@ pub fn port_of(listener: &Settings) -> Port {
 
 pub fn expected(model: &Model, name: &str) -> Service {
     let pool = |reference: &Value| {
-        let (name, pool) = model.0.get_key_value(reference.as_str()?).filter(|(_, pool)| pool.is_enabled())?;
+        let (name, pool) = model.resources.get_key_value(reference.as_str()?).filter(|(_, pool)| pool.is_enabled())?;
         let members =
             enabled(model, name, Kind::Member).map(|(_, member)| member).filter(|member| member.get("weight") != 0);
-        let members: BTreeSet<_> =
-            members.map(|member| format!("{} {}", member.get("address"), member.get("weight"))).collect();
+        let members: BTreeSet<_> = members
+            .map(|member| format!("{} {} {}", member.get("address"), member.get("weight"), member.get("backup")))
+            .collect();
         let delay = enabled(model, name, Kind::Monitor).next().map(|(_, monitor)| monitor.get("delay"));
         Some(json!([pool.get("lb_algorithm"), delay, members]))
     };
@@ -41,16 +42,15 @@ pub fn expected(model: &Model, name: &str) -> Service {
         (!rules.is_empty())
             .then(|| (policy.get("position").as_u64(), json!([rules, pool(policy.get("redirect_pool_id"))])))
     };
+    let threads = model.terms(name, "flavor_id")["threads"].as_u64().unwrap_or(1);
     let listener = |(name, listener): (&Name, &Resource)| {
+        let own = json!([listener.get("connection_limit"), listener.get("default_tls_container_ref"), threads]);
         let policies: Vec<Value> =
             enabled(model, name, Kind::Policy).filter_map(policy).collect::<BTreeMap<_, _>>().into_values().collect();
-        (
-            port_of(&listener.settings),
-            json!([listener.get("connection_limit"), pool(listener.get("default_pool_id")), policies]),
-        )
+        (port_of(&listener.settings), json!([own, pool(listener.get("default_pool_id")), policies]))
     };
     enabled(model, name, Kind::Listener)
-        .filter(|_| model.0.get(name).is_some_and(Resource::is_enabled))
+        .filter(|_| model.resources.get(name).is_some_and(Resource::is_enabled))
         .map(listener)
         .collect()
 }
@@ -79,7 +79,7 @@ fn of_listener(listener: &ListenerSpec, spec: &ProxySpec) -> (Port, Value) {
         let pool = spec.pools.get(&id?)?;
         let members = pool.members.values().filter(|server| server.weight != Weight::ZERO);
         let members: BTreeSet<_> =
-            members.map(|server| format!("\"{}\" {}", server.address.ip(), server.weight)).collect();
+            members.map(|server| format!("\"{}\" {} {}", server.address.ip(), server.weight, server.backup)).collect();
         Some(json!([pool.options.algorithm, pool.check.as_ref().map(|check| check.delay), members]))
     };
     let policy = |policy: &PolicySpec| {
@@ -89,5 +89,7 @@ fn of_listener(listener: &ListenerSpec, spec: &ProxySpec) -> (Port, Value) {
     };
     let policies: Vec<Value> = listener.policies.iter().map(policy).collect();
     let is_udp = listener.protocol.transport() == Transport::Udp;
-    (port(listener.port, is_udp), json!([listener.options.connection_limit, pool(listener.default_pool), policies]))
+    let certificate = listener.options.tls.as_ref().map(|tls| &tls.certificate.url);
+    let own = json!([listener.options.connection_limit, certificate, spec.size.threads]);
+    (port(listener.port, is_udp), json!([own, pool(listener.default_pool), policies]))
 }

@@ -7,6 +7,7 @@ use crate::core::model::{Drain, Id, Leftover, Record};
 use crate::core::protocol::LinkName;
 use crate::io::sim::audit::{Audit, Shown};
 use crate::io::sim::disk::Backup;
+use crate::io::sim::door::FIXED_SECRET;
 use crate::io::sim::model::{Kind, Model};
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::situations::{Situation, reach_if};
@@ -24,9 +25,18 @@ pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Bac
     let mut unclaimed: Vec<_> = hosts.iter().flat_map(|node| node.host.lock().traces()).collect();
     for (name, shown) in audit.of_kind(Kind::LoadBalancer) {
         let (id, vip) = shown.balancer()?;
-        let (expected, served) = (service::expected(model, name), service::served(hosts, id, vip));
-        if served != [expected.clone()] {
-            return Some(format!("{name} should serve {expected:?}, and serves {served:?}"));
+        let expected = service::expected(model, name);
+        for vip in shown.additional_vips().chain([vip]) {
+            let served = service::served(hosts, id, vip);
+            if served != [expected.clone()] {
+                return Some(format!("{name} should serve {expected:?} on {vip}, and serves {served:?}"));
+            }
+        }
+        let zone = &model.terms(name, "availability_zone")["compute_zone"];
+        if let Some(node) =
+            hosts.iter().find(|node| node.host.lock().traces().contains(&id) && !zone.is_null() && zone != node.zone)
+        {
+            return Some(format!("{name} is on {}, outside the zone {zone}", node.name));
         }
         if !hosts.iter().any(|node| node.host.lock().kernel.inspect(id).namespace) {
             return Some(format!("{name} has no namespace"));
@@ -123,11 +133,11 @@ fn expected_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> &'stati
 
 /// What is still there after everything was deleted.
 pub fn leak(hosts: &[AgentNode], stored: &Backup) -> Option<String> {
-    const FIXTURES: [&str; 10] =
-        ["epoch", "agent", "quota", "network", "subnet", "project", "user", "role", "role_assignment", "secret"];
+    const FIXTURES: [&str; 9] =
+        ["epoch", "agent", "quota", "network", "subnet", "project", "user", "role", "role_assignment"];
     let record = stored
         .iter()
-        .find(|[kind, ..]| !FIXTURES.contains(&kind.as_str()))
+        .find(|[kind, _, json]| !FIXTURES.contains(&kind.as_str()) && !json.contains(FIXED_SECRET))
         .map(|[kind, _, json]| format!("the store has {kind} {json}"));
     let on_host = |node: &AgentNode| {
         let host = node.host.lock();

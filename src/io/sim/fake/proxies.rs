@@ -104,6 +104,8 @@ impl Proxies {
         }
         reach_if(interrupted, Situation::InterruptedChangeRedone);
         reach_if(spec.listeners.values().any(|listener| listener.policies.len() > 1), Situation::PolicyServed);
+        reach_if(u8::from(spec.size.threads) > 1, Situation::FlavorServed);
+        reach_if(spec.vips.len() > 1, Situation::AdditionalVipServed);
         reach_if(config.secrets().next().is_some(), Situation::SecretDelivered);
         let new = Process {
             key: self.new_key(),
@@ -161,7 +163,7 @@ impl Proxies {
                     members.extend(wanted.pools.get(pool).and_then(|pool| pool.members.get_key_value(member)))
                 }
                 MemberChange::Reweight(weight) => members.get_mut(member).context("No such server.")?.weight = *weight,
-                MemberChange::Remove => members.retain(|other, _| other != member),
+                MemberChange::Remove { .. } => members.retain(|other, _| other != member),
             }
         }
         *spec = wanted.clone();

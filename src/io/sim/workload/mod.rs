@@ -1,11 +1,15 @@
 //! Turns an intent and two dice into a call that makes sense, or nearly, in the present state.
 
+mod calls;
+mod tenancy;
+
 use serde_json::{Value, json};
 
-use super::audit::{Audit, LBAAS, Shown};
+pub use self::calls::{Call, purge};
+use self::calls::{delete_action, fields, parse, post, update_action};
+use super::audit::{Audit, Shown};
+use super::door::{Door, VIP_RANGE};
 use super::model::{Edit, Kind, Name, object};
-use super::nodes::{Door, VIP_RANGE};
-use crate::core::model::{Fields, Id};
 use crate::core::plugin::Action;
 
 /// Few, so that calls and faults keep meeting on the same ones.
@@ -16,22 +20,9 @@ listed! {
     Intent {
         CreateLoadBalancer, CreateTree, CreateListener, CreatePool, CreateMember, CreateMonitor, CreatePolicy, CreateRule,
         Update, Toggle, SetDefaultPool, ReplaceMembers, DeleteChild, DeleteNewest, DeleteLoadBalancer, FailOver, SendBadInput,
-        ChangeRoutes, PurgeOrphan,
+        ChangeRoutes, PurgeOrphan, StockCatalog, ChangeCatalog, SetQuota, CreateFromCatalog, SetCertificate, SetBackup,
+        ActAsTenant, ChangeAlgorithm,
     }
-}
-
-/// One write: as HTTP, as a command, and as what the model makes of it.
-#[derive(Clone, Debug)]
-pub struct Call {
-    pub method: &'static str,
-    pub path: String,
-    pub body: Value,
-    pub action: Action,
-    pub edits: Vec<Edit>,
-    /// The load balancer that it works on.
-    pub subject: Option<String>,
-    /// It gives that load balancer leave to stop answering on some port.
-    pub may_stop_traffic: bool,
 }
 
 pub struct Workload<'a> {
@@ -54,9 +45,10 @@ impl<'a> Workload<'a> {
     }
 
     fn try_call(&mut self, intent: Intent) -> Option<Call> {
-        let crowded = self.audit.of_kind(Kind::LoadBalancer).count() >= MOST_LOAD_BALANCERS;
         Some(match intent {
-            Intent::CreateLoadBalancer | Intent::CreateTree if crowded => self.try_call(Intent::DeleteLoadBalancer)?,
+            Intent::CreateLoadBalancer | Intent::CreateTree | Intent::CreateFromCatalog if self.is_crowded() => {
+                self.try_call(Intent::DeleteLoadBalancer)?
+            }
             Intent::CreateLoadBalancer => self.create_load_balancer(false),
             Intent::CreateTree => self.create_load_balancer(true),
             Intent::CreateListener => self.create(Kind::Listener, self.choose(|kind| kind == Kind::LoadBalancer)?),
@@ -72,7 +64,7 @@ impl<'a> Workload<'a> {
                 let target = self.choose(|kind| kind == Kind::LoadBalancer)?;
                 let (path, action) =
                     (format!("{}/failover", self.path(target.1)), Action::FailOver(parse(&target.1.id), None));
-                Call { path, action, ..self.update(target, json!({})) }
+                Call { path, action: Some(action), ..self.update(target, json!({})) }
             }
             Intent::Update => self
                 .choose(|_| true)
@@ -103,11 +95,28 @@ impl<'a> Workload<'a> {
             }
             Intent::SendBadInput => self.bad_input()?,
             Intent::ChangeRoutes => self.change_routes(),
+            Intent::StockCatalog => self.stock_catalog()?,
+            Intent::ChangeCatalog => self.change_catalog().or_else(|| self.stock_catalog())?,
+            Intent::SetQuota => self.set_quota(),
+            Intent::CreateFromCatalog => self.create_from_catalog(),
+            Intent::SetCertificate => self.set_certificate().or_else(|| self.stock_catalog())?,
+            Intent::SetBackup => {
+                let member = self.choose(|kind| kind == Kind::Member)?;
+                self.update(member, json!({ "backup": member.1.view["backup"] == false }))
+            }
+            Intent::ChangeAlgorithm => {
+                self.update(self.choose(|kind| kind == Kind::Pool)?, json!({ "lb_algorithm": "SOURCE_IP" }))
+            }
+            Intent::ActAsTenant => self.act_as_tenant()?,
             Intent::PurgeOrphan => match self.audit.orphans.get(self.pick % self.audit.orphans.len().max(1)) {
                 Some(orphan) => purge(orphan),
                 None => self.try_call(Intent::Update)?,
             },
         })
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.audit.of_kind(Kind::LoadBalancer).count() >= MOST_LOAD_BALANCERS
     }
 
     fn choose(&self, wanted: impl Fn(Kind) -> bool) -> Option<Target<'a>> {
@@ -146,6 +155,7 @@ impl<'a> Workload<'a> {
             }
             Kind::Policy => json!({ "action": "REJECT", "position": self.among([None, Some(1)]) }),
             Kind::Rule => json!({ "type": "PATH", "compare_type": "CONTAINS" }),
+            Kind::Catalog(entry) => self.new_entry(entry),
         };
         let edit = Edit::Add { name: name.clone(), kind, parent: parent.cloned(), settings: object(body.clone()) };
         // A rule has no name, so its value stands in for one.
@@ -162,6 +172,7 @@ impl<'a> Workload<'a> {
             Kind::Monitor => json!({ "delay": self.among([3, 5, 9]) }),
             Kind::Policy => json!({ "position": self.among([1, 2, 9]) }),
             Kind::Rule => json!({ "invert": self.among([true, false]) }),
+            Kind::Catalog(entry) => self.new_entry(entry),
         }
     }
 
@@ -229,15 +240,8 @@ impl<'a> Workload<'a> {
         Call {
             method: "PUT",
             path: self.path(shown),
-            action: match shown.kind {
-                Kind::LoadBalancer => Action::UpdateLoadBalancer(parse(id), fields),
-                Kind::Listener => Action::UpdateListener(parse(id), fields),
-                Kind::Pool => Action::UpdatePool(parse(id), fields),
-                Kind::Member => Action::UpdateMember(parse(id), fields),
-                Kind::Monitor => Action::UpdateMonitor(parse(id), fields),
-                Kind::Policy => Action::UpdatePolicy(parse(id), fields),
-                Kind::Rule => Action::UpdateRule(parse(id), fields),
-            },
+            action: update_action(shown.kind, id, fields),
+            by_tenant: false,
             subject: self.root_id(shown),
             may_stop_traffic: shown.kind <= Kind::Listener && changes["admin_state_up"] == false,
             body: json!({ shown.kind.singular(): changes }),
@@ -271,11 +275,11 @@ impl<'a> Workload<'a> {
         Call {
             method: "PUT",
             path: Kind::Member.path(&shown.id),
-            action: Action::SetMembers { pool: parse(&shown.id), fields: fields(&body), additive_only: false },
+            action: Some(Action::SetMembers { pool: parse(&shown.id), fields: fields(&body), additive_only: false }),
             body,
             edits: vec![Edit::ReplaceMembers { pool: pool.clone(), members }],
             subject: self.root_id(shown),
-            may_stop_traffic: false,
+            ..Call::default()
         }
     }
 
@@ -284,15 +288,8 @@ impl<'a> Workload<'a> {
             method: "DELETE",
             path: format!("{}?cascade={cascade}", self.path(shown)),
             body: Value::Null,
-            action: match shown.kind {
-                Kind::LoadBalancer => Action::DeleteLoadBalancer { id: parse(&shown.id), cascade },
-                Kind::Listener => Action::DeleteListener(parse(&shown.id)),
-                Kind::Pool => Action::DeletePool(parse(&shown.id)),
-                Kind::Member => Action::DeleteMember(parse(&shown.id)),
-                Kind::Monitor => Action::DeleteMonitor(parse(&shown.id)),
-                Kind::Policy => Action::DeletePolicy(parse(&shown.id)),
-                Kind::Rule => Action::DeleteRule(parse(&shown.id)),
-            },
+            action: delete_action(shown.kind, &shown.id, cascade),
+            by_tenant: false,
             edits: vec![Edit::Remove { name: name.clone(), cascade }],
             subject: self.root_id(shown),
             may_stop_traffic: shown.kind <= Kind::Listener,
@@ -314,16 +311,15 @@ impl<'a> Workload<'a> {
         Call {
             method: "PUT",
             path: format!("/network/v2.0/subnets/{}", self.door.vip_subnet),
-            action: Action::UpdateSubnet(self.door.vip_subnet, fields(&changes)),
+            action: Some(Action::UpdateSubnet(self.door.vip_subnet, fields(&changes))),
             body: json!({ "subnet": changes }),
-            edits: Vec::new(),
-            subject: None,
-            may_stop_traffic: false,
+            ..Call::default()
         }
     }
 
     fn path(&self, shown: &Shown) -> String {
-        let parent = shown.parent.as_ref().map_or("", |parent| &self.audit.shown[parent].id);
+        let parent =
+            shown.parent.as_ref().and_then(|parent| self.audit.shown.get(parent)).map_or("", |parent| &parent.id);
         format!("{}/{}", shown.kind.path(parent), shown.id)
     }
 
@@ -334,46 +330,4 @@ impl<'a> Workload<'a> {
 
 pub fn member_address(last_byte: u8) -> std::net::IpAddr {
     [192, 0, 2, last_byte].into()
-}
-
-pub fn purge(orphan: &Value) -> Call {
-    let id = orphan["id"].as_str().unwrap_or_default();
-    Call {
-        method: "DELETE",
-        path: format!("{LBAAS}/orphans/{id}"),
-        body: Value::Null,
-        action: Action::PurgeOrphan(parse(id)),
-        edits: vec![Edit::MayFail(404)],
-        subject: orphan["loadbalancer_id"].as_str().map(String::from),
-        may_stop_traffic: true,
-    }
-}
-
-fn post(kind: Kind, parent_id: &str, body: Value, edits: Vec<Edit>, subject: Option<String>) -> Call {
-    let action = match kind {
-        Kind::LoadBalancer => Action::CreateLoadBalancer(fields(&body)),
-        Kind::Listener => Action::CreateListener(fields(&body)),
-        Kind::Pool => Action::CreatePool(fields(&body)),
-        Kind::Member => Action::CreateMember(parse(parent_id), fields(&body)),
-        Kind::Monitor => Action::CreateMonitor(fields(&body)),
-        Kind::Policy => Action::CreatePolicy(fields(&body)),
-        Kind::Rule => Action::CreateRule(parse(parent_id), fields(&body)),
-    };
-    Call {
-        method: "POST",
-        path: kind.path(parent_id),
-        body: json!({ kind.singular(): body }),
-        action,
-        edits,
-        subject,
-        may_stop_traffic: false,
-    }
-}
-
-fn fields(body: &Value) -> Fields {
-    object(body.clone()).into()
-}
-
-fn parse<R>(id: &str) -> Id<R> {
-    Id::new(id.parse().unwrap_or_default())
 }

@@ -3,6 +3,8 @@
 //! It shares no code with the plugin. It knows resources by the unique names that the workload
 //! gives them, and a deleted one is simply gone.
 
+mod tenancy;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
@@ -19,18 +21,39 @@ pub enum Kind {
     Monitor,
     Policy,
     Rule,
+    Catalog(Entry),
 }
+
+/// What load balancers draw on, without its being part of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Entry {
+    FlavorProfile,
+    Flavor,
+    ZoneProfile,
+    Zone,
+    Secret,
+    Quota,
+}
+
+/// The project that is not the administrator's, and the name of its quota.
+pub const TENANT: &str = "tenant";
 
 impl Kind {
     /// The fields that the workload sets, with their defaults.
     pub fn defaults(self) -> Settings {
         let mut settings = object(match self {
-            Self::LoadBalancer => json!({}),
+            Self::Catalog(entry) => return entry.defaults(),
+            Self::LoadBalancer => {
+                json!({ "project_id": "admin", "flavor_id": null, "availability_zone": null, "additional_vips": [] })
+            }
             Self::Listener => {
-                json!({ "protocol": null, "protocol_port": null, "connection_limit": -1, "default_pool_id": null })
+                json!({
+                    "protocol": null, "protocol_port": null, "connection_limit": -1, "default_pool_id": null,
+                    "default_tls_container_ref": null,
+                })
             }
             Self::Pool => json!({ "protocol": null, "lb_algorithm": null, "drain_timeout": null }),
-            Self::Member => json!({ "address": null, "weight": 1, "subnet_id": null }),
+            Self::Member => json!({ "address": null, "weight": 1, "subnet_id": null, "backup": false }),
             Self::Monitor => json!({ "type": null, "delay": null }),
             Self::Policy => json!({ "redirect_pool_id": null, "position": u32::MAX }),
             Self::Rule => json!({ "invert": false }),
@@ -92,6 +115,15 @@ pub enum Edit {
         pool: Name,
         members: Vec<(Name, Settings)>,
     },
+    /// Draws on a catalog's entry, which must be there and enabled.
+    Use {
+        entry: Name,
+        by: Name,
+    },
+    /// The tenant asks, and may only change a load balancer of its own.
+    AsTenant(Name),
+    /// The tenant asks for what only an administrator may.
+    Forbidden,
     /// Breaks a rule of the API.
     Invalid,
     /// May be refused with this status, for reasons that the model does not follow.
@@ -99,7 +131,11 @@ pub enum Edit {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Model(pub BTreeMap<Name, Resource>);
+pub struct Model {
+    pub resources: BTreeMap<Name, Resource>,
+    /// How much has gone with deleted load balancers. It counts against a quota until their hosts let go.
+    pub leaving: usize,
+}
 
 pub struct Prediction {
     /// The model after the call, if it may be accepted.
@@ -120,24 +156,26 @@ impl Model {
                 Edit::MayFail(status) => refusals.extend([status]),
                 // A deletion that has gone to ERROR may be asked for again.
                 Edit::Remove { name, .. } if after.present_name(name).is_none() => refusals.extend(GONE),
-                _ => after.apply(edit).unwrap_or_else(|statuses| {
+                _ => after.check_tenancy(edit).and_then(|()| after.apply(edit)).unwrap_or_else(|statuses| {
                     allowed = false;
                     refusals.extend(statuses);
                 }),
             }
         }
-        Prediction { accepted: allowed.then_some(after), refusals }
+        self.within_quota(Prediction { accepted: allowed.then_some(after), refusals })
     }
 
     pub fn children<'a>(&'a self, parent: &'a str, kind: Kind) -> impl Iterator<Item = (&'a Name, &'a Resource)> {
-        self.0.iter().filter(move |(_, resource)| resource.kind == kind && resource.parent.as_deref() == Some(parent))
+        self.resources
+            .iter()
+            .filter(move |(_, resource)| resource.kind == kind && resource.parent.as_deref() == Some(parent))
     }
 
     fn apply(&mut self, edit: &Edit) -> Verdict {
         match edit {
             Edit::Add { name, kind, parent, settings } => {
-                parent.iter().try_for_each(|parent| self.0.get(parent).map(drop).ok_or(GONE))?;
-                self.0.insert(
+                parent.iter().try_for_each(|parent| self.resources.get(parent).map(drop).ok_or(GONE))?;
+                self.resources.insert(
                     name.clone(),
                     Resource {
                         kind: *kind,
@@ -149,29 +187,31 @@ impl Model {
                 self.set(name, settings)
             }
             Edit::Set(name, settings) => self.set(&self.present_name(name).ok_or(GONE)?, settings),
-            Edit::Bind { listener, pool } => match self.0.get(listener).ok_or(GONE)?.get("default_pool_id") {
+            Edit::Bind { listener, pool } => match self.resources.get(listener).ok_or(GONE)?.get("default_pool_id") {
                 Value::Null => self.set(listener, &object(json!({ "default_pool_id": pool }))),
                 _ => Err(&[409]),
             },
-            Edit::Remove { name, .. } if self.0.values().any(|policy| policy.get("redirect_pool_id") == name) => {
+            Edit::Remove { name, .. }
+                if self.resources.values().any(|policy| policy.get("redirect_pool_id") == name) =>
+            {
                 Err(&[409])
             }
             Edit::Remove { name, cascade } => self.remove(&self.present_name(name).ok_or(GONE)?, *cascade),
             Edit::ReplaceMembers { pool, members } => self.replace_members(pool, members),
             Edit::Invalid => Err(&[400, 404, 409]),
-            Edit::MayFail(_) => Ok(()),
+            Edit::MayFail(_) | Edit::Use { .. } | Edit::AsTenant(_) | Edit::Forbidden => Ok(()),
         }
     }
 
     fn present_name(&self, name: &Name) -> Option<Name> {
-        self.0
+        self.resources
             .iter()
             .find(|(present, resource)| *present == name || resource.former_names.contains(name))
             .map(|(name, _)| name.clone())
     }
 
     fn set(&mut self, name: &str, settings: &Settings) -> Verdict {
-        let resource = self.0.get_mut(name).ok_or(GONE)?;
+        let resource = self.resources.get_mut(name).ok_or(GONE)?;
         for (field, default) in resource.kind.defaults() {
             if let Some(value) = settings.get(&field) {
                 resource.settings.insert(field, if value.is_null() { default } else { value.clone() });
@@ -196,20 +236,22 @@ impl Model {
             order.insert((entry.0.unwrap_or(1) as usize - 1).min(order.len()), entry);
         }
         for (position, (_, name)) in (1..).zip(order) {
-            self.0.entry(name).and_modify(|policy| drop(policy.settings.insert("position".into(), json!(position))));
+            self.resources
+                .entry(name)
+                .and_modify(|policy| drop(policy.settings.insert("position".into(), json!(position))));
         }
     }
 
     fn check(&self, name: &str) -> Verdict {
-        let resource = &self.0[name];
-        let parent = resource.parent.as_ref().map_or(resource, |parent| &self.0[parent]);
+        let resource = &self.resources[name];
+        let parent = resource.parent.as_ref().map_or(resource, |parent| &self.resources[parent]);
         let listener = if resource.kind == Kind::Policy { parent } else { resource };
         let reads_http = listener.get("protocol") == "HTTP" || listener.get("protocol") == "TERMINATED_HTTPS";
         if resource.kind == Kind::Policy && !reads_http {
             return Err(&[501]);
         }
         if let Some(pool) = resource.get("default_pool_id").as_str().or(resource.get("redirect_pool_id").as_str()) {
-            let pool = self.0.get(pool).filter(|pool| pool.parent == listener.parent).ok_or(GONE)?;
+            let pool = self.resources.get(pool).filter(|pool| pool.parent == listener.parent).ok_or(GONE)?;
             if reads_http && pool.get("protocol") != "HTTP" || listener.is_udp() != pool.is_udp() {
                 return Err(&[400]);
             }
@@ -230,27 +272,32 @@ impl Model {
 
     fn remove(&mut self, name: &str, cascade: bool) -> Verdict {
         let children: Vec<Name> = self
-            .0
+            .resources
             .iter()
             .filter(|(_, child)| child.parent.as_deref() == Some(name))
             .map(|(name, _)| name.clone())
             .collect();
-        let removed = self.0.remove(name).ok_or(GONE)?;
+        let removed = self.resources.remove(name).ok_or(GONE)?;
         removed.parent.iter().for_each(|parent| self.renumber(parent, None));
         if removed.kind == Kind::LoadBalancer && !cascade && !children.is_empty() {
             return Err(&[400]);
         }
-        for listener in self.0.values_mut().filter(|resource| resource.get("default_pool_id") == name) {
+        for listener in self.resources.values_mut().filter(|resource| resource.get("default_pool_id") == name) {
             listener.settings.insert("default_pool_id".into(), Value::Null);
         }
-        children.iter().try_for_each(|child| self.remove(child, true))
+        let before = self.resources.len() + 1;
+        children.iter().try_for_each(|child| self.remove(child, true))?;
+        if removed.get("project_id") == TENANT {
+            self.leaving += before - self.resources.len();
+        }
+        Ok(())
     }
 
     fn replace_members(&mut self, pool: &Name, members: &[(Name, Settings)]) -> Verdict {
-        self.0.get(pool).ok_or(GONE)?;
+        self.resources.get(pool).ok_or(GONE)?;
         let is_member =
             |_: &Name, resource: &mut Resource| resource.kind == Kind::Member && resource.parent.as_ref() == Some(pool);
-        let before: Vec<(Name, Resource)> = self.0.extract_if(.., is_member).collect();
+        let before: Vec<(Name, Resource)> = self.resources.extract_if(.., is_member).collect();
         for (name, settings) in members {
             let kept = before.iter().find(|(_, member)| Some(member.get("address")) == settings.get("address"));
             let mut settings = settings.clone();
@@ -259,7 +306,7 @@ impl Model {
                     .flat_map(|(_, kept)| ["tags", "subnet_id"].map(|field| (field.into(), kept.get(field).clone()))),
             );
             self.apply(&Edit::Add { name: name.clone(), kind: Kind::Member, parent: Some(pool.clone()), settings })?;
-            if let Some((member, (old_name, kept))) = self.0.get_mut(name).zip(kept) {
+            if let Some((member, (old_name, kept))) = self.resources.get_mut(name).zip(kept) {
                 member.former_names = kept.former_names.iter().chain([old_name]).cloned().collect();
             }
         }
@@ -268,9 +315,14 @@ impl Model {
 
     /// The first way in which two models differ, in words.
     pub fn difference(&self, api: &Self) -> Option<String> {
-        let name = self.0.keys().chain(api.0.keys()).find(|name| self.0.get(*name) != api.0.get(*name))?;
-        let show =
-            |model: &Self| model.0.get(name).map_or("nothing".into(), |resource| json!(resource.settings).to_string());
+        let name = self
+            .resources
+            .keys()
+            .chain(api.resources.keys())
+            .find(|name| self.resources.get(*name) != api.resources.get(*name))?;
+        let show = |model: &Self| {
+            model.resources.get(name).map_or("nothing".into(), |resource| json!(resource.settings).to_string())
+        };
         Some(format!("{name} should be {}, and the API shows {}", show(self), show(api)))
     }
 }

@@ -1,0 +1,145 @@
+//! How clients reach a controller, and what a new store is furnished with for them.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use ipnet::{IpNet, Ipv4Net};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::clients::Job;
+use super::model::{TENANT, object};
+use super::nodes::host_name;
+use super::process::Process;
+use crate::core::model::*;
+use crate::core::plugin::{Action, Command, Founding};
+use crate::core::secrets::sample::certificate_with_key;
+use crate::core::state::{Records, Stored};
+use crate::core::time::Timestamp;
+use crate::io::controller::Controller;
+use crate::io::http::{self, Api, Claims, Tokens};
+
+/// Small, so that addresses are soon used again.
+pub const VIP_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 26));
+pub const KEY: [u8; 32] = [0; 32];
+const FAR_RANGE: &str = "10.88.0.0/26";
+const SECOND_VIP_RANGE: &str = "fd77::/122";
+/// The name of the certificate that new listeners get.
+pub const FIXED_SECRET: &str = "fixed-secret";
+
+#[derive(Clone)]
+pub struct Account {
+    pub token: String,
+    pub caller: Caller,
+}
+
+/// How clients reach a controller that is up.
+#[derive(Clone)]
+pub struct Door {
+    pub controller: Controller,
+    pub router: Router,
+    pub admin: Account,
+    /// A member of another project.
+    pub tenant: Account,
+    pub jobs: mpsc::UnboundedSender<Job>,
+    pub vip_subnet: SubnetId,
+    /// On the same network, for additional VIPs.
+    pub second_vip_subnet: SubnetId,
+    /// On a network of its own, so a member there needs a port.
+    pub far_subnet: SubnetId,
+    pub certificate: Id<Secret>,
+}
+
+impl Door {
+    /// It may be cut short at any point, and then goes on from there.
+    pub async fn furnish(
+        controller: &Controller,
+        process: &Process,
+        jobs: mpsc::UnboundedSender<Job>,
+    ) -> anyhow::Result<Self> {
+        let store = Furnisher(controller);
+        if !store.records()?.is_founded() {
+            let gateway_host = host_name(0).parse().map_err(anyhow::Error::msg)?;
+            store
+                .execute(Action::Found(Founding {
+                    admin_password: PasswordHash(String::new()),
+                    cidr: VIP_RANGE,
+                    gateway_host,
+                }))
+                .await?;
+        }
+        let project: Id<Project> = store.named(TENANT, json!({}), |fields| Action::SaveProject(None, fields)).await?;
+        let user: Id<User> = store.named(TENANT, json!({}), |fields| Action::SaveUser(None, fields, None)).await?;
+        let near = Founding::network_id(VIP_RANGE);
+        if store.records()?.caller(user, project).is_none() {
+            store.execute(Action::UpdateNetwork(near, object(json!({ "shared": true })).into())).await?;
+            store.execute(Action::SetRole { user, project, role: store.find("member")?, granted: true }).await?;
+        }
+        let far: NetworkId = store.named("far", json!({ "shared": true }), Action::CreateNetwork).await?;
+        let subnet = |name, network, cidr| {
+            store.named(name, json!({ "network_id": network, "cidr": cidr }), Action::CreateSubnet)
+        };
+        let (far_subnet, second_vip_subnet) =
+            (subnet("far", far, FAR_RANGE).await?, subnet("second", near, SECOND_VIP_RANGE).await?);
+        let owner = ProjectId::from(project.uuid());
+        let secret =
+            json!({ "payload": certificate_with_key(0)?, "payload_content_type": "text/plain", "project_id": owner });
+        let certificate = store.named(FIXED_SECRET, secret, Action::CreateSecret).await?;
+
+        let tokens = Tokens::new(&KEY, Duration::ZERO)?;
+        let account = |name| {
+            let (user, project) = (store.find(name)?, store.find(name)?);
+            let claims =
+                Claims { user, project: Some(project), issued_at: Timestamp(0), expires_at: Timestamp(i64::MAX) };
+            anyhow::Ok(Account {
+                token: tokens.issue(&claims),
+                caller: store.records()?.caller(user, project).context("no role")?,
+            })
+        };
+        Ok(Self {
+            admin: account("admin")?,
+            tenant: account(TENANT)?,
+            controller: controller.clone(),
+            router: http::router(Api::new(controller.clone(), tokens, process.clock(), process.seed())),
+            jobs,
+            vip_subnet: Founding::subnet_id(VIP_RANGE),
+            second_vip_subnet,
+            far_subnet,
+            certificate,
+        })
+    }
+}
+
+struct Furnisher<'a>(&'a Controller);
+
+impl Furnisher<'_> {
+    fn records(&self) -> anyhow::Result<Records> {
+        self.0.snapshot().map(|snapshot| snapshot.records.clone()).context("not loaded")
+    }
+
+    async fn execute(&self, action: Action) -> anyhow::Result<uuid::Uuid> {
+        Ok(self.0.execute(Command::internal(action)).await?.id)
+    }
+
+    fn find<R: Stored>(&self, name: &str) -> anyhow::Result<Id<R>> {
+        let is_named = |record: &Value| record["name"] == name || record["common"]["name"] == name;
+        self.records()?.all::<R>().find(|record| is_named(&json!(record))).map(R::id).context("missing")
+    }
+
+    /// The record of this name, which is made from `fields` if there is none.
+    async fn named<R: Stored>(
+        &self,
+        name: &str,
+        mut fields: Value,
+        create: fn(Fields) -> Action,
+    ) -> anyhow::Result<Id<R>> {
+        self.records()?;
+        if let Ok(id) = self.find(name) {
+            return Ok(id);
+        }
+        fields["name"] = json!(name);
+        self.execute(create(object(fields).into())).await.map(Id::new)
+    }
+}

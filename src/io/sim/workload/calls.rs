@@ -1,0 +1,91 @@
+//! A call, and the command that does the same as its HTTP request.
+
+use serde_json::{Value, json};
+
+use crate::core::model::{Fields, Id};
+use crate::core::plugin::Action;
+use crate::io::sim::audit::LBAAS;
+use crate::io::sim::model::{Edit, Entry, Kind, object};
+
+/// One write: as HTTP, as a command, and as what the model makes of it.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    pub method: &'static str,
+    pub path: String,
+    pub body: Value,
+    /// Without one, it can only go over HTTP.
+    pub action: Option<Action>,
+    pub by_tenant: bool,
+    pub edits: Vec<Edit>,
+    /// The load balancer that it works on.
+    pub subject: Option<String>,
+    /// It gives that load balancer leave to stop answering on some port.
+    pub may_stop_traffic: bool,
+}
+
+pub fn purge(orphan: &Value) -> Call {
+    let id = orphan["id"].as_str().unwrap_or_default();
+    Call {
+        method: "DELETE",
+        path: format!("{LBAAS}/orphans/{id}"),
+        body: Value::Null,
+        action: Some(Action::PurgeOrphan(parse(id))),
+        by_tenant: false,
+        edits: vec![Edit::MayFail(404)],
+        subject: orphan["loadbalancer_id"].as_str().map(String::from),
+        may_stop_traffic: true,
+    }
+}
+
+pub fn post(kind: Kind, parent_id: &str, body: Value, edits: Vec<Edit>, subject: Option<String>) -> Call {
+    let action = create_action(kind, parent_id, fields(&body));
+    let body = if kind == Kind::Catalog(Entry::Secret) { body } else { json!({ kind.singular(): body }) };
+    Call { method: "POST", path: kind.path(parent_id), body, action, edits, subject, ..Call::default() }
+}
+
+fn create_action(kind: Kind, parent_id: &str, fields: Fields) -> Option<Action> {
+    Some(match kind {
+        Kind::LoadBalancer => Action::CreateLoadBalancer(fields),
+        Kind::Listener => Action::CreateListener(fields),
+        Kind::Pool => Action::CreatePool(fields),
+        Kind::Member => Action::CreateMember(parse(parent_id), fields),
+        Kind::Monitor => Action::CreateMonitor(fields),
+        Kind::Policy => Action::CreatePolicy(fields),
+        Kind::Rule => Action::CreateRule(parse(parent_id), fields),
+        Kind::Catalog(_) => return None,
+    })
+}
+
+pub fn update_action(kind: Kind, id: &str, fields: Fields) -> Option<Action> {
+    Some(match kind {
+        Kind::LoadBalancer => Action::UpdateLoadBalancer(parse(id), fields),
+        Kind::Listener => Action::UpdateListener(parse(id), fields),
+        Kind::Pool => Action::UpdatePool(parse(id), fields),
+        Kind::Member => Action::UpdateMember(parse(id), fields),
+        Kind::Monitor => Action::UpdateMonitor(parse(id), fields),
+        Kind::Policy => Action::UpdatePolicy(parse(id), fields),
+        Kind::Rule => Action::UpdateRule(parse(id), fields),
+        Kind::Catalog(_) => return None,
+    })
+}
+
+pub fn delete_action(kind: Kind, id: &str, cascade: bool) -> Option<Action> {
+    Some(match kind {
+        Kind::LoadBalancer => Action::DeleteLoadBalancer { id: parse(id), cascade },
+        Kind::Listener => Action::DeleteListener(parse(id)),
+        Kind::Pool => Action::DeletePool(parse(id)),
+        Kind::Member => Action::DeleteMember(parse(id)),
+        Kind::Monitor => Action::DeleteMonitor(parse(id)),
+        Kind::Policy => Action::DeletePolicy(parse(id)),
+        Kind::Rule => Action::DeleteRule(parse(id)),
+        Kind::Catalog(_) => return None,
+    })
+}
+
+pub fn fields(body: &Value) -> Fields {
+    object(body.clone()).into()
+}
+
+pub fn parse<R>(id: &str) -> Id<R> {
+    Id::new(id.parse().unwrap_or_default())
+}
