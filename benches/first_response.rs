@@ -6,8 +6,8 @@
 #[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
-use std::io::{Read, Write};
-use std::net::{IpAddr, TcpStream};
+use std::io::Write;
+use std::net::IpAddr;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
@@ -95,13 +95,7 @@ fn ip(options: &[&str], batch: &str) {
 
 fn await_200(vip: IpAddr) {
     let started = Instant::now();
-    let ask = || {
-        let (mut stream, mut status) =
-            (TcpStream::connect_timeout(&(vip, 80).into(), Duration::from_millis(2))?, [0; 12]);
-        stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
-        stream.read_exact(&mut status).map(|()| status.ends_with(b"200"))
-    };
-    while !ask().unwrap_or(false) {
+    while !answers(vip, Duration::from_millis(2)) {
         assert!(started.elapsed() < Duration::from_secs(10), "no HTTP 200 from {vip}");
         std::thread::sleep(Duration::from_micros(500));
     }

@@ -36,7 +36,8 @@ need_to_build() {
 }
 
 need_to_serve() {
-    need haproxy:haproxy nft:nftables conntrack:conntrack ip:iproute2 unshare:util-linux mount:mount curl:curl
+    need haproxy:haproxy nft:nftables conntrack:conntrack keepalived:keepalived \
+        ip:iproute2 unshare:util-linux nsenter:util-linux mount:mount curl:curl
     [ "$(id -u)" -eq 0 ] || unshare --map-root-user --net --mount true ||
         die "this system does not let ordinary users make namespaces: run this as root"
 }

@@ -8,7 +8,7 @@ mod io;
 #[doc(hidden)]
 pub use io::real::{
     config::Config,
-    service::{purge, serve},
+    service::{agent, purge, serve},
 };
 #[cfg(feature = "sim")]
 #[doc(hidden)]

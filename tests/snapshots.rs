@@ -1,4 +1,4 @@
-//! Real haproxy and real nftables take everything in `snapshots/`, without a warning.
+//! Real haproxy, nftables and keepalived take everything in `snapshots/`, without a warning.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 #[allow(dead_code, unused_imports)]
@@ -18,7 +18,7 @@ fn snapshots(prefix: &str) -> Vec<(String, String)> {
     };
     let found: Vec<_> =
         files.map(read).filter(|(name, _)| name.starts_with(prefix) && name.ends_with(".snap")).collect();
-    assert!(found.len() >= 4);
+    assert!(found.len() >= 2);
     found
 }
 
@@ -51,6 +51,18 @@ fn every_nftables_snapshot_loads() {
                 support::sh(&format!("nft flush ruleset; nft -f /run/{name} 2>&1; nft list tables")),
                 "table inet lbaasd"
             );
+        }
+    });
+}
+
+#[test]
+fn every_keepalived_snapshot_passes_its_configuration_test() {
+    isolated(|| {
+        for (name, text) in snapshots("keepalived_") {
+            let link = text.split_whitespace().find(|word| word.starts_with("tap")).unwrap();
+            support::sh(&format!("ip link show {link} || ip link add {link} up type veth"));
+            fs::write(format!("/run/{name}"), text).unwrap();
+            assert_eq!(support::sh(&format!("keepalived --config-test -f /run/{name} 2>&1")), "");
         }
     });
 }

@@ -15,21 +15,36 @@ enum Cli {
     Serve {
         #[command(flatten)]
         common: Common,
+        #[command(flatten)]
+        host: Host,
         /// Where the API listens [default: 127.0.0.1:9876]
         #[arg(long, value_name = "ADDR:PORT")]
         listen: Option<String>,
-        /// This host's name, kept from the first start [default: the machine's]
-        #[arg(long, value_name = "NAME")]
-        host: Option<String>,
+        /// Also serve the network API at the root of this port
+        #[arg(long, value_name = "ADDR:PORT")]
+        network_listen: Option<String>,
+        /// Accept other hosts' agents here
+        #[arg(long, value_name = "ADDR:PORT")]
+        agent_listen: Option<String>,
         /// The range of the network that a new store starts with [default: 10.77.0.0/16]
         #[arg(long, value_name = "CIDR")]
         default_subnet: Option<String>,
-        /// The haproxy program [default: the one on PATH, or in /usr/sbin]
-        #[arg(long, value_name = "FILE")]
-        haproxy: Option<String>,
-        /// Run no agents, and so no load balancers, on this host
+        /// Run no load balancers on this host
         #[arg(long)]
         no_agent: bool,
+    },
+    /// Run this host's agents for a controller on another. Load balancers outlive it.
+    Agent {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        host: Host,
+        /// The controller's --agent-listen address. Several are tried in turn
+        #[arg(long, value_name = "ADDR:PORT[,...]")]
+        controller: Option<String>,
+        /// A copy of the file 'join-token' from the controller's state folder
+        #[arg(long, value_name = "FILE")]
+        join_token_file: Option<String>,
     },
     /// Remove every process, namespace and link that lbaasd made on this host. Keeps the database.
     Purge {
@@ -51,11 +66,38 @@ struct Common {
     log_level: Option<String>,
 }
 
+#[derive(Args)]
+struct Host {
+    /// This host's name, kept from the first start [default: the machine's]
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    /// The address at which other hosts' tunnels reach this one [default: that of the controller's link]
+    #[arg(long, value_name = "IP")]
+    local_ip: Option<String>,
+    /// What ports are plugged into [default: bridge]
+    #[arg(long, value_name = "bridge")]
+    switch: Option<String>,
+    /// The haproxy program [default: the one on PATH, or in /usr/sbin]
+    #[arg(long, value_name = "FILE")]
+    haproxy: Option<String>,
+}
+
+/// A setting's name, with the text that was given for it.
+type Flag<'a> = (&'static str, &'a Option<String>);
+
+impl Host {
+    fn and<'a>(&'a self, more: &[Flag<'a>]) -> Vec<Flag<'a>> {
+        let Self { host, local_ip, switch, haproxy } = self;
+        [&[("host", host), ("local_ip", local_ip), ("switch", switch), ("haproxy", haproxy)], more].concat()
+    }
+}
+
 impl Common {
     /// Reads the settings, and starts logging as they say.
-    fn configure(&self, more: &[(&str, Option<&str>)]) -> anyhow::Result<Config> {
-        let flags = [("state_dir", self.state_dir.as_deref()), ("log_level", self.log_level.as_deref())];
-        let config = Config::load(self.config.as_deref(), &[&flags, more].concat())?;
+    fn configure(&self, more: &[Flag]) -> anyhow::Result<Config> {
+        let flags = [("state_dir", &self.state_dir), ("log_level", &self.log_level)];
+        let flags: Vec<_> = flags.iter().chain(more).map(|(name, text)| (*name, text.as_deref())).collect();
+        let config = Config::load(self.config.as_deref(), &flags)?;
         let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         // A log that nobody reads any more must not stop the service.
         let format = format.log_internal_errors(false).with_ansi(std::io::stderr().is_terminal());
@@ -68,14 +110,18 @@ impl Common {
 #[tokio::main]
 async fn run(cli: Cli) -> anyhow::Result<()> {
     match cli {
-        Cli::Serve { common, listen, host, default_subnet, haproxy, no_agent } => {
+        Cli::Serve { common, host, listen, network_listen, agent_listen, default_subnet, no_agent } => {
             let flags = [
-                ("listen", listen.as_deref()),
-                ("host", host.as_deref()),
-                ("default_subnet", default_subnet.as_deref()),
-                ("haproxy", haproxy.as_deref()),
+                ("listen", &listen),
+                ("network_listen", &network_listen),
+                ("agent_listen", &agent_listen),
+                ("default_subnet", &default_subnet),
             ];
-            lbaasd::serve(common.configure(&flags)?, !no_agent).await
+            lbaasd::serve(common.configure(&host.and(&flags))?, !no_agent).await
+        }
+        Cli::Agent { common, host, controller, join_token_file } => {
+            let flags = [("controller", &controller), ("join_token_file", &join_token_file)];
+            lbaasd::agent(common.configure(&host.and(&flags))?).await
         }
         Cli::Purge { common } => lbaasd::purge(common.configure(&[])?).await.map(|summary| println!("{summary}")),
     }

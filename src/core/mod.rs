@@ -1,11 +1,13 @@
 //! Every decision that lbaasd makes, as pure code: no clock, socket, file or thread.
 #![deny(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)]
 
+#[macro_use]
+pub mod model;
+
 pub mod agent;
 pub mod identity;
 pub mod l2;
 pub mod machine;
-pub mod model;
 pub mod network;
 pub mod plugin;
 pub mod protocol;

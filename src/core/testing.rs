@@ -13,7 +13,7 @@ use super::secrets::Vault;
 use super::state::{Change, Records, Row, Stored};
 use super::time::{Now, Uptime};
 
-pub const LINK: LinkId = LinkId(1);
+pub const LINK: LinkId = LinkId(0);
 
 pub fn fields(value: Value) -> Fields {
     Fields::from_field(value).unwrap()
@@ -28,6 +28,19 @@ pub fn at(seconds: u64) -> Now {
     Now { uptime: Uptime(Duration::from_secs(seconds)), ..Now::default() }
 }
 
+/// Of a host that can do everything. Its name is one letter, which also gives its tunnel end.
+pub fn profile(kind: AgentKind, host: &str) -> AgentProfile {
+    AgentProfile {
+        capabilities: [Capability::Nftables, Capability::Keepalived].map(|it| it.to_string()).into(),
+        tunnel: Some(TunnelEnd::over_link(tunnel_end(host), 1500)),
+        ..AgentProfile::new(kind, host.parse().unwrap())
+    }
+}
+
+pub fn tunnel_end(host: &str) -> std::net::IpAddr {
+    [172, 16, 0, host.as_bytes()[0]].into()
+}
+
 pub struct Rig {
     pub plugin: Plugin,
     pub caller: Caller,
@@ -35,6 +48,8 @@ pub struct Rig {
     pub seconds: u64,
     pub commits: Vec<Vec<Change>>,
     pub orders: Vec<Arc<Order>>,
+    /// The link that each of them went to.
+    pub recipients: Vec<LinkId>,
 }
 
 impl Rig {
@@ -43,7 +58,15 @@ impl Rig {
         let cidr = "10.77.0.0/16".parse().unwrap();
         let caller = Caller { project: "tenant".parse().unwrap(), access: Access::Administer };
         let (plugin, subnet) = (start(Records::default(), 0), Founding::subnet_id(cidr));
-        let mut rig = Self { plugin, caller, subnet, seconds: 0, commits: Vec::new(), orders: Vec::new() };
+        let mut rig = Self {
+            plugin,
+            caller,
+            subnet,
+            seconds: 0,
+            commits: Vec::new(),
+            orders: Vec::new(),
+            recipients: Vec::new(),
+        };
         let founding =
             Founding { admin_password: PasswordHash(String::new()), cidr, gateway_host: "a".parse().unwrap() };
         rig.run::<Project>(Action::Found(founding)).unwrap();
@@ -73,7 +96,10 @@ impl Rig {
         for effect in &effects {
             match effect {
                 Effect::Commit(changes) => self.commits.push(changes.clone()),
-                Effect::Send(_, ToAgent::Order(order)) => self.orders.push(order.clone()),
+                Effect::Send(link, ToAgent::Order(order)) => {
+                    self.orders.push(order.clone());
+                    self.recipients.push(*link);
+                }
                 _ => {}
             }
         }
@@ -85,16 +111,26 @@ impl Rig {
     }
 
     pub fn connect(&mut self, seen: Epoch, holdings: Vec<Holding>) {
-        let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
-        self.say(ToController::Hello(Hello { protocol: PROTOCOL_VERSION, profile, seen }));
+        self.step(Input::Hello(LINK, None, Hello { profile: profile(AgentKind::LoadBalancer, "a"), seen }));
         self.say(ToController::Inventory(holdings));
+    }
+
+    /// Connects the load-balancer agent of the host "a", "b", ... over the link 0, 1, ...
+    pub fn join(&mut self, link: u8, holdings: Vec<Holding>) {
+        let profile = profile(AgentKind::LoadBalancer, &char::from(b'a' + link).to_string());
+        self.step(Input::Hello(LinkId(link.into()), None, Hello { profile, seen: Epoch::default() }));
+        self.step(Input::Message(LinkId(link.into()), ToController::Inventory(holdings)));
     }
 
     /// Lets time pass, with or without the agent's heartbeats.
     pub fn wait(&mut self, seconds: u64, heartbeats: bool) {
+        self.wait_hearing(seconds, if heartbeats { &[0] } else { &[] });
+    }
+
+    pub fn wait_hearing(&mut self, seconds: u64, links: &[u64]) {
         for _ in 0..seconds {
             self.seconds += 1;
-            heartbeats.then(|| self.say(ToController::Heartbeat));
+            links.iter().for_each(|link| drop(self.step(Input::Message(LinkId(*link), ToController::Heartbeat))));
             self.step(Input::Tick);
         }
     }
@@ -164,6 +200,8 @@ fn start(records: Records, seed: u8) -> Plugin {
     let settings = Settings {
         apply_timeout: Duration::from_secs(30),
         agent_down_after: Duration::from_secs(5),
+        heartbeat: Duration::from_secs(1),
+        strategy: Default::default(),
         default_limits: Limits::new(),
         vault: Vault::new(b"key"),
     };
@@ -183,4 +221,27 @@ pub fn tree(listener: Value, pool: Value) -> Value {
     let pool =
         with(json!({ "name": "pool", "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN", "members": members }), pool);
     json!({ "listeners": [with(json!({ "protocol": "HTTP", "protocol_port": 80, "default_pool": pool }), listener)] })
+}
+
+/// What a host that has applied an order says of it.
+pub fn holding(order: &Order) -> Holding {
+    let report = Report { id: order.id, stamp: order.stamp, outcome: Outcome::Applied(Vec::new()) };
+    Holding { report, ports: order.spec.iter().flat_map(Spec::held).collect(), observation: Observation::default() }
+}
+
+/// Makes a flavor, and returns the field with which a load balancer becomes a pair.
+pub fn as_pair(rig: &mut Rig) -> Value {
+    let data = json!({ "loadbalancer_topology": "ACTIVE_STANDBY" }).to_string();
+    let profile = fields(json!({ "name": "pair", "provider_name": "haproxy", "flavor_data": data }));
+    let profile: Id<Flavor> = rig.run(Action::Flavors(OfferAction::SaveProfile(None, profile))).unwrap();
+    let flavor = fields(json!({ "name": "pair", "flavor_profile_id": profile }));
+    json!({ "flavor_id": rig.run::<Flavor>(Action::Flavors(OfferAction::Save(None, flavor))).unwrap() })
+}
+
+/// The order for the first copy of a pair.
+pub fn pair_order(tree: Value) -> Arc<Order> {
+    let mut rig = Rig::with_agent();
+    let pair = with(as_pair(&mut rig), json!({ "vip_address": "10.77.0.80" }));
+    rig.load_balancer(with(pair, tree));
+    rig.last_order()
 }

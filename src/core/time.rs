@@ -16,6 +16,13 @@ pub struct Now {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Uptime(pub Duration);
 
+impl Uptime {
+    /// Zero when that is still to come.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
 impl Add<Duration> for Uptime {
     type Output = Self;
 

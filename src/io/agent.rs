@@ -14,24 +14,18 @@ use super::link::{Dialer, QUEUE};
 use crate::core::agent::{Event, LoadBalancerAgent};
 use crate::core::l2::{L2Agent, SwitchEvent};
 use crate::core::machine::Machine;
-use crate::core::model::{AgentKind, AgentProfile, HostName, Name};
+use crate::core::model::{AgentKind, AgentProfile};
 use crate::core::protocol::{AgentEffect, AgentInput, AgentTiming, ToAgent, ToController};
 use crate::core::time::Backoff;
 
 #[derive(Clone)]
 pub struct AgentSetup {
-    pub host: HostName,
-    pub availability_zone: Option<Name>,
+    /// The load-balancer agent's. The L2 agent's is the same, without what only that one has.
+    pub profile: AgentProfile,
     pub timing: AgentTiming,
     /// How long the controller may be silent before the link is made anew.
     pub patience: Duration,
     pub clock: Clock,
-}
-
-impl AgentSetup {
-    fn profile(&self, kind: AgentKind) -> AgentProfile {
-        AgentProfile { availability_zone: self.availability_zone.clone(), ..AgentProfile::new(kind, self.host.clone()) }
-    }
 }
 
 /// Returns only when the host's saved orders cannot be listed, or a task panics.
@@ -41,9 +35,9 @@ pub async fn run_load_balancer_agent(
     driver: impl DeviceDriver,
     events: mpsc::Receiver<Event>,
 ) -> anyhow::Result<()> {
-    let profile = setup.profile(AgentKind::LoadBalancer);
+    let profile = setup.profile.clone();
     let machine = LoadBalancerAgent::start(profile, setup.timing, driver.saved_orders().await?, setup.clock.now());
-    let (span, driver) = (tracing::info_span!("agent", host = %setup.host), Arc::new(driver));
+    let (span, driver) = (tracing::info_span!("agent", host = %setup.profile.host), Arc::new(driver));
     run(machine, &setup, dialer, events, |task| run_device_task(driver.clone(), task)).instrument(span).await
 }
 
@@ -53,8 +47,10 @@ pub async fn run_l2_agent(
     switch: impl Switch,
     events: mpsc::Receiver<SwitchEvent>,
 ) -> anyhow::Result<()> {
-    let machine = L2Agent::start(setup.profile(AgentKind::L2), setup.timing);
-    let (span, switch) = (tracing::info_span!("l2", host = %setup.host), Arc::new(switch));
+    let profile =
+        AgentProfile { kind: AgentKind::L2, capacity: None, drivers: Default::default(), ..setup.profile.clone() };
+    let machine = L2Agent::start(profile, setup.timing, switch.remembered(), setup.clock.now());
+    let (span, switch) = (tracing::info_span!("l2", host = %setup.profile.host), Arc::new(switch));
     run(machine, &setup, dialer, events, |task| run_switch_task(switch.clone(), task)).instrument(span).await
 }
 
@@ -106,11 +102,13 @@ async fn run<Event: Send + 'static, Task, Running: Future<Output = Event> + Send
 }
 
 async fn stay_connected(mut dialer: impl Dialer, events: mpsc::Sender<LinkEvent>, patience: Duration) -> Option<()> {
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut last_complaint) = (Backoff::default(), None);
     loop {
         match timeout(patience, dialer.dial()).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Err(error) => tracing::debug!("could not reach the controller: {error}"),
+            Err(error) if last_complaint.replace(error.to_string()) == Some(error.to_string()) => {}
+            Err(error) => tracing::warn!("no link to the controller: {error}"),
             Ok(link) => {
+                last_complaint = None;
                 let (sender, outgoing) = mpsc::channel(QUEUE);
                 events.send(LinkEvent::Up(sender)).await.ok()?;
                 let connected = tokio::time::Instant::now();

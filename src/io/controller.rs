@@ -12,7 +12,7 @@ use super::clock::Clock;
 use super::link::{ControllerEnd, QUEUE};
 use super::store::{CommitError, Store};
 use crate::core::machine::Machine;
-use crate::core::model::{Chance, Refusal, Seed};
+use crate::core::model::{Chance, PublicKey, Refusal, Seed};
 use crate::core::plugin::{Command, Done, Effect, Input, LinkId, Plugin, RequestId, Settings, Snapshot};
 use crate::core::protocol::{Outcome, ToAgent, ToController};
 use crate::core::time::{Backoff, Uptime};
@@ -36,7 +36,7 @@ type Replier = oneshot::Sender<Result<Done, CommandError>>;
 
 enum Arrival {
     Command(Command, Replier),
-    Link(ControllerEnd),
+    Link(ControllerEnd, Option<PublicKey>),
     Message(LinkId, ToController),
     Closed(LinkId),
 }
@@ -92,8 +92,9 @@ impl Controller {
     }
 
     /// A controller that has stopped drops the link, which its agent sees as any other break.
-    pub async fn accept(&self, link: ControllerEnd) {
-        drop(self.inbox.send(Arrival::Link(link)).await);
+    /// `key` is what the other end has proved to hold, unless it is in this process.
+    pub async fn accept(&self, link: ControllerEnd, key: Option<PublicKey>) {
+        drop(self.inbox.send(Arrival::Link(link, key)).await);
     }
 }
 
@@ -105,7 +106,7 @@ pub struct ControllerLoop<S> {
     inbox: mpsc::Sender<Arrival>,
     arrivals: mpsc::Receiver<Arrival>,
     publisher: watch::Sender<Option<Arc<Snapshot>>>,
-    links: BTreeMap<LinkId, mpsc::Sender<ToAgent>>,
+    links: BTreeMap<LinkId, (mpsc::Sender<ToAgent>, Option<PublicKey>)>,
     pumps: JoinSet<()>,
     last_id: u64,
     ticks_from: Uptime,
@@ -163,16 +164,19 @@ impl<S: Store> ControllerLoop<S> {
                 batch.repliers.insert(RequestId(self.last_id), replier);
                 Some(Input::Command(RequestId(self.last_id), command))
             }
-            Arrival::Link(link) => {
-                self.open(LinkId(self.last_id), link);
+            Arrival::Link(link, key) => {
+                self.open(LinkId(self.last_id), link, key);
                 None
             }
-            Arrival::Message(link, message) if self.links.contains_key(&link) => {
+            Arrival::Message(link, message) => {
+                let (_, key) = self.links.get(&link)?;
                 log(&message);
                 batch.heard.insert(link);
-                Some(Input::Message(link, message))
+                Some(match message {
+                    ToController::Hello(hello) => Input::Hello(link, key.clone(), hello),
+                    message => Input::Message(link, message),
+                })
             }
-            Arrival::Message(..) => None,
             Arrival::Closed(link) => {
                 self.links.remove(&link);
                 batch.heard.insert(link);
@@ -181,10 +185,10 @@ impl<S: Store> ControllerLoop<S> {
         }
     }
 
-    fn open(&mut self, id: LinkId, link: ControllerEnd) {
+    fn open(&mut self, id: LinkId, link: ControllerEnd, key: Option<PublicKey>) {
         let (sender, outgoing) = mpsc::channel(QUEUE);
         let (inbox, patience) = (self.inbox.clone(), self.plugin.snapshot().settings.agent_down_after);
-        self.links.insert(id, sender);
+        self.links.insert(id, (sender, key));
         self.pumps.spawn(async move {
             let reason = link.pump(outgoing, &inbox, |message| Arrival::Message(id, message), patience).await;
             tracing::debug!("link {} ended: {reason}", id.0);
@@ -204,11 +208,12 @@ impl<S: Store> ControllerLoop<S> {
                 }
                 Effect::Send(link, message) => {
                     // A link never skips a message. If one does not fit, the link ends.
-                    if self.links.get(&link).is_some_and(|sender| sender.try_send(message).is_err()) {
+                    if self.links.get(&link).is_some_and(|(sender, _)| sender.try_send(message).is_err()) {
                         self.links.remove(&link);
                     }
                 }
                 Effect::Close(link) => drop(self.links.remove(&link)),
+                Effect::Note(note) => tracing::info!("{note}"),
                 Effect::Commit(_) => {}
             }
         }
@@ -280,7 +285,7 @@ async fn commit(store: &mut impl Store, effects: &mut [Effect]) -> Result<(), Co
 fn log(message: &ToController) {
     match message {
         ToController::Hello(hello) => {
-            tracing::info!(host = %hello.profile.host, kind = %hello.profile.kind, "an agent connected")
+            tracing::debug!(host = %hello.profile.host, kind = %hello.profile.kind, "an agent connected")
         }
         ToController::Report(report) => {
             let (load_balancer, version) = (report.id, report.stamp.version);

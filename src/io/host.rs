@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use crate::core::agent::{Device, Event, Failure, Finding, Probe, ProbeResults, Step, Task, Work};
 use crate::core::l2::{HostLinks, SwitchEvent, SwitchTask};
 use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{Measurement, Order};
+use crate::core::protocol::{Measurement, Order, Wiring};
 
 /// A task that takes longer is dropped, and counts as failed.
 const TASK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,6 +33,9 @@ pub trait DeviceDriver: Send + Sync + 'static {
 
 /// Wires ports. It reports [`SwitchEvent::LinkChanged`] on the channel that it was made with.
 pub trait Switch: Send + Sync + 'static {
+    /// What the last [`SwitchTask::Remember`] kept, if that can still be read.
+    fn remembered(&self) -> Option<Wiring>;
+
     /// Returns the task's [subject](SwitchTask::subject) as it then stands.
     fn run(&self, task: &SwitchTask) -> impl Future<Output = anyhow::Result<HostLinks>> + Send;
 }
@@ -74,7 +77,8 @@ async fn run_work(driver: &impl DeviceDriver, id: LoadBalancerId, work: Work) ->
 pub async fn run_switch_task(switch: Arc<impl Switch>, task: SwitchTask) -> SwitchEvent {
     let result = within_time(switch.run(&task)).await.map_err(|error| format!("{error:#}"));
     match (&task, &result) {
-        (SwitchTask::Survey | SwitchTask::Look(_), Ok(_)) => {}
+        (SwitchTask::Survey | SwitchTask::Look(_) | SwitchTask::Remember(_), Ok(_)) => {}
+        (SwitchTask::Remember(_), Err(error)) => tracing::warn!("could not save the wiring: {error}"),
         (_, Ok(_)) => tracing::debug!("done: {task:?}"),
         (_, Err(error)) => tracing::warn!("failed: {task:?}: {error}"),
     }

@@ -3,8 +3,6 @@
 
 pub mod agent;
 pub mod clock;
-// Links within one process need no encoding, so only the simulation has a use for it.
-#[cfg(feature = "sim")]
 pub mod codec;
 #[cfg(test)]
 mod contract;
@@ -13,6 +11,7 @@ pub mod host;
 pub mod http;
 pub mod link;
 pub mod real;
+pub mod remote;
 #[cfg(feature = "sim")]
 pub mod sim;
 pub mod store;

@@ -1,9 +1,11 @@
 //! The real binary, real haproxy and real clients. Each test has a network of its own.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod agents;
 mod api;
 mod balancing;
 mod changes;
+mod cluster;
 mod datagrams;
 mod extras;
 mod health;

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Signs in as a new user who has a role in a project, which is made if need be.
-fn user(service: &Service, project_name: &str, role: &str) -> Api {
+pub fn user(service: &Service, project_name: &str, role: &str) -> Api {
     let find =
         |plural: &str, name: &str| service.get(&format!("/identity/v3/{plural}?name={name}"))[plural].get(0).cloned();
     let project = find("projects", project_name)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::core::model::{Check, LoadBalancerId, Mac, MemberId, PoolId};
 use crate::core::protocol::{CheckResult, Digest, LinkName, Measurement, Order, PortSpec, ProxySpec, Route, Secrets};
-use crate::core::render::{self, Objects, Rendered, Ruleset, Tune};
+use crate::core::render::{self, Objects, Rendered, Ruleset, Tune, Vrrp};
 
 #[derive(Debug)]
 pub enum Task {
@@ -64,6 +64,12 @@ pub enum Step {
     /// Replaces the nftables rules, and moves the flows that they no longer allow.
     LoadRules(Arc<Ruleset>),
     DropRules,
+    /// Starts keepalived anew, without the VIPs.
+    RunKeepalived(Arc<Vrrp>),
+    /// Also takes the VIPs off the link.
+    StopKeepalived,
+    /// Waits until one copy of the pair has this VIP.
+    AwaitElection(IpAddr),
     DeleteLink(LinkName),
     DeleteNamespace,
     /// Removes the files, and last of all the order.
@@ -75,6 +81,7 @@ pub enum Event {
     Done(LoadBalancerId, Result<Finding, Failure>),
     /// With no results when the checks could not be made, which says nothing of the members.
     Probed(LoadBalancerId, PoolId, ProbeResults),
+    /// haproxy or keepalived has ended by itself.
     ProxyExited(LoadBalancerId),
 }
 
@@ -105,6 +112,17 @@ pub struct Device {
     pub proxy: Proxy,
     /// What the nftables table holds, if the namespace forwards at all.
     pub rules: Option<Objects>,
+    pub keepalived: Keepalived,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Keepalived {
+    #[default]
+    Absent,
+    /// It may have left files and addresses behind.
+    Stopped,
+    /// With this configuration.
+    Running(String),
 }
 
 impl Device {
@@ -121,6 +139,7 @@ pub struct Link {
     pub mtu: u32,
     pub up: bool,
     pub carrier: bool,
+    /// Without those that keepalived adds.
     pub addresses: BTreeSet<IpNet>,
 }
 
@@ -160,6 +179,9 @@ impl fmt::Display for Work {
             Step::KillProxy => f.write_str("kill haproxy"),
             Step::LoadRules(_) => f.write_str("load the nftables rules"),
             Step::DropRules => f.write_str("drop the nftables rules"),
+            Step::RunKeepalived(_) => f.write_str("run keepalived"),
+            Step::StopKeepalived => f.write_str("stop keepalived"),
+            Step::AwaitElection(vip) => write!(f, "get an answer from {vip}"),
             Step::RunProxy(..) => f.write_str("run haproxy"),
             Step::TuneProxy(..) => f.write_str("change the running haproxy"),
             Step::StopProxy => f.write_str("stop haproxy"),

@@ -94,7 +94,7 @@ impl Instance {
     }
 
     pub fn holding(&self, id: LoadBalancerId) -> Holding {
-        let ports = self.spec().into_iter().flat_map(|spec| &spec.ports).map(PortSpec::held).collect();
+        let ports = self.spec().map(Spec::held).unwrap_or_default();
         Holding { report: self.report(id), ports, observation: self.observation() }
     }
 
@@ -137,8 +137,8 @@ impl Instance {
         self.order.as_ref()?.spec.as_ref()
     }
 
-    pub fn has_listeners(&self) -> bool {
-        self.spec().is_some_and(|spec| !spec.proxy.listeners.is_empty())
+    pub fn is_worth_measuring(&self) -> bool {
+        self.spec().is_some_and(|spec| !spec.proxy.listeners.is_empty() || spec.proxy.pair.is_some())
     }
 
     pub fn has_requests(&self) -> bool {
@@ -217,7 +217,7 @@ impl Instance {
             (Work::Measure, Err(_)) => {}
             (Work::Step(Step::Save(order)), Ok(_)) => self.saved = Some(order.stamp),
             (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => {
-                let Measurement { listeners, members, checks } = &mut self.measurement;
+                let Measurement { listeners, members, checks, .. } = &mut self.measurement;
                 (listeners.active, members.active, *checks) = Default::default();
             }
             (_, Ok(Finding::Stepped)) => run.changed_host = true,

@@ -146,7 +146,7 @@ impl LoadBalancerAgent {
             self.instances.remove(&id);
             return [Job::Converge, Job::Measure].into_iter().for_each(|job| self.timers.cancel(&(id, job)));
         }
-        if instance.has_listeners() {
+        if instance.is_worth_measuring() {
             let pause = if ended.changed_host { MEASURE_AFTER_CHANGE } else { MEASURE_EVERY };
             self.timers.set_at_latest((id, Job::Measure), now + pause);
         }

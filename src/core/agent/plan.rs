@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Device, Link, Proxy, Step, Work};
+use super::{Device, Keepalived, Link, Proxy, Step, Work};
 use crate::core::protocol::{PortSpec, ProxySpec, Secrets, Spec};
 use crate::core::render::{self, RenderError};
 
@@ -44,9 +44,20 @@ pub fn plan(spec: Option<&Spec>, secrets: &Secrets, device: &Device) -> Result<V
         None => device.rules.is_some().then_some(Step::DropRules),
     });
 
+    // Last, so that a copy can serve before it can get the VIPs.
+    let link_is_new = !spec.ports.first().is_some_and(is_configured);
+    match render::keepalived(spec)? {
+        Some(vrrp) if link_is_new || device.keepalived != Keepalived::Running(vrrp.text.clone()) => {
+            let election = vrrp.vips.first().copied().map(Step::AwaitElection);
+            steps.extend([Step::RunKeepalived(Arc::new(vrrp))].into_iter().chain(election));
+        }
+        None if device.keepalived != Keepalived::Absent => steps.insert(0, Step::StopKeepalived),
+        _ => {}
+    }
+
     let unwanted = device.links.keys().filter(|name| spec.ports.iter().all(|port| port.link() != **name));
     steps.extend(unwanted.cloned().map(Step::DeleteLink));
-    Ok(steps.into_iter().flat_map(with_last_reading).collect())
+    Ok(steps.into_iter().flat_map(with_readings).collect())
 }
 
 fn matches(link: &Link, port: &PortSpec) -> bool {
@@ -72,14 +83,21 @@ fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Opti
     }))
 }
 
-/// A process or a table takes its counters with it.
-fn with_last_reading(step: Step) -> impl Iterator<Item = Work> {
-    matches!(step, Step::StopProxy | Step::DropRules).then_some(Work::Measure).into_iter().chain([Work::Step(step)])
+fn with_readings(step: Step) -> Vec<Work> {
+    match step {
+        // A process or a table takes its counters with it.
+        Step::StopProxy | Step::DropRules => vec![Work::Measure, Work::Step(step)],
+        // By the time that a pair is ACTIVE, it is known which copy won.
+        Step::AwaitElection(_) => vec![Work::Step(step), Work::Measure],
+        _ => vec![Work::Step(step)],
+    }
 }
 
 /// Links go before their namespace: the kernel frees a namespace late, and the names with it.
 fn removal(device: &Device) -> Vec<Work> {
     let links = device.links.keys().cloned().map(Step::DeleteLink);
-    let steps = [Step::StopProxy].into_iter().chain(links).chain([Step::DeleteNamespace, Step::Forget]);
-    steps.map(Work::Step).collect()
+    let keepalived = (device.keepalived != Keepalived::Absent).then_some(Step::StopKeepalived);
+    let steps =
+        keepalived.into_iter().chain([Step::StopProxy]).chain(links).chain([Step::DeleteNamespace, Step::Forget]);
+    steps.flat_map(with_readings).collect()
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::*;
 use crate::core::model::{AgentKind, Epoch, Generation};
 use crate::core::render;
-use crate::core::testing::{at, order_for, tree};
+use crate::core::testing::{at, order_for, pair_order, tree};
 
 fn order() -> Arc<Order> {
     order_for(tree(json!({}), json!({})))
@@ -33,7 +33,7 @@ fn deployed(spec: &Spec) -> Device {
         links: spec.ports.iter().map(link).collect(),
         routes: spec.routes.clone(),
         proxy,
-        rules: None,
+        ..Device::default()
     }
 }
 
@@ -72,13 +72,22 @@ fn a_member_change_is_tuned_unless_an_earlier_change_was_interrupted() {
     assert_eq!(planned(&spec, &device), ["run haproxy"]);
 }
 
+#[test]
+fn a_pairs_copy_stands_for_election_only_once_it_can_serve_and_is_not_staged() {
+    let mut spec = pair_order(tree(json!({}), json!({}))).spec.clone().unwrap();
+    let last = ["run haproxy", "run keepalived", "get an answer from 10.77.0.80", "read the statistics"];
+    assert!(planned(&spec, &Device::default()).ends_with(&last.map(String::from)));
+    spec.staged = true;
+    assert_eq!(planned(&spec, &deployed(&spec)), [""; 0]);
+}
+
 fn connected(saved: Vec<Option<Order>>, welcome: Epoch) -> (LoadBalancerAgent, Vec<AgentEffect<Task>>) {
     let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
     let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
     let saved = saved.into_iter().map(|saved| (order().id, saved)).collect();
     let mut agent = LoadBalancerAgent::start(profile, timing, saved, at(0));
     agent.handle(at(0), AgentInput::Connected);
-    let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(welcome)));
+    let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(welcome, timing.heartbeat)));
     (agent, effects)
 }
 

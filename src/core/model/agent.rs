@@ -1,4 +1,5 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,12 +14,34 @@ pub struct Agent {
     pub profile: AgentProfile,
     pub description: Description,
     pub admin_state_up: bool,
+    /// It runs in the controller's own process.
+    pub local: bool,
     pub created_at: Timestamp,
+    pub started_at: Timestamp,
     /// Saved on a timer, so it lags. Liveness is decided in memory.
     pub heartbeat_at: Timestamp,
 }
 
 choice!(AgentKind { LoadBalancer = "load_balancer", L2 = "l2" });
+
+choice!(
+    /// What a host can do beyond running haproxy.
+    Capability { Nftables = "nftables", Keepalived = "keepalived" }
+);
+
+/// Where a host's VXLAN tunnels end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TunnelEnd {
+    pub address: IpAddr,
+    /// The largest packet that fits in the tunnel.
+    pub mtu: u32,
+}
+
+impl TunnelEnd {
+    pub fn over_link(address: IpAddr, link_mtu: u32) -> Self {
+        Self { address, mtu: link_mtu.saturating_sub(if address.is_ipv4() { 50 } else { 70 }) }
+    }
+}
 
 /// What an agent says about itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,8 +52,13 @@ pub struct AgentProfile {
     /// How many load balancers it takes. Empty is no limit.
     pub capacity: Option<usize>,
     pub drivers: BTreeSet<Driver>,
+    /// As text, since a newer agent may have some that this controller does not know.
     pub capabilities: BTreeSet<String>,
     pub physical_networks: BTreeSet<String>,
+    pub tunnel: Option<TunnelEnd>,
+    pub versions: BTreeMap<String, String>,
+    /// When its process started, by its own clock. It only serves to tell one run from the next.
+    pub run: Timestamp,
 }
 
 impl AgentProfile {
@@ -44,7 +72,14 @@ impl AgentProfile {
             drivers: drivers.into_iter().collect(),
             capabilities: BTreeSet::new(),
             physical_networks: BTreeSet::new(),
+            tunnel: None,
+            versions: BTreeMap::new(),
+            run: Timestamp::default(),
         }
+    }
+
+    pub fn has(&self, capability: Capability) -> bool {
+        self.capabilities.contains(capability.as_str())
     }
 }
 
@@ -62,7 +97,31 @@ impl Record for Agent {
     }
 
     fn keys(&self) -> Vec<Key> {
-        vec![Self::key(self.profile.kind, &self.profile.host)]
+        vec![Self::key(self.profile.kind, &self.profile.host), Key::Host(self.profile.host.clone())]
+    }
+}
+
+/// The public half of the key with which a process proves who it is, in hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PublicKey(pub String);
+
+/// A remote host's identity. Only the holder of this key may speak under the host's name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostKey {
+    pub id: Id<HostKey>,
+    pub host: HostName,
+    pub key: PublicKey,
+}
+
+impl Record for HostKey {
+    const KIND: Kind = Kind("host_key");
+
+    fn id(&self) -> Id<Self> {
+        self.id
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        vec![Key::Host(self.host.clone()), Key::Name(self.key.0.clone())]
     }
 }
 

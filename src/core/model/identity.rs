@@ -83,6 +83,11 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// lbaasd itself.
+    pub fn internal() -> Self {
+        Self { project: uuid::Uuid::nil().into(), access: Access::Administer }
+    }
+
     pub fn is_admin(&self) -> bool {
         self.access == Access::Administer
     }

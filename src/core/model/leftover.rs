@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{AgentId, FixedIp, Generation, HostName, Id, Key, Kind, LoadBalancerId, NetworkId, PortId, Record};
+use super::*;
 use crate::core::time::Timestamp;
 
 /// A load balancer that a host holds, or may hold, without being placed there. Its addresses stay
@@ -16,7 +16,7 @@ pub struct Leftover {
     pub created_at: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
     /// The store has never heard of it, so it keeps serving until an operator decides.
@@ -29,12 +29,24 @@ pub enum Fate {
 pub struct HeldPort {
     pub id: PortId,
     pub network: NetworkId,
+    pub mac: Mac,
+    pub mtu: Mtu,
     pub fixed_ips: Vec<FixedIp>,
+    pub enabled: bool,
+    /// It was made ready for a move, and has had no traffic.
+    pub staged: bool,
 }
 
 impl Leftover {
     pub fn is_orphan(&self) -> bool {
         matches!(self.fate, Fate::Orphan { .. })
+    }
+
+    /// Turns an orphan into a tombstone.
+    pub fn condemn(&mut self) {
+        if let Fate::Orphan { held } = self.fate {
+            self.fate = Fate::Tombstone { removal: held.next() };
+        }
     }
 
     pub fn fixed_ips(&self) -> impl Iterator<Item = FixedIp> {
@@ -50,7 +62,12 @@ impl Record for Leftover {
     }
 
     fn keys(&self) -> Vec<Key> {
-        let owners = [Key::pair(self.agent, self.load_balancer), Key::Host(self.host.clone())];
-        self.fixed_ips().map(FixedIp::key).chain(owners).collect()
+        let host = || self.host.clone();
+        let owners = [Key::pair(self.agent, self.load_balancer), Key::under(self.load_balancer), Key::Host(host())];
+        let ports = self
+            .ports
+            .iter()
+            .flat_map(|port| [Key::under(port.id), Key::under(port.network), Key::Bound(port.network, host())]);
+        self.fixed_ips().map(FixedIp::key).chain(owners).chain(ports).collect()
     }
 }

@@ -63,16 +63,29 @@ pub struct Placement {
     pub created_at: Timestamp,
     /// Empty until the scheduler finds one.
     pub agent: Option<AgentId>,
+    /// The agent that is making the copy ready, to take it over.
+    pub successor: Option<AgentId>,
+    /// An administrator has asked for a failover, which has not ended yet.
+    pub leaving: bool,
+    /// Its host is gone and no other can take it. The rest of its pair goes on without it.
+    pub lost: bool,
+    /// The first has the VIPs, or in a pair this copy's own addresses beside them.
     pub ports: Vec<Attachment>,
     pub applied: Generation,
     pub rejected: Vec<RejectedPart>,
+}
+
+impl Placement {
+    pub fn agents(&self) -> impl Iterator<Item = AgentId> {
+        self.agent.into_iter().chain(self.successor)
+    }
 }
 
 /// A port in a placement's namespace.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub port: PortId,
-    /// The subnet whose members it reaches, unless this is the VIP's port.
+    /// The subnet whose members it reaches, unless this is the placement's first port.
     pub member_subnet: Option<SubnetId>,
     /// When its last member left. The address is freed once the host has applied that.
     pub released: Option<Generation>,
@@ -113,9 +126,14 @@ pub struct RejectedPart {
 }
 
 impl LoadBalancer {
-    /// The newest generation that every copy has applied.
+    /// The newest generation that every copy, but for a lost one, has applied.
     pub fn applied(&self) -> Generation {
-        self.placements.iter().map(|placement| placement.applied).min().unwrap_or_default()
+        self.placements
+            .iter()
+            .filter(|placement| !placement.lost)
+            .map(|placement| placement.applied)
+            .min()
+            .unwrap_or_default()
     }
 
     pub fn begin_generation(&mut self) {
@@ -127,6 +145,14 @@ impl LoadBalancer {
         self.applied() < self.generation
     }
 
+    pub fn is_moving(&self) -> bool {
+        self.placements.iter().any(|placement| placement.leaving || placement.successor.is_some())
+    }
+
+    pub fn is_pair(&self) -> bool {
+        self.placements.len() > 1
+    }
+
     pub fn rejection(&self, part: Part) -> Option<&RejectedPart> {
         self.placements.iter().flat_map(|placement| &placement.rejected).find(|rejected| rejected.part == part)
     }
@@ -135,16 +161,24 @@ impl LoadBalancer {
         self.rejection(part).map_or(self.applied(), |rejected| rejected.applied)
     }
 
+    /// All that should hold something of it.
     pub fn agents(&self) -> impl Iterator<Item = AgentId> {
-        self.placements.iter().filter_map(|placement| placement.agent)
+        self.placements.iter().flat_map(Placement::agents)
     }
 
     pub fn ports(&self) -> impl Iterator<Item = PortId> {
-        self.placements.iter().flat_map(|placement| &placement.ports).map(|attachment| attachment.port)
+        let attached = self.placements.iter().flat_map(|placement| &placement.ports).map(|attachment| attachment.port);
+        attached.chain(self.vips.first().filter(|_| self.is_pair()).map(|vip| vip.port))
     }
 
+    /// The other copy of a pair.
+    pub fn twin_of(&self, placement: &Placement) -> Option<&Placement> {
+        self.placements.iter().find(|other| other.id != placement.id)
+    }
+
+    /// The copy that an agent serves, or is making ready.
     pub fn placement_on(&self, agent: AgentId) -> Option<&Placement> {
-        self.placements.iter().find(|placement| placement.agent == Some(agent))
+        self.placements.iter().find(|placement| placement.agents().any(|own| own == agent))
     }
 }
 
@@ -156,7 +190,8 @@ impl Record for LoadBalancer {
     }
 
     fn keys(&self) -> Vec<Key> {
-        let agents = self.placements.iter().map(|placement| Key::Agent(placement.agent));
+        let successors = self.placements.iter().filter_map(|placement| placement.successor).map(Some);
+        let agents = self.placements.iter().map(|placement| placement.agent).chain(successors).map(Key::Agent);
         let placements = self.placements.iter().map(|placement| Key::under(placement.id));
         let offers = self.flavor.map(Key::under).into_iter().chain(self.zone.map(Key::under));
         agents.chain(placements).chain(offers).chain([self.common.project_key()]).collect()

@@ -23,6 +23,20 @@ pub struct Network {
     pub gateway_host: Option<HostName>,
 }
 
+/// A network's VXLAN id. It follows from the network's id, so a lost store does not change it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment(pub u32);
+
+impl Segment {
+    pub fn of(network: NetworkId) -> Self {
+        Self(network.uuid().as_fields().0 >> 8)
+    }
+
+    pub fn key(self) -> Key {
+        Key::Name(self.0.to_string())
+    }
+}
+
 bounded!(
     /// The default leaves room for a VXLAN header on a 1500-byte link. IPv6 needs 1280.
     Mtu(u16): 1280..=9216, default 1450
@@ -85,6 +99,8 @@ pub struct Port {
     pub device_owner: Name,
     /// Where the port is wired.
     pub host: Option<HostName>,
+    /// Where it is also wired, without getting any traffic, in readiness for a move.
+    pub next_host: Option<HostName>,
     pub held_by: Option<Holder>,
 }
 
@@ -107,7 +123,7 @@ impl FixedIp {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mac(pub [u8; 6]);
 
 impl Mac {
@@ -145,7 +161,8 @@ impl Record for Network {
     }
 
     fn keys(&self) -> Vec<Key> {
-        self.gateway_host.clone().map(Key::Host).into_iter().chain([self.common.project_key()]).collect()
+        let gateway = self.gateway_host.clone().map(Key::Host);
+        gateway.into_iter().chain([self.common.project_key(), Segment::of(self.id).key()]).collect()
     }
 }
 
@@ -171,7 +188,8 @@ impl Record for Port {
     fn keys(&self) -> Vec<Key> {
         let mut keys = vec![Key::under(self.network), self.mac.key(self.network), self.common.project_key()];
         keys.extend(self.fixed_ips.iter().flat_map(|ip| [ip.key(), Key::under(ip.subnet_id)]));
-        keys.extend(self.host.clone().map(Key::Host));
+        let hosts = self.host.iter().chain(&self.next_host);
+        keys.extend(hosts.flat_map(|host| [Key::Host(host.clone()), Key::Bound(self.network, host.clone())]));
         keys
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::{AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, Part, ProjectId};
+use super::{AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, NetworkId, Part, ProjectId};
 
 pub trait Record: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
     const KIND: Kind;
@@ -81,6 +81,8 @@ pub enum Key {
     /// Has a unique name.
     Name(String),
     Host(HostName),
+    /// Puts a host on a network.
+    Bound(NetworkId, HostName),
     /// Is placed on this agent, or waits for one.
     Agent(Option<AgentId>),
     /// Holds an address and port within a subnet or pool.

@@ -34,6 +34,13 @@ pub enum Refusal {
     #[error("The resource has changed since the ETag in 'If-Match' was read.")]
     Stale,
 
+    #[error("The name {0} belongs to another host. Choose another with --host, or delete that host's agents first.")]
+    HostNameTaken(HostName),
+    #[error("This identity belongs to the host {0}.")]
+    IdentityOfOtherHost(HostName),
+    #[error("The agent serves the load balancer {load_balancer}, which has nowhere to go. {why}")]
+    NowhereToGo { load_balancer: LoadBalancerId, why: String },
+
     #[error("The load balancer {0} has listeners or pools. Delete them first, or set 'cascade'.")]
     HasChildren(LoadBalancerId),
     #[error("The listener {listener} already uses 'protocol_port' {port} on this load balancer.")]
@@ -100,6 +107,9 @@ impl Refusal {
             | Self::InUse { .. }
             | Self::LastAdministrator
             | Self::WrongKey
+            | Self::HostNameTaken(_)
+            | Self::IdentityOfOtherHost(_)
+            | Self::NowhereToGo { .. }
             | Self::NameTaken { .. }
             | Self::PayloadAlreadySet(_)
             | Self::PortTaken { .. }

@@ -54,9 +54,15 @@ impl Traffic {
         Id::new(load_balancer.uuid())
     }
 
-    pub fn count(&mut self, listeners: &Readings<Listener>, members: &Readings<Member>) {
-        self.total.add(self.listeners.count(listeners));
-        self.members.count(members);
+    pub fn count(&mut self, host: &HostName, listeners: &Readings<Listener>, members: &Readings<Member>) {
+        self.total.add(self.listeners.count(host, listeners));
+        self.members.count(host, members);
+    }
+
+    /// Its processes have ended. What they carried stays in the sums.
+    pub fn forget(&mut self, host: &HostName) {
+        self.listeners.counted.remove(host);
+        self.members.counted.remove(host);
     }
 }
 
@@ -65,7 +71,7 @@ impl Traffic {
 pub struct Tally<R> {
     pub sums: BTreeMap<Id<R>, Counters>,
     /// The readings already counted, so that a repeated one adds nothing.
-    counted: Readings<R>,
+    counted: BTreeMap<HostName, Readings<R>>,
 }
 
 impl<R> PartialEq for Tally<R> {
@@ -76,15 +82,15 @@ impl<R> PartialEq for Tally<R> {
 
 impl<R> Tally<R> {
     fn new() -> Self {
-        Self { sums: BTreeMap::new(), counted: Readings::new() }
+        Self { sums: BTreeMap::new(), counted: BTreeMap::new() }
     }
 
     /// Returns how much was new.
-    fn count(&mut self, readings: &Readings<R>) -> Counters {
+    fn count(&mut self, host: &HostName, readings: &Readings<R>) -> Counters {
         let mut total = Counters::default();
         for (process, readings) in readings {
             for (id, reading) in readings {
-                let counted = self.counted.get(process).and_then(|counted| counted.get(id));
+                let counted = self.counted.get(host).and_then(|counted| counted.get(process)?.get(id));
                 let growth = reading.zip(counted.copied().unwrap_or_default(), u64::saturating_sub);
                 self.sums.entry(*id).or_default().add(growth);
                 total.add(growth);
@@ -92,7 +98,7 @@ impl<R> Tally<R> {
         }
         // An agent that has just started has read nothing yet, although its processes live on.
         if !readings.is_empty() {
-            self.counted = readings.clone();
+            self.counted.insert(host.clone(), readings.clone());
         }
         total
     }
@@ -118,6 +124,7 @@ mod tests {
             let reading =
                 |total_connections| [(listener, Counters { total_connections, ..Counters::default() })].into();
             traffic.count(
+                &"a".parse().unwrap(),
                 &processes.iter().map(|(key, count)| (ProcessKey(*key), reading(*count))).collect(),
                 &Readings::new(),
             );

@@ -4,7 +4,11 @@ use crate::core::state::Transaction;
 impl Transaction<'_> {
     pub fn create_network(&mut self, mut fields: Fields) -> Result<NetworkId, Refusal> {
         let common = self.new_common(&mut fields)?;
-        let network = Network { id: self.chance.id(), common, shared: false, mtu: Mtu::default(), gateway_host: None };
+        let mut id = self.chance.id();
+        while self.records.find::<Network>(Segment::of(id).key()).is_some() {
+            id = self.chance.id();
+        }
+        let network = Network { id, common, shared: false, mtu: Mtu::default(), gateway_host: None };
         self.edit_network(network, fields)
     }
 

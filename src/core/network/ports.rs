@@ -6,6 +6,7 @@ use crate::core::model::*;
 use crate::core::state::{Records, Transaction};
 
 const MOST_ADDRESSES: usize = 64;
+const BINDING: &str = "binding:host_id";
 
 /// An address to put on a port: this one, or any in the subnet.
 #[derive(Clone, Debug)]
@@ -46,7 +47,7 @@ impl Transaction<'_> {
         let mut port = self.own(id)?;
         port.common.updated_at = Some(self.now);
         if let Some(holder) = port.held_by {
-            if fields.mentions("device_id") || fields.mentions("device_owner") {
+            if ["device_id", "device_owner", BINDING].iter().any(|name| fields.mentions(name)) {
                 return Err(Refusal::in_use(id, holder.load_balancer));
             }
             if fields.mentions("admin_state_up") {
@@ -79,6 +80,7 @@ impl Transaction<'_> {
             device_id: Name::default(),
             device_owner: Name::default(),
             host: None,
+            next_host: None,
             held_by: None,
         }
     }
@@ -128,6 +130,12 @@ impl Transaction<'_> {
         port.common.edit(&mut fields)?;
         fields.edit("device_id", &mut port.device_id)?;
         fields.edit("device_owner", &mut port.device_owner)?;
+        fields.blank_as_null(BINDING);
+        let host = port.host.clone();
+        fields.edit(BINDING, &mut port.host)?;
+        if port.host != host {
+            self.caller.needs(Access::Administer)?;
+        }
         for name in ["security_groups", "port_security_enabled", "allowed_address_pairs"] {
             fields.unsupported(name, "ports are not filtered")?;
         }
@@ -141,7 +149,7 @@ impl Records {
     /// Ends a load balancer's hold on a port. One that the caller brought stays.
     pub fn release_port(&mut self, id: PortId) {
         if self.get(id).and_then(|port| port.held_by).is_some_and(|holder| holder.brought) {
-            self.update(id, |port| (port.held_by, port.host) = (None, None));
+            self.update(id, |port| (port.held_by, port.host, port.next_host) = (None, None, None));
         } else {
             self.remove(id);
         }

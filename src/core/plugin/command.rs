@@ -23,7 +23,7 @@ impl Command {
 
     /// One that lbaasd gives itself.
     pub fn internal(action: Action) -> Self {
-        Self::new(Caller { project: Uuid::nil().into(), access: Access::Administer }, action)
+        Self::new(Caller::internal(), action)
     }
 }
 
@@ -62,7 +62,6 @@ pub enum Action {
     CreateRule(PolicyId, Fields),
     UpdateRule(RuleId, Fields),
     DeleteRule(RuleId),
-    EndDrain(Id<Drain>),
     FailOver(LoadBalancerId, Option<Id<Placement>>),
     Flavors(OfferAction<FlavorTerms>),
     Zones(OfferAction<ZoneTerms>),
@@ -81,6 +80,9 @@ pub enum Action {
     UpdateQuota(ProjectId, Fields),
     ResetQuota(ProjectId),
     PurgeOrphan(Id<Leftover>),
+    Join(HostName, PublicKey),
+    UpdateAgent(AgentId, Fields),
+    DeleteAgent(AgentId),
     CreateNetwork(Fields),
     UpdateNetwork(NetworkId, Fields),
     DeleteNetwork(NetworkId),
@@ -119,7 +121,6 @@ impl Action {
             Self::CreateRule(policy, fields) => tx.create_rule(policy, fields)?.uuid(),
             Self::UpdateRule(id, fields) => tx.update_rule(id, fields)?.uuid(),
             Self::DeleteRule(id) => tx.delete_rule(id)?.uuid(),
-            Self::EndDrain(id) => tx.end_drain(id).uuid(),
             Self::FailOver(id, only) => tx.fail_over(id, only)?.uuid(),
             Self::Flavors(action) => action.run(tx)?,
             Self::Zones(action) => action.run(tx)?,
@@ -138,6 +139,9 @@ impl Action {
             Self::UpdateQuota(project, fields) => tx.update_quota(project, fields)?.uuid(),
             Self::ResetQuota(project) => tx.reset_quota(project)?.uuid(),
             Self::PurgeOrphan(id) => tx.purge_orphan(id)?.uuid(),
+            Self::Join(host, key) => tx.join(host, key)?.uuid(),
+            Self::UpdateAgent(id, fields) => tx.update_agent(id, fields)?.uuid(),
+            Self::DeleteAgent(id) => tx.delete_agent(id)?.uuid(),
             Self::CreateNetwork(fields) => tx.create_network(fields)?.uuid(),
             Self::UpdateNetwork(id, fields) => tx.update_network(id, fields)?.uuid(),
             Self::DeleteNetwork(id) => tx.delete_network(id)?.uuid(),

@@ -1,11 +1,10 @@
-//! Getting each pending load balancer onto its host: placing, sending and hearing back.
+//! Getting each pending load balancer onto its host: sending, and hearing back.
 
 use std::sync::Arc;
 
 use super::{Effect, Plugin, Timer, spec};
 use crate::core::model::*;
-use crate::core::protocol::{Order, Outcome, Report, ToAgent, Version};
-use crate::core::scheduler::{Candidate, Needs, NoAgent, schedule};
+use crate::core::protocol::{Order, Outcome, Report, Spec, ToAgent, Version};
 
 /// Unanswered orders for one agent. The rest wait here, where later changes fold into them and
 /// they cannot get ahead of a heartbeat.
@@ -21,46 +20,10 @@ impl Plugin {
         if !load_balancer.overdue {
             self.timers.set_at_latest(Timer::Deadline(id), self.now.uptime + self.state.settings.apply_timeout);
         }
-        if load_balancer.placements.iter().any(|placement| placement.agent.is_none()) {
-            match self.choose_agent(load_balancer) {
-                Ok(agent) => self.place(id, agent),
-                Err(no_agent) => self.note_obstacle(id, no_agent.to_string()),
-            }
-        }
+        self.rehouse(id, false);
         for agent in self.state.records.get(id).iter().flat_map(|placed| placed.agents()).collect::<Vec<_>>() {
             self.enqueue(agent, id);
         }
-    }
-
-    fn choose_agent(&self, load_balancer: &LoadBalancer) -> Result<AgentId, NoAgent> {
-        let records = &self.state.records;
-        let agents = records.all::<Agent>().filter(|agent| agent.profile.kind == AgentKind::LoadBalancer);
-        let candidates = agents.map(|agent| Candidate {
-            agent,
-            ready: self.sessions.get(&agent.id).is_some_and(|session| session.synced),
-            load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id))),
-        });
-        schedule(
-            &Needs { driver: load_balancer.provider.driver(), zone: records.terms(load_balancer.zone).host_zone },
-            candidates,
-        )
-    }
-
-    /// Gives an agent the load balancer's first empty placement, and binds its ports there.
-    pub(super) fn place(&mut self, id: LoadBalancerId, agent: AgentId) {
-        let records = &mut self.state.records;
-        let mut ports = Vec::new();
-        records.update(id, |load_balancer| {
-            if let Some(placement) = load_balancer.placements.iter_mut().find(|placement| placement.agent.is_none()) {
-                placement.agent = Some(agent);
-                ports.clone_from(&placement.ports);
-            }
-        });
-        let host = records.get(agent).map(|agent| agent.profile.host.clone());
-        for attachment in ports {
-            records.update(attachment.port, |port| port.host.clone_from(&host));
-        }
-        self.state.obstacles.remove(&id);
     }
 
     pub(super) fn enqueue(&mut self, agent: AgentId, id: LoadBalancerId) {
@@ -97,9 +60,10 @@ impl Plugin {
             records.get(id).and_then(|load_balancer| Some((load_balancer, load_balancer.placement_on(agent)?)));
         let (generation, spec) = match placed {
             Some((load_balancer, _)) if load_balancer.deleted => (load_balancer.generation, None),
-            Some((load_balancer, placement)) => {
-                (load_balancer.generation, Some(spec::build(records, load_balancer, placement)))
-            }
+            Some((load_balancer, placement)) => (
+                load_balancer.generation,
+                Some(spec::build(records, load_balancer, placement, placement.successor == Some(agent))),
+            ),
             None => match records.find::<Leftover>(Key::pair(agent, id))?.fate {
                 Fate::Tombstone { removal } => (removal, None),
                 Fate::Orphan { .. } => return None,
@@ -110,7 +74,7 @@ impl Plugin {
 
     /// One VIP, one holder: nothing is deployed onto an address that a leftover still answers on.
     fn address_conflict(&self, order: &Order) -> Option<String> {
-        let mut addresses = order.spec.iter().flat_map(|spec| &spec.ports).flat_map(|port| port.held().fixed_ips);
+        let mut addresses = order.spec.iter().flat_map(Spec::held).flat_map(|port| port.fixed_ips);
         addresses.find_map(|ip| {
             let other =
                 self.state.records.by_key::<Leftover>(ip.key()).find(|other| other.load_balancer != order.id)?;
@@ -132,8 +96,17 @@ impl Plugin {
             session.expected.remove(&id);
         }
         let generation = stamp.version.generation;
+        let placement = self.state.records.get(id).and_then(|load_balancer| load_balancer.placement_on(agent));
+        let is_successor = placement.is_some_and(|placement| placement.successor == Some(agent));
         match outcome {
-            Outcome::Applied(rejections) => self.on_applied(agent, id, generation, rejections),
+            Outcome::Applied(rejections) if is_successor => {
+                self.on_staged(agent, id, generation, rejections.is_empty())
+            }
+            Outcome::Applied(rejections) => {
+                self.on_applied(agent, id, generation, rejections);
+                self.remove_spare_copies(id);
+                self.rehouse(id, false);
+            }
             Outcome::Failed(reason) => self.on_failed(agent, id, reason),
             Outcome::Removed => self.on_removed(agent, id),
             Outcome::Working => {}
@@ -167,14 +140,17 @@ impl Plugin {
         }
     }
 
-    fn note_obstacle(&mut self, id: LoadBalancerId, reason: String) {
+    pub(super) fn note_obstacle(&mut self, id: LoadBalancerId, reason: String) {
         self.state.obstacles.insert(id, reason.into());
     }
 
     pub(super) fn on_deadline(&mut self, id: LoadBalancerId) {
         match self.state.records.get(id) {
             Some(load_balancer) if load_balancer.deleted => self.bury(id),
-            _ => self.state.records.update(id, |load_balancer| load_balancer.overdue = true),
+            Some(load_balancer) if load_balancer.is_pending() => {
+                self.state.records.update(id, |load_balancer| load_balancer.overdue = true)
+            }
+            _ => {}
         }
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::Plugin;
+use super::rules::Placing;
 use crate::core::model::*;
 use crate::core::protocol::{Holding, Report};
 
 impl Plugin {
     pub(super) fn on_inventory(&mut self, agent: AgentId, holdings: Vec<Holding>) {
-        let Some(host) = self.state.records.get(agent).map(|agent| agent.profile.host.clone()) else { return };
+        let Some(host) = self.state.records.host_of(agent).cloned() else { return };
         let mut held: BTreeMap<LoadBalancerId, Holding> =
             holdings.into_iter().map(|held| (held.report.id, held)).collect();
 
@@ -19,22 +20,24 @@ impl Plugin {
         if let Some(session) = self.sessions.get_mut(&agent) {
             session.synced = true;
         }
-        for leftover in self.state.records.by_key::<Leftover>(Key::Host(host)).cloned().collect::<Vec<_>>() {
-            let id = leftover.load_balancer;
-            // A tombstone needs an answer to its own order, as an older one may still be on its way.
-            if !leftover.is_orphan() {
-                self.compare(agent, id, held.remove(&id).map(|holding| holding.report));
-            } else if !held.contains_key(&id) {
-                self.forget_leftover(leftover.id);
-            }
+        let placed = self.state.records.ids::<LoadBalancer>(Key::Agent(Some(agent)));
+        let leftovers: Vec<Leftover> = self.state.records.by_key(Key::Host(host)).cloned().collect();
+        let (orphans, tombstones): (Vec<_>, Vec<_>) = leftovers.into_iter().partition(Leftover::is_orphan);
+        for orphan in orphans.iter().filter(|orphan| !held.contains_key(&orphan.load_balancer)) {
+            self.forget_leftover(orphan.id);
         }
-        for id in self.state.records.ids::<LoadBalancer>(Key::Agent(Some(agent))) {
+        // A tombstone needs an answer to its own order, as an older one may still be on its way.
+        for id in tombstones.iter().map(|tombstone| tombstone.load_balancer).chain(placed) {
             let (report, observation) = held.remove(&id).map(|holding| (holding.report, holding.observation)).unzip();
             self.on_observation(agent, id, observation.unwrap_or_default());
-            self.compare(agent, id, report);
+            let placement = self.state.records.get(id).and_then(|load_balancer| load_balancer.placement_on(agent));
+            match placement.filter(|placement| placement.lost && placement.agent == Some(agent)) {
+                Some(placement) => self.place(id, placement.id, Placing::Regain),
+                None => self.compare(agent, id, report),
+            }
         }
         for id in self.state.records.ids::<LoadBalancer>(Key::Agent(None)) {
-            self.pursue(id);
+            self.rehouse(id, false);
         }
     }
 
@@ -66,11 +69,21 @@ impl Plugin {
         let (id, held) = (holding.report.id, holding.report.stamp.version.generation);
         let records = &self.state.records;
         let known = records.find::<Leftover>(Key::pair(agent, id));
+        let is_vacant = |placement: &&Placement| {
+            let same_port =
+                holding.ports.first().zip(placement.ports.first()).is_none_or(|(held, own)| held.id == own.port);
+            placement.agent.is_none() && same_port
+        };
         let fate = match records.get(id) {
             _ if known.is_some_and(|leftover| !leftover.is_orphan()) => return,
             Some(load_balancer) if load_balancer.placement_on(agent).is_some() => return,
             // A backup from before it was placed has been restored.
-            Some(load_balancer) if load_balancer.agents().next().is_none() => return self.place(id, agent),
+            Some(load_balancer)
+                if !load_balancer.deleted
+                    && let Some(vacant) = load_balancer.placements.iter().find(is_vacant) =>
+            {
+                return self.place(id, vacant.id, Placing::Assign(agent));
+            }
             Some(load_balancer) if load_balancer.deleted || self.serves(load_balancer) => {
                 Fate::Tombstone { removal: held.next() }
             }
@@ -93,10 +106,22 @@ impl Plugin {
         });
     }
 
+    /// After a restore, a copy on a host that the store did not know of serves until the right ones do.
+    pub(super) fn remove_spare_copies(&mut self, id: LoadBalancerId) {
+        let records = &self.state.records;
+        let spare: Vec<_> = records.under::<Leftover, _>(id).filter(|it| it.is_orphan()).map(Leftover::id).collect();
+        if !spare.is_empty() && records.get(id).is_some_and(|load_balancer| self.serves(load_balancer)) {
+            self.change(|transaction| {
+                spare.into_iter().for_each(|id| transaction.records.update(id, Leftover::condemn))
+            });
+        }
+    }
+
     /// Whether the hosts that a load balancer is placed on have confirmed it over their live links.
     fn serves(&self, load_balancer: &LoadBalancer) -> bool {
         let confirmed =
             |agent| self.sessions.get(&agent).is_some_and(|session| session.expected.contains_key(&load_balancer.id));
-        !load_balancer.is_pending() && load_balancer.agents().all(confirmed)
+        let mut present = load_balancer.placements.iter().filter(|placement| !placement.lost);
+        !load_balancer.is_pending() && present.all(|placement| placement.agent.is_some_and(confirmed))
     }
 }

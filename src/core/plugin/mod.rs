@@ -4,12 +4,15 @@
 mod command;
 mod delivery;
 mod inventory;
+mod moves;
+mod placing;
 mod preview;
 mod registry;
 mod rules;
 mod settle;
 mod snapshot;
 mod spec;
+mod statistics;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -24,16 +27,15 @@ pub use rules::{Founding, OfferAction};
 pub use snapshot::Snapshot;
 pub use status::Tracked;
 
+use self::moves::Moves;
 use self::registry::Session;
 use super::machine::Machine;
 use super::model::*;
-use super::protocol::{Observation, ToAgent, ToController};
+use super::protocol::{Hello, ToAgent, ToController};
+use super::scheduler::Strategy;
 use super::secrets::Vault;
 use super::state::{Change, Records, Transaction};
 use super::time::{Now, Timers, Uptime};
-
-/// Counters are shown only once saved, or a crash could make them fall.
-const SAVE_TRAFFIC_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -41,6 +43,8 @@ pub struct Settings {
     pub apply_timeout: Duration,
     /// How long an agent may be silent before it counts as down.
     pub agent_down_after: Duration,
+    pub heartbeat: Duration,
+    pub strategy: Strategy,
     pub default_limits: Limits,
     pub vault: Vault,
 }
@@ -55,6 +59,8 @@ pub struct RequestId(pub u64);
 pub enum Input {
     Tick,
     Command(RequestId, Command),
+    /// With the key that the other end has proved to hold, unless it is in this process.
+    Hello(LinkId, Option<PublicKey>, Hello),
     Message(LinkId, ToController),
     Closed(LinkId),
 }
@@ -65,6 +71,8 @@ pub enum Effect {
     Reply(RequestId, Result<Done, Refusal>),
     Send(LinkId, ToAgent),
     Close(LinkId),
+    /// Something that an operator will want to find in the log.
+    Note(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +80,9 @@ enum Timer {
     Silence(AgentId),
     Deadline(LoadBalancerId),
     DrainEnds(Id<Drain>),
+    Handover(Id<Placement>),
+    Pulse,
+    StartIsOver,
     SaveTraffic,
     SaveHeartbeats,
 }
@@ -87,6 +98,9 @@ pub struct Plugin {
     links: OrdMap<LinkId, AgentId>,
     timers: Timers<Timer>,
     unsaved_traffic: OrdMap<LoadBalancerId, Arc<Traffic>>,
+    moves: Moves,
+    /// Agents that were running before may not all have called yet.
+    starting: bool,
     effects: Vec<Effect>,
 }
 
@@ -104,14 +118,16 @@ impl Plugin {
             links: OrdMap::new(),
             timers: Timers::default(),
             unsaved_traffic: OrdMap::new(),
+            moves: Moves::default(),
+            starting: true,
             effects: Vec::new(),
         };
         plugin.take_epoch_above(stored_epoch);
-        // Our own absence says nothing about the agents, so each gets its full time to call.
-        for agent in records.all::<Agent>() {
-            plugin.mark_alive(agent.id);
-        }
-        for load_balancer in records.all::<LoadBalancer>().filter(|load_balancer| load_balancer.is_pending()) {
+        records.all::<Agent>().for_each(|agent| plugin.mark_alive(agent.id));
+        plugin.pause_moves();
+        plugin.timers.set(Timer::Pulse, now.uptime);
+        plugin.timers.set(Timer::StartIsOver, now.uptime + moves::PAUSE);
+        for load_balancer in records.all::<LoadBalancer>().filter(|it| it.is_pending() || it.is_moving()) {
             plugin.pursue(load_balancer.id);
         }
         records.all::<Drain>().for_each(|drain| plugin.await_end_of(drain));
@@ -125,7 +141,11 @@ impl Plugin {
     /// After a failed commit: keeps routine saves from failing every later step with them.
     pub fn postpone_saves(&mut self, now: Now) {
         self.timers.cancel(&Timer::SaveHeartbeats);
-        self.timers.set(Timer::SaveTraffic, now.uptime + SAVE_TRAFFIC_AFTER);
+        for timer in [Timer::SaveTraffic, Timer::Pulse] {
+            self.timers.set(timer, now.uptime + statistics::SAVE_TRAFFIC_AFTER);
+        }
+        // Agents are cut off with the commit, so their silence is our own doing.
+        self.pause_moves();
     }
 
     fn take_epoch_above(&mut self, other: Epoch) {
@@ -134,31 +154,54 @@ impl Plugin {
     }
 
     fn on_command(&mut self, command: Command) -> Result<Done, Refusal> {
+        if let Action::DeleteAgent(agent) = command.action {
+            command.caller.needs(Access::Administer).and_then(|()| self.check_can_vacate(agent))?;
+        }
+        let (id, records, touched) = self.transact(&command.caller, |transaction| command.action.run(transaction));
+        let id = id?;
+        let mut generations_before = touched.iter().filter_map(|id| Some(self.state.records.get(*id)?.generation));
+        if command.if_match.is_some_and(|expected| generations_before.any(|generation| generation != expected)) {
+            return Err(Refusal::Stale);
+        }
+        let before = Box::new(self.state.records.clone());
+        if command.dry_run {
+            return Ok(Done { id, snapshot: Box::new(Snapshot { records, ..self.state.clone() }), before, touched });
+        }
+        self.keep(records, &touched);
+        Ok(Done { id, snapshot: Box::new(self.state.clone()), before, touched })
+    }
+
+    /// A change that the plugin makes of its own accord.
+    fn change(&mut self, change: impl FnOnce(&mut Transaction)) {
+        let ((), records, touched) = self.transact(&Caller::internal(), change);
+        self.keep(records, &touched);
+    }
+
+    fn transact<T>(
+        &mut self,
+        caller: &Caller,
+        run: impl FnOnce(&mut Transaction) -> T,
+    ) -> (T, Records, Vec<LoadBalancerId>) {
         let mut transaction = Transaction {
             records: self.state.records.clone(),
-            caller: &command.caller,
+            caller,
             now: self.now.wall,
             chance: &mut self.chance,
             settings: &self.state.settings,
             touched: Default::default(),
         };
-        let id = command.action.run(&mut transaction)?;
-        let Transaction { records, touched, .. } = transaction;
-        let mut generations_before = touched.iter().filter_map(|id| Some(self.state.records.get(*id)?.generation));
-        if command.if_match.is_some_and(|expected| generations_before.any(|generation| generation != expected)) {
-            return Err(Refusal::Stale);
-        }
-        let (before, touched) = (Box::new(self.state.records.clone()), Vec::from_iter(touched));
-        if command.dry_run {
-            return Ok(Done { id, snapshot: Box::new(Snapshot { records, ..self.state.clone() }), before, touched });
-        }
+        (run(&mut transaction), transaction.records, Vec::from_iter(transaction.touched))
+    }
+
+    /// Takes a transaction's records for the plugin's own, and sets in motion what they call for.
+    fn keep(&mut self, records: Records, touched: &[LoadBalancerId]) {
         self.state.records = records.clone();
         records.edits::<Drain>().filter_map(|edit| edit.after).for_each(|drain| self.await_end_of(drain));
+        records.edits::<Agent>().for_each(|edit| self.on_agent_edited(edit));
         for tombstone in records.edits::<Leftover>().filter_map(|edit| edit.after) {
             self.enqueue(tombstone.agent, tombstone.load_balancer);
         }
         touched.iter().for_each(|id| self.pursue(*id));
-        Ok(Done { id, snapshot: Box::new(self.state.clone()), before, touched })
     }
 
     fn await_end_of(&mut self, drain: &Drain) {
@@ -170,34 +213,12 @@ impl Plugin {
         match timer {
             Timer::Silence(agent) => self.on_silence(agent),
             Timer::Deadline(id) => self.on_deadline(id),
-            Timer::DrainEnds(id) => drop(self.on_command(Command::internal(Action::EndDrain(id)))),
+            Timer::DrainEnds(id) => self.change(|transaction| transaction.end_drain(id)),
+            Timer::Handover(id) => self.on_handover_overdue(id),
+            Timer::Pulse => self.on_pulse(),
+            Timer::StartIsOver => self.end_start(),
             Timer::SaveHeartbeats => self.save_heartbeats(),
             Timer::SaveTraffic => self.save_traffic(),
-        }
-    }
-
-    fn on_observation(&mut self, agent: AgentId, id: LoadBalancerId, observation: Observation) {
-        let records = &self.state.records;
-        if records.get(id).and_then(|load_balancer| load_balancer.placement_on(agent)).is_none() {
-            return;
-        }
-        let before = self.unsaved_traffic.get(&id).map(Arc::as_ref).or(records.get(Traffic::id_for(id)));
-        let before = before.cloned().unwrap_or_else(|| Traffic::new(id));
-        let mut traffic = before.clone();
-        traffic.count(&observation.measurement.listeners.readings, &observation.measurement.members.readings);
-        if traffic != before {
-            self.unsaved_traffic.insert(id, Arc::new(traffic));
-            self.timers.set_at_latest(Timer::SaveTraffic, self.now.uptime + SAVE_TRAFFIC_AFTER);
-        }
-        self.state.observations.insert(id, Arc::new(observation));
-    }
-
-    fn save_traffic(&mut self) {
-        for (_, traffic) in std::mem::take(&mut self.unsaved_traffic) {
-            let mut traffic = Arc::unwrap_or_clone(traffic);
-            traffic.listeners.sums.retain(|listener, _| self.state.records.get(*listener).is_some());
-            traffic.members.sums.retain(|member, _| self.state.records.get(*member).is_some());
-            self.state.records.put(traffic);
         }
     }
 }
@@ -207,12 +228,16 @@ impl Machine for Plugin {
     type Effect = Effect;
 
     fn handle(&mut self, now: Now, input: Input) -> Vec<Effect> {
-        self.now = now;
+        let absence = now.uptime.since(std::mem::replace(&mut self.now, now).uptime);
+        if absence > self.state.settings.agent_down_after / 2 {
+            self.on_own_absence(absence);
+        }
         match input {
             Input::Command(request, command) => {
                 let result = self.on_command(command);
                 self.effects.push(Effect::Reply(request, result));
             }
+            Input::Hello(link, key, hello) => self.on_hello(link, key, hello),
             Input::Message(link, message) => self.on_message(link, message),
             Input::Closed(link) => self.forget_link(link),
             Input::Tick => {

@@ -28,7 +28,7 @@ impl Done {
 
 fn proxy(records: &Records, id: LoadBalancerId) -> Option<ProxySpec> {
     let load_balancer = records.get(id).filter(|load_balancer| !load_balancer.deleted)?;
-    Some(spec::build(records, load_balancer, load_balancer.placements.first()?).proxy)
+    Some(spec::build(records, load_balancer, load_balancer.placements.first()?, false).proxy)
 }
 
 fn preview(

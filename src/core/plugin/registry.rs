@@ -6,8 +6,8 @@ use imbl::{OrdMap, OrdSet};
 
 use super::{Effect, LinkId, Plugin, Timer};
 use crate::core::model::*;
-use crate::core::protocol::{Hello, PROTOCOL_VERSION, Stamp, ToAgent, ToController};
-use crate::core::time::Timestamp;
+use crate::core::protocol::{Hello, Stamp, ToAgent, ToController};
+use crate::core::state::Edit;
 
 const SAVE_HEARTBEATS_AFTER: Duration = Duration::from_secs(30);
 
@@ -16,7 +16,6 @@ const SAVE_HEARTBEATS_AFTER: Duration = Duration::from_secs(30);
 pub(super) struct Session {
     pub link: LinkId,
     pub kind: AgentKind,
-    pub heard_at: Timestamp,
     /// It has said what it holds. Nothing is sent or placed before that.
     pub synced: bool,
     /// Load balancers whose newest order has not been sent.
@@ -25,18 +24,15 @@ pub(super) struct Session {
     pub expected: OrdMap<LoadBalancerId, Stamp>,
     /// Orders that have had no answer yet.
     pub in_flight: OrdSet<LoadBalancerId>,
+    /// Those that an L2 agent has been told the ports of.
+    pub networks: OrdSet<NetworkId>,
 }
 
 impl Plugin {
     pub(super) fn on_message(&mut self, link: LinkId, message: ToController) {
-        if let ToController::Hello(hello) = message {
-            return self.on_hello(link, hello);
-        }
-        let session = self.links.get(&link).and_then(|agent| Some((*agent, self.sessions.get_mut(agent)?)));
-        let Some((agent, session)) = session else { return self.effects.push(Effect::Close(link)) };
-        session.heard_at = self.now.wall;
-        let kind = session.kind;
-        self.mark_alive(agent);
+        let session = self.links.get(&link).and_then(|agent| Some((*agent, self.sessions.get(agent)?.kind)));
+        let Some((agent, kind)) = session else { return self.effects.push(Effect::Close(link)) };
+        self.hear(agent);
         self.timers.set_at_latest(Timer::SaveHeartbeats, self.now.uptime + SAVE_HEARTBEATS_AFTER);
         match (kind, message) {
             (_, ToController::Heartbeat) => self.effects.push(Effect::Send(link, ToAgent::Heartbeat)),
@@ -49,11 +45,10 @@ impl Plugin {
         }
     }
 
-    fn on_hello(&mut self, link: LinkId, hello: Hello) {
-        if hello.protocol != PROTOCOL_VERSION {
-            let reason =
-                format!("the controller speaks protocol {PROTOCOL_VERSION}, and this agent {}", hello.protocol);
-            self.effects.push(Effect::Send(link, ToAgent::Refused(reason)));
+    pub(super) fn on_hello(&mut self, link: LinkId, key: Option<PublicKey>, hello: Hello) {
+        let host = &hello.profile.host;
+        if self.state.records.find::<HostKey>(Key::Host(host.clone())).map(|known| &known.key) != key.as_ref() {
+            self.effects.push(Effect::Send(link, ToAgent::Refused(Refusal::HostNameTaken(host.clone()).to_string())));
             return self.close(link);
         }
         // The store is older than what the agent has obeyed: it was restored, or made anew.
@@ -61,55 +56,106 @@ impl Plugin {
             self.take_epoch_above(hello.seen);
         }
         let kind = hello.profile.kind;
-        let agent = self.register(hello.profile);
+        let agent = self.register(hello.profile, key.is_none());
         self.forget_link(link);
         if let Some(older) = self.sessions.get(&agent) {
             self.close(older.link);
         }
-        let (queue, expected, in_flight) = Default::default();
-        self.sessions
-            .insert(agent, Session { link, kind, heard_at: self.now.wall, synced: false, queue, expected, in_flight });
+        let (queue, expected, in_flight, networks) = Default::default();
+        self.sessions.insert(agent, Session { link, kind, synced: false, queue, expected, in_flight, networks });
         self.links.insert(link, agent);
-        self.mark_alive(agent);
-        self.effects.push(Effect::Send(link, ToAgent::Welcome(self.epoch)));
+        self.hear(agent);
+        self.effects.push(Effect::Send(link, ToAgent::Welcome(self.epoch, self.state.settings.heartbeat)));
     }
 
-    fn register(&mut self, profile: AgentProfile) -> AgentId {
-        let records = &mut self.state.records;
-        let agent = match records.find::<Agent>(Agent::key(profile.kind, &profile.host)) {
-            Some(known) if known.profile == profile => return known.id,
-            Some(known) => Agent { profile, ..known.clone() },
-            None => Agent {
-                id: self.chance.id(),
-                profile,
-                description: Description::default(),
-                admin_state_up: true,
-                created_at: self.now.wall,
-                heartbeat_at: self.now.wall,
-            },
+    fn register(&mut self, profile: AgentProfile, local: bool) -> AgentId {
+        let (records, now) = (&mut self.state.records, self.now.wall);
+        let known = records.find::<Agent>(Agent::key(profile.kind, &profile.host)).cloned();
+        let restarted = known.as_ref().is_some_and(|known| known.profile.run != profile.run);
+        let news = match &known {
+            None => Some("has registered"),
+            Some(_) if restarted => Some("has restarted"),
+            Some(known) => (!self.state.alive.contains(&known.id)).then_some("is back"),
         };
-        let id = agent.id;
-        records.put(agent);
-        id
+        self.effects.extend(news.map(|news| note(&profile, news)));
+        match known {
+            Some(known) if (&known.profile, known.local) == (&profile, local) => known.id,
+            Some(known) => records.insert(Agent {
+                profile,
+                local,
+                started_at: if restarted { now } else { known.started_at },
+                ..known
+            }),
+            None => {
+                let id = self.chance.id();
+                // What a deleted agent of this host held is the new one's to drop.
+                for leftover in records
+                    .ids::<Leftover>(Key::Host(profile.host.clone()))
+                    .into_iter()
+                    .filter(|_| profile.kind == AgentKind::LoadBalancer)
+                {
+                    records.update(leftover, |leftover| leftover.agent = id);
+                }
+                let description = Description::default();
+                records.insert(Agent {
+                    id,
+                    profile,
+                    description,
+                    admin_state_up: true,
+                    local,
+                    created_at: now,
+                    started_at: now,
+                    heartbeat_at: now,
+                })
+            }
+        }
+    }
+
+    pub(super) fn on_agent_edited(&mut self, edit: Edit<Agent>) {
+        match (edit.before, edit.after) {
+            (Some(before), Some(after)) if before.admin_state_up != after.admin_state_up => {
+                self.timers.set(Timer::Pulse, self.now.uptime)
+            }
+            (Some(deleted), None) => {
+                // The host's identity went with it, so its other agent has to show the token again too.
+                let others = self.state.records.ids::<Agent>(Key::Host(deleted.profile.host.clone()));
+                let links = others.iter().chain([&edit.id]).filter_map(|agent| Some(self.sessions.get(agent)?.link));
+                links.collect::<Vec<_>>().into_iter().for_each(|link| self.close(link));
+                self.state.forget(edit.id);
+                self.moves.heard.remove(&edit.id);
+                self.timers.cancel(&Timer::Silence(edit.id));
+            }
+            _ => {}
+        }
+    }
+
+    fn hear(&mut self, agent: AgentId) {
+        self.state.heard_at.insert(agent, self.now.wall);
+        self.mark_alive(agent);
     }
 
     pub(super) fn mark_alive(&mut self, agent: AgentId) {
         if !self.state.alive.contains(&agent) {
             self.state.alive.insert(agent);
         }
+        self.moves.heard.insert(agent, self.now.uptime);
         self.timers.set(Timer::Silence(agent), self.now.uptime + self.state.settings.agent_down_after);
     }
 
     pub(super) fn on_silence(&mut self, agent: AgentId) {
         self.state.alive.remove(&agent);
+        self.effects.extend(self.state.records.get(agent).map(|agent| note(&agent.profile, "is down")));
+        self.timers.set(Timer::Pulse, self.now.uptime);
         if let Some(session) = self.sessions.get(&agent) {
             self.close(session.link);
         }
     }
 
     pub(super) fn save_heartbeats(&mut self) {
-        for (agent, session) in &self.sessions {
-            self.state.records.update(*agent, |agent| agent.heartbeat_at = session.heard_at);
+        for (agent, at) in &self.state.heard_at {
+            if self.state.records.get(*agent).is_some_and(|agent| agent.heartbeat_at != *at) {
+                self.state.records.update(*agent, |agent| agent.heartbeat_at = *at);
+            }
         }
     }
 
@@ -123,4 +169,9 @@ impl Plugin {
         self.forget_link(link);
         self.effects.push(Effect::Close(link));
     }
+}
+
+fn note(profile: &AgentProfile, news: &str) -> Effect {
+    let kind = if profile.kind == AgentKind::L2 { "L2" } else { "load-balancer" };
+    Effect::Note(format!("the {kind} agent on {} {news}", profile.host))
 }

@@ -27,31 +27,36 @@ impl Plugin {
             return;
         }
         (placement.applied, placement.rejected) = (generation, rejected);
-        let is_dropped =
-            |attachment: &mut Attachment| attachment.released.is_some_and(|released| released <= generation);
+        // A successor may still have the port.
+        let is_alone = placement.successor.is_none();
+        let is_dropped = |attachment: &mut Attachment| {
+            is_alone && attachment.released.is_some_and(|released| released <= generation)
+        };
         for attachment in placement.ports.extract_if(.., is_dropped) {
             records.release_port(attachment.port);
         }
         reap(records, &load_balancer);
 
-        load_balancer.overdue = false;
-        self.state.obstacles.remove(&id);
-        self.timers.cancel(&Timer::Deadline(id));
-        if load_balancer.is_pending() {
-            self.timers.set(Timer::Deadline(id), self.now.uptime + self.state.settings.apply_timeout);
+        // Otherwise the other copy of a pair is still awaited.
+        if load_balancer.applied() >= generation {
+            load_balancer.overdue = false;
+            self.state.obstacles.remove(&id);
+            self.timers.cancel(&Timer::Deadline(id));
+            if load_balancer.is_pending() {
+                self.timers.set(Timer::Deadline(id), self.now.uptime + self.state.settings.apply_timeout);
+            }
         }
         records.put(load_balancer);
     }
 
     pub(super) fn on_removed(&mut self, agent: AgentId, id: LoadBalancerId) {
-        if let Some(leftover) = self.state.records.find::<Leftover>(Key::pair(agent, id)) {
+        if let Some(leftover) = self.state.records.find::<Leftover>(Key::pair(agent, id)).cloned() {
+            self.close_account(&leftover);
             self.forget_leftover(leftover.id);
         } else if self.state.records.get(id).is_some_and(|load_balancer| load_balancer.deleted) {
             self.state.records.update(id, |load_balancer| {
-                let placements = load_balancer.placements.iter_mut();
-                placements
-                    .filter(|placement| placement.agent == Some(agent))
-                    .for_each(|placement| placement.agent = None);
+                let slots = load_balancer.placements.iter_mut().flat_map(|it| [&mut it.agent, &mut it.successor]);
+                slots.filter(|slot| **slot == Some(agent)).for_each(|slot| *slot = None);
             });
             self.pursue(id);
         }
@@ -59,24 +64,14 @@ impl Plugin {
 
     /// Ends a deleted load balancer in the API. A host that has not let go of it gets a tombstone.
     pub(super) fn bury(&mut self, id: LoadBalancerId) {
+        let Some(load_balancer) = self.state.records.get(id).cloned() else { return };
+        let (_, entombed, _) = self.transact(&Caller::internal(), |transaction| {
+            for placement in &load_balancer.placements {
+                placement.agents().for_each(|agent| transaction.entomb(&load_balancer, placement, agent));
+            }
+        });
+        self.state.records = entombed;
         let records = &mut self.state.records;
-        let Some(load_balancer) = records.get(id).cloned() else { return };
-        for placement in &load_balancer.placements {
-            let Some(agent) = placement.agent.and_then(|agent| records.get(agent)) else { continue };
-            let ports = placement.ports.iter().filter_map(|attachment| records.get(attachment.port));
-            let tombstone = Leftover {
-                id: self.chance.id(),
-                load_balancer: id,
-                agent: agent.id,
-                host: agent.profile.host.clone(),
-                ports: ports
-                    .map(|port| HeldPort { id: port.id, network: port.network, fixed_ips: port.fixed_ips.clone() })
-                    .collect(),
-                fate: Fate::Tombstone { removal: load_balancer.generation },
-                created_at: self.now.wall,
-            };
-            records.put(tombstone);
-        }
         load_balancer.ports().for_each(|port| records.release_port(port));
         for association in records.ids::<Association>(Key::under(id)) {
             remove_association(records, association);
@@ -93,6 +88,7 @@ impl Plugin {
         self.state.observations.remove(&id);
         self.state.obstacles.remove(&id);
         self.unsaved_traffic.remove(&id);
+        self.moves.failed.remove(&id);
         self.timers.cancel(&Timer::Deadline(id));
         load_balancer.agents().for_each(|agent| self.enqueue(agent, id));
     }

@@ -9,6 +9,10 @@ use super::Settings;
 use crate::core::model::*;
 use crate::core::protocol::{Gauges, Measurement, Observation};
 use crate::core::state::Records;
+use crate::core::time::{Timestamp, Uptime};
+
+/// What each host of a load balancer last said of it, and when.
+type Observations = OrdMap<AgentId, (Uptime, Arc<Observation>)>;
 
 /// Immutable once published, and structurally shared with the plugin's working copy.
 #[derive(Clone, Debug)]
@@ -17,9 +21,12 @@ pub struct Snapshot {
     pub settings: Arc<Settings>,
     // The rest is learnt from agents, and is never stored.
     pub(super) alive: OrdSet<AgentId>,
-    pub(super) observations: OrdMap<LoadBalancerId, Arc<Observation>>,
+    pub(super) heard_at: OrdMap<AgentId, Timestamp>,
+    pub(super) observations: OrdMap<LoadBalancerId, Observations>,
     /// What last kept a pending change from being applied.
     pub(super) obstacles: OrdMap<LoadBalancerId, Arc<str>>,
+    /// Why a load balancer stays on a host that it should leave.
+    pub(super) stranded: OrdMap<LoadBalancerId, Arc<str>>,
     pub(super) ports_up: OrdMap<AgentId, OrdSet<PortId>>,
 }
 
@@ -32,8 +39,36 @@ pub struct Statistics {
 
 impl Snapshot {
     pub(super) fn new(records: Records, settings: Arc<Settings>) -> Self {
-        let (alive, observations, obstacles, ports_up) = Default::default();
-        Self { records, settings, alive, observations, obstacles, ports_up }
+        let (alive, heard_at, observations, obstacles, stranded, ports_up) = Default::default();
+        Self { records, settings, alive, heard_at, observations, obstacles, stranded, ports_up }
+    }
+
+    pub fn is_alive(&self, agent: AgentId) -> bool {
+        self.alive.contains(&agent)
+    }
+
+    pub fn heard_at(&self, agent: &Agent) -> Timestamp {
+        self.heard_at.get(&agent.id).copied().unwrap_or(agent.heartbeat_at)
+    }
+
+    pub fn ports_up_on(&self, agent: AgentId) -> usize {
+        self.ports_up.get(&agent).map_or(0, OrdSet::len)
+    }
+
+    pub(super) fn forget(&mut self, agent: AgentId) {
+        self.alive.remove(&agent);
+        self.heard_at.remove(&agent);
+        self.ports_up.remove(&agent);
+    }
+
+    /// The agent that serves a load balancer. Of a pair, it is the one that last said it has the VIPs.
+    pub fn active_agent(&self, load_balancer: &LoadBalancer) -> Option<AgentId> {
+        let claimed_at = |agent: &AgentId| {
+            let (at, observation) = self.observations.get(&load_balancer.id)?.get(agent)?;
+            observation.measurement.holds_vips.then_some(*at)
+        };
+        let agents = load_balancer.placements.iter().rev().filter_map(|placement| placement.agent);
+        agents.max_by_key(|agent| (self.is_alive(*agent), claimed_at(agent)))
     }
 
     pub fn is_up(&self, port: &Port) -> bool {
@@ -85,11 +120,12 @@ impl Snapshot {
 
     /// What a host said is only worth something while that host is heard.
     pub(super) fn observation(&self, load_balancer: &LoadBalancer) -> Option<&Observation> {
-        self.observations.get(&load_balancer.id).map(Arc::as_ref).filter(|_| self.silent_host(load_balancer).is_none())
+        let agent = self.active_agent(load_balancer).filter(|agent| self.is_alive(*agent))?;
+        Some(&self.observations.get(&load_balancer.id)?.get(&agent)?.1)
     }
 
-    pub(super) fn silent_host(&self, load_balancer: &LoadBalancer) -> Option<&HostName> {
-        let silent = load_balancer.agents().find(|agent| !self.alive.contains(agent))?;
-        self.records.get(silent).map(|agent| &agent.profile.host)
+    pub(super) fn silent_hosts<'a>(&'a self, load_balancer: &'a LoadBalancer) -> impl Iterator<Item = &'a HostName> {
+        let agents = load_balancer.placements.iter().filter_map(|placement| placement.agent);
+        agents.filter(|agent| !self.is_alive(*agent)).filter_map(|agent| self.records.host_of(agent))
     }
 }

@@ -9,14 +9,26 @@ use crate::core::model::*;
 use crate::core::protocol::*;
 use crate::core::state::Records;
 
-pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placement) -> Spec {
+pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placement, staged: bool) -> Spec {
     let attached = placement.ports.iter().filter(|attachment| attachment.released.is_none());
-    let ports: Vec<PortSpec> = attached.filter_map(|attachment| port(records, attachment.port)).collect();
+    let mut ports: Vec<PortSpec> = attached.filter_map(|attachment| port(records, attachment.port)).collect();
+    let mut proxy = proxy(records, load_balancer, placement);
+    if staged {
+        // The answers would go to the old copy, and every member would be down at the handover.
+        proxy.pools.values_mut().for_each(|pool| pool.check = None);
+    }
+    let shared_vips = load_balancer.vips.iter().filter(|_| load_balancer.is_pair());
+    // A pair's VIPs answer on each copy's own port, which stands in for theirs.
+    if let Some((port, vip)) = ports.first_mut().zip(shared_vips.clone().next()) {
+        port.enabled &= records.get(vip.port).is_some_and(|port| records.is_enabled(port));
+    }
     Spec {
         driver: load_balancer.provider.driver(),
         routes: routes(records, load_balancer, &ports),
         ports,
-        proxy: proxy(records, load_balancer, placement),
+        proxy,
+        shared_vips: shared_vips.map(|vip| FixedIp { subnet_id: vip.subnet, ip_address: vip.address }).collect(),
+        staged,
     }
 }
 
@@ -44,7 +56,7 @@ fn routes(records: &Records, load_balancer: &LoadBalancer, ports: &[PortSpec]) -
     let host_routes = host_routes.flat_map(|(port, subnet)| subnet.host_routes.iter().map(move |route| (port, *route)));
     let default_routes = load_balancer.vips.iter().filter_map(|vip| {
         let nexthop = records.get(vip.subnet)?.gateway?;
-        Some((vip.port, HostRoute { destination: IpNet::new(nexthop, 0).ok()?.trunc(), nexthop }))
+        Some((ports.first()?.id, HostRoute { destination: IpNet::new(nexthop, 0).ok()?.trunc(), nexthop }))
     });
     let own: Vec<IpNet> = ports.iter().flat_map(PortSpec::address_set).collect();
     let mut destinations: BTreeSet<IpNet> = own.iter().map(IpNet::trunc).collect();
@@ -68,6 +80,7 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
         placement: placement.id,
         size: records.terms(load_balancer.flavor).size,
         vips,
+        pair: records.pair(load_balancer, placement),
         listeners,
         pools,
         down,
@@ -120,6 +133,15 @@ pub fn secrets(state: &Snapshot, order: &Order) -> Secrets {
 }
 
 impl Records {
+    /// The two copies' own addresses in the main VIP's subnet.
+    pub fn pair(&self, load_balancer: &LoadBalancer, placement: &Placement) -> Option<Pair> {
+        let address = |placement: &Placement| {
+            let (port, subnet) = (self.get(placement.ports.first()?.port)?, load_balancer.vips.first()?.subnet);
+            port.fixed_ips.iter().find(|ip| ip.subnet_id == subnet).map(|ip| ip.ip_address)
+        };
+        Some(Pair { other: address(load_balancer.twin_of(placement)?)?, own: address(placement)? })
+    }
+
     /// The pool's monitor, or else one that is on its way out.
     pub fn shown_monitor(&self, pool: PoolId) -> Option<&Monitor> {
         self.get(self.under::<Association, _>(pool).min_by_key(|association| association.life.deleted)?.monitor)

@@ -29,10 +29,17 @@ impl Tracked for LoadBalancer {
     fn status(&self, snapshot: &Snapshot) -> Status {
         let life = Lifecycle { changed: self.generation, ..Lifecycle::new(self.id, Generation::NONE.next()) };
         let mut status = snapshot.status(&life, None);
-        status.reason = status.reason.or_else(|| snapshot.outage(self)).or_else(|| {
-            let rejected = self.placements.iter().flat_map(|placement| &placement.rejected).next()?;
-            Some(format!("The {} is in ERROR. {}", rejected.part, rejected.reason))
-        });
+        if self.is_moving() && status.provisioning == ProvisioningStatus::Active {
+            status.provisioning = ProvisioningStatus::PendingUpdate;
+        }
+        status.reason =
+            status.reason.or_else(|| snapshot.outage(self)).or_else(|| snapshot.missing_copy(self)).or_else(|| {
+                let rejected = self.placements.iter().flat_map(|placement| &placement.rejected).next()?;
+                Some(format!("The {} is in ERROR. {}", rejected.part, rejected.reason))
+            });
+        if let Some(why) = snapshot.stranded.get(&self.id) {
+            status.reason = Some(format!("{} {why}", status.reason.as_deref().unwrap_or("Its host is disabled.")));
+        }
         status
     }
 
@@ -41,6 +48,7 @@ impl Tracked for LoadBalancer {
             return status;
         }
         let pools = snapshot.records.alive_under::<Pool, _>(self.id).map(|pool| pool.operating_status(snapshot));
+        let pools = pools.chain(snapshot.missing_copy(self).map(|_| OperatingStatus::Degraded));
         // As in Octavia: one pool with no member left is an error for the whole.
         pools.filter(|status| *status >= OperatingStatus::Degraded).max().unwrap_or(OperatingStatus::Online)
     }
@@ -208,13 +216,28 @@ impl Snapshot {
     }
 
     fn silence(&self, load_balancer: &LoadBalancer) -> Option<String> {
-        self.silent_host(load_balancer).map(|host| format!("Its host, {host}, is not answering."))
+        match self.silent_hosts(load_balancer).collect::<Vec<_>>()[..] {
+            [] => None,
+            [host] if load_balancer.is_pair() => Some(format!("One of its hosts, {host}, is not answering.")),
+            [host] => Some(format!("Its host, {host}, is not answering.")),
+            [first, second, ..] => Some(format!("Its hosts, {first} and {second}, are not answering.")),
+        }
     }
 
+    /// Why one of its copies does not serve.
+    fn missing_copy(&self, load_balancer: &LoadBalancer) -> Option<String> {
+        let is_unplaced = load_balancer.placements.iter().any(|placement| placement.agent.is_none());
+        let obstacle = self.obstacles.get(&load_balancer.id).map_or("It waits for a host.", |reason| reason);
+        self.silence(load_balancer).or_else(|| is_unplaced.then(|| obstacle.into()))
+    }
+
+    /// Why none of them does.
     fn outage(&self, load_balancer: &LoadBalancer) -> Option<String> {
+        if !self.active_agent(load_balancer).is_some_and(|agent| self.is_alive(agent)) {
+            return self.missing_copy(load_balancer);
+        }
         let proxy_down = self.observation(load_balancer).is_some_and(|observation| observation.proxy_down);
-        self.silence(load_balancer)
-            .or_else(|| proxy_down.then(|| "Its proxy has stopped, and is being restarted.".into()))
+        proxy_down.then(|| "Its proxy has stopped, and is being restarted.".into())
     }
 
     /// The status of a resource that is disabled, not yet deployed, or on a host in trouble.
@@ -239,6 +262,10 @@ impl Snapshot {
     }
 
     fn health(&self, member: &Member) -> Option<Health> {
-        self.observations.get(&member.life.load_balancer)?.measurement.checks.get(&member.id).map(|check| check.health)
+        self.observation(self.records.get(member.life.load_balancer)?)?
+            .measurement
+            .checks
+            .get(&member.id)
+            .map(|check| check.health)
     }
 }

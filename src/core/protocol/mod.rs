@@ -3,24 +3,25 @@
 //! A link delivers in order or breaks. Messages carry state, not operations, and each new link
 //! starts by comparing all of it, so nothing that was lost with an old link is needed.
 
+mod greeting;
 mod spec;
 mod uplink;
+mod wiring;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ipnet::IpNet;
+pub use greeting::*;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 pub use spec::*;
 pub use uplink::*;
+pub use wiring::*;
 
 use super::model::*;
 use super::to_json;
-
-/// Raised when a message changes in a way that an older peer would misread.
-pub const PROTOCOL_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,7 +43,8 @@ pub enum ToController {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToAgent {
-    Welcome(Epoch),
+    /// With the longest that the agent may leave between heartbeats.
+    Welcome(Epoch, Duration),
     Refused(String),
     Heartbeat,
     Order(Arc<Order>),
@@ -54,7 +56,6 @@ pub enum ToAgent {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
-    pub protocol: u32,
     pub profile: AgentProfile,
     /// The newest controller that the agent has obeyed.
     pub seen: Epoch,
@@ -157,6 +158,8 @@ pub struct Measurement {
     pub members: Gauges<Member>,
     /// Only members whose check has given an answer.
     pub checks: BTreeMap<MemberId, CheckResult>,
+    /// It is the active one of a pair.
+    pub holds_vips: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -208,17 +211,4 @@ pub struct CheckResult {
 pub enum Health {
     Down,
     Up,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wiring {
-    /// The addresses that the host itself has on a network.
-    pub gateways: BTreeMap<NetworkId, BTreeSet<IpNet>>,
-    pub ports: BTreeMap<PortId, PortWiring>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PortWiring {
-    pub network: NetworkId,
-    pub enabled: bool,
 }

@@ -16,10 +16,38 @@ use crate::core::model::*;
 #[serde(deny_unknown_fields)]
 pub struct Spec {
     pub driver: Driver,
-    /// The VIP's port comes first.
+    /// The port on which the VIPs answer comes first.
     pub ports: Vec<PortSpec>,
     pub routes: BTreeSet<Route>,
     pub proxy: ProxySpec,
+    /// The VIPs of a pair, which keepalived gives to one copy at a time.
+    pub shared_vips: Vec<FixedIp>,
+    /// It is being made ready for a move, and gets no traffic yet.
+    pub staged: bool,
+}
+
+impl Spec {
+    pub fn held(&self) -> Vec<HeldPort> {
+        let held = |port: &PortSpec| {
+            let fixed = |(subnet_id, address): &(SubnetId, IpNet)| FixedIp {
+                subnet_id: *subnet_id,
+                ip_address: address.addr(),
+            };
+            let PortSpec { id, network, mac, mtu, enabled, .. } = *port;
+            HeldPort {
+                id,
+                network,
+                mac,
+                mtu,
+                enabled,
+                staged: self.staged,
+                fixed_ips: port.addresses.iter().map(fixed).collect(),
+            }
+        };
+        let mut ports: Vec<HeldPort> = self.ports.iter().map(held).collect();
+        ports.iter_mut().take(1).for_each(|first| first.fixed_ips.extend(&self.shared_vips));
+        ports
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,12 +71,6 @@ impl PortSpec {
     pub fn address_set(&self) -> BTreeSet<IpNet> {
         self.addresses.iter().map(|(_, address)| *address).collect()
     }
-
-    pub fn held(&self) -> HeldPort {
-        let fixed =
-            |(subnet_id, address): &(SubnetId, IpNet)| FixedIp { subnet_id: *subnet_id, ip_address: address.addr() };
-        HeldPort { id: self.id, network: self.network, fixed_ips: self.addresses.iter().map(fixed).collect() }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,11 +89,27 @@ pub struct ProxySpec {
     pub placement: Id<Placement>,
     pub size: ProxySize,
     pub vips: Vec<IpAddr>,
+    pub pair: Option<Pair>,
     pub listeners: BTreeMap<ListenerId, ListenerSpec>,
     /// A listener may name one that is not here, and then has nowhere to send its clients.
     pub pools: BTreeMap<PoolId, PoolSpec>,
     /// Filled in by the agent: the members that fail the checks which it makes itself.
     pub down: BTreeSet<MemberId>,
+}
+
+/// The addresses on which the two copies of a pair talk to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pair {
+    pub own: IpAddr,
+    pub other: IpAddr,
+}
+
+impl Pair {
+    /// Which copy keeps the VIPs when both have them.
+    pub fn priority(self) -> u8 {
+        if self.own < self.other { 200 } else { 150 }
+    }
 }
 
 impl ProxySpec {
@@ -153,6 +191,7 @@ pub struct LinkName(String);
 impl LinkName {
     const PORT_PREFIX: &str = "tap";
     const BRIDGE_PREFIX: &str = "lbbr";
+    const TUNNEL_PREFIX: &str = "lbvx";
 
     /// Both ends of a port's veth have this name: one in the namespace, one on the host.
     pub fn of_port(id: PortId) -> Self {
@@ -163,14 +202,29 @@ impl LinkName {
         Self(format!("{}{:.11}", Self::BRIDGE_PREFIX, id.to_string()))
     }
 
+    pub fn of_tunnel(id: NetworkId) -> Self {
+        Self(format!("{}{:.11}", Self::TUNNEL_PREFIX, id.to_string()))
+    }
+
+    /// The MAC that a bridge has on the host that is its network's gateway.
+    pub fn gateway_mac(&self) -> Mac {
+        Mac::generated(super::Digest::of(self).0[0])
+    }
+
     /// The name, if it has the form of one of ours.
     pub fn recognise(name: &str) -> Option<Self> {
-        let id = name.strip_prefix(Self::PORT_PREFIX).or_else(|| name.strip_prefix(Self::BRIDGE_PREFIX))?;
+        let id = [Self::PORT_PREFIX, Self::BRIDGE_PREFIX, Self::TUNNEL_PREFIX]
+            .iter()
+            .find_map(|prefix| name.strip_prefix(prefix))?;
         (id.len() == 11).then(|| Self(name.into()))
     }
 
     pub fn is_bridge(&self) -> bool {
         self.0.starts_with(Self::BRIDGE_PREFIX)
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        self.0.starts_with(Self::TUNNEL_PREFIX)
     }
 
     pub fn as_str(&self) -> &str {

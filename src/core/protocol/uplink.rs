@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Hello, PROTOCOL_VERSION, ToAgent, ToController};
+use super::{Hello, ToAgent, ToController};
 use crate::core::model::{AgentProfile, Epoch};
 use crate::core::time::Uptime;
 
@@ -48,6 +48,7 @@ pub struct Uplink {
 
 #[derive(Debug)]
 struct Session {
+    heartbeat: Duration,
     heartbeat_at: Uptime,
     resync_at: Uptime,
 }
@@ -65,7 +66,7 @@ impl Uplink {
     ) -> Option<Duty<Event>> {
         match input {
             AgentInput::Connected => {
-                let hello = Hello { protocol: PROTOCOL_VERSION, profile: self.profile.clone(), seen: self.seen };
+                let hello = Hello { profile: self.profile.clone(), seen: self.seen };
                 effects.push(AgentEffect::Send(ToController::Hello(hello)));
                 None
             }
@@ -74,10 +75,11 @@ impl Uplink {
                 None
             }
             // A controller with an older epoch has been deposed. Unanswered, its link times out.
-            AgentInput::Message(ToAgent::Welcome(epoch)) if epoch >= self.seen => {
+            AgentInput::Message(ToAgent::Welcome(epoch, longest)) if epoch >= self.seen => {
                 self.seen = epoch;
+                let heartbeat = self.timing.heartbeat.min(longest);
                 self.session =
-                    Some(Session { heartbeat_at: now + self.timing.heartbeat, resync_at: now + self.timing.resync });
+                    Some(Session { heartbeat, heartbeat_at: now + heartbeat, resync_at: now + self.timing.resync });
                 Some(Duty::Sync)
             }
             AgentInput::Message(message) => {
@@ -90,7 +92,7 @@ impl Uplink {
             AgentInput::Tick => {
                 let session = self.session.as_mut()?;
                 if session.heartbeat_at <= now {
-                    session.heartbeat_at = now + self.timing.heartbeat;
+                    session.heartbeat_at = now + session.heartbeat;
                     effects.push(AgentEffect::Send(ToController::Heartbeat));
                 }
                 (session.resync_at <= now).then(|| {

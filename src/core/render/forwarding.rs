@@ -35,7 +35,7 @@ pub fn nftables(spec: &ProxySpec) -> Result<Option<Ruleset>, RenderError> {
     if rules.listeners.is_empty() {
         return Ok(None);
     }
-    let text = template::nftables(&rules)?;
+    let text = template::render(template::NFTABLES, &rules)?;
     let chains = rules
         .listeners
         .iter()

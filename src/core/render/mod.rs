@@ -1,7 +1,9 @@
-//! All the text that goes to haproxy and nftables, and the reading of what comes back.
+//! All the text that goes to haproxy, nftables and keepalived, and the reading of what comes back.
 
+mod fence;
 mod flows;
 mod forwarding;
+mod keepalived;
 mod replies;
 mod template;
 #[cfg(test)]
@@ -11,8 +13,10 @@ mod view;
 
 use std::collections::BTreeMap;
 
+pub use fence::{VXLAN_PORT, fence};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};
+pub use keepalived::{Vrrp, keepalived};
 pub use replies::{carry_health_over, gist, read_statistics};
 pub use template::RenderError;
 pub use tune::{MemberChange, Tune, tunes};
@@ -41,7 +45,7 @@ pub struct Rendered {
 
 pub fn haproxy(spec: &ProxySpec) -> Result<Rendered, RenderError> {
     let config = view::Config::of(spec);
-    let text = template::haproxy(&config)?;
+    let text = template::render(template::HAPROXY, &config)?;
     Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of(&text) }, text, lists: config.lists })
 }
 

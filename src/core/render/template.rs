@@ -9,28 +9,19 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
 use serde::Serialize;
 
-use super::view::Config;
-
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("The configuration could not be written: {0}")]
 pub struct RenderError(String);
 
-const HAPROXY: &str = "haproxy.cfg.j2";
-const NFTABLES: &str = "nftables.j2";
+pub const HAPROXY: &str = "haproxy.cfg.j2";
+pub const NFTABLES: &str = "nftables.j2";
+pub const FENCE: &str = "fence.j2";
+pub const KEEPALIVED: &str = "keepalived.conf.j2";
 
 static TEMPLATES: LazyLock<Result<Environment<'static>, RenderError>> =
     LazyLock::new(|| environment().map_err(|error| RenderError(error.to_string())));
 
-pub fn haproxy(config: &Config) -> Result<String, RenderError> {
-    render(HAPROXY, config)
-}
-
-/// No text of a tenant's reaches these rules: only ids, addresses and numbers, which are plain words.
-pub fn nftables(rules: &impl Serialize) -> Result<String, RenderError> {
-    render(NFTABLES, rules)
-}
-
-fn render(name: &str, view: &impl Serialize) -> Result<String, RenderError> {
+pub fn render(name: &str, view: &impl Serialize) -> Result<String, RenderError> {
     let template = TEMPLATES.as_ref().map_err(Clone::clone)?.get_template(name);
     template.and_then(|template| template.render(Serde(view))).map_err(|error| RenderError(error.to_string()))
 }
@@ -57,6 +48,8 @@ fn environment() -> Result<Environment<'static>, Error> {
     });
     environment.add_template(HAPROXY, include_str!("haproxy.cfg.j2"))?;
     environment.add_template(NFTABLES, include_str!("nftables.j2"))?;
+    environment.add_template(FENCE, include_str!("fence.j2"))?;
+    environment.add_template(KEEPALIVED, include_str!("keepalived.conf.j2"))?;
     Ok(environment)
 }
 

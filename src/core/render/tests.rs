@@ -5,7 +5,7 @@ use crate::core::model::{FlavorTerms, Id, ProcessKey, Secret, Terms};
 use crate::core::plugin::Action;
 use crate::core::protocol::{Health, Measurement};
 use crate::core::secrets::sample::certificate_with_key;
-use crate::core::testing::{Rig, fields, order_for, tree, with};
+use crate::core::testing::{Rig, fields, order_for, pair_order, tree, with};
 
 fn spec(tree: Value) -> ProxySpec {
     order_for(tree).spec.clone().unwrap().proxy
@@ -161,6 +161,19 @@ fn rules_match_their_snapshots() {
     for (name, spec) in cases {
         assert_snapshot(&format!("nftables_{name}"), &nftables(&spec).unwrap().unwrap().text);
     }
+}
+
+/// `tests/snapshots.rs` has the real programs check these too.
+#[test]
+fn a_pair_and_a_fence_match_their_snapshots() {
+    let sticky = json!({ "session_persistence": { "type": "SOURCE_IP" } });
+    let mut spec = pair_order(tree(json!({}), sticky)).spec.clone().unwrap();
+    assert_snapshot("haproxy_pair", &haproxy(&spec.proxy).unwrap().text);
+    assert_snapshot("keepalived_pair", &keepalived(&spec).unwrap().unwrap().text);
+    spec.proxy.vips.push("fd77::80".parse().unwrap());
+    assert_snapshot("keepalived_dual_stack", &keepalived(&spec).unwrap().unwrap().text);
+    let fenced = ["192.0.2.2", "2001:db8::2"].map(|end| (end.parse().unwrap(), spec.ports[0].mac));
+    assert_snapshot("nftables_fence", &fence("lbaasd", &fenced.into()).unwrap());
 }
 
 #[test]

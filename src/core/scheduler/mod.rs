@@ -1,63 +1,123 @@
 //! Which agent hosts a load balancer, and why the others cannot.
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 
-use super::model::{Agent, AgentId, Driver, HostName, Name};
+use super::model::*;
 
 /// What a load balancer asks of its host.
-pub struct Needs {
+pub struct Needs<'a> {
     pub driver: Driver,
+    pub capabilities: Vec<Capability>,
     pub zone: Option<Name>,
+    /// The host of the other copy of a pair.
+    pub twin: Option<&'a AgentProfile>,
+    /// The hosts that are on its networks, each with that network's MTU.
+    pub neighbours: Vec<(&'a AgentProfile, Mtu)>,
 }
 
 pub struct Candidate<'a> {
     pub agent: &'a Agent,
     /// It is alive, and has said what it holds.
     pub ready: bool,
+    /// It has a copy of this load balancer, or has yet to let go of one.
+    pub has_copy: bool,
+    /// The last move there came to nothing, so it is the last resort.
+    pub failed_before: bool,
     pub load: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+choice!(
+    /// How to choose among the agents that fit.
+    #[derive(Default)]
+    Strategy { #[default] LeastLoaded = "least_loaded", Random = "random" }
+);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Objection {
     #[error("is not answering")]
     Silent,
     #[error("is disabled")]
     Disabled,
+    #[error("has a copy of it")]
+    HasCopy,
     #[error("lacks the {0} driver")]
     LacksDriver(Driver),
+    #[error("lacks {0}")]
+    Lacks(Capability),
     #[error("is in another availability zone")]
     OtherZone,
     #[error("is full")]
     Full,
+    #[error("has no tunnel to {0}, which is on the same network")]
+    NoTunnel(HostName),
+    #[error("has a tunnel to {to} that carries {carries} bytes, and the network's MTU is {needed}")]
+    NarrowTunnel { to: HostName, carries: u32, needed: Mtu },
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct NoAgent(Vec<(HostName, Objection)>);
 
-/// The least loaded agent that fits. Host names break ties.
-pub fn schedule<'a>(needs: &Needs, candidates: impl Iterator<Item = Candidate<'a>>) -> Result<AgentId, NoAgent> {
-    let mut objections = Vec::new();
-    let fitting = candidates.filter(|candidate| match objection(needs, candidate) {
-        Some(objection) => {
-            objections.push((candidate.agent.profile.host.clone(), objection));
-            false
+/// The best agent that fits: outside its twin's zone if possible, and then by the strategy. Host
+/// names break ties, and `draw` is the random number that the strategy may use.
+pub fn schedule<'a>(
+    needs: &Needs,
+    candidates: impl Iterator<Item = Candidate<'a>>,
+    (strategy, draw): (Strategy, u64),
+) -> Result<AgentId, NoAgent> {
+    let (mut objections, mut fitting) = (Vec::new(), Vec::new());
+    for candidate in candidates {
+        match objection(needs, &candidate) {
+            Some(objection) => objections.push((candidate.agent.profile.host.clone(), objection)),
+            None => fitting.push(candidate),
         }
-        None => true,
-    });
-    let best = fitting.min_by_key(|candidate| (candidate.load, &candidate.agent.profile.host));
-    best.map(|candidate| candidate.agent.id).ok_or(NoAgent(objections))
+    }
+    objections.sort_by(|a, b| a.0.cmp(&b.0));
+    let drawback = |candidate: &Candidate| {
+        let zone = &candidate.agent.profile.availability_zone;
+        (candidate.failed_before, needs.twin.is_some_and(|twin| twin.availability_zone == *zone))
+    };
+    let least = fitting.iter().map(drawback).min().ok_or(NoAgent(objections))?;
+    fitting.retain(|candidate| drawback(candidate) == least);
+    fitting.sort_by_key(|candidate| (candidate.load, &candidate.agent.profile.host));
+    let index = if strategy == Strategy::Random { draw as usize % fitting.len() } else { 0 };
+    Ok(fitting[index].agent.id)
 }
 
 fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
     let profile = &candidate.agent.profile;
-    let checks = [
-        (!candidate.ready, Objection::Silent),
-        (!candidate.agent.admin_state_up, Objection::Disabled),
-        (!profile.drivers.contains(&needs.driver), Objection::LacksDriver(needs.driver)),
-        (needs.zone.is_some() && needs.zone != profile.availability_zone, Objection::OtherZone),
-        (profile.capacity.is_some_and(|capacity| candidate.load >= capacity), Objection::Full),
+    let lacking = needs.capabilities.iter().find(|capability| !profile.has(**capability));
+    let objections = [
+        (!candidate.ready).then_some(Objection::Silent),
+        (!candidate.agent.admin_state_up).then_some(Objection::Disabled),
+        candidate.has_copy.then_some(Objection::HasCopy),
+        (!profile.drivers.contains(&needs.driver)).then_some(Objection::LacksDriver(needs.driver)),
+        lacking.copied().map(Objection::Lacks),
+        (needs.zone.is_some() && needs.zone != profile.availability_zone).then_some(Objection::OtherZone),
+        profile.capacity.is_some_and(|capacity| candidate.load >= capacity).then_some(Objection::Full),
     ];
-    checks.into_iter().find(|(applies, _)| *applies).map(|(_, objection)| objection)
+    let mut neighbours = needs.neighbours.iter().filter(|(other, _)| other.host != profile.host);
+    objections
+        .into_iter()
+        .flatten()
+        .next()
+        .or_else(|| neighbours.find_map(|(other, mtu)| out_of_reach(profile, other, *mtu)))
+}
+
+fn out_of_reach(own: &AgentProfile, other: &AgentProfile, needed: Mtu) -> Option<Objection> {
+    let ends = own
+        .tunnel
+        .zip(other.tunnel)
+        .filter(|(a, b)| a.address.is_ipv4() == b.address.is_ipv4() && a.address != b.address);
+    match ends.map(|(a, b)| a.mtu.min(b.mtu)) {
+        None => Some(Objection::NoTunnel(other.host.clone())),
+        Some(carries) if carries < u16::from(needed).into() => {
+            Some(Objection::NarrowTunnel { to: other.host.clone(), carries, needed })
+        }
+        Some(_) => None,
+    }
 }
 
 impl fmt::Display for NoAgent {
@@ -73,45 +133,5 @@ impl fmt::Display for NoAgent {
             0 => f.write_str("."),
             more => write!(f, "; and {more} more."),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::core::model::{AgentKind, AgentProfile, Chance};
-
-    const NEEDS: Needs = Needs { driver: Driver::Haproxy, zone: None };
-
-    fn agents<const N: usize>(hosts: [&str; N]) -> [Agent; N] {
-        let mut chance = Chance::new([0; 32]);
-        hosts.map(|host| Agent {
-            id: chance.id(),
-            profile: AgentProfile::new(AgentKind::LoadBalancer, host.parse().unwrap()),
-            description: Default::default(),
-            admin_state_up: true,
-            created_at: Default::default(),
-            heartbeat_at: Default::default(),
-        })
-    }
-
-    #[test]
-    fn the_least_loaded_agent_wins_and_names_break_ties() {
-        let agents = agents(["c", "b", "a"]);
-        let candidates = agents.iter().zip([1, 1, 2]).map(|(agent, load)| Candidate { agent, ready: true, load });
-        assert_eq!(schedule(&NEEDS, candidates), Ok(agents[1].id));
-    }
-
-    #[test]
-    fn each_agent_that_does_not_fit_is_named_with_its_reason() {
-        let mut agents = agents(["a", "b", "c", "d"]);
-        agents[1].admin_state_up = false;
-        agents[2].profile.drivers.clear();
-        agents[3].profile.capacity = Some(1);
-        let candidates = agents.iter().map(|agent| Candidate { agent, ready: agent.id != agents[0].id, load: 1 });
-        assert_eq!(
-            schedule(&NEEDS, candidates).unwrap_err().to_string(),
-            "No agent can host it: a is not answering; b is disabled; c lacks the haproxy driver; d is full."
-        );
     }
 }

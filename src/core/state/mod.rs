@@ -75,6 +75,7 @@ macro_rules! records {
 records! {
     epoch: Epoch,
     agents: Agent,
+    host_keys: HostKey,
     load_balancers: LoadBalancer,
     listeners: Listener,
     pools: Pool,

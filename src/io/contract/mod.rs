@@ -16,12 +16,12 @@ use serde_json::{Value, json};
 use self::rigs::{FakeRig, MEMBERS, RealRig, Rig};
 use super::host::{DeviceDriver, Switch};
 use super::sim::fake::Answer;
-use crate::core::agent::{Device, Event, Failure, Step, Work, plan};
-use crate::core::l2::{SwitchEvent, SwitchTask};
-use crate::core::model::{FromField, Part, Weight};
-use crate::core::protocol::{LinkName, Order, Route, Secrets, Spec};
+use crate::core::agent::{Device, Event, Failure, Keepalived, Step, Work, plan};
+use crate::core::l2::{SwitchEvent, SwitchTask, Tunnel};
+use crate::core::model::{FromField, Id, Part, Segment, Weight};
+use crate::core::protocol::{LinkName, Order, Route, Secrets, Spec, Wiring};
 use crate::core::render;
-use crate::core::testing::{order_for, tree};
+use crate::core::testing::{order_for, pair_order, tree, tunnel_end};
 
 macro_rules! contract {
     ($($case:ident),+ $(,)?) => {$(
@@ -53,6 +53,9 @@ contract![
     removal_leaves_nothing_and_can_be_repeated,
     rules_are_loaded_found_again_with_who_is_down_and_dropped,
     a_hung_proxy_refuses_changes_until_it_is_killed,
+    a_tunnel_and_the_wiring_read_back_as_they_were_set,
+    a_port_is_not_raised_while_something_answers_for_its_address,
+    a_lone_copy_of_a_pair_takes_the_vip_and_gives_it_up_when_stopped,
 ];
 
 const VIP: &str = "10.77.0.80:80";
@@ -67,12 +70,14 @@ fn members(indices: &[usize]) -> Answer {
     Answer::Members(indices.iter().map(|index| MEMBERS[*index].parse().unwrap()).collect())
 }
 
+fn two_members() -> Value {
+    let member = |at: SocketAddr| json!({ "address": at.ip(), "protocol_port": at.port() });
+    tree(json!({}), json!({ "members": MEMBERS.map(|address| member(address.parse().unwrap())) }))
+}
+
 impl<R: Rig> Case<R> {
     fn new(rig: R) -> Self {
-        let member = |address: &str| {
-            address.parse().map(|at: SocketAddr| json!({ "address": at.ip(), "protocol_port": at.port() })).unwrap()
-        };
-        let order = order_for(tree(json!({}), json!({ "members": MEMBERS.map(member) })));
+        let order = order_for(two_members());
         Self { rig, spec: order.spec.clone().unwrap(), order }
     }
 
@@ -117,6 +122,10 @@ impl<R: Rig> Case<R> {
 
     fn ask(&self) -> Answer {
         self.rig.ask(VIP.parse().unwrap())
+    }
+
+    async fn holds_vips(&self) -> bool {
+        self.rig.driver().measure(self.order.id).await.unwrap().holds_vips
     }
 
     /// The connections that each process has counted.
@@ -270,4 +279,57 @@ async fn a_hung_proxy_refuses_changes_until_it_is_killed(case: Case<impl Rig>) {
     case.apply(Step::KillProxy).await.unwrap();
     case.converge(Some(&case.spec)).await;
     assert_eq!(case.ask(), members(&[0, 1]));
+}
+
+async fn a_tunnel_and_the_wiring_read_back_as_they_were_set(case: Case<impl Rig>) {
+    let (port, switch) = (&case.spec.ports[0], case.rig.switch());
+    let (link, [a, b, c]) = (LinkName::of_tunnel(port.network), ["a", "b", "c"].map(tunnel_end));
+    let (mac, segment) = (port.mac, Segment::of(port.network));
+    for (peers, entries) in [(vec![b], vec![(mac, b)]), (vec![b, c], vec![(mac, c)]), (vec![c], vec![])] {
+        let tunnel = Tunnel {
+            segment,
+            local: a,
+            mtu: 1450,
+            peers: peers.into_iter().collect(),
+            entries: entries.into_iter().collect(),
+        };
+        let task = SwitchTask::SetTunnel { link: link.clone(), bridge: case.bridge(), tunnel: tunnel.clone() };
+        let found = switch.run(&task).await.unwrap().remove(&link).unwrap();
+        assert_eq!((found.up, found.bridge, found.tunnel), (true, Some(case.bridge()), Some(tunnel)));
+    }
+    assert_eq!(switch.run(&SwitchTask::DeleteTunnel(link)).await.unwrap().len(), 0);
+    let wiring = Wiring { partial: true, ..Wiring::default() };
+    switch.run(&SwitchTask::Remember(wiring.clone())).await.unwrap();
+    assert_eq!(switch.remembered(), Some(wiring));
+}
+
+async fn a_port_is_not_raised_while_something_answers_for_its_address(mut case: Case<impl Rig>) {
+    let subnet = case.spec.ports[0].addresses[0].0;
+    case.spec.ports[0].addresses.push((subnet, "fd77::80/64".parse().unwrap()));
+    case.deploy().await;
+    let link = LinkName::of_port(Id::new(uuid::Uuid::max()));
+    case.apply(Step::CreateLink(link.clone())).await.unwrap();
+    for (address, is_free) in [("10.77.0.80", false), ("fd77::80", false), ("10.77.0.81", true), ("fd77::81", true)] {
+        let addresses = vec![address.parse().unwrap()];
+        let task = SwitchTask::WireIfUnclaimed { link: link.clone(), bridge: case.bridge(), addresses };
+        assert_eq!(case.rig.switch().run(&task).await.is_ok_and(|links| links[&link].up), is_free, "{address}");
+    }
+}
+
+async fn a_lone_copy_of_a_pair_takes_the_vip_and_gives_it_up_when_stopped(mut case: Case<impl Rig>) {
+    case.order = pair_order(two_members());
+    case.spec = case.order.spec.clone().unwrap();
+    case.deploy().await;
+
+    assert_eq!((case.holds_vips().await, case.ask()), (true, members(&[0, 1])));
+    assert_eq!(case.converge(Some(&case.spec)).await, [""; 0]);
+
+    case.rig.kill_keepalived(case.order.id);
+    let event = tokio::time::timeout(Duration::from_secs(30), case.rig.events().0.recv()).await.unwrap();
+    assert!(matches!(event, Some(Event::ProxyExited(_))));
+    assert_eq!(case.inspect().await.keepalived, Keepalived::Stopped);
+    assert_eq!(case.converge(Some(&case.spec)).await[0], "run keepalived");
+
+    case.apply(Step::StopKeepalived).await.unwrap();
+    assert_eq!((case.holds_vips().await, case.inspect().await.keepalived), (false, Keepalived::Absent));
 }

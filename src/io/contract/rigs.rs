@@ -12,12 +12,12 @@ use crate::core::agent::Event;
 use crate::core::l2::SwitchEvent;
 use crate::core::model::{LoadBalancerId, Transport};
 use crate::io::host::{DeviceDriver, Switch};
-use crate::io::real::bridge::BridgeSwitch;
 use crate::io::real::driver::NamespaceDriver;
 use crate::io::real::haproxy::find_program;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::state_dir::StateDir;
-use crate::io::sim::fake::{Answer, FakeDriver, FakeHost};
+use crate::io::real::switch::BridgeSwitch;
+use crate::io::sim::fake::{Answer, Fabric, FakeDriver, FakeHost};
 use crate::io::sim::process::Process;
 use crate::io::sim::{Rates, Shared};
 
@@ -33,6 +33,7 @@ pub trait Rig {
     fn events(&mut self) -> &mut Events;
     fn restart_agent(&mut self);
     fn kill_proxy(&self, id: LoadBalancerId);
+    fn kill_keepalived(&self, id: LoadBalancerId);
     fn hang_proxy(&self, id: LoadBalancerId);
     fn delete_namespace(&self, id: LoadBalancerId);
     /// Where do requests to this address go?
@@ -52,7 +53,14 @@ impl FakeRig {
 
     fn on(host: Shared<FakeHost>) -> Self {
         let ((sender, events), (switch_sender, switch_events)) = (channel(64), channel(64));
-        let driver = FakeDriver::new(host.clone(), Process::new(0, Rates::default()), sender, switch_sender);
+        let fabric = Fabric(vec![host.clone()]);
+        let driver = FakeDriver::new(fabric.clone(), 0, Process::new(0, Rates::default()), sender, switch_sender);
+        tokio::spawn(async move {
+            loop {
+                fabric.elect();
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        });
         Self { host, driver, events: (events, switch_events) }
     }
 }
@@ -76,6 +84,10 @@ impl Rig for FakeRig {
 
     fn kill_proxy(&self, id: LoadBalancerId) {
         self.host.lock().kill_proxy(id);
+    }
+
+    fn kill_keepalived(&self, id: LoadBalancerId) {
+        self.host.lock().kill_keepalived(id);
     }
 
     fn hang_proxy(&self, id: LoadBalancerId) {
@@ -109,7 +121,7 @@ impl RealRig {
             tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).into_future());
         }
         let state = StateDir::lock("/run/state".as_ref()).unwrap();
-        let (switch, (sender, switch_events)) = (BridgeSwitch::new(state.link_group()).unwrap(), channel(64));
+        let (switch, (sender, switch_events)) = (BridgeSwitch::new(&state).unwrap(), channel(64));
         switch.watch(sender).unwrap();
         let (driver, events) = new_driver(&state);
         Self { state, driver, switch, events: (events, switch_events) }
@@ -144,6 +156,10 @@ impl Rig for RealRig {
 
     fn kill_proxy(&self, id: LoadBalancerId) {
         shell(&format!("kill -9 $(cat /run/state/proxies/{id}/haproxy.pid)"));
+    }
+
+    fn kill_keepalived(&self, id: LoadBalancerId) {
+        shell(&format!("kill -9 $(cat /run/state/keepalived/{id}/keepalived.pid)"));
     }
 
     fn hang_proxy(&self, id: LoadBalancerId) {

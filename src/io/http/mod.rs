@@ -20,7 +20,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 pub use error::ApiError;
 pub use keystone::{REGION, hash_password};
-use serde_json::json;
+use serde_json::{Value, json};
 #[cfg(feature = "sim")]
 pub use tokens::Claims;
 pub use tokens::Tokens;
@@ -62,16 +62,24 @@ impl Api {
 }
 
 pub fn router(api: Api) -> Router {
-    let health = async |State(api): State<Api>| api.snapshot().map(|_| Json(json!({ "status": "ok" })));
     let services = Router::new()
-        .route("/healthcheck", get(health))
         .nest("/identity", error::shaped(keystone::routes(), keystone::error_body))
         .nest("/key-manager", error::shaped(barbican::routes(), barbican::error_body))
         .nest("/load-balancer", error::shaped(octavia::routes(), octavia::error_body))
         .nest("/network", error::shaped(neutron::routes(), neutron::error_body));
-    let services = error::shaped(services, octavia::error_body).with_state(api.clone());
+    on_a_port(services, octavia::error_body, api)
+}
+
+/// The network API alone, at the root, where Neutron has it.
+pub fn network_router(api: Api) -> Router {
+    on_a_port(neutron::routes(), neutron::error_body, api)
+}
+
+fn on_a_port(routes: Router<Api>, error_body: fn(&ApiError) -> Value, api: Api) -> Router {
+    let health = async |State(api): State<Api>| api.snapshot().map(|_| Json(json!({ "status": "ok" })));
+    let routes = error::shaped(routes.route("/healthcheck", get(health)), error_body).with_state(api.clone());
     // A router's own layers run after it has matched the path, so tidying needs one outside it.
-    Router::new().fallback_service(services).layer(middleware::from_fn_with_state(api, front))
+    Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(api, front))
 }
 
 /// Tidies the path, and gives the request an id that is in its logs and its reply.

@@ -8,13 +8,14 @@ use tokio::sync::mpsc;
 use crate::io::controller::Controller;
 use crate::io::link::{AgentEnd, Dialer, Link};
 
+#[derive(Clone)]
 pub struct ChannelDialer(pub Controller);
 
 impl Dialer for ChannelDialer {
     async fn dial(&mut self) -> io::Result<AgentEnd> {
         let (to_controller, from_agent) = mpsc::channel(64);
         let (to_agent, from_controller) = mpsc::channel(64);
-        self.0.accept(end(to_agent, from_agent)).await;
+        self.0.accept(end(to_agent, from_agent), None).await;
         Ok(end(to_controller, from_controller))
     }
 }

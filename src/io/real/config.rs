@@ -1,7 +1,7 @@
 //! Settings: a flag wins over the file, and the file over the default.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -10,9 +10,10 @@ use anyhow::{Context, anyhow, bail, ensure};
 use ipnet::{IpNet, Ipv4Net};
 use toml::{Spanned, Value};
 
-use crate::core::model::{FromField, HostName, Limit, Limited, Limits, Name, Subnet};
+use crate::core::model::{AgentKind, AgentProfile, FromField, HostName, Limit, Limited, Limits, Name, Subnet};
 use crate::core::plugin::Settings;
-use crate::core::protocol::AgentTiming;
+use crate::core::protocol::{AgentTiming, PROTOCOLS};
+use crate::core::scheduler::Strategy;
 use crate::core::secrets::Vault;
 use crate::io::agent::AgentSetup;
 use crate::io::clock::Clock;
@@ -21,12 +22,19 @@ use crate::io::clock::Clock;
 pub struct Config {
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) listen: SocketAddr,
+    pub(crate) network_listen: Option<SocketAddr>,
+    pub(crate) agent_listen: Option<SocketAddr>,
+    pub(crate) controllers: Vec<String>,
+    pub(crate) join_token_file: Option<PathBuf>,
+    pub(crate) local_ip: Option<IpAddr>,
     pub(crate) host: Option<HostName>,
     pub(crate) haproxy: Option<PathBuf>,
     pub(crate) default_subnet: IpNet,
     pub(crate) log_level: tracing::Level,
     pub(crate) token_lifetime: Duration,
     pub(crate) availability_zone: Option<Name>,
+    capacity: Option<usize>,
+    strategy: Strategy,
     apply_timeout: Duration,
     agent_down_after: Duration,
     default_limits: Limits,
@@ -38,12 +46,19 @@ impl Default for Config {
         Self {
             state_dir: None,
             listen: (Ipv4Addr::LOCALHOST, 9876).into(),
+            network_listen: None,
+            agent_listen: None,
+            controllers: Vec::new(),
+            join_token_file: None,
+            local_ip: None,
             host: None,
             haproxy: None,
             default_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 16).into(),
             log_level: tracing::Level::INFO,
             token_lifetime: Duration::from_secs(3600),
             availability_zone: None,
+            capacity: None,
+            strategy: Strategy::default(),
             apply_timeout: Duration::from_secs(30),
             agent_down_after: Duration::from_secs(5),
             default_limits: Limits::new(),
@@ -55,10 +70,21 @@ impl Default for Config {
 type Setter = fn(&mut Config, &str) -> Result<(), String>;
 
 /// Every setting but the quotas. Values arrive as text, so `30` and `"30"` mean the same.
-const SETTINGS: [(&str, Setter); 12] = [
+const SETTINGS: [(&str, Setter); 20] = [
     ("state_dir", |config, text| path(text).map(|path| config.state_dir = Some(path))),
-    ("listen", |config, text| {
-        parse(text, "an address and port such as 127.0.0.1:9876").map(|listen| config.listen = listen)
+    ("listen", |config, text| socket(text).map(|listen| config.listen = listen)),
+    ("network_listen", |config, text| socket(text).map(|listen| config.network_listen = Some(listen))),
+    ("agent_listen", |config, text| socket(text).map(|listen| config.agent_listen = Some(listen))),
+    ("controller", |config, text| controllers(text).map(|all| config.controllers = all)),
+    ("join_token_file", |config, text| path(text).map(|path| config.join_token_file = Some(path))),
+    ("local_ip", |config, text| parse(text, "an IP address").map(|address| config.local_ip = Some(address))),
+    (
+        "switch",
+        |_, text| if text.trim().eq_ignore_ascii_case("bridge") { Ok(()) } else { Err("must be bridge".into()) },
+    ),
+    ("capacity", |config, text| parse(text, "a whole number").map(|capacity| config.capacity = Some(capacity))),
+    ("scheduler", |config, text| {
+        Strategy::from_field(text.trim().to_lowercase().into()).map(|strategy| config.strategy = strategy)
     }),
     ("host", |config, text| text.trim().parse().map(|host| config.host = Some(host))),
     ("availability_zone", |config, text| text.trim().parse().map(|zone| config.availability_zone = Some(zone))),
@@ -102,23 +128,27 @@ impl Config {
     }
 
     pub(crate) fn plugin(&self, key: &[u8]) -> Settings {
-        let Self { apply_timeout, agent_down_after, .. } = *self;
+        let Self { apply_timeout, agent_down_after, strategy, .. } = *self;
         Settings {
             apply_timeout,
             agent_down_after,
+            heartbeat: self.timing.heartbeat,
+            strategy,
             default_limits: self.default_limits.clone(),
             vault: Vault::new(key),
         }
     }
 
     pub(crate) fn agent(&self, host: HostName, clock: Clock) -> AgentSetup {
-        AgentSetup {
-            host,
+        let versions = [("lbaasd", env!("CARGO_PKG_VERSION").into()), ("protocol", PROTOCOLS.end().to_string())];
+        let profile = AgentProfile {
             availability_zone: self.availability_zone.clone(),
-            timing: self.timing,
-            patience: self.agent_down_after,
-            clock,
-        }
+            capacity: self.capacity,
+            versions: versions.map(|(name, version)| (name.into(), version)).into(),
+            run: clock.now().wall,
+            ..AgentProfile::new(AgentKind::LoadBalancer, host)
+        };
+        AgentSetup { profile, timing: self.timing, patience: self.agent_down_after, clock }
     }
 
     fn read(&mut self, text: &str) -> Result<(), (usize, String)> {
@@ -139,7 +169,11 @@ impl Config {
         }
         settings.sort_by_key(|(offset, ..)| *offset);
         settings.into_iter().try_for_each(|(offset, name, value)| {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let text = match value.as_array().filter(|_| name == "controller") {
+                Some(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
+                None => plain(&value),
+            };
             self.set(&name, &text).map_err(|problem| (line_at(offset), problem))
         })
     }
@@ -174,7 +208,7 @@ fn unknown(name: &str, known: impl Iterator<Item = String>) -> String {
 }
 
 /// Editors on Windows add a byte-order mark, and some save as UTF-16.
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };
@@ -187,6 +221,17 @@ fn decode(bytes: &[u8]) -> String {
 
 fn parse<T: FromStr>(text: &str, expected: &str) -> Result<T, String> {
     text.trim().parse().map_err(|_| format!("must be {expected}"))
+}
+
+fn socket(text: &str) -> Result<SocketAddr, String> {
+    parse(text, "an address and port such as 127.0.0.1:9876")
+}
+
+fn controllers(text: &str) -> Result<Vec<String>, String> {
+    let is_named = |(name, port): (&str, &str)| name.parse::<HostName>().is_ok() && port.parse::<u16>().is_ok();
+    let check = |one: &str| (socket(one).is_ok() || one.split_once(':').is_some_and(is_named)).then(|| one.to_owned());
+    let all: Option<Vec<String>> = text.split(',').map(str::trim).map(check).collect();
+    all.ok_or_else(|| "must be addresses with ports, such as 192.0.2.1:9877, with commas between them".into())
 }
 
 fn path(text: &str) -> Result<PathBuf, String> {

@@ -1,9 +1,13 @@
 //! What a new standalone store hands to its owner. There is no default password.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 
+use anyhow::{Context, bail};
+
+use super::config::decode;
 use super::state_dir::{StateDir, write_durably};
-use crate::core::model::Seed;
+use crate::core::model::{SecretBytes, Seed};
 
 pub fn random_seed() -> anyhow::Result<Seed> {
     let mut seed = Seed::default();
@@ -13,6 +17,20 @@ pub fn random_seed() -> anyhow::Result<Seed> {
 
 pub fn random_secret() -> anyhow::Result<String> {
     random_seed().map(hex::encode)
+}
+
+/// The one line of the file that is neither blank nor a comment. It is read at each use, so that it
+/// can be replaced without a restart.
+pub fn read_join_token(file: &Path) -> anyhow::Result<SecretBytes> {
+    let shown = file.display();
+    let text = decode(&std::fs::read(file).with_context(|| format!("cannot read the join token {shown}"))?);
+    let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    match lines.map(|line| line.trim_matches(['"', '\''])).collect::<Vec<_>>()[..] {
+        [token] if (1..=1024).contains(&token.len()) => Ok(SecretBytes::new(token)),
+        _ => bail!(
+            "{shown} must hold one line with the join token: copy the file 'join-token' from the controller's state folder"
+        ),
+    }
 }
 
 /// Where a client on this host reaches the API.

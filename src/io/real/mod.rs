@@ -1,14 +1,17 @@
 //! The leaves that touch a real machine.
 
-pub mod bridge;
 pub mod channel;
 pub mod config;
 pub mod credentials;
 pub mod driver;
 pub mod haproxy;
+pub mod keepalived;
 pub mod namespace;
 pub mod netlink;
+pub mod process;
 pub mod programs;
 pub mod service;
 pub mod sqlite;
 pub mod state_dir;
+pub mod switch;
+pub mod tls;

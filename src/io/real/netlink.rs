@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use nix::errno::Errno;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
-use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::packet_route::link::{InfoData, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo as Detail, LinkMessage};
 use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol};
 use rtnetlink::{Handle, LinkMessageBuilder, RouteMessageBuilder};
 
@@ -18,7 +18,7 @@ use crate::core::protocol::LinkName;
 
 /// Stays in the namespace in which it was made. The socket closes with the last clone.
 #[derive(Clone)]
-pub struct Netlink(Handle);
+pub struct Netlink(pub(super) Handle);
 
 #[derive(Clone, Debug)]
 pub struct LinkInfo {
@@ -31,6 +31,7 @@ pub struct LinkInfo {
     pub up: bool,
     /// It has a carrier, and the kernel has acted on that.
     pub running: bool,
+    pub vxlan: Vec<InfoVxlan>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,6 +160,7 @@ impl From<&LinkMessage> for LinkInfo {
             mtu: 0,
             group: 0,
             controller: None,
+            vxlan: Vec::new(),
             up: flags.contains(LinkFlags::Up),
             running: flags.contains(LinkFlags::Running | LinkFlags::LowerUp),
         };
@@ -168,6 +170,13 @@ impl From<&LinkMessage> for LinkInfo {
                 LinkAttribute::Address(bytes) => link.mac = Mac(bytes.as_slice().try_into().unwrap_or_default()),
                 LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
                 LinkAttribute::Group(group) => link.group = *group,
+                LinkAttribute::LinkInfo(details) => {
+                    for detail in details {
+                        if let Detail::Data(InfoData::Vxlan(settings)) = detail {
+                            link.vxlan.clone_from(settings);
+                        }
+                    }
+                }
                 LinkAttribute::Controller(index) => link.controller = Some(*index),
                 _ => {}
             }
@@ -219,7 +228,7 @@ fn unless_gone<T>(result: Result<T, rtnetlink::Error>) -> io::Result<Option<T>> 
     }
 }
 
-fn plain(error: rtnetlink::Error) -> io::Error {
+pub(super) fn plain(error: rtnetlink::Error) -> io::Error {
     match error {
         rtnetlink::Error::NetlinkError(message) => message.to_io(),
         other => io::Error::other(other),

@@ -7,7 +7,7 @@ use super::checks::{self, Checked, Rule};
 use super::faults::Fault;
 use super::model::Kind;
 use super::situations::elapsed;
-use super::workload::{self, Intent};
+use super::workload::{self, Call, Intent};
 use super::world::{STEP_LIMIT, World};
 use crate::core::model::LoadBalancerId;
 
@@ -22,21 +22,16 @@ const RESTART_LIMIT: Duration = Duration::from_secs(2);
 const SHORTEST_RUN: Duration = Duration::from_secs(60);
 
 impl World<'_> {
-    pub fn calm(&mut self) -> Checked<()> {
+    pub fn calm(&mut self, seed: u64) -> Checked<()> {
         self.nodes().for_each(|node| self.process(node).stop_faults());
         self.check_deadlines()?;
         tracing::info!("the faults stop");
         self.end_faults(|_| true)?;
         self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
-        self.expect_within(CONVERGENCE_LIMIT, Rule::Converges, |world| {
-            // An orphan waits for an administrator, who is now at hand.
-            for orphan in world.audit.orphans.clone() {
-                world.call(true, |_| Some(workload::purge(&orphan)))?;
-            }
-            Ok(checks::unsettled(&world.audit, &world.clients.possible()[0], &world.hosts, &world.stored()?))
-        })?;
+        self.converge()?;
         self.check_quiet()?;
         self.check_restarts()?;
+        self.hold_trial(seed)?;
 
         tracing::info!("everything is deleted");
         for (name, shown) in self
@@ -57,7 +52,21 @@ impl World<'_> {
         self.run_for(SHORTEST_RUN.saturating_sub(elapsed()))
     }
 
-    fn end_faults(&mut self, which: fn(Fault) -> bool) -> Checked<()> {
+    pub(super) fn converge(&mut self) -> Checked<()> {
+        self.expect_within(CONVERGENCE_LIMIT, Rule::Converges, |world| {
+            // Orphans and drained hosts wait for an administrator, who is now at hand.
+            for orphan in world.audit.orphans.clone() {
+                world.call(true, |_| Some(workload::purge(&orphan)))?;
+            }
+            if let Some(agent) = world.door().and_then(|door| door.agents("admin_state_up=false").pop()) {
+                world.call(true, |_| Some(Call::enable_agent(&agent, true)))?;
+                return Ok(Some("an agent is disabled".into()));
+            }
+            Ok(checks::unsettled(&world.audit, &world.clients.possible()[0], &world.hosts, &world.stored()?))
+        })
+    }
+
+    pub(super) fn end_faults(&mut self, which: fn(Fault) -> bool) -> Checked<()> {
         let ended: Vec<_> = self.endings.extract_if(.., |(_, fault, _)| which(*fault)).collect();
         ended.into_iter().try_for_each(|(_, fault, index)| self.end_fault(fault, index))
     }

@@ -15,6 +15,7 @@ use super::nodes::host_name;
 use super::process::Process;
 use crate::core::model::*;
 use crate::core::plugin::{Action, Command, Founding};
+use crate::core::protocol::LinkName;
 use crate::core::secrets::sample::certificate_with_key;
 use crate::core::state::{Records, Stored};
 use crate::core::time::Timestamp;
@@ -28,6 +29,10 @@ const FAR_RANGE: &str = "10.88.0.0/26";
 const SECOND_VIP_RANGE: &str = "fd77::/122";
 /// The name of the certificate that new listeners get.
 pub const FIXED_SECRET: &str = "fixed-secret";
+
+pub fn vip_bridge() -> LinkName {
+    LinkName::of_network(Founding::network_id(VIP_RANGE))
+}
 
 #[derive(Clone)]
 pub struct Account {

@@ -8,7 +8,7 @@ use super::disk::Backup;
 use super::model::Model;
 use super::nodes::CONTROLLER;
 use super::situations::{Situation, elapsed, reach};
-use super::workload::{Intent, member_address};
+use super::workload::{Call, Intent, member_address};
 use super::world::{Node, World};
 use crate::core::model::{Id, LoadBalancer, LoadBalancerId, Record};
 
@@ -23,6 +23,12 @@ listed! {
         Delay,
         /// Every link is broken, again and again.
         ReconnectStorm,
+        /// A partition that also cuts the host's tunnels.
+        IsolateHost,
+        /// A host is silent for just long enough to be given up, comes back, and does so again.
+        Flapping,
+        AllHostsSilent,
+        DeleteAgent,
         CrashController,
         CrashAgent,
         RebootHost,
@@ -35,6 +41,7 @@ listed! {
         RestoreBackup,
         EmptyDatabase,
         KillProxy,
+        KillKeepalived,
         HangProxy,
         /// On every host, as after an upgrade, haproxy refuses some configurations that it took before.
         FussyProxy,
@@ -79,6 +86,24 @@ impl World<'_> {
             Fault::ReconnectStorm => {
                 self.endings.extend((0..8).map(|round| (elapsed() + STORM_INTERVAL * round, fault, index)))
             }
+            Fault::IsolateHost => {
+                self.begin_fault(Fault::Partition, index, lasts)?;
+                node.host.lock().set_isolated(true);
+            }
+            Fault::Flapping => {
+                for _ in 0..2 {
+                    self.begin_fault(
+                        Fault::Partition,
+                        index,
+                        Duration::from_millis(4_500) + lasts.min(Duration::from_secs(2)),
+                    )?;
+                    self.run_for(Duration::from_secs(7))?;
+                }
+            }
+            Fault::AllHostsSilent => (0..self.hosts.len())
+                .try_for_each(|index| self.begin_fault(Fault::Partition, index, lasts + lasts / 8 * index as u32))?,
+            Fault::DeleteAgent => self.delete_agent(name)?,
+            Fault::KillKeepalived => victim.into_iter().for_each(|id| node.host.lock().kill_keepalived(id)),
             Fault::CrashController => return self.crash(Node::Controller, lasts.min(Duration::from_secs(10))),
             Fault::CrashAgent => return self.crash(Node::Host(index), lasts),
             Fault::RebootHost => {
@@ -136,6 +161,7 @@ impl World<'_> {
             }
             Fault::Delay => self.sim.set_link_latency(name, CONTROLLER, USUAL_LATENCY),
             Fault::ReconnectStorm => self.controller.reset_links.notify_waiters(),
+            Fault::IsolateHost => node.host.lock().set_isolated(false),
             Fault::PauseController => self.controller.process.set_paused(false),
             Fault::PauseAgent => node.process.set_paused(false),
             Fault::FullDisk => self.controller.disk.lock().set_full(false).map_err(anyhow::Error::from)?,
@@ -155,6 +181,18 @@ impl World<'_> {
     fn damage(&mut self, index: usize, id: LoadBalancerId, damage: impl FnOnce(&mut super::fake::FakeHost)) {
         self.watch.host_was_damaged(id);
         damage(&mut self.hosts[index].host.lock());
+    }
+
+    /// Nothing else is asked meanwhile, so that it is known which load balancers this may touch.
+    fn delete_agent(&mut self, host: &str) -> Checked<()> {
+        self.run_until(|world| world.clients.is_idle() && !world.audit_is_stale)?;
+        let Some(agent) = self.door().and_then(|door| door.agents(&format!("host={host}")).pop()) else {
+            return Ok(());
+        };
+        reach(Situation::AgentDeleted);
+        self.watch.agent_is_deleted(&self.hosts);
+        self.call(true, |_| Some(Call::delete_agent(&agent)))?;
+        self.run_until(|world| world.clients.is_idle())
     }
 
     /// Only with no call under way is it known what a backup holds.

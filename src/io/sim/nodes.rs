@@ -13,16 +13,17 @@ use turmoil::net::{TcpListener, TcpStream};
 use super::Shared;
 use super::disk::{Disk, FaultyStore};
 use super::door::{Door, KEY};
-use super::fake::{FakeDriver, FakeHost};
+use super::fake::{Fabric, FakeDriver, FakeHost};
 use super::process::Process;
 use super::situations::{Situation, reach_if};
 use crate::core::model::*;
 use crate::core::protocol::{Stamp, ToAgent, ToController};
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
-use crate::io::codec::framed;
+
 use crate::io::controller::Controller;
-use crate::io::link::{AgentEnd, ControllerEnd, Dialer, Link, QUEUE};
+use crate::io::link::{ControllerEnd, Link, QUEUE};
 use crate::io::real::config::Config;
+use crate::io::remote::{Line, Proof, Reception, RemoteDialer};
 
 pub const CONTROLLER: &str = "controller";
 const AGENT_PORT: u16 = 9877;
@@ -53,14 +54,23 @@ impl ControllerNode {
             }
         };
         let accept = async {
-            while let Ok((stream, _)) = listener.accept().await {
-                let epoch = controller.snapshot().and_then(|snapshot| snapshot.records.get(Epoch::ID).copied());
-                controller.accept(self.tapped(framed(stream), epoch.unwrap_or_default())).await;
+            while let Ok((stream, from)) = listener.accept().await {
+                let admit = self.clone().admit(controller.clone(), stream, PublicKey(from.ip().to_string()));
+                tokio::spawn(tokio::time::timeout(Duration::from_secs(5), admit));
             }
             anyhow::Ok(())
         };
         let loops = async { tokio::try_join!(controller_loop.run(), self.serve_clients(&controller)) };
         tokio::try_join!(self.process.govern(loops), accept).map(drop)
+    }
+
+    /// There is no TLS here, so a host's address stands in for its key.
+    async fn admit(self, controller: Controller, stream: TcpStream, peer: PublicKey) {
+        let reception = Reception { controller: controller.clone(), key: PublicKey(CONTROLLER.into()) };
+        if let Ok(Some(link)) = reception.admit(stream, &peer, Some(&join_token())).await {
+            let epoch = controller.snapshot().and_then(|snapshot| snapshot.records.get(Epoch::ID).copied());
+            controller.accept(self.tapped(link, epoch.unwrap_or_default()), Some(peer)).await;
+        }
     }
 
     async fn serve_clients(&self, controller: &Controller) -> anyhow::Result<()> {
@@ -109,7 +119,7 @@ impl Tap {
                 let skips = |last: Stamp| order.stamp.version.generation > last.version.generation.next();
                 reach_if(last.is_some_and(skips), Situation::ChangesFoldedIntoOneOrder);
             }
-            ToAgent::Welcome(_) => reach_if(self.agent_was_ahead, Situation::EpochRaisedForAgent),
+            ToAgent::Welcome(..) => reach_if(self.agent_was_ahead, Situation::EpochRaisedForAgent),
             _ => {}
         }
     }
@@ -132,33 +142,60 @@ pub fn host_name(index: usize) -> String {
     format!("host-{}", index + 1)
 }
 
+fn join_token() -> SecretBytes {
+    SecretBytes::new(KEY)
+}
+
 #[derive(Clone)]
 pub struct AgentNode {
+    pub index: usize,
     pub name: String,
     pub zone: &'static str,
     pub process: Process,
     pub host: Shared<FakeHost>,
+    pub fabric: Fabric,
 }
 
 impl AgentNode {
     pub async fn run(self) -> anyhow::Result<()> {
-        let mut setup = Config::default().agent(self.name.parse().map_err(anyhow::Error::msg)?, self.process.clock());
-        setup.availability_zone = Some(Name::builtin(self.zone));
+        let host: HostName = self.name.parse().map_err(anyhow::Error::msg)?;
+        let mut setup = Config::default().agent(host.clone(), self.process.clock());
+        setup.profile.availability_zone = Some(Name::builtin(self.zone));
+        setup.profile.capabilities = [Capability::Nftables, Capability::Keepalived].map(|it| it.to_string()).into();
+        setup.profile.tunnel = Some(TunnelEnd::over_link([172, 16, 0, u8::try_from(self.index + 1)?].into(), 1500));
+
         let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
-        let driver = FakeDriver::new(self.host.clone(), self.process.clone(), sender, switch_sender);
-        let agent = run_load_balancer_agent(setup.clone(), TcpDialer(self.host.clone()), driver.clone(), events);
-        let l2_agent = run_l2_agent(setup, TcpDialer(self.host.clone()), driver, switch_events);
+        let driver = FakeDriver::new(self.fabric.clone(), self.index, self.process.clone(), sender, switch_sender);
+        let dialer = RemoteDialer { line: TcpLine(self.host.clone()), host };
+        let agent = run_load_balancer_agent(setup.clone(), dialer.clone(), driver.clone(), events);
+        let l2_agent = run_l2_agent(setup, dialer, driver, switch_events);
         self.process.govern(async { tokio::try_join!(agent, l2_agent) }).await.map(drop)
     }
 }
 
-struct TcpDialer(Shared<FakeHost>);
+#[derive(Clone)]
+struct TcpLine(Shared<FakeHost>);
 
-impl Dialer for TcpDialer {
-    async fn dial(&mut self) -> io::Result<AgentEnd> {
+impl Line for TcpLine {
+    type Stream = TcpStream;
+
+    async fn connect(&mut self, _: &Proof) -> io::Result<TcpStream> {
         self.0.lock().connected = false;
         let stream = TcpStream::connect((CONTROLLER, AGENT_PORT)).await?;
         self.0.lock().connected = true;
-        Ok(framed(stream))
+        Ok(stream)
+    }
+
+    fn join_token(&self) -> io::Result<SecretBytes> {
+        Ok(join_token())
+    }
+
+    fn controller_key(&self) -> Option<PublicKey> {
+        self.0.lock().controller_key.clone()
+    }
+
+    fn keep_controller_key(&self, key: PublicKey) -> io::Result<()> {
+        self.0.lock().controller_key = Some(key);
+        Ok(())
     }
 }

@@ -80,6 +80,9 @@ impl Scenario {
         if intents.contains(&Intent::CreateFromCatalog) {
             intents.extend([Intent::StockCatalog; 2]);
         }
+        if intents.contains(&Intent::CreatePair) {
+            intents.extend([Intent::CreatePair; 3]);
+        }
         let mut faults = swarm(&mut dice, Fault::ALL, 0.3);
         if faults.contains(&Fault::RestoreBackup) {
             faults.push(Fault::TakeBackup);

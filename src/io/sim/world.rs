@@ -11,7 +11,7 @@ use super::checks::{Checked, Rule, Watch};
 use super::clients::Clients;
 use super::disk::{Backup, Disk};
 use super::door::Door;
-use super::fake::{Answer, FakeHost};
+use super::fake::{Answer, Fabric};
 use super::faults::{Fault, SavedBackup};
 use super::nodes::{AgentNode, CONTROLLER, ControllerNode, ZONES, host_name};
 use super::process::Process;
@@ -20,7 +20,7 @@ use super::situations::{self, Situation, elapsed, reach_if};
 use super::workload::{Call, Workload};
 use crate::core::model::{Id, LoadBalancerId, Transport};
 
-const TICK: Duration = Duration::from_millis(50);
+pub(super) const TICK: Duration = Duration::from_millis(50);
 /// No fault lasts this long, so a step that waits longer has found something stuck.
 pub(super) const STEP_LIMIT: Duration = Duration::from_secs(300);
 
@@ -39,7 +39,7 @@ pub fn run(scenario: &Scenario) -> Summary {
         let mut world = World::new(scenario)?;
         let result = scenario.steps.iter().try_for_each(|step| world.apply(*step));
         calls = world.clients.calls;
-        result.and_then(|()| world.calm())
+        result.and_then(|()| world.calm(scenario.seed))
     }));
     let result = result.unwrap_or_else(|_| Err(Rule::NothingPanics.broken("a task panicked: its message is above")));
     result.as_ref().err().inspect(|violation| tracing::error!("broken: {violation}"));
@@ -56,6 +56,7 @@ pub(super) struct World<'a> {
     pub sim: turmoil::Sim<'a>,
     pub controller: ControllerNode,
     pub hosts: Vec<AgentNode>,
+    pub fabric: Fabric,
     pub clients: Clients,
     pub watch: Watch,
     pub backups: Vec<SavedBackup>,
@@ -70,6 +71,8 @@ pub(super) struct World<'a> {
     pub audit_is_stale: bool,
     /// The activity of the disk, and of the hosts, when they were last checked.
     checked: (u64, u64),
+    /// The activity of the hosts when no pair was waiting for a master.
+    elected: u64,
 }
 
 impl World<'_> {
@@ -91,12 +94,15 @@ impl World<'_> {
         let node = controller.clone();
         sim.host(CONTROLLER, move || futures::TryFutureExt::err_into(node.clone().run()));
         let mut hosts = Vec::new();
-        for index in 0..scenario.hosts.clamp(1, 8) {
+        let fabric = Fabric((0..scenario.hosts.clamp(1, 8)).map(|_| Shared::default()).collect());
+        for (index, host) in fabric.0.iter().cloned().enumerate() {
             let node = AgentNode {
+                index,
                 name: host_name(index),
                 zone: ZONES[index % ZONES.len()],
                 process: process(index + 1),
-                host: Shared::new(FakeHost::default()),
+                host,
+                fabric: fabric.clone(),
             };
             node.host.lock().proxies.last_key = (index as u64) << 32;
             hosts.push(node.clone());
@@ -108,6 +114,8 @@ impl World<'_> {
             sim,
             controller,
             hosts,
+            fabric,
+            elected: 0,
             clients,
             watch,
             backups,
@@ -142,6 +150,7 @@ impl World<'_> {
         let workload = Workload {
             audit: &self.audit,
             door: &door,
+            hosts: self.hosts.len(),
             last_name: &mut self.last_name,
             pick: 0,
             knob: 1,
@@ -237,6 +246,10 @@ impl World<'_> {
         }
         self.sim.step().map_err(|error| Rule::NothingPanics.broken(error.to_string()))?;
         situations::set_elapsed(self.sim.elapsed());
+        let activity = self.host_activity();
+        if activity != self.elected && !self.fabric.elect() {
+            self.elected = activity;
+        }
         for node in self.nodes() {
             if self.process(node).is_dying() {
                 self.crash(node, TICK * u32::from(self.process(node).seed()[0] / 2))?;

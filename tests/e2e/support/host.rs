@@ -9,8 +9,13 @@ use nix::unistd::Pid;
 /// The output of a shell command that must succeed.
 #[track_caller]
 pub fn sh(script: &str) -> String {
-    let output = Command::new("sh").args(["-ec", script]).output().unwrap();
-    assert!(output.status.success(), "`{script}` failed: {}", String::from_utf8_lossy(&output.stderr));
+    output_of(Command::new("sh").args(["-ec", script]))
+}
+
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
 
@@ -32,19 +37,23 @@ pub fn link_names() -> Vec<String> {
 
 /// A machine in a namespace of its own, plugged into the bridge of a network.
 pub fn plug_machine(name: &str, network_id: &str, address: &str) {
-    sh(&format!(
+    sh(&plugging(name, network_id, address));
+}
+
+pub fn plugging(name: &str, network_id: &str, address: &str) -> String {
+    format!(
         "ip netns add {name}
          ip link add {name} master lbbr{network_id:.11} mtu 1450 up type veth peer name eth0 mtu 1450 netns {name}
          ip -n {name} address add {address} dev eth0
          ip -n {name} link set lo up
          ip -n {name} link set eth0 up
          ip link show {name}; ip -n {name} link show eth0"
-    ));
+    )
 }
 
-/// Runs `work` on a thread inside a named namespace. Sockets that it opens stay there.
+/// Runs `work` on a thread inside a namespace, given by name or by path. Sockets that it opens stay there.
 pub fn within<T: Send>(namespace: &str, work: impl FnOnce() -> T + Send) -> T {
-    let file = fs::File::open(format!("/run/netns/{namespace}")).unwrap();
+    let file = fs::File::open(std::path::Path::new("/run/netns").join(namespace)).unwrap();
     let enter = || nix::sched::setns(file, nix::sched::CloneFlags::CLONE_NEWNET).map(|()| work()).unwrap();
     std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
 }

@@ -1,4 +1,5 @@
 mod backend;
+mod cluster;
 mod host;
 mod isolation;
 mod pki;
@@ -8,6 +9,7 @@ mod traffic;
 use std::time::{Duration, Instant};
 
 pub use backend::*;
+pub use cluster::*;
 pub use host::*;
 pub use isolation::*;
 pub use pki::*;

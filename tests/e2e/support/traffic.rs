@@ -1,6 +1,8 @@
 //! Requests to a VIP.
 
 use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::{IpAddr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
@@ -85,5 +87,50 @@ impl Load {
         self.stop.store(true, Ordering::Relaxed);
         let failures: Vec<String> = self.threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
         assert!(failures.is_empty(), "{} of {:?} requests failed: {failures:?}", failures.len(), self.answered);
+    }
+}
+
+/// Whether a new connection to port 80 gets a 200, with this long for each step.
+pub fn answers(vip: IpAddr, patience: Duration) -> bool {
+    let ask = || {
+        let (mut stream, mut status) = (TcpStream::connect_timeout(&(vip, 80).into(), patience)?, [0; 12]);
+        stream.set_read_timeout(Some(patience * 5))?;
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+        stream.read_exact(&mut status).map(|()| status.ends_with(b"200"))
+    };
+    ask().unwrap_or(false)
+}
+
+/// Asks a VIP again and again, to learn the longest time for which it was dark.
+pub struct Darkness {
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<Duration>,
+}
+
+impl Darkness {
+    pub fn watch(vip: IpAddr) -> Self {
+        super::until("the VIP answers", || answers(vip, Duration::from_secs(1)));
+        let (stop, mut answered_at, mut longest) = (Arc::new(AtomicBool::new(false)), Instant::now(), Duration::ZERO);
+        let (stopped, started) = (stop.clone(), answered_at);
+        let thread = std::thread::spawn(move || {
+            while answered_at.elapsed() < Duration::from_secs(30) && started.elapsed() < Duration::from_secs(120) {
+                let is_last = stopped.load(Ordering::Relaxed);
+                if answers(vip, Duration::from_millis(20)) {
+                    longest = longest.max(std::mem::replace(&mut answered_at, Instant::now()).elapsed());
+                    if is_last {
+                        return longest;
+                    }
+                }
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            Duration::MAX
+        });
+        Self { stop, thread }
+    }
+
+    /// Waits for one more answer.
+    pub fn longest(self) -> Duration {
+        self.stop.store(true, Ordering::Relaxed);
+        self.thread.join().unwrap()
     }
 }

@@ -106,10 +106,10 @@ impl Transaction<'_> {
 
     pub fn purge_orphan(&mut self, id: Id<Leftover>) -> Result<Id<Leftover>, Refusal> {
         self.caller.needs(Access::Administer)?;
-        let Fate::Orphan { held } = self.records.require(id)?.fate else {
+        if !self.records.require(id)?.is_orphan() {
             return Err(Refusal::not_found::<Leftover>(id));
-        };
-        self.records.update(id, |leftover| leftover.fate = Fate::Tombstone { removal: held.next() });
+        }
+        self.records.update(id, Leftover::condemn);
         Ok(id)
     }
 }

@@ -15,12 +15,6 @@ impl Transaction<'_> {
         let flavor = chosen(&mut fields, "flavor_id", |id| self.records.get(id))?;
         let zone =
             chosen(&mut fields, "availability_zone", |name: Name| self.records.find(Key::Name(name.to_string())))?;
-        if self.records.terms::<FlavorTerms>(flavor).topology != Topology::Single {
-            return Err(Refusal::Unsupported {
-                field: "flavor_id".into(),
-                reason: "ACTIVE_STANDBY needs more than one host",
-            });
-        }
         fields.blank_as_null("provider");
         let provider = fields.optional("provider")?.unwrap_or_default();
         let (port, vips) = self.take_vip_port(id, &common, &mut fields)?;
@@ -28,10 +22,19 @@ impl Transaction<'_> {
         if !allowed.is_empty() && !vips.iter().all(|vip| allowed.contains(&vip.network)) {
             return Err(fields.invalid("vip_network_id", "must be one of the availability zone's 'valid_vip_networks'"));
         }
-        let placement = Placement {
+        let ports = match self.records.terms::<FlavorTerms>(flavor).topology {
+            Topology::Single => vec![port],
+            Topology::ActiveStandby => {
+                vec![self.new_pair_port(id, &common, port)?, self.new_pair_port(id, &common, port)?]
+            }
+        };
+        let placement = |port| Placement {
             id: self.chance.id(),
             created_at: self.now,
             agent: None,
+            successor: None,
+            leaving: false,
+            lost: false,
             ports: vec![Attachment { port, member_subnet: None, released: None }],
             applied: Generation::NONE,
             rejected: Vec::new(),
@@ -44,7 +47,7 @@ impl Transaction<'_> {
             flavor,
             zone,
             vips,
-            placements: vec![placement],
+            placements: ports.into_iter().map(placement).collect(),
             generation: Generation::NONE,
             deleted: false,
             overdue: false,
@@ -74,15 +77,14 @@ impl Transaction<'_> {
         Ok(id)
     }
 
-    /// Replaces every copy, or just one. Its host checks it whole, and starts a new proxy that takes
-    /// over the old one's sockets.
+    /// Moves every copy, or just one, to another host. With none to go to, it gets a new proxy in place.
     pub fn fail_over(&mut self, id: LoadBalancerId, only: Option<Id<Placement>>) -> Result<LoadBalancerId, Refusal> {
         let mut load_balancer = self.open(id)?;
         self.caller.needs(Access::Administer)?;
         for placement in
             load_balancer.placements.iter_mut().filter(|placement| only.is_none_or(|only| only == placement.id))
         {
-            (placement.id, placement.created_at) = (self.chance.id(), self.now);
+            placement.leaving = true;
         }
         self.records.put(load_balancer);
         self.touch(id);

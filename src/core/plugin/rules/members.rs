@@ -97,13 +97,12 @@ impl Transaction<'_> {
         Ok(pool)
     }
 
-    pub fn end_drain(&mut self, id: Id<Drain>) -> Id<Drain> {
+    pub fn end_drain(&mut self, id: Id<Drain>) {
         if let Some(Drain { member, .. }) = self.records.get(id).cloned() {
             self.records.remove(id);
             self.touch(member.life.load_balancer);
             member.subnet.into_iter().for_each(|subnet| self.unplug_member_subnet(member.life.load_balancer, subnet));
         }
-        id
     }
 
     pub(super) fn drop_member(&mut self, member: Member) {

@@ -1,15 +1,18 @@
 //! What each command checks and changes, one file a resource.
 
 mod administration;
+mod agents;
 mod l7;
 mod listeners;
 mod load_balancers;
 mod members;
 mod monitors;
 mod offers;
+mod placements;
 mod pools;
 mod ports;
 mod tls;
 
 pub use administration::Founding;
 pub use offers::OfferAction;
+pub use placements::Placing;

@@ -1,5 +1,7 @@
-//! The ports that a load balancer holds: one for its VIPs, and one for each other member subnet.
+//! The ports that a load balancer holds: one for its VIPs, one for each copy of a pair, and one for
+//! each other member subnet.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use crate::core::model::*;
@@ -44,6 +46,21 @@ impl Transaction<'_> {
         Ok(result)
     }
 
+    /// A port for one copy of a pair, with an address in each subnet that the VIP's port has one in.
+    pub(super) fn new_pair_port(
+        &mut self,
+        id: LoadBalancerId,
+        common: &Common,
+        vip_port: PortId,
+    ) -> Result<PortId, Refusal> {
+        let vip_port = self.records.require(vip_port)?.clone();
+        let mut port = self.new_held_port(id, common, vip_port.network, format!("octavia-lb-vrrp-{id}"));
+        for subnet in vip_port.fixed_ips.iter().map(|ip| ip.subnet_id).collect::<BTreeSet<_>>() {
+            self.add_address(&mut port, &Wish { subnet: self.records.require(subnet)?.clone(), address: None })?;
+        }
+        Ok(self.records.insert(port))
+    }
+
     /// Makes sure that each copy of the load balancer has an address in a member's subnet.
     pub(super) fn plug_member_subnet(
         &mut self,
@@ -80,10 +97,8 @@ impl Transaction<'_> {
             let name = format!("octavia-lb-member-{id}");
             let mut port = self.new_held_port(id, &load_balancer.common, wish.subnet.network, name);
             self.add_address(&mut port, &wish)?;
-            port.host =
-                placement.agent.and_then(|agent| self.records.get(agent)).map(|agent| agent.profile.host.clone());
-            placement.ports.push(Attachment { port: port.id, member_subnet, released: None });
-            self.records.put(port);
+            placement.ports.push(Attachment { port: self.records.insert(port), member_subnet, released: None });
+            self.records.bind_ports(placement);
         }
         self.records.put(load_balancer);
         Ok(())
@@ -119,6 +134,7 @@ impl Transaction<'_> {
         let port = self.writable(id).map_err(|_| fields.invalid("vip_port_id", "must be a port of your project"))?;
         match port.held_by {
             Some(holder) => Err(Refusal::in_use(id, holder.load_balancer)),
+            None if port.host.is_some() => Err(fields.invalid("vip_port_id", "must not be bound to a host")),
             None => Ok(port),
         }
     }

@@ -4,18 +4,12 @@ use serde_json::json;
 
 use crate::core::model::ProvisioningStatus::*;
 use crate::core::model::*;
-use crate::core::plugin::{Action, Effect, Tracked};
+use crate::core::plugin::{Action, Tracked};
 use crate::core::protocol::*;
 use crate::core::testing::*;
 
 fn rename(rig: &mut Rig, id: LoadBalancerId) {
     rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, fields(json!({ "name": "new" })))).unwrap();
-}
-
-fn holding(order: &Order) -> Holding {
-    let ports = order.spec.iter().flat_map(|spec| &spec.ports).map(PortSpec::held).collect();
-    let report = Report { id: order.id, stamp: order.stamp, outcome: Outcome::Applied(Vec::new()) };
-    Holding { report, ports, observation: Observation::default() }
 }
 
 fn active() -> (Rig, LoadBalancerId) {
@@ -108,7 +102,10 @@ fn a_silent_host_changes_only_the_operating_status() {
     assert_eq!(operating(&rig), OperatingStatus::Online);
     rig.wait(60, false);
     assert_eq!((rig.status(id), operating(&rig)), (Some(Active), OperatingStatus::Error));
-    assert_eq!(rig.reason(id), "Its host, a, is not answering.");
+    assert_eq!(
+        rig.reason(id),
+        "Its host, a, is not answering. It is not being moved. No agent can host it: a is not answering."
+    );
 }
 
 #[test]
@@ -163,13 +160,4 @@ fn what_the_store_has_never_heard_of_is_left_alone_until_it_is_purged() {
     let orphan = rig.records().all::<Leftover>().next().unwrap().id;
     rig.run::<Leftover>(Action::PurgeOrphan(orphan)).unwrap();
     assert!(rig.last_order().spec.is_none() && rig.last_order().stamp.version > order.stamp.version);
-}
-
-#[test]
-fn an_agent_of_another_protocol_is_refused_by_name() {
-    let profile = AgentProfile::new(AgentKind::L2, "b".parse().unwrap());
-    let effects = Rig::new().say(ToController::Hello(Hello { protocol: 99, profile, seen: Epoch::default() }));
-    assert!(
-        matches!(&effects[..], [Effect::Send(_, ToAgent::Refused(reason)), Effect::Close(_)] if reason.contains("99"))
-    );
 }

@@ -1,3 +1,4 @@
 mod addresses;
 mod create_pool;
 mod delivery;
+mod moves;

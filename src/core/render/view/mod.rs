@@ -6,6 +6,7 @@ mod policies;
 mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddr};
 
 pub use backend::{Backend, ServerLine, Stickiness};
 use serde::Serialize;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use self::backend::Variants;
 use self::frontend::Frontend;
 use crate::core::model::*;
-use crate::core::protocol::ProxySpec;
+use crate::core::protocol::{Pair, ProxySpec};
 
 /// Shared by the listeners that set no limit. Each costs memory even while unused.
 const DEFAULT_CONNECTIONS: u32 = 4_096;
@@ -28,6 +29,8 @@ pub struct Config {
     size: ProxySize,
     max_connections: u32,
     verifies_clients: bool,
+    peers: Vec<Peer>,
+    bind_options: &'static [&'static str],
     frontends: Vec<Frontend>,
     tables: BTreeSet<Table>,
     pub backends: Vec<Backend>,
@@ -41,6 +44,25 @@ pub struct Config {
 enum Mode {
     Http,
     Tcp,
+}
+
+/// A process that shares the stick tables.
+#[derive(Debug, PartialEq, Serialize)]
+struct Peer {
+    name: &'static str,
+    address: SocketAddr,
+}
+
+impl Peer {
+    /// This copy comes first. Both copies of a pair must use the same names.
+    fn all(pair: Option<Pair>) -> Vec<Self> {
+        let peer = |name, address| Self { name, address: SocketAddr::new(address, 1025) };
+        match pair {
+            None => vec![peer("self", Ipv4Addr::LOCALHOST.into())],
+            Some(Pair { own, other }) if own < other => vec![peer("one", own), peer("two", other)],
+            Some(Pair { own, other }) => vec![peer("two", own), peer("one", other)],
+        }
+    }
 }
 
 /// A stick table. It stands apart, so that all of a pool's backends share it and none renames it.
@@ -74,6 +96,9 @@ impl Config {
                 .flat_map(|listener| &listener.options.tls)
                 .any(|tls| tls.client_authentication != ClientAuthentication::None),
             max_connections: spec.size.connections.map_or(needed, u32::from),
+            peers: Peer::all(spec.pair),
+            // The standby listens on VIPs that it does not have.
+            bind_options: if spec.pair.is_some() { &["transparent"] } else { &[] },
             frontends,
             tables,
             backends,

@@ -1,4 +1,6 @@
-//! Neutron's API for networks, subnets and ports.
+//! Neutron's API for networks, subnets, ports and agents.
+
+mod agents;
 
 use axum::routing::get;
 use axum::{Json, Router};
@@ -15,11 +17,15 @@ use crate::core::state::Stored;
 const EMPTY: [(); 0] = [];
 
 /// Clients look through these whether or not they use them. lbaasd has none.
-const ALWAYS_EMPTY: [(&str, &str); 4] = [
-    ("/extensions", "extensions"),
-    ("/floatingips", "floatingips"),
-    ("/security-groups", "security_groups"),
-    ("/subnetpools", "subnetpools"),
+const ALWAYS_EMPTY: [(&str, &str); 3] =
+    [("/floatingips", "floatingips"), ("/security-groups", "security_groups"), ("/subnetpools", "subnetpools")];
+
+/// Each alias with its name.
+const EXTENSIONS: [(&str, &str); 4] = [
+    ("agent", "Agents"),
+    ("availability_zone", "Availability zones"),
+    ("binding", "Port binding"),
+    ("lbaas_agent_schedulerv2", "Load balancers and their agents"),
 ];
 
 pub fn routes() -> Router<Api> {
@@ -27,15 +33,21 @@ pub fn routes() -> Router<Api> {
     let resources = ALWAYS_EMPTY.into_iter().fold(resources, |router, (path, plural)| {
         router.route(path, get(move |_: Call| async move { Json(json!({ plural: [] })) }))
     });
+    let resources = resources
+        .merge(agents::routes())
+        .route("/extensions", get(extensions))
+        .route("/extensions/{alias}", get(extension));
     Router::new().route("/", get(versions)).nest("/v2.0", resources)
 }
 
 pub fn error_body(error: &ApiError) -> Value {
-    let title = |kind: &Kind| kind.0.get(..1).unwrap_or_default().to_uppercase() + kind.0.get(1..).unwrap_or_default();
+    let capital = |word: &str| word.get(..1).unwrap_or_default().to_uppercase() + word.get(1..).unwrap_or_default();
+    let title = |kind: &Kind| kind.0.split('_').map(capital).collect::<String>();
     let kind = match &error.cause {
         Cause::Refused(refusal) => match &**refusal {
             Refusal::NotFound { kind, .. } => format!("{}NotFound", title(kind)),
             Refusal::InUse { kind, .. } => format!("{}InUse", title(kind)),
+            Refusal::NowhereToGo { .. } => "AgentInUse".into(),
             Refusal::AddressInUse { .. } => "IpAddressAlreadyAllocated".into(),
             Refusal::AddressesExhausted(_) => "IpAddressGenerationFailure".into(),
             Refusal::Forbidden => "PolicyNotAuthorized".into(),
@@ -48,8 +60,23 @@ pub fn error_body(error: &ApiError) -> Value {
 }
 
 async fn versions(visit: Visit) -> Json<Value> {
-    let links = json!([{ "rel": "self", "href": format!("{}/network/v2.0/", visit.origin()) }]);
+    let links = json!([{ "rel": "self", "href": format!("{}{}/v2.0/", visit.origin(), visit.uri.path().trim_end_matches('/')) }]);
     Json(json!({ "versions": [{ "id": "v2.0", "status": "CURRENT", "links": links }] }))
+}
+
+fn extension_view((alias, name): (&str, &str)) -> Value {
+    json!({ "alias": alias, "name": name, "description": name, "updated": "2026-12-25T00:00:00Z", "links": [] })
+}
+
+async fn extensions(_: Call) -> Json<Value> {
+    Json(json!({ "extensions": EXTENSIONS.map(extension_view) }))
+}
+
+async fn extension(call: Call) -> Result<Json<Value>, ApiError> {
+    let alias = call.path_value("alias");
+    let found = EXTENSIONS.into_iter().find(|(own, _)| *own == alias);
+    let found = found.ok_or_else(|| Refusal::NotFound { kind: Kind("extension"), id: alias.into() })?;
+    Ok(Json(json!({ "extension": extension_view(found) })))
 }
 
 fn owned<R: Stored + Owned>(singular: &'static str, plural: &'static str, own: Vec<Column<R>>) -> Collection<R> {

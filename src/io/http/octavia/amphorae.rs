@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::core::model::*;
 use crate::core::plugin::{Action, Tracked};
-use crate::core::protocol::LinkName;
+use crate::core::protocol::{LinkName, Pair};
 use crate::io::http::Api;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Column, columns};
@@ -38,31 +38,43 @@ fn all_columns() -> Vec<Column<Amphora>> {
         Some(&call.records().get(amphora.placement.agent?)?.profile)
     }
     fn status(call: &Call, amphora: &Amphora) -> &'static str {
+        let is_silent = amphora.placement.agent.is_some_and(|agent| !call.snapshot.is_alive(agent));
         match amphora.parent.status(&call.snapshot).provisioning {
+            _ if is_silent || amphora.placement.lost => "ERROR",
             ProvisioningStatus::Active | ProvisioningStatus::PendingUpdate => "ALLOCATED",
             other => other.as_str(),
         }
+    }
+    fn role(call: &Call, amphora: &Amphora) -> &'static str {
+        match call.snapshot.active_agent(&amphora.parent) {
+            _ if !amphora.parent.is_pair() => "STANDALONE",
+            active if active.is_some() && active == amphora.placement.agent => "MASTER",
+            _ => "BACKUP",
+        }
+    }
+    fn pair(call: &Call, amphora: &Amphora) -> Option<Pair> {
+        call.records().pair(&amphora.parent, &amphora.placement)
     }
     columns![call, amphora: Amphora {
         "id" => amphora.placement.id,
         "loadbalancer_id" => amphora.parent.id,
         "status" => status(call, amphora),
-        "role" => "STANDALONE",
+        "role" => role(call, amphora),
         "compute_id" => amphora.placement.agent,
         "host" => host(call, amphora).map(|profile| &profile.host),
         "cached_zone" => host(call, amphora).map(|profile| &profile.availability_zone),
         "ha_ip" => amphora.parent.vips.first().map(|vip| vip.address),
         "ha_port_id" => amphora.parent.vips.first().map(|vip| vip.port),
-        "vrrp_ip" => amphora.parent.vips.first().map(|vip| vip.address),
-        "vrrp_port_id" => amphora.parent.vips.first().map(|vip| vip.port),
-        "vrrp_interface" => amphora.parent.vips.first().map(|vip| LinkName::of_port(vip.port)),
+        "vrrp_ip" => pair(call, amphora).map(|pair| pair.own).or(amphora.parent.vips.first().map(|vip| vip.address)),
+        "vrrp_port_id" => amphora.placement.ports.first().map(|own| own.port),
+        "vrrp_interface" => amphora.placement.ports.first().map(|own| LinkName::of_port(own.port)),
         "created_at" => time_text(amphora.placement.created_at, ""),
         "updated_at" => time_text(amphora.placement.created_at, ""),
         "cert_busy" => false,
         "cert_expiration" => Value::Null,
         "lb_network_ip" => Value::Null,
-        "vrrp_id" => Value::Null,
-        "vrrp_priority" => Value::Null,
+        "vrrp_id" => pair(call, amphora).map(|_| 1),
+        "vrrp_priority" => pair(call, amphora).map(Pair::priority),
         "image_id" => Value::Null,
         "compute_flavor" => Value::Null,
     } filters {

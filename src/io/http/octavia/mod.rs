@@ -9,6 +9,7 @@ mod status;
 
 use axum::routing::get;
 use axum::{Json, Router};
+pub use resources::load_balancers;
 use serde_json::{Value, json};
 
 use super::Api;

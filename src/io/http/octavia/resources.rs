@@ -84,7 +84,7 @@ fn link<R>(id: Id<R>) -> Value {
     json!({ "id": id })
 }
 
-fn load_balancers() -> Collection<LoadBalancer> {
+pub fn load_balancers() -> Collection<LoadBalancer> {
     fn additional_vips(load_balancer: &LoadBalancer) -> Vec<Value> {
         let view = |vip: &Vip| json!({ "subnet_id": vip.subnet, "ip_address": vip.address, "port_id": vip.port });
         load_balancer.vips.iter().skip(1).map(view).collect()

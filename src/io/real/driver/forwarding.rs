@@ -1,17 +1,13 @@
 //! A namespace's nftables rules and the flows that they made, through `nft` and `conntrack`.
 
 use std::collections::BTreeSet;
-use std::process::{Output, Stdio};
 
-use anyhow::{Context, ensure};
 use serde_json::Value;
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
 
 use crate::core::protocol::Measurement;
 use crate::core::render::{self, Objects, Ruleset, TABLE};
 use crate::io::real::namespace::{Namespace, set_sysctl};
-use crate::io::real::programs::locate;
+use crate::io::real::programs::{nft, run, succeeded};
 
 /// Forwarding is on for exactly as long as there may be rules. So a load balancer that has none
 /// costs no process, and needs neither program.
@@ -33,7 +29,7 @@ impl Forwarding<'_> {
 
     pub async fn load(&self, rules: &Ruleset) -> anyhow::Result<()> {
         // The rules come first, since without them the namespace would forward anything.
-        self.nft(&rules.script(&render::read_objects(&self.list_ruleset().await?))).await?;
+        nft(Some(self.0), &rules.script(&render::read_objects(&self.list_ruleset().await?))).await?;
         self.set_forwarding("1").await?;
         let stale =
             render::read_flows(&self.flows().await?).filter(|flow| rules.disowns(flow)).collect::<BTreeSet<_>>();
@@ -42,17 +38,17 @@ impl Forwarding<'_> {
             let arguments = format!(
                 "-D -p {transport} -d {vip} --dport {port} --reply-src {member} --reply-port-src {member_port}"
             );
-            let output = self.run("conntrack", &arguments, "").await?;
+            let output = run(Some(self.0), "conntrack", &arguments, "").await?;
             // It also fails when the flows have ended by themselves.
             if !String::from_utf8_lossy(&output.stderr).contains("0 flow entries") {
                 succeeded(output)?;
             }
         }
-        self.nft(&rules.marking_script()).await
+        nft(Some(self.0), &rules.marking_script()).await
     }
 
     pub async fn drop_rules(&self) -> anyhow::Result<()> {
-        self.nft(&format!("add table inet {TABLE}\ndelete table inet {TABLE}\n")).await?;
+        nft(Some(self.0), &format!("add table inet {TABLE}\ndelete table inet {TABLE}\n")).await?;
         self.set_forwarding("0").await
     }
 
@@ -62,44 +58,14 @@ impl Forwarding<'_> {
     }
 
     async fn list_ruleset(&self) -> anyhow::Result<Value> {
-        Ok(serde_json::from_str(&succeeded(self.run("nft", "--json --terse list ruleset", "").await?)?)?)
+        Ok(serde_json::from_str(&succeeded(run(Some(self.0), "nft", "--json --terse list ruleset", "").await?)?)?)
     }
 
     async fn flows(&self) -> anyhow::Result<String> {
-        succeeded(self.run("conntrack", "-L", "").await?)
-    }
-
-    async fn nft(&self, script: &str) -> anyhow::Result<()> {
-        succeeded(self.run("nft", "--file -", script).await?).map(drop)
+        succeeded(run(Some(self.0), "conntrack", "-L", "").await?)
     }
 
     async fn set_forwarding(&self, value: &'static str) -> anyhow::Result<()> {
         Ok(self.0.enter(move || FORWARDING.iter().try_for_each(|name| set_sysctl(name, value))).await?)
     }
-
-    async fn run(&self, program: &str, arguments: &str, input: &str) -> anyhow::Result<Output> {
-        let missing =
-            || format!("UDP and SCTP need the program '{program}' on the host (apt-get install nftables conntrack)");
-        let mut command = Command::new(locate(program).with_context(missing)?);
-        command
-            .args(arguments.split(' '))
-            .kill_on_drop(true)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let mut child = self.0.enter(move || command.spawn()).await?;
-        if let Some(mut stdin) = child.stdin.take() {
-            stdin.write_all(input.as_bytes()).await?;
-        }
-        Ok(child.wait_with_output().await?)
-    }
-}
-
-fn succeeded(output: Output) -> anyhow::Result<String> {
-    ensure!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr).lines().take(2).collect::<Vec<_>>().join(" ")
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use ipnet::IpNet;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkUnspec, LinkVeth};
 use tokio::time::{Instant, sleep};
@@ -32,7 +33,7 @@ impl Links {
         let mut names = BTreeMap::new();
         for LinkInfo { index, name, mac, mtu, up, running, .. } in inside.links().await? {
             let Some(name) = LinkName::recognise(&name) else { continue };
-            let addresses = addresses.remove(&index).unwrap_or_default();
+            let addresses = own_addresses(addresses.remove(&index).unwrap_or_default());
             device.links.insert(name.clone(), Link { mac, mtu, up, carrier: running, addresses });
             names.insert(index, name);
         }
@@ -62,6 +63,19 @@ impl Links {
         self.host.set(LinkUnspec::new_with_index(require(&self.host, &port.link()).await?.index).mtu(mtu)).await?;
         inside.set(LinkUnspec::new_with_index(inner.index).address(port.mac.0.into()).mtu(mtu).up()).await?;
         Ok(inside.set_addresses(inner.index, &port.address_set()).await?)
+    }
+
+    pub async fn has_shared_vips(namespace: &Namespace) -> anyhow::Result<bool> {
+        Ok(namespace.netlink().await?.addresses().await?.values().flatten().any(is_shared_vip))
+    }
+
+    pub async fn drop_shared_vips(namespace: &Namespace) -> anyhow::Result<()> {
+        let inside = namespace.netlink().await?;
+        for (index, addresses) in inside.addresses().await?.into_iter().filter(|(_, all)| all.iter().any(is_shared_vip))
+        {
+            inside.set_addresses(index, &own_addresses(addresses)).await?;
+        }
+        Ok(())
     }
 
     pub async fn set_routes(namespace: &Namespace, routes: &BTreeSet<Route>) -> anyhow::Result<()> {
@@ -113,6 +127,15 @@ impl Links {
             .enter(|| tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(delete))
             .await?)
     }
+}
+
+/// keepalived's addresses have the longest prefix, which no subnet has.
+fn is_shared_vip(address: &IpNet) -> bool {
+    address.prefix_len() == address.max_prefix_len()
+}
+
+fn own_addresses(addresses: BTreeSet<IpNet>) -> BTreeSet<IpNet> {
+    addresses.into_iter().filter(|address| !is_shared_vip(address)).collect()
 }
 
 async fn require(netlink: &Netlink, name: &LinkName) -> anyhow::Result<LinkInfo> {

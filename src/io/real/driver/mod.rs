@@ -5,7 +5,8 @@ mod links;
 mod orders;
 mod probes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::ensure;
@@ -15,7 +16,9 @@ use self::forwarding::Forwarding;
 use self::links::Links;
 use self::orders::Orders;
 use super::haproxy::{Haproxy, Proxy};
+use super::keepalived::Keepalived;
 use super::namespace::Namespace;
+use super::process::owners_under;
 use super::state_dir::StateDir;
 use crate::core::agent::{Device, Event, Probe, ProbeResults, Step};
 use crate::core::model::LoadBalancerId;
@@ -26,43 +29,72 @@ pub struct NamespaceDriver {
     orders: Orders,
     links: Links,
     haproxy: Arc<Haproxy>,
-    proxies: Mutex<BTreeMap<LoadBalancerId, Arc<tokio::sync::Mutex<Proxy>>>>,
+    /// Those of haproxy and of keepalived.
+    folders: [PathBuf; 2],
+    events: mpsc::Sender<Event>,
+    daemons: Mutex<BTreeMap<LoadBalancerId, Arc<tokio::sync::Mutex<Daemons>>>>,
+}
+
+struct Daemons {
+    proxy: Proxy,
+    keepalived: Keepalived,
+}
+
+impl Daemons {
+    /// The files go last, so that an agent that dies half way finds the work unfinished.
+    async fn stop_keepalived(&mut self, id: LoadBalancerId) -> anyhow::Result<()> {
+        self.keepalived.kill().await?;
+        if let Some(namespace) = Namespace::open(id)? {
+            Links::drop_shared_vips(&namespace).await?;
+        }
+        self.keepalived.remove_files()
+    }
 }
 
 impl NamespaceDriver {
-    pub fn new(state: &StateDir, program: std::path::PathBuf, events: mpsc::Sender<Event>) -> anyhow::Result<Self> {
+    pub fn new(state: &StateDir, program: PathBuf, events: mpsc::Sender<Event>) -> anyhow::Result<Self> {
+        let folders = ["proxies", "keepalived"].map(|name| state.join(name));
         Ok(Self {
             orders: Orders::new(state.join("orders"))?,
             links: Links::new(state.link_group())?,
-            haproxy: Arc::new(Haproxy::new(program, state.join("proxies"), events)),
-            proxies: Mutex::default(),
+            haproxy: Arc::new(Haproxy::new(program, folders[0].clone(), events.clone())),
+            folders,
+            events,
+            daemons: Mutex::default(),
         })
     }
 
     /// Removes every load balancer made from this state folder, also those that only their
     /// processes still tell of. Their links are the switch's to purge. Returns how many there were.
     pub async fn purge(&self) -> anyhow::Result<usize> {
-        let mut ids = self.haproxy.running_load_balancers()?;
+        let mut ids = self.running_load_balancers()?;
         ids.extend(self.orders.list()?.into_iter().map(|(id, _)| id));
         for id in &ids {
-            for step in [Step::StopProxy, Step::DeleteNamespace, Step::Forget] {
+            for step in [Step::StopKeepalived, Step::StopProxy, Step::DeleteNamespace, Step::Forget] {
                 self.apply(*id, &step).await?;
             }
         }
         Ok(ids.len())
     }
 
+    fn running_load_balancers(&self) -> anyhow::Result<BTreeSet<LoadBalancerId>> {
+        Ok(&owners_under(&self.folders[0])? | &owners_under(&self.folders[1])?)
+    }
+
     /// Also keeps a write that outlived its dropped call from landing after a later one.
-    async fn lock(&self, id: LoadBalancerId) -> OwnedMutexGuard<Proxy> {
-        let new = || Arc::new(tokio::sync::Mutex::new(Proxy::new(self.haproxy.clone(), id)));
-        let proxy = self.proxies.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_insert_with(new).clone();
-        proxy.lock_owned().await
+    async fn lock(&self, id: LoadBalancerId) -> OwnedMutexGuard<Daemons> {
+        let new = || {
+            let keepalived = Keepalived::new(self.folders[1].join(id.to_string()), id, self.events.clone());
+            Arc::new(tokio::sync::Mutex::new(Daemons { proxy: Proxy::new(self.haproxy.clone(), id), keepalived }))
+        };
+        let daemons = self.daemons.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_insert_with(new).clone();
+        daemons.lock_owned().await
     }
 }
 
 impl DeviceDriver for NamespaceDriver {
     async fn saved_orders(&self) -> anyhow::Result<Vec<(LoadBalancerId, Option<Order>)>> {
-        let (orders, mut running) = (self.orders.list()?, self.haproxy.running_load_balancers()?);
+        let (orders, mut running) = (self.orders.list()?, self.running_load_balancers()?);
         running.retain(|id| orders.iter().all(|(known, _)| known != id));
         // Their addresses are known to nobody, and would be given out again.
         ensure!(
@@ -80,13 +112,18 @@ impl DeviceDriver for NamespaceDriver {
             }
             None => Device::default(),
         };
-        device.proxy = self.lock(id).await.inspect()?;
+        let mut daemons = self.lock(id).await;
+        (device.proxy, device.keepalived) = (daemons.proxy.inspect()?, daemons.keepalived.inspect()?);
         Ok(device)
     }
 
     async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
-        let mut measurement = self.lock(id).await.measure().await?;
-        Forwarding(&Namespace::require(id)?).measure(&mut measurement).await?;
+        let mut daemons = self.lock(id).await;
+        let mut measurement = daemons.proxy.measure().await?;
+        if let Some(namespace) = Namespace::open(id)? {
+            Forwarding(&namespace).measure(&mut measurement).await?;
+            measurement.holds_vips = daemons.keepalived.is_in_use() && Links::has_shared_vips(&namespace).await?;
+        }
         Ok(measurement)
     }
 
@@ -95,9 +132,10 @@ impl DeviceDriver for NamespaceDriver {
     }
 
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
-        let mut proxy = self.lock(id).await;
+        let mut daemons = self.lock(id).await;
+        let proxy = &mut daemons.proxy;
         match step {
-            Step::Save(order) => self.orders.save(order.clone(), proxy).await,
+            Step::Save(order) => self.orders.save(order.clone(), daemons).await,
             Step::CreateNamespace => Namespace::create(id).await,
             Step::CreateLink(name) => self.links.create(&Namespace::require(id)?, name).await,
             Step::ConfigureLink(port) => self.links.configure(&Namespace::require(id)?, port).await,
@@ -109,13 +147,19 @@ impl DeviceDriver for NamespaceDriver {
             Step::KillProxy => proxy.kill().await,
             Step::LoadRules(rules) => Forwarding(&Namespace::require(id)?).load(rules).await,
             Step::DropRules => Forwarding(&Namespace::require(id)?).drop_rules().await,
+            Step::RunKeepalived(vrrp) => {
+                daemons.stop_keepalived(id).await?;
+                daemons.keepalived.start(&Namespace::require(id)?, &vrrp.text).await
+            }
+            Step::StopKeepalived => daemons.stop_keepalived(id).await,
+            Step::AwaitElection(vip) => probes::await_answer(&Namespace::require(id)?, *vip).await,
             Step::TuneProxy(config, tunes) => proxy.tune(config, tunes).await,
             Step::StopProxy => proxy.stop().await,
             Step::DeleteLink(name) => Links::delete(&Namespace::require(id)?, name).await,
             Step::DeleteNamespace => Namespace::delete(id),
             Step::Forget => {
-                self.orders.forget(id, proxy).await?;
-                self.proxies.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);
+                self.orders.forget(id, daemons).await?;
+                self.daemons.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);
                 Ok(())
             }
         }

@@ -1,7 +1,7 @@
 //! The health checks that the agent makes itself, from inside a load balancer's namespace.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -40,6 +40,25 @@ pub async fn run(namespace: &Namespace, probe: &Probe) -> anyhow::Result<ProbeRe
     Ok(join_all(checks).await)
 }
 
+/// Pings an address, which may be the namespace's own, until it answers.
+pub async fn await_answer(namespace: &Namespace, address: IpAddr) -> anyhow::Result<()> {
+    const PAUSE: Duration = Duration::from_millis(50);
+    let target = SocketAddr::new(address, 0);
+    loop {
+        let socket = namespace.enter(move || open(CheckKind::Ping, target)).await?;
+        match timeout(PAUSE, ping(socket, target)).await {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(_)) => tokio::time::sleep(PAUSE).await,
+            Err(_) => {}
+        }
+    }
+}
+
+async fn ping(socket: Socket, target: SocketAddr) -> io::Result<()> {
+    let echo_request = [if target.is_ipv4() { 8 } else { 128 }, 0, 0, 0, 0, 0, 0, 1];
+    send(socket, target, &echo_request).await?.recv(&mut [0; 64]).await.map(drop)
+}
+
 fn open(kind: CheckKind, target: SocketAddr) -> io::Result<Socket> {
     let (style, protocol) = match kind {
         // For these the kernel fills in the checksum, and hands over only the matching reply.
@@ -62,8 +81,7 @@ fn open(kind: CheckKind, target: SocketAddr) -> io::Result<Socket> {
 async fn check(check: &Check, socket: Socket, target: SocketAddr) -> anyhow::Result<String> {
     match check.kind {
         CheckKind::Ping => {
-            let echo_request = [if target.is_ipv4() { 8 } else { 128 }, 0, 0, 0, 0, 0, 0, 1];
-            send(socket, target, &echo_request).await?.recv(&mut [0; 64]).await?;
+            ping(socket, target).await?;
             Ok("It answered the ping.".into())
         }
         CheckKind::UdpConnect => {

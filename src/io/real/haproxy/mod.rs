@@ -3,10 +3,8 @@
 
 mod admin;
 mod files;
-mod process;
 mod program;
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,15 +13,14 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 pub use program::find_program;
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 
 use self::admin::Admin;
-use self::process::Process;
 use self::program::{Launch, Users};
 use super::namespace::Namespace;
+use super::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, write_if_changed};
 use crate::core::agent::{self, Event, Failure};
-use crate::core::model::{Id, LoadBalancerId, ProcessKey};
+use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{Measurement, Secrets};
 use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tune};
 use crate::core::to_json;
@@ -51,18 +48,12 @@ impl Haproxy {
     pub fn new(program: PathBuf, folder: PathBuf, events: mpsc::Sender<Event>) -> Self {
         Self { program, folder, users: Users::available(), events }
     }
-
-    pub fn running_load_balancers(&self) -> anyhow::Result<BTreeSet<LoadBalancerId>> {
-        let id = |pid_file: PathBuf| Id::parse(pid_file.strip_prefix(&self.folder).ok()?.parent()?.to_str()?);
-        Ok(process::pid_files()?.into_iter().filter_map(|(_, pid_file)| id(pid_file)).collect())
-    }
 }
 
 pub struct Proxy {
     host: Arc<Haproxy>,
-    id: LoadBalancerId,
     folder: PathBuf,
-    watched: Option<(ProcessKey, JoinSet<()>)>,
+    watch: Watch,
     /// Replaced processes that are finishing their connections. A session that was opened before
     /// the reload is the only way left to read their counters.
     retired: Vec<(Process, Admin)>,
@@ -70,7 +61,8 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn new(host: Arc<Haproxy>, id: LoadBalancerId) -> Self {
-        Self { folder: host.folder.join(id.to_string()), host, id, watched: None, retired: Vec::new() }
+        let watch = Watch::new("haproxy", id, host.events.clone());
+        Self { folder: host.folder.join(id.to_string()), host, watch, retired: Vec::new() }
     }
 
     pub fn inspect(&mut self) -> anyhow::Result<agent::Proxy> {
@@ -81,7 +73,7 @@ impl Proxy {
             interrupted: self.folder.join(CHANGING_FILE).try_exists()?,
             last_good: loaded.and_then(|json| serde_json::from_slice(&json).ok()),
         };
-        self.watch(current);
+        self.watch.set(current);
         Ok(state)
     }
 
@@ -91,7 +83,7 @@ impl Proxy {
         let replaced = match &current {
             Some(current) if !interrupted => vec![current.pid()],
             _ if !self.folder.try_exists()? => Vec::new(),
-            _ => self.all_processes().await?.iter().map(Process::pid).collect(),
+            _ => Process::all(&self.pid_file()).await?.iter().map(Process::pid).collect(),
         };
         let (mut old, health) = match self.read_health().await {
             Ok((admin, health)) => (Some(admin), health),
@@ -125,7 +117,7 @@ impl Proxy {
             return Err(Failure::Rejected(complaint).into());
         }
         let new = self.current()?.context("it stopped as soon as it had started")?;
-        self.watch(Some(new));
+        self.watch.set(Some(new));
         if let Some(admin) = &mut old {
             await_stopping(admin).await;
         }
@@ -163,8 +155,9 @@ impl Proxy {
     }
 
     pub async fn kill(&mut self) -> anyhow::Result<()> {
-        (self.watched, self.retired) = (None, Vec::new());
-        for process in self.all_processes().await? {
+        self.watch.set(None);
+        self.retired.clear();
+        for process in Process::all(&self.pid_file()).await? {
             process.kill().await?;
         }
         Ok(())
@@ -209,35 +202,12 @@ impl Proxy {
         Ok(fs::remove_file(self.folder.join(CHANGING_FILE))?)
     }
 
-    /// The path is on each process's command line, where it says whose process that is.
     fn pid_file(&self) -> PathBuf {
         self.folder.join(PID_FILE)
     }
 
-    fn current(&self) -> anyhow::Result<Option<Process>> {
-        let pid = found(fs::read_to_string(self.pid_file()))?.and_then(|text| text.trim().parse().ok());
-        Ok(pid.map(|pid| Process::open(pid, &self.pid_file())).transpose()?.flatten())
-    }
-
-    async fn all_processes(&self) -> anyhow::Result<Vec<Process>> {
-        let (all, own) = (tokio::task::spawn_blocking(process::pid_files).await??, self.pid_file());
-        let processes = all.into_iter().filter(|(_, pid_file)| *pid_file == own);
-        Ok(processes.filter_map(|(pid, _)| Process::open(pid, &own).transpose()).collect::<Result<_, _>>()?)
-    }
-
-    fn watch(&mut self, process: Option<Process>) {
-        if process.as_ref().map(Process::key) == self.watched.as_ref().map(|(key, _)| *key) {
-            return;
-        }
-        self.watched = process.map(|process| {
-            let (key, id, events, mut task) = (process.key(), self.id, self.host.events.clone(), JoinSet::new());
-            task.spawn(async move {
-                process.ended().await;
-                tracing::warn!(load_balancer = %id, pid = process.pid(), "haproxy has stopped");
-                drop(events.send(Event::ProxyExited(id)).await);
-            });
-            (key, task)
-        });
+    fn current(&self) -> std::io::Result<Option<Process>> {
+        Process::current(&self.pid_file())
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::service::{self, Port, Service, port_of};
 use super::{Checked, Rule};
-use crate::core::model::{Id, LoadBalancerId};
+use crate::core::model::{Id, Leftover, LoadBalancerId};
 use crate::io::sim::audit::{Audit, LBAAS, Shown, addresses};
 use crate::io::sim::clients::Clients;
 use crate::io::sim::door::Door;
@@ -18,7 +18,7 @@ use crate::io::sim::situations::{Situation, reach_if};
 #[derive(Default)]
 pub struct Watch {
     balancers: BTreeMap<LoadBalancerId, Watched>,
-    /// Those that were on a host when the store lost its memory.
+    /// Those that were on a host when the store lost its memory, or was told to forget a host.
     forgotten: BTreeSet<LoadBalancerId>,
     /// The store was replaced since the last audit, so what it shows has no history here.
     rewound: bool,
@@ -31,6 +31,8 @@ struct Watched {
     expected: Service,
     /// What its hosts have served since `expected` last changed.
     served: Vec<Service>,
+    /// All that they ever have, to any of which a backup may go back.
+    history: Vec<Service>,
     /// Ports that it answered on while ACTIVE, and that nobody has given it leave to close.
     guarded: BTreeSet<Port>,
     /// Its host was damaged, and it has not been seen whole since.
@@ -50,6 +52,17 @@ impl Watch {
         self.balancers.entry(id).and_modify(|watched| watched.guarded.clear());
     }
 
+    /// Its load balancers are dropped at once, and their addresses are no longer kept for it.
+    pub fn agent_is_deleted(&mut self, hosts: &[AgentNode]) {
+        self.forget_all(hosts);
+        self.balancers.values_mut().for_each(|watched| watched.guarded.clear());
+    }
+
+    fn forget_all(&mut self, hosts: &[AgentNode]) {
+        self.forgotten
+            .extend(self.balancers.keys().copied().chain(hosts.iter().flat_map(|node| node.host.lock().traces())));
+    }
+
     pub fn store_was_replaced(
         &mut self,
         hosts: &[AgentNode],
@@ -57,8 +70,7 @@ impl Watch {
         backed_up: &BTreeSet<LoadBalancerId>,
     ) {
         self.rewound = true;
-        self.forgotten
-            .extend(self.balancers.keys().copied().chain(hosts.iter().flat_map(|node| node.host.lock().traces())));
+        self.forget_all(hosts);
         for (id, watched) in &mut self.balancers {
             watched.shown_connections = 0;
             // One that the backup knows goes back to what it was. Any other must serve on.
@@ -96,11 +108,7 @@ impl Watch {
                 Rule::ServingNeverStops
                     .holds(answers, || format!("{} no longer answers on port {port}", watched.name))?;
             }
-            for service in served {
-                if !watched.served.contains(&service) {
-                    watched.served.push(service);
-                }
-            }
+            served.iter().for_each(|service| watched.note_served(service));
         }
         Ok(())
     }
@@ -124,7 +132,7 @@ impl Watch {
             watched.note_status(shown, clients);
             watched.check_counters(&door.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?)?;
             if !self.forgotten.contains(&id) {
-                check_reserved(audit, id, hosts)?;
+                check_reserved(audit, door, id, hosts)?;
             }
             let model = &clients.possible()[0];
             let expected = service::expected(model, name);
@@ -134,15 +142,14 @@ impl Watch {
                 let is_hung =
                     |node: &AgentNode| node.host.lock().proxies.running.get(&id).is_some_and(|process| process.hung);
                 watched.damaged &= rewound || hosts.iter().any(is_hung);
-                (watched.expected, watched.served) = (expected, served.clone());
+                (watched.expected, watched.served) =
+                    (expected, if rewound { watched.history.clone() } else { served.clone() });
                 // A backup shows as ACTIVE what was applied when it was taken.
                 watched.served.extend((rewound && shown.status() == "ACTIVE").then(|| watched.expected.clone()));
             }
             if shown.status() == "ACTIVE" {
                 // Its host may have got there before the API first showed it.
-                watched.served.extend(
-                    served.iter().filter(|service| !watched.served.contains(service)).cloned().collect::<Vec<_>>(),
-                );
+                served.iter().for_each(|service| watched.note_served(service));
                 watched.check_active(audit)?;
                 let undisturbed =
                     clients.under_way().all(|call| !call.may_stop_traffic) && !self.forgotten.contains(&id);
@@ -196,10 +203,16 @@ impl Watch {
     }
 }
 
-/// An address stays its port's for as long as a host has it, so that nobody else can be given it.
-fn check_reserved(audit: &Audit, id: LoadBalancerId, hosts: &[AgentNode]) -> Checked<()> {
-    let is_reserved =
-        |address: &IpAddr| audit.ports.iter().any(|port| addresses(&port["fixed_ips"]).any(|own| own == *address));
+/// An address stays its port's, or a tombstone's, for as long as a host has it, so that nobody else can be given it.
+fn check_reserved(audit: &Audit, door: &Door, id: LoadBalancerId, hosts: &[AgentNode]) -> Checked<()> {
+    let is_entombed = |address: &IpAddr| {
+        door.controller.snapshot().is_some_and(|snapshot| {
+            snapshot.records.under(id).flat_map(Leftover::fixed_ips).any(|ip| ip.ip_address == *address)
+        })
+    };
+    let is_reserved = |address: &IpAddr| {
+        audit.ports.iter().any(|port| addresses(&port["fixed_ips"]).any(|own| own == *address)) || is_entombed(address)
+    };
     hosts.iter().try_for_each(|node| {
         let loose = node.host.lock().kernel.addresses().find(|(owner, address)| *owner == id && !is_reserved(address));
         Rule::NoAddressIsGivenOutTwice
@@ -214,17 +227,24 @@ fn holds(orphan: &Value, id: LoadBalancerId, fixed_ip: &Value) -> bool {
 
 impl Watched {
     fn new(name: &str, vip: IpAddr) -> Self {
-        let (status, expected, served, guarded) = Default::default();
+        let (status, expected, served, history, guarded) = Default::default();
         Self {
             name: name.into(),
             vip,
             status,
             expected,
             served,
+            history,
             guarded,
             damaged: false,
             shown_connections: 0,
             true_connections: 0,
+        }
+    }
+
+    fn note_served(&mut self, service: &Service) {
+        for list in [&mut self.served, &mut self.history].into_iter().filter(|list| !list.contains(service)) {
+            list.push(service.clone());
         }
     }
 

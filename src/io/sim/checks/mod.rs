@@ -7,6 +7,7 @@ mod settled;
 use std::fmt;
 
 pub use always::Watch;
+
 pub use settled::{leak, unsettled};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +22,9 @@ pub enum Rule {
     ServingNeverStops,
     EveryWaitHasADeadline,
     DeadProxiesAreRestarted,
+    OneHolder,
+    SurvivesItsHost,
+    SilenceMovesNothing,
     Converges,
     SettledIsQuiet,
     NothingLeaks,

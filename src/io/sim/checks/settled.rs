@@ -7,7 +7,7 @@ use crate::core::model::{Drain, Id, Leftover, Record};
 use crate::core::protocol::LinkName;
 use crate::io::sim::audit::{Audit, Shown};
 use crate::io::sim::disk::Backup;
-use crate::io::sim::door::FIXED_SECRET;
+use crate::io::sim::door::{FIXED_SECRET, vip_bridge};
 use crate::io::sim::model::{Kind, Model};
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::situations::{Situation, reach_if};
@@ -28,8 +28,13 @@ pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Bac
         let expected = service::expected(model, name);
         for vip in shown.additional_vips().chain([vip]) {
             let served = service::served(hosts, id, vip);
-            if served != [expected.clone()] {
+            if served != vec![expected.clone(); model.copies(name)] {
                 return Some(format!("{name} should serve {expected:?} on {vip}, and serves {served:?}"));
+            }
+            let view = hosts[0].fabric.view();
+            let reached = view.holders(view.client(0, &vip_bridge()), vip);
+            if !reached.iter().map(|(_, owner)| *owner).eq([id]) {
+                return Some(format!("the gateway's packets for {name} at {vip} go to {reached:?}"));
             }
         }
         let zone = &model.terms(name, "availability_zone")["compute_zone"];
@@ -38,28 +43,44 @@ pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Bac
         {
             return Some(format!("{name} is on {}, outside the zone {zone}", node.name));
         }
-        if !hosts.iter().any(|node| node.host.lock().kernel.inspect(id).namespace) {
-            return Some(format!("{name} has no namespace"));
+        if hosts.iter().filter(|node| node.host.lock().kernel.inspect(id).namespace).count() < model.copies(name) {
+            return Some(format!("{name} lacks a namespace"));
         }
-        unclaimed.iter().position(|held| *held == id).map(|position| unclaimed.remove(position));
+        for _ in 0..model.copies(name) {
+            unclaimed.iter().position(|held| *held == id).map(|position| unclaimed.remove(position));
+        }
     }
     let extra = unclaimed.first().map(|id| format!("a host holds {id} without being asked to"));
     extra
-        .or_else(|| unsettled_ports(audit, hosts))
+        .or_else(|| unsettled_ports(audit, model, hosts))
+        .or_else(|| {
+            hosts
+                .iter()
+                .find(|node| !node.host.lock().kernel.fence.is_empty())
+                .map(|node| format!("{} has a fence", node.name))
+        })
         .or_else(|| audit.shown.values().find_map(|shown| wrong_health(audit, shown, hosts)))
 }
 
-fn unsettled_ports(audit: &Audit, hosts: &[AgentNode]) -> Option<String> {
-    if let Some(port) = audit.ports.iter().find(|port| port["status"] != "ACTIVE") {
+fn unsettled_ports(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<String> {
+    // A pair's VIP port only keeps the address, and is bound nowhere.
+    let pairs = || audit.of_kind(Kind::LoadBalancer).filter(|(name, _)| model.copies(name) > 1);
+    let bound = audit.ports.iter().filter(|port| pairs().all(|(_, pair)| pair.view["vip_port_id"] != port["id"]));
+    if let Some(port) = bound.clone().find(|port| port["status"] != "ACTIVE") {
         return Some(format!("a port is down: {port}"));
     }
     let ports: BTreeSet<LinkName> =
-        audit.ports.iter().filter_map(|port| Id::parse(port["id"].as_str()?)).map(LinkName::of_port).collect();
+        bound.filter_map(|port| Id::parse(port["id"].as_str()?)).map(LinkName::of_port).collect();
     let links = hosts.iter().flat_map(|node| node.host.lock().kernel.host_links.keys().cloned().collect::<Vec<_>>());
-    let links: BTreeSet<LinkName> = links.filter(|name| !name.is_bridge()).collect();
+    let links: BTreeSet<LinkName> = links.filter(|name| !name.is_bridge() && !name.is_tunnel()).collect();
     let far_members = audit.of_kind(Kind::Member).filter(|(_, member)| is_far(audit, member));
-    let needed = audit.of_kind(Kind::LoadBalancer).count()
-        + far_members.map(|(_, member)| &member.root).collect::<BTreeSet<_>>().len();
+    let with_far_port: BTreeSet<_> = far_members.map(|(_, member)| &member.root).collect();
+    let needed: usize = audit
+        .of_kind(Kind::LoadBalancer)
+        .map(|(name, _)| name)
+        .chain(with_far_port)
+        .map(|name| model.copies(name))
+        .sum();
     (ports != links || ports.len() != needed)
         .then(|| format!("{needed} ports are needed; the API has {ports:?}, and hosts {links:?}"))
 }
@@ -133,8 +154,8 @@ fn expected_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> &'stati
 
 /// What is still there after everything was deleted.
 pub fn leak(hosts: &[AgentNode], stored: &Backup) -> Option<String> {
-    const FIXTURES: [&str; 9] =
-        ["epoch", "agent", "quota", "network", "subnet", "project", "user", "role", "role_assignment"];
+    const FIXTURES: [&str; 10] =
+        ["epoch", "agent", "host_key", "quota", "network", "subnet", "project", "user", "role", "role_assignment"];
     let record = stored
         .iter()
         .find(|[kind, _, json]| !FIXTURES.contains(&kind.as_str()) && !json.contains(FIXED_SECRET))

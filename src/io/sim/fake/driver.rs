@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use tokio::sync::mpsc;
 
-use super::FakeHost;
+use super::{Fabric, FakeHost};
 use crate::core::agent::{Device, Event, Probe, ProbeResults, Step};
 use crate::core::l2::{HostLinks, SwitchEvent, SwitchTask};
 use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{LinkName, Measurement, Order};
+use crate::core::protocol::{LinkName, Measurement, Order, Wiring};
 use crate::io::host::{DeviceDriver, Switch};
 use crate::io::sim::Shared;
 use crate::io::sim::process::Process;
@@ -17,6 +17,8 @@ use crate::io::sim::situations::{Situation, reach, reach_if};
 
 #[derive(Clone)]
 pub struct FakeDriver {
+    fabric: Fabric,
+    index: usize,
     host: Shared<FakeHost>,
     process: Process,
 }
@@ -24,14 +26,16 @@ pub struct FakeDriver {
 impl FakeDriver {
     /// A new one stands for a newly started agent, which knows nothing of the last one's.
     pub(in crate::io) fn new(
-        host: Shared<FakeHost>,
+        fabric: Fabric,
+        index: usize,
         process: Process,
         events: mpsc::Sender<Event>,
         switch_events: mpsc::Sender<SwitchEvent>,
     ) -> Self {
+        let host = fabric.0[index].clone();
         host.lock().listeners = Some((events, switch_events));
         host.lock().proxies.forget_agent();
-        Self { host, process }
+        Self { fabric, index, host, process }
     }
 
     /// Runs an effect unless a fault gets there first. `effect` is told whether to finish.
@@ -76,13 +80,22 @@ impl DeviceDriver for FakeDriver {
     }
 
     async fn inspect(&self, id: LoadBalancerId) -> anyhow::Result<Device> {
-        self.attempt(|host, _| Ok(Device { proxy: host.proxies.inspect(id), ..host.kernel.inspect(id) })).await
+        self.attempt(|host, _| {
+            Ok(Device {
+                proxy: host.proxies.inspect(id),
+                keepalived: host.inspect_keepalived(id),
+                ..host.kernel.inspect(id)
+            })
+        })
+        .await
     }
 
     async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
         self.attempt(|host, _| {
             let mut measurement = host.proxies.measure(id)?;
-            let table = host.kernel.named(id)?.table.as_ref();
+            let Ok(namespace) = host.kernel.named(id) else { return Ok(measurement) };
+            measurement.holds_vips = !namespace.shared_vips.is_empty();
+            let table = namespace.table.as_ref();
             measurement.listeners.readings.extend(table.map(|table| (table.key, table.counters.clone())));
             Ok(measurement)
         })
@@ -101,6 +114,12 @@ impl DeviceDriver for FakeDriver {
         if let Step::AwaitCarrier(name) = step {
             return self.await_carrier(id, name).await;
         }
+        if let Step::AwaitElection(vip) = step {
+            while !self.fabric.view().is_elected((self.index, id), *vip) {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            return Ok(());
+        }
         self.attempt(|host, whole| {
             let result = host.step(id, step, whole);
             host.settle(match step {
@@ -114,12 +133,27 @@ impl DeviceDriver for FakeDriver {
 }
 
 impl Switch for FakeDriver {
+    fn remembered(&self) -> Option<Wiring> {
+        self.host.lock().wiring.clone()
+    }
+
     async fn run(&self, task: &SwitchTask) -> anyhow::Result<HostLinks> {
+        if let SwitchTask::WireIfUnclaimed { bridge, addresses, .. } = task {
+            let view = self.fabric.view();
+            let claimed =
+                addresses.iter().find(|address| !view.answering(view.client(self.index, bridge), **address).is_empty());
+            reach(if claimed.is_some() { Situation::ProbeKeptAPortDown } else { Situation::ProbeLetAPortUp });
+            ensure!(claimed.is_none(), "{claimed:?} is in use elsewhere");
+        }
         self.attempt(|host, _| {
-            let before = host.kernel.host_links.clone();
+            if let SwitchTask::Remember(wiring) = task {
+                host.wiring = Some(wiring.clone());
+            }
+            let (before, fence) = (host.kernel.host_links.clone(), host.kernel.fence.clone());
             host.kernel.switch(task);
             let mut links = host.kernel.host_links.clone();
-            if links != before {
+            reach_if(host.kernel.fence.len() > fence.len(), Situation::StaleHostFenced);
+            if links != before || host.kernel.fence != fence {
                 host.settle(
                     before.keys().chain(links.keys()).filter(|name| before.get(name) != links.get(name)).cloned(),
                 );
@@ -143,7 +177,9 @@ impl FakeHost {
             Step::CreateLink(name) => self.kernel.create_link(id, name)?,
             Step::ConfigureLink(port) => self.kernel.configure(id, port, whole)?,
             Step::SetRoutes(routes) => self.kernel.set_routes(id, routes)?,
-            Step::AwaitCarrier(_) => {}
+            Step::AwaitCarrier(_) | Step::AwaitElection(_) => {}
+            Step::RunKeepalived(vrrp) => self.run_keepalived(id, vrrp, whole)?,
+            Step::StopKeepalived => self.stop_keepalived(id, whole),
             Step::Announce(port) => self.kernel.link(id, &port.link()).map(drop)?,
             Step::RenameNamespace => {
                 reach(Situation::NamespaceRenamed);
@@ -196,6 +232,10 @@ impl FakeHost {
             .into_iter()
             .zip(&order.spec)
             .for_each(|(table, spec)| table.adopt_if_equal(&spec.proxy));
+        let is_staged = |order: &Order| order.spec.as_ref().map(|spec| spec.staged);
+        let change = self.orders.get(&id).map(|old| (is_staged(old), is_staged(order)));
+        reach_if(change == Some((Some(true), Some(false))), Situation::HandedOver);
+        reach_if(change == Some((Some(true), None)), Situation::MoveCalledOff);
         if let Some(old) = self.orders.insert(id, order.clone()).map(|old| old.stamp.version).filter(|old| *old > new) {
             self.went_backwards = Some(format!("{id} went from version {old} to {new}"));
         }

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use ipnet::IpNet;
 
 use crate::core::agent::{Device, Link};
-use crate::core::l2::{HostLink, HostLinks, SwitchTask};
+use crate::core::l2::{Fence, HostLink, HostLinks, SwitchTask, Tunnel};
 use crate::core::model::{Counters, ListenerId, LoadBalancerId, Mac, ProcessKey};
 use crate::core::protocol::{LinkName, PortSpec, ProxySpec, Route};
 use crate::core::render::{Objects, Ruleset, nftables};
@@ -16,8 +16,9 @@ use crate::core::render::{Objects, Ruleset, nftables};
 pub struct Kernel {
     /// A namespace that has lost its name lives on for as long as a process is in it.
     namespaces: Vec<Namespace>,
-    /// Bridges, and the host's end of each veth.
+    /// Bridges, tunnels, and the host's end of each veth.
     pub host_links: HostLinks,
+    pub fence: Fence,
     last_serial: u64,
 }
 
@@ -28,6 +29,8 @@ pub struct Namespace {
     links: BTreeMap<LinkName, Link>,
     routes: BTreeSet<Route>,
     pub table: Option<Table>,
+    /// The addresses that keepalived has added.
+    pub shared_vips: BTreeSet<IpAddr>,
 }
 
 /// The nftables table.
@@ -55,7 +58,7 @@ impl Namespace {
     }
 
     fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.links.values().flat_map(|link| &link.addresses).map(IpNet::addr)
+        self.links.values().flat_map(|link| &link.addresses).map(IpNet::addr).chain(self.shared_vips.iter().copied())
     }
 }
 
@@ -78,11 +81,41 @@ impl Kernel {
     pub fn reachable_namespaces(&self, address: IpAddr) -> impl Iterator<Item = &Namespace> {
         let is_wired = |name| self.host_links.get(name).is_some_and(|outer| outer.up && outer.bridge.is_some());
         self.namespaces.iter().filter(move |namespace| {
-            namespace
-                .links
-                .iter()
-                .any(|(name, link)| link.up && link.addresses.iter().any(|own| own.addr() == address) && is_wired(name))
+            namespace.links.iter().any(|(name, link)| {
+                let has_it = |own: &IpNet| {
+                    own.addr() == address || own.contains(&address) && namespace.shared_vips.contains(&address)
+                };
+                link.up && link.addresses.iter().any(has_it) && is_wired(name)
+            })
         })
+    }
+
+    pub fn is_gateway(&self, bridge: &LinkName) -> bool {
+        self.host_links.get(bridge).is_some_and(|bridge| !bridge.addresses.is_empty())
+    }
+
+    pub fn tunnel_on(&self, bridge: &LinkName) -> Option<&Tunnel> {
+        self.host_links
+            .values()
+            .find_map(|link| link.tunnel.as_ref().filter(|_| link.up && link.bridge.as_ref() == Some(bridge)))
+    }
+
+    /// The inner ends of the veths that carry a bridge's traffic.
+    pub fn wired_to<'a>(&'a self, bridge: &'a LinkName) -> impl Iterator<Item = (&'a Namespace, &'a Link)> {
+        self.namespaces.iter().flat_map(move |namespace| {
+            let wired = namespace.links.iter().filter(move |(name, link)| self.bridge_of(name, link) == Some(bridge));
+            wired.map(move |(_, link)| (namespace, link))
+        })
+    }
+
+    /// The bridge and the MAC of a link that has a carrier.
+    pub fn plug_of(&self, serial: u64, name: &LinkName) -> Option<(&LinkName, Mac)> {
+        let link = self.namespaces.iter().find(|namespace| namespace.serial == serial)?.links.get(name)?;
+        Some((self.bridge_of(name, link)?, link.mac))
+    }
+
+    fn bridge_of(&self, name: &LinkName, inner: &Link) -> Option<&LinkName> {
+        self.host_links.get(name).filter(|outer| outer.up && inner.up)?.bridge.as_ref()
     }
 
     pub fn inspect(&self, id: LoadBalancerId) -> Device {
@@ -105,7 +138,7 @@ impl Kernel {
     pub fn create_namespace(&mut self, owner: LoadBalancerId) {
         if self.named(owner).is_err() {
             self.last_serial += 1;
-            let (links, routes) = Default::default();
+            let (links, routes, shared_vips) = Default::default();
             self.namespaces.push(Namespace {
                 serial: self.last_serial,
                 owner,
@@ -113,15 +146,17 @@ impl Kernel {
                 links,
                 routes,
                 table: None,
+                shared_vips,
             });
         }
     }
 
+    pub fn with_serial(&mut self, serial: u64) -> Option<&mut Namespace> {
+        self.namespaces.iter_mut().find(|namespace| namespace.serial == serial)
+    }
+
     pub fn name(&mut self, serial: u64) {
-        self.namespaces
-            .iter_mut()
-            .filter(|namespace| namespace.serial == serial)
-            .for_each(|namespace| namespace.named = true);
+        self.with_serial(serial).into_iter().for_each(|namespace| namespace.named = true);
     }
 
     pub fn table_of(&mut self, id: LoadBalancerId) -> Option<&mut Table> {
@@ -192,14 +227,25 @@ impl Kernel {
     pub fn delete_link(&mut self, name: &LinkName) {
         self.host_links.remove(name);
         for namespace in &mut self.namespaces {
-            namespace.links.remove(name);
+            let gone = namespace.links.remove(name).map(|link| link.addresses).unwrap_or_default();
+            namespace.shared_vips.retain(|vip| !gone.iter().any(|own| own.contains(vip)));
             namespace.routes.retain(|route| route.link != *name);
         }
     }
 
     pub fn switch(&mut self, task: &SwitchTask) {
         match task {
-            SwitchTask::Survey | SwitchTask::Look(_) => {}
+            SwitchTask::Survey | SwitchTask::Look(_) | SwitchTask::Remember(_) => {}
+            SwitchTask::SetFence(fence) => self.fence.clone_from(fence),
+            SwitchTask::DeleteTunnel(name) => drop(self.host_links.remove(name)),
+            SwitchTask::SetTunnel { link, bridge, tunnel } => {
+                self.bridge(bridge);
+                let (bridge, tunnel) = (Some(bridge.clone()), Some(tunnel.clone()));
+                self.host_links.insert(link.clone(), HostLink { up: true, bridge, tunnel, ..HostLink::default() });
+            }
+            SwitchTask::WireIfUnclaimed { link, bridge, .. } => {
+                self.switch(&SwitchTask::Wire { link: link.clone(), bridge: bridge.clone(), up: true });
+            }
             SwitchTask::SetBridge(name, addresses) => self.bridge(name).addresses.clone_from(addresses),
             SwitchTask::DeleteBridgeIfEmpty(name) => {
                 if self.host_links.values().all(|link| link.bridge.as_ref() != Some(name)) {

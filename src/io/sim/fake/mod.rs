@@ -1,6 +1,8 @@
 //! A fake Linux host with a fake haproxy. The contract suite holds it to the real ones.
 
 mod driver;
+mod fabric;
+mod keepalived;
 mod kernel;
 mod proxies;
 
@@ -8,20 +10,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 pub use driver::FakeDriver;
+pub use fabric::Fabric;
 use tokio::sync::mpsc;
 
 use self::kernel::Kernel;
 use self::proxies::Proxies;
 use crate::core::agent::Event;
 use crate::core::l2::SwitchEvent;
-use crate::core::model::{ListenerId, LoadBalancerId, Server, Transport, Weight};
-use crate::core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec};
+use crate::core::model::{ListenerId, LoadBalancerId, PublicKey, Server, Transport, Weight};
+use crate::core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec, Wiring};
 
 #[derive(Default)]
 pub struct FakeHost {
     pub orders: BTreeMap<LoadBalancerId, Order>,
     pub kernel: Kernel,
     pub proxies: Proxies,
+    /// One that has stopped is `None`, until its files are removed.
+    keepaliveds: BTreeMap<LoadBalancerId, Option<keepalived::Daemon>>,
+    wiring: Option<Wiring>,
+    pub controller_key: Option<PublicKey>,
+    /// Its tunnels carry nothing.
+    isolated: bool,
     /// Goes up with everything that is done to the host, so that checks know when to look.
     pub activity: u64,
     /// An order that replaced a newer one on the disk.
@@ -48,9 +57,13 @@ impl FakeHost {
     }
 
     /// The listeners that a load balancer serves on an address, each with the spec that it came
-    /// from. `None` when it cannot be reached there.
+    /// from. `None` when it cannot be reached there. A pair's standby counts, as it is ready to.
     pub fn service(&self, id: LoadBalancerId, vip: IpAddr) -> Option<Vec<(ListenerId, &ProxySpec)>> {
-        let namespace = self.kernel.reachable_namespaces(vip).find(|namespace| namespace.owner == id)?;
+        let pair = self.orders.get(&id).and_then(|order| order.spec.as_ref()?.proxy.pair);
+        let namespace = self
+            .kernel
+            .reachable_namespaces(pair.map_or(vip, |pair| pair.own))
+            .find(|namespace| namespace.owner == id)?;
         let process =
             self.proxies.running.get(&id).filter(|process| process.namespace == namespace.serial && !process.hung);
         let proxied =
@@ -95,7 +108,13 @@ impl FakeHost {
 
     /// Every load balancer that has anything at all on this host.
     pub fn traces(&self) -> BTreeSet<LoadBalancerId> {
-        self.orders.keys().copied().chain(self.kernel.owners()).chain(self.proxies.owners()).collect()
+        self.orders
+            .keys()
+            .chain(self.keepaliveds.keys())
+            .copied()
+            .chain(self.kernel.owners())
+            .chain(self.proxies.owners())
+            .collect()
     }
 
     pub fn kill_proxy(&mut self, id: LoadBalancerId) {
@@ -104,6 +123,11 @@ impl FakeHost {
         {
             drop(events.try_send(Event::ProxyExited(id)));
         }
+        self.settle([]);
+    }
+
+    pub fn set_isolated(&mut self, isolated: bool) {
+        self.isolated = isolated;
         self.settle([]);
     }
 
@@ -126,13 +150,16 @@ impl FakeHost {
     pub fn reboot(&mut self, files_survive: bool) {
         self.kernel = Kernel::default();
         self.proxies.reboot(files_survive);
+        self.keepaliveds.values_mut().for_each(|daemon| *daemon = None);
         self.activity += 1;
     }
 
     /// Frees the namespaces that nothing holds any more, and tells the L2 agent what changed.
     fn settle(&mut self, changed: impl IntoIterator<Item = LinkName>) {
         self.activity += 1;
-        let in_use: BTreeSet<u64> = self.proxies.running.values().map(|process| process.namespace).collect();
+        let proxies = self.proxies.running.values().map(|process| process.namespace);
+        let in_use: BTreeSet<u64> =
+            proxies.chain(self.keepaliveds.values().flatten().map(|daemon| daemon.namespace)).collect();
         for name in changed.into_iter().chain(self.kernel.free_unused(&in_use)) {
             self.listeners.iter().for_each(|(_, events)| drop(events.try_send(SwitchEvent::LinkChanged(name.clone()))));
         }

@@ -139,8 +139,11 @@ impl Proxies {
         if let Some((index, _)) = lines.find(|(_, line)| self.fussy && is_disliked(line)) {
             return Some(format!("config : parsing [{CONFIG_FILE}:{}] : not today", index + 1));
         }
-        let listener =
-            spec.proxied().map(|(id, _)| id).next().filter(|_| !spec.vips.iter().all(|vip| namespace.has(*vip)))?;
+        let listener = spec
+            .proxied()
+            .map(|(id, _)| id)
+            .next()
+            .filter(|_| spec.pair.is_none() && !spec.vips.iter().all(|vip| namespace.has(*vip)))?;
         Some(format!("Binding for frontend {listener}: cannot bind socket (Cannot assign requested address)"))
     }
 

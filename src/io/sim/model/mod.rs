@@ -37,6 +37,7 @@ pub enum Entry {
 
 /// The project that is not the administrator's, and the name of its quota.
 pub const TENANT: &str = "tenant";
+pub const PAIR: &str = "ACTIVE_STANDBY";
 
 impl Kind {
     /// The fields that the workload sets, with their defaults.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Edit, Entry, Kind, Model, Prediction, Resource, Settings, TENANT, Verdict, object};
+use super::{Edit, Entry, Kind, Model, PAIR, Prediction, Resource, Settings, TENANT, Verdict, object};
 
 const LIMITED: [Kind; 4] = [Kind::LoadBalancer, Kind::Listener, Kind::Pool, Kind::Member];
 
@@ -68,6 +68,10 @@ impl Model {
             serde_json::from_str(self.resources.get(offer.parent.as_ref()?)?.settings.values().next()?.as_str()?).ok()
         };
         data().unwrap_or_default()
+    }
+
+    pub fn copies(&self, load_balancer: &str) -> usize {
+        if self.terms(load_balancer, "flavor_id")["loadbalancer_topology"] == PAIR { 2 } else { 1 }
     }
 
     fn is_tenants(&self, resource: &Resource) -> bool {

@@ -1,5 +1,6 @@
 //! Turns an intent and two dice into a call that makes sense, or nearly, in the present state.
 
+mod agents;
 mod calls;
 mod tenancy;
 
@@ -22,12 +23,15 @@ listed! {
         Update, Toggle, SetDefaultPool, ReplaceMembers, DeleteChild, DeleteNewest, DeleteLoadBalancer, FailOver, SendBadInput,
         ChangeRoutes, PurgeOrphan, StockCatalog, ChangeCatalog, SetQuota, CreateFromCatalog, SetCertificate, SetBackup,
         ActAsTenant, ChangeAlgorithm,
+        CreatePair,
+        ToggleAgent,
     }
 }
 
 pub struct Workload<'a> {
     pub audit: &'a Audit,
     pub door: &'a Door,
+    pub hosts: usize,
     pub last_name: &'a mut u32,
     /// Chooses what to work on.
     pub pick: usize,
@@ -46,7 +50,9 @@ impl<'a> Workload<'a> {
 
     fn try_call(&mut self, intent: Intent) -> Option<Call> {
         Some(match intent {
-            Intent::CreateLoadBalancer | Intent::CreateTree | Intent::CreateFromCatalog if self.is_crowded() => {
+            Intent::CreateLoadBalancer | Intent::CreateTree | Intent::CreateFromCatalog | Intent::CreatePair
+                if self.is_crowded() =>
+            {
                 self.try_call(Intent::DeleteLoadBalancer)?
             }
             Intent::CreateLoadBalancer => self.create_load_balancer(false),
@@ -108,6 +114,8 @@ impl<'a> Workload<'a> {
                 self.update(self.choose(|kind| kind == Kind::Pool)?, json!({ "lb_algorithm": "SOURCE_IP" }))
             }
             Intent::ActAsTenant => self.act_as_tenant()?,
+            Intent::CreatePair => self.create_pair()?,
+            Intent::ToggleAgent => self.toggle_agent()?,
             Intent::PurgeOrphan => match self.audit.orphans.get(self.pick % self.audit.orphans.len().max(1)) {
                 Some(orphan) => purge(orphan),
                 None => self.try_call(Intent::Update)?,

@@ -6,14 +6,18 @@ use super::calls::{Call, fields, post};
 use super::{Intent, Target, Workload};
 use crate::core::plugin::Action;
 use crate::core::secrets::sample::certificate_with_key;
-use crate::io::sim::model::{Edit, Entry, Kind, TENANT, object};
+use crate::io::sim::model::{Edit, Entry, Kind, PAIR, TENANT, object};
 use crate::io::sim::nodes::ZONES;
 
 impl<'a> Workload<'a> {
     /// The fields of a new entry, which also serve to change one.
     pub(super) fn new_entry(&mut self, entry: Entry) -> Value {
         match entry {
-            Entry::FlavorProfile => json!({ "flavor_data": json!({ "threads": self.among([2, 3]) }).to_string() }),
+            Entry::FlavorProfile => {
+                // The first zone has two hosts only when there are three.
+                let topology = if self.hosts >= 3 { self.among([PAIR, PAIR, "SINGLE"]) } else { "SINGLE" };
+                json!({ "flavor_data": json!({ "threads": self.among([2, 3]), "loadbalancer_topology": topology }).to_string() })
+            }
             // Only the first zone is sure to have a host.
             Entry::ZoneProfile => json!({ "availability_zone_data": json!({ "compute_zone": ZONES[0] }).to_string() }),
             Entry::Flavor | Entry::Zone => json!({ "enabled": self.among([true, true, true, false]) }),
@@ -31,6 +35,18 @@ impl<'a> Workload<'a> {
         let flavor = (Entry::Flavor, Some(Entry::FlavorProfile));
         let (entry, needs) =
             self.among([flavor, flavor, (Entry::Zone, Some(Entry::ZoneProfile)), (Entry::Secret, None)]);
+        self.stock(entry, needs)
+    }
+
+    /// A whole tree with a flavor, which is mostly a pair's. It takes two calls before there is one.
+    pub(super) fn create_pair(&mut self) -> Option<Call> {
+        match self.entry(Entry::Flavor) {
+            Some((name, shown)) => Some(self.create_tree_with(vec![("flavor_id", json!(shown.id), json!(name))])),
+            None => self.stock(Entry::Flavor, Some(Entry::FlavorProfile)),
+        }
+    }
+
+    fn stock(&mut self, entry: Entry, needs: Option<Entry>) -> Option<Call> {
         let profile = needs.and_then(|needed| self.entry(needed));
         let kind = Kind::Catalog(needs.filter(|_| profile.is_none()).unwrap_or(entry));
         let (name, mut body, add) = self.new_resource(kind, profile.map(|(name, _)| name));

@@ -1,6 +1,10 @@
-//! The switch made of Linux bridges: one for each network.
+//! The switch made of Linux bridges: one for each network, with a VXLAN tunnel to the other hosts.
+
+mod claims;
+mod tunnels;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use futures::StreamExt;
@@ -8,25 +12,28 @@ use ipnet::IpNet;
 use rtnetlink::packet_core::NetlinkPayload;
 use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::{LinkBridge, LinkUnspec, MulticastGroup};
-use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
 
 use super::namespace::set_sysctl;
 use super::netlink::{LinkInfo, Netlink};
-use crate::core::l2::{HostLink, HostLinks, SwitchEvent, SwitchTask};
+use super::programs::{locate, nft};
+use super::state_dir::{StateDir, found, write_durably};
+use crate::core::l2::{Fence, HostLink, HostLinks, SwitchEvent, SwitchTask};
 use crate::core::model::Mac;
 use crate::core::network::overlap;
-use crate::core::protocol::LinkName;
+use crate::core::protocol::{LinkName, Wiring};
+use crate::core::{render, to_json};
 use crate::io::host::Switch;
 
 pub struct BridgeSwitch {
     netlink: Netlink,
     group: u32,
+    wiring_file: PathBuf,
 }
 
 impl BridgeSwitch {
-    pub fn new(group: u32) -> anyhow::Result<Self> {
-        Ok(Self { netlink: Netlink::connect()?, group })
+    pub fn new(state: &StateDir) -> anyhow::Result<Self> {
+        Ok(Self { netlink: Netlink::connect()?, group: state.link_group(), wiring_file: state.join("wiring.json") })
     }
 
     /// Reports changes to our links until the receiver is dropped.
@@ -65,8 +72,10 @@ impl BridgeSwitch {
         bail!("the range {} clashes with this host's route to {} on {link}", range.trunc(), route.destination)
     }
 
-    /// Deletes every link of ours, and says how many there were.
+    /// Deletes all that is ours, and says how many links there were.
     pub async fn purge(&self) -> anyhow::Result<usize> {
+        self.set_fence(&Fence::new()).await?;
+        found(std::fs::remove_file(&self.wiring_file))?;
         let mut links = self.netlink.links().await?;
         links.retain(|link| self.name_of(link).is_some());
         for link in &links {
@@ -89,6 +98,11 @@ impl BridgeSwitch {
         }
         let mut addresses =
             if only.is_none_or(LinkName::is_bridge) { self.netlink.addresses().await? } else { BTreeMap::new() };
+        let mut tunnels = if only.is_none_or(LinkName::is_tunnel) {
+            tunnels::describe(&self.netlink, &links).await?
+        } else {
+            BTreeMap::new()
+        };
         let names: BTreeMap<u32, LinkName> =
             links.iter().filter_map(|link| Some((link.index, self.name_of(link)?))).collect();
         let describe = |link: &LinkInfo| {
@@ -96,7 +110,12 @@ impl BridgeSwitch {
             let bridge = link.controller.and_then(|index| names.get(&index)).cloned();
             Some((
                 name.clone(),
-                HostLink { up: link.up, bridge, addresses: addresses.remove(&link.index).unwrap_or_default() },
+                HostLink {
+                    up: link.up,
+                    bridge,
+                    addresses: addresses.remove(&link.index).unwrap_or_default(),
+                    tunnel: tunnels.remove(&link.index),
+                },
             ))
         };
         Ok(links.iter().filter_map(describe).collect())
@@ -106,8 +125,7 @@ impl BridgeSwitch {
     async fn bridge(&self, name: &LinkName) -> anyhow::Result<u32> {
         if self.netlink.own_link(name, self.group).await?.is_none() {
             // Without a MAC of its own a bridge borrows a port's, and changes it as ports go.
-            let hash: [u8; 32] = Sha256::digest(name.as_str()).into();
-            let mac = Mac::generated(u64::from_le_bytes(hash.as_chunks().0[0]));
+            let mac = Mac::generated(getrandom::u64().map_err(|error| anyhow::anyhow!("{error}"))?);
             let bridge = LinkBridge::new(name.as_str()).down().address(mac.0.into()).link_group(self.group);
             self.netlink.add(bridge.mcast_snooping(false)).await?;
         }
@@ -133,6 +151,12 @@ impl BridgeSwitch {
                 result = Err(clash);
             }
         }
+        // Other hosts are told this MAC, so no other bridge may have it.
+        if !wanted.is_empty()
+            && self.netlink.link_at(index).await?.is_some_and(|bridge| bridge.mac != name.gateway_mac())
+        {
+            self.netlink.set(LinkUnspec::new_with_index(index).address(name.gateway_mac().0.into())).await?;
+        }
         let no_ipv6 = addresses.iter().all(|address| address.addr().is_ipv4());
         set_sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), if no_ipv6 { "1" } else { "0" })?;
         self.netlink.set_addresses(index, &addresses).await?;
@@ -147,6 +171,13 @@ impl BridgeSwitch {
         Ok(self.netlink.set(if up { change.up() } else { change.down() }).await?)
     }
 
+    async fn set_fence(&self, fence: &Fence) -> anyhow::Result<()> {
+        if fence.is_empty() && locate("nft").is_none() {
+            return Ok(());
+        }
+        nft(None, &render::fence(&format!("lbaasd_{}", self.group), fence)?).await
+    }
+
     async fn delete_if_empty(&self, name: &LinkName) -> anyhow::Result<()> {
         if let Some(bridge) = self.netlink.own_link(name, self.group).await?
             && self.netlink.links().await?.iter().all(|link| link.controller != Some(bridge.index))
@@ -158,12 +189,35 @@ impl BridgeSwitch {
 }
 
 impl Switch for BridgeSwitch {
+    fn remembered(&self) -> Option<Wiring> {
+        serde_json::from_slice(&std::fs::read(&self.wiring_file).ok()?).ok()
+    }
+
     async fn run(&self, task: &SwitchTask) -> anyhow::Result<HostLinks> {
         match task {
             SwitchTask::Survey | SwitchTask::Look(_) => {}
             SwitchTask::SetBridge(name, addresses) => self.set_bridge(name, addresses).await?,
             SwitchTask::DeleteBridgeIfEmpty(name) => self.delete_if_empty(name).await?,
             SwitchTask::Wire { link, bridge, up } => self.wire(link, bridge, *up).await?,
+            SwitchTask::WireIfUnclaimed { link, bridge, addresses } => {
+                claims::check_unclaimed(bridge.clone(), addresses.clone()).await?;
+                self.wire(link, bridge, true).await?;
+            }
+            SwitchTask::SetTunnel { link, bridge, tunnel } => {
+                self.set_tunnel(link, self.bridge(bridge).await?, tunnel).await?
+            }
+            SwitchTask::DeleteTunnel(name) => {
+                if let Some(link) = self.netlink.own_link(name, self.group).await? {
+                    self.netlink.delete(link.index).await?;
+                }
+            }
+            SwitchTask::SetFence(fence) => return self.set_fence(fence).await.map(|()| HostLinks::new()),
+            SwitchTask::Remember(wiring) => {
+                let (file, text) = (self.wiring_file.clone(), to_json(wiring));
+                return tokio::task::spawn_blocking(move || write_durably(&file, &text))
+                    .await?
+                    .map(|()| HostLinks::new());
+            }
         }
         self.describe(task.subject()).await
     }

@@ -1,0 +1,161 @@
+//! Deciding where each copy of a load balancer should be.
+//!
+//! A copy moves in two steps. Its successor first makes it ready, wired but getting no traffic.
+//! Then one commit turns the ports over to the successor, and leaves a tombstone on the old host.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::rules::Placing;
+use super::{Effect, Plugin, Timer};
+use crate::core::model::*;
+use crate::core::scheduler::{Candidate, Needs, NoAgent, schedule};
+
+/// How long a successor has to get ready.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
+
+impl Plugin {
+    /// Takes the next step for each copy. `evict` allows leaving a host only because it is silent.
+    /// Returns whether there was a step to take.
+    pub(super) fn rehouse(&mut self, id: LoadBalancerId, evict: bool) -> bool {
+        let mut stepped = false;
+        for index in 0..self.state.records.get(id).map_or(0, |load_balancer| load_balancer.placements.len()) {
+            let draw = self.chance.number();
+            let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { break };
+            let placement = &load_balancer.placements[index];
+            if placement.successor.is_some() {
+                self.timers.set_at_latest(Timer::Handover(placement.id), self.now.uptime + HANDOVER_TIMEOUT);
+            } else if self.wants_a_host(load_balancer, placement, evict) {
+                match self.next_placing(load_balancer, placement, evict, draw) {
+                    Ok(placing) => {
+                        stepped = true;
+                        self.place(id, placement.id, placing);
+                    }
+                    Err(no_agent) if placement.agent.is_none() => self.note_obstacle(id, no_agent.to_string()),
+                    Err(no_agent) => self.note_stranded(id, &no_agent.to_string()),
+                }
+            }
+        }
+        stepped
+    }
+
+    fn wants_a_host(&self, load_balancer: &LoadBalancer, placement: &Placement, evict: bool) -> bool {
+        let Some(agent) = placement.agent.and_then(|agent| self.state.records.get(agent)) else { return true };
+        let is_asked_to = placement.leaving || !agent.admin_state_up;
+        if !self.state.is_alive(agent.id) {
+            return is_asked_to || evict;
+        }
+        // The copies of a pair move one at a time.
+        let is_steady = |twin: &Placement| {
+            twin.successor.is_none() && (twin.agent.is_none() || twin.lost || twin.applied == load_balancer.generation)
+        };
+        is_asked_to && load_balancer.twin_of(placement).is_none_or(is_steady)
+    }
+
+    fn next_placing(
+        &self,
+        load_balancer: &LoadBalancer,
+        placement: &Placement,
+        evict: bool,
+        draw: u64,
+    ) -> Result<Placing, NoAgent> {
+        let is_alive = |placement: &Placement| placement.agent.is_some_and(|agent| self.state.is_alive(agent));
+        let twin_serves = load_balancer.twin_of(placement).is_some_and(|twin| is_alive(twin) && !twin.lost);
+        let was_serving = placement.applied > Generation::NONE && !placement.lost;
+        match self.choose_agent(load_balancer, placement, draw) {
+            Ok(agent) if placement.agent.is_none() => Ok(Placing::Assign(agent)),
+            Ok(agent) => Ok(Placing::Stage(agent)),
+            Err(_) if placement.leaving => Ok(Placing::Stay),
+            Err(_) if evict && was_serving && !is_alive(placement) && twin_serves => Ok(Placing::Lose),
+            Err(no_agent) => Err(no_agent),
+        }
+    }
+
+    fn choose_agent(&self, load_balancer: &LoadBalancer, placement: &Placement, draw: u64) -> Result<AgentId, NoAgent> {
+        let (records, id) = (&self.state.records, load_balancer.id);
+        let agents = || records.all::<Agent>().filter(|agent| agent.profile.kind == AgentKind::LoadBalancer);
+        let candidates = agents().map(|agent| Candidate {
+            agent,
+            ready: self.sessions.get(&agent.id).is_some_and(|session| session.synced),
+            has_copy: load_balancer.placement_on(agent.id).is_some()
+                || records.find::<Leftover>(Key::pair(agent.id, id)).is_some_and(|leftover| !leftover.is_orphan()),
+            failed_before: self.moves.failed.get(&id) == Some(&agent.id),
+            load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id))),
+        });
+        let networks: BTreeSet<NetworkId> =
+            placement.ports.iter().filter_map(|attachment| Some(records.get(attachment.port)?.network)).collect();
+        let neighbours = networks.into_iter().filter_map(|network| records.get(network)).flat_map(|network| {
+            let hosts = records.all::<Agent>().map(|agent| &agent.profile);
+            hosts.filter(|profile| records.is_on(&profile.host, network.id)).map(|profile| (profile, network.mtu))
+        });
+        let forwards =
+            records.alive_under::<Listener, _>(id).any(|listener| listener.protocol.transport() != Transport::Tcp);
+        let twin = load_balancer.twin_of(placement).and_then(|twin| records.get(twin.agents().last()?));
+        // Fencing, which a pair cannot do without, needs nftables too.
+        let pair = load_balancer.is_pair();
+        let capabilities = [pair.then_some(Capability::Keepalived), (pair || forwards).then_some(Capability::Nftables)];
+        let needs = Needs {
+            driver: load_balancer.provider.driver(),
+            capabilities: capabilities.into_iter().flatten().collect(),
+            zone: records.terms(load_balancer.zone).host_zone,
+            twin: twin.map(|agent| &agent.profile),
+            neighbours: neighbours.collect(),
+        };
+        schedule(&needs, candidates, (self.state.settings.strategy, draw))
+    }
+
+    pub(super) fn place(&mut self, id: LoadBalancerId, placement: Id<Placement>, placing: Placing) {
+        self.timers.cancel(&Timer::Handover(placement));
+        self.state.stranded.remove(&id);
+        match placing {
+            Placing::Assign(_) => drop(self.state.obstacles.remove(&id)),
+            Placing::Stage(agent) => {
+                let note =
+                    self.state.records.host_of(agent).map(|host| format!("moving the load balancer {id} to {host}"));
+                self.effects.extend(note.map(Effect::Note));
+            }
+            _ => {}
+        }
+        self.change(|transaction| transaction.place(id, placement, placing));
+        if let Placing::Assign(agent) = placing {
+            self.enqueue(agent, id);
+        }
+    }
+
+    /// A successor has applied a generation, `whole` or with parts that haproxy refused.
+    pub(super) fn on_staged(&mut self, agent: AgentId, id: LoadBalancerId, generation: Generation, whole: bool) {
+        let Some(load_balancer) = self.state.records.get(id).filter(|it| it.generation == generation) else { return };
+        let Some(placement) = load_balancer.placement_on(agent) else { return };
+        // The old host may have a good version of those parts, which the new one never saw.
+        if whole || !placement.agent.is_some_and(|old| self.state.is_alive(old)) {
+            self.moves.failed.remove(&id);
+            self.place(id, placement.id, Placing::HandOver);
+        }
+    }
+
+    pub(super) fn on_handover_overdue(&mut self, placement: Id<Placement>) {
+        let Some(load_balancer) = self.state.records.find::<LoadBalancer>(Key::under(placement)) else { return };
+        let late = load_balancer.placements.iter().find(|own| own.id == placement).and_then(|own| own.successor);
+        if let Some(agent) = late {
+            let id = load_balancer.id;
+            self.moves.failed.insert(id, agent);
+            self.effects
+                .push(Effect::Note(format!("the load balancer {id} was not made ready in time, and stays for now")));
+            self.place(id, placement, Placing::Stay);
+        }
+    }
+
+    /// An agent that is serving may only be deleted if all that it has can go elsewhere.
+    pub(super) fn check_can_vacate(&self, agent: AgentId) -> Result<(), Refusal> {
+        let hosted = self.state.records.by_key::<LoadBalancer>(Key::Agent(Some(agent)));
+        for load_balancer in hosted.filter(|it| !it.deleted && self.state.is_alive(agent)) {
+            if let Some(placement) = load_balancer.placement_on(agent).filter(|placement| placement.successor.is_none())
+            {
+                let refusal =
+                    |why: NoAgent| Refusal::NowhereToGo { load_balancer: load_balancer.id, why: why.to_string() };
+                self.choose_agent(load_balancer, placement, 0).map_err(refusal)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! Hosts joining, and what administrators do to their agents.
+
+use super::Placing;
+use crate::core::model::*;
+use crate::core::state::Transaction;
+
+impl Transaction<'_> {
+    /// Gives a name to the holder of a key, who has shown the join token.
+    pub fn join(&mut self, host: HostName, key: PublicKey) -> Result<Id<HostKey>, Refusal> {
+        self.caller.needs(Access::Administer)?;
+        let name = || Key::Host(host.clone());
+        match self.records.find::<HostKey>(Key::Name(key.0.clone())) {
+            Some(known) if known.host == host => Ok(known.id),
+            Some(known) => Err(Refusal::IdentityOfOtherHost(known.host.clone())),
+            None if self.records.find::<HostKey>(name()).is_some()
+                || self.records.by_key::<Agent>(name()).any(|agent| agent.local) =>
+            {
+                Err(Refusal::HostNameTaken(host))
+            }
+            None => Ok(self.records.insert(HostKey { id: self.chance.id(), host, key })),
+        }
+    }
+
+    pub fn update_agent(&mut self, id: AgentId, mut fields: Fields) -> Result<AgentId, Refusal> {
+        self.caller.needs(Access::Administer)?;
+        let mut agent = self.records.require(id)?.clone();
+        fields.edit_required("admin_state_up", &mut agent.admin_state_up)?;
+        fields.edit("description", &mut agent.description)?;
+        fields.finish()?;
+        Ok(self.records.insert(agent))
+    }
+
+    /// Takes away its load balancers, and its host's identity.
+    pub fn delete_agent(&mut self, id: AgentId) -> Result<AgentId, Refusal> {
+        self.caller.needs(Access::Administer)?;
+        let host = self.records.require(id)?.profile.host.clone();
+        for hosted in self.records.ids::<LoadBalancer>(Key::Agent(Some(id))) {
+            let Some(placement) = self.records.get(hosted).and_then(|it| it.placement_on(id)) else { continue };
+            self.place(
+                hosted,
+                placement.id,
+                if placement.agent == Some(id) { Placing::HandOver } else { Placing::Stay },
+            );
+        }
+        // Its addresses are free from now on. The tombstones stay, in case it returns.
+        let held = self.records.by_key::<Leftover>(Key::Host(host.clone())).filter(|leftover| leftover.agent == id);
+        for mut leftover in held.cloned().collect::<Vec<_>>() {
+            leftover.condemn();
+            leftover.ports.iter_mut().for_each(|port| port.fixed_ips.clear());
+            self.records.put(leftover);
+        }
+        self.records.remove_all::<HostKey>(Key::Host(host));
+        self.records.remove(id);
+        Ok(id)
+    }
+}

@@ -1,0 +1,61 @@
+//! Taking in what agents observe.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Plugin, Timer};
+use crate::core::model::*;
+use crate::core::protocol::Observation;
+
+/// Counters are shown only once saved, or a crash could make them fall.
+pub const SAVE_TRAFFIC_AFTER: Duration = Duration::from_secs(2);
+
+impl Plugin {
+    pub(super) fn on_observation(&mut self, agent: AgentId, id: LoadBalancerId, observation: Observation) {
+        let records = &self.state.records;
+        let Some((load_balancer, host)) = records.get(id).zip(records.host_of(agent).cloned()) else { return };
+        // A copy that has been moved away is heard until its end, so that statistics carry over.
+        let is_leaving = records.find::<Leftover>(Key::pair(agent, id)).is_some_and(|leftover| !leftover.is_orphan());
+        if load_balancer.placement_on(agent).is_none() && !is_leaving {
+            return;
+        }
+        let measurement = &observation.measurement;
+        self.edit_traffic(id, |traffic| {
+            traffic.count(&host, &measurement.listeners.readings, &measurement.members.readings)
+        });
+        if !is_leaving {
+            self.state.observations.entry(id).or_default().insert(agent, (self.now.uptime, Arc::new(observation)));
+        }
+    }
+
+    /// A host has let go of a load balancer that lives on elsewhere.
+    pub(super) fn close_account(&mut self, leftover: &Leftover) {
+        let id = leftover.load_balancer;
+        if self.state.records.get(id).is_some() {
+            self.state.observations.entry(id).or_default().remove(&leftover.agent);
+            self.edit_traffic(id, |traffic| traffic.forget(&leftover.host));
+            // Nobody will repeat its last readings.
+            self.timers.set(Timer::SaveTraffic, self.now.uptime);
+        }
+    }
+
+    fn edit_traffic(&mut self, id: LoadBalancerId, edit: impl FnOnce(&mut Traffic)) {
+        let before = self.unsaved_traffic.get(&id).map(Arc::as_ref).or(self.state.records.get(Traffic::id_for(id)));
+        let before = before.cloned().unwrap_or_else(|| Traffic::new(id));
+        let mut traffic = before.clone();
+        edit(&mut traffic);
+        if traffic != before {
+            self.unsaved_traffic.insert(id, Arc::new(traffic));
+            self.timers.set_at_latest(Timer::SaveTraffic, self.now.uptime + SAVE_TRAFFIC_AFTER);
+        }
+    }
+
+    pub(super) fn save_traffic(&mut self) {
+        for (_, traffic) in std::mem::take(&mut self.unsaved_traffic) {
+            let mut traffic = Arc::unwrap_or_clone(traffic);
+            traffic.listeners.sums.retain(|listener, _| self.state.records.get(*listener).is_some());
+            traffic.members.sums.retain(|member, _| self.state.records.get(*member).is_some());
+            self.state.records.put(traffic);
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Leaving a host, and the guards against doing so by mistake.
+
+use serde_json::json;
+
+use crate::core::model::ProvisioningStatus::*;
+use crate::core::model::*;
+use crate::core::plugin::{Action, Input, LinkId, Tracked};
+use crate::core::protocol::*;
+use crate::core::testing::*;
+
+/// With the hosts "a", "b", ..., past the pause that follows a start.
+fn cluster(size: u8) -> Rig {
+    let mut rig = Rig::new();
+    (0..size).for_each(|link| rig.join(link, Vec::new()));
+    rig.wait_hearing(11, &Vec::from_iter(0..size.into()));
+    rig
+}
+
+fn deploy(rig: &mut Rig, more: serde_json::Value) -> LoadBalancerId {
+    let id = rig.load_balancer(with(tree(json!({}), json!({})), more));
+    answer(rig);
+    id
+}
+
+/// Has each host that is still linked apply what it is sent, and returns the orders in words.
+fn answer(rig: &mut Rig) -> Vec<String> {
+    let mut seen = Vec::new();
+    while !rig.orders.is_empty() {
+        let (order, link) = (rig.orders.remove(0), rig.recipients.remove(0));
+        let (what, outcome) = match &order.spec {
+            None => ("remove", Outcome::Removed),
+            Some(spec) => (if spec.staged { "stage" } else { "serve" }, Outcome::Applied(Vec::new())),
+        };
+        seen.push(format!("{}: {what}", char::from(b'a' + link.0 as u8)));
+        rig.step(Input::Message(link, ToController::Report(Report { id: order.id, stamp: order.stamp, outcome })));
+    }
+    seen
+}
+
+fn hosts(rig: &Rig, id: LoadBalancerId) -> String {
+    let agents = rig.records().get(id).unwrap().agents();
+    agents.map(|agent| rig.records().host_of(agent).unwrap().to_string()).collect()
+}
+
+fn agent(rig: &Rig, host: &str) -> AgentId {
+    rig.records().find::<Agent>(Agent::key(AgentKind::LoadBalancer, &host.parse().unwrap())).unwrap().id
+}
+
+fn disable(rig: &mut Rig, host: &str) {
+    rig.run::<Agent>(Action::UpdateAgent(agent(rig, host), fields(json!({ "admin_state_up": false })))).unwrap();
+    rig.step(Input::Tick);
+}
+
+#[test]
+fn a_dead_hosts_load_balancer_moves_with_its_port_and_is_taken_from_it_when_it_returns() {
+    let mut rig = cluster(3);
+    let id = rig.load_balancer(json!({}));
+    let first = rig.last_order();
+    answer(&mut rig);
+    rig.wait_hearing(4, &[1, 2]);
+    assert_eq!(hosts(&rig, id), "a");
+
+    rig.wait_hearing(1, &[1, 2]);
+    assert_eq!(rig.last_order().spec.as_ref().unwrap().ports, first.spec.as_ref().unwrap().ports);
+    assert_eq!(rig.status(id), Some(PendingUpdate));
+    assert_eq!(answer(&mut rig), ["b: stage", "b: serve"]);
+    assert_eq!((hosts(&rig, id), rig.status(id)), ("b".into(), Some(Active)));
+
+    rig.join(0, vec![holding(&first)]);
+    assert_eq!(answer(&mut rig), ["a: remove"]);
+}
+
+#[test]
+fn a_drained_host_lets_go_only_once_the_next_is_ready() {
+    let mut rig = cluster(2);
+    let id = deploy(&mut rig, json!({}));
+    disable(&mut rig, "a");
+    assert_eq!(answer(&mut rig), ["a: serve", "b: stage", "a: remove", "b: serve"]);
+    assert_eq!(hosts(&rig, id), "b");
+}
+
+#[test]
+fn what_has_nowhere_to_go_keeps_serving_and_keeps_its_agent_from_being_deleted() {
+    let mut rig = cluster(1);
+    let id = deploy(&mut rig, json!({}));
+    disable(&mut rig, "a");
+    assert_eq!((rig.orders.len(), rig.status(id)), (0, Some(Active)));
+    assert_eq!(rig.reason(id), "Its host is disabled. It is not being moved. No agent can host it: a is disabled.");
+    assert!(matches!(rig.run::<Agent>(Action::DeleteAgent(agent(&rig, "a"))), Err(Refusal::NowhereToGo { .. })));
+}
+
+#[test]
+fn a_successor_that_never_gets_ready_is_given_up_for_another() {
+    let mut rig = cluster(3);
+    let id = deploy(&mut rig, json!({}));
+    disable(&mut rig, "a");
+    assert_eq!(hosts(&rig, id), "ab");
+    rig.wait_hearing(16, &[0, 1, 2]);
+    assert_eq!(hosts(&rig, id), "ac");
+}
+
+#[test]
+fn nothing_moves_while_most_hosts_are_silent_nor_just_after() {
+    let mut rig = cluster(3);
+    let id = deploy(&mut rig, json!({}));
+    rig.wait_hearing(60, &[2]);
+    assert_eq!(hosts(&rig, id), "a");
+    assert!(rig.reason(id).ends_with("so the fault may be the controller's."), "{}", rig.reason(id));
+    rig.join(1, Vec::new());
+    rig.wait_hearing(9, &[1, 2]);
+    assert_eq!(hosts(&rig, id), "a");
+    rig.wait_hearing(2, &[1, 2]);
+    assert_eq!(hosts(&rig, id), "ab");
+}
+
+#[test]
+fn nothing_moves_for_ten_seconds_after_a_start_or_a_stall() {
+    for restarts in [true, false] {
+        let mut rig = cluster(3);
+        let id = deploy(&mut rig, json!({}));
+        if restarts {
+            rig.restart_from(rig.commits.len());
+        } else {
+            rig.seconds += 60;
+        }
+        (1..3).for_each(|link| rig.join(link, Vec::new()));
+        rig.wait_hearing(9, &[1, 2]);
+        assert_eq!(hosts(&rig, id), "a");
+        rig.wait_hearing(2, &[1, 2]);
+        assert_eq!(hosts(&rig, id), "ab");
+    }
+}
+
+#[test]
+fn moves_are_rate_limited() {
+    let mut rig = cluster(1);
+    let ids: Vec<_> = (0..60).map(|_| deploy(&mut rig, json!({}))).collect();
+    rig.join(1, Vec::new());
+    disable(&mut rig, "a");
+    let moving = |rig: &Rig| ids.iter().filter(|id| hosts(rig, **id) == "ab").count();
+    assert_eq!(moving(&rig), 50);
+    rig.wait_hearing(1, &[0, 1]);
+    assert_eq!(moving(&rig), 60);
+}
+
+#[test]
+fn a_pair_goes_on_without_a_lost_copy_and_replaces_it_when_it_can() {
+    let mut rig = cluster(2);
+    let pair = as_pair(&mut rig);
+    let id = deploy(&mut rig, pair);
+    let state = |rig: &Rig| {
+        let operating = rig.records().get(id).unwrap().operating_status(rig.plugin.snapshot());
+        (hosts(rig, id), rig.status(id).unwrap(), operating)
+    };
+    assert_eq!(state(&rig), ("ab".into(), Active, OperatingStatus::Online));
+
+    rig.wait_hearing(6, &[1]);
+    rig.listener(id, "TCP", 81);
+    answer(&mut rig);
+    assert_eq!(state(&rig), ("ab".into(), Active, OperatingStatus::Degraded));
+
+    rig.join(2, Vec::new());
+    rig.wait_hearing(1, &[1, 2]);
+    answer(&mut rig);
+    assert_eq!(state(&rig), ("cb".into(), Active, OperatingStatus::Online));
+}
+
+#[test]
+fn a_deleted_agent_that_returns_drops_what_it_held_and_registers_anew() {
+    let mut rig = cluster(2);
+    let id = rig.load_balancer(json!({}));
+    let (held, old) = (holding(&rig.last_order()), agent(&rig, "a"));
+    answer(&mut rig);
+    rig.run::<Agent>(Action::DeleteAgent(old)).unwrap();
+    assert_eq!((answer(&mut rig), hosts(&rig, id)), (vec!["b: serve".into()], "b".into()));
+    rig.join(0, vec![held]);
+    assert_eq!(answer(&mut rig), ["a: remove"]);
+    assert_ne!(agent(&rig, "a"), old);
+}
+
+#[test]
+fn only_the_holder_of_a_hosts_key_may_speak_for_it() {
+    let (mut rig, key) = (cluster(1), |text: &str| PublicKey(text.into()));
+    let mut join = |host: &str, text| rig.run::<HostKey>(Action::Join(host.parse().unwrap(), key(text))).map(drop);
+    assert_eq!((join("b", "b's"), join("c", "c's")), (Ok(()), Ok(())));
+    assert!(matches!(join("b", "new"), Err(Refusal::HostNameTaken(_))));
+    assert!(matches!(join("a", "new"), Err(Refusal::HostNameTaken(_))));
+    for (host, shown, agents) in [("b", "c's", 1), ("a", "c's", 1), ("b", "b's", 2)] {
+        let hello = Hello { profile: profile(AgentKind::LoadBalancer, host), seen: Epoch::default() };
+        let effects = rig.step(Input::Hello(LinkId(9), Some(key(shown)), hello));
+        assert_eq!(format!("{effects:?}").contains("Welcome"), agents == 2, "{effects:?}");
+        assert_eq!(rig.records().all::<Agent>().count(), agents);
+    }
+}

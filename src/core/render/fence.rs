@@ -1,0 +1,18 @@
+//! The host's own nftables rules, which silence ports that other hosts should no longer have.
+
+use serde_json::json;
+
+use super::{RenderError, template};
+use crate::core::l2::Fence;
+
+pub const VXLAN_PORT: u16 = 4789;
+
+/// A script that replaces the table, or removes it when there is nothing to fence.
+pub fn fence(table: &str, fence: &Fence) -> Result<String, RenderError> {
+    let side = |header: &str, is_ipv4: bool| {
+        let pairs = fence.iter().filter(|(end, _)| end.is_ipv4() == is_ipv4);
+        json!({ "header": header, "pairs": pairs.map(|(end, mac)| json!([end, hex::encode(mac.0)])).collect::<Vec<_>>() })
+    };
+    let sides = if fence.is_empty() { Vec::new() } else { vec![side("ip", true), side("ip6", false)] };
+    template::render(template::FENCE, &json!({ "table": table, "port": VXLAN_PORT, "sides": sides }))
+}

@@ -1,0 +1,121 @@
+//! Agents, what they host, and the zones that they are in.
+
+use std::collections::BTreeMap;
+
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use crate::core::model::*;
+use crate::core::plugin::Action;
+use crate::core::time::Timestamp;
+use crate::io::http::call::{Call, time_text};
+use crate::io::http::collection::{Collection, columns};
+use crate::io::http::error::ApiError;
+use crate::io::http::{Api, listing, octavia};
+
+type Reply = Result<Json<Value>, ApiError>;
+
+pub fn routes() -> Router<Api> {
+    let create = async |call: Call| -> Reply {
+        call.caller.needs(Access::Administer)?;
+        Err(ApiError::bad_request("An agent cannot be created. It registers itself when `lbaasd agent` starts."))
+    };
+    agents()
+        .routes("/agents")
+        .route("/agents", post(create))
+        .route("/agents/{id}/agent-loadbalancers", get(hosted))
+        .route("/lbaas/loadbalancers/{id}/loadbalancer-hosting-agent", get(hosting_agent))
+        .route("/availability_zones", get(zones))
+}
+
+fn agents() -> Collection<Agent> {
+    fn time(time: Timestamp) -> String {
+        time_text(time, "").replace('T', " ")
+    }
+    fn by_kind(agent: &Agent, load_balancer: &'static str, l2: &'static str) -> &'static str {
+        if agent.profile.kind == AgentKind::L2 { l2 } else { load_balancer }
+    }
+    let columns = columns![call, agent: Agent {
+        "id" => agent.id,
+        "agent_type" => by_kind(agent, "Loadbalancerv2 agent", "Linux bridge agent"),
+        "binary" => "lbaasd",
+        "host" => agent.profile.host,
+        "topic" => by_kind(agent, "n-lbaasv2_agent", "N/A"),
+        "availability_zone" => agent.profile.availability_zone,
+        "description" => agent.description,
+        "admin_state_up" => agent.admin_state_up,
+        "alive" => call.snapshot.is_alive(agent.id),
+        "created_at" => time(agent.created_at),
+        "started_at" => time(agent.started_at),
+        "heartbeat_timestamp" => time(call.snapshot.heard_at(agent)),
+        "load" => load(call, agent),
+        "configurations" => configurations(call, agent),
+        "resource_versions" => agent.profile.versions,
+        "resources_synced" => Value::Null,
+    }];
+    Collection {
+        parent: |call| Ok(call.caller.needs(Access::Administer).map(|()| None)?),
+        age: |agent| agent.created_at.0,
+        update: Some(Action::UpdateAgent),
+        delete: Some(|_, id| Ok(Action::DeleteAgent(id))),
+        ..Collection::new("agent", "agents", columns)
+    }
+}
+
+fn load(call: &Call, agent: &Agent) -> usize {
+    call.records().count::<LoadBalancer>(&Key::Agent(Some(agent.id)))
+}
+
+fn configurations(call: &Call, agent: &Agent) -> Value {
+    let profile = &agent.profile;
+    match profile.kind {
+        AgentKind::LoadBalancer => json!({
+            "device_drivers": profile.drivers,
+            "instances": load(call, agent),
+            "capacity": profile.capacity,
+            "capabilities": profile.capabilities,
+        }),
+        AgentKind::L2 => json!({
+            "devices": call.snapshot.ports_up_on(agent.id),
+            "tunnel_types": Vec::from_iter(profile.tunnel.map(|_| "vxlan")),
+            "tunneling_ip": profile.tunnel.map(|tunnel| tunnel.address),
+            "tunnel_mtu": profile.tunnel.map(|tunnel| tunnel.mtu),
+        }),
+    }
+}
+
+async fn hosted(call: Call) -> Reply {
+    let agent = agents().find(&call)?.id;
+    let mut hosted: Vec<&LoadBalancer> = call.records().by_key(Key::Agent(Some(agent))).collect();
+    hosted.sort_by_key(|load_balancer| load_balancer.common.created_at);
+    listing::list(&call, "loadbalancers", &octavia::load_balancers().columns, hosted, |hosted| hosted.id.to_string())
+}
+
+async fn hosting_agent(call: Call) -> Reply {
+    call.caller.needs(Access::Administer)?;
+    let load_balancer: &LoadBalancer = call.named_in_path("id")?;
+    let agent = call.snapshot.active_agent(load_balancer).and_then(|agent| call.records().get(agent));
+    let missing = || Refusal::not_found::<Agent>(format!("of the load balancer {}", load_balancer.id));
+    Ok(agents().wrapped(&call, agent.ok_or_else(missing)?))
+}
+
+async fn zones(call: Call) -> Reply {
+    call.caller.needs(Access::Read)?;
+    let mut zones: BTreeMap<(Name, &str), bool> = BTreeMap::new();
+    for agent in call.records().all::<Agent>() {
+        let resource = if agent.profile.kind == AgentKind::L2 { "network" } else { "loadbalancer" };
+        if let Some(zone) = agent.profile.availability_zone.clone() {
+            *zones.entry((zone, resource)).or_default() |= agent.admin_state_up && call.snapshot.is_alive(agent.id);
+        }
+    }
+    let columns = columns![call, zone: ((Name, &str), bool) {
+        "name" => zone.0.0,
+        "resource" => zone.0.1,
+        "state" => if zone.1 { "available" } else { "unavailable" },
+    }];
+    let zones = Vec::from_iter(zones);
+    listing::list(&call, "availability_zones", &columns, zones.iter().collect(), |((name, resource), _)| {
+        format!("{name} {resource}")
+    })
+}

@@ -1,0 +1,135 @@
+//! A daemon that is not our child. A pidfd names it, so a reused pid is never signalled.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::state_dir::found;
+use crate::core::agent::Event;
+use crate::core::model::{Id, LoadBalancerId, ProcessKey};
+
+pub struct Process {
+    pid: i32,
+    key: ProcessKey,
+    descriptor: AsyncFd<OwnedFd>,
+}
+
+impl Process {
+    /// The process with this pid, if it lives and was started with this pid file.
+    fn open(pid: i32, pid_file: &Path) -> io::Result<Option<Self>> {
+        let descriptor = match Some(pid)
+            .filter(|pid| *pid > 0)
+            .and_then(Pid::from_raw)
+            .map(|pid| pidfd_open(pid, PidfdFlags::empty()))
+        {
+            None | Some(Err(Errno::SRCH | Errno::INVAL | Errno::NOENT)) => return Ok(None),
+            Some(result) => result?,
+        };
+        let Some(started) = start_time(pid).filter(|_| pid_file_of(pid).as_deref() == Some(pid_file)) else {
+            return Ok(None);
+        };
+        let key = ProcessKey(started << 22 | u64::from(pid.unsigned_abs()));
+        #[expect(unsafe_code, reason = "a pidfd has to be given to epoll by its number")]
+        // SAFETY: the `AsyncFd` owns the descriptor, which is never replaced or closed under it.
+        let descriptor = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
+        Ok(Some(Self { pid, key, descriptor }))
+    }
+
+    /// The one that a pid file names. The file's path is on its command line, where it says whose it is.
+    pub fn current(pid_file: &Path) -> io::Result<Option<Self>> {
+        let pid = found(fs::read_to_string(pid_file))?.and_then(|text| text.trim().parse().ok());
+        Ok(pid.map(|pid| Self::open(pid, pid_file)).transpose()?.flatten())
+    }
+
+    /// All that were started with a pid file, whatever it says now.
+    pub async fn all(pid_file: &Path) -> io::Result<Vec<Self>> {
+        let processes = tokio::task::spawn_blocking(pid_files).await??.into_iter().filter(|(_, own)| own == pid_file);
+        processes.filter_map(|(pid, _)| Self::open(pid, pid_file).transpose()).collect()
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.pid
+    }
+
+    pub fn key(&self) -> ProcessKey {
+        self.key
+    }
+
+    pub async fn ended(&self) {
+        drop(self.descriptor.readable().await);
+    }
+
+    pub async fn kill(&self) -> io::Result<()> {
+        match pidfd_send_signal(self.descriptor.get_ref(), Signal::KILL) {
+            Ok(()) | Err(Errno::SRCH) => {}
+            Err(error) => return Err(error.into()),
+        }
+        self.ended().await;
+        Ok(())
+    }
+}
+
+/// Tells the agent when a load balancer's process ends. One that is no longer watched ends in silence.
+pub struct Watch {
+    program: &'static str,
+    id: LoadBalancerId,
+    events: mpsc::Sender<Event>,
+    watched: Option<(ProcessKey, JoinSet<()>)>,
+}
+
+impl Watch {
+    pub fn new(program: &'static str, id: LoadBalancerId, events: mpsc::Sender<Event>) -> Self {
+        Self { program, id, events, watched: None }
+    }
+
+    pub fn set(&mut self, process: Option<Process>) {
+        if process.as_ref().map(Process::key) == self.watched.as_ref().map(|(key, _)| *key) {
+            return;
+        }
+        self.watched = process.map(|process| {
+            let (key, program, id, events, mut task) =
+                (process.key(), self.program, self.id, self.events.clone(), JoinSet::new());
+            task.spawn(async move {
+                process.ended().await;
+                tracing::warn!(load_balancer = %id, pid = process.pid(), "{program} has stopped");
+                drop(events.send(Event::ProxyExited(id)).await);
+            });
+            (key, task)
+        });
+    }
+}
+
+/// The load balancers that have a process whose pid file is in `folder/ID/`.
+pub fn owners_under(folder: &Path) -> io::Result<BTreeSet<LoadBalancerId>> {
+    let id = |pid_file: PathBuf| Id::parse(pid_file.strip_prefix(folder).ok()?.parent()?.to_str()?);
+    Ok(pid_files()?.into_iter().filter_map(|(_, pid_file)| id(pid_file)).collect())
+}
+
+/// Every process that was started as we start haproxy or keepalived, with its pid file.
+fn pid_files() -> io::Result<Vec<(i32, PathBuf)>> {
+    let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    Ok(pids.filter_map(|pid| Some((pid, pid_file_of(pid)?))).collect())
+}
+
+fn pid_file_of(pid: i32) -> Option<PathBuf> {
+    let command_line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    match command_line.split(|byte| *byte == 0).collect::<Vec<_>>()[..] {
+        [_, b"-D" | b"-P", b"-p", pid_file, ..] => Some(OsStr::from_bytes(pid_file).into()),
+        _ => None,
+    }
+}
+
+/// In clock ticks since boot: the 22nd field, of which the second may hold spaces.
+fn start_time(pid: i32) -> Option<u64> {
+    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()
+}

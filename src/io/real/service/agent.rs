@@ -1,0 +1,155 @@
+//! `lbaasd agent`.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::net::{TcpStream, UdpSocket, lookup_host};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::client::TlsStream;
+
+use super::host::{Agents, tunnel_end};
+use super::{Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
+use crate::core::model::{PublicKey, SecretBytes};
+use crate::io::clock::Clock;
+use crate::io::link::Dialer;
+use crate::io::real::config::Config;
+use crate::io::real::credentials::{random_secret, read_join_token};
+use crate::io::real::haproxy::find_program;
+use crate::io::real::state_dir::{StateDir, found, write_durably};
+use crate::io::real::tls::{self, KeyPair};
+use crate::io::remote::{Line, Proof, RemoteDialer};
+
+/// Short enough to try the next controller before this host is given up.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
+
+/// Runs this host's agents for a controller elsewhere, until SIGTERM or SIGINT.
+pub async fn agent(config: Config) -> anyhow::Result<()> {
+    let signals = Signals::catch()?;
+    ensure!(!config.controllers.is_empty(), "name the controller's --agent-listen address with --controller");
+    let haproxy = Some(find_program(config.haproxy.as_deref())?);
+    check_privileges().await?;
+    let state = lock_state_dir(&config)?;
+    let mut dialer = RemoteDialer { line: TlsLine::new(&config, &state)?, host: host_name(&config, &state)? };
+    let tunnel = tunnel_end(config.local_ip, Some(source_towards(&config.controllers).await), &state).await?;
+    let mut loops = Loops::new();
+    let run = async {
+        if dialer.line.controller_key().is_none() {
+            first_join(&mut dialer, &state).await?;
+        }
+        tracing::info!("running the agents of {}", dialer.host);
+        Agents { setup: config.agent(dialer.host.clone(), Clock::system()), tunnel, haproxy }
+            .start(&mut loops, &state, dialer)?;
+        first_to_end(&mut loops).await
+    };
+    signals.interrupt(run).await?;
+    loops.shutdown().await;
+    Ok(())
+}
+
+/// A host that has never joined has nothing to keep running, so a refusal ends it.
+async fn first_join(dialer: &mut RemoteDialer<TlsLine>, state: &StateDir) -> anyhow::Result<()> {
+    dialer.line.join_token()?;
+    let mut last_complaint = String::new();
+    loop {
+        match timeout(Duration::from_secs(5), dialer.dial()).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok(_) => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                // So that the next try may be under another name.
+                if !state.join("orders").exists() {
+                    std::fs::remove_file(state.join("host"))?;
+                }
+                return Err(error.into());
+            }
+            Err(error) if std::mem::replace(&mut last_complaint, error.to_string()) == last_complaint => {}
+            Err(error) => tracing::warn!("waiting to join: {error}"),
+        }
+        sleep(Duration::from_millis(250)).await;
+    }
+}
+
+/// The address from which this host would call a controller. Nothing is sent.
+async fn source_towards(controllers: &[String]) -> IpAddr {
+    let towards = async |controller: &str| {
+        let to = lookup_host(controller).await.ok()?.next()?;
+        let any: IpAddr = if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let socket = UdpSocket::bind((any, 0)).await.ok()?;
+        socket.connect(to).await.and_then(|()| socket.local_addr()).ok()
+    };
+    for controller in controllers {
+        if let Some(own) = towards(controller).await {
+            return own.ip();
+        }
+    }
+    Ipv4Addr::UNSPECIFIED.into()
+}
+
+#[derive(Clone)]
+struct TlsLine {
+    /// The next to try comes first.
+    controllers: Vec<String>,
+    key: KeyPair,
+    join_token_file: Option<PathBuf>,
+    controller_key: Arc<Mutex<Option<PublicKey>>>,
+    controller_key_file: PathBuf,
+}
+
+impl TlsLine {
+    fn new(config: &Config, state: &StateDir) -> anyhow::Result<Self> {
+        let controller_key_file = state.join("controller-key");
+        let kept = found(std::fs::read_to_string(&controller_key_file))?.map(|text| PublicKey(text.trim().into()));
+        Ok(Self {
+            controllers: config.controllers.clone(),
+            key: KeyPair::derive(state.read_or_create("host-key", random_secret)?.as_bytes())?,
+            join_token_file: config.join_token_file.clone(),
+            controller_key: Arc::new(Mutex::new(kept)),
+            controller_key_file,
+        })
+    }
+}
+
+impl Line for TlsLine {
+    type Stream = TlsStream<TcpStream>;
+
+    async fn connect(&mut self, proof: &Proof) -> io::Result<Self::Stream> {
+        // The turn passes first, as the caller may give up on this one at any moment.
+        let address = self.controllers[0].clone();
+        self.controllers.rotate_left(1);
+        let connect = async {
+            let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&address)).await??;
+            stream.set_nodelay(true)?;
+            tls::connect(stream, &self.key, proof).await
+        };
+        let result = connect.await.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")));
+        if result
+            .as_ref()
+            .err()
+            .is_none_or(|error| error.kind() == ErrorKind::PermissionDenied && matches!(proof, Proof::Key(_)))
+        {
+            self.controllers.rotate_right(1);
+        }
+        result
+    }
+
+    fn join_token(&self) -> io::Result<SecretBytes> {
+        let file =
+            self.join_token_file.as_ref().context("this host has to join: name the token with --join-token-file");
+        file.and_then(|file| read_join_token(file)).map_err(|error| io::Error::other(format!("{error:#}")))
+    }
+
+    fn controller_key(&self) -> Option<PublicKey> {
+        self.controller_key.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn keep_controller_key(&self, key: PublicKey) -> io::Result<()> {
+        let mut kept = self.controller_key.lock().unwrap_or_else(PoisonError::into_inner);
+        if kept.as_ref() != Some(&key) {
+            write_durably(&self.controller_key_file, &format!("{}\n", key.0)).map_err(io::Error::other)?;
+            *kept = Some(key);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! Where other hosts call the controller.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use crate::io::controller::Controller;
+use crate::io::real::credentials::read_join_token;
+use crate::io::real::tls::{self, KeyPair};
+use crate::io::remote::Reception;
+
+/// What callers that have not yet shown who they are may take of the controller.
+const MOST_GREETINGS: usize = 512;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Gate {
+    reception: Reception,
+    key: KeyPair,
+    join_token_file: PathBuf,
+}
+
+impl Gate {
+    pub fn new(controller: Controller, secret: &[u8], join_token_file: PathBuf) -> anyhow::Result<Self> {
+        let key = KeyPair::derive(secret)?;
+        read_join_token(&join_token_file)?;
+        Ok(Self { reception: Reception { controller, key: key.public() }, key, join_token_file })
+    }
+
+    pub async fn accept_hosts(self, listener: TcpListener) -> anyhow::Result<()> {
+        let (gate, room) = (Arc::new(self), Arc::new(Semaphore::new(MOST_GREETINGS)));
+        loop {
+            let (gate, place) = (gate.clone(), room.clone().acquire_owned().await?);
+            let Ok((stream, from)) = listener.accept().await else {
+                // Out of descriptors, most likely.
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            tokio::spawn(async move {
+                if let Err(error) =
+                    timeout(GREETING_TIMEOUT, gate.admit(stream)).await.unwrap_or_else(|late| Err(late.into()))
+                {
+                    tracing::warn!("a host at {} was not admitted: {error}", from.ip());
+                }
+                drop(place);
+            });
+        }
+    }
+
+    async fn admit(&self, stream: TcpStream) -> anyhow::Result<()> {
+        stream.set_nodelay(true)?;
+        let join_token = read_join_token(&self.join_token_file).ok();
+        let (stream, peer) = tls::accept(stream, &self.key, join_token.as_ref()).await?;
+        if let Some(link) = self.reception.admit(stream, &peer, join_token.as_ref()).await? {
+            self.reception.controller.accept(link, Some(peer)).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! Finding out what this host can do, and starting its agents.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::sync::mpsc;
+
+use super::Loops;
+use crate::core::model::{Capability, TunnelEnd};
+use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
+use crate::io::link::{Dialer, QUEUE};
+use crate::io::real::driver::NamespaceDriver;
+use crate::io::real::netlink::Netlink;
+use crate::io::real::programs::locate;
+use crate::io::real::state_dir::StateDir;
+use crate::io::real::switch::BridgeSwitch;
+
+const PROGRAMS: [(Capability, &[&str]); 2] =
+    [(Capability::Nftables, &["nft", "conntrack"]), (Capability::Keepalived, &["keepalived"])];
+
+pub struct Agents {
+    pub setup: AgentSetup,
+    pub tunnel: Option<TunnelEnd>,
+    /// Without it, only the L2 agent runs.
+    pub haproxy: Option<PathBuf>,
+}
+
+impl Agents {
+    pub fn start(self, loops: &mut Loops, state: &StateDir, dialer: impl Dialer + Clone) -> anyhow::Result<()> {
+        // Each load balancer costs a descriptor or two, and the usual soft limit is 1,024.
+        let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
+
+        let Self { mut setup, tunnel, haproxy } = self;
+        let installed = PROGRAMS.iter().filter(|(_, programs)| programs.iter().all(|name| locate(name).is_some()));
+        setup.profile.capabilities = installed.map(|(capability, _)| capability.to_string()).collect();
+        setup.profile.tunnel = tunnel;
+
+        let (switch, (sender, events)) = (BridgeSwitch::new(state)?, mpsc::channel(QUEUE));
+        switch.watch(sender)?;
+        loops.spawn(run_l2_agent(setup.clone(), dialer.clone(), switch, events));
+        if let Some(haproxy) = haproxy {
+            let (sender, events) = mpsc::channel(QUEUE);
+            loops.spawn(run_load_balancer_agent(setup, dialer, NamespaceDriver::new(state, haproxy, sender)?, events));
+        }
+        Ok(())
+    }
+}
+
+/// Where this host's tunnels end: at the address that is set, or else at the one that its link with
+/// the controller uses. That may be loopback, which gives none, or unspecified.
+pub async fn tunnel_end(
+    set: Option<IpAddr>,
+    used: Option<IpAddr>,
+    state: &StateDir,
+) -> anyhow::Result<Option<TunnelEnd>> {
+    let Some(wanted) = set.or(used).filter(|address| !address.is_loopback()) else { return Ok(None) };
+    let netlink = Netlink::connect()?;
+    let (links, addresses) = (netlink.links().await?, netlink.addresses().await?);
+    let ends = links.iter().filter(|link| link.group != state.link_group()).flat_map(|link| {
+        let own = addresses.get(&link.index).into_iter().flatten();
+        own.map(|address| (link.index, TunnelEnd::over_link(address.addr(), link.mtu)))
+    });
+    let mut ends: Vec<_> = ends.collect();
+    if !wanted.is_unspecified() {
+        let found = ends.into_iter().find(|(_, end)| end.address == wanted);
+        return Ok(Some(
+            found
+                .with_context(|| {
+                    format!("this host does not have the address {wanted}: name one that it has with --local-ip")
+                })?
+                .1,
+        ));
+    }
+    // `[::]` takes both IP versions, and then IPv4 leaves more room in a packet.
+    let ipv4 = wanted.is_ipv4() || ends.iter().any(|(_, end)| end.address.is_ipv4());
+    ends.retain(|(_, end)| end.address.is_ipv4() == ipv4);
+    let routes = netlink.routes().await?;
+    let is_default =
+        |index: u32| routes.iter().any(|route| route.destination.prefix_len() == 0 && route.link == Some(index));
+    match (&ends[..], ends.iter().find(|(index, _)| is_default(*index))) {
+        ([], _) => Ok(None),
+        ([(_, end)], _) | (_, Some((_, end))) => Ok(Some(*end)),
+        _ => bail!("this host has several addresses: name the one that other hosts reach with --local-ip"),
+    }
+}

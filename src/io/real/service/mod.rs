@@ -1,0 +1,84 @@
+//! lbaasd's commands: the real leaves, joined to the loops.
+
+mod agent;
+mod gate;
+mod host;
+mod serve;
+
+pub use agent::agent;
+use anyhow::{Context, anyhow};
+pub use serve::serve;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::config::Config;
+use super::driver::NamespaceDriver;
+use super::namespace::Namespace;
+use super::state_dir::StateDir;
+use super::switch::BridgeSwitch;
+use crate::core::model::HostName;
+
+type Loops = JoinSet<anyhow::Result<()>>;
+
+/// Removes from this host all that was made from a state folder, and says what that was.
+pub async fn purge(config: Config) -> anyhow::Result<String> {
+    check_privileges().await?;
+    let state = lock_state_dir(&config)?;
+    let load_balancers = NamespaceDriver::new(&state, "haproxy".into(), mpsc::channel(1).0)?.purge().await?;
+    let links = BridgeSwitch::new(&state)?.purge().await?;
+    Ok(format!(
+        "Removed {load_balancers} load balancer(s) and {links} link(s). The database stays, and `lbaasd serve` would deploy \
+         what it holds again: delete the state folder to forget it."
+    ))
+}
+
+async fn first_to_end(loops: &mut Loops) -> anyhow::Result<()> {
+    loops.join_next().await.context("nothing was started")??
+}
+
+struct Signals([Signal; 2]);
+
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    /// Runs `work` until it fails, or SIGTERM or SIGINT comes.
+    async fn interrupt(mut self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            ended = work => return ended,
+        }
+        tracing::info!("stopping; load balancers keep serving");
+        Ok(())
+    }
+}
+
+async fn check_privileges() -> anyhow::Result<()> {
+    let remedy = "run lbaasd as root, or in a user namespace as scripts/run does";
+    Namespace::prepare_host().await.map_err(|error| anyhow!("{error:#}: {remedy}"))
+}
+
+fn lock_state_dir(config: &Config) -> anyhow::Result<StateDir> {
+    StateDir::lock(config.state_dir.as_ref().context("name the folder for lbaasd's files with --state-dir")?)
+}
+
+/// The name is kept, since load balancers are placed by it and a machine's own may change.
+fn host_name(config: &Config, state: &StateDir) -> anyhow::Result<HostName> {
+    let first = || match &config.host {
+        Some(host) => Ok(host.to_string()),
+        None => Ok(nix::unistd::gethostname()?
+            .to_string_lossy()
+            .replace(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c), "-")),
+    };
+    let kept = state.read_or_create("host", first)?;
+    if let Some(host) = config.host.as_ref().filter(|host| ***host != kept) {
+        anyhow::bail!(
+            "this state folder belongs to the host '{kept}', not '{host}': drop --host, or choose another --state-dir"
+        );
+    }
+    kept.parse().map_err(|rule| anyhow!("the name in {} {rule}: correct it", state.join("host").display()))
+}

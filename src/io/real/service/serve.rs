@@ -1,0 +1,137 @@
+//! `lbaasd serve`.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use axum::Router;
+use axum::serve::ListenerExt;
+use futures::future::OptionFuture;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::gate::Gate;
+use super::host::{Agents, tunnel_end};
+use super::{Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
+use crate::core::model::{HostName, Listener, Pool, Secret};
+use crate::core::plugin::{Action, Command, Founding, Snapshot};
+use crate::core::protocol::LinkName;
+use crate::io::clock::Clock;
+use crate::io::controller::Controller;
+use crate::io::http::{self, Api, Tokens, hash_password};
+use crate::io::real::channel::ChannelDialer;
+use crate::io::real::config::Config;
+use crate::io::real::credentials::*;
+use crate::io::real::haproxy::find_program;
+use crate::io::real::sqlite::SqliteStore;
+use crate::io::real::state_dir::StateDir;
+use crate::io::real::switch::BridgeSwitch;
+
+/// How long requests that are under way get to finish after SIGTERM.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+
+/// Runs the controller, and unless `agents` is false this host's agents, until SIGTERM or SIGINT.
+pub async fn serve(config: Config, agents: bool) -> anyhow::Result<()> {
+    let signals = Signals::catch()?;
+    let haproxy = agents.then(|| find_program(config.haproxy.as_deref())).transpose()?;
+    // With an address of its own, a host that runs no load balancers is still their gateway.
+    let is_wired = agents || config.local_ip.is_some();
+    if is_wired {
+        check_privileges().await?;
+    }
+    let state = lock_state_dir(&config)?;
+    let listener = bind(config.listen, "listen").await?;
+    let network_listener =
+        OptionFuture::from(config.network_listen.map(|at| bind(at, "network-listen"))).await.transpose()?;
+    let agent_listener =
+        OptionFuture::from(config.agent_listen.map(|at| bind(at, "agent-listen"))).await.transpose()?;
+    let tunnel =
+        tunnel_end(config.local_ip, config.agent_listen.filter(|_| is_wired).map(|at| at.ip()), &state).await?;
+    let (url, host, clock) = (local_url(listener.local_addr()?), host_name(&config, &state)?, Clock::system());
+    let key = state.read_or_create("key", random_secret)?;
+    let (tokens, settings) = (Tokens::new(key.as_bytes(), config.token_lifetime)?, config.plugin(key.as_bytes()));
+    if !state.join("join-token").exists() {
+        state.read_or_create("join-token", random_secret)?;
+    }
+
+    let store = SqliteStore::open(&state.join("lbaasd.db"))?;
+    let (controller, controller_loop) = Controller::start(store, settings, random_seed()?, clock.clone()).await?;
+    controller.snapshot().iter().try_for_each(|snapshot| check_key(snapshot, &state))?;
+    let mut loops = Loops::new();
+    loops.spawn(controller_loop.run());
+    if controller.snapshot().is_some_and(|snapshot| !snapshot.records.is_founded()) {
+        found(&config, &state, &controller, &url, host.clone()).await?;
+    }
+    if is_wired {
+        let agents = Agents { setup: config.agent(host, clock.clone()), tunnel, haproxy };
+        agents.start(&mut loops, &state, ChannelDialer(controller.clone()))?;
+    }
+    if let Some(listener) = agent_listener {
+        loops.spawn(Gate::new(controller.clone(), key.as_bytes(), state.join("join-token"))?.accept_hosts(listener));
+    }
+
+    let (api, (stop, stopped), mut servers) =
+        (Api::new(controller, tokens, clock, random_seed()?), watch::channel(()), JoinSet::new());
+    servers.spawn(serve_http(listener, http::router(api.clone()), stopped.clone()));
+    if let Some(listener) = network_listener {
+        servers.spawn(serve_http(listener, http::network_router(api), stopped));
+    }
+    tracing::info!("serving on {url}; to sign in: . {}", state.join("openrc").display());
+    signals.interrupt(first_to_end(&mut loops)).await?;
+    drop(stop);
+    drop(timeout(SHUTDOWN_GRACE, servers.join_all()).await);
+    loops.shutdown().await;
+    Ok(())
+}
+
+async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let listener = TcpListener::bind(address).await;
+    listener.map_err(|error| anyhow!("cannot listen on {address} ({error}): free it, or choose another with --{flag}"))
+}
+
+async fn serve_http(listener: TcpListener, router: Router, mut stopped: watch::Receiver<()>) -> std::io::Result<()> {
+    let server = axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router);
+    server.with_graceful_shutdown(async move { drop(stopped.changed().await) }).await
+}
+
+/// Under another key, every load balancer that terminates TLS would fail at its next change.
+fn check_key(snapshot: &Snapshot, state: &StateDir) -> anyhow::Result<()> {
+    let records = &snapshot.records;
+    let keyrings = records
+        .all::<Listener>()
+        .map(|listener| &listener.keyring)
+        .chain(records.all::<Pool>().map(|pool| &pool.keyring));
+    let payloads = records.all::<Secret>().flat_map(|secret| &secret.payload).map(|payload| &payload.sealed);
+    let opened = payloads
+        .chain(keyrings.flat_map(|keyring| keyring.values()))
+        .next()
+        .map(|sealed| snapshot.settings.vault.open(sealed));
+    let wrong = |_| {
+        anyhow!(
+            "{} is not the key that the database's secrets are under: restore the right one",
+            state.join("key").display()
+        )
+    };
+    opened.transpose().map(drop).map_err(wrong)
+}
+
+/// The files come before the commit, so that no store has a password that nobody holds.
+async fn found(
+    config: &Config,
+    state: &StateDir,
+    controller: &Controller,
+    url: &str,
+    host: HostName,
+) -> anyhow::Result<()> {
+    let cidr = config.default_subnet;
+    let clash = BridgeSwitch::new(state)?.check_no_clash(&LinkName::of_network(Founding::network_id(cidr)), cidr).await;
+    clash.map_err(|error| anyhow!("{error}: choose another with --default-subnet"))?;
+    let password = admin_password(state)?;
+    write_client_files(state, url, &password)?;
+    let founding =
+        Founding { admin_password: hash_password(password, random_seed()?).await?, cidr, gateway_host: host };
+    controller.execute(Command::internal(Action::Found(founding))).await?;
+    Ok(())
+}

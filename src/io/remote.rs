@@ -1,0 +1,133 @@
+//! Both ends of the greeting with which a link from another host begins.
+//!
+//! A host always proves its own key. It knows the controller by the key that it was given when it
+//! joined, or else by the join token, which it then shows in turn.
+
+use std::io::{self, ErrorKind};
+
+use sha2::{Digest, Sha256};
+
+use super::codec::{ByteStream, Frames};
+use super::controller::{CommandError, Controller};
+use super::link::{AgentEnd, ControllerEnd, Dialer};
+use crate::core::model::{HostKey, HostName, Key, PublicKey, Refusal, SecretBytes};
+use crate::core::plugin::{Action, Command};
+use crate::core::protocol::{Admission, Greeting, PROTOCOLS, negotiate};
+
+/// What the controller has to show.
+pub enum Proof {
+    Key(PublicKey),
+    JoinToken(SecretBytes),
+}
+
+/// A host's way to its controller, and what it keeps to know that controller by.
+pub trait Line: Send + 'static {
+    type Stream: ByteStream;
+
+    /// Fails with [`ErrorKind::PermissionDenied`] when the other end lacks the proof.
+    fn connect(&mut self, proof: &Proof) -> impl Future<Output = io::Result<Self::Stream>> + Send;
+    fn join_token(&self) -> io::Result<SecretBytes>;
+    fn controller_key(&self) -> Option<PublicKey>;
+    fn keep_controller_key(&self, key: PublicKey) -> io::Result<()>;
+}
+
+#[derive(Clone)]
+pub struct RemoteDialer<L> {
+    pub line: L,
+    pub host: HostName,
+}
+
+impl<L: Line> Dialer for RemoteDialer<L> {
+    async fn dial(&mut self) -> io::Result<AgentEnd> {
+        if let Some(key) = self.line.controller_key() {
+            match self.greet(Proof::Key(key)).await {
+                // The host was deleted, or the controller has lost its store or its key.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => tracing::debug!("joining again: {error}"),
+                other => return other,
+            }
+        }
+        self.greet(Proof::JoinToken(self.line.join_token()?)).await
+    }
+}
+
+impl<L: Line> RemoteDialer<L> {
+    async fn greet(&mut self, proof: Proof) -> io::Result<AgentEnd> {
+        let mut frames = Frames::new(self.line.connect(&proof).await?);
+        let join_token = if let Proof::JoinToken(token) = proof { Some(token) } else { None };
+        frames.send(&Greeting { protocols: PROTOCOLS, host: self.host.clone(), join_token }).await?;
+        let reason = match frames.receive().await? {
+            Admission::Admitted { protocol, controller } if PROTOCOLS.contains(&protocol) => {
+                return self.line.keep_controller_key(controller).map(|()| frames.into_link());
+            }
+            Admission::Admitted { protocol, .. } => format!("It chose protocol {protocol}, which this agent lacks."),
+            Admission::Stranger => "It does not know this host.".into(),
+            Admission::Refused(reason) => reason,
+        };
+        Err(io::Error::new(ErrorKind::PermissionDenied, format!("the controller refused this host. {reason}")))
+    }
+}
+
+/// The controller's end.
+#[derive(Clone)]
+pub struct Reception {
+    pub controller: Controller,
+    pub key: PublicKey,
+}
+
+impl Reception {
+    /// `peer` is the key that the other end has proved to hold. With no `join_token`, nobody joins.
+    pub async fn admit(
+        &self,
+        stream: impl ByteStream,
+        peer: &PublicKey,
+        join_token: Option<&SecretBytes>,
+    ) -> anyhow::Result<Option<ControllerEnd>> {
+        let mut frames = Frames::new(stream);
+        let admission = self.judge(frames.receive().await?, peer, join_token).await?;
+        frames.send(&admission).await?;
+        match admission {
+            Admission::Admitted { .. } => Ok(Some(frames.into_link())),
+            Admission::Stranger => Ok(None),
+            Admission::Refused(reason) => Err(anyhow::Error::msg(reason)),
+        }
+    }
+
+    async fn judge(
+        &self,
+        greeting: Greeting,
+        peer: &PublicKey,
+        join_token: Option<&SecretBytes>,
+    ) -> Result<Admission, CommandError> {
+        // Values are not checked as they are decoded, and this one comes from a stranger.
+        let checked = greeting.host.parse::<HostName>().map_err(|rule| format!("The host's name {rule}."));
+        let (protocol, host) =
+            match negotiate(&greeting.protocols, &PROTOCOLS).and_then(|protocol| Ok((protocol, checked?))) {
+                Ok(agreed) => agreed,
+                Err(reason) => return Ok(Admission::Refused(reason)),
+            };
+        // Comparing digests tells nothing by its timing.
+        let digest = |token: &SecretBytes| Sha256::digest(token.reveal());
+        let outcome = match greeting.join_token {
+            Some(shown) if Some(digest(&shown)) != join_token.map(digest) => {
+                return Ok(Admission::Refused("The join token is wrong.".into()));
+            }
+            Some(_) => self.controller.execute(Command::internal(Action::Join(host, peer.clone()))).await.map(drop),
+            None => match self
+                .controller
+                .snapshot()
+                .ok_or(CommandError::NotStored)?
+                .records
+                .find::<HostKey>(Key::Name(peer.0.clone()))
+            {
+                None => return Ok(Admission::Stranger),
+                Some(known) if known.host == host => Ok(()),
+                Some(known) => Err(Refusal::IdentityOfOtherHost(known.host.clone()).into()),
+            },
+        };
+        match outcome {
+            Ok(()) => Ok(Admission::Admitted { protocol, controller: self.key.clone() }),
+            Err(CommandError::Refused(refusal)) => Ok(Admission::Refused(refusal.to_string())),
+            Err(unavailable) => Err(unavailable),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! keepalived, as far as VRRP decides who has a pair's VIPs.
+
+use std::net::IpAddr;
+
+use anyhow::Context;
+
+use super::FakeHost;
+use super::fabric::{Fabric, Holder, Station, View};
+use crate::core::agent::{Event, Keepalived};
+use crate::core::model::LoadBalancerId;
+use crate::core::protocol::LinkName;
+use crate::core::render::Vrrp;
+use crate::io::sim::situations::{Situation, reach_if};
+
+pub struct Daemon {
+    pub namespace: u64,
+    vrrp: Vrrp,
+    link: LinkName,
+    priority: u8,
+    is_master: bool,
+    /// Rounds for which it has heard no master.
+    silence: u8,
+    has_heard_one: bool,
+}
+
+impl FakeHost {
+    pub(super) fn inspect_keepalived(&self, id: LoadBalancerId) -> Keepalived {
+        match self.keepaliveds.get(&id) {
+            None => Keepalived::Absent,
+            Some(None) => Keepalived::Stopped,
+            Some(Some(daemon)) => Keepalived::Running(daemon.vrrp.text.clone()),
+        }
+    }
+
+    pub(super) fn stop_keepalived(&mut self, id: LoadBalancerId, whole: bool) {
+        self.keepaliveds.entry(id).and_modify(|daemon| *daemon = None);
+        if whole {
+            self.kernel.named(id).into_iter().for_each(|namespace| namespace.shared_vips.clear());
+            self.keepaliveds.remove(&id);
+        }
+    }
+
+    pub(super) fn run_keepalived(&mut self, id: LoadBalancerId, vrrp: &Vrrp, whole: bool) -> anyhow::Result<()> {
+        self.stop_keepalived(id, true);
+        let setting =
+            |name| vrrp.text.lines().find_map(|line| line.trim().strip_prefix(name)).context("a bad configuration");
+        let daemon = Daemon {
+            namespace: self.kernel.named(id)?.serial,
+            vrrp: vrrp.clone(),
+            link: LinkName::recognise(setting("interface ")?).context("a bad interface")?,
+            priority: setting("priority ")?.parse()?,
+            is_master: false,
+            silence: 0,
+            has_heard_one: false,
+        };
+        self.keepaliveds.insert(id, whole.then_some(daemon));
+        Ok(())
+    }
+
+    /// Its addresses stay behind.
+    pub fn kill_keepalived(&mut self, id: LoadBalancerId) {
+        if self.keepaliveds.get_mut(&id).and_then(Option::take).is_some() {
+            self.listeners.iter().for_each(|(events, _)| drop(events.try_send(Event::ProxyExited(id))));
+        }
+        self.settle([]);
+    }
+}
+
+impl Fabric {
+    /// One round, which stands for 50 ms. Returns whether anybody is still waiting for a master.
+    pub fn elect(&self) -> bool {
+        let mut view = self.view();
+        let copies: Vec<Holder> =
+            (0..view.0.len()).flat_map(|host| view.0[host].keepaliveds.keys().map(move |id| (host, *id))).collect();
+        let mut undecided = false;
+        for (host, id) in copies.iter().copied() {
+            let heard = view.master_heard_by((host, id), &copies);
+            let host = &mut *view.0[host];
+            let Some(Some(daemon)) = host.keepaliveds.get_mut(&id) else { continue };
+            let was_master = daemon.is_master;
+            match heard {
+                // Its link has no carrier.
+                None => (daemon.is_master, daemon.silence) = (false, 0),
+                Some(Some(priority)) => {
+                    (daemon.silence, daemon.has_heard_one) = (0, true);
+                    daemon.is_master &= daemon.priority > priority;
+                    reach_if(was_master && !daemon.is_master, Situation::SplitPairHealed);
+                }
+                Some(None) if was_master => {}
+                Some(None) => {
+                    daemon.silence += 1;
+                    daemon.is_master = daemon.silence >= if daemon.priority >= 200 { 10 } else { 11 };
+                    reach_if(daemon.is_master && daemon.has_heard_one, Situation::StandbyTookOver);
+                    undecided = true;
+                }
+            }
+            if daemon.is_master != was_master {
+                let vips = daemon.vrrp.vips.iter().copied().filter(|_| daemon.is_master).collect();
+                host.kernel
+                    .with_serial(daemon.namespace)
+                    .into_iter()
+                    .for_each(|namespace| namespace.shared_vips = Clone::clone(&vips));
+                host.activity += 1;
+            }
+        }
+        undecided
+    }
+}
+
+impl View<'_> {
+    fn station_of(&self, (host, id): Holder) -> Option<(Station<'_>, &Daemon)> {
+        let daemon = self.0[host].keepaliveds.get(&id)?.as_ref()?;
+        let (bridge, mac) = self.0[host].kernel.plug_of(daemon.namespace, &daemon.link)?;
+        Some((Station { host, bridge, mac }, daemon))
+    }
+
+    /// `None` when the copy is not on the network, and else the priority of a master that it hears.
+    fn master_heard_by(&self, copy: Holder, copies: &[Holder]) -> Option<Option<u8>> {
+        let (own, _) = self.station_of(copy)?;
+        let others = copies.iter().filter(|other| other.1 == copy.1).filter_map(|other| self.station_of(*other));
+        let masters =
+            others.filter(|(other, daemon)| daemon.is_master && other.mac != own.mac && other.bridge == own.bridge);
+        Some(
+            masters
+                .filter(|(other, _)| self.carry(*other, Some(own.mac)).contains(&own.host))
+                .map(|(_, daemon)| daemon.priority)
+                .max(),
+        )
+    }
+
+    /// Whether a copy has a VIP itself, or gets an answer from it.
+    pub(super) fn is_elected(&self, copy: Holder, vip: IpAddr) -> bool {
+        self.station_of(copy).is_some_and(|(own, _)| !self.answering(own, vip).is_empty())
+    }
+}

@@ -1,0 +1,203 @@
+//! What a settled cluster must survive. Each run ends with one of these, on a host that its seed picks.
+//!
+//! Only here is nothing else wrong, so only here can time limits be kept, and every host that has
+//! not been cut off be held to what the controller has decided.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::checks::{Checked, Rule};
+use super::door::vip_bridge;
+use super::faults::Fault;
+use super::model::Kind;
+use super::situations::{Situation, elapsed, reach_if};
+use super::workload::Call;
+use super::world::{Node, STEP_LIMIT, TICK, World};
+use crate::core::model::LoadBalancerId;
+
+const MOVE_LIMIT: Duration = Duration::from_secs(10);
+const TAKEOVER_LIMIT: Duration = Duration::from_secs(1);
+/// Each simulated step takes up to 90 ms, and an L2 agent takes one at a time for all that move.
+const DARK_LIMIT: Duration = Duration::from_secs(2);
+/// The wait for a controller, and time to rebuild.
+const BLACKOUT_LIMIT: Duration = Duration::from_secs(45);
+
+listed! {
+    Trial { PowerLoss, Partition, Drain, ControllerCutOff, ControllerRestart, Blackout }
+}
+
+/// A load balancer, as it stood before the trial.
+struct Subject {
+    id: LoadBalancerId,
+    vip: IpAddr,
+    hosts: BTreeSet<usize>,
+    /// Some other host fits it.
+    can_move: bool,
+}
+
+impl World<'_> {
+    pub(super) fn hold_trial(&mut self, seed: u64) -> Checked<()> {
+        let (pick, kinds) = (seed as usize, Trial::ALL.len());
+        let (trial, victim) = (Trial::ALL[pick % kinds], pick / kinds % self.hosts.len());
+        let subjects = self.subjects();
+        if subjects.is_empty() || self.hosts.len() == 1 && trial != Trial::Blackout {
+            return Ok(());
+        }
+        tracing::info!("trial: {trial:?} (on {} where it applies)", self.hosts[victim].name);
+        match trial {
+            Trial::PowerLoss => self.lose_power(victim, &subjects)?,
+            Trial::Partition => self.cut_off(victim, &subjects)?,
+            Trial::Drain => self.drain(victim, &subjects)?,
+            Trial::ControllerCutOff => {
+                // They come back a second apart, so the first would be given everything.
+                let silence = |index: usize| Duration::from_secs(12 + index as u64 % 6);
+                (0..self.hosts.len())
+                    .try_for_each(|index| self.begin_fault(Fault::Partition, index, silence(index)))?;
+                self.expect_no_move(Duration::from_secs(20), &subjects)?;
+            }
+            Trial::ControllerRestart => {
+                self.begin_fault(Fault::Partition, victim, Duration::from_secs(6))?;
+                self.crash(Node::Controller, TICK)?;
+                self.expect_no_move(Duration::from_secs(12), &subjects)?;
+            }
+            Trial::Blackout => self.black_out(&subjects)?,
+        }
+        self.end_faults(|_| true)?;
+        self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
+        self.converge()
+    }
+
+    fn lose_power(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
+        self.begin_fault(Fault::RebootHost, victim, STEP_LIMIT)?;
+        let reached = |world: &Self, subject: &Subject| world.is_reached(subject, Some(victim));
+        let pairs_answer = |world: &Self| subjects.iter().all(|it| it.hosts.len() == 1 || reached(world, it));
+        self.watch_holders(TAKEOVER_LIMIT, Some(victim), subjects, "pairs answer", pairs_answer)?;
+        let all_answer = |world: &Self| subjects.iter().all(|it| !it.can_move || reached(world, it));
+        self.watch_holders(MOVE_LIMIT - TAKEOVER_LIMIT, Some(victim), subjects, "all answer", all_answer)?;
+
+        // It returns with its old orders, and no controller to correct them.
+        self.restarts.insert(Node::Host(victim), elapsed());
+        let end = elapsed() + BLACKOUT_LIMIT;
+        self.watch_holders(STEP_LIMIT, Some(victim), subjects, "time passes", |_| elapsed() >= end)?;
+        Rule::SurvivesItsHost.holds(all_answer(self), || "a host that returned took traffic away".into())
+    }
+
+    /// The host serves on, so what is moved has two copies with one address.
+    fn cut_off(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
+        self.begin_fault(Fault::Partition, victim, STEP_LIMIT)?;
+        let is_replaced = |world: &Self, subject: &Subject| {
+            let (view, bridge) = (world.fabric.view(), vip_bridge());
+            let mut others = (0..view.0.len()).filter(|host| *host != victim);
+            others.all(|host| {
+                view.answering(view.client(host, &bridge), subject.vip).iter().all(|((host, _), _)| *host != victim)
+            })
+        };
+        self.watch_holders(MOVE_LIMIT, Some(victim), subjects, "the stale copies are silenced", |world| {
+            subjects.iter().all(|it| !it.can_move || is_replaced(world, it) && world.is_reached(it, Some(victim)))
+        })
+    }
+
+    fn drain(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
+        let agent = self.door().and_then(|door| door.agents(&format!("host={}", self.hosts[victim].name)).pop());
+        self.call(true, |_| Some(Call::enable_agent(&agent?, false)))?;
+        let mut last_reached = vec![elapsed(); subjects.len()];
+        self.watch_holders(MOVE_LIMIT, None, subjects, "the host is empty, with no VIP dark for long", |world| {
+            for (subject, at) in subjects.iter().zip(&mut last_reached) {
+                if elapsed() - *at < DARK_LIMIT && !world.holders(0, subject).is_empty() {
+                    *at = elapsed();
+                }
+            }
+            let left = world.hosts[victim].host.lock().traces();
+            subjects
+                .iter()
+                .zip(&last_reached)
+                .all(|(it, at)| *at == elapsed() && !(it.can_move && left.contains(&it.id)))
+        })
+    }
+
+    /// Every host loses power, and returns before the controller does.
+    fn black_out(&mut self, subjects: &[Subject]) -> Checked<()> {
+        self.crash(Node::Controller, STEP_LIMIT)?;
+        (0..self.hosts.len()).try_for_each(|index| self.begin_fault(Fault::RebootHost, index, TICK))?;
+        self.watch_holders(BLACKOUT_LIMIT, None, subjects, "all answer", |world| {
+            subjects.iter().all(|subject| world.is_reached(subject, None))
+        })
+    }
+
+    fn expect_no_move(&mut self, time: Duration, subjects: &[Subject]) -> Checked<()> {
+        let end = elapsed() + time;
+        while elapsed() < end {
+            self.audit_is_stale = true;
+            self.run_for(Duration::from_millis(500))?;
+            let is_held = self.audit.shown.values().any(|shown| shown.text("status_reason").contains("fell silent"));
+            reach_if(is_held, Situation::MovesHeldBack);
+            let moved = subjects.iter().find(|it| self.hosts_of(it.id) != it.hosts).map(|it| it.id);
+            Rule::SilenceMovesNothing.holds(moved.is_none(), || format!("{moved:?} was moved"))?;
+        }
+        Ok(())
+    }
+
+    /// Runs until `done`. Meanwhile no host but the `stale` one may deliver a single's VIP to two copies.
+    fn watch_holders(
+        &mut self,
+        limit: Duration,
+        stale: Option<usize>,
+        subjects: &[Subject],
+        awaited: &str,
+        mut done: impl FnMut(&Self) -> bool,
+    ) -> Checked<()> {
+        let (started, mut checked) = (elapsed(), 0);
+        while !done(self) {
+            Rule::SurvivesItsHost
+                .holds(elapsed() - started < limit, || format!("after {limit:?}, it is not so that {awaited}"))?;
+            self.run_for(TICK)?;
+            if std::mem::replace(&mut checked, self.host_activity()) == checked {
+                continue;
+            }
+            for subject in subjects.iter().filter(|subject| subject.hosts.len() == 1) {
+                let seen = (0..self.hosts.len())
+                    .filter(|host| Some(*host) != stale)
+                    .map(|host| (host, self.holders(host, subject)));
+                for (host, holders) in seen {
+                    Rule::OneHolder.holds(holders.len() <= 1, || {
+                        format!("host {} delivers {} to {holders:?}", host + 1, subject.vip)
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether every host on the VIPs' network delivers to one and the same copy, which is not the stale one.
+    fn is_reached(&self, subject: &Subject, stale: Option<usize>) -> bool {
+        let is_client = |host: &usize| {
+            let orders = &self.hosts[*host].host.lock().orders;
+            *host == 0 || orders.values().flat_map(|order| &order.spec).any(|spec| !spec.staged)
+        };
+        let clients = (0..self.hosts.len()).filter(|host| Some(*host) != stale).filter(is_client);
+        let seen: BTreeSet<Vec<usize>> = clients.map(|host| self.holders(host, subject)).collect();
+        matches!(&Vec::from_iter(seen)[..], [holders] if holders.len() == 1 && Some(holders[0]) != stale)
+    }
+
+    /// The hosts to which one host delivers a VIP.
+    fn holders(&self, host: usize, subject: &Subject) -> Vec<usize> {
+        let view = self.fabric.view();
+        view.holders(view.client(host, &vip_bridge()), subject.vip).into_iter().map(|(host, _)| host).collect()
+    }
+
+    fn hosts_of(&self, id: LoadBalancerId) -> BTreeSet<usize> {
+        (0..self.hosts.len()).filter(|host| self.hosts[*host].host.lock().traces().contains(&id)).collect()
+    }
+
+    fn subjects(&self) -> Vec<Subject> {
+        let subject = |(name, shown): (&String, &super::audit::Shown)| {
+            let (id, vip) = shown.balancer()?;
+            let (hosts, zone) =
+                (self.hosts_of(id), &self.clients.possible()[0].terms(name, "availability_zone")["compute_zone"]);
+            let fitting = self.hosts.iter().filter(|node| zone.is_null() || zone == node.zone);
+            Some(Subject { id, vip, can_move: fitting.count() > hosts.len(), hosts })
+        };
+        self.audit.of_kind(Kind::LoadBalancer).filter_map(subject).collect()
+    }
+}

@@ -1,0 +1,44 @@
+//! What an administrator does to agents.
+
+use serde_json::{Value, json};
+
+use super::{Call, Workload};
+use crate::io::sim::door::Door;
+use crate::io::sim::model::Edit;
+
+const AGENTS: &str = "/network/v2.0/agents";
+
+impl Door {
+    /// The load-balancer agents that a filter lets through.
+    pub fn agents(&self, filter: &str) -> Vec<Value> {
+        let found = self.get(&format!("{AGENTS}?topic=n-lbaasv2_agent&{filter}"), "agents");
+        found.ok().and_then(|agents| serde_json::from_value(agents).ok()).unwrap_or_default()
+    }
+}
+
+impl Workload<'_> {
+    /// Begins a drain, or ends one.
+    pub(super) fn toggle_agent(&mut self) -> Option<Call> {
+        let agents = self.door.agents("");
+        let disabled = agents.iter().find(|agent| agent["admin_state_up"] == false);
+        let agent =
+            disabled.filter(|_| self.among([true, true, false])).or(agents.get(self.pick % agents.len().max(1)))?;
+        Some(Call::enable_agent(agent, agent["admin_state_up"] == false))
+    }
+}
+
+impl Call {
+    pub fn enable_agent(agent: &Value, enabled: bool) -> Self {
+        Self { method: "PUT", body: json!({ "agent": { "admin_state_up": enabled } }), ..Self::on_agent(agent) }
+    }
+
+    pub fn delete_agent(agent: &Value) -> Self {
+        let edits = vec![Edit::MayFail(404), Edit::MayFail(409)];
+        Self { method: "DELETE", edits, may_stop_traffic: true, ..Self::on_agent(agent) }
+    }
+
+    fn on_agent(agent: &Value) -> Self {
+        let path = format!("{AGENTS}/{}", agent["id"].as_str().unwrap_or_default());
+        Self { path, edits: vec![Edit::MayFail(404)], ..Self::default() }
+    }
+}
