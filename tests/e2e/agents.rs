@@ -15,9 +15,11 @@ fn a_wrong_token_and_another_agents_name_are_refused() {
         };
         let host = &cluster.hosts[2];
         host.sh("echo guess > wrong");
-        for (token, name, words) in
-            [("wrong", "d", "the join token is wrong"), ("token", "a", "'a'"), ("absent", "d", "cannot read")]
-        {
+        for (token, name, words) in [
+            ("wrong", "d", "the join token is wrong"),
+            ("token", "a", "The name a belongs to another host"),
+            ("absent", "d", "cannot read"),
+        ] {
             let said = refusal(host, &format!("try-{token}"), token, name);
             assert!(said.lines().count() == 1 && said.contains(words), "{said}");
         }
