@@ -43,6 +43,12 @@ fn a_trace_is_the_same_from_one_process_to_the_next() {
     assert_ne!(traces[0], traces[1]);
 }
 
+#[test]
+fn a_seed_runs_the_same_whatever_runs_beside_it() {
+    let (first, second) = (sim::run_seeds(1150..1156, |_| true), sim::run_seeds(1150..1156, |_| true));
+    assert_eq!((first.simulated, first.reached), (second.simulated, second.reached));
+}
+
 /// Up to a few partitions, crashes and pauses, to go between two calls.
 fn trouble() -> impl Strategy<Value = Vec<Step>> {
     let faults = prop::sample::select(vec![

@@ -147,7 +147,7 @@ impl Plugin {
     pub(super) fn on_deadline(&mut self, id: LoadBalancerId) {
         match self.state.records.get(id) {
             Some(load_balancer) if load_balancer.deleted => self.bury(id),
-            Some(load_balancer) if load_balancer.is_pending() => {
+            Some(load_balancer) if load_balancer.is_pending() || load_balancer.is_moving() => {
                 self.state.records.update(id, |load_balancer| load_balancer.overdue = true)
             }
             _ => {}

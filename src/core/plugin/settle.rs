@@ -37,8 +37,8 @@ impl Plugin {
         }
         reap(records, &load_balancer);
 
-        // Otherwise the other copy of a pair is still awaited.
-        if load_balancer.applied() >= generation {
+        // Otherwise the other copy of a pair, or a successor, is still awaited.
+        if load_balancer.applied() >= generation && !load_balancer.is_moving() {
             load_balancer.overdue = false;
             self.state.obstacles.remove(&id);
             self.timers.cancel(&Timer::Deadline(id));

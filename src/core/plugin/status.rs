@@ -27,11 +27,10 @@ impl Tracked for LoadBalancer {
     }
 
     fn status(&self, snapshot: &Snapshot) -> Status {
-        let life = Lifecycle { changed: self.generation, ..Lifecycle::new(self.id, Generation::NONE.next()) };
-        let mut status = snapshot.status(&life, None);
-        if self.is_moving() && status.provisioning == ProvisioningStatus::Active {
-            status.provisioning = ProvisioningStatus::PendingUpdate;
-        }
+        // A move ends with one more generation.
+        let changed = if self.is_moving() { self.generation.next() } else { self.generation };
+        let mut status =
+            snapshot.status(&Lifecycle { changed, ..Lifecycle::new(self.id, Generation::NONE.next()) }, None);
         status.reason =
             status.reason.or_else(|| snapshot.outage(self)).or_else(|| snapshot.missing_copy(self)).or_else(|| {
                 let rejected = self.placements.iter().flat_map(|placement| &placement.rejected).next()?;

@@ -236,6 +236,7 @@ async fn a_namespace_deleted_by_hand_serves_on_and_is_named_again(case: Case<imp
     case.rig.delete_namespace(case.order.id);
     let device = case.inspect().await;
     assert_eq!((device.namespace, device.proxy.running, case.ask()), (false, true, members(&[0, 1])));
+    case.rig.driver().measure(case.order.id).await.unwrap_err();
     assert_eq!(case.converge(Some(&case.spec)).await, ["name the namespace again", "inspect the host"]);
     assert_eq!((case.converge(Some(&case.spec)).await.len(), case.ask()), (0, members(&[0, 1])));
 }

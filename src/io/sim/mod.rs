@@ -28,6 +28,7 @@ pub(super) mod process;
 mod scenario;
 mod search;
 mod situations;
+mod socket;
 mod trials;
 mod workload;
 mod world;

@@ -16,6 +16,7 @@ use super::door::{Door, KEY};
 use super::fake::{Fabric, FakeDriver, FakeHost};
 use super::process::Process;
 use super::situations::{Situation, reach_if};
+use super::socket::{Socket, Sockets};
 use crate::core::model::*;
 use crate::core::protocol::{Stamp, ToAgent, ToController};
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
@@ -53,9 +54,11 @@ impl ControllerNode {
                 Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }
         };
+        let sockets = Sockets::of(&self.process);
         let accept = async {
             while let Ok((stream, from)) = listener.accept().await {
-                let admit = self.clone().admit(controller.clone(), stream, PublicKey(from.ip().to_string()));
+                let admit =
+                    self.clone().admit(controller.clone(), sockets.adopt(stream), PublicKey(from.ip().to_string()));
                 tokio::spawn(tokio::time::timeout(Duration::from_secs(5), admit));
             }
             anyhow::Ok(())
@@ -65,7 +68,7 @@ impl ControllerNode {
     }
 
     /// There is no TLS here, so a host's address stands in for its key.
-    async fn admit(self, controller: Controller, stream: TcpStream, peer: PublicKey) {
+    async fn admit(self, controller: Controller, stream: Socket, peer: PublicKey) {
         let reception = Reception { controller: controller.clone(), key: PublicKey(CONTROLLER.into()) };
         if let Ok(Some(link)) = reception.admit(stream, &peer, Some(&join_token())).await {
             let epoch = controller.snapshot().and_then(|snapshot| snapshot.records.get(Epoch::ID).copied());
@@ -166,7 +169,7 @@ impl AgentNode {
 
         let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
         let driver = FakeDriver::new(self.fabric.clone(), self.index, self.process.clone(), sender, switch_sender);
-        let dialer = RemoteDialer { line: TcpLine(self.host.clone()), host };
+        let dialer = RemoteDialer { line: TcpLine(self.host.clone(), Sockets::of(&self.process)), host };
         let agent = run_load_balancer_agent(setup.clone(), dialer.clone(), driver.clone(), events);
         let l2_agent = run_l2_agent(setup, dialer, driver, switch_events);
         self.process.govern(async { tokio::try_join!(agent, l2_agent) }).await.map(drop)
@@ -174,16 +177,16 @@ impl AgentNode {
 }
 
 #[derive(Clone)]
-struct TcpLine(Shared<FakeHost>);
+struct TcpLine(Shared<FakeHost>, Sockets);
 
 impl Line for TcpLine {
-    type Stream = TcpStream;
+    type Stream = Socket;
 
-    async fn connect(&mut self, _: &Proof) -> io::Result<TcpStream> {
+    async fn connect(&mut self, _: &Proof) -> io::Result<Socket> {
         self.0.lock().connected = false;
         let stream = TcpStream::connect((CONTROLLER, AGENT_PORT)).await?;
         self.0.lock().connected = true;
-        Ok(stream)
+        Ok(self.1.adopt(stream))
     }
 
     fn join_token(&self) -> io::Result<SecretBytes> {

@@ -65,8 +65,12 @@ impl Process {
         }
     }
 
-    pub async fn die<T>(&self) -> T {
+    pub fn doom(&self) {
         self.0.lock().dying = true;
+    }
+
+    pub async fn die<T>(&self) -> T {
+        self.doom();
         std::future::pending().await
     }
 

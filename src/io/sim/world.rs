@@ -193,6 +193,7 @@ impl World<'_> {
             return Ok(());
         }
         tracing::info!("{} crashes", self.name(node));
+        self.process(node).doom();
         self.sim.crash(self.name(node));
         self.process(node).reset();
         if node == Node::Controller {

@@ -24,12 +24,15 @@ impl Transaction<'_> {
             let load_balancer = records.get(id)?.clone();
             Some((load_balancer.placements.iter().position(|own| own.id == placement)?, load_balancer))
         };
+        let was_overdue = self.records.get(id).is_some_and(|load_balancer| load_balancer.overdue);
         // A copy that waits for a host is pending already.
         let is_awaited = |(index, it): (usize, LoadBalancer)| !it.placements[index].lost && it.is_pending();
         if !matches!(placing, Placing::Assign(_)) || !find(&self.records).is_some_and(is_awaited) {
             self.touch(id);
         }
         let Some((index, mut load_balancer)) = find(&self.records) else { return };
+        // Only a client's write earns a new deadline. Retried moves would keep it PENDING for ever.
+        load_balancer.overdue = was_overdue;
         let (before, applied) = (load_balancer.clone(), load_balancer.applied());
         let own = &mut load_balancer.placements[index];
         let left = match placing {

@@ -102,7 +102,7 @@ fn a_silent_host_changes_only_the_operating_status() {
     assert_eq!(operating(&rig), OperatingStatus::Online);
     rig.wait(60, false);
     assert_eq!((rig.status(id), operating(&rig)), (Some(Active), OperatingStatus::Error));
-    assert_eq!(rig.reason(id), "Its host, a, is not answering. ");
+    assert_eq!(rig.reason(id), "Its host, a, is not answering.");
 }
 
 #[test]

@@ -80,6 +80,18 @@ fn a_drained_host_lets_go_only_once_the_next_is_ready() {
 }
 
 #[test]
+fn a_live_host_does_not_hand_over_to_one_whose_haproxy_refuses_a_part() {
+    let mut rig = cluster(2);
+    let id = deploy(&mut rig, json!({}));
+    disable(&mut rig, "a");
+    let order = rig.last_order();
+    let refused = order.spec.iter().flat_map(|spec| spec.proxy.parts()).map(|part| (part, "No.".into())).collect();
+    let report = Report { id, stamp: order.stamp, outcome: Outcome::Applied(refused) };
+    rig.step(Input::Message(LinkId(1), ToController::Report(report)));
+    assert_eq!(hosts(&rig, id), "ab");
+}
+
+#[test]
 fn what_has_nowhere_to_go_keeps_serving_and_keeps_its_agent_from_being_deleted() {
     let mut rig = cluster(1);
     let id = deploy(&mut rig, json!({}));
@@ -90,13 +102,21 @@ fn what_has_nowhere_to_go_keeps_serving_and_keeps_its_agent_from_being_deleted()
 }
 
 #[test]
-fn a_successor_that_never_gets_ready_is_given_up_for_another() {
+fn a_successor_that_never_gets_ready_is_given_up_for_another_and_the_wait_has_a_deadline() {
     let mut rig = cluster(3);
     let id = deploy(&mut rig, json!({}));
     disable(&mut rig, "a");
     assert_eq!(hosts(&rig, id), "ab");
     rig.wait_hearing(16, &[0, 1, 2]);
     assert_eq!(hosts(&rig, id), "ac");
+    for expected in [PendingUpdate, Error, Error] {
+        let order = rig.orders[rig.recipients.iter().rposition(|link| *link == LINK).unwrap()].clone();
+        rig.report(&order, Outcome::Applied(Vec::new()));
+        assert_eq!(rig.status(id), Some(expected));
+        rig.wait_hearing(15, &[0, 1, 2]);
+    }
+    answer(&mut rig);
+    assert_eq!((hosts(&rig, id).len(), rig.status(id)), (1, Some(Active)));
 }
 
 #[test]

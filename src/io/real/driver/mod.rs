@@ -120,10 +120,13 @@ impl DeviceDriver for NamespaceDriver {
     async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
         let mut daemons = self.lock(id).await;
         let mut measurement = daemons.proxy.measure().await?;
-        if let Some(namespace) = Namespace::open(id)? {
-            Forwarding(&namespace).measure(&mut measurement).await?;
-            measurement.holds_vips = daemons.keepalived.is_in_use() && Links::has_shared_vips(&namespace).await?;
-        }
+        let Some(namespace) = Namespace::open(id)? else {
+            // A reading without the table would have its counters counted again later.
+            ensure!(measurement.listeners.readings.is_empty(), "the namespace has lost its name");
+            return Ok(measurement);
+        };
+        Forwarding(&namespace).measure(&mut measurement).await?;
+        measurement.holds_vips = daemons.keepalived.is_in_use() && Links::has_shared_vips(&namespace).await?;
         Ok(measurement)
     }
 

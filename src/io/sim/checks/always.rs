@@ -89,7 +89,9 @@ impl Watch {
     pub fn check_hosts(&mut self, hosts: &[AgentNode]) -> Checked<()> {
         let mut holders: BTreeMap<IpAddr, LoadBalancerId> = BTreeMap::new();
         for node in hosts {
-            let host = node.host.lock();
+            let mut host = node.host.lock();
+            // A copy that takes over from a silent host has to do without what its own haproxy refuses.
+            std::mem::take(&mut host.proxies.refused_anew).into_iter().for_each(|id| self.excuse(id));
             host.went_backwards
                 .iter()
                 .try_for_each(|how| Err(Rule::VersionsNeverGoBackwards.broken(format!("on {}, {how}", node.name))))?;
@@ -155,7 +157,11 @@ impl Watch {
                     clients.under_way().all(|call| !call.may_stop_traffic) && !self.forgotten.contains(&id);
                 // A namespace that has lost its name serves on, until it is rebuilt.
                 let intact = hosts.iter().any(|node| node.host.lock().kernel.inspect(id).namespace);
-                if undisturbed && intact && served.contains(&watched.expected) {
+                if undisturbed
+                    && intact
+                    && !shown.text("status_reason").contains("refused")
+                    && served.contains(&watched.expected)
+                {
                     (watched.guarded, watched.damaged) = (watched.expected.keys().cloned().collect(), false);
                 }
             }

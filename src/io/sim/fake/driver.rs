@@ -93,7 +93,10 @@ impl DeviceDriver for FakeDriver {
     async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
         self.attempt(|host, _| {
             let mut measurement = host.proxies.measure(id)?;
-            let Ok(namespace) = host.kernel.named(id) else { return Ok(measurement) };
+            let Ok(namespace) = host.kernel.named(id) else {
+                ensure!(measurement.listeners.readings.is_empty(), "the namespace has lost its name");
+                return Ok(measurement);
+            };
             measurement.holds_vips = !namespace.shared_vips.is_empty();
             let table = namespace.table.as_ref();
             measurement.listeners.readings.extend(table.map(|table| (table.key, table.counters.clone())));

@@ -24,6 +24,8 @@ pub struct Proxies {
     pub sick_members: BTreeSet<IpAddr>,
     /// This haproxy refuses pools that are not round robin, and a connection limit of 1001.
     pub fussy: bool,
+    /// Those that it refused with no good version to fall back on, since the checks last looked.
+    pub refused_anew: BTreeSet<LoadBalancerId>,
     /// Keeps process keys apart from those of other hosts.
     pub last_key: u64,
 }
@@ -100,6 +102,7 @@ impl Proxies {
         if let Some(complaint) = missing.or_else(|| self.complaint(namespace, config)) {
             let folder = self.folders.entry(id).or_default();
             folder.changing = interrupted || folder.loaded.is_none();
+            self.refused_anew.extend((self.fussy && folder.loaded.is_none()).then_some(id));
             return Err(Failure::Rejected(format!("[ALERT]    (1) : {complaint}")));
         }
         reach_if(interrupted, Situation::InterruptedChangeRedone);
