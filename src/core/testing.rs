@@ -11,7 +11,7 @@ use super::plugin::*;
 use super::protocol::*;
 use super::secrets::Vault;
 use super::state::{Change, Records, Row, Stored};
-use super::time::{Now, Uptime};
+use super::time::{Now, Timestamp, Uptime};
 
 pub const LINK: LinkId = LinkId(0);
 
@@ -25,7 +25,8 @@ pub fn with(mut base: Value, more: Value) -> Value {
 }
 
 pub fn at(seconds: u64) -> Now {
-    Now { uptime: Uptime(Duration::from_secs(seconds)), ..Now::default() }
+    let time = Duration::from_secs(seconds);
+    Now { uptime: Uptime(time), wall: Timestamp(0) + time }
 }
 
 /// Of a host that can do everything. Its name is one letter, which also gives its tunnel end.

@@ -57,6 +57,7 @@ fn after_a_power_loss_singles_answer_within_ten_seconds_pairs_within_one_and_the
         let (mut cluster, member) = (Cluster::start(), Backend::start("member"));
         let (singles, pair) = (cluster.singles(&member), cluster.pair(tree(json!({}), json!({}), &[&member])));
         assert_eq!(cluster.copies(&pair), [0, 2], "one copy in each zone");
+        assert_eq!(cluster.show(&format!("/network/v2.0/ports/{}", pair.port))["status"], "ACTIVE");
         let victim = cluster.host_of(&pair);
         let (single, others) = (&singles[victim], (0..3).filter(|host| *host != victim).collect::<Vec<_>>());
         let mac = |cluster: &Cluster, host: usize| {
@@ -245,5 +246,21 @@ fn a_paused_controller_and_an_agent_restarted_without_one_fail_no_request_and_mo
         cluster.hosts[0].start_agent();
         cluster.hosts[0].sh(&format!("kill -9 $(cat state/proxies/{}/haproxy.pid)", all[0].id));
         until("every one answers", || all.iter().all(|lb| answers(lb.vip, SECOND)));
+    });
+}
+
+#[test]
+fn tunnels_follow_a_hosts_address_and_bound_the_mtu() {
+    isolated(|| {
+        let (cluster, member) = (Cluster::start(), Backend::start("member"));
+        let lb = cluster.simple(json!({}), json!({}), &[&member]);
+        cluster.hosts[0].sh("ip address flush dev eth0; ip address add 172.16.0.21/24 dev eth0");
+        until("its tunnels end there", || {
+            cluster.agents("host=a&topic=N/A")[0]["configurations"]["tunneling_ip"] == "172.16.0.21"
+        });
+        until("it answers again", || answers(lb.vip, SECOND));
+        let network = format!("/network/v2.0/networks/{}", cluster.network);
+        let refusal = cluster.expect(400, "PUT", &network, json!({ "network": { "mtu": 1500 } }));
+        assert!(refusal.to_string().contains("at most 1450"), "{refusal}");
     });
 }

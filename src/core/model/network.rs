@@ -42,6 +42,10 @@ bounded!(
     Mtu(u16): 1280..=9216, default 1450
 );
 
+impl Mtu {
+    pub const SMALLEST: Self = Self(1280);
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Subnet {
     pub id: SubnetId,
@@ -188,6 +192,7 @@ impl Record for Port {
     fn keys(&self) -> Vec<Key> {
         let mut keys = vec![Key::under(self.network), self.mac.key(self.network), self.common.project_key()];
         keys.extend(self.fixed_ips.iter().flat_map(|ip| [ip.key(), Key::under(ip.subnet_id)]));
+        keys.extend(self.host.clone().filter(|_| self.held_by.is_none()).map(|host| Key::Guest(self.network, host)));
         let hosts = self.host.iter().chain(&self.next_host);
         keys.extend(hosts.flat_map(|host| [Key::Host(host.clone()), Key::Bound(self.network, host.clone())]));
         keys

@@ -83,6 +83,8 @@ pub enum Key {
     Host(HostName),
     /// Puts a host on a network.
     Bound(NetworkId, HostName),
+    /// Does so for a machine that is not lbaasd's own.
+    Guest(NetworkId, HostName),
     /// Is placed on this agent, or waits for one.
     Agent(Option<AgentId>),
     /// Holds an address and port within a subnet or pool.

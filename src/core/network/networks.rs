@@ -29,11 +29,28 @@ impl Transaction<'_> {
         Ok(id)
     }
 
+    fn widest_packet_between_hosts_of(&self, id: NetworkId) -> Option<u32> {
+        let profiles = self.records.all::<Agent>().map(|agent| &agent.profile);
+        let on_it: Vec<_> =
+            profiles.filter(|profile| profile.kind == AgentKind::L2 && self.records.is_on(&profile.host, id)).collect();
+        on_it.iter().filter(|_| on_it.len() > 1).filter_map(|profile| Some(profile.tunnel?.mtu)).min()
+    }
+
     fn edit_network(&mut self, mut network: Network, mut fields: Fields) -> Result<NetworkId, Refusal> {
         let (id, was_shared) = (network.id, network.shared);
         network.common.edit(&mut fields)?;
         fields.edit("shared", &mut network.shared)?;
+        let old_mtu = network.mtu;
         fields.edit("mtu", &mut network.mtu)?;
+        if let Some(widest) = self
+            .widest_packet_between_hosts_of(id)
+            .filter(|widest| network.mtu > old_mtu && *widest < u16::from(network.mtu).into())
+        {
+            return Err(fields.invalid(
+                "mtu",
+                format!("must be at most {widest}, which is what the tunnels between its hosts carry"),
+            ));
+        }
         fields.unsupported("router:external", "there are no routers")?;
         fields.unsupported("port_security_enabled", "ports are not filtered")?;
         fields.finish()?;

@@ -11,6 +11,8 @@ use crate::core::time::Uptime;
 
 /// No host is given up for this long after anything that may have kept us from hearing it.
 pub const PAUSE: Duration = Duration::from_secs(10);
+/// Well over the interval at which heartbeats are saved.
+const LONG_GONE: Duration = Duration::from_secs(120);
 const MOST_MOVES_EACH_PULSE: usize = 50;
 
 #[derive(Clone, Debug, Default)]
@@ -49,7 +51,7 @@ impl Plugin {
         for agent in troubled {
             let hosted = records.ids::<LoadBalancer>(Key::Agent(Some(agent.id)));
             let is_down = !self.state.is_alive(agent.id) && !hosted.is_empty();
-            if is_down && self.fell_with_most(agent.id, &agents) {
+            if is_down && self.fell_with_most(agent, &agents) {
                 // Renewed for as long as this lasts, since hosts do not all return at one moment.
                 self.pause_moves();
                 for id in hosted.iter().filter(|_| agents.len() > 1) {
@@ -68,12 +70,19 @@ impl Plugin {
     }
 
     /// Whether more agents went quiet at about the same time as this one than are still heard.
-    fn fell_with_most(&self, agent: AgentId, agents: &[&Agent]) -> bool {
+    fn fell_with_most(&self, agent: &Agent, agents: &[&Agent]) -> bool {
         let down_after = self.state.settings.agent_down_after;
         let heard = |agent: AgentId| self.moves.heard.get(&agent).copied().unwrap_or_default();
-        let (quiet, speaking): (Vec<Uptime>, Vec<Uptime>) =
-            agents.iter().map(|other| heard(other.id)).partition(|at| self.now.uptime.since(*at) > down_after * 3 / 5);
-        let together = quiet.iter().filter(|at| at.0.abs_diff(heard(agent).0) <= down_after);
+        // A start gives every agent the benefit of the doubt, also one that was gone long before.
+        let is_long_gone = |other: &Agent| {
+            !self.state.heard_at.contains_key(&other.id) && other.heartbeat_at + LONG_GONE < self.state.heard_at(agent)
+        };
+        let (quiet, speaking): (Vec<Uptime>, Vec<Uptime>) = agents
+            .iter()
+            .filter(|other| !is_long_gone(other))
+            .map(|other| heard(other.id))
+            .partition(|at| self.now.uptime.since(*at) > down_after * 3 / 5);
+        let together = quiet.iter().filter(|at| at.0.abs_diff(heard(agent.id).0) <= down_after);
         together.count() > speaking.len()
     }
 

@@ -62,7 +62,7 @@ impl Plugin {
         let is_alive = |placement: &Placement| placement.agent.is_some_and(|agent| self.state.is_alive(agent));
         let twin_serves = load_balancer.twin_of(placement).is_some_and(|twin| is_alive(twin) && !twin.lost);
         let was_serving = placement.applied > Generation::NONE && !placement.lost;
-        match self.choose_agent(load_balancer, placement, draw) {
+        match self.choose_agent(load_balancer, placement, draw, &[]) {
             Ok(agent) if placement.agent.is_none() => Ok(Placing::Assign(agent)),
             Ok(agent) => Ok(Placing::Stage(agent)),
             Err(_) if placement.leaving => Ok(Placing::Stay),
@@ -71,7 +71,14 @@ impl Plugin {
         }
     }
 
-    fn choose_agent(&self, load_balancer: &LoadBalancer, placement: &Placement, draw: u64) -> Result<AgentId, NoAgent> {
+    /// Each of `planned` counts as one more load balancer on that agent.
+    fn choose_agent(
+        &self,
+        load_balancer: &LoadBalancer,
+        placement: &Placement,
+        draw: u64,
+        planned: &[AgentId],
+    ) -> Result<AgentId, NoAgent> {
         let (records, id) = (&self.state.records, load_balancer.id);
         let agents = || records.all::<Agent>().filter(|agent| agent.profile.kind == AgentKind::LoadBalancer);
         let candidates = agents().map(|agent| Candidate {
@@ -80,17 +87,30 @@ impl Plugin {
             has_copy: load_balancer.placement_on(agent.id).is_some()
                 || records.find::<Leftover>(Key::pair(agent.id, id)).is_some_and(|leftover| !leftover.is_orphan()),
             failed_before: self.moves.failed.get(&id) == Some(&agent.id),
-            load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id))),
+            load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id)))
+                + planned.iter().filter(|it| **it == agent.id).count(),
         });
         let networks: BTreeSet<NetworkId> =
             placement.ports.iter().filter_map(|attachment| Some(records.get(attachment.port)?.network)).collect();
+        let twin = load_balancer.twin_of(placement).and_then(|twin| records.get(twin.agents().last()?));
+        // A tunnel that is too narrow for the largest packets is better than an outage.
+        let is_down = placement.agent.is_some_and(|agent| !self.state.is_alive(agent));
         let neighbours = networks.into_iter().filter_map(|network| records.get(network)).flat_map(|network| {
-            let hosts = records.all::<Agent>().map(|agent| &agent.profile);
-            hosts.filter(|profile| records.is_on(&profile.host, network.id)).map(|profile| (profile, network.mtu))
+            let matters = move |agent: &&Agent| {
+                let host = &agent.profile.host;
+                network.gateway_host.as_ref() == Some(host)
+                    || self.state.is_alive(agent.id)
+                        && (twin.is_some_and(|twin| twin.id == agent.id)
+                            || records.find::<Port>(Key::Guest(network.id, host.clone())).is_some())
+            };
+            records
+                .all::<Agent>()
+                .filter(matters)
+                .map(move |agent| (&agent.profile, if is_down { Mtu::SMALLEST } else { network.mtu }))
         });
         let forwards =
             records.alive_under::<Listener, _>(id).any(|listener| listener.protocol.transport() != Transport::Tcp);
-        let twin = load_balancer.twin_of(placement).and_then(|twin| records.get(twin.agents().last()?));
+
         // Fencing, which a pair cannot do without, needs nftables too.
         let pair = load_balancer.is_pair();
         let capabilities = [pair.then_some(Capability::Keepalived), (pair || forwards).then_some(Capability::Nftables)];
@@ -148,12 +168,13 @@ impl Plugin {
     /// An agent that is serving may only be deleted if all that it has can go elsewhere.
     pub(super) fn check_can_vacate(&self, agent: AgentId) -> Result<(), Refusal> {
         let hosted = self.state.records.by_key::<LoadBalancer>(Key::Agent(Some(agent)));
+        let mut planned = Vec::new();
         for load_balancer in hosted.filter(|it| !it.deleted && self.state.is_alive(agent)) {
             if let Some(placement) = load_balancer.placement_on(agent).filter(|placement| placement.successor.is_none())
             {
                 let refusal =
                     |why: NoAgent| Refusal::NowhereToGo { load_balancer: load_balancer.id, why: why.to_string() };
-                self.choose_agent(load_balancer, placement, 0).map_err(refusal)?;
+                planned.push(self.choose_agent(load_balancer, placement, 0, &planned).map_err(refusal)?);
             }
         }
         Ok(())

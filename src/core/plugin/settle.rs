@@ -108,7 +108,7 @@ impl Plugin {
 }
 
 /// Removes the deleted children that no host runs any more.
-fn reap(records: &mut Records, load_balancer: &LoadBalancer) {
+pub(super) fn reap(records: &mut Records, load_balancer: &LoadBalancer) {
     fn gone<R: Stored + Child>(records: &Records, parent: &LoadBalancer) -> Vec<Id<R>> {
         let deleted = records.by_key::<R>(Key::Deleted(parent.id));
         deleted.filter(|child| child.life().changed <= parent.applied_to(child.part())).map(R::id).collect()

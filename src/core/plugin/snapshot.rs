@@ -72,6 +72,11 @@ impl Snapshot {
     }
 
     pub fn is_up(&self, port: &Port) -> bool {
+        let pair = port.held_by.and_then(|holder| self.records.get(holder.load_balancer)).filter(|it| it.is_pair());
+        if let Some(pair) = pair.filter(|pair| pair.vips.iter().any(|vip| vip.port == port.id)) {
+            let mut own = pair.placements.iter().filter_map(|copy| self.records.get(copy.ports.first()?.port));
+            return self.records.is_enabled(port) && own.any(|own| self.is_up(own));
+        }
         let agent = port.host.as_ref().and_then(|host| self.records.find::<Agent>(Agent::key(AgentKind::L2, host)));
         let agent = agent.filter(|agent| self.alive.contains(&agent.id));
         agent.and_then(|agent| self.ports_up.get(&agent.id)).is_some_and(|ports| ports.contains(&port.id))

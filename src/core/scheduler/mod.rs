@@ -14,7 +14,7 @@ pub struct Needs<'a> {
     pub zone: Option<Name>,
     /// The host of the other copy of a pair.
     pub twin: Option<&'a AgentProfile>,
-    /// The hosts that are on its networks, each with that network's MTU.
+    /// The hosts of its twin, and of its networks' gateways and machines, each with the MTU that it needs to them.
     pub neighbours: Vec<(&'a AgentProfile, Mtu)>,
 }
 

@@ -10,7 +10,7 @@ use super::nodes::CONTROLLER;
 use super::situations::{Situation, elapsed, reach};
 use super::workload::{Call, Intent, member_address};
 use super::world::{Node, World};
-use crate::core::model::{Id, LoadBalancer, LoadBalancerId, Record};
+use crate::core::model::{Id, Kind, Leftover, LoadBalancer, LoadBalancerId, Record};
 
 listed! {
     Fault {
@@ -212,15 +212,14 @@ impl World<'_> {
     fn replace_store(&mut self, rows: &Backup, possible: Vec<Model>) -> Checked<()> {
         self.crash(Node::Controller, Duration::from_millis(500))?;
         self.controller.disk.lock().restore(rows)?;
-        let mentioned = |[kind, id, json]: &[String; 3]| match kind == LoadBalancer::KIND.0 {
-            true => Id::parse(id),
-            false => Id::parse(
-                serde_json::from_str::<serde_json::Value>(json).ok()?["load_balancer"]
-                    .as_str()
-                    .filter(|_| json.contains("tombstone"))?,
-            ),
-        };
-        self.watch.store_was_replaced(&self.hosts, &possible, &rows.iter().filter_map(mentioned).collect());
+        let of_kind = |wanted: Kind| rows.iter().filter(move |[kind, ..]| kind == wanted.0);
+        // The host that a tombstone names lets go, whatever has been put there since.
+        for [_, _, json] in of_kind(Leftover::KIND) {
+            let tombstone = serde_json::from_str::<Leftover>(json).ok().filter(|leftover| !leftover.is_orphan());
+            tombstone.into_iter().for_each(|tombstone| self.watch.excuse(tombstone.load_balancer));
+        }
+        let backed_up = of_kind(LoadBalancer::KIND).filter_map(|[_, id, _]| Id::parse(id)).collect();
+        self.watch.store_was_replaced(&self.hosts, &possible, &backed_up);
         self.clients.reset_to(possible);
         Ok(())
     }

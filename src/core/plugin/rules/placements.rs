@@ -58,6 +58,8 @@ impl Transaction<'_> {
             self.entomb(&before, &before.placements[index], agent);
         }
         self.records.bind_ports(own);
+        // A copy that is given up no longer holds a deletion back.
+        crate::core::plugin::settle::reap(&mut self.records, &load_balancer);
         self.records.put(load_balancer);
     }
 

@@ -212,3 +212,51 @@ fn only_the_holder_of_a_hosts_key_may_speak_for_it() {
         assert_eq!(rig.records().all::<Agent>().count(), agents);
     }
 }
+
+fn rejoin(rig: &mut Rig, host: &str, change: fn(&mut AgentProfile)) {
+    let (mut profile, link) = (profile(AgentKind::LoadBalancer, host), LinkId((host.as_bytes()[0] - b'a').into()));
+    change(&mut profile);
+    rig.step(Input::Hello(link, None, Hello { profile, seen: Epoch::default() }));
+    rig.step(Input::Message(link, ToController::Inventory(Vec::new())));
+    answer(rig);
+}
+
+#[test]
+fn a_host_that_has_lost_its_tunnel_disqualifies_only_itself() {
+    let mut rig = cluster(3);
+    let [_, on_b] = [(); 2].map(|()| deploy(&mut rig, json!({})));
+    rejoin(&mut rig, "b", |profile| profile.tunnel = None);
+    let new = deploy(&mut rig, json!({}));
+    disable(&mut rig, "b");
+    answer(&mut rig);
+    assert_eq!([new, on_b].map(|id| hosts(&rig, id)), ["c", "a"]);
+}
+
+#[test]
+fn a_narrow_tunnel_is_taken_rather_than_an_outage() {
+    let mut rig = cluster(2);
+    rejoin(&mut rig, "b", |profile| profile.tunnel.iter_mut().for_each(|tunnel| tunnel.mtu = 1400));
+    let ids = [(); 2].map(|()| deploy(&mut rig, json!({})));
+    assert_eq!(ids.map(|id| hosts(&rig, id)), ["a", "a"]);
+    rig.wait_hearing(5, &[1]);
+    assert_eq!(ids.map(|id| hosts(&rig, id)), ["ab", "ab"]);
+}
+
+#[test]
+fn an_agent_is_not_deleted_unless_there_is_room_for_all_that_it_has() {
+    let mut rig = cluster(1);
+    (0..2).for_each(|_| _ = deploy(&mut rig, json!({})));
+    rejoin(&mut rig, "b", |profile| profile.capacity = Some(1));
+    assert!(matches!(rig.run::<Agent>(Action::DeleteAgent(agent(&rig, "a"))), Err(Refusal::NowhereToGo { .. })));
+}
+
+#[test]
+fn a_host_that_was_gone_long_before_a_start_does_not_count_as_falling_with_others() {
+    let mut rig = cluster(3);
+    let id = deploy(&mut rig, json!({}));
+    rig.wait_hearing(200, &[0, 1]);
+    rig.restart_from(rig.commits.len());
+    rig.join(1, Vec::new());
+    rig.wait_hearing(11, &[1]);
+    assert_eq!(hosts(&rig, id), "ab");
+}

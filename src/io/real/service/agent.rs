@@ -34,16 +34,33 @@ pub async fn agent(config: Config) -> anyhow::Result<()> {
     check_privileges().await?;
     let state = lock_state_dir(&config)?;
     let mut dialer = RemoteDialer { line: TlsLine::new(&config, &state)?, host: host_name(&config, &state)? };
-    let tunnel = tunnel_end(config.local_ip, Some(source_towards(&config.controllers).await), &state).await?;
-    let mut loops = Loops::new();
+    let (mut loops, mut source) = (Loops::new(), source_towards(&config.controllers).await);
     let run = async {
+        tunnel_end(config.local_ip, None, &state).await?;
         if dialer.line.controller_key().is_none() {
             first_join(&mut dialer, &state).await?;
         }
-        tracing::info!("running the agents of {}", dialer.host);
-        Agents { setup: config.agent(dialer.host.clone(), Clock::system()), tunnel, haproxy }
-            .start(&mut loops, &state, dialer)?;
-        first_to_end(&mut loops).await
+        loop {
+            let (setup, tunnel) = (
+                config.agent(dialer.host.clone(), Clock::system()),
+                tunnel_end(config.local_ip, source, &state).await?,
+            );
+            match tunnel {
+                Some(tunnel) => {
+                    tracing::info!("running the agents of {}, with tunnels at {}", dialer.host, tunnel.address)
+                }
+                None => tracing::warn!(
+                    "running the agents of {} without tunnels: it has no address that other hosts reach",
+                    dialer.host
+                ),
+            }
+            Agents { setup, tunnel, haproxy: haproxy.clone() }.start(&mut loops, &state, dialer.clone())?;
+            source = tokio::select! {
+                ended = first_to_end(&mut loops) => return ended,
+                new = next_source(&config.controllers, source), if config.local_ip.is_none() => Some(new),
+            };
+            loops.shutdown().await;
+        }
     };
     signals.interrupt(run).await?;
     loops.shutdown().await;
@@ -71,8 +88,18 @@ async fn first_join(dialer: &mut RemoteDialer<TlsLine>, state: &StateDir) -> any
     }
 }
 
+/// Waits until the host has another address, as it may after a boot or a new lease.
+async fn next_source(controllers: &[String], present: Option<IpAddr>) -> IpAddr {
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        if let Some(new) = source_towards(controllers).await.filter(|new| Some(*new) != present) {
+            return new;
+        }
+    }
+}
+
 /// The address from which this host would call a controller. Nothing is sent.
-async fn source_towards(controllers: &[String]) -> IpAddr {
+async fn source_towards(controllers: &[String]) -> Option<IpAddr> {
     let towards = async |controller: &str| {
         let to = lookup_host(controller).await.ok()?.next()?;
         let any: IpAddr = if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -81,10 +108,10 @@ async fn source_towards(controllers: &[String]) -> IpAddr {
     };
     for controller in controllers {
         if let Some(own) = towards(controller).await {
-            return own.ip();
+            return Some(own.ip());
         }
     }
-    Ipv4Addr::UNSPECIFIED.into()
+    None
 }
 
 #[derive(Clone)]

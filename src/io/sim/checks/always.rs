@@ -155,8 +155,10 @@ impl Watch {
                 watched.check_active(audit)?;
                 let undisturbed =
                     clients.under_way().all(|call| !call.may_stop_traffic) && !self.forgotten.contains(&id);
-                // A namespace that has lost its name serves on, until it is rebuilt.
-                let intact = hosts.iter().any(|node| node.host.lock().kernel.inspect(id).namespace);
+                // A namespace that has lost its name serves on until it is rebuilt, and a stale copy until it is removed.
+                let copies: Vec<_> = hosts.iter().filter(|node| node.host.lock().traces().contains(&id)).collect();
+                let intact = copies.len() == model.copies(name)
+                    && copies.iter().all(|node| node.host.lock().kernel.inspect(id).namespace);
                 if undisturbed
                     && intact
                     && !shown.text("status_reason").contains("refused")
