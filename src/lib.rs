@@ -2,13 +2,14 @@
 //! library exports is for this package's own binaries and tests, and may change at any time.
 #![cfg_attr(test, allow(clippy::unwrap_used, clippy::expect_used))]
 
+#[macro_use]
 mod core;
 mod io;
 
 #[doc(hidden)]
 pub use io::real::{
     config::Config,
-    service::{agent, purge, serve},
+    service::{agent, attach, purge, serve},
 };
 #[cfg(feature = "sim")]
 #[doc(hidden)]

@@ -1,4 +1,4 @@
-//! Real haproxy, nftables and keepalived take everything in `snapshots/`, without a warning.
+//! Real haproxy, nftables, keepalived and Open vSwitch take everything in `snapshots/`, without a warning.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 #[allow(dead_code, unused_imports)]
@@ -46,11 +46,10 @@ fn every_haproxy_snapshot_passes_haproxy_c() {
 fn every_nftables_snapshot_loads() {
     isolated(|| {
         for (name, text) in snapshots("nftables_") {
-            fs::write(format!("/run/{name}"), text).unwrap();
-            assert_eq!(
-                support::sh(&format!("nft flush ruleset; nft -f /run/{name} 2>&1; nft list tables")),
-                "table inet lbaasd"
-            );
+            fs::write(format!("/run/{name}"), &text).unwrap();
+            add_link_of(&text);
+            assert_eq!(support::sh(&format!("nft flush ruleset; nft -f /run/{name} 2>&1")), "");
+            assert!(support::sh("nft list chains").contains("hook"), "{name}");
         }
     });
 }
@@ -59,10 +58,35 @@ fn every_nftables_snapshot_loads() {
 fn every_keepalived_snapshot_passes_its_configuration_test() {
     isolated(|| {
         for (name, text) in snapshots("keepalived_") {
-            let link = text.split_whitespace().find(|word| word.starts_with("tap")).unwrap();
-            support::sh(&format!("ip link show {link} || ip link add {link} up type veth"));
-            fs::write(format!("/run/{name}"), text).unwrap();
+            add_link_of(&text);
+            fs::write(format!("/run/{name}"), &text).unwrap();
             assert_eq!(support::sh(&format!("keepalived --config-test -f /run/{name} 2>&1")), "");
+        }
+    });
+}
+
+fn add_link_of(text: &str) {
+    if let Some(link) = text.find("tap").map(|at| &text[at..at + 14]) {
+        support::sh(&format!("ip link show {link} || ip link add {link} up type veth"));
+    }
+}
+
+#[test]
+fn every_bundle_of_flows_is_taken_whole() {
+    isolated(|| {
+        support::sh(&format!(
+            "{}; ovs-vsctl add-br any -- set Bridge any datapath_type=netdev fail_mode=secure",
+            support::START_OVS
+        ));
+        for port in ["lb-to-lb-tun", "lb-in-lb-tun", "lb-to-br-lan", "lb-in-br-lan", "lb-vxlan"] {
+            support::sh(&format!("ovs-vsctl add-port any {port} -- set Interface {port} type=internal"));
+        }
+        for (name, text) in snapshots("flows_") {
+            fs::write("/run/flows", &text).unwrap();
+            let flows = support::sh(
+                "ovs-ofctl -O OpenFlow14 --bundle add-flows any /run/flows 2>&1; ovs-ofctl --no-stats dump-flows any",
+            );
+            assert_eq!(flows.lines().count(), text.lines().count() - 1, "{name}: {flows}");
         }
     });
 }

@@ -2,7 +2,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser};
+use clap::{Args, Parser, Subcommand};
 use lbaasd::Config;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -46,10 +46,26 @@ enum Cli {
         #[arg(long, value_name = "FILE")]
         join_token_file: Option<String>,
     },
+    /// Work with the ports that are bound to this host
+    #[command(subcommand)]
+    Port(Port),
     /// Remove every process, namespace and link that lbaasd made on this host. Keeps the database.
     Purge {
         #[command(flatten)]
         common: Common,
+    },
+}
+
+#[derive(Subcommand)]
+enum Port {
+    /// Give a namespace or a container a port's link, with its addresses, routes and security groups
+    Attach {
+        #[command(flatten)]
+        common: Common,
+        /// The port's id
+        port: String,
+        /// A name that `ip netns` knows, the id of a process in the container, or a namespace's file
+        namespace: String,
     },
 }
 
@@ -75,8 +91,11 @@ struct Host {
     #[arg(long, value_name = "IP")]
     local_ip: Option<String>,
     /// What ports are plugged into [default: bridge]
-    #[arg(long, value_name = "bridge")]
+    #[arg(long, value_name = "bridge|ovs")]
     switch: Option<String>,
+    /// The bridge by which this host reaches each physical network
+    #[arg(long, value_name = "NETWORK:BRIDGE[,...]")]
+    bridge_mappings: Option<String>,
     /// The haproxy program [default: the one on PATH, or in /usr/sbin]
     #[arg(long, value_name = "FILE")]
     haproxy: Option<String>,
@@ -87,8 +106,18 @@ type Flag<'a> = (&'static str, &'a Option<String>);
 
 impl Host {
     fn and<'a>(&'a self, more: &[Flag<'a>]) -> Vec<Flag<'a>> {
-        let Self { host, local_ip, switch, haproxy } = self;
-        [&[("host", host), ("local_ip", local_ip), ("switch", switch), ("haproxy", haproxy)], more].concat()
+        let Self { host, local_ip, switch, bridge_mappings, haproxy } = self;
+        [
+            &[
+                ("host", host),
+                ("local_ip", local_ip),
+                ("switch", switch),
+                ("bridge_mappings", bridge_mappings),
+                ("haproxy", haproxy),
+            ],
+            more,
+        ]
+        .concat()
     }
 }
 
@@ -122,6 +151,9 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Cli::Agent { common, host, controller, join_token_file } => {
             let flags = [("controller", &controller), ("join_token_file", &join_token_file)];
             lbaasd::agent(common.configure(&host.and(&flags))?).await
+        }
+        Cli::Port(Port::Attach { common, port, namespace }) => {
+            lbaasd::attach(common.configure(&[])?, &port, &namespace).await.map(|summary| println!("{summary}"))
         }
         Cli::Purge { common } => lbaasd::purge(common.configure(&[])?).await.map(|summary| println!("{summary}")),
     }

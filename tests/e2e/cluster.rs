@@ -1,6 +1,6 @@
 //! Load balancers on three hosts, and what they survive. All settings are the defaults.
 
-use std::net::{TcpListener, UdpSocket};
+use std::net::UdpSocket;
 use std::time::Duration;
 
 use nix::sys::signal::{SIGCONT, SIGKILL, SIGSTOP};
@@ -19,10 +19,9 @@ fn assert_dark_under(darkness: Darkness, limit: Duration) {
 fn load_balancers_spread_evenly_and_reach_members_on_other_hosts_with_full_size_packets() {
     isolated(|| {
         let cluster = Cluster::start();
-        let (machine, address) = cluster.plug(2);
-        let (stream, datagrams) =
-            within(&machine, || (TcpListener::bind((address, 80)).unwrap(), UdpSocket::bind((address, 53)).unwrap()));
-        let member = Backend::on("far", stream);
+        let machine = cluster.machine(2, json!({ "network_id": cluster.network, "port_security_enabled": false }));
+        let (member, address) = (machine.serve("far"), machine.address);
+        let datagrams = machine.run(|| UdpSocket::bind((address, 53)).unwrap());
         let mut fields = tree(json!({}), json!({}), &[&member]);
         let pool =
             json!({ "name": "udp", "protocol": "UDP", "members": [{ "address": address, "protocol_port": 53 }] });

@@ -129,3 +129,66 @@ fn a_disabled_port_is_down_until_it_is_enabled() {
         assert_eq!(fetch(&lb.url()).unwrap(), "a");
     });
 }
+
+#[test]
+fn bad_input_gets_neutrons_status_and_type_and_changes_nothing() {
+    isolated(|| {
+        let service = Service::start();
+        let path = |rest: &str| format!("/network/v2.0/{rest}");
+        let [(small, subnet), (other, overlapping)] =
+            ["192.0.2.0/30", "192.0.2.0/24"].map(|cidr| crate::switches::network(&service, json!({}), cidr));
+        service.update(&format!("{NETWORKS}/{}", service.network), json!({ "router:external": true }));
+        let router = service.add(&path("routers"), json!({}));
+        let interface =
+            service.expect(200, "PUT", &format!("{router}/add_router_interface"), json!({ "subnet_id": subnet }));
+        let port = service.create(&path("ports"), json!({ "network_id": small }));
+        let lb = service.load_balancer(json!({}));
+        let rule = |more| json!({ "security_group_rule": with(json!({ "security_group_id": port["security_groups"][0], "direction": "egress" }), more) });
+        let outside =
+            json!({ "network_id": other, "fixed_ips": [{ "subnet_id": overlapping, "ip_address": "10.0.0.9" }] });
+        let floating = json!({ "floatingip": { "floating_network_id": service.network, "port_id": port["id"] } });
+
+        let everything = || {
+            ["networks", "subnets", "ports", "routers", "floatingips", "security-groups"]
+                .map(|list| service.get(&path(list)))
+        };
+        until("the VIP's port is up", || service.show(&path(&format!("ports/{}", lb.port)))["status"] == "ACTIVE");
+        let before = everything();
+        for (method, path, body, status, kind) in [
+            ("PUT", format!("{router}/add_router_interface"), json!({ "subnet_id": overlapping }), 400, "BadRequest"),
+            ("POST", path("ports"), json!({ "port": outside }), 400, "InvalidIpForSubnet"),
+            ("POST", path("ports"), json!({ "port": { "network_id": small } }), 409, "IpAddressGenerationFailure"),
+            ("DELETE", format!("{NETWORKS}/{}", text(&small)), Value::Null, 409, "NetworkInUse"),
+            ("DELETE", format!("{SUBNETS}/{}", text(&subnet)), Value::Null, 409, "SubnetInUse"),
+            ("DELETE", path(&format!("ports/{}", text(&interface["port_id"]))), Value::Null, 409, "ServicePortInUse"),
+            ("DELETE", path(&format!("ports/{}", lb.port)), Value::Null, 409, "PortInUse"),
+            ("DELETE", router.clone(), Value::Null, 409, "RouterInUse"),
+            (
+                "DELETE",
+                path(&format!("security-groups/{}", text(&port["security_groups"][0]))),
+                Value::Null,
+                409,
+                "SecurityGroupInUse",
+            ),
+            ("POST", path("floatingips"), floating, 404, "ExternalGatewayForFloatingIPNotFound"),
+            ("POST", path("security-group-rules"), rule(json!({})), 409, "SecurityGroupRuleExists"),
+            (
+                "POST",
+                path("security-group-rules"),
+                rule(json!({ "protocol": "tcp", "port_range_min": 9 })),
+                400,
+                "SecurityGroupInvalidPortRange",
+            ),
+            (
+                "POST",
+                path("security-group-rules"),
+                rule(json!({ "remote_ip_prefix": "::/0" })),
+                400,
+                "SecurityGroupRuleParameterConflict",
+            ),
+        ] {
+            assert_eq!(service.expect(status, method, &path, body)["NeutronError"]["type"], kind, "{method} {path}");
+        }
+        assert_eq!(everything(), before);
+    });
+}

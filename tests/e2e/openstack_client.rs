@@ -109,3 +109,47 @@ fn a_certificate_that_the_client_stores_terminates_tls() {
         );
     });
 }
+
+#[test]
+fn routers_floating_ips_security_groups_and_agents_can_be_managed() {
+    isolated(|| {
+        let service = Service::start_with("", &["--host", "here"]);
+        openstack(
+            &service,
+            "network set --external default
+             network create --tag one blue
+             subnet create --network blue --subnet-range 192.0.2.0/24 blue
+             router create --external-gateway default edge
+             router add subnet edge blue
+             security group create web
+             security group rule create --protocol tcp --dst-port 80 web",
+        );
+        let port =
+            openstack(&service, "port create --network blue --security-group web --host here server -f value -c id");
+        sh("ip netns add server");
+        output_of(lbaasd().args(["port", "attach", &port, "server", "--state-dir"]).arg(service.state_dir()));
+        let _server = Backend::on("server", within("server", || std::net::TcpListener::bind("0.0.0.0:80").unwrap()));
+        let address = openstack(&service, "floating ip create --port server default -f value -c floating_ip_address");
+        assert_eq!(fetch(&format!("http://{address}")).unwrap(), "server");
+
+        let shown = openstack(
+            &service,
+            "floating ip list --long -f value -c Status
+             router show edge -f value -c interfaces_info
+             security group rule list web --ingress -f value -c 'Port Range'
+             network agent list --agent-type linux-bridge -f value -c Host",
+        );
+        assert!(
+            shown.starts_with("ACTIVE\n") && shown.contains("192.0.2.1'") && shown.ends_with("\n80:80\nhere"),
+            "{shown}"
+        );
+        openstack(
+            &service,
+            &format!(
+                "floating ip delete {address}\nport delete server\nrouter remove subnet edge blue\nrouter delete edge"
+            ),
+        );
+        openstack(&service, "security group delete web\nnetwork delete blue");
+        until("nothing is left", || sh("ip netns").split(' ').next() == Some("server") && link_names().len() == 2);
+    });
+}

@@ -1,9 +1,10 @@
-//! The L2 agent's machine: a bridge for each network, each port's link plugged into it, and a
-//! tunnel to the other hosts on that network.
+//! The L2 agent's machine: a bridge for each network, each port's link plugged into it, and an
+//! exit to the other hosts on that network. It also sets up filters, guests and routers at the links' far ends.
 //!
 //! It never talks to the load-balancer agent. That one makes a veth and waits for its carrier,
 //! and this one notices the link and wires it.
 
+mod checks;
 mod switch;
 #[cfg(test)]
 mod tests;
@@ -44,9 +45,18 @@ enum Chore {
     Survey,
     Fence,
     Look(LinkName),
-    /// Compares a link with what is wanted. Bridges sort before tunnels, and those before ports.
-    Check(LinkName),
+    /// Compares a link with what is wanted.
+    Check(Rank, LinkName),
     Remember,
+}
+
+/// A port's carrier promises that all it needs is there, so that comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Bridge,
+    Exit,
+    Router,
+    Port,
 }
 
 #[derive(Debug)]
@@ -60,8 +70,10 @@ pub struct L2Agent {
     links: HostLinks,
     /// Whether the host is known to have no fence.
     unfenced: bool,
-    /// Tunnels that could not be set. Their networks' ports wait, as a carrier promises traffic.
+    /// Exits that could not be set. Their networks' ports wait.
     broken: BTreeSet<LinkName>,
+    /// The links that the present controller has known of, so that its silence about one is no ignorance.
+    mentioned: BTreeSet<LinkName>,
     ports_up: BTreeSet<PortId>,
     chores: BTreeSet<Chore>,
     later: Timers<Chore>,
@@ -83,6 +95,7 @@ impl L2Agent {
             links: HostLinks::new(),
             unfenced: false,
             broken: BTreeSet::new(),
+            mentioned: BTreeSet::new(),
             ports_up: BTreeSet::new(),
             chores: BTreeSet::new(),
             later,
@@ -94,18 +107,36 @@ impl L2Agent {
 
     fn on_message(&mut self, now: Uptime, message: ToAgent) {
         match message {
-            ToAgent::Wiring(wiring) => self.go_by(wiring, Knowledge::Told),
-            // A link that is no longer ours stays as it is: the agent that made it removes it.
-            ToAgent::Port(id, port) => {
-                if port.as_ref().is_none_or(|port| port.up != Some(true)) {
-                    self.report(id, false);
+            ToAgent::Wiring(wiring) => {
+                self.go_by(wiring, Knowledge::Told);
+                self.mentioned.extend(self.wanted.names().filter(|name| self.wanted.port(name).is_some()));
+            }
+            ToAgent::Ports(changes) => {
+                for (id, port) in changes {
+                    if port.as_ref().is_none_or(|port| port.up != Some(true)) {
+                        self.report(id, false);
+                    }
+                    self.mentioned.extend(port.as_ref().and_then(|port| port.up).map(|_| LinkName::of_port(id)));
+                    let changed = self.wanted.set_port(id, port);
+                    self.check(changed);
                 }
-                self.chores.extend(self.wanted.set_port(id, port).into_iter().map(Chore::Check));
             }
             _ => return,
         }
         self.later.set_at_latest(Chore::Fence, now + FENCE_AFTER);
         self.later.set_at_latest(Chore::Remember, now + REMEMBER_AFTER);
+    }
+
+    fn check(&mut self, names: impl IntoIterator<Item = LinkName>) {
+        for name in names {
+            let rank = match &name {
+                name if name.is_bridge() => Rank::Bridge,
+                name if name.is_exit() => Rank::Exit,
+                name if self.wanted.is_routers(name) => Rank::Router,
+                _ => Rank::Port,
+            };
+            self.chores.insert(Chore::Check(rank, name));
+        }
     }
 
     fn go_by(&mut self, wiring: Wiring, knowledge: Knowledge) {
@@ -121,7 +152,7 @@ impl L2Agent {
             let retry_at = now + self.backoff.next_pause();
             task.subject().into_iter().for_each(|link| self.later.set(Chore::Look(link.clone()), retry_at));
             self.later.set(chore, retry_at);
-            if let SwitchTask::SetTunnel { link, .. } = task {
+            if let SwitchTask::SetExit { link, .. } = task {
                 self.broken.insert(link);
             }
             return;
@@ -135,7 +166,7 @@ impl L2Agent {
             _ => {
                 self.backoff.reset();
                 self.links = links;
-                self.chores.extend(self.links.keys().cloned().chain(self.wanted.names()).map(Chore::Check));
+                self.check(self.links.keys().cloned().chain(self.wanted.names()).collect::<Vec<_>>());
             }
         }
     }
@@ -144,12 +175,11 @@ impl L2Agent {
         let before = self.links.remove(name);
         self.links.extend(found);
         let after = self.links.get(name);
-        if after.is_none() {
-            self.chores.extend(before.as_ref().and_then(|link| link.bridge.clone()).map(Chore::Check));
-        }
-        if after != before.as_ref() {
-            self.chores.insert(Chore::Check(name.clone()));
-        }
+        let (left, changed) = (
+            before.as_ref().filter(|_| after.is_none()).and_then(|link| link.bridge.clone()),
+            after != before.as_ref(),
+        );
+        self.check(left.into_iter().chain(changed.then(|| name.clone())));
     }
 
     fn task_for(&mut self, chore: Chore) -> Option<SwitchTask> {
@@ -170,65 +200,14 @@ impl L2Agent {
                 Some(SwitchTask::SetFence(fence))
             }
             Chore::Look(name) => Some(SwitchTask::Look(name)),
-            Chore::Check(_) if self.knowledge == Knowledge::None => None,
-            Chore::Check(name) if name.is_bridge() => self.check_bridge(name),
-            Chore::Check(name) if name.is_tunnel() => self.check_tunnel(name),
-            Chore::Check(name) => self.check_port(name),
+            Chore::Check(..) if self.knowledge == Knowledge::None => None,
+            Chore::Check(Rank::Bridge, name) => self.check_bridge(name),
+            Chore::Check(Rank::Exit, name) => self.check_exit(name),
+            Chore::Check(_, name) => self.check_port(name),
             Chore::Remember => {
                 let wiring = &self.wanted.wiring;
                 (self.remembered.as_ref() != Some(wiring)).then(|| SwitchTask::Remember(wiring.clone()))
             }
-        }
-    }
-
-    fn check_bridge(&self, name: LinkName) -> Option<SwitchTask> {
-        let present = self.links.get(&name);
-        let addresses = match self.wanted.gateway(&name) {
-            Some(addresses) => addresses.clone(),
-            None if self.wanted.ports_on(&name).next().is_some() => present?.addresses.clone(),
-            None => return present.map(|_| SwitchTask::DeleteBridgeIfEmpty(name)),
-        };
-        present
-            .is_none_or(|bridge| !bridge.up || bridge.addresses != addresses)
-            .then_some(SwitchTask::SetBridge(name, addresses))
-    }
-
-    fn check_tunnel(&mut self, name: LinkName) -> Option<SwitchTask> {
-        let present = self.links.get(&name);
-        let wanted = self
-            .tunnel_end
-            .and_then(|local| self.wanted.tunnel(&name, local, present.and_then(|link| link.tunnel.as_ref())));
-        let task = match wanted {
-            None => (present.is_some() && !self.wanted.wiring.partial).then(|| SwitchTask::DeleteTunnel(name.clone())),
-            Some((bridge, tunnel)) => {
-                let is_set = |link: &HostLink| {
-                    link.up && link.bridge.as_ref() == Some(&bridge) && link.tunnel.as_ref() == Some(&tunnel)
-                };
-                if !present.is_some_and(is_set) {
-                    return Some(SwitchTask::SetTunnel { link: name, bridge, tunnel });
-                }
-                None
-            }
-        };
-        if self.broken.remove(&name) {
-            self.chores.extend(self.wanted.names().map(Chore::Check));
-        }
-        task
-    }
-
-    fn check_port(&mut self, name: LinkName) -> Option<SwitchTask> {
-        let (id, port) = self.wanted.port(&name).map(|(id, port)| (id, port.clone()))?;
-        let (bridge, up) = (LinkName::of_network(port.network), port.up?);
-        let wired = self.links.get(&name).map(|link| link.bridge.as_ref() == Some(&bridge) && link.up == up);
-        self.report(id, wired == Some(true) && up);
-        if wired? || up && self.broken.contains(&LinkName::of_tunnel(port.network)) {
-            return None;
-        }
-        match self.knowledge {
-            Knowledge::Remembered if up && self.links.contains_key(&LinkName::of_tunnel(port.network)) => {
-                Some(SwitchTask::WireIfUnclaimed { link: name, bridge, addresses: port.addresses })
-            }
-            _ => Some(SwitchTask::Wire { link: name, bridge, up }),
         }
     }
 
@@ -245,6 +224,9 @@ impl Machine for L2Agent {
     type Effect = AgentEffect<SwitchTask>;
 
     fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
+        if matches!(input, AgentInput::Connected) {
+            self.mentioned.clear();
+        }
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
             Some(Duty::Sync) => self.uplink.send(ToController::PortsUp(self.ports_up.clone()), &mut self.effects),
             Some(Duty::Obey(message)) => self.on_message(now.uptime, message),

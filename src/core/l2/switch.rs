@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
-use crate::core::model::{Mac, Segment};
-use crate::core::protocol::{LinkName, Wiring};
+use crate::core::model::{Mac, Physical, Segment};
+use crate::core::protocol::{Digest, LinkName, Owner, Site, Wiring};
 
 /// A link on the host, as the switch sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,17 +17,53 @@ pub struct HostLink {
     pub bridge: Option<LinkName>,
     /// Of a bridge: the host's own addresses on it.
     pub addresses: BTreeSet<IpNet>,
-    pub tunnel: Option<Tunnel>,
+    pub exit: Option<Exit>,
+    pub fitted: Option<Fitted>,
+}
+
+impl HostLink {
+    pub fn tunnel(&self) -> Option<&Tunnel> {
+        if let Some(Exit::Tunnel(tunnel)) = &self.exit { Some(tunnel) } else { None }
+    }
+}
+
+/// What was last set up at a port's far end. It is noted on the link, and so goes with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fitted(pub Owner, pub Digest);
+
+impl Fitted {
+    /// Most load balancers' ports need nothing.
+    pub fn of(site: &Site) -> Option<Self> {
+        (site.port.is_some() || site.rules.is_some()).then(|| Self(site.owner, Digest::of(site)))
+    }
+}
+
+/// How a network leaves the host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Tunnel(Tunnel),
+    Physical(Physical),
+}
+
+/// A port's link, and where it belongs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plug {
+    pub link: LinkName,
+    pub bridge: LinkName,
+    pub mac: Mac,
+    pub owner: Option<Owner>,
 }
 
 /// One network's way to the other hosts. It learns nothing by itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tunnel {
     pub segment: Segment,
     pub local: IpAddr,
     pub mtu: u32,
     /// These get broadcasts, and frames for a MAC that has no entry.
     pub peers: BTreeSet<IpAddr>,
+    #[serde(with = "as_pairs")]
     pub entries: BTreeMap<Mac, IpAddr>,
 }
 
@@ -44,23 +81,25 @@ pub enum SwitchTask {
     DeleteBridgeIfEmpty(LinkName),
     /// Makes the bridge too, if it is missing.
     Wire {
-        link: LinkName,
-        bridge: LinkName,
+        plug: Plug,
         up: bool,
     },
     /// Wires a link and raises it, unless something on the network answers for one of these addresses.
     WireIfUnclaimed {
-        link: LinkName,
-        bridge: LinkName,
+        plug: Plug,
         addresses: Vec<IpAddr>,
     },
-    /// Makes the tunnel and its bridge if they are missing, and joins them.
-    SetTunnel {
+    /// Sets up a port's far end. For a router it first makes the namespace and the link.
+    Fit(LinkName, Box<Site>),
+    /// Deletes a router's or a guest's link, and the namespace's name with the last one.
+    Unfit(LinkName, Owner),
+    /// Makes the exit and its bridge if they are missing, and joins them.
+    SetExit {
         link: LinkName,
         bridge: LinkName,
-        tunnel: Tunnel,
+        exit: Exit,
     },
-    DeleteTunnel(LinkName),
+    DeleteExit(LinkName),
     SetFence(Fence),
     /// Keeps the wiring on the disk, for a start without a controller.
     Remember(Wiring),
@@ -74,10 +113,12 @@ impl SwitchTask {
             Self::Look(link)
             | Self::SetBridge(link, _)
             | Self::DeleteBridgeIfEmpty(link)
-            | Self::Wire { link, .. }
-            | Self::WireIfUnclaimed { link, .. }
-            | Self::SetTunnel { link, .. }
-            | Self::DeleteTunnel(link) => Some(link),
+            | Self::Wire { plug: Plug { link, .. }, .. }
+            | Self::WireIfUnclaimed { plug: Plug { link, .. }, .. }
+            | Self::Fit(link, _)
+            | Self::Unfit(link, _)
+            | Self::SetExit { link, .. }
+            | Self::DeleteExit(link) => Some(link),
         }
     }
 }
@@ -89,6 +130,19 @@ pub enum SwitchEvent {
     Done(Result<HostLinks, String>),
     /// Only a hint. What is true comes from tasks, which run one at a time and so cannot cross.
     LinkChanged(LinkName),
-    /// Hints were lost.
+    /// Hints were lost, or the switch has forgotten its settings.
     Overrun,
+}
+
+/// JSON's keys are text, which a MAC is not.
+mod as_pairs {
+    use super::*;
+
+    pub fn serialize<S: serde::Serializer>(map: &BTreeMap<Mac, IpAddr>, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<BTreeMap<Mac, IpAddr>, D::Error> {
+        Vec::<(Mac, IpAddr)>::deserialize(from).map(BTreeMap::from_iter)
+    }
 }

@@ -46,14 +46,20 @@ impl Host {
     }
 
     fn run(&mut self, task: SwitchTask) -> Result<HostLinks, String> {
-        let plugged = |bridge, up, tunnel| HostLink { up, bridge: Some(bridge), tunnel, ..HostLink::default() };
+        let fitted = task.subject().and_then(|link| self.links.get(link)?.fitted);
+        let plugged = |bridge, up, exit| HostLink { up, bridge: Some(bridge), exit, fitted, ..HostLink::default() };
         let (words, link) = match task.clone() {
-            SwitchTask::SetTunnel { .. } if self.tunnels_fail => return Err("no".into()),
-            SwitchTask::SetTunnel { bridge, tunnel, .. } => (Some("tunnel"), Some(plugged(bridge, true, Some(tunnel)))),
-            SwitchTask::Wire { bridge, up, .. } => {
-                (Some(if up { "up" } else { "down" }), Some(plugged(bridge, up, None)))
+            SwitchTask::SetExit { .. } if self.tunnels_fail => return Err("no".into()),
+            SwitchTask::SetExit { bridge, exit, .. } => (Some("tunnel"), Some(plugged(bridge, true, Some(exit)))),
+            SwitchTask::Wire { plug, up } => {
+                (Some(if up { "up" } else { "down" }), Some(plugged(plug.bridge, up, None)))
             }
-            SwitchTask::WireIfUnclaimed { bridge, .. } => (Some("probe"), Some(plugged(bridge, true, None))),
+            SwitchTask::WireIfUnclaimed { plug, .. } => (Some("probe"), Some(plugged(plug.bridge, true, None))),
+            SwitchTask::Fit(link, site) => (
+                Some("fit"),
+                Some(HostLink { fitted: Fitted::of(&site), ..self.links.remove(&link).unwrap_or_default() }),
+            ),
+            SwitchTask::Unfit(link, _) => (self.links.remove(&link).map(|_| "unfit"), None),
             SwitchTask::SetFence(fence) => ((!fence.is_empty()).then_some("fence"), None),
             _ => (None, None),
         };
@@ -65,7 +71,7 @@ impl Host {
     }
 
     fn entries(&self) -> &BTreeMap<Mac, IpAddr> {
-        &self.links[&LinkName::of_tunnel(NETWORK)].tunnel.as_ref().unwrap().entries
+        &self.links[&LinkName::of_tunnel(NETWORK)].tunnel().unwrap().entries
     }
 }
 
@@ -80,6 +86,8 @@ fn wiring(at: Option<&str>, fenced: &[&str]) -> Wiring {
         addresses: Vec::new(),
         at,
         fenced,
+        physical: None,
+        site: None,
     };
     Wiring { ports: [(PORT, port)].into(), ..Wiring::default() }
 }
@@ -125,4 +133,32 @@ fn a_controller_that_has_just_started_takes_no_forwarding_entry_away() {
     assert_eq!(host.entries().len(), 2);
     host.tell(other);
     assert_eq!(host.entries().len(), 1);
+}
+
+fn with_site(owner: Owner) -> Wiring {
+    let rules = Some(PortRules::Filter(Filter { sources: BTreeSet::new(), permits: BTreeSet::new() }));
+    let mut wiring = wiring(None, &[]);
+    wiring.ports.get_mut(&PORT).unwrap().site =
+        Some(Box::new(Site { owner, port: None, routes: BTreeSet::new(), rules }));
+    wiring
+}
+
+#[test]
+fn a_port_is_filtered_before_it_is_raised_and_stays_so_when_the_controller_has_forgotten_it() {
+    let mut host = Host::start(None);
+    host.tell(with_site(Owner::LoadBalancer(Id::new(PORT.uuid()))));
+    host.tell(wiring(None, &[]));
+    assert_eq!(host.done, ["fit", "up"]);
+}
+
+#[test]
+fn a_routers_link_is_removed_by_a_controller_that_knows_and_not_by_one_that_may_not() {
+    let (mut host, unsure) = (Host::start(None), Wiring { partial: true, ..Wiring::default() });
+    host.tell(with_site(Owner::Router(Id::new(PORT.uuid()))));
+    host.step(AgentInput::Connected);
+    host.tell(unsure.clone());
+    assert_eq!(host.done, ["fit", "up"]);
+    host.tell(with_site(Owner::Router(Id::new(PORT.uuid()))));
+    host.tell(unsure);
+    assert_eq!(host.done, ["fit", "up", "unfit"]);
 }

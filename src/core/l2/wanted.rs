@@ -5,15 +5,15 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Fence, Tunnel};
+use super::{Exit, Fence, Tunnel};
 use crate::core::model::{NetworkId, PortId, Segment};
-use crate::core::protocol::{LinkName, PortWiring, Wiring};
+use crate::core::protocol::{LinkName, Owner, PortRules, PortWiring, Site, Wiring};
 
 #[derive(Debug, Default)]
 pub struct Wanted {
     pub wiring: Wiring,
     ports: BTreeMap<LinkName, PortId>,
-    /// By the names of their bridges and of their tunnels.
+    /// By the names of their bridges and of their exits.
     networks: BTreeMap<LinkName, NetworkId>,
 }
 
@@ -21,7 +21,10 @@ impl Wanted {
     pub fn new(wiring: Wiring) -> Self {
         let mut wanted = Self::default();
         wiring.gateways.keys().for_each(|network| wanted.name(*network));
-        wiring.ports.iter().for_each(|(id, port)| drop(wanted.set_port(*id, Some(port.clone()))));
+        for (id, port) in &wiring.ports {
+            wanted.name(port.network);
+            wanted.ports.extend(port.up.map(|_| (LinkName::of_port(*id), *id)));
+        }
         Self { wiring, ..wanted }
     }
 
@@ -36,11 +39,39 @@ impl Wanted {
         self.name(network);
         self.wiring.ports.remove(&id);
         self.wiring.ports.extend(port.map(|port| (id, port)));
-        vec![LinkName::of_network(network), LinkName::of_tunnel(network), link]
+        // A router answers the ports that are on its host.
+        let routers = self.local_ports(network).filter(|(name, _)| self.is_routers(name)).map(|(name, _)| name.clone());
+        links_of(network).into_iter().chain(routers).chain([link]).collect()
+    }
+
+    fn local_ports(&self, network: NetworkId) -> impl Iterator<Item = (&LinkName, &PortWiring)> {
+        self.ports
+            .keys()
+            .filter_map(move |name| Some((name, self.port(name)?.1)).filter(|(_, port)| port.network == network))
+    }
+
+    pub fn is_routers(&self, link: &LinkName) -> bool {
+        self.port(link)
+            .and_then(|(_, port)| port.site.as_ref())
+            .is_some_and(|site| matches!(site.owner, Owner::Router(_)))
+    }
+
+    /// A port's site, with what only this host can fill in.
+    pub fn site(&self, port: &PortWiring, is_wired: bool) -> Option<Box<Site>> {
+        let mut site = port.site.clone()?;
+        match &mut site.rules {
+            Some(PortRules::Leg { answers, .. }) => {
+                answers.extend(self.local_ports(port.network).map(|(_, port)| port.mac))
+            }
+            // They are announced as they are added, which must be heard.
+            Some(PortRules::Gateway { floating, .. }) if !is_wired => floating.clear(),
+            _ => {}
+        }
+        Some(site)
     }
 
     fn name(&mut self, network: NetworkId) {
-        self.networks.extend([LinkName::of_network(network), LinkName::of_tunnel(network)].map(|name| (name, network)));
+        self.networks.extend(links_of(network).map(|name| (name, network)));
     }
 
     pub fn names(&self) -> impl Iterator<Item = LinkName> {
@@ -56,14 +87,21 @@ impl Wanted {
         self.wiring.gateways.get(self.networks.get(bridge)?)
     }
 
-    /// The ports of the network that a bridge or a tunnel is for.
+    /// The ports of the network that a bridge or an exit is for.
     pub fn ports_on(&self, link: &LinkName) -> impl Iterator<Item = &PortWiring> + Clone {
         let network = self.networks.get(link).copied();
         self.wiring.ports.values().filter(move |port| Some(port.network) == network)
     }
 
-    /// The tunnel of this name with its bridge, unless nothing of its network is on another host.
-    pub fn tunnel(&self, link: &LinkName, local: IpAddr, present: Option<&Tunnel>) -> Option<(LinkName, Tunnel)> {
+    /// The exit of this name with its bridge, unless its network needs none.
+    pub fn exit(&self, link: &LinkName, local: Option<IpAddr>, present: Option<&Tunnel>) -> Option<(LinkName, Exit)> {
+        let port = self.ports_on(link).next().filter(|port| port.exit() == *link)?;
+        let exit =
+            port.physical.clone().map(Exit::Physical).or_else(|| self.tunnel(link, local?, present).map(Exit::Tunnel));
+        Some((LinkName::of_network(port.network), exit?))
+    }
+
+    fn tunnel(&self, link: &LinkName, local: IpAddr, present: Option<&Tunnel>) -> Option<Tunnel> {
         let ports = self.ports_on(link);
         let PortWiring { network, mtu, .. } = *ports.clone().next()?;
         let (mut peers, mut entries) = present
@@ -78,10 +116,20 @@ impl Wanted {
             peers.extend(port.at.iter().chain(&port.fenced).copied().filter(is_reachable));
         }
         let tunnel = Tunnel { segment: Segment::of(network), local, mtu: u16::from(mtu).into(), peers, entries };
-        (!tunnel.peers.is_empty()).then(|| (LinkName::of_network(network), tunnel))
+        (!tunnel.peers.is_empty()).then_some(tunnel)
     }
 
     pub fn fence(&self) -> Fence {
         self.wiring.ports.values().flat_map(|port| port.fenced.iter().map(|end| (*end, port.mac))).collect()
+    }
+}
+
+fn links_of(network: NetworkId) -> [LinkName; 3] {
+    [LinkName::of_network, LinkName::of_tunnel, LinkName::of_physical].map(|name| name(network))
+}
+
+impl PortWiring {
+    pub(super) fn exit(&self) -> LinkName {
+        if self.physical.is_some() { LinkName::of_physical(self.network) } else { LinkName::of_tunnel(self.network) }
     }
 }

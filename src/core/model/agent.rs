@@ -3,7 +3,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Description, Driver, HostName, Id, Key, Kind, Name, Record};
+use super::{Description, Driver, HostName, Id, Key, Kind, Name, Physical, PhysicalName, Record};
 use crate::core::time::Timestamp;
 
 pub type AgentId = Id<Agent>;
@@ -26,8 +26,19 @@ choice!(AgentKind { LoadBalancer = "load_balancer", L2 = "l2" });
 
 choice!(
     /// What a host can do beyond running haproxy.
-    Capability { Nftables = "nftables", Keepalived = "keepalived" }
+    Capability { Nftables = "nftables", Keepalived = "keepalived", Vlan = "vlan", Vxlan = "vxlan" } );
+
+impl Capability {
+    pub const ALL: [Self; 4] = [Self::Nftables, Self::Keepalived, Self::Vlan, Self::Vxlan];
+}
+
+choice!(
+    #[derive(Default)]
+    SwitchKind { #[default] Bridge = "bridge", Ovs = "ovs" }
 );
+
+/// The bridge or interface by which a host reaches each physical network.
+pub type BridgeMappings = BTreeMap<PhysicalName, String>;
 
 /// Where a host's VXLAN tunnels end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +65,8 @@ pub struct AgentProfile {
     pub drivers: BTreeSet<Driver>,
     /// As text, since a newer agent may have some that this controller does not know.
     pub capabilities: BTreeSet<String>,
-    pub physical_networks: BTreeSet<String>,
+    pub switch: SwitchKind,
+    pub bridge_mappings: BridgeMappings,
     pub tunnel: Option<TunnelEnd>,
     pub versions: BTreeMap<String, String>,
     /// When its process started, by its own clock. It only serves to tell one run from the next.
@@ -71,11 +83,16 @@ impl AgentProfile {
             capacity: None,
             drivers: drivers.into_iter().collect(),
             capabilities: BTreeSet::new(),
-            physical_networks: BTreeSet::new(),
+            switch: SwitchKind::default(),
+            bridge_mappings: BridgeMappings::new(),
             tunnel: None,
             versions: BTreeMap::new(),
             run: Timestamp::default(),
         }
+    }
+
+    pub fn reaches(&self, physical: &Physical) -> bool {
+        self.bridge_mappings.contains_key(&physical.name) && (physical.vlan.is_none() || self.has(Capability::Vlan))
     }
 
     pub fn has(&self, capability: Capability) -> bool {

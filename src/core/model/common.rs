@@ -36,6 +36,13 @@ impl Common {
         self.edit_without_description(fields)
     }
 
+    /// For a resource that cannot be disabled.
+    pub fn edit_labels(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
+        fields.edit("name", &mut self.name)?;
+        fields.edit("description", &mut self.description)?;
+        fields.edit("tags", &mut self.tags)
+    }
+
     pub fn edit_without_description(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
         fields.edit("name", &mut self.name)?;
         fields.edit("tags", &mut self.tags)?;

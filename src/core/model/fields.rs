@@ -34,7 +34,11 @@ impl From<Fields> for Value {
 
 impl Fields {
     pub fn invalid(&self, name: &str, rule: impl Into<String>) -> Refusal {
-        Refusal::Invalid { field: format!("{}{name}", self.path), rule: rule.into() }
+        Refusal::Invalid { field: self.path_of(name), rule: rule.into() }
+    }
+
+    pub fn path_of(&self, name: &str) -> String {
+        format!("{}{name}", self.path)
     }
 
     /// Whether the field is present and not null.

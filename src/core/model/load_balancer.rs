@@ -19,6 +19,8 @@ pub struct LoadBalancer {
     pub zone: Option<Id<Zone>>,
     /// The first is the main VIP, and the others are the API's `additional_vips`.
     pub vips: Vec<Vip>,
+    /// With none, its VIPs have a group of its own.
+    pub security_groups: Vec<SecurityGroupId>,
     pub placements: Vec<Placement>,
     pub generation: Generation,
     pub deleted: bool,

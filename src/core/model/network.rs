@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Common, FromField, HostName, Id, Key, Kind, LoadBalancerId, Name, Record, accessors, object};
+use super::*;
 
 pub type NetworkId = Id<Network>;
 pub type SubnetId = Id<Subnet>;
@@ -21,10 +21,52 @@ pub struct Network {
     pub mtu: Mtu,
     /// The host that holds the gateway address of each subnet, and so is on the network itself.
     pub gateway_host: Option<HostName>,
+    /// Routers may have their gateways on it.
+    pub external: bool,
+    /// Without it, the network is carried between hosts by VXLAN.
+    pub physical: Option<Physical>,
+    /// Whether new ports are filtered.
+    pub port_security: bool,
 }
 
+impl Network {
+    pub fn new(id: NetworkId, common: Common) -> Self {
+        Self {
+            id,
+            common,
+            shared: false,
+            mtu: Mtu::default(),
+            gateway_host: None,
+            external: false,
+            physical: None,
+            port_security: true,
+        }
+    }
+}
+
+/// A part of the operator's own network.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Physical {
+    pub name: PhysicalName,
+    /// Without it, the network is flat.
+    pub vlan: Option<VlanId>,
+}
+
+impl Physical {
+    pub fn key(&self) -> Key {
+        Key::Name(format!("{} {}", self.name, self.vlan.map_or(0, u16::from)))
+    }
+}
+
+text!(
+    PhysicalName, at most 64, "must be made of letters, digits, '.', '-' and '_'",
+    |text| text.parse::<HostName>().is_ok()
+);
+bounded!(VlanId(u16): 1..=4094);
+choice!(NetworkType { Vxlan = "vxlan", Flat = "flat", Vlan = "vlan" });
+
 /// A network's VXLAN id. It follows from the network's id, so a lost store does not change it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment(pub u32);
 
 impl Segment {
@@ -44,6 +86,7 @@ bounded!(
 
 impl Mtu {
     pub const SMALLEST: Self = Self(1280);
+    pub const ETHERNET: Self = Self(1500);
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,6 +149,18 @@ pub struct Port {
     /// Where it is also wired, without getting any traffic, in readiness for a move.
     pub next_host: Option<HostName>,
     pub held_by: Option<Holder>,
+    pub service: Option<Service>,
+    pub security: Option<PortSecurity>,
+}
+
+impl Port {
+    pub fn hosts(&self) -> impl Iterator<Item = &HostName> {
+        self.host.iter().chain(&self.next_host)
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = SecurityGroupId> {
+        self.security.iter().flat_map(|security| security.groups.iter().copied())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -166,7 +221,8 @@ impl Record for Network {
 
     fn keys(&self) -> Vec<Key> {
         let gateway = self.gateway_host.clone().map(Key::Host);
-        gateway.into_iter().chain([self.common.project_key(), Segment::of(self.id).key()]).collect()
+        let segments = self.physical.iter().map(Physical::key).chain([Segment::of(self.id).key()]);
+        segments.chain(gateway).chain([self.common.project_key()]).collect()
     }
 }
 
@@ -192,9 +248,17 @@ impl Record for Port {
     fn keys(&self) -> Vec<Key> {
         let mut keys = vec![Key::under(self.network), self.mac.key(self.network), self.common.project_key()];
         keys.extend(self.fixed_ips.iter().flat_map(|ip| [ip.key(), Key::under(ip.subnet_id)]));
-        keys.extend(self.host.clone().filter(|_| self.held_by.is_none()).map(|host| Key::Guest(self.network, host)));
-        let hosts = self.host.iter().chain(&self.next_host);
-        keys.extend(hosts.flat_map(|host| [Key::Host(host.clone()), Key::Bound(self.network, host.clone())]));
+        keys.extend(
+            self.host
+                .clone()
+                .filter(|_| self.held_by.is_none() && self.service.is_none())
+                .map(|host| Key::Guest(self.network, host)),
+        );
+        keys.extend(
+            self.groups().map(Key::under).chain(self.service.as_ref().and_then(Service::router).map(Key::under)),
+        );
+        keys.extend(matches!(self.service, Some(Service::Interface(_))).then_some(Key::Routed(self.network)));
+        keys.extend(self.hosts().flat_map(|host| [Key::Host(host.clone()), Key::Bound(self.network, host.clone())]));
         keys
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::{AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, NetworkId, Part, ProjectId};
+use super::{AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, NetworkId, Part, ProjectId, SecurityGroupId};
 
 pub trait Record: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
     const KIND: Kind;
@@ -85,6 +85,10 @@ pub enum Key {
     Bound(NetworkId, HostName),
     /// Does so for a machine that is not lbaasd's own.
     Guest(NetworkId, HostName),
+    /// Is a router's interface on a network.
+    Routed(NetworkId),
+    /// Admits the members of a group.
+    Remote(SecurityGroupId),
     /// Is placed on this agent, or waits for one.
     Agent(Option<AgentId>),
     /// Holds an address and port within a subnet or pool.

@@ -66,6 +66,11 @@ pub enum Refusal {
     AddressesExhausted(SubnetId),
     #[error("Invalid input: 'cidr' {cidr} overlaps another subnet of the network {network}.")]
     SubnetOverlaps { cidr: IpNet, network: NetworkId },
+    #[error("Invalid input: '{field}' must be a host address of its subnet.")]
+    AddressOutside { field: String, subnet_is_named: bool },
+    /// One that only the network API can meet, under Neutron's name for it.
+    #[error("{message}")]
+    Network { name: &'static str, class: Class, message: String },
 }
 
 /// The kinds of refusal that a caller can act on differently.
@@ -100,7 +105,9 @@ impl Refusal {
             | Self::ListenerOnOtherLoadBalancer { .. }
             | Self::ProtocolMismatch { .. }
             | Self::BadPersistence(_)
+            | Self::AddressOutside { .. }
             | Self::SubnetOverlaps { .. } => Class::Invalid,
+            Self::Network { class, .. } => *class,
             Self::Forbidden | Self::OverQuota { .. } => Class::Forbidden,
             Self::NotFound { .. } => Class::NotFound,
             Self::BeingDeleted { .. }
@@ -121,5 +128,11 @@ impl Refusal {
             Self::Stale => Class::Stale,
             Self::Unsupported { .. } => Class::Unsupported,
         }
+    }
+}
+
+impl Class {
+    pub fn named(self, name: &'static str, message: impl Into<String>) -> Refusal {
+        Refusal::Network { name, class: self, message: message.into() }
     }
 }

@@ -1,9 +1,16 @@
 //! Standalone networking: the part of Neutron that load balancers need.
 
 mod addresses;
+mod floating_ips;
 mod networks;
 mod ports;
+mod routers;
+mod security;
+mod sites;
+mod spreading;
 mod subnets;
+#[cfg(test)]
+mod tests;
 
 pub use ports::Wish;
 pub use subnets::overlap;
@@ -19,6 +26,11 @@ pub fn may_use(caller: &Caller, network: &Network) -> bool {
 impl Records {
     pub fn usable_network(&self, caller: &Caller, id: NetworkId) -> Option<&Network> {
         self.get(id).filter(|network| may_use(caller, network))
+    }
+
+    /// Everybody sees an external network, but only through routers and floating IPs do they use it.
+    pub fn visible_network(&self, caller: &Caller, id: NetworkId) -> Option<&Network> {
+        self.get(id).filter(|network| network.external || may_use(caller, network))
     }
 
     pub fn usable_subnet(&self, caller: &Caller, id: SubnetId) -> Option<&Subnet> {

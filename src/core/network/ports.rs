@@ -27,41 +27,52 @@ impl Transaction<'_> {
             }
             port.mac = mac;
         }
-        let wishes = if fields.has("fixed_ips") {
-            let entries = fields.nested_list("fixed_ips")?.into_iter();
-            entries.map(|mut entry| self.read_wish(network, &mut entry)).collect::<Result<_, _>>()?
+        self.add_wished_addresses(&mut port, &mut fields, "fixed_ips")?;
+        let filtered = fields.peek("port_security_enabled")?.unwrap_or(self.records.require(network)?.port_security);
+        port.security = filtered.then(|| self.default_security(&port.common.project_id));
+        self.edit_port(port, fields)
+    }
+
+    /// Adds the addresses that a field lists or else, as in Neutron, one of each family.
+    pub(super) fn add_wished_addresses(
+        &mut self,
+        port: &mut Port,
+        fields: &mut Fields,
+        name: &str,
+    ) -> Result<(), Refusal> {
+        let wishes = if fields.has(name) {
+            let entries = fields.nested_list(name)?.into_iter();
+            entries.map(|mut entry| self.read_wish(port.network, &mut entry)).collect::<Result<_, _>>()?
         } else {
-            // As in Neutron: one address of each family.
-            fields.optional::<Fields>("fixed_ips")?;
-            let mut subnets = self.records.subnets_of(network);
+            fields.optional::<Fields>(name)?;
+            let mut subnets = self.records.subnets_of(port.network);
             subnets.dedup_by_key(|subnet| subnet.cidr.addr().is_ipv4());
             subnets.into_iter().map(|subnet| Wish { subnet: subnet.clone(), address: None }).collect::<Vec<_>>()
         };
-        for wish in &wishes {
-            self.add_address(&mut port, wish)?;
-        }
-        self.edit_port(port, fields)
+        wishes.iter().try_for_each(|wish| self.add_address(port, wish).map(drop))
     }
 
     pub fn update_port(&mut self, id: PortId, fields: Fields) -> Result<PortId, Refusal> {
         let mut port = self.own(id)?;
         port.common.updated_at = Some(self.now);
-        if let Some(holder) = port.held_by {
-            if ["device_id", "device_owner", BINDING].iter().any(|name| fields.mentions(name)) {
-                return Err(Refusal::in_use(id, holder.load_balancer));
-            }
-            if fields.mentions("admin_state_up") {
-                self.touch(holder.load_balancer);
-            }
+        if ["device_id", "device_owner", BINDING].iter().any(|name| fields.mentions(name)) {
+            port.check_is_free()?;
         }
-        self.edit_port(port, fields)
+        if port.service.is_some()
+            && ["admin_state_up", "port_security_enabled"].iter().any(|name| fields.mentions(name))
+        {
+            port.check_is_free()?;
+        }
+        let holder = port.held_by.map(|holder| holder.load_balancer);
+        holder.filter(|_| fields.mentions("admin_state_up")).into_iter().for_each(|holder| _ = self.touch(holder));
+        self.edit_port(port, fields)?;
+        holder.into_iter().for_each(|holder| self.share_vip_security(holder));
+        Ok(id)
     }
 
     pub fn delete_port(&mut self, id: PortId) -> Result<PortId, Refusal> {
-        if let Some(holder) = self.own(id)?.held_by {
-            return Err(Refusal::in_use(id, holder.load_balancer));
-        }
-        self.records.remove(id);
+        self.own(id)?.check_is_free()?;
+        self.records.remove_port(id);
         Ok(id)
     }
 
@@ -82,6 +93,8 @@ impl Transaction<'_> {
             host: None,
             next_host: None,
             held_by: None,
+            service: None,
+            security: None,
         }
     }
 
@@ -121,7 +134,9 @@ impl Transaction<'_> {
         }
         match subnets.into_iter().find(|subnet| address.is_none_or(|address| subnet.holds(address))) {
             Some(subnet) => Ok(Wish { subnet: subnet.clone(), address }),
-            None => Err(fields.invalid(address_field, "must be a host address of its subnet")),
+            None => {
+                Err(Refusal::AddressOutside { field: fields.path_of(address_field), subnet_is_named: named.is_some() })
+            }
         }
     }
 
@@ -136,12 +151,24 @@ impl Transaction<'_> {
         if port.host != host {
             self.caller.needs(Access::Administer)?;
         }
-        for name in ["security_groups", "port_security_enabled", "allowed_address_pairs"] {
-            fields.unsupported(name, "ports are not filtered")?;
+        if fields.optional::<String>("binding:vnic_type")?.is_some_and(|kind| kind != "normal") {
+            return Err(fields.invalid("binding:vnic_type", "must be normal"));
         }
+        self.edit_port_security(&mut port, &mut fields)?;
         fields.finish()?;
         self.records.put(port);
         Ok(id)
+    }
+}
+
+impl Port {
+    /// Refuses one that a load balancer, a router or a floating IP has.
+    pub fn check_is_free(&self) -> Result<(), Refusal> {
+        if self.service.is_some() {
+            let message = format!("The port {} is in use as {} of {}.", self.id, self.device_owner, self.device_id);
+            return Err(Class::Conflict.named("ServicePortInUse", message));
+        }
+        self.held_by.map_or(Ok(()), |holder| Err(Refusal::in_use(self.id, holder.load_balancer)))
     }
 }
 
@@ -149,14 +176,31 @@ impl Records {
     /// Ends a load balancer's hold on a port. One that the caller brought stays.
     pub fn release_port(&mut self, id: PortId) {
         if self.get(id).and_then(|port| port.held_by).is_some_and(|holder| holder.brought) {
-            self.update(id, |port| (port.held_by, port.host, port.next_host) = (None, None, None));
+            let default = self
+                .get(id)
+                .and_then(|port| self.find(SecurityGroup::default_key(&port.common.project_id)))
+                .map(SecurityGroup::id);
+            self.update(id, |port| {
+                (port.held_by, port.host, port.next_host) = (None, None, None);
+                port.security.iter_mut().for_each(|security| security.groups = default.into_iter().collect());
+            });
         } else {
-            self.remove(id);
+            self.remove_port(id);
         }
     }
 
-    /// Whether the port's link should be up: both it and its network are enabled.
+    fn remove_port(&mut self, id: PortId) {
+        for floating in self.ids::<FloatingIp>(Key::under(id)) {
+            self.update(floating, |floating| (floating.target, floating.host) = (None, None));
+        }
+        self.remove(id);
+    }
+
+    /// Whether the port's link should be up: it, its network and any router that has it are enabled.
     pub fn is_enabled(&self, port: &Port) -> bool {
-        port.common.admin_state_up && self.get(port.network).is_some_and(|network| network.common.admin_state_up)
+        let router = port.service.as_ref().and_then(Service::router).and_then(|router| self.get(router));
+        port.common.admin_state_up
+            && router.is_none_or(|router| router.common.admin_state_up)
+            && self.get(port.network).is_some_and(|network| network.common.admin_state_up)
     }
 }

@@ -116,7 +116,17 @@ impl Transaction<'_> {
     }
 
     fn edit_gateway(&self, subnet: &mut Subnet, fields: &mut Fields) -> Result<(), Refusal> {
+        let before = self.records.get(subnet.id).and_then(|stored| stored.gateway);
         fields.edit("gateway_ip", &mut subnet.gateway)?;
+        if subnet.gateway == before {
+            return Ok(());
+        }
+        if let Some(port) =
+            before.and_then(|ip_address| self.records.find::<Port>(FixedIp { subnet_id: subnet.id, ip_address }.key()))
+        {
+            return Err(Class::Conflict
+                .named("GatewayIpInUse", format!("The present gateway is in use by the port {}.", port.id)));
+        }
         let Some(address) = subnet.gateway else { return Ok(()) };
         if !subnet.holds(address) {
             return Err(fields.invalid("gateway_ip", format!("must be a host address of {}", subnet.cidr)));
@@ -129,9 +139,7 @@ impl Transaction<'_> {
 
     fn edit_subnet(&mut self, mut subnet: Subnet, mut fields: Fields) -> Result<SubnetId, Refusal> {
         let id = subnet.id;
-        fields.edit("name", &mut subnet.common.name)?;
-        fields.edit("description", &mut subnet.common.description)?;
-        fields.edit("tags", &mut subnet.common.tags)?;
+        subnet.common.edit_labels(&mut fields)?;
         fields.edit_or("enable_dhcp", &mut subnet.enable_dhcp, true)?;
         fields.edit("dns_nameservers", &mut subnet.dns_nameservers)?;
         fields.edit("host_routes", &mut subnet.host_routes)?;

@@ -92,6 +92,19 @@ pub enum Action {
     CreatePort(Fields),
     UpdatePort(PortId, Fields),
     DeletePort(PortId),
+    CreateSecurityGroup(Fields),
+    UpdateSecurityGroup(SecurityGroupId, Fields),
+    DeleteSecurityGroup(SecurityGroupId),
+    CreateSecurityRule(Fields),
+    DeleteSecurityRule(Id<SecurityRule>),
+    CreateRouter(Fields),
+    UpdateRouter(RouterId, Fields),
+    DeleteRouter(RouterId),
+    AddRouterInterface(RouterId, Fields),
+    RemoveRouterInterface(RouterId, Fields),
+    CreateFloatingIp(Fields),
+    UpdateFloatingIp(Id<FloatingIp>, Fields),
+    DeleteFloatingIp(Id<FloatingIp>),
 }
 
 impl Action {
@@ -151,6 +164,19 @@ impl Action {
             Self::CreatePort(fields) => tx.create_port(fields)?.uuid(),
             Self::UpdatePort(id, fields) => tx.update_port(id, fields)?.uuid(),
             Self::DeletePort(id) => tx.delete_port(id)?.uuid(),
+            Self::CreateSecurityGroup(fields) => tx.create_security_group(fields)?.uuid(),
+            Self::UpdateSecurityGroup(id, fields) => tx.update_security_group(id, fields)?.uuid(),
+            Self::DeleteSecurityGroup(id) => tx.delete_security_group(id)?.uuid(),
+            Self::CreateSecurityRule(fields) => tx.create_security_rule(fields)?.uuid(),
+            Self::DeleteSecurityRule(id) => tx.delete_security_rule(id)?.uuid(),
+            Self::CreateRouter(fields) => tx.create_router(fields)?.uuid(),
+            Self::UpdateRouter(id, fields) => tx.update_router(id, fields)?.uuid(),
+            Self::DeleteRouter(id) => tx.delete_router(id)?.uuid(),
+            Self::AddRouterInterface(id, fields) => tx.add_router_interface(id, fields)?.uuid(),
+            Self::RemoveRouterInterface(id, fields) => tx.remove_router_interface(id, fields)?.uuid(),
+            Self::CreateFloatingIp(fields) => tx.create_floating_ip(fields)?.uuid(),
+            Self::UpdateFloatingIp(id, fields) => tx.update_floating_ip(id, fields)?.uuid(),
+            Self::DeleteFloatingIp(id) => tx.delete_floating_ip(id)?.uuid(),
         })
     }
 }

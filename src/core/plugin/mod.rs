@@ -8,6 +8,7 @@ mod moves;
 mod placing;
 mod preview;
 mod registry;
+mod routing;
 mod rules;
 mod settle;
 mod snapshot;
@@ -246,6 +247,7 @@ impl Machine for Plugin {
                 }
             }
         }
+        self.follow_routing_changes();
         self.send_wiring_changes();
         let changes = self.state.records.take_changes();
         let commit = (!changes.is_empty()).then_some(Effect::Commit(changes));

@@ -40,6 +40,7 @@ impl Plugin {
         let interval = (self.state.settings.agent_down_after / 5).min(Duration::from_secs(1));
         self.timers.set(Timer::Pulse, self.now.uptime + interval);
         self.state.stranded.clear();
+        self.follow_pairs();
         let records = self.state.records.clone();
         let agents: Vec<&Agent> =
             records.all::<Agent>().filter(|agent| agent.profile.kind == AgentKind::LoadBalancer).collect();

@@ -95,7 +95,13 @@ impl Plugin {
         let twin = load_balancer.twin_of(placement).and_then(|twin| records.get(twin.agents().last()?));
         // A tunnel that is too narrow for the largest packets is better than an outage.
         let is_down = placement.agent.is_some_and(|agent| !self.state.is_alive(agent));
-        let neighbours = networks.into_iter().filter_map(|network| records.get(network)).flat_map(|network| {
+        let routers: Vec<&Router> = networks.iter().flat_map(|network| records.routers_on(*network)).collect();
+        let networks: Vec<&Network> = networks
+            .into_iter()
+            .chain(routers.iter().filter_map(|router| router.external_network))
+            .filter_map(|id| records.get(id))
+            .collect();
+        let neighbours = networks.iter().copied().filter(|network| network.physical.is_none()).flat_map(|network| {
             let matters = move |agent: &&Agent| {
                 let host = &agent.profile.host;
                 network.gateway_host.as_ref() == Some(host)
@@ -111,15 +117,22 @@ impl Plugin {
         let forwards =
             records.alive_under::<Listener, _>(id).any(|listener| listener.protocol.transport() != Transport::Tcp);
 
+        let is_filtered = placement.ports.iter().any(|own| {
+            records.get(own.port).and_then(|port| records.load_balancer_filter(load_balancer, port)).is_some()
+        });
         // Fencing, which a pair cannot do without, needs nftables too.
         let pair = load_balancer.is_pair();
-        let capabilities = [pair.then_some(Capability::Keepalived), (pair || forwards).then_some(Capability::Nftables)];
+        let capabilities = [
+            pair.then_some(Capability::Keepalived),
+            (pair || forwards || is_filtered || !routers.is_empty()).then_some(Capability::Nftables),
+        ];
         let needs = Needs {
             driver: load_balancer.provider.driver(),
             capabilities: capabilities.into_iter().flatten().collect(),
             zone: records.terms(load_balancer.zone).host_zone,
             twin: twin.map(|agent| &agent.profile),
             neighbours: neighbours.collect(),
+            physical: networks.iter().filter_map(|network| network.physical.as_ref()).collect(),
         };
         schedule(&needs, candidates, (self.state.settings.strategy, draw))
     }

@@ -83,6 +83,7 @@ impl Plugin {
         records.remove_all::<Pool>(Key::under(id));
         records.remove_all::<Listener>(Key::under(id));
         records.remove(Traffic::id_for(id));
+        records.ids(Key::under(id)).into_iter().for_each(|group| records.remove_group(group));
         records.remove(id);
 
         self.state.observations.remove(&id);

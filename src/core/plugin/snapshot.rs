@@ -71,9 +71,24 @@ impl Snapshot {
         agents.max_by_key(|agent| (self.is_alive(*agent), claimed_at(agent)))
     }
 
+    /// The pair whose VIPs a port keeps.
+    fn pair_of(&self, port: &Port) -> Option<&LoadBalancer> {
+        self.records
+            .get(port.held_by?.load_balancer)
+            .filter(|it| it.is_pair() && it.vips.iter().any(|vip| vip.port == port.id))
+    }
+
+    pub(super) fn serving_host(&self, port: PortId) -> Option<&HostName> {
+        let port = self.records.get(port)?;
+        self.pair_of(port).map_or(port.host.as_ref(), |pair| self.records.host_of(self.active_agent(pair)?))
+    }
+
     pub fn is_up(&self, port: &Port) -> bool {
-        let pair = port.held_by.and_then(|holder| self.records.get(holder.load_balancer)).filter(|it| it.is_pair());
-        if let Some(pair) = pair.filter(|pair| pair.vips.iter().any(|vip| vip.port == port.id)) {
+        // A router's ports are bound only where and while something needs them.
+        if port.service.is_some() && port.host.is_none() {
+            return self.records.is_enabled(port);
+        }
+        if let Some(pair) = self.pair_of(port) {
             let mut own = pair.placements.iter().filter_map(|copy| self.records.get(copy.ports.first()?.port));
             return self.records.is_enabled(port) && own.any(|own| self.is_up(own));
         }

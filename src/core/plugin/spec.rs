@@ -1,8 +1,6 @@
 //! Builds the spec of one placement from the records.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use ipnet::IpNet;
+use std::collections::BTreeMap;
 
 use super::Snapshot;
 use crate::core::model::*;
@@ -11,11 +9,14 @@ use crate::core::state::Records;
 
 pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placement, staged: bool) -> Spec {
     let attached = placement.ports.iter().filter(|attachment| attachment.released.is_none());
-    let mut ports: Vec<PortSpec> = attached.filter_map(|attachment| port(records, attachment.port)).collect();
+    let mut ports: Vec<PortSpec> =
+        attached.filter_map(|attachment| records.port_spec(records.get(attachment.port)?)).collect();
     let mut proxy = proxy(records, load_balancer, placement);
     if staged {
         // The answers would go to the old copy, and every member would be down at the handover.
         proxy.pools.values_mut().for_each(|pool| pool.check = None);
+        // On a physical network nothing would keep the traffic from it.
+        ports.iter_mut().for_each(|port| port.enabled &= records.physical(port.network).is_none());
     }
     let shared_vips = load_balancer.vips.iter().filter(|_| load_balancer.is_pair());
     // A pair's VIPs answer on each copy's own port, which stands in for theirs.
@@ -24,53 +25,12 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
     }
     Spec {
         driver: load_balancer.provider.driver(),
-        routes: routes(records, load_balancer, &ports),
+        routes: records.routes(&ports, load_balancer.vips.iter().map(|vip| vip.subnet)),
         ports,
         proxy,
         shared_vips: shared_vips.map(|vip| FixedIp { subnet_id: vip.subnet, ip_address: vip.address }).collect(),
         staged,
     }
-}
-
-fn port(records: &Records, id: PortId) -> Option<PortSpec> {
-    let port = records.get(id)?;
-    let address = |ip: &FixedIp| {
-        let prefix = records.get(ip.subnet_id)?.cidr.prefix_len();
-        Some((ip.subnet_id, IpNet::new(ip.ip_address, prefix).ok()?))
-    };
-    Some(PortSpec {
-        id,
-        network: port.network,
-        mac: port.mac,
-        mtu: records.get(port.network)?.mtu,
-        addresses: port.fixed_ips.iter().filter_map(address).collect(),
-        enabled: records.is_enabled(port),
-    })
-}
-
-/// Host routes of every subnet, then a default route for each family through a VIP's gateway.
-/// The first route to a destination wins, and none replaces the route to an attached subnet.
-fn routes(records: &Records, load_balancer: &LoadBalancer, ports: &[PortSpec]) -> BTreeSet<Route> {
-    let attached = ports.iter().flat_map(|port| port.addresses.iter().map(|(subnet, _)| (port.id, *subnet)));
-    let host_routes = attached.filter_map(|(port, subnet)| Some((port, records.get(subnet)?)));
-    let host_routes = host_routes.flat_map(|(port, subnet)| subnet.host_routes.iter().map(move |route| (port, *route)));
-    let default_routes = load_balancer.vips.iter().filter_map(|vip| {
-        let nexthop = records.get(vip.subnet)?.gateway?;
-        Some((ports.first()?.id, HostRoute { destination: IpNet::new(nexthop, 0).ok()?.trunc(), nexthop }))
-    });
-    let own: Vec<IpNet> = ports.iter().flat_map(PortSpec::address_set).collect();
-    let mut destinations: BTreeSet<IpNet> = own.iter().map(IpNet::trunc).collect();
-    host_routes
-        .chain(default_routes)
-        .filter(|(_, route)| {
-            own.iter().all(|address| address.addr() != route.nexthop) && destinations.insert(route.destination)
-        })
-        .map(|(port, route)| Route {
-            destination: route.destination,
-            via: route.nexthop,
-            link: LinkName::of_port(port),
-        })
-        .collect()
 }
 
 fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement) -> ProxySpec {

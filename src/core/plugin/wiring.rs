@@ -42,7 +42,13 @@ impl Plugin {
         let networks: BTreeSet<NetworkId> = records.edits::<Network>().map(|edit| edit.id).chain(subnets).collect();
         let tunnel = |agent: Option<&Agent>| agent?.profile.tunnel;
         let tunnel_changed = records.edits::<Agent>().any(|edit| tunnel(edit.before) != tunnel(edit.after));
-        if ports.is_empty() && networks.is_empty() && !tunnel_changed {
+        let orphans = records
+            .edits::<Leftover>()
+            .flat_map(|edit| edit.before.into_iter().chain(edit.after))
+            .filter(|it| it.is_orphan());
+        let orphaned: BTreeSet<HostName> = orphans.map(|orphan| orphan.host.clone()).collect();
+        let sites = records.sites_concerned();
+        if ports.is_empty() && networks.is_empty() && sites.is_empty() && orphaned.is_empty() && !tunnel_changed {
             return;
         }
         for agent in self.wired_agents() {
@@ -51,14 +57,18 @@ impl Plugin {
             let was_on = |network: &NetworkId| session.networks.contains(network);
             let joins_or_leaves =
                 ports.values().chain(&networks).any(|network| was_on(network) != records.is_on(host, *network));
-            if tunnel_changed || joins_or_leaves || networks.iter().any(was_on) {
+            if tunnel_changed || joins_or_leaves || networks.iter().any(was_on) || orphaned.contains(host) {
                 self.send_wiring(agent);
                 continue;
             }
-            let changed = ports.iter().filter(|(_, network)| was_on(network));
-            self.effects.extend(
-                changed.map(|(id, _)| Effect::Send(session.link, ToAgent::Port(*id, port_wiring(records, *id, host)))),
-            );
+            let local =
+                sites.iter().filter(|id| records.get(**id).is_some_and(|port| port.hosts().any(|own| own == host)));
+            let changed: BTreeSet<&PortId> =
+                ports.iter().filter(|(_, network)| was_on(network)).map(|(id, _)| id).chain(local).collect();
+            // Together, so that a port's router is never a step behind it.
+            let changes: BTreeMap<_, _> =
+                changed.into_iter().map(|id| (*id, port_wiring(records, *id, host))).collect();
+            self.effects.extend((!changes.is_empty()).then_some(Effect::Send(session.link, ToAgent::Ports(changes))));
         }
     }
 
@@ -75,7 +85,9 @@ impl Plugin {
         let bound = records.by_key::<Port>(here()).map(|port| port.network);
         (session.synced, session.networks) = (true, held.chain(bound).chain(records.ids::<Network>(here())).collect());
 
-        let mut wiring = Wiring { partial: self.starting, ..Wiring::default() };
+        // An orphan may need routers that the store has forgotten too.
+        let partial = self.starting || records.by_key(here()).any(Leftover::is_orphan);
+        let mut wiring = Wiring { partial, ..Wiring::default() };
         for network in session.networks.iter().copied() {
             let held = records
                 .under::<Leftover, _>(network)
@@ -96,10 +108,12 @@ fn add_gateway(records: &Records, network: &Network, here: &HostName, wiring: &m
         let address = |subnet: &Subnet| IpNet::new(subnet.gateway?, subnet.cidr.prefix_len()).ok();
         wiring.gateways.insert(id, records.under(id).filter_map(address).collect());
     } else if let Some(at) = network.gateway_host.as_ref().and_then(|host| records.tunnel_end(host)) {
-        let (mac, (up, addresses, fenced)) = (LinkName::of_network(id).gateway_mac(), Default::default());
-        wiring
-            .ports
-            .insert(Id::new(id.uuid()), PortWiring { network: id, mtu, mac, up, addresses, at: Some(at), fenced });
+        let (mac, (up, addresses, fenced, physical, site)) =
+            (LinkName::of_network(id).gateway_mac(), Default::default());
+        wiring.ports.insert(
+            Id::new(id.uuid()),
+            PortWiring { network: id, mtu, mac, up, addresses, at: Some(at), fenced, physical, site },
+        );
     }
 }
 
@@ -128,12 +142,14 @@ fn port_wiring(records: &Records, id: PortId, here: &HostName) -> Option<PortWir
         .or(port.and_then(|port| port.host.as_ref()));
 
     let is_here = |(leftover, _): &&(&Leftover, &HeldPort)| leftover.host == *here;
-    let up = match port.filter(|port| port.host.iter().chain(&port.next_host).any(|host| host == here)) {
+    let (local, physical) =
+        (port.filter(|port| port.hosts().any(|host| host == here)), records.physical(network).cloned());
+    let up = match local {
         _ if tombstones.iter().any(|held| is_here(&held)) => Some(false),
-        Some(port) => Some(records.is_enabled(port)),
+        Some(port) => Some(records.is_enabled(port) && (physical.is_none() || port.host.as_ref() == Some(here))),
         None => orphans.iter().find(is_here).map(|(_, held)| held.enabled),
     };
-    let tunnel_to = |host: &HostName| records.tunnel_end(host).filter(|_| host != here);
+    let tunnel_to = |host: &HostName| records.tunnel_end(host).filter(|_| host != here && physical.is_none());
     let (at, fenced) = (
         holder.and_then(tunnel_to),
         tombstones.iter().filter_map(|(it, _)| tunnel_to(&it.host)).collect::<BTreeSet<_>>(),
@@ -147,10 +163,16 @@ fn port_wiring(records: &Records, id: PortId, here: &HostName) -> Option<PortWir
         addresses,
         at,
         fenced,
+        site: local.and_then(|port| records.site_of(port)).map(Box::new),
+        physical,
     })
 }
 
 impl Records {
+    pub fn physical(&self, network: NetworkId) -> Option<&Physical> {
+        self.get(network)?.physical.as_ref()
+    }
+
     pub fn is_on(&self, host: &HostName, network: NetworkId) -> bool {
         let key = || Key::Bound(network, host.clone());
         self.get(network).is_some_and(|network| network.gateway_host.as_ref() == Some(host))

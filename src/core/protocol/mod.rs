@@ -4,6 +4,7 @@
 //! starts by comparing all of it, so nothing that was lost with an old link is needed.
 
 mod greeting;
+mod site;
 mod spec;
 mod uplink;
 mod wiring;
@@ -16,6 +17,7 @@ use std::time::Duration;
 pub use greeting::*;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
+pub use site::*;
 pub use spec::*;
 pub use uplink::*;
 pub use wiring::*;
@@ -50,8 +52,8 @@ pub enum ToAgent {
     Order(Arc<Order>),
     /// All that a host should have wired.
     Wiring(Wiring),
-    /// One port of that, or its leaving.
-    Port(PortId, Option<PortWiring>),
+    /// The ports of that which have changed or left.
+    Ports(BTreeMap<PortId, Option<PortWiring>>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -192,6 +192,7 @@ impl LinkName {
     const PORT_PREFIX: &str = "tap";
     const BRIDGE_PREFIX: &str = "lbbr";
     const TUNNEL_PREFIX: &str = "lbvx";
+    const PHYSICAL_PREFIX: &str = "lbph";
 
     /// Both ends of a port's veth have this name: one in the namespace, one on the host.
     pub fn of_port(id: PortId) -> Self {
@@ -206,6 +207,10 @@ impl LinkName {
         Self(format!("{}{:.11}", Self::TUNNEL_PREFIX, id.to_string()))
     }
 
+    pub fn of_physical(id: NetworkId) -> Self {
+        Self(format!("{}{:.11}", Self::PHYSICAL_PREFIX, id.to_string()))
+    }
+
     /// The MAC that a bridge has on the host that is its network's gateway.
     pub fn gateway_mac(&self) -> Mac {
         Mac::generated(super::Digest::of(self).0[0])
@@ -213,7 +218,7 @@ impl LinkName {
 
     /// The name, if it has the form of one of ours.
     pub fn recognise(name: &str) -> Option<Self> {
-        let id = [Self::PORT_PREFIX, Self::BRIDGE_PREFIX, Self::TUNNEL_PREFIX]
+        let id = [Self::PORT_PREFIX, Self::BRIDGE_PREFIX, Self::TUNNEL_PREFIX, Self::PHYSICAL_PREFIX]
             .iter()
             .find_map(|prefix| name.strip_prefix(prefix))?;
         (id.len() == 11).then(|| Self(name.into()))
@@ -223,8 +228,9 @@ impl LinkName {
         self.0.starts_with(Self::BRIDGE_PREFIX)
     }
 
-    pub fn is_tunnel(&self) -> bool {
-        self.0.starts_with(Self::TUNNEL_PREFIX)
+    /// Whether it is a network's way out of the host.
+    pub fn is_exit(&self) -> bool {
+        self.0.starts_with(Self::TUNNEL_PREFIX) || self.0.starts_with(Self::PHYSICAL_PREFIX)
     }
 
     pub fn as_str(&self) -> &str {

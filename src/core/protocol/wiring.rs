@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::core::model::{Mac, Mtu, NetworkId, PortId};
+use super::Site;
+use crate::core::model::{Mac, Mtu, NetworkId, Physical, PortId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wiring {
@@ -14,12 +15,13 @@ pub struct Wiring {
     pub gateways: BTreeMap<NetworkId, BTreeSet<IpNet>>,
     /// The ports of every network that the host is on, wherever they are.
     pub ports: BTreeMap<PortId, PortWiring>,
-    /// The controller has just started and may not know every port yet, so tunnels only grow.
+    /// The controller may not know every port, so what it does not mention stays.
     pub partial: bool,
 }
 
 /// One port, as one host should see it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct PortWiring {
     pub network: NetworkId,
     pub mtu: Mtu,
@@ -32,4 +34,7 @@ pub struct PortWiring {
     pub at: Option<IpAddr>,
     /// The tunnel ends of hosts that may still have the port, and must not be heard using it.
     pub fenced: BTreeSet<IpAddr>,
+    pub physical: Option<Physical>,
+    /// Without it, the namespace at the port's far end is left as it is.
+    pub site: Option<Box<Site>>,
 }

@@ -1,9 +1,11 @@
-//! All the text that goes to haproxy, nftables and keepalived, and the reading of what comes back.
+//! All the text that goes to haproxy, nftables, keepalived and Open vSwitch, and the reading of what comes back.
 
 mod fence;
 mod flows;
 mod forwarding;
 mod keepalived;
+mod openflow;
+mod port_rules;
 mod replies;
 mod template;
 #[cfg(test)]
@@ -17,6 +19,8 @@ pub use fence::{VXLAN_PORT, fence};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};
 pub use keepalived::{Vrrp, keepalived};
+pub use openflow::{CANARY, INTEGRATION_BRIDGE, Layout, LocalNetwork, TUNNEL_BRIDGE, VXLAN, openflow, patch};
+pub use port_rules::port_rules;
 pub use replies::{carry_health_over, gist, read_statistics};
 pub use template::RenderError;
 pub use tune::{MemberChange, Tune, tunes};

@@ -16,6 +16,7 @@ pub struct Needs<'a> {
     pub twin: Option<&'a AgentProfile>,
     /// The hosts of its twin, and of its networks' gateways and machines, each with the MTU that it needs to them.
     pub neighbours: Vec<(&'a AgentProfile, Mtu)>,
+    pub physical: Vec<&'a Physical>,
 }
 
 pub struct Candidate<'a> {
@@ -47,6 +48,8 @@ pub enum Objection {
     LacksDriver(Driver),
     #[error("lacks {0}")]
     Lacks(Capability),
+    #[error("has no bridge mapping for the physical network {0}")]
+    Unmapped(PhysicalName),
     #[error("is in another availability zone")]
     OtherZone,
     #[error("is full")]
@@ -95,6 +98,10 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
         candidate.has_copy.then_some(Objection::HasCopy),
         (!profile.drivers.contains(&needs.driver)).then_some(Objection::LacksDriver(needs.driver)),
         lacking.copied().map(Objection::Lacks),
+        needs.physical.iter().find(|physical| !profile.reaches(physical)).map(|physical| {
+            let is_mapped = profile.bridge_mappings.contains_key(&physical.name);
+            if is_mapped { Objection::Lacks(Capability::Vlan) } else { Objection::Unmapped(physical.name.clone()) }
+        }),
         (needs.zone.is_some() && needs.zone != profile.availability_zone).then_some(Objection::OtherZone),
         profile.capacity.is_some_and(|capacity| candidate.load >= capacity).then_some(Objection::Full),
     ];

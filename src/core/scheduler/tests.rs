@@ -3,7 +3,14 @@ use super::*;
 const LEAST: (Strategy, u64) = (Strategy::LeastLoaded, 1);
 
 fn needs<'a>() -> Needs<'a> {
-    Needs { driver: Driver::Haproxy, capabilities: Vec::new(), zone: None, twin: None, neighbours: Vec::new() }
+    Needs {
+        driver: Driver::Haproxy,
+        capabilities: Vec::new(),
+        zone: None,
+        twin: None,
+        neighbours: Vec::new(),
+        physical: Vec::new(),
+    }
 }
 
 fn agents<const N: usize>(hosts: [&str; N]) -> [Agent; N] {

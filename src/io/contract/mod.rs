@@ -1,5 +1,5 @@
 //! One suite for the fake host and the real one, so that the simulation cannot drift from Linux
-//! and haproxy. Each case runs on both.
+//! and haproxy. Each case runs on the fake, on Linux bridges and on Open vSwitch.
 
 #[allow(dead_code)]
 #[path = "../../../tests/e2e/support/isolation.rs"]
@@ -17,9 +17,9 @@ use self::rigs::{FakeRig, MEMBERS, RealRig, Rig};
 use super::host::{DeviceDriver, Switch};
 use super::sim::fake::Answer;
 use crate::core::agent::{Device, Event, Failure, Keepalived, Step, Work, plan};
-use crate::core::l2::{SwitchEvent, SwitchTask, Tunnel};
-use crate::core::model::{FromField, Id, Part, Segment, Weight};
-use crate::core::protocol::{LinkName, Order, Route, Secrets, Spec, Wiring};
+use crate::core::l2::{Exit, Fitted, Plug, SwitchEvent, SwitchTask, Tunnel};
+use crate::core::model::{FromField, Id, Mac, Part, Segment, Weight};
+use crate::core::protocol::{LinkName, Order, Owner, PortRules, PortSpec, Route, Secrets, Site, Spec, Wiring};
 use crate::core::render;
 use crate::core::testing::{order_for, pair_order, tree, tunnel_end};
 
@@ -35,10 +35,19 @@ macro_rules! contract {
 
             #[test]
             fn on_linux() {
-                isolation::isolated(|| tokio::runtime::Runtime::new().unwrap().block_on(async { $case(Case::new(RealRig::new().await)).await }));
+                on_real(async { $case(Case::new(RealRig::new(rigs::bridges).await)).await });
+            }
+
+            #[test]
+            fn on_open_vswitch() {
+                on_real(async { $case(Case::new(RealRig::new(rigs::open_vswitch).await)).await });
             }
         }
     )+};
+}
+
+fn on_real(case: impl Future<Output = ()>) {
+    isolation::isolated(|| tokio::runtime::Runtime::new().unwrap().block_on(case));
 }
 
 contract![
@@ -55,6 +64,7 @@ contract![
     a_hung_proxy_refuses_changes_until_it_is_killed,
     a_tunnel_and_the_wiring_read_back_as_they_were_set,
     a_port_is_not_raised_while_something_answers_for_its_address,
+    a_routers_link_is_made_by_fitting_it_and_goes_when_it_is_unfitted,
     a_lone_copy_of_a_pair_takes_the_vip_and_gives_it_up_when_stopped,
 ];
 
@@ -89,6 +99,10 @@ impl<R: Rig> Case<R> {
         LinkName::of_network(self.spec.ports[0].network)
     }
 
+    fn plug(&self, link: LinkName) -> Plug {
+        Plug { link, bridge: self.bridge(), mac: self.spec.ports[0].mac, owner: Some(self.order.id.into()) }
+    }
+
     async fn apply(&self, step: Step) -> anyhow::Result<()> {
         self.rig.driver().apply(self.order.id, &step).await
     }
@@ -100,7 +114,7 @@ impl<R: Rig> Case<R> {
     async fn wire(&self) {
         let gateway = BTreeSet::from(["10.77.0.1/16".parse().unwrap()]);
         self.rig.switch().run(&SwitchTask::SetBridge(self.bridge(), gateway)).await.unwrap();
-        self.rig.switch().run(&SwitchTask::Wire { link: self.link(), bridge: self.bridge(), up: true }).await.unwrap();
+        self.rig.switch().run(&SwitchTask::Wire { plug: self.plug(self.link()), up: true }).await.unwrap();
     }
 
     /// Does what the two agents would, and returns the work that it took.
@@ -294,11 +308,12 @@ async fn a_tunnel_and_the_wiring_read_back_as_they_were_set(case: Case<impl Rig>
             peers: peers.into_iter().collect(),
             entries: entries.into_iter().collect(),
         };
-        let task = SwitchTask::SetTunnel { link: link.clone(), bridge: case.bridge(), tunnel: tunnel.clone() };
+        let task =
+            SwitchTask::SetExit { link: link.clone(), bridge: case.bridge(), exit: Exit::Tunnel(tunnel.clone()) };
         let found = switch.run(&task).await.unwrap().remove(&link).unwrap();
-        assert_eq!((found.up, found.bridge, found.tunnel), (true, Some(case.bridge()), Some(tunnel)));
+        assert_eq!((found.up, found.bridge, found.exit), (true, Some(case.bridge()), Some(Exit::Tunnel(tunnel))));
     }
-    assert_eq!(switch.run(&SwitchTask::DeleteTunnel(link)).await.unwrap().len(), 0);
+    assert_eq!(switch.run(&SwitchTask::DeleteExit(link)).await.unwrap().len(), 0);
     let wiring = Wiring { partial: true, ..Wiring::default() };
     switch.run(&SwitchTask::Remember(wiring.clone())).await.unwrap();
     assert_eq!(switch.remembered(), Some(wiring));
@@ -312,7 +327,8 @@ async fn a_port_is_not_raised_while_something_answers_for_its_address(mut case: 
     case.apply(Step::CreateLink(link.clone())).await.unwrap();
     for (address, is_free) in [("10.77.0.80", false), ("fd77::80", false), ("10.77.0.81", true), ("fd77::81", true)] {
         let addresses = vec![address.parse().unwrap()];
-        let task = SwitchTask::WireIfUnclaimed { link: link.clone(), bridge: case.bridge(), addresses };
+        let task =
+            SwitchTask::WireIfUnclaimed { plug: Plug { mac: Mac([2; 6]), ..case.plug(link.clone()) }, addresses };
         assert_eq!(case.rig.switch().run(&task).await.is_ok_and(|links| links[&link].up), is_free, "{address}");
     }
 }
@@ -333,4 +349,27 @@ async fn a_lone_copy_of_a_pair_takes_the_vip_and_gives_it_up_when_stopped(mut ca
 
     case.apply(Step::StopKeepalived).await.unwrap();
     assert_eq!((case.holds_vips().await, case.inspect().await.keepalived), (false, Keepalived::Absent));
+}
+
+async fn a_routers_link_is_made_by_fitting_it_and_goes_when_it_is_unfitted(case: Case<impl Rig>) {
+    let (port, switch): (PortSpec, _) = (case.spec.ports[0].clone(), case.rig.switch());
+    let rules = Some(PortRules::Gateway { snat: true, floating: Default::default() });
+    let site = Site {
+        owner: Owner::Router(Id::new(port.id.uuid())),
+        port: Some(port),
+        routes: case.spec.routes.clone(),
+        rules,
+    };
+    let of_absent = Site { owner: case.order.id.into(), ..site.clone() };
+    switch.run(&SwitchTask::Fit(case.link(), Box::new(of_absent))).await.unwrap_err();
+    for _ in 0..2 {
+        let link = switch
+            .run(&SwitchTask::Fit(case.link(), Box::new(site.clone())))
+            .await
+            .unwrap()
+            .remove(&case.link())
+            .unwrap();
+        assert_eq!((link.up, link.fitted), (false, Fitted::of(&site)));
+    }
+    assert_eq!(switch.run(&SwitchTask::Unfit(case.link(), site.owner)).await.unwrap().len(), 0);
 }

@@ -9,14 +9,14 @@ use std::time::Duration;
 use tokio::sync::mpsc::{Receiver, channel};
 
 use crate::core::agent::Event;
-use crate::core::l2::SwitchEvent;
+use crate::core::l2::{SwitchEvent, SwitchTask};
 use crate::core::model::{LoadBalancerId, Transport};
 use crate::io::host::{DeviceDriver, Switch};
 use crate::io::real::driver::NamespaceDriver;
 use crate::io::real::haproxy::find_program;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::state_dir::StateDir;
-use crate::io::real::switch::BridgeSwitch;
+use crate::io::real::switch::{Backend, Bridges, Host, HostSwitch, Ovs, OvsSettings};
 use crate::io::sim::fake::{Answer, Fabric, FakeDriver, FakeHost};
 use crate::io::sim::process::Process;
 use crate::io::sim::{Rates, Shared};
@@ -103,16 +103,25 @@ impl Rig for FakeRig {
     }
 }
 
-pub struct RealRig {
+pub struct RealRig<B> {
     state: StateDir,
     driver: NamespaceDriver,
-    switch: BridgeSwitch,
+    switch: HostSwitch<B>,
     events: Events,
 }
 
-impl RealRig {
+pub fn bridges(_: &StateDir) -> Bridges {
+    Bridges::default()
+}
+
+pub fn open_vswitch(state: &StateDir) -> Ovs {
+    shell(super::isolation::START_OVS);
+    Ovs::new(state, OvsSettings { userspace: true, ..OvsSettings::default() }, Default::default())
+}
+
+impl<B: Backend> RealRig<B> {
     /// Needs a private `/run` and a private network.
-    pub async fn new() -> Self {
+    pub async fn new(backend: fn(&StateDir) -> B) -> Self {
         Namespace::prepare_host().await.unwrap();
         for member in MEMBERS {
             let listener = TcpListener::bind(member.replace("10.77.0.1", "0.0.0.0")).unwrap();
@@ -121,8 +130,9 @@ impl RealRig {
             tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).into_future());
         }
         let state = StateDir::lock("/run/state".as_ref()).unwrap();
-        let (switch, (sender, switch_events)) = (BridgeSwitch::new(&state).unwrap(), channel(64));
-        switch.watch(sender).unwrap();
+        let (switch, (sender, switch_events)) = (HostSwitch(Host::new(&state).unwrap(), backend(&state)), channel(64));
+        switch.run(&SwitchTask::Survey).await.unwrap();
+        switch.0.watch(sender).unwrap();
         let (driver, events) = new_driver(&state);
         Self { state, driver, switch, events: (events, switch_events) }
     }
@@ -137,7 +147,7 @@ fn shell(script: &str) {
     assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
 }
 
-impl Rig for RealRig {
+impl<B: Backend> Rig for RealRig<B> {
     fn driver(&self) -> &impl DeviceDriver {
         &self.driver
     }

@@ -10,13 +10,14 @@ use anyhow::{Context, anyhow, bail, ensure};
 use ipnet::{IpNet, Ipv4Net};
 use toml::{Spanned, Value};
 
-use crate::core::model::{AgentKind, AgentProfile, FromField, HostName, Limit, Limited, Limits, Name, Subnet};
+use crate::core::model::*;
 use crate::core::plugin::Settings;
 use crate::core::protocol::{AgentTiming, PROTOCOLS};
 use crate::core::scheduler::Strategy;
 use crate::core::secrets::Vault;
 use crate::io::agent::AgentSetup;
 use crate::io::clock::Clock;
+use crate::io::real::switch::OvsSettings;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -27,6 +28,9 @@ pub struct Config {
     pub(crate) controllers: Vec<String>,
     pub(crate) join_token_file: Option<PathBuf>,
     pub(crate) local_ip: Option<IpAddr>,
+    pub(crate) switch: SwitchKind,
+    pub(crate) bridge_mappings: BridgeMappings,
+    pub(crate) ovs: OvsSettings,
     pub(crate) host: Option<HostName>,
     pub(crate) haproxy: Option<PathBuf>,
     pub(crate) default_subnet: IpNet,
@@ -51,6 +55,9 @@ impl Default for Config {
             controllers: Vec::new(),
             join_token_file: None,
             local_ip: None,
+            switch: SwitchKind::default(),
+            bridge_mappings: BridgeMappings::new(),
+            ovs: OvsSettings::default(),
             host: None,
             haproxy: None,
             default_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 16).into(),
@@ -67,10 +74,12 @@ impl Default for Config {
     }
 }
 
+choice!(Datapath { Kernel = "system", Userspace = "netdev" });
+
 type Setter = fn(&mut Config, &str) -> Result<(), String>;
 
 /// Every setting but the quotas. Values arrive as text, so `30` and `"30"` mean the same.
-const SETTINGS: [(&str, Setter); 20] = [
+const SETTINGS: [(&str, Setter); 23] = [
     ("state_dir", |config, text| path(text).map(|path| config.state_dir = Some(path))),
     ("listen", |config, text| socket(text).map(|listen| config.listen = listen)),
     ("network_listen", |config, text| socket(text).map(|listen| config.network_listen = Some(listen))),
@@ -78,14 +87,14 @@ const SETTINGS: [(&str, Setter); 20] = [
     ("controller", |config, text| controllers(text).map(|all| config.controllers = all)),
     ("join_token_file", |config, text| path(text).map(|path| config.join_token_file = Some(path))),
     ("local_ip", |config, text| parse(text, "an IP address").map(|address| config.local_ip = Some(address))),
-    (
-        "switch",
-        |_, text| if text.trim().eq_ignore_ascii_case("bridge") { Ok(()) } else { Err("must be bridge".into()) },
-    ),
-    ("capacity", |config, text| parse(text, "a whole number").map(|capacity| config.capacity = Some(capacity))),
-    ("scheduler", |config, text| {
-        Strategy::from_field(text.trim().to_lowercase().into()).map(|strategy| config.strategy = strategy)
+    ("switch", |config, text| choice(text).map(|switch| config.switch = switch)),
+    ("bridge_mappings", |config, text| mappings(text).map(|mappings| config.bridge_mappings = mappings)),
+    ("root_helper", |config, text| parse(text, "a command").map(|helper| config.ovs.root_helper = helper)),
+    ("ovs_datapath", |config, text| {
+        choice(text).map(|datapath: Datapath| config.ovs.userspace = datapath == Datapath::Userspace)
     }),
+    ("capacity", |config, text| parse(text, "a whole number").map(|capacity| config.capacity = Some(capacity))),
+    ("scheduler", |config, text| choice(text).map(|strategy| config.strategy = strategy)),
     ("host", |config, text| text.trim().parse().map(|host| config.host = Some(host))),
     ("availability_zone", |config, text| text.trim().parse().map(|zone| config.availability_zone = Some(zone))),
     ("haproxy", |config, text| path(text).map(|path| config.haproxy = Some(path))),
@@ -144,6 +153,8 @@ impl Config {
         let profile = AgentProfile {
             availability_zone: self.availability_zone.clone(),
             capacity: self.capacity,
+            switch: self.switch,
+            bridge_mappings: self.bridge_mappings.clone(),
             versions: versions.map(|(name, version)| (name.into(), version)).into(),
             run: clock.now().wall,
             ..AgentProfile::new(AgentKind::LoadBalancer, host)
@@ -160,6 +171,12 @@ impl Config {
         for (name, value) in toml::from_str::<BTreeMap<Spanned<String>, Value>>(text).map_err(syntax)? {
             let start = name.span().start;
             match value {
+                Value::Table(table) if name.get_ref() == "bridge_mappings" => {
+                    let pairs = table
+                        .iter()
+                        .map(|(network, bridge)| format!("{network}:{}", bridge.as_str().unwrap_or_default()).into());
+                    settings.push((start, name.into_inner(), Value::Array(pairs.collect())));
+                }
                 Value::Table(table) => settings.extend(table.into_iter().map(|(key, value)| {
                     let offset = text.get(start..).and_then(|rest| rest.find(&key)).unwrap_or_default();
                     (start + offset, format!("{name}.{key}"), value)
@@ -170,7 +187,7 @@ impl Config {
         settings.sort_by_key(|(offset, ..)| *offset);
         settings.into_iter().try_for_each(|(offset, name, value)| {
             let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let text = match value.as_array().filter(|_| name == "controller") {
+            let text = match value.as_array().filter(|_| name == "controller" || name == "bridge_mappings") {
                 Some(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
                 None => plain(&value),
             };
@@ -221,6 +238,26 @@ pub fn decode(bytes: &[u8]) -> String {
 
 fn parse<T: FromStr>(text: &str, expected: &str) -> Result<T, String> {
     text.trim().parse().map_err(|_| format!("must be {expected}"))
+}
+
+fn choice<T: FromField>(text: &str) -> Result<T, String> {
+    T::from_field(text.trim().to_lowercase().into())
+}
+
+fn mappings(text: &str) -> Result<BridgeMappings, String> {
+    let mut all = BridgeMappings::new();
+    for pair in text.split(',').filter(|pair| !pair.trim().is_empty()) {
+        let names =
+            pair.split_once(':').and_then(|(network, bridge)| Some((network.trim().parse().ok()?, bridge.trim())));
+        let is_link = |name: &str| name.len() <= 15 && !name.starts_with('-') && name.parse::<HostName>().is_ok();
+        let (network, bridge) = names
+            .filter(|(_, bridge)| is_link(bridge))
+            .ok_or("must be pairs such as lan:br-lan, with commas between them")?;
+        if all.values().any(|other| other == bridge) || all.insert(network, bridge.into()).is_some() {
+            return Err("must name each physical network and each bridge once".into());
+        }
+    }
+    Ok(all)
 }
 
 fn socket(text: &str) -> Result<SocketAddr, String> {

@@ -6,6 +6,7 @@ pub mod credentials;
 pub mod driver;
 pub mod haproxy;
 pub mod keepalived;
+pub mod links;
 pub mod namespace;
 pub mod netlink;
 pub mod process;

@@ -15,7 +15,7 @@ use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
 
 use super::netlink::Netlink;
 use super::state_dir::found;
-use crate::core::model::LoadBalancerId;
+use crate::core::protocol::Owner;
 
 const FOLDER: &str = "/run/netns";
 
@@ -54,18 +54,27 @@ impl Namespace {
         prepare().with_context(|| format!("cannot mount on {FOLDER}"))
     }
 
-    pub fn open(id: LoadBalancerId) -> io::Result<Option<Self>> {
-        // A plain file there is what a crash before the mount leaves behind.
-        let is_namespace = |file: &File| fstatfs(file).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC);
-        Ok(found(File::open(path(id)))?.filter(is_namespace).map(|file| Self(Arc::new(file))))
+    /// A connection to a namespace that ends with it, for trying what the kernel can do.
+    pub async fn scratch() -> io::Result<Netlink> {
+        on_own_thread(|| unshare(CloneFlags::CLONE_NEWNET).map_err(io::Error::from).and_then(|()| Netlink::connect()))
+            .await
     }
 
-    pub fn require(id: LoadBalancerId) -> anyhow::Result<Self> {
+    pub fn open(id: impl Into<Owner> + Copy) -> io::Result<Option<Self>> {
+        // A plain file there is what a crash before the mount leaves behind.
+        Ok(found(File::open(path(id)))?.and_then(Self::of))
+    }
+
+    pub fn of(file: File) -> Option<Self> {
+        fstatfs(&file).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC).then(|| Self(Arc::new(file)))
+    }
+
+    pub fn require(id: impl Into<Owner> + Copy) -> anyhow::Result<Self> {
         Self::open(id)?.context("the namespace is missing")
     }
 
     /// The namespace gets its name last, so one that has a name is complete.
-    pub async fn create(id: LoadBalancerId) -> anyhow::Result<()> {
+    pub async fn create(id: impl Into<Owner> + Copy + Send) -> anyhow::Result<()> {
         if Self::open(id)?.is_some() {
             return Ok(());
         }
@@ -81,13 +90,13 @@ impl Namespace {
         name(id, &format!("/proc/self/fd/{}", file.as_raw_fd()))
     }
 
-    /// Names the namespace that a process is in. A name is lost when it is deleted by hand, and
-    /// with lbaasd's own mount namespace if it has one.
-    pub fn name_that_of(id: LoadBalancerId, pid: i32) -> anyhow::Result<()> {
-        name(id, &format!("/proc/{pid}/ns/net"))
+    /// Names the namespace that a file stands for, such as a process's. A name is lost when it is
+    /// deleted by hand, and with lbaasd's own mount namespace if it has one.
+    pub fn name_that_at(id: impl Into<Owner> + Copy, file: &str) -> anyhow::Result<()> {
+        name(id, file)
     }
 
-    pub fn delete(id: LoadBalancerId) -> anyhow::Result<()> {
+    pub fn delete(id: impl Into<Owner> + Copy) -> anyhow::Result<()> {
         match umount2(&path(id), MntFlags::MNT_DETACH) {
             Ok(()) | Err(Errno::ENOENT | Errno::EINVAL) => Ok(found(fs::remove_file(path(id))).map(drop)?),
             Err(error) => Err(error.into()),
@@ -118,13 +127,13 @@ impl Namespace {
     }
 }
 
-fn name(id: LoadBalancerId, source: &str) -> anyhow::Result<()> {
+fn name(id: impl Into<Owner> + Copy, source: &str) -> anyhow::Result<()> {
     File::create(path(id))?;
     Ok(mount(Some(source), &path(id), None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
 }
 
-fn path(id: LoadBalancerId) -> PathBuf {
-    Path::new(FOLDER).join(format!("qlbaas-{id}"))
+fn path(id: impl Into<Owner> + Copy) -> PathBuf {
+    Path::new(FOLDER).join(id.into().to_string())
 }
 
 /// Sets a value in the calling thread's namespace. A kernel without IPv6 lacks some of them.

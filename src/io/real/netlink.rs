@@ -9,7 +9,9 @@ use ipnet::IpNet;
 use nix::errno::Errno;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
-use rtnetlink::packet_route::link::{InfoData, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo as Detail, LinkMessage};
+use rtnetlink::packet_route::link::{
+    InfoData, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo as Detail, LinkMessage,
+};
 use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol};
 use rtnetlink::{Handle, LinkMessageBuilder, RouteMessageBuilder};
 
@@ -31,6 +33,8 @@ pub struct LinkInfo {
     pub up: bool,
     /// It has a carrier, and the kernel has acted on that.
     pub running: bool,
+    pub is_bridge: bool,
+    pub alias: String,
     pub vxlan: Vec<InfoVxlan>,
 }
 
@@ -56,7 +60,11 @@ impl Netlink {
 
     /// Asking also makes the kernel act on a change of carrier that it would put off for a second.
     pub async fn link(&self, name: &LinkName) -> io::Result<Option<LinkInfo>> {
-        one_link(self.0.link().get().match_name(name.as_str())).await
+        self.link_named(name.as_str()).await
+    }
+
+    pub async fn link_named(&self, name: &str) -> io::Result<Option<LinkInfo>> {
+        one_link(self.0.link().get().match_name(name)).await
     }
 
     pub async fn link_at(&self, index: u32) -> io::Result<Option<LinkInfo>> {
@@ -133,6 +141,23 @@ impl Netlink {
         Ok(())
     }
 
+    /// Like [`Self::set_routes`] for one link. Another link's route to the same destination wins.
+    pub async fn set_routes_over(&self, link: u32, wanted: &[RouteInfo]) -> io::Result<()> {
+        let present = self.routes().await?;
+        for route in
+            present.iter().filter(|route| route.is_static && route.link == Some(link) && !wanted.contains(route))
+        {
+            self.0.route().del(route_message(route)?).execute().await.map_err(plain)?;
+        }
+        for route in wanted {
+            match self.0.route().add(route_message(route)?).execute().await.map_err(plain) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     async fn address_messages(&self) -> io::Result<Vec<(IpNet, AddressMessage)>> {
         let messages: Vec<AddressMessage> = self.0.address().get().execute().try_collect().await.map_err(plain)?;
         let read = |message: AddressMessage| {
@@ -160,6 +185,8 @@ impl From<&LinkMessage> for LinkInfo {
             mtu: 0,
             group: 0,
             controller: None,
+            is_bridge: false,
+            alias: String::new(),
             vxlan: Vec::new(),
             up: flags.contains(LinkFlags::Up),
             running: flags.contains(LinkFlags::Running | LinkFlags::LowerUp),
@@ -168,9 +195,11 @@ impl From<&LinkMessage> for LinkInfo {
             match attribute {
                 LinkAttribute::IfName(name) => link.name.clone_from(name),
                 LinkAttribute::Address(bytes) => link.mac = Mac(bytes.as_slice().try_into().unwrap_or_default()),
+                LinkAttribute::IfAlias(alias) => link.alias.clone_from(alias),
                 LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
                 LinkAttribute::Group(group) => link.group = *group,
                 LinkAttribute::LinkInfo(details) => {
+                    link.is_bridge = details.contains(&Detail::Kind(InfoKind::Bridge));
                     for detail in details {
                         if let Detail::Data(InfoData::Vxlan(settings)) = detail {
                             link.vxlan.clone_from(settings);

@@ -18,15 +18,23 @@ pub fn locate(name: &str) -> Option<PathBuf> {
 }
 
 pub fn require(name: &str) -> anyhow::Result<PathBuf> {
-    locate(name)
-        .with_context(|| format!("the host lacks the program '{name}' (apt-get install nftables conntrack keepalived)"))
+    locate(name).with_context(|| {
+        let package = if name == "nft" {
+            "nftables"
+        } else if name.starts_with("ovs-") {
+            "openvswitch-switch"
+        } else {
+            name
+        };
+        format!("the host lacks the program '{name}' (apt-get install {package})")
+    })
 }
 
 /// Runs a program to its end, in a namespace or on the host itself.
 pub async fn run(namespace: Option<&Namespace>, program: &str, arguments: &str, input: &str) -> anyhow::Result<Output> {
     let mut command = Command::new(require(program)?);
     command
-        .args(arguments.split(' '))
+        .args(arguments.split_whitespace())
         .kill_on_drop(true)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -34,6 +34,10 @@ impl StateDir {
         }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn join(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }
@@ -41,7 +45,11 @@ impl StateDir {
     /// The link group that marks the interfaces made from this folder. The kernel sets it as it
     /// creates a link, so none of ours is ever without it.
     pub fn link_group(&self) -> u32 {
-        let hash: [u8; 32] = Sha256::digest(self.path.as_os_str().as_encoded_bytes()).into();
+        Self::link_group_of(&self.path)
+    }
+
+    pub fn link_group_of(path: &Path) -> u32 {
+        let hash: [u8; 32] = Sha256::digest(path.as_os_str().as_encoded_bytes()).into();
         (u32::from_le_bytes(hash.as_chunks().0[0]) >> 1) | (1 << 30)
     }
 

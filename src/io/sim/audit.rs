@@ -128,7 +128,7 @@ impl Audit {
         {
             audit.read_catalog(door, entry)?;
         }
-        audit.read(door, Kind::LoadBalancer, "", "vip_address,vip_subnet_id,vip_port_id")?;
+        audit.read(door, Kind::LoadBalancer, "", "vip_address,vip_subnet_id,vip_port_id,vip_sg_ids")?;
         // Pools come before listeners, which refer to them.
         audit.read(door, Kind::Pool, "", "loadbalancers")?;
         audit.read(door, Kind::Listener, "", "loadbalancers")?;

@@ -47,6 +47,7 @@ impl World<'_> {
             for (name, shown) in world.audit.catalog.clone() {
                 world.call(true, |workload| Some(workload.delete_entry((&name, &shown))))?;
             }
+            world.call(true, |workload| workload.undo_networking())?;
             Ok(checks::leak(&world.hosts, &world.stored()?))
         })?;
         self.run_for(SHORTEST_RUN.saturating_sub(elapsed()))
@@ -62,7 +63,9 @@ impl World<'_> {
                 world.call(true, |_| Some(Call::enable_agent(&agent, true)))?;
                 return Ok(Some("an agent is disabled".into()));
             }
-            Ok(checks::unsettled(&world.audit, &world.clients.possible()[0], &world.hosts, &world.stored()?))
+            let unsettled =
+                checks::unsettled(&world.audit, &world.clients.possible()[0], &world.hosts, &world.stored()?);
+            Ok(unsettled.or_else(|| checks::misrouted(&world.door()?, &world.audit, &world.hosts)))
         })
     }
 

@@ -54,6 +54,8 @@ pub struct Door {
     pub second_vip_subnet: SubnetId,
     /// On a network of its own, so a member there needs a port.
     pub far_subnet: SubnetId,
+    /// It is also the external one.
+    pub far_network: NetworkId,
     pub certificate: Id<Secret>,
 }
 
@@ -82,7 +84,8 @@ impl Door {
             store.execute(Action::UpdateNetwork(near, object(json!({ "shared": true })).into())).await?;
             store.execute(Action::SetRole { user, project, role: store.find("member")?, granted: true }).await?;
         }
-        let far: NetworkId = store.named("far", json!({ "shared": true }), Action::CreateNetwork).await?;
+        let far: NetworkId =
+            store.named("far", json!({ "shared": true, "router:external": true }), Action::CreateNetwork).await?;
         let subnet = |name, network, cidr| {
             store.named(name, json!({ "network_id": network, "cidr": cidr }), Action::CreateSubnet)
         };
@@ -112,6 +115,7 @@ impl Door {
             vip_subnet: Founding::subnet_id(VIP_RANGE),
             second_vip_subnet,
             far_subnet,
+            far_network: far,
             certificate,
         })
     }

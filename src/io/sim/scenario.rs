@@ -80,8 +80,9 @@ impl Scenario {
         if intents.contains(&Intent::CreateFromCatalog) {
             intents.extend([Intent::StockCatalog; 2]);
         }
-        if intents.contains(&Intent::CreatePair) {
-            intents.extend([Intent::CreatePair; 3]);
+        // These take several calls to get anywhere.
+        for intent in [Intent::CreatePair, Intent::Route] {
+            intents.extend([intent; 3].into_iter().filter(|_| intents.contains(&intent)).collect::<Vec<_>>());
         }
         let mut faults = swarm(&mut dice, Fault::ALL, 0.3);
         if faults.contains(&Fault::RestoreBackup) {

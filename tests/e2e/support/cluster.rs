@@ -2,6 +2,7 @@
 //! machine has the controller and the default network's gateway, and runs no load balancers.
 
 use std::fs;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -13,6 +14,43 @@ pub const CONTROLLER: &str = "172.16.0.1:9877";
 pub const CONTROLLER_FLAGS: [&str; 7] =
     ["--no-agent", "--local-ip", "172.16.0.1", "--agent-listen", CONTROLLER, "--network-listen", "127.0.0.1:9696"];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Switch {
+    Bridge,
+    Ovs,
+}
+
+impl Switch {
+    pub fn settings(self) -> &'static str {
+        if self == Self::Ovs { "switch = 'ovs'\novs_datapath = 'netdev'\n" } else { "" }
+    }
+}
+
+/// A namespace on one of the hosts, with a port.
+pub struct Machine {
+    namespace: String,
+    pub port: String,
+    pub address: IpAddr,
+}
+
+impl Machine {
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        within(&self.namespace, work)
+    }
+
+    /// On port 80 of all its addresses.
+    pub fn serve(&self, name: &'static str) -> Backend {
+        let mut backend = Backend::on(name, self.run(|| std::net::TcpListener::bind("[::]:80").unwrap()));
+        backend.address.set_ip(self.address);
+        backend
+    }
+
+    /// Within the time that a first packet may lose to address resolution.
+    pub fn reaches(&self, address: IpAddr) -> bool {
+        self.run(|| answers(address, Duration::from_millis(3500)))
+    }
+}
+
 pub struct Cluster {
     pub hosts: [Host; 3],
     pub service: Service,
@@ -20,16 +58,24 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The hosts "a" and "b" are in the zone "east", and "c" in "west".
     pub fn start() -> Self {
-        sh("ip link add lan up address 02:00:00:00:00:01 type bridge; ip address add 172.16.0.1/24 dev lan");
+        Self::on(Switch::Bridge)
+    }
+
+    /// The hosts "a" and "b" are in the zone "east", and "c" in "west". The first two also reach the physical network
+    /// "office", on which the test's machine is 192.168.5.1.
+    pub fn on(switch: Switch) -> Self {
+        sh("ip link add lan up address 02:00:00:00:00:01 type bridge; ip address add 172.16.0.1/24 dev lan
+        ip link add office up address 02:00:00:00:00:02 type bridge; ip address add 192.168.5.1/24 dev office");
         let (service, started) = (Service::start_with("", &CONTROLLER_FLAGS), Instant::now());
         let hosts = [("a", 11, "east"), ("b", 12, "east"), ("c", 13, "west")].map(|(name, number, zone)| {
             let folder = service.folder.path().join(name);
             fs::create_dir(&folder).unwrap();
-            fs::write(folder.join("config.toml"), format!("availability_zone = '{zone}'")).unwrap();
+            let mappings = if zone == "east" { "office:br-office" } else { "" };
+            let config = format!("availability_zone = '{zone}'\nbridge_mappings = '{mappings}'\n{}", switch.settings());
+            fs::write(folder.join("config.toml"), config).unwrap();
             fs::copy(service.state_dir().join("join-token"), folder.join("token")).unwrap();
-            let mut host = Host { name, number, folder, machine: None, agent: None };
+            let mut host = Host { name, number, switch, folder, machine: None, agent: None };
             host.power_on();
             host
         });
@@ -89,16 +135,16 @@ impl Cluster {
         until("the host is empty", || self.show(&agent)["load"] == 0 && self.hosts[host].sh("ip netns").is_empty());
     }
 
-    /// Plugs a machine into the default network on a host. Returns its namespace and its address.
-    pub fn plug(&self, host: usize) -> (String, std::net::IpAddr) {
+    /// Makes a port with these fields, and attaches a new namespace to it.
+    pub fn machine(&self, host: usize, fields: Value) -> Machine {
         let host = &self.hosts[host];
-        let port =
-            self.create("/network/v2.0/ports", json!({ "network_id": self.network, "binding:host_id": host.name }));
-        let (address, mac) = (text(&port["fixed_ips"][0]["ip_address"]), text(&port["mac_address"]));
-        until("the host has the network", || host.sh("ip link").contains("lbvx"));
-        host.sh(&plugging("machine", &self.network, &format!("{address}/16")));
-        host.sh(&format!("ip -n machine link set eth0 address {mac}"));
-        (host.namespace("machine").display().to_string(), address.parse().unwrap())
+        let port = self.create("/network/v2.0/ports", with(fields, json!({ "binding:host_id": host.name })));
+        let (id, address) = (text(&port["id"]), text(&port["fixed_ips"][0]["ip_address"]));
+        let attach = format!("{} port attach --state-dir state {id} m-{id}", env!("CARGO_BIN_EXE_lbaasd"));
+        let said = host.sh(&format!("ip netns add m-{id}; ip -n m-{id} link set lo up; {attach}"));
+        assert!(said.contains(&address), "{said}");
+        let namespace = host.namespace(&format!("m-{id}")).display().to_string();
+        Machine { namespace, port: format!("/network/v2.0/ports/{id}"), address: address.parse().unwrap() }
     }
 }
 
@@ -113,6 +159,7 @@ impl std::ops::Deref for Cluster {
 pub struct Host {
     pub name: &'static str,
     number: u8,
+    switch: Switch,
     pub folder: PathBuf,
     machine: Option<Child>,
     agent: Option<Child>,
@@ -127,16 +174,31 @@ impl Host {
         let (pid, name, number) = (self.machine.insert(machine).id(), self.name, self.number);
         until("the host has booted", || fs::exists(format!("/proc/{pid}/root/run/booted")).unwrap());
         sh(&format!(
-            "ip link add to-{name} up master lan type veth peer name eth0 address 02:00:00:00:00:{number} netns {pid}"
+            "ip link add to-{name} up master lan type veth peer name eth0 netns {pid}
+     ip link add office-{name} up master office type veth peer name eth1 netns {pid}"
         ));
-        self.sh(&format!("ip link set lo up; ip address add 172.16.0.{number}/24 dev eth0; ip link set eth0 up"));
+        let mac = format!("02:00:00:00:00:{number}");
+        self.sh("ip link set lo up; ip link set eth0 up; ip link set eth1 up");
+        if self.switch == Switch::Bridge {
+            self.sh(&format!("ip link set eth0 address {mac}; ip address add 172.16.0.{number}/24 dev eth0"));
+            self.sh("ip link add br-office up type bridge; ip link set eth1 master br-office");
+        } else {
+            // In userspace, tunnels leave through a bridge, and checksums have to be complete.
+            sh(&format!("ethtool -K to-{name} tx off; ethtool -K office-{name} tx off"));
+            self.sh(&format!(
+        "{START_OVS}; echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore
+         ovs-vsctl add-br br-under -- set Bridge br-under datapath_type=netdev other_config:hwaddr={mac} -- add-port br-under eth0
+         ovs-vsctl add-br br-office -- set Bridge br-office datapath_type=netdev -- add-port br-office eth1
+         ip address add 172.16.0.{number}/24 dev br-under; ip link set br-under up"
+    ));
+        }
         self.start_agent();
     }
 
     /// The cable goes first, so that no connection is closed in good order.
     pub fn power_off(&mut self) {
         self.set_plugged(false);
-        sh(&format!("ip link delete to-{}", self.name));
+        sh(&format!("ip link delete to-{0}; ip link delete office-{0}", self.name));
         self.halt();
     }
 

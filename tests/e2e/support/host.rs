@@ -37,18 +37,14 @@ pub fn link_names() -> Vec<String> {
 
 /// A machine in a namespace of its own, plugged into the bridge of a network.
 pub fn plug_machine(name: &str, network_id: &str, address: &str) {
-    sh(&plugging(name, network_id, address));
-}
-
-pub fn plugging(name: &str, network_id: &str, address: &str) -> String {
-    format!(
+    sh(&format!(
         "ip netns add {name}
          ip link add {name} master lbbr{network_id:.11} mtu 1450 up type veth peer name eth0 mtu 1450 netns {name}
          ip -n {name} address add {address} dev eth0
          ip -n {name} link set lo up
          ip -n {name} link set eth0 up
          ip link show {name}; ip -n {name} link show eth0"
-    )
+    ));
 }
 
 /// Runs `work` on a thread inside a namespace, given by name or by path. Sockets that it opens stay there.

@@ -32,3 +32,10 @@ pub fn reenter(arguments: &[&str]) -> Option<Command> {
     }
     Some(command)
 }
+
+/// Starts Open vSwitch with its files in the private `/run`. Its bridges must use the userspace datapath.
+pub const START_OVS: &str = "(mkdir -p /run/openvswitch; cd /run/openvswitch
+    test -e conf.db || ovsdb-tool create conf.db
+    ovsdb-server $PWD/conf.db --remote=punix:db.sock --pidfile --detach
+    ovs-vsctl --no-wait init
+    ovs-vswitchd --pidfile --detach) >>/run/ovs.log 2>&1";

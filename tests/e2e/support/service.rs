@@ -298,7 +298,7 @@ impl Api {
 }
 
 pub fn wrapper(collection: &str) -> String {
-    let plural = collection.rsplit('/').next().unwrap();
+    let plural = collection.rsplit('/').next().unwrap().replace('-', "_");
     plural.strip_suffix("ies").map_or_else(|| plural.trim_end_matches('s').into(), |stem| format!("{stem}y"))
 }
 

@@ -62,14 +62,8 @@ impl Transaction<'_> {
         let common = Common { name: Name::builtin("default"), ..Common::new(project.project_id(), self.now) };
         let (id, cidr) = (Founding::network_id(founding.cidr), founding.cidr);
         self.records.put(Subnet::new(Founding::subnet_id(cidr), common.clone(), id, cidr));
-        self.records.put(Network {
-            id,
-            common,
-            shared: false,
-            mtu: Mtu::default(),
-            gateway_host: Some(founding.gateway_host),
-        });
-
+        self.default_group(&common.project_id);
+        self.records.put(Network { gateway_host: Some(founding.gateway_host), ..Network::new(id, common) });
         let id = project.id;
         self.records.put(project);
         self.records.put(user);

@@ -35,6 +35,7 @@ impl Transaction<'_> {
         }
         self.check_quota::<Listener>(Limited::Listener, &listener.common)?;
         let id = self.save(listener);
+        self.mirror_listener(id);
         policies.into_iter().try_for_each(|policy| self.add_policy(id, policy, named).map(drop))?;
         Ok(id)
     }
@@ -44,13 +45,15 @@ impl Transaction<'_> {
         listener.common.updated_at = Some(self.now);
         fields.edit("default_pool_id", &mut listener.default_pool)?;
         let listener = self.edited_listener(listener, fields)?;
-        Ok(self.save(listener))
+        self.save(listener);
+        Ok(self.mirror_listener(id))
     }
 
     pub fn delete_listener(&mut self, id: ListenerId) -> Result<ListenerId, Refusal> {
         let listener = self.deletable(id)?;
         self.alive_copies::<Policy, _>(id).into_iter().for_each(|policy| self.drop_policy(policy));
-        Ok(self.mark_deleted(listener))
+        self.mark_deleted(listener);
+        Ok(self.mirror_listener(id))
     }
 
     fn edited_listener(&self, mut listener: Listener, mut fields: Fields) -> Result<Listener, Refusal> {

@@ -47,6 +47,7 @@ impl Transaction<'_> {
             flavor,
             zone,
             vips,
+            security_groups: Vec::new(),
             placements: ports.into_iter().map(placement).collect(),
             generation: Generation::NONE,
             deleted: false,
@@ -94,12 +95,13 @@ impl Transaction<'_> {
     fn edit_load_balancer(&mut self, mut load_balancer: LoadBalancer, mut fields: Fields) -> Result<(), Refusal> {
         load_balancer.common.edit(&mut fields)?;
         fields.unsupported("vip_qos_policy_id", "a namespace's port has no QoS policy")?;
-        fields.unsupported("vip_sg_ids", "there are no security groups")?;
+        let regroups = fields.mentions("vip_sg_ids") || load_balancer.generation == Generation::NONE;
+        fields.edit("vip_sg_ids", &mut load_balancer.security_groups)?;
         fields.finish()?;
         let id = load_balancer.id;
         self.records.put(load_balancer);
         self.touch(id);
-        Ok(())
+        if regroups { self.secure_vips(id, &fields) } else { Ok(()) }
     }
 
     /// A pool is defined once, at the top or inside a listener, and may be named anywhere.

@@ -132,11 +132,8 @@ impl Transaction<'_> {
 
     fn brought_port(&self, id: PortId, fields: &Fields) -> Result<Port, Refusal> {
         let port = self.writable(id).map_err(|_| fields.invalid("vip_port_id", "must be a port of your project"))?;
-        match port.held_by {
-            Some(holder) => Err(Refusal::in_use(id, holder.load_balancer)),
-            None if port.host.is_some() => Err(fields.invalid("vip_port_id", "must not be bound to a host")),
-            None => Ok(port),
-        }
+        port.check_is_free()?;
+        if port.host.is_some() { Err(fields.invalid("vip_port_id", "must not be bound to a host")) } else { Ok(port) }
     }
 
     /// The one network that the VIP's port, subnet and network all imply.

@@ -103,17 +103,18 @@ fn what_has_nowhere_to_go_keeps_serving_and_keeps_its_agent_from_being_deleted()
 
 #[test]
 fn a_successor_that_never_gets_ready_is_given_up_for_another_and_the_wait_has_a_deadline() {
-    let mut rig = cluster(3);
+    let mut rig = cluster(7);
     let id = deploy(&mut rig, json!({}));
     disable(&mut rig, "a");
     assert_eq!(hosts(&rig, id), "ab");
-    rig.wait_hearing(16, &[0, 1, 2]);
+    let all = Vec::from_iter(0..7);
+    rig.wait_hearing(16, &all);
     assert_eq!(hosts(&rig, id), "ac");
     for expected in [PendingUpdate, Error, Error] {
         let order = rig.orders[rig.recipients.iter().rposition(|link| *link == LINK).unwrap()].clone();
         rig.report(&order, Outcome::Applied(Vec::new()));
         assert_eq!(rig.status(id), Some(expected));
-        rig.wait_hearing(15, &[0, 1, 2]);
+        rig.wait_hearing(15, &all);
     }
     answer(&mut rig);
     assert_eq!((hosts(&rig, id).len(), rig.status(id)), (1, Some(Active)));

@@ -38,7 +38,7 @@ fn agents() -> Collection<Agent> {
     }
     let columns = columns![call, agent: Agent {
         "id" => agent.id,
-        "agent_type" => by_kind(agent, "Loadbalancerv2 agent", "Linux bridge agent"),
+        "agent_type" => by_kind(agent, "Loadbalancerv2 agent", if agent.profile.switch == SwitchKind::Ovs { "Open vSwitch agent" } else { "Linux bridge agent" }),
         "binary" => "lbaasd",
         "host" => agent.profile.host,
         "topic" => by_kind(agent, "n-lbaasv2_agent", "N/A"),
@@ -69,14 +69,18 @@ fn load(call: &Call, agent: &Agent) -> usize {
 
 fn configurations(call: &Call, agent: &Agent) -> Value {
     let profile = &agent.profile;
+    let missing: Vec<Capability> = Capability::ALL.into_iter().filter(|capability| !profile.has(*capability)).collect();
     match profile.kind {
         AgentKind::LoadBalancer => json!({
             "device_drivers": profile.drivers,
             "instances": load(call, agent),
             "capacity": profile.capacity,
             "capabilities": profile.capabilities,
+            "missing_capabilities": missing,
         }),
         AgentKind::L2 => json!({
+            "bridge_mappings": profile.bridge_mappings,
+            "missing_capabilities": missing,
             "devices": call.snapshot.ports_up_on(agent.id),
             "tunnel_types": Vec::from_iter(profile.tunnel.map(|_| "vxlan")),
             "tunneling_ip": profile.tunnel.map(|tunnel| tunnel.address),

@@ -1,8 +1,10 @@
-//! Neutron's API for networks, subnets, ports and agents.
+//! Neutron's API. Networks, subnets and ports are here, with what all its resources share.
 
 mod agents;
+mod routers;
+mod security;
 
-use axum::routing::get;
+use axum::routing::{get, put};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
@@ -16,28 +18,49 @@ use crate::core::state::Stored;
 
 const EMPTY: [(); 0] = [];
 
-/// Clients look through these whether or not they use them. lbaasd has none.
-const ALWAYS_EMPTY: [(&str, &str); 3] =
-    [("/floatingips", "floatingips"), ("/security-groups", "security_groups"), ("/subnetpools", "subnetpools")];
-
 /// Each alias with its name.
-const EXTENSIONS: [(&str, &str); 4] = [
+const EXTENSIONS: [(&str, &str); 13] = [
     ("agent", "Agents"),
+    ("allowed-address-pairs", "Allowed address pairs"),
+    ("dvr", "Distributed routers"),
+    ("ext-gw-mode", "Routers without source NAT"),
+    ("external-net", "External networks"),
+    ("net-mtu", "A network's MTU"),
+    ("port-security", "Port security"),
+    ("provider", "Physical networks"),
+    ("router", "Routers and floating IPs"),
+    ("security-group", "Security groups"),
     ("availability_zone", "Availability zones"),
     ("binding", "Port binding"),
     ("lbaas_agent_schedulerv2", "Load balancers and their agents"),
 ];
 
 pub fn routes() -> Router<Api> {
-    let resources = networks().routes("/networks").merge(subnets().routes("/subnets")).merge(ports().routes("/ports"));
-    let resources = ALWAYS_EMPTY.into_iter().fold(resources, |router, (path, plural)| {
-        router.route(path, get(move |_: Call| async move { Json(json!({ plural: [] })) }))
-    });
-    let resources = resources
+    let resources = tagged(networks(), "/networks")
+        .merge(tagged(subnets(), "/subnets"))
+        .merge(tagged(ports(), "/ports"))
+        .merge(security::routes())
+        .merge(routers::routes())
         .merge(agents::routes())
+        // Clients look through these whether or not they use them.
+        .route("/subnetpools", get(async |_: Call| Json(json!({ "subnetpools": [] }))))
         .route("/extensions", get(extensions))
         .route("/extensions/{alias}", get(extension));
     Router::new().route("/", get(versions)).nest("/v2.0", resources)
+}
+
+/// A collection's routes, with the one by which clients set its tags.
+fn tagged<R: Stored + Owned>(collection: Collection<R>, path: &str) -> Router<Api> {
+    let (readable, update) = (collection.readable, collection.update);
+    let set_tags = move |mut call: Call| async move {
+        let record: &R = call.named_in_path("id")?;
+        readable(&call, record)?;
+        let (id, mut fields) = (record.id(), Fields::default());
+        fields.insert("tags", call.visit.body()?.required::<Vec<String>>("tags")?);
+        call.execute(update.ok_or(Refusal::Forbidden)?(id, fields)).await?;
+        Ok::<_, ApiError>(Json(json!({ "tags": call.records().require(id)?.common().tags })))
+    };
+    collection.routes(path).route(&format!("{path}/{{id}}/tags"), put(set_tags))
 }
 
 pub fn error_body(error: &ApiError) -> Value {
@@ -45,6 +68,11 @@ pub fn error_body(error: &ApiError) -> Value {
     let title = |kind: &Kind| kind.0.split('_').map(capital).collect::<String>();
     let kind = match &error.cause {
         Cause::Refused(refusal) => match &**refusal {
+            Refusal::Network { name, .. } => (*name).into(),
+            Refusal::AddressOutside { subnet_is_named, .. } => {
+                format!("InvalidIpFor{}", if *subnet_is_named { "Subnet" } else { "Network" })
+            }
+            Refusal::NotFound { kind, .. } if *kind == FloatingIp::KIND => "FloatingIPNotFound".into(),
             Refusal::NotFound { kind, .. } => format!("{}NotFound", title(kind)),
             Refusal::InUse { kind, .. } => format!("{}InUse", title(kind)),
             Refusal::NowhereToGo { .. } => "AgentInUse".into(),
@@ -91,12 +119,44 @@ fn owned<R: Stored + Owned>(singular: &'static str, plural: &'static str, own: V
         "updated_at" => time_text(record.common().updated_at.unwrap_or(record.common().created_at), "Z"),
     }];
     all.extend(own);
-    Collection { age: |record| record.common().created_at.0, ..Collection::new(singular, plural, all) }
+    Collection {
+        age: |record| record.common().created_at.0,
+        readable: |call, record| in_own_project(call, record),
+        ..Collection::new(singular, plural, all)
+    }
 }
 
 /// Neutron does not admit that another project's resource exists.
 fn hidden_unless<R: Record>(visible: bool, record: &R) -> Result<(), Refusal> {
     if visible { Ok(()) } else { Err(Refusal::not_found::<R>(record.id())) }
+}
+
+fn in_own_project<R: Owned>(call: &Call, record: &R) -> Result<(), Refusal> {
+    hidden_unless(call.caller.needs_in(&record.common().project_id, Access::Read).is_ok(), record)
+}
+
+fn network_type(network: &Network) -> NetworkType {
+    match &network.physical {
+        None => NetworkType::Vxlan,
+        Some(Physical { vlan: None, .. }) => NetworkType::Flat,
+        Some(_) => NetworkType::Vlan,
+    }
+}
+
+fn segmentation_id(network: &Network) -> Option<u32> {
+    network
+        .physical
+        .as_ref()
+        .map_or(Some(Segment::of(network.id).0), |physical| physical.vlan.map(|vlan| u16::from(vlan).into()))
+}
+
+fn address_pairs(port: &Port) -> Vec<Value> {
+    let view = |(mac, range): &(Mac, ipnet::IpNet)| {
+        let address =
+            if range.prefix_len() == range.max_prefix_len() { range.addr().to_string() } else { range.to_string() };
+        json!({ "mac_address": mac.to_string(), "ip_address": address })
+    };
+    port.security.iter().flat_map(|security| &security.address_pairs).map(view).collect()
 }
 
 fn networks() -> Collection<Network> {
@@ -106,12 +166,15 @@ fn networks() -> Collection<Network> {
         "shared" => network.shared,
         "mtu" => network.mtu,
         "subnets" => call.records().subnets_of(network.id).iter().map(|subnet| subnet.id).collect::<Vec<_>>(),
-        "router:external" => false,
-        "port_security_enabled" => false,
+        "router:external" => network.external,
+        "port_security_enabled" => network.port_security,
+        "provider:network_type" => call.caller.is_admin().then(|| network_type(network)),
+        "provider:physical_network" => network.physical.as_ref().filter(|_| call.caller.is_admin()).map(|physical| &physical.name),
+        "provider:segmentation_id" => segmentation_id(network).filter(|_| call.caller.is_admin()),
     }];
     Collection {
         readable: |call, network| {
-            hidden_unless(call.records().usable_network(&call.caller, network.id).is_some(), network)
+            hidden_unless(call.records().visible_network(&call.caller, network.id).is_some(), network)
         },
         create: Some(|_, fields| Ok(Action::CreateNetwork(fields))),
         update: Some(Action::UpdateNetwork),
@@ -155,12 +218,14 @@ fn ports() -> Collection<Port> {
         "device_owner" => port.device_owner,
         "binding:host_id" => port.host.as_deref().filter(|_| call.caller.is_admin()).unwrap_or_default(),
         "binding:vnic_type" => "normal",
-        "port_security_enabled" => false,
-        "security_groups" => EMPTY,
-        "allowed_address_pairs" => EMPTY,
+        "port_security_enabled" => port.security.is_some(),
+        "security_groups" => port.groups().collect::<Vec<_>>(),
+        "allowed_address_pairs" => address_pairs(port),
     }];
     Collection {
-        readable: |call, port| hidden_unless(call.caller.needs_in(&port.common.project_id, Access::Read).is_ok(), port),
+        readable: |call, port| {
+            hidden_unless(!matches!(port.service, Some(Service::Leg { .. })), port).and(in_own_project(call, port))
+        },
         create: Some(|_, fields| Ok(Action::CreatePort(fields))),
         update: Some(Action::UpdatePort),
         delete: Some(|_, id| Ok(Action::DeletePort(id))),

@@ -14,7 +14,6 @@ use crate::io::http::collection::{Collection, Column, columns};
 use crate::io::http::error::ApiError;
 
 const NULL: Value = Value::Null;
-const EMPTY: [(); 0] = [];
 
 pub fn routes() -> Router<Api> {
     Router::new()
@@ -98,7 +97,7 @@ pub fn load_balancers() -> Collection<LoadBalancer> {
         "vip_network_id" => load_balancer.vips.first().map(|vip| vip.network),
         "additional_vips" => additional_vips(load_balancer),
         "vip_qos_policy_id" => NULL,
-        "vip_sg_ids" => EMPTY,
+        "vip_sg_ids" => load_balancer.security_groups,
         "vip_vnic_type" => "normal",
         "flavor_id" => load_balancer.flavor,
         "availability_zone" => load_balancer.zone.and_then(|zone| call.records().get(zone)).map(|zone| &zone.name),

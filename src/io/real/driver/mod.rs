@@ -1,7 +1,7 @@
 //! The real device driver: haproxy in a network namespace.
 
 mod forwarding;
-mod links;
+
 mod orders;
 mod probes;
 
@@ -13,10 +13,11 @@ use anyhow::ensure;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use self::forwarding::Forwarding;
-use self::links::Links;
+
 use self::orders::Orders;
 use super::haproxy::{Haproxy, Proxy};
 use super::keepalived::Keepalived;
+use super::links::Links;
 use super::namespace::Namespace;
 use super::process::owners_under;
 use super::state_dir::StateDir;
@@ -145,7 +146,7 @@ impl DeviceDriver for NamespaceDriver {
             Step::SetRoutes(routes) => Links::set_routes(&Namespace::require(id)?, routes).await,
             Step::AwaitCarrier(name) => self.links.await_carrier(&Namespace::require(id)?, name).await,
             Step::Announce(port) => Links::announce(&Namespace::require(id)?, port).await,
-            Step::RenameNamespace => Namespace::name_that_of(id, proxy.pid()?),
+            Step::RenameNamespace => Namespace::name_that_at(id, &format!("/proc/{}/ns/net", proxy.pid()?)),
             Step::RunProxy(config, secrets) => proxy.run(&Namespace::require(id)?, config, secrets).await,
             Step::KillProxy => proxy.kill().await,
             Step::LoadRules(rules) => Forwarding(&Namespace::require(id)?).load(rules).await,

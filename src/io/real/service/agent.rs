@@ -54,7 +54,9 @@ pub async fn agent(config: Config) -> anyhow::Result<()> {
                     dialer.host
                 ),
             }
-            Agents { setup, tunnel, haproxy: haproxy.clone() }.start(&mut loops, &state, dialer.clone())?;
+            Agents { setup, tunnel, haproxy: haproxy.clone() }
+                .start(&mut loops, &config, &state, dialer.clone())
+                .await?;
             source = tokio::select! {
                 ended = first_to_end(&mut loops) => return ended,
                 new = next_source(&config.controllers, source), if config.local_ip.is_none() => Some(new),

@@ -3,19 +3,20 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 
 use super::Loops;
-use crate::core::model::{Capability, TunnelEnd};
+use crate::core::model::{Capability, SwitchKind, TunnelEnd};
 use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
 use crate::io::link::{Dialer, QUEUE};
+use crate::io::real::config::Config;
 use crate::io::real::driver::NamespaceDriver;
 use crate::io::real::netlink::Netlink;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::StateDir;
-use crate::io::real::switch::BridgeSwitch;
+use crate::io::real::switch::{Bridges, Host, HostSwitch, Ovs};
 
 const PROGRAMS: [(Capability, &[&str]); 2] =
     [(Capability::Nftables, &["nft", "conntrack"]), (Capability::Keepalived, &["keepalived"])];
@@ -28,19 +29,48 @@ pub struct Agents {
 }
 
 impl Agents {
-    pub fn start(self, loops: &mut Loops, state: &StateDir, dialer: impl Dialer + Clone) -> anyhow::Result<()> {
+    pub async fn start(
+        self,
+        loops: &mut Loops,
+        config: &Config,
+        state: &StateDir,
+        dialer: impl Dialer + Clone,
+    ) -> anyhow::Result<()> {
         // Each load balancer costs a descriptor or two, and the usual soft limit is 1,024.
         let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
 
         let Self { mut setup, tunnel, haproxy } = self;
         let installed = PROGRAMS.iter().filter(|(_, programs)| programs.iter().all(|name| locate(name).is_some()));
-        setup.profile.capabilities = installed.map(|(capability, _)| capability.to_string()).collect();
-        setup.profile.tunnel = tunnel;
+        let of_switch = match config.switch {
+            SwitchKind::Bridge => Bridges::capabilities().await?,
+            SwitchKind::Ovs => [Capability::Vlan, Capability::Vxlan].into(),
+        };
+        let capabilities = installed.map(|(capability, _)| capability).chain(&of_switch);
+        setup.profile.capabilities = capabilities.map(ToString::to_string).collect();
+        setup.profile.tunnel = tunnel.filter(|_| of_switch.contains(&Capability::Vxlan));
 
-        let (switch, (sender, events)) = (BridgeSwitch::new(state)?, mpsc::channel(QUEUE));
-        switch.watch(sender)?;
-        loops.spawn(run_l2_agent(setup.clone(), dialer.clone(), switch, events));
+        let (host, mappings, (sender, events)) =
+            (Host::new(state)?, config.bridge_mappings.clone(), mpsc::channel(QUEUE));
+        host.watch(sender.clone())?;
+        if config.switch == SwitchKind::Ovs {
+            let ovs = Ovs::new(state, config.ovs.clone(), mappings);
+            ovs.check().await?;
+            ovs.watch(sender);
+            loops.spawn(run_l2_agent(setup.clone(), dialer.clone(), HostSwitch(host, ovs), events));
+        } else {
+            ensure!(
+                !Ovs::was_used(state),
+                "this host's ports are on Open vSwitch: set --switch ovs, or run `lbaasd purge` first"
+            );
+            for name in mappings.values() {
+                let found = Netlink::connect()?.link_named(name).await.ok().flatten();
+                found.with_context(|| {
+                    format!("'bridge_mappings' names {name}, which this host lacks: make that bridge first")
+                })?;
+            }
+            loops.spawn(run_l2_agent(setup.clone(), dialer.clone(), HostSwitch(host, Bridges(mappings)), events));
+        }
         if let Some(haproxy) = haproxy {
             let (sender, events) = mpsc::channel(QUEUE);
             loops.spawn(run_load_balancer_agent(setup, dialer, NamespaceDriver::new(state, haproxy, sender)?, events));

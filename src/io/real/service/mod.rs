@@ -1,12 +1,14 @@
 //! lbaasd's commands: the real leaves, joined to the loops.
 
 mod agent;
+mod attach;
 mod gate;
 mod host;
 mod serve;
 
 pub use agent::agent;
 use anyhow::{Context, anyhow};
+pub use attach::attach;
 pub use serve::serve;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
@@ -16,7 +18,7 @@ use super::config::Config;
 use super::driver::NamespaceDriver;
 use super::namespace::Namespace;
 use super::state_dir::StateDir;
-use super::switch::BridgeSwitch;
+use super::switch::{Host, Ovs};
 use crate::core::model::HostName;
 
 type Loops = JoinSet<anyhow::Result<()>>;
@@ -26,7 +28,13 @@ pub async fn purge(config: Config) -> anyhow::Result<String> {
     check_privileges().await?;
     let state = lock_state_dir(&config)?;
     let load_balancers = NamespaceDriver::new(&state, "haproxy".into(), mpsc::channel(1).0)?.purge().await?;
-    let links = BridgeSwitch::new(&state)?.purge().await?;
+    if Ovs::was_used(&state) {
+        Ovs::new(&state, config.ovs, config.bridge_mappings)
+            .purge()
+            .await
+            .context("cannot remove Open vSwitch's bridges")?;
+    }
+    let links = Host::new(&state)?.purge().await?;
     Ok(format!(
         "Removed {load_balancers} load balancer(s) and {links} link(s). The database stays, and `lbaasd serve` would deploy \
          what it holds again: delete the state folder to forget it."

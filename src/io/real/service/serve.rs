@@ -27,7 +27,7 @@ use crate::io::real::credentials::*;
 use crate::io::real::haproxy::find_program;
 use crate::io::real::sqlite::SqliteStore;
 use crate::io::real::state_dir::StateDir;
-use crate::io::real::switch::BridgeSwitch;
+use crate::io::real::switch::Host;
 
 /// How long requests that are under way get to finish after SIGTERM.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
@@ -66,7 +66,7 @@ pub async fn serve(config: Config, agents: bool) -> anyhow::Result<()> {
     }
     if is_wired {
         let agents = Agents { setup: config.agent(host, clock.clone()), tunnel, haproxy };
-        agents.start(&mut loops, &state, ChannelDialer(controller.clone()))?;
+        agents.start(&mut loops, &config, &state, ChannelDialer(controller.clone())).await?;
     }
     if let Some(listener) = agent_listener {
         loops.spawn(Gate::new(controller.clone(), key.as_bytes(), state.join("join-token"))?.accept_hosts(listener));
@@ -126,7 +126,7 @@ async fn found(
     host: HostName,
 ) -> anyhow::Result<()> {
     let cidr = config.default_subnet;
-    let clash = BridgeSwitch::new(state)?.check_no_clash(&LinkName::of_network(Founding::network_id(cidr)), cidr).await;
+    let clash = Host::new(state)?.check_no_clash(&LinkName::of_network(Founding::network_id(cidr)), cidr).await;
     clash.map_err(|error| anyhow!("{error}: choose another with --default-subnet"))?;
     let password = admin_password(state)?;
     write_client_files(state, url, &password)?;

@@ -1,39 +1,79 @@
-//! The switch made of Linux bridges: one for each network, with a VXLAN tunnel to the other hosts.
+//! The real switch. What Linux bridges and Open vSwitch have in common is here, and the rest is a [`Backend`].
 
+mod bridges;
 mod claims;
+mod ovs;
+mod sites;
 mod tunnels;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+pub use bridges::Bridges;
 use futures::StreamExt;
 use ipnet::IpNet;
+pub use ovs::{Ovs, OvsSettings};
 use rtnetlink::packet_core::NetlinkPayload;
 use rtnetlink::packet_route::RouteNetlinkMessage;
-use rtnetlink::{LinkBridge, LinkUnspec, MulticastGroup};
+use rtnetlink::{LinkUnspec, MulticastGroup};
 use tokio::sync::mpsc;
 
 use super::namespace::set_sysctl;
 use super::netlink::{LinkInfo, Netlink};
-use super::programs::{locate, nft};
 use super::state_dir::{StateDir, found, write_durably};
-use crate::core::l2::{Fence, HostLink, HostLinks, SwitchEvent, SwitchTask};
-use crate::core::model::Mac;
+use crate::core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
 use crate::core::network::overlap;
 use crate::core::protocol::{LinkName, Wiring};
-use crate::core::{render, to_json};
+use crate::core::to_json;
 use crate::io::host::Switch;
 
-pub struct BridgeSwitch {
+const WIRING_FILE: &str = "wiring.json";
+
+pub trait Done<T = ()>: Future<Output = anyhow::Result<T>> + Send {}
+impl<T, F: Future<Output = anyhow::Result<T>> + Send> Done<T> for F {}
+
+/// What forwards the frames. Each network has a link that is called its bridge, by which the host can be on it.
+pub trait Backend: Send + Sync + 'static {
+    /// Makes the link, in the host's link group.
+    fn add_bridge(&self, host: &Host, name: &LinkName) -> impl Done;
+    fn delete_bridge_if_empty(&self, host: &Host, bridge: &LinkName) -> impl Done;
+    /// The link is raised or lowered afterwards.
+    fn plug(&self, host: &Host, plug: &Plug, up: bool) -> impl Done;
+    fn set_exit(&self, host: &Host, link: &LinkName, bridge: &LinkName, exit: &Exit) -> impl Done;
+    fn delete_exit(&self, host: &Host, link: &LinkName) -> impl Done;
+    fn set_fence(&self, host: &Host, fence: &Fence) -> impl Done;
+    /// Puts back whatever it may have lost. It comes before each survey.
+    fn repair(&self, host: &Host) -> impl Done;
+    /// Adds bridges and exits to what the kernel has said of one link, or of all.
+    fn describe(&self, host: &Host, only: Option<&LinkName>, seen: &[LinkInfo], links: &mut HostLinks) -> impl Done;
+}
+
+/// The links that were made from one state folder.
+pub struct Host {
     netlink: Netlink,
     group: u32,
     wiring_file: PathBuf,
 }
 
-impl BridgeSwitch {
+pub struct HostSwitch<B>(pub Host, pub B);
+
+impl Host {
     pub fn new(state: &StateDir) -> anyhow::Result<Self> {
-        Ok(Self { netlink: Netlink::connect()?, group: state.link_group(), wiring_file: state.join("wiring.json") })
+        Self::at(state.path())
+    }
+
+    /// For a folder that another process holds.
+    pub fn at(folder: &Path) -> anyhow::Result<Self> {
+        Ok(Self {
+            netlink: Netlink::connect()?,
+            group: StateDir::link_group_of(folder),
+            wiring_file: folder.join(WIRING_FILE),
+        })
+    }
+
+    pub fn remembered(&self) -> Option<Wiring> {
+        serde_json::from_slice(&std::fs::read(&self.wiring_file).ok()?).ok()
     }
 
     /// Reports changes to our links until the receiver is dropped.
@@ -74,12 +114,13 @@ impl BridgeSwitch {
 
     /// Deletes all that is ours, and says how many links there were.
     pub async fn purge(&self) -> anyhow::Result<usize> {
-        self.set_fence(&Fence::new()).await?;
+        Bridges::default().set_fence(self, &Fence::new()).await?;
         found(std::fs::remove_file(&self.wiring_file))?;
         let mut links = self.netlink.links().await?;
         links.retain(|link| self.name_of(link).is_some());
         for link in &links {
             self.netlink.delete(link.index).await?;
+            sites::fitted(link).into_iter().try_for_each(|fitted| super::namespace::Namespace::delete(fitted.0))?;
         }
         Ok(links.len())
     }
@@ -88,132 +129,115 @@ impl BridgeSwitch {
         LinkName::recognise(&link.name).filter(|_| link.group == self.group)
     }
 
-    async fn describe(&self, only: Option<&LinkName>) -> anyhow::Result<HostLinks> {
-        let mut links: Vec<LinkInfo> = match only {
-            Some(name) => self.netlink.link(name).await?.into_iter().collect(),
-            None => self.netlink.links().await?,
-        };
-        if let (Some(_), Some(bridge)) = (only, links.first().and_then(|link| link.controller)) {
-            links.extend(self.netlink.link_at(bridge).await?);
+    async fn link(&self, name: &LinkName) -> anyhow::Result<Option<LinkInfo>> {
+        Ok(self.netlink.own_link(name, self.group).await?)
+    }
+
+    async fn require(&self, name: &LinkName) -> anyhow::Result<LinkInfo> {
+        self.link(name).await?.with_context(|| format!("{name} has gone"))
+    }
+
+    async fn delete(&self, name: &LinkName) -> anyhow::Result<()> {
+        match self.link(name).await? {
+            Some(link) => Ok(self.netlink.delete(link.index).await?),
+            None => Ok(()),
         }
-        let mut addresses =
-            if only.is_none_or(LinkName::is_bridge) { self.netlink.addresses().await? } else { BTreeMap::new() };
-        let mut tunnels = if only.is_none_or(LinkName::is_tunnel) {
-            tunnels::describe(&self.netlink, &links).await?
-        } else {
-            BTreeMap::new()
+    }
+}
+
+impl<B: Backend> HostSwitch<B> {
+    async fn describe(&self, only: Option<&LinkName>) -> anyhow::Result<HostLinks> {
+        let Self(host, backend) = self;
+        let seen: Vec<LinkInfo> = match only {
+            Some(name) => host.netlink.link(name).await?.into_iter().collect(),
+            None => host.netlink.links().await?,
         };
-        let names: BTreeMap<u32, LinkName> =
-            links.iter().filter_map(|link| Some((link.index, self.name_of(link)?))).collect();
+        let mut addresses =
+            if only.is_none_or(LinkName::is_bridge) { host.netlink.addresses().await? } else { BTreeMap::new() };
         let describe = |link: &LinkInfo| {
-            let name = names.get(&link.index).filter(|name| only.is_none_or(|only| only == *name))?;
-            let bridge = link.controller.and_then(|index| names.get(&index)).cloned();
+            let addresses = addresses.remove(&link.index).unwrap_or_default();
             Some((
-                name.clone(),
-                HostLink {
-                    up: link.up,
-                    bridge,
-                    addresses: addresses.remove(&link.index).unwrap_or_default(),
-                    tunnel: tunnels.remove(&link.index),
-                },
+                host.name_of(link)?,
+                HostLink { up: link.up, addresses, fitted: sites::fitted(link), ..HostLink::default() },
             ))
         };
-        Ok(links.iter().filter_map(describe).collect())
+        let mut links = seen.iter().filter_map(describe).collect();
+        backend.describe(host, only, &seen, &mut links).await.map(|()| links)
     }
 
     /// The bridge, made if need be, and up. Its MTU follows its ports by itself.
-    async fn bridge(&self, name: &LinkName) -> anyhow::Result<u32> {
-        if self.netlink.own_link(name, self.group).await?.is_none() {
-            // Without a MAC of its own a bridge borrows a port's, and changes it as ports go.
-            let mac = Mac::generated(getrandom::u64().map_err(|error| anyhow::anyhow!("{error}"))?);
-            let bridge = LinkBridge::new(name.as_str()).down().address(mac.0.into()).link_group(self.group);
-            self.netlink.add(bridge.mcast_snooping(false)).await?;
-        }
-        let bridge = self.netlink.link(name).await?.context("the bridge has gone")?;
+    async fn bridge(&self, name: &LinkName) -> anyhow::Result<LinkInfo> {
+        let Self(host, backend) = self;
+        backend.add_bridge(host, name).await?;
+        let bridge = host.require(name).await?;
         if !bridge.up {
             // The host is not on a tenant's network, unless it is given an address there.
             set_sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), "1")?;
             set_sysctl(&format!("ipv6/conf/{name}/accept_ra"), "0")?;
             set_sysctl(&format!("ipv4/conf/{name}/arp_ignore"), "1")?;
-            self.netlink.set(LinkUnspec::new_with_index(bridge.index).up()).await?;
+            host.netlink.set(LinkUnspec::new_with_index(bridge.index).up()).await?;
         }
-        Ok(bridge.index)
+        Ok(bridge)
     }
 
     /// An address that clashes is left off and reported, and does not hold up the others.
     async fn set_bridge(&self, name: &LinkName, wanted: &BTreeSet<IpNet>) -> anyhow::Result<()> {
-        let index = self.bridge(name).await?;
-        let present = self.netlink.addresses().await?.remove(&index).unwrap_or_default();
+        let (LinkInfo { index, mac, .. }, netlink) = (self.bridge(name).await?, &self.0.netlink);
+        let present = netlink.addresses().await?.remove(&index).unwrap_or_default();
         let (mut addresses, mut result) = (wanted.clone(), Ok(()));
         for address in wanted.difference(&present) {
-            if let Err(clash) = self.check_no_clash(name, *address).await {
+            if let Err(clash) = self.0.check_no_clash(name, *address).await {
                 addresses.remove(address);
                 result = Err(clash);
             }
         }
         // Other hosts are told this MAC, so no other bridge may have it.
-        if !wanted.is_empty()
-            && self.netlink.link_at(index).await?.is_some_and(|bridge| bridge.mac != name.gateway_mac())
-        {
-            self.netlink.set(LinkUnspec::new_with_index(index).address(name.gateway_mac().0.into())).await?;
+        if !wanted.is_empty() && mac != name.gateway_mac() {
+            netlink.set(LinkUnspec::new_with_index(index).address(name.gateway_mac().0.into())).await?;
         }
         let no_ipv6 = addresses.iter().all(|address| address.addr().is_ipv4());
         set_sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), if no_ipv6 { "1" } else { "0" })?;
-        self.netlink.set_addresses(index, &addresses).await?;
+        netlink.set_addresses(index, &addresses).await?;
         result
     }
 
-    async fn wire(&self, link: &LinkName, bridge: &LinkName, up: bool) -> anyhow::Result<()> {
-        let Some(link) = self.netlink.own_link(link, self.group).await? else { return Ok(()) };
+    async fn wire(&self, plug: &Plug, up: bool) -> anyhow::Result<()> {
+        let Some(link) = self.0.link(&plug.link).await? else { return Ok(()) };
+        self.bridge(&plug.bridge).await?;
         // Plugged first and raised second: the carrier tells the other end that traffic can flow.
-        self.netlink.set(LinkUnspec::new_with_index(link.index).controller(self.bridge(bridge).await?)).await?;
+        self.1.plug(&self.0, plug, up).await?;
         let change = LinkUnspec::new_with_index(link.index);
-        Ok(self.netlink.set(if up { change.up() } else { change.down() }).await?)
-    }
-
-    async fn set_fence(&self, fence: &Fence) -> anyhow::Result<()> {
-        if fence.is_empty() && locate("nft").is_none() {
-            return Ok(());
-        }
-        nft(None, &render::fence(&format!("lbaasd_{}", self.group), fence)?).await
-    }
-
-    async fn delete_if_empty(&self, name: &LinkName) -> anyhow::Result<()> {
-        if let Some(bridge) = self.netlink.own_link(name, self.group).await?
-            && self.netlink.links().await?.iter().all(|link| link.controller != Some(bridge.index))
-        {
-            self.netlink.delete(bridge.index).await?;
-        }
-        Ok(())
+        Ok(self.0.netlink.set(if up { change.up() } else { change.down() }).await?)
     }
 }
 
-impl Switch for BridgeSwitch {
+impl<B: Backend> Switch for HostSwitch<B> {
     fn remembered(&self) -> Option<Wiring> {
-        serde_json::from_slice(&std::fs::read(&self.wiring_file).ok()?).ok()
+        self.0.remembered()
     }
 
     async fn run(&self, task: &SwitchTask) -> anyhow::Result<HostLinks> {
+        let Self(host, backend) = self;
         match task {
-            SwitchTask::Survey | SwitchTask::Look(_) => {}
+            SwitchTask::Look(_) => {}
+            SwitchTask::Survey => backend.repair(host).await?,
             SwitchTask::SetBridge(name, addresses) => self.set_bridge(name, addresses).await?,
-            SwitchTask::DeleteBridgeIfEmpty(name) => self.delete_if_empty(name).await?,
-            SwitchTask::Wire { link, bridge, up } => self.wire(link, bridge, *up).await?,
-            SwitchTask::WireIfUnclaimed { link, bridge, addresses } => {
-                claims::check_unclaimed(bridge.clone(), addresses.clone()).await?;
-                self.wire(link, bridge, true).await?;
+            SwitchTask::DeleteBridgeIfEmpty(name) => backend.delete_bridge_if_empty(host, name).await?,
+            SwitchTask::Wire { plug, up } => self.wire(plug, *up).await?,
+            SwitchTask::WireIfUnclaimed { plug, addresses } => {
+                claims::check_unclaimed(plug.bridge.clone(), addresses.clone()).await?;
+                self.wire(plug, true).await?;
             }
-            SwitchTask::SetTunnel { link, bridge, tunnel } => {
-                self.set_tunnel(link, self.bridge(bridge).await?, tunnel).await?
+            SwitchTask::Fit(link, site) => host.fit(link, site).await?,
+            SwitchTask::Unfit(link, owner) => host.unfit(link, *owner).await?,
+            SwitchTask::SetExit { link, bridge, exit } => {
+                self.bridge(bridge).await?;
+                backend.set_exit(host, link, bridge, exit).await?;
             }
-            SwitchTask::DeleteTunnel(name) => {
-                if let Some(link) = self.netlink.own_link(name, self.group).await? {
-                    self.netlink.delete(link.index).await?;
-                }
-            }
-            SwitchTask::SetFence(fence) => return self.set_fence(fence).await.map(|()| HostLinks::new()),
+            SwitchTask::DeleteExit(link) => backend.delete_exit(host, link).await?,
+            SwitchTask::SetFence(fence) => return backend.set_fence(host, fence).await.map(|()| HostLinks::new()),
             SwitchTask::Remember(wiring) => {
-                let (file, text) = (self.wiring_file.clone(), to_json(wiring));
+                let (file, text) = (host.wiring_file.clone(), to_json(wiring));
                 return tokio::task::spawn_blocking(move || write_durably(&file, &text))
                     .await?
                     .map(|()| HostLinks::new());

@@ -19,7 +19,7 @@ use rtnetlink::packet_route::neighbour::{
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rtnetlink::{LinkBridgePort, LinkUnspec, LinkVxlan};
 
-use super::BridgeSwitch;
+use super::Host;
 use crate::core::l2::Tunnel;
 use crate::core::model::{Mac, Segment};
 use crate::core::protocol::LinkName;
@@ -37,7 +37,7 @@ enum Entry {
     Bridge(Mac),
 }
 
-impl BridgeSwitch {
+impl Host {
     pub(super) async fn set_tunnel(&self, name: &LinkName, bridge: u32, tunnel: &Tunnel) -> anyhow::Result<()> {
         let netlink = &self.netlink;
         let present = netlink.own_link(name, self.group).await?;

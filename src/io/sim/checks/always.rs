@@ -95,6 +95,7 @@ impl Watch {
             host.went_backwards
                 .iter()
                 .try_for_each(|how| Err(Rule::VersionsNeverGoBackwards.broken(format!("on {}, {how}", node.name))))?;
+            super::networking::check_isolation(&host, &node.name)?;
             for (id, address) in host.kernel.addresses().filter(|(id, _)| !self.forgotten.contains(id)) {
                 let other = *holders.entry(address).or_insert(id);
                 Rule::NoAddressIsGivenOutTwice

@@ -1,6 +1,7 @@
 //! The rules, and what has to be remembered to check them.
 
 mod always;
+mod networking;
 mod service;
 mod settled;
 
@@ -8,6 +9,7 @@ use std::fmt;
 
 pub use always::Watch;
 
+pub use networking::misrouted;
 pub use settled::{leak, unsettled};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,7 @@ pub enum Rule {
     EveryWaitHasADeadline,
     DeadProxiesAreRestarted,
     OneHolder,
+    NetworksAreKeptApart,
     SurvivesItsHost,
     SilenceMovesNothing,
     Converges,

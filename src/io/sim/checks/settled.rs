@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::service;
 use crate::core::model::{Drain, Id, Leftover, Record};
-use crate::core::protocol::LinkName;
+use crate::core::protocol::{LinkName, Owner};
 use crate::io::sim::audit::{Audit, Shown};
 use crate::io::sim::disk::Backup;
 use crate::io::sim::door::{FIXED_SECRET, vip_bridge};
@@ -33,7 +33,7 @@ pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Bac
             }
             let view = hosts[0].fabric.view();
             let reached = view.holders(view.client(0, &vip_bridge()), vip);
-            if !reached.iter().map(|(_, owner)| *owner).eq([id]) {
+            if !reached.iter().map(|(_, owner)| *owner).eq([id.into()]) {
                 return Some(format!("the gateway's packets for {name} at {vip} go to {reached:?}"));
             }
         }
@@ -65,14 +65,18 @@ pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Bac
 fn unsettled_ports(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<String> {
     // A pair's VIP port only keeps the address, and is bound nowhere.
     let pairs = || audit.of_kind(Kind::LoadBalancer).filter(|(name, _)| model.copies(name) > 1);
-    let bound = audit.ports.iter().filter(|port| pairs().all(|(_, pair)| pair.view["vip_port_id"] != port["id"]));
+    let held =
+        audit.ports.iter().filter(|port| port["device_id"].as_str().is_some_and(|device| device.starts_with("lb-")));
+    let bound = held.filter(|port| pairs().all(|(_, pair)| pair.view["vip_port_id"] != port["id"]));
     if let Some(port) = bound.clone().find(|port| port["status"] != "ACTIVE") {
         return Some(format!("a port is down: {port}"));
     }
     let ports: BTreeSet<LinkName> =
         bound.filter_map(|port| Id::parse(port["id"].as_str()?)).map(LinkName::of_port).collect();
-    let links = hosts.iter().flat_map(|node| node.host.lock().kernel.host_links.keys().cloned().collect::<Vec<_>>());
-    let links: BTreeSet<LinkName> = links.filter(|name| !name.is_bridge() && !name.is_tunnel()).collect();
+    let links = hosts.iter().flat_map(|node| node.host.lock().kernel.host_links.clone());
+    let links = links.filter(|(_, link)| !link.fitted.is_some_and(|fitted| matches!(fitted.0, Owner::Router(_))));
+    let links: BTreeSet<LinkName> =
+        links.map(|(name, _)| name).filter(|name| !name.is_bridge() && !name.is_exit()).collect();
     let far_members = audit.of_kind(Kind::Member).filter(|(_, member)| is_far(audit, member));
     let with_far_port: BTreeSet<_> = far_members.map(|(_, member)| &member.root).collect();
     let needed: usize = audit
@@ -156,9 +160,15 @@ fn expected_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> &'stati
 pub fn leak(hosts: &[AgentNode], stored: &Backup) -> Option<String> {
     const FIXTURES: [&str; 10] =
         ["epoch", "agent", "host_key", "quota", "network", "subnet", "project", "user", "role", "role_assignment"];
+    let default_groups: Vec<_> =
+        stored.iter().filter(|[kind, _, json]| kind == "security_group" && json.contains(r#""default""#)).collect();
+    let is_fixed = |json: &str| {
+        json.contains(FIXED_SECRET)
+            || default_groups.iter().any(|[_, id, _]| json.contains(id) && !json.contains("fixed_ips"))
+    };
     let record = stored
         .iter()
-        .find(|[kind, _, json]| !FIXTURES.contains(&kind.as_str()) && !json.contains(FIXED_SECRET))
+        .find(|[kind, _, json]| !FIXTURES.contains(&kind.as_str()) && !is_fixed(json))
         .map(|[kind, _, json]| format!("the store has {kind} {json}"));
     let on_host = |node: &AgentNode| {
         let host = node.host.lock();

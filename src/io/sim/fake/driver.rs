@@ -141,19 +141,21 @@ impl Switch for FakeDriver {
     }
 
     async fn run(&self, task: &SwitchTask) -> anyhow::Result<HostLinks> {
-        if let SwitchTask::WireIfUnclaimed { bridge, addresses, .. } = task {
+        if let SwitchTask::WireIfUnclaimed { plug, addresses } = task {
             let view = self.fabric.view();
-            let claimed =
-                addresses.iter().find(|address| !view.answering(view.client(self.index, bridge), **address).is_empty());
+            let claimed = addresses
+                .iter()
+                .find(|address| !view.answering(view.client(self.index, &plug.bridge), **address).is_empty());
             reach(if claimed.is_some() { Situation::ProbeKeptAPortDown } else { Situation::ProbeLetAPortUp });
             ensure!(claimed.is_none(), "{claimed:?} is in use elsewhere");
         }
-        self.attempt(|host, _| {
+        self.attempt(|host, whole| {
             if let SwitchTask::Remember(wiring) = task {
                 host.wiring = Some(wiring.clone());
             }
             let (before, fence) = (host.kernel.host_links.clone(), host.kernel.fence.clone());
-            host.kernel.switch(task);
+            host.kernel.switch(task, whole)?;
+            reach_if(matches!(task, SwitchTask::Unfit(..)), Situation::RouterLeftAHost);
             let mut links = host.kernel.host_links.clone();
             reach_if(host.kernel.fence.len() > fence.len(), Situation::StaleHostFenced);
             if links != before || host.kernel.fence != fence {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::MutexGuard;
 
 use super::FakeHost;
-use crate::core::model::{LoadBalancerId, Mac};
-use crate::core::protocol::LinkName;
+use crate::core::model::Mac;
+use crate::core::protocol::{LinkName, Owner};
 use crate::io::sim::Shared;
 
 /// That of a machine which is plugged into a bridge without a port.
@@ -15,8 +15,8 @@ const STRANGER: Mac = Mac([2, 0, 0, 0, 0, 1]);
 #[derive(Clone, Default)]
 pub struct Fabric(pub(in crate::io) Vec<Shared<FakeHost>>);
 
-/// A load balancer's copy, by the index of its host.
-pub type Holder = (usize, LoadBalancerId);
+/// A namespace, with the index of its host.
+pub type Holder = (usize, Owner);
 
 /// All hosts at one moment.
 pub struct View<'a>(pub Vec<MutexGuard<'a, FakeHost>>);
@@ -50,7 +50,7 @@ impl View<'_> {
         let sender = &self.0[from.host];
         let Some(tunnel) = sender.kernel.tunnel_on(from.bridge) else { return vec![from.host] };
         let entry = to.and_then(|mac| tunnel.entries.get(&mac));
-        let is_local = sender.kernel.wired_to(from.bridge).any(|(_, link)| Some(link.mac) == to);
+        let is_local = sender.kernel.wired_to(from.bridge).any(|end| Some(end.mac) == to);
         let takes_it = |other: &FakeHost| {
             other.kernel.tunnel_on(from.bridge).is_some_and(|end| {
                 entry.map_or(!is_local && tunnel.peers.contains(&end.local), |at| *at == end.local)
@@ -84,8 +84,8 @@ impl View<'_> {
         let on = |host: usize| {
             let ports = self.0[host].kernel.wired_to(from.bridge);
             ports
-                .filter(move |(namespace, link)| namespace.has(address) && to.is_none_or(|mac| mac == link.mac))
-                .map(move |(namespace, link)| ((host, namespace.owner), link.mac))
+                .filter(move |end| end.addresses.contains(&address) && to.is_none_or(|mac| mac == end.mac))
+                .map(move |end| ((host, end.owner), end.mac))
         };
         self.carry(from, to).into_iter().flat_map(on).collect()
     }

@@ -5,12 +5,15 @@ use std::net::IpAddr;
 use anyhow::Context;
 
 use super::FakeHost;
-use super::fabric::{Fabric, Holder, Station, View};
+use super::fabric::{Fabric, Station, View};
 use crate::core::agent::{Event, Keepalived};
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::LinkName;
 use crate::core::render::Vrrp;
 use crate::io::sim::situations::{Situation, reach_if};
+
+/// A load balancer's copy, by the index of its host.
+type Holder = (usize, LoadBalancerId);
 
 pub struct Daemon {
     pub namespace: u64,

@@ -7,18 +7,20 @@ use anyhow::{Context, ensure};
 use ipnet::IpNet;
 
 use crate::core::agent::{Device, Link};
-use crate::core::l2::{Fence, HostLink, HostLinks, SwitchTask, Tunnel};
+use crate::core::l2::{Fence, HostLink, HostLinks};
 use crate::core::model::{Counters, ListenerId, LoadBalancerId, Mac, ProcessKey};
-use crate::core::protocol::{LinkName, PortSpec, ProxySpec, Route};
+use crate::core::protocol::{LinkName, PortSpec, ProxySpec, Route, Site};
 use crate::core::render::{Objects, Ruleset, nftables};
 
 #[derive(Default)]
 pub struct Kernel {
     /// A namespace that has lost its name lives on for as long as a process is in it.
-    namespaces: Vec<Namespace>,
+    pub(super) namespaces: Vec<Namespace>,
     /// Bridges, tunnels, and the host's end of each veth.
     pub host_links: HostLinks,
     pub fence: Fence,
+    /// What was last set up at the far end of each link.
+    pub(super) sites: BTreeMap<LinkName, Site>,
     last_serial: u64,
 }
 
@@ -26,7 +28,7 @@ pub struct Namespace {
     pub serial: u64,
     pub owner: LoadBalancerId,
     named: bool,
-    links: BTreeMap<LinkName, Link>,
+    pub(super) links: BTreeMap<LinkName, Link>,
     routes: BTreeSet<Route>,
     pub table: Option<Table>,
     /// The addresses that keepalived has added.
@@ -88,34 +90,6 @@ impl Kernel {
                 link.up && link.addresses.iter().any(has_it) && is_wired(name)
             })
         })
-    }
-
-    pub fn is_gateway(&self, bridge: &LinkName) -> bool {
-        self.host_links.get(bridge).is_some_and(|bridge| !bridge.addresses.is_empty())
-    }
-
-    pub fn tunnel_on(&self, bridge: &LinkName) -> Option<&Tunnel> {
-        self.host_links
-            .values()
-            .find_map(|link| link.tunnel.as_ref().filter(|_| link.up && link.bridge.as_ref() == Some(bridge)))
-    }
-
-    /// The inner ends of the veths that carry a bridge's traffic.
-    pub fn wired_to<'a>(&'a self, bridge: &'a LinkName) -> impl Iterator<Item = (&'a Namespace, &'a Link)> {
-        self.namespaces.iter().flat_map(move |namespace| {
-            let wired = namespace.links.iter().filter(move |(name, link)| self.bridge_of(name, link) == Some(bridge));
-            wired.map(move |(_, link)| (namespace, link))
-        })
-    }
-
-    /// The bridge and the MAC of a link that has a carrier.
-    pub fn plug_of(&self, serial: u64, name: &LinkName) -> Option<(&LinkName, Mac)> {
-        let link = self.namespaces.iter().find(|namespace| namespace.serial == serial)?.links.get(name)?;
-        Some((self.bridge_of(name, link)?, link.mac))
-    }
-
-    fn bridge_of(&self, name: &LinkName, inner: &Link) -> Option<&LinkName> {
-        self.host_links.get(name).filter(|outer| outer.up && inner.up)?.bridge.as_ref()
     }
 
     pub fn inspect(&self, id: LoadBalancerId) -> Device {
@@ -225,43 +199,14 @@ impl Kernel {
 
     /// Either end of a veth takes the other with it, and its routes.
     pub fn delete_link(&mut self, name: &LinkName) {
+        self.sites.remove(name);
         self.host_links.remove(name);
         for namespace in &mut self.namespaces {
-            let gone = namespace.links.remove(name).map(|link| link.addresses).unwrap_or_default();
-            namespace.shared_vips.retain(|vip| !gone.iter().any(|own| own.contains(vip)));
+            namespace.links.remove(name);
+            namespace
+                .shared_vips
+                .retain(|vip| namespace.links.values().flat_map(|link| &link.addresses).any(|own| own.contains(vip)));
             namespace.routes.retain(|route| route.link != *name);
         }
-    }
-
-    pub fn switch(&mut self, task: &SwitchTask) {
-        match task {
-            SwitchTask::Survey | SwitchTask::Look(_) | SwitchTask::Remember(_) => {}
-            SwitchTask::SetFence(fence) => self.fence.clone_from(fence),
-            SwitchTask::DeleteTunnel(name) => drop(self.host_links.remove(name)),
-            SwitchTask::SetTunnel { link, bridge, tunnel } => {
-                self.bridge(bridge);
-                let (bridge, tunnel) = (Some(bridge.clone()), Some(tunnel.clone()));
-                self.host_links.insert(link.clone(), HostLink { up: true, bridge, tunnel, ..HostLink::default() });
-            }
-            SwitchTask::WireIfUnclaimed { link, bridge, .. } => {
-                self.switch(&SwitchTask::Wire { link: link.clone(), bridge: bridge.clone(), up: true });
-            }
-            SwitchTask::SetBridge(name, addresses) => self.bridge(name).addresses.clone_from(addresses),
-            SwitchTask::DeleteBridgeIfEmpty(name) => {
-                if self.host_links.values().all(|link| link.bridge.as_ref() != Some(name)) {
-                    self.host_links.remove(name);
-                }
-            }
-            SwitchTask::Wire { link, bridge, up } => {
-                if let Some(link) = self.host_links.get_mut(link) {
-                    (link.bridge, link.up) = (Some(bridge.clone()), *up);
-                    self.bridge(bridge);
-                }
-            }
-        }
-    }
-
-    fn bridge(&mut self, name: &LinkName) -> &mut HostLink {
-        self.host_links.entry(name.clone()).or_insert_with(|| HostLink { up: true, ..HostLink::default() })
     }
 }

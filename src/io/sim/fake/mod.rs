@@ -5,12 +5,13 @@ mod fabric;
 mod keepalived;
 mod kernel;
 mod proxies;
+mod switch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 pub use driver::FakeDriver;
-pub use fabric::Fabric;
+pub use fabric::{Fabric, Station};
 use tokio::sync::mpsc;
 
 use self::kernel::Kernel;

@@ -11,8 +11,7 @@ const AGENTS: &str = "/network/v2.0/agents";
 impl Door {
     /// The load-balancer agents that a filter lets through.
     pub fn agents(&self, filter: &str) -> Vec<Value> {
-        let found = self.get(&format!("{AGENTS}?topic=n-lbaasv2_agent&{filter}"), "agents");
-        found.ok().and_then(|agents| serde_json::from_value(agents).ok()).unwrap_or_default()
+        self.network_list(&format!("agents?topic=n-lbaasv2_agent&{filter}"))
     }
 }
 

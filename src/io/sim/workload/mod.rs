@@ -2,6 +2,7 @@
 
 mod agents;
 mod calls;
+mod networking;
 mod tenancy;
 
 use serde_json::{Value, json};
@@ -25,6 +26,8 @@ listed! {
         ActAsTenant, ChangeAlgorithm,
         CreatePair,
         ToggleAgent,
+        Route,
+        Secure,
     }
 }
 
@@ -116,6 +119,8 @@ impl<'a> Workload<'a> {
             Intent::ActAsTenant => self.act_as_tenant()?,
             Intent::CreatePair => self.create_pair()?,
             Intent::ToggleAgent => self.toggle_agent()?,
+            Intent::Route => self.route()?,
+            Intent::Secure => self.secure()?,
             Intent::PurgeOrphan => match self.audit.orphans.get(self.pick % self.audit.orphans.len().max(1)) {
                 Some(orphan) => purge(orphan),
                 None => self.try_call(Intent::Update)?,

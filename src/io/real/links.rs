@@ -1,4 +1,4 @@
-//! A load balancer's veths, with their addresses and routes.
+//! The veths from a namespace to the host, with their addresses and routes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -92,13 +92,18 @@ impl Links {
     /// kernel holds back a carrier's event for up to a second unless somebody asks.
     pub async fn await_carrier(&self, namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
         let (inside, started) = (namespace.netlink().await?, Instant::now());
+        // Open vSwitch's datapath is a link's master too, and is always down.
+        let is_ours = |bridge: &LinkInfo| bridge.group == self.group;
         while started.elapsed() < CARRIER_TIMEOUT {
             let outer = require(&self.host, name).await?;
             let bridge = match outer.controller {
                 Some(index) => self.host.link_at(index).await?,
                 None => None,
             };
-            if outer.running && bridge.is_none_or(|bridge| bridge.running) && require(&inside, name).await?.running {
+            if outer.running
+                && bridge.filter(is_ours).is_none_or(|bridge| bridge.running)
+                && require(&inside, name).await?.running
+            {
                 return Ok(());
             }
             sleep(started.elapsed() / 8).await;
@@ -138,6 +143,6 @@ fn own_addresses(addresses: BTreeSet<IpNet>) -> BTreeSet<IpNet> {
     addresses.into_iter().filter(|address| !is_shared_vip(address)).collect()
 }
 
-async fn require(netlink: &Netlink, name: &LinkName) -> anyhow::Result<LinkInfo> {
+pub async fn require(netlink: &Netlink, name: &LinkName) -> anyhow::Result<LinkInfo> {
     netlink.link(name).await?.with_context(|| format!("{name} is missing"))
 }

@@ -1,5 +1,7 @@
 use serde_json::{Value, json};
 
+mod networking;
+
 use super::*;
 use crate::core::model::{FlavorTerms, Id, ProcessKey, Secret, Terms};
 use crate::core::plugin::Action;

@@ -1,0 +1,85 @@
+//! Routers and floating IPs.
+
+use axum::Json;
+use axum::routing::put;
+use serde_json::{Value, json};
+
+use super::{EMPTY, owned, tagged};
+use crate::core::model::*;
+use crate::core::plugin::Action;
+use crate::io::http::Api;
+use crate::io::http::call::Call;
+use crate::io::http::collection::{Collection, columns};
+use crate::io::http::error::ApiError;
+
+pub fn routes() -> axum::Router<Api> {
+    tagged(routers(), "/routers")
+        .route("/routers/{id}/add_router_interface", put(|call| change_interface(call, Action::AddRouterInterface)))
+        .route(
+            "/routers/{id}/remove_router_interface",
+            put(|call| change_interface(call, Action::RemoveRouterInterface)),
+        )
+        .merge(tagged(floating_ips(), "/floatingips"))
+}
+
+fn routers() -> Collection<Router> {
+    fn gateway(call: &Call, router: &Router) -> Option<Value> {
+        let mut ports: Vec<&Port> = call.records().gateways_of(router.id).collect();
+        ports.sort_by_key(|port| port.common.created_at);
+        let addresses: Vec<&FixedIp> = ports.into_iter().flat_map(|port| &port.fixed_ips).collect();
+        Some(
+            json!({ "network_id": router.external_network?, "enable_snat": router.snat, "external_fixed_ips": addresses }),
+        )
+    }
+    let columns = columns![call, router: Router {
+        "admin_state_up" => router.common.admin_state_up,
+        "status" => if router.common.admin_state_up { "ACTIVE" } else { "DOWN" },
+        "external_gateway_info" => gateway(call, router),
+        "distributed" => true,
+        "ha" => false,
+        "routes" => EMPTY,
+    }];
+    Collection {
+        create: Some(|_, fields| Ok(Action::CreateRouter(fields))),
+        update: Some(Action::UpdateRouter),
+        delete: Some(|_, id| Ok(Action::DeleteRouter(id))),
+        ..owned("router", "routers", columns)
+    }
+}
+
+async fn change_interface(mut call: Call, action: fn(RouterId, Fields) -> Action) -> Result<Json<Value>, ApiError> {
+    let (router, before) = (routers().find(&call)?.clone(), call.snapshot.clone());
+    let id: PortId = Id::new(call.execute(action(router.id, call.visit.body()?)).await?);
+    let port = call.records().get(id).or(before.records.get(id));
+    let subnets: Vec<SubnetId> = port.iter().flat_map(|port| &port.fixed_ips).map(|ip| ip.subnet_id).collect();
+    Ok(Json(json!({
+        "id": router.id,
+        "project_id": router.common.project_id,
+        "tenant_id": router.common.project_id,
+        "port_id": id,
+        "network_id": port.map(|port| port.network),
+        "subnet_id": subnets.first(),
+        "subnet_ids": subnets,
+    })))
+}
+
+fn floating_ips() -> Collection<FloatingIp> {
+    fn is_served(call: &Call, floating: &FloatingIp) -> bool {
+        let mut gateways = floating.target.into_iter().flat_map(|target| call.records().gateways_of(target.router));
+        floating.host.is_some() && gateways.any(|port| port.host == floating.host && call.snapshot.is_up(port))
+    }
+    let columns = columns![call, floating: FloatingIp {
+        "floating_ip_address" => floating.address.ip_address,
+        "floating_network_id" => floating.network,
+        "port_id" => floating.target.map(|target| target.port),
+        "fixed_ip_address" => floating.target.map(|target| target.address),
+        "router_id" => floating.target.map(|target| target.router),
+        "status" => if is_served(call, floating) { "ACTIVE" } else { "DOWN" },
+    }];
+    Collection {
+        create: Some(|_, fields| Ok(Action::CreateFloatingIp(fields))),
+        update: Some(Action::UpdateFloatingIp),
+        delete: Some(|_, id| Ok(Action::DeleteFloatingIp(id))),
+        ..owned("floatingip", "floatingips", columns)
+    }
+}

@@ -1,0 +1,107 @@
+//! Calls on routers, floating IPs and security groups. The model does not follow these: hosts are
+//! held to what the API shows of them.
+
+use serde_json::{Value, json};
+
+use super::{Call, Workload};
+use crate::core::plugin::Founding;
+use crate::io::sim::door::{Door, VIP_RANGE};
+use crate::io::sim::model::{Edit, Kind};
+
+const ROOT: &str = "/network/v2.0";
+const CHOSEN_GROUPS: &str = "security-groups?name=chosen";
+const ROUTER_PORTS: &str = "ports?name=for-router";
+
+impl Door {
+    pub fn network_list(&self, query: &str) -> Vec<Value> {
+        let plural = query.split('?').next().unwrap_or_default().replace('-', "_");
+        let found = self.get(&format!("{ROOT}/{query}"), &plural);
+        found.ok().and_then(|list| serde_json::from_value(list).ok()).unwrap_or_default()
+    }
+}
+
+fn call(method: &'static str, path: &str, body: Value) -> Call {
+    Call {
+        method,
+        path: format!("{ROOT}/{path}"),
+        body,
+        edits: [400, 404, 409].map(Edit::MayFail).into(),
+        ..Call::default()
+    }
+}
+
+fn path(collection: &str, resource: &Value) -> String {
+    format!("{collection}/{}", resource["id"].as_str().unwrap_or_default())
+}
+
+impl Workload<'_> {
+    /// The next step towards a floating IP for a VIP, on the far network. Now and then, a step back.
+    pub(super) fn route(&mut self) -> Option<Call> {
+        let door = self.door;
+        let Some(router) = door.network_list("routers").pop() else {
+            let gateway = json!({ "network_id": door.far_network });
+            return Some(call("POST", "routers", json!({ "router": { "external_gateway_info": gateway } })));
+        };
+        let Some(port) = door.network_list(ROUTER_PORTS).pop() else {
+            let port = json!({ "name": "for-router", "network_id": Founding::network_id(VIP_RANGE), "fixed_ips": [{ "subnet_id": door.vip_subnet }] });
+            return Some(call("POST", "ports", json!({ "port": port })));
+        };
+        if port["device_id"] == "" {
+            return Some(call(
+                "PUT",
+                &format!("{}/add_router_interface", path("routers", &router)),
+                json!({ "port_id": port["id"] }),
+            ));
+        }
+        let vip = &self.choose(|kind| kind == Kind::LoadBalancer)?.1.view["vip_port_id"];
+        match door.network_list("floatingips").get(self.knob % 3) {
+            Some(_) if self.among([true, false, false]) => self.undo_networking(),
+            Some(floating) => {
+                Some(call("PUT", &path("floatingips", floating), json!({ "floatingip": { "port_id": vip } })))
+            }
+            None => Some(call(
+                "POST",
+                "floatingips",
+                json!({ "floatingip": { "floating_network_id": door.far_network, "port_id": vip } }),
+            )),
+        }
+    }
+
+    /// Changes the rules of a group, or which load balancers are in it.
+    pub(super) fn secure(&mut self) -> Option<Call> {
+        let Some(group) = self.door.network_list(CHOSEN_GROUPS).pop() else {
+            return Some(call("POST", "security-groups", json!({ "security_group": { "name": "chosen" } })));
+        };
+        if self.among([true, false]) {
+            let groups = Vec::from_iter(self.among([true, true, false]).then_some(&group["id"]));
+            let mut call =
+                self.update(self.choose(|kind| kind == Kind::LoadBalancer)?, json!({ "vip_sg_ids": groups }));
+            call.edits.push(Edit::MayFail(400));
+            return Some(call);
+        }
+        let port = self.among([80, 81]);
+        let rule = json!({ "security_group_id": group["id"], "direction": "ingress", "protocol": "tcp", "port_range_min": port, "port_range_max": port });
+        Some(match group["security_group_rules"].as_array()?.iter().find(|rule| rule["port_range_min"] == port) {
+            Some(rule) => call("DELETE", &path("security-group-rules", rule), Value::Null),
+            None => call("POST", "security-group-rules", json!({ "security_group_rule": rule })),
+        })
+    }
+
+    /// Removes one of the things that the calls above have made.
+    pub fn undo_networking(&self) -> Option<Call> {
+        let delete = |query: &str| {
+            Some(call("DELETE", &path(query.split('?').next()?, &self.door.network_list(query).pop()?), Value::Null))
+        };
+        let unplug = || {
+            let port = self.door.network_list(ROUTER_PORTS).into_iter().find(|port| port["device_id"] != "")?;
+            Some(call(
+                "PUT",
+                &format!("routers/{}/remove_router_interface", port["device_id"].as_str()?),
+                json!({ "port_id": port["id"] }),
+            ))
+        };
+        delete("floatingips")
+            .or_else(unplug)
+            .or_else(|| [ROUTER_PORTS, "routers", CHOSEN_GROUPS].into_iter().find_map(delete))
+    }
+}
