@@ -126,6 +126,12 @@ fn owned<R: Stored + Owned>(singular: &'static str, plural: &'static str, own: V
     }
 }
 
+/// For a resource that has no name. The SDK would take an empty one for a floating IP's address.
+fn nameless<R>(mut collection: Collection<R>) -> Collection<R> {
+    collection.columns.retain(|column| column.name != "name");
+    collection
+}
+
 /// Neutron does not admit that another project's resource exists.
 fn hidden_unless<R: Record>(visible: bool, record: &R) -> Result<(), Refusal> {
     if visible { Ok(()) } else { Err(Refusal::not_found::<R>(record.id())) }

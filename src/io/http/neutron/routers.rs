@@ -4,7 +4,7 @@ use axum::Json;
 use axum::routing::put;
 use serde_json::{Value, json};
 
-use super::{EMPTY, owned, tagged};
+use super::{EMPTY, nameless, owned, tagged};
 use crate::core::model::*;
 use crate::core::plugin::Action;
 use crate::io::http::Api;
@@ -80,6 +80,6 @@ fn floating_ips() -> Collection<FloatingIp> {
         create: Some(|_, fields| Ok(Action::CreateFloatingIp(fields))),
         update: Some(Action::UpdateFloatingIp),
         delete: Some(|_, id| Ok(Action::DeleteFloatingIp(id))),
-        ..owned("floatingip", "floatingips", columns)
+        ..nameless(owned("floatingip", "floatingips", columns))
     }
 }

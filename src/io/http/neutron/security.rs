@@ -3,7 +3,7 @@
 use axum::Router;
 use serde_json::Value;
 
-use super::{owned, tagged};
+use super::{nameless, owned, tagged};
 use crate::core::model::*;
 use crate::core::plugin::Action;
 use crate::io::http::Api;
@@ -47,6 +47,6 @@ fn rules() -> Collection<SecurityRule> {
     Collection {
         create: Some(|_, fields| Ok(Action::CreateSecurityRule(fields))),
         delete: Some(|_, id| Ok(Action::DeleteSecurityRule(id))),
-        ..owned("security_group_rule", "security_group_rules", columns)
+        ..nameless(owned("security_group_rule", "security_group_rules", columns))
     }
 }
