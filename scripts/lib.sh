@@ -54,6 +54,18 @@ need_python_tool() {
     echo "$*" >"$folder/installed"
 }
 
+# Takes a name and pinned conda-forge packages, and keeps them in target/tools/NAME.
+need_conda_tool() {
+    local folder="$target/tools/$1"
+    shift
+    [ "$(cat "$folder/installed" 2>/dev/null)" != "$*" ] || return 0
+    command -v micromamba >/dev/null || die "install micromamba first, for $*: https://mamba.readthedocs.io"
+    say "Installing with micromamba, into $folder: $*"
+    rm -rf "$folder"
+    micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@" >&2
+    echo "$*" >"$folder/installed"
+}
+
 # Runs a command in network, mount and PID namespaces of its own, which end with it. Without root
 # it also gets a user namespace. LBAASD_OUTER_PID tells it the pid by which to enter them.
 run_isolated() {

@@ -47,7 +47,7 @@ pub async fn run_device_task(driver: Arc<impl DeviceDriver>, task: Task) -> Even
             let results = within_time(driver.probe(id, &probe)).await;
             let results = results
                 .inspect_err(|error| tracing::warn!(load_balancer = %id, "could not check the members: {error:#}"));
-            Event::Probed(id, probe.pool, results.unwrap_or_default())
+            Event::Probed(id, probe.id, results.unwrap_or_default())
         }
     }
 }

@@ -68,7 +68,7 @@ fn vlan_100() -> Value {
 #[test]
 fn a_frame_with_an_unknown_vlan_does_not_cross_between_the_bridges() {
     isolated(|| {
-        let cluster = Cluster::on(Switch::Ovs);
+        let mut cluster = Cluster::on(Switch::Ovs);
         let (_, subnet) = network(&cluster, vlan_100(), "192.0.2.0/24");
         let lb = cluster.load_balancer(json!({ "vip_subnet_id": subnet, "vip_address": "192.0.2.80" }));
         let (overlay, _) = network(&cluster, json!({}), "192.0.2.0/24");
@@ -90,6 +90,14 @@ fn a_frame_with_an_unknown_vlan_does_not_cross_between_the_bridges() {
         let neighbours =
             cluster.hosts[0].sh(&format!("ip -n {} neighbour", lb.namespace())) + &machine.run(|| sh("ip neighbour"));
         assert!(neighbours.contains("192.0.2.10") && !neighbours.contains("192.0.2.9"), "{neighbours}");
+
+        cluster.hosts[0].kill_agent();
+        cluster.hosts[0].sh("sed -i /bridge_mappings/d config.toml");
+        cluster.hosts[0].start_agent();
+        let of_ours = "ovs-vsctl list-ports br-office-lan; ovs-ofctl --no-stats dump-flows br-office-lan";
+        until("a bridge that is no longer mapped is left as it was found", || {
+            cluster.hosts[0].sh(of_ours) == "eth1\n priority=0 actions=NORMAL"
+        });
     });
 }
 

@@ -1,13 +1,9 @@
 //! The main job, done with the unmodified `openstack` command.
 
-use std::path::Path;
-
 use crate::support::*;
 
 fn program() -> String {
-    let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/../tools/openstack/bin/openstack");
-    assert!(Path::new(program).exists(), "the openstack client is missing: scripts/test installs it");
-    program.into()
+    tool("openstack/bin/openstack")
 }
 
 /// Runs commands, one a line, and returns what they print.

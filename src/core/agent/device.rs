@@ -20,10 +20,13 @@ pub enum Task {
     Probe(LoadBalancerId, Probe),
 }
 
+/// A pool, and which of the agent's checks on it.
+pub type ProbeId = (PoolId, usize);
+
 /// One round of checks on a pool's members.
 #[derive(Clone, Debug)]
 pub struct Probe {
-    pub pool: PoolId,
+    pub id: ProbeId,
     pub check: Check,
     pub targets: Vec<(MemberId, SocketAddr)>,
 }
@@ -80,7 +83,7 @@ pub enum Step {
 pub enum Event {
     Done(LoadBalancerId, Result<Finding, Failure>),
     /// With no results when the checks could not be made, which says nothing of the members.
-    Probed(LoadBalancerId, PoolId, ProbeResults),
+    Probed(LoadBalancerId, ProbeId, ProbeResults),
     /// haproxy or keepalived has ended by itself.
     ProxyExited(LoadBalancerId),
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::prober::Prober;
-use super::{Device, Failure, Finding, Probe, ProbeResults, Proxy, Step, Work, plan};
-use crate::core::model::{LoadBalancerId, Part, PoolId};
+use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Proxy, Step, Work, plan};
+use crate::core::model::{LoadBalancerId, Part};
 use crate::core::protocol::*;
 use crate::core::render;
 use crate::core::time::{Backoff, Uptime};
@@ -40,7 +40,7 @@ pub struct Instance {
     measurement: Measurement,
     silences: u8,
     prober: Prober,
-    probing: BTreeSet<PoolId>,
+    probing: BTreeSet<ProbeId>,
     pub backoff: Backoff,
     pub converged_at: Option<Uptime>,
     requested: BTreeSet<Job>,
@@ -100,34 +100,39 @@ impl Instance {
 
     pub fn observation(&self) -> Observation {
         let mut measurement = self.measurement.clone();
-        measurement.checks.extend(self.prober.results());
+        for (member, result) in self.prober.results() {
+            let worst = measurement.checks.entry(member).or_insert_with(|| result.clone());
+            *worst = result.min(worst.clone());
+        }
         Observation { proxy_down: self.proxy_down, measurement }
     }
 
-    /// Each pool that the agent checks itself, with the time until its next round is due.
-    pub fn probed_pools(&self) -> impl Iterator<Item = (PoolId, Duration)> {
-        self.spec().into_iter().flat_map(|spec| &spec.proxy.pools).filter_map(|(id, pool)| {
-            let has_newcomer =
-                !self.probing.contains(id) && !pool.members.keys().all(|member| self.prober.knows(member));
-            pool.agent_check().map(|check| (*id, if has_newcomer { Duration::ZERO } else { check.delay.into() }))
+    /// Each check that the agent makes itself, with the time until its next round is due.
+    pub fn probes(&self) -> impl Iterator<Item = (ProbeId, Duration)> {
+        self.spec().into_iter().flat_map(|spec| &spec.proxy.pools).flat_map(move |(id, pool)| {
+            pool.agent_checks().iter().enumerate().map(move |(index, check)| {
+                let has_newcomer = !self.probing.contains(&(*id, index))
+                    && !pool.members.keys().all(|member| self.prober.knows(*member, index));
+                ((*id, index), if has_newcomer { Duration::ZERO } else { check.delay.into() })
+            })
         })
     }
 
-    /// The pool's check, and its next round unless the last is still under way.
-    pub fn begin_probe(&mut self, pool: PoolId) -> Option<(Duration, Option<Probe>)> {
-        let spec = self.spec()?.proxy.pools.get(&pool)?;
+    /// The check's interval, and its next round unless the last is still under way.
+    pub fn begin_probe(&mut self, id: ProbeId) -> Option<(Duration, Option<Probe>)> {
+        let spec = self.spec()?.proxy.pools.get(&id.0)?;
         let targets = spec.members.iter().map(|(member, server)| (*member, server.monitor_socket())).collect();
-        let probe = Probe { pool, check: spec.agent_check()?.clone(), targets };
-        Some((probe.check.delay.into(), self.probing.insert(pool).then_some(probe)))
+        let probe = Probe { id, check: spec.agent_checks().get(id.1)?.clone(), targets };
+        Some((probe.check.delay.into(), self.probing.insert(id).then_some(probe)))
     }
 
     /// Returns whether a member went down or came back.
-    pub fn end_probe(&mut self, pool: PoolId, results: ProbeResults) -> bool {
-        self.probing.remove(&pool);
+    pub fn end_probe(&mut self, id @ (pool, index): ProbeId, results: ProbeResults) -> bool {
+        self.probing.remove(&id);
         let Some(spec) = self.order.as_ref().and_then(|order| order.spec.as_ref()) else { return false };
         let before = self.prober.down();
-        if let Some(check) = spec.proxy.pools.get(&pool).and_then(PoolSpec::agent_check) {
-            results.into_iter().for_each(|(member, result)| self.prober.record(check, member, result));
+        if let Some(check) = spec.proxy.pools.get(&pool).and_then(|pool| pool.agent_checks().get(index)) {
+            results.into_iter().for_each(|(member, result)| self.prober.record(check, (member, index), result));
         }
         self.prober.keep_only_members_of(&spec.proxy);
         self.prober.down() != before

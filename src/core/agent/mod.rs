@@ -17,7 +17,7 @@ use instance::{Instance, Job};
 pub use plan::plan;
 
 use super::machine::Machine;
-use super::model::{AgentProfile, LoadBalancerId, PoolId};
+use super::model::{AgentProfile, LoadBalancerId};
 use super::protocol::*;
 use super::time::{Now, Timers, Uptime};
 
@@ -39,7 +39,7 @@ pub struct LoadBalancerAgent {
     waiting: VecDeque<LoadBalancerId>,
     busy: usize,
     timers: Timers<(LoadBalancerId, Job)>,
-    probes: Timers<(LoadBalancerId, PoolId)>,
+    probes: Timers<(LoadBalancerId, ProbeId)>,
     effects: Vec<AgentEffect<Task>>,
 }
 
@@ -89,7 +89,7 @@ impl LoadBalancerAgent {
     fn on_event(&mut self, now: Uptime, event: Event) {
         match event {
             Event::Done(id, result) => self.on_done(now, id, result),
-            Event::Probed(id, pool, results) => self.on_probed(id, pool, results),
+            Event::Probed(id, probe, results) => self.on_probed(id, probe, results),
             Event::ProxyExited(id) => {
                 if let Some(instance) = self.instances.get(&id) {
                     let earliest = instance.converged_at.map(|at| at + RESTART_PAUSE);
@@ -99,9 +99,9 @@ impl LoadBalancerAgent {
         }
     }
 
-    fn on_probed(&mut self, id: LoadBalancerId, pool: PoolId, results: ProbeResults) {
+    fn on_probed(&mut self, id: LoadBalancerId, probe: ProbeId, results: ProbeResults) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
-        let (before, health_changed) = (instance.observation(), instance.end_probe(pool, results));
+        let (before, health_changed) = (instance.observation(), instance.end_probe(probe, results));
         let observation = instance.observation();
         if observation != before {
             self.send(ToController::Observed(id, observation));
@@ -131,7 +131,7 @@ impl LoadBalancerAgent {
             let pause = if failed { instance.backoff.next_pause() } else { self.resync };
             if !failed {
                 instance.backoff.reset();
-                instance.probed_pools().for_each(|(pool, due)| self.probes.set_at_latest((id, pool), now + due));
+                instance.probes().for_each(|(probe, due)| self.probes.set_at_latest((id, probe), now + due));
             }
             self.timers.set_at_latest((id, Job::Converge), now + pause);
             let current = stamp == instance.stamp();
@@ -197,9 +197,9 @@ impl Machine for LoadBalancerAgent {
         while let Some((id, job)) = self.timers.pop_due(now.uptime) {
             self.request(id, job);
         }
-        while let Some((id, pool)) = self.probes.pop_due(now.uptime) {
-            if let Some((delay, probe)) = self.instances.get_mut(&id).and_then(|instance| instance.begin_probe(pool)) {
-                self.probes.set((id, pool), now.uptime + delay);
+        while let Some((id, which)) = self.probes.pop_due(now.uptime) {
+            if let Some((delay, probe)) = self.instances.get_mut(&id).and_then(|instance| instance.begin_probe(which)) {
+                self.probes.set((id, which), now.uptime + delay);
                 self.effects.extend(probe.map(|probe| AgentEffect::Run(Task::Probe(id, probe))));
             }
         }

@@ -8,7 +8,14 @@ use crate::core::render::{self, RenderError};
 
 /// The work that makes a device match `spec`, or removes it. A device that matches needs none.
 pub fn plan(spec: Option<&Spec>, secrets: &Secrets, device: &Device) -> Result<Vec<Work>, RenderError> {
-    let Some(spec) = spec else { return Ok(removal(device)) };
+    let spec = match spec {
+        None => return Ok([removal(device), vec![Work::Step(Step::Forget)]].concat()),
+        // A v1 pool without a VIP has a host, and nothing on it.
+        Some(spec) if spec.ports.is_empty() => {
+            return Ok(if *device == Device::default() { Vec::new() } else { removal(device) });
+        }
+        Some(spec) => spec,
+    };
     let proxy = &device.proxy;
     if !device.namespace && proxy.running {
         return Ok(vec![Work::Step(Step::RenameNamespace), Work::Inspect]);
@@ -97,7 +104,6 @@ fn with_readings(step: Step) -> Vec<Work> {
 fn removal(device: &Device) -> Vec<Work> {
     let links = device.links.keys().cloned().map(Step::DeleteLink);
     let keepalived = (device.keepalived != Keepalived::Absent).then_some(Step::StopKeepalived);
-    let steps =
-        keepalived.into_iter().chain([Step::StopProxy]).chain(links).chain([Step::DeleteNamespace, Step::Forget]);
+    let steps = keepalived.into_iter().chain([Step::StopProxy]).chain(links).chain([Step::DeleteNamespace]);
     steps.flat_map(with_readings).collect()
 }

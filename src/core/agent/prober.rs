@@ -1,12 +1,13 @@
-//! The health checks that haproxy cannot make: pings, and any check of a UDP or SCTP pool.
+//! The health checks that haproxy cannot make: pings, any check of a UDP or SCTP pool, and a pool's further ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::core::model::{Check, MemberId};
 use crate::core::protocol::{CheckResult, Health, ProxySpec};
 
+/// By member, and which of its pool's checks.
 #[derive(Debug, Default)]
-pub struct Prober(BTreeMap<MemberId, Standing>);
+pub struct Prober(BTreeMap<(MemberId, usize), Standing>);
 
 #[derive(Debug)]
 struct Standing {
@@ -17,8 +18,8 @@ struct Standing {
 
 impl Prober {
     /// As in haproxy, a member's first check decides alone.
-    pub fn record(&mut self, check: &Check, member: MemberId, result: CheckResult) {
-        let standing = self.0.entry(member).or_insert_with(|| Standing { result: result.clone(), contrary: 0 });
+    pub fn record(&mut self, check: &Check, key: (MemberId, usize), result: CheckResult) {
+        let standing = self.0.entry(key).or_insert_with(|| Standing { result: result.clone(), contrary: 0 });
         standing.contrary = if result.health == standing.result.health { 0 } else { standing.contrary + 1 };
         let needed = if result.health == Health::Up { check.max_retries } else { check.max_retries_down };
         if standing.contrary >= needed.into() {
@@ -31,17 +32,18 @@ impl Prober {
     pub fn assume_down(&mut self, members: &BTreeSet<MemberId>) {
         for member in members {
             let result = CheckResult { health: Health::Down, words: "It was down when the agent started.".into() };
-            self.0.entry(*member).or_insert(Standing { result, contrary: 0 });
+            self.0.entry((*member, 0)).or_insert(Standing { result, contrary: 0 });
         }
     }
 
     pub fn keep_only_members_of(&mut self, spec: &ProxySpec) {
-        let checked = || spec.pools.values().filter(|pool| pool.agent_check().is_some());
-        self.0.retain(|member, _| checked().any(|pool| pool.members.contains_key(member)));
+        self.0.retain(|(member, index), _| {
+            spec.pools.values().any(|pool| *index < pool.agent_checks().len() && pool.members.contains_key(member))
+        });
     }
 
-    pub fn knows(&self, member: &MemberId) -> bool {
-        self.0.contains_key(member)
+    pub fn knows(&self, member: MemberId, index: usize) -> bool {
+        self.0.contains_key(&(member, index))
     }
 
     pub fn down(&self) -> BTreeSet<MemberId> {
@@ -49,7 +51,7 @@ impl Prober {
     }
 
     pub fn results(&self) -> impl Iterator<Item = (MemberId, CheckResult)> {
-        self.0.iter().map(|(member, standing)| (*member, standing.result.clone()))
+        self.0.iter().map(|((member, _), standing)| (*member, standing.result.clone()))
     }
 }
 
@@ -68,7 +70,7 @@ mod tests {
         let mut prober = Prober::default();
         let step = |result: char| {
             let health = if result == '+' { Health::Up } else { Health::Down };
-            prober.record(&check, Id::new(uuid::Uuid::nil()), CheckResult { health, words: String::new() });
+            prober.record(&check, (Id::new(uuid::Uuid::nil()), 0), CheckResult { health, words: String::new() });
             if prober.down().is_empty() { 'u' } else { 'd' }
         };
         assert_eq!("+--+---+-++".chars().map(step).collect::<String>(), "uuuuuuddddu");

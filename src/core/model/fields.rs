@@ -113,16 +113,43 @@ impl Fields {
         Ok(list)
     }
 
-    /// Takes out a nested object that holds more than a name, and leaves the name in its place.
+    /// Takes out a nested object that holds more than a name, and leaves its name, or else its path, in its place.
     pub fn hoist_definition(&mut self, name: &str) -> Result<Option<Self>, Refusal> {
         let Some(nested) = self.nested(name)? else { return Ok(None) };
-        self.insert(name, serde_json::json!({ "name": nested.values.get("name") }));
+        self.insert(
+            name,
+            serde_json::json!({ "name": nested.values.get("name").unwrap_or(&nested.path.as_str().into()) }),
+        );
         Ok(nested.values.keys().any(|key| key != "name").then_some(nested))
+    }
+
+    /// Gives a field the name that the core knows it by.
+    pub fn rename(&mut self, from: &str, to: &str) {
+        self.values.remove(from).into_iter().for_each(|value| self.insert(to, value));
+    }
+
+    /// Takes out the named fields, and leaves the rest.
+    pub fn split_off(&mut self, names: &[&str]) -> Self {
+        Self {
+            path: self.path.clone(),
+            values: names.iter().filter_map(|name| self.values.remove_entry(*name)).collect(),
+        }
+    }
+
+    /// Refuses any field but the named ones.
+    pub fn only(mut self, names: &[&str]) -> Result<Self, Refusal> {
+        let known = self.split_off(names);
+        self.finish().map(|()| known)
+    }
+
+    /// For a value that asks for the default.
+    pub fn null_if(&mut self, name: &str, default: Value) {
+        self.values.get_mut(name).filter(|value| **value == default).map(Value::take);
     }
 
     /// Clients that have nothing to say send an empty string as readily as null.
     pub fn blank_as_null(&mut self, name: &str) {
-        self.values.get_mut(name).filter(|value| *value == "").map(Value::take);
+        self.null_if(name, "".into());
     }
 
     /// Refuses a field that asks for something that lbaasd does not do.

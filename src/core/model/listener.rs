@@ -18,6 +18,8 @@ pub struct Listener {
     pub default_pool: Option<PoolId>,
     pub options: ListenerOptions,
     pub keyring: Keyring,
+    /// A v1 VIP is a listener with an address. It still shows that while it is being deleted.
+    pub vip: Option<Vip>,
 }
 
 choice!(ListenerProtocol {

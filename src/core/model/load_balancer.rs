@@ -33,6 +33,21 @@ choice!(
     ApiFamily { V1 = "v1", V2 = "v2" }
 );
 
+/// The API through which a command came.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dialect {
+    #[default]
+    Octavia,
+    NeutronV2,
+    NeutronV1,
+}
+
+impl Dialect {
+    pub fn family(self) -> ApiFamily {
+        if self == Self::NeutronV1 { ApiFamily::V1 } else { ApiFamily::V2 }
+    }
+}
+
 choice!(
     /// Clients name the provider that they know. It reads back as it was given.
     #[derive(Default)]

@@ -92,6 +92,16 @@ impl MemberAddress {
     pub fn ip(self) -> IpAddr {
         self.0
     }
+
+    /// neutron-lbaas took loopback addresses. They lead to the load balancer's own namespace, where nothing listens.
+    pub fn read(fields: &mut Fields, dialect: Dialect) -> Result<Self, Refusal> {
+        match fields.peek::<IpAddr>("address")? {
+            Some(address) if address.is_loopback() && dialect != Dialect::Octavia => {
+                fields.required("address").map(Self)
+            }
+            _ => fields.required("address"),
+        }
+    }
 }
 
 impl FromField for MemberAddress {

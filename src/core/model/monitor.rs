@@ -10,6 +10,8 @@ pub type MonitorId = Id<Monitor>;
 pub struct Monitor {
     pub id: MonitorId,
     pub common: Common,
+    /// A v1 monitor also exists without a pool.
+    pub family: ApiFamily,
     pub check: Check,
 }
 

@@ -14,6 +14,22 @@ pub struct Pool {
     pub protocol: PoolProtocol,
     pub options: PoolOptions,
     pub keyring: Keyring,
+    pub v1: Option<V1Pool>,
+}
+
+/// A v1 pool is alone on a load balancer. A VIP moves by two pools changing places.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct V1Pool {
+    pub subnet: SubnetId,
+    /// What it had carried when it came to this load balancer, and what that one had.
+    pub brought: Counters,
+    pub found: Counters,
+}
+
+impl V1Pool {
+    pub fn carried(&self, of_load_balancer: Counters) -> Counters {
+        of_load_balancer.zip(self.found, u64::saturating_sub).zip(self.brought, u64::saturating_add)
+    }
 }
 
 choice!(PoolProtocol { Http = "HTTP", Https = "HTTPS", Tcp = "TCP", Proxy = "PROXY", ProxyV2 = "PROXYV2", Udp = "UDP", Sctp = "SCTP" });
@@ -125,7 +141,7 @@ impl Record for Pool {
     }
 
     fn keys(&self) -> Vec<Key> {
-        self.life.keys([self.common.project_key()])
+        self.life.keys(self.v1.iter().map(|v1| Key::under(v1.subnet)).chain([self.common.project_key()]))
     }
 }
 

@@ -25,6 +25,8 @@ pub enum Refusal {
     InUse { kind: Kind, id: Uuid, user_kind: Kind, user: Uuid },
     #[error("A {kind} with the 'name' {name} already exists.")]
     NameTaken { kind: Kind, name: Name },
+    #[error("The {kind} {id} belongs to the {family} API, and can only be changed through that.")]
+    OtherFamily { kind: Kind, id: Uuid, family: ApiFamily },
     #[error("The secret {0} already has its payload.")]
     PayloadAlreadySet(Uuid),
     #[error("A secret cannot be decrypted: lbaasd's key is not the one that it was stored under.")]
@@ -114,6 +116,7 @@ impl Refusal {
             | Self::InUse { .. }
             | Self::LastAdministrator
             | Self::WrongKey
+            | Self::OtherFamily { .. }
             | Self::HostNameTaken(_)
             | Self::IdentityOfOtherHost(_)
             | Self::NowhereToGo { .. }

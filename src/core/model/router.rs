@@ -68,7 +68,7 @@ impl Record for Router {
     }
 
     fn keys(&self) -> Vec<Key> {
-        vec![self.common.project_key()]
+        self.external_network.map(Key::under).into_iter().chain([self.common.project_key()]).collect()
     }
 }
 

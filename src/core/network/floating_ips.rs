@@ -61,7 +61,14 @@ impl Transaction<'_> {
             router.external_network == Some(floating.network)
                 && self.records.interfaces_of(router.id).any(|it| it.is_in(ip.subnet_id))
         };
-        let Some(router) = self.records.routers_on(port.network).find(leads_there) else {
+        let gateway = self.records.require(ip.subnet_id)?.gateway;
+        let is_gateway = |router: &&Router| {
+            self.records
+                .interfaces_of(router.id)
+                .flat_map(|it| &it.fixed_ips)
+                .any(|own| Some(own.ip_address) == gateway)
+        };
+        let Some(router) = self.records.routers_on(port.network).filter(leads_there).max_by_key(is_gateway) else {
             let message =
                 format!("No router joins the subnet {} to the external network {}.", ip.subnet_id, floating.network);
             return Err(Class::NotFound.named("ExternalGatewayForFloatingIPNotFound", message));

@@ -53,6 +53,11 @@ impl Transaction<'_> {
         self.writable(id)
     }
 
+    /// For what would let one user of a shared network pass for another.
+    fn needs_owner_of(&self, id: NetworkId) -> Result<(), Refusal> {
+        self.caller.needs_in(&self.records.require(id)?.common.project_id, Access::Write)
+    }
+
     /// Makes the load balancers that have a port on a network or subnet follow a change to it.
     fn touch_users_of<R>(&mut self, id: Id<R>) {
         let holders: Vec<Holder> = self.records.under::<Port, _>(id).filter_map(|port| port.held_by).collect();

@@ -27,6 +27,9 @@ impl Transaction<'_> {
     pub fn delete_network(&mut self, id: NetworkId) -> Result<NetworkId, Refusal> {
         self.own(id)?;
         self.records.check_unused::<_, Port>(id)?;
+        let pool =
+            self.records.under::<Subnet, _>(id).find_map(|subnet| self.records.find::<Pool>(Key::under(subnet.id)));
+        pool.iter().try_for_each(|pool| Err(Refusal::in_use(id, pool.id)))?;
         self.records.remove_all::<Subnet>(Key::under(id));
         self.records.remove(id);
         Ok(id)

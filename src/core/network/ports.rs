@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::addresses::contains;
 use crate::core::model::*;
 use crate::core::state::{Records, Transaction};
 
@@ -13,6 +14,8 @@ const BINDING: &str = "binding:host_id";
 pub struct Wish {
     pub subnet: Subnet,
     pub address: Option<IpAddr>,
+    /// Nobody has named the subnet, so another of its IP version will do.
+    pub is_open: bool,
 }
 
 impl Transaction<'_> {
@@ -22,13 +25,18 @@ impl Transaction<'_> {
         self.records.usable_network(self.caller, network).ok_or_else(|| Refusal::not_found::<Network>(network))?;
         let mut port = self.new_port(common, network);
         if let Some(mac) = fields.optional::<Mac>("mac_address")? {
+            self.needs_owner_of(network)?;
             if self.records.find::<Port>(mac.key(network)).is_some() {
                 return Err(fields.invalid("mac_address", "is in use on this network"));
             }
             port.mac = mac;
         }
         self.add_wished_addresses(&mut port, &mut fields, "fixed_ips")?;
-        let filtered = fields.peek("port_security_enabled")?.unwrap_or(self.records.require(network)?.port_security);
+        let by_default = self.records.require(network)?.port_security;
+        let filtered = fields.peek("port_security_enabled")?.unwrap_or(by_default);
+        if by_default && !filtered {
+            self.needs_owner_of(network)?;
+        }
         port.security = filtered.then(|| self.default_security(&port.common.project_id));
         self.edit_port(port, fields)
     }
@@ -47,7 +55,10 @@ impl Transaction<'_> {
             fields.optional::<Fields>(name)?;
             let mut subnets = self.records.subnets_of(port.network);
             subnets.dedup_by_key(|subnet| subnet.cidr.addr().is_ipv4());
-            subnets.into_iter().map(|subnet| Wish { subnet: subnet.clone(), address: None }).collect::<Vec<_>>()
+            subnets
+                .into_iter()
+                .map(|subnet| Wish { subnet: subnet.clone(), address: None, is_open: true })
+                .collect::<Vec<_>>()
         };
         wishes.iter().try_for_each(|wish| self.add_address(port, wish).map(drop))
     }
@@ -64,6 +75,11 @@ impl Transaction<'_> {
             port.check_is_free()?;
         }
         let holder = port.held_by.map(|holder| holder.load_balancer);
+        let chosen_there =
+            holder.and_then(|holder| self.records.get(holder)).is_some_and(|holder| !holder.security_groups.is_empty());
+        if chosen_there && fields.mentions("security_groups") {
+            return Err(fields.invalid("security_groups", "follow its load balancer's 'vip_sg_ids'"));
+        }
         holder.filter(|_| fields.mentions("admin_state_up")).into_iter().for_each(|holder| _ = self.touch(holder));
         self.edit_port(port, fields)?;
         holder.into_iter().for_each(|holder| self.share_vip_security(holder));
@@ -105,7 +121,16 @@ impl Transaction<'_> {
                 rule: format!("must be at most {MOST_ADDRESSES} for one port"),
             });
         }
-        let ip = self.allocate(&wish.subnet, wish.address, &port.fixed_ips)?;
+        let is_like =
+            |other: &&Subnet| wish.is_open && other.cidr.addr().is_ipv4() == wish.subnet.cidr.addr().is_ipv4();
+        let others: Vec<Subnet> = self.records.subnets_of(port.network).into_iter().filter(is_like).cloned().collect();
+        let ip = self.allocate(&wish.subnet, wish.address, &port.fixed_ips);
+        let ip = ip.or_else(|full| {
+            others.iter().find_map(|other| self.allocate(other, None, &port.fixed_ips).ok()).ok_or(full)
+        })?;
+        if !wish.is_open && !wish.subnet.allocation_pools.iter().any(|pool| contains(*pool, ip.ip_address)) {
+            self.needs_owner_of(port.network)?;
+        }
         port.fixed_ips.push(ip);
         Ok(ip)
     }
@@ -133,7 +158,7 @@ impl Transaction<'_> {
             return Err(fields.invalid(subnet_field, format!("must be a subnet of the network {network}")));
         }
         match subnets.into_iter().find(|subnet| address.is_none_or(|address| subnet.holds(address))) {
-            Some(subnet) => Ok(Wish { subnet: subnet.clone(), address }),
+            Some(subnet) => Ok(Wish { subnet: subnet.clone(), address, is_open: named.is_none() && address.is_none() }),
             None => {
                 Err(Refusal::AddressOutside { field: fields.path_of(address_field), subnet_is_named: named.is_some() })
             }
@@ -176,14 +201,13 @@ impl Records {
     /// Ends a load balancer's hold on a port. One that the caller brought stays.
     pub fn release_port(&mut self, id: PortId) {
         if self.get(id).and_then(|port| port.held_by).is_some_and(|holder| holder.brought) {
-            let default = self
-                .get(id)
-                .and_then(|port| self.find(SecurityGroup::default_key(&port.common.project_id)))
-                .map(SecurityGroup::id);
-            self.update(id, |port| {
-                (port.held_by, port.host, port.next_host) = (None, None, None);
-                port.security.iter_mut().for_each(|security| security.groups = default.into_iter().collect());
-            });
+            let Some(mut port) = self.get(id).cloned() else { return };
+            let default = self.find(SecurityGroup::default_key(&port.common.project_id)).map(SecurityGroup::id);
+            if let Some(PortSecurity { groups, .. }) = &mut port.security {
+                groups.retain(|group| self.get(*group).is_some_and(|group| group.mirrors.is_none()));
+                groups.extend(default.filter(|_| groups.is_empty()));
+            }
+            self.put(Port { held_by: None, host: None, next_host: None, ..port });
         } else {
             self.remove_port(id);
         }

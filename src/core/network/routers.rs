@@ -35,6 +35,7 @@ impl Transaction<'_> {
             (Some(port), None) => self.own::<Port>(port)?,
             _ => return Err(bad_request("Name either a 'subnet_id' or a 'port_id'.")),
         };
+        self.needs_owner_of(port.network)?;
         port.check_is_free()?;
         if port.host.is_some() || port.fixed_ips.is_empty() {
             return Err(bad_request("The port must have an address, and must not be bound to a host."));

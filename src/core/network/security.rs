@@ -74,6 +74,11 @@ impl Transaction<'_> {
 
     pub(super) fn edit_port_security(&mut self, port: &mut Port, fields: &mut Fields) -> Result<(), Refusal> {
         let enabled = fields.optional("port_security_enabled")?.unwrap_or(port.security.is_some());
+        if port.security.is_some() && !enabled
+            || fields.peek::<Vec<Fields>>("allowed_address_pairs")?.is_some_and(|pairs| !pairs.is_empty())
+        {
+            self.needs_owner_of(port.network)?;
+        }
         let mut security = port.security.take().unwrap_or_default();
         if fields.mentions("security_groups") {
             let groups: Vec<SecurityGroupId> = fields.optional("security_groups")?.unwrap_or_default();
@@ -108,13 +113,24 @@ impl Transaction<'_> {
         let LoadBalancer { common, vips, security_groups: chosen, .. } = self.records.require(id)?.clone();
         let refusal = |_| fields.invalid("vip_sg_ids", "must be security groups of your project");
         chosen.iter().try_for_each(|group| self.changeable_group(*group).map(drop)).map_err(refusal)?;
-        let own = self.records.find(Key::under(id)).map(SecurityGroup::id).unwrap_or_else(|| {
+        let own = self.records.find(Key::under(id)).map(SecurityGroup::id);
+        // A port that the caller has brought keeps the groups that they gave it.
+        let given = vips
+            .first()
+            .and_then(|vip| self.records.get(vip.port))
+            .filter(|_| own.is_none())
+            .into_iter()
+            .flat_map(Port::groups);
+        let given: Vec<_> =
+            given.filter(|group| self.records.get(*group).is_some_and(|group| !group.is_default())).collect();
+        let own = own.unwrap_or_else(|| {
             self.new_group(
                 Common { name: Name::builtin(format!("lb-{id}")), ..Common::new(common.project_id, self.now) },
                 Some(id),
             )
         });
-        let groups = if chosen.is_empty() { [own].into() } else { chosen.into_iter().collect() };
+        let groups =
+            if chosen.is_empty() { given.into_iter().chain([own]).collect() } else { chosen.into_iter().collect() };
         if let Some(vip) = vips.first() {
             self.records.update(vip.port, |port| port.security.get_or_insert_default().groups = groups);
         }

@@ -47,15 +47,16 @@ impl Records {
         let is_news = |before: Option<&Port>, after: Option<&Port>| {
             before.map(|it| (&it.security, &it.fixed_ips)) != after.map(|it| (&it.security, &it.fixed_ips))
         };
-        let ports = self.edits::<Port>().filter(|edit| is_news(edit.before, edit.after));
-        let groups = ports.flat_map(|edit| edit.before.into_iter().chain(edit.after)).flat_map(Port::groups);
+        let ports = || self.edits::<Port>().filter(|edit| is_news(edit.before, edit.after));
+        let holders = ports().filter_map(|edit| self.get(edit.after?.held_by?.load_balancer));
+        let groups = ports().flat_map(|edit| edit.before.into_iter().chain(edit.after)).flat_map(Port::groups);
         let admitting = groups.flat_map(|group| self.by_key::<SecurityRule>(Key::Remote(group)));
         let rules = self.edits::<SecurityRule>().filter_map(|edit| edit.after.or(edit.before)).chain(admitting);
         let floating = self.edits::<FloatingIp>().flat_map(|edit| edit.before.into_iter().chain(edit.after));
         let routers =
             floating.filter_map(|it| Some(it.target?.router)).chain(self.edits::<Router>().map(|edit| edit.id));
         let keys: BTreeSet<Key> = rules.map(|rule| Key::under(rule.group)).chain(routers.map(Key::under)).collect();
-        keys.into_iter().flat_map(|key| self.ids::<Port>(key)).collect()
+        keys.into_iter().flat_map(|key| self.ids::<Port>(key)).chain(holders.flat_map(LoadBalancer::ports)).collect()
     }
 
     pub fn port_spec(&self, port: &Port) -> Option<PortSpec> {
@@ -103,7 +104,14 @@ impl Records {
     /// to `allowed_cidrs`. That spares its traffic the kernel's connection tracking.
     pub fn load_balancer_filter(&self, load_balancer: &LoadBalancer, port: &Port) -> Option<Filter> {
         let own = self.find(Key::under(load_balancer.id)).map(SecurityGroup::id);
-        let mut filter = self.filter(port).filter(|_| own.is_none() || !port.groups().eq(own))?;
+        let vip_port = self.get(load_balancer.vips.first()?.port)?;
+        vip_port.security.as_ref().filter(|_| own.is_none() || !vip_port.groups().eq(own))?;
+        let Some(mut filter) = self.filter(port) else {
+            // Otherwise the VIP could be reached through a member subnet's port.
+            let permit =
+                |ethertype| Permit { direction: Direction::Egress, packets: Packets::all(ethertype), remotes: None };
+            return Some(Filter { sources: sources(port).collect(), permits: Ethertype::ALL.map(permit).into() });
+        };
         if load_balancer.is_pair() {
             filter.sources.extend(load_balancer.vips.iter().map(|vip| (port.mac, vip.address.into())));
             let twins = load_balancer.placements.iter().filter_map(|copy| self.get(copy.ports.first()?.port));

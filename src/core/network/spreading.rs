@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::routers::serving;
 use crate::core::model::*;
+use crate::core::protocol::Digest;
 use crate::core::state::{Records, Transaction};
 
 impl Records {
@@ -16,7 +17,12 @@ impl Records {
         let of_ports = ports.flat_map(|port| {
             self.routers_on(port.network).map(Router::id).chain(port.service.as_ref().and_then(Service::router))
         });
-        of_ports.chain(self.edits::<Router>().map(|edit| edit.id)).collect()
+        // A gateway may be waiting for an address.
+        let freed =
+            self.edits::<Port>().filter(|edit| edit.after.is_none()).filter_map(|edit| Some(edit.before?.network));
+        let roomier = freed.chain(self.edits::<Subnet>().filter_map(|edit| Some(edit.after?.network)));
+        let waiting = roomier.flat_map(|network| self.ids(Key::under(network)));
+        of_ports.chain(waiting).chain(self.edits::<Router>().map(|edit| edit.id)).collect()
     }
 }
 
@@ -60,7 +66,10 @@ impl Transaction<'_> {
             }
         }
         for (interface, network, host) in legs {
-            let port = self.new_port(Common::new(router.common.project_id.clone(), self.now), network);
+            let mut port = self.new_port(Common::new(router.common.project_id.clone(), self.now), network);
+            // One that replaces another has its MAC, which the host's ports remember.
+            let mac = Digest::of(&(records.get(interface).map(|it| &it.fixed_ips), host)).mac();
+            port.mac = if self.records.find::<Port>(mac.key(network)).is_none() { mac } else { port.mac };
             self.records
                 .put(serving(Port { host: Some(host.clone()), ..port }, Service::Leg { router: id, interface }));
         }

@@ -111,6 +111,7 @@ impl Transaction<'_> {
     pub fn delete_subnet(&mut self, id: SubnetId) -> Result<SubnetId, Refusal> {
         self.own(id)?;
         self.records.check_unused::<_, Port>(id)?;
+        self.records.check_unused::<_, Pool>(id)?;
         self.records.remove(id);
         Ok(id)
     }

@@ -105,3 +105,58 @@ fn a_vips_own_group_follows_its_listeners_and_goes_with_it() {
     rig.apply_all();
     assert_eq!(rig.records().all::<SecurityRule>().count(), before);
 }
+
+#[test]
+fn on_a_shared_network_only_its_owner_may_pass_for_another() {
+    let Routed { mut rig, inside, .. } = Routed::new();
+    let pools = json!({ "allocation_pools": [{ "start": "192.0.2.100", "end": "192.0.2.199" }] });
+    rig.run::<Subnet>(Action::UpdateSubnet(rig.records().ids(Key::under(inside))[0], fields(pools))).unwrap();
+    rig.run::<Network>(Action::UpdateNetwork(inside, fields(json!({ "shared": true })))).unwrap();
+    rig.caller = Caller { project: "other".parse().unwrap(), access: Access::Write };
+    let mut port = |more| rig.run::<Port>(Action::CreatePort(fields(with(json!({ "network_id": inside }), more))));
+    for more in [
+        json!({ "fixed_ips": [{ "ip_address": "192.0.2.30" }] }),
+        json!({ "mac_address": "02:00:00:00:00:01" }),
+        json!({ "port_security_enabled": false }),
+        json!({ "allowed_address_pairs": [{ "ip_address": "192.0.2.30" }] }),
+    ] {
+        assert_eq!(port(more), Err(Refusal::Forbidden));
+    }
+    let own = port(json!({ "fixed_ips": [{ "ip_address": "192.0.2.130" }] })).unwrap();
+    let router = rig.run(Action::CreateRouter(Fields::default())).unwrap();
+    assert_eq!(
+        rig.run::<Port>(Action::AddRouterInterface(router, fields(json!({ "port_id": own })))),
+        Err(Refusal::Forbidden)
+    );
+}
+
+#[test]
+fn a_gateway_that_found_no_address_gets_one_from_a_new_subnet() {
+    let mut routed = Routed::new();
+    let taken = routed.rig.records().gateways_of(routed.router).next().unwrap().fixed_ips[0].ip_address;
+    let full = fields(json!({ "allocation_pools": [{ "start": taken, "end": taken }] }));
+    routed.rig.run::<Subnet>(Action::UpdateSubnet(routed.rig.subnet, full)).unwrap();
+    ["a", "b"].into_iter().for_each(|host| _ = routed.port(json!({ "binding:host_id": host })));
+    assert_eq!(routed.hosts(), "aab");
+    let more = fields(json!({ "network_id": routed.outside, "cidr": "198.51.100.0/24" }));
+    routed.rig.run::<Subnet>(Action::CreateSubnet(more)).unwrap();
+    assert_eq!(routed.hosts(), "aabb");
+}
+
+#[test]
+fn a_brought_port_keeps_its_groups_and_they_also_close_the_member_subnets_ports() {
+    let mut routed = Routed::new();
+    let group: SecurityGroupId = routed.rig.run(Action::CreateSecurityGroup(Fields::default())).unwrap();
+    let port = routed.port(json!({ "security_groups": [group] }));
+    let rig = &mut routed.rig;
+    let members = json!({ "members": [{ "address": "10.77.0.9", "protocol_port": 80, "subnet_id": rig.subnet }] });
+    let id: LoadBalancerId = rig
+        .run(Action::CreateLoadBalancer(fields(with(tree(json!({}), members), json!({ "vip_port_id": port })))))
+        .unwrap();
+    let records = rig.records();
+    let filtered = records.get(id).unwrap().ports().filter_map(|port| records.site_of(records.get(port)?)?.rules);
+    assert_eq!(filtered.count(), 2);
+    rig.run::<LoadBalancer>(Action::DeleteLoadBalancer { id, cascade: true }).unwrap();
+    rig.apply_all();
+    assert!(rig.records().get(port).unwrap().groups().eq([group]));
+}

@@ -2,13 +2,14 @@
 
 use uuid::Uuid;
 
-use super::{Founding, OfferAction, Snapshot};
+use super::{Founding, OfferAction, Snapshot, V1Action};
 use crate::core::model::*;
 use crate::core::state::{Records, Transaction};
 
 #[derive(Clone, Debug)]
 pub struct Command {
     pub caller: Caller,
+    pub dialect: Dialect,
     pub action: Action,
     /// Refuse the command unless the load balancer is still at this generation.
     pub if_match: Option<Generation>,
@@ -18,7 +19,7 @@ pub struct Command {
 
 impl Command {
     pub fn new(caller: Caller, action: Action) -> Self {
-        Self { caller, action, if_match: None, dry_run: false }
+        Self { caller, dialect: Dialect::default(), action, if_match: None, dry_run: false }
     }
 
     /// One that lbaasd gives itself.
@@ -63,6 +64,7 @@ pub enum Action {
     UpdateRule(RuleId, Fields),
     DeleteRule(RuleId),
     FailOver(LoadBalancerId, Option<Id<Placement>>),
+    V1(V1Action),
     Flavors(OfferAction<FlavorTerms>),
     Zones(OfferAction<ZoneTerms>),
     CreateSecret(Fields),
@@ -135,6 +137,7 @@ impl Action {
             Self::UpdateRule(id, fields) => tx.update_rule(id, fields)?.uuid(),
             Self::DeleteRule(id) => tx.delete_rule(id)?.uuid(),
             Self::FailOver(id, only) => tx.fail_over(id, only)?.uuid(),
+            Self::V1(action) => action.run(tx)?,
             Self::Flavors(action) => action.run(tx)?,
             Self::Zones(action) => action.run(tx)?,
             Self::CreateSecret(fields) => tx.create_secret(fields)?.uuid(),

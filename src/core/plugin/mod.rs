@@ -24,9 +24,9 @@ use std::time::Duration;
 
 pub use command::{Action, Command, Done};
 use imbl::OrdMap;
-pub use rules::{Founding, OfferAction};
+pub use rules::{Founding, OfferAction, V1Action};
 pub use snapshot::Snapshot;
-pub use status::Tracked;
+pub use status::{Status, Tracked};
 
 use self::moves::Moves;
 use self::registry::Session;
@@ -158,7 +158,10 @@ impl Plugin {
         if let Action::DeleteAgent(agent) = command.action {
             command.caller.needs(Access::Administer).and_then(|()| self.check_can_vacate(agent))?;
         }
-        let (id, records, touched) = self.transact(&command.caller, |transaction| command.action.run(transaction));
+        let (id, records, touched) = self.transact(&command.caller, |transaction| {
+            transaction.dialect = command.dialect;
+            command.action.run(transaction)
+        });
         let id = id?;
         let mut generations_before = touched.iter().filter_map(|id| Some(self.state.records.get(*id)?.generation));
         if command.if_match.is_some_and(|expected| generations_before.any(|generation| generation != expected)) {
@@ -186,6 +189,7 @@ impl Plugin {
         let mut transaction = Transaction {
             records: self.state.records.clone(),
             caller,
+            dialect: Dialect::default(),
             now: self.now.wall,
             chance: &mut self.chance,
             settings: &self.state.settings,

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 
 use super::{Effect, Plugin, Timer};
 use crate::core::model::*;
@@ -22,6 +22,8 @@ pub(super) struct Moves {
     pub heard: OrdMap<AgentId, Uptime>,
     /// The successor that did not get a load balancer ready in time.
     pub failed: OrdMap<LoadBalancerId, AgentId>,
+    /// Those whose host may not fit them, although it is alive and enabled.
+    pub to_review: OrdSet<LoadBalancerId>,
 }
 
 impl Plugin {
@@ -62,9 +64,12 @@ impl Plugin {
             work.extend(hosted.into_iter().map(|id| (id, is_down)));
         }
         work.extend(records.ids::<LoadBalancer>(Key::Agent(None)).into_iter().map(|id| (id, true)));
+        work.extend(std::mem::take(&mut self.moves.to_review).into_iter().map(|id| (id, false)));
         let (may_evict, mut left) = (self.moves.paused_until <= self.now.uptime, MOST_MOVES_EACH_PULSE);
         for (id, evict) in work {
-            if left > 0 && self.rehouse(id, evict && may_evict) {
+            if left == 0 {
+                self.moves.to_review.insert(id);
+            } else if self.rehouse(id, evict && may_evict) {
                 left -= 1;
             }
         }

@@ -32,7 +32,10 @@ impl Plugin {
                         self.place(id, placement.id, placing);
                     }
                     Err(no_agent) if placement.agent.is_none() => self.note_obstacle(id, no_agent.to_string()),
-                    Err(no_agent) => self.note_stranded(id, &no_agent.to_string()),
+                    Err(no_agent) => {
+                        self.moves.to_review.insert(id);
+                        self.note_stranded(id, &no_agent.to_string());
+                    }
                 }
             }
         }
@@ -41,7 +44,10 @@ impl Plugin {
 
     fn wants_a_host(&self, load_balancer: &LoadBalancer, placement: &Placement, evict: bool) -> bool {
         let Some(agent) = placement.agent.and_then(|agent| self.state.records.get(agent)) else { return true };
-        let is_asked_to = placement.leaving || !agent.admin_state_up;
+        let (networks, _) = self.networks_of(placement);
+        let is_cut_off =
+            networks.iter().flat_map(|network| &network.physical).any(|physical| !agent.profile.reaches(physical));
+        let is_asked_to = placement.leaving || !agent.admin_state_up || is_cut_off;
         if !self.state.is_alive(agent.id) {
             return is_asked_to || evict;
         }
@@ -71,6 +77,16 @@ impl Plugin {
         }
     }
 
+    /// Those that a copy's host has to reach, and whether any is routed.
+    fn networks_of(&self, placement: &Placement) -> (Vec<&Network>, bool) {
+        let records = &self.state.records;
+        let own: BTreeSet<NetworkId> =
+            placement.ports.iter().filter_map(|attachment| Some(records.get(attachment.port)?.network)).collect();
+        let routers: Vec<&Router> = own.iter().flat_map(|network| records.routers_on(*network)).collect();
+        let all = own.into_iter().chain(routers.iter().filter_map(|router| router.external_network));
+        (all.filter_map(|id| records.get(id)).collect(), !routers.is_empty())
+    }
+
     /// Each of `planned` counts as one more load balancer on that agent.
     fn choose_agent(
         &self,
@@ -90,17 +106,10 @@ impl Plugin {
             load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id)))
                 + planned.iter().filter(|it| **it == agent.id).count(),
         });
-        let networks: BTreeSet<NetworkId> =
-            placement.ports.iter().filter_map(|attachment| Some(records.get(attachment.port)?.network)).collect();
+        let (networks, is_routed) = self.networks_of(placement);
         let twin = load_balancer.twin_of(placement).and_then(|twin| records.get(twin.agents().last()?));
         // A tunnel that is too narrow for the largest packets is better than an outage.
         let is_down = placement.agent.is_some_and(|agent| !self.state.is_alive(agent));
-        let routers: Vec<&Router> = networks.iter().flat_map(|network| records.routers_on(*network)).collect();
-        let networks: Vec<&Network> = networks
-            .into_iter()
-            .chain(routers.iter().filter_map(|router| router.external_network))
-            .filter_map(|id| records.get(id))
-            .collect();
         let neighbours = networks.iter().copied().filter(|network| network.physical.is_none()).flat_map(|network| {
             let matters = move |agent: &&Agent| {
                 let host = &agent.profile.host;
@@ -124,7 +133,7 @@ impl Plugin {
         let pair = load_balancer.is_pair();
         let capabilities = [
             pair.then_some(Capability::Keepalived),
-            (pair || forwards || is_filtered || !routers.is_empty()).then_some(Capability::Nftables),
+            (pair || forwards || is_filtered || is_routed).then_some(Capability::Nftables),
         ];
         let needs = Needs {
             driver: load_balancer.provider.driver(),

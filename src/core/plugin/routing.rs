@@ -8,6 +8,17 @@ use crate::core::model::*;
 impl Plugin {
     /// Follows from the records that this step changed, so no rule has to remember routers.
     pub(super) fn follow_routing_changes(&mut self) {
+        let records = &self.state.records;
+        // Their load balancers may now need a physical network.
+        let interfaces = records.edits::<Router>().flat_map(|edit| records.interfaces_of(edit.id));
+        let new = records
+            .edits::<Port>()
+            .filter_map(|edit| edit.after)
+            .filter(|port| matches!(port.service, Some(Service::Interface(_))));
+        let holders =
+            interfaces.chain(new).flat_map(|it| records.under::<Port, _>(it.network)).filter_map(|port| port.held_by);
+        self.moves.to_review.extend(holders.map(|holder| holder.load_balancer));
+
         for id in self.state.records.routers_concerned() {
             let (unserved, records, _) =
                 self.transact(&Caller::internal(), |transaction| transaction.spread_router(id));

@@ -126,7 +126,8 @@ pub(super) fn reap(records: &mut Records, load_balancer: &LoadBalancer) {
 fn remove_association(records: &mut Records, id: Id<Association>) {
     let Some(monitor) = records.get(id).map(|association| association.monitor) else { return };
     records.remove(id);
-    if records.under::<Association, _>(monitor).next().is_none() {
+    let is_bound_to_it = records.get(monitor).is_some_and(|monitor| monitor.family == ApiFamily::V2);
+    if is_bound_to_it && records.under::<Association, _>(monitor).next().is_none() {
         records.remove(monitor);
     }
 }

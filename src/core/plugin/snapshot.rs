@@ -105,6 +105,11 @@ impl Snapshot {
         }
     }
 
+    pub fn v1_pool_statistics(&self, pool: &Pool) -> Statistics {
+        let all = self.load_balancer_statistics(pool.life.load_balancer);
+        Statistics { counters: pool.v1.as_ref().map_or(all.counters, |v1| v1.carried(all.counters)), ..all }
+    }
+
     pub fn listener_statistics(&self, listener: &Listener) -> Statistics {
         self.child_statistics(listener, |traffic| &traffic.listeners, |measurement| &measurement.listeners)
     }

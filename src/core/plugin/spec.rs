@@ -14,7 +14,7 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
     let mut proxy = proxy(records, load_balancer, placement);
     if staged {
         // The answers would go to the old copy, and every member would be down at the handover.
-        proxy.pools.values_mut().for_each(|pool| pool.check = None);
+        proxy.pools.values_mut().for_each(|pool| pool.checks.clear());
         // On a physical network nothing would keep the traffic from it.
         ports.iter_mut().for_each(|port| port.enabled &= records.physical(port.network).is_none());
     }
@@ -72,10 +72,12 @@ fn pool_spec(records: &Records, pool: &Pool) -> PoolSpec {
     let draining = records
         .under::<Drain, _>(pool.id)
         .map(|Drain { member, .. }| (member.id, Server { weight: Weight::ZERO, ..member.server }));
+    let mut checks: Vec<Check> = records.active_monitors(pool.id).map(|monitor| monitor.check.clone()).collect();
+    checks.sort_by_key(|check| check.kind == CheckKind::Ping);
     PoolSpec {
         protocol: pool.protocol,
         options: pool.options.clone(),
-        check: records.active_monitor(pool.id).map(|monitor| monitor.check.clone()),
+        checks,
         members: members.map(|member| (member.id, member.server)).chain(draining).collect::<BTreeMap<_, _>>(),
     }
 }
@@ -108,7 +110,11 @@ impl Records {
     }
 
     pub fn active_monitor(&self, pool: PoolId) -> Option<&Monitor> {
-        let association = self.alive_under::<Association, _>(pool).next()?;
-        self.get(association.monitor).filter(|monitor| monitor.common.admin_state_up)
+        self.active_monitors(pool).next()
+    }
+
+    fn active_monitors(&self, pool: PoolId) -> impl Iterator<Item = &Monitor> {
+        let monitors = self.alive_under::<Association, _>(pool).filter_map(|association| self.get(association.monitor));
+        monitors.filter(|monitor| monitor.common.admin_state_up)
     }
 }

@@ -19,6 +19,12 @@ pub trait Tracked {
     fn load_balancer(&self, snapshot: &Snapshot) -> Option<LoadBalancerId>;
     fn status(&self, snapshot: &Snapshot) -> Status;
     fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus;
+
+    fn family(&self, snapshot: &Snapshot) -> ApiFamily {
+        self.load_balancer(snapshot)
+            .and_then(|id| snapshot.records.get(id))
+            .map_or(ApiFamily::V2, |parent| parent.family)
+    }
 }
 
 impl Tracked for LoadBalancer {
@@ -37,7 +43,10 @@ impl Tracked for LoadBalancer {
                 Some(format!("The {} is in ERROR. {}", rejected.part, rejected.reason))
             });
         if let Some(why) = snapshot.stranded.get(&self.id) {
-            status.reason = Some(format!("{} {why}", status.reason.as_deref().unwrap_or("Its host is disabled.")));
+            status.reason = Some(format!(
+                "{} {why}",
+                status.reason.as_deref().unwrap_or("Its host is disabled, or lacks a network that it needs.")
+            ));
         }
         status
     }
@@ -150,14 +159,17 @@ macro_rules! tracked_as_settings {
 tracked_as_settings!(Policy, Rule);
 
 impl Tracked for Monitor {
+    fn family(&self, _: &Snapshot) -> ApiFamily {
+        self.family
+    }
+
     fn load_balancer(&self, snapshot: &Snapshot) -> Option<LoadBalancerId> {
         snapshot.records.under::<Association, _>(self.id).next().map(|association| association.life.load_balancer)
     }
 
     fn status(&self, snapshot: &Snapshot) -> Status {
         let associations = snapshot.records.under::<Association, _>(self.id);
-        let statuses =
-            associations.map(|association| snapshot.status(&association.life, Some(Part::Pool(association.pool))));
+        let statuses = associations.map(|association| snapshot.association_status(association));
         statuses.max_by_key(|status| status.provisioning).unwrap_or(Status::ACTIVE)
     }
 
@@ -178,6 +190,10 @@ impl Status {
 }
 
 impl Snapshot {
+    pub fn association_status(&self, association: &Association) -> Status {
+        self.status(&association.life, Some(association.part()))
+    }
+
     /// `within` is the listener or pool that the resource stands or falls with.
     fn status(&self, life: &Lifecycle, within: Option<Part>) -> Status {
         let Some(parent) = self.records.get(life.load_balancer) else { return Status::ACTIVE };

@@ -85,6 +85,10 @@ impl Digest {
         let (words, _) = hash.as_chunks();
         Self([0, 1].map(|index| u64::from_le_bytes(words[index])))
     }
+
+    pub fn mac(self) -> Mac {
+        Mac::generated(self.0[0])
+    }
 }
 
 impl fmt::Display for Digest {

@@ -169,18 +169,20 @@ pub struct PolicySpec {
 pub struct PoolSpec {
     pub protocol: PoolProtocol,
     pub options: PoolOptions,
-    pub check: Option<Check>,
+    /// A member is up while all of them pass.
+    pub checks: Vec<Check>,
     pub members: BTreeMap<MemberId, Server>,
 }
 
 impl PoolSpec {
-    /// The check, if the agent has to make it: haproxy cannot ping, and never sees UDP or SCTP.
-    pub fn agent_check(&self) -> Option<&Check> {
-        self.check.as_ref().filter(|check| check.kind == CheckKind::Ping || self.protocol.transport() != Transport::Tcp)
+    /// haproxy makes one check at the most. It cannot ping, and never sees UDP or SCTP.
+    pub fn proxy_check(&self) -> Option<&Check> {
+        self.checks.first().filter(|check| check.kind != CheckKind::Ping && self.protocol.transport() == Transport::Tcp)
     }
 
-    pub fn proxy_check(&self) -> Option<&Check> {
-        self.check.as_ref().filter(|_| self.agent_check().is_none())
+    /// The rest, which the agent makes.
+    pub fn agent_checks(&self) -> &[Check] {
+        &self.checks[usize::from(self.proxy_check().is_some())..]
     }
 }
 
@@ -213,7 +215,7 @@ impl LinkName {
 
     /// The MAC that a bridge has on the host that is its network's gateway.
     pub fn gateway_mac(&self) -> Mac {
-        Mac::generated(super::Digest::of(self).0[0])
+        super::Digest::of(self).mac()
     }
 
     /// The name, if it has the form of one of ours.

@@ -19,7 +19,9 @@ pub use fence::{VXLAN_PORT, fence};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};
 pub use keepalived::{Vrrp, keepalived};
-pub use openflow::{CANARY, INTEGRATION_BRIDGE, Layout, LocalNetwork, TUNNEL_BRIDGE, VXLAN, openflow, patch};
+pub use openflow::{
+    CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
+};
 pub use port_rules::port_rules;
 pub use replies::{carry_health_over, gist, read_statistics};
 pub use template::RenderError;

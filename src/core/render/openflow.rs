@@ -8,11 +8,13 @@ use std::net::IpAddr;
 
 use crate::core::l2::{Exit, Fence, Tunnel};
 use crate::core::model::{BridgeMappings, Mac};
+use crate::core::protocol::Digest;
 
 pub const INTEGRATION_BRIDGE: &str = "lb-int";
 pub const TUNNEL_BRIDGE: &str = "lb-tun";
 pub const VXLAN: &str = "lb-vxlan";
-const COOKIE: &str = "cookie=0x6c6261617364";
+pub const PATCH_PREFIXES: [&str; 2] = ["lb-to-", "lb-in-"];
+pub const COOKIE: &str = "cookie=0x6c6261617364";
 /// Selects a flow that the integration bridge always has, until Open vSwitch restarts.
 pub const CANARY: &str = "table=23";
 
@@ -31,7 +33,9 @@ pub struct LocalNetwork<'a> {
 
 /// The two ends of the patch to another bridge: on the integration bridge, and on that one.
 pub fn patch(bridge: &str) -> [String; 2] {
-    [format!("lb-to-{bridge}"), format!("lb-in-{bridge}")]
+    // OpenFlow's names have 15 characters.
+    let short = if bridge.len() <= 9 { bridge.to_owned() } else { format!("{:.9}", Digest::of(&bridge).to_string()) };
+    PATCH_PREFIXES.map(|prefix| format!("{prefix}{short}"))
 }
 
 /// For each bridge, a bundle that replaces our flows and no others. The integration bridge comes
@@ -55,17 +59,18 @@ fn push_vlan(vlan: u16) -> String {
 
 const UNTAGGED: &str = "vlan_tci=0/0x1000";
 
-/// Table 1 delivers what local ports send, and table 2 what comes from the other bridges.
+/// Table 0 drops what it cannot place in a network. Table 1 delivers what local ports send, and table 2 what comes from the other bridges.
 fn integration_flows(layout: &Layout) -> Vec<String> {
     let [to_tunnels, _] = patch(TUNNEL_BRIDGE);
-    let mut flows = Vec::from([0, 1, 2].map(|table| format!("table={table},priority=0,actions=NORMAL")));
+    let mut flows = Vec::from(
+        [(0, "drop"), (1, "NORMAL"), (2, "NORMAL")]
+            .map(|(table, action)| format!("table={table},priority=0,actions={action}")),
+    );
     flows.extend([
         format!("{CANARY},priority=0,actions=drop"),
         format!("priority=20,in_port={to_tunnels},actions=goto_table:2"),
     ]);
-    flows.extend(
-        layout.mappings.values().map(|bridge| format!("priority=10,in_port={},actions=drop", patch(bridge)[0])),
-    );
+
     for network @ LocalNetwork { vlan, ports, .. } in &layout.networks {
         let remote = network.tunnel().map(|tunnel| &tunnel.entries);
         for mac in remote.into_iter().flat_map(BTreeMap::keys) {

@@ -11,6 +11,7 @@ use crate::core::time::Timestamp;
 pub struct Transaction<'a> {
     pub records: Records,
     pub caller: &'a Caller,
+    pub dialect: Dialect,
     pub now: Timestamp,
     pub chance: &'a mut Chance,
     pub settings: &'a Settings,
@@ -43,10 +44,19 @@ impl Transaction<'_> {
     /// A load balancer whose tree the caller may change.
     pub fn open(&self, id: LoadBalancerId) -> Result<LoadBalancer, Refusal> {
         let load_balancer = self.writable(id)?;
+        self.check_family(id, load_balancer.family)?;
         if load_balancer.deleted {
             return Err(Refusal::being_deleted(id));
         }
         Ok(load_balancer)
+    }
+
+    pub fn check_family<R: Record>(&self, id: Id<R>, family: ApiFamily) -> Result<(), Refusal> {
+        if family == self.dialect.family() {
+            Ok(())
+        } else {
+            Err(Refusal::OtherFamily { kind: R::KIND, id: id.uuid(), family })
+        }
     }
 
     /// A child that the caller may change, or add to.

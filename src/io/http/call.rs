@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::Api;
 use super::error::{ApiError, Cause};
 use super::tokens::Claims;
-use crate::core::model::{Caller, Fields, FromField, Generation, Id, Refusal};
+use crate::core::model::{Caller, Dialect, Fields, FromField, Generation, Id, Refusal};
 use crate::core::plugin::{Action, Command, Done, Snapshot};
 use crate::core::state::{Records, Stored};
 use crate::core::time::Timestamp;
@@ -35,6 +35,8 @@ pub struct Visit {
 pub struct Call {
     pub visit: Visit,
     pub claims: Claims,
+    /// A router that is not Octavia's says so in the request's extensions.
+    pub dialect: Dialect,
     pub caller: Caller,
     /// As the request found it, and after [`Call::execute`] as it left it.
     pub snapshot: Arc<Snapshot>,
@@ -67,6 +69,7 @@ impl FromRequest<Api> for Call {
         let path = RawPathParams::from_request_parts(&mut parts, api)
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;
+        let dialect = parts.extensions.get().copied().unwrap_or_default();
         let visit = Visit::from_request(Request::from_parts(parts, body), api).await?;
         let snapshot = api.snapshot()?;
         let caller = claims
@@ -75,7 +78,7 @@ impl FromRequest<Api> for Call {
             .ok_or_else(ApiError::unauthorized)?;
         let query = form_urlencoded::parse(visit.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let path_values = path.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        Ok(Self { visit, claims, caller, snapshot, query, path_values })
+        Ok(Self { visit, claims, dialect, caller, snapshot, query, path_values })
     }
 }
 
@@ -147,7 +150,7 @@ impl Call {
             .visit
             .api
             .controller
-            .execute(Command { caller: self.caller.clone(), action, if_match, dry_run })
+            .execute(Command { caller: self.caller.clone(), dialect: self.dialect, action, if_match, dry_run })
             .await?;
         if dry_run {
             return Err(preview(&done));

@@ -58,6 +58,8 @@ pub struct Collection<R> {
     /// Orders records that a sort leaves equal.
     pub age: fn(&R) -> i64,
     pub etag: fn(&Call, &R) -> Option<Generation>,
+    /// Turns a request's fields into those that the core knows. It is told whether they are for a new record.
+    pub translate: fn(&Call, Fields, bool) -> Result<Fields, Refusal>,
     pub create: Option<ToAction<Fields>>,
     pub update: Option<fn(Id<R>, Fields) -> Action>,
     pub delete: Option<ToAction<Id<R>>>,
@@ -75,6 +77,7 @@ impl<R: Stored> Collection<R> {
             by_name: false,
             age: |_| 0,
             etag: |_, _| None,
+            translate: |_, fields, _| Ok(fields),
             create: None,
             update: None,
             delete: None,
@@ -146,13 +149,14 @@ impl<R: Stored> Collection<R> {
     }
 
     async fn create(&self, mut call: Call, action: ToAction<Fields>) -> Outcome<Response> {
-        let id = call.execute(action(&call, call.visit.wrapped(self.singular)?)?).await?;
+        let id =
+            call.execute(action(&call, (self.translate)(&call, call.visit.wrapped(self.singular)?, true)?)?).await?;
         Ok(self.reply(StatusCode::CREATED, &call, call.records().require(Id::new(id))?))
     }
 
     async fn update(&self, mut call: Call, action: fn(Id<R>, Fields) -> Action) -> Outcome<Response> {
         let id = self.find(&call)?.id();
-        call.execute(action(id, call.visit.wrapped(self.singular)?)).await?;
+        call.execute(action(id, (self.translate)(&call, call.visit.wrapped(self.singular)?, false)?)).await?;
         Ok(self.reply(StatusCode::OK, &call, call.records().require(id)?))
     }
 

@@ -149,7 +149,8 @@ fn compare(a: &Value, b: &Value) -> Ordering {
 }
 
 fn column<'a, R>(columns: &'a [Column<R>], name: &str, role: &str) -> Result<&'a Column<R>, ApiError> {
-    let found = columns.iter().find(|column| column.name == name);
+    // A dialect's own column comes after the one that it replaces.
+    let found = columns.iter().rfind(|column| column.name == name);
     found.ok_or_else(|| ApiError::bad_request(format!("The {role} '{name:.64}' is not a field of this resource.")))
 }
 

@@ -150,9 +150,11 @@ impl Netlink {
             self.0.route().del(route_message(route)?).execute().await.map_err(plain)?;
         }
         for route in wanted {
-            match self.0.route().add(route_message(route)?).execute().await.map_err(plain) {
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-                _ => {}
+            if !present
+                .iter()
+                .any(|other| other == route || other.destination == route.destination && other.link != Some(link))
+            {
+                self.0.route().add(route_message(route)?).replace().execute().await.map_err(plain)?;
             }
         }
         Ok(())

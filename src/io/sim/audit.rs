@@ -1,6 +1,6 @@
 //! Everything that the API shows at one moment, read through the real HTTP router.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use anyhow::{Context, ensure};
@@ -12,7 +12,7 @@ use tower::ServiceExt;
 
 use super::door::{Account, Door};
 use super::model::{Entry, Kind, Model, Name, Resource, Settings, TENANT, object};
-use crate::core::model::{Id, LoadBalancerId};
+use crate::core::model::{ApiFamily, Id, LoadBalancer, LoadBalancerId};
 
 pub const LBAAS: &str = "/load-balancer/v2/lbaas";
 
@@ -90,6 +90,8 @@ pub struct Audit {
     pub catalog: BTreeMap<Name, Shown>,
     pub ports: Vec<Value>,
     pub orphans: Vec<Value>,
+    /// Those behind v1's pools, which Octavia's API does not show.
+    pub of_v1: BTreeSet<LoadBalancerId>,
 }
 
 impl Door {
@@ -111,6 +113,12 @@ impl Door {
         Ok(body[key].take())
     }
 
+    pub fn v1_load_balancers(&self) -> BTreeSet<LoadBalancerId> {
+        let snapshot = self.controller.snapshot();
+        let all = snapshot.iter().flat_map(|snapshot| snapshot.records.all::<LoadBalancer>());
+        all.filter(|it| it.family == ApiFamily::V1).map(|it| it.id).collect()
+    }
+
     fn list(&self, path: &str, key: &str) -> anyhow::Result<Vec<Value>> {
         Ok(serde_json::from_value(self.get(path, key)?)?)
     }
@@ -123,6 +131,7 @@ impl Audit {
             catalog: BTreeMap::new(),
             ports: door.list("/network/v2.0/ports?fields=id,fixed_ips,device_id,status", "ports")?,
             orphans: door.list(&format!("{LBAAS}/orphans"), "orphans")?,
+            of_v1: door.v1_load_balancers(),
         };
         for entry in [Entry::FlavorProfile, Entry::Flavor, Entry::ZoneProfile, Entry::Zone, Entry::Secret, Entry::Quota]
         {

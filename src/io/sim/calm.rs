@@ -47,7 +47,7 @@ impl World<'_> {
             for (name, shown) in world.audit.catalog.clone() {
                 world.call(true, |workload| Some(workload.delete_entry((&name, &shown))))?;
             }
-            world.call(true, |workload| workload.undo_networking())?;
+            world.call(true, |workload| workload.undo_networking().or_else(|| workload.undo_v1()))?;
             Ok(checks::leak(&world.hosts, &world.stored()?))
         })?;
         self.run_for(SHORTEST_RUN.saturating_sub(elapsed()))
@@ -65,7 +65,8 @@ impl World<'_> {
             }
             let unsettled =
                 checks::unsettled(&world.audit, &world.clients.possible()[0], &world.hosts, &world.stored()?);
-            Ok(unsettled.or_else(|| checks::misrouted(&world.door()?, &world.audit, &world.hosts)))
+            let of_v1 = || checks::unsettled_v1(&world.door()?, &world.hosts);
+            Ok(unsettled.or_else(of_v1).or_else(|| checks::misrouted(&world.door()?, &world.audit, &world.hosts)))
         })
     }
 
@@ -99,6 +100,7 @@ impl World<'_> {
         // A reading that hung before the faults stopped has timed out, and been made up for.
         self.run_for(STATISTICS_LIMIT)?;
         let mut wanted = self.send_traffic();
+        wanted.retain(|id, _| !self.audit.of_v1.contains(id));
         for (id, count) in &mut wanted {
             *count += self.shown_connections(*id)?;
         }

@@ -81,7 +81,7 @@ impl Scenario {
             intents.extend([Intent::StockCatalog; 2]);
         }
         // These take several calls to get anywhere.
-        for intent in [Intent::CreatePair, Intent::Route] {
+        for intent in [Intent::CreatePair, Intent::Route, Intent::UseV1] {
             intents.extend([intent; 3].into_iter().filter(|_| intents.contains(&intent)).collect::<Vec<_>>());
         }
         let mut faults = swarm(&mut dice, Fault::ALL, 0.3);

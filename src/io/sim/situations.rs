@@ -51,6 +51,10 @@ TenantKeptOut,
         RouterLeftAHost,
         FloatingIpServed,
         VipFiltered,
+        // LBaaS v1
+        VipMovedToAnotherPool,
+        MemberMovedToAnotherPool,
+        V1VipServed,
         // Agents
         CrashBetweenSteps,
         AdoptionAfterRestart,

@@ -173,7 +173,8 @@ impl World<'_> {
     fn is_reached(&self, subject: &Subject, stale: Option<usize>) -> bool {
         let is_client = |host: &usize| {
             let orders = &self.hosts[*host].host.lock().orders;
-            *host == 0 || orders.values().flat_map(|order| &order.spec).any(|spec| !spec.staged)
+            *host == 0
+                || orders.values().flat_map(|order| &order.spec).any(|spec| !spec.staged && !spec.ports.is_empty())
         };
         let clients = (0..self.hosts.len()).filter(|host| Some(*host) != stale).filter(is_client);
         let seen: BTreeSet<Vec<usize>> = clients.map(|host| self.holders(host, subject)).collect();

@@ -71,7 +71,7 @@ impl Cluster {
         let hosts = [("a", 11, "east"), ("b", 12, "east"), ("c", 13, "west")].map(|(name, number, zone)| {
             let folder = service.folder.path().join(name);
             fs::create_dir(&folder).unwrap();
-            let mappings = if zone == "east" { "office:br-office" } else { "" };
+            let mappings = if zone == "east" { "office:br-office-lan" } else { "" };
             let config = format!("availability_zone = '{zone}'\nbridge_mappings = '{mappings}'\n{}", switch.settings());
             fs::write(folder.join("config.toml"), config).unwrap();
             fs::copy(service.state_dir().join("join-token"), folder.join("token")).unwrap();
@@ -181,14 +181,14 @@ impl Host {
         self.sh("ip link set lo up; ip link set eth0 up; ip link set eth1 up");
         if self.switch == Switch::Bridge {
             self.sh(&format!("ip link set eth0 address {mac}; ip address add 172.16.0.{number}/24 dev eth0"));
-            self.sh("ip link add br-office up type bridge; ip link set eth1 master br-office");
+            self.sh("ip link add br-office-lan up type bridge; ip link set eth1 master br-office-lan");
         } else {
             // In userspace, tunnels leave through a bridge, and checksums have to be complete.
             sh(&format!("ethtool -K to-{name} tx off; ethtool -K office-{name} tx off"));
             self.sh(&format!(
         "{START_OVS}; echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore
          ovs-vsctl add-br br-under -- set Bridge br-under datapath_type=netdev other_config:hwaddr={mac} -- add-port br-under eth0
-         ovs-vsctl add-br br-office -- set Bridge br-office datapath_type=netdev -- add-port br-office eth1
+         ovs-vsctl add-br br-office-lan -- set Bridge br-office-lan datapath_type=netdev -- add-port br-office-lan eth1
          ip address add 172.16.0.{number}/24 dev br-under; ip link set br-under up"
     ));
         }

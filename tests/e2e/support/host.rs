@@ -53,3 +53,10 @@ pub fn within<T: Send>(namespace: &str, work: impl FnOnce() -> T + Send) -> T {
     let enter = || nix::sched::setns(file, nix::sched::CloneFlags::CLONE_NEWNET).map(|()| work()).unwrap();
     std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
 }
+
+/// The path of something that `scripts/test` installs.
+pub fn tool(name: &str) -> String {
+    let path = format!("{}/../tools/{name}", env!("CARGO_TARGET_TMPDIR"));
+    assert!(fs::exists(&path).unwrap(), "{name} is missing: scripts/test installs it");
+    path
+}

@@ -25,6 +25,7 @@ impl Transaction<'_> {
             default_pool: self.referenced_pool(&mut fields, "default_pool", named)?,
             options: ListenerOptions::default(),
             keyring: Keyring::new(),
+            vip: None,
         };
         let listener = self.edited_listener(listener, fields)?;
         let socket = |listener: &Listener| (listener.protocol.transport(), listener.port);

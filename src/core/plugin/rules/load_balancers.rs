@@ -28,35 +28,54 @@ impl Transaction<'_> {
                 vec![self.new_pair_port(id, &common, port)?, self.new_pair_port(id, &common, port)?]
             }
         };
-        let placement = |port| Placement {
+        let load_balancer = LoadBalancer {
+            provider,
+            flavor,
+            zone,
+            vips,
+            ..self.new_load_balancer(id, common, ports.into_iter().map(Some))
+        };
+        let (pools, listeners) = (fields.nested_list("pools")?, fields.nested_list("listeners")?);
+        self.edit_load_balancer(load_balancer, fields)?;
+        self.create_tree(id, pools, listeners)?;
+        Ok(id)
+    }
+
+    /// One that is not stored yet, with a copy for each of `ports`.
+    pub(super) fn new_load_balancer(
+        &mut self,
+        id: LoadBalancerId,
+        common: Common,
+        ports: impl Iterator<Item = Option<PortId>>,
+    ) -> LoadBalancer {
+        let family = self.dialect.family();
+        let placement = |port: Option<PortId>| Placement {
             id: self.chance.id(),
             created_at: self.now,
             agent: None,
             successor: None,
             leaving: false,
             lost: false,
-            ports: vec![Attachment { port, member_subnet: None, released: None }],
+            ports: port.into_iter().map(|port| Attachment { port, member_subnet: None, released: None }).collect(),
             applied: Generation::NONE,
             rejected: Vec::new(),
         };
-        let load_balancer = LoadBalancer {
+        let (provider, flavor, zone, vips, security_groups, generation) = Default::default();
+        let placements = ports.map(placement).collect();
+        LoadBalancer {
             id,
             common,
-            family: ApiFamily::V2,
+            family,
             provider,
             flavor,
             zone,
             vips,
-            security_groups: Vec::new(),
-            placements: ports.into_iter().map(placement).collect(),
-            generation: Generation::NONE,
+            security_groups,
+            placements,
+            generation,
             deleted: false,
             overdue: false,
-        };
-        let (pools, listeners) = (fields.nested_list("pools")?, fields.nested_list("listeners")?);
-        self.edit_load_balancer(load_balancer, fields)?;
-        self.create_tree(id, pools, listeners)?;
-        Ok(id)
+        }
     }
 
     pub fn update_load_balancer(&mut self, id: LoadBalancerId, fields: Fields) -> Result<LoadBalancerId, Refusal> {
@@ -80,6 +99,9 @@ impl Transaction<'_> {
 
     /// Moves every copy, or just one, to another host. With none to go to, it gets a new proxy in place.
     pub fn fail_over(&mut self, id: LoadBalancerId, only: Option<Id<Placement>>) -> Result<LoadBalancerId, Refusal> {
+        // It changes nothing that a tenant has set, so it is for every family.
+        self.dialect =
+            if self.records.require(id)?.family == ApiFamily::V1 { Dialect::NeutronV1 } else { self.dialect };
         let mut load_balancer = self.open(id)?;
         self.caller.needs(Access::Administer)?;
         for placement in
@@ -119,7 +141,9 @@ impl Transaction<'_> {
         }
         let mut named = NamedPools::new();
         for fields in pools {
-            let name = fields.peek::<Name>("name")?.filter(|name| !name.is_empty() && !named.contains_key(name));
+            let unnamed = (self.dialect == Dialect::NeutronV2).then(|| Name::builtin(fields.path_of("")));
+            let name =
+                fields.peek::<Name>("name")?.or(unnamed).filter(|name| !name.is_empty() && !named.contains_key(name));
             let name = name.ok_or_else(|| fields.invalid("name", "is required, and must be unique in this request"))?;
             named.insert(name, self.add_pool(id, fields)?);
         }

@@ -10,7 +10,7 @@ impl Transaction<'_> {
         let parent = self.open_child(pool)?.life.load_balancer;
         let (common, life) = self.new_child(parent, &mut fields)?;
         let address_text = fields.peek("address")?.unwrap_or_default();
-        let server = Server::new(fields.required("address")?, fields.required("protocol_port")?);
+        let server = Server::new(MemberAddress::read(&mut fields, self.dialect)?, fields.required("protocol_port")?);
         let subnet = fields.optional("subnet_id")?;
         let mut member = Member {
             id: self.chance.id(),

@@ -12,7 +12,9 @@ mod placements;
 mod pools;
 mod ports;
 mod tls;
+mod v1;
 
 pub use administration::Founding;
 pub use offers::OfferAction;
 pub use placements::Placing;
+pub use v1::V1Action;

@@ -11,7 +11,7 @@ impl Transaction<'_> {
         let Pool { life: Lifecycle { load_balancer: parent, .. }, protocol, .. } = self.open_child(pool)?;
         let (common, life) = self.new_child(parent, &mut fields)?;
         let id = self.chance.id();
-        let mut monitor = Monitor { id, common, check: Check::read(&mut fields)? };
+        let mut monitor = Monitor { id, common, family: ApiFamily::V2, check: Check::read(&mut fields)? };
         monitor.edit(&mut fields)?;
         fields.finish()?;
         if !monitor.check.kind.fits(protocol) {
@@ -28,9 +28,14 @@ impl Transaction<'_> {
 
     pub fn update_monitor(&mut self, id: MonitorId, mut fields: Fields) -> Result<MonitorId, Refusal> {
         let mut monitor = self.writable(id)?;
+        self.check_family(id, monitor.family)?;
         for association in self.associations_of(id) {
-            self.check_alive(id, &association.life)?;
-            self.save(association);
+            match self.check_alive(id, &association.life) {
+                Ok(()) => _ = self.save(association),
+                // A v1 monitor outlives its pools.
+                Err(_) if monitor.family == ApiFamily::V1 => {}
+                Err(refusal) => return Err(refusal),
+            }
         }
         monitor.common.updated_at = Some(self.now);
         monitor.edit(&mut fields)?;
@@ -41,7 +46,7 @@ impl Transaction<'_> {
 
     /// The monitor itself goes with its last association.
     pub fn delete_monitor(&mut self, id: MonitorId) -> Result<MonitorId, Refusal> {
-        self.writable(id)?;
+        self.check_family(id, self.writable(id)?.family)?;
         for association in self.associations_of(id) {
             self.check_deletable(id, &association.life)?;
             self.mark_deleted(association);

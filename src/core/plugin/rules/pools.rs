@@ -36,7 +36,8 @@ impl Transaction<'_> {
         let (common, life) = self.new_child(parent, &mut fields)?;
         let protocol = fields.required("protocol")?;
         let options = PoolOptions::new(fields.required("lb_algorithm")?);
-        let mut pool = Pool { id: self.chance.id(), common, life, protocol, options, keyring: Keyring::new() };
+        let mut pool =
+            Pool { id: self.chance.id(), common, life, protocol, options, keyring: Keyring::new(), v1: None };
         let (members, monitor) = (fields.nested_list("members")?, fields.nested("healthmonitor")?);
         pool.edit(&mut fields)?;
         self.edit_pool_tls(&mut pool, &mut fields)?;

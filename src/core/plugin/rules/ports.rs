@@ -56,7 +56,10 @@ impl Transaction<'_> {
         let vip_port = self.records.require(vip_port)?.clone();
         let mut port = self.new_held_port(id, common, vip_port.network, format!("octavia-lb-vrrp-{id}"));
         for subnet in vip_port.fixed_ips.iter().map(|ip| ip.subnet_id).collect::<BTreeSet<_>>() {
-            self.add_address(&mut port, &Wish { subnet: self.records.require(subnet)?.clone(), address: None })?;
+            self.add_address(
+                &mut port,
+                &Wish { subnet: self.records.require(subnet)?.clone(), address: None, is_open: false },
+            )?;
         }
         Ok(self.records.insert(port))
     }
@@ -88,7 +91,7 @@ impl Transaction<'_> {
             ));
         }
         let member_subnet = Some(subnet.id);
-        let wish = Wish { subnet, address: None };
+        let wish = Wish { subnet, address: None, is_open: false };
         for placement in &mut load_balancer.placements {
             if let Some(attachment) = placement.ports.iter_mut().find(|port| port.member_subnet == member_subnet) {
                 attachment.released = None;

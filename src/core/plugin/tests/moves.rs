@@ -97,7 +97,10 @@ fn what_has_nowhere_to_go_keeps_serving_and_keeps_its_agent_from_being_deleted()
     let id = deploy(&mut rig, json!({}));
     disable(&mut rig, "a");
     assert_eq!((rig.orders.len(), rig.status(id)), (0, Some(Active)));
-    assert_eq!(rig.reason(id), "Its host is disabled. It is not being moved. No agent can host it: a is disabled.");
+    assert_eq!(
+        rig.reason(id),
+        "Its host is disabled, or lacks a network that it needs. It is not being moved. No agent can host it: a is disabled."
+    );
     assert!(matches!(rig.run::<Agent>(Action::DeleteAgent(agent(&rig, "a"))), Err(Refusal::NowhereToGo { .. })));
 }
 
@@ -260,4 +263,22 @@ fn a_host_that_was_gone_long_before_a_start_does_not_count_as_falling_with_other
     rig.join(1, Vec::new());
     rig.wait_hearing(11, &[1]);
     assert_eq!(hosts(&rig, id), "ab");
+}
+
+#[test]
+fn a_load_balancer_moves_to_the_host_that_reaches_a_network_which_it_comes_to_need() {
+    let mut rig = cluster(1);
+    let id = deploy(&mut rig, json!({}));
+    let lan = json!({ "provider:network_type": "flat", "provider:physical_network": "lan" });
+    let lan: NetworkId = rig.run(Action::CreateNetwork(fields(lan))).unwrap();
+    let subnet: SubnetId =
+        rig.run(Action::CreateSubnet(fields(json!({ "network_id": lan, "cidr": "192.0.2.0/24" })))).unwrap();
+    let member = fields(json!({ "address": "192.0.2.9", "protocol_port": 80, "subnet_id": subnet }));
+    rig.run::<Member>(Action::CreateMember(rig.records().ids(Key::under(id))[0], member)).unwrap();
+    rig.wait(2, true);
+    assert!(rig.reason(id).contains("lacks a network"), "{}", rig.reason(id));
+    rejoin(&mut rig, "b", |profile| profile.bridge_mappings = [("lan".parse().unwrap(), "br-lan".into())].into());
+    rig.wait_hearing(1, &[0, 1]);
+    answer(&mut rig);
+    assert_eq!(hosts(&rig, id), "b");
 }

@@ -1,4 +1,4 @@
-//! Agents, what they host, and the zones that they are in.
+//! Agents, and the zones that they are in.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::core::time::Timestamp;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
-use crate::io::http::{Api, listing, octavia};
+use crate::io::http::{Api, listing};
 
 type Reply = Result<Json<Value>, ApiError>;
 
@@ -21,15 +21,10 @@ pub fn routes() -> Router<Api> {
         call.caller.needs(Access::Administer)?;
         Err(ApiError::bad_request("An agent cannot be created. It registers itself when `lbaasd agent` starts."))
     };
-    agents()
-        .routes("/agents")
-        .route("/agents", post(create))
-        .route("/agents/{id}/agent-loadbalancers", get(hosted))
-        .route("/lbaas/loadbalancers/{id}/loadbalancer-hosting-agent", get(hosting_agent))
-        .route("/availability_zones", get(zones))
+    agents().routes("/agents").route("/agents", post(create)).route("/availability_zones", get(zones))
 }
 
-fn agents() -> Collection<Agent> {
+pub fn agents() -> Collection<Agent> {
     fn time(time: Timestamp) -> String {
         time_text(time, "").replace('T', " ")
     }
@@ -87,21 +82,6 @@ fn configurations(call: &Call, agent: &Agent) -> Value {
             "tunnel_mtu": profile.tunnel.map(|tunnel| tunnel.mtu),
         }),
     }
-}
-
-async fn hosted(call: Call) -> Reply {
-    let agent = agents().find(&call)?.id;
-    let mut hosted: Vec<&LoadBalancer> = call.records().by_key(Key::Agent(Some(agent))).collect();
-    hosted.sort_by_key(|load_balancer| load_balancer.common.created_at);
-    listing::list(&call, "loadbalancers", &octavia::load_balancers().columns, hosted, |hosted| hosted.id.to_string())
-}
-
-async fn hosting_agent(call: Call) -> Reply {
-    call.caller.needs(Access::Administer)?;
-    let load_balancer: &LoadBalancer = call.named_in_path("id")?;
-    let agent = call.snapshot.active_agent(load_balancer).and_then(|agent| call.records().get(agent));
-    let missing = || Refusal::not_found::<Agent>(format!("of the load balancer {}", load_balancer.id));
-    Ok(agents().wrapped(&call, agent.ok_or_else(missing)?))
 }
 
 async fn zones(call: Call) -> Reply {

@@ -1,6 +1,8 @@
 //! Neutron's API. Networks, subnets and ports are here, with what all its resources share.
 
 mod agents;
+mod lbaas;
+mod quotas;
 mod routers;
 mod security;
 
@@ -19,12 +21,22 @@ use crate::core::state::Stored;
 const EMPTY: [(); 0] = [];
 
 /// Each alias with its name.
-const EXTENSIONS: [(&str, &str); 13] = [
+const EXTENSIONS: [(&str, &str); 23] = [
     ("agent", "Agents"),
     ("allowed-address-pairs", "Allowed address pairs"),
     ("dvr", "Distributed routers"),
     ("ext-gw-mode", "Routers without source NAT"),
     ("external-net", "External networks"),
+    ("hm_max_retries_down", "A monitor's max_retries_down"),
+    ("l7", "L7 policies and rules"),
+    ("lb-graph", "A load balancer's whole tree in one request"),
+    ("lb_network_vip", "A VIP by network"),
+    ("lbaas", "LBaaS v1"),
+    ("lbaas_agent_scheduler", "v1 pools and their agents"),
+    ("lbaasv2", "LBaaS v2"),
+    ("quotas", "Quotas on load balancers and their parts"),
+    ("service-type", "Service providers"),
+    ("shared_pools", "Pools that listeners share"),
     ("net-mtu", "A network's MTU"),
     ("port-security", "Port security"),
     ("provider", "Physical networks"),
@@ -42,6 +54,8 @@ pub fn routes() -> Router<Api> {
         .merge(security::routes())
         .merge(routers::routes())
         .merge(agents::routes())
+        .merge(lbaas::routes())
+        .merge(quotas::routes())
         // Clients look through these whether or not they use them.
         .route("/subnetpools", get(async |_: Call| Json(json!({ "subnetpools": [] }))))
         .route("/extensions", get(extensions))

@@ -42,7 +42,7 @@ fn orphans() -> Collection<Leftover> {
     }
 }
 
-fn project_in_path(call: &Call) -> Result<ProjectId, Refusal> {
+pub fn project_in_path(call: &Call) -> Result<ProjectId, Refusal> {
     let project =
         call.path_value("project").parse().map_err(|rule| Refusal::Invalid { field: "project_id".into(), rule })?;
     call.caller.needs_in(&project, Access::Read)?;
@@ -63,7 +63,7 @@ fn quota_in_force(call: &Call, project: &ProjectId) -> Value {
     quota_view(Some(project), &call.records().limits(project, &call.snapshot.settings.default_limits))
 }
 
-async fn list_quotas(call: Call) -> Reply {
+pub async fn list_quotas(call: Call) -> Reply {
     call.caller.needs(Access::Read)?;
     let asked_for = |project: &ProjectId| call.query_values("project_id").all(|wanted| wanted == &**project);
     let projects = call.records().all::<Quota>().map(|quota| &quota.project_id);
@@ -73,13 +73,13 @@ async fn list_quotas(call: Call) -> Reply {
     ))
 }
 
-async fn default_quota(call: Call) -> Reply {
+pub async fn default_quota(call: Call) -> Reply {
     call.caller.needs(Access::Read)?;
     let project = (!call.path_value("project").is_empty()).then(|| project_in_path(&call)).transpose()?;
     Ok(Json(json!({ "quota": quota_view(project.as_ref(), &call.snapshot.settings.default_limits) })))
 }
 
-async fn show_quota(call: Call) -> Reply {
+pub async fn show_quota(call: Call) -> Reply {
     Ok(Json(json!({ "quota": quota_in_force(&call, &project_in_path(&call)?) })))
 }
 
@@ -88,7 +88,7 @@ async fn update_quota(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiEr
     Ok((StatusCode::ACCEPTED, show_quota(call).await?))
 }
 
-async fn reset_quota(mut call: Call) -> Result<StatusCode, ApiError> {
+pub async fn reset_quota(mut call: Call) -> Result<StatusCode, ApiError> {
     call.execute(Action::ResetQuota(project_in_path(&call)?)).await?;
     Ok(StatusCode::ACCEPTED)
 }

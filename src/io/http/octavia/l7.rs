@@ -12,7 +12,7 @@ pub fn routes() -> Router<Api> {
     policies().routes("/l7policies").merge(rules().routes("/l7policies/{parent}/rules"))
 }
 
-fn policies() -> Collection<Policy> {
+pub fn policies() -> Collection<Policy> {
     fn target(policy: &Policy, action: PolicyAction) -> Option<&RedirectUrl> {
         policy.verdict.redirect().filter(|_| policy.verdict.action() == action).map(|(url, _)| url)
     }
@@ -35,7 +35,7 @@ fn policies() -> Collection<Policy> {
     }
 }
 
-fn rules() -> Collection<Rule> {
+pub fn rules() -> Collection<Rule> {
     let columns = columns![call, rule: Rule {
         "type" => rule.condition.subject,
         "compare_type" => rule.condition.comparison,

@@ -7,10 +7,13 @@ mod offers;
 mod resources;
 mod status;
 
+pub use administration::{default_quota, list_quotas, project_in_path, reset_quota, show_quota};
 use axum::routing::get;
 use axum::{Json, Router};
-pub use resources::load_balancers;
+pub use l7::{policies, rules};
+pub use resources::{children, listeners, load_balancers, members, monitors, pools};
 use serde_json::{Value, json};
+pub use status::{load_balancer_statistics, tree};
 
 use super::Api;
 use super::call::Visit;

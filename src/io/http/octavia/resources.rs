@@ -25,8 +25,14 @@ pub fn routes() -> Router<Api> {
         .merge(monitors().routes("/healthmonitors"))
 }
 
-pub fn readable<R: Owned>(call: &Call, record: &R) -> Result<(), Refusal> {
-    call.caller.needs_in(&record.common().project_id, Access::Read)
+/// Each family of APIs sees only what it has made.
+pub fn readable<R: Owned + Tracked>(call: &Call, record: &R) -> Result<(), Refusal> {
+    let access = call.caller.needs_in(&record.common().project_id, Access::Read);
+    // Neutron does not admit that another project's resource exists.
+    if record.family(&call.snapshot) != call.dialect.family() || access.is_err() && call.dialect != Dialect::Octavia {
+        return Err(Refusal::not_found::<R>(record.id()));
+    }
+    access
 }
 
 /// What every resource of a load balancer's tree has.
@@ -64,7 +70,8 @@ pub fn tracked<R: Stored + Owned + Tracked>(
 
 /// Asking for another project's resources is forbidden, and not merely fruitless.
 fn check_project_filter(call: &Call) -> Result<(), ApiError> {
-    let foreign = call.query_values("project_id").any(|project| project != &*call.caller.project);
+    let foreign = call.dialect == Dialect::Octavia
+        && call.query_values("project_id").any(|project| project != &*call.caller.project);
     Ok(call.caller.needs(if foreign { Access::Administer } else { Access::Nothing })?)
 }
 
@@ -116,7 +123,7 @@ fn url(secret: &Option<SecretRef>) -> Option<&Name> {
     secret.as_ref().map(|secret| &secret.url)
 }
 
-fn listeners() -> Collection<Listener> {
+pub fn listeners() -> Collection<Listener> {
     fn tls(listener: &Listener) -> Option<&ListenerTls> {
         listener.options.tls.as_ref()
     }
@@ -155,7 +162,7 @@ fn listeners() -> Collection<Listener> {
     }
 }
 
-fn pools() -> Collection<Pool> {
+pub fn pools() -> Collection<Pool> {
     fn persistence(persistence: &Persistence) -> Value {
         json!({
             "type": persistence.kind,
@@ -201,7 +208,7 @@ fn pools() -> Collection<Pool> {
     }
 }
 
-fn members() -> Collection<Member> {
+pub fn members() -> Collection<Member> {
     let columns = columns![call, member: Member {
         "address" => member.address_text,
         "protocol_port" => member.server.port,
@@ -223,7 +230,7 @@ fn members() -> Collection<Member> {
     }
 }
 
-pub fn parent_in_path<R: Stored + Owned>(call: &Call) -> Result<Id<R>, ApiError> {
+pub fn parent_in_path<R: Stored + Owned + Tracked>(call: &Call) -> Result<Id<R>, ApiError> {
     let parent: &R = call.named_in_path("parent").map_err(|missing| ApiError::from(missing).in_routing())?;
     readable(call, parent)?;
     Ok(parent.id())
@@ -235,7 +242,7 @@ async fn set_members(mut call: Call) -> Result<StatusCode, ApiError> {
     Ok(StatusCode::ACCEPTED)
 }
 
-fn monitors() -> Collection<Monitor> {
+pub fn monitors() -> Collection<Monitor> {
     fn pools(call: &Call, monitor: &Monitor) -> Vec<Value> {
         call.records().under::<Association, _>(monitor.id).map(|association| link(association.pool)).collect()
     }

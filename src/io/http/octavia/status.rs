@@ -21,11 +21,11 @@ pub fn routes() -> Router<Api> {
         .route("/pools/{parent}/members/{id}/stats", get(member_statistics))
 }
 
-fn subject<R: Stored + Owned>(call: &Call) -> Result<&R, Refusal> {
+fn subject<R: Stored + Owned + Tracked>(call: &Call) -> Result<&R, Refusal> {
     call.named_in_path("id").and_then(|record| readable(call, record).map(|()| record))
 }
 
-async fn load_balancer_statistics(call: Call) -> Result<Json<Value>, ApiError> {
+pub async fn load_balancer_statistics(call: Call) -> Result<Json<Value>, ApiError> {
     Ok(Json(json!({ "stats": call.snapshot.load_balancer_statistics(subject::<LoadBalancer>(&call)?.id) })))
 }
 
@@ -44,7 +44,7 @@ async fn member_statistics(call: Call) -> Result<Json<Value>, ApiError> {
 }
 
 /// `pools` at the top lists every pool, since Terraform also polls here for one without a listener.
-async fn tree(call: Call) -> Result<Json<Value>, ApiError> {
+pub async fn tree(call: Call) -> Result<Json<Value>, ApiError> {
     let load_balancer: &LoadBalancer = subject(&call)?;
     let listeners: Vec<Value> =
         children(&call, load_balancer.id).into_iter().map(|listener| listener_node(&call, listener)).collect();

@@ -9,13 +9,16 @@ use axum::http::{Request, Version, header};
 use futures::future::join_all;
 use hyper_util::rt::TokioIo;
 use nix::sys::socket::{setsockopt, sockopt};
+use openssl::ssl::{Ssl, SslContext, SslMethod};
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::timeout;
+use tokio_openssl::SslStream;
 
 use crate::core::agent::{Probe, ProbeResults};
 use crate::core::model::{Check, CheckKind, HttpCheck, HttpVersion};
 use crate::core::protocol::{CheckResult, Health};
+use crate::io::codec::ByteStream;
 use crate::io::real::namespace::Namespace;
 
 /// Less than the time that a task gets.
@@ -92,6 +95,9 @@ async fn check(check: &Check, socket: Socket, target: SocketAddr) -> anyhow::Res
         _ => {
             let stream = TcpSocket::from_std_stream(socket.into()).connect(target).await?;
             match &check.http {
+                Some(settings) if check.kind == CheckKind::Https => {
+                    http(encrypt(stream).await?, settings, target).await
+                }
                 Some(settings) => http(stream, settings, target).await,
                 None => Ok("It took the connection.".into()),
             }
@@ -127,7 +133,15 @@ async fn sctp(socket: Socket, target: SocketAddr) -> anyhow::Result<String> {
     }
 }
 
-async fn http(stream: TcpStream, check: &HttpCheck, target: SocketAddr) -> anyhow::Result<String> {
+/// As in haproxy's own check, the member's certificate is not verified.
+async fn encrypt(stream: TcpStream) -> anyhow::Result<SslStream<TcpStream>> {
+    let context = SslContext::builder(SslMethod::tls_client())?.build();
+    let mut stream = SslStream::new(Ssl::new(&context)?, stream)?;
+    std::pin::Pin::new(&mut stream).connect().await?;
+    Ok(stream)
+}
+
+async fn http(stream: impl ByteStream, check: &HttpCheck, target: SocketAddr) -> anyhow::Result<String> {
     let request = Request::builder()
         .method(check.method.to_string().as_str())
         .uri(&*check.path)

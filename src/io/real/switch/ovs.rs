@@ -17,7 +17,9 @@ use super::{Backend, Host};
 use crate::core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent};
 use crate::core::model::{BridgeMappings, Mac};
 use crate::core::protocol::LinkName;
-use crate::core::render::{CANARY, INTEGRATION_BRIDGE, Layout, LocalNetwork, TUNNEL_BRIDGE, VXLAN, openflow, patch};
+use crate::core::render::{
+    CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
+};
 use crate::core::to_json;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::LinkInfo;
@@ -101,15 +103,26 @@ impl Ovs {
     }
 
     pub async fn purge(&self) -> anyhow::Result<()> {
-        let patches = self.settings.vsctl("--bare --columns=name find Interface type=patch").await?;
-        let ours = patches.split_whitespace().filter(|name| name.starts_with("lb-in-"));
-        let commands: String = ours.map(|name| format!("-- --if-exists del-port {name} ")).collect();
+        self.unpatch_all_but(&[]).await?;
         self.settings
-            .vsctl(&format!(
-                "{commands}-- --if-exists del-br {INTEGRATION_BRIDGE} -- --if-exists del-br {TUNNEL_BRIDGE}"
-            ))
+            .vsctl(&format!("--if-exists del-br {INTEGRATION_BRIDGE} -- --if-exists del-br {TUNNEL_BRIDGE}"))
             .await?;
         Ok(found(std::fs::remove_file(&self.file)).map(drop)?)
+    }
+
+    /// Leaves the bridges that are no longer mapped as they were found.
+    async fn unpatch_all_but(&self, bridges: &[&str]) -> anyhow::Result<()> {
+        let wanted: Vec<String> = bridges.iter().copied().flat_map(patch).collect();
+        let patches = self.settings.vsctl("--bare --columns=name find Interface type=patch").await?;
+        let ours =
+            patches.split_whitespace().filter(|name| PATCH_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+        for name in ours.filter(|name| wanted.iter().all(|wanted| wanted != name)) {
+            let bridge = self.settings.vsctl(&format!("port-to-br {name} -- del-port {name}")).await?;
+            if bridge.trim() != INTEGRATION_BRIDGE {
+                self.settings.ofctl(&format!("del-flows {bridge} {COOKIE}/-1"), "").await?;
+            }
+        }
+        Ok(())
     }
 
     /// Changes the database, and reads our ports back from it.
@@ -276,7 +289,9 @@ impl Backend for Ovs {
         let mut commands = bridge(INTEGRATION_BRIDGE) + &bridge(TUNNEL_BRIDGE);
         commands +=
             &port(TUNNEL_BRIDGE, VXLAN, "type=vxlan options:remote_ip=flow options:local_ip=flow options:key=flow");
-        for other in self.mappings.values().map(String::as_str).chain([TUNNEL_BRIDGE]) {
+        let others: Vec<&str> = self.mappings.values().map(String::as_str).chain([TUNNEL_BRIDGE]).collect();
+        self.unpatch_all_but(&others).await?;
+        for other in others {
             let [inner, outer] = patch(other);
             commands += &port(INTEGRATION_BRIDGE, &inner, &format!("type=patch options:peer={outer}"));
             commands += &port(other, &outer, &format!("type=patch options:peer={inner}"));

@@ -81,7 +81,8 @@ impl Host {
         }
         Namespace::delete(owner)?;
         Namespace::name_that_at(owner, &format!("/proc/self/fd/{}", target.descriptor()))?;
-        Links::new(self.group)?.create(&target, &link).await.map(|()| target)
+        Links::new(self.group)?.create(&target, &link).await?;
+        self.note(&link, Some(Fitted(owner, Digest::default()))).await.map(|()| target)
     }
 
     async fn note(&self, link: &LinkName, fitted: Option<Fitted>) -> anyhow::Result<()> {

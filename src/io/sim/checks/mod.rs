@@ -4,6 +4,7 @@ mod always;
 mod networking;
 mod service;
 mod settled;
+mod v1;
 
 use std::fmt;
 
@@ -11,6 +12,7 @@ pub use always::Watch;
 
 pub use networking::misrouted;
 pub use settled::{leak, unsettled};
+pub use v1::unsettled_v1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {

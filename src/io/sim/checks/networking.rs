@@ -42,7 +42,7 @@ pub fn misrouted(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> Option<Stri
             .values()
             .filter(|link| link.fitted.is_some_and(|it| matches!(it.0, Owner::Router(_))));
         // Every load balancer is on the routed network, and each router also has a gateway.
-        let (found, wanted) = (found.count(), if host.orders.is_empty() { 0 } else { interfaces * 2 });
+        let (found, wanted) = (found.count(), if host.kernel.owners().next().is_none() { 0 } else { interfaces * 2 });
         (found != wanted).then(|| format!("{} has {found} links for routers, not {wanted}", node.name))
     };
     let floating = door.network_list("floatingips").into_iter().filter(|floating| !floating["port_id"].is_null());

@@ -80,7 +80,7 @@ fn of_listener(listener: &ListenerSpec, spec: &ProxySpec) -> (Port, Value) {
         let members = pool.members.values().filter(|server| server.weight != Weight::ZERO);
         let members: BTreeSet<_> =
             members.map(|server| format!("\"{}\" {} {}", server.address.ip(), server.weight, server.backup)).collect();
-        Some(json!([pool.options.algorithm, pool.check.as_ref().map(|check| check.delay), members]))
+        Some(json!([pool.options.algorithm, pool.checks.first().map(|check| check.delay), members]))
     };
     let policy = |policy: &PolicySpec| {
         let rules: BTreeMap<_, _> =

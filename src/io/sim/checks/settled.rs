@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::service;
 use crate::core::model::{Drain, Id, Leftover, Record};
 use crate::core::protocol::{LinkName, Owner};
@@ -50,6 +52,9 @@ pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Bac
             unclaimed.iter().position(|held| *held == id).map(|position| unclaimed.remove(position));
         }
     }
+    for id in &audit.of_v1 {
+        unclaimed.iter().position(|held| held == id).map(|position| unclaimed.remove(position));
+    }
     let extra = unclaimed.first().map(|id| format!("a host holds {id} without being asked to"));
     extra
         .or_else(|| unsettled_ports(audit, model, hosts))
@@ -85,6 +90,8 @@ fn unsettled_ports(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<
         .chain(with_far_port)
         .map(|name| model.copies(name))
         .sum();
+    let of_v1 = |port: &&Value| audit.of_v1.iter().any(|id| port["device_id"] == format!("lb-{id}"));
+    let needed = needed + audit.ports.iter().filter(of_v1).count();
     (ports != links || ports.len() != needed)
         .then(|| format!("{needed} ports are needed; the API has {ports:?}, and hosts {links:?}"))
 }
@@ -106,7 +113,7 @@ fn wrong_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> Option<Str
         node.host.lock().service(id, vip).into_iter().flatten().any(|(listener, spec)| {
             let mut pools = spec.listeners[&listener].pools().filter_map(|pool| spec.pools.get(&pool));
             pools.any(|pool| {
-                pool.agent_check().is_some()
+                !pool.agent_checks().is_empty()
                     && pool.members.contains_key(&member)
                     && spec.down.contains(&member) != (status == "ERROR")
             })

@@ -4,6 +4,7 @@ mod agents;
 mod calls;
 mod networking;
 mod tenancy;
+mod v1;
 
 use serde_json::{Value, json};
 
@@ -28,6 +29,7 @@ listed! {
         ToggleAgent,
         Route,
         Secure,
+        UseV1,
     }
 }
 
@@ -121,6 +123,7 @@ impl<'a> Workload<'a> {
             Intent::ToggleAgent => self.toggle_agent()?,
             Intent::Route => self.route()?,
             Intent::Secure => self.secure()?,
+            Intent::UseV1 => self.use_v1()?,
             Intent::PurgeOrphan => match self.audit.orphans.get(self.pick % self.audit.orphans.len().max(1)) {
                 Some(orphan) => purge(orphan),
                 None => self.try_call(Intent::Update)?,

@@ -14,13 +14,13 @@ const ROUTER_PORTS: &str = "ports?name=for-router";
 
 impl Door {
     pub fn network_list(&self, query: &str) -> Vec<Value> {
-        let plural = query.split('?').next().unwrap_or_default().replace('-', "_");
+        let plural = query.split('?').next().unwrap_or_default().trim_start_matches("lb/").replace('-', "_");
         let found = self.get(&format!("{ROOT}/{query}"), &plural);
         found.ok().and_then(|list| serde_json::from_value(list).ok()).unwrap_or_default()
     }
 }
 
-fn call(method: &'static str, path: &str, body: Value) -> Call {
+pub(super) fn call(method: &'static str, path: &str, body: Value) -> Call {
     Call {
         method,
         path: format!("{ROOT}/{path}"),
@@ -30,7 +30,7 @@ fn call(method: &'static str, path: &str, body: Value) -> Call {
     }
 }
 
-fn path(collection: &str, resource: &Value) -> String {
+pub(super) fn path(collection: &str, resource: &Value) -> String {
     format!("{collection}/{}", resource["id"].as_str().unwrap_or_default())
 }
 

@@ -1,0 +1,181 @@
+//! LBaaS v2, under `/lbaas`.
+
+use axum::http::StatusCode;
+use axum::routing::post;
+
+use super::*;
+use crate::core::plugin::Action;
+use crate::io::http::octavia::{self, children};
+
+pub fn routes() -> Router<Api> {
+    let agent = async |call: Call| {
+        call.caller.needs(Access::Administer)?;
+        hosting_agent(&call, load_balancers().find(&call)?.id)
+    };
+    load_balancers()
+        .routes("/lbaas/loadbalancers")
+        .merge(listeners().routes("/lbaas/listeners"))
+        .merge(pools().routes("/lbaas/pools"))
+        .merge(members().routes("/lbaas/pools/{parent}/members"))
+        .merge(monitors().routes("/lbaas/healthmonitors"))
+        .merge(policies().routes("/lbaas/l7policies"))
+        .merge(rules().routes("/lbaas/l7policies/{parent}/rules"))
+        .route("/lbaas/graphs", post(create_graph))
+        .route("/lbaas/loadbalancers/{id}/statuses", get(octavia::tree))
+        .route("/lbaas/loadbalancers/{id}/stats", get(octavia::load_balancer_statistics))
+        .route("/lbaas/loadbalancers/{id}/loadbalancer-hosting-agent", get(agent))
+        .route(
+            "/agents/{id}/agent-loadbalancers",
+            get(async |call: Call| hosted(&call, &load_balancers(), |it| vec![it.id])),
+        )
+}
+
+pub fn reword(refusal: Refusal) -> Refusal {
+    let (class, name) = match &refusal {
+        Refusal::NotFound { kind, .. } if ![Subnet::KIND, Network::KIND, Agent::KIND].contains(kind) => {
+            (Class::NotFound, "EntityNotFound")
+        }
+        Refusal::InUse { .. } | Refusal::HasChildren(_) => (Class::Conflict, "EntityInUse"),
+        Refusal::PortTaken { .. } => (Class::Conflict, "LoadBalancerListenerProtocolPortExists"),
+        Refusal::DuplicateMonitor(_) => (Class::Conflict, "OneHealthMonitorPerPool"),
+        Refusal::ProtocolMismatch { .. } => (Class::Conflict, "ListenerPoolProtocolMismatch"),
+        Refusal::DefaultPoolAlreadySet { .. } => (Class::Conflict, "ListenerDefaultPoolAlreadySet"),
+        Refusal::ListenerOnOtherLoadBalancer { .. } => (Class::Invalid, "ListenerAndPoolMustBeOnSameLoadbalancer"),
+        Refusal::PoolWithoutLoadBalancer => (Class::Invalid, "PoolMustHaveLoadbalancer"),
+        Refusal::BadPersistence(_) => (Class::Invalid, "SessionPersistenceConfigurationInvalid"),
+        _ => return refusal,
+    };
+    class.named(name, refusal.to_string())
+}
+
+fn load_balancers() -> Collection<LoadBalancer> {
+    let shown = "name description provider vip_address vip_port_id vip_subnet_id vip_network_id flavor_id listeners pools \
+        provisioning_status operating_status status_reason";
+    Collection {
+        translate: |call, fields, is_new| {
+            let fields = accepting(
+                call,
+                fields,
+                is_new,
+                "name description",
+                "vip_subnet_id vip_network_id vip_address provider flavor_id",
+            )?;
+            one_of(fields, "provider", "haproxy, octavia, amphora")
+        },
+        delete: Some(|_, id| Ok(Action::DeleteLoadBalancer { id, cascade: false })),
+        ..showing(octavia::load_balancers(), shown)
+    }
+}
+
+fn listeners() -> Collection<Listener> {
+    const CHANGEABLE: &str =
+        "name description default_pool_id connection_limit default_tls_container_ref sni_container_refs";
+    Collection {
+        translate: |call, fields, is_new| {
+            let mut fields = accepting(call, fields, is_new, CHANGEABLE, "loadbalancer_id protocol protocol_port")?;
+            if let Some(pool) =
+                fields.peek::<PoolId>("default_pool_id")?.filter(|_| is_new && !fields.has("loadbalancer_id"))
+            {
+                fields.insert("loadbalancer_id", call.records().require(pool)?.life.load_balancer.to_string());
+            }
+            one_of(fields, "protocol", "TCP, HTTP, HTTPS, TERMINATED_HTTPS")
+        },
+        ..showing(octavia::listeners(), &format!("{CHANGEABLE} loadbalancers protocol protocol_port l7policies"))
+    }
+}
+
+fn pools() -> Collection<Pool> {
+    let shown = "name description loadbalancers listeners members healthmonitor_id protocol lb_algorithm";
+    let mut pools = showing(octavia::pools(), shown);
+    pools.columns.extend(columns![call, pool: Pool { "session_persistence" => persistence(pool) }]);
+    Collection {
+        translate: |call, fields, is_new| {
+            let fields = accepting(
+                call,
+                fields,
+                is_new,
+                "name description lb_algorithm session_persistence",
+                "listener_id loadbalancer_id protocol",
+            )?;
+            one_of(one_of(fields, "protocol", PROTOCOLS)?, "lb_algorithm", ALGORITHMS)
+        },
+        ..pools
+    }
+}
+
+fn members() -> Collection<Member> {
+    Collection {
+        translate: |call, fields, is_new| {
+            let fields = accepting(call, fields, is_new, "name weight", "address protocol_port subnet_id")?;
+            if is_new && !fields.has("subnet_id") {
+                Err(fields.invalid("subnet_id", "is required"))
+            } else {
+                Ok(fields)
+            }
+        },
+        ..showing(octavia::members(), "name address protocol_port subnet_id weight")
+    }
+}
+
+fn monitors() -> Collection<Monitor> {
+    const CHANGEABLE: &str = "name delay timeout max_retries max_retries_down http_method url_path expected_codes";
+    Collection {
+        translate: |call, fields, is_new| {
+            one_of(accepting(call, fields, is_new, CHANGEABLE, "pool_id type")?, "type", MONITOR_TYPES)
+        },
+        ..showing(octavia::monitors(), &format!("{CHANGEABLE} pools type"))
+    }
+}
+
+fn policies() -> Collection<Policy> {
+    const CHANGEABLE: &str = "name description action position redirect_pool_id redirect_url";
+    Collection {
+        translate: |call, fields, is_new| accepting(call, fields, is_new, CHANGEABLE, "listener_id"),
+        ..showing(octavia::policies(), &format!("{CHANGEABLE} listener_id rules"))
+    }
+}
+
+fn rules() -> Collection<Rule> {
+    const CHANGEABLE: &str = "type compare_type key value invert";
+    Collection {
+        translate: |call, fields, is_new| accepting(call, fields, is_new, CHANGEABLE, "tenant_id"),
+        ..showing(octavia::rules(), CHANGEABLE)
+    }
+}
+
+/// The answer is the whole tree, with each part in place of its id.
+async fn create_graph(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiError> {
+    let mut graph = call.visit.wrapped("graph")?.only(&["loadbalancer", "tenant_id", "project_id"])?;
+    let mut fields: Fields = graph.required("loadbalancer")?;
+    if let Some(project) = graph.optional::<String>("project_id")?.or(graph.optional("tenant_id")?) {
+        fields.insert("project_id", project);
+    }
+    let id: LoadBalancerId = Id::new(call.execute(Action::CreateLoadBalancer(fields)).await?);
+    let (call, records) = (&call, call.records());
+    let pool = |id: Option<PoolId>| {
+        let pool = records.get(id?)?;
+        let mut whole = view(call, pools(), pool);
+        whole["members"] = children(call, pool.id).into_iter().map(|member| view(call, members(), member)).collect();
+        whole["healthmonitor"] = records.shown_monitor(pool.id).map(|monitor| view(call, monitors(), monitor)).into();
+        Some(whole)
+    };
+    let policy = |policy: &Policy| {
+        let mut whole = view(call, policies(), policy);
+        whole["rules"] = children(call, policy.id).into_iter().map(|rule| view(call, rules(), rule)).collect();
+        whole["redirect_pool"] = pool(policy.verdict.pool()).into();
+        whole
+    };
+    let listener = |listener: &Listener| {
+        let mut whole = view(call, listeners(), listener);
+        whole["l7policies"] = records.policies_of(listener.id).into_iter().map(policy).collect();
+        whole["default_pool"] = pool(listener.default_pool).into();
+        whole
+    };
+    let mut whole = view(call, load_balancers(), records.require(id)?);
+    whole["listeners"] = children(call, id).into_iter().map(listener).collect();
+    Ok((StatusCode::CREATED, Json(json!({ "graph": { "loadbalancer": whole } }))))
+}
+
+fn view<R>(call: &Call, collection: Collection<R>, record: &R) -> Value {
+    listing::view(call, &collection.columns, record)
+}
