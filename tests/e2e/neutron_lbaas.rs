@@ -235,6 +235,46 @@ fn refusals_have_neutron_lbaass_statuses_and_types_and_change_nothing() {
     });
 }
 
+#[test]
+fn v2_deletes_no_pool_with_a_monitor_and_no_listener_with_a_policy() {
+    isolated(|| {
+        let service = Service::start();
+        let lb = service.simple(json!({}), json!({}), &[]);
+        let check = json!({ "pool_id": lb.pool, "type": "TCP", "delay": 1, "timeout": 1, "max_retries": 1 });
+        let policy = json!({ "listener_id": lb.listener, "action": "REJECT" });
+        for (parent, collection, child) in [
+            (format!("{V2}/pools/{}", lb.pool), "healthmonitors", check),
+            (format!("{V2}/listeners/{}", lb.listener), "l7policies", policy),
+        ] {
+            let child = service.add(&format!("{V2}/{collection}"), child);
+            assert_eq!(service.expect(409, "DELETE", &parent, Value::Null)["NeutronError"]["type"], "EntityInUse");
+            service.delete(&child);
+            service.delete(&parent);
+        }
+    });
+}
+
+#[test]
+fn a_v1_pool_keeps_its_provider_and_never_has_its_own_vip_as_a_member() {
+    isolated(|| {
+        let service = Service::start();
+        let fields = json!({ "subnet_id": service.subnet, "protocol": "HTTP", "lb_method": "ROUND_ROBIN" });
+        let providers = ["haproxy", "octavia"];
+        let [looping, sound] =
+            providers.map(|name| add(&service, "pools", with(fields.clone(), json!({ "provider": name }))));
+        let member = json!({ "pool_id": id_of(&looping), "address": "10.77.0.80", "protocol_port": 80 });
+        let member = add(&service, "members", member);
+        service.expect(400, "POST", &format!("{V1}/vips"), json!({ "vip": vip(&service, &looping) }));
+        let vip = add(&service, "vips", vip(&service, &sound));
+        service.expect(400, "PUT", &vip, json!({ "vip": { "pool_id": id_of(&looping) } }));
+        service.expect(400, "PUT", &member, json!({ "member": { "pool_id": id_of(&sound) } }));
+
+        service.delete(&member);
+        service.update(&vip, json!({ "pool_id": id_of(&looping) }));
+        assert_eq!([looping, sound].map(|pool| service.show(&pool)["provider"].take()), providers);
+    });
+}
+
 /// Runs commands, one a line, in one process, and returns what they print.
 fn neutron(service: &Service, commands: &str) -> String {
     let script = "import shlex, sys\nfrom neutronclient.shell import main\nfor line in sys.argv[1].splitlines():\n  if main(shlex.split(line)): sys.exit(line)";
@@ -301,7 +341,7 @@ fn the_old_client_manages_both_apis_and_the_agents() {
         neutron(
             &service,
             &(deletions
-                + "\nlbaas-listener-delete http\nlbaas-healthmonitor-delete check\nlbaas-pool-delete app\nlbaas-loadbalancer-delete two"),
+                + "\nlbaas-l7policy-delete no\nlbaas-listener-delete http\nlbaas-healthmonitor-delete check\nlbaas-pool-delete app\nlbaas-loadbalancer-delete two"),
         );
         until("nothing is left", || sh("ip netns").is_empty());
     });

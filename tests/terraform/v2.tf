@@ -26,7 +26,7 @@ resource "openstack_lb_member_v2" "app" {
 }
 
 resource "openstack_lb_monitor_v2" "app" {
-  url_path = "/"
+  url_path    = "/"
   pool_id     = openstack_lb_pool_v2.app.id
   type        = "HTTP"
   delay       = 2

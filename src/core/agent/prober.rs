@@ -11,6 +11,8 @@ pub struct Prober(BTreeMap<(MemberId, usize), Standing>);
 
 #[derive(Debug)]
 struct Standing {
+    /// What was checked. It is unknown for a standing taken over from an earlier agent.
+    check: Option<Check>,
     result: CheckResult,
     /// Checks in a row that have said the opposite.
     contrary: u8,
@@ -19,7 +21,9 @@ struct Standing {
 impl Prober {
     /// As in haproxy, a member's first check decides alone.
     pub fn record(&mut self, check: &Check, key: (MemberId, usize), result: CheckResult) {
-        let standing = self.0.entry(key).or_insert_with(|| Standing { result: result.clone(), contrary: 0 });
+        let standing =
+            self.0.entry(key).or_insert_with(|| Standing { check: None, result: result.clone(), contrary: 0 });
+        standing.check = Some(check.clone());
         standing.contrary = if result.health == standing.result.health { 0 } else { standing.contrary + 1 };
         let needed = if result.health == Health::Up { check.max_retries } else { check.max_retries_down };
         if standing.contrary >= needed.into() {
@@ -32,14 +36,27 @@ impl Prober {
     pub fn assume_down(&mut self, members: &BTreeSet<MemberId>) {
         for member in members {
             let result = CheckResult { health: Health::Down, words: "It was down when the agent started.".into() };
-            self.0.entry((*member, 0)).or_insert(Standing { result, contrary: 0 });
+            self.0.entry((*member, 0)).or_insert(Standing { check: None, result, contrary: 0 });
         }
     }
 
     pub fn keep_only_members_of(&mut self, spec: &ProxySpec) {
-        self.0.retain(|(member, index), _| {
-            spec.pools.values().any(|pool| *index < pool.agent_checks().len() && pool.members.contains_key(member))
+        self.rearrange(|member| {
+            spec.pools.values().find(|pool| pool.members.contains_key(&member)).map_or(&[], |pool| pool.agent_checks())
         });
+    }
+
+    /// A standing follows its check when others come or go, and stays in place when its check is edited.
+    fn rearrange<'a>(&mut self, checks_of: impl Fn(MemberId) -> &'a [Check]) {
+        for ((member, index), standing) in std::mem::take(&mut self.0) {
+            let checks = checks_of(member);
+            let is_same = |at: &usize| checks.get(*at).is_some_and(|check| Some(check) == standing.check.as_ref());
+            match std::iter::once(index).chain(0..checks.len()).find(is_same) {
+                Some(at) => drop(self.0.insert((member, at), standing)),
+                None if index < checks.len() => _ = self.0.entry((member, index)).or_insert(standing),
+                None => {}
+            }
+        }
     }
 
     pub fn knows(&self, member: MemberId, index: usize) -> bool {
@@ -74,5 +91,19 @@ mod tests {
             if prober.down().is_empty() { 'u' } else { 'd' }
         };
         assert_eq!("+--+---+-++".chars().map(step).collect::<String>(), "uuuuuuddddu");
+    }
+
+    #[test]
+    fn a_failing_check_keeps_its_verdict_when_the_one_before_it_goes() {
+        let checks = ["PING", "TCP"].map(|kind| {
+            Check::read(&mut fields(json!({ "type": kind, "delay": 1, "timeout": 1, "max_retries": 2 }))).unwrap()
+        });
+        let (member, mut prober) = (Id::new(uuid::Uuid::nil()), Prober::default());
+        for (index, health) in [Health::Up, Health::Down].into_iter().enumerate() {
+            prober.record(&checks[index], (member, index), CheckResult { health, words: String::new() });
+        }
+        prober.rearrange(|_| &checks[1..]);
+        assert_eq!(prober.down(), [member].into());
+        assert!(!prober.knows(member, 1));
     }
 }

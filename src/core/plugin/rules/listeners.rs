@@ -52,7 +52,11 @@ impl Transaction<'_> {
 
     pub fn delete_listener(&mut self, id: ListenerId) -> Result<ListenerId, Refusal> {
         let listener = self.deletable(id)?;
-        self.alive_copies::<Policy, _>(id).into_iter().for_each(|policy| self.drop_policy(policy));
+        let policies = self.alive_copies::<Policy, _>(id);
+        if let (Dialect::NeutronV2, Some(policy)) = (self.dialect, policies.first()) {
+            return Err(Refusal::in_use(id, policy.id));
+        }
+        policies.into_iter().for_each(|policy| self.drop_policy(policy));
         self.mark_deleted(listener);
         Ok(self.mirror_listener(id))
     }

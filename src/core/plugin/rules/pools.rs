@@ -63,6 +63,10 @@ impl Transaction<'_> {
     pub fn delete_pool(&mut self, id: PoolId) -> Result<PoolId, Refusal> {
         let pool = self.deletable(id)?;
         self.records.check_unused::<Pool, Policy>(id)?;
+        let monitors = self.alive_copies::<Association, _>(id);
+        if let (Dialect::NeutronV2, Some(association)) = (self.dialect, monitors.first()) {
+            return Err(Refusal::in_use(id, association.monitor));
+        }
         for listener in self.alive_copies::<Listener, _>(id) {
             self.save(Listener { default_pool: None, ..listener });
         }
@@ -72,7 +76,7 @@ impl Transaction<'_> {
         for drain in self.records.ids::<Drain>(Key::under(id)) {
             self.end_drain(drain);
         }
-        for association in self.alive_copies::<Association, _>(id) {
+        for association in monitors {
             self.mark_deleted(association);
         }
         Ok(self.mark_deleted(pool))

@@ -119,6 +119,7 @@ impl Transaction<'_> {
         if let Some(other) = fields.optional("pool_id")?.filter(|other| *other != pool) {
             let (old, new) = (self.open_child(pool)?, self.pool_for_vip(other, Some(vip.protocol))?);
             self.check_same_project(&vip, &new, &fields)?;
+            self.exchange_providers(old.life.load_balancer, new.life.load_balancer)?;
             self.put_pool_in_place_of(old.clone(), &new);
             self.put_pool_in_place_of(new, &old);
             self.reach_members(other, &fields)?;
@@ -173,7 +174,24 @@ impl Transaction<'_> {
         {
             self.unplug_member_subnet(life.load_balancer, other);
         }
-        self.plug_member_subnet(life.load_balancer, self.records.require(subnet)?.clone(), fields)
+        // Its network may have been shared when the pool was made, and be so no longer.
+        let usable = self.records.usable_subnet(self.caller, subnet).cloned();
+        self.plug_member_subnet(
+            life.load_balancer,
+            usable.ok_or_else(|| Refusal::not_found::<Subnet>(subnet))?,
+            fields,
+        )?;
+        self.check_no_loop(life.load_balancer, pool, fields)
+    }
+
+    /// Members come before the VIP here, and move, so the check of a new member is not enough.
+    fn check_no_loop(&self, parent: LoadBalancerId, pool: PoolId, fields: &Fields) -> Result<(), Refusal> {
+        let vips = &self.records.require(parent)?.vips;
+        let is_vip = |member: &Member| vips.iter().any(|vip| vip.address == member.server.address.ip());
+        if self.records.alive_under::<Member, _>(pool).any(is_vip) {
+            return Err(fields.invalid("pool_id", "must not be a pool that would have its own VIP as a member"));
+        }
+        Ok(())
     }
 
     /// The VIP keeps its namespace, its port and its persistence, so its move drops no connection.
@@ -189,6 +207,16 @@ impl Transaction<'_> {
         self.alive_copies::<Association, _>(id).into_iter().for_each(|association| self.adopt(parent, association));
     }
 
+    /// v1 shows the provider as the pool's, so it goes where the pool goes.
+    fn exchange_providers(&mut self, one: LoadBalancerId, other: LoadBalancerId) -> Result<(), Refusal> {
+        for (id, provider) in
+            [(one, self.records.require(other)?.provider), (other, self.records.require(one)?.provider)]
+        {
+            self.records.update(id, |parent| parent.provider = provider);
+        }
+        Ok(())
+    }
+
     fn move_member(&mut self, id: MemberId, pool: PoolId) -> Result<(), Refusal> {
         let (member, pool) = (self.open_child(id)?, self.open_child(pool)?);
         self.check_same_project(&member, &pool, &Fields::default())?;
@@ -199,7 +227,7 @@ impl Transaction<'_> {
         }
         self.touch(member.life.load_balancer);
         self.adopt(pool.life.load_balancer, Member { pool: pool.id, ..member });
-        Ok(())
+        self.check_no_loop(pool.life.load_balancer, pool.id, &Fields::default())
     }
 
     /// Makes a child another load balancer's, where it shows as being updated.

@@ -19,13 +19,22 @@ pub fn routes() -> Router<Api> {
     Router::new()
         .route("/quotas", get(list_quotas))
         .route("/quotas/tenant", get(own))
-        .route("/quotas/{project}", get(show_quota).put(update).delete(reset))
+        .route("/quotas/{project}", get(show).put(update).delete(reset))
         .route("/quotas/{project}/default", get(default_quota))
 }
 
 async fn update(mut call: Call) -> Result<Json<Value>, ApiError> {
     let mut fields = call.visit.wrapped("quota")?;
+    if fields.mentions("vip") && fields.mentions(Limited::Listener.as_str()) {
+        return Err(fields.invalid("vip", "is the same quota as 'listener': give one of them").into());
+    }
     fields.rename("vip", Limited::Listener.as_str());
     call.execute(Action::UpdateQuota(project_in_path(&call)?, fields)).await?;
-    show_quota(call).await
+    show(call).await
+}
+
+async fn show(call: Call) -> Result<Json<Value>, ApiError> {
+    let Json(mut answer) = show_quota(call).await?;
+    answer["quota"]["vip"] = answer["quota"][Limited::Listener.as_str()].clone();
+    Ok(Json(answer))
 }
