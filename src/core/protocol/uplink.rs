@@ -17,6 +17,7 @@ pub enum AgentInput<Event> {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "an effect is carried out at once, and never stored")]
 pub enum AgentEffect<Task> {
     Send(ToController),
     Run(Task),
