@@ -96,15 +96,16 @@ impl Scenario {
         let is_fickle = seed % 8 == 7;
         if is_fickle {
             rates.step_half_done = 150;
-            intents.extend([Intent::CreateMember; 12]);
+            intents.extend([Intent::CreateListener; 20]);
         }
         let (fault_chance, pause_chance) = (dice.random_range(0.05..0.6), dice.random_range(0.3..0.9));
         let mut steps = Vec::new();
         for _ in 0..dice.random_range(30..=60) {
             let intent = one_of(&mut dice, &intents);
             steps.push(Step::Call { intent, pick: dice.random(), knob: dice.random(), over_http: dice.random() });
-            if intent == Intent::CreateMember && dice.random_bool(if is_fickle { 0.9 } else { 0.3 }) {
-                steps.extend(is_fickle.then(|| Step::Wait { ms: dice.random_range(20..200) }));
+            let is_undone = is_fickle && intent == Intent::CreateListener;
+            steps.extend(is_undone.then(|| Step::Wait { ms: dice.random_range(20..400) }));
+            if is_undone || intent == Intent::CreateMember && dice.random_bool(0.3) {
                 steps.push(Step::Call { intent: Intent::DeleteNewest, pick: 0, knob: 0, over_http: false });
             }
             while dice.random_bool(fault_chance) && !faults.is_empty() {
