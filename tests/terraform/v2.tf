@@ -26,12 +26,13 @@ resource "openstack_lb_member_v2" "app" {
 }
 
 resource "openstack_lb_monitor_v2" "app" {
-  url_path    = "/"
-  pool_id     = openstack_lb_pool_v2.app.id
-  type        = "HTTP"
-  delay       = 2
-  timeout     = 1
-  max_retries = 2
+  pool_id        = openstack_lb_pool_v2.app.id
+  type           = "HTTP"
+  url_path       = "/"
+  expected_codes = "200"
+  delay          = 2
+  timeout        = 1
+  max_retries    = 2
 }
 
 resource "openstack_lb_l7policy_v2" "private" {
