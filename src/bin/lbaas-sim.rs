@@ -10,7 +10,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 /// With fewer seeds than this, a rare situation may be missed by chance.
-const SEEDS_THAT_REACH_EVERYTHING: u64 = 200;
+const SEEDS_THAT_REACH_EVERYTHING: u64 = 2_000;
 
 /// Runs lbaasd's deterministic simulation. See docs/simulation.md.
 #[derive(Parser)]
