@@ -19,10 +19,16 @@ pub fn unsettled_v1(door: &Door, hosts: &[AgentNode]) -> Option<String> {
         return Some(format!("{busy} is not ACTIVE"));
     }
     let own = door.v1_load_balancers();
-    let deployed = hosts
-        .iter()
-        .flat_map(|node| node.host.lock().kernel.owners().filter(|id| own.contains(id)).collect::<Vec<_>>())
-        .count();
+    let mut deployed = 0;
+    for node in hosts {
+        let kernel = &node.host.lock().kernel;
+        for id in kernel.owners().filter(|id| own.contains(id)) {
+            if !kernel.inspect(id).namespace {
+                return Some(format!("the namespace of {id} has no name"));
+            }
+            deployed += 1;
+        }
+    }
     if deployed != vips.len() {
         return Some(format!("{} v1 VIPs have {deployed} namespaces", vips.len()));
     }
