@@ -23,7 +23,7 @@ pub struct HostLink {
 
 impl HostLink {
     pub fn tunnel(&self) -> Option<&Tunnel> {
-        if let Some(Exit::Tunnel(tunnel)) = &self.exit { Some(tunnel) } else { None }
+        self.exit.as_ref()?.tunnel()
     }
 }
 
@@ -44,6 +44,12 @@ impl Fitted {
 pub enum Exit {
     Tunnel(Tunnel),
     Physical(Physical),
+}
+
+impl Exit {
+    pub fn tunnel(&self) -> Option<&Tunnel> {
+        if let Self::Tunnel(tunnel) = self { Some(tunnel) } else { None }
+    }
 }
 
 /// A port's link, and where it belongs.

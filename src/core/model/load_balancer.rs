@@ -166,6 +166,10 @@ impl LoadBalancer {
         self.placements.iter().any(|placement| placement.leaving || placement.successor.is_some())
     }
 
+    pub fn has_vip(&self, address: IpAddr) -> bool {
+        self.vips.iter().any(|vip| vip.address == address)
+    }
+
     pub fn is_pair(&self) -> bool {
         self.placements.len() > 1
     }

@@ -49,10 +49,10 @@ impl Records {
         };
         let ports = || self.edits::<Port>().filter(|edit| is_news(edit.before, edit.after));
         let holders = ports().filter_map(|edit| self.get(edit.after?.held_by?.load_balancer));
-        let groups = ports().flat_map(|edit| edit.before.into_iter().chain(edit.after)).flat_map(Port::groups);
+        let groups = ports().flat_map(|edit| edit.versions()).flat_map(Port::groups);
         let admitting = groups.flat_map(|group| self.by_key::<SecurityRule>(Key::Remote(group)));
         let rules = self.edits::<SecurityRule>().filter_map(|edit| edit.after.or(edit.before)).chain(admitting);
-        let floating = self.edits::<FloatingIp>().flat_map(|edit| edit.before.into_iter().chain(edit.after));
+        let floating = self.edits::<FloatingIp>().flat_map(|edit| edit.versions());
         let routers =
             floating.filter_map(|it| Some(it.target?.router)).chain(self.edits::<Router>().map(|edit| edit.id));
         let keys: BTreeSet<Key> = rules.map(|rule| Key::under(rule.group)).chain(routers.map(Key::under)).collect();

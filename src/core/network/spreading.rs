@@ -13,7 +13,7 @@ impl Records {
         if self.edits::<Agent>().any(|edit| edit.before.map(|it| &it.profile) != edit.after.map(|it| &it.profile)) {
             return self.all().map(Router::id).collect();
         }
-        let ports = self.edits::<Port>().flat_map(|edit| edit.before.into_iter().chain(edit.after));
+        let ports = self.edits::<Port>().flat_map(|edit| edit.versions());
         let of_ports = ports.flat_map(|port| {
             self.routers_on(port.network).map(Router::id).chain(port.service.as_ref().and_then(Service::router))
         });

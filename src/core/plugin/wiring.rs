@@ -36,16 +36,13 @@ impl Plugin {
         let records = &self.state.records;
         let mut ports: BTreeMap<PortId, NetworkId> = BTreeMap::new();
         ports.extend(records.edits::<Port>().filter_map(|edit| Some((edit.id, edit.after.or(edit.before)?.network))));
-        let leftovers = records.edits::<Leftover>().flat_map(|edit| edit.before.into_iter().chain(edit.after));
+        let leftovers = records.edits::<Leftover>().flat_map(|edit| edit.versions());
         ports.extend(leftovers.flat_map(|leftover| &leftover.ports).map(|port| (port.id, port.network)));
         let subnets = records.edits::<Subnet>().filter_map(|edit| Some(edit.after.or(edit.before)?.network));
         let networks: BTreeSet<NetworkId> = records.edits::<Network>().map(|edit| edit.id).chain(subnets).collect();
         let tunnel = |agent: Option<&Agent>| agent?.profile.tunnel;
         let tunnel_changed = records.edits::<Agent>().any(|edit| tunnel(edit.before) != tunnel(edit.after));
-        let orphans = records
-            .edits::<Leftover>()
-            .flat_map(|edit| edit.before.into_iter().chain(edit.after))
-            .filter(|it| it.is_orphan());
+        let orphans = records.edits::<Leftover>().flat_map(|edit| edit.versions()).filter(|it| it.is_orphan());
         let orphaned: BTreeSet<HostName> = orphans.map(|orphan| orphan.host.clone()).collect();
         let sites = records.sites_concerned();
         if ports.is_empty() && networks.is_empty() && sites.is_empty() && orphaned.is_empty() && !tunnel_changed {

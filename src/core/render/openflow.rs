@@ -137,7 +137,7 @@ fn tunnel_flows(layout: &Layout) -> Vec<String> {
 
 impl LocalNetwork<'_> {
     fn tunnel(&self) -> Option<&Tunnel> {
-        if let Some(Exit::Tunnel(tunnel)) = self.exit { Some(tunnel) } else { None }
+        self.exit?.tunnel()
     }
 
     /// Its bridge, and its VLAN there.

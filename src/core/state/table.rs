@@ -23,6 +23,13 @@ pub struct Edit<'a, R> {
     pub after: Option<&'a R>,
 }
 
+impl<'a, R> Edit<'a, R> {
+    /// The record as it was and as it is, where it exists.
+    pub fn versions(self) -> impl Iterator<Item = &'a R> {
+        self.before.into_iter().chain(self.after)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Table<R: Record> {
     rows: OrdMap<Id<R>, Arc<R>>,

@@ -26,7 +26,7 @@ impl Transaction<'_> {
         fields.unsupported("request_sriov", "a namespace's port is a veth")?;
         fields.finish()?;
 
-        if self.records.require(parent)?.vips.iter().any(|vip| vip.address == server.address.ip()) {
+        if self.records.require(parent)?.has_vip(server.address.ip()) {
             return Err(fields.invalid("address", "must not be a VIP of the member's own load balancer"));
         }
         if self.records.find::<Member>(Member::endpoint_key(pool, server.address, server.port)).is_some() {

@@ -186,9 +186,8 @@ impl Transaction<'_> {
 
     /// Members come before the VIP here, and move, so the check of a new member is not enough.
     fn check_no_loop(&self, parent: LoadBalancerId, pool: PoolId, fields: &Fields) -> Result<(), Refusal> {
-        let vips = &self.records.require(parent)?.vips;
-        let is_vip = |member: &Member| vips.iter().any(|vip| vip.address == member.server.address.ip());
-        if self.records.alive_under::<Member, _>(pool).any(is_vip) {
+        let parent = self.records.require(parent)?;
+        if self.records.alive_under::<Member, _>(pool).any(|member| parent.has_vip(member.server.address.ip())) {
             return Err(fields.invalid("pool_id", "must not be a pool that would have its own VIP as a member"));
         }
         Ok(())
