@@ -50,6 +50,12 @@ fn a_seed_runs_the_same_whatever_runs_beside_it() {
     assert_eq!((first.simulated, first.reached), (second.simulated, second.reached));
 }
 
+#[test]
+fn hosts_that_all_call_again_are_sent_only_what_has_changed() {
+    let storm = sim::reconnect(40).unwrap();
+    assert_eq!((storm.changed, storm.counts["order"].0, storm.counts["inventory"].0), (4, 4, 40));
+}
+
 /// Up to a few partitions, crashes and pauses, to go between two calls.
 fn trouble() -> impl Strategy<Value = Vec<Step>> {
     let faults = prop::sample::select(vec![

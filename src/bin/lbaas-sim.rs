@@ -25,6 +25,16 @@ struct Cli {
     /// Run a scenario that a failure was shrunk to
     #[arg(long, value_name = "FILE", group = "what")]
     replay: Option<PathBuf>,
+    /// Cut this many hosts off, let them call again together, and count the messages
+    #[arg(long, value_name = "HOSTS", group = "what")]
+    reconnect: Option<u16>,
+    /// Serve the real API and store, with this many hosts that apply every order at once
+    #[arg(long, value_name = "HOSTS", group = "what", requires = "state_dir")]
+    fake_hosts: Option<u16>,
+    #[arg(long, value_name = "DIR", requires = "fake_hosts")]
+    state_dir: Option<String>,
+    #[arg(long, value_name = "ADDR:PORT", requires = "fake_hosts")]
+    listen: Option<String>,
     /// Print all that happens, on standard output
     #[arg(long, conflicts_with = "seeds")]
     trace: bool,
@@ -43,6 +53,18 @@ fn range(text: &str) -> Result<Range<u64>, String> {
 
 fn main() -> anyhow::Result<ExitCode> {
     let cli = Cli::parse();
+    if let Some(hosts) = cli.reconnect {
+        print!("{}", sim::reconnect(hosts)?);
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(hosts) = cli.fake_hosts {
+        let config =
+            lbaasd::Config::load(None, &[("state_dir", cli.state_dir.as_deref()), ("listen", cli.listen.as_deref())])?;
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).init();
+        return tokio::runtime::Runtime::new()?
+            .block_on(sim::serve_with_fake_hosts(config, hosts))
+            .map(|()| ExitCode::SUCCESS);
+    }
     if cli.trace {
         sim::trace_to_stdout();
     }

@@ -60,7 +60,7 @@ enum LinkEvent {
     Down,
 }
 
-async fn run<Event: Send + 'static, Task, Running: Future<Output = Event> + Send + 'static>(
+pub(super) async fn run<Event: Send + 'static, Task, Running: Future<Output = Event> + Send + 'static>(
     mut machine: impl Machine<Input = AgentInput<Event>, Effect = AgentEffect<Task>>,
     setup: &AgentSetup,
     dialer: impl Dialer,
@@ -112,7 +112,7 @@ async fn stay_connected(mut dialer: impl Dialer, events: mpsc::Sender<LinkEvent>
                 let (sender, outgoing) = mpsc::channel(QUEUE);
                 events.send(LinkEvent::Up(sender)).await.ok()?;
                 let connected = tokio::time::Instant::now();
-                let reason = link.pump(outgoing, &events, LinkEvent::Message, patience).await;
+                let reason = link.pump(outgoing, |message| (&events, LinkEvent::Message(message)), patience).await;
                 tracing::info!("lost the link to the controller: {reason}");
                 events.send(LinkEvent::Down).await.ok()?;
                 if connected.elapsed() > patience {

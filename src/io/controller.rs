@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::time::Instant;
 
 use anyhow::Context;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -17,8 +18,12 @@ use crate::core::plugin::{Command, Done, Effect, Input, LinkId, Plugin, RequestI
 use crate::core::protocol::{Outcome, ToAgent, ToController};
 use crate::core::time::{Backoff, Uptime};
 
-/// Inputs that may share one commit.
+/// What agents' messages, and then commands, may take of one commit. So neither starves the other, nor the heartbeats.
 const BATCH: usize = 256;
+const BATCH_TIME: Duration = Duration::from_millis(10);
+/// Commands beyond these are turned away, as their clients would give up anyway.
+const MOST_WAITING: usize = 1_024;
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Keeps timers that need the store from spinning while it is down.
 const TICK_PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
@@ -30,21 +35,43 @@ pub enum CommandError {
     NotStored,
     #[error("It is not known whether the request was stored. Read the resource before trying again.")]
     Unknown,
+    #[error("The service is too busy, and changed nothing. Try again.")]
+    Busy,
 }
 
 type Replier = oneshot::Sender<Result<Done, CommandError>>;
 
 enum Arrival {
-    Command(Command, Replier),
+    Command(Box<Command>, Replier, Instant),
     Link(ControllerEnd, Option<PublicKey>),
     Message(LinkId, ToController),
     Closed(LinkId),
 }
 
+/// In the order in which they are served.
+#[derive(Clone)]
+struct Lanes<T> {
+    /// What keeps a link alive: its start, and heartbeats.
+    vital: T,
+    messages: T,
+    commands: T,
+}
+
+impl Lanes<mpsc::Receiver<Arrival>> {
+    async fn next(&mut self) -> Option<Arrival> {
+        tokio::select! {
+            biased;
+            arrival = self.vital.recv() => arrival,
+            arrival = self.messages.recv() => arrival,
+            arrival = self.commands.recv() => arrival,
+        }
+    }
+}
+
 /// How the API and agents reach a controller.
 #[derive(Clone)]
 pub struct Controller {
-    inbox: mpsc::Sender<Arrival>,
+    inbox: Lanes<mpsc::Sender<Arrival>>,
     snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
 }
 
@@ -58,7 +85,9 @@ impl Controller {
     ) -> anyhow::Result<(Self, ControllerLoop<S>)> {
         let (settings, mut chance) = (Arc::new(settings), Chance::new(seed));
         let plugin = load(&mut store, &settings, &mut chance, &clock).await?;
-        let (inbox, arrivals) = mpsc::channel(QUEUE);
+        let [vital, messages, commands] = [QUEUE, QUEUE, MOST_WAITING].map(mpsc::channel);
+        let inbox = Lanes { vital: vital.0, messages: messages.0, commands: commands.0 };
+        let arrivals = Lanes { vital: vital.1, messages: messages.1, commands: commands.1 };
         let (publisher, snapshots) = watch::channel(Some(Arc::new(plugin.snapshot().clone())));
         let controller = Self { inbox: inbox.clone(), snapshots };
         let (links, pumps, last_id, ticks_from) = Default::default();
@@ -87,14 +116,17 @@ impl Controller {
 
     pub async fn execute(&self, command: Command) -> Result<Done, CommandError> {
         let (replier, reply) = oneshot::channel();
-        self.inbox.send(Arrival::Command(command, replier)).await.map_err(|_| CommandError::NotStored)?;
+        self.inbox
+            .commands
+            .try_send(Arrival::Command(Box::new(command), replier, Instant::now()))
+            .map_err(|_| CommandError::Busy)?;
         reply.await.unwrap_or(Err(CommandError::Unknown))
     }
 
     /// A controller that has stopped drops the link, which its agent sees as any other break.
     /// `key` is what the other end has proved to hold, unless it is in this process.
     pub async fn accept(&self, link: ControllerEnd, key: Option<PublicKey>) {
-        drop(self.inbox.send(Arrival::Link(link, key)).await);
+        drop(self.inbox.vital.send(Arrival::Link(link, key)).await);
     }
 }
 
@@ -103,8 +135,8 @@ pub struct ControllerLoop<S> {
     store: S,
     chance: Chance,
     clock: Clock,
-    inbox: mpsc::Sender<Arrival>,
-    arrivals: mpsc::Receiver<Arrival>,
+    inbox: Lanes<mpsc::Sender<Arrival>>,
+    arrivals: Lanes<mpsc::Receiver<Arrival>>,
     publisher: watch::Sender<Option<Arc<Snapshot>>>,
     links: BTreeMap<LinkId, (mpsc::Sender<ToAgent>, Option<PublicKey>)>,
     pumps: JoinSet<()>,
@@ -124,25 +156,23 @@ struct Batch {
 impl<S: Store> ControllerLoop<S> {
     /// Returns only when one of its tasks panics.
     pub async fn run(mut self) -> anyhow::Result<()> {
-        let mut arrivals = Vec::new();
         loop {
             let tick_at = self.plugin.deadline().map(|deadline| deadline.max(self.ticks_from));
-            tokio::select! {
-                // Waiting heartbeats go first, or our own delay would pass for an agent's silence.
+            let first = tokio::select! {
                 biased;
-                _ = self.arrivals.recv_many(&mut arrivals, BATCH) => {}
+                arrival = self.arrivals.next() => arrival,
                 Some(ended) = self.pumps.join_next() => { ended?; continue }
-                () = self.clock.sleep_until(tick_at) => {}
-            }
+                () = self.clock.sleep_until(tick_at) => None,
+            };
             let (checkpoint, now) = (self.plugin.clone(), self.clock.now());
             let mut batch = Batch::default();
-            for arrival in arrivals.drain(..) {
-                if let Some(input) = self.admit(arrival, &mut batch) {
-                    batch.effects.extend(self.plugin.handle(now, input));
-                }
-            }
+            first.into_iter().for_each(|arrival| self.step(arrival, &mut batch));
+            // Waiting heartbeats go before the tick, or our own delay would pass for an agent's silence.
+            self.drain(|lanes| &mut lanes.vital, (QUEUE, Duration::MAX), &mut batch);
+            self.drain(|lanes| &mut lanes.messages, (BATCH, BATCH_TIME), &mut batch);
+            self.drain(|lanes| &mut lanes.commands, (BATCH, BATCH_TIME), &mut batch);
             if tick_at.is_some_and(|at| at <= now.uptime) {
-                batch.effects.extend(self.plugin.handle(now, Input::Tick));
+                batch.effects.extend(self.plugin.handle(self.clock.now(), Input::Tick));
             }
             match commit(&mut self.store, &mut batch.effects).await {
                 Ok(()) => self.release(batch),
@@ -154,15 +184,41 @@ impl<S: Store> ControllerLoop<S> {
                     }
                 }
             }
+            while self.pumps.try_join_next().transpose()?.is_some() {}
+            // A batch with nothing to commit has not waited, and the tasks that it woke may be on this thread.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn drain(
+        &mut self,
+        lane: fn(&mut Lanes<mpsc::Receiver<Arrival>>) -> &mut mpsc::Receiver<Arrival>,
+        (most, time): (usize, Duration),
+        batch: &mut Batch,
+    ) {
+        let started = Instant::now();
+        for _ in (0..most).take_while(|_| started.elapsed() < time) {
+            let Ok(arrival) = lane(&mut self.arrivals).try_recv() else { return };
+            self.step(arrival, batch);
+        }
+    }
+
+    fn step(&mut self, arrival: Arrival, batch: &mut Batch) {
+        if let Some(input) = self.admit(arrival, batch) {
+            batch.effects.extend(self.plugin.handle(self.clock.now(), input));
         }
     }
 
     fn admit(&mut self, arrival: Arrival, batch: &mut Batch) -> Option<Input> {
         self.last_id += 1;
         match arrival {
-            Arrival::Command(command, replier) => {
+            Arrival::Command(_, replier, since) if since.elapsed() > LONGEST_WAIT => {
+                drop(replier.send(Err(CommandError::Busy)));
+                None
+            }
+            Arrival::Command(command, replier, _) => {
                 batch.repliers.insert(RequestId(self.last_id), replier);
-                Some(Input::Command(RequestId(self.last_id), command))
+                Some(Input::Command(RequestId(self.last_id), *command))
             }
             Arrival::Link(link, key) => {
                 self.open(LinkId(self.last_id), link, key);
@@ -190,9 +246,13 @@ impl<S: Store> ControllerLoop<S> {
         let (inbox, patience) = (self.inbox.clone(), self.plugin.snapshot().settings.agent_down_after);
         self.links.insert(id, (sender, key));
         self.pumps.spawn(async move {
-            let reason = link.pump(outgoing, &inbox, |message| Arrival::Message(id, message), patience).await;
+            let route = |message| {
+                let is_vital = matches!(message, ToController::Hello(_) | ToController::Heartbeat);
+                (if is_vital { &inbox.vital } else { &inbox.messages }, Arrival::Message(id, message))
+            };
+            let reason = link.pump(outgoing, route, patience).await;
             tracing::debug!("link {} ended: {reason}", id.0);
-            drop(inbox.send(Arrival::Closed(id)).await);
+            drop(inbox.messages.send(Arrival::Closed(id)).await);
         });
     }
 
@@ -252,7 +312,7 @@ impl<S: Store> ControllerLoop<S> {
         loop {
             tokio::select! {
                 () = self.clock.sleep_until(Some(deadline)) => return,
-                Some(arrival) = self.arrivals.recv() => if let Arrival::Command(_, replier) = arrival {
+                Some(arrival) = self.arrivals.next() => if let Arrival::Command(_, replier, _) = arrival {
                     drop(replier.send(Err(CommandError::NotStored)));
                 },
             }

@@ -14,7 +14,7 @@ use crate::core::protocol::{Measurement, Order, Wiring};
 const TASK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs load balancers. Any call may be dropped half way, and calls for one load balancer never
-/// overlap. A driver reports [`Event::ProxyExited`] on the channel that it was made with.
+/// overlap. A driver reports exits and changes of health on the channel that it was made with.
 pub trait DeviceDriver: Send + Sync + 'static {
     /// The orders on this host's disk. One that cannot be read is `None`.
     fn saved_orders(&self) -> impl Future<Output = anyhow::Result<Vec<(LoadBalancerId, Option<Order>)>>> + Send;
@@ -65,7 +65,7 @@ async fn run_work(driver: &impl DeviceDriver, id: LoadBalancerId, work: Work) ->
     match (&work, &result) {
         (Work::Step(_), Ok(_)) => tracing::debug!(load_balancer = %id, "done: {work}"),
         (_, Ok(_)) => {}
-        // A reload follows, and is the normal way to drop a member that is busy.
+        // A reload follows.
         (Work::Step(Step::TuneProxy(..)), Err(failure)) => {
             tracing::debug!(load_balancer = %id, "could not {work}: {failure}")
         }

@@ -30,11 +30,10 @@ pub trait Dialer: Send + 'static {
 impl<Out, In> Link<Out, In> {
     /// Moves messages both ways, and returns why it stopped. Both sides send heartbeats, so a link
     /// that is silent for `patience` is dead even if nothing says so.
-    pub async fn pump<Event>(
+    pub async fn pump<'a, Event: 'a>(
         self,
         mut outgoing: mpsc::Receiver<Out>,
-        incoming: &mpsc::Sender<Event>,
-        wrap: impl Fn(In) -> Event,
+        route: impl Fn(In) -> (&'a mpsc::Sender<Event>, Event),
         patience: Duration,
     ) -> io::Error {
         let Self { mut sink, mut stream } = self;
@@ -46,7 +45,8 @@ impl<Out, In> Link<Out, In> {
         };
         let read = async {
             while let Some(message) = timeout(patience, stream.next()).await? {
-                incoming.send(wrap(message?)).await.map_err(|_| io::Error::other("stopping"))?;
+                let (incoming, event) = route(message?);
+                incoming.send(event).await.map_err(|_| io::Error::other("stopping"))?;
             }
             Ok(())
         };

@@ -167,3 +167,47 @@ fn lists_filter_sort_and_page_on_untidy_paths_and_requests_are_logged_by_id() {
         assert!(service.log().lines().any(|line| line.contains(id) && line.ends_with("400")), "{id}");
     });
 }
+
+#[test]
+fn a_page_holds_a_thousand_at_most_and_leads_to_the_rest() {
+    isolated(|| {
+        let service = Service::start_with("", &["--no-agent"]);
+        let members: Vec<Value> = (1..=2_100).map(host_member).collect();
+        let fields =
+            with(tree(json!({}), json!({ "members": members }), &[]), json!({ "vip_subnet_id": service.subnet }));
+        let lb = Balancer::from(&service.create("loadbalancers", fields));
+        let (mut next, mut sizes) = (Some(format!("{}?limit=5000&fields=id", lb.members())), Vec::new());
+        while let Some(page) = next.map(|path| service.get(path.trim_start_matches(ORIGIN))) {
+            sizes.push(page["members"].as_array().unwrap().len());
+            next = page["members_links"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|link| link["rel"] == "next")
+                .map(|link| text(&link["href"]));
+        }
+        assert_eq!(sizes, [1_000, 1_000, 100]);
+    });
+}
+
+#[test]
+fn large_bodies_beyond_the_room_for_them_are_told_to_wait_and_small_ones_are_not() {
+    isolated(|| {
+        let service = Service::start_with("", &["--no-agent"]);
+        let unfinished = [0; 2].map(|_| {
+            let mut stream = std::net::TcpStream::connect(ORIGIN.trim_start_matches("http://")).unwrap();
+            let head = format!("POST /network/v2.0/networks HTTP/1.1\r\nHost: a\r\nX-Auth-Token: {}\r\nContent-Length: 8000001\r\n\r\n", service.token);
+            std::io::Write::write_all(&mut stream, (head + &" ".repeat(8_000_000)).as_bytes()).unwrap();
+            stream
+        });
+        let send = |padding| {
+            service
+                .send("POST", "/network/v2.0/networks", &[], format!(r#"{{"network": {{}}}}{}"#, " ".repeat(padding)))
+                .unwrap()
+        };
+        let refused = eventually("there is no room", || Some(send(900_000)).filter(|reply| reply.status != 201));
+        assert_eq!((refused.status, refused.headers.contains_key("retry-after"), send(0).status), (503, true, 201));
+        drop(unfinished);
+        until("there is room again", || send(900_000).status == 201);
+    });
+}

@@ -48,17 +48,30 @@ fn member_changes_and_renames_need_no_reload_and_the_file_follows() {
 }
 
 #[test]
-fn a_member_that_is_deleted_under_a_request_finishes_it() {
+fn a_member_that_is_disabled_or_deleted_under_a_request_finishes_it_without_a_reload() {
     isolated(|| {
         let (service, a, b) = (Service::start(), Backend::start("a"), Backend::start("b"));
         let lb = service.simple(json!({}), json!({}), &[&a]);
         let mut slow = std::net::TcpStream::connect((lb.vip, 80)).unwrap();
         std::io::Write::write_all(&mut slow, b"GET /slow HTTP/1.0\r\n\r\n").unwrap();
         assert_eq!(fetch(&lb.url()).unwrap(), "a");
+        let (pids, member) = (haproxy_pids(&lb.id), service.member_path(&lb, &a));
+        for (enabled, answer) in [(false, Err("status 503".into())), (true, Ok("a".into()))] {
+            service.change(&lb, &member, json!({ "admin_state_up": enabled }));
+            assert_eq!(fetch(&lb.url()), answer);
+        }
         service.expect(202, "PUT", &lb.members(), json!({ "members": [b.member()] }));
         service.settle(&lb);
         assert_eq!(spread(&lb.url(), 3), "b=3");
         assert!(std::io::read_to_string(slow).unwrap().ends_with("\r\n\r\na"));
+        assert_eq!(haproxy_pids(&lb.id), pids);
+        let folder = service.state_dir().join(format!("proxies/{}", lb.id));
+        std::env::set_current_dir(folder).unwrap();
+        until("haproxy has let go of it", || {
+            let mut admin = std::os::unix::net::UnixStream::connect("admin.sock").unwrap();
+            std::io::Write::write_all(&mut admin, b"show servers state\n").unwrap();
+            !std::io::read_to_string(admin).unwrap().contains(id_of(&member))
+        });
     });
 }
 
@@ -123,5 +136,41 @@ fn a_cascade_delete_leaves_no_namespace_link_process_file_or_address() {
         assert!(!link_names().iter().any(|name| name.starts_with("tap")));
         until("the second network's bridge has gone as well", || survey() == before);
         assert_eq!(service.load_balancer(json!({ "vip_address": lb.vip })).vip, lb.vip);
+    });
+}
+
+#[test]
+fn old_processes_are_bounded_even_across_a_restart_and_idle_ones_cost_no_busy_one_its_place() {
+    isolated(|| {
+        let (mut service, a) = (Service::start(), Backend::start("a"));
+        let lb = service.simple(json!({ "protocol": "TCP" }), json!({ "protocol": "TCP" }), &[&a]);
+        let mut limits = 1000..;
+        let mut reload =
+            |service: &Service| service.change(&lb, &lb.listener_path(), json!({ "connection_limit": limits.next() }));
+        let is_served = |stream: &mut std::net::TcpStream| {
+            use std::io::{Read, Write};
+            stream
+                .write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+                .and_then(|()| stream.read(&mut [0; 512]))
+                .is_ok_and(|read| read > 0)
+        };
+        let connect = || {
+            Some(std::net::TcpStream::connect((lb.vip, 80)).unwrap())
+                .and_then(|mut stream| is_served(&mut stream).then_some(stream))
+                .unwrap()
+        };
+        let mut clients = vec![connect()];
+        (0..20).for_each(|_| reload(&service));
+        assert!(is_served(&mut clients[0]));
+        for round in 0..17 {
+            clients.push(connect());
+            reload(&service);
+            if round == 8 {
+                service.stop(nix::sys::signal::SIGTERM);
+                service.launch(&[]);
+            }
+        }
+        assert_eq!(haproxy_pids(&lb.id).len(), 17);
+        assert_eq!(clients.iter_mut().map(is_served).collect::<Vec<_>>(), [vec![false; 2], vec![true; 16]].concat());
     });
 }

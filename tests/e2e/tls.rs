@@ -87,8 +87,34 @@ fn each_listener_presents_only_its_own_certificates_and_follows_their_updates() 
         }
         site.change(json!({ "default_tls_container_ref": site.store("b.pem") }));
         assert_eq!(presented(), "bbbb");
-        let keys = sh(&format!("stat -c %a {}/proxies/{}/tls/*.pem", site.service.state_dir().display(), site.lb.id));
+        let keys = sh(&format!(
+            "find {}/proxies/{}/tls -type f -name '*.pem' -printf '%m\\n'",
+            site.service.state_dir().display(),
+            site.lb.id
+        ));
         assert_eq!(keys, "600\n600", "only the two in use are on the host");
+    });
+}
+
+#[test]
+fn certificates_are_renewed_in_the_running_process_for_one_listener_alone_and_outlast_a_reload() {
+    isolated(|| {
+        let site =
+            Site::start(|service, pki| json!({ "sni_container_refs": [pki.issue("b").store(service, "b.p12")] }));
+        let old = site.service.show(&site.lb.listener_path())["default_tls_container_ref"].clone();
+        site.service.create("listeners", json!({ "loadbalancer_id": site.lb.id, "protocol": "TERMINATED_HTTPS", "protocol_port": 8443, "default_tls_container_ref": old }));
+        site.service.settle(&site.lb);
+        until("the old process has ended", || haproxy_pids(&site.lb.id).len() == 1);
+        let pids = haproxy_pids(&site.lb.id);
+        let presented = || [site.presents(443, "b"), site.presents(443, "d"), site.presents(8443, "c")].concat();
+        for (default, sni, expected) in [("c", "d", "cda"), ("d", "b", "bda")] {
+            let [default, sni] =
+                [default, sni].map(|name| site.pki.issue(name).store(&site.service, &format!("{name}.p12")));
+            site.change(json!({ "default_tls_container_ref": default, "sni_container_refs": [sni] }));
+            assert_eq!((presented(), haproxy_pids(&site.lb.id)), (expected.into(), pids.clone()));
+        }
+        site.change(json!({ "connection_limit": 99 }));
+        assert_eq!(presented(), "bda");
     });
 }
 

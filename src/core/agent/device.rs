@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::core::model::{Check, LoadBalancerId, Mac, MemberId, PoolId};
 use crate::core::protocol::{CheckResult, Digest, LinkName, Measurement, Order, PortSpec, ProxySpec, Route, Secrets};
-use crate::core::render::{self, Objects, Rendered, Ruleset, Tune, Vrrp};
+use crate::core::render::{self, Objects, Rendered, Ruleset, Tunes, Vrrp};
 
 #[derive(Debug)]
 pub enum Task {
@@ -60,7 +60,7 @@ pub enum Step {
     /// Starts the proxy, taking the sockets over from one that runs.
     RunProxy(Arc<Rendered>, Secrets),
     /// Brings the running proxy to this configuration without a reload.
-    TuneProxy(Arc<Rendered>, Vec<Tune>),
+    TuneProxy(Arc<Rendered>, Tunes, Secrets),
     /// Ends a proxy that has stopped answering, and keeps its files.
     KillProxy,
     StopProxy,
@@ -86,6 +86,8 @@ pub enum Event {
     Probed(LoadBalancerId, ProbeId, ProbeResults),
     /// haproxy or keepalived has ended by itself.
     ProxyExited(LoadBalancerId),
+    /// One of haproxy's checks has taken a member out, or brought it back.
+    HealthChanged(LoadBalancerId),
 }
 
 #[derive(Debug)]
@@ -149,7 +151,7 @@ pub struct Link {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Proxy {
     pub running: bool,
-    /// A change was begun and not finished, so what runs may not be `last_good`.
+    /// A change was begun and not finished, or another release wrote the text. So what runs may not be `last_good`.
     pub interrupted: bool,
     /// The last configuration that it took. It outlives a crash of the proxy, but not a stop.
     pub last_good: Option<Arc<Loaded>>,

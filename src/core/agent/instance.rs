@@ -38,6 +38,11 @@ pub struct Instance {
     pub outcome: Outcome,
     proxy_down: bool,
     measurement: Measurement,
+    /// Goes up whenever the measurement changes.
+    revision: u64,
+    /// Readings in a row that were like the last.
+    repeats: u8,
+    pub measured_at: Option<Uptime>,
     silences: u8,
     prober: Prober,
     probing: BTreeSet<ProbeId>,
@@ -69,6 +74,9 @@ impl Instance {
             outcome: Outcome::Working,
             proxy_down: false,
             measurement: Measurement::default(),
+            revision: 0,
+            repeats: 0,
+            measured_at: None,
             silences: 0,
             prober: Prober::default(),
             probing: BTreeSet::new(),
@@ -96,6 +104,16 @@ impl Instance {
     pub fn holding(&self, id: LoadBalancerId) -> Holding {
         let ports = self.spec().map(Spec::held).unwrap_or_default();
         Holding { report: self.report(id), ports, observation: self.observation() }
+    }
+
+    /// Differs whenever the observation does, and is cheap even for a large pool.
+    pub fn fingerprint(&self) -> impl PartialEq + use<> {
+        (self.revision, self.proxy_down, self.prober.results().collect::<Vec<_>>())
+    }
+
+    /// Nothing is happening to it. A pair never counts, as only a reading tells which copy is active.
+    pub fn is_quiet(&self) -> bool {
+        self.repeats >= 2 && self.spec().is_some_and(|spec| spec.proxy.pair.is_none())
     }
 
     pub fn observation(&self) -> Observation {
@@ -207,9 +225,15 @@ impl Instance {
     fn absorb(&mut self, run: &mut Run, work: &Work, result: Result<Finding, Failure>) -> Result<(), String> {
         match (work, result) {
             (_, Ok(Finding::Device(device))) => return self.on_device(run, device),
-            (_, Ok(Finding::Measurement(measurement))) => (self.measurement, self.silences) = (measurement, 0),
+            (_, Ok(Finding::Measurement(measurement))) if measurement == self.measurement => {
+                (self.repeats, self.silences) = (self.repeats.saturating_add(1), 0)
+            }
+            (_, Ok(Finding::Measurement(measurement))) => {
+                (self.measurement, self.repeats, self.silences) = (measurement, 0, 0);
+                self.revision += 1;
+            }
             (Work::Measure, Err(Failure::Unresponsive)) => {
-                self.silences = self.silences.saturating_add(1);
+                (self.repeats, self.silences) = (0, self.silences.saturating_add(1));
                 if self.silences >= SILENCES_BEFORE_KILL {
                     run.work.push_front(Work::Step(Step::KillProxy));
                 }
@@ -224,10 +248,11 @@ impl Instance {
             (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => {
                 let Measurement { listeners, members, checks, .. } = &mut self.measurement;
                 (listeners.active, members.active, *checks) = Default::default();
+                self.revision += 1;
             }
-            (_, Ok(Finding::Stepped)) => run.changed_host = true,
-            // What the runtime API cannot do just now, such as dropping a busy member, a reload can.
-            (Work::Step(Step::TuneProxy(wanted, _)), Err(_)) => {
+            (_, Ok(Finding::Stepped)) => (run.changed_host, self.repeats) = (true, 0),
+            // What the runtime API cannot do just now, such as taking a very long certificate, a reload can.
+            (Work::Step(Step::TuneProxy(wanted, ..)), Err(_)) => {
                 run.work.push_front(Work::Step(Step::RunProxy(wanted.clone(), run.order.secrets.clone())))
             }
             (Work::Step(Step::RunProxy(tried, _)), Err(Failure::Rejected(complaint))) => {

@@ -23,8 +23,13 @@ use super::time::{Now, Timers, Uptime};
 
 /// Load balancers that are worked on at once. Each has one task at a time.
 const MOST_BUSY: usize = 32;
-/// With the controller's delay in saving them, counters stay under ten seconds old.
 const MEASURE_EVERY: Duration = Duration::from_secs(3);
+/// With the controller's delay in saving them, counters stay under ten seconds old.
+const MEASURE_QUIET_EVERY: Duration = Duration::from_secs(7);
+/// Keeps members that flap from having their load balancer read without a break.
+const MEASURE_PAUSE: Duration = Duration::from_millis(100);
+/// Routine work falls on these beats, so that an idle host wakes seldom.
+const BEAT: Duration = Duration::from_millis(250);
 /// Soon after a change, when haproxy's first checks are back.
 const MEASURE_AFTER_CHANGE: Duration = Duration::from_millis(500);
 /// Keeps a process that dies at once from being restarted in a tight loop.
@@ -90,6 +95,12 @@ impl LoadBalancerAgent {
         match event {
             Event::Done(id, result) => self.on_done(now, id, result),
             Event::Probed(id, probe, results) => self.on_probed(id, probe, results),
+            Event::HealthChanged(id) => {
+                if let Some(instance) = self.instances.get_mut(&id) {
+                    let at = instance.measured_at.map_or(now, |last| (last + MEASURE_PAUSE).max(now));
+                    self.timers.set_at_latest((id, Job::Measure), at);
+                }
+            }
             Event::ProxyExited(id) => {
                 if let Some(instance) = self.instances.get(&id) {
                     let earliest = instance.converged_at.map(|at| at + RESTART_PAUSE);
@@ -101,10 +112,9 @@ impl LoadBalancerAgent {
 
     fn on_probed(&mut self, id: LoadBalancerId, probe: ProbeId, results: ProbeResults) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
-        let (before, health_changed) = (instance.observation(), instance.end_probe(probe, results));
-        let observation = instance.observation();
-        if observation != before {
-            self.send(ToController::Observed(id, observation));
+        let (before, health_changed) = (instance.fingerprint(), instance.end_probe(probe, results));
+        if instance.fingerprint() != before {
+            self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
         }
         if health_changed {
             self.request(id, Job::Converge);
@@ -113,27 +123,31 @@ impl LoadBalancerAgent {
 
     fn on_done(&mut self, now: Uptime, id: LoadBalancerId, result: Result<Finding, Failure>) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
-        let before = (instance.outcome.clone(), instance.observation());
+        let before = (instance.outcome.clone(), instance.fingerprint());
+        if matches!(result, Ok(Finding::Measurement(_))) {
+            instance.measured_at = Some(now);
+        }
         let progress = instance.advance(result);
         // The observation goes first, so that ACTIVE never shows beside an outage that is over.
-        let observation = instance.observation();
-        if observation != before.1 {
-            self.uplink.send(ToController::Observed(id, observation), &mut self.effects);
+        if instance.fingerprint() != before.1 {
+            self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
         }
         let ended = match progress {
             instance::Progress::Next(work) => return self.effects.push(AgentEffect::Run(Task::Work(id, work))),
             instance::Progress::Ended(ended) => ended,
         };
         self.busy -= 1;
+        // What was adopted is read at once, as its members show no health until then.
+        let ended_well = matches!(ended.verdict, Some((_, Outcome::Applied(_))));
         if let Some((stamp, outcome)) = ended.verdict {
             instance.converged_at = Some(now);
             let failed = matches!(outcome, Outcome::Failed(_));
-            let pause = if failed { instance.backoff.next_pause() } else { self.resync };
+            let again = if failed { now + instance.backoff.next_pause() } else { on_a_beat(now, self.resync) };
             if !failed {
                 instance.backoff.reset();
                 instance.probes().for_each(|(probe, due)| self.probes.set_at_latest((id, probe), now + due));
             }
-            self.timers.set_at_latest((id, Job::Converge), now + pause);
+            self.timers.set_at_latest((id, Job::Converge), again);
             let current = stamp == instance.stamp();
             if current {
                 instance.outcome = outcome.clone();
@@ -147,8 +161,14 @@ impl LoadBalancerAgent {
             return [Job::Converge, Job::Measure].into_iter().for_each(|job| self.timers.cancel(&(id, job)));
         }
         if instance.is_worth_measuring() {
-            let pause = if ended.changed_host { MEASURE_AFTER_CHANGE } else { MEASURE_EVERY };
-            self.timers.set_at_latest((id, Job::Measure), now + pause);
+            let again = if ended.changed_host {
+                now + MEASURE_AFTER_CHANGE
+            } else if instance.measured_at.is_none() && ended_well {
+                now
+            } else {
+                on_a_beat(now, if instance.is_quiet() { MEASURE_QUIET_EVERY } else { MEASURE_EVERY })
+            };
+            self.timers.set_at_latest((id, Job::Measure), again);
         }
         if instance.has_requests() {
             self.waiting.push_back(id);
@@ -178,6 +198,13 @@ impl LoadBalancerAgent {
     fn send(&mut self, message: ToController) {
         self.uplink.send(message, &mut self.effects);
     }
+}
+
+/// The last beat within `pause`, unless that is too short to have one to spare.
+fn on_a_beat(now: Uptime, pause: Duration) -> Uptime {
+    let Uptime(due) = now + pause;
+    let past_the_beat = Duration::from_nanos_u128(due.as_nanos() % BEAT.as_nanos());
+    Uptime(if pause > BEAT * 2 { due - past_the_beat } else { due })
 }
 
 impl Machine for LoadBalancerAgent {

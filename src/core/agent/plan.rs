@@ -64,7 +64,9 @@ pub fn plan(spec: Option<&Spec>, secrets: &Secrets, device: &Device) -> Result<V
 
     let unwanted = device.links.keys().filter(|name| spec.ports.iter().all(|port| port.link() != **name));
     steps.extend(unwanted.cloned().map(Step::DeleteLink));
-    Ok(steps.into_iter().flat_map(with_readings).collect())
+    // A reading lets go of the old processes that have no client left, so only busy ones count towards their limit.
+    let reloads = proxy.running && steps.iter().any(|step| matches!(step, Step::RunProxy(..)));
+    Ok(reloads.then_some(Work::Measure).into_iter().chain(steps.into_iter().flat_map(with_readings)).collect())
 }
 
 fn matches(link: &Link, port: &PortSpec) -> bool {
@@ -78,15 +80,16 @@ fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Opti
     if !spec.needs_process() {
         return Ok((*proxy != Proxy::default()).then_some(Step::StopProxy));
     }
-    let wanted = render::haproxy(spec)?;
+
     let loaded = proxy.last_good.as_deref().filter(|_| proxy.running && !proxy.interrupted);
     // The same text from another spec is still recorded, or a fallback would restore the old one.
-    if loaded == Some(&wanted.loaded) {
+    if loaded.is_some_and(|loaded| loaded.spec == *spec) {
         return Ok(None);
     }
-    Ok(Some(match loaded.map(|loaded| render::tunes(loaded, spec)).transpose()?.flatten() {
-        Some(tunes) => Step::TuneProxy(Arc::new(wanted), tunes),
-        None => Step::RunProxy(Arc::new(wanted), secrets.clone()),
+    let wanted = Arc::new(render::haproxy(spec)?);
+    Ok(Some(match loaded.and_then(|loaded| render::tunes(&loaded.spec, spec)) {
+        Some(tunes) => Step::TuneProxy(wanted, tunes, secrets.clone()),
+        None => Step::RunProxy(wanted, secrets.clone()),
     }))
 }
 

@@ -69,7 +69,7 @@ fn a_member_change_is_tuned_unless_an_earlier_change_was_interrupted() {
     spec.proxy.pools.values_mut().for_each(|pool| pool.members.clear());
     assert_eq!(planned(&spec, &device), ["change the running haproxy"]);
     device.proxy.interrupted = true;
-    assert_eq!(planned(&spec, &device), ["run haproxy"]);
+    assert_eq!(planned(&spec, &device), ["read the statistics", "run haproxy"]);
 }
 
 #[test]
@@ -118,4 +118,18 @@ fn what_runs_for_an_unreadable_order_is_left_alone_until_another_comes() {
     );
     let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Order(order())));
     assert!(matches!(&effects[..], [AgentEffect::Run(Task::Work(_, Work::Step(Step::Save(_))))]), "{effects:?}");
+}
+
+#[test]
+fn what_is_adopted_is_read_at_once_and_so_is_a_change_of_health() {
+    let held = order();
+    let (mut agent, _) = connected(vec![Some(Order::clone(&held))], held.stamp.version.epoch);
+    let mut measures = |seconds, event| {
+        let effects = agent.handle(at(seconds), AgentInput::Host(event));
+        effects.iter().any(|effect| matches!(effect, AgentEffect::Run(Task::Work(_, Work::Measure))))
+    };
+    assert!(measures(0, Event::Done(held.id, Ok(Finding::Device(deployed(held.spec.as_ref().unwrap()))))));
+    assert!(!measures(0, Event::Done(held.id, Ok(Finding::Measurement(Measurement::default())))));
+    assert!(!measures(0, Event::HealthChanged(held.id)), "a member that flaps must leave a pause");
+    assert!(measures(1, Event::HealthChanged(held.id)));
 }

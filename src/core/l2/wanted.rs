@@ -15,6 +15,8 @@ pub struct Wanted {
     ports: BTreeMap<LinkName, PortId>,
     /// By the names of their bridges and of their exits.
     networks: BTreeMap<LinkName, NetworkId>,
+    /// Those of `ports` that are routers' links.
+    routers: BTreeSet<LinkName>,
 }
 
 impl Wanted {
@@ -22,8 +24,7 @@ impl Wanted {
         let mut wanted = Self::default();
         wiring.gateways.keys().for_each(|network| wanted.name(*network));
         for (id, port) in &wiring.ports {
-            wanted.name(port.network);
-            wanted.ports.extend(port.up.map(|_| (LinkName::of_port(*id), *id)));
+            wanted.index(*id, port);
         }
         Self { wiring, ..wanted }
     }
@@ -32,15 +33,19 @@ impl Wanted {
     pub fn set_port(&mut self, id: PortId, port: Option<PortWiring>) -> Vec<LinkName> {
         let link = LinkName::of_port(id);
         self.ports.remove(&link);
-        self.ports.extend(port.as_ref().and_then(|port| port.up).map(|_| (link.clone(), id)));
+        self.routers.remove(&link);
+        port.iter().for_each(|port| self.index(id, port));
         let Some(network) = port.as_ref().or(self.wiring.ports.get(&id)).map(|port| port.network) else {
             return Vec::new();
         };
-        self.name(network);
         self.wiring.ports.remove(&id);
         self.wiring.ports.extend(port.map(|port| (id, port)));
         // A router answers the ports that are on its host.
-        let routers = self.local_ports(network).filter(|(name, _)| self.is_routers(name)).map(|(name, _)| name.clone());
+        let routers = self
+            .routers
+            .iter()
+            .filter(|name| self.port(name).is_some_and(|(_, port)| port.network == network))
+            .cloned();
         links_of(network).into_iter().chain(routers).chain([link]).collect()
     }
 
@@ -51,9 +56,7 @@ impl Wanted {
     }
 
     pub fn is_routers(&self, link: &LinkName) -> bool {
-        self.port(link)
-            .and_then(|(_, port)| port.site.as_ref())
-            .is_some_and(|site| matches!(site.owner, Owner::Router(_)))
+        self.routers.contains(link)
     }
 
     /// A port's site, with what only this host can fill in.
@@ -68,6 +71,15 @@ impl Wanted {
             _ => {}
         }
         Some(site)
+    }
+
+    fn index(&mut self, id: PortId, port: &PortWiring) {
+        self.name(port.network);
+        if port.up.is_some() {
+            let is_routers = port.site.as_ref().is_some_and(|site| matches!(site.owner, Owner::Router(_)));
+            self.routers.extend(is_routers.then(|| LinkName::of_port(id)));
+            self.ports.insert(LinkName::of_port(id), id);
+        }
     }
 
     fn name(&mut self, network: NetworkId) {

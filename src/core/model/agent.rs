@@ -62,6 +62,12 @@ pub struct AgentProfile {
     pub availability_zone: Option<Name>,
     /// How many load balancers it takes. Empty is no limit.
     pub capacity: Option<usize>,
+    /// How many each of the host's limits allows. The capacity is no more than the lowest.
+    #[serde(default)]
+    pub ceilings: BTreeMap<String, usize>,
+    /// How many ports of one network its switch takes.
+    #[serde(default)]
+    pub ports_per_network: Option<usize>,
     pub drivers: BTreeSet<Driver>,
     /// As text, since a newer agent may have some that this controller does not know.
     pub capabilities: BTreeSet<String>,
@@ -81,6 +87,8 @@ impl AgentProfile {
             host,
             availability_zone: None,
             capacity: None,
+            ceilings: BTreeMap::new(),
+            ports_per_network: None,
             drivers: drivers.into_iter().collect(),
             capabilities: BTreeSet::new(),
             switch: SwitchKind::default(),
@@ -89,6 +97,11 @@ impl AgentProfile {
             versions: BTreeMap::new(),
             run: Timestamp::default(),
         }
+    }
+
+    pub fn keep_within(&mut self, ceilings: BTreeMap<String, usize>) {
+        self.capacity = self.capacity.into_iter().chain(ceilings.values().copied()).min();
+        self.ceilings = ceilings;
     }
 
     pub fn reaches(&self, physical: &Physical) -> bool {

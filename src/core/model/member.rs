@@ -50,8 +50,12 @@ pub struct Server {
     pub address: MemberAddress,
     pub port: PortNumber,
     pub weight: Weight,
+    // A large pool's spec is encoded at each change, so the usual values are left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub backup: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub monitor_address: Option<MemberAddress>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub monitor_port: Option<PortNumber>,
 }
 
@@ -121,6 +125,16 @@ impl FromField for MemberAddress {
 }
 
 impl Member {
+    /// What a proxy knows it by. That follows from its id and not from its position, since consistent
+    /// hashing places a server by it. haproxy multiplies it by 4,096 within 32 bits.
+    pub fn number(id: MemberId) -> u32 {
+        u32::try_from(id.uuid().as_u128() % 1_000_000).unwrap_or_default() + 1
+    }
+
+    pub fn number_key(pool: PoolId, id: MemberId) -> Key {
+        Key::Number(pool.uuid(), Self::number(id))
+    }
+
     pub fn endpoint_key(pool: PoolId, address: MemberAddress, port: PortNumber) -> Key {
         Key::Endpoint(pool.uuid(), address.ip(), port.into())
     }
@@ -148,7 +162,7 @@ impl Record for Member {
         let endpoint = Self::endpoint_key(self.pool, self.server.address, self.server.port);
         let subnet = self.subnet.map(|subnet| Key::pair(self.life.load_balancer, subnet));
         let mut keys = self.life.keys([endpoint, self.common.project_key()].into_iter().chain(subnet));
-        keys.push(Key::under(self.pool));
+        keys.extend([Key::under(self.pool), Self::number_key(self.pool, self.id)]);
         keys
     }
 }

@@ -252,7 +252,8 @@ impl Record for Port {
             self.host
                 .clone()
                 .filter(|_| self.held_by.is_none() && self.service.is_none())
-                .map(|host| Key::Guest(self.network, host)),
+                .into_iter()
+                .flat_map(|host| [Key::Guest(self.network, host), Key::Guests(self.network)]),
         );
         keys.extend(
             self.groups().map(Key::under).chain(self.service.as_ref().and_then(Service::router).map(Key::under)),

@@ -85,6 +85,8 @@ pub enum Key {
     Bound(NetworkId, HostName),
     /// Does so for a machine that is not lbaasd's own.
     Guest(NetworkId, HostName),
+    /// Is such a machine's port, on any host.
+    Guests(NetworkId),
     /// Is a router's interface on a network.
     Routed(NetworkId),
     /// Admits the members of a group.
@@ -93,6 +95,8 @@ pub enum Key {
     Agent(Option<AgentId>),
     /// Holds an address and port within a subnet or pool.
     Endpoint(Uuid, IpAddr, u16),
+    /// Has a number within a pool.
+    Number(Uuid, u32),
     /// Is deleted, and waits for its load balancer's host to drop it.
     Deleted(LoadBalancerId),
 }
@@ -108,6 +112,6 @@ impl Key {
 
     /// Quotas and the scheduler need these counts at once.
     pub fn is_counted(&self) -> bool {
-        matches!(self, Self::Project(_) | Self::Agent(_))
+        matches!(self, Self::Project(_) | Self::Agent(_) | Self::Bound(..))
     }
 }

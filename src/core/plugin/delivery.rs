@@ -117,7 +117,7 @@ impl Plugin {
         self.dispatch(agent);
     }
 
-    fn wanted_generation(&self, agent: AgentId, id: LoadBalancerId) -> Option<Generation> {
+    pub(super) fn wanted_generation(&self, agent: AgentId, id: LoadBalancerId) -> Option<Generation> {
         match self.state.records.find::<Leftover>(Key::pair(agent, id)).map(|leftover| leftover.fate) {
             Some(Fate::Tombstone { removal }) => Some(removal),
             _ => self.state.records.get(id).map(|load_balancer| load_balancer.generation),

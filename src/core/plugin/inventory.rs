@@ -43,6 +43,14 @@ impl Plugin {
 
     /// Believes a report on the order that is wanted or awaited, and otherwise sends that order.
     fn compare(&mut self, agent: AgentId, id: LoadBalancerId, report: Option<Report>) {
+        // This link has settled on that very order, and a spec changes only with its generation.
+        let settled = self.sessions.get(&agent).and_then(|session| session.expected.get(&id));
+        let is_settled = |report: &Report| {
+            settled == Some(&report.stamp) && self.wanted_generation(agent, id) == Some(report.stamp.version.generation)
+        };
+        if let Some(report) = report.clone().filter(is_settled) {
+            return self.on_report(agent, report);
+        }
         let Some(wanted) = self.order_for(agent, id) else { return };
         let Some(session) = self.sessions.get_mut(&agent) else { return };
         match report {

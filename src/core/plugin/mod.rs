@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use command::{Action, Command, Done};
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 pub use rules::{Founding, OfferAction, V1Action};
 pub use snapshot::Snapshot;
 pub use status::{Status, Tracked};
@@ -84,6 +84,7 @@ enum Timer {
     Handover(Id<Placement>),
     Pulse,
     StartIsOver,
+    Rewire,
     SaveTraffic,
     SaveHeartbeats,
 }
@@ -102,6 +103,8 @@ pub struct Plugin {
     moves: Moves,
     /// Agents that were running before may not all have called yet.
     starting: bool,
+    /// L2 agents that have yet to hear that the start is over.
+    to_rewire: OrdSet<AgentId>,
     effects: Vec<Effect>,
 }
 
@@ -121,6 +124,7 @@ impl Plugin {
             unsaved_traffic: OrdMap::new(),
             moves: Moves::default(),
             starting: true,
+            to_rewire: OrdSet::new(),
             effects: Vec::new(),
         };
         plugin.take_epoch_above(stored_epoch);
@@ -222,6 +226,7 @@ impl Plugin {
             Timer::Handover(id) => self.on_handover_overdue(id),
             Timer::Pulse => self.on_pulse(),
             Timer::StartIsOver => self.end_start(),
+            Timer::Rewire => self.rewire_one(),
             Timer::SaveHeartbeats => self.save_heartbeats(),
             Timer::SaveTraffic => self.save_traffic(),
         }

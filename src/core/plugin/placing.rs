@@ -97,11 +97,25 @@ impl Plugin {
     ) -> Result<AgentId, NoAgent> {
         let (records, id) = (&self.state.records, load_balancer.id);
         let agents = || records.all::<Agent>().filter(|agent| agent.profile.kind == AgentKind::LoadBalancer);
+        let tombstones: Vec<AgentId> =
+            records.under::<Leftover, _>(id).filter(|it| !it.is_orphan()).map(|it| it.agent).collect();
+        let own_networks: Vec<NetworkId> =
+            placement.ports.iter().filter_map(|own| Some(records.get(own.port)?.network)).collect();
+        let ports_with_it = |host: &HostName, network: &NetworkId| {
+            let key = Key::Bound(*network, host.clone());
+            records.count::<Port>(&key)
+                + records.count::<Leftover>(&key)
+                + own_networks.iter().filter(|own| *own == network).count()
+        };
         let candidates = agents().map(|agent| Candidate {
             agent,
             ready: self.sessions.get(&agent.id).is_some_and(|session| session.synced),
-            has_copy: load_balancer.placement_on(agent.id).is_some()
-                || records.find::<Leftover>(Key::pair(agent.id, id)).is_some_and(|leftover| !leftover.is_orphan()),
+            has_copy: load_balancer.placement_on(agent.id).is_some() || tombstones.contains(&agent.id),
+            ports: own_networks
+                .iter()
+                .map(|network| ports_with_it(&agent.profile.host, network))
+                .max()
+                .unwrap_or_default(),
             failed_before: self.moves.failed.get(&id) == Some(&agent.id),
             load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id)))
                 + planned.iter().filter(|it| **it == agent.id).count(),
@@ -111,12 +125,12 @@ impl Plugin {
         // A tunnel that is too narrow for the largest packets is better than an outage.
         let is_down = placement.agent.is_some_and(|agent| !self.state.is_alive(agent));
         let neighbours = networks.iter().copied().filter(|network| network.physical.is_none()).flat_map(|network| {
+            let has_guests = records.find::<Port>(Key::Guests(network.id)).is_some();
             let matters = move |agent: &&Agent| {
                 let host = &agent.profile.host;
-                network.gateway_host.as_ref() == Some(host)
-                    || self.state.is_alive(agent.id)
-                        && (twin.is_some_and(|twin| twin.id == agent.id)
-                            || records.find::<Port>(Key::Guest(network.id, host.clone())).is_some())
+                let is_on_it = twin.is_some_and(|twin| twin.id == agent.id)
+                    || has_guests && records.find::<Port>(Key::Guest(network.id, host.clone())).is_some();
+                network.gateway_host.as_ref() == Some(host) || is_on_it && self.state.is_alive(agent.id)
             };
             records
                 .all::<Agent>()

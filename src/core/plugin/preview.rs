@@ -42,10 +42,10 @@ fn preview(
         Ok(spec.as_ref().map(render::nftables).transpose()?.flatten().map(|rules| rules.text))
     };
     let (old, new) = (haproxy(&before)?, haproxy(&after)?);
-    let reloads = match old.as_ref().zip(new.as_ref()) {
-        Some((old, new)) => render::tunes(&old.loaded, &new.loaded.spec)?.is_none(),
-        None => false,
-    };
+    let reloads = old
+        .as_ref()
+        .zip(new.as_ref())
+        .is_some_and(|(old, new)| render::tunes(&old.loaded.spec, &new.loaded.spec).is_none());
     let files = [
         (render::CONFIG_FILE, old.map(|old| old.text), new.map(|new| new.text)),
         ("nftables", rules(&before)?, rules(&after)?),

@@ -89,11 +89,19 @@ impl Tracked for Pool {
         if let Some(status) = snapshot.pool_not_serving(self) {
             return status;
         }
-        if snapshot.records.active_monitor(self.id).is_none() {
+        let observation = snapshot.records.get(self.life.load_balancer).and_then(|parent| snapshot.observation(parent));
+        let checks = observation.map(|observation| &observation.measurement.checks);
+        // Clients poll this, so a large pool's members are only looked up when one is down.
+        let is_troubled = checks.is_some_and(|checks| checks.values().any(|check| check.health == Health::Down));
+        if !is_troubled || snapshot.records.active_monitor(self.id).is_none() {
             return OperatingStatus::Online;
         }
         let members = snapshot.records.alive_under::<Member, _>(self.id).filter(|member| member.common.admin_state_up);
-        let down: Vec<bool> = members.map(|member| snapshot.health(member) == Some(Health::Down)).collect();
+        let down: Vec<bool> = members
+            .map(|member| {
+                checks.and_then(|checks| checks.get(&member.id)).is_some_and(|check| check.health == Health::Down)
+            })
+            .collect();
         match (down.contains(&true), down.contains(&false)) {
             (false, _) => OperatingStatus::Online,
             (true, true) => OperatingStatus::Degraded,

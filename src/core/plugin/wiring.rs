@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Effect, Plugin};
+use super::{Effect, Plugin, Timer};
 use crate::core::model::*;
 use crate::core::protocol::{LinkName, PortWiring, ToAgent, Wiring};
 use crate::core::state::Records;
@@ -28,7 +29,18 @@ impl Plugin {
     /// Every host has had time to say what it holds.
     pub(super) fn end_start(&mut self) {
         self.starting = false;
-        self.wired_agents().into_iter().for_each(|agent| self.send_wiring(agent));
+        self.to_rewire = self.wired_agents().into();
+        self.rewire_one();
+    }
+
+    /// One a step, as all at once could outlast the agents' patience.
+    pub(super) fn rewire_one(&mut self) {
+        if let Some(agent) = self.to_rewire.remove_min() {
+            if self.sessions.get(&agent).is_some_and(|session| session.synced) {
+                self.send_wiring(agent);
+            }
+            self.timers.set(Timer::Rewire, self.now.uptime + Duration::from_millis(1));
+        }
     }
 
     /// Follows from the records that this step changed, so no rule has to remember the L2 agents.
@@ -39,33 +51,55 @@ impl Plugin {
         let leftovers = records.edits::<Leftover>().flat_map(|edit| edit.versions());
         ports.extend(leftovers.flat_map(|leftover| &leftover.ports).map(|port| (port.id, port.network)));
         let subnets = records.edits::<Subnet>().filter_map(|edit| Some(edit.after.or(edit.before)?.network));
-        let networks: BTreeSet<NetworkId> = records.edits::<Network>().map(|edit| edit.id).chain(subnets).collect();
         let tunnel = |agent: Option<&Agent>| agent?.profile.tunnel;
-        let tunnel_changed = records.edits::<Agent>().any(|edit| tunnel(edit.before) != tunnel(edit.after));
+        let readdressed = records.edits::<Agent>().filter(|edit| tunnel(edit.before) != tunnel(edit.after));
+        let readdressed =
+            readdressed.flat_map(|edit| edit.versions()).flat_map(|agent| records.networks_on(&agent.profile.host));
+        let networks: BTreeSet<NetworkId> =
+            records.edits::<Network>().map(|edit| edit.id).chain(subnets).chain(readdressed).collect();
         let orphans = records.edits::<Leftover>().flat_map(|edit| edit.versions()).filter(|it| it.is_orphan());
         let orphaned: BTreeSet<HostName> = orphans.map(|orphan| orphan.host.clone()).collect();
         let sites = records.sites_concerned();
-        if ports.is_empty() && networks.is_empty() && sites.is_empty() && orphaned.is_empty() && !tunnel_changed {
+        if ports.is_empty() && networks.is_empty() && sites.is_empty() && orphaned.is_empty() {
             return;
         }
+        // Only the hosts that these records name can have joined or left a network.
+        let of_ports = records.edits::<Port>().flat_map(|edit| edit.versions()).flat_map(Port::hosts);
+        let of_leftovers = records.edits::<Leftover>().flat_map(|edit| edit.versions()).map(|it| &it.host);
+        let of_networks = records.edits::<Network>().flat_map(|edit| edit.versions()).flat_map(|it| &it.gateway_host);
+        let of_sites = sites.iter().filter_map(|id| records.get(*id)).flat_map(Port::hosts);
+        let named: BTreeSet<HostName> =
+            of_ports.chain(of_leftovers).chain(of_networks).chain(of_sites).cloned().collect();
+        let of_changed_ports: BTreeSet<NetworkId> = ports.values().copied().collect();
         for agent in self.wired_agents() {
             let records = &self.state.records;
             let Some((session, host)) = self.sessions.get(&agent).zip(records.host_of(agent)) else { continue };
             let was_on = |network: &NetworkId| session.networks.contains(network);
-            let joins_or_leaves =
-                ports.values().chain(&networks).any(|network| was_on(network) != records.is_on(host, *network));
-            if tunnel_changed || joins_or_leaves || networks.iter().any(was_on) || orphaned.contains(host) {
+            let is_on = |network: &NetworkId| {
+                if named.contains(host) { records.is_on(host, *network) } else { was_on(network) }
+            };
+            if networks.iter().any(|network| was_on(network) || is_on(network)) || orphaned.contains(host) {
                 self.send_wiring(agent);
                 continue;
             }
-            let local =
-                sites.iter().filter(|id| records.get(**id).is_some_and(|port| port.hosts().any(|own| own == host)));
-            let changed: BTreeSet<&PortId> =
-                ports.iter().filter(|(_, network)| was_on(network)).map(|(id, _)| id).chain(local).collect();
+            let local = sites.iter().filter(|id| {
+                named.contains(host) && records.get(**id).is_some_and(|port| port.hosts().any(|own| own == host))
+            });
+            let changed = ports.iter().filter(|(_, network)| was_on(network)).map(|(id, _)| id).chain(local);
             // Together, so that a port's router is never a step behind it.
-            let changes: BTreeMap<_, _> =
-                changed.into_iter().map(|id| (*id, port_wiring(records, *id, host))).collect();
-            self.effects.extend((!changes.is_empty()).then_some(Effect::Send(session.link, ToAgent::Ports(changes))));
+            let mut changes: BTreeMap<_, _> = changed.map(|id| (*id, port_wiring(records, *id, host))).collect();
+            let mut now_on = session.networks.clone();
+            for network in of_changed_ports.iter().filter(|network| was_on(network) != is_on(network)) {
+                let mut whole = Wiring::default();
+                add_network(records, *network, host, &mut whole);
+                let joins = now_on.remove(network).is_none();
+                now_on.extend(joins.then_some(*network));
+                changes.extend(whole.ports.into_iter().map(|(id, port)| (id, joins.then_some(port))));
+            }
+            if !changes.is_empty() {
+                self.effects.push(Effect::Send(session.link, ToAgent::Ports(changes)));
+                self.sessions.get_mut(&agent).into_iter().for_each(|session| session.networks = now_on.clone());
+            }
         }
     }
 
@@ -77,25 +111,24 @@ impl Plugin {
     fn send_wiring(&mut self, agent: AgentId) {
         let records = &self.state.records;
         let Some((session, host)) = self.sessions.get_mut(&agent).zip(records.host_of(agent)) else { return };
-        let here = || Key::Host(host.clone());
-        let held = records.by_key::<Leftover>(here()).flat_map(|leftover| &leftover.ports).map(|port| port.network);
-        let bound = records.by_key::<Port>(here()).map(|port| port.network);
-        (session.synced, session.networks) = (true, held.chain(bound).chain(records.ids::<Network>(here())).collect());
+        (session.synced, session.networks) = (true, records.networks_on(host).collect());
 
         // An orphan may need routers that the store has forgotten too.
-        let partial = self.starting || records.by_key(here()).any(Leftover::is_orphan);
+        let partial = self.starting || records.by_key(Key::Host(host.clone())).any(Leftover::is_orphan);
         let mut wiring = Wiring { partial, ..Wiring::default() };
-        for network in session.networks.iter().copied() {
-            let held = records
-                .under::<Leftover, _>(network)
-                .flat_map(|leftover| &leftover.ports)
-                .filter(|port| port.network == network);
-            let ports = held.map(|port| port.id).chain(records.under::<Port, _>(network).map(Port::id));
-            wiring.ports.extend(ports.filter_map(|id| Some((id, port_wiring(records, id, host)?))));
-            records.get(network).into_iter().for_each(|network| add_gateway(records, network, host, &mut wiring));
-        }
+        session.networks.iter().for_each(|network| add_network(records, *network, host, &mut wiring));
         self.effects.push(Effect::Send(session.link, ToAgent::Wiring(wiring)));
     }
+}
+
+fn add_network(records: &Records, network: NetworkId, here: &HostName, wiring: &mut Wiring) {
+    let held = records
+        .under::<Leftover, _>(network)
+        .flat_map(|leftover| &leftover.ports)
+        .filter(|port| port.network == network);
+    let ports = held.map(|port| port.id).chain(records.under::<Port, _>(network).map(Port::id));
+    wiring.ports.extend(ports.filter_map(|id| Some((id, port_wiring(records, id, here)?))));
+    records.get(network).into_iter().for_each(|network| add_gateway(records, network, here, wiring));
 }
 
 /// To other hosts, the gateway is a port with the network's own id.
@@ -168,6 +201,12 @@ fn port_wiring(records: &Records, id: PortId, here: &HostName) -> Option<PortWir
 impl Records {
     pub fn physical(&self, network: NetworkId) -> Option<&Physical> {
         self.get(network)?.physical.as_ref()
+    }
+
+    fn networks_on(&self, host: &HostName) -> impl Iterator<Item = NetworkId> {
+        let here = || Key::Host(host.clone());
+        let held = self.by_key::<Leftover>(here()).flat_map(|leftover| &leftover.ports).map(|port| port.network);
+        held.chain(self.by_key::<Port>(here()).map(|port| port.network)).chain(self.ids::<Network>(here()))
     }
 
     pub fn is_on(&self, host: &HostName, network: NetworkId) -> bool {

@@ -81,9 +81,18 @@ pub struct Digest([u64; 2]);
 
 impl Digest {
     pub fn of(content: &impl Serialize) -> Self {
-        let hash: [u8; 32] = Sha256::digest(to_json(content)).into();
+        Self::of_bytes(to_json(content))
+    }
+
+    pub fn of_bytes(bytes: impl AsRef<[u8]>) -> Self {
+        let hash: [u8; 32] = Sha256::digest(bytes).into();
         let (words, _) = hash.as_chunks();
         Self([0, 1].map(|index| u64::from_le_bytes(words[index])))
+    }
+
+    /// A number from 0 to 1 that follows from it.
+    pub fn fraction(self) -> f64 {
+        f64::from(self.0[0] as u32) / f64::from(u32::MAX)
     }
 
     pub fn mac(self) -> Mac {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Hello, ToAgent, ToController};
+use super::{Digest, Hello, ToAgent, ToController};
 use crate::core::model::{AgentProfile, Epoch};
 use crate::core::time::Uptime;
 
@@ -79,8 +79,10 @@ impl Uplink {
             AgentInput::Message(ToAgent::Welcome(epoch, longest)) if epoch >= self.seen => {
                 self.seen = epoch;
                 let heartbeat = self.timing.heartbeat.min(longest);
-                self.session =
-                    Some(Session { heartbeat, heartbeat_at: now + heartbeat, resync_at: now + self.timing.resync });
+                // Hosts that connect together, as after a controller's start, must not go on comparing together.
+                let share = 0.5 + Digest::of(&(&self.profile.host, self.profile.kind)).fraction() / 2.0;
+                let resync_at = now + self.timing.resync.mul_f64(share);
+                self.session = Some(Session { heartbeat, heartbeat_at: now + heartbeat, resync_at });
                 Some(Duty::Sync)
             }
             AgentInput::Message(message) => {

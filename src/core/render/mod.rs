@@ -13,7 +13,8 @@ mod tests;
 mod tune;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::fmt::Write;
 
 pub use fence::{VXLAN_PORT, fence};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
@@ -23,9 +24,10 @@ pub use openflow::{
     CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
 };
 pub use port_rules::port_rules;
-pub use replies::{carry_health_over, gist, read_statistics};
+pub use replies::{carry_health_over, gist, read_statistics, tells_of_health};
 pub use template::RenderError;
-pub use tune::{MemberChange, Tune, tunes};
+pub use tune::{MemberChange, Tune, Tunes, tunes};
+pub use view::TlsFiles;
 
 use super::agent::Loaded;
 use super::model::{Part, SecretDigest};
@@ -36,6 +38,10 @@ pub const CONFIG_FILE: &str = "haproxy.cfg";
 pub const ADMIN_SOCKET: &str = "admin.sock";
 pub const HEALTH_FILE: &str = "health.state";
 pub const TLS_FOLDER: &str = "tls";
+/// Where haproxy logs changes of health.
+pub const HEALTH_RING: &str = "health";
+/// A tenant's text holds no line break, so it cannot pass for this.
+const MEMBERS_FOLLOW: &str = "\n    # Members\n";
 
 pub fn secret_path(digest: &SecretDigest) -> String {
     format!("{TLS_FOLDER}/{}.pem", digest.0)
@@ -44,15 +50,35 @@ pub fn secret_path(digest: &SecretDigest) -> String {
 #[derive(Debug)]
 pub struct Rendered {
     pub text: String,
-    /// Further files that the text names, by their paths. Each is named for its contents.
-    pub lists: BTreeMap<String, String>,
+    pub files: TlsFiles,
     pub loaded: Loaded,
 }
 
 pub fn haproxy(spec: &ProxySpec) -> Result<Rendered, RenderError> {
     let config = view::Config::of(spec);
-    let text = template::render(template::HAPROXY, &config)?;
-    Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of(&text) }, text, lists: config.lists })
+    let frame = template::render(template::HAPROXY, &config)?;
+    let (mut text, mut backends) = (String::new(), config.backends.iter());
+    // A pool may have thousands of members, for which the template would take ten times as long.
+    for section in frame.split_inclusive(MEMBERS_FOLLOW) {
+        text.push_str(section);
+        let Some((backend, pool)) = backends.next().and_then(|it| Some((it, spec.pools.get(&it.pool)?))) else {
+            continue;
+        };
+        let (words, mut numbers) = (backend.server_words.joined(template::words)?, BTreeSet::new());
+        for (member, server) in spec.members_up(pool) {
+            let settings =
+                words.settings(server, view::member_number(*member, &mut numbers), backend.check_timeout.is_some());
+            _ = writeln!(text, "    server {member} {settings} weight {}", server.weight);
+        }
+    }
+    Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of_bytes(&text) }, text, files: config.files })
+}
+
+impl Loaded {
+    /// Whether it was another release that wrote the text, and wrote it differently.
+    pub fn is_outdated(&self) -> bool {
+        !haproxy(&self.spec).is_ok_and(|now| now.loaded.digest == self.digest)
+    }
 }
 
 impl Rendered {

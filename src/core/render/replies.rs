@@ -38,6 +38,11 @@ pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut
     }
 }
 
+/// Whether a line of haproxy's log is a check's verdict. What the runtime API changes has no reason.
+pub fn tells_of_health(line: &str) -> bool {
+    line.contains(" is DOWN, reason: ") || line.contains(" is UP, reason: ")
+}
+
 /// haproxy calls a member UP before its first check, so that word alone says nothing.
 fn check_result(status: &str, check: &str, code: &str) -> Option<CheckResult> {
     let health = match status.split(' ').next() {
@@ -89,9 +94,9 @@ pub fn carry_health_over(state: &str, spec: &ProxySpec) -> String {
     let rows: BTreeMap<_, _> = rows.filter(is_checked).filter_map(|row| Some((Id::parse(row[SERVER])?, row))).collect();
     let mut file = String::from("1\n");
     for backend in Config::of(spec).backends.iter().filter(|backend| backend.check_timeout.is_some()) {
-        for server in &backend.servers {
+        for (member, server) in spec.pools.get(&backend.pool).into_iter().flat_map(|pool| spec.members_up(pool)) {
             let weight = server.weight.to_string();
-            let Some(mut row) = rows.get(&server.member).copied() else { continue };
+            let Some(mut row) = rows.get(member).copied() else { continue };
             row[BACKEND] = &backend.name;
             WEIGHTS.iter().for_each(|column| row[*column] = &weight);
             file.extend([&row.join(" "), "\n"]);

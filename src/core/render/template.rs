@@ -19,6 +19,8 @@ pub const FENCE: &str = "fence.j2";
 pub const PORT_RULES: &str = "port_rules.j2";
 pub const KEEPALIVED: &str = "keepalived.conf.j2";
 
+const NO_WORD: &str = "not a haproxy word";
+
 static TEMPLATES: LazyLock<Result<Environment<'static>, RenderError>> =
     LazyLock::new(|| environment().map_err(|error| RenderError(error.to_string())));
 
@@ -45,7 +47,7 @@ fn environment() -> Result<Environment<'static>, Error> {
             }
             _ => None,
         };
-        Ok(out.write_str(&text.ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "not a haproxy word"))?)?)
+        Ok(out.write_str(&text.ok_or_else(|| Error::new(ErrorKind::InvalidOperation, NO_WORD))?)?)
     });
     environment.add_template(HAPROXY, include_str!("haproxy.cfg.j2"))?;
     environment.add_template(NFTABLES, include_str!("nftables.j2"))?;
@@ -61,4 +63,9 @@ pub fn word(text: &str) -> Option<Cow<'_, str>> {
         return Some(text.into());
     }
     (!text.contains(char::is_control)).then(|| format!("'{}'", text.replace('\'', r"'\''")).into())
+}
+
+pub fn words(words: &[String]) -> Result<String, RenderError> {
+    let quoted: Option<Vec<_>> = words.iter().map(|text| word(text)).collect();
+    quoted.map(|words| words.join(" ")).ok_or_else(|| RenderError(NO_WORD.into()))
 }

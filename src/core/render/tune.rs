@@ -1,20 +1,29 @@
-//! Member changes that a running haproxy can take without a reload.
+//! Changes that a running haproxy can take without a reload: to members, and to listeners' certificates.
 
-use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::mem::take;
 
-use super::RenderError;
-use super::view::{Config, ServerLine, Stickiness};
-use crate::core::agent::Loaded;
-use crate::core::model::{MemberId, PoolId, Weight};
+use super::view::{Backend, Config, Stickiness};
+use crate::core::model::{ListenerId, Member, MemberId, PoolId, Server, Weight};
 use crate::core::protocol::ProxySpec;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tunes {
+    pub members: Vec<Tune>,
+    /// The paths of the certificates whose contents are new.
+    pub renewals: Vec<(ListenerId, String)>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tune {
     pub pool: PoolId,
     pub member: MemberId,
     pub change: MemberChange,
-    /// Lines for haproxy's runtime API, each with the whole reply that means success.
-    pub commands: Vec<(String, &'static str)>,
+    /// What haproxy calls it, and all of its line but the weight.
+    pub server: String,
+    pub settings: String,
+    /// Lines for haproxy's runtime API, each of which answers nothing. They come after `add server`, or before `del server`.
+    pub commands: Vec<String>,
 }
 
 impl Tune {
@@ -28,7 +37,7 @@ impl Tune {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MemberChange {
-    Add,
+    Add(Weight),
     Reweight(Weight),
     /// A member whose drain is over loses its sessions too.
     Remove {
@@ -37,54 +46,63 @@ pub enum MemberChange {
 }
 
 /// The runtime changes from `loaded` to `wanted`, or `None` when it takes a reload.
-pub fn tunes(loaded: &Loaded, wanted: &ProxySpec) -> Result<Option<Vec<Tune>>, RenderError> {
-    let (mut old, mut new) = (Config::of(&loaded.spec), Config::of(wanted));
-    let take_servers = |config: &mut Config| -> Vec<BTreeMap<MemberId, ServerLine>> {
-        let servers = config.backends.iter_mut().map(|backend| std::mem::take(&mut backend.servers));
-        servers.map(|servers| servers.into_iter().map(|server| (server.member, server)).collect()).collect()
-    };
-    let (old_servers, new_servers) = (take_servers(&mut old), take_servers(&mut new));
-    if old != new || super::haproxy(&loaded.spec)?.loaded.digest != loaded.digest {
-        return Ok(None);
+pub fn tunes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Tunes> {
+    let (mut old, mut new) = (Config::of(loaded), Config::of(wanted));
+    let (old_certificates, certificates) = (take(&mut old.files.certificates), take(&mut new.files.certificates));
+    if old != new {
+        return None;
     }
-    let mut tunes = Vec::new();
-    for ((backend, mut old), new) in new.backends.iter().zip(old_servers).zip(new_servers) {
-        let tune = |member, change, commands| Tune { pool: backend.pool, member, change, commands };
-        for (member, ServerLine { settings, weight, .. }) in new {
-            let server = format!("{}/{member}", backend.name);
-            match old.remove(&member) {
-                Some(before) if before.settings != settings => return Ok(None),
-                Some(before) if before.weight == weight => {}
-                Some(_) => tunes.push(tune(
-                    member,
-                    MemberChange::Reweight(weight),
-                    vec![(format!("set weight {server} {weight}"), "")],
-                )),
-                None => {
-                    let mut commands = vec![(
-                        format!("add server {server} {} weight {weight}", settings.join(" ")),
-                        "New server registered.",
-                    )];
-                    if backend.sticks_by == Some(Stickiness::InsertedCookie) {
-                        commands.push((format!("enable dynamic-cookie backend {}", backend.name), ""));
-                    }
-                    commands.extend(backend.check_timeout.map(|_| (format!("enable health {server}"), "")));
-                    commands.push((format!("enable server {server}"), ""));
-                    tunes.push(tune(member, MemberChange::Add, commands));
-                }
+    let renewed = certificates.into_iter().filter(|(path, contents)| old_certificates.get(path) != Some(contents));
+    let mut tunes =
+        Tunes { members: Vec::new(), renewals: renewed.map(|(path, (listener, _))| (listener, path)).collect() };
+    for backend in &new.backends {
+        let Ok(words) = backend.server_words.joined(|words| Ok::<_, Infallible>(words.join(" ")));
+        let settings = |member, server: &Server| {
+            words.settings(server, Member::number(member), backend.check_timeout.is_some()).to_string()
+        };
+        let (old_pool, pool) = (loaded.pools.get(&backend.pool)?, wanted.pools.get(&backend.pool)?);
+        let mut add = |member, server: &Server, change| {
+            tunes.members.push(tune(backend, member, settings(member, server), change))
+        };
+        let mut before = loaded.members_up(old_pool).peekable();
+        let removal = |server: &Server| MemberChange::Remove {
+            end_sessions: server.weight == Weight::ZERO && pool.options.drain_timeout.is_some(),
+        };
+        // Both are in the order of their ids.
+        for (member, server) in wanted.members_up(pool) {
+            while let Some((gone, old)) = before.next_if(|(old, _)| *old < member) {
+                add(*gone, old, removal(old));
+            }
+            match before.next_if(|(old, _)| *old == member) {
+                None => add(*member, server, MemberChange::Add(server.weight)),
+                Some((_, old)) if old == server => {}
+                Some((_, old)) if settings(*member, old) != settings(*member, server) => return None,
+                Some(_) => add(*member, server, MemberChange::Reweight(server.weight)),
             }
         }
-        for (member, ServerLine { weight, .. }) in old {
-            let server = format!("{}/{member}", backend.name);
-            let mut commands = vec![(format!("disable server {server}"), "")];
-            let is_drained = weight == Weight::ZERO
-                && wanted.pools.get(&backend.pool).is_some_and(|pool| pool.options.drain_timeout.is_some());
-            commands.extend(is_drained.then(|| (format!("shutdown sessions server {server}"), "")));
-            commands.push((format!("del server {server}"), "Server deleted."));
-            tunes.push(tune(member, MemberChange::Remove { end_sessions: is_drained }, commands));
-        }
+        before.for_each(|(gone, old)| add(*gone, old, removal(old)));
     }
     // Additions first, so that swapping a pool's only member never leaves it empty.
-    tunes.sort_by_key(|tune| tune.change);
-    Ok(Some(tunes))
+    tunes.members.sort_by_key(|tune| tune.change);
+    Some(tunes)
+}
+
+fn tune(backend: &Backend, member: MemberId, settings: String, change: MemberChange) -> Tune {
+    let server = format!("{}/{member}", backend.name);
+    let commands = match change {
+        MemberChange::Add(_) => vec![
+            (backend.sticks_by == Some(Stickiness::InsertedCookie))
+                .then(|| format!("enable dynamic-cookie backend {}", backend.name)),
+            backend.check_timeout.map(|_| format!("enable health {server}")),
+            Some(format!("enable server {server}")),
+        ],
+        MemberChange::Reweight(weight) => vec![Some(format!("set weight {server} {weight}"))],
+        MemberChange::Remove { end_sessions } => {
+            vec![
+                Some(format!("disable server {server}")),
+                end_sessions.then(|| format!("shutdown sessions server {server}")),
+            ]
+        }
+    };
+    Tune { pool: backend.pool, member, change, server, settings, commands: commands.into_iter().flatten().collect() }
 }

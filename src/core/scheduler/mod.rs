@@ -28,6 +28,8 @@ pub struct Candidate<'a> {
     /// The last move there came to nothing, so it is the last resort.
     pub failed_before: bool,
     pub load: usize,
+    /// The most ports that its host would then have on any one network.
+    pub ports: usize,
 }
 
 choice!(
@@ -54,6 +56,8 @@ pub enum Objection {
     OtherZone,
     #[error("is full")]
     Full,
+    #[error("has no room for another port of the network")]
+    BridgeFull,
     #[error("has no tunnel to {0}, which is on the same network")]
     NoTunnel(HostName),
     #[error("has a tunnel to {to} that carries {carries} bytes, and the network's MTU is {needed}")]
@@ -104,6 +108,7 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
         }),
         (needs.zone.is_some() && needs.zone != profile.availability_zone).then_some(Objection::OtherZone),
         profile.capacity.is_some_and(|capacity| candidate.load >= capacity).then_some(Objection::Full),
+        profile.ports_per_network.is_some_and(|most| candidate.ports > most).then_some(Objection::BridgeFull),
     ];
     let mut neighbours = needs.neighbours.iter().filter(|(other, _)| other.host != profile.host);
     objections

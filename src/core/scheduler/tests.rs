@@ -38,6 +38,7 @@ fn loaded<const N: usize>(agents: &[Agent; N], loads: [usize; N]) -> [Candidate<
         has_copy: false,
         failed_before: false,
         load: loads[i],
+        ports: loads[i] + 1,
     })
 }
 
@@ -87,5 +88,19 @@ fn each_agent_that_does_not_fit_is_named_with_its_reason() {
         "No agent can host it: a is not answering; b is disabled; c lacks the haproxy driver; d is full; e lacks keepalived; \
          f has no tunnel to z, which is on the same network; \
          g has a tunnel to z that carries 1400 bytes, and the network's MTU is 1450; h has a copy of it."
+    );
+}
+
+#[test]
+fn a_host_takes_no_more_than_its_lowest_ceiling_nor_more_ports_than_its_bridge() {
+    let mut agents = agents(["a", "b"]);
+    agents[0].profile.capacity = Some(9);
+    agents[0].profile.keep_within([("nofile".into(), 7), ("neighbours".into(), 3)].into());
+    agents[1].profile.ports_per_network = Some(3);
+    let choose = |loads| schedule(&needs(), loaded(&agents, loads).into_iter(), LEAST).map_err(|none| none.to_string());
+    assert_eq!([choose([2, 3]), choose([3, 2])], [Ok(agents[0].id), Ok(agents[1].id)]);
+    assert_eq!(
+        choose([3, 3]).unwrap_err(),
+        "No agent can host it: a is full; b has no room for another port of the network."
     );
 }

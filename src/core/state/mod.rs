@@ -142,7 +142,11 @@ impl Records {
         self.under::<R, P>(parent).filter(|child| !child.life().deleted)
     }
 
-    /// For keys that are [counted](Key::is_counted).
+    pub fn len<R: Stored>(&self) -> usize {
+        R::table(self).len()
+    }
+
+    /// Immediate for keys that are [counted](Key::is_counted).
     pub fn count<R: Stored>(&self, key: &Key) -> usize {
         R::table(self).count(key)
     }

@@ -60,7 +60,15 @@ impl<R: Record> Table<R> {
     }
 
     pub(super) fn count(&self, key: &Key) -> usize {
-        self.counts.get(key).copied().unwrap_or_default()
+        if key.is_counted() {
+            self.counts.get(key).copied().unwrap_or_default()
+        } else {
+            self.by_key(key.clone()).count()
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.rows.len()
     }
 
     pub(super) fn set(&mut self, id: Id<R>, record: Option<Arc<R>>) {

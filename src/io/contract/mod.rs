@@ -19,7 +19,7 @@ use super::sim::fake::Answer;
 use crate::core::agent::{Device, Event, Failure, Keepalived, Step, Work, plan};
 use crate::core::l2::{Exit, Fitted, Plug, SwitchEvent, SwitchTask, Tunnel};
 use crate::core::model::{FromField, Id, Mac, Part, Segment, Weight};
-use crate::core::protocol::{LinkName, Order, Owner, PortRules, PortSpec, Route, Secrets, Site, Spec, Wiring};
+use crate::core::protocol::{Health, LinkName, Order, Owner, PortRules, PortSpec, Route, Secrets, Site, Spec, Wiring};
 use crate::core::render;
 use crate::core::testing::{order_for, pair_order, tree, tunnel_end};
 
@@ -59,6 +59,7 @@ contract![
     a_reload_keeps_the_old_processs_counters_for_one_reading,
     a_new_agent_finds_the_order_and_hears_of_the_proxys_death,
     a_namespace_deleted_by_hand_serves_on_and_is_named_again,
+    a_member_that_goes_down_is_told_of_unasked,
     removal_leaves_nothing_and_can_be_repeated,
     rules_are_loaded_found_again_with_who_is_down_and_dropped,
     a_hung_proxy_refuses_changes_until_it_is_killed,
@@ -188,7 +189,14 @@ async fn steps_out_of_order_are_refused(case: Case<impl Rig>) {
         (configure, true),
         (Step::SetRoutes([far_route].into()), false),
         (Step::SetRoutes(case.spec.routes.clone()), true),
-        (Step::TuneProxy(Arc::new(render::haproxy(&case.spec.proxy).unwrap()), Vec::new()), false),
+        (
+            Step::TuneProxy(
+                Arc::new(render::haproxy(&case.spec.proxy).unwrap()),
+                Default::default(),
+                Default::default(),
+            ),
+            false,
+        ),
     ] {
         assert_eq!(case.apply(step.clone()).await.is_ok(), works, "{}", Work::Step(step));
     }
@@ -331,6 +339,21 @@ async fn a_port_is_not_raised_while_something_answers_for_its_address(mut case: 
             SwitchTask::WireIfUnclaimed { plug: Plug { mac: Mac([2; 6]), ..case.plug(link.clone()) }, addresses };
         assert_eq!(case.rig.switch().run(&task).await.is_ok_and(|links| links[&link].up), is_free, "{address}");
     }
+}
+
+async fn a_member_that_goes_down_is_told_of_unasked(mut case: Case<impl Rig>) {
+    let mut monitored = two_members();
+    monitored["listeners"][0]["default_pool"]["healthmonitor"] =
+        json!({ "type": "TCP", "delay": 1, "timeout": 1, "max_retries": 1, "max_retries_down": 1 });
+    case.order = order_for(monitored);
+    case.spec = case.order.spec.clone().unwrap();
+    case.deploy().await;
+    case.counts().await;
+    case.rig.cut_members_off();
+    let event = tokio::time::timeout(Duration::from_secs(30), case.rig.events().0.recv()).await.unwrap();
+    assert!(matches!(event, Some(Event::HealthChanged(id)) if id == case.order.id));
+    let checks = case.rig.driver().measure(case.order.id).await.unwrap().checks;
+    assert!(checks.values().any(|check| check.health == Health::Down), "{checks:?}");
 }
 
 async fn a_lone_copy_of_a_pair_takes_the_vip_and_gives_it_up_when_stopped(mut case: Case<impl Rig>) {

@@ -36,6 +36,7 @@ pub trait Rig {
     fn kill_keepalived(&self, id: LoadBalancerId);
     fn hang_proxy(&self, id: LoadBalancerId);
     fn delete_namespace(&self, id: LoadBalancerId);
+    fn cut_members_off(&self);
     /// Where do requests to this address go?
     fn ask(&self, to: SocketAddr) -> Answer;
 }
@@ -96,6 +97,10 @@ impl Rig for FakeRig {
 
     fn delete_namespace(&self, id: LoadBalancerId) {
         self.host.lock().delete_namespace_by_hand(id);
+    }
+
+    fn cut_members_off(&self) {
+        self.host.lock().flip_health(&[[10, 77, 0, 1].into()].into());
     }
 
     fn ask(&self, to: SocketAddr) -> Answer {
@@ -178,6 +183,10 @@ impl<B: Backend> Rig for RealRig<B> {
 
     fn delete_namespace(&self, id: LoadBalancerId) {
         shell(&format!("ip netns delete qlbaas-{id}"));
+    }
+
+    fn cut_members_off(&self) {
+        shell("ip route add blackhole 10.77.0.80");
     }
 
     fn ask(&self, to: SocketAddr) -> Answer {

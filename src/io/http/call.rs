@@ -1,5 +1,6 @@
 //! A request, taken apart once for every handler.
 
+use super::room::{SMALL_BODY, Share};
 use std::sync::Arc;
 
 use axum::body::Bytes;
@@ -29,6 +30,7 @@ pub struct Visit {
     pub headers: HeaderMap,
     pub uri: Uri,
     pub bytes: Bytes,
+    _share: Share,
 }
 
 /// A request with a valid token.
@@ -48,12 +50,7 @@ impl FromRequest<Api> for Visit {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Api) -> Result<Self, ApiError> {
-        let (mut parts, body) = request.into_parts();
-        let too_large =
-            |_| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("The body must be at most {LARGEST_BODY} bytes."));
-        let body = axum::body::to_bytes(body, LARGEST_BODY).await.map_err(too_large)?;
-        let uri = parts.extensions.remove::<FullUri>().map_or(parts.uri, |uri| uri.0);
-        Ok(Self { api: api.clone(), headers: parts.headers, uri, bytes: body })
+        Self::read(request, api, SMALL_BODY).await
     }
 }
 
@@ -70,7 +67,7 @@ impl FromRequest<Api> for Call {
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;
         let dialect = parts.extensions.get().copied().unwrap_or_default();
-        let visit = Visit::from_request(Request::from_parts(parts, body), api).await?;
+        let visit = Visit::read(Request::from_parts(parts, body), api, LARGEST_BODY).await?;
         let snapshot = api.snapshot()?;
         let caller = claims
             .project
@@ -83,6 +80,13 @@ impl FromRequest<Api> for Call {
 }
 
 impl Visit {
+    async fn read(request: Request, api: &Api, largest: usize) -> Result<Self, ApiError> {
+        let (mut parts, body) = request.into_parts();
+        let (bytes, _share) = api.room.read_body(body, largest).await?;
+        let uri = parts.extensions.remove::<FullUri>().map_or(parts.uri, |uri| uri.0);
+        Ok(Self { api: api.clone(), headers: parts.headers, uri, bytes, _share })
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }

@@ -53,6 +53,8 @@ pub struct Collection<R> {
     pub readable: fn(&Call, &R) -> Result<(), Refusal>,
     /// The key of the parent that the path names, for a nested collection.
     pub parent: fn(&Call) -> Outcome<Option<Key>>,
+    /// Keys under which all is found that a list can show, where that spares it the whole table.
+    pub narrow: fn(&Call) -> Option<Vec<Key>>,
     /// Paths have its name where others have an id.
     pub by_name: bool,
     /// Orders records that a sort leaves equal.
@@ -74,6 +76,7 @@ impl<R: Stored> Collection<R> {
             columns,
             readable: |call, _| call.caller.needs(Access::Administer),
             parent: |_| Ok(None),
+            narrow: |_| None,
             by_name: false,
             age: |_| 0,
             etag: |_, _| None,
@@ -132,16 +135,26 @@ impl<R: Stored> Collection<R> {
         column.and_then(|column| (column.value)(call, record).as_str().map(String::from)).unwrap_or_default()
     }
 
-    async fn list(&self, call: Call) -> Outcome<Json<Value>> {
+    async fn list(self: Arc<Self>, call: Call) -> Outcome<Json<Value>> {
         call.caller.needs(Access::Read)?;
-        let records: Vec<&R> = match (self.parent)(&call)? {
-            Some(parent) => call.records().by_key(parent).collect(),
+        let keys = (self.parent)(&call)?.map(|parent| vec![parent]).or_else(|| (self.narrow)(&call));
+        let count = match &keys {
+            Some(keys) => keys.iter().map(|key| call.records().count::<R>(key)).sum(),
+            None => call.records().len::<R>(),
+        };
+        call.visit.api.room.clone().scan(count, move || self.page(&call, keys)).await
+    }
+
+    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> Outcome<Json<Value>> {
+        let records: Vec<&R> = match keys {
+            Some(keys) => keys.into_iter().flat_map(|key| call.records().by_key(key)).collect(),
             None => call.records().all().collect(),
         };
-        let mut records: Vec<&R> =
-            records.into_iter().filter(|record| (self.readable)(&call, record).is_ok()).collect();
-        records.sort_by_cached_key(|record| ((self.age)(record), self.by_name.then(|| self.handle(&call, record))));
-        listing::list(&call, self.plural, &self.columns, records, |record| self.handle(&call, record))
+        let mut records: Vec<&R> = records.into_iter().filter(|record| (self.readable)(call, record).is_ok()).collect();
+        records.sort_by_cached_key(|record| {
+            ((self.age)(record), self.by_name.then(|| self.handle(call, record)), record.id())
+        });
+        listing::list(call, self.plural, &self.columns, records, |record| self.handle(call, record))
     }
 
     async fn show(&self, call: Call) -> Outcome<Response> {

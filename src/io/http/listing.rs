@@ -11,6 +11,8 @@ use super::collection::Column;
 use super::error::ApiError;
 use crate::core::model::FromField;
 
+/// As in Octavia.
+const LARGEST_PAGE: usize = 1_000;
 const PAGING: [&str; 3] = ["limit", "marker", "page_reverse"];
 const NOT_FILTERS: [&str; 4] = ["fields", "sort", "sort_key", "sort_dir"];
 /// Each with whether it wants all of its tags, and whether it keeps what matches.
@@ -154,11 +156,12 @@ fn column<'a, R>(columns: &'a [Column<R>], name: &str, role: &str) -> Result<&'a
     found.ok_or_else(|| ApiError::bad_request(format!("The {role} '{name:.64}' is not a field of this resource.")))
 }
 
-/// Zero or less is no limit.
+/// Zero or less asks for the largest page. Keystone's clients follow no links, so there that is everything.
 fn limit(call: &Call) -> Result<Option<usize>, ApiError> {
     let limit = call.query_values("limit").last().map(str::parse::<i64>).transpose();
     let limit = limit.map_err(|_| ApiError::bad_request("The 'limit' must be a whole number.").in_routing())?;
-    Ok(limit.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0))
+    let largest = (!call.visit.uri.path().starts_with("/identity/")).then_some(LARGEST_PAGE);
+    Ok(limit.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0).into_iter().chain(largest).min())
 }
 
 fn link(call: &Call, limit: Option<usize>, relation: &str, marker: String, suffix: &str) -> Value {

@@ -8,6 +8,7 @@ mod keystone;
 mod listing;
 mod neutron;
 mod octavia;
+mod room;
 mod tokens;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -38,11 +39,12 @@ pub struct Api {
     tokens: Tokens,
     clock: Clock,
     chance: Arc<Mutex<Chance>>,
+    room: room::Room,
 }
 
 impl Api {
     pub fn new(controller: Controller, tokens: Tokens, clock: Clock, seed: Seed) -> Self {
-        Self { controller, tokens, clock, chance: Arc::new(Mutex::new(Chance::new(seed))) }
+        Self { controller, tokens, clock, room: Default::default(), chance: Arc::new(Mutex::new(Chance::new(seed))) }
     }
 
     fn snapshot(&self) -> Result<Arc<Snapshot>, ApiError> {

@@ -26,9 +26,10 @@ impl Links {
         Ok(Self { host: Netlink::connect()?, group })
     }
 
-    pub async fn inspect(namespace: &Namespace) -> anyhow::Result<Device> {
-        let inside = namespace.netlink().await?;
+    /// Also says whether keepalived has put the VIPs there.
+    pub async fn inspect(inside: &Netlink) -> anyhow::Result<(Device, bool)> {
         let mut addresses = inside.addresses().await?;
+        let has_shared_vips = addresses.values().flatten().any(is_shared_vip);
         let mut device = Device { namespace: true, ..Device::default() };
         let mut names = BTreeMap::new();
         for LinkInfo { index, name, mac, mtu, up, running, .. } in inside.links().await? {
@@ -41,7 +42,7 @@ impl Links {
             Some(Route { destination: route.destination, via: route.via?, link: names.get(&route.link?)?.clone() })
         };
         device.routes = inside.routes().await?.into_iter().filter(|route| route.is_static).filter_map(ours).collect();
-        Ok(device)
+        Ok((device, has_shared_vips))
     }
 
     pub async fn create(&self, namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
@@ -63,10 +64,6 @@ impl Links {
         self.host.set(LinkUnspec::new_with_index(require(&self.host, &port.link()).await?.index).mtu(mtu)).await?;
         inside.set(LinkUnspec::new_with_index(inner.index).address(port.mac.0.into()).mtu(mtu).up()).await?;
         Ok(inside.set_addresses(inner.index, &port.address_set()).await?)
-    }
-
-    pub async fn has_shared_vips(namespace: &Namespace) -> anyhow::Result<bool> {
-        Ok(namespace.netlink().await?.addresses().await?.values().flatten().any(is_shared_vip))
     }
 
     pub async fn drop_shared_vips(namespace: &Namespace) -> anyhow::Result<()> {

@@ -1,5 +1,6 @@
 //! The leaves that touch a real machine.
 
+pub mod ceilings;
 pub mod channel;
 pub mod config;
 pub mod credentials;

@@ -1,5 +1,9 @@
 //! Links, addresses and routes of one network namespace, through rtnetlink.
 
+use futures::StreamExt;
+use rtnetlink::packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_route::RouteNetlinkMessage;
+use rtnetlink::packet_route::neighbour_table::{NeighbourTableAttribute, NeighbourTableMessage};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -158,6 +162,22 @@ impl Netlink {
             }
         }
         Ok(())
+    }
+
+    /// The size of IPv4's neighbour table. Its sysctl exists in the first namespace alone.
+    pub async fn most_neighbours(&mut self) -> io::Result<Option<u32>> {
+        let mut table = NeighbourTableMessage::default();
+        table.header.family = AddressFamily::Inet;
+        let mut request = NetlinkMessage::from(RouteNetlinkMessage::GetNeighbourTable(table));
+        request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
+        let replies: Vec<_> = self.0.request(request).map_err(plain)?.collect().await;
+        let attributes = replies.into_iter().flat_map(|reply| match reply.payload {
+            NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewNeighbourTable(table)) => table.attributes,
+            _ => Vec::new(),
+        });
+        Ok(attributes
+            .filter_map(|it| if let NeighbourTableAttribute::Threshold3(most) = it { Some(most) } else { None })
+            .next())
     }
 
     async fn address_messages(&self) -> io::Result<Vec<(IpNet, AddressMessage)>> {

@@ -38,7 +38,7 @@ impl Process {
         let Some(started) = start_time(pid).filter(|_| pid_file_of(pid).as_deref() == Some(pid_file)) else {
             return Ok(None);
         };
-        let key = ProcessKey(started << 22 | u64::from(pid.unsigned_abs()));
+        let key = key_of(pid, started);
         #[expect(unsafe_code, reason = "a pidfd has to be given to epoll by its number")]
         // SAFETY: the `AsyncFd` owns the descriptor, which is never replaced or closed under it.
         let descriptor = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
@@ -63,6 +63,10 @@ impl Process {
 
     pub fn key(&self) -> ProcessKey {
         self.key
+    }
+
+    pub fn is_running(&self) -> bool {
+        start_time(self.pid).is_some_and(|started| key_of(self.pid, started) == self.key)
     }
 
     pub async fn ended(&self) {
@@ -127,6 +131,10 @@ fn pid_file_of(pid: i32) -> Option<PathBuf> {
         [_, b"-D" | b"-P", b"-p", pid_file, ..] => Some(OsStr::from_bytes(pid_file).into()),
         _ => None,
     }
+}
+
+fn key_of(pid: i32, started: u64) -> ProcessKey {
+    ProcessKey(started << 22 | u64::from(pid.unsigned_abs()))
 }
 
 /// In clock ticks since boot: the 22nd field, of which the second may hold spaces.

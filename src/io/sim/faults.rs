@@ -140,10 +140,7 @@ impl World<'_> {
             }
             Fault::FlipMemberHealth => {
                 let flipped: BTreeSet<_> = (1..=6).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();
-                for node in &self.hosts {
-                    let sick = &mut node.host.lock().proxies.sick_members;
-                    *sick = &*sick ^ &flipped;
-                }
+                self.hosts.iter().for_each(|node| node.host.lock().flip_health(&flipped));
             }
         }
         self.endings.insert((elapsed() + lasts, fault, index));

@@ -18,6 +18,7 @@ mod audit;
 mod calm;
 mod checks;
 mod clients;
+mod crowd;
 mod disk;
 mod door;
 pub(super) mod fake;
@@ -29,6 +30,7 @@ mod scenario;
 mod search;
 mod situations;
 mod socket;
+mod storm;
 mod trials;
 mod workload;
 mod world;
@@ -36,10 +38,12 @@ mod world;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use checks::{Rule, Violation};
+pub use crowd::serve_with_fake_hosts;
 pub use faults::Fault;
 pub use scenario::{Rates, Scenario, Step};
 pub use search::{Tally, run_seed, run_seeds, shrink};
 pub use situations::{Situation, trace_to_stdout};
+pub use storm::reconnect;
 pub use workload::Intent;
 pub use world::{Summary, run};
 

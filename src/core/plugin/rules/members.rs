@@ -13,7 +13,7 @@ impl Transaction<'_> {
         let server = Server::new(MemberAddress::read(&mut fields, self.dialect)?, fields.required("protocol_port")?);
         let subnet = fields.optional("subnet_id")?;
         let mut member = Member {
-            id: self.chance.id(),
+            id: self.new_member_id(pool),
             common,
             life,
             pool,
@@ -43,6 +43,17 @@ impl Transaction<'_> {
             self.plug_member_subnet(parent, subnet, &fields)?;
         }
         Ok(self.save(member))
+    }
+
+    /// Two members with one number could only be told apart by a reload.
+    fn new_member_id(&mut self, pool: PoolId) -> MemberId {
+        loop {
+            let id = self.chance.id();
+            let key = || Member::number_key(pool, id);
+            if self.records.find::<Member>(key()).is_none() && self.records.find::<Drain>(key()).is_none() {
+                return id;
+            }
+        }
     }
 
     pub fn update_member(&mut self, id: MemberId, mut fields: Fields) -> Result<MemberId, Refusal> {

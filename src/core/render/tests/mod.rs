@@ -224,3 +224,27 @@ fn a_member_has_no_health_until_its_check_has_answered() {
         assert_eq!(measurement.checks.get(&Id::new(member)).map(|check| check.health), health, "{status}");
     }
 }
+
+#[test]
+fn only_a_checks_verdict_is_news_of_health() {
+    assert!(tells_of_health("Server p/m is DOWN, reason: Layer4 connection problem, info: \"Connection refused\""));
+    assert!(tells_of_health("Backup Server p/m is UP, reason: Layer7 check passed, code: 200"));
+    assert!(!tells_of_health("Server p/m is going DOWN for maintenance."));
+    assert!(!tells_of_health("Server p/m is UP/READY (leaving forced maintenance)."));
+}
+
+#[test]
+fn thousands_of_members_are_added_without_a_reload_as_each_has_a_number_of_its_own() {
+    let members: Vec<Value> =
+        (1..=3_000).map(|port| json!({ "address": "192.0.2.1", "protocol_port": port })).collect();
+    let large = spec(tree(json!({}), json!({ "members": members })));
+    let mut empty = large.clone();
+    empty.pools.values_mut().for_each(|pool| pool.members.clear());
+    let added = tunes(&empty, &large).unwrap().members;
+    let numbers: BTreeSet<_> = added.iter().map(|tune| tune.settings.split(' ').nth(2)).collect();
+    assert_eq!(numbers.len(), 3_000);
+    let text = haproxy(&large).unwrap().text;
+    assert!(
+        added.iter().step_by(100).all(|tune| text.contains(&format!("{} {} weight 1\n", tune.member, tune.settings)))
+    );
+}

@@ -1,8 +1,9 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::Serialize;
 
-use super::{Mode, Table, argument, member_number, tls, words};
+use super::{Mode, Table, argument, tls, words};
 use crate::core::model::*;
 use crate::core::protocol::{ListenerSpec, PoolSpec, ProxySpec};
 
@@ -19,7 +20,8 @@ pub struct Backend {
     cookie: Option<String>,
     pub check_timeout: Option<Seconds>,
     http_check: Option<HttpCheckLines>,
-    pub servers: Vec<ServerLine>,
+    #[serde(skip)]
+    pub server_words: ServerWords<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -36,12 +38,35 @@ struct HttpCheckLines {
     statuses: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct ServerLine {
-    pub member: MemberId,
-    /// All on the line itself, as `add server` does not read `default-server`.
-    pub settings: Vec<String>,
-    pub weight: Weight,
+/// What a backend's members have in common. All of it is on each line, as `add server` does not read `default-server`.
+#[derive(Debug, PartialEq)]
+pub struct ServerWords<T> {
+    checked_in_place: T,
+    checked_elsewhere: T,
+}
+
+impl ServerWords<Vec<String>> {
+    pub fn joined<E>(&self, join: impl Fn(&[String]) -> Result<String, E>) -> Result<ServerWords<String>, E> {
+        Ok(ServerWords {
+            checked_in_place: join(&self.checked_in_place)?,
+            checked_elsewhere: join(&self.checked_elsewhere)?,
+        })
+    }
+}
+
+impl ServerWords<String> {
+    /// All but the name and the weight. What it adds to the common words is addresses and numbers.
+    pub fn settings(&self, server: &Server, number: u32, is_checked: bool) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            let (socket, target) = (server.socket(), server.monitor_socket());
+            write!(f, "{socket} id {number}{}", if server.backup { " backup" } else { "" })?;
+            if is_checked && target != socket {
+                // Without a port after it, haproxy takes the end of an IPv6 address for one.
+                return write!(f, " {} addr {target} port {}", self.checked_elsewhere, target.port());
+            }
+            if self.checked_in_place.is_empty() { Ok(()) } else { write!(f, " {}", self.checked_in_place) }
+        })
+    }
 }
 
 /// What a listener imposes on a pool. haproxy sets these on a backend, so a pool has one backend
@@ -77,7 +102,7 @@ impl Variants {
         let pools = spec.pools.iter().filter_map(|(id, pool)| Some((*id, pool, self.0.get(id)?)));
         pools
             .flat_map(|(id, pool, variants)| {
-                (0..).zip(variants).map(move |(index, variant)| Backend::new(spec, id, pool, index, *variant))
+                (0..).zip(variants).map(move |(index, variant)| Backend::new(id, pool, index, *variant))
             })
             .collect()
     }
@@ -88,7 +113,7 @@ fn backend_name(pool: PoolId, index: usize) -> String {
 }
 
 impl Backend {
-    fn new(spec: &ProxySpec, id: PoolId, pool: &PoolSpec, index: usize, variant: Variant) -> Self {
+    fn new(id: PoolId, pool: &PoolSpec, index: usize, variant: Variant) -> Self {
         let persistence = pool.options.persistence.as_ref();
         let sticks_by = persistence.map(|persistence| match (persistence.kind, variant.mode) {
             (PersistenceKind::HttpCookie, Mode::Http) => Stickiness::InsertedCookie,
@@ -98,11 +123,7 @@ impl Backend {
             _ => Stickiness::Source,
         });
         let table = if sticks_by == Some(Stickiness::ApplicationCookie) { "cookies" } else { "sources" };
-        let mut numbers = BTreeSet::new();
-        let line = |(member, server): (&MemberId, &Server)| {
-            let settings = server_words(pool, server, member_number(*member, &mut numbers), variant.mode);
-            ServerLine { member: *member, settings, weight: server.weight }
-        };
+
         Self {
             name: backend_name(id, index),
             pool: id,
@@ -118,7 +139,10 @@ impl Backend {
                 .proxy_check()
                 .and_then(|check| check.http.as_ref())
                 .map(|check| http_check(check, &pool.options.tls)),
-            servers: spec.members_up(pool).map(line).collect(),
+            server_words: ServerWords {
+                checked_in_place: server_words(pool, variant.mode, false),
+                checked_elsewhere: server_words(pool, variant.mode, true),
+            },
         }
     }
 
@@ -150,10 +174,8 @@ fn http_check(check: &HttpCheck, tls: &PoolTls) -> HttpCheckLines {
     HttpCheckLines { request, statuses: check.expected_codes.replace(char::is_whitespace, "") }
 }
 
-fn server_words(pool: &PoolSpec, server: &Server, number: u32, mode: Mode) -> Vec<String> {
-    let tls = &pool.options.tls;
-    let mut line = words([&server.socket().to_string(), "id", &number.to_string()]);
-    line.extend(server.backup.then(|| "backup".into()));
+fn server_words(pool: &PoolSpec, mode: Mode, elsewhere: bool) -> Vec<String> {
+    let (tls, mut line) = (&pool.options.tls, Vec::new());
     line.extend(pool.options.slow_start.iter().flat_map(|seconds| words(["slowstart", &format!("{seconds}s")])));
     line.extend((pool.protocol == PoolProtocol::Proxy).then(|| "send-proxy".into()));
     line.extend((pool.protocol == PoolProtocol::ProxyV2).then(|| "send-proxy-v2".into()));
@@ -166,12 +188,7 @@ fn server_words(pool: &PoolSpec, server: &Server, number: u32, mode: Mode) -> Ve
     line.extend(words(["check", "inter", &delay, "rise", &rise, "fall", &fall]));
     // The member's own port is checked as traffic is sent there, and any other plainly. haproxy
     // would infer that from a file, but not from `add server`.
-    let elsewhere = server.monitor_socket() != server.socket();
-    if elsewhere {
-        // Without a port after it, haproxy takes the end of an IPv6 address for one.
-        let target = server.monitor_socket();
-        line.extend(words(["addr", &target.to_string(), "port", &target.port().to_string()]));
-    }
+
     if matches!(check.kind, CheckKind::Https | CheckKind::TlsHello) || tls.enabled && !elsewhere {
         line.push("check-ssl".into());
         line.extend(if tls.enabled {

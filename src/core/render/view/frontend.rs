@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
@@ -6,7 +5,7 @@ use serde::Serialize;
 
 use super::backend::Variants;
 use super::policies::PolicyLines;
-use super::{Mode, Table, tls};
+use super::{Mode, Table, TlsFiles, tls};
 use crate::core::model::*;
 use crate::core::protocol::{ListenerSpec, ProxySpec};
 
@@ -37,7 +36,7 @@ impl Frontend {
         name: ListenerId,
         listener: &ListenerSpec,
         variants: &mut Variants,
-        lists: &mut BTreeMap<String, String>,
+        files: &mut TlsFiles,
     ) -> Self {
         let (options, serves_metrics) = (&listener.options, listener.protocol == ListenerProtocol::Prometheus);
         let mut backend = |pool: Option<PoolId>| variants.backend(spec, listener, pool?);
@@ -55,7 +54,7 @@ impl Frontend {
                 Mode::Tcp
             },
             addresses: spec.vips.iter().map(|vip| SocketAddr::new(*vip, listener.port.into())).collect(),
-            tls: options.tls.as_ref().map(|settings| tls::bind_words(settings, lists)).unwrap_or_default(),
+            tls: options.tls.as_ref().map(|settings| tls::bind_words(name, settings, files)).unwrap_or_default(),
             max_connections: options.connection_limit.ceiling(),
             timeout_client: options.timeout_client_data,
             inspect_delay: options.timeout_tcp_inspect,

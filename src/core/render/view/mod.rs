@@ -5,11 +5,12 @@ mod frontend;
 mod policies;
 mod tls;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 
-pub use backend::{Backend, ServerLine, Stickiness};
+pub use backend::{Backend, Stickiness};
 use serde::Serialize;
+pub use tls::TlsFiles;
 
 use self::backend::Variants;
 use self::frontend::Frontend;
@@ -25,6 +26,7 @@ const MOST_CONNECTIONS: u32 = 50_000;
 pub struct Config {
     admin_socket: &'static str,
     health_file: &'static str,
+    health_ring: &'static str,
     placement: Id<Placement>,
     size: ProxySize,
     max_connections: u32,
@@ -34,9 +36,8 @@ pub struct Config {
     frontends: Vec<Frontend>,
     tables: BTreeSet<Table>,
     pub backends: Vec<Backend>,
-    /// The lists of certificates that frontends name, by their paths.
     #[serde(skip)]
-    pub lists: BTreeMap<String, String>,
+    pub files: TlsFiles,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -74,10 +75,10 @@ struct Table {
 
 impl Config {
     pub fn of(spec: &ProxySpec) -> Self {
-        let (mut variants, mut lists) = (Variants::default(), BTreeMap::new());
+        let (mut variants, mut files) = (Variants::default(), TlsFiles::default());
         let frontends: Vec<_> = spec
             .proxied()
-            .map(|(id, listener)| Frontend::new(spec, *id, listener, &mut variants, &mut lists))
+            .map(|(id, listener)| Frontend::new(spec, *id, listener, &mut variants, &mut files))
             .collect();
         let backends = variants.backends(spec);
         let tables =
@@ -88,6 +89,7 @@ impl Config {
         Self {
             admin_socket: super::ADMIN_SOCKET,
             health_file: super::HEALTH_FILE,
+            health_ring: super::HEALTH_RING,
             placement: spec.placement,
             size: spec.size,
             verifies_clients: spec
@@ -102,15 +104,14 @@ impl Config {
             frontends,
             tables,
             backends,
-            lists,
+            files,
         }
     }
 }
 
-/// A number for a member that follows from its id and not from its position, since consistent
-/// hashing places a server by it. haproxy multiplies it by 4,096 within 32 bits.
+/// A member's own number, or the next that is free. Only one that brought its id can need that.
 pub fn member_number(member: MemberId, taken: &mut BTreeSet<u32>) -> u32 {
-    let mut number = u32::try_from(member.uuid().as_u128() % 1_000_000).unwrap_or_default() + 1;
+    let mut number = Member::number(member);
     while !taken.insert(number) {
         number += 1;
     }

@@ -4,16 +4,27 @@ use std::collections::BTreeMap;
 
 use super::words;
 use crate::core::model::*;
-use crate::core::protocol::Digest;
+
 use crate::core::render::{TLS_FOLDER, secret_path};
 
-pub fn bind_words(tls: &ListenerTls, lists: &mut BTreeMap<String, String>) -> Vec<String> {
+/// The files that listeners' lines name, by their paths. A running haproxy knows a certificate by
+/// its path, so that is named for its place and not for its contents, and can be renewed.
+#[derive(Debug, Default, PartialEq)]
+pub struct TlsFiles {
+    pub lists: BTreeMap<String, String>,
+    pub certificates: BTreeMap<String, (ListenerId, SecretDigest)>,
+}
+
+pub fn bind_words(listener: ListenerId, tls: &ListenerTls, files: &mut TlsFiles) -> Vec<String> {
     // A list of its own keeps a listener from presenting another's certificate. The first is the default.
-    let certificates = [&tls.certificate].into_iter().chain(&tls.sni_certificates);
-    let list: String = certificates.map(|secret| secret_path(&secret.digest) + "\n").collect();
-    let path = format!("{TLS_FOLDER}/{}.list", Digest::of(&list));
+    let path = format!("{TLS_FOLDER}/{listener}.list");
     let mut line = words(["ssl", "crt-list", &path, "alpn", &tls.handshake.alpn.joined()]);
-    lists.insert(path, list);
+    let list = files.lists.entry(path).or_default();
+    for (place, secret) in [&tls.certificate].into_iter().chain(&tls.sni_certificates).enumerate() {
+        let path = format!("{TLS_FOLDER}/{listener}-{place}.pem");
+        list.extend([&path, "\n"]);
+        files.certificates.insert(path, (listener, secret.digest.clone()));
+    }
     line.extend(handshake_words(&tls.handshake));
     line.extend(match tls.client_authentication {
         ClientAuthentication::None => Vec::new(),

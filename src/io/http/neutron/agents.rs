@@ -70,6 +70,8 @@ fn configurations(call: &Call, agent: &Agent) -> Value {
             "device_drivers": profile.drivers,
             "instances": load(call, agent),
             "capacity": profile.capacity,
+            "ceilings": profile.ceilings,
+            "ports_per_network": profile.ports_per_network,
             "capabilities": profile.capabilities,
             "missing_capabilities": missing,
         }),

@@ -246,6 +246,7 @@ fn ports() -> Collection<Port> {
         readable: |call, port| {
             hidden_unless(!matches!(port.service, Some(Service::Leg { .. })), port).and(in_own_project(call, port))
         },
+        narrow: |call| (!call.caller.is_admin()).then(|| vec![Key::Project(call.caller.project.clone())]),
         create: Some(|_, fields| Ok(Action::CreatePort(fields))),
         update: Some(Action::UpdatePort),
         delete: Some(|_, id| Ok(Action::DeletePort(id))),

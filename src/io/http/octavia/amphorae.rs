@@ -96,9 +96,13 @@ fn find(call: &Call) -> Result<Amphora, Refusal> {
 
 async fn list(call: Call) -> Result<Json<Value>, ApiError> {
     call.caller.needs(Access::Administer)?;
+    call.visit.api.room.clone().scan(call.records().len::<LoadBalancer>(), move || page(&call)).await
+}
+
+fn page(call: &Call) -> Result<Json<Value>, ApiError> {
     let mut amphorae: Vec<Amphora> = call.records().all().flat_map(amphorae_of).collect();
     amphorae.sort_by_key(|amphora| amphora.placement.created_at);
-    listing::list(&call, "amphorae", &all_columns(), amphorae.iter().collect(), |amphora| {
+    listing::list(call, "amphorae", &all_columns(), amphorae.iter().collect(), |amphora| {
         amphora.placement.id.to_string()
     })
 }

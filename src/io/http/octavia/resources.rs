@@ -62,10 +62,18 @@ pub fn tracked<R: Stored + Owned + Tracked>(
     Collection {
         readable,
         parent: |call| check_project_filter(call).map(|()| None),
+        narrow: within_reach,
         age: |record| record.common().created_at.0,
         etag: |call, record| Some(call.records().get(record.load_balancer(&call.snapshot)?)?.generation),
         ..Collection::new(singular, plural, all)
     }
+}
+
+/// A tenant's records. A child that is being deleted is found through its load balancer alone.
+fn within_reach(call: &Call) -> Option<Vec<Key>> {
+    let project = Some(Key::Project(call.caller.project.clone())).filter(|_| !call.caller.is_admin())?;
+    let deleted = call.records().by_key::<LoadBalancer>(project.clone()).map(|it| Key::Deleted(it.id));
+    Some(deleted.chain([project]).collect())
 }
 
 /// Asking for another project's resources is forbidden, and not merely fruitless.

@@ -13,23 +13,26 @@ use crate::io::real::programs::{nft, run, succeeded};
 /// costs no process, and needs neither program.
 const FORWARDING: [&str; 2] = ["ipv4/ip_forward", "ipv6/conf/all/forwarding"];
 
+/// In the calling thread's namespace.
+pub fn is_on() -> std::io::Result<bool> {
+    Ok(std::fs::read_to_string(format!("/proc/sys/net/{}", FORWARDING[0]))?.trim() == "1")
+}
+
 pub struct Forwarding<'a>(pub &'a Namespace);
 
 impl Forwarding<'_> {
-    pub async fn inspect(&self) -> anyhow::Result<Option<Objects>> {
-        Ok(self.listing().await?.as_ref().map(render::read_objects))
+    pub async fn inspect(&self) -> anyhow::Result<Objects> {
+        Ok(render::read_objects(&self.list_ruleset().await?))
     }
 
     pub async fn measure(&self, into: &mut Measurement) -> anyhow::Result<()> {
-        if let Some(listing) = self.listing().await? {
-            render::read_forwarding(&listing, &self.flows().await?, self.0.number()?, into);
-        }
+        render::read_forwarding(&self.list_ruleset().await?, &self.flows().await?, self.0.number()?, into);
         Ok(())
     }
 
     pub async fn load(&self, rules: &Ruleset) -> anyhow::Result<()> {
         // The rules come first, since without them the namespace would forward anything.
-        nft(Some(self.0), &rules.script(&render::read_objects(&self.list_ruleset().await?))).await?;
+        nft(Some(self.0), &rules.script(&self.inspect().await?)).await?;
         self.set_forwarding("1").await?;
         let stale =
             render::read_flows(&self.flows().await?).filter(|flow| rules.disowns(flow)).collect::<BTreeSet<_>>();
@@ -50,11 +53,6 @@ impl Forwarding<'_> {
     pub async fn drop_rules(&self) -> anyhow::Result<()> {
         nft(Some(self.0), &format!("add table inet {TABLE}\ndelete table inet {TABLE}\n")).await?;
         self.set_forwarding("0").await
-    }
-
-    async fn listing(&self) -> anyhow::Result<Option<Value>> {
-        let forwards = self.0.enter(|| std::fs::read_to_string(format!("/proc/sys/net/{}", FORWARDING[0]))).await?;
-        Ok(if forwards.trim() == "1" { Some(self.list_ruleset().await?) } else { None })
     }
 
     async fn list_ruleset(&self) -> anyhow::Result<Value> {

@@ -4,7 +4,9 @@ mod forwarding;
 
 mod orders;
 mod probes;
+mod sight;
 
+use self::sight::Sight;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -39,9 +41,19 @@ pub struct NamespaceDriver {
 struct Daemons {
     proxy: Proxy,
     keepalived: Keepalived,
+    sight: Option<Sight>,
 }
 
 impl Daemons {
+    async fn look(&mut self, id: LoadBalancerId) -> anyhow::Result<Option<(Namespace, &Sight)>> {
+        let Some(namespace) = Namespace::open(id)? else {
+            self.sight = None;
+            return Ok(None);
+        };
+        let sight = Sight::refresh(&mut self.sight, &namespace).await?;
+        Ok(Some((namespace, sight)))
+    }
+
     /// The files go last, so that an agent that dies half way finds the work unfinished.
     async fn stop_keepalived(&mut self, id: LoadBalancerId) -> anyhow::Result<()> {
         self.keepalived.kill().await?;
@@ -86,7 +98,11 @@ impl NamespaceDriver {
     async fn lock(&self, id: LoadBalancerId) -> OwnedMutexGuard<Daemons> {
         let new = || {
             let keepalived = Keepalived::new(self.folders[1].join(id.to_string()), id, self.events.clone());
-            Arc::new(tokio::sync::Mutex::new(Daemons { proxy: Proxy::new(self.haproxy.clone(), id), keepalived }))
+            Arc::new(tokio::sync::Mutex::new(Daemons {
+                proxy: Proxy::new(self.haproxy.clone(), id),
+                keepalived,
+                sight: None,
+            }))
         };
         let daemons = self.daemons.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_insert_with(new).clone();
         daemons.lock_owned().await
@@ -107,13 +123,14 @@ impl DeviceDriver for NamespaceDriver {
     }
 
     async fn inspect(&self, id: LoadBalancerId) -> anyhow::Result<Device> {
-        let mut device = match Namespace::open(id)? {
-            Some(namespace) => {
-                Device { rules: Forwarding(&namespace).inspect().await?, ..Links::inspect(&namespace).await? }
+        let mut daemons = self.lock(id).await;
+        let mut device = match daemons.look(id).await? {
+            Some((namespace, sight)) if sight.forwards => {
+                Device { rules: Some(Forwarding(&namespace).inspect().await?), ..sight.device.clone() }
             }
+            Some((_, sight)) => sight.device.clone(),
             None => Device::default(),
         };
-        let mut daemons = self.lock(id).await;
         (device.proxy, device.keepalived) = (daemons.proxy.inspect()?, daemons.keepalived.inspect()?);
         Ok(device)
     }
@@ -121,13 +138,15 @@ impl DeviceDriver for NamespaceDriver {
     async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
         let mut daemons = self.lock(id).await;
         let mut measurement = daemons.proxy.measure().await?;
-        let Some(namespace) = Namespace::open(id)? else {
+        let Some((namespace, &Sight { forwards, has_shared_vips, .. })) = daemons.look(id).await? else {
             // A reading without the table would have its counters counted again later.
             ensure!(measurement.listeners.readings.is_empty(), "the namespace has lost its name");
             return Ok(measurement);
         };
-        Forwarding(&namespace).measure(&mut measurement).await?;
-        measurement.holds_vips = daemons.keepalived.is_in_use() && Links::has_shared_vips(&namespace).await?;
+        if forwards {
+            Forwarding(&namespace).measure(&mut measurement).await?;
+        }
+        measurement.holds_vips = has_shared_vips && daemons.keepalived.is_in_use();
         Ok(measurement)
     }
 
@@ -137,6 +156,8 @@ impl DeviceDriver for NamespaceDriver {
 
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
         let mut daemons = self.lock(id).await;
+        // The kernel may tell of a lost carrier a second late, so an order is always compared with a new look.
+        daemons.sight = None;
         let proxy = &mut daemons.proxy;
         match step {
             Step::Save(order) => self.orders.save(order.clone(), daemons).await,
@@ -157,7 +178,7 @@ impl DeviceDriver for NamespaceDriver {
             }
             Step::StopKeepalived => daemons.stop_keepalived(id).await,
             Step::AwaitElection(vip) => probes::await_answer(&Namespace::require(id)?, *vip).await,
-            Step::TuneProxy(config, tunes) => proxy.tune(config, tunes).await,
+            Step::TuneProxy(config, tunes, secrets) => proxy.tune(config, tunes, secrets).await,
             Step::StopProxy => proxy.stop().await,
             Step::DeleteLink(name) => Links::delete(&Namespace::require(id)?, name).await,
             Step::DeleteNamespace => Namespace::delete(id),

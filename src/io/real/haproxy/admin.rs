@@ -6,16 +6,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use crate::core::agent::Failure;
-use crate::core::render::ADMIN_SOCKET;
+use crate::core::render::{ADMIN_SOCKET, HEALTH_RING, tells_of_health};
 
 const PROMPT: &[u8] = b"\n> ";
 const PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_REPLY: usize = 64 << 20;
+const LONGEST_LINE: u64 = 4 << 10;
 
 pub struct Admin(UnixStream);
 
@@ -27,6 +28,29 @@ impl Admin {
             Self(UnixStream::connect(format!("/proc/self/fd/{}/{ADMIN_SOCKET}", folder.as_raw_fd())).await?);
         admin.ask("prompt").await?;
         Ok(admin)
+    }
+
+    /// Calls `tell` for the changes of health that haproxy has logged, and for each to come, until it ends.
+    pub async fn follow_health(mut self, tell: impl Fn()) -> anyhow::Result<()> {
+        self.ask("set timeout cli 2000000").await?;
+        self.0.write_all(format!("show events {HEALTH_RING} -w\n").as_bytes()).await?;
+        let (mut log, mut line) = (BufReader::with_capacity(1024, self.0), Vec::new());
+        while (&mut log).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
+            if tells_of_health(&String::from_utf8_lossy(&line)) {
+                tell();
+            }
+            line.clear();
+        }
+        Ok(())
+    }
+
+    pub async fn expect(&mut self, command: &str, success: &str) -> anyhow::Result<()> {
+        let reply = self.ask(command).await?;
+        // Further lines are a payload, which may be a key.
+        let (shown, outcome) = (command.lines().next().unwrap_or_default(), reply.trim());
+        let is_success = if success.is_empty() { outcome.is_empty() } else { outcome.contains(success) };
+        ensure!(is_success, "'{shown}' answered '{outcome}'");
+        Ok(())
     }
 
     pub async fn ask(&mut self, command: &str) -> anyhow::Result<String> {

@@ -1,27 +1,35 @@
-//! The certificates and keys beside a configuration. Each is named for its contents.
+//! The certificates and keys beside a configuration. Each is named for its contents, and a listener's have links too.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
 use crate::core::protocol::Secrets;
-use crate::core::render::{Rendered, TLS_FOLDER, secret_path};
+use crate::core::render::{Rendered, TLS_FOLDER, TlsFiles, secret_path};
 use crate::io::real::state_dir::{create_private_dir, found, write_if_changed};
 
 /// A secret that is not given belongs to a last good version, and is there already.
 pub fn write(folder: &Path, config: &Rendered, secrets: &Secrets) -> anyhow::Result<()> {
-    let lists = config.lists.iter().map(|(path, text)| (path.clone(), text.as_bytes()));
+    let lists = config.files.lists.iter().map(|(path, text)| (path.clone(), text.as_bytes()));
     let secrets = config.secrets().filter_map(|digest| Some((secret_path(digest), secrets.get(digest)?.reveal())));
     for (path, bytes) in lists.chain(secrets) {
         create_private_dir(&folder.join(TLS_FOLDER))?;
         write_if_changed(&folder.join(path), bytes)?;
     }
+    for (path, (_, digest)) in &config.files.certificates {
+        let (link, target) = (folder.join(path), Path::new("..").join(secret_path(digest)));
+        if fs::read_link(&link).ok().as_ref() != Some(&target) {
+            found(fs::remove_file(&link))?;
+            std::os::unix::fs::symlink(target, link)?;
+        }
+    }
     Ok(())
 }
 
 pub fn remove_unused(folder: &Path, config: &Rendered) -> anyhow::Result<()> {
-    let used: BTreeSet<_> =
-        config.lists.keys().cloned().chain(config.secrets().map(secret_path)).map(|path| folder.join(path)).collect();
+    let TlsFiles { lists, certificates } = &config.files;
+    let used = lists.keys().chain(certificates.keys()).cloned().chain(config.secrets().map(secret_path));
+    let used: BTreeSet<_> = used.map(|path| folder.join(path)).collect();
     for entry in found(fs::read_dir(folder.join(TLS_FOLDER)))?.into_iter().flatten() {
         Some(entry?.path()).filter(|path| !used.contains(path)).map(fs::remove_file).transpose()?;
     }

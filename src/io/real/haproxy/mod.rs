@@ -4,13 +4,17 @@
 mod admin;
 mod files;
 mod program;
+mod retired;
+mod session;
 
+use self::retired::Retired;
+use self::session::Session;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 pub use program::find_program;
 use tokio::sync::mpsc;
 
@@ -19,10 +23,10 @@ use self::program::{Launch, Users};
 use super::namespace::Namespace;
 use super::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, write_if_changed};
-use crate::core::agent::{self, Event, Failure};
-use crate::core::model::LoadBalancerId;
+use crate::core::agent::{self, Event, Failure, Loaded};
+use crate::core::model::{LoadBalancerId, ProcessKey};
 use crate::core::protocol::{Measurement, Secrets};
-use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tune};
+use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
 use crate::core::to_json;
 
 const PID_FILE: &str = "haproxy.pid";
@@ -30,11 +34,6 @@ const PID_FILE: &str = "haproxy.pid";
 const LOADED_FILE: &str = "loaded.json";
 /// Exists while the process, the configuration and the file above may disagree.
 const CHANGING_FILE: &str = "changing";
-/// Frontends and servers.
-const SHOW_STATISTICS: &str = "show stat -1 5 -1";
-
-/// Replaced processes that one load balancer may keep. Past this, the oldest is ended.
-const MOST_RETIRED: usize = 16;
 
 /// What all the proxies of a host share.
 pub struct Haproxy {
@@ -53,26 +52,39 @@ impl Haproxy {
 pub struct Proxy {
     host: Arc<Haproxy>,
     folder: PathBuf,
+    id: LoadBalancerId,
     watch: Watch,
-    /// Replaced processes that are finishing their connections. A session that was opened before
-    /// the reload is the only way left to read their counters.
-    retired: Vec<(Process, Admin)>,
+    session: Option<Session>,
+    retired: Retired,
+    /// The loaded file, which is read once, and whether it is outdated.
+    loaded: Option<(Arc<Loaded>, bool)>,
 }
 
 impl Proxy {
     pub fn new(host: Arc<Haproxy>, id: LoadBalancerId) -> Self {
         let watch = Watch::new("haproxy", id, host.events.clone());
-        Self { folder: host.folder.join(id.to_string()), host, watch, retired: Vec::new() }
+        Self {
+            folder: host.folder.join(id.to_string()),
+            host,
+            id,
+            watch,
+            session: None,
+            retired: Retired::default(),
+            loaded: None,
+        }
     }
 
     pub fn inspect(&mut self) -> anyhow::Result<agent::Proxy> {
         let current = self.current()?;
-        let loaded = found(fs::read(self.folder.join(LOADED_FILE)))?;
-        let state = agent::Proxy {
-            running: current.is_some(),
-            interrupted: self.folder.join(CHANGING_FILE).try_exists()?,
-            last_good: loaded.and_then(|json| serde_json::from_slice(&json).ok()),
-        };
+        if self.loaded.is_none() {
+            let stored = found(fs::read(self.folder.join(LOADED_FILE)))?
+                .and_then(|json| serde_json::from_slice::<Arc<Loaded>>(&json).ok());
+            self.loaded = stored.map(|loaded| (loaded.clone(), loaded.is_outdated()));
+        }
+        let (last_good, is_outdated) = self.loaded.clone().unzip();
+        let interrupted = is_outdated == Some(true) || self.folder.join(CHANGING_FILE).try_exists()?;
+        let state = agent::Proxy { running: current.is_some(), interrupted, last_good };
+        self.session.take_if(|session| Some(session.process) != current.as_ref().map(Process::key));
         self.watch.set(current);
         Ok(state)
     }
@@ -91,7 +103,8 @@ impl Proxy {
             Err(error) if error.is::<Failure>() => return Err(error),
             Err(_) => (None, String::new()),
         };
-        let previous_text = found(fs::read_to_string(self.folder.join(CONFIG_FILE)))?;
+        let previous = self.loaded.clone().filter(|(_, is_outdated)| !interrupted && !is_outdated);
+        self.retired.is_complete |= replaced.is_empty();
         self.begin_change()?;
         // Without this file haproxy only starts by trusting its members.
         if write_if_changed(&self.folder.join(HEALTH_FILE), render::carry_health_over(&health, &config.loaded.spec))
@@ -110,43 +123,44 @@ impl Proxy {
         };
         if let Err(complaint) = self.host.launch(namespace, &self.folder, launch).await? {
             // haproxy reads all of its configuration before it touches the running process.
-            if let Some(text) = previous_text.filter(|_| !interrupted) {
-                write_if_changed(&self.folder.join(CONFIG_FILE), &text)?;
+            if let Some((loaded, _)) = previous {
+                let previous = render::haproxy(&loaded.spec)?;
+                files::write(&self.folder, &previous, &Secrets::default())?;
+                write_if_changed(&self.folder.join(CONFIG_FILE), &previous.text)?;
                 fs::remove_file(self.folder.join(CHANGING_FILE))?;
             }
             return Err(Failure::Rejected(complaint).into());
         }
         let new = self.current()?.context("it stopped as soon as it had started")?;
         self.watch.set(Some(new));
+        self.session = None;
         if let Some(admin) = &mut old {
             await_stopping(admin).await;
         }
-        self.retired.extend(current.zip(old));
-        if self.retired.len() > MOST_RETIRED {
-            self.retired.remove(0).0.kill().await?;
+        if let Some(replaced) = current {
+            self.retired.add(replaced, old, &self.pid_file()).await?;
         }
         self.end_change(config)
     }
 
-    pub async fn tune(&mut self, config: &Rendered, tunes: &[Tune]) -> anyhow::Result<()> {
-        let mut admin = Admin::connect(&self.folder).await?;
+    pub async fn tune(&mut self, config: &Rendered, tunes: &Tunes, secrets: &Secrets) -> anyhow::Result<()> {
+        let mut session = self.take_session().await?.context("haproxy is not running")?;
         self.begin_change()?;
-        for tune in tunes.iter().filter(|tune| tune.change == MemberChange::Remove { end_sessions: true }) {
-            for (_, old) in &mut self.retired {
-                // An old process may have ended by itself.
-                drop(end_sessions(old, tune).await);
-            }
+        for tune in tunes.members.iter().filter(|tune| tune.change == MemberChange::Remove { end_sessions: true }) {
+            self.retired.end_sessions(tune).await;
         }
-        for (command, success) in tunes.iter().flat_map(|tune| &tune.commands) {
-            let reply = admin.ask(command).await?;
-            ensure!(reply.trim() == *success, "'{command}' answered '{}'", reply.trim());
+        if !tunes.renewals.is_empty() {
+            files::write(&self.folder, config, secrets)?;
         }
+        session.tune(&self.folder, tunes).await?;
+        self.session = Some(session);
         write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
         self.end_change(config)
     }
 
     pub async fn stop(&mut self) -> anyhow::Result<()> {
         self.kill().await?;
+        self.loaded = None;
         Ok(found(fs::remove_dir_all(&self.folder)).map(drop)?)
     }
 
@@ -156,7 +170,7 @@ impl Proxy {
 
     pub async fn kill(&mut self) -> anyhow::Result<()> {
         self.watch.set(None);
-        self.retired.clear();
+        (self.session, self.retired) = Default::default();
         for process in Process::all(&self.pid_file()).await? {
             process.kill().await?;
         }
@@ -164,25 +178,36 @@ impl Proxy {
     }
 
     pub async fn measure(&mut self) -> anyhow::Result<Measurement> {
-        let mut measurement = Measurement::default();
-        let current = match self.current()? {
-            Some(process) => Some((process.key(), Admin::connect(&self.folder).await?.ask(SHOW_STATISTICS).await?)),
-            None => None,
+        let was_open = self.session.is_some();
+        let current = match self.read_statistics().await {
+            // The session may have outlived its process, or its time.
+            Err(error) if was_open && !error.is::<Failure>() => self.read_statistics().await?,
+            other => other?,
         };
-        for (process, mut admin) in std::mem::take(&mut self.retired) {
-            let Ok(csv) = admin.ask(SHOW_STATISTICS).await else { continue };
-            let active = |measurement: &Measurement| measurement.listeners.active.values().sum::<u64>();
-            let before = active(&measurement);
-            render::read_statistics(&csv, process.key(), false, &mut measurement);
-            // The session keeps the process alive, so it ends with the last client.
-            if active(&measurement) > before {
-                self.retired.push((process, admin));
-            }
-        }
+        let mut measurement = Measurement::default();
+        self.retired.measure(&mut measurement).await;
         if let Some((key, csv)) = current {
             render::read_statistics(&csv, key, true, &mut measurement);
         }
         Ok(measurement)
+    }
+
+    async fn read_statistics(&mut self) -> anyhow::Result<Option<(ProcessKey, String)>> {
+        let Some(mut session) = self.take_session().await? else { return Ok(None) };
+        let csv = session.statistics().await?;
+        Ok(Some((self.session.insert(session).process, csv)))
+    }
+
+    /// The caller puts it back once it has had its replies.
+    async fn take_session(&mut self) -> anyhow::Result<Option<Session>> {
+        if self.session.is_some() {
+            return Ok(self.session.take());
+        }
+        let Some(process) = self.current()? else { return Ok(None) };
+        let (id, events) = (self.id, self.host.events.clone());
+        // If there is no room for the hint, the next reading tells.
+        let tell = move || drop(events.try_send(Event::HealthChanged(id)));
+        Session::open(&self.folder, process.key(), tell).await.map(Some)
     }
 
     async fn read_health(&self) -> anyhow::Result<(Admin, String)> {
@@ -196,8 +221,9 @@ impl Proxy {
         write_if_changed(&self.folder.join(CHANGING_FILE), "")
     }
 
-    fn end_change(&self, config: &Rendered) -> anyhow::Result<()> {
+    fn end_change(&mut self, config: &Rendered) -> anyhow::Result<()> {
         write_if_changed(&self.folder.join(LOADED_FILE), to_json(&config.loaded))?;
+        self.loaded = Some((Arc::new(config.loaded.clone()), false));
         files::remove_unused(&self.folder, config)?;
         Ok(fs::remove_file(self.folder.join(CHANGING_FILE))?)
     }
@@ -209,14 +235,6 @@ impl Proxy {
     fn current(&self) -> std::io::Result<Option<Process>> {
         Process::current(&self.pid_file())
     }
-}
-
-/// A process that a reload has replaced refuses commands that name a server, but not a session.
-async fn end_sessions(old: &mut Admin, tune: &Tune) -> anyhow::Result<()> {
-    for command in tune.end_each_session(&old.ask("show sess").await?) {
-        old.ask(&command).await?;
-    }
-    Ok(())
 }
 
 /// Until it has seen its signal, an old process can still take a connection with its old rules.

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use crate::io::real::ceilings::{PORTS_ON_A_BRIDGE, ceilings};
 use anyhow::{Context, bail, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 
 use super::Loops;
-use crate::core::model::{Capability, SwitchKind, TunnelEnd};
+use crate::core::model::{AgentProfile, Capability, SwitchKind, TunnelEnd};
 use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
 use crate::io::link::{Dialer, QUEUE};
 use crate::io::real::config::Config;
@@ -36,11 +36,13 @@ impl Agents {
         state: &StateDir,
         dialer: impl Dialer + Clone,
     ) -> anyhow::Result<()> {
-        // Each load balancer costs a descriptor or two, and the usual soft limit is 1,024.
-        let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
-
         let Self { mut setup, tunnel, haproxy } = self;
+        setup.profile.keep_within(ceilings().await?);
+        setup.profile.ports_per_network = (config.switch == SwitchKind::Bridge).then_some(PORTS_ON_A_BRIDGE);
+        let AgentProfile { capacity, ceilings, .. } = &setup.profile;
+        if let Some((limit, room)) = ceilings.iter().find(|(_, room)| haproxy.is_some() && Some(**room) == *capacity) {
+            tracing::info!("this host takes {room} load balancers; for more, raise its limit '{limit}'");
+        }
         let installed = PROGRAMS.iter().filter(|(_, programs)| programs.iter().all(|name| locate(name).is_some()));
         let of_switch = match config.switch {
             SwitchKind::Bridge => Bridges::capabilities().await?,

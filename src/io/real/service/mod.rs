@@ -4,12 +4,15 @@ mod agent;
 mod attach;
 mod gate;
 mod host;
+mod listeners;
 mod serve;
 
 pub use agent::agent;
 use anyhow::{Context, anyhow};
 pub use attach::attach;
 pub use serve::serve;
+#[cfg(feature = "sim")]
+pub use serve::serve_beside;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -21,7 +24,7 @@ use super::state_dir::StateDir;
 use super::switch::{Host, Ovs};
 use crate::core::model::HostName;
 
-type Loops = JoinSet<anyhow::Result<()>>;
+pub type Loops = JoinSet<anyhow::Result<()>>;
 
 /// Removes from this host all that was made from a state folder, and says what that was.
 pub async fn purge(config: Config) -> anyhow::Result<String> {

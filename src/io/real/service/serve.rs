@@ -1,16 +1,9 @@
 //! `lbaasd serve`.
 
-use std::net::SocketAddr;
-use std::time::Duration;
-
+use super::listeners::{Servers, bind};
 use anyhow::anyhow;
-use axum::Router;
-use axum::serve::ListenerExt;
+
 use futures::future::OptionFuture;
-use tokio::net::TcpListener;
-use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 use super::gate::Gate;
 use super::host::{Agents, tunnel_end};
@@ -29,11 +22,17 @@ use crate::io::real::sqlite::SqliteStore;
 use crate::io::real::state_dir::StateDir;
 use crate::io::real::switch::Host;
 
-/// How long requests that are under way get to finish after SIGTERM.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
-
 /// Runs the controller, and unless `agents` is false this host's agents, until SIGTERM or SIGINT.
 pub async fn serve(config: Config, agents: bool) -> anyhow::Result<()> {
+    serve_beside(config, agents, |_, _| {}).await
+}
+
+/// `more` may start further loops.
+pub async fn serve_beside(
+    config: Config,
+    agents: bool,
+    more: impl FnOnce(&Controller, &mut Loops),
+) -> anyhow::Result<()> {
     let signals = Signals::catch()?;
     let haproxy = agents.then(|| find_program(config.haproxy.as_deref())).transpose()?;
     // With an address of its own, a host that runs no load balancers is still their gateway.
@@ -72,28 +71,15 @@ pub async fn serve(config: Config, agents: bool) -> anyhow::Result<()> {
         loops.spawn(Gate::new(controller.clone(), key.as_bytes(), state.join("join-token"))?.accept_hosts(listener));
     }
 
-    let (api, (stop, stopped), mut servers) =
-        (Api::new(controller, tokens, clock, random_seed()?), watch::channel(()), JoinSet::new());
-    servers.spawn(serve_http(listener, http::router(api.clone()), stopped.clone()));
-    if let Some(listener) = network_listener {
-        servers.spawn(serve_http(listener, http::network_router(api), stopped));
-    }
+    more(&controller, &mut loops);
+    let api = Api::new(controller, tokens, clock, random_seed()?);
+    let network = network_listener.map(|listener| (listener, http::network_router(api.clone())));
+    let servers = Servers::start(network.into_iter().chain([(listener, http::router(api))]))?;
     tracing::info!("serving on {url}; to sign in: . {}", state.join("openrc").display());
     signals.interrupt(first_to_end(&mut loops)).await?;
-    drop(stop);
-    drop(timeout(SHUTDOWN_GRACE, servers.join_all()).await);
+    servers.finish().await;
     loops.shutdown().await;
     Ok(())
-}
-
-async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    listener.map_err(|error| anyhow!("cannot listen on {address} ({error}): free it, or choose another with --{flag}"))
-}
-
-async fn serve_http(listener: TcpListener, router: Router, mut stopped: watch::Receiver<()>) -> std::io::Result<()> {
-    let server = axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router);
-    server.with_graceful_shutdown(async move { drop(stopped.changed().await) }).await
 }
 
 /// Under another key, every load balancer that terminates TLS would fail at its next change.

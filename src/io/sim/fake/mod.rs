@@ -7,6 +7,7 @@ mod kernel;
 mod proxies;
 mod switch;
 
+use crate::io::sim::situations::{Situation, reach_if};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
@@ -125,6 +126,14 @@ impl FakeHost {
             drop(events.try_send(Event::ProxyExited(id)));
         }
         self.settle([]);
+    }
+
+    /// The members at these addresses start, or stop, failing their checks.
+    pub fn flip_health(&mut self, addresses: &BTreeSet<IpAddr>) {
+        self.proxies.sick_members = &self.proxies.sick_members ^ addresses;
+        for (id, (events, _)) in self.proxies.checking(addresses).zip(self.listeners.iter().cycle()) {
+            reach_if(events.try_send(Event::HealthChanged(id)).is_ok(), Situation::HealthPushed);
+        }
     }
 
     pub fn set_isolated(&mut self, isolated: bool) {

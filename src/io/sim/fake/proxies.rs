@@ -9,8 +9,8 @@ use anyhow::Context;
 use super::kernel::Namespace;
 use crate::core::agent::{Failure, Loaded, Proxy};
 use crate::core::model::*;
-use crate::core::protocol::{CheckResult, Health, Measurement, ProxySpec, Secrets};
-use crate::core::render::{CONFIG_FILE, MemberChange, Rendered, Tune};
+use crate::core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, Secrets};
+use crate::core::render::{CONFIG_FILE, MemberChange, Rendered, Tune, Tunes};
 use crate::io::sim::situations::{Situation, reach, reach_if};
 
 #[derive(Default)]
@@ -151,28 +151,50 @@ impl Proxies {
     }
 
     /// Changes only what the tunes say, so a wrong or missing one shows in what is served.
-    pub fn tune(&mut self, id: LoadBalancerId, wanted: &ProxySpec, tunes: &[Tune]) -> anyhow::Result<()> {
+    pub fn tune(
+        &mut self,
+        id: LoadBalancerId,
+        config: &Rendered,
+        tunes: &Tunes,
+        secrets: &Secrets,
+    ) -> anyhow::Result<()> {
+        let mut wanted = config.loaded.spec.clone();
         self.running.get(&id).context("haproxy's admin socket is missing")?;
         self.check_answers(id)?;
         self.begin_change(id);
+        let on_disk = &mut self.folders.entry(id).or_default().secrets;
+        on_disk.extend(secrets.keys().filter(|_| !tunes.renewals.is_empty()).cloned());
+        anyhow::ensure!(config.secrets().all(|digest| on_disk.contains(digest)), "No such file or directory");
         let spec = &mut self.running.get_mut(&id).context("haproxy has gone")?.spec;
+        for (id, listener) in
+            wanted.listeners.iter_mut().filter(|(id, _)| tunes.renewals.iter().all(|(own, _)| own != *id))
+        {
+            let old = spec.listeners.get(id).and_then(|old| old.options.tls.as_ref());
+            let stale = listener
+                .options
+                .tls
+                .as_mut()
+                .zip(old)
+                .filter(|(new, old)| new.certificate.digest != old.certificate.digest);
+            stale.into_iter().for_each(|(new, old)| new.certificate = old.certificate.clone());
+        }
         // Only which servers it has, and their weights, can differ from the text that it read.
         let mut servers: BTreeMap<PoolId, BTreeMap<MemberId, Server>> = spec
             .pools
             .iter()
             .map(|(id, pool)| (*id, spec.members_up(pool).map(|(id, server)| (*id, *server)).collect()))
             .collect();
-        for Tune { pool, member, change, .. } in tunes {
+        for Tune { pool, member, change, .. } in &tunes.members {
             let members = servers.get_mut(pool).context("No such backend.")?;
             match change {
-                MemberChange::Add => {
+                MemberChange::Add(_) => {
                     members.extend(wanted.pools.get(pool).and_then(|pool| pool.members.get_key_value(member)))
                 }
                 MemberChange::Reweight(weight) => members.get_mut(member).context("No such server.")?.weight = *weight,
                 MemberChange::Remove { .. } => members.retain(|other, _| other != member),
             }
         }
-        *spec = wanted.clone();
+        *spec = wanted;
         for (id, pool) in &mut spec.pools {
             let running = servers.remove(id).unwrap_or_default();
             spec.down.retain(|member| !running.contains_key(member));
@@ -203,6 +225,15 @@ impl Proxies {
 
     pub fn check(&self, member: IpAddr) -> CheckResult {
         CheckResult { health: if self.is_sick(member) { Health::Down } else { Health::Up }, words: String::new() }
+    }
+
+    /// The load balancers whose haproxy checks one of these addresses, and has an agent listening.
+    pub fn checking(&self, addresses: &BTreeSet<IpAddr>) -> impl Iterator<Item = LoadBalancerId> {
+        let checks = |pool: &PoolSpec| {
+            pool.proxy_check().is_some() && pool.members.values().any(|server| addresses.contains(&server.address.ip()))
+        };
+        let watched = self.running.iter().filter(|(id, process)| self.watched.contains(id) && !process.hung);
+        watched.filter(move |(_, process)| process.spec.pools.values().any(checks)).map(|(id, _)| *id)
     }
 
     pub fn is_sick(&self, member: IpAddr) -> bool {

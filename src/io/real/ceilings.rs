@@ -1,0 +1,32 @@
+//! How many load balancers this host's limits leave room for.
+
+use std::collections::BTreeMap;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::netlink::Netlink;
+
+/// A Linux bridge takes 1,023 ports, of which one may be its exit.
+pub const PORTS_ON_A_BRIDGE: usize = 1_022;
+/// The agent keeps four open for each, and more for a pair and for a haproxy that has been replaced.
+const DESCRIPTORS_EACH: u64 = 6;
+/// For the API's connections, and for steps under way.
+const SPARE_DESCRIPTORS: u64 = 512;
+/// Both directions, for a gateway and a member. All namespaces share the kernel's one table.
+const NEIGHBOURS_EACH: u64 = 4;
+
+/// By the name of the limit to raise. It first raises its own limit on descriptors as far as it may.
+pub async fn ceilings() -> anyhow::Result<BTreeMap<String, usize>> {
+    let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
+    let sysctl = |name: &str| {
+        std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?.trim().parse::<u64>().ok()
+    };
+    let neighbours = Netlink::connect()?.most_neighbours().await?;
+    let ceilings = [
+        ("nofile", Some(descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_EACH)),
+        ("net.ipv4.neigh.default.gc_thresh3", neighbours.map(|most| u64::from(most) / NEIGHBOURS_EACH)),
+        ("user.max_net_namespaces", sysctl("user.max_net_namespaces")),
+    ];
+    Ok(ceilings.into_iter().filter_map(|(name, room)| Some((name.into(), room?.try_into().ok()?))).collect())
+}

@@ -1,0 +1,78 @@
+//! The real service with hosts that apply every order at once, for measuring the controller alone at any size.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use tokio::sync::mpsc;
+
+use crate::core::machine::Machine;
+use crate::core::model::{AgentKind, AgentProfile, Epoch, HostName, LoadBalancerId, TunnelEnd};
+use crate::core::protocol::*;
+use crate::core::time::{Now, Uptime};
+use crate::io::agent::{self, AgentSetup};
+use crate::io::clock::Clock;
+use crate::io::real::ceilings::PORTS_ON_A_BRIDGE;
+use crate::io::real::channel::ChannelDialer;
+use crate::io::real::config::Config;
+use crate::io::real::service::serve_beside;
+
+pub async fn serve_with_fake_hosts(config: Config, hosts: u16) -> anyhow::Result<()> {
+    let setups =
+        (0..hosts).map(|index| numbered_host(&config, index, Clock::system())).collect::<anyhow::Result<Vec<_>>>()?;
+    serve_beside(config, false, |controller, loops| {
+        for (setup, kind) in setups.iter().flat_map(|setup| [(setup, AgentKind::LoadBalancer), (setup, AgentKind::L2)])
+        {
+            let uplink = Uplink::new(AgentProfile { kind, ..setup.profile.clone() }, setup.timing, Epoch::default());
+            let (machine, setup, dialer) =
+                (Obedient { kind, uplink, held: BTreeMap::new() }, setup.clone(), ChannelDialer(controller.clone()));
+            loops.spawn(async move { agent::run(machine, &setup, dialer, mpsc::channel(1).1, async |()| {}).await });
+        }
+    })
+    .await
+}
+
+pub(super) fn numbered_host(config: &Config, index: u16, clock: Clock) -> anyhow::Result<AgentSetup> {
+    let host: HostName = super::nodes::host_name(index.into()).parse().map_err(anyhow::Error::msg)?;
+    let (mut setup, [high, low]) = (config.agent(host, clock), index.to_be_bytes());
+    setup.profile.tunnel = Some(TunnelEnd::over_link(Ipv4Addr::new(172, 16, high, low).into(), 1500));
+    setup.profile.ports_per_network = Some(PORTS_ON_A_BRIDGE);
+    Ok(setup)
+}
+
+struct Obedient {
+    kind: AgentKind,
+    uplink: Uplink,
+    held: BTreeMap<LoadBalancerId, Holding>,
+}
+
+impl Machine for Obedient {
+    type Input = AgentInput<()>;
+    type Effect = AgentEffect<()>;
+
+    fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
+        let mut effects = Vec::new();
+        let message = match self.uplink.handle(now.uptime, input, &mut effects) {
+            Some(Duty::Sync) if self.kind == AgentKind::L2 => ToController::PortsUp(Default::default()),
+            Some(Duty::Sync) => ToController::Inventory(self.held.values().cloned().collect()),
+            Some(Duty::Obey(ToAgent::Order(order))) => {
+                let outcome = if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed };
+                let report = Report { id: order.id, stamp: order.stamp, outcome };
+                self.held.remove(&order.id);
+                let holding = |spec: &Spec| Holding {
+                    report: report.clone(),
+                    ports: spec.held(),
+                    observation: Observation::default(),
+                };
+                self.held.extend(order.spec.iter().map(|spec| (order.id, holding(spec))));
+                ToController::Report(report)
+            }
+            _ => return effects,
+        };
+        self.uplink.send(message, &mut effects);
+        effects
+    }
+
+    fn deadline(&self) -> Option<Uptime> {
+        self.uplink.deadline()
+    }
+}
