@@ -233,7 +233,7 @@ async fn a_reload_keeps_the_old_processs_counters_for_one_reading(case: Case<imp
     case.ask();
     let mut moved = case.spec.clone();
     moved.proxy.listeners.values_mut().for_each(|listener| listener.port = FromField::from_field(81.into()).unwrap());
-    assert_eq!(case.converge(Some(&moved)).await, ["run haproxy"]);
+    assert_eq!(case.converge(Some(&moved)).await, ["read the statistics", "run haproxy"]);
     assert_eq!(case.counts().await, [rigs::REQUESTS, 0]);
     assert_eq!(case.counts().await, [0]);
     assert_eq!(case.ask(), Answer::Refused);
