@@ -74,7 +74,7 @@ impl Backend {
 }
 
 /// A member that is another program, on the host's address. Dropping it stops it.
-pub struct Daemon(Child);
+pub struct Daemon(pub Child);
 
 impl Daemon {
     pub fn start(command: &mut Command, port: u16) -> Self {

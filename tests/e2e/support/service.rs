@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
 use nix::sys::signal::Signal;
-use ureq::http::{HeaderMap, Request};
+use ureq::http::{HeaderMap, Request, Response};
 
 use super::{Backend, Value, client, eventually, fetch, json, text, until, with};
 
@@ -32,7 +32,7 @@ impl Service {
     pub fn start_with(config: &str, flags: &[&str]) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::write(folder.path().join("config.toml"), config).unwrap();
-        let api = Api { client: client(), token: String::new() };
+        let api = Api::anonymous();
         let mut service = Self { folder, process: None, api, subnet: String::new(), network: String::new() };
         service.launch(flags);
         let subnet = &service.get("/network/v2.0/subnets?name=default")["subnets"][0];
@@ -71,7 +71,7 @@ impl Service {
     }
 
     pub fn password(&self) -> String {
-        super::sh(&format!(". {}/openrc; echo $OS_PASSWORD", self.state_dir().display()))
+        admin_password(&self.state_dir())
     }
 
     pub fn log(&self) -> String {
@@ -90,6 +90,10 @@ impl Service {
     pub fn simple(&self, listener: Value, pool: Value, members: &[&Backend]) -> Balancer {
         self.load_balancer(tree(listener, pool, members))
     }
+}
+
+pub fn admin_password(state_dir: &Path) -> String {
+    super::sh(&format!(". {}/openrc; echo $OS_PASSWORD", state_dir.display()))
 }
 
 pub fn tree(listener: Value, pool: Value, members: &[&Backend]) -> Value {
@@ -182,37 +186,59 @@ pub struct Reply {
 /// A path that does not start with `/` is under Octavia's `/v2/lbaas`.
 #[derive(Clone)]
 pub struct Api {
-    client: ureq::Agent,
+    pub client: ureq::Agent,
+    pub origin: String,
+    /// The path of the load-balancer endpoint.
+    pub endpoint: &'static str,
     pub token: String,
 }
 
 impl Api {
     pub fn anonymous() -> Self {
-        Self { client: client(), token: String::new() }
+        Self::at(ORIGIN)
+    }
+
+    pub fn at(origin: &str) -> Self {
+        Self { client: client(), origin: origin.into(), endpoint: "/load-balancer", token: String::new() }
     }
 
     pub fn sign_in(user: &str, password: &str, project: &str) -> Result<Self, u16> {
+        Self::anonymous().signed_in(user, password, project)
+    }
+
+    pub fn signed_in(self, user: &str, password: &str, project: &str) -> Result<Self, u16> {
         let identity =
             json!({ "methods": ["password"], "password": { "user": { "name": user, "password": password } } });
         let auth = json!({ "auth": { "identity": identity, "scope": { "project": { "name": project } } } });
-        let reply = Self::anonymous().call("POST", "/identity/v3/auth/tokens", auth);
+        let reply = self.call("POST", "/identity/v3/auth/tokens", auth);
         let token = reply.headers.get("x-subject-token").ok_or(reply.status)?.to_str().unwrap().into();
-        Ok(Self { client: client(), token })
+        Ok(Self { token, ..self })
     }
 
-    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: String) -> Result<Reply, ureq::Error> {
-        let prefix = if path.starts_with('/') { "" } else { "/load-balancer/v2/lbaas/" };
-        let mut request = Request::builder().method(method).uri(format!("{ORIGIN}{prefix}{path}"));
+    /// The answer, read to its end but not parsed.
+    pub fn exchange(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: String,
+    ) -> Result<Response<String>, ureq::Error> {
+        let prefix = if path.starts_with('/') { String::new() } else { format!("{}/v2/lbaas/", self.endpoint) };
+        let mut request = Request::builder().method(method).uri(format!("{}{prefix}{path}", self.origin));
         let mut all = std::collections::BTreeMap::from([
             ("x-auth-token", self.token.as_str()),
             ("content-type", "application/json"),
         ]);
         all.extend(headers.iter().copied());
         request = all.into_iter().fold(request, |request, (name, value)| request.header(name, value));
-        let mut response = self.client.run(request.body(body)?)?;
-        let body = response.body_mut().read_to_string()?;
+        let (head, body) = self.client.run(request.body(body)?)?.into_parts();
+        Ok(Response::from_parts(head, body.into_with_config().read_to_string()?))
+    }
+
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: String) -> Result<Reply, ureq::Error> {
+        let (head, body) = self.exchange(method, path, headers, body)?.into_parts();
         let body = serde_json::from_str(&body).unwrap_or(Value::String(body));
-        Ok(Reply { status: response.status().as_u16(), headers: response.headers().clone(), body })
+        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
     }
 
     pub fn call(&self, method: &str, path: &str, body: Value) -> Reply {

@@ -1,38 +1,31 @@
 //! For how long VIPs are dark when one of three hosts loses power, and when one is drained.
-#![allow(clippy::unwrap_used, clippy::expect_used)]
 
-#[allow(dead_code, unused_imports)]
-#[path = "../tests/e2e/support/mod.rs"]
-mod support;
-
-use std::process::ExitCode;
 use std::time::Duration;
 
-use support::*;
+use crate::Run;
+use crate::measure::quantile;
+use crate::support::*;
 
-const ROUNDS: usize = 5;
-const ROWS: [(&str, u64); 5] =
+const ROWS: [(&str, u8); 5] =
     [("undisturbed", 1), ("power loss, single", 10), ("power loss, pair", 1), ("drain, single", 1), ("drain, pair", 1)];
 
-fn main() -> ExitCode {
-    if let Some(mut again) = reenter(&[]) {
-        return ExitCode::from(u8::from(!again.status().unwrap().success()));
-    }
+pub fn run(run: &Run) {
     let (mut cluster, member) = (Cluster::start(), Backend::start("member"));
     let pair = cluster.pair(tree(json!({}), json!({}), &[&member]));
     cluster.warm_up();
-    let rounds: Vec<[Duration; 5]> = (0..ROUNDS).map(|_| round(&mut cluster, &pair, &member)).collect();
+    let rounds: Vec<[Duration; 5]> = (0..run.size(5, 1)).map(|_| round(&mut cluster, &pair, &member)).collect();
 
-    println!("Longest time between two answers from a VIP, {ROUNDS} rounds on three hosts, default settings");
-    let mut within_limits = true;
     for (row, (name, limit)) in ROWS.into_iter().enumerate() {
-        let mut times: Vec<f64> = rounds.iter().map(|round| round[row].as_secs_f64()).collect();
-        times.sort_by(f64::total_cmp);
-        let [min, median, max] = [0, ROUNDS / 2, ROUNDS - 1].map(|index| times[index]);
-        println!("  {name:20} median {median:5.2} s   min {min:5.2}   max {max:5.2}   (target: under {limit})");
-        within_limits &= max < limit as f64;
+        let times: Vec<f64> = rounds.iter().map(|round| round[row].as_secs_f64()).collect();
+        let [min, median, max] = [0.0, 0.5, 1.0].map(|share| quantile(&times, share));
+        let found = format!("median {median:.2} s, min {min:.2}, max {max:.2}");
+        run.report.check(
+            &format!("Longest dark time: {name}"),
+            &found,
+            &format!("under {limit} s"),
+            max < limit.into(),
+        );
     }
-    ExitCode::from(u8::from(!within_limits))
 }
 
 fn round(cluster: &mut Cluster, pair: &Balancer, member: &Backend) -> [Duration; 5] {

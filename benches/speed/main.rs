@@ -1,0 +1,130 @@
+//! Every benchmark. A figure is compared with a baseline that is taken in turns with it, in the same run.
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../tests/e2e/support/mod.rs"]
+mod support;
+
+mod changes;
+mod client;
+mod density;
+mod failover;
+mod first;
+mod floor;
+mod measure;
+mod member;
+mod overload;
+mod peer;
+mod plot;
+mod process;
+mod report;
+mod scale;
+mod traffic;
+mod wrk;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+
+use report::Report;
+use support::{reenter, sh};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Group {
+    /// From a POST to the first HTTP 200
+    First,
+    /// 1,000 load balancers on one host: time, memory, idle CPU and a restart
+    Density,
+    /// The API against an Octavia
+    Peer,
+    /// Requests a second through a VIP
+    Traffic,
+    /// Changes under load, health, and a large pool
+    Changes,
+    /// 100,000 load balancers on fake hosts, overload, and agents that reconnect
+    Scale,
+    /// For how long VIPs are dark when a host is lost or drained
+    Failover,
+}
+
+/// Runs the benchmarks, and fails if one misses its target.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+pub struct Run {
+    #[command(flatten)]
+    peer: peer::Options,
+    /// Where `scale` draws cost against size, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// Shrink all sizes, to debug the benchmarks
+    #[arg(long)]
+    small: bool,
+    /// All of them, if none is named
+    #[arg(value_name = "GROUP")]
+    groups: Vec<Group>,
+    /// The one group that this process runs, in namespaces of its own.
+    #[arg(long, hide = true)]
+    inside: Option<Group>,
+    /// Cargo adds this.
+    #[arg(long, hide = true)]
+    bench: bool,
+    #[arg(skip)]
+    report: Report,
+}
+
+impl Run {
+    fn size<T>(&self, full: T, small: T) -> T {
+        if self.small { small } else { full }
+    }
+
+    fn all_groups(&self) -> bool {
+        if self.small || cfg!(debug_assertions) {
+            println!("With --small or on a debug build, these figures only serve to debug the benchmarks.");
+        }
+        let groups = if self.groups.is_empty() { Group::value_variants() } else { &self.groups };
+        let failed: Vec<String> = groups.iter().filter(|group| !self.isolate(**group)).map(name).collect();
+        if !failed.is_empty() {
+            println!("\nMissed a target, or could not run: {}", failed.join(", "));
+        }
+        failed.is_empty()
+    }
+
+    fn isolate(&self, group: Group) -> bool {
+        println!("\n{} (load average {})", name(&group), sh("cut -d' ' -f1 /proc/loadavg"));
+        self.report.heading();
+        let mut again = reenter(&["--inside", &name(&group)]).unwrap();
+        again.args(std::env::args_os().skip(1));
+        match group {
+            Group::Peer if self.peer.url.is_none() => {
+                peer::skip(self);
+                self.groups.is_empty()
+            }
+            Group::Peer => peer::assist(&self.peer, again),
+            _ => again.status().unwrap().success(),
+        }
+    }
+
+    fn one_group(&self, group: Group) -> bool {
+        match group {
+            Group::First => first::run(self),
+            Group::Density => density::run(self),
+            Group::Peer => peer::run(self),
+            Group::Traffic => traffic::run(self),
+            Group::Changes => changes::run(self),
+            Group::Scale => scale::run(self),
+            Group::Failover => failover::run(self),
+        }
+        self.report.all_met()
+    }
+}
+
+fn name(group: &Group) -> String {
+    format!("{group:?}").to_lowercase()
+}
+
+fn main() -> ExitCode {
+    let run = Run::parse();
+    let met = run.inside.map_or_else(|| run.all_groups(), |group| run.one_group(group));
+    ExitCode::from(u8::from(!met))
+}
