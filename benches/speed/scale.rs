@@ -158,7 +158,6 @@ fn address(network: usize, host: usize) -> String {
     format!("10.{}.{}.{host}", 100 + network / 256, network % 256)
 }
 
-/// Above the addresses that VIPs get.
 pub fn member(tenant: &Tenant, number: usize) -> Value {
     member_in(tenant.network, number)
 }
@@ -174,7 +173,9 @@ fn whole(subnet: &str, network: usize) -> Value {
 
 fn fill_network(api: &Api, network: usize) -> Vec<Tenant> {
     let id = create_patiently(api, "/network/v2.0/networks", json!({}))["id"].take();
-    let fields = json!({ "network_id": id, "cidr": format!("{}/24", address(network, 0)) });
+    // The members' addresses lie above these.
+    let vips = json!([{ "start": address(network, 2), "end": address(network, 99) }]);
+    let fields = json!({ "network_id": id, "cidr": format!("{}/24", address(network, 0)), "allocation_pools": vips });
     let subnet = text(&create_patiently(api, "/network/v2.0/subnets", fields)["id"]);
     let create = |_| Balancer::from(&create_patiently(api, "loadbalancers", whole(&subnet, network)));
     (0..PER_NETWORK).map(create).map(|balancer| Tenant { balancer, subnet: subnet.clone(), network }).collect()
