@@ -68,6 +68,18 @@ impl Signals {
     }
 }
 
+/// glibc would keep a password hash's 19 MiB for good, once for each thread that has made one.
+fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    for setting in [nix::libc::M_MMAP_THRESHOLD, nix::libc::M_TRIM_THRESHOLD] {
+        #[expect(unsafe_code, reason = "the C library's setting has no safe wrapper")]
+        // SAFETY: it takes two numbers, and holds the allocator's lock.
+        unsafe {
+            nix::libc::mallopt(setting, 4 << 20)
+        };
+    }
+}
+
 async fn check_privileges() -> anyhow::Result<()> {
     let remedy = "run lbaasd as root, or in a user namespace as scripts/run does";
     Namespace::prepare_host().await.map_err(|error| anyhow!("{error:#}: {remedy}"))

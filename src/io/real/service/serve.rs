@@ -34,6 +34,7 @@ pub async fn serve_beside(
     more: impl FnOnce(&Controller, &mut Loops),
 ) -> anyhow::Result<()> {
     let signals = Signals::catch()?;
+    super::return_large_blocks();
     let haproxy = agents.then(|| find_program(config.haproxy.as_deref())).transpose()?;
     // With an address of its own, a host that runs no load balancers is still their gateway.
     let is_wired = agents || config.local_ip.is_some();
