@@ -126,6 +126,8 @@ fn under_load(run: &Run, service: &Service, api: &Api) {
         assert!(!seen.is_empty(), "no haproxy was found");
         for change in [Add, Reweight, Renew, Remove].into_iter().cycle().take(count) {
             site.change(change);
+            // These are so quick that the load would otherwise be too thin.
+            sleep(Duration::from_millis(10));
             let before = seen.len();
             seen.extend(haproxy_pids(&site.balancer.id));
             *reloads.entry(change).or_insert(0) += usize::from(seen.len() > before);

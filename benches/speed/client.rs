@@ -73,9 +73,8 @@ pub fn read(api: &Api, path: &str) -> (f64, String) {
 
 /// The paths of a pool's members.
 pub fn member_paths(api: &Api, balancer: &Balancer) -> Vec<String> {
-    let found = api.get(&format!("{}?fields=id", balancer.members()));
-    let path = |member: &Value| format!("{}/{}", balancer.members(), text(&member["id"]));
-    found["members"].as_array().unwrap().iter().map(path).collect()
+    let members = api.show(&balancer.pool_path())["members"].take();
+    members.as_array().unwrap().iter().map(|member| format!("{}/{}", balancer.members(), text(&member["id"]))).collect()
 }
 
 pub fn remove(api: &Api, path: &str) {

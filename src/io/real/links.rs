@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use ipnet::IpNet;
-use rtnetlink::packet_route::link::{InfoData, InfoVeth};
+use rtnetlink::packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoVeth, LinkAttribute};
 use rtnetlink::{LinkUnspec, LinkVeth};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::core::agent::{Device, Link};
 use crate::core::protocol::{LinkName, PortSpec, Route};
 use crate::io::real::namespace::{Namespace, set_sysctl};
-use crate::io::real::netlink::{LinkInfo, Netlink, RouteInfo};
+use crate::io::real::netlink::{LinkInfo, Netlink, Notices, RouteInfo};
 
 const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -48,7 +48,7 @@ impl Links {
     pub async fn create(&self, namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
         if let Some(stale) = self.host.own_link(name, self.group).await? {
             // Otherwise its other end is in a namespace that has lost its name.
-            ensure!(namespace.netlink().await?.link(name).await?.is_none(), "{name} exists");
+            ensure!(namespace.netlink()?.link(name).await?.is_none(), "{name} exists");
             self.host.delete(stale.index).await?;
         }
         let inner = LinkUnspec::new_with_name(name.as_str()).setns_by_fd(namespace.descriptor()).build();
@@ -59,15 +59,27 @@ impl Links {
 
     /// The host's end goes first, because only the inner end is inspected.
     pub async fn configure(&self, namespace: &Namespace, port: &PortSpec) -> anyhow::Result<()> {
-        let (inside, mtu) = (namespace.netlink().await?, u16::from(port.mtu).into());
+        let (inside, mtu) = (namespace.netlink()?, u16::from(port.mtu).into());
         let inner = require(&inside, &port.link()).await?;
         self.host.set(LinkUnspec::new_with_index(require(&self.host, &port.link()).await?.index).mtu(mtu)).await?;
+        if port.addresses.iter().all(|(_, address)| address.addr().is_ipv4()) {
+            // A link-local address would be multicast to every port of the network, several times. A kernel without IPv6 refuses this.
+            let none = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
+            drop(
+                inside
+                    .set(
+                        LinkUnspec::new_with_index(inner.index)
+                            .append_extra_attribute(LinkAttribute::AfSpecUnspec(vec![none])),
+                    )
+                    .await,
+            );
+        }
         inside.set(LinkUnspec::new_with_index(inner.index).address(port.mac.0.into()).mtu(mtu).up()).await?;
         Ok(inside.set_addresses(inner.index, &port.address_set()).await?)
     }
 
     pub async fn drop_shared_vips(namespace: &Namespace) -> anyhow::Result<()> {
-        let inside = namespace.netlink().await?;
+        let inside = namespace.netlink()?;
         for (index, addresses) in inside.addresses().await?.into_iter().filter(|(_, all)| all.iter().any(is_shared_vip))
         {
             inside.set_addresses(index, &own_addresses(addresses)).await?;
@@ -76,7 +88,7 @@ impl Links {
     }
 
     pub async fn set_routes(namespace: &Namespace, routes: &BTreeSet<Route>) -> anyhow::Result<()> {
-        let inside = namespace.netlink().await?;
+        let inside = namespace.netlink()?;
         let mut wanted = Vec::new();
         for route in routes {
             let link = Some(require(&inside, &route.link).await?.index);
@@ -85,10 +97,11 @@ impl Links {
         Ok(inside.set_routes(&wanted).await?)
     }
 
-    /// Waits until both ends, and the bridge behind them, pass traffic. It polls, because the
+    /// Waits until both ends, and the bridge behind them, pass traffic. It also polls, as the
     /// kernel holds back a carrier's event for up to a second unless somebody asks.
     pub async fn await_carrier(&self, namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
-        let (inside, started) = (namespace.netlink().await?, Instant::now());
+        let (inside, started) = (namespace.netlink()?, Instant::now());
+        let notices = Notices::subscribe(Notices::LINKS)?;
         // Open vSwitch's datapath is a link's master too, and is always down.
         let is_ours = |bridge: &LinkInfo| bridge.group == self.group;
         while started.elapsed() < CARRIER_TIMEOUT {
@@ -103,14 +116,14 @@ impl Links {
             {
                 return Ok(());
             }
-            sleep(started.elapsed() / 8).await;
+            notices.wait(started.elapsed() / 4 + Duration::from_millis(2)).await?;
         }
         bail!("the L2 agent did not bring it up within {} s", CARRIER_TIMEOUT.as_secs())
     }
 
     /// The namespace is set up so that the kernel announces a link whenever its MAC is set.
     pub async fn announce(namespace: &Namespace, port: &PortSpec) -> anyhow::Result<()> {
-        let inside = namespace.netlink().await?;
+        let inside = namespace.netlink()?;
         let index = require(&inside, &port.link()).await?.index;
         Ok(inside.set(LinkUnspec::new_with_index(index).address(port.mac.0.into())).await?)
     }

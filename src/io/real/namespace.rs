@@ -1,7 +1,9 @@
 //! Named network namespaces, kept where `ip netns` finds them.
 
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -80,9 +82,9 @@ impl Namespace {
         }
         let (file, netlink) = on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET)?;
-            SETTINGS.iter().try_for_each(|(name, value)| set_sysctl(name, value))?;
             // Lets the agent ping members.
-            set_sysctl("ipv4/ping_group_range", &format!("{0} {0}", nix::unistd::getegid()))?;
+            let pingers = format!("{0} {0}", nix::unistd::getegid());
+            set_sysctls(&[&[("ipv4/ping_group_range", pingers.as_str())], &SETTINGS[..]].concat())?;
             Ok((File::open("/proc/thread-self/ns/net")?, Netlink::connect()?))
         })
         .await?;
@@ -113,8 +115,21 @@ impl Namespace {
             .await
     }
 
-    pub async fn netlink(&self) -> io::Result<Netlink> {
-        self.enter(Netlink::connect).await
+    /// Like [`Self::enter`] without its thread, for work that neither waits nor panics.
+    pub fn visit<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let home = File::open("/proc/thread-self/ns/net")?;
+        setns(&*self.0, CloneFlags::CLONE_NEWNET)?;
+        let result = work();
+        if let Err(error) = setns(home, CloneFlags::CLONE_NEWNET) {
+            // Whatever ran on this thread next would run in a tenant's network.
+            tracing::error!("cannot leave a namespace: {error}");
+            std::process::abort();
+        }
+        result
+    }
+
+    pub fn netlink(&self) -> io::Result<Netlink> {
+        self.visit(Netlink::connect)
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -136,9 +151,24 @@ fn path(id: impl Into<Owner> + Copy) -> PathBuf {
     Path::new(FOLDER).join(id.into().to_string())
 }
 
-/// Sets a value in the calling thread's namespace. A kernel without IPv6 lacks some of them.
 pub fn set_sysctl(name: &str, value: &str) -> io::Result<()> {
-    found(fs::write(Path::new("/proc/sys/net").join(name), value)).map(drop)
+    set_sysctls(&[(name, value)])
+}
+
+/// Sets values in the calling thread's namespace. A kernel without IPv6 lacks some of them.
+pub fn set_sysctls(settings: &[(&str, &str)]) -> io::Result<()> {
+    let settings: Vec<_> = settings.iter().filter_map(|(name, value)| Some((name.split_once('/')?, value))).collect();
+    for alike in settings.chunk_by(|a, b| a.0.0 == b.0.0) {
+        // The kernel finds this folder by going through every namespace's, so it is opened once.
+        let Some(folder) = found(File::open(Path::new("/proc/sys/net").join(alike[0].0.0)))? else { continue };
+        for ((_, name), value) in alike {
+            let file = found(
+                openat(&folder, *name, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty()).map_err(io::Error::from),
+            )?;
+            file.map(|file| File::from(file).write_all(value.as_bytes())).transpose()?;
+        }
+    }
+    Ok(())
 }
 
 /// A thread that has changed its namespace must not go back to a pool.

@@ -117,7 +117,9 @@ impl Drop for Service {
             drop(process.kill().and_then(|()| process.wait()));
         }
         if std::thread::panicking() {
-            eprintln!("lbaasd's log:\n{}", self.log());
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("the end of lbaasd's log:\n{}", lines[lines.len().saturating_sub(60)..].join("\n"));
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::core::model::PortId;
 use crate::core::protocol::{Digest, LinkName, Owner, PortRules, PortSpec, Site};
 use crate::core::{render, to_json};
 use crate::io::real::links::{self, Links};
-use crate::io::real::namespace::{Namespace, set_sysctl};
+use crate::io::real::namespace::{Namespace, set_sysctls};
 use crate::io::real::netlink::{LinkInfo, RouteInfo};
 use crate::io::real::programs::{locate, nft};
 
@@ -32,8 +32,8 @@ impl Host {
         if let Owner::Router(_) = site.owner {
             Namespace::create(site.owner).await?;
             let namespace = Namespace::require(site.owner)?;
-            namespace.enter(|| ROUTER_SETTINGS.iter().try_for_each(|(name, value)| set_sysctl(name, value))).await?;
-            if namespace.netlink().await?.link(link).await?.is_none() {
+            namespace.enter(|| set_sysctls(&ROUTER_SETTINGS)).await?;
+            if namespace.netlink()?.link(link).await?.is_none() {
                 links.create(&namespace, link).await?;
             }
         }
@@ -61,7 +61,7 @@ impl Host {
             self.netlink.set(LinkUnspec::new_with_name(link.as_str()).down()).await?;
             set_rules(&namespace, link, None).await?;
             let is_another = |other: &LinkInfo| LinkName::recognise(&other.name).is_some_and(|other| other != *link);
-            if matches!(owner, Owner::Guest(_)) || !namespace.netlink().await?.links().await?.iter().any(is_another) {
+            if matches!(owner, Owner::Guest(_)) || !namespace.netlink()?.links().await?.iter().any(is_another) {
                 self.delete(link).await?;
                 return Namespace::delete(owner);
             }
@@ -75,7 +75,7 @@ impl Host {
         let file = std::fs::File::open(namespace_file)
             .with_context(|| format!("cannot open the namespace {namespace_file}"))?;
         let target = Namespace::of(file).with_context(|| format!("{namespace_file} is not a namespace"))?;
-        target.netlink().await.with_context(|| format!("{namespace_file} is not a network namespace"))?;
+        target.netlink().with_context(|| format!("{namespace_file} is not a network namespace"))?;
         if self.link(&link).await?.is_some() {
             self.unfit(&link, owner).await?;
         }
@@ -98,7 +98,7 @@ async fn set_rules(namespace: &Namespace, link: &LinkName, site: Option<&Site>) 
 }
 
 async fn set_routes(namespace: &Namespace, port: &PortSpec, site: &Site) -> anyhow::Result<()> {
-    let inside = namespace.netlink().await?;
+    let inside = namespace.netlink()?;
     let link = links::require(&inside, &port.link()).await?.index;
     let routes = site.routes.iter().map(|route| RouteInfo {
         destination: route.destination,
