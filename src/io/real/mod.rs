@@ -2,7 +2,7 @@
 
 pub mod ceilings;
 pub mod channel;
-pub mod config;
+pub mod clouds; pub mod config;
 pub mod credentials;
 pub mod driver;
 pub mod haproxy;
