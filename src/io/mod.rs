@@ -10,7 +10,8 @@ pub mod controller;
 pub mod host;
 pub mod http;
 pub mod link;
-pub mod openstack; pub mod real;
+pub mod openstack;
+pub mod real;
 pub mod remote;
 #[cfg(feature = "sim")]
 pub mod sim;

@@ -34,9 +34,24 @@ settings!(Account {
 } auth: Auth);
 
 settings!(Auth {
-    auth_url, endpoint, token, username, user_id, password, user_domain_name, user_domain_id, project_name, project_id,
-    tenant_name, project_domain_name, project_domain_id, domain_name, domain_id, application_credential_id,
-    application_credential_name, application_credential_secret,
+    auth_url,
+    endpoint,
+    token,
+    username,
+    user_id,
+    password,
+    user_domain_name,
+    user_domain_id,
+    project_name,
+    project_id,
+    tenant_name,
+    project_domain_name,
+    project_domain_id,
+    domain_name,
+    domain_id,
+    application_credential_id,
+    application_credential_name,
+    application_credential_secret,
 });
 
 impl fmt::Debug for Account {
@@ -52,7 +67,9 @@ impl Account {
     }
 
     pub fn verifies(&self) -> bool {
-        let is = |flag: &Option<String>, words: [&str; 4]| flag.as_ref().is_some_and(|flag| words.contains(&&*flag.to_lowercase()));
+        let is = |flag: &Option<String>, words: [&str; 4]| {
+            flag.as_ref().is_some_and(|flag| words.contains(&&*flag.to_lowercase()))
+        };
         !is(&self.insecure, ["true", "yes", "on", "1"]) && !is(&self.verify, ["false", "no", "off", "0"])
     }
 
@@ -79,7 +96,8 @@ impl Account {
         let reference = |id: &Option<String>, name: Option<&String>, domain| {
             id.as_ref().map(|id| json!({ "id": id })).or(name.map(|name| json!({ "name": name, "domain": domain })))
         };
-        let user = reference(&auth.user_id, auth.username.as_ref(), domain(&auth.user_domain_id, &auth.user_domain_name));
+        let user =
+            reference(&auth.user_id, auth.username.as_ref(), domain(&auth.user_domain_id, &auth.user_domain_name));
         if let Some(secret) = &auth.application_credential_secret {
             let credential = match (&auth.application_credential_id, &auth.application_credential_name) {
                 (Some(id), _) => json!({ "id": id, "secret": secret }),
@@ -87,7 +105,9 @@ impl Account {
                 (None, None) => return Err("application_credential_id"),
             };
             // It brings its own scope.
-            return Ok(json!({ "auth": { "identity": { "methods": ["application_credential"], "application_credential": credential } } }));
+            return Ok(
+                json!({ "auth": { "identity": { "methods": ["application_credential"], "application_credential": credential } } }),
+            );
         }
         let identity = match (&auth.token, &auth.password) {
             (Some(token), None) => json!({ "methods": ["token"], "token": { "id": token } }),

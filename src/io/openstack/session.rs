@@ -50,11 +50,19 @@ impl Session {
         self.call_with(service, method, path, body, &[]).await
     }
 
-    pub async fn call_with(&self, service: Service, method: Method, path: &str, body: &Value, headers: &[(&str, &str)]) -> Result<Reply, Trouble> {
+    pub async fn call_with(
+        &self,
+        service: Service,
+        method: Method,
+        path: &str,
+        body: &Value,
+        headers: &[(&str, &str)],
+    ) -> Result<Reply, Trouble> {
         let mut grant = self.grant(None).await?;
         let mut is_retry = self.account.is_direct();
         loop {
-            let (url, headers) = (self.url(service, &grant)? + path, [headers, &[("x-auth-token", &grant.token)]].concat());
+            let (url, headers) =
+                (self.url(service, &grant)? + path, [headers, &[("x-auth-token", &grant.token)]].concat());
             let reply = reply(service, self.send(service, method.clone(), &url, body, &headers).await?)?;
             // A refused token has had no effect, so any method can be repeated.
             if reply.status != StatusCode::UNAUTHORIZED || std::mem::replace(&mut is_retry, true) {
@@ -64,7 +72,13 @@ impl Session {
         }
     }
 
-    pub async fn get_as(&self, user: UserToken<'_>, service: Service, path: &str, accept: &str) -> Result<Reply, Trouble> {
+    pub async fn get_as(
+        &self,
+        user: UserToken<'_>,
+        service: Service,
+        path: &str,
+        accept: &str,
+    ) -> Result<Reply, Trouble> {
         let url = self.url(service, &*self.grant(None).await?)? + path;
         let headers = [("x-auth-token", user.0), ("accept", accept)];
         reply(service, self.send(service, Method::GET, &url, &Value::Null, &headers).await?)
@@ -84,7 +98,8 @@ impl Session {
             let (_, query) = next["href"].as_str().and_then(|url| url.split_once('?')).ok_or_else(malformed)?;
             // Octavia's links leave the filters out.
             let paging = query.split('&').filter(|pair| pair.starts_with("marker=") || pair.starts_with("limit="));
-            let next = format!("{path}{}{}", if path.contains('?') { '&' } else { '?' }, paging.collect::<Vec<_>>().join("&"));
+            let next =
+                format!("{path}{}{}", if path.contains('?') { '&' } else { '?' }, paging.collect::<Vec<_>>().join("&"));
             if std::mem::replace(&mut page, next) == page {
                 return Err(malformed());
             }
@@ -99,10 +114,16 @@ impl Session {
         }
         let mut grant = Grant { token: self.account.auth.token.clone().unwrap_or_default(), details: Value::Null };
         if !self.account.is_direct() {
-            let body = self.account.credentials().map_err(|name| trouble(format!("cannot be asked without '{name}'")))?;
+            let body =
+                self.account.credentials().map_err(|name| trouble(format!("cannot be asked without '{name}'")))?;
             let url = self.url(Service::Identity, &grant)? + "/auth/tokens";
             let response = self.send(Service::Identity, Method::POST, &url, &body, &[]).await?;
-            grant.token = response.headers().get("x-subject-token").and_then(|token| token.to_str().ok()).unwrap_or_default().into();
+            grant.token = response
+                .headers()
+                .get("x-subject-token")
+                .and_then(|token| token.to_str().ok())
+                .unwrap_or_default()
+                .into();
             let reply = reply(Service::Identity, response)?;
             if reply.status == StatusCode::UNAUTHORIZED {
                 return Err(trouble("refused the sign-in: check the account's user, password and project".into()));
@@ -114,16 +135,38 @@ impl Session {
 
     fn url(&self, service: Service, grant: &Grant) -> Result<String, Trouble> {
         let interface = self.account.interface.as_deref().unwrap_or("public").trim_end_matches("URL");
-        let entries = grant.details["catalog"].as_array().into_iter().flatten().filter(|entry| entry["type"] == service.as_str());
-        let is_here = |endpoint: &Value| self.account.region_name.as_ref().is_none_or(|region| endpoint["region_id"] == **region || endpoint["region"] == **region);
-        let listed = entries.flat_map(|entry| entry["endpoints"].as_array()).flatten().find(|endpoint| endpoint["interface"] == interface && is_here(endpoint));
+        let entries =
+            grant.details["catalog"].as_array().into_iter().flatten().filter(|entry| entry["type"] == service.as_str());
+        let is_here = |endpoint: &Value| {
+            self.account
+                .region_name
+                .as_ref()
+                .is_none_or(|region| endpoint["region_id"] == **region || endpoint["region"] == **region)
+        };
+        let listed = entries
+            .flat_map(|entry| entry["endpoints"].as_array())
+            .flatten()
+            .find(|endpoint| endpoint["interface"] == interface && is_here(endpoint));
         let url = self.account.fixed_url(service).or_else(|| listed?["url"].as_str());
-        let url = url.ok_or_else(|| Trouble { service, problem: format!("has no {interface} endpoint in the catalog") })?.trim_end_matches('/');
+        let url = url
+            .ok_or_else(|| Trouble { service, problem: format!("has no {interface} endpoint in the catalog") })?
+            .trim_end_matches('/');
         let versions = service.versions();
-        Ok(if versions.iter().any(|version| url.ends_with(version)) { url.into() } else { format!("{url}{}", versions[0]) })
+        Ok(if versions.iter().any(|version| url.ends_with(version)) {
+            url.into()
+        } else {
+            format!("{url}{}", versions[0])
+        })
     }
 
-    async fn send(&self, service: Service, method: Method, url: &str, body: &Value, headers: &[(&str, &str)]) -> Result<Response<Bytes>, Trouble> {
+    async fn send(
+        &self,
+        service: Service,
+        method: Method,
+        url: &str,
+        body: &Value,
+        headers: &[(&str, &str)],
+    ) -> Result<Response<Bytes>, Trouble> {
         let mut request = Request::builder().method(method).uri(url).header(header::CONTENT_TYPE, "application/json");
         if headers.iter().all(|(name, _)| *name != "accept") {
             request = request.header(header::ACCEPT, "application/json");
@@ -142,6 +185,7 @@ impl Session {
 
 fn reply(service: Service, response: Response<Bytes>) -> Result<Reply, Trouble> {
     let reply = Reply { service, status: response.status(), body: response.into_body() };
-    let is_trouble = reply.status.is_server_error() && reply.status != StatusCode::NOT_IMPLEMENTED || reply.status == StatusCode::TOO_MANY_REQUESTS;
+    let is_trouble = reply.status.is_server_error() && reply.status != StatusCode::NOT_IMPLEMENTED
+        || reply.status == StatusCode::TOO_MANY_REQUESTS;
     if is_trouble { Err(reply.unexpected()) } else { Ok(reply) }
 }

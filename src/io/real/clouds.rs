@@ -35,15 +35,23 @@ pub fn find_account(name: &str, file: Option<&Path>) -> anyhow::Result<Account> 
     let secure = locate("secure", "OS_CLIENT_SECURE_FILE").map(|file| read(&file)).transpose()?;
     let account = secure.and_then(|mut clouds| clouds.remove(name)).unwrap_or_default().over(account);
     match account.credentials() {
-        Err(missing) if !account.is_direct() => Err(anyhow!("{}: the cloud '{name}' lacks '{missing}': add it under 'auth'", file.display())),
+        Err(missing) if !account.is_direct() => {
+            Err(anyhow!("{}: the cloud '{name}' lacks '{missing}': add it under 'auth'", file.display()))
+        }
         _ => Ok(account),
     }
 }
 
 fn locate(stem: &str, variable: &str) -> Option<PathBuf> {
-    let own = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).into_iter().chain(env::home_dir().map(|home| home.join(".config")));
+    let own = env::var_os("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(env::home_dir().map(|home| home.join(".config")));
     let folders = own.chain(["/etc/xdg", "/etc"].map(PathBuf::from)).map(|folder| folder.join("openstack"));
-    let files = [PathBuf::new()].into_iter().chain(folders).flat_map(|folder| ["yaml", "yml", "json"].map(|end| folder.join(stem).with_extension(end)));
+    let files = [PathBuf::new()]
+        .into_iter()
+        .chain(folders)
+        .flat_map(|folder| ["yaml", "yml", "json"].map(|end| folder.join(stem).with_extension(end)));
     env::var_os(variable).map(PathBuf::from).into_iter().chain(files).find(|file| file.is_file())
 }
 
@@ -52,7 +60,10 @@ fn read(file: &Path) -> anyhow::Result<BTreeMap<String, Account>> {
     // The parser's own message would quote the lines around the mistake, and so perhaps a password.
     let parsed: CloudsFile = serde_saphyr::from_str(&text).map_err(|error| {
         let line = error.location().map_or(1, |at| at.line());
-        anyhow!("{}, line {line}: this is not YAML as clouds.yaml has it: check the indentation and the quotes", file.display())
+        anyhow!(
+            "{}, line {line}: this is not YAML as clouds.yaml has it: check the indentation and the quotes",
+            file.display()
+        )
     })?;
     Ok(parsed.clouds)
 }
@@ -66,7 +77,9 @@ pub fn open_session(account: Account, patience: Duration) -> anyhow::Result<Sess
     // Sooner than servers close an idle connection, so that no request is sent into one that is closing.
     client = client.pool_idle_timeout(Duration::from_secs(1)).tls_danger_accept_invalid_certs(!account.verifies());
     if let Some(path) = &account.cacert {
-        client = client.tls_certs_only(reqwest::Certificate::from_pem_bundle(&read(path)?).with_context(|| format!("{path} is not PEM"))?);
+        client = client.tls_certs_only(
+            reqwest::Certificate::from_pem_bundle(&read(path)?).with_context(|| format!("{path} is not PEM"))?,
+        );
     }
     if let Some(path) = &account.cert {
         let key = openssl::pkey::PKey::private_key_from_pem(&read(account.key.as_ref().unwrap_or(path))?)?;
@@ -78,10 +91,15 @@ pub fn open_session(account: Account, patience: Duration) -> anyhow::Result<Sess
 impl Web for reqwest::Client {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Bytes>>> {
         // Only the innermost cause says what went wrong, and it names no URL.
-        let plain = |error: reqwest::Error| io::Error::other(anyhow::Error::from(error.without_url()).root_cause().to_string());
+        let plain =
+            |error: reqwest::Error| io::Error::other(anyhow::Error::from(error.without_url()).root_cause().to_string());
         Box::pin(async move {
-            let (parts, body) = Response::from(self.execute(request.try_into().map_err(plain)?).await.map_err(plain)?).into_parts();
-            Ok(Response::from_parts(parts, Limited::new(body, LARGEST_ANSWER).collect().await.map_err(io::Error::other)?.to_bytes()))
+            let (parts, body) =
+                Response::from(self.execute(request.try_into().map_err(plain)?).await.map_err(plain)?).into_parts();
+            Ok(Response::from_parts(
+                parts,
+                Limited::new(body, LARGEST_ANSWER).collect().await.map_err(io::Error::other)?.to_bytes(),
+            ))
         })
     }
 }
@@ -93,7 +111,8 @@ mod tests {
     fn account(text: &str) -> Result<Account, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, text).unwrap();
-        find_account("a", Some(file.path())).map_err(|error| error.to_string().replace(file.path().to_str().unwrap(), "FILE"))
+        find_account("a", Some(file.path()))
+            .map_err(|error| error.to_string().replace(file.path().to_str().unwrap(), "FILE"))
     }
 
     #[test]
@@ -101,14 +120,20 @@ mod tests {
         let text = "\u{feff}clouds:\r\n  a:\r\n    verify: False\r\n    regions: [x]\r\n    auth: {auth_url: u, username: n, project_id: 1e3, password: 007}\r\n";
         let (account, expected) = (account(text).unwrap(), ("007", "1e3", false));
         let auth = &account.credentials().unwrap()["auth"];
-        let found = (auth["identity"]["password"]["user"]["password"].as_str().unwrap(), auth["scope"]["project"]["id"].as_str().unwrap());
+        let found = (
+            auth["identity"]["password"]["user"]["password"].as_str().unwrap(),
+            auth["scope"]["project"]["id"].as_str().unwrap(),
+        );
         assert_eq!((found.0, found.1, account.verifies()), expected);
     }
 
     #[test]
     fn a_mistake_is_named_without_quoting_the_file() {
         assert_eq!(account("clouds: {b: {}}").unwrap_err(), "FILE has no cloud 'a'; it has: b");
-        assert_eq!(account("clouds: {a: {auth: {auth_url: u}}}").unwrap_err(), "FILE: the cloud 'a' lacks 'username': add it under 'auth'");
+        assert_eq!(
+            account("clouds: {a: {auth: {auth_url: u}}}").unwrap_err(),
+            "FILE: the cloud 'a' lacks 'username': add it under 'auth'"
+        );
         let complaint = account("clouds:\n  a:\n    auth: [hunter2]").unwrap_err();
         assert!(complaint.starts_with("FILE, line 3: ") && !complaint.contains("hunter2"), "{complaint}");
     }

@@ -2,7 +2,8 @@
 
 pub mod ceilings;
 pub mod channel;
-pub mod clouds; pub mod config;
+pub mod clouds;
+pub mod config;
 pub mod credentials;
 pub mod driver;
 pub mod haproxy;
