@@ -37,7 +37,8 @@ pub fn run(run: &Run) {
         member::haproxy("tuned", &["ip", "netns", "exec", &balancer.namespace()], &sections, (vip, KINDS[2].3).into());
     let tuned = vec![by_hand.0.id().try_into().unwrap()];
 
-    let rounds = run.size(31, 1);
+    // Runs differ by a fifth for reasons of their own, so it takes many to settle a median.
+    let rounds = run.size(61, 1);
     for (protocol, scheme, port, tuned_port) in KINDS {
         let samples = in_turns(rounds, [(port, &ours), (tuned_port, &tuned)], |(port, pids), _| {
             let before = thread_cpu(pids);

@@ -74,7 +74,8 @@ macro_rules! text {
     ($(#[$doc:meta])* $name:ident, at most $max:literal $(, default $default:literal)? $(, $rule:literal, $check:expr)?) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-        pub struct $name(String);
+        // Shared, as every write copies index nodes that are full of these.
+        pub struct $name(std::sync::Arc<str>);
 
         impl std::ops::Deref for $name {
             type Target = str;

@@ -30,14 +30,14 @@ fn is_host_name(text: &str) -> bool {
 
 impl Name {
     /// A name that lbaasd itself gives.
-    pub fn builtin(text: impl Into<String>) -> Self {
+    pub fn builtin(text: impl Into<std::sync::Arc<str>>) -> Self {
         Self(text.into())
     }
 }
 
 impl From<uuid::Uuid> for ProjectId {
     fn from(uuid: uuid::Uuid) -> Self {
-        Self(uuid.simple().to_string())
+        Self(uuid.simple().to_string().into())
     }
 }
 

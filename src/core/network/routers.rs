@@ -174,7 +174,7 @@ pub(super) fn serving(port: Port, service: Service) -> Port {
         Service::Gateway { router, .. } => ("router_gateway", router.uuid()),
         Service::Floating(floating) => ("floatingip", floating.uuid()),
     };
-    let (device_owner, device_id) = (Name::builtin(format!("network:{owner}")), Name::builtin(device));
+    let (device_owner, device_id) = (Name::builtin(format!("network:{owner}")), Name::builtin(device.to_string()));
     Port { device_owner, device_id, service: Some(service), security: None, ..port }
 }
 
