@@ -129,6 +129,9 @@ fn report(tally: &Tally) -> anyhow::Result<()> {
 }
 
 fn keep(cli: &Cli, seed: u64, violation: &Violation) -> anyhow::Result<()> {
+    if violation.rule.is_about_the_cloud() {
+        return Ok(());
+    }
     eprintln!("shrinking seed {seed}");
     let scenario = sim::shrink(Scenario::generate(seed), violation.rule);
     let file = cli.keep_in.join(format!("seed-{seed}.json"));

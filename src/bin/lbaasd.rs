@@ -91,7 +91,7 @@ struct Host {
     #[arg(long, value_name = "IP")]
     local_ip: Option<String>,
     /// What ports are plugged into [default: bridge]
-    #[arg(long, value_name = "bridge|ovs")]
+    #[arg(long, value_name = "bridge|ovs|openstack")]
     switch: Option<String>,
     /// The bridge by which this host reaches each physical network
     #[arg(long, value_name = "NETWORK:BRIDGE[,...]")]

@@ -5,6 +5,7 @@
 pub mod model;
 
 pub mod agent;
+pub mod cloud;
 pub mod identity;
 pub mod l2;
 pub mod machine;

@@ -205,6 +205,7 @@ fn start(records: Records, seed: u8) -> Plugin {
         strategy: Default::default(),
         default_limits: Limits::new(),
         vault: Vault::new(b"key"),
+        in_cloud: false,
     };
     Plugin::start(records, Arc::new(settings), [seed; 32], at(0))
 }

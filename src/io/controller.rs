@@ -114,6 +114,13 @@ impl Controller {
         self.snapshots.borrow().clone()
     }
 
+    /// Returns when there is a new snapshot, or none any more.
+    pub async fn changed(&mut self) {
+        if self.snapshots.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
     pub async fn execute(&self, command: Command) -> Result<Done, CommandError> {
         let (replier, reply) = oneshot::channel();
         self.inbox

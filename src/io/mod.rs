@@ -3,6 +3,7 @@
 
 pub mod agent;
 pub mod clock;
+pub mod cloud;
 pub mod codec;
 #[cfg(test)]
 mod contract;

@@ -54,7 +54,8 @@ pub enum Step {
     /// Sets the MAC, the MTU and exactly these addresses, and brings the link up.
     ConfigureLink(PortSpec),
     SetRoutes(BTreeSet<Route>),
-    AwaitCarrier(LinkName),
+    /// Inside OpenStack, where no L2 agent of ours does, it first plugs the link in.
+    AwaitCarrier(PortSpec),
     /// Tells the neighbours where the port's addresses now are.
     Announce(PortSpec),
     /// Starts the proxy, taking the sockets over from one that runs.
@@ -178,7 +179,7 @@ impl fmt::Display for Work {
             Step::CreateLink(link) => write!(f, "create {link}"),
             Step::ConfigureLink(port) => write!(f, "configure {}", port.link()),
             Step::SetRoutes(_) => f.write_str("set the routes"),
-            Step::AwaitCarrier(link) => write!(f, "get {link} wired"),
+            Step::AwaitCarrier(port) => write!(f, "get {} wired", port.link()),
             Step::Announce(port) => write!(f, "announce the addresses of {}", port.link()),
             Step::RenameNamespace => f.write_str("name the namespace again"),
             Step::KillProxy => f.write_str("kill haproxy"),

@@ -35,7 +35,7 @@ pub fn plan(spec: Option<&Spec>, secrets: &Secrets, device: &Device) -> Result<V
     let starting = spec.proxy.needs_process() && !proxy.running;
     let connect = |port: &PortSpec| {
         let wired = link(port).is_some_and(|link| link.carrier);
-        let wait = (!wired).then(|| Step::AwaitCarrier(port.link()));
+        let wait = (!wired).then(|| Step::AwaitCarrier(port.clone()));
         let announce = (!wired || !is_configured(port) || starting).then(|| Step::Announce(port.clone()));
         wait.into_iter().chain(announce).filter(|_| port.enabled).collect::<Vec<_>>()
     };

@@ -34,7 +34,7 @@ impl Capability {
 
 choice!(
     #[derive(Default)]
-    SwitchKind { #[default] Bridge = "bridge", Ovs = "ovs" }
+    SwitchKind { #[default] Bridge = "bridge", Ovs = "ovs", OpenStack = "openstack" }
 );
 
 /// The bridge or interface by which a host reaches each physical network.

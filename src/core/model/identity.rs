@@ -71,6 +71,16 @@ pub enum Access {
 impl Access {
     pub const ROLES: [(&str, Self); 3] = [("admin", Self::Administer), ("member", Self::Write), ("reader", Self::Read)];
 
+    /// A cloud's Keystone may also have Octavia's older roles, and ignores case.
+    pub fn of_cloud_role(name: &str) -> Self {
+        match name.to_lowercase().as_str() {
+            "load-balancer_admin" => Self::Administer,
+            "load-balancer_member" => Self::Write,
+            "load-balancer_observer" => Self::Read,
+            other => Self::of_role(other),
+        }
+    }
+
     pub fn of_role(name: &str) -> Self {
         Self::ROLES.iter().find(|(role, _)| *role == name).map_or(Self::Nothing, |(_, access)| *access)
     }

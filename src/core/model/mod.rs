@@ -7,6 +7,7 @@
 mod macros;
 
 mod agent;
+mod claim;
 mod common;
 mod fields;
 mod id;
@@ -31,6 +32,7 @@ mod traffic;
 mod values;
 
 pub use agent::*;
+pub use claim::*;
 pub use common::*;
 pub use fields::*;
 pub use id::*;

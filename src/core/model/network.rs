@@ -75,7 +75,7 @@ impl Segment {
     }
 
     pub fn key(self) -> Key {
-        Key::Name(self.0.to_string())
+        Key::Number(uuid::Uuid::nil(), self.0)
     }
 }
 
@@ -154,6 +154,25 @@ pub struct Port {
 }
 
 impl Port {
+    /// With no address, and in nobody's use.
+    pub fn new(id: PortId, common: Common, network: NetworkId, mac: Mac) -> Self {
+        let (fixed_ips, device_id, device_owner, host, next_host, held_by, service, security) = Default::default();
+        Self {
+            id,
+            common,
+            network,
+            mac,
+            fixed_ips,
+            device_id,
+            device_owner,
+            host,
+            next_host,
+            held_by,
+            service,
+            security,
+        }
+    }
+
     pub fn hosts(&self) -> impl Iterator<Item = &HostName> {
         self.host.iter().chain(&self.next_host)
     }
@@ -193,7 +212,7 @@ impl Mac {
     }
 
     pub fn key(self, network: NetworkId) -> Key {
-        Key::Name(format!("{network} {self}"))
+        Key::Mac(network, self)
     }
 }
 

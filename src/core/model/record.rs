@@ -7,7 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::{AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, NetworkId, Part, ProjectId, SecurityGroupId};
+use super::{
+    AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, Mac, NetworkId, Part, ProjectId, SecurityGroupId,
+};
 
 pub trait Record: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
     const KIND: Kind;
@@ -95,10 +97,13 @@ pub enum Key {
     Agent(Option<AgentId>),
     /// Holds an address and port within a subnet or pool.
     Endpoint(Uuid, IpAddr, u16),
-    /// Has a number within a pool.
+    Mac(NetworkId, Mac),
+    /// Has a number within a pool, or within everything.
     Number(Uuid, u32),
     /// Is deleted, and waits for its load balancer's host to drop it.
     Deleted(LoadBalancerId),
+    /// Waits for Neutron to be brought into line with it.
+    Due,
 }
 
 impl Key {

@@ -35,7 +35,8 @@ pub enum Refusal {
     LastAdministrator,
     #[error("The resource has changed since the ETag in 'If-Match' was read.")]
     Stale,
-
+    #[error("The load balancer changed while its ports were being made, so nothing was done. Try again.")]
+    Overtaken,
     #[error("The name {0} belongs to another host. Choose another with --host, or delete that host's agents first.")]
     HostNameTaken(HostName),
     #[error("This identity belongs to the host {0}.")]
@@ -116,6 +117,7 @@ impl Refusal {
             | Self::InUse { .. }
             | Self::LastAdministrator
             | Self::WrongKey
+            | Self::Overtaken
             | Self::OtherFamily { .. }
             | Self::HostNameTaken(_)
             | Self::IdentityOfOtherHost(_)

@@ -59,7 +59,7 @@ impl Transaction<'_> {
     }
 
     /// Makes the load balancers that have a port on a network or subnet follow a change to it.
-    fn touch_users_of<R>(&mut self, id: Id<R>) {
+    pub fn touch_users_of<R>(&mut self, id: Id<R>) {
         let holders: Vec<Holder> = self.records.under::<Port, _>(id).filter_map(|port| port.held_by).collect();
         for holder in holders {
             self.touch(holder.load_balancer);

@@ -98,20 +98,7 @@ impl Transaction<'_> {
         while self.records.find::<Port>(mac.key(network)).is_some() {
             mac = Mac::generated(self.chance.number());
         }
-        Port {
-            id: self.chance.id(),
-            common,
-            network,
-            mac,
-            fixed_ips: Vec::new(),
-            device_id: Name::default(),
-            device_owner: Name::default(),
-            host: None,
-            next_host: None,
-            held_by: None,
-            service: None,
-            security: None,
-        }
+        Port::new(self.chance.id(), common, network, mac)
     }
 
     pub fn add_address(&mut self, port: &mut Port, wish: &Wish) -> Result<FixedIp, Refusal> {
@@ -120,6 +107,10 @@ impl Transaction<'_> {
                 field: "fixed_ips".into(),
                 rule: format!("must be at most {MOST_ADDRESSES} for one port"),
             });
+        }
+        if let Some(ip) = self.supply.as_mut().map(|supply| supply.address_for(port, wish)).transpose()?.flatten() {
+            port.fixed_ips.push(ip);
+            return Ok(ip);
         }
         let is_like =
             |other: &&Subnet| wish.is_open && other.cidr.addr().is_ipv4() == wish.subnet.cidr.addr().is_ipv4();

@@ -1,5 +1,6 @@
 //! Everything that a caller can ask the plugin to change.
 
+use crate::core::cloud::{Errand, News, PortOrder};
 use uuid::Uuid;
 
 use super::{Founding, OfferAction, Snapshot, V1Action};
@@ -15,11 +16,13 @@ pub struct Command {
     pub if_match: Option<Generation>,
     /// Check it and show the outcome, but keep nothing.
     pub dry_run: bool,
+    /// Inside OpenStack, every command of a tenant has one.
+    pub errand: Option<Errand>,
 }
 
 impl Command {
     pub fn new(caller: Caller, action: Action) -> Self {
-        Self { caller, dialect: Dialect::default(), action, if_match: None, dry_run: false }
+        Self { caller, dialect: Dialect::default(), action, if_match: None, dry_run: false, errand: None }
     }
 
     /// One that lbaasd gives itself.
@@ -35,12 +38,15 @@ pub struct Done {
     pub snapshot: Box<Snapshot>,
     pub before: Box<Records>,
     pub touched: Vec<LoadBalancerId>,
+    /// If there are any, nothing is done yet. The command is to be given again once these are made.
+    pub orders: Vec<PortOrder>,
 }
 
 /// Fields have Octavia's and Neutron's names. Another dialect renames its own to these.
 #[derive(Clone, Debug)]
 pub enum Action {
     Found(Founding),
+    Cloud(News),
     CreateLoadBalancer(Fields),
     UpdateLoadBalancer(LoadBalancerId, Fields),
     DeleteLoadBalancer { id: LoadBalancerId, cascade: bool },
@@ -114,6 +120,8 @@ impl Action {
         tx.caller.needs(Access::Write)?;
         Ok(match self {
             Self::Found(founding) => tx.found(founding)?.uuid(),
+            // The plugin takes this in itself.
+            Self::Cloud(_) => return Err(Refusal::Forbidden),
             Self::CreateLoadBalancer(fields) => tx.create_load_balancer(fields)?.uuid(),
             Self::UpdateLoadBalancer(id, fields) => tx.update_load_balancer(id, fields)?.uuid(),
             Self::DeleteLoadBalancer { id, cascade } => tx.delete_load_balancer(id, cascade)?.uuid(),

@@ -14,7 +14,13 @@ impl Plugin {
     /// Does what can be done for a load balancer whose generation is ahead of its host.
     pub(super) fn pursue(&mut self, id: LoadBalancerId) {
         let Some(load_balancer) = self.state.records.get(id) else { return };
-        if load_balancer.deleted && !load_balancer.agents().any(|agent| self.state.alive.contains(&agent)) {
+        // Its subnet can be deleted as soon as it has gone, so its ports go first.
+        let has_ports_to_give_back =
+            || load_balancer.agents().next().is_none() && !self.state.records.is_ready_in_cloud(id);
+        if load_balancer.deleted
+            && !load_balancer.agents().any(|agent| self.state.alive.contains(&agent))
+            && !has_ports_to_give_back()
+        {
             return self.bury(id);
         }
         if !load_balancer.overdue {
@@ -41,6 +47,10 @@ impl Plugin {
             && session.in_flight.len() < WINDOW
             && let Some(id) = session.queue.remove_min()
         {
+            // In a move the old copy waits too, as it serves until the ports are bound anew.
+            if !self.state.records.is_ready_in_cloud(id) && self.state.records.get(id).is_some_and(|it| !it.deleted) {
+                continue;
+            }
             let Some(mut order) = self.order_for(agent, id) else { continue };
             order.secrets = spec::secrets(&self.state, &order);
             if let Some(conflict) = self.address_conflict(&order) {

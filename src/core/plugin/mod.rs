@@ -1,6 +1,7 @@
 //! The controller's machine: it checks and stores requests, places load balancers on agents, and
 //! keeps each host in step with what is stored.
 
+mod claims;
 mod command;
 mod delivery;
 mod inventory;
@@ -48,6 +49,8 @@ pub struct Settings {
     pub strategy: Strategy,
     pub default_limits: Limits,
     pub vault: Vault,
+    /// Networks, ports and identity are an OpenStack cloud's.
+    pub in_cloud: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,6 +85,7 @@ enum Timer {
     Deadline(LoadBalancerId),
     DrainEnds(Id<Drain>),
     Handover(Id<Placement>),
+    Doubt(LoadBalancerId),
     Pulse,
     StartIsOver,
     Rewire,
@@ -130,6 +134,7 @@ impl Plugin {
         plugin.take_epoch_above(stored_epoch);
         records.all::<Agent>().for_each(|agent| plugin.mark_alive(agent.id));
         plugin.pause_moves();
+        plugin.resume_claims();
         plugin.timers.set(Timer::Pulse, now.uptime);
         plugin.timers.set(Timer::StartIsOver, now.uptime + moves::PAUSE);
         for load_balancer in records.all::<LoadBalancer>().filter(|it| it.is_pending() || it.is_moving()) {
@@ -159,24 +164,40 @@ impl Plugin {
     }
 
     fn on_command(&mut self, command: Command) -> Result<Done, Refusal> {
-        if let Action::DeleteAgent(agent) = command.action {
-            command.caller.needs(Access::Administer).and_then(|()| self.check_can_vacate(agent))?;
+        let before = Box::new(self.state.records.clone());
+        let done =
+            |id, state: Snapshot, touched, orders| Ok(Done { id, snapshot: Box::new(state), before, touched, orders });
+        match command.action {
+            Action::DeleteAgent(agent) => {
+                command.caller.needs(Access::Administer).and_then(|()| self.check_can_vacate(agent))?
+            }
+            Action::Cloud(news) => {
+                self.on_cloud_news(news);
+                return done(Default::default(), self.state.clone(), Vec::new(), Vec::new());
+            }
+            _ => {}
         }
-        let (id, records, touched) = self.transact(&command.caller, |transaction| {
+        let (result, records, touched) = self.transact(&command.caller, |transaction| {
             transaction.dialect = command.dialect;
-            command.action.run(transaction)
+            match command.errand {
+                Some(errand) => transaction.run_errand(errand, |transaction| command.action.run(transaction)),
+                None => command.action.run(transaction).map(|id| (id, Vec::new())),
+            }
         });
-        let id = id?;
+        let (id, mut orders) = result?;
         let mut generations_before = touched.iter().filter_map(|id| Some(self.state.records.get(*id)?.generation));
         if command.if_match.is_some_and(|expected| generations_before.any(|generation| generation != expected)) {
             return Err(Refusal::Stale);
         }
-        let before = Box::new(self.state.records.clone());
         if command.dry_run {
-            return Ok(Done { id, snapshot: Box::new(Snapshot { records, ..self.state.clone() }), before, touched });
+            return done(id, Snapshot { records, ..self.state.clone() }, touched, Vec::new());
         }
-        self.keep(records, &touched);
-        Ok(Done { id, snapshot: Box::new(self.state.clone()), before, touched })
+        if orders.is_empty() {
+            self.keep(records, &touched);
+        } else {
+            self.open_intents(&mut orders);
+        }
+        done(id, self.state.clone(), touched, orders)
     }
 
     /// A change that the plugin makes of its own accord.
@@ -198,6 +219,7 @@ impl Plugin {
             chance: &mut self.chance,
             settings: &self.state.settings,
             touched: Default::default(),
+            supply: None,
         };
         (run(&mut transaction), transaction.records, Vec::from_iter(transaction.touched))
     }
@@ -224,6 +246,7 @@ impl Plugin {
             Timer::Deadline(id) => self.on_deadline(id),
             Timer::DrainEnds(id) => self.change(|transaction| transaction.end_drain(id)),
             Timer::Handover(id) => self.on_handover_overdue(id),
+            Timer::Doubt(id) => self.end_doubt(id),
             Timer::Pulse => self.on_pulse(),
             Timer::StartIsOver => self.end_start(),
             Timer::Rewire => self.rewire_one(),
@@ -255,6 +278,9 @@ impl Machine for Plugin {
                     self.on_timer(timer);
                 }
             }
+        }
+        if self.state.settings.in_cloud {
+            self.follow_cloud_changes();
         }
         self.follow_routing_changes();
         self.send_wiring_changes();

@@ -122,21 +122,23 @@ impl Plugin {
         });
         let (networks, is_routed) = self.networks_of(placement);
         let twin = load_balancer.twin_of(placement).and_then(|twin| records.get(twin.agents().last()?));
+        let in_cloud = self.state.settings.in_cloud;
         // A tunnel that is too narrow for the largest packets is better than an outage.
         let is_down = placement.agent.is_some_and(|agent| !self.state.is_alive(agent));
-        let neighbours = networks.iter().copied().filter(|network| network.physical.is_none()).flat_map(|network| {
-            let has_guests = records.find::<Port>(Key::Guests(network.id)).is_some();
-            let matters = move |agent: &&Agent| {
-                let host = &agent.profile.host;
-                let is_on_it = twin.is_some_and(|twin| twin.id == agent.id)
-                    || has_guests && records.find::<Port>(Key::Guest(network.id, host.clone())).is_some();
-                network.gateway_host.as_ref() == Some(host) || is_on_it && self.state.is_alive(agent.id)
-            };
-            records
-                .all::<Agent>()
-                .filter(matters)
-                .map(move |agent| (&agent.profile, if is_down { Mtu::SMALLEST } else { network.mtu }))
-        });
+        let neighbours =
+            networks.iter().copied().filter(|network| network.physical.is_none() && !in_cloud).flat_map(|network| {
+                let has_guests = records.find::<Port>(Key::Guests(network.id)).is_some();
+                let matters = move |agent: &&Agent| {
+                    let host = &agent.profile.host;
+                    let is_on_it = twin.is_some_and(|twin| twin.id == agent.id)
+                        || has_guests && records.find::<Port>(Key::Guest(network.id, host.clone())).is_some();
+                    network.gateway_host.as_ref() == Some(host) || is_on_it && self.state.is_alive(agent.id)
+                };
+                records
+                    .all::<Agent>()
+                    .filter(matters)
+                    .map(move |agent| (&agent.profile, if is_down { Mtu::SMALLEST } else { network.mtu }))
+            });
         let forwards =
             records.alive_under::<Listener, _>(id).any(|listener| listener.protocol.transport() != Transport::Tcp);
 
@@ -155,6 +157,7 @@ impl Plugin {
             zone: records.terms(load_balancer.zone).host_zone,
             twin: twin.map(|agent| &agent.profile),
             neighbours: neighbours.collect(),
+            in_cloud,
             physical: networks.iter().filter_map(|network| network.physical.as_ref()).collect(),
         };
         schedule(&needs, candidates, (self.state.settings.strategy, draw))

@@ -15,8 +15,9 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
     if staged {
         // The answers would go to the old copy, and every member would be down at the handover.
         proxy.pools.values_mut().for_each(|pool| pool.checks.clear());
-        // On a physical network nothing would keep the traffic from it.
-        ports.iter_mut().for_each(|port| port.enabled &= records.physical(port.network).is_none());
+        // On a physical network nothing would keep the traffic from it, and a cloud binds a port to one host.
+        let in_cloud = records.get(Claim::id_for(load_balancer.id)).is_some();
+        ports.iter_mut().for_each(|port| port.enabled &= !in_cloud && records.physical(port.network).is_none());
     }
     let shared_vips = load_balancer.vips.iter().filter(|_| load_balancer.is_pair());
     // A pair's VIPs answer on each copy's own port, which stands in for theirs.

@@ -17,6 +17,7 @@ pub struct Needs<'a> {
     /// The hosts of its twin, and of its networks' gateways and machines, each with the MTU that it needs to them.
     pub neighbours: Vec<(&'a AgentProfile, Mtu)>,
     pub physical: Vec<&'a Physical>,
+    pub in_cloud: bool,
 }
 
 pub struct Candidate<'a> {
@@ -54,6 +55,8 @@ pub enum Objection {
     Unmapped(PhysicalName),
     #[error("is in another availability zone")]
     OtherZone,
+    #[error("has a 'switch' setting that does not fit the controller's 'openstack' section")]
+    OtherSwitch,
     #[error("is full")]
     Full,
     #[error("has no room for another port of the network")]
@@ -88,9 +91,12 @@ pub fn schedule<'a>(
     };
     let least = fitting.iter().map(drawback).min().ok_or(NoAgent(objections))?;
     fitting.retain(|candidate| drawback(candidate) == least);
-    fitting.sort_by_key(|candidate| (candidate.load, &candidate.agent.profile.host));
     let index = if strategy == Strategy::Random { draw as usize % fitting.len() } else { 0 };
-    Ok(fitting[index].agent.id)
+    Ok(fitting
+        .select_nth_unstable_by_key(index, |candidate| (candidate.load, &candidate.agent.profile.host))
+        .1
+        .agent
+        .id)
 }
 
 fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
@@ -101,6 +107,7 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
         (!candidate.agent.admin_state_up).then_some(Objection::Disabled),
         candidate.has_copy.then_some(Objection::HasCopy),
         (!profile.drivers.contains(&needs.driver)).then_some(Objection::LacksDriver(needs.driver)),
+        (needs.in_cloud != (profile.switch == SwitchKind::OpenStack)).then_some(Objection::OtherSwitch),
         lacking.copied().map(Objection::Lacks),
         needs.physical.iter().find(|physical| !profile.reaches(physical)).map(|physical| {
             let is_mapped = profile.bridge_mappings.contains_key(&physical.name);

@@ -10,6 +10,7 @@ fn needs<'a>() -> Needs<'a> {
         twin: None,
         neighbours: Vec::new(),
         physical: Vec::new(),
+        in_cloud: false,
     }
 }
 

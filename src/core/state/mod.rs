@@ -93,6 +93,7 @@ records! {
     containers: Container,
     traffic: Traffic,
     leftovers: Leftover,
+    claims: Claim,
     quotas: Quota,
     networks: Network,
     subnets: Subnet,

@@ -74,7 +74,10 @@ impl<R: Record> Table<R> {
     pub(super) fn set(&mut self, id: Id<R>, record: Option<Arc<R>>) {
         let creates = record.is_some();
         let before = self.replace(id, record);
-        if creates || before.is_some() {
+        if !creates && self.changed.get(&id).is_some_and(Option::is_none) {
+            // It came and went between two commits.
+            self.changed.remove(&id);
+        } else if creates || before.is_some() {
             self.changed.entry(id).or_insert(before);
         }
     }

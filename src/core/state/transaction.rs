@@ -1,5 +1,6 @@
 //! One command's view of the records, and the checks that every command shares.
 
+use crate::core::cloud::Supply;
 use std::collections::BTreeSet;
 
 use super::{Records, Stored};
@@ -16,6 +17,8 @@ pub struct Transaction<'a> {
     pub chance: &'a mut Chance,
     pub settings: &'a Settings,
     pub touched: BTreeSet<LoadBalancerId>,
+    /// Inside OpenStack, where new ports come from.
+    pub supply: Option<Supply>,
 }
 
 impl Transaction<'_> {
@@ -127,8 +130,10 @@ impl Transaction<'_> {
     /// Checks that the project has room for one more record of this kind.
     pub fn check_quota<R: Stored>(&self, limited: Limited, common: &Common) -> Result<(), Refusal> {
         let limits = self.records.limits(&common.project_id, &self.settings.default_limits);
+        let reserved =
+            if limited == Limited::LoadBalancer { self.records.count::<Claim>(&common.project_key()) } else { 0 };
         match limits.get(&limited).and_then(|limit| limit.ceiling()) {
-            Some(limit) if self.records.count::<R>(&common.project_key()) >= limit => {
+            Some(limit) if self.records.count::<R>(&common.project_key()) + reserved >= limit => {
                 Err(Refusal::OverQuota { kind: R::KIND, limit })
             }
             _ => Ok(()),

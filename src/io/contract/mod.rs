@@ -170,7 +170,7 @@ async fn a_link_is_dark_until_it_is_wired(mut case: Case<impl Rig>) {
     assert!(matches!(hint, Some(SwitchEvent::LinkChanged(name)) if name == case.link()));
     assert_eq!((case.inspect().await.links[&case.link()].carrier, case.ask()), (false, Answer::Unreachable));
     case.wire().await;
-    case.apply(Step::AwaitCarrier(case.link())).await.unwrap();
+    case.apply(Step::AwaitCarrier(case.spec.ports[0].clone())).await.unwrap();
     assert_eq!((case.inspect().await.links[&case.link()].carrier, case.ask()), (true, Answer::Refused));
     assert_eq!(case.rig.switch().run(&SwitchTask::DeleteBridgeIfEmpty(case.bridge())).await.unwrap().len(), 1);
 }

@@ -11,14 +11,16 @@ use uuid::Uuid;
 
 use super::Api;
 use super::error::{ApiError, Cause};
-use super::tokens::Claims;
-use crate::core::model::{Caller, Dialect, Fields, FromField, Generation, Id, Refusal};
+use crate::core::cloud::Named;
+use crate::core::model::{Access, Caller, Dialect, Fields, FromField, Generation, Id, Refusal, User};
 use crate::core::plugin::{Action, Command, Done, Snapshot};
 use crate::core::state::{Records, Stored};
 use crate::core::time::Timestamp;
+use crate::io::openstack::UserToken;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-openstack-request-id");
 const LARGEST_BODY: usize = 8 << 20;
+const LONGEST_TOKEN: usize = 4 << 10;
 
 /// The tidied path and query, before routers cut their prefixes off.
 #[derive(Clone)]
@@ -36,7 +38,8 @@ pub struct Visit {
 /// A request with a valid token.
 pub struct Call {
     pub visit: Visit,
-    pub claims: Claims,
+    /// Unless it is a cloud's.
+    pub user: Option<Id<User>>,
     /// A router that is not Octavia's says so in the request's extensions.
     pub dialect: Dialect,
     pub caller: Caller,
@@ -60,22 +63,22 @@ impl FromRequest<Api> for Call {
     async fn from_request(request: Request, api: &Api) -> Result<Self, ApiError> {
         let (mut parts, body) = request.into_parts();
         let on_arrival = api.snapshot()?;
-        let token = parts.headers.get("x-auth-token").and_then(|token| token.to_str().ok());
-        let claims =
-            token.and_then(|token| api.check_token(token, &on_arrival.records)).ok_or_else(ApiError::unauthorized)?;
+        let token = token_in(&parts.headers)?;
+        let (claims, in_cloud) = match &api.cloud {
+            Some(cloud) => (None, Some(cloud.caller(token).await?)),
+            None => (Some(api.check_token(token.0, &on_arrival.records).ok_or_else(ApiError::unauthorized)?), None),
+        };
         let path = RawPathParams::from_request_parts(&mut parts, api)
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;
         let dialect = parts.extensions.get().copied().unwrap_or_default();
         let visit = Visit::read(Request::from_parts(parts, body), api, LARGEST_BODY).await?;
         let snapshot = api.snapshot()?;
-        let caller = claims
-            .project
-            .and_then(|project| snapshot.records.caller(claims.user, project))
-            .ok_or_else(ApiError::unauthorized)?;
+        let own = |claims: super::tokens::Claims| snapshot.records.caller(claims.user, claims.project?);
+        let caller = in_cloud.or_else(|| own(claims?)).ok_or_else(ApiError::unauthorized)?;
         let query = form_urlencoded::parse(visit.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let path_values = path.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        Ok(Self { visit, claims, dialect, caller, snapshot, query, path_values })
+        Ok(Self { visit, user: claims.map(|claims| claims.user), dialect, caller, snapshot, query, path_values })
     }
 }
 
@@ -150,18 +153,28 @@ impl Call {
         let if_match = self.visit.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
         // A tag that we never gave out matches no generation.
         let if_match = if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation));
-        let done = self
-            .visit
-            .api
-            .controller
-            .execute(Command { caller: self.caller.clone(), dialect: self.dialect, action, if_match, dry_run })
-            .await?;
+        let command = Command { dialect: self.dialect, if_match, dry_run, ..Command::new(self.caller.clone(), action) };
+        let Api { controller, cloud, .. } = &self.visit.api;
+        let done = match cloud {
+            Some(cloud) => {
+                self.caller.needs(Access::Write)?;
+                let mut named = Named::default();
+                named.add("", &self.visit.body().map(Value::from).unwrap_or_default(), self.records());
+                cloud.execute(controller, command, named, token_in(&self.visit.headers)?).await?
+            }
+            None => controller.execute(command).await?,
+        };
         if dry_run {
             return Err(preview(&done));
         }
         self.snapshot = done.snapshot.into();
         Ok(done.id)
     }
+}
+
+fn token_in(headers: &HeaderMap) -> Result<UserToken<'_>, ApiError> {
+    let token = headers.get("x-auth-token").and_then(|token| token.to_str().ok());
+    token.filter(|token| (1..=LONGEST_TOKEN).contains(&token.len())).map(UserToken).ok_or_else(ApiError::unauthorized)
 }
 
 fn preview(done: &Done) -> ApiError {

@@ -1,5 +1,6 @@
 //! One error type for every API. Each dialect gives it its own shape on the way out.
 
+use crate::io::cloud::CloudError;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, middleware};
@@ -67,6 +68,16 @@ impl From<CommandError> for ApiError {
         match error {
             CommandError::Refused(refusal) => refusal.into(),
             unavailable => Self::new(StatusCode::SERVICE_UNAVAILABLE, unavailable.to_string()),
+        }
+    }
+}
+
+impl From<CloudError> for ApiError {
+    fn from(error: CloudError) -> Self {
+        match error {
+            CloudError::Unauthorized => Self::unauthorized(),
+            CloudError::Trouble(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+            CloudError::Command(error) => error.into(),
         }
     }
 }

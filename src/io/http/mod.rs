@@ -11,6 +11,7 @@ mod octavia;
 mod room;
 mod tokens;
 
+use super::cloud::Cloud;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::extract::{Request, State};
@@ -40,11 +41,20 @@ pub struct Api {
     clock: Clock,
     chance: Arc<Mutex<Chance>>,
     room: room::Room,
+    /// Without it, lbaasd serves identity, networks and secrets itself.
+    cloud: Option<Arc<Cloud>>,
 }
 
 impl Api {
-    pub fn new(controller: Controller, tokens: Tokens, clock: Clock, seed: Seed) -> Self {
-        Self { controller, tokens, clock, room: Default::default(), chance: Arc::new(Mutex::new(Chance::new(seed))) }
+    pub fn new(controller: Controller, tokens: Tokens, clock: Clock, seed: Seed, cloud: Option<Arc<Cloud>>) -> Self {
+        Self {
+            controller,
+            tokens,
+            clock,
+            room: Default::default(),
+            cloud,
+            chance: Arc::new(Mutex::new(Chance::new(seed))),
+        }
     }
 
     fn snapshot(&self) -> Result<Arc<Snapshot>, ApiError> {
@@ -64,17 +74,20 @@ impl Api {
 }
 
 pub fn router(api: Api) -> Router {
-    let services = Router::new()
-        .nest("/identity", error::shaped(keystone::routes(), keystone::error_body))
-        .nest("/key-manager", error::shaped(barbican::routes(), barbican::error_body))
+    let mut services = Router::new()
         .nest("/load-balancer", error::shaped(octavia::routes(), octavia::error_body))
-        .nest("/network", error::shaped(neutron::routes(), neutron::error_body));
+        .nest("/network", error::shaped(neutron::routes(api.cloud.is_none()), neutron::error_body));
+    if api.cloud.is_none() {
+        services = services
+            .nest("/identity", error::shaped(keystone::routes(), keystone::error_body))
+            .nest("/key-manager", error::shaped(barbican::routes(), barbican::error_body));
+    }
     on_a_port(services, octavia::error_body, api)
 }
 
 /// The network API alone, at the root, where Neutron has it.
 pub fn network_router(api: Api) -> Router {
-    on_a_port(neutron::routes(), neutron::error_body, api)
+    on_a_port(neutron::routes(api.cloud.is_none()), neutron::error_body, api)
 }
 
 fn on_a_port(routes: Router<Api>, error_body: fn(&ApiError) -> Value, api: Api) -> Router {

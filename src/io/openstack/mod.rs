@@ -5,7 +5,7 @@ mod session;
 
 use std::io;
 
-pub use account::{Account, Auth};
+pub use account::Account;
 use axum::http::{Request, Response, StatusCode};
 use bytes::Bytes;
 use futures::future::BoxFuture;

@@ -31,6 +31,8 @@ pub struct Config {
     pub(crate) switch: SwitchKind,
     pub(crate) bridge_mappings: BridgeMappings,
     pub(crate) ovs: OvsSettings,
+    pub(crate) cloud: Option<String>,
+    pub(crate) clouds_file: Option<PathBuf>,
     pub(crate) host: Option<HostName>,
     pub(crate) haproxy: Option<PathBuf>,
     pub(crate) default_subnet: IpNet,
@@ -58,6 +60,8 @@ impl Default for Config {
             switch: SwitchKind::default(),
             bridge_mappings: BridgeMappings::new(),
             ovs: OvsSettings::default(),
+            cloud: None,
+            clouds_file: None,
             host: None,
             haproxy: None,
             default_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 16).into(),
@@ -79,7 +83,7 @@ choice!(Datapath { Kernel = "system", Userspace = "netdev" });
 type Setter = fn(&mut Config, &str) -> Result<(), String>;
 
 /// Every setting but the quotas. Values arrive as text, so `30` and `"30"` mean the same.
-const SETTINGS: [(&str, Setter); 23] = [
+const SETTINGS: &[(&str, Setter)] = &[
     ("state_dir", |config, text| path(text).map(|path| config.state_dir = Some(path))),
     ("listen", |config, text| socket(text).map(|listen| config.listen = listen)),
     ("network_listen", |config, text| socket(text).map(|listen| config.network_listen = Some(listen))),
@@ -107,6 +111,14 @@ const SETTINGS: [(&str, Setter); 23] = [
     ("agent_down_after", |config, text| seconds(text).map(|time| config.agent_down_after = time)),
     ("heartbeat_interval", |config, text| seconds(text).map(|time| config.timing.heartbeat = time)),
     ("resync_interval", |config, text| seconds(text).map(|time| config.timing.resync = time)),
+    ("openstack.cloud", |config, text| {
+        parse(text, "a name in clouds.yaml")
+            .map(|name| (config.cloud, config.switch) = (Some(name), SwitchKind::OpenStack))
+    }),
+    ("openstack.clouds_file", |config, text| path(text).map(|path| config.clouds_file = Some(path))),
+    ("openstack.integration_bridge", |config, text| {
+        text.trim().parse().map(|name: HostName| config.ovs.integration_bridge = name.to_string())
+    }),
 ];
 
 impl Config {
@@ -145,6 +157,7 @@ impl Config {
             strategy,
             default_limits: self.default_limits.clone(),
             vault: Vault::new(key),
+            in_cloud: self.cloud.is_some(),
         }
     }
 

@@ -78,6 +78,10 @@ impl Links {
         Ok(inside.set_addresses(inner.index, &port.address_set()).await?)
     }
 
+    pub async fn raise(&self, name: &LinkName) -> anyhow::Result<()> {
+        Ok(self.host.set(LinkUnspec::new_with_name(name.as_str()).up()).await?)
+    }
+
     pub async fn drop_shared_vips(namespace: &Namespace) -> anyhow::Result<()> {
         let inside = namespace.netlink()?;
         for (index, addresses) in inside.addresses().await?.into_iter().filter(|(_, all)| all.iter().any(is_shared_vip))

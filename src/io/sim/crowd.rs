@@ -1,5 +1,7 @@
 //! The real service with hosts that apply every order at once, for measuring the controller alone at any size.
 
+use super::Shared;
+use crate::io::controller::Controller;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
@@ -22,13 +24,18 @@ pub async fn serve_with_fake_hosts(config: Config, hosts: u16) -> anyhow::Result
     serve_beside(config, false, |controller, loops| {
         for (setup, kind) in setups.iter().flat_map(|setup| [(setup, AgentKind::LoadBalancer), (setup, AgentKind::L2)])
         {
-            let uplink = Uplink::new(AgentProfile { kind, ..setup.profile.clone() }, setup.timing, Epoch::default());
-            let (machine, setup, dialer) =
-                (Obedient { kind, uplink, held: BTreeMap::new() }, setup.clone(), ChannelDialer(controller.clone()));
-            loops.spawn(async move { agent::run(machine, &setup, dialer, mpsc::channel(1).1, async |()| {}).await });
+            loops.spawn(obey(setup.clone(), kind, Held::default(), controller.clone()));
         }
     })
     .await
+}
+
+pub(super) type Held = Shared<BTreeMap<LoadBalancerId, Holding>>;
+
+pub(super) async fn obey(setup: AgentSetup, kind: AgentKind, held: Held, controller: Controller) -> anyhow::Result<()> {
+    let uplink = Uplink::new(AgentProfile { kind, ..setup.profile.clone() }, setup.timing, Epoch::default());
+    agent::run(Obedient { kind, uplink, held }, &setup, ChannelDialer(controller), mpsc::channel(1).1, async |()| {})
+        .await
 }
 
 pub(super) fn numbered_host(config: &Config, index: u16, clock: Clock) -> anyhow::Result<AgentSetup> {
@@ -42,7 +49,7 @@ pub(super) fn numbered_host(config: &Config, index: u16, clock: Clock) -> anyhow
 struct Obedient {
     kind: AgentKind,
     uplink: Uplink,
-    held: BTreeMap<LoadBalancerId, Holding>,
+    held: Held,
 }
 
 impl Machine for Obedient {
@@ -53,17 +60,17 @@ impl Machine for Obedient {
         let mut effects = Vec::new();
         let message = match self.uplink.handle(now.uptime, input, &mut effects) {
             Some(Duty::Sync) if self.kind == AgentKind::L2 => ToController::PortsUp(Default::default()),
-            Some(Duty::Sync) => ToController::Inventory(self.held.values().cloned().collect()),
+            Some(Duty::Sync) => ToController::Inventory(self.held.lock().values().cloned().collect()),
             Some(Duty::Obey(ToAgent::Order(order))) => {
                 let outcome = if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed };
                 let report = Report { id: order.id, stamp: order.stamp, outcome };
-                self.held.remove(&order.id);
+                self.held.lock().remove(&order.id);
                 let holding = |spec: &Spec| Holding {
                     report: report.clone(),
                     ports: spec.held(),
                     observation: Observation::default(),
                 };
-                self.held.extend(order.spec.iter().map(|spec| (order.id, holding(spec))));
+                self.held.lock().extend(order.spec.iter().map(|spec| (order.id, holding(spec))));
                 ToController::Report(report)
             }
             _ => return effects,

@@ -18,6 +18,7 @@ mod audit;
 mod calm;
 mod checks;
 mod clients;
+mod cloud;
 mod crowd;
 mod disk;
 mod door;
@@ -38,6 +39,7 @@ mod world;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use checks::{Rule, Violation};
+pub use cloud::fake as fake_cloud;
 pub use crowd::serve_with_fake_hosts;
 pub use faults::Fault;
 pub use scenario::{Rates, Scenario, Step};

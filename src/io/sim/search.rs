@@ -11,6 +11,8 @@ use proptest::test_runner::TestRunner;
 
 use super::{Rule, Scenario, Situation, Summary, Violation, run};
 
+/// These seeds have a second run, inside OpenStack.
+const INSIDE_A_CLOUD_EVERY: u64 = 4;
 const FEWEST_CALLS: u64 = 30;
 const SHORTEST_RUN: Duration = Duration::from_secs(60);
 
@@ -45,6 +47,12 @@ pub fn run_seed(seed: u64) -> Summary {
     let long_enough = calls >= FEWEST_CALLS && simulated >= SHORTEST_RUN;
     summary.result =
         summary.result.and(Rule::RunsLongEnough.holds(long_enough, || format!("{calls} calls in {simulated:?}")));
+    if seed.is_multiple_of(INSIDE_A_CLOUD_EVERY) {
+        summary.result = summary.result.and_then(|()| super::cloud::run(seed));
+        super::situations::take_reached()
+            .into_iter()
+            .for_each(|(situation, count)| *summary.reached.entry(situation).or_default() += count);
+    }
     summary
 }
 

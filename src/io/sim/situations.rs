@@ -51,6 +51,11 @@ TenantKeptOut,
         RouterLeftAHost,
         FloatingIpServed,
         VipFiltered,
+        // Inside OpenStack
+        CrashAfterCloudCall,
+        CloudActedLate,
+        PortBroughtFromTheCloud,
+        PairMadeInTheCloud,
         // LBaaS v1
         VipMovedToAnotherPool,
         MemberMovedToAnotherPool,

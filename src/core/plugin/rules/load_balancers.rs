@@ -1,3 +1,4 @@
+use crate::core::cloud::Supply;
 use std::collections::BTreeMap;
 
 use super::offers::chosen;
@@ -11,7 +12,7 @@ impl Transaction<'_> {
     pub fn create_load_balancer(&mut self, mut fields: Fields) -> Result<LoadBalancerId, Refusal> {
         let common = self.new_common(&mut fields)?;
         self.check_quota::<LoadBalancer>(Limited::LoadBalancer, &common)?;
-        let id = self.chance.id();
+        let id = self.supply.as_ref().and_then(Supply::reserved_id).unwrap_or_else(|| self.chance.id());
         let flavor = chosen(&mut fields, "flavor_id", |id| self.records.get(id))?;
         let zone =
             chosen(&mut fields, "availability_zone", |name: Name| self.records.find(Key::Name(name.to_string())))?;

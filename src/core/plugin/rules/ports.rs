@@ -125,12 +125,14 @@ impl Transaction<'_> {
 
     fn new_held_port(&mut self, id: LoadBalancerId, owner: &Common, network: NetworkId, name: String) -> Port {
         let common = Common { name: Name::builtin(name), ..Common::new(owner.project_id.clone(), self.now) };
-        Port {
+        let mut port = Port {
             device_id: Name::builtin(format!("lb-{id}")),
             device_owner: Name::builtin("Octavia"),
             held_by: Some(Holder { load_balancer: id, brought: false }),
             ..self.new_port(common, network)
-        }
+        };
+        self.supply.iter_mut().for_each(|supply| supply.provide(id, &mut port));
+        port
     }
 
     fn brought_port(&self, id: PortId, fields: &Fields) -> Result<Port, Refusal> {

@@ -67,7 +67,7 @@ fn users() -> Collection<User> {
     }];
     Collection {
         readable: |call, user| {
-            call.caller.needs(if user.id == call.claims.user { Access::Nothing } else { Access::Administer })
+            call.caller.needs(if Some(user.id) == call.user { Access::Nothing } else { Access::Administer })
         },
         delete: Some(|_, id| Ok(Action::DeleteUser(id))),
         ..Collection::new("user", "users", columns)

@@ -110,7 +110,7 @@ pub async fn describe_token(call: Call) -> Result<Response, ApiError> {
         (&call.visit, || ApiError::new(StatusCode::NOT_FOUND, "The token in 'X-Subject-Token' is not valid."));
     let token = visit.header(SUBJECT_TOKEN).ok_or_else(not_found)?;
     let claims = visit.api.check_token(token, call.records()).ok_or_else(not_found)?;
-    call.caller.needs(if claims.user == call.claims.user { Access::Nothing } else { Access::Administer })?;
+    call.caller.needs(if Some(claims.user) == call.user { Access::Nothing } else { Access::Administer })?;
     Ok(([(SUBJECT_TOKEN, token.to_owned())], token_view(visit, call.records(), &claims).ok_or_else(not_found)?)
         .into_response())
 }

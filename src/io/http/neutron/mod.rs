@@ -47,17 +47,22 @@ const EXTENSIONS: [(&str, &str); 23] = [
     ("lbaas_agent_schedulerv2", "Load balancers and their agents"),
 ];
 
-pub fn routes() -> Router<Api> {
-    let resources = tagged(networks(), "/networks")
-        .merge(tagged(subnets(), "/subnets"))
-        .merge(tagged(ports(), "/ports"))
-        .merge(security::routes())
-        .merge(routers::routes())
+/// Inside OpenStack only what is about load balancers is served.
+pub fn routes(standalone: bool) -> Router<Api> {
+    let networking = standalone.then(|| {
+        tagged(networks(), "/networks")
+            .merge(tagged(subnets(), "/subnets"))
+            .merge(tagged(ports(), "/ports"))
+            .merge(security::routes())
+            .merge(routers::routes())
+            // Clients look through these whether or not they use them.
+            .route("/subnetpools", get(async |_: Call| Json(json!({ "subnetpools": [] }))))
+    });
+    let resources = networking
+        .unwrap_or_default()
         .merge(agents::routes())
         .merge(lbaas::routes())
         .merge(quotas::routes())
-        // Clients look through these whether or not they use them.
-        .route("/subnetpools", get(async |_: Call| Json(json!({ "subnetpools": [] }))))
         .route("/extensions", get(extensions))
         .route("/extensions/{alias}", get(extension));
     Router::new().route("/", get(versions)).nest("/v2.0", resources)

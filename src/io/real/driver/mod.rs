@@ -2,6 +2,7 @@
 
 mod forwarding;
 
+mod integration;
 mod orders;
 mod probes;
 mod sight;
@@ -16,6 +17,7 @@ use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use self::forwarding::Forwarding;
 
+pub use self::integration::IntegrationBridge;
 use self::orders::Orders;
 use super::haproxy::{Haproxy, Proxy};
 use super::keepalived::Keepalived;
@@ -31,6 +33,7 @@ use crate::io::host::DeviceDriver;
 pub struct NamespaceDriver {
     orders: Orders,
     links: Links,
+    bridge: Option<IntegrationBridge>,
     haproxy: Arc<Haproxy>,
     /// Those of haproxy and of keepalived.
     folders: [PathBuf; 2],
@@ -65,12 +68,18 @@ impl Daemons {
 }
 
 impl NamespaceDriver {
-    pub fn new(state: &StateDir, program: PathBuf, events: mpsc::Sender<Event>) -> anyhow::Result<Self> {
+    pub fn new(
+        state: &StateDir,
+        program: PathBuf,
+        bridge: Option<IntegrationBridge>,
+        events: mpsc::Sender<Event>,
+    ) -> anyhow::Result<Self> {
         let folders = ["proxies", "keepalived"].map(|name| state.join(name));
         Ok(Self {
             orders: Orders::new(state.join("orders"))?,
             links: Links::new(state.link_group())?,
             haproxy: Arc::new(Haproxy::new(program, folders[0].clone(), events.clone())),
+            bridge,
             folders,
             events,
             daemons: Mutex::default(),
@@ -165,7 +174,14 @@ impl DeviceDriver for NamespaceDriver {
             Step::CreateLink(name) => self.links.create(&Namespace::require(id)?, name).await,
             Step::ConfigureLink(port) => self.links.configure(&Namespace::require(id)?, port).await,
             Step::SetRoutes(routes) => Links::set_routes(&Namespace::require(id)?, routes).await,
-            Step::AwaitCarrier(name) => self.links.await_carrier(&Namespace::require(id)?, name).await,
+            Step::AwaitCarrier(port) => {
+                let namespace = Namespace::require(id)?;
+                if let Some(bridge) = &self.bridge {
+                    bridge.plug(id, &namespace, port).await?;
+                    self.links.raise(&port.link()).await?;
+                }
+                self.links.await_carrier(&namespace, &port.link()).await
+            }
             Step::Announce(port) => Links::announce(&Namespace::require(id)?, port).await,
             Step::RenameNamespace => Namespace::name_that_at(id, &format!("/proc/{}/ns/net", proxy.pid()?)),
             Step::RunProxy(config, secrets) => proxy.run(&Namespace::require(id)?, config, secrets).await,
@@ -180,8 +196,18 @@ impl DeviceDriver for NamespaceDriver {
             Step::AwaitElection(vip) => probes::await_answer(&Namespace::require(id)?, *vip).await,
             Step::TuneProxy(config, tunes, secrets) => proxy.tune(config, tunes, secrets).await,
             Step::StopProxy => proxy.stop().await,
-            Step::DeleteLink(name) => Links::delete(&Namespace::require(id)?, name).await,
-            Step::DeleteNamespace => Namespace::delete(id),
+            Step::DeleteLink(name) => {
+                if let Some(bridge) = &self.bridge {
+                    bridge.unplug(name).await?;
+                }
+                Links::delete(&Namespace::require(id)?, name).await
+            }
+            Step::DeleteNamespace => {
+                if let Some(bridge) = &self.bridge {
+                    bridge.unplug_all(id).await?;
+                }
+                Namespace::delete(id)
+            }
             Step::Forget => {
                 self.orders.forget(id, daemons).await?;
                 self.daemons.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);

@@ -13,7 +13,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::host::{Agents, tunnel_end};
 use super::{Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
-use crate::core::model::{PublicKey, SecretBytes};
+use crate::core::model::{PublicKey, SecretBytes, SwitchKind};
 use crate::io::clock::Clock;
 use crate::io::link::Dialer;
 use crate::io::real::config::Config;
@@ -48,6 +48,9 @@ pub async fn agent(config: Config) -> anyhow::Result<()> {
             match tunnel {
                 Some(tunnel) => {
                     tracing::info!("running the agents of {}, with tunnels at {}", dialer.host, tunnel.address)
+                }
+                None if config.switch == SwitchKind::OpenStack => {
+                    tracing::info!("running the agent of {}", dialer.host)
                 }
                 None => tracing::warn!(
                     "running the agents of {} without tunnels: it has no address that other hosts reach",

@@ -12,7 +12,7 @@ use crate::core::model::{AgentProfile, Capability, SwitchKind, TunnelEnd};
 use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
 use crate::io::link::{Dialer, QUEUE};
 use crate::io::real::config::Config;
-use crate::io::real::driver::NamespaceDriver;
+use crate::io::real::driver::{IntegrationBridge, NamespaceDriver};
 use crate::io::real::netlink::Netlink;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::StateDir;
@@ -47,38 +47,57 @@ impl Agents {
         let of_switch = match config.switch {
             SwitchKind::Bridge => Bridges::capabilities().await?,
             SwitchKind::Ovs => [Capability::Vlan, Capability::Vxlan].into(),
+            SwitchKind::OpenStack => Default::default(),
         };
         let capabilities = installed.map(|(capability, _)| capability).chain(&of_switch);
         setup.profile.capabilities = capabilities.map(ToString::to_string).collect();
         setup.profile.tunnel = tunnel.filter(|_| of_switch.contains(&Capability::Vxlan));
 
-        let (host, mappings, (sender, events)) =
-            (Host::new(state)?, config.bridge_mappings.clone(), mpsc::channel(QUEUE));
-        host.watch(sender.clone())?;
-        if config.switch == SwitchKind::Ovs {
-            let ovs = Ovs::new(state, config.ovs.clone(), mappings);
-            ovs.check().await?;
-            ovs.watch(sender);
-            loops.spawn(run_l2_agent(setup.clone(), dialer.clone(), HostSwitch(host, ovs), events));
-        } else {
-            ensure!(
-                !Ovs::was_used(state),
-                "this host's ports are on Open vSwitch: set --switch ovs, or run `lbaasd purge` first"
-            );
-            for name in mappings.values() {
-                let found = Netlink::connect()?.link_named(name).await.ok().flatten();
-                found.with_context(|| {
-                    format!("'bridge_mappings' names {name}, which this host lacks: make that bridge first")
-                })?;
-            }
-            loops.spawn(run_l2_agent(setup.clone(), dialer.clone(), HostSwitch(host, Bridges(mappings)), events));
-        }
+        let bridge = match config.switch {
+            SwitchKind::OpenStack => Some(IntegrationBridge::open(state, config.ovs.clone()).await?),
+            _ => start_l2_agent(loops, setup.clone(), config, state, dialer.clone()).await.map(|()| None)?,
+        };
         if let Some(haproxy) = haproxy {
             let (sender, events) = mpsc::channel(QUEUE);
-            loops.spawn(run_load_balancer_agent(setup, dialer, NamespaceDriver::new(state, haproxy, sender)?, events));
+            loops.spawn(run_load_balancer_agent(
+                setup,
+                dialer,
+                NamespaceDriver::new(state, haproxy, bridge, sender)?,
+                events,
+            ));
         }
         Ok(())
     }
+}
+
+async fn start_l2_agent(
+    loops: &mut Loops,
+    setup: AgentSetup,
+    config: &Config,
+    state: &StateDir,
+    dialer: impl Dialer,
+) -> anyhow::Result<()> {
+    let (host, mappings, (sender, events)) = (Host::new(state)?, config.bridge_mappings.clone(), mpsc::channel(QUEUE));
+    host.watch(sender.clone())?;
+    if config.switch == SwitchKind::Ovs {
+        let ovs = Ovs::new(state, config.ovs.clone(), mappings);
+        ovs.check().await?;
+        ovs.watch(sender);
+        loops.spawn(run_l2_agent(setup, dialer, HostSwitch(host, ovs), events));
+        return Ok(());
+    }
+    ensure!(
+        !Ovs::was_used(state),
+        "this host's ports are on Open vSwitch: set --switch ovs, or run `lbaasd purge` first"
+    );
+    for name in mappings.values() {
+        let found = Netlink::connect()?.link_named(name).await.ok().flatten();
+        found.with_context(|| {
+            format!("'bridge_mappings' names {name}, which this host lacks: make that bridge first")
+        })?;
+    }
+    loops.spawn(run_l2_agent(setup, dialer, HostSwitch(host, Bridges(mappings)), events));
+    Ok(())
 }
 
 /// Where this host's tunnels end: at the address that is set, or else at the one that its link with

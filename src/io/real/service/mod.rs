@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::config::Config;
-use super::driver::NamespaceDriver;
+use super::driver::{IntegrationBridge, NamespaceDriver};
 use super::namespace::Namespace;
 use super::state_dir::StateDir;
 use super::switch::{Host, Ovs};
@@ -30,7 +30,14 @@ pub type Loops = JoinSet<anyhow::Result<()>>;
 pub async fn purge(config: Config) -> anyhow::Result<String> {
     check_privileges().await?;
     let state = lock_state_dir(&config)?;
-    let load_balancers = NamespaceDriver::new(&state, "haproxy".into(), mpsc::channel(1).0)?.purge().await?;
+    let load_balancers = NamespaceDriver::new(
+        &state,
+        "haproxy".into(),
+        IntegrationBridge::if_used(&state, config.ovs.clone()),
+        mpsc::channel(1).0,
+    )?
+    .purge()
+    .await?;
     if Ovs::was_used(&state) {
         Ovs::new(&state, config.ovs, config.bridge_mappings)
             .purge()

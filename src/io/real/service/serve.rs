@@ -1,14 +1,16 @@
 //! `lbaasd serve`.
 
 use super::listeners::{Servers, bind};
-use anyhow::anyhow;
+use crate::io::cloud::{self, Cloud, keep_claims};
+use crate::io::real::clouds::{find_account, open_session};
+use anyhow::{anyhow, bail};
 
 use futures::future::OptionFuture;
 
 use super::gate::Gate;
 use super::host::{Agents, tunnel_end};
 use super::{Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
-use crate::core::model::{HostName, Listener, Pool, Secret};
+use crate::core::model::{Claim, HostName, Listener, Pool, Secret};
 use crate::core::plugin::{Action, Command, Founding, Snapshot};
 use crate::core::protocol::LinkName;
 use crate::io::clock::Clock;
@@ -50,6 +52,11 @@ pub async fn serve_beside(
     let tunnel =
         tunnel_end(config.local_ip, config.agent_listen.filter(|_| is_wired).map(|at| at.ip()), &state).await?;
     let (url, host, clock) = (local_url(listener.local_addr()?), host_name(&config, &state)?, Clock::system());
+    let account = config.cloud.as_ref().map(|name| find_account(name, config.clouds_file.as_deref())).transpose()?;
+    let cloud = account
+        .map(|account| open_session(account, cloud::PATIENCE))
+        .transpose()?
+        .map(|session| Cloud::new(session, clock.clone()));
     let key = state.read_or_create("key", random_secret)?;
     let (tokens, settings) = (Tokens::new(key.as_bytes(), config.token_lifetime)?, config.plugin(key.as_bytes()));
     if !state.join("join-token").exists() {
@@ -61,7 +68,8 @@ pub async fn serve_beside(
     controller.snapshot().iter().try_for_each(|snapshot| check_key(snapshot, &state))?;
     let mut loops = Loops::new();
     loops.spawn(controller_loop.run());
-    if controller.snapshot().is_some_and(|snapshot| !snapshot.records.is_founded()) {
+    controller.snapshot().iter().try_for_each(|snapshot| check_setting(snapshot))?;
+    if cloud.is_none() && controller.snapshot().is_some_and(|snapshot| !snapshot.records.is_founded()) {
         found(&config, &state, &controller, &url, host.clone()).await?;
     }
     if is_wired {
@@ -73,14 +81,32 @@ pub async fn serve_beside(
     }
 
     more(&controller, &mut loops);
-    let api = Api::new(controller, tokens, clock, random_seed()?);
+    if let Some(cloud) = &cloud {
+        loops.spawn(keep_claims(cloud.clone(), controller.clone()));
+    }
+    let api = Api::new(controller, tokens, clock, random_seed()?, cloud);
     let network = network_listener.map(|listener| (listener, http::network_router(api.clone())));
     let servers = Servers::start(network.into_iter().chain([(listener, http::router(api))]))?;
-    tracing::info!("serving on {url}; to sign in: . {}", state.join("openrc").display());
+    match &config.cloud {
+        Some(name) => tracing::info!("serving on {url}, inside the cloud {name}"),
+        None => tracing::info!("serving on {url}; to sign in: . {}", state.join("openrc").display()),
+    }
     signals.interrupt(first_to_end(&mut loops)).await?;
     servers.finish().await;
     loops.shutdown().await;
     Ok(())
+}
+
+fn check_setting(snapshot: &Snapshot) -> anyhow::Result<()> {
+    match (snapshot.settings.in_cloud, &snapshot.records) {
+        (true, records) if records.is_founded() => {
+            bail!("the database is a standalone one: drop the 'openstack' section, or start a new database")
+        }
+        (false, records) if records.len::<Claim>() > 0 => {
+            bail!("the database is from inside OpenStack: put the 'openstack' section back")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Under another key, every load balancer that terminates TLS would fail at its next change.

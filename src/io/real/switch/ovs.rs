@@ -26,11 +26,19 @@ use crate::io::real::netlink::LinkInfo;
 use crate::io::real::programs::{run, succeeded};
 use crate::io::real::state_dir::{StateDir, found, write_if_changed};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct OvsSettings {
     /// A command, with its arguments, that the switch's commands are run through.
     pub root_helper: String,
     pub userspace: bool,
+    /// Of the cloud, inside OpenStack.
+    pub integration_bridge: String,
+}
+
+impl Default for OvsSettings {
+    fn default() -> Self {
+        Self { root_helper: String::new(), userspace: false, integration_bridge: "br-int".into() }
+    }
 }
 
 pub struct Ovs {
@@ -181,7 +189,15 @@ impl Ovs {
 }
 
 impl OvsSettings {
-    async fn vsctl(&self, arguments: &str) -> anyhow::Result<String> {
+    /// The userspace datapath would pass on checksums that the sender had left to the hardware.
+    pub async fn prepare(&self, namespace: &Namespace, link: &LinkName) -> anyhow::Result<()> {
+        if self.userspace {
+            succeeded(run(Some(namespace), "ethtool", &format!("-K {link} tx off"), "").await?)?;
+        }
+        Ok(())
+    }
+
+    pub async fn vsctl(&self, arguments: &str) -> anyhow::Result<String> {
         self.run(&format!("ovs-vsctl --timeout=5 {arguments}"), "").await
     }
 
@@ -237,9 +253,8 @@ impl Backend for Ovs {
     }
 
     async fn plug(&self, _: &Host, Plug { link, bridge, mac, owner }: &Plug, up: bool) -> anyhow::Result<()> {
-        // The userspace datapath would pass on checksums that the sender had left to the hardware.
         if let Some(owner) = owner.filter(|_| up && self.settings.userspace) {
-            succeeded(run(Some(&Namespace::require(owner)?), "ethtool", &format!("-K {link} tx off"), "").await?)?;
+            self.settings.prepare(&Namespace::require(owner)?, link).await?;
         }
         let state = &mut *self.state.lock().await;
         let vlan = state.ports.get(bridge).with_context(|| format!("{bridge} has gone"))?.vlan;

@@ -34,6 +34,9 @@ pub enum Rule {
     SettledIsQuiet,
     NothingLeaks,
     NothingPanics,
+    CloudAnswersAreClear,
+    CloudMatchesTheApi,
+    NothingLeaksInTheCloud,
     /// A generated scenario makes enough calls, over enough time, to count.
     RunsLongEnough,
 }
@@ -47,6 +50,11 @@ pub struct Violation {
 pub type Checked<T> = Result<T, Violation>;
 
 impl Rule {
+    /// These are checked in a run of their own, which has no steps to shrink.
+    pub fn is_about_the_cloud(self) -> bool {
+        matches!(self, Self::CloudAnswersAreClear | Self::CloudMatchesTheApi | Self::NothingLeaksInTheCloud)
+    }
+
     pub(super) fn broken(self, detail: impl Into<String>) -> Violation {
         Violation { rule: self, detail: detail.into() }
     }

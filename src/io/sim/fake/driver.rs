@@ -114,8 +114,8 @@ impl DeviceDriver for FakeDriver {
     }
 
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
-        if let Step::AwaitCarrier(name) = step {
-            return self.await_carrier(id, name).await;
+        if let Step::AwaitCarrier(port) = step {
+            return self.await_carrier(id, &port.link()).await;
         }
         if let Step::AwaitElection(vip) = step {
             while !self.fabric.view().is_elected((self.index, id), *vip) {

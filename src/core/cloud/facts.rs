@@ -1,0 +1,203 @@
+//! What a request names in the cloud, and taking in what the cloud says of that.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use crate::core::model::*;
+use crate::core::state::{Records, Transaction};
+use crate::core::time::Timestamp;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Named {
+    pub networks: BTreeSet<NetworkId>,
+    pub subnets: BTreeSet<SubnetId>,
+    pub ports: BTreeSet<PortId>,
+    pub groups: BTreeSet<SecurityGroupId>,
+    /// Each is a secret or a container. Only the id is taken, so no token goes to a host that a tenant names.
+    pub secrets: BTreeSet<Id<Secret>>,
+}
+
+impl Named {
+    /// From a request's body, at any depth. What is missed here cannot be used, so this decides no access.
+    pub fn add(&mut self, name: &str, value: &Value, records: &Records) {
+        match value {
+            Value::Object(fields) => fields.iter().for_each(|(name, value)| self.add(name, value, records)),
+            Value::Array(items) => items.iter().for_each(|item| self.add(name, item, records)),
+            Value::String(text) => match name {
+                "vip_network_id" => self.networks.extend(Id::parse(text)),
+                "subnet_id" | "vip_subnet_id" => self.subnets.extend(Id::parse(text)),
+                "vip_port_id" => self.ports.extend(Id::parse(text)),
+                "vip_sg_ids" => self.groups.extend(Id::parse(text)),
+                "pool_id" => self
+                    .subnets
+                    .extend(Id::<Pool>::parse(text).and_then(|id| Some(records.get(id)?.v1.as_ref()?.subnet))),
+                _ if name.contains("container_") => self.secrets.extend(Id::at_end_of(text)),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+}
+
+/// Only what the caller's own token was shown.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    networks: Vec<Network>,
+    subnets: Vec<Subnet>,
+    ports: Vec<Port>,
+    groups: Vec<SecurityGroup>,
+    pub secrets: Vec<(Id<Secret>, SecretBytes)>,
+    pub containers: Vec<(Id<Container>, Vec<(Name, Id<Secret>)>)>,
+}
+
+/// These read Neutron's views. The error is a field that is not as its API reference has it.
+impl Facts {
+    pub fn add_network(&mut self, mut view: Fields, subnets: Vec<Fields>) -> Result<(), Refusal> {
+        let mut network = Network::new(view.required("id")?, common(&mut view)?);
+        // Neutron works this out for the caller's project. A network that is only external is visible, but not usable.
+        network.shared = view.optional("shared")?.unwrap_or_default();
+        network.mtu = view.optional("mtu")?.unwrap_or(Mtu::ETHERNET);
+        for mut view in subnets {
+            let mut subnet =
+                Subnet::new(view.required("id")?, common(&mut view)?, network.id, view.required::<IpNet>("cidr")?);
+            let (gateway, routes) = (view.optional("gateway_ip")?, view.optional::<Vec<HostRoute>>("host_routes")?);
+            let is_on_link = |hop: &std::net::IpAddr| {
+                subnet.holds(*hop) || matches!(hop, std::net::IpAddr::V6(v6) if v6.is_unicast_link_local())
+            };
+            let routes = routes.into_iter().flatten().filter(|route| is_on_link(&route.nexthop)).collect();
+            (subnet.gateway, subnet.host_routes) = (gateway.filter(is_on_link), routes);
+            subnet.allocation_pools = view.optional("allocation_pools")?.unwrap_or_default();
+            subnet.allocation_pools.retain(|pool| pool.start <= pool.end);
+            self.subnets.push(subnet);
+        }
+        self.networks.push(network);
+        Ok(())
+    }
+
+    /// Returns its network.
+    pub fn add_port(&mut self, mut view: Fields) -> Result<NetworkId, Refusal> {
+        let (network, super::MadePort { id, mac, fixed_ips }) =
+            (view.required("network_id")?, super::MadePort::read(&mut view)?);
+        let groups = view.optional::<Vec<SecurityGroupId>>("security_groups")?.into_iter().flatten().collect();
+        self.ports.push(Port {
+            fixed_ips,
+            device_id: view.optional("device_id")?.unwrap_or_default(),
+            security: Some(PortSecurity { groups, address_pairs: Vec::new() }),
+            ..Port::new(id, common(&mut view)?, network, mac)
+        });
+        Ok(network)
+    }
+
+    pub fn add_group(&mut self, mut view: Fields) -> Result<(), Refusal> {
+        self.groups.push(SecurityGroup { id: view.required("id")?, common: common(&mut view)?, mirrors: None });
+        Ok(())
+    }
+}
+
+fn common(view: &mut Fields) -> Result<Common, Refusal> {
+    let created_at = view.optional::<String>("created_at")?.and_then(|text| text.parse::<jiff::Timestamp>().ok());
+    Ok(Common::new(view.required("project_id")?, Timestamp(created_at.unwrap_or_default().as_microsecond())))
+}
+
+impl Transaction<'_> {
+    /// Runs `work` with the facts among the records. Afterwards only the networks and ports that are in use stay.
+    pub fn knowing<T>(
+        &mut self,
+        facts: &Facts,
+        work: impl FnOnce(&mut Self) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        self.learn_networks(facts);
+        let ports: Vec<&Port> = facts.ports.iter().filter(|port| self.records.get(port.id).is_none()).collect();
+        for port in &ports {
+            if !port.device_id.is_empty() && self.caller.needs_in(&port.common.project_id, Access::Write).is_ok() {
+                return Err(Refusal::Invalid {
+                    field: "vip_port_id".into(),
+                    rule: "must not be in use by another device".into(),
+                });
+            }
+            self.records.put(Port { security: None, ..Port::clone(port) });
+        }
+        facts.groups.iter().for_each(|group| self.records.put(group.clone()));
+        let common = Common::new(self.caller.project.clone(), self.now);
+        for (id, bytes) in &facts.secrets {
+            let payload = Some(Payload { is_text: false, sealed: self.settings.vault.seal(bytes)? });
+            let (secret_type, algorithm, bit_length, mode) = Default::default();
+            self.records.put(Secret {
+                id: *id,
+                common: common.clone(),
+                secret_type,
+                algorithm,
+                bit_length,
+                mode,
+                payload,
+            });
+        }
+        for (id, entries) in facts.containers.iter().cloned() {
+            self.records.put(Container { id, common: common.clone(), kind: ContainerKind::Certificate, entries });
+        }
+
+        let result = work(self)?;
+
+        facts.containers.iter().for_each(|(id, _)| self.records.remove(*id));
+        facts.secrets.iter().for_each(|(id, _)| self.records.remove(*id));
+        facts.groups.iter().for_each(|group| self.records.remove(group.id));
+        for port in ports {
+            match self.records.get(port.id).and_then(|port| port.held_by) {
+                Some(holder) => self.edit_claim(holder.load_balancer, |claim| {
+                    drop(claim.brought.insert(port.id, port.groups().collect()))
+                }),
+                None => self.records.remove(port.id),
+            }
+        }
+        for network in &facts.networks {
+            // It may not be shared with the next caller.
+            self.records.update(network.id, |network| network.shared = false);
+            self.records.forget_if_unused(network.id);
+        }
+        Ok(result)
+    }
+
+    fn learn_networks(&mut self, facts: &Facts) {
+        for network in &facts.networks {
+            if self.records.get(network.id).is_some_and(|known| known.mtu != network.mtu) {
+                self.touch_users_of(network.id);
+            }
+            self.records.put(network.clone());
+            for gone in self.records.ids::<Subnet>(Key::under(network.id)) {
+                if facts.subnets.iter().all(|subnet| subnet.id != gone) && !self.records.is_in_use(gone) {
+                    self.records.remove(gone);
+                }
+            }
+        }
+        for subnet in &facts.subnets {
+            let known = self.records.get(subnet.id);
+            if known.is_some_and(|known| (known.gateway, &known.host_routes) != (subnet.gateway, &subnet.host_routes)) {
+                self.touch_users_of(subnet.id);
+            }
+            self.records.put(subnet.clone());
+        }
+    }
+
+    pub fn edit_claim(&mut self, id: LoadBalancerId, edit: impl FnOnce(&mut Claim)) {
+        let new = || Some(Claim::new(id, self.records.get(id)?.common.project_id.clone()));
+        if let Some(mut claim) = self.records.get(Claim::id_for(id)).cloned().or_else(new) {
+            edit(&mut claim);
+            self.records.put(claim);
+        }
+    }
+}
+
+impl Records {
+    fn is_in_use(&self, subnet: SubnetId) -> bool {
+        self.check_unused::<_, Port>(subnet).and(self.check_unused::<_, Pool>(subnet)).is_err()
+    }
+
+    pub fn forget_if_unused(&mut self, network: NetworkId) {
+        if !self.under::<Subnet, _>(network).any(|subnet| self.is_in_use(subnet.id)) {
+            self.remove_all::<Subnet>(Key::under(network));
+            self.remove(network);
+        }
+    }
+}

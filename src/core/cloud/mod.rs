@@ -1,0 +1,39 @@
+//! Inside an OpenStack cloud, where Neutron owns networks and ports, and Barbican the secrets.
+//!
+//! The rules are the standalone ones. A command is given what the cloud says of all that it names.
+//! If it then needs ports, it keeps nothing but an intent, and is run again once they have been made.
+
+mod facts;
+mod supply;
+mod wanted;
+
+pub use facts::{Facts, Named};
+pub use supply::{MadePort, PortOrder, Supply};
+
+use super::model::LoadBalancerId;
+
+/// What comes with a command.
+#[derive(Clone, Debug, Default)]
+pub struct Errand {
+    pub facts: Facts,
+    /// The ports that its first run ordered.
+    pub made: Vec<(PortOrder, MadePort)>,
+}
+
+/// What lbaasd itself has to say of the cloud.
+#[derive(Clone, Debug)]
+pub enum News {
+    /// The request that these were ordered for has failed.
+    Abandoned {
+        orders: Vec<PortOrder>,
+        in_doubt: bool,
+    },
+    /// Neutron matches this version of a claim.
+    Confirmed {
+        load_balancer: LoadBalancerId,
+        version: u64,
+        in_doubt: bool,
+    },
+    Failed(LoadBalancerId, String),
+    Refreshed(Facts),
+}

@@ -1,0 +1,123 @@
+//! What a load balancer has in an OpenStack cloud's Neutron.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+/// It comes before its load balancer and outlives it, so nothing is in Neutron that no record leads to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub load_balancer: LoadBalancerId,
+    pub project_id: ProjectId,
+    /// Requests that are having ports made. Each port bears its request's number.
+    pub intents: BTreeSet<u64>,
+    pub last_intent: u64,
+    /// The load balancer does not exist yet.
+    pub reserves_quota: bool,
+    /// The groups to give back to a port that the caller brought.
+    pub brought: BTreeMap<PortId, Vec<SecurityGroupId>>,
+    pub wanted: Wanted,
+    /// Goes up whenever Neutron has to be brought into line.
+    pub version: u64,
+    /// The version at which `wanted` last changed. Hosts wait for that one.
+    pub needed: u64,
+    pub confirmed: u64,
+    /// A call got no answer, and may yet take effect.
+    pub in_doubt: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wanted {
+    /// One without settings is only kept, for a host that may still use its address.
+    pub ports: BTreeMap<PortId, Option<PortSettings>>,
+    /// What the load balancer's own security group lets in. It has one for as long as it has ports.
+    pub admits: BTreeSet<Opening>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortSettings {
+    pub host: Option<HostName>,
+    /// Beside the load balancer's own.
+    pub groups: Vec<SecurityGroupId>,
+    pub address_pairs: BTreeSet<IpAddr>,
+}
+
+/// An ingress rule, under Neutron's names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Opening {
+    pub ethertype: Ethertype,
+    pub protocol: Option<IpProtocol>,
+    pub port_range_min: Option<RuleNumber>,
+    pub port_range_max: Option<RuleNumber>,
+    pub remote_ip_prefix: Option<ipnet::IpNet>,
+}
+
+impl Opening {
+    /// Neutron takes a range of all addresses for a duplicate of none.
+    pub fn new(packets: Packets, from: Option<ipnet::IpNet>) -> Self {
+        let Packets { ethertype, protocol, min, max } = packets;
+        Self {
+            ethertype,
+            protocol,
+            port_range_min: min,
+            port_range_max: max,
+            remote_ip_prefix: from.filter(|from| from.prefix_len() > 0),
+        }
+    }
+}
+
+impl Claim {
+    pub fn new(load_balancer: LoadBalancerId, project_id: ProjectId) -> Self {
+        let (intents, brought, wanted) = Default::default();
+        Self {
+            load_balancer,
+            project_id,
+            intents,
+            last_intent: 0,
+            reserves_quota: false,
+            brought,
+            wanted,
+            version: 0,
+            needed: 0,
+            confirmed: 0,
+            in_doubt: false,
+        }
+    }
+
+    pub fn id_for(load_balancer: LoadBalancerId) -> Id<Self> {
+        Id::new(load_balancer.uuid())
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.confirmed < self.version
+    }
+
+    /// Whether a port that was made for this intent is to be deleted. One from an intent that the
+    /// store has forgotten is not.
+    pub fn disowns(&self, port: PortId, intent: u64) -> bool {
+        intent <= self.last_intent && !self.intents.contains(&intent) && !self.wanted.ports.contains_key(&port)
+    }
+
+    /// Ends the intents that `which` picks. Whatever was made for them, and not put to use, then goes.
+    pub fn close(&mut self, which: impl Fn(u64) -> bool) {
+        self.intents.retain(|intent| !which(*intent));
+        self.reserves_quota &= !self.intents.is_empty();
+        self.version += 1;
+    }
+}
+
+impl Record for Claim {
+    const KIND: Kind = Kind("claim");
+
+    fn id(&self) -> Id<Self> {
+        Self::id_for(self.load_balancer)
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        let quota = self.reserves_quota.then(|| Key::Project(self.project_id.clone()));
+        quota.into_iter().chain(self.is_due().then_some(Key::Due)).collect()
+    }
+}

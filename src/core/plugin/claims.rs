@@ -1,0 +1,147 @@
+//! Keeping each load balancer's claim in an OpenStack cloud: its intents, and what Neutron is to hold.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{Plugin, Timer};
+use crate::core::cloud::{Errand, News, PortOrder, Supply};
+use crate::core::model::*;
+use crate::core::state::Transaction;
+
+/// After this long, a call that got no answer is taken to have had its effect or never to have one.
+const DOUBT: Duration = Duration::from_secs(120);
+
+impl Transaction<'_> {
+    /// Returns the ports that `work` lacked. If there are any, the transaction is of no further use.
+    pub(super) fn run_errand<T>(
+        &mut self,
+        errand: Errand,
+        work: impl FnOnce(&mut Self) -> Result<T, Refusal>,
+    ) -> Result<(T, Vec<PortOrder>), Refusal> {
+        let is_first_run = errand.made.is_empty();
+        for (id, intent) in intents_of(errand.made.iter().map(|(order, _)| order)) {
+            self.records
+                .get(Claim::id_for(id))
+                .filter(|claim| claim.intents.contains(&intent))
+                .ok_or(Refusal::Overtaken)?;
+            self.edit_claim(id, |claim| claim.close(|open| open == intent));
+        }
+        self.supply = Some(Supply::new(errand.made));
+        let result = self.knowing(&errand.facts, work)?;
+        let orders: Vec<PortOrder> = self.supply.iter_mut().flat_map(Supply::take_orders).collect();
+        if is_first_run || orders.is_empty() { Ok((result, orders)) } else { Err(Refusal::Overtaken) }
+    }
+}
+
+fn intents_of<'a>(orders: impl Iterator<Item = &'a PortOrder>) -> BTreeSet<(LoadBalancerId, u64)> {
+    orders.map(|order| (order.load_balancer, order.intent)).collect()
+}
+
+impl Plugin {
+    /// Numbers the orders, and stores that they are about to be carried out.
+    pub(super) fn open_intents(&mut self, orders: &mut [PortOrder]) {
+        for (id, _) in intents_of(orders.iter()) {
+            let records = &mut self.state.records;
+            let mut claim = records.get(Claim::id_for(id)).cloned();
+            let mut own = orders.iter_mut().filter(|order| order.load_balancer == id).peekable();
+            let Some(first) = own.peek() else { continue };
+            let claim = claim.get_or_insert_with(|| Claim::new(id, first.project.clone()));
+            claim.last_intent += 1;
+            claim.intents.insert(claim.last_intent);
+            claim.reserves_quota = records.get(id).is_none();
+            own.for_each(|order| order.intent = claim.last_intent);
+            records.put(claim.clone());
+            self.timers.set(Timer::Doubt(id), self.now.uptime + DOUBT);
+        }
+    }
+
+    pub(super) fn on_cloud_news(&mut self, news: News) {
+        match news {
+            News::Abandoned { orders, in_doubt } => {
+                for (id, intent) in intents_of(orders.iter()) {
+                    self.update_claim(id, in_doubt, |claim| claim.close(|open| open == intent));
+                }
+            }
+            News::Confirmed { load_balancer: id, version, in_doubt } => {
+                self.update_claim(id, in_doubt, |claim| {
+                    claim.confirmed = claim.confirmed.max(version.min(claim.version));
+                    if !claim.is_due() {
+                        claim.brought.retain(|port, _| claim.wanted.ports.contains_key(port));
+                    }
+                });
+                if self.state.records.get(id).is_some_and(LoadBalancer::is_pending) {
+                    self.state.obstacles.remove(&id);
+                    self.pursue(id);
+                }
+                let tombstones: Vec<AgentId> = self.state.records.under::<Leftover, _>(id).map(|it| it.agent).collect();
+                tombstones.into_iter().for_each(|agent| self.enqueue(agent, id));
+            }
+            News::Failed(id, reason)
+                if self.state.records.get(id).is_some() && !self.state.records.is_ready_in_cloud(id) =>
+            {
+                self.note_obstacle(id, reason)
+            }
+            News::Failed(..) => {}
+            News::Refreshed(facts) => self.change(|transaction| drop(transaction.knowing(&facts, |_| Ok(())))),
+        }
+    }
+
+    /// The requests and the calls of the last controller have ended with it.
+    pub(super) fn resume_claims(&mut self) {
+        let is_unfinished = |claim: &&Claim| claim.in_doubt || claim.is_due() || !claim.intents.is_empty();
+        for id in self.state.records.all().filter(is_unfinished).map(|claim| claim.load_balancer).collect::<Vec<_>>() {
+            self.update_claim(id, true, |claim| claim.close(|_| true));
+        }
+    }
+
+    pub(super) fn end_doubt(&mut self, id: LoadBalancerId) {
+        if self.state.records.get(Claim::id_for(id)).is_some_and(|claim| claim.in_doubt || !claim.intents.is_empty()) {
+            self.update_claim(id, false, |claim| {
+                claim.close(|_| true);
+                claim.in_doubt = false;
+            });
+        }
+    }
+
+    fn update_claim(&mut self, id: LoadBalancerId, raises_doubt: bool, change: impl FnOnce(&mut Claim)) {
+        self.state.records.update(Claim::id_for(id), |claim| {
+            change(claim);
+            claim.in_doubt |= raises_doubt;
+        });
+        if raises_doubt {
+            self.timers.set(Timer::Doubt(id), self.now.uptime + DOUBT);
+        }
+    }
+
+    /// Follows from the records that this step changed.
+    pub(super) fn follow_cloud_changes(&mut self) {
+        let (before, records) = (self.state.records.clone(), &mut self.state.records);
+        let holders = before
+            .edits::<Port>()
+            .flat_map(|edit| edit.versions())
+            .filter_map(|port| Some(port.held_by?.load_balancer));
+        let left = before.edits::<Leftover>().flat_map(|edit| edit.versions()).map(|it| it.load_balancer);
+        let claimed = before.edits::<Claim>().filter_map(|edit| Some(edit.after?.load_balancer));
+        let ids: BTreeSet<_> =
+            before.edits::<LoadBalancer>().map(|edit| edit.id).chain(holders).chain(left).chain(claimed).collect();
+        for claim in ids.into_iter().filter_map(|id| before.get(Claim::id_for(id))) {
+            let wanted = before.wanted_in_cloud(claim.load_balancer);
+            let is_busy = claim.is_due() || claim.in_doubt || !claim.intents.is_empty();
+            if wanted != claim.wanted {
+                records.put(Claim { wanted, version: claim.version + 1, needed: claim.version + 1, ..claim.clone() });
+            } else if wanted.ports.is_empty() && !is_busy && before.get(claim.load_balancer).is_none() {
+                records.remove(claim.id());
+                self.timers.cancel(&Timer::Doubt(claim.load_balancer));
+            }
+        }
+        for edit in before.edits::<Port>().filter(|edit| edit.after.is_none_or(|port| port.held_by.is_none())) {
+            records.remove(edit.id);
+            edit.versions().for_each(|port| records.forget_if_unused(port.network));
+        }
+        let of_v1 = before
+            .edits::<Pool>()
+            .filter(|edit| edit.after.is_none())
+            .filter_map(|edit| before.get(edit.before?.v1.as_ref()?.subnet));
+        of_v1.for_each(|subnet| records.forget_if_unused(subnet.network));
+    }
+}

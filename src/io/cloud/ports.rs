@@ -1,0 +1,183 @@
+//! Making ports in Neutron, and bringing it into line with a claim. Any call may be the last, or be repeated.
+
+use std::collections::BTreeSet;
+
+use axum::http::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use super::{Cloud, CloudError, network_trouble, read};
+use crate::core::cloud::{MadePort, PortOrder};
+use crate::core::model::*;
+use crate::io::openstack::{Service, Trouble};
+
+const OWNER: &str = "Octavia";
+/// Followed by an intent's number, it is the description of every port that lbaasd made, and may delete.
+const MARK: &str = "Made by lbaasd for request ";
+
+/// The `device_id` of its ports, and the name of its group.
+fn label(id: LoadBalancerId) -> String {
+    format!("lb-{id}")
+}
+
+fn id_of<R>(view: &Value) -> Result<Id<R>, Trouble> {
+    view["id"].as_str().and_then(Id::parse).ok_or_else(|| network_trouble("sent a resource without an id"))
+}
+
+impl Cloud {
+    /// It is tried once. If that may have worked, the port is found later by its `device_id`.
+    pub(super) async fn make_port(&self, order: &PortOrder) -> Result<MadePort, CloudError> {
+        let fixed = |(subnet, address): &(SubnetId, Option<_>)| {
+            address.map_or(json!({ "subnet_id": subnet }), |address| {
+                json!(FixedIp { subnet_id: *subnet, ip_address: address })
+            })
+        };
+        let port = json!({
+            "name": order.name,
+            "description": format!("{MARK}{}", order.intent),
+            "project_id": order.project,
+            "network_id": order.network,
+            "fixed_ips": order.addresses.iter().map(fixed).collect::<Vec<_>>(),
+            "device_id": label(order.load_balancer),
+            "device_owner": OWNER,
+        });
+        let reply = self.neutron(Method::POST, "/ports", json!({ "port": port })).await?;
+        let class = match reply.status {
+            StatusCode::CONFLICT if reply.json()["NeutronError"]["type"] == "OverQuota" => Class::Forbidden,
+            StatusCode::CONFLICT => Class::Conflict,
+            StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND => Class::Invalid,
+            _ => return Ok(read(reply.accepted()?["port"].clone(), |mut view| MadePort::read(&mut view))?),
+        };
+        Err(class.named("PortRefused", format!("Neutron refused the port: {}.", reply.message())).into())
+    }
+
+    pub(super) async fn align(&self, claim: &Claim) -> Result<(), Trouble> {
+        let label = label(claim.load_balancer);
+        let present = self.session.list(Service::Network, &format!("/ports?device_id={label}"), "ports").await?;
+        // In our own project, where no tenant can change it or put another in its place.
+        let project = self.session.project().await?.unwrap_or_default();
+        let path = format!("/security-groups?name={label}&project_id={project}");
+        let mut groups = self.session.list(Service::Network, &path, "security_groups").await?;
+        groups.sort_by_key(|group| group["id"].to_string());
+        if !claim.wanted.ports.is_empty() {
+            let group = match groups.pop() {
+                Some(group) => group,
+                None => self.create("/security-groups", "security_group", json!({ "name": label })).await?,
+            };
+            self.align_rules(&group, &claim.wanted.admits).await?;
+            for (id, settings) in claim.wanted.ports.iter().filter_map(|(id, settings)| Some((*id, settings.as_ref()?)))
+            {
+                let known = present.iter().find(|port| id_of(port) == Ok(id));
+                self.align_port(id, known, settings, &label, id_of(&group)?).await?;
+            }
+        }
+        for port in &present {
+            let id = id_of(port)?;
+            let intent = port["description"].as_str().and_then(|text| text.strip_prefix(MARK)?.parse().ok());
+            match claim.brought.get(&id) {
+                Some(groups) if !claim.wanted.ports.contains_key(&id) => self.give_back(id, groups, port).await?,
+                None if intent.is_some_and(|intent| claim.disowns(id, intent)) => {
+                    self.delete(&format!("/ports/{id}")).await?
+                }
+                _ => {}
+            }
+        }
+        for group in &groups {
+            self.delete(&format!("/security-groups/{}", id_of::<SecurityGroup>(group)?)).await?;
+        }
+        Ok(())
+    }
+
+    /// What is new comes first, so that a port that is open before and after is never closed.
+    async fn align_rules(&self, group: &Value, wanted: &BTreeSet<Opening>) -> Result<(), Trouble> {
+        let rules = group["security_group_rules"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|rule| rule["direction"] == "ingress");
+        let opening = |rule: &Value| {
+            serde_json::from_value::<Opening>(rule.clone()).ok().filter(|_| rule["remote_group_id"].is_null())
+        };
+        let present: Vec<_> = rules.map(|rule| (rule, opening(rule))).collect();
+        for opening in wanted.iter().filter(|wanted| present.iter().all(|(_, own)| own.as_ref() != Some(wanted))) {
+            let mut rule = json!(opening);
+            (rule["security_group_id"], rule["direction"]) = (group["id"].clone(), json!("ingress"));
+            self.create("/security-group-rules", "security_group_rule", rule).await?;
+        }
+        for (rule, _) in present.iter().filter(|(_, own)| !own.as_ref().is_some_and(|own| wanted.contains(own))) {
+            self.delete(&format!("/security-group-rules/{}", id_of::<SecurityRule>(rule)?)).await?;
+        }
+        Ok(())
+    }
+
+    async fn align_port(
+        &self,
+        id: PortId,
+        known: Option<&Value>,
+        settings: &PortSettings,
+        label: &str,
+        own_group: SecurityGroupId,
+    ) -> Result<(), Trouble> {
+        let path = format!("/ports/{id}");
+        let port = match known {
+            Some(port) => port.clone(),
+            None => self.neutron(Method::GET, &path, Value::Null).await?.accepted()?["port"].clone(),
+        };
+        if !["", label].contains(&port["device_id"].as_str().unwrap_or_default()) {
+            return Err(network_trouble(format!("has given the port {id} to another device")));
+        }
+        let mut wanted = json!({ "device_id": label, "device_owner": OWNER, "binding:host_id": settings.host.as_deref().unwrap_or_default() });
+        // Where the network is not filtered, Neutron refuses these.
+        if port["port_security_enabled"] != false {
+            wanted["security_groups"] = json!(settings.groups.iter().chain([&own_group]).collect::<Vec<_>>());
+            wanted["allowed_address_pairs"] =
+                settings.address_pairs.iter().map(|address| json!({ "ip_address": address })).collect();
+        }
+        wanted
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|name, value| gist(value) != gist(&port[name])));
+        if wanted != json!({}) {
+            let port = self.neutron(Method::PUT, &path, json!({ "port": wanted })).await?.accepted()?;
+            if port["port"]["binding:vif_type"] == "binding_failed" {
+                tracing::warn!(
+                    "Neutron cannot bind the port {id}: see that 'host' is that host's name in `openstack network agent list`"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn give_back(&self, id: PortId, groups: &[SecurityGroupId], port: &Value) -> Result<(), Trouble> {
+        let path = format!("/ports/{id}");
+        for groups in [groups, &[]] {
+            let mut fields = json!({ "device_id": "", "device_owner": "", "binding:host_id": "" });
+            if port["port_security_enabled"] != false {
+                fields["security_groups"] = json!(groups);
+            }
+            let reply = self.neutron(Method::PUT, &path, json!({ "port": fields })).await?;
+            // One of the groups may have been deleted since, or the port itself.
+            if reply.status != StatusCode::NOT_FOUND {
+                return reply.accepted().map(drop);
+            }
+        }
+        Ok(())
+    }
+
+    async fn create(&self, path: &str, wrapper: &str, fields: Value) -> Result<Value, Trouble> {
+        Ok(self.neutron(Method::POST, path, json!({ wrapper: fields })).await?.accepted()?[wrapper].clone())
+    }
+
+    async fn delete(&self, path: &str) -> Result<(), Trouble> {
+        let reply = self.neutron(Method::DELETE, path, Value::Null).await?;
+        if reply.status == StatusCode::NOT_FOUND { Ok(()) } else { reply.accepted().map(drop) }
+    }
+}
+
+/// A port's field without what does not matter: the order of a list, a pair's MAC, and null for empty.
+fn gist(value: &Value) -> BTreeSet<&str> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(gist).collect(),
+        Value::Object(_) => gist(&value["ip_address"]),
+        other => other.as_str().filter(|text| !text.is_empty()).into_iter().collect(),
+    }
+}

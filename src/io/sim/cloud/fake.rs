@@ -1,0 +1,223 @@
+//! The little of Keystone, Neutron and Barbican that lbaasd uses, with their refusals and very short pages.
+
+use std::collections::BTreeMap;
+
+use axum::http::{Request, Response};
+use bytes::Bytes;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::core::model::Mac;
+use crate::core::secrets::sample::certificate_with_key;
+
+const PAGE: usize = 2;
+const SERVICE: &str = "service";
+
+/// Each network has one subnet, whose id is the network's. A tenant's token is its project's name.
+pub const OWN: Uuid = Uuid::from_u128(1);
+pub const SECOND: Uuid = Uuid::from_u128(2);
+pub const SHARED: Uuid = Uuid::from_u128(3);
+pub const EXTERNAL: Uuid = Uuid::from_u128(4);
+/// These three are alpha's, as are the first two networks.
+pub const BROUGHT: Uuid = Uuid::from_u128(5 << 100);
+pub const GROUP: Uuid = Uuid::from_u128(6);
+pub const SECRET: Uuid = Uuid::from_u128(7);
+
+pub struct FakeCloud {
+    origin: String,
+    /// By collection, and then by id.
+    things: BTreeMap<&'static str, BTreeMap<String, Value>>,
+    last_number: u128,
+    /// Only the service token with this number is valid.
+    pub service_token: u32,
+}
+
+type Answer = (u16, Value);
+
+fn refusal(status: u16, kind: &str) -> Answer {
+    (status, json!({ "NeutronError": { "type": kind, "message": kind, "detail": "" } }))
+}
+
+impl FakeCloud {
+    pub fn new(origin: &str) -> Self {
+        let kinds = ["networks", "subnets", "ports", "security-groups", "security-group-rules"];
+        let mut cloud = Self {
+            origin: origin.into(),
+            things: kinds.map(|kind| (kind, BTreeMap::new())).into(),
+            last_number: 10,
+            service_token: 0,
+        };
+        for (id, project) in [(OWN, "alpha"), (SECOND, "alpha"), (SHARED, "admin"), (EXTERNAL, "admin")] {
+            let address = |last| format!("10.0.{}.{last}", id.as_u128());
+            cloud.put("networks", json!({ "id": id, "project_id": project, "shared": id == SHARED, "router:external": id == EXTERNAL, "mtu": 1400 }));
+            let pools = json!([{ "start": address(2), "end": address(99) }]);
+            cloud.put("subnets", json!({ "id": id, "project_id": project, "network_id": id, "cidr": address(0) + "/24", "gateway_ip": address(1), "allocation_pools": pools }));
+        }
+        cloud.put("security-groups", json!({ "id": GROUP, "name": "own", "project_id": "alpha" }));
+        cloud.put("ports", Self::brought_port());
+        cloud
+    }
+
+    pub fn brought_port() -> Value {
+        json!({
+            "id": BROUGHT, "project_id": "alpha", "network_id": OWN, "mac_address": "fa:16:3e:00:00:05", "security_groups": [GROUP],
+            "fixed_ips": [{ "subnet_id": OWN, "ip_address": "10.0.1.200" }], "device_id": "", "device_owner": "", "binding:host_id": "",
+        })
+    }
+
+    pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.things.get(kind).into_iter().flat_map(BTreeMap::values)
+    }
+
+    fn put(&mut self, kind: &'static str, thing: Value) {
+        self.things.entry(kind).or_default().insert(thing["id"].as_str().unwrap_or_default().into(), thing);
+    }
+
+    pub fn answer(&mut self, request: &Request<Bytes>) -> Response<Bytes> {
+        let header = |name: &str| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let (method, body) =
+            (request.method().as_str(), serde_json::from_slice::<Value>(request.body()).unwrap_or_default());
+        let (own_token, path) =
+            (format!("{SERVICE}-{}", self.service_token), Vec::from_iter(request.uri().path().split('/').skip(1)));
+        let project = |token| {
+            if token == own_token {
+                Some(SERVICE)
+            } else {
+                ["alpha", "beta", "admin"].into_iter().find(|it| *it == token)
+            }
+        };
+        let (status, body) = match (method, &path[..], project(header("x-auth-token"))) {
+            ("POST", ["v3", "auth", "tokens"], _) => {
+                let entry = |kind| json!({ "type": kind, "endpoints": [{ "interface": "public", "url": self.origin }] });
+                (201, json!({ "token": { "project": { "id": SERVICE }, "catalog": [entry("network"), entry("key-manager")] } }))
+            }
+            (_, _, None) => (401, Value::Null),
+            ("GET", ["v3", "auth", "tokens"], _) => project(header("x-subject-token")).map_or((404, Value::Null), |project| {
+                let roles = [json!({ "name": if project == "admin" { "admin" } else { "member" } })];
+                (200, json!({ "token": { "project": { "id": project }, "roles": roles, "expires_at": "2099-01-01T00:00:00.000000Z" } }))
+            }),
+            ("GET", ["v1", "secrets", id, "payload"], Some("alpha")) if *id == SECRET.to_string() => {
+                return Response::new(certificate_with_key(0).unwrap_or_default().into());
+            }
+            (_, ["v2.0", kind, rest @ ..], Some(project)) => match self.things.keys().copied().find(|own| own == kind) {
+                Some(kind) => self.neutron(method, kind, rest.first().copied(), request.uri().query().unwrap_or_default(), project, &body),
+                None => refusal(404, "HTTPNotFound"),
+            },
+            _ => (403, Value::Null),
+        };
+        Response::builder()
+            .status(status)
+            .header("x-subject-token", own_token)
+            .body(body.to_string().into())
+            .unwrap_or_default()
+    }
+
+    fn neutron(
+        &mut self,
+        method: &str,
+        kind: &'static str,
+        id: Option<&str>,
+        query: &str,
+        project: &str,
+        body: &Value,
+    ) -> Answer {
+        let (plural, wrapper) = (kind.replace('-', "_"), kind.trim_end_matches('s').replace('-', "_"));
+        let is_visible = |thing: &&Value| {
+            let is_open = [SHARED, EXTERNAL].iter().any(|open| thing["id"] == json!(open));
+            [SERVICE, "admin"].contains(&project) || thing["project_id"] == project || is_open
+        };
+        let Some(id) = id else {
+            if method == "POST" {
+                return self
+                    .create(kind, body[&wrapper].clone())
+                    .map_or_else(|refusal| refusal, |thing| (201, json!({ wrapper: thing })));
+            }
+            let fits = |thing: &&Value| {
+                form_urlencoded::parse(query.as_bytes()).all(|(name, value)| match &*name {
+                    "marker" => thing["id"].as_str() > Some(&value),
+                    _ => thing[&*name] == *value,
+                })
+            };
+            let page: Vec<Value> =
+                self.all(kind).filter(is_visible).filter(fits).take(PAGE).map(|thing| self.view(thing)).collect();
+            let next = page.get(PAGE - 1).map(|last| json!({ "rel": "next", "href": format!("http://elsewhere/?marker={}", last["id"].as_str().unwrap_or_default()) }));
+            return (200, json!({ format!("{plural}_links"): Vec::from_iter(next), plural: page }));
+        };
+        let Some(mut thing) = self.things[kind].get(id).filter(is_visible).cloned() else {
+            return refusal(404, "NotFound");
+        };
+        match method {
+            "PUT" => {
+                let groups = body[&wrapper]["security_groups"].as_array().into_iter().flatten();
+                if !groups.into_iter().all(|id| self.all("security-groups").any(|group| group["id"] == *id)) {
+                    return refusal(404, "SecurityGroupNotFound");
+                }
+                body[&wrapper].as_object().into_iter().flatten().for_each(|(name, value)| thing[name] = value.clone());
+                self.put(kind, thing.clone());
+            }
+            "DELETE"
+                if self
+                    .all("ports")
+                    .flat_map(|port| port["security_groups"].as_array())
+                    .flatten()
+                    .any(|group| group == id) =>
+            {
+                return refusal(409, "SecurityGroupInUse");
+            }
+            "DELETE" => {
+                self.things
+                    .values_mut()
+                    .for_each(|all| all.retain(|own, thing| own != id && thing["security_group_id"] != id));
+                return (204, Value::Null);
+            }
+            _ => {}
+        }
+        (200, json!({ wrapper: self.view(&thing) }))
+    }
+
+    fn view(&self, thing: &Value) -> Value {
+        let mut view = thing.clone();
+        view["security_group_rules"] =
+            self.all("security-group-rules").filter(|rule| rule["security_group_id"] == thing["id"]).cloned().collect();
+        view
+    }
+
+    fn create(&mut self, kind: &'static str, mut thing: Value) -> Result<Value, Answer> {
+        self.last_number += 1;
+        let is_same =
+            |other: &Value| thing.as_object().into_iter().flatten().all(|(name, value)| other[name] == *value);
+        match kind {
+            "security-group-rules" if self.all(kind).any(is_same) => {
+                return Err(refusal(409, "SecurityGroupRuleExists"));
+            }
+            "security-group-rules"
+                if self.all("security-groups").all(|group| group["id"] != thing["security_group_id"]) =>
+            {
+                return Err(refusal(404, "SecurityGroupNotFound"));
+            }
+            "ports" => {
+                thing["mac_address"] = json!(Mac::generated(self.last_number as u64).to_string());
+                for ip in thing["fixed_ips"].as_array_mut().into_iter().flatten() {
+                    let taken: Vec<&Value> = self
+                        .all(kind)
+                        .flat_map(|port| port["fixed_ips"].as_array())
+                        .flatten()
+                        .map(|ip| &ip["ip_address"])
+                        .collect();
+                    let subnet =
+                        ip["subnet_id"].as_str().and_then(|id| Uuid::parse_str(id).ok()).unwrap_or_default().as_u128();
+                    let mut free = (2..100)
+                        .map(|last| json!(format!("10.0.{subnet}.{last}")))
+                        .filter(|address| !taken.contains(&address));
+                    let address = free.find(|address| ip["ip_address"].is_null() || ip["ip_address"] == *address);
+                    ip["ip_address"] = address.ok_or_else(|| refusal(409, "IpAddressAlreadyAllocated"))?;
+                }
+            }
+            _ => thing["project_id"] = json!(SERVICE),
+        }
+        // A link is named for the start of its port's id.
+        thing["id"] = json!(Uuid::from_u128(self.last_number << 100));
+        self.put(kind, thing.clone());
+        Ok(thing)
+    }
+}

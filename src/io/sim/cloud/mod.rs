@@ -1,0 +1,232 @@
+//! The controller inside a cloud that fails, stalls and acts late, with a crash possible at every call and commit.
+
+mod checks;
+pub mod fake;
+mod workload;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::body::Body;
+use axum::http::{Request, Response};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tower::ServiceExt;
+
+use self::fake::FakeCloud;
+use self::workload::Call;
+use super::Shared;
+use super::checks::{Checked, Rule};
+use super::crowd::{Held, numbered_host, obey};
+use super::disk::{Disk, FaultyStore};
+use super::door::KEY;
+use super::process::Process;
+use super::scenario::Rates;
+use super::situations::{self, Situation, elapsed, reach};
+use crate::core::model::{AgentKind, Capability, FromField, Limit, Limited, SwitchKind};
+use crate::core::plugin::{Settings, Snapshot};
+use crate::io::cloud::{Cloud, PATIENCE, keep_claims};
+use crate::io::controller::Controller;
+use crate::io::http::{self, Api, Tokens};
+use crate::io::openstack::{Account, Session, Web};
+use crate::io::real::config::Config;
+
+const TICK: Duration = Duration::from_millis(100);
+const NAME: &str = "controller";
+const QUOTA: usize = 3;
+/// The time for which a call is in doubt, twice over, and some retries.
+const CONVERGENCE_LIMIT: Duration = Duration::from_secs(300);
+const ANSWER_LIMIT: Duration = Duration::from_secs(60);
+
+/// What outlives the controller's process.
+#[derive(Clone)]
+struct Outside {
+    process: Process,
+    disk: Shared<Disk>,
+    cloud: Shared<FakeCloud>,
+    /// Calls that were given up on, with when the cloud gets round to them.
+    late: Shared<Vec<(Duration, Request<Bytes>)>>,
+    hosts: [Held; 3],
+    door: Shared<Option<(Controller, mpsc::UnboundedSender<Call>)>>,
+    answers: Shared<Vec<(Call, u16)>>,
+}
+
+/// The rates of a host's steps stand for the cloud's calls here.
+impl Web for Outside {
+    fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Bytes>>> {
+        Box::pin(async move {
+            let process = &self.process;
+            process.take_time().await;
+            if process.strikes(|rates| rates.step_fails) {
+                self.cloud.lock().service_token += u32::from(process.toss());
+                return Response::builder().status(503).body(Bytes::new()).map_err(io::Error::other);
+            }
+            if process.strikes(|rates| rates.step_hangs) {
+                self.late.lock().push((elapsed() + Duration::from_millis(u64::from(process.seed()[0]) * 300), request));
+                return std::future::pending().await;
+            }
+            let response = self.cloud.lock().answer(&request);
+            if process.strikes(|rates| rates.agent_crashes) {
+                reach(Situation::CrashAfterCloudCall);
+                return process.die().await;
+            }
+            if process.strikes(|rates| rates.step_half_done) {
+                Err(io::ErrorKind::ConnectionReset.into())
+            } else {
+                Ok(response)
+            }
+        })
+    }
+}
+
+impl Outside {
+    async fn serve(self) -> anyhow::Result<()> {
+        let (config, clock, process) = (Config::default(), self.process.clock(), &self.process);
+        let limit = Limit::from_field(QUOTA.into()).map_err(anyhow::Error::msg)?;
+        let settings =
+            Settings { in_cloud: true, default_limits: [(Limited::LoadBalancer, limit)].into(), ..config.plugin(&KEY) };
+        let store = FaultyStore { disk: self.disk.clone(), process: process.clone() };
+        let Ok((controller, controller_loop)) = Controller::start(store, settings, process.seed(), clock.clone()).await
+        else {
+            return process.die().await;
+        };
+        let variable = |name: &str| {
+            ["OS_AUTH_URL", "OS_USERNAME", "OS_PASSWORD", "OS_PROJECT_NAME"]
+                .contains(&name)
+                .then(|| "http://cloud".into())
+        };
+        let cloud = Cloud::new(
+            Session::new(Arc::new(self.clone()), Account::from_variables(&variable), PATIENCE),
+            clock.clone(),
+        );
+        let mut loops = JoinSet::new();
+        loops.spawn(controller_loop.run());
+        loops.spawn(keep_claims(cloud.clone(), controller.clone()));
+        for (index, held) in (0..).zip(self.hosts.clone()) {
+            let mut setup = numbered_host(&config, index, clock.clone())?;
+            (setup.profile.switch, setup.profile.capabilities) =
+                (SwitchKind::OpenStack, Capability::ALL.map(|it| it.to_string()).into());
+            loops.spawn(obey(setup, AgentKind::LoadBalancer, held, controller.clone()));
+        }
+        let router = http::router(Api::new(
+            controller.clone(),
+            Tokens::new(&KEY, Duration::ZERO)?,
+            clock,
+            process.seed(),
+            Some(cloud),
+        ));
+        let (calls, mut arriving) = mpsc::unbounded_channel();
+        *self.door.lock() = Some((controller, calls));
+        loop {
+            let call: Call = tokio::select! {
+                Some(ended) = loops.join_next() => anyhow::bail!("a loop ended: {ended:?}"),
+                Some(call) = arriving.recv() => call,
+            };
+            let request = Request::builder().method(call.method).uri(&call.path).header("x-auth-token", call.token);
+            let (answer, answers) =
+                (router.clone().oneshot(request.body(Body::from(call.body.to_string()))?), self.answers.clone());
+            tokio::spawn(async move {
+                let answer = tokio::time::timeout(ANSWER_LIMIT, answer).await;
+                answers.lock().push((call, answer.map_or(0, |Ok(response)| response.status().as_u16())));
+            });
+        }
+    }
+
+    fn snapshot(&self) -> Option<Arc<Snapshot>> {
+        self.door.lock().as_ref()?.0.snapshot()
+    }
+
+    fn send(&self, call: Call) {
+        self.door.lock().iter().for_each(|(_, calls)| drop(calls.send(call.clone())));
+    }
+}
+
+struct World<'a> {
+    sim: turmoil::Sim<'a>,
+    outside: Outside,
+    /// A call that takes effect late can undo a later one, until the doubt about it ends.
+    acts_late: bool,
+}
+
+pub fn run(seed: u64) -> Checked<()> {
+    let mut dice = ChaCha8Rng::seed_from_u64(seed);
+    let mut rates = Rates::default();
+    for (rate, highest) in rates.each_mut().into_iter().zip([60, 30, 30, 100, 50, 100, 30]) {
+        *rate = if dice.random_bool(0.5) { dice.random_range(1..=highest) } else { 0 };
+    }
+    let (late, hosts, door, answers) = Default::default();
+    let (disk, cloud) = (Shared::new(Disk::new()?), Shared::new(FakeCloud::new("http://cloud")));
+    let outside = Outside { process: Process::new(seed, rates), disk, cloud, late, hosts, door, answers };
+    let mut sim = turmoil::Builder::new()
+        .rng_seed(seed)
+        .epoch(SystemTime::UNIX_EPOCH)
+        .tick_duration(TICK)
+        .simulation_duration(Duration::MAX)
+        .build();
+    let node = outside.clone();
+    sim.host(NAME, move || futures::TryFutureExt::err_into(node.clone().serve()));
+    let mut world = World { sim, outside, acts_late: rates.step_hangs > 0 };
+
+    for _ in 0..40 {
+        world
+            .outside
+            .snapshot()
+            .into_iter()
+            .for_each(|snapshot| world.outside.send(workload::next(&snapshot.records, &mut dice)));
+        (0..[0, 1, 5, 20][dice.random_range(0..4)]).try_for_each(|_| world.tick())?;
+    }
+    tracing::info!("the cloud's faults stop");
+    world.outside.process.stop_faults();
+    // Until then a request may still be under way.
+    (0..ANSWER_LIMIT.div_duration_f64(TICK) as u32).try_for_each(|_| world.tick())?;
+    world.await_calm(Rule::CloudMatchesTheApi, |outside, snapshot| {
+        checks::unsettled(snapshot, &outside.cloud.lock(), &outside.hosts)
+    })?;
+    world.await_calm(Rule::NothingLeaksInTheCloud, |outside, snapshot| {
+        workload::delete_all(&snapshot.records).for_each(|call| outside.send(call));
+        checks::leak(&snapshot.records, &outside.cloud.lock())
+    })
+}
+
+impl World<'_> {
+    fn tick(&mut self) -> Checked<()> {
+        let outside = &self.outside;
+        self.sim.step().map_err(|error| Rule::NothingPanics.broken(error.to_string()))?;
+        situations::set_elapsed(self.sim.elapsed());
+        for (_, request) in outside.late.lock().extract_if(.., |(at, _)| *at <= elapsed()) {
+            situations::reach_if(outside.cloud.lock().answer(&request).status() == 201, Situation::CloudActedLate);
+        }
+        if outside.process.is_dying() {
+            tracing::info!("the controller crashes");
+            self.sim.crash(NAME);
+            *outside.door.lock() = None;
+            outside.process.reset();
+            self.sim.bounce(NAME);
+        }
+        outside.answers.lock().drain(..).try_for_each(|(call, status)| checks::check_answer(&call, status))?;
+        let Some(snapshot) = outside.snapshot() else { return Ok(()) };
+        checks::check_always(&snapshot, &outside.cloud.lock(), &outside.hosts, self.acts_late)
+    }
+
+    fn await_calm(&mut self, rule: Rule, complaint: impl Fn(&Outside, &Snapshot) -> Option<String>) -> Checked<()> {
+        let end = elapsed() + CONVERGENCE_LIMIT;
+        loop {
+            let found = self
+                .outside
+                .snapshot()
+                .map_or(Some("the controller is down".into()), |it| complaint(&self.outside, &it));
+            let Some(found) =
+                found.or_else(|| (!self.outside.late.lock().is_empty()).then(|| "a call is yet to land".into()))
+            else {
+                return Ok(());
+            };
+            rule.holds(elapsed() < end, || format!("after {CONVERGENCE_LIMIT:?}, {found}"))?;
+            (0..20).try_for_each(|_| self.tick())?;
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What tenants ask of lbaasd inside a cloud.
+
+use rand::RngExt;
+use rand_chacha::ChaCha8Rng;
+use serde_json::{Value, json};
+
+use super::fake::{BROUGHT, EXTERNAL, GROUP, OWN, SECOND, SECRET, SHARED};
+use crate::core::model::*;
+use crate::core::state::{Records, Stored};
+use crate::io::sim::audit::LBAAS;
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub token: &'static str,
+    pub method: &'static str,
+    pub path: String,
+    pub body: Value,
+    /// It names what is not its caller's.
+    pub trespasses: bool,
+}
+
+fn call(token: &'static str, method: &'static str, path: String, body: Value) -> Call {
+    Call { token, method, path: format!("{LBAAS}/{path}"), body, trespasses: false }
+}
+
+fn create(token: &'static str, fields: Value) -> Call {
+    call(token, "POST", "loadbalancers".into(), json!({ "loadbalancer": fields }))
+}
+
+fn any<'a, R: Stored>(records: &'a Records, dice: &mut ChaCha8Rng) -> Option<&'a R> {
+    records.all().nth(dice.random_range(0..records.len::<R>().max(1)))
+}
+
+pub fn next(records: &Records, dice: &mut ChaCha8Rng) -> Call {
+    try_next(records, dice).unwrap_or_else(|| create("alpha", json!({ "vip_network_id": OWN })))
+}
+
+fn try_next(records: &Records, dice: &mut ChaCha8Rng) -> Option<Call> {
+    let member = json!({ "address": "192.0.2.1", "protocol_port": dice.random_range(1..999), "subnet_id": ([OWN, SECOND, SHARED][dice.random_range(0..3)]) });
+    let pools = json!([{ "name": "pool", "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN", "members": [member] }]);
+    let secure = json!([{ "protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": SECRET }]);
+    let flavor = records.all::<Flavor>().next().map(Flavor::id);
+    Some(match dice.random_range(0..14) {
+        0 => create(
+            "alpha",
+            json!({ "vip_subnet_id": OWN, "vip_address": "10.0.1.3", "pools": pools, "listeners": secure }),
+        ),
+        1 => create("alpha", json!({ "vip_subnet_id": SHARED, "pools": pools, "vip_sg_ids": [GROUP] })),
+        2 => create("alpha", json!({ "vip_port_id": BROUGHT, "pools": pools })),
+        3 | 4 => match records.all::<Profile<FlavorTerms>>().next() {
+            _ if flavor.is_some() => {
+                create("alpha", json!({ "vip_subnet_id": OWN, "flavor_id": flavor, "pools": pools }))
+            }
+            Some(profile) => call(
+                "admin",
+                "POST",
+                "flavors".into(),
+                json!({ "flavor": { "name": "pair", "flavor_profile_id": profile.id } }),
+            ),
+            None => {
+                let profile = json!({ "name": "pair", "provider_name": "haproxy", "flavor_data": r#"{"loadbalancer_topology": "ACTIVE_STANDBY"}"# });
+                call("admin", "POST", "flavorprofiles".into(), json!({ "flavorprofile": profile }))
+            }
+        },
+        5 => {
+            let attempts = [
+                json!({ "vip_subnet_id": OWN }),
+                json!({ "vip_network_id": EXTERNAL }),
+                json!({ "vip_port_id": BROUGHT }),
+                json!({ "vip_subnet_id": SHARED, "listeners": secure }),
+                json!({ "vip_subnet_id": SHARED, "vip_sg_ids": [GROUP] }),
+            ];
+            Call { trespasses: true, ..create("beta", attempts[dice.random_range(0..attempts.len())].clone()) }
+        }
+        6 => call(
+            "alpha",
+            "POST",
+            format!("pools/{}/members", any::<Pool>(records, dice)?.id),
+            json!({ "member": member }),
+        ),
+        7 => any::<Member>(records, dice)
+            .map(|it| call("alpha", "DELETE", format!("pools/{}/members/{}", it.pool, it.id), Value::Null))?,
+        8 | 9 => {
+            let listener = json!({ "loadbalancer_id": any::<LoadBalancer>(records, dice)?.id, "protocol": "TCP", "protocol_port": dice.random_range(80..84) });
+            call("alpha", "POST", "listeners".into(), json!({ "listener": listener }))
+        }
+        10 => call("alpha", "DELETE", format!("listeners/{}", any::<Listener>(records, dice)?.id), Value::Null),
+        11 => call(
+            "admin",
+            "PUT",
+            format!("loadbalancers/{}/failover", any::<LoadBalancer>(records, dice)?.id),
+            Value::Null,
+        ),
+        _ => delete(any(records, dice)?),
+    })
+}
+
+fn delete(load_balancer: &LoadBalancer) -> Call {
+    call("alpha", "DELETE", format!("loadbalancers/{}?cascade=true", load_balancer.id), Value::Null)
+}
+
+pub fn delete_all(records: &Records) -> impl Iterator<Item = Call> {
+    records.all::<LoadBalancer>().filter(|it| !it.deleted).map(delete)
+}
