@@ -50,6 +50,8 @@ fn a_port_is_made_bound_plugged_served_and_given_back_and_an_outage_is_a_clear_5
             "ovs-vsctl get Interface {link} external_ids:iface-id external_ids:attached-mac external_ids:iface-status -- get Port {link} tag"
         ));
         assert_eq!(shown.replace('"', ""), format!("{}\n{mac}\nactive\n4095", lb.port));
+        sh(&format!("ovs-vsctl del-port {link}"));
+        until("it is plugged in again", || sh("ovs-vsctl list-ports br-int") == link);
         // As the cloud's own agent would.
         sh(&format!("ovs-vsctl set Port {link} tag=1"));
         until("the VIP answers", || fetch(&lb.url()).is_ok_and(|body| body == "member"));

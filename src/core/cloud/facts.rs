@@ -84,10 +84,15 @@ impl Facts {
         self.ports.push(Port {
             fixed_ips,
             device_id: view.optional("device_id")?.unwrap_or_default(),
+            host: view.optional::<String>("binding:host_id")?.and_then(|host| host.parse().ok()),
             security: Some(PortSecurity { groups, address_pairs: Vec::new() }),
             ..Port::new(id, common(&mut view)?, network, mac)
         });
         Ok(network)
+    }
+
+    pub fn of_networks(&self) -> Self {
+        Self { networks: self.networks.clone(), subnets: self.subnets.clone(), ..Self::default() }
     }
 
     pub fn add_group(&mut self, mut view: Fields) -> Result<(), Refusal> {

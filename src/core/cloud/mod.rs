@@ -33,6 +33,8 @@ pub enum News {
         load_balancer: LoadBalancerId,
         version: u64,
         in_doubt: bool,
+        /// Nothing is there beside what is wanted.
+        is_tidy: bool,
     },
     Failed(LoadBalancerId, String),
     Refreshed(Facts),

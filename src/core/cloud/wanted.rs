@@ -11,6 +11,9 @@ impl Records {
             .filter(|port| !port.fixed_ips.is_empty());
         let mut wanted = Wanted { ports: left.map(|port| (port.id, None)).collect(), ..Wanted::default() };
         let Some(load_balancer) = self.get(id).filter(|it| !it.deleted || it.agents().next().is_some()) else {
+            // The copies of a pair also use the address of the VIP's own port.
+            let claim = self.get(Claim::id_for(id)).filter(|_| !wanted.ports.is_empty());
+            wanted.ports.extend(claim.into_iter().flat_map(|claim| claim.wanted.ports.keys()).map(|id| (*id, None)));
             return wanted;
         };
         let firsts: Vec<PortId> =

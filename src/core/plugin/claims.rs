@@ -62,9 +62,12 @@ impl Plugin {
                     self.update_claim(id, in_doubt, |claim| claim.close(|open| open == intent));
                 }
             }
-            News::Confirmed { load_balancer: id, version, in_doubt } => {
+            News::Confirmed { load_balancer: id, version, in_doubt, is_tidy } => {
                 self.update_claim(id, in_doubt, |claim| {
+                    // An untidy one stays due, and confirms only what hosts wait for.
+                    let version = if is_tidy { version } else { version.min(claim.needed) };
                     claim.confirmed = claim.confirmed.max(version.min(claim.version));
+                    claim.version = claim.version.max(claim.confirmed + u64::from(!is_tidy));
                     if !claim.is_due() {
                         claim.brought.retain(|port, _| claim.wanted.ports.contains_key(port));
                     }

@@ -20,6 +20,7 @@ mod status;
 mod tests;
 mod wiring;
 
+use crate::core::cloud::News;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -164,6 +165,10 @@ impl Plugin {
     }
 
     fn on_command(&mut self, command: Command) -> Result<Done, Refusal> {
+        // A shared network that has changed touches others' load balancers, which are no part of this command.
+        if let Some(errand) = &command.errand {
+            self.on_cloud_news(News::Refreshed(errand.facts.of_networks()));
+        }
         let before = Box::new(self.state.records.clone());
         let done =
             |id, state: Snapshot, touched, orders| Ok(Done { id, snapshot: Box::new(state), before, touched, orders });

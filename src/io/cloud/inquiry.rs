@@ -24,7 +24,7 @@ impl Cloud {
         let mut facts = Facts::default();
         let show = async |path: String, wrapper: &str| {
             Ok::<_, CloudError>(
-                self.show(user, Service::Network, &path, JSON).await?.map(|reply| reply.json()[wrapper].take()),
+                self.show(user, Service::Network, &path, JSON).await?.map(|reply| reply.json()[wrapper].clone()),
             )
         };
         for id in subnets {

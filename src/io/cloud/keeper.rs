@@ -29,7 +29,7 @@ enum Chore {
 pub async fn keep_claims(cloud: Arc<Cloud>, mut controller: Controller) -> anyhow::Result<()> {
     let (mut tasks, mut running) = (JoinSet::new(), BTreeSet::new());
     let mut failing: BTreeMap<Chore, (Backoff, Instant)> = BTreeMap::new();
-    let (mut audit, mut audit_at) = (VecDeque::new(), Instant::now() + AUDIT_EVERY);
+    let (mut audit, mut audited, mut audit_at) = (VecDeque::new(), None, Instant::now() + AUDIT_EVERY);
     loop {
         if let Some(snapshot) = controller.snapshot() {
             let (records, now) = (&snapshot.records, Instant::now());
@@ -45,7 +45,12 @@ pub async fn keep_claims(cloud: Arc<Cloud>, mut controller: Controller) -> anyho
                 .collect();
             // Those that keep failing must not take every turn.
             next.sort_by_key(|chore| failing.get(chore).map(|(_, at)| *at));
-            next.extend(audit.pop_front_if(|_| running.is_empty() && next.is_empty()));
+            // The audit has one place of its own.
+            if running.len() < AT_ONCE && audited.is_none_or(|chore| !running.contains(&chore)) {
+                audited = audit.pop_front_if(|chore| !running.contains(chore));
+                next.retain(|chore| Some(*chore) != audited);
+                next.splice(..0, audited);
+            }
             for chore in next.into_iter().take(AT_ONCE - running.len()) {
                 running.insert(chore);
                 let (cloud, controller, in_doubt) = (cloud.clone(), controller.clone(), failing.contains_key(&chore));
@@ -84,9 +89,17 @@ impl Cloud {
             },
             Chore::Align(load_balancer) => {
                 let Some(claim) = claim(load_balancer) else { return true };
+                let confirmed = |is_tidy| News::Confirmed { load_balancer, version: claim.version, in_doubt, is_tidy };
                 match self.align(&claim).await {
-                    Ok(()) if !claim.is_due() && !in_doubt => return true,
-                    Ok(()) => News::Confirmed { load_balancer, version: claim.version, in_doubt },
+                    Ok(Ok(())) if !claim.is_due() && !in_doubt => return true,
+                    Ok(Ok(())) => confirmed(true),
+                    Ok(Err(trouble)) => {
+                        if !in_doubt {
+                            tracing::warn!(%load_balancer, "{trouble}");
+                        }
+                        drop(tell(controller, confirmed(false)).await);
+                        return false;
+                    }
                     Err(trouble) => {
                         if !in_doubt {
                             tracing::warn!(%load_balancer, "{trouble}");

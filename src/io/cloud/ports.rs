@@ -1,6 +1,6 @@
 //! Making ports in Neutron, and bringing it into line with a claim. Any call may be the last, or be repeated.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
@@ -21,6 +21,10 @@ fn label(id: LoadBalancerId) -> String {
 
 fn id_of<R>(view: &Value) -> Result<Id<R>, Trouble> {
     view["id"].as_str().and_then(Id::parse).ok_or_else(|| network_trouble("sent a resource without an id"))
+}
+
+fn is_ours_or_free(port: &Value, id: LoadBalancerId) -> bool {
+    ["", &label(id)].contains(&port["device_id"].as_str().unwrap_or_default())
 }
 
 impl Cloud {
@@ -50,9 +54,10 @@ impl Cloud {
         Err(class.named("PortRefused", format!("Neutron refused the port: {}.", reply.message())).into())
     }
 
-    pub(super) async fn align(&self, claim: &Claim) -> Result<(), Trouble> {
+    /// The outer result is for what hosts wait for. The inner one is for clearing away what is no longer wanted.
+    pub(super) async fn align(&self, claim: &Claim) -> Result<Result<(), Trouble>, Trouble> {
         let label = label(claim.load_balancer);
-        let present = self.session.list(Service::Network, &format!("/ports?device_id={label}"), "ports").await?;
+        let present = self.ports_with(&format!("device_id={label}")).await?;
         // In our own project, where no tenant can change it or put another in its place.
         let project = self.session.project().await?.unwrap_or_default();
         let path = format!("/security-groups?name={label}&project_id={project}");
@@ -64,25 +69,75 @@ impl Cloud {
                 None => self.create("/security-groups", "security_group", json!({ "name": label })).await?,
             };
             self.align_rules(&group, &claim.wanted.admits).await?;
-            for (id, settings) in claim.wanted.ports.iter().filter_map(|(id, settings)| Some((*id, settings.as_ref()?)))
-            {
-                let known = present.iter().find(|port| id_of(port) == Ok(id));
-                self.align_port(id, known, settings, &label, id_of(&group)?).await?;
+            let ports = self.wanted_ports(claim, &present).await?;
+            // An address that the load balancer has lost may be another tenant's by now.
+            let held = ports.iter().flat_map(|(port, _)| gist(&port["fixed_ips"])).collect();
+            for (port, settings) in &ports {
+                self.align_port(port, settings, &held, &label, id_of(&group)?).await?;
             }
         }
-        for port in &present {
-            let id = id_of(port)?;
-            let intent = port["description"].as_str().and_then(|text| text.strip_prefix(MARK)?.parse().ok());
-            match claim.brought.get(&id) {
-                Some(groups) if !claim.wanted.ports.contains_key(&id) => self.give_back(id, groups, port).await?,
-                None if intent.is_some_and(|intent| claim.disowns(id, intent)) => {
-                    self.delete(&format!("/ports/{id}")).await?
-                }
-                _ => {}
+        Ok(self.clear_away(claim, present, &groups).await)
+    }
+
+    async fn ports_with(&self, filter: &str) -> Result<BTreeMap<PortId, Value>, Trouble> {
+        let ports = self.session.list(Service::Network, &format!("/ports?{filter}"), "ports").await?;
+        ports.into_iter().map(|port| Ok((id_of(&port)?, port))).collect()
+    }
+
+    /// Waiting would not bring back a port that its tenant has deleted or put to another use, so that is left out.
+    async fn wanted_ports<'a>(
+        &self,
+        claim: &'a Claim,
+        present: &BTreeMap<PortId, Value>,
+    ) -> Result<Vec<(Value, &'a PortSettings)>, Trouble> {
+        let (mut ports, load_balancer) = (Vec::new(), claim.load_balancer);
+        for (id, settings) in claim.wanted.ports.iter().filter_map(|(id, settings)| Some((id, settings.as_ref()?))) {
+            let port = match present.get(id) {
+                Some(port) => Some(port.clone()),
+                None => match self.neutron(Method::GET, &format!("/ports/{id}"), Value::Null).await? {
+                    reply if reply.status == StatusCode::NOT_FOUND => None,
+                    reply => Some(reply.accepted()?["port"].clone()),
+                },
+            };
+            match port.filter(|port| is_ours_or_free(port, load_balancer)) {
+                Some(port) => ports.push((port, settings)),
+                None => tracing::warn!(%load_balancer, "Neutron has lost the port {id}, or given it to another device"),
             }
         }
+        Ok(ports)
+    }
+
+    async fn clear_away(
+        &self,
+        claim: &Claim,
+        mut ports: BTreeMap<PortId, Value>,
+        groups: &[Value],
+    ) -> Result<(), Trouble> {
+        let groups: Vec<&str> = groups.iter().filter_map(|group| group["id"].as_str()).collect();
+        // A tenant may have changed a port's `device_id`.
         for group in &groups {
-            self.delete(&format!("/security-groups/{}", id_of::<SecurityGroup>(group)?)).await?;
+            ports.extend(self.ports_with(&format!("security_groups={group}")).await?);
+        }
+        for (&id, port) in ports.iter().filter(|(id, _)| !claim.wanted.ports.contains_key(id)) {
+            let (path, is_ours) = (format!("/ports/{id}"), is_ours_or_free(port, claim.load_balancer));
+            let intent = port["description"].as_str().and_then(|text| text.strip_prefix(MARK)?.parse().ok());
+            // Anybody can write the mark and the label on a port of their own.
+            let is_made = is_ours && port["project_id"] == json!(claim.project_id);
+            let (doomed, others): (Vec<_>, Vec<_>) =
+                gist(&port["security_groups"]).into_iter().partition(|group| groups.contains(&&**group));
+            match claim.brought.get(&id) {
+                Some(groups) if is_ours => self.give_back(id, groups, port).await?,
+                None if is_made && intent.is_some_and(|intent| claim.disowns(id, intent)) => self.delete(&path).await?,
+                _ if doomed.is_empty() => {}
+                _ => drop(
+                    self.neutron(Method::PUT, &path, json!({ "port": { "security_groups": others } }))
+                        .await?
+                        .accepted()?,
+                ),
+            }
+        }
+        for group in groups {
+            self.delete(&format!("/security-groups/{group}")).await?;
         }
         Ok(())
     }
@@ -111,26 +166,24 @@ impl Cloud {
 
     async fn align_port(
         &self,
-        id: PortId,
-        known: Option<&Value>,
+        port: &Value,
         settings: &PortSettings,
+        held: &BTreeSet<String>,
         label: &str,
         own_group: SecurityGroupId,
     ) -> Result<(), Trouble> {
+        let id: PortId = id_of(port)?;
         let path = format!("/ports/{id}");
-        let port = match known {
-            Some(port) => port.clone(),
-            None => self.neutron(Method::GET, &path, Value::Null).await?.accepted()?["port"].clone(),
-        };
-        if !["", label].contains(&port["device_id"].as_str().unwrap_or_default()) {
-            return Err(network_trouble(format!("has given the port {id} to another device")));
-        }
-        let mut wanted = json!({ "device_id": label, "device_owner": OWNER, "binding:host_id": settings.host.as_deref().unwrap_or_default() });
+        let mut wanted = json!({ "admin_state_up": true, "device_id": label, "device_owner": OWNER, "binding:host_id": settings.host.as_deref().unwrap_or_default() });
         // Where the network is not filtered, Neutron refuses these.
         if port["port_security_enabled"] != false {
             wanted["security_groups"] = json!(settings.groups.iter().chain([&own_group]).collect::<Vec<_>>());
-            wanted["allowed_address_pairs"] =
-                settings.address_pairs.iter().map(|address| json!({ "ip_address": address })).collect();
+            wanted["allowed_address_pairs"] = settings
+                .address_pairs
+                .iter()
+                .filter(|address| held.contains(&address.to_string()))
+                .map(|address| json!({ "ip_address": address }))
+                .collect();
         }
         wanted
             .as_object_mut()
@@ -174,10 +227,11 @@ impl Cloud {
 }
 
 /// A port's field without what does not matter: the order of a list, a pair's MAC, and null for empty.
-fn gist(value: &Value) -> BTreeSet<&str> {
+fn gist(value: &Value) -> BTreeSet<String> {
     match value {
         Value::Array(items) => items.iter().flat_map(gist).collect(),
         Value::Object(_) => gist(&value["ip_address"]),
-        other => other.as_str().filter(|text| !text.is_empty()).into_iter().collect(),
+        Value::Bool(is_set) => [is_set.to_string()].into(),
+        other => other.as_str().filter(|text| !text.is_empty()).map(String::from).into_iter().collect(),
     }
 }

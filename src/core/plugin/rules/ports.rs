@@ -138,6 +138,9 @@ impl Transaction<'_> {
     fn brought_port(&self, id: PortId, fields: &Fields) -> Result<Port, Refusal> {
         let port = self.writable(id).map_err(|_| fields.invalid("vip_port_id", "must be a port of your project"))?;
         port.check_is_free()?;
+        if self.settings.in_cloud && self.records.usable_network(self.caller, port.network).is_none() {
+            return Err(fields.invalid("vip_port_id", "must be on a network that you can use"));
+        }
         if port.host.is_some() { Err(fields.invalid("vip_port_id", "must not be bound to a host")) } else { Ok(port) }
     }
 

@@ -1,6 +1,11 @@
 //! Plugging ports into an OpenStack host's own integration bridge, where Neutron's agent or OVN wires them.
 
+use crate::core::agent::Device;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
 use anyhow::Context;
+use tokio::sync::Mutex;
 
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{LinkName, PortSpec};
@@ -13,7 +18,13 @@ const FILE: &str = "integration-bridge";
 /// Neutron's agent drops all that has this tag, until it sets the real one. OVN looks at none.
 const DEAD_VLAN: u16 = 4095;
 
-pub struct IntegrationBridge(OvsSettings);
+/// One listing serves all the load balancers that are looked at within this time.
+const LISTING_LASTS: Duration = Duration::from_secs(5);
+
+pub struct IntegrationBridge {
+    ovs: OvsSettings,
+    listing: Mutex<Option<(Instant, BTreeSet<LinkName>)>>,
+}
 
 impl IntegrationBridge {
     pub async fn open(state: &StateDir, settings: OvsSettings) -> anyhow::Result<Self> {
@@ -22,17 +33,17 @@ impl IntegrationBridge {
             format!("Open vSwitch does not answer, or lacks {name}: start the cloud's own agent first, or set 'openstack.integration_bridge'")
         })?;
         write_durably(&state.join(FILE), &format!("{name}\n"))?;
-        Ok(Self(settings))
+        Ok(Self { ovs: settings, listing: Mutex::default() })
     }
 
     pub fn if_used(state: &StateDir, settings: OvsSettings) -> Option<Self> {
-        state.join(FILE).exists().then_some(Self(settings))
+        state.join(FILE).exists().then_some(Self { ovs: settings, listing: Mutex::default() })
     }
 
     /// It is a new port each time, so that the cloud's agent wires it anew.
     pub async fn plug(&self, id: LoadBalancerId, namespace: &Namespace, port: &PortSpec) -> anyhow::Result<()> {
-        let (link, bridge) = (port.link(), &self.0.integration_bridge);
-        self.0.prepare(namespace, &link).await?;
+        let (link, bridge) = (port.link(), &self.ovs.integration_bridge);
+        self.ovs.prepare(namespace, &link).await?;
         self.unplug(&link).await?;
         let ids = [
             ("iface-id", port.id.to_string()),
@@ -41,16 +52,33 @@ impl IntegrationBridge {
             ("lbaasd", id.to_string()),
         ];
         let ids = ids.map(|(key, value)| format!("external_ids:{key}=\"{value}\"")).join(" ");
-        self.0.vsctl(&format!("add-port {bridge} {link} tag={DEAD_VLAN} -- set Interface {link} {ids}")).await.map(drop)
+        self.ovs.vsctl(&format!("add-port {bridge} {link} tag={DEAD_VLAN} -- set Interface {link} {ids}")).await?;
+        if let Some((_, plugged)) = &mut *self.listing.lock().await {
+            plugged.insert(link);
+        }
+        Ok(())
+    }
+
+    /// A link keeps its carrier when somebody takes it out of the bridge, or resets Open vSwitch.
+    pub async fn mark_unplugged(&self, device: &mut Device) {
+        let mut listing = self.listing.lock().await;
+        if listing.as_ref().is_none_or(|(at, _)| at.elapsed() > LISTING_LASTS) {
+            let names = self.ovs.vsctl(&format!("list-ports {}", self.ovs.integration_bridge)).await.ok();
+            *listing = names.map(|names| (Instant::now(), names.lines().filter_map(LinkName::recognise).collect()));
+        }
+        if let Some((_, plugged)) = &*listing {
+            device.links.iter_mut().for_each(|(name, link)| link.carrier &= plugged.contains(name));
+        }
     }
 
     pub async fn unplug(&self, link: &LinkName) -> anyhow::Result<()> {
-        self.0.vsctl(&format!("--if-exists del-port {link}")).await.map(drop)
+        self.ovs.vsctl(&format!("--if-exists del-port {link}")).await.map(drop)
     }
 
     /// Also those whose links a reboot has taken.
     pub async fn unplug_all(&self, id: LoadBalancerId) -> anyhow::Result<()> {
-        let names = self.0.vsctl(&format!("--bare --columns=name find Interface external_ids:lbaasd=\"{id}\"")).await?;
+        let names =
+            self.ovs.vsctl(&format!("--bare --columns=name find Interface external_ids:lbaasd=\"{id}\"")).await?;
         for link in names.split_whitespace().filter_map(LinkName::recognise) {
             self.unplug(&link).await?;
         }

@@ -141,6 +141,9 @@ impl DeviceDriver for NamespaceDriver {
             None => Device::default(),
         };
         (device.proxy, device.keepalived) = (daemons.proxy.inspect()?, daemons.keepalived.inspect()?);
+        if let Some(bridge) = &self.bridge {
+            bridge.mark_unplugged(&mut device).await;
+        }
         Ok(device)
     }
 

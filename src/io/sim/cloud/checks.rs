@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::QUOTA;
-use super::fake::{BROUGHT, FakeCloud, GROUP};
+use super::fake::{BROUGHT, FORGED, FakeCloud, GROUP};
 use super::workload::Call;
 use crate::core::model::*;
 use crate::core::plugin::{Snapshot, Tracked};
@@ -112,7 +112,7 @@ pub fn leak(records: &Records, cloud: &FakeCloud) -> Option<String> {
     };
     let left = cloud
         .all("ports")
-        .find(|port| !as_found(port))
+        .find(|port| !as_found(port) && port["id"] != json!(FORGED))
         .or(cloud.all("security-groups").find(|group| group["id"] != json!(GROUP)));
     left.map(|thing| format!("Neutron has {thing}"))
         .or_else(|| (kept != [0; 7]).then(|| format!("the store has {kept:?} of each kind")))

@@ -1,5 +1,7 @@
 //! The little of Keystone, Neutron and Barbican that lbaasd uses, with their refusals and very short pages.
 
+use rand::RngExt;
+use rand_chacha::ChaCha8Rng;
 use std::collections::BTreeMap;
 
 use axum::http::{Request, Response};
@@ -22,6 +24,8 @@ pub const EXTERNAL: Uuid = Uuid::from_u128(4);
 pub const BROUGHT: Uuid = Uuid::from_u128(5 << 100);
 pub const GROUP: Uuid = Uuid::from_u128(6);
 pub const SECRET: Uuid = Uuid::from_u128(7);
+/// A port of beta's that passes for one of alpha's load balancer.
+pub const FORGED: Uuid = Uuid::from_u128(8);
 
 pub struct FakeCloud {
     origin: String,
@@ -63,6 +67,19 @@ impl FakeCloud {
             "id": BROUGHT, "project_id": "alpha", "network_id": OWN, "mac_address": "fa:16:3e:00:00:05", "security_groups": [GROUP],
             "fixed_ips": [{ "subnet_id": OWN, "ip_address": "10.0.1.200" }], "device_id": "", "device_owner": "", "binding:host_id": "",
         })
+    }
+
+    /// What tenants can do behind lbaasd's back: delete its ports, clear their `device_id`, and forge one.
+    pub fn meddle(&mut self, dice: &mut ChaCha8Rng) {
+        let ports = self.things.entry("ports").or_default();
+        let forged =
+            ports.values().find(|port| port["description"].is_string() && port["id"] != json!(FORGED)).cloned();
+        ports.retain(|_, port| port["project_id"] != "alpha" || port["id"] == json!(BROUGHT) || dice.random_bool(0.8));
+        ports.values_mut().filter(|_| dice.random_bool(0.3)).for_each(|port| port["device_id"] = json!(""));
+        if let Some(mut port) = forged {
+            (port["id"], port["project_id"], port["security_groups"]) = (json!(FORGED), json!("beta"), json!([]));
+            self.put("ports", port);
+        }
     }
 
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
@@ -135,6 +152,7 @@ impl FakeCloud {
             let fits = |thing: &&Value| {
                 form_urlencoded::parse(query.as_bytes()).all(|(name, value)| match &*name {
                     "marker" => thing["id"].as_str() > Some(&value),
+                    "security_groups" => thing[&*name].as_array().is_some_and(|groups| groups.contains(&json!(value))),
                     _ => thing[&*name] == *value,
                 })
             };
@@ -164,6 +182,7 @@ impl FakeCloud {
             {
                 return refusal(409, "SecurityGroupInUse");
             }
+            "DELETE" if thing["id"] == json!(FORGED) => return refusal(409, "PortInUseAsTrunkParent"),
             "DELETE" => {
                 self.things
                     .values_mut()

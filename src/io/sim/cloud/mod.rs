@@ -28,7 +28,7 @@ use super::door::KEY;
 use super::process::Process;
 use super::scenario::Rates;
 use super::situations::{self, Situation, elapsed, reach};
-use crate::core::model::{AgentKind, Capability, FromField, Limit, Limited, SwitchKind};
+use crate::core::model::{AgentKind, Capability, FromField, Limit, Limited, Listener, LoadBalancer, SwitchKind};
 use crate::core::plugin::{Settings, Snapshot};
 use crate::io::cloud::{Cloud, PATIENCE, keep_claims};
 use crate::io::controller::Controller;
@@ -39,6 +39,7 @@ use crate::io::real::config::Config;
 const TICK: Duration = Duration::from_millis(100);
 const NAME: &str = "controller";
 const QUOTA: usize = 3;
+const LAST_LISTENER: u16 = 99;
 /// The time for which a call is in doubt, twice over, and some retries.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(300);
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
@@ -151,6 +152,7 @@ struct World<'a> {
     outside: Outside,
     /// A call that takes effect late can undo a later one, until the doubt about it ends.
     acts_late: bool,
+    is_meddled_with: bool,
 }
 
 pub fn run(seed: u64) -> Checked<()> {
@@ -170,7 +172,7 @@ pub fn run(seed: u64) -> Checked<()> {
         .build();
     let node = outside.clone();
     sim.host(NAME, move || futures::TryFutureExt::err_into(node.clone().serve()));
-    let mut world = World { sim, outside, acts_late: rates.step_hangs > 0 };
+    let mut world = World { sim, outside, acts_late: rates.step_hangs > 0, is_meddled_with: false };
 
     for _ in 0..40 {
         world
@@ -187,6 +189,16 @@ pub fn run(seed: u64) -> Checked<()> {
     world.await_calm(Rule::CloudMatchesTheApi, |outside, snapshot| {
         checks::unsettled(snapshot, &outside.cloud.lock(), &outside.hosts)
     })?;
+    tracing::info!("tenants meddle with ports");
+    world.is_meddled_with = true;
+    world.outside.cloud.lock().meddle(&mut dice);
+    world.await_calm(Rule::CloudMatchesTheApi, |outside, snapshot| {
+        let has_listener = |id| snapshot.records.under::<Listener, _>(id).any(|it| u16::from(it.port) == LAST_LISTENER);
+        let behind = snapshot.records.all::<LoadBalancer>().find(|it| it.is_pending() || !has_listener(it.id))?;
+        outside.send(workload::add_listener(behind, LAST_LISTENER));
+        Some(format!("{} takes no change", behind.id))
+    })?;
+    world.outside.cloud.lock().meddle(&mut dice);
     world.await_calm(Rule::NothingLeaksInTheCloud, |outside, snapshot| {
         workload::delete_all(&snapshot.records).for_each(|call| outside.send(call));
         checks::leak(&snapshot.records, &outside.cloud.lock())
@@ -209,7 +221,7 @@ impl World<'_> {
             self.sim.bounce(NAME);
         }
         outside.answers.lock().drain(..).try_for_each(|(call, status)| checks::check_answer(&call, status))?;
-        let Some(snapshot) = outside.snapshot() else { return Ok(()) };
+        let Some(snapshot) = outside.snapshot().filter(|_| !self.is_meddled_with) else { return Ok(()) };
         checks::check_always(&snapshot, &outside.cloud.lock(), &outside.hosts, self.acts_late)
     }
 

@@ -80,10 +80,7 @@ fn try_next(records: &Records, dice: &mut ChaCha8Rng) -> Option<Call> {
         ),
         7 => any::<Member>(records, dice)
             .map(|it| call("alpha", "DELETE", format!("pools/{}/members/{}", it.pool, it.id), Value::Null))?,
-        8 | 9 => {
-            let listener = json!({ "loadbalancer_id": any::<LoadBalancer>(records, dice)?.id, "protocol": "TCP", "protocol_port": dice.random_range(80..84) });
-            call("alpha", "POST", "listeners".into(), json!({ "listener": listener }))
-        }
+        8 | 9 => add_listener(any(records, dice)?, dice.random_range(80..84)),
         10 => call("alpha", "DELETE", format!("listeners/{}", any::<Listener>(records, dice)?.id), Value::Null),
         11 => call(
             "admin",
@@ -93,6 +90,11 @@ fn try_next(records: &Records, dice: &mut ChaCha8Rng) -> Option<Call> {
         ),
         _ => delete(any(records, dice)?),
     })
+}
+
+pub fn add_listener(to: &LoadBalancer, port: u16) -> Call {
+    let listener = json!({ "loadbalancer_id": to.id, "protocol": "TCP", "protocol_port": port });
+    call("alpha", "POST", "listeners".into(), json!({ "listener": listener }))
 }
 
 fn delete(load_balancer: &LoadBalancer) -> Call {
