@@ -41,6 +41,8 @@ impl Named {
     }
 }
 
+type Entries = Vec<(Name, Id<Secret>)>;
+
 /// Only what the caller's own token was shown.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -49,7 +51,7 @@ pub struct Facts {
     ports: Vec<Port>,
     groups: Vec<SecurityGroup>,
     pub secrets: Vec<(Id<Secret>, SecretBytes)>,
-    pub containers: Vec<(Id<Container>, Vec<(Name, Id<Secret>)>)>,
+    pub containers: Vec<(Id<Container>, Entries)>,
 }
 
 /// These read Neutron's views. The error is a field that is not as its API reference has it.
