@@ -23,7 +23,7 @@ impl Transaction<'_> {
     /// Creates a project, or changes the one with this id.
     pub fn save_project(&mut self, id: Option<Id<Project>>, mut fields: Fields) -> Result<Id<Project>, Refusal> {
         let new = |id| Project { id, name: Name::default(), description: Description::default(), enabled: true };
-        let mut project = self.administered(id, new)?;
+        let mut project = self.administered(id, &mut fields, new)?;
         self.edit_unique_name(project.id, &mut project.name, &mut fields)?;
         fields.edit("description", &mut project.description)?;
         fields.edit_or("enabled", &mut project.enabled, true)?;
@@ -51,7 +51,7 @@ impl Transaction<'_> {
             tokens_valid_from,
             default_project: None,
         };
-        let mut user = self.administered(id, new)?;
+        let mut user = self.administered(id, &mut fields, new)?;
         if password.is_some() {
             (user.password, user.tokens_valid_from) = (password, self.now);
         }
@@ -64,7 +64,7 @@ impl Transaction<'_> {
     }
 
     pub fn create_role(&mut self, mut fields: Fields) -> Result<Id<Role>, Refusal> {
-        let mut role = self.administered(None, |id| Role { id, name: Name::default() })?;
+        let mut role = self.administered(None, &mut fields, |id| Role { id, name: Name::default() })?;
         self.edit_unique_name(role.id, &mut role.name, &mut fields)?;
         self.finish_identity(role, fields)
     }

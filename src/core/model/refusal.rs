@@ -25,6 +25,8 @@ pub enum Refusal {
     InUse { kind: Kind, id: Uuid, user_kind: Kind, user: Uuid },
     #[error("A {kind} with the 'name' {name} already exists.")]
     NameTaken { kind: Kind, name: Name },
+    #[error("The 'id' {0} is taken.")]
+    IdTaken(Uuid),
     #[error("The {kind} {id} belongs to the {family} API, and can only be changed through that.")]
     OtherFamily { kind: Kind, id: Uuid, family: ApiFamily },
     #[error("The secret {0} already has its payload.")]
@@ -123,6 +125,7 @@ impl Refusal {
             | Self::IdentityOfOtherHost(_)
             | Self::NowhereToGo { .. }
             | Self::NameTaken { .. }
+            | Self::IdTaken(_)
             | Self::PayloadAlreadySet(_)
             | Self::PortTaken { .. }
             | Self::DefaultPoolAlreadySet { .. }

@@ -72,7 +72,8 @@ impl Transaction<'_> {
             let start = first + draw % (last - first).saturating_add(1).min(WINDOW);
             (start..=last).chain(first..start)
         });
-        let mut candidates = numbers.map(|number| fixed(to_address(subnet.cidr, number)));
+        let addresses = numbers.map(|number| to_address(subnet.cidr, number));
+        let mut candidates = addresses.filter(|address| !self.spared.contains(address)).map(fixed);
         candidates.find(is_free).ok_or(Refusal::AddressesExhausted(subnet.id))
     }
 }

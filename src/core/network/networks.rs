@@ -4,10 +4,10 @@ use crate::core::state::Transaction;
 impl Transaction<'_> {
     pub fn create_network(&mut self, mut fields: Fields) -> Result<NetworkId, Refusal> {
         let common = self.new_common(&mut fields)?;
-        let mut id = self.chance.id();
-        while self.records.find::<Network>(Segment::of(id).key()).is_some() {
-            id = self.chance.id();
-        }
+        let id =
+            self.new_id_where(&mut fields, "begins with the same six digits as another network's", |records, id| {
+                records.find::<Network>(Segment::of(id).key()).is_none()
+            })?;
         let physical = self.read_physical(&mut fields)?;
         let mtu = if physical.is_some() { Mtu::ETHERNET } else { Mtu::default() };
         self.default_group(&common.project_id);

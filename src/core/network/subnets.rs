@@ -90,7 +90,7 @@ impl Transaction<'_> {
         if self.records.under::<Subnet, _>(network).any(|other| overlap(other.cidr, cidr)) {
             return Err(Refusal::SubnetOverlaps { cidr, network });
         }
-        let mut subnet = Subnet::new(self.chance.id(), common, network, cidr);
+        let mut subnet = Subnet::new(self.new_id(&mut fields)?, common, network, cidr);
         subnet.ipv6_address_mode = fields.optional("ipv6_address_mode")?;
         subnet.ipv6_ra_mode = fields.optional("ipv6_ra_mode")?;
         self.edit_gateway(&mut subnet, &mut fields)?;

@@ -16,13 +16,23 @@ pub struct Command {
     pub if_match: Option<Generation>,
     /// Check it and show the outcome, but keep nothing.
     pub dry_run: bool,
+    /// For administrators: what it makes has the ids and times that its fields give.
+    pub verbatim: bool,
     /// Inside OpenStack, every command of a tenant has one.
     pub errand: Option<Errand>,
 }
 
 impl Command {
     pub fn new(caller: Caller, action: Action) -> Self {
-        Self { caller, dialect: Dialect::default(), action, if_match: None, dry_run: false, errand: None }
+        Self {
+            caller,
+            dialect: Dialect::default(),
+            action,
+            if_match: None,
+            dry_run: false,
+            verbatim: false,
+            errand: None,
+        }
     }
 
     /// One that lbaasd gives itself.

@@ -179,6 +179,7 @@ impl Plugin {
         }
         let (result, records, touched) = self.transact(&command.caller, |transaction| {
             transaction.dialect = command.dialect;
+            transaction.set_verbatim(command.verbatim)?;
             match command.errand {
                 Some(errand) => transaction.run_errand(errand, |transaction| command.action.run(transaction)),
                 None => command.action.run(transaction).map(|id| (id, Vec::new())),
@@ -219,6 +220,8 @@ impl Plugin {
             chance: &mut self.chance,
             settings: &self.state.settings,
             touched: Default::default(),
+            verbatim: false,
+            spared: Default::default(),
             supply: None,
         };
         (run(&mut transaction), transaction.records, Vec::from_iter(transaction.touched))

@@ -22,7 +22,7 @@ impl Transaction<'_> {
         fields.edit("name", &mut common.name)?;
         fields.unsupported("expiration", "secrets do not expire")?;
         let secret = Secret {
-            id: self.chance.id(),
+            id: self.new_id(&mut fields)?,
             common,
             secret_type: fields.optional("secret_type")?.unwrap_or_default(),
             algorithm: fields.optional("algorithm")?,
@@ -48,7 +48,7 @@ impl Transaction<'_> {
         let mut common = self.new_common(&mut fields)?;
         fields.edit("name", &mut common.name)?;
         let mut container =
-            Container { id: self.chance.id(), common, kind: fields.required("type")?, entries: Vec::new() };
+            Container { id: self.new_id(&mut fields)?, common, kind: fields.required("type")?, entries: Vec::new() };
         for mut entry in fields.nested_list("secret_refs")? {
             let (name, url): (Name, Name) =
                 (entry.optional("name")?.unwrap_or_default(), entry.required("secret_ref")?);

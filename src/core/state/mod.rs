@@ -3,6 +3,7 @@
 
 mod table;
 mod transaction;
+mod verbatim;
 
 use std::sync::Arc;
 
@@ -50,6 +51,11 @@ macro_rules! records {
                     loaded.map_err(|error| LoadError::Damaged(kind, error))?;
                 }
                 Ok(records)
+            }
+
+            /// Whether a record of any kind has this id. A claim only shares the id of a load balancer, or of one to come.
+            pub fn holds(&self, id: uuid::Uuid) -> bool {
+                $((<$record>::KIND != Claim::KIND && self.$field.get(Id::new(id)).is_some()))||+
             }
 
             /// What must be committed since the last call.

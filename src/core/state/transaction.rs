@@ -2,6 +2,7 @@
 
 use crate::core::cloud::Supply;
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use super::{Records, Stored};
 use crate::core::model::*;
@@ -17,6 +18,10 @@ pub struct Transaction<'a> {
     pub chance: &'a mut Chance,
     pub settings: &'a Settings,
     pub touched: BTreeSet<LoadBalancerId>,
+    /// New records take their ids and times from the request.
+    pub verbatim: bool,
+    /// Addresses that are given only to those who ask for them.
+    pub spared: BTreeSet<IpAddr>,
     /// Inside OpenStack, where new ports come from.
     pub supply: Option<Supply>,
 }
@@ -30,9 +35,17 @@ impl Transaction<'_> {
     }
 
     /// A copy of a record that only administrators change or, with no id, a new one.
-    pub fn administered<R: Stored>(&mut self, id: Option<Id<R>>, new: impl FnOnce(Id<R>) -> R) -> Result<R, Refusal> {
+    pub fn administered<R: Stored>(
+        &mut self,
+        id: Option<Id<R>>,
+        fields: &mut Fields,
+        new: impl FnOnce(Id<R>) -> R,
+    ) -> Result<R, Refusal> {
         self.caller.needs(Access::Administer)?;
-        id.map_or_else(|| Ok(new(self.chance.id())), |id| self.records.require(id).cloned())
+        match id {
+            Some(id) => self.records.require(id).cloned(),
+            None => self.new_id(fields).map(new),
+        }
     }
 
     pub fn edit_unique_name<R: Stored>(&self, id: Id<R>, name: &mut Name, fields: &mut Fields) -> Result<(), Refusal> {
@@ -114,7 +127,7 @@ impl Transaction<'_> {
     pub fn new_common(&self, fields: &mut Fields) -> Result<Common, Refusal> {
         let project = named_project(fields)?.unwrap_or_else(|| self.caller.project.clone());
         self.caller.needs_in(&project, Access::Write)?;
-        Ok(Common::new(project, self.now))
+        self.dated(project, fields)
     }
 
     /// The common parts of a new child, which belongs to its load balancer's project.
@@ -124,7 +137,7 @@ impl Transaction<'_> {
         if named_project(fields)?.is_some_and(|named| named != project && named != self.caller.project) {
             return Err(fields.invalid("project_id", "must be the load balancer's project"));
         }
-        Ok((Common::new(project, self.now), Lifecycle::new(parent, self.touch(parent))))
+        Ok((self.dated(project, fields)?, Lifecycle::new(parent, self.touch(parent))))
     }
 
     /// Checks that the project has room for one more record of this kind.

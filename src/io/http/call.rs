@@ -149,11 +149,12 @@ impl Call {
 
     /// Returns once the change is durable.
     pub async fn execute(&mut self, action: Action) -> Result<Uuid, ApiError> {
-        let dry_run = self.query_flag("dry_run")?;
+        let (dry_run, verbatim) = (self.query_flag("dry_run")?, self.query_flag("verbatim")?);
         let if_match = self.visit.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
         // A tag that we never gave out matches no generation.
         let if_match = if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation));
-        let command = Command { dialect: self.dialect, if_match, dry_run, ..Command::new(self.caller.clone(), action) };
+        let command =
+            Command { dialect: self.dialect, if_match, dry_run, verbatim, ..Command::new(self.caller.clone(), action) };
         let Api { controller, cloud, .. } = &self.visit.api;
         let done = match cloud {
             Some(cloud) => {

@@ -34,7 +34,7 @@ impl Transaction<'_> {
         let verdict = Verdict::edited(None, self.referenced_pool(&mut fields, "redirect_pool", named)?, &mut fields)?;
         let rules = fields.nested_list("rules")?;
         self.check_quota::<Policy>(Limited::L7Policy, &common)?;
-        let policy = Policy { id: self.chance.id(), common, life, listener, position: usize::MAX, verdict };
+        let policy = Policy { id: self.new_id(&mut fields)?, common, life, listener, position: usize::MAX, verdict };
         let id = self.edit_policy(policy, fields)?;
         rules.into_iter().try_for_each(|rule| self.create_rule(id, rule).map(drop))?;
         Ok(id)
@@ -99,7 +99,7 @@ impl Transaction<'_> {
             );
         }
         self.check_quota::<Rule>(Limited::L7Rule, &common)?;
-        let rule = Rule { id: self.chance.id(), common, life, listener: parent.listener, policy, condition };
+        let rule = Rule { id: self.new_id(&mut fields)?, common, life, listener: parent.listener, policy, condition };
         self.edit_rule(rule, fields)
     }
 

@@ -17,7 +17,7 @@ impl Transaction<'_> {
         let (common, life) = self.new_child(parent, &mut fields)?;
         let policies = fields.nested_list("l7policies")?;
         let listener = Listener {
-            id: self.chance.id(),
+            id: self.new_id(&mut fields)?,
             common,
             life,
             protocol: fields.required("protocol")?,

@@ -12,10 +12,13 @@ impl Transaction<'_> {
     pub fn create_load_balancer(&mut self, mut fields: Fields) -> Result<LoadBalancerId, Refusal> {
         let common = self.new_common(&mut fields)?;
         self.check_quota::<LoadBalancer>(Limited::LoadBalancer, &common)?;
-        let id = self.supply.as_ref().and_then(Supply::reserved_id).unwrap_or_else(|| self.chance.id());
-        let flavor = chosen(&mut fields, "flavor_id", |id| self.records.get(id))?;
-        let zone =
-            chosen(&mut fields, "availability_zone", |name: Name| self.records.find(Key::Name(name.to_string())))?;
+        self.prepare_ground(&mut fields)?;
+        let drawn = self.supply.as_ref().and_then(Supply::reserved_id).filter(|_| !fields.has("id"));
+        let id = drawn.map_or_else(|| self.new_id(&mut fields), Ok)?;
+        let flavor = chosen(&mut fields, "flavor_id", self.verbatim, |id| self.records.get(id))?;
+        let zone = chosen(&mut fields, "availability_zone", self.verbatim, |name: Name| {
+            self.records.find(Key::Name(name.to_string()))
+        })?;
         fields.blank_as_null("provider");
         let provider = fields.optional("provider")?.unwrap_or_default();
         let (port, vips) = self.take_vip_port(id, &common, &mut fields)?;
@@ -142,6 +145,10 @@ impl Transaction<'_> {
         }
         let mut named = NamedPools::new();
         for fields in pools {
+            if self.verbatim && fields.has("id") {
+                self.add_pool(id, fields)?;
+                continue;
+            }
             let unnamed = (self.dialect == Dialect::NeutronV2).then(|| Name::builtin(fields.path_of("")));
             let name =
                 fields.peek::<Name>("name")?.or(unnamed).filter(|name| !name.is_empty() && !named.contains_key(name));

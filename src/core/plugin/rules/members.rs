@@ -13,7 +13,7 @@ impl Transaction<'_> {
         let server = Server::new(MemberAddress::read(&mut fields, self.dialect)?, fields.required("protocol_port")?);
         let subnet = fields.optional("subnet_id")?;
         let mut member = Member {
-            id: self.new_member_id(pool),
+            id: self.new_member_id(pool, &mut fields)?,
             common,
             life,
             pool,
@@ -46,14 +46,11 @@ impl Transaction<'_> {
     }
 
     /// Two members with one number could only be told apart by a reload.
-    fn new_member_id(&mut self, pool: PoolId) -> MemberId {
-        loop {
-            let id = self.chance.id();
+    fn new_member_id(&mut self, pool: PoolId, fields: &mut Fields) -> Result<MemberId, Refusal> {
+        self.new_id_where(fields, "gives the same server number as another member of the pool", |records, id| {
             let key = || Member::number_key(pool, id);
-            if self.records.find::<Member>(key()).is_none() && self.records.find::<Drain>(key()).is_none() {
-                return id;
-            }
-        }
+            records.find::<Member>(key()).is_none() && records.find::<Drain>(key()).is_none()
+        })
     }
 
     pub fn update_member(&mut self, id: MemberId, mut fields: Fields) -> Result<MemberId, Refusal> {

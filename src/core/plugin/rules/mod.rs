@@ -11,6 +11,7 @@ mod offers;
 mod placements;
 mod pools;
 mod ports;
+mod prerequisites;
 mod tls;
 mod v1;
 

@@ -10,7 +10,7 @@ impl Transaction<'_> {
     pub(super) fn add_monitor(&mut self, pool: PoolId, mut fields: Fields) -> Result<MonitorId, Refusal> {
         let Pool { life: Lifecycle { load_balancer: parent, .. }, protocol, .. } = self.open_child(pool)?;
         let (common, life) = self.new_child(parent, &mut fields)?;
-        let id = self.chance.id();
+        let id = self.new_id(&mut fields)?;
         let mut monitor = Monitor { id, common, family: ApiFamily::V2, check: Check::read(&mut fields)? };
         monitor.edit(&mut fields)?;
         fields.finish()?;

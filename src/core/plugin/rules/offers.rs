@@ -38,7 +38,7 @@ where
             return Err(fields.invalid(name, "is required"));
         }
         let (name, provider, json, terms) = Default::default();
-        let before: Profile<T> = tx.administered(id, |id| Profile { id, name, provider, json, terms })?;
+        let before: Profile<T> = tx.administered(id, &mut fields, |id| Profile { id, name, provider, json, terms })?;
         let mut profile = before.clone();
         fields.edit_required("name", &mut profile.name)?;
         fields.edit_required("provider_name", &mut profile.provider)?;
@@ -65,7 +65,8 @@ where
             }
         };
         let (name, description) = Default::default();
-        let mut offer = tx.administered(id, |id| Offer { id, name, description, enabled: true, profile })?;
+        let mut offer =
+            tx.administered(id, &mut fields, |id| Offer { id, name, description, enabled: true, profile })?;
         tx.edit_unique_name(offer.id, &mut offer.name, &mut fields)?;
         fields.edit("description", &mut offer.description)?;
         fields.edit_or("enabled", &mut offer.enabled, true)?;
@@ -100,12 +101,13 @@ impl Records {
 pub(super) fn chosen<'a, T: Terms, V: FromField>(
     fields: &mut Fields,
     name: &str,
+    even_disabled: bool,
     find: impl FnOnce(V) -> Option<&'a Offer<T>>,
 ) -> Result<Option<Id<Offer<T>>>, Refusal> {
     fields.blank_as_null(name);
     match fields.optional(name)?.map(find) {
         None => Ok(None),
-        Some(Some(offer)) if offer.enabled => Ok(Some(offer.id)),
+        Some(Some(offer)) if offer.enabled || even_disabled => Ok(Some(offer.id)),
         Some(Some(_)) => Err(fields.invalid(name, "names one that is disabled")),
         Some(None) => Err(fields.invalid(name, "names nothing that exists")),
     }

@@ -37,7 +37,7 @@ impl Transaction<'_> {
         let protocol = fields.required("protocol")?;
         let options = PoolOptions::new(fields.required("lb_algorithm")?);
         let mut pool =
-            Pool { id: self.chance.id(), common, life, protocol, options, keyring: Keyring::new(), v1: None };
+            Pool { id: self.new_id(&mut fields)?, common, life, protocol, options, keyring: Keyring::new(), v1: None };
         let (members, monitor) = (fields.nested_list("members")?, fields.nested("healthmonitor")?);
         pool.edit(&mut fields)?;
         self.edit_pool_tls(&mut pool, &mut fields)?;

@@ -2,3 +2,4 @@ mod addresses;
 mod create_pool;
 mod delivery;
 mod moves;
+mod verbatim;
