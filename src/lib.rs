@@ -9,6 +9,7 @@ mod io;
 #[doc(hidden)]
 pub use io::real::{
     config::Config,
+    import::{Import, import},
     service::{agent, attach, purge, serve},
 };
 #[cfg(feature = "sim")]

@@ -46,6 +46,8 @@ enum Cli {
         #[arg(long, value_name = "FILE")]
         join_token_file: Option<String>,
     },
+    /// Recreate the load balancers of a running Octavia or neutron-lbaas here. Changes nothing there.
+    Import(lbaasd::Import),
     /// Work with the ports that are bound to this host
     #[command(subcommand)]
     Port(Port),
@@ -152,6 +154,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
             let flags = [("controller", &controller), ("join_token_file", &join_token_file)];
             lbaasd::agent(common.configure(&host.and(&flags))?).await
         }
+        Cli::Import(options) => lbaasd::import(options).await,
         Cli::Port(Port::Attach { common, port, namespace }) => {
             lbaasd::attach(common.configure(&[])?, &port, &namespace).await.map(|summary| println!("{summary}"))
         }

@@ -7,6 +7,7 @@ pub mod model;
 pub mod agent;
 pub mod cloud;
 pub mod identity;
+pub mod import;
 pub mod l2;
 pub mod machine;
 pub mod network;

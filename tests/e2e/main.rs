@@ -9,6 +9,7 @@ mod cluster;
 mod datagrams;
 mod extras;
 mod health;
+mod import;
 mod inside_openstack;
 mod l7;
 mod networking;

@@ -2,11 +2,13 @@
 
 pub mod ceilings;
 pub mod channel;
+pub mod client;
 pub mod clouds;
 pub mod config;
 pub mod credentials;
 pub mod driver;
 pub mod haproxy;
+pub mod import;
 pub mod keepalived;
 pub mod links;
 pub mod namespace;

@@ -1,0 +1,49 @@
+//! Planning an import: from what another cloud's API shows, to requests for ours.
+
+mod addresses;
+mod compare;
+mod prerequisites;
+mod shapes;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub use addresses::Spared;
+pub use compare::differences;
+pub use prerequisites::Prerequisite;
+use serde_json::Value;
+pub use tree::{Draft, Parts};
+
+/// The items of a list that may be null or absent.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// A text that may be null or absent.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Its name and id, fit for a terminal.
+pub fn label(view: &Value) -> String {
+    let (name, id) = (text(&view["name"]), text(&view["id"]));
+    let label = if name.is_empty() || id.is_empty() { format!("{name}{id}") } else { format!("{name} ({id})") };
+    label.replace(char::is_control, " ")
+}
+
+/// APIs have many ways to say that nothing is set.
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.values().all(is_blank),
+        _ => false,
+    }
+}
+
+/// Those of the named fields that the view has. Old APIs call a project a tenant.
+fn pick(view: &Value, names: &str) -> Value {
+    let get = |name| view.get(name).or_else(|| view.get("tenant_id").filter(|_| name == "project_id"));
+    Value::Object(names.split_whitespace().filter_map(|name| Some((name.into(), get(name)?.clone()))).collect())
+}
