@@ -42,6 +42,11 @@ need_to_serve() {
         die "this system does not let ordinary users make namespaces: run this as root"
 }
 
+# Debian keeps the server's programs off the PATH. Tests start servers of their own.
+need_postgresql() {
+    compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || need initdb:postgresql
+}
+
 # Takes a name and pinned Python packages, and keeps them in target/tools/NAME.
 need_python_tool() {
     local folder="$target/tools/$1"

@@ -84,13 +84,14 @@ proptest! {
     fn create_pool_reaches_the_host_under_partitions_and_crashes(
         seed: u64,
         hosts in 1..=3usize,
+        controllers in 1..=3usize,
         knob: u16,
         troubles in prop::array::uniform5(trouble()),
     ) {
         let flow = [Intent::CreateLoadBalancer, Intent::CreateListener, Intent::CreatePool, Intent::CreateMember, Intent::CreateMonitor];
         let call = |intent| Step::Call { intent, pick: 0, knob, over_http: true };
         let steps = flow.into_iter().zip(troubles).flat_map(|(intent, trouble)| trouble.into_iter().chain([call(intent)])).collect();
-        let summary = sim::run(&Scenario { seed, hosts, clients: 1, rates: Rates::default(), steps });
+        let summary = sim::run(&Scenario { seed, hosts, controllers, clients: 1, rates: Rates::default(), steps });
         prop_assert_eq!((summary.result, summary.calls), (Ok(()), 5));
     }
 }

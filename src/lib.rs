@@ -9,7 +9,7 @@ mod io;
 #[doc(hidden)]
 pub use io::real::{
     config::Config,
-    service::{agent, attach, purge, serve},
+    service::{agent, attach, copy_store, purge, serve},
 };
 #[cfg(feature = "sim")]
 #[doc(hidden)]

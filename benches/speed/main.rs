@@ -19,6 +19,7 @@ mod plot;
 mod process;
 mod report;
 mod scale;
+mod takeover;
 mod traffic;
 mod wrk;
 
@@ -44,7 +45,7 @@ enum Group {
     Changes,
     /// 100,000 load balancers on fake hosts, overload, and agents that reconnect
     Scale,
-    /// For how long VIPs are dark when a host is lost or drained
+    /// For how long VIPs are dark when a host is lost or drained, and the API when a controller is
     Failover,
 }
 
@@ -113,7 +114,10 @@ impl Run {
             Group::Traffic => traffic::run(self),
             Group::Changes => changes::run(self),
             Group::Scale => scale::run(self),
-            Group::Failover => failover::run(self),
+            Group::Failover => {
+failover::run(self);
+takeover::run(self);
+}
         }
         self.report.all_met()
     }

@@ -26,6 +26,12 @@ enum Cli {
         /// Accept other hosts' agents here
         #[arg(long, value_name = "ADDR:PORT")]
         agent_listen: Option<String>,
+        /// Be one of the controllers that share this PostgreSQL database [default: SQLite, in the state folder]
+        #[arg(long, value_name = "postgres://...")]
+        database: Option<String>,
+        /// The key that the controllers share [default: 'key' in the state folder, made on first start]
+        #[arg(long, value_name = "FILE")]
+        key_file: Option<String>,
         /// The range of the network that a new store starts with [default: 10.77.0.0/16]
         #[arg(long, value_name = "CIDR")]
         default_subnet: Option<String>,
@@ -39,7 +45,7 @@ enum Cli {
         common: Common,
         #[command(flatten)]
         host: Host,
-        /// The controller's --agent-listen address. Several are tried in turn
+        /// The controller's --agent-listen address. With several, the one that leads is found
         #[arg(long, value_name = "ADDR:PORT[,...]")]
         controller: Option<String>,
         /// A copy of the file 'join-token' from the controller's state folder
@@ -49,6 +55,9 @@ enum Cli {
     /// Work with the ports that are bound to this host
     #[command(subcommand)]
     Port(Port),
+    /// Work with the controllers' store
+    #[command(subcommand)]
+    Db(Db),
     /// Remove every process, namespace and link that lbaasd made on this host. Keeps the database.
     Purge {
         #[command(flatten)]
@@ -66,6 +75,23 @@ enum Port {
         port: String,
         /// A name that `ip netns` knows, the id of a process in the container, or a namespace's file
         namespace: String,
+    },
+}
+
+#[derive(Subcommand)]
+enum Db {
+    /// Copy a store into an empty one, while no controller runs on either
+    #[command(override_usage = "lbaasd db copy <FROM> <TO>\n       lbaasd db copy --from <FROM> --to <TO>")]
+    Copy {
+        /// Each is a state folder, a SQLite file or a postgres:// URL
+        #[arg(value_name = "FROM TO")]
+        places: Vec<String>,
+        /// The store to read
+        #[arg(long)]
+        from: Option<String>,
+        /// The store to fill
+        #[arg(long)]
+        to: Option<String>,
     },
 }
 
@@ -139,11 +165,23 @@ impl Common {
 #[tokio::main]
 async fn run(cli: Cli) -> anyhow::Result<()> {
     match cli {
-        Cli::Serve { common, host, listen, network_listen, agent_listen, default_subnet, no_agent } => {
+        Cli::Serve {
+            common,
+            host,
+            listen,
+            network_listen,
+            agent_listen,
+            database,
+            key_file,
+            default_subnet,
+            no_agent,
+        } => {
             let flags = [
                 ("listen", &listen),
                 ("network_listen", &network_listen),
                 ("agent_listen", &agent_listen),
+                ("database", &database),
+                ("key_file", &key_file),
                 ("default_subnet", &default_subnet),
             ];
             lbaasd::serve(common.configure(&host.and(&flags))?, !no_agent).await
@@ -155,6 +193,10 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Cli::Port(Port::Attach { common, port, namespace }) => {
             lbaasd::attach(common.configure(&[])?, &port, &namespace).await.map(|summary| println!("{summary}"))
         }
+        Cli::Db(Db::Copy { places, from, to }) => match &Vec::from_iter(from.into_iter().chain(places).chain(to))[..] {
+            [from, to] => lbaasd::copy_store(from, to).await.map(|summary| println!("{summary}")),
+            _ => anyhow::bail!("name one source and one target: lbaasd db copy FROM TO"),
+        },
         Cli::Purge { common } => lbaasd::purge(common.configure(&[])?).await.map(|summary| println!("{summary}")),
     }
 }

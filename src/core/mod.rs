@@ -8,6 +8,7 @@ pub mod agent;
 pub mod cloud;
 pub mod identity;
 pub mod l2;
+pub mod lease;
 pub mod machine;
 pub mod network;
 pub mod plugin;

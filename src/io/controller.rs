@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -10,12 +11,15 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::clock::Clock;
+use super::leadership::Leadership;
 use super::link::{ControllerEnd, QUEUE};
 use super::store::{CommitError, Store};
+use crate::core::lease::{Fence, GIVE_WAY_FOR};
 use crate::core::machine::Machine;
 use crate::core::model::{Chance, PublicKey, Refusal, Seed};
 use crate::core::plugin::{Command, Done, Effect, Input, LinkId, Plugin, RequestId, Settings, Snapshot};
 use crate::core::protocol::{Outcome, ToAgent, ToController};
+use crate::core::state::Records;
 use crate::core::time::{Backoff, Uptime};
 
 /// What agents' messages, and then commands, may take of one commit. So neither starves the other, nor the heartbeats.
@@ -48,6 +52,14 @@ enum Arrival {
     Closed(LinkId),
 }
 
+impl Arrival {
+    fn turn_away(self) {
+        if let Self::Command(_, replier, _) = self {
+            drop(replier.send(Err(CommandError::NotStored)));
+        }
+    }
+}
+
 /// In the order in which they are served.
 #[derive(Clone)]
 struct Lanes<T> {
@@ -73,6 +85,11 @@ impl Lanes<mpsc::Receiver<Arrival>> {
 pub struct Controller {
     inbox: Lanes<mpsc::Sender<Arrival>>,
     snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
+    /// Only one of several controllers has it.
+    leadership: Option<Leadership>,
+    /// The epoch of the last term that was opened to clients.
+    opened: Arc<AtomicI64>,
+    is_for_clients: bool,
 }
 
 impl Controller {
@@ -84,14 +101,43 @@ impl Controller {
         clock: Clock,
     ) -> anyhow::Result<(Self, ControllerLoop<S>)> {
         let (settings, mut chance) = (Arc::new(settings), Chance::new(seed));
-        let plugin = load(&mut store, &settings, &mut chance, &clock).await?;
+        let plugin = load(&mut store, None, &settings, &mut chance, &clock).await?;
+        Ok(Self::assemble(plugin, store, chance, clock, None))
+    }
+
+    /// One of several controllers. Its loop loads the store each time that it comes to lead.
+    pub fn stand_by<S: Store>(
+        store: S,
+        settings: Settings,
+        seed: Seed,
+        clock: Clock,
+        leadership: Leadership,
+    ) -> (Self, ControllerLoop<S>) {
+        let mut chance = Chance::new(seed);
+        let unloaded = Plugin::start(Records::default(), Arc::new(settings), chance.seed(), clock.now());
+        Self::assemble(unloaded, store, chance, clock, Some(leadership))
+    }
+
+    fn assemble<S>(
+        plugin: Plugin,
+        store: S,
+        chance: Chance,
+        clock: Clock,
+        leadership: Option<Leadership>,
+    ) -> (Self, ControllerLoop<S>) {
         let [vital, messages, commands] = [QUEUE, QUEUE, MOST_WAITING].map(mpsc::channel);
         let inbox = Lanes { vital: vital.0, messages: messages.0, commands: commands.0 };
         let arrivals = Lanes { vital: vital.1, messages: messages.1, commands: commands.1 };
-        let (publisher, snapshots) = watch::channel(Some(Arc::new(plugin.snapshot().clone())));
-        let controller = Self { inbox: inbox.clone(), snapshots };
+        let (publisher, snapshots) = watch::channel(leadership.is_none().then(|| Arc::new(plugin.snapshot().clone())));
+        let controller = Self {
+            inbox: inbox.clone(),
+            snapshots,
+            leadership: leadership.clone(),
+            opened: Arc::default(),
+            is_for_clients: false,
+        };
         let (links, pumps, last_id, ticks_from) = Default::default();
-        Ok((
+        (
             controller,
             ControllerLoop {
                 plugin,
@@ -105,13 +151,48 @@ impl Controller {
                 pumps,
                 last_id,
                 ticks_from,
+                leadership,
             },
-        ))
+        )
     }
 
-    /// The state as of the last commit. There is none while the store is being read again.
+    /// The state as of the last commit. There is none while the store is being read again, or without the lease.
     pub fn snapshot(&self) -> Option<Arc<Snapshot>> {
-        self.snapshots.borrow().clone()
+        // While this is borrowed, no later term can begin and vouch for it.
+        let snapshot = self.snapshots.borrow();
+        let is_open = |it: &Leadership| !self.is_for_clients || self.opened.load(Ordering::SeqCst) == it.epoch();
+        snapshot.clone().filter(|_| self.leadership.as_ref().is_none_or(|it| it.time_left().is_some() && is_open(it)))
+    }
+
+    pub fn why_no_snapshot(&self) -> &'static str {
+        self.leadership.as_ref().map_or("The store cannot be read just now.", Leadership::why_not_serving)
+    }
+
+    pub fn leadership(&self) -> Option<&Leadership> {
+        self.leadership.as_ref()
+    }
+
+    /// Waits until the store is loaded in a term with a later epoch, and returns that.
+    pub async fn term_after(&self, epoch: i64) -> i64 {
+        let mut snapshots = self.snapshots.clone();
+        loop {
+            let present = self.leadership.as_ref().map_or(0, Leadership::epoch);
+            if present > epoch && self.snapshot().is_some() {
+                return present;
+            }
+            if snapshots.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    /// A handle that shows nothing of a term until [`Self::open`].
+    pub fn for_clients(&self) -> Self {
+        Self { is_for_clients: true, ..self.clone() }
+    }
+
+    pub fn open(&self, epoch: i64) {
+        self.opened.store(epoch, Ordering::SeqCst);
     }
 
     /// Returns when there is a new snapshot, or none any more.
@@ -149,6 +230,7 @@ pub struct ControllerLoop<S> {
     pumps: JoinSet<()>,
     last_id: u64,
     ticks_from: Uptime,
+    leadership: Option<Leadership>,
 }
 
 /// The steps that share one commit.
@@ -164,11 +246,16 @@ impl<S: Store> ControllerLoop<S> {
     /// Returns only when one of its tasks panics.
     pub async fn run(mut self) -> anyhow::Result<()> {
         loop {
+            if !self.leads() {
+                self.reload(Batch::default()).await;
+                continue;
+            }
             let tick_at = self.plugin.deadline().map(|deadline| deadline.max(self.ticks_from));
             let first = tokio::select! {
                 biased;
                 arrival = self.arrivals.next() => arrival,
                 Some(ended) = self.pumps.join_next() => { ended?; continue }
+                () = lost(&self.leadership) => continue,
                 () = self.clock.sleep_until(tick_at) => None,
             };
             let (checkpoint, now) = (self.plugin.clone(), self.clock.now());
@@ -181,11 +268,15 @@ impl<S: Store> ControllerLoop<S> {
             if tick_at.is_some_and(|at| at <= now.uptime) {
                 batch.effects.extend(self.plugin.handle(self.clock.now(), Input::Tick));
             }
-            match commit(&mut self.store, &mut batch.effects).await {
+            match self.commit(&mut batch).await {
                 Ok(()) => self.release(batch),
                 Err(error) => {
                     tracing::error!("could not commit: {error}");
                     match error {
+                        CommitError::Deposed => {
+                            self.undo(batch, checkpoint);
+                            self.reload(Batch::default()).await;
+                        }
                         CommitError::Failed(_) => self.undo(batch, checkpoint),
                         CommitError::Unknown(_) => self.reload(batch).await,
                     }
@@ -194,6 +285,25 @@ impl<S: Store> ControllerLoop<S> {
             while self.pumps.try_join_next().transpose()?.is_some() {}
             // A batch with nothing to commit has not waited, and the tasks that it woke may be on this thread.
             tokio::task::yield_now().await;
+        }
+    }
+
+    fn leads(&self) -> bool {
+        self.leadership.as_ref().is_none_or(|leadership| leadership.time_left().is_some())
+    }
+
+    /// Succeeds only if the lease still holds afterwards, since a batch that writes nothing meets no fence.
+    async fn commit(&mut self, batch: &mut Batch) -> Result<(), CommitError> {
+        let writes = batch.effects.iter().any(|effect| matches!(effect, Effect::Commit(_)));
+        tokio::select! {
+            biased;
+            result = commit(&mut self.store, &mut batch.effects) => result?,
+            () = lost(&self.leadership) => {}
+        }
+        match (self.leads(), writes) {
+            (true, _) => Ok(()),
+            (false, true) => Err(CommitError::Unknown("the lease ran out".into())),
+            (false, false) => Err(CommitError::Deposed),
         }
     }
 
@@ -304,9 +414,12 @@ impl<S: Store> ControllerLoop<S> {
         self.publisher.send_replace(None);
         self.links.clear();
         drop(batch);
+        if let Some(leadership) = self.leadership.clone() {
+            return self.await_term(&leadership).await;
+        }
         let (settings, mut backoff) = (self.plugin.snapshot().settings.clone(), Backoff::default());
         self.plugin = loop {
-            match load(&mut self.store, &settings, &mut self.chance, &self.clock).await {
+            match load(&mut self.store, None, &settings, &mut self.chance, &self.clock).await {
                 Ok(plugin) => break plugin,
                 Err(error) => tracing::error!("{error:#}"),
             }
@@ -315,25 +428,65 @@ impl<S: Store> ControllerLoop<S> {
         self.release(Batch::default());
     }
 
+    /// The new epoch comes before the load, so that no commit of an earlier one can land after it.
+    async fn await_term(&mut self, leadership: &Leadership) {
+        let Self { store, chance, clock, arrivals, .. } = self;
+        let (settings, mut pause) = (self.plugin.snapshot().settings.clone(), Duration::ZERO);
+        let lead = async {
+            loop {
+                let fence = leadership.next_term(pause).await;
+                tokio::select! {
+                    biased;
+                    loaded = load(store, Some(fence), &settings, chance, clock) => match loaded {
+                        Ok(plugin) => break plugin,
+                        Err(error) => tracing::error!("{error:#}"),
+                    },
+                    () = leadership.lost() => {}
+                }
+                // Another controller may fare better.
+                pause = GIVE_WAY_FOR;
+            }
+        };
+        let turn_all_away = async {
+            while let Some(arrival) = arrivals.next().await {
+                arrival.turn_away();
+            }
+            std::future::pending().await
+        };
+        self.plugin = tokio::select! {
+            biased;
+            never = turn_all_away => never,
+            plugin = lead => plugin,
+        };
+        self.release(Batch::default());
+    }
+
     async fn turn_away_until(&mut self, deadline: Uptime) {
         loop {
             tokio::select! {
                 () = self.clock.sleep_until(Some(deadline)) => return,
-                Some(arrival) = self.arrivals.next() => if let Arrival::Command(_, replier, _) = arrival {
-                    drop(replier.send(Err(CommandError::NotStored)));
-                },
+                Some(arrival) = self.arrivals.next() => arrival.turn_away(),
             }
         }
     }
 }
 
+/// A controller that has its store to itself never loses it.
+async fn lost(leadership: &Option<Leadership>) {
+    match leadership {
+        Some(leadership) => leadership.lost().await,
+        None => std::future::pending().await,
+    }
+}
+
 async fn load(
     store: &mut impl Store,
+    fence: Option<Fence>,
     settings: &Arc<Settings>,
     chance: &mut Chance,
     clock: &Clock,
 ) -> anyhow::Result<Plugin> {
-    let records = store.load().await.context("could not read the store")?;
+    let records = store.load(fence).await.context("could not read the store")?;
     let mut plugin = Plugin::start(records, settings.clone(), chance.seed(), clock.now());
     commit(store, &mut plugin.handle(clock.now(), Input::Tick)).await.context("could not write to the store")?;
     Ok(plugin)

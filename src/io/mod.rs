@@ -10,6 +10,7 @@ mod contract;
 pub mod controller;
 pub mod host;
 pub mod http;
+pub mod leadership;
 pub mod link;
 pub mod openstack;
 pub mod real;

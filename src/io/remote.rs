@@ -3,9 +3,14 @@
 //! A host always proves its own key. It knows the controller by the key that it was given when it
 //! joined, or else by the join token, which it then shows in turn.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use sha2::{Digest, Sha256};
+use tokio::time::timeout;
 
 use super::codec::{ByteStream, Frames};
 use super::controller::{CommandError, Controller};
@@ -13,6 +18,9 @@ use super::link::{AgentEnd, ControllerEnd, Dialer};
 use crate::core::model::{HostKey, HostName, Key, PublicKey, Refusal, SecretBytes};
 use crate::core::plugin::{Action, Command};
 use crate::core::protocol::{Admission, Greeting, PROTOCOLS, negotiate};
+
+/// For a connection and its handshake, since the kernel of a controller that stands still goes on accepting.
+pub const ANSWER_LIMIT: Duration = Duration::from_millis(1500);
 
 /// What the controller has to show.
 pub enum Proof {
@@ -52,19 +60,56 @@ impl<L: Line> Dialer for RemoteDialer<L> {
 
 impl<L: Line> RemoteDialer<L> {
     async fn greet(&mut self, proof: Proof) -> io::Result<AgentEnd> {
-        let mut frames = Frames::new(self.line.connect(&proof).await?);
+        let stream = self.line.connect(&proof).await?;
         let join_token = if let Proof::JoinToken(token) = proof { Some(token) } else { None };
-        frames.send(&Greeting { protocols: PROTOCOLS, host: self.host.clone(), join_token }).await?;
-        let reason = match frames.receive().await? {
-            Admission::Admitted { protocol, controller } if PROTOCOLS.contains(&protocol) => {
-                return self.line.keep_controller_key(controller).map(|()| frames.into_link());
-            }
-            Admission::Admitted { protocol, .. } => format!("It chose protocol {protocol}, which this agent lacks."),
-            Admission::Stranger => "It does not know this host.".into(),
-            Admission::Refused(reason) => reason,
-        };
-        Err(io::Error::new(ErrorKind::PermissionDenied, format!("the controller refused this host. {reason}")))
+        let (link, controller) = greet(stream, self.host.clone(), join_token).await?;
+        self.line.keep_controller_key(controller).map(|()| link)
     }
+}
+
+/// Also returns the key by which to know the controller from now on.
+pub async fn greet(
+    stream: impl ByteStream,
+    host: HostName,
+    join_token: Option<SecretBytes>,
+) -> io::Result<(AgentEnd, PublicKey)> {
+    let mut frames = Frames::new(stream);
+    frames.send(&Greeting { protocols: PROTOCOLS, host, join_token }).await?;
+    let reason = match frames.receive().await? {
+        Admission::Admitted { protocol, controller } if PROTOCOLS.contains(&protocol) => {
+            return Ok((frames.into_link(), controller));
+        }
+        Admission::Admitted { protocol, .. } => format!("It chose protocol {protocol}, which this agent lacks."),
+        Admission::Stranger => "It does not know this host.".into(),
+        Admission::Refused(reason) => reason,
+    };
+    Err(io::Error::new(ErrorKind::PermissionDenied, format!("the controller refused this host. {reason}")))
+}
+
+/// Calls every controller at once. Only the one that leads completes a handshake.
+pub async fn first_to_answer<S>(calls: Vec<(String, impl Future<Output = io::Result<S>>)>) -> io::Result<S> {
+    // With no other to turn to, a busy controller is waited for.
+    let limit = if calls.len() > 1 { ANSWER_LIMIT } else { Duration::MAX };
+    let (mut under_way, mut kind, mut complaints) = (FuturesUnordered::new(), ErrorKind::Other, BTreeSet::new());
+    for (address, call) in calls {
+        under_way.push(timeout(limit, call).map(|answer| (address, answer)));
+    }
+    while let Some((address, answer)) = under_way.next().await {
+        let error = match answer.unwrap_or_else(|late| Err(late.into())) {
+            Ok(stream) => return Ok(stream),
+            Err(error) => error,
+        };
+        complaints.insert(match error.kind() {
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
+                format!("{address}: it hung up, as one that stands by does")
+            }
+            _ => format!("{address}: {error}"),
+        });
+        if error.kind() == ErrorKind::PermissionDenied {
+            kind = error.kind();
+        }
+    }
+    Err(io::Error::new(kind, Vec::from_iter(complaints).join("; ")))
 }
 
 /// The controller's end.
@@ -112,6 +157,8 @@ impl Reception {
                 return Ok(Admission::Refused("The join token is wrong.".into()));
             }
             Some(_) => self.controller.execute(Command::internal(Action::Join(host, peer.clone()))).await.map(drop),
+            // Only another controller has this key, and its agents count as local.
+            None if *peer == self.key => Ok(()),
             None => match self
                 .controller
                 .snapshot()

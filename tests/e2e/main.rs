@@ -9,6 +9,7 @@ mod cluster;
 mod datagrams;
 mod extras;
 mod health;
+mod high_availability;
 mod inside_openstack;
 mod l7;
 mod networking;

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::support::*;
 
 #[track_caller]
-fn assert_refused(command: &mut Command, phrases: &[&str]) {
+pub fn assert_refused(command: &mut Command, phrases: &[&str]) {
     let output = command.output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");

@@ -5,6 +5,7 @@
 #[path = "../../../tests/e2e/support/isolation.rs"]
 mod isolation;
 mod rigs;
+mod stores;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

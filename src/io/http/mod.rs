@@ -15,7 +15,7 @@ use super::cloud::Cloud;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
@@ -60,7 +60,7 @@ impl Api {
     fn snapshot(&self) -> Result<Arc<Snapshot>, ApiError> {
         self.controller
             .snapshot()
-            .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "The store cannot be read just now."))
+            .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, self.controller.why_no_snapshot()))
     }
 
     fn check_token(&self, token: &str, records: &Records) -> Option<tokens::Claims> {
@@ -92,9 +92,20 @@ pub fn network_router(api: Api) -> Router {
 
 fn on_a_port(routes: Router<Api>, error_body: fn(&ApiError) -> Value, api: Api) -> Router {
     let health = async |State(api): State<Api>| api.snapshot().map(|_| Json(json!({ "status": "ok" })));
-    let routes = error::shaped(routes.route("/healthcheck", get(health)), error_body).with_state(api.clone());
+    let routes =
+        routes.route("/healthcheck", get(health)).layer(middleware::map_response_with_state(api.clone(), if_serving));
+    let routes = error::shaped(routes, error_body).with_state(api.clone());
     // A router's own layers run after it has matched the path, so tidying needs one outside it.
     Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(api, front))
+}
+
+/// Also for what needs no snapshot, such as version discovery.
+async fn if_serving(State(api): State<Api>, method: Method, response: Response) -> Result<Response, ApiError> {
+    if method.is_safe() && !response.status().is_server_error() {
+        api.snapshot().map(|_| response)
+    } else {
+        Ok(response)
+    }
 }
 
 /// Tidies the path, and gives the request an id that is in its logs and its reply.
@@ -109,6 +120,8 @@ async fn front(State(api): State<Api>, mut request: Request, next: Next) -> Resp
     let mut response = next.run(request).instrument(span.clone()).await;
     let (path, status) = (uri.path(), response.status().as_u16());
     span.in_scope(|| match status {
+        // A controller that stands by is asked this all day.
+        503 if path == "/healthcheck" => tracing::debug!("{method} {path} {status}"),
         500.. => tracing::warn!("{method} {path} {status}"),
         ..400 if method.is_safe() => tracing::debug!("{method} {path} {status}"),
         _ => tracing::info!("{method} {path} {status}"),

@@ -17,6 +17,7 @@ use crate::core::scheduler::Strategy;
 use crate::core::secrets::Vault;
 use crate::io::agent::AgentSetup;
 use crate::io::clock::Clock;
+use crate::io::real::postgres::DatabaseUrl;
 use crate::io::real::switch::OvsSettings;
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub struct Config {
     pub(crate) listen: SocketAddr,
     pub(crate) network_listen: Option<SocketAddr>,
     pub(crate) agent_listen: Option<SocketAddr>,
+    pub(crate) database: Option<DatabaseUrl>,
+    pub(crate) key_file: Option<PathBuf>,
     pub(crate) controllers: Vec<String>,
     pub(crate) join_token_file: Option<PathBuf>,
     pub(crate) local_ip: Option<IpAddr>,
@@ -54,6 +57,8 @@ impl Default for Config {
             listen: (Ipv4Addr::LOCALHOST, 9876).into(),
             network_listen: None,
             agent_listen: None,
+            database: None,
+            key_file: None,
             controllers: Vec::new(),
             join_token_file: None,
             local_ip: None,
@@ -88,6 +93,8 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("listen", |config, text| socket(text).map(|listen| config.listen = listen)),
     ("network_listen", |config, text| socket(text).map(|listen| config.network_listen = Some(listen))),
     ("agent_listen", |config, text| socket(text).map(|listen| config.agent_listen = Some(listen))),
+    ("database", |config, text| text.parse().map(|url| config.database = Some(url))),
+    ("key_file", |config, text| path(text).map(|path| config.key_file = Some(path))),
     ("controller", |config, text| controllers(text).map(|all| config.controllers = all)),
     ("join_token_file", |config, text| path(text).map(|path| config.join_token_file = Some(path))),
     ("local_ip", |config, text| parse(text, "an IP address").map(|address| config.local_ip = Some(address))),
@@ -218,7 +225,9 @@ impl Config {
             let known = SETTINGS.iter().map(|(name, _)| name.to_string()).chain(Limited::ALL.iter().map(quota_name));
             return Err(unknown(name, known));
         };
-        result.map_err(|rule| format!("'{name}' {rule}, not '{}'", text.escape_debug()))
+        // A URL may hold a password.
+        let given = if name == "database" { String::new() } else { format!(", not '{}'", text.escape_debug()) };
+        result.map_err(|rule| format!("'{name}' {rule}{given}"))
     }
 }
 

@@ -3,7 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
 
 use super::config::decode;
 use super::state_dir::{StateDir, write_durably};
@@ -17,6 +19,26 @@ pub fn random_seed() -> anyhow::Result<Seed> {
 
 pub fn random_secret() -> anyhow::Result<String> {
     random_seed().map(hex::encode)
+}
+
+/// What a run of a process is known by in the lease.
+pub fn random_holder() -> anyhow::Result<i64> {
+    Ok(i64::from_le_bytes(random_seed()?.as_chunks().0[0]))
+}
+
+/// A secret for one purpose, which is the same wherever the key is.
+pub fn derive_secret(key: &str, purpose: &str) -> anyhow::Result<String> {
+    Ok(hex::encode(Hmac::<Sha256>::new_from_slice(key.as_bytes())?.chain_update(purpose).finalize().into_bytes()))
+}
+
+/// A key that was named is never made anew: a new one would open no secret.
+pub fn read_key(file: &Path) -> anyhow::Result<String> {
+    let (shown, remedy) = (file.display(), "copy the controllers' key, or make the first with `openssl rand -hex 32`");
+    let bytes =
+        std::fs::read(file).map_err(|error| anyhow::anyhow!("cannot read the key {shown} ({error}): {remedy}"))?;
+    let key = decode(&bytes).trim().to_owned();
+    ensure!(key.len() >= 32 && key.is_ascii(), "{shown} must hold a key of at least 32 ASCII characters: {remedy}");
+    Ok(key)
 }
 
 /// The one line of the file that is neither blank nor a comment. It is read at each use, so that it

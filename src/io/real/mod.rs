@@ -11,6 +11,7 @@ pub mod keepalived;
 pub mod links;
 pub mod namespace;
 pub mod netlink;
+pub mod postgres;
 pub mod process;
 pub mod programs;
 pub mod service;

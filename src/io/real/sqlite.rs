@@ -6,18 +6,36 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, bail};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
+use crate::core::lease::Fence;
 use crate::core::state::{Change, Records, Row};
-use crate::io::store::{CommitError, Store};
+use crate::io::store::{CommitError, RawRow, Store};
 
 /// Raised when an older release would misread the records.
 const FORMAT_VERSION: u32 = 1;
 /// "lbsd"
 const APPLICATION_ID: u32 = 0x6c62_7364;
 
+/// Both stores hold the same records, so they share the number.
+pub fn check_format(version: u32) -> anyhow::Result<()> {
+    if version > FORMAT_VERSION {
+        bail!("it has format {version}, and this lbaasd reads up to format {FORMAT_VERSION}: run a newer lbaasd");
+    }
+    Ok(())
+}
+
 /// The SQL itself. It blocks, which suits the simulation; [`SqliteStore`] gives it a thread.
 pub struct Database(pub(crate) Connection);
 
 impl Database {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            // SQLite gives its log the mode of the database, so both are the owner's alone.
+            super::state_dir::private_file().truncate(false).open(path)?;
+            Self::new(Connection::open(path)?)
+        };
+        open().with_context(|| format!("cannot open the database {}", path.display()))
+    }
+
     pub fn new(connection: Connection) -> anyhow::Result<Self> {
         let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
         let (application, version, schema) =
@@ -25,9 +43,7 @@ impl Database {
         if application != APPLICATION_ID && schema != 0 {
             bail!("it is another program's database");
         }
-        if version > FORMAT_VERSION {
-            bail!("it has format {version}, and this lbaasd reads up to format {FORMAT_VERSION}: run a newer lbaasd");
-        }
+        check_format(version)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         if version == 0 {
@@ -45,6 +61,19 @@ impl Database {
     pub fn rows(&self) -> rusqlite::Result<Vec<Row>> {
         let mut select = self.0.prepare_cached("SELECT kind, json FROM records")?;
         select.query_map([], |row| Ok(Row { kind: row.get(0)?, json: row.get(1)? }))?.collect()
+    }
+
+    pub fn dump(&self) -> rusqlite::Result<Vec<RawRow>> {
+        let mut select = self.0.prepare("SELECT kind, id, json FROM records ORDER BY kind, id")?;
+        select.query_map([], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?.collect()
+    }
+
+    pub fn fill(&mut self, rows: &[RawRow]) -> rusqlite::Result<()> {
+        let transaction = self.0.transaction()?;
+        for row in rows {
+            transaction.prepare_cached("INSERT INTO records VALUES (?1, ?2, ?3)")?.execute(row.each_ref())?;
+        }
+        transaction.commit()
     }
 
     pub fn load(&self) -> anyhow::Result<Records> {
@@ -78,12 +107,7 @@ pub struct SqliteStore(Arc<Mutex<Database>>);
 
 impl SqliteStore {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let open = || {
-            // SQLite gives its log the mode of the database, so both are the owner's alone.
-            super::state_dir::private_file().truncate(false).open(path)?;
-            Database::new(Connection::open(path)?)
-        };
-        let database = open().with_context(|| format!("cannot open the database {}", path.display()))?;
+        let database = Database::open(path)?;
         Ok(Self(Arc::new(Mutex::new(database))))
     }
 
@@ -97,7 +121,7 @@ impl SqliteStore {
 }
 
 impl Store for SqliteStore {
-    async fn load(&mut self) -> anyhow::Result<Records> {
+    async fn load(&mut self, _: Option<Fence>) -> anyhow::Result<Records> {
         self.spawn(|database| database.load()).await?
     }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use sha2::{Digest, Sha256};
 
 /// Held under a lock for as long as this value lives.
@@ -16,6 +16,12 @@ pub struct StateDir {
 
 impl StateDir {
     pub fn lock(path: &Path) -> anyhow::Result<Self> {
+        Self::try_lock(path)?
+            .with_context(|| format!("another lbaasd holds {}: stop it, or choose another --state-dir", path.display()))
+    }
+
+    /// Gives none while another process holds it.
+    pub fn try_lock(path: &Path) -> anyhow::Result<Option<Self>> {
         let shown = path.display();
         let open = || {
             create_private_dir(path)?;
@@ -24,10 +30,8 @@ impl StateDir {
         let (path, lock) =
             open().with_context(|| format!("cannot use the state folder {shown}; choose another with --state-dir"))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
-            Err(TryLockError::WouldBlock) => {
-                bail!("another lbaasd holds {shown}: stop it, or choose another --state-dir")
-            }
+            Ok(()) => Ok(Some(Self { path, _lock: lock })),
+            Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => {
                 Err(error).with_context(|| format!("cannot lock the state folder {shown}"))
             }

@@ -32,6 +32,7 @@ impl World<'_> {
         self.check_quiet()?;
         self.check_restarts()?;
         self.hold_trial(seed)?;
+        self.hold_takeover(seed)?;
 
         tracing::info!("everything is deleted");
         for (name, shown) in self
@@ -95,7 +96,7 @@ impl World<'_> {
         // An order that was repeated to be safe may still be on its way.
         self.run_for(STATISTICS_LIMIT)?;
         tracing::info!("settled: nothing more may be deployed");
-        let activity = |world: &Self| (world.host_activity(), *world.controller.orders_sent.lock());
+        let activity = |world: &Self| (world.host_activity(), *world.controllers[0].orders_sent.lock());
         let (started, before) = (elapsed(), activity(self));
         // A reading that hung before the faults stopped has timed out, and been made up for.
         self.run_for(STATISTICS_LIMIT)?;

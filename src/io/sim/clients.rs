@@ -27,10 +27,15 @@ pub struct Job {
     call: Call,
     over_http: bool,
     answers: Shared<Vec<(u64, Answer)>>,
+    abandoned: Shared<u64>,
 }
 
 impl Job {
     pub async fn run(self, door: Door) {
+        // Its client hung up before a paused controller had read it.
+        if self.number <= *self.abandoned.lock() {
+            return;
+        }
         let who = if self.call.by_tenant { &door.tenant } else { &door.admin };
         let (status, message) = match self.call.action.filter(|_| !self.over_http) {
             Some(action) => {
@@ -64,6 +69,8 @@ pub struct Clients {
     /// In the order in which the controller gave them, which is the order in which it decided.
     answers: Shared<Vec<(u64, Answer)>>,
     pub calls: u64,
+    /// The calls up to this number are no longer waited for.
+    abandoned: Shared<u64>,
     answered_lately: bool,
 }
 
@@ -74,6 +81,7 @@ impl Clients {
             under_way: BTreeMap::new(),
             answers: Shared::default(),
             calls: 0,
+            abandoned: Shared::default(),
             answered_lately: false,
         }
     }
@@ -99,7 +107,13 @@ impl Clients {
         self.calls += 1;
         tracing::info!("call {}: {} {} {}", self.calls, call.method, call.path, call.body);
         self.under_way.insert(self.calls, call.clone());
-        drop(door.jobs.send(Job { number: self.calls, call, over_http, answers: self.answers.clone() }));
+        drop(door.jobs.send(Job {
+            number: self.calls,
+            call,
+            over_http,
+            answers: self.answers.clone(),
+            abandoned: self.abandoned.clone(),
+        }));
     }
 
     /// Returns whether there were any.
@@ -114,9 +128,10 @@ impl Clients {
         Ok(self.answered_lately)
     }
 
-    /// The controller has died under them.
+    /// The controller has died under them, or another has taken over.
     pub fn abandon_calls(&mut self) -> Checked<()> {
         self.take_answers()?;
+        *self.abandoned.lock() = self.calls;
         self.under_way
             .keys()
             .copied()

@@ -1,11 +1,13 @@
 //! The controller's store: the real SQLite code, in memory, behind a disk that misbehaves.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use rusqlite::Connection;
 
 use super::Shared;
+use super::lease::{Delayed, Sharing, TIMEOUT, Ticket};
 use super::process::Process;
 use super::situations::{Situation, reach, reach_if};
+use crate::core::lease::Fence;
 use crate::core::model::{Drain, LoadBalancer, Record};
 use crate::core::state::{Change, Records};
 use crate::io::real::sqlite::Database;
@@ -14,18 +16,24 @@ use crate::io::store::{CommitError, Store};
 pub type Backup = Vec<[String; 3]>;
 
 pub struct Disk {
-    database: Database,
+    pub database: Database,
     /// Goes up with every attempt to write, so that checks know when to look.
     pub activity: u64,
+    pub sharing: Sharing,
 }
 
 impl Disk {
     pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { database: Database::new(Connection::open_in_memory()?)?, activity: 0 })
+        Ok(Self { database: Database::new(Connection::open_in_memory()?)?, activity: 0, sharing: Sharing::default() })
     }
 
     pub fn records(&self) -> anyhow::Result<Records> {
         self.database.load()
+    }
+
+    pub fn commit(&mut self, ticket: Ticket, changes: &[Change]) -> Result<(), CommitError> {
+        self.sharing.admit_commit(ticket)?;
+        self.database.commit(changes)
     }
 
     pub fn backup(&self) -> rusqlite::Result<Backup> {
@@ -35,10 +43,8 @@ impl Disk {
 
     pub fn restore(&mut self, backup: &Backup) -> anyhow::Result<()> {
         self.database = Self::new()?.database;
-        for row in backup {
-            self.database.0.execute("INSERT INTO records VALUES (?1, ?2, ?3)", row.each_ref())?;
-        }
-        Ok(())
+        self.sharing.forget_delayed();
+        Ok(self.database.fill(backup)?)
     }
 
     /// On a full disk a write succeeds only if it fits in the pages that the database has.
@@ -55,19 +61,37 @@ impl Disk {
 pub struct FaultyStore {
     pub disk: Shared<Disk>,
     pub process: Process,
+    ticket: Ticket,
+}
+
+impl FaultyStore {
+    pub fn new(disk: Shared<Disk>, process: Process) -> Self {
+        Self { disk, process, ticket: Ticket::default() }
+    }
 }
 
 impl Store for FaultyStore {
-    async fn load(&mut self) -> anyhow::Result<Records> {
+    async fn load(&mut self, fence: Option<Fence>) -> anyhow::Result<Records> {
         self.process.take_time().await;
         ensure!(!self.process.strikes(|rates| rates.commit_fails), "simulated read error");
-        self.disk.lock().records()
+        let mut disk = self.disk.lock();
+        ensure!(!disk.sharing.is_down && !self.process.is_cut_off(), "simulated outage");
+        self.ticket = disk.sharing.admit_load(fence).context("the lease was lost")?;
+        disk.records()
     }
 
     async fn commit(&mut self, changes: Vec<Change>) -> Result<(), CommitError> {
         let process = &self.process;
         process.take_time().await;
         self.disk.lock().activity += 1;
+        if self.disk.lock().sharing.is_down {
+            return Err(CommitError::Failed("simulated outage".into()));
+        }
+        if process.is_cut_off() {
+            self.disk.lock().sharing.delay(Delayed::Commit(self.ticket, changes));
+            tokio::time::sleep(TIMEOUT).await;
+            return Err(CommitError::Unknown("simulated timeout".into()));
+        }
         if process.strikes(|rates| rates.commit_fails) {
             reach(Situation::CommitFailed);
             return Err(CommitError::Failed("simulated write error".into()));
@@ -76,7 +100,7 @@ impl Store for FaultyStore {
             (process.strikes(|rates| rates.controller_crashes), process.strikes(|rates| rates.commit_unknown));
         let written = !(crashes || unknown) || process.toss();
         if written {
-            let result = self.disk.lock().database.commit(&changes);
+            let result = self.disk.lock().commit(self.ticket, &changes);
             reach_if(result.as_ref().is_err_and(|error| error.to_string().contains("full")), Situation::DiskFull);
             result?;
             reach_if(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::checks::Checked;
 use super::disk::Backup;
 use super::model::Model;
-use super::nodes::CONTROLLER;
+use super::nodes::CONTROLLERS;
 use super::situations::{Situation, elapsed, reach};
 use super::workload::{Call, Intent, member_address};
 use super::world::{Node, World};
@@ -49,15 +49,25 @@ listed! {
         DeleteLink,
         /// Some members start or stop failing their checks.
         FlipMemberHealth,
+        /// What a controller sends to the database arrives only when this ends.
+        CutFromDatabase,
+        DatabaseDown,
+        /// The clock that times a controller's lease runs up to 5% fast or slow from now on.
+        SkewClock,
     }
 }
 
 impl Fault {
+    pub(super) fn needs_several(self) -> bool {
+        matches!(self, Self::CutFromDatabase | Self::DatabaseDown | Self::SkewClock)
+    }
+
     /// The call without which the fault would seldom show.
     pub(super) fn bait(self) -> Option<Intent> {
         match self {
             Self::FussyProxy => Some(Intent::ChangeAlgorithm),
             Self::FlipMemberHealth => Some(Intent::CreateMonitor),
+            Self::CutFromDatabase => Some(Intent::CreateMember),
             _ => None,
         }
     }
@@ -76,13 +86,18 @@ impl World<'_> {
         let index = pick % self.hosts.len();
         let node = self.hosts[index].clone();
         let (name, victim) = (node.name.as_str(), self.victim(index, pick));
+        // Mostly the one that leads.
+        let controller = if pick < 192 { self.leader } else { pick % self.controllers.len() };
+        let (process, controllers) = (self.controllers[controller].process.clone(), self.controller_names());
         tracing::info!("fault: {fault:?} (on {name} where it applies), for {lasts:?}");
         match fault {
-            Fault::Partition => self.sim.partition(name, CONTROLLER),
-            Fault::PartitionFromHost => self.sim.partition_oneway(name, CONTROLLER),
-            Fault::PartitionToHost => self.sim.partition_oneway(CONTROLLER, name),
-            Fault::Stall => self.sim.hold(name, CONTROLLER),
-            Fault::Delay => self.sim.set_link_latency(name, CONTROLLER, (lasts / 5).min(Duration::from_secs(3))),
+            Fault::Partition => controllers.for_each(|to| self.sim.partition(name, to)),
+            Fault::PartitionFromHost => controllers.for_each(|to| self.sim.partition_oneway(name, to)),
+            Fault::PartitionToHost => controllers.for_each(|to| self.sim.partition_oneway(to, name)),
+            Fault::Stall => controllers.for_each(|to| self.sim.hold(name, to)),
+            Fault::Delay => {
+                controllers.for_each(|to| self.sim.set_link_latency(name, to, (lasts / 5).min(Duration::from_secs(3))))
+            }
             Fault::ReconnectStorm => {
                 self.endings.extend((0..8).map(|round| (elapsed() + STORM_INTERVAL * round, fault, index)))
             }
@@ -104,7 +119,9 @@ impl World<'_> {
                 .try_for_each(|index| self.begin_fault(Fault::Partition, index, lasts + lasts / 8 * index as u32))?,
             Fault::DeleteAgent => self.delete_agent(name)?,
             Fault::KillKeepalived => victim.into_iter().for_each(|id| node.host.lock().kill_keepalived(id)),
-            Fault::CrashController => return self.crash(Node::Controller, lasts.min(Duration::from_secs(10))),
+            Fault::CrashController => {
+                return self.crash(Node::Controller(controller), lasts.min(Duration::from_secs(10)));
+            }
             Fault::CrashAgent => return self.crash(Node::Host(index), lasts),
             Fault::RebootHost => {
                 // Without power, nothing tells the controller that the links are gone.
@@ -113,15 +130,18 @@ impl World<'_> {
                 node.host.lock().traces().into_iter().for_each(|id| self.watch.host_was_damaged(id));
                 node.host.lock().reboot(pick < 128);
             }
-            Fault::PauseController => self.controller.process.set_paused(true),
+            Fault::PauseController => process.set_paused(true),
+            Fault::CutFromDatabase => process.set_cut_off(true),
+            Fault::DatabaseDown => self.disk.lock().sharing.is_down = true,
+            Fault::SkewClock => process.set_clock_rate(if pick.is_multiple_of(2) { 95 } else { 105 }),
             Fault::PauseAgent => node.process.set_paused(true),
             Fault::JumpClocks => {
                 let seconds = (i32::try_from(pick).unwrap_or_default() - 128) * 3_600;
-                self.controller.process.set_clock_error(seconds);
+                process.set_clock_error(seconds);
                 node.process.set_clock_error(-seconds);
             }
-            Fault::FullDisk => self.controller.disk.lock().set_full(true).map_err(anyhow::Error::from)?,
-            Fault::ReadOnlyDisk => self.controller.disk.lock().set_read_only(true).map_err(anyhow::Error::from)?,
+            Fault::FullDisk => self.disk.lock().set_full(true).map_err(anyhow::Error::from)?,
+            Fault::ReadOnlyDisk => self.disk.lock().set_read_only(true).map_err(anyhow::Error::from)?,
             Fault::TakeBackup => self.take_backup()?,
             Fault::RestoreBackup => self.restore_backup(pick)?,
             Fault::EmptyDatabase => {
@@ -143,31 +163,44 @@ impl World<'_> {
                 self.hosts.iter().for_each(|node| node.host.lock().flip_health(&flipped));
             }
         }
-        self.endings.insert((elapsed() + lasts, fault, index));
+        let is_on_controller = matches!(fault, Fault::PauseController | Fault::CutFromDatabase);
+        self.endings.insert((elapsed() + lasts, fault, if is_on_controller { controller } else { index }));
         Ok(())
     }
 
     pub(super) fn end_fault(&mut self, fault: Fault, index: usize) -> Checked<()> {
-        let node = self.hosts[index].clone();
-        let name = node.name.as_str();
+        // The index is a controller's where the fault is.
+        let node = self.hosts[index % self.hosts.len()].clone();
+        let (name, controllers) = (node.name.as_str(), self.controller_names());
         match fault {
             // turmoil keeps one state for a link, so what is held has to be let go in each case.
             Fault::Partition | Fault::PartitionFromHost | Fault::PartitionToHost | Fault::Stall => {
-                self.sim.release(name, CONTROLLER);
-                self.sim.repair(name, CONTROLLER);
+                for to in controllers {
+                    self.sim.release(name, to);
+                    self.sim.repair(name, to);
+                }
             }
-            Fault::Delay => self.sim.set_link_latency(name, CONTROLLER, USUAL_LATENCY),
-            Fault::ReconnectStorm => self.controller.reset_links.notify_waiters(),
+            Fault::Delay => controllers.for_each(|to| self.sim.set_link_latency(name, to, USUAL_LATENCY)),
+            Fault::ReconnectStorm => self.controllers[0].reset_links.notify_waiters(),
             Fault::IsolateHost => node.host.lock().set_isolated(false),
-            Fault::PauseController => self.controller.process.set_paused(false),
+            Fault::PauseController => self.controllers[index].process.set_paused(false),
+            Fault::CutFromDatabase => {
+                self.controllers[index].process.set_cut_off(false);
+                self.disk.lock().deliver_delayed();
+            }
+            Fault::DatabaseDown => self.disk.lock().sharing.is_down = false,
             Fault::PauseAgent => node.process.set_paused(false),
-            Fault::FullDisk => self.controller.disk.lock().set_full(false).map_err(anyhow::Error::from)?,
-            Fault::ReadOnlyDisk => self.controller.disk.lock().set_read_only(false).map_err(anyhow::Error::from)?,
+            Fault::FullDisk => self.disk.lock().set_full(false).map_err(anyhow::Error::from)?,
+            Fault::ReadOnlyDisk => self.disk.lock().set_read_only(false).map_err(anyhow::Error::from)?,
             Fault::FussyProxy => self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = false),
             _ => return Ok(()),
         }
         tracing::info!("over: {fault:?} (on {name} where it applies)");
         Ok(())
+    }
+
+    fn controller_names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        CONTROLLERS.into_iter().take(self.controllers.len())
     }
 
     fn victim(&self, index: usize, pick: usize) -> Option<LoadBalancerId> {
@@ -207,8 +240,8 @@ impl World<'_> {
     }
 
     fn replace_store(&mut self, rows: &Backup, possible: Vec<Model>) -> Checked<()> {
-        self.crash(Node::Controller, Duration::from_millis(500))?;
-        self.controller.disk.lock().restore(rows)?;
+        self.crash_controllers(Duration::from_millis(500))?;
+        self.disk.lock().restore(rows)?;
         let of_kind = |wanted: Kind| rows.iter().filter(move |[kind, ..]| kind == wanted.0);
         // The host that a tombstone names lets go, whatever has been put there since.
         for [_, _, json] in of_kind(Leftover::KIND) {

@@ -6,7 +6,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use futures::{SinkExt, StreamExt, future};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use turmoil::net::{TcpListener, TcpStream};
 
@@ -17,16 +19,18 @@ use super::fake::{Fabric, FakeDriver, FakeHost};
 use super::process::Process;
 use super::situations::{Situation, reach_if};
 use super::socket::{Socket, Sockets};
+use crate::core::lease::Candidate;
 use crate::core::model::*;
 use crate::core::protocol::{Stamp, ToAgent, ToController};
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
 
 use crate::io::controller::Controller;
+use crate::io::leadership::Leadership;
 use crate::io::link::{ControllerEnd, Link, QUEUE};
 use crate::io::real::config::Config;
-use crate::io::remote::{Line, Proof, Reception, RemoteDialer};
+use crate::io::remote::{Line, Proof, Reception, RemoteDialer, first_to_answer};
 
-pub const CONTROLLER: &str = "controller";
+pub const CONTROLLERS: [&str; 3] = ["controller", "controller-2", "controller-3"];
 const AGENT_PORT: u16 = 9877;
 /// Hosts are in these by turns.
 pub const ZONES: [&str; 2] = ["east", "west"];
@@ -35,6 +39,9 @@ pub const ZONES: [&str; 2] = ["east", "west"];
 pub struct ControllerNode {
     pub process: Process,
     pub disk: Shared<Disk>,
+    pub is_one_of_several: bool,
+    /// It is there before its door is.
+    pub running: Shared<Option<Controller>>,
     pub door: Shared<Option<Door>>,
     /// Breaks every link at once.
     pub reset_links: Arc<Notify>,
@@ -44,16 +51,23 @@ pub struct ControllerNode {
 impl ControllerNode {
     pub async fn run(self) -> anyhow::Result<()> {
         let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT)).await?;
+        let (process, mut lease_loop) = (self.process.clone(), None);
+        let (store, settings) =
+            (|| FaultyStore::new(self.disk.clone(), self.process.clone()), || Config::default().plugin(&KEY));
         let (controller, controller_loop) = loop {
-            let store = FaultyStore { disk: self.disk.clone(), process: self.process.clone() };
-            match Controller::start(store, Config::default().plugin(&KEY), self.process.seed(), self.process.clock())
-                .await
-            {
+            if self.is_one_of_several {
+                let candidate = Candidate::new(i64::from_le_bytes(process.seed().as_chunks().0[0]), None);
+                let (leadership, running) = Leadership::start(store(), candidate, Arc::new(move || process.uptime()));
+                lease_loop = Some(running);
+                break Controller::stand_by(store(), settings(), self.process.seed(), self.process.clock(), leadership);
+            }
+            match Controller::start(store(), settings(), self.process.seed(), self.process.clock()).await {
                 Ok(started) => break started,
                 // As a service manager would.
                 Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }
         };
+        *self.running.lock() = Some(controller.clone());
         let sockets = Sockets::of(&self.process);
         let accept = async {
             while let Ok((stream, from)) = listener.accept().await {
@@ -64,12 +78,23 @@ impl ControllerNode {
             anyhow::Ok(())
         };
         let loops = async { tokio::try_join!(controller_loop.run(), self.serve_clients(&controller)) };
+        let lease_loop = async { OptionFuture::from(lease_loop).await.transpose() };
+        let loops = future::try_join(loops, lease_loop);
         tokio::try_join!(self.process.govern(loops), accept).map(drop)
     }
 
     /// There is no TLS here, so a host's address stands in for its key.
-    async fn admit(self, controller: Controller, stream: Socket, peer: PublicKey) {
-        let reception = Reception { controller: controller.clone(), key: PublicKey(CONTROLLER.into()) };
+    async fn admit(self, controller: Controller, mut stream: Socket, peer: PublicKey) {
+        if self.is_one_of_several {
+            // One byte stands in for the handshake, which only a leader that runs completes.
+            if self.process.is_paused() {
+                return future::pending().await;
+            }
+            if controller.snapshot().is_none() || stream.write_u8(0).await.is_err() {
+                return;
+            }
+        }
+        let reception = Reception { controller: controller.clone(), key: PublicKey(CONTROLLERS[0].into()) };
         if let Ok(Some(link)) = reception.admit(stream, &peer, Some(&join_token())).await {
             let epoch = controller.snapshot().and_then(|snapshot| snapshot.records.get(Epoch::ID).copied());
             controller.accept(self.tapped(link, epoch.unwrap_or_default()), Some(peer)).await;
@@ -157,6 +182,7 @@ pub struct AgentNode {
     pub process: Process,
     pub host: Shared<FakeHost>,
     pub fabric: Fabric,
+    pub controllers: &'static [&'static str],
 }
 
 impl AgentNode {
@@ -169,7 +195,8 @@ impl AgentNode {
 
         let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
         let driver = FakeDriver::new(self.fabric.clone(), self.index, self.process.clone(), sender, switch_sender);
-        let dialer = RemoteDialer { line: TcpLine(self.host.clone(), Sockets::of(&self.process)), host };
+        let dialer =
+            RemoteDialer { line: TcpLine(self.host.clone(), Sockets::of(&self.process), self.controllers), host };
         let agent = run_load_balancer_agent(setup.clone(), dialer.clone(), driver.clone(), events);
         let l2_agent = run_l2_agent(setup, dialer, driver, switch_events);
         self.process.govern(async { tokio::try_join!(agent, l2_agent) }).await.map(drop)
@@ -177,16 +204,23 @@ impl AgentNode {
 }
 
 #[derive(Clone)]
-struct TcpLine(Shared<FakeHost>, Sockets);
+struct TcpLine(Shared<FakeHost>, Sockets, &'static [&'static str]);
 
 impl Line for TcpLine {
     type Stream = Socket;
 
     async fn connect(&mut self, _: &Proof) -> io::Result<Socket> {
         self.0.lock().connected = false;
-        let stream = TcpStream::connect((CONTROLLER, AGENT_PORT)).await?;
+        let connect = async |name: &'static str| {
+            let mut stream = self.1.adopt(TcpStream::connect((name, AGENT_PORT)).await?);
+            if self.2.len() > 1 {
+                stream.read_u8().await?;
+            }
+            Ok(stream)
+        };
+        let stream = first_to_answer(self.2.iter().map(|name| (name.to_string(), connect(name))).collect()).await?;
         self.0.lock().connected = true;
-        Ok(self.1.adopt(stream))
+        Ok(stream)
     }
 
     fn join_token(&self) -> io::Result<SecretBytes> {

@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 use super::scenario::Rates;
 use super::{Shared, situations};
 use crate::core::model::Seed;
-use crate::core::time::Timestamp;
+use crate::core::time::{Timestamp, Uptime};
 use crate::io::clock::Clock;
 
 /// Some day in 2027.
@@ -28,12 +28,18 @@ struct State {
     dying: bool,
     waker: Option<Waker>,
     clock_error_seconds: i64,
+    /// From the database.
+    cut_off: bool,
+    /// When its monotonic clock last changed its rate, what it showed then, and that rate in percent.
+    pace: (Duration, Duration, u32),
 }
 
 impl Process {
     pub fn new(seed: u64, rates: Rates) -> Self {
         let dice = ChaCha8Rng::seed_from_u64(seed);
-        Self(Shared::new(State { dice, rates, paused: false, dying: false, waker: None, clock_error_seconds: 0 }))
+        let (paused, dying, waker, clock_error_seconds, cut_off) = Default::default();
+        let pace = (Duration::ZERO, Duration::ZERO, 100);
+        Self(Shared::new(State { dice, rates, paused, dying, waker, clock_error_seconds, cut_off, pace }))
     }
 
     pub fn seed(&self) -> Seed {
@@ -102,6 +108,29 @@ impl Process {
             loops.as_mut().poll(context)
         })
         .await
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.0.lock().paused
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.0.lock().cut_off
+    }
+
+    pub fn set_cut_off(&self, cut_off: bool) {
+        self.0.lock().cut_off = cut_off;
+    }
+
+    /// What the lease is timed by. It can be read between ticks too.
+    pub fn uptime(&self) -> Uptime {
+        let (since, shown, percent) = self.0.lock().pace;
+        Uptime(shown + situations::elapsed().saturating_sub(since) * percent / 100)
+    }
+
+    pub fn set_clock_rate(&self, percent: u32) {
+        let shown = self.uptime().0;
+        self.0.lock().pace = (situations::elapsed(), shown, percent);
     }
 
     pub fn set_clock_error(&self, seconds: i32) {

@@ -14,10 +14,17 @@ pub struct Scenario {
     /// For all that the steps leave open: delays, ids, and when the rates strike.
     pub seed: u64,
     pub hosts: usize,
+    /// With more than one, they share the store under a lease.
+    #[serde(default = "one")]
+    pub controllers: usize,
     /// Calls that may be under way at once.
     pub clients: usize,
     pub rates: Rates,
     pub steps: Vec<Step>,
+}
+
+fn one() -> usize {
+    1
 }
 
 /// Faults that strike inside a process, in chances per thousand effects.
@@ -84,7 +91,13 @@ impl Scenario {
         for intent in [Intent::CreatePair, Intent::Route, Intent::UseV1] {
             intents.extend([intent; 3].into_iter().filter(|_| intents.contains(&intent)).collect::<Vec<_>>());
         }
-        let mut faults = swarm(&mut dice, Fault::ALL, 0.3);
+        let (of_several, usual): (Vec<Fault>, Vec<Fault>) = Fault::ALL.iter().partition(|it| it.needs_several());
+        let mut faults = swarm(&mut dice, &usual, 0.3);
+        let controllers = if seed % 5 == 4 { dice.random_range(2..=3) } else { 1 };
+        if controllers > 1 {
+            faults.extend(swarm(&mut dice, &of_several, 0.7));
+            faults.extend(swarm(&mut dice, &[Fault::PauseController, Fault::CrashController], 0.7));
+        }
         if faults.contains(&Fault::RestoreBackup) {
             faults.push(Fault::TakeBackup);
         }
@@ -129,6 +142,7 @@ impl Scenario {
         Self {
             seed,
             hosts: one_of(&mut dice, &[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7, 8]),
+            controllers,
             clients: dice.random_range(1..=4),
             rates,
             steps,

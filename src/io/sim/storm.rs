@@ -53,7 +53,7 @@ pub fn reconnect(hosts: u16) -> anyhow::Result<Storm> {
 
 async fn run(hosts: u16) -> anyhow::Result<Storm> {
     let (config, process) = (Config::default(), Process::new(0, Rates::default()));
-    let store = FaultyStore { disk: Shared::new(Disk::new()?), process: process.clone() };
+    let store = FaultyStore::new(Shared::new(Disk::new()?), process.clone());
     let (controller, controller_loop) =
         Controller::start(store, config.plugin(&[]), process.seed(), process.clock()).await?;
     tokio::spawn(controller_loop.run());

@@ -28,7 +28,7 @@ listed! {
 }
 
 /// A load balancer, as it stood before the trial.
-struct Subject {
+pub(super) struct Subject {
     id: LoadBalancerId,
     vip: IpAddr,
     hosts: BTreeSet<usize>,
@@ -58,7 +58,7 @@ impl World<'_> {
             }
             Trial::ControllerRestart => {
                 self.begin_fault(Fault::Partition, victim, Duration::from_secs(6))?;
-                self.crash(Node::Controller, TICK)?;
+                self.crash(Node::Controller(self.leader), TICK)?;
                 self.expect_no_move(Duration::from_secs(12), &subjects)?;
             }
             Trial::Blackout => self.black_out(&subjects)?,
@@ -118,14 +118,14 @@ impl World<'_> {
 
     /// Every host loses power, and returns before the controller does.
     fn black_out(&mut self, subjects: &[Subject]) -> Checked<()> {
-        self.crash(Node::Controller, STEP_LIMIT)?;
+        self.crash_controllers(STEP_LIMIT)?;
         (0..self.hosts.len()).try_for_each(|index| self.begin_fault(Fault::RebootHost, index, TICK))?;
         self.watch_holders(BLACKOUT_LIMIT, None, subjects, "all answer", |world| {
             subjects.iter().all(|subject| world.is_reached(subject, None))
         })
     }
 
-    fn expect_no_move(&mut self, time: Duration, subjects: &[Subject]) -> Checked<()> {
+    pub(super) fn expect_no_move(&mut self, time: Duration, subjects: &[Subject]) -> Checked<()> {
         let end = elapsed() + time;
         while elapsed() < end {
             self.audit_is_stale = true;
@@ -191,7 +191,7 @@ impl World<'_> {
         (0..self.hosts.len()).filter(|host| self.hosts[*host].host.lock().traces().contains(&id)).collect()
     }
 
-    fn subjects(&self) -> Vec<Subject> {
+    pub(super) fn subjects(&self) -> Vec<Subject> {
         let subject = |(name, shown): (&String, &super::audit::Shown)| {
             let (id, vip) = shown.balancer()?;
             let (hosts, zone) =

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::Shared;
@@ -13,7 +14,7 @@ use super::disk::{Backup, Disk};
 use super::door::Door;
 use super::fake::{Answer, Fabric};
 use super::faults::{Fault, SavedBackup};
-use super::nodes::{AgentNode, CONTROLLER, ControllerNode, ZONES, host_name};
+use super::nodes::{AgentNode, CONTROLLERS, ControllerNode, ZONES, host_name};
 use super::process::Process;
 use super::scenario::{Scenario, Step};
 use super::situations::{self, Situation, elapsed, reach_if};
@@ -48,13 +49,16 @@ pub fn run(scenario: &Scenario) -> Summary {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Node {
-    Controller,
+    Controller(usize),
     Host(usize),
 }
 
 pub(super) struct World<'a> {
     pub sim: turmoil::Sim<'a>,
-    pub controller: ControllerNode,
+    pub controllers: Vec<ControllerNode>,
+    /// The controller that serves, or did last. Every call under way was sent to it.
+    pub leader: usize,
+    pub disk: Shared<Disk>,
     pub hosts: Vec<AgentNode>,
     pub fabric: Fabric,
     pub clients: Clients,
@@ -88,11 +92,22 @@ impl World<'_> {
             .build();
         let process =
             |number: usize| Process::new(scenario.seed.wrapping_mul(16).wrapping_add(number as u64), scenario.rates);
-        let (door, reset_links, orders_sent) = Default::default();
-        let controller =
-            ControllerNode { process: process(0), disk: Shared::new(Disk::new()?), door, reset_links, orders_sent };
-        let node = controller.clone();
-        sim.host(CONTROLLER, move || futures::TryFutureExt::err_into(node.clone().run()));
+        let (names, disk) = (&CONTROLLERS[..scenario.controllers.clamp(1, 3)], Shared::new(Disk::new()?));
+        let (reset_links, orders_sent, mut controllers) = (Arc::default(), Shared::default(), Vec::new());
+        // The hosts' dice come between the first controller's and the others'.
+        for (name, dice) in names.iter().zip([0, 14, 15]) {
+            let node = ControllerNode {
+                process: process(dice),
+                disk: disk.clone(),
+                is_one_of_several: names.len() > 1,
+                running: Shared::default(),
+                door: Shared::default(),
+                reset_links: Arc::clone(&reset_links),
+                orders_sent: orders_sent.clone(),
+            };
+            controllers.push(node.clone());
+            sim.host(*name, move || futures::TryFutureExt::err_into(node.clone().run()));
+        }
         let mut hosts = Vec::new();
         let fabric = Fabric((0..scenario.hosts.clamp(1, 8)).map(|_| Shared::default()).collect());
         for (index, host) in fabric.0.iter().cloned().enumerate() {
@@ -103,6 +118,7 @@ impl World<'_> {
                 process: process(index + 1),
                 host,
                 fabric: fabric.clone(),
+                controllers: names,
             };
             node.host.lock().proxies.last_key = (index as u64) << 32;
             hosts.push(node.clone());
@@ -112,7 +128,9 @@ impl World<'_> {
         let (clients, most_calls) = (Clients::new(), scenario.clients.max(1));
         Ok(Self {
             sim,
-            controller,
+            controllers,
+            leader: 0,
+            disk,
             hosts,
             fabric,
             elected: 0,
@@ -196,38 +214,44 @@ impl World<'_> {
         self.process(node).doom();
         self.sim.crash(self.name(node));
         self.process(node).reset();
-        if node == Node::Controller {
-            *self.controller.door.lock() = None;
-            self.audit_is_stale = true;
-            self.clients.abandon_calls()?;
+        if let Node::Controller(index) = node {
+            (*self.controllers[index].door.lock(), *self.controllers[index].running.lock()) = (None, None);
+            if index == self.leader {
+                self.audit_is_stale = true;
+                self.clients.abandon_calls()?;
+            }
         }
         Ok(())
     }
 
+    pub fn crash_controllers(&mut self, down_for: Duration) -> Checked<()> {
+        (0..self.controllers.len()).try_for_each(|index| self.crash(Node::Controller(index), down_for))
+    }
+
     fn name(&self, node: Node) -> String {
         match node {
-            Node::Controller => CONTROLLER.into(),
+            Node::Controller(index) => CONTROLLERS[index].into(),
             Node::Host(index) => host_name(index),
         }
     }
 
     pub fn process(&self, node: Node) -> &Process {
         match node {
-            Node::Controller => &self.controller.process,
+            Node::Controller(index) => &self.controllers[index].process,
             Node::Host(index) => &self.hosts[index].process,
         }
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = Node> + use<> {
-        (0..self.hosts.len()).map(Node::Host).chain([Node::Controller])
+        (0..self.hosts.len()).map(Node::Host).chain((0..self.controllers.len()).map(Node::Controller))
     }
 
     pub fn door(&self) -> Option<Door> {
-        self.controller.door.lock().clone().filter(|door| door.controller.snapshot().is_some())
+        self.controllers[self.leader].door.lock().clone().filter(|door| door.controller.snapshot().is_some())
     }
 
     pub fn stored(&self) -> Checked<Backup> {
-        Ok(self.controller.disk.lock().backup().map_err(anyhow::Error::from)?)
+        Ok(self.disk.lock().backup().map_err(anyhow::Error::from)?)
     }
 
     pub fn host_activity(&self) -> u64 {
@@ -257,6 +281,7 @@ impl World<'_> {
             }
         }
         self.check_hosts()?;
+        self.follow_leader()?;
         self.check_api()
     }
 
@@ -271,7 +296,7 @@ impl World<'_> {
 
     /// The API's answers change only with the store, or with a new controller.
     fn check_api(&mut self) -> Checked<()> {
-        let activity = self.controller.disk.lock().activity;
+        let activity = self.disk.lock().activity;
         self.audit_is_stale |=
             self.clients.take_answers()? | (std::mem::replace(&mut self.checked.0, activity) != activity);
         if !self.audit_is_stale {

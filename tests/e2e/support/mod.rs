@@ -1,8 +1,10 @@
 mod backend;
 mod cluster;
+mod controllers;
 mod host;
 mod isolation;
 mod pki;
+mod postgres;
 mod service;
 mod traffic;
 
@@ -10,9 +12,11 @@ use std::time::{Duration, Instant};
 
 pub use backend::*;
 pub use cluster::*;
+pub use controllers::*;
 pub use host::*;
 pub use isolation::*;
 pub use pki::*;
+pub use postgres::*;
 pub use serde_json::{Value, json};
 pub use service::*;
 pub use traffic::*;

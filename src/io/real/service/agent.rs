@@ -21,10 +21,7 @@ use crate::io::real::credentials::{random_secret, read_join_token};
 use crate::io::real::haproxy::find_program;
 use crate::io::real::state_dir::{StateDir, found, write_durably};
 use crate::io::real::tls::{self, KeyPair};
-use crate::io::remote::{Line, Proof, RemoteDialer};
-
-/// Short enough to try the next controller before this host is given up.
-const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
+use crate::io::remote::{ANSWER_LIMIT, Line, Proof, RemoteDialer, first_to_answer};
 
 /// Runs this host's agents for a controller elsewhere, until SIGTERM or SIGINT.
 pub async fn agent(config: Config) -> anyhow::Result<()> {
@@ -121,7 +118,6 @@ async fn source_towards(controllers: &[String]) -> Option<IpAddr> {
 
 #[derive(Clone)]
 struct TlsLine {
-    /// The next to try comes first.
     controllers: Vec<String>,
     key: KeyPair,
     join_token_file: Option<PathBuf>,
@@ -147,23 +143,12 @@ impl Line for TlsLine {
     type Stream = TlsStream<TcpStream>;
 
     async fn connect(&mut self, proof: &Proof) -> io::Result<Self::Stream> {
-        // The turn passes first, as the caller may give up on this one at any moment.
-        let address = self.controllers[0].clone();
-        self.controllers.rotate_left(1);
-        let connect = async {
-            let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&address)).await??;
+        let connect = async |address: &String| {
+            let stream = timeout(ANSWER_LIMIT, TcpStream::connect(address)).await??;
             stream.set_nodelay(true)?;
             tls::connect(stream, &self.key, proof).await
         };
-        let result = connect.await.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")));
-        if result
-            .as_ref()
-            .err()
-            .is_none_or(|error| error.kind() == ErrorKind::PermissionDenied && matches!(proof, Proof::Key(_)))
-        {
-            self.controllers.rotate_right(1);
-        }
-        result
+        first_to_answer(self.controllers.iter().map(|address| (address.clone(), connect(address))).collect()).await
     }
 
     fn join_token(&self) -> io::Result<SecretBytes> {

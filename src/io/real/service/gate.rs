@@ -39,6 +39,10 @@ impl Gate {
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
+            // Before TLS, so that a host that calls every controller at once gets an answer only from the leader.
+            if gate.reception.controller.snapshot().is_none() {
+                continue;
+            }
             tokio::spawn(async move {
                 if let Err(error) =
                     timeout(GREETING_TIMEOUT, gate.admit(stream)).await.unwrap_or_else(|late| Err(late.into()))
@@ -55,7 +59,7 @@ impl Gate {
         let join_token = read_join_token(&self.join_token_file).ok();
         let (stream, peer) = tls::accept(stream, &self.key, join_token.as_ref()).await?;
         if let Some(link) = self.reception.admit(stream, &peer, join_token.as_ref()).await? {
-            self.reception.controller.accept(link, Some(peer)).await;
+            self.reception.controller.accept(link, Some(peer).filter(|peer| *peer != self.reception.key)).await;
         }
         Ok(())
     }

@@ -2,14 +2,18 @@
 
 mod agent;
 mod attach;
+mod copy;
+mod follow;
 mod gate;
 mod host;
+mod leading;
 mod listeners;
 mod serve;
 
 pub use agent::agent;
 use anyhow::{Context, anyhow};
 pub use attach::attach;
+pub use copy::copy_store;
 pub use serve::serve;
 #[cfg(feature = "sim")]
 pub use serve::serve_beside;
@@ -23,6 +27,8 @@ use super::namespace::Namespace;
 use super::state_dir::StateDir;
 use super::switch::{Host, Ovs};
 use crate::core::model::HostName;
+
+const DATABASE_FILE: &str = "lbaasd.db";
 
 pub type Loops = JoinSet<anyhow::Result<()>>;
 

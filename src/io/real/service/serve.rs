@@ -1,28 +1,34 @@
 //! `lbaasd serve`.
 
-use super::listeners::{Servers, bind};
-use crate::io::cloud::{self, Cloud, keep_claims};
-use crate::io::real::clouds::{find_account, open_session};
-use anyhow::{anyhow, bail};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::OptionFuture;
+use tokio::time::timeout;
 
+use super::follow::LeaderDialer;
 use super::gate::Gate;
 use super::host::{Agents, tunnel_end};
-use super::{Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
-use crate::core::model::{Claim, HostName, Listener, Pool, Secret};
-use crate::core::plugin::{Action, Command, Founding, Snapshot};
-use crate::core::protocol::LinkName;
+use super::leading::Duties;
+use super::listeners::{Servers, bind};
+use super::{DATABASE_FILE, Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
+use crate::core::lease::Candidate;
+use crate::core::model::TunnelEnd;
 use crate::io::clock::Clock;
+use crate::io::cloud::{self, Cloud, keep_claims};
 use crate::io::controller::Controller;
-use crate::io::http::{self, Api, Tokens, hash_password};
-use crate::io::real::channel::ChannelDialer;
+use crate::io::http::{self, Api, Tokens};
+use crate::io::leadership::Leadership;
+use crate::io::real::clouds::{find_account, open_session};
 use crate::io::real::config::Config;
 use crate::io::real::credentials::*;
 use crate::io::real::haproxy::find_program;
+use crate::io::real::postgres::{KeyPrint, Postgres};
 use crate::io::real::sqlite::SqliteStore;
-use crate::io::real::state_dir::StateDir;
-use crate::io::real::switch::Host;
+use crate::io::real::tls::KeyPair;
+
+/// A lease that is not released by then runs out by itself.
+const RELEASE_LIMIT: Duration = Duration::from_secs(3);
 
 /// Runs the controller, and unless `agents` is false this host's agents, until SIGTERM or SIGINT.
 pub async fn serve(config: Config, agents: bool) -> anyhow::Result<()> {
@@ -43,7 +49,7 @@ pub async fn serve_beside(
     if is_wired {
         check_privileges().await?;
     }
-    let state = lock_state_dir(&config)?;
+    let state = Arc::new(lock_state_dir(&config)?);
     let listener = bind(config.listen, "listen").await?;
     let network_listener =
         OptionFuture::from(config.network_listen.map(|at| bind(at, "network-listen"))).await.transpose()?;
@@ -57,24 +63,56 @@ pub async fn serve_beside(
         .map(|account| open_session(account, cloud::PATIENCE))
         .transpose()?
         .map(|session| Cloud::new(session, clock.clone()));
-    let key = state.read_or_create("key", random_secret)?;
+    let (key, key_file) = match &config.key_file {
+        Some(file) => (read_key(file)?, file.clone()),
+        None => (state.read_or_create("key", random_secret)?, state.join("key")),
+    };
     let (tokens, settings) = (Tokens::new(key.as_bytes(), config.token_lifetime)?, config.plugin(key.as_bytes()));
+    let shared = match &config.database {
+        Some(url) => Some((Postgres::new(url)?, KeyPrint::new(&key, &key_file)?)),
+        None => None,
+    };
     if !state.join("join-token").exists() {
-        state.read_or_create("join-token", random_secret)?;
+        // A host may join through any controller.
+        let token = || if shared.is_some() { derive_secret(&key, "lbaasd join token") } else { random_secret() };
+        state.read_or_create("join-token", token)?;
     }
 
-    let store = SqliteStore::open(&state.join("lbaasd.db"))?;
-    let (controller, controller_loop) = Controller::start(store, settings, random_seed()?, clock.clone()).await?;
-    controller.snapshot().iter().try_for_each(|snapshot| check_key(snapshot, &state))?;
     let mut loops = Loops::new();
-    loops.spawn(controller_loop.run());
-    controller.snapshot().iter().try_for_each(|snapshot| check_setting(snapshot))?;
-    if cloud.is_none() && controller.snapshot().is_some_and(|snapshot| !snapshot.records.is_founded()) {
-        found(&config, &state, &controller, &url, host.clone()).await?;
+    let controller = if let Some((database, print)) = &shared {
+        let (candidate, uptime) = (Candidate::new(random_holder()?, agent_address(&config, tunnel)?), clock.clone());
+        let (leadership, lease_loop) =
+            Leadership::start(database.lease(Some(print.clone())), candidate, Arc::new(move || uptime.now().uptime));
+        let (controller, controller_loop) =
+            Controller::stand_by(database.store(), settings, random_seed()?, clock.clone(), leadership);
+        loops.spawn(lease_loop);
+        loops.spawn(controller_loop.run());
+        controller
+    } else {
+        let store = SqliteStore::open(&state.join(DATABASE_FILE))?;
+        let (controller, controller_loop) = Controller::start(store, settings, random_seed()?, clock.clone()).await?;
+        loops.spawn(controller_loop.run());
+        controller
+    };
+    let duties = Duties {
+        config: config.clone(),
+        state: state.clone(),
+        controller: controller.clone(),
+        url: url.clone(),
+        host: host.clone(),
+        key_file,
+        shared,
+    };
+    if controller.leadership().is_some() {
+        loops.spawn(duties.in_every_term());
+    } else {
+        duties.upon_leading().await?;
     }
     if is_wired {
+        let dialer =
+            LeaderDialer { own: controller.clone(), key: KeyPair::derive(key.as_bytes())?, host: host.clone() };
         let agents = Agents { setup: config.agent(host, clock.clone()), tunnel, haproxy };
-        agents.start(&mut loops, &config, &state, ChannelDialer(controller.clone())).await?;
+        agents.start(&mut loops, &config, &state, dialer).await?;
     }
     if let Some(listener) = agent_listener {
         loops.spawn(Gate::new(controller.clone(), key.as_bytes(), state.join("join-token"))?.accept_hosts(listener));
@@ -82,69 +120,33 @@ pub async fn serve_beside(
 
     more(&controller, &mut loops);
     if let Some(cloud) = &cloud {
-        loops.spawn(keep_claims(cloud.clone(), controller.clone()));
+        loops.spawn(keep_claims(cloud.clone(), controller.for_clients()));
     }
-    let api = Api::new(controller, tokens, clock, random_seed()?, cloud);
+    let api = Api::new(controller.for_clients(), tokens, clock, random_seed()?, cloud);
     let network = network_listener.map(|listener| (listener, http::network_router(api.clone())));
     let servers = Servers::start(network.into_iter().chain([(listener, http::router(api))]))?;
-    match &config.cloud {
-        Some(name) => tracing::info!("serving on {url}, inside the cloud {name}"),
-        None => tracing::info!("serving on {url}; to sign in: . {}", state.join("openrc").display()),
+    match (&config.database, &config.cloud) {
+        (Some(database), _) => tracing::info!("listening on {url}, as one of the controllers of {database}"),
+        (None, Some(name)) => tracing::info!("serving on {url}, inside the cloud {name}"),
+        (None, None) => tracing::info!("serving on {url}; to sign in: . {}", state.join("openrc").display()),
     }
-    signals.interrupt(first_to_end(&mut loops)).await?;
-    servers.finish().await;
+    let ended = signals.interrupt(first_to_end(&mut loops)).await;
+    if ended.is_ok() {
+        servers.finish().await;
+    }
+    drop(timeout(RELEASE_LIMIT, OptionFuture::from(controller.leadership().map(Leadership::leave))).await);
     loops.shutdown().await;
-    Ok(())
+    ended
 }
 
-fn check_setting(snapshot: &Snapshot) -> anyhow::Result<()> {
-    match (snapshot.settings.in_cloud, &snapshot.records) {
-        (true, records) if records.is_founded() => {
-            bail!("the database is a standalone one: drop the 'openstack' section, or start a new database")
-        }
-        (false, records) if records.len::<Claim>() > 0 => {
-            bail!("the database is from inside OpenStack: put the 'openstack' section back")
-        }
-        _ => Ok(()),
+/// Where other controllers' agents are to call this one.
+fn agent_address(config: &Config, tunnel: Option<TunnelEnd>) -> anyhow::Result<Option<String>> {
+    let Some(mut address) = config.agent_listen else { return Ok(None) };
+    if address.ip().is_unspecified() {
+        let Some(tunnel) = tunnel else {
+            return Ok(Some(format!("{}:{}", nix::unistd::gethostname()?.display(), address.port())));
+        };
+        address.set_ip(tunnel.address);
     }
-}
-
-/// Under another key, every load balancer that terminates TLS would fail at its next change.
-fn check_key(snapshot: &Snapshot, state: &StateDir) -> anyhow::Result<()> {
-    let records = &snapshot.records;
-    let keyrings = records
-        .all::<Listener>()
-        .map(|listener| &listener.keyring)
-        .chain(records.all::<Pool>().map(|pool| &pool.keyring));
-    let payloads = records.all::<Secret>().flat_map(|secret| &secret.payload).map(|payload| &payload.sealed);
-    let opened = payloads
-        .chain(keyrings.flat_map(|keyring| keyring.values()))
-        .next()
-        .map(|sealed| snapshot.settings.vault.open(sealed));
-    let wrong = |_| {
-        anyhow!(
-            "{} is not the key that the database's secrets are under: restore the right one",
-            state.join("key").display()
-        )
-    };
-    opened.transpose().map(drop).map_err(wrong)
-}
-
-/// The files come before the commit, so that no store has a password that nobody holds.
-async fn found(
-    config: &Config,
-    state: &StateDir,
-    controller: &Controller,
-    url: &str,
-    host: HostName,
-) -> anyhow::Result<()> {
-    let cidr = config.default_subnet;
-    let clash = Host::new(state)?.check_no_clash(&LinkName::of_network(Founding::network_id(cidr)), cidr).await;
-    clash.map_err(|error| anyhow!("{error}: choose another with --default-subnet"))?;
-    let password = admin_password(state)?;
-    write_client_files(state, url, &password)?;
-    let founding =
-        Founding { admin_password: hash_password(password, random_seed()?).await?, cidr, gateway_host: host };
-    controller.execute(Command::internal(Action::Found(founding))).await?;
-    Ok(())
+    Ok(Some(address.to_string()))
 }

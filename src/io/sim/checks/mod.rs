@@ -30,6 +30,9 @@ pub enum Rule {
     NetworksAreKeptApart,
     SurvivesItsHost,
     SilenceMovesNothing,
+    /// No two controllers both commit, or both answer reads.
+    OneLeader,
+    AnotherTakesOver,
     Converges,
     SettledIsQuiet,
     NothingLeaks,

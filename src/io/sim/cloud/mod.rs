@@ -90,7 +90,7 @@ impl Outside {
         let limit = Limit::from_field(QUOTA.into()).map_err(anyhow::Error::msg)?;
         let settings =
             Settings { in_cloud: true, default_limits: [(Limited::LoadBalancer, limit)].into(), ..config.plugin(&KEY) };
-        let store = FaultyStore { disk: self.disk.clone(), process: process.clone() };
+        let store = FaultyStore::new(self.disk.clone(), process.clone());
         let Ok((controller, controller_loop)) = Controller::start(store, settings, process.seed(), clock.clone()).await
         else {
             return process.die().await;

@@ -1,0 +1,143 @@
+//! One connection, made anew whenever it is in doubt, with a time limit on all that is done on it.
+
+use std::time::Duration;
+
+use postgres_openssl::MakeTlsConnector;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_postgres::config::TargetSessionAttrs;
+use tokio_postgres::error::Severity;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Config, Error, Row};
+
+use super::{DatabaseUrl, SCHEMA};
+
+/// For each of the URL's hosts.
+const CONNECT_LIMIT: Duration = Duration::from_secs(1);
+const SIGN_IN_LIMIT: Duration = Duration::from_secs(5);
+/// Lets the server's own limit strike first, which leaves no doubt about the outcome.
+const GRACE: Duration = Duration::from_millis(500);
+/// For how long the server's kernel may leave a packet unanswered.
+const SILENCE_LIMIT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    /// The server turned the connection down, for a reason that somebody has to mend.
+    #[error("{0}")]
+    Rejected(String),
+    /// The statement had no effect.
+    #[error("{0}")]
+    Failed(String),
+    #[error("{0}")]
+    Unknown(String),
+}
+
+#[derive(Clone)]
+pub struct Server {
+    config: Config,
+    tls: MakeTlsConnector,
+    pub name: String,
+}
+
+impl Server {
+    pub fn new(url: &DatabaseUrl) -> anyhow::Result<Self> {
+        let mut config = url.config.clone();
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        config.connect_timeout(*url.config.get_connect_timeout().unwrap_or(&CONNECT_LIMIT));
+        config.tcp_user_timeout(*url.config.get_tcp_user_timeout().unwrap_or(&SILENCE_LIMIT));
+        config.application_name(url.config.get_application_name().unwrap_or("lbaasd"));
+        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+            config.password(password);
+        }
+        Ok(Self { config, tls: url.tls()?, name: url.to_string() })
+    }
+
+    /// `limit` is for each statement.
+    pub fn session(&self, limit: Duration) -> Session {
+        Session { server: self.clone(), limit, open: None }
+    }
+
+    async fn connect(&self, limit: Duration) -> Result<Open, Error> {
+        let (client, connection) = self.config.connect(self.tls.clone()).await?;
+        let mut task = JoinSet::new();
+        task.spawn(connection);
+        // A role's or a database's defaults must weaken neither the fence nor a commit.
+        let settings = format!(
+            "SET statement_timeout = {};
+             SET default_transaction_isolation = 'read committed';
+             SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'",
+            limit.as_millis()
+        );
+        client.batch_execute(&settings).await?;
+        if client.query_typed_one("SELECT to_regclass('lbaasd_store') IS NULL", &[]).await?.try_get(0)? {
+            client.batch_execute(SCHEMA).await?;
+        }
+        Ok(Open { client, _task: task })
+    }
+
+    /// On one line, and without the server's details, which can quote a record.
+    fn describe(&self, error: Error) -> String {
+        match error.as_db_error() {
+            Some(refusal) => format!("{}: {}", self.name, refusal.message()),
+            None => format!("{}: {:#}", self.name, anyhow::Error::new(error)),
+        }
+    }
+
+    fn not_connected(&self, error: Error) -> Trouble {
+        // A wrong password, database, schema or privilege.
+        let is_denied =
+            error.code().is_some_and(|code| ["28", "3D", "3F", "42"].iter().any(|it| code.code().starts_with(it)));
+        let reason = self.describe(error);
+        let is_unfit = ["certificate verify failed", "does not support TLS", "invalid configuration"];
+        if is_denied || is_unfit.iter().any(|words| reason.contains(words)) {
+            Trouble::Rejected(reason)
+        } else {
+            Trouble::Failed(reason)
+        }
+    }
+}
+
+/// Dropping it closes the socket, whatever is under way.
+struct Open {
+    client: Client,
+    _task: JoinSet<Result<(), Error>>,
+}
+
+pub struct Session {
+    pub server: Server,
+    limit: Duration,
+    open: Option<Open>,
+}
+
+impl Session {
+    /// Runs one statement as a transaction of its own. It is sent whole, so a client that stands still holds no lock.
+    pub async fn run(&mut self, sql: &str, values: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>, Trouble> {
+        let (server, limit) = (&self.server, self.limit);
+        let late = || format!("{}: no answer in time", server.name);
+        // It is put back only after a clear answer, so a caller that gives up closes it too.
+        let open = match self.open.take().filter(|open| !open.client.is_closed()) {
+            Some(open) => open,
+            None => timeout(SIGN_IN_LIMIT, server.connect(limit))
+                .await
+                .map_err(|_| Trouble::Failed(late()))?
+                .map_err(|error| server.not_connected(error))?,
+        };
+        match timeout(limit + GRACE, open.client.query_typed(sql, values)).await {
+            Ok(Ok(rows)) => {
+                self.open = Some(open);
+                Ok(rows)
+            }
+            Ok(Err(error)) if was_rolled_back(&error) => Err(Trouble::Failed(server.describe(error))),
+            Ok(Err(error)) => Err(Trouble::Unknown(server.describe(error))),
+            Err(_) => Err(Trouble::Unknown(late())),
+        }
+    }
+}
+
+/// A server that shuts down, or a proxy that has lost it, may say so after the commit.
+fn was_rolled_back(error: &Error) -> bool {
+    error.as_db_error().is_some_and(|error| {
+        let code = error.code().code();
+        error.parsed_severity() == Some(Severity::Error) && !code.starts_with("08") && code != "40003"
+    })
+}

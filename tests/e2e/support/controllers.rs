@@ -1,0 +1,113 @@
+//! Two controllers on one PostgreSQL, and a host with the agents, all on the test's own machine.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use super::*;
+
+pub struct Controllers {
+    pub postgres: PostgresServer,
+    folder: tempfile::TempDir,
+    /// The two controllers, and then any agent.
+    processes: [Option<Child>; 3],
+    /// They have one token, which the first controller issued.
+    pub apis: [Api; 2],
+}
+
+impl Controllers {
+    /// The first leads, and "a" is the default network's gateway. That is a host of its own unless `agents_inside`,
+    /// and then the first controller's.
+    pub fn start(agents_inside: bool) -> Self {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        fs::write(folder.path().join("key"), format!("{}\n", "5".repeat(64))).unwrap();
+        let apis = [0, 1].map(|index| Api::at(&format!("http://127.0.0.1:{}", 9876 + 10 * index)));
+        let mut all = Self { postgres: PostgresServer::start(), folder, processes: Default::default(), apis };
+        all.launch(0, agents_inside);
+        all.leader();
+        all.launch(1, false);
+        let token = all.apis[0].clone().signed_in("admin", &admin_password(&all.path("0")), "admin").unwrap().token;
+        all.apis.iter_mut().for_each(|api| api.token = token.clone());
+        if !agents_inside {
+            let mut agent = lbaasd();
+            // The token is from the controller that does not lead.
+            agent.args(["agent", "--host", "a", "--controller", "127.0.0.1:9877,127.0.0.1:9887"]);
+            agent.arg("--join-token-file").arg(all.path("1/join-token"));
+            all.spawn(2, agent);
+        }
+        all
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn launch(&mut self, index: usize, agents_inside: bool) {
+        let (mut serve, port) = (lbaasd(), 9876 + 10 * index);
+        serve.args(["serve", "--host", ["a", "b"][index], "--database", &self.postgres.url()]);
+        serve.args(["--listen", &format!("127.0.0.1:{port}"), "--agent-listen", &format!("127.0.0.1:{}", port + 1)]);
+        serve.arg("--key-file").arg(self.path("key")).args((!agents_inside).then_some("--no-agent"));
+        self.spawn(index, serve);
+        until("the controller listens", || self.health(index).is_some());
+    }
+
+    fn spawn(&mut self, index: usize, mut command: Command) {
+        let log = fs::File::options().create(true).append(true).open(self.path(&format!("{index}.log"))).unwrap();
+        command.arg("--state-dir").arg(self.path(&index.to_string())).stderr(log);
+        self.processes[index] = Some(command.spawn().unwrap());
+    }
+
+    pub fn signal(&mut self, index: usize, which: Signal) {
+        let process = self.processes[index].as_mut().unwrap();
+        signal(process.id().try_into().unwrap(), which);
+        if matches!(which, Signal::SIGKILL | Signal::SIGTERM) {
+            process.wait().unwrap();
+        }
+    }
+
+    pub fn health(&self, index: usize) -> Option<u16> {
+        self.apis[index].send("GET", "/healthcheck", &[], String::new()).ok().map(|reply| reply.status)
+    }
+
+    /// Waits until there is one. No controller may be paused.
+    pub fn leader(&self) -> usize {
+        eventually("a controller serves", || (0..2).find(|index| self.health(*index) == Some(200)))
+    }
+
+    /// Sends the leader a signal. Returns which that was, and how long the other took to serve.
+    pub fn depose(&mut self, which: Signal) -> (usize, Duration) {
+        let (old, started) = (self.leader(), Instant::now());
+        self.signal(old, which);
+        until("the other controller serves", || self.health(1 - old) == Some(200));
+        (old, started.elapsed())
+    }
+
+    /// A load balancer with one member, once it is ACTIVE.
+    pub fn simple(&self, member: &Backend) -> Balancer {
+        let api = &self.apis[self.leader()];
+        let subnet = api.get("/network/v2.0/subnets?name=default")["subnets"][0]["id"].clone();
+        let fields = with(tree(json!({}), json!({}), &[member]), json!({ "vip_subnet_id": subnet }));
+        let balancer = Balancer::from(&api.create("loadbalancers", fields));
+        api.settle(&balancer);
+        balancer
+    }
+
+    pub fn log(&self, index: usize) -> String {
+        fs::read_to_string(self.path(&format!("{index}.log"))).unwrap_or_default()
+    }
+}
+
+impl Drop for Controllers {
+    fn drop(&mut self) {
+        for process in self.processes.iter_mut().flatten() {
+            drop(process.kill().and_then(|()| process.wait()));
+        }
+        for (index, log) in (0..3).filter(|_| std::thread::panicking()).map(|index| (index, self.log(index))) {
+            let lines: Vec<&str> = log.lines().filter(|line| !line.contains("request{")).collect();
+            eprintln!("the end of log {index}:\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
+        }
+    }
+}
