@@ -115,9 +115,9 @@ impl Run {
             Group::Changes => changes::run(self),
             Group::Scale => scale::run(self),
             Group::Failover => {
-failover::run(self);
-takeover::run(self);
-}
+                failover::run(self);
+                takeover::run(self);
+            }
         }
         self.report.all_met()
     }

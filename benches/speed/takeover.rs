@@ -8,11 +8,15 @@ use crate::Run;
 use crate::measure::quantile;
 use crate::support::*;
 
-const ROWS: [&str; 4] = ["kill -9 of the leader", "a paused leader", "SIGTERM to the leader", "a restart of PostgreSQL"];
+const ROWS: [&str; 4] =
+    ["kill -9 of the leader", "a paused leader", "SIGTERM to the leader", "a restart of PostgreSQL"];
 const LIMIT: f64 = 10.0;
 
 pub fn run(run: &Run) {
-    let mut all = Controllers::start(false);
+    // A network of its own, as the cluster before it has left its bridges behind.
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
+    sh("ip link set lo up");
+    let mut all = Controllers::start();
     let rounds: Vec<[Duration; 4]> = (0..run.size(5, 1)).map(|_| round(&mut all)).collect();
     for (row, name) in ROWS.into_iter().enumerate() {
         let times: Vec<f64> = rounds.iter().map(|round| round[row].as_secs_f64()).collect();
@@ -31,7 +35,11 @@ fn round(all: &mut Controllers) -> [Duration; 4] {
         let (old, _) = all.depose(signal);
         until("a write is stored", || write(all, 1 - old));
         let took = started.elapsed();
-        if signal == SIGSTOP { all.signal(old, SIGCONT) } else { all.launch(old, false) }
+        if signal == SIGSTOP {
+            all.signal(old, SIGCONT)
+        } else {
+            all.launch(old)
+        }
         took
     });
     let started = Instant::now();

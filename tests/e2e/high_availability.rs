@@ -58,12 +58,15 @@ impl Writers {
 }
 
 /// No acknowledged write is lost, no request fails, and the load balancer stays where it is.
-fn survives(agents_inside: bool, fault: fn(&mut Controllers, &Writers)) {
+fn survives(fault: fn(&mut Controllers, &Writers)) {
     isolated(|| {
-        let (mut all, member) = (Controllers::start(agents_inside), Backend::start("member"));
+        let (mut all, member) = (Controllers::start(), Backend::start("member"));
         let balancer = all.simple(&member);
-        let interface = || sh(&format!("ip -n {} -oneline link", balancer.namespace()));
-        let (before, load, writers) = (interface(), Load::start(&balancer.url()), Writers::start(&all, &balancer));
+        let interface = |all: &Controllers| -> Vec<String> {
+            let script = format!("ip -n {} -oneline link || echo none", balancer.namespace());
+            all.hosts.iter().map(|host| host.sh(&script)).collect()
+        };
+        let (before, load, writers) = (interface(&all), Load::start(&balancer.url()), Writers::start(&all, &balancer));
         fault(&mut all, &writers);
 
         let (acknowledged, leader) = (writers.finish(), all.leader());
@@ -71,15 +74,17 @@ fn survives(agents_inside: bool, fault: fn(&mut Controllers, &Writers)) {
         let listed: BTreeSet<String> = listed["members"].as_array().unwrap().iter().map(|it| text(&it["id"])).collect();
         assert_eq!(Vec::from_iter(acknowledged.difference(&listed)), Vec::<&String>::new());
         all.apis[leader].settle(&balancer);
+        // Until a new leader no longer holds moves back.
+        sleep(Duration::from_secs(11));
         load.assert_none_failed();
-        assert_eq!((interface(), all.health(1 - leader)), (before, Some(503)));
+        assert_eq!((interface(&all), all.agents_alive(), all.health(1 - all.leader())), (before, 5, Some(503)));
         assert!((0..2).all(|index| !all.log(index).contains(DATABASE_PASSWORD)));
     });
 }
 
 #[test]
 fn a_leader_that_is_killed_or_stopped_is_replaced() {
-    survives(false, |all, writers| {
+    survives(|all, writers| {
         for path in ["/healthcheck", "/load-balancer", "/identity/v3", "loadbalancers"] {
             let reply = all.apis[1].call("GET", path, Value::Null);
             assert_eq!((reply.status, reply.headers.contains_key("retry-after")), (503, true), "{path}");
@@ -90,7 +95,7 @@ fn a_leader_that_is_killed_or_stopped_is_replaced() {
         for signal in [SIGKILL, SIGTERM] {
             let (old, took) = all.depose(signal);
             println!("after {signal}, the other served in {took:.2?}");
-            all.launch(old, false);
+            all.launch(old);
             writers.let_run();
         }
         // A controller that is stopped leaves no lease to wait for.
@@ -98,14 +103,14 @@ fn a_leader_that_is_killed_or_stopped_is_replaced() {
         all.signal(1 - leader, SIGTERM);
         all.signal(leader, SIGTERM);
         assert_eq!(all.postgres.sql("lbaasd", "SELECT holder IS NULL FROM lbaasd_lease"), "t");
-        (0..2).for_each(|index| all.launch(index, false));
+        (0..2).for_each(|index| all.launch(index));
     });
 }
 
-/// The agents are inside the controller that is deposed, so they have to find the other.
+/// The L2 agent inside it has to find the other controller too.
 #[test]
 fn a_paused_leader_is_replaced_and_answers_nothing_when_it_wakes() {
-    survives(true, |all, writers| {
+    survives(|all, writers| {
         let (old, took) = all.depose(SIGSTOP);
         println!("after SIGSTOP, the other served in {took:.2?}");
         writers.let_run();
@@ -122,7 +127,7 @@ fn a_paused_leader_is_replaced_and_answers_nothing_when_it_wakes() {
 
 #[test]
 fn postgresql_may_restart_crash_and_stay_away() {
-    survives(false, |all, writers| {
+    survives(|all, writers| {
         all.postgres.control("restart -m fast");
         writers.let_run();
         all.postgres.control("stop -m immediate");
@@ -130,7 +135,7 @@ fn postgresql_may_restart_crash_and_stay_away() {
         let reply = all.apis[0].call("POST", "loadbalancers", json!({}));
         assert!(reply.status == 503 && reply.body.to_string().contains("cannot reach its database"), "{reply:?}");
         all.signal(1, SIGKILL);
-        all.launch(1, false);
+        all.launch(1);
         all.postgres.control("start");
         until("the one that started meanwhile takes part", || {
             all.log(1)
@@ -188,7 +193,7 @@ fn tls_is_as_the_url_asks_and_a_start_that_cannot_work_says_why() {
 #[test]
 fn a_store_is_copied_to_postgresql_and_back() {
     isolated(|| {
-        let (postgres, member, mut service) = (PostgresServer::start(), Backend::start("member"), Service::start());
+        let (postgres, mut service, member) = (PostgresServer::start(), Service::start(), Backend::start("member"));
         let (url, state) = (postgres.url(), service.state_dir().display().to_string());
         let secret = Pki::new().store(&service, "ca.crt").replace(ORIGIN, "") + "/payload";
         let balancer = service.simple(json!({ "name": "caf\u{e9} \u{1f980} \"\\" }), json!({}), &[&member]);

@@ -176,7 +176,10 @@ async fn stored(rig: &impl Rig) -> Vec<String> {
 async fn write(lease: &mut impl LeaseStore, change: impl FnOnce(&Lease) -> Lease) -> Lease {
     let from = lease.swap(None).await.unwrap().present;
     let to = change(&from);
-    assert_eq!(lease.swap(Some(Swap { from, to: to.clone() })).await.unwrap(), Swapped { won: true, present: to.clone() });
+    assert_eq!(
+        lease.swap(Some(Swap { from, to: to.clone() })).await.unwrap(),
+        Swapped { won: true, present: to.clone() }
+    );
     to
 }
 
@@ -211,7 +214,8 @@ async fn records_of_a_newer_release_are_refused_by_name(rig: impl Rig) {
 }
 
 async fn of_first_starts_at_one_moment_exactly_one_takes_the_lease(rig: impl SharedRig) {
-    let swap = |holder| Swap { from: Lease::default(), to: Lease::default().taken(holder, Some(format!("{holder}:1"))) };
+    let swap =
+        |holder| Swap { from: Lease::default(), to: Lease::default().taken(holder, Some(format!("{holder}:1"))) };
     let answers = join_all((0..6).map(async |holder| rig.lease().swap(Some(swap(holder))).await.unwrap())).await;
     let winners: Vec<Lease> = answers.into_iter().filter(|it| it.won).map(|it| it.present).collect();
     let late = rig.lease().swap(Some(swap(9))).await.unwrap();
@@ -237,7 +241,9 @@ fn on_postgresql_a_commit_under_way_holds_up_a_takeover_and_no_renewal() {
     on_real(async {
         let rig = PostgresRig::new();
         let (mut store, mut lease) = (loaded(&rig).await, rig.lease());
-        rig.upon_writing("WHILE NOT EXISTS (SELECT FROM lbaasd_store WHERE key = 'go') LOOP PERFORM pg_sleep(0.05); END LOOP");
+        rig.upon_writing(
+            "WHILE NOT EXISTS (SELECT FROM lbaasd_store WHERE key = 'go') LOOP PERFORM pg_sleep(0.05); END LOOP",
+        );
         let meanwhile = async {
             rig.await_sleeping_commit().await;
             write(&mut lease, Lease::renewed).await;
@@ -257,7 +263,9 @@ fn on_postgresql_a_commit_is_unknown_only_if_it_was_sent_and_durable_whatever_th
         let rig = PostgresRig::new();
         rig.0.sql("lbaasd", "ALTER USER lbaasd SET synchronous_commit = off");
         let mut store = loaded(&rig).await;
-        rig.upon_writing("ASSERT current_setting('synchronous_commit') = 'on'; PERFORM pg_sleep(9) WHERE new.json ~ 'slow'");
+        rig.upon_writing(
+            "ASSERT current_setting('synchronous_commit') = 'on'; PERFORM pg_sleep(9) WHERE new.json ~ 'slow'",
+        );
         let crash = async {
             rig.await_sleeping_commit().await;
             rig.0.control("stop -m immediate");

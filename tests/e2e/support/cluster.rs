@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -51,6 +51,11 @@ impl Machine {
     }
 }
 
+pub fn lay_cables() {
+    sh("ip link add lan up address 02:00:00:00:00:01 type bridge; ip address add 172.16.0.1/24 dev lan
+        ip link add office up address 02:00:00:00:00:02 type bridge; ip address add 192.168.5.1/24 dev office");
+}
+
 pub struct Cluster {
     pub hosts: [Host; 3],
     pub service: Service,
@@ -65,19 +70,13 @@ impl Cluster {
     /// The hosts "a" and "b" are in the zone "east", and "c" in "west". The first two also reach the physical network
     /// "office", on which the test's machine is 192.168.5.1.
     pub fn on(switch: Switch) -> Self {
-        sh("ip link add lan up address 02:00:00:00:00:01 type bridge; ip address add 172.16.0.1/24 dev lan
-        ip link add office up address 02:00:00:00:00:02 type bridge; ip address add 192.168.5.1/24 dev office");
+        lay_cables();
         let (service, started) = (Service::start_with("", &CONTROLLER_FLAGS), Instant::now());
         let hosts = [("a", 11, "east"), ("b", 12, "east"), ("c", 13, "west")].map(|(name, number, zone)| {
-            let folder = service.folder.path().join(name);
-            fs::create_dir(&folder).unwrap();
             let mappings = if zone == "east" { "office:br-office-lan" } else { "" };
             let config = format!("availability_zone = '{zone}'\nbridge_mappings = '{mappings}'\n{}", switch.settings());
-            fs::write(folder.join("config.toml"), config).unwrap();
-            fs::copy(service.state_dir().join("join-token"), folder.join("token")).unwrap();
-            let mut host = Host { name, number, switch, folder, machine: None, agent: None };
-            host.power_on();
-            host
+            let (folder, token) = (service.folder.path().join(name), service.state_dir().join("join-token"));
+            Host::new(name, number, switch, folder, CONTROLLER).install(&config, &token)
         });
         let cluster = Self { hosts, service, started };
         cluster.await_all_agents();
@@ -161,11 +160,25 @@ pub struct Host {
     number: u8,
     switch: Switch,
     pub folder: PathBuf,
+    controllers: &'static str,
     machine: Option<Child>,
     agent: Option<Child>,
 }
 
 impl Host {
+    pub fn new(name: &'static str, number: u8, switch: Switch, folder: PathBuf, controllers: &'static str) -> Self {
+        Self { name, number, switch, folder, controllers, machine: None, agent: None }
+    }
+
+    /// Gives it its files, and starts it.
+    pub fn install(mut self, config: &str, join_token: &Path) -> Self {
+        fs::create_dir(&self.folder).unwrap();
+        fs::write(self.folder.join("config.toml"), config).unwrap();
+        fs::copy(join_token, self.folder.join("token")).unwrap();
+        self.power_on();
+        self
+    }
+
     /// Only its folder is as it was.
     pub fn power_on(&mut self) {
         let mut machine = Command::new("unshare");
@@ -221,7 +234,7 @@ impl Host {
 
     pub fn agent_command(&self, state_dir: &str, token_file: &str, name: &str) -> String {
         let flags = format!("--state-dir {state_dir} --join-token-file {token_file} --host {name}");
-        format!("{} agent --config config.toml --controller {CONTROLLER} {flags}", env!("CARGO_BIN_EXE_lbaasd"))
+        format!("{} agent --config config.toml --controller {} {flags}", env!("CARGO_BIN_EXE_lbaasd"), self.controllers)
     }
 
     pub fn kill_agent(&mut self) {

@@ -1,8 +1,9 @@
-//! Two controllers on one PostgreSQL, and a host with the agents, all on the test's own machine.
+//! Two controllers and their PostgreSQL on the test's own machine, and two hosts as in a [`Cluster`].
+//! The first controller has the gateway's L2 agent inside it.
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
@@ -11,53 +12,53 @@ use super::*;
 
 pub struct Controllers {
     pub postgres: PostgresServer,
+    pub hosts: Vec<Host>,
     folder: tempfile::TempDir,
-    /// The two controllers, and then any agent.
-    processes: [Option<Child>; 3],
+    processes: [Option<Child>; 2],
     /// They have one token, which the first controller issued.
     pub apis: [Api; 2],
 }
 
 impl Controllers {
-    /// The first leads, and "a" is the default network's gateway. That is a host of its own unless `agents_inside`,
-    /// and then the first controller's.
-    pub fn start(agents_inside: bool) -> Self {
+    /// The first leads.
+    pub fn start() -> Self {
+        lay_cables();
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::write(folder.path().join("key"), format!("{}\n", "5".repeat(64))).unwrap();
         let apis = [0, 1].map(|index| Api::at(&format!("http://127.0.0.1:{}", 9876 + 10 * index)));
-        let mut all = Self { postgres: PostgresServer::start(), folder, processes: Default::default(), apis };
-        all.launch(0, agents_inside);
+        let mut all =
+            Self { postgres: PostgresServer::start(), hosts: Vec::new(), folder, processes: Default::default(), apis };
+        all.launch(0);
         all.leader();
-        all.launch(1, false);
+        all.launch(1);
         let token = all.apis[0].clone().signed_in("admin", &admin_password(&all.path("0")), "admin").unwrap().token;
         all.apis.iter_mut().for_each(|api| api.token = token.clone());
-        if !agents_inside {
-            let mut agent = lbaasd();
+        for (name, number) in [("a", 11), ("b", 12)] {
+            let host = Host::new(name, number, Switch::Bridge, all.path(name), "172.16.0.1:9877,172.16.0.1:9887");
             // The token is from the controller that does not lead.
-            agent.args(["agent", "--host", "a", "--controller", "127.0.0.1:9877,127.0.0.1:9887"]);
-            agent.arg("--join-token-file").arg(all.path("1/join-token"));
-            all.spawn(2, agent);
+            all.hosts.push(host.install("", &all.path("1/join-token")));
         }
+        until("all agents are alive", || all.agents_alive() == 5);
         all
+    }
+
+    pub fn agents_alive(&self) -> usize {
+        self.apis[self.leader()].get(&format!("{AGENTS}?alive=true"))["agents"].as_array().unwrap().len()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    pub fn launch(&mut self, index: usize, agents_inside: bool) {
+    pub fn launch(&mut self, index: usize) {
         let (mut serve, port) = (lbaasd(), 9876 + 10 * index);
-        serve.args(["serve", "--host", ["a", "b"][index], "--database", &self.postgres.url()]);
-        serve.args(["--listen", &format!("127.0.0.1:{port}"), "--agent-listen", &format!("127.0.0.1:{}", port + 1)]);
-        serve.arg("--key-file").arg(self.path("key")).args((!agents_inside).then_some("--no-agent"));
-        self.spawn(index, serve);
-        until("the controller listens", || self.health(index).is_some());
-    }
-
-    fn spawn(&mut self, index: usize, mut command: Command) {
         let log = fs::File::options().create(true).append(true).open(self.path(&format!("{index}.log"))).unwrap();
-        command.arg("--state-dir").arg(self.path(&index.to_string())).stderr(log);
-        self.processes[index] = Some(command.spawn().unwrap());
+        serve.args(["serve", "--no-agent", "--host", ["one", "two"][index], "--database", &self.postgres.url()]);
+        serve.args(["--listen", &format!("127.0.0.1:{port}"), "--agent-listen", &format!("172.16.0.1:{}", port + 1)]);
+        serve.arg("--key-file").arg(self.path("key")).arg("--state-dir").arg(self.path(&index.to_string()));
+        serve.args((index == 0).then_some("--local-ip=172.16.0.1"));
+        self.processes[index] = Some(serve.stderr(log).spawn().unwrap());
+        until("the controller listens", || self.health(index).is_some());
     }
 
     pub fn signal(&mut self, index: usize, which: Signal) {
@@ -105,7 +106,7 @@ impl Drop for Controllers {
         for process in self.processes.iter_mut().flatten() {
             drop(process.kill().and_then(|()| process.wait()));
         }
-        for (index, log) in (0..3).filter(|_| std::thread::panicking()).map(|index| (index, self.log(index))) {
+        for (index, log) in (0..2).filter(|_| std::thread::panicking()).map(|index| (index, self.log(index))) {
             let lines: Vec<&str> = log.lines().filter(|line| !line.contains("request{")).collect();
             eprintln!("the end of log {index}:\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
         }
