@@ -10,7 +10,7 @@ mod io;
 pub use io::real::{
     config::Config,
     import::{Import, import},
-    service::{agent, attach, purge, serve},
+    service::{agent, attach, copy_store, purge, serve},
 };
 #[cfg(feature = "sim")]
 #[doc(hidden)]

@@ -9,6 +9,7 @@ pub mod cloud;
 pub mod identity;
 pub mod import;
 pub mod l2;
+pub mod lease;
 pub mod machine;
 pub mod network;
 pub mod plugin;
