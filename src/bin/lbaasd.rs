@@ -108,6 +108,9 @@ struct Common {
     /// error, warn, info, debug or trace [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<String>,
+    /// How log lines are written [default: text]
+    #[arg(long, value_name = "text|json")]
+    log_format: Option<String>,
 }
 
 #[derive(Args)]
@@ -152,12 +155,17 @@ impl Host {
 impl Common {
     /// Reads the settings, and starts logging as they say.
     fn configure(&self, more: &[Flag]) -> anyhow::Result<Config> {
-        let flags = [("state_dir", &self.state_dir), ("log_level", &self.log_level)];
+        let flags = [("state_dir", &self.state_dir), ("log_level", &self.log_level), ("log_format", &self.log_format)];
         let flags: Vec<_> = flags.iter().chain(more).map(|(name, text)| (*name, text.as_deref())).collect();
         let config = Config::load(self.config.as_deref(), &flags)?;
         let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         // A log that nobody reads any more must not stop the service.
         let format = format.log_internal_errors(false).with_ansi(std::io::stderr().is_terminal());
+        let format = if config.logs_json() {
+            format.json().flatten_event(true).with_span_list(false).boxed()
+        } else {
+            format.boxed()
+        };
         let levels = Targets::new().with_target("lbaasd", config.log_level()).with_default(tracing::Level::ERROR);
         tracing_subscriber::registry().with(format).with(levels).init();
         Ok(config)

@@ -1,5 +1,6 @@
 //! The controller's loop: step the plugin, commit, and only then let anyone see the result.
 
+use super::meters::Meters;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -90,6 +91,7 @@ pub struct Controller {
     /// The epoch of the last term that was opened to clients.
     opened: Arc<AtomicI64>,
     is_for_clients: bool,
+    pub meters: Meters,
 }
 
 impl Controller {
@@ -129,12 +131,14 @@ impl Controller {
         let inbox = Lanes { vital: vital.0, messages: messages.0, commands: commands.0 };
         let arrivals = Lanes { vital: vital.1, messages: messages.1, commands: commands.1 };
         let (publisher, snapshots) = watch::channel(leadership.is_none().then(|| Arc::new(plugin.snapshot().clone())));
+        let meters = Meters::default();
         let controller = Self {
             inbox: inbox.clone(),
             snapshots,
             leadership: leadership.clone(),
             opened: Arc::default(),
             is_for_clients: false,
+            meters: meters.clone(),
         };
         let (links, pumps, last_id, ticks_from) = Default::default();
         (
@@ -152,6 +156,7 @@ impl Controller {
                 last_id,
                 ticks_from,
                 leadership,
+                meters,
             },
         )
     }
@@ -231,6 +236,7 @@ pub struct ControllerLoop<S> {
     last_id: u64,
     ticks_from: Uptime,
     leadership: Option<Leadership>,
+    meters: Meters,
 }
 
 /// The steps that share one commit.
@@ -391,6 +397,7 @@ impl<S: Store> ControllerLoop<S> {
                 }
                 Effect::Close(link) => drop(self.links.remove(&link)),
                 Effect::Note(note) => tracing::info!("{note}"),
+                Effect::Applied(took) => self.meters.time_to_active.observe(took.as_secs_f64()),
                 Effect::Commit(_) => {}
             }
         }

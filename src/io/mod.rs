@@ -12,6 +12,7 @@ pub mod host;
 pub mod http;
 pub mod leadership;
 pub mod link;
+pub mod meters;
 pub mod openstack;
 pub mod real;
 pub mod remote;

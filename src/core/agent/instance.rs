@@ -37,6 +37,7 @@ pub struct Instance {
     saved: Option<Stamp>,
     pub outcome: Outcome,
     proxy_down: bool,
+    reloads: u64,
     measurement: Measurement,
     /// Goes up whenever the measurement changes.
     revision: u64,
@@ -73,6 +74,7 @@ impl Instance {
             order: saved.map(Arc::new),
             outcome: Outcome::Working,
             proxy_down: false,
+            reloads: 0,
             measurement: Measurement::default(),
             revision: 0,
             repeats: 0,
@@ -108,7 +110,7 @@ impl Instance {
 
     /// Differs whenever the observation does, and is cheap even for a large pool.
     pub fn fingerprint(&self) -> impl PartialEq + use<> {
-        (self.revision, self.proxy_down, self.prober.results().collect::<Vec<_>>())
+        (self.revision, self.proxy_down, self.reloads, self.prober.results().collect::<Vec<_>>())
     }
 
     /// Nothing is happening to it. A pair never counts, as only a reading tells which copy is active.
@@ -122,7 +124,7 @@ impl Instance {
             let worst = measurement.checks.entry(member).or_insert_with(|| result.clone());
             *worst = result.min(worst.clone());
         }
-        Observation { proxy_down: self.proxy_down, measurement }
+        Observation { proxy_down: self.proxy_down, reloads: self.reloads, measurement }
     }
 
     /// Each check that the agent makes itself, with the time until its next round is due.
@@ -250,7 +252,10 @@ impl Instance {
                 (listeners.active, members.active, *checks) = Default::default();
                 self.revision += 1;
             }
-            (_, Ok(Finding::Stepped)) => (run.changed_host, self.repeats) = (true, 0),
+            (_, Ok(Finding::Stepped)) => {
+                (run.changed_host, self.repeats) = (true, 0);
+                self.reloads += u64::from(run.proxy.running && matches!(work, Work::Step(Step::RunProxy(..))));
+            }
             // What the runtime API cannot do just now, such as taking a very long certificate, a reload can.
             (Work::Step(Step::TuneProxy(wanted, ..)), Err(_)) => {
                 run.work.push_front(Work::Step(Step::RunProxy(wanted.clone(), run.order.secrets.clone())))

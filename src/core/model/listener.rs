@@ -73,6 +73,8 @@ pub struct ListenerOptions {
     pub allowed_cidrs: Vec<IpNet>,
     pub rate_limit: Option<RateLimit>,
     pub tls: Option<ListenerTls>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub access_log: bool,
 }
 
 bounded!(
@@ -108,6 +110,7 @@ impl Default for ListenerOptions {
             allowed_cidrs: Vec::new(),
             rate_limit: None,
             tls: None,
+            access_log: false,
         }
     }
 }
@@ -173,6 +176,10 @@ impl Listener {
         if options.insert_headers.0.keys().any(is_about_tls) && self.protocol != ListenerProtocol::TerminatedHttps {
             return Err(fields.invalid("insert_headers", "can have X-SSL headers only on a TERMINATED_HTTPS listener"));
         }
+        if self.protocol.transport() != Transport::Tcp {
+            fields.out_of_place(&["access_log"], "is not kept for a UDP or SCTP listener")?;
+        }
+        fields.edit("access_log", &mut options.access_log)?;
         fields.edit("rate_limit", &mut options.rate_limit)
     }
 }

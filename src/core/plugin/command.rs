@@ -10,6 +10,8 @@ use crate::core::state::{Records, Transaction};
 #[derive(Clone, Debug)]
 pub struct Command {
     pub caller: Caller,
+    /// The user, for the history.
+    pub author: Option<Name>,
     pub dialect: Dialect,
     pub action: Action,
     /// Refuse the command unless the load balancer is still at this generation.
@@ -26,6 +28,7 @@ impl Command {
     pub fn new(caller: Caller, action: Action) -> Self {
         Self {
             caller,
+            author: None,
             dialect: Dialect::default(),
             action,
             if_match: None,

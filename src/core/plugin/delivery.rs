@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Effect, Plugin, Timer, spec};
+use super::{Effect, Plugin, Timer, Tracked, spec};
 use crate::core::model::*;
 use crate::core::protocol::{Order, Outcome, Report, Spec, ToAgent, Version};
 
@@ -23,6 +23,7 @@ impl Plugin {
         {
             return self.bury(id);
         }
+        self.pending_since.entry(id).or_insert(self.now.uptime);
         if !load_balancer.overdue {
             self.timers.set_at_latest(Timer::Deadline(id), self.now.uptime + self.state.settings.apply_timeout);
         }
@@ -146,6 +147,7 @@ impl Plugin {
     pub(super) fn reopen(&mut self, id: LoadBalancerId) {
         if self.state.records.get(id).is_some_and(|load_balancer| !load_balancer.is_pending()) {
             self.state.records.update(id, LoadBalancer::begin_generation);
+            self.note_outcome(id, "Its host no longer has it as it was applied, and is mending that.".into());
             self.pursue(id);
         }
     }
@@ -158,7 +160,9 @@ impl Plugin {
         match self.state.records.get(id) {
             Some(load_balancer) if load_balancer.deleted => self.bury(id),
             Some(load_balancer) if load_balancer.is_pending() || load_balancer.is_moving() => {
-                self.state.records.update(id, |load_balancer| load_balancer.overdue = true)
+                self.state.records.update(id, |load_balancer| load_balancer.overdue = true);
+                let reason = self.state.records.get(id).and_then(|it| it.status(&self.state).reason);
+                self.note_outcome(id, format!("It went to ERROR. {}", reason.unwrap_or_default()));
             }
             _ => {}
         }

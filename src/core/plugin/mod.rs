@@ -4,7 +4,10 @@
 mod claims;
 mod command;
 mod delivery;
+mod explain;
+mod history;
 mod inventory;
+mod labels;
 mod moves;
 mod placing;
 mod preview;
@@ -25,9 +28,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use command::{Action, Command, Done};
+pub use explain::Severity;
 use imbl::{OrdMap, OrdSet};
 pub use rules::{Founding, OfferAction, V1Action};
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, Statistics};
 pub use status::{Status, Tracked};
 
 use self::moves::Moves;
@@ -78,6 +82,8 @@ pub enum Effect {
     Close(LinkId),
     /// Something that an operator will want to find in the log.
     Note(String),
+    /// A change has turned ACTIVE, this long after it was accepted.
+    Applied(Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,6 +111,9 @@ pub struct Plugin {
     links: OrdMap<LinkId, AgentId>,
     timers: Timers<Timer>,
     unsaved_traffic: OrdMap<LoadBalancerId, Arc<Traffic>>,
+    unsaved_history: imbl::Vector<Happening>,
+    /// Since when each load balancer has had a change on its way.
+    pending_since: OrdMap<LoadBalancerId, Uptime>,
     moves: Moves,
     /// Agents that were running before may not all have called yet.
     starting: bool,
@@ -127,6 +136,8 @@ impl Plugin {
             links: OrdMap::new(),
             timers: Timers::default(),
             unsaved_traffic: OrdMap::new(),
+            unsaved_history: Default::default(),
+            pending_since: OrdMap::new(),
             moves: Moves::default(),
             starting: true,
             to_rewire: OrdSet::new(),
@@ -182,7 +193,7 @@ impl Plugin {
             }
             _ => {}
         }
-        let (result, records, touched) = self.transact(&command.caller, |transaction| {
+        let (result, mut records, touched) = self.transact(&command.caller, |transaction| {
             transaction.dialect = command.dialect;
             transaction.set_verbatim(command.verbatim)?;
             match command.errand {
@@ -199,6 +210,7 @@ impl Plugin {
             return done(id, Snapshot { records, ..self.state.clone() }, touched, Vec::new());
         }
         if orders.is_empty() {
+            self.note_change(&mut records, &touched, command.author.as_ref());
             self.keep(records, &touched);
         } else {
             self.open_intents(&mut orders);

@@ -19,42 +19,31 @@ pub struct Preview {
 
 impl Done {
     pub fn previews(&self) -> Result<Vec<Preview>, RenderError> {
-        self.touched
-            .iter()
-            .map(|id| preview(*id, proxy(&self.before, *id), proxy(&self.snapshot.records, *id)))
-            .collect()
+        self.touched.iter().map(|id| self.preview(*id)).collect()
+    }
+
+    fn preview(&self, id: LoadBalancerId) -> Result<Preview, RenderError> {
+        let (before, after) = (&*self.before, &self.snapshot.records);
+        let running = |records| proxy(records, id).filter(ProxySpec::needs_process);
+        let reloads = running(before).zip(running(after)).is_some_and(|(old, new)| render::tunes(&old, &new).is_none());
+        let files =
+            [render::CONFIG_FILE, "nftables"].into_iter().zip(before.configuration(id)?).zip(after.configuration(id)?);
+        let diffs = files
+            .map(|((name, old), new)| TextDiff::from_lines(&old, &new).unified_diff().header(name, name).to_string());
+        Ok(Preview { load_balancer: id, diff: diffs.collect(), reloads })
+    }
+}
+
+impl Records {
+    /// What a load balancer's host is given for haproxy and for nftables. One that it does without is empty.
+    pub fn configuration(&self, id: LoadBalancerId) -> Result<[String; 2], RenderError> {
+        let Some(spec) = proxy(self, id) else { return Ok(Default::default()) };
+        let haproxy = spec.needs_process().then(|| render::haproxy(&spec)).transpose()?.map(|config| config.text);
+        Ok([haproxy, render::nftables(&spec)?.map(|rules| rules.text)].map(Option::unwrap_or_default))
     }
 }
 
 fn proxy(records: &Records, id: LoadBalancerId) -> Option<ProxySpec> {
     let load_balancer = records.get(id).filter(|load_balancer| !load_balancer.deleted)?;
     Some(spec::build(records, load_balancer, load_balancer.placements.first()?, false).proxy)
-}
-
-fn preview(
-    load_balancer: LoadBalancerId,
-    before: Option<ProxySpec>,
-    after: Option<ProxySpec>,
-) -> Result<Preview, RenderError> {
-    let haproxy =
-        |spec: &Option<ProxySpec>| spec.as_ref().filter(|spec| spec.needs_process()).map(render::haproxy).transpose();
-    let rules = |spec: &Option<ProxySpec>| {
-        Ok(spec.as_ref().map(render::nftables).transpose()?.flatten().map(|rules| rules.text))
-    };
-    let (old, new) = (haproxy(&before)?, haproxy(&after)?);
-    let reloads = old
-        .as_ref()
-        .zip(new.as_ref())
-        .is_some_and(|(old, new)| render::tunes(&old.loaded.spec, &new.loaded.spec).is_none());
-    let files = [
-        (render::CONFIG_FILE, old.map(|old| old.text), new.map(|new| new.text)),
-        ("nftables", rules(&before)?, rules(&after)?),
-    ];
-    let diffs = files.map(|(name, old, new)| {
-        TextDiff::from_lines(&old.unwrap_or_default(), &new.unwrap_or_default())
-            .unified_diff()
-            .header(name, name)
-            .to_string()
-    });
-    Ok(Preview { load_balancer, diff: diffs.concat(), reloads })
 }

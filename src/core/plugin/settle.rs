@@ -1,6 +1,6 @@
 //! What becomes of the records once a host has done its part.
 
-use super::{Plugin, Timer};
+use super::{Effect, Plugin, Timer};
 use crate::core::model::*;
 use crate::core::state::{Records, Stored};
 
@@ -38,7 +38,8 @@ impl Plugin {
         reap(records, &load_balancer);
 
         // Otherwise the other copy of a pair, or a successor, is still awaited.
-        if load_balancer.applied() >= generation && !load_balancer.is_moving() {
+        let is_done = load_balancer.applied() >= generation && !load_balancer.is_moving();
+        if is_done {
             load_balancer.overdue = false;
             self.state.obstacles.remove(&id);
             self.timers.cancel(&Timer::Deadline(id));
@@ -46,7 +47,26 @@ impl Plugin {
                 self.timers.set(Timer::Deadline(id), self.now.uptime + self.state.settings.apply_timeout);
             }
         }
+        let refused: String = load_balancer
+            .placements
+            .iter()
+            .flat_map(|it| &it.rejected)
+            .take(1)
+            .map(|it| format!(" The {} is left out. {}", it.part, it.reason))
+            .collect();
+        let is_active = is_done && !load_balancer.is_pending();
         records.put(load_balancer);
+        if is_active {
+            let took = self.pending_since.remove(&id).map(|since| self.now.uptime.since(since));
+            self.effects.extend(took.map(Effect::Applied));
+            self.note_outcome(
+                id,
+                format!(
+                    "It is ACTIVE{}.{refused}",
+                    took.map(|took| format!(", after {} ms", took.as_millis())).unwrap_or_default()
+                ),
+            );
+        }
     }
 
     pub(super) fn on_removed(&mut self, agent: AgentId, id: LoadBalancerId) {
@@ -83,6 +103,7 @@ impl Plugin {
         records.remove_all::<Pool>(Key::under(id));
         records.remove_all::<Listener>(Key::under(id));
         records.remove(Traffic::id_for(id));
+        records.remove_all::<Happening>(Key::under(id));
         records.ids(Key::under(id)).into_iter().for_each(|group| records.remove_group(group));
         records.remove(id);
 
@@ -90,6 +111,7 @@ impl Plugin {
         self.state.obstacles.remove(&id);
         self.unsaved_traffic.remove(&id);
         self.moves.failed.remove(&id);
+        self.pending_since.remove(&id);
         self.timers.cancel(&Timer::Deadline(id));
         load_balancer.agents().for_each(|agent| self.enqueue(agent, id));
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Settings;
 use crate::core::model::*;
-use crate::core::protocol::{Gauges, Measurement, Observation};
+use crate::core::protocol::{AccessLine, Gauges, Measurement, Observation};
 use crate::core::state::Records;
 use crate::core::time::{Timestamp, Uptime};
 
@@ -116,6 +116,17 @@ impl Snapshot {
 
     pub fn member_statistics(&self, member: &Member) -> Statistics {
         self.child_statistics(member, |traffic| &traffic.members, |measurement| &measurement.members)
+    }
+
+    /// Since its agent started.
+    pub fn reloads(&self, load_balancer: &LoadBalancer) -> u64 {
+        self.observation(load_balancer).map_or(0, |observation| observation.reloads)
+    }
+
+    /// Oldest first.
+    pub fn access_log(&self, listener: &Listener) -> impl Iterator<Item = &AccessLine> {
+        let measurement = self.measurement(listener.life.load_balancer).filter(|_| listener.options.access_log);
+        measurement.and_then(|measurement| measurement.access_logs.get(&listener.id)).into_iter().flatten()
     }
 
     /// The result of a member's last health check, in words.

@@ -24,6 +24,10 @@ impl Plugin {
             traffic.count(&host, &measurement.listeners.readings, &measurement.members.readings)
         });
         if !is_leaving {
+            // The first since this controller started is no news.
+            if let Some((_, before)) = self.state.observations.get(&id).and_then(|all| all.get(&agent)).cloned() {
+                self.note_health(id, &before, &observation);
+            }
             self.state.observations.entry(id).or_default().insert(agent, (self.now.uptime, Arc::new(observation)));
         }
     }
@@ -46,11 +50,16 @@ impl Plugin {
         edit(&mut traffic);
         if traffic != before {
             self.unsaved_traffic.insert(id, Arc::new(traffic));
-            self.timers.set_at_latest(Timer::SaveTraffic, self.now.uptime + SAVE_TRAFFIC_AFTER);
+            self.save_soon();
         }
     }
 
+    pub(super) fn save_soon(&mut self) {
+        self.timers.set_at_latest(Timer::SaveTraffic, self.now.uptime + SAVE_TRAFFIC_AFTER);
+    }
+
     pub(super) fn save_traffic(&mut self) {
+        std::mem::take(&mut self.unsaved_history).into_iter().for_each(|happening| self.state.records.note(happening));
         for (_, traffic) in std::mem::take(&mut self.unsaved_traffic) {
             let mut traffic = Arc::unwrap_or_clone(traffic);
             traffic.listeners.sums.retain(|listener, _| self.state.records.get(*listener).is_some());

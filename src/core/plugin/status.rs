@@ -255,7 +255,7 @@ impl Snapshot {
     }
 
     /// Why none of them does.
-    fn outage(&self, load_balancer: &LoadBalancer) -> Option<String> {
+    pub(super) fn outage(&self, load_balancer: &LoadBalancer) -> Option<String> {
         if !self.active_agent(load_balancer).is_some_and(|agent| self.is_alive(agent)) {
             return self.missing_copy(load_balancer);
         }
@@ -284,7 +284,7 @@ impl Snapshot {
         if in_use { self.child_not_serving(&pool.life, &pool.common) } else { Some(OperatingStatus::Offline) }
     }
 
-    fn health(&self, member: &Member) -> Option<Health> {
+    pub(super) fn health(&self, member: &Member) -> Option<Health> {
         self.observation(self.records.get(member.life.load_balancer)?)?
             .measurement
             .checks

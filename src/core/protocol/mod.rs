@@ -9,8 +9,10 @@ mod spec;
 mod uplink;
 mod wiring;
 
-use std::collections::{BTreeMap, BTreeSet};
+use super::time::Timestamp;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -164,6 +166,9 @@ pub struct Holding {
 pub struct Observation {
     /// It should have a process, and has lost it.
     pub proxy_down: bool,
+    /// Since the agent started.
+    #[serde(default)]
+    pub reloads: u64,
     pub measurement: Measurement,
 }
 
@@ -175,6 +180,24 @@ pub struct Measurement {
     pub checks: BTreeMap<MemberId, CheckResult>,
     /// It is the active one of a pair.
     pub holds_vips: bool,
+    /// The latest lines of each listener that keeps a log, oldest first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub access_logs: BTreeMap<ListenerId, VecDeque<AccessLine>>,
+}
+
+/// One request or, where HTTP is not read, one connection.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccessLine {
+    pub at: Timestamp,
+    pub client: SocketAddr,
+    pub member: Option<MemberId>,
+    pub status: Option<u16>,
+    pub bytes_out: u64,
+    pub milliseconds: u64,
+    /// haproxy's two letters for how it ended.
+    pub ending: String,
+    /// The method and the path. A query may hold secrets, and is left out.
+    pub request: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

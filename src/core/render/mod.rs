@@ -1,5 +1,6 @@
 //! All the text that goes to haproxy, nftables, keepalived and Open vSwitch, and the reading of what comes back.
 
+mod access;
 mod fence;
 mod flows;
 mod forwarding;
@@ -16,6 +17,7 @@ mod view;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+pub use access::{access_ring, read_access_log};
 pub use fence::{VXLAN_PORT, fence};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};

@@ -1,6 +1,8 @@
 //! Turns what tenants store into the PEM files that haproxy reads. OpenSSL parses everything and
 //! writes it anew, so what haproxy would refuse is refused here, and nothing else gets through.
 
+use crate::core::time::Timestamp;
+use openssl::asn1::Asn1Time;
 use openssl::error::ErrorStack;
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::{PKey, Private};
@@ -43,6 +45,13 @@ pub fn to_pem(purpose: Purpose, parts: &[SecretBytes], passphrase: &[u8]) -> Res
     }
     let blocks: Result<Vec<Vec<u8>>, _> = blocks.into_iter().collect();
     Ok(SecretBytes::new(blocks.map_err(|error| reason(&error))?.concat()))
+}
+
+/// When the first of the certificates in a PEM file expires.
+pub fn expiry(pem: &SecretBytes) -> Option<Timestamp> {
+    let epoch = Asn1Time::from_unix(0).ok()?;
+    let ends = X509::stack_from_pem(pem.reveal()).ok()?.into_iter().filter_map(|it| epoch.diff(it.not_after()).ok());
+    ends.map(|since| Timestamp((i64::from(since.days) * 86_400 + i64::from(since.secs)) * 1_000_000)).min()
 }
 
 type Block = Result<Vec<u8>, ErrorStack>;

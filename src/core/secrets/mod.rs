@@ -8,7 +8,7 @@ mod vault;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-pub use certificates::Purpose;
+pub use certificates::{Purpose, expiry};
 pub use vault::Vault;
 
 use super::model::*;

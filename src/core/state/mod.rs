@@ -98,6 +98,7 @@ records! {
     secrets: Secret,
     containers: Container,
     traffic: Traffic,
+    history: Happening,
     leftovers: Leftover,
     claims: Claim,
     quotas: Quota,

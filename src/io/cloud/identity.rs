@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
 use super::{Cloud, CloudError};
-use crate::core::model::{Access, Caller, Refusal};
+use crate::core::model::{Access, Caller, Name, Refusal};
 use crate::core::time::{Timestamp, Uptime};
 use crate::io::controller::CommandError;
 use crate::io::openstack::{Service, UserToken};
@@ -22,6 +22,8 @@ const MOST_CACHED: usize = 10_000;
 const MOST_QUESTIONS: usize = 64;
 
 type Fingerprint = [u8; 32];
+/// With the user's name.
+type Somebody = (Caller, Option<Name>);
 
 pub struct TokenCache {
     known: Mutex<Known>,
@@ -30,7 +32,7 @@ pub struct TokenCache {
 
 #[derive(Default)]
 struct Known {
-    callers: BTreeMap<Fingerprint, (Caller, Uptime)>,
+    callers: BTreeMap<Fingerprint, (Somebody, Uptime)>,
     oldest_first: VecDeque<Fingerprint>,
 }
 
@@ -47,7 +49,7 @@ impl TokenCache {
 }
 
 impl Known {
-    fn keep(&mut self, token: Fingerprint, caller: Caller, until: Uptime) {
+    fn keep(&mut self, token: Fingerprint, caller: Somebody, until: Uptime) {
         if self.callers.insert(token, (caller, until)).is_none() {
             self.oldest_first.push_back(token);
         }
@@ -60,7 +62,7 @@ impl Known {
 }
 
 impl Cloud {
-    pub async fn caller(&self, UserToken(token): UserToken<'_>) -> Result<Caller, CloudError> {
+    pub async fn caller(&self, UserToken(token): UserToken<'_>) -> Result<Somebody, CloudError> {
         let (fingerprint, now) = (Sha256::digest(token).into(), self.clock.now());
         if let Some((caller, _)) = self.tokens.lock().callers.get(&fingerprint).filter(|(_, until)| now.uptime < *until)
         {
@@ -81,6 +83,7 @@ impl Cloud {
         let project = details["project"]["id"].as_str().and_then(|id| id.parse().ok()).ok_or(Refusal::Forbidden)?;
         let roles = details["roles"].as_array().into_iter().flatten().filter_map(|role| role["name"].as_str());
         let caller = Caller { project, access: roles.map(Access::of_cloud_role).max().unwrap_or(Access::Nothing) };
+        let caller = (caller, details["user"]["name"].as_str().and_then(|name| name.parse().ok()));
         let expires_at =
             details["expires_at"].as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok()).unwrap_or_default();
         let left = now.wall.until(Timestamp(expires_at.as_microsecond()));
@@ -98,7 +101,7 @@ mod tests {
         let (mut known, token) = (Known::default(), |number: usize| Sha256::digest(number.to_string()).into());
         (0..=MOST_CACHED)
             .chain([5])
-            .for_each(|number| known.keep(token(number), Caller::internal(), Uptime::default()));
+            .for_each(|number| known.keep(token(number), (Caller::internal(), None), Uptime::default()));
         assert_eq!((known.callers.len(), known.oldest_first.len()), (MOST_CACHED, MOST_CACHED));
         assert_eq!([0, 1].map(|number| known.callers.contains_key(&token(number))), [false, true]);
     }

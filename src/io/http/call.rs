@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::Api;
 use super::error::{ApiError, Cause};
 use crate::core::cloud::Named;
-use crate::core::model::{Access, Caller, Dialect, Fields, FromField, Generation, Id, Refusal, User};
+use crate::core::model::{Access, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
 use crate::core::plugin::{Action, Command, Done, Snapshot};
 use crate::core::state::{Records, Stored};
 use crate::core::time::Timestamp;
@@ -40,6 +40,7 @@ pub struct Call {
     pub visit: Visit,
     /// Unless it is a cloud's.
     pub user: Option<Id<User>>,
+    user_name: Option<Name>,
     /// A router that is not Octavia's says so in the request's extensions.
     pub dialect: Dialect,
     pub caller: Caller,
@@ -74,11 +75,25 @@ impl FromRequest<Api> for Call {
         let dialect = parts.extensions.get().copied().unwrap_or_default();
         let visit = Visit::read(Request::from_parts(parts, body), api, LARGEST_BODY).await?;
         let snapshot = api.snapshot()?;
-        let own = |claims: super::tokens::Claims| snapshot.records.caller(claims.user, claims.project?);
-        let caller = in_cloud.or_else(|| own(claims?)).ok_or_else(ApiError::unauthorized)?;
+        let own = |claims: super::tokens::Claims| {
+            Some((
+                snapshot.records.caller(claims.user, claims.project?)?,
+                Some(snapshot.records.get(claims.user)?.name.clone()),
+            ))
+        };
+        let (caller, user_name) = in_cloud.or_else(|| own(claims?)).ok_or_else(ApiError::unauthorized)?;
         let query = form_urlencoded::parse(visit.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let path_values = path.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        Ok(Self { visit, user: claims.map(|claims| claims.user), dialect, caller, snapshot, query, path_values })
+        Ok(Self {
+            visit,
+            user: claims.map(|claims| claims.user),
+            user_name,
+            dialect,
+            caller,
+            snapshot,
+            query,
+            path_values,
+        })
     }
 }
 
@@ -153,8 +168,14 @@ impl Call {
         let if_match = self.visit.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
         // A tag that we never gave out matches no generation.
         let if_match = if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation));
-        let command =
-            Command { dialect: self.dialect, if_match, dry_run, verbatim, ..Command::new(self.caller.clone(), action) };
+        let command = Command {
+            author: self.user_name.clone(),
+            dialect: self.dialect,
+            if_match,
+            dry_run,
+            verbatim,
+            ..Command::new(self.caller.clone(), action)
+        };
         let Api { controller, cloud, .. } = &self.visit.api;
         let done = match cloud {
             Some(cloud) => {

@@ -6,6 +6,7 @@ mod collection;
 mod error;
 mod keystone;
 mod listing;
+mod metrics;
 mod neutron;
 mod octavia;
 mod room;
@@ -82,7 +83,7 @@ pub fn router(api: Api) -> Router {
             .nest("/identity", error::shaped(keystone::routes(), keystone::error_body))
             .nest("/key-manager", error::shaped(barbican::routes(), barbican::error_body));
     }
-    on_a_port(services, octavia::error_body, api)
+    on_a_port(services.route("/metrics", get(metrics::scrape)), octavia::error_body, api)
 }
 
 /// The network API alone, at the root, where Neutron has it.
@@ -117,8 +118,15 @@ async fn front(State(api): State<Api>, mut request: Request, next: Next) -> Resp
     let (method, uri) = (request.method().clone(), request.uri().clone());
     request.extensions_mut().insert(call::FullUri(uri.clone()));
     let span = tracing::info_span!("request", %id);
+    let started = tokio::time::Instant::now();
     let mut response = next.run(request).instrument(span.clone()).await;
     let (path, status) = (uri.path(), response.status().as_u16());
+    // A client can make up methods, and each would be a series.
+    let known =
+        ["GET", "POST", "PUT", "PATCH", "DELETE"].into_iter().find(|known| method == **known).unwrap_or("other");
+    let meters = &api.controller.meters;
+    meters.requests.with_label_values(&[known, response.status().as_str()]).inc();
+    meters.request_time.with_label_values(&[known]).observe(started.elapsed().as_secs_f64());
     span.in_scope(|| match status {
         // A controller that stands by is asked this all day.
         503 if path == "/healthcheck" => tracing::debug!("{method} {path} {status}"),

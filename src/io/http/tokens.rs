@@ -13,6 +13,9 @@ use crate::core::model::{Id, Project, User};
 use crate::core::time::Timestamp;
 use crate::core::to_json;
 
+/// With its space, it is no body of a token.
+const METRICS: &str = "for metrics";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
     pub user: Id<User>,
@@ -38,6 +41,15 @@ impl Tokens {
         let body = BASE64.encode(to_json(claims));
         let signature = self.signer.clone().chain_update(&body).finalize().into_bytes();
         format!("{body}.{}", BASE64.encode(signature))
+    }
+
+    /// The one that never expires, and only opens `/metrics`. A user's has a dot, and this has none.
+    pub fn for_metrics(&self) -> String {
+        BASE64.encode(self.signer.clone().chain_update(METRICS).finalize().into_bytes())
+    }
+
+    pub fn is_for_metrics(&self, token: &str) -> bool {
+        BASE64.decode(token).is_ok_and(|bytes| self.signer.clone().chain_update(METRICS).verify_slice(&bytes).is_ok())
     }
 
     pub fn check(&self, token: &str, now: Timestamp) -> Option<Claims> {

@@ -40,6 +40,7 @@ pub struct Config {
     pub(crate) haproxy: Option<PathBuf>,
     pub(crate) default_subnet: IpNet,
     pub(crate) log_level: tracing::Level,
+    logs_json: bool,
     pub(crate) token_lifetime: Duration,
     pub(crate) availability_zone: Option<Name>,
     capacity: Option<usize>,
@@ -71,6 +72,7 @@ impl Default for Config {
             haproxy: None,
             default_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 16).into(),
             log_level: tracing::Level::INFO,
+            logs_json: false,
             token_lifetime: Duration::from_secs(3600),
             availability_zone: None,
             capacity: None,
@@ -113,6 +115,10 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("log_level", |config, text| {
         parse(text, "error, warn, info, debug or trace").map(|level| config.log_level = level)
     }),
+    ("log_format", |config, text| {
+        let format = ["text", "json"].into_iter().find(|name| name.eq_ignore_ascii_case(text.trim()));
+        format.map(|format| config.logs_json = format == "json").ok_or_else(|| "must be text or json".into())
+    }),
     ("token_lifetime", |config, text| seconds(text).map(|time| config.token_lifetime = time)),
     ("apply_timeout", |config, text| seconds(text).map(|time| config.apply_timeout = time)),
     ("agent_down_after", |config, text| seconds(text).map(|time| config.agent_down_after = time)),
@@ -149,6 +155,10 @@ impl Config {
             "'agent_down_after' must be at least twice 'heartbeat_interval': raise the one or lower the other"
         );
         Ok(config)
+    }
+
+    pub fn logs_json(&self) -> bool {
+        self.logs_json
     }
 
     pub fn log_level(&self) -> tracing::Level {

@@ -83,6 +83,8 @@ fn other_protocols_and_additions_match_their_snapshots() {
         ("prometheus", tree(json!({ "protocol": "PROMETHEUS", "default_pool": null }), json!({}))),
         ("source_ip_port_ping", tree(json!({}), with(check("PING"), json!({ "lb_algorithm": "SOURCE_IP_PORT" })))),
         ("request_rate_slow_start", tree(json!({ "rate_limit": 50 }), json!({ "slow_start": 30 }))),
+        ("access_log", tree(json!({ "access_log": true }), json!({}))),
+        ("access_log_tcp", tree(json!({ "protocol": "TCP", "access_log": true }), json!({ "protocol": "TCP" }))),
         ("connection_rate", tree(json!({ "protocol": "TCP", "rate_limit": 50 }), json!({ "protocol": "TCP" }))),
     ];
     for (name, tree) in cases {

@@ -1,3 +1,4 @@
+use crate::core::render::access_ring;
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
@@ -26,6 +27,7 @@ pub struct Frontend {
     headers: Vec<(InsertedHeader, &'static str)>,
     hsts: Option<String>,
     serves_metrics: bool,
+    access_ring: Option<String>,
     policies: Vec<PolicyLines>,
     default_backend: Option<String>,
 }
@@ -66,6 +68,7 @@ impl Frontend {
             headers: options.insert_headers.enabled().filter_map(header).collect(),
             hsts: options.tls.as_ref().and_then(|tls| hsts(&tls.hsts)),
             serves_metrics,
+            access_ring: options.access_log.then(|| access_ring(name)),
             default_backend: backend(listener.default_pool),
             policies: (1..)
                 .zip(&listener.policies)

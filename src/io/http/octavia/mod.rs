@@ -2,6 +2,7 @@
 
 mod administration;
 mod amphorae;
+mod diagnosis;
 mod l7;
 mod offers;
 mod resources;
@@ -23,7 +24,7 @@ use super::error::{ApiError, Cause};
 const NEWEST_MINOR_VERSION: u32 = 29;
 
 pub fn routes() -> Router<Api> {
-    let lbaas = [l7::routes(), status::routes(), offers::routes(), administration::routes()]
+    let lbaas = [l7::routes(), diagnosis::routes(), status::routes(), offers::routes(), administration::routes()]
         .into_iter()
         .fold(resources::routes(), Router::merge);
     let version = amphorae::routes().nest("/lbaas", lbaas);

@@ -149,6 +149,7 @@ pub fn listeners() -> Collection<Listener> {
         "insert_headers" => listener.options.insert_headers,
         "allowed_cidrs" => Some(&listener.options.allowed_cidrs).filter(|ranges| !ranges.is_empty()),
         "rate_limit" => listener.options.rate_limit,
+        "access_log" => listener.options.access_log,
         "l7policies" => links::<Policy, _>(call, listener.id),
         "default_tls_container_ref" => tls(listener).map(|tls| &tls.certificate.url),
         "sni_container_refs" => tls(listener).iter().flat_map(|tls| &tls.sni_certificates).map(|secret| &secret.url).collect::<Vec<_>>(),

@@ -21,7 +21,7 @@ pub fn routes() -> Router<Api> {
         .route("/pools/{parent}/members/{id}/stats", get(member_statistics))
 }
 
-fn subject<R: Stored + Owned + Tracked>(call: &Call) -> Result<&R, Refusal> {
+pub fn subject<R: Stored + Owned + Tracked>(call: &Call) -> Result<&R, Refusal> {
     call.named_in_path("id").and_then(|record| readable(call, record).map(|()| record))
 }
 

@@ -9,6 +9,7 @@ mod session;
 
 use self::retired::Retired;
 use self::session::Session;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,8 +25,8 @@ use super::namespace::Namespace;
 use super::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, write_if_changed};
 use crate::core::agent::{self, Event, Failure, Loaded};
-use crate::core::model::{LoadBalancerId, ProcessKey};
-use crate::core::protocol::{Measurement, Secrets};
+use crate::core::model::{ListenerId, LoadBalancerId, ProcessKey};
+use crate::core::protocol::{AccessLine, Measurement, Secrets};
 use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
 use crate::core::to_json;
 
@@ -34,6 +35,8 @@ const PID_FILE: &str = "haproxy.pid";
 const LOADED_FILE: &str = "loaded.json";
 /// Exists while the process, the configuration and the file above may disagree.
 const CHANGING_FILE: &str = "changing";
+
+type AccessLogs = BTreeMap<ListenerId, VecDeque<AccessLine>>;
 
 /// What all the proxies of a host share.
 pub struct Haproxy {
@@ -58,6 +61,8 @@ pub struct Proxy {
     retired: Retired,
     /// The loaded file, which is read once, and whether it is outdated.
     loaded: Option<(Arc<Loaded>, bool)>,
+    /// What replaced processes had logged when they were replaced.
+    earlier_logs: AccessLogs,
 }
 
 impl Proxy {
@@ -71,6 +76,7 @@ impl Proxy {
             session: None,
             retired: Retired::default(),
             loaded: None,
+            earlier_logs: AccessLogs::new(),
         }
     }
 
@@ -133,6 +139,7 @@ impl Proxy {
         }
         let new = self.current()?.context("it stopped as soon as it had started")?;
         self.watch.set(Some(new));
+        self.earlier_logs = self.read_access_logs().await.unwrap_or_default();
         self.session = None;
         if let Some(admin) = &mut old {
             await_stopping(admin).await;
@@ -184,12 +191,25 @@ impl Proxy {
             Err(error) if was_open && !error.is::<Failure>() => self.read_statistics().await?,
             other => other?,
         };
-        let mut measurement = Measurement::default();
+        let mut measurement = Measurement { access_logs: self.read_access_logs().await?, ..Measurement::default() };
         self.retired.measure(&mut measurement).await;
         if let Some((key, csv)) = current {
             render::read_statistics(&csv, key, true, &mut measurement);
         }
         Ok(measurement)
+    }
+
+    async fn read_access_logs(&mut self) -> anyhow::Result<AccessLogs> {
+        let (mut logs, Some(mut session)) = (AccessLogs::new(), self.session.take()) else {
+            return Ok(AccessLogs::new());
+        };
+        let listeners = self.loaded.iter().flat_map(|(loaded, _)| &loaded.spec.listeners);
+        for id in listeners.filter(|(_, listener)| listener.options.access_log).map(|(id, _)| *id).collect::<Vec<_>>() {
+            let ring = session.admin.ask(&format!("show events {}", render::access_ring(id))).await?;
+            logs.insert(id, render::read_access_log(&ring, self.earlier_logs.get(&id)));
+        }
+        self.session = Some(session);
+        Ok(logs)
     }
 
     async fn read_statistics(&mut self) -> anyhow::Result<Option<(ProcessKey, String)>> {

@@ -1,5 +1,6 @@
 //! `lbaasd serve`.
 
+use crate::io::real::state_dir::write_if_changed;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -68,6 +69,7 @@ pub async fn serve_beside(
         None => (state.read_or_create("key", random_secret)?, state.join("key")),
     };
     let (tokens, settings) = (Tokens::new(key.as_bytes(), config.token_lifetime)?, config.plugin(key.as_bytes()));
+    write_if_changed(&state.join("metrics-token"), tokens.for_metrics() + "\n")?;
     let shared = match &config.database {
         Some(url) => Some((Postgres::new(url)?, KeyPrint::new(&key, &key_file)?)),
         None => None,

@@ -1,0 +1,180 @@
+//! Putting into words who changed what, and what became of it. No rule has to remember to.
+
+use serde_json::{Value, json};
+
+use super::labels::Labelled;
+use super::{Plugin, Snapshot};
+use crate::core::model::*;
+use crate::core::protocol::{Health, Observation};
+use crate::core::state::{Records, Stored};
+
+/// More than this many of a kind are only counted.
+const MOST_NAMED: usize = 3;
+/// These change with every write, or are not a tenant's to set.
+const UNSPOKEN: [&str; 9] = [
+    "life",
+    "updated_at",
+    "keyring",
+    "generation",
+    "overdue",
+    "placements",
+    "digest",
+    "monitor_address_text",
+    "deleted",
+];
+
+impl Plugin {
+    /// For a command whose records are about to be kept.
+    pub(super) fn note_change(&self, records: &mut Records, touched: &[LoadBalancerId], author: Option<&Name>) {
+        for id in touched {
+            let words = describe(records, *id);
+            records.note(self.happening(*id, HappeningKind::Change, words, author.cloned()));
+        }
+    }
+
+    pub(super) fn note_outcome(&mut self, id: LoadBalancerId, words: String) {
+        self.state.records.note(self.happening(id, HappeningKind::Outcome, words, None));
+    }
+
+    /// It is saved with the counters, so that showing a member's health never waits for the store.
+    pub(super) fn note_health(&mut self, id: LoadBalancerId, before: &Observation, after: &Observation) {
+        let mut phrases =
+            Vec::from_iter((after.proxy_down && !before.proxy_down).then(|| "its proxy stopped".to_owned()));
+        for (health, verb) in [(Health::Down, "went down"), (Health::Up, "came back")] {
+            let was = |member| before.measurement.checks.get(member).map_or(Health::Up, |check| check.health);
+            let changed = after
+                .measurement
+                .checks
+                .iter()
+                .filter(|(member, check)| check.health == health && was(member) != health);
+            let phrase = |(member, check): (&MemberId, &crate::core::protocol::CheckResult)| {
+                Some(format!(
+                    "the {} {verb} ({})",
+                    self.state.records.get(*member)?.label(),
+                    check.words.trim_end_matches('.')
+                ))
+            };
+            phrases.extend(few(changed.filter_map(phrase).collect(), |count| format!("{count} members {verb}")));
+        }
+        if !phrases.is_empty() {
+            self.unsaved_history.push_back(self.happening(id, HappeningKind::Health, sentence(&phrases), None));
+            // They pile up while the store is down.
+            self.unsaved_history = self.unsaved_history.skip(self.unsaved_history.len().saturating_sub(10_000));
+            self.save_soon();
+        }
+    }
+
+    fn happening(
+        &self,
+        load_balancer: LoadBalancerId,
+        kind: HappeningKind,
+        words: String,
+        author: Option<Name>,
+    ) -> Happening {
+        Happening { load_balancer, kind, number: 0, at: self.now.wall, author, generation: Generation::NONE, words }
+    }
+}
+
+impl Records {
+    pub(super) fn note(&mut self, happening: Happening) {
+        let Some(generation) = self.get(happening.load_balancer).map(|it| it.generation) else { return };
+        let earlier =
+            self.under::<Happening, _>(happening.load_balancer).filter(|earlier| earlier.kind == happening.kind);
+        self.put(Happening {
+            number: earlier.map(|earlier| earlier.number + 1).max().unwrap_or_default(),
+            generation,
+            ..happening
+        });
+    }
+}
+
+impl Snapshot {
+    /// Newest first.
+    pub fn history(&self, id: LoadBalancerId) -> Vec<&Happening> {
+        let mut all: Vec<&Happening> = self.records.under(id).collect();
+        all.sort_by_key(|happening| std::cmp::Reverse((happening.at, happening.kind, happening.number)));
+        all
+    }
+}
+
+fn describe(records: &Records, id: LoadBalancerId) -> String {
+    fn of_children<R: Stored + Child + Labelled>(records: &Records, id: LoadBalancerId) -> Vec<String> {
+        edits_of::<R>(records, |child| child.life().load_balancer == id, |child| child.life().deleted)
+    }
+    let is_its_monitor =
+        |monitor: &Monitor| records.under::<Association, _>(monitor.id).any(|it| it.life.load_balancer == id);
+    let phrases = [
+        edits_of::<LoadBalancer>(records, |it| it.id == id, |it| it.deleted),
+        of_children::<Listener>(records, id),
+        of_children::<Pool>(records, id),
+        of_children::<Member>(records, id),
+        of_children::<Association>(records, id),
+        edits_of::<Monitor>(records, is_its_monitor, |_| false)
+            .into_iter()
+            .filter(|phrase| phrase.starts_with("changed"))
+            .collect(),
+        of_children::<Policy>(records, id),
+        of_children::<Rule>(records, id),
+    ];
+    match phrases.concat() {
+        phrases if !phrases.is_empty() => sentence(&phrases),
+        _ if records.get(id).is_some_and(LoadBalancer::is_moving) => "Asked for a failover.".into(),
+        _ => "Had it applied again, with no change to its own settings.".into(),
+    }
+}
+
+fn edits_of<R: Stored + Labelled>(
+    records: &Records,
+    is_own: impl Fn(&R) -> bool,
+    is_deleted: fn(&R) -> bool,
+) -> Vec<String> {
+    let (mut added, mut changed, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
+    for (before, after) in
+        records.edits::<R>().filter_map(|edit| Some((edit.before, edit.after.filter(|it| is_own(it))?)))
+    {
+        match before {
+            None => added.push(format!("added the {}", after.label())),
+            Some(before) if is_deleted(after) && !is_deleted(before) => {
+                deleted.push(format!("deleted the {}", after.label()))
+            }
+            Some(before) => {
+                let mut fields = Vec::new();
+                differences("", &json!(before), &json!(after), &mut fields);
+                changed.extend(
+                    (!fields.is_empty()).then(|| format!("changed the {}: {}", after.label(), fields.join(", "))),
+                );
+            }
+        }
+    }
+    let groups = [("added", added), ("changed", changed), ("deleted", deleted)];
+    groups
+        .into_iter()
+        .flat_map(|(verb, phrases)| few(phrases, |count| format!("{verb} {count} of the kind {}", R::KIND)))
+        .collect()
+}
+
+/// Only numbers, flags and short words are quoted.
+fn differences(name: &str, before: &Value, after: &Value, into: &mut Vec<String>) {
+    match (before, after) {
+        _ if before == after || UNSPOKEN.contains(&name) => {}
+        (Value::Object(old), Value::Object(new)) => {
+            for name in old.keys().chain(new.keys()).collect::<std::collections::BTreeSet<_>>() {
+                differences(name, &before[name], &after[name], into);
+            }
+        }
+        _ => into.push(match [before, after].map(Value::to_string) {
+            [old, new] if old.len().max(new.len()) <= 40 => format!("{name} from {old} to {new}"),
+            _ => name.into(),
+        }),
+    }
+}
+
+fn few(phrases: Vec<String>, counted: impl Fn(usize) -> String) -> Vec<String> {
+    if phrases.len() > MOST_NAMED { vec![counted(phrases.len())] } else { phrases }
+}
+
+fn sentence(phrases: &[String]) -> String {
+    let text = phrases.join("; ");
+    let mut letters = text.chars().take(1_000);
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}

@@ -1,0 +1,57 @@
+//! A listener's access log: a ring in haproxy's memory, of which the agent keeps the latest lines.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use crate::core::model::{Id, ListenerId};
+use crate::core::protocol::AccessLine;
+use crate::core::time::Timestamp;
+
+const KEPT: usize = 200;
+
+pub fn access_ring(listener: ListenerId) -> String {
+    format!("log{}", listener.uuid().simple())
+}
+
+/// The latest of `earlier`, which replaced processes logged, and of what a ring holds now.
+pub fn read_access_log(ring: &str, earlier: Option<&VecDeque<AccessLine>>) -> VecDeque<AccessLine> {
+    let mut lines: VecDeque<AccessLine> = ring.lines().rev().filter_map(read_line).take(KEPT).collect();
+    lines.extend(earlier.into_iter().flatten().rev().take(KEPT - lines.len()).cloned());
+    lines.into_iter().rev().collect()
+}
+
+fn read_line(line: &str) -> Option<AccessLine> {
+    let mut words = line.splitn(9, ' ');
+    let [at, address, port, member, bytes, time, ending] = std::array::from_fn(|_| words.next().unwrap_or_default());
+    Some(AccessLine {
+        at: Timestamp(at.parse::<i64>().ok()?.checked_mul(1_000)?),
+        client: SocketAddr::new(address.parse().ok()?, port.parse().ok()?),
+        member: Id::parse(member),
+        bytes_out: bytes.parse().ok()?,
+        milliseconds: time.parse().unwrap_or_default(),
+        ending: ending.chars().filter(char::is_ascii_graphic).take(2).collect(),
+        status: words.next().and_then(|status| status.parse().ok()),
+        // Anybody on the network can send this, and it ends up on terminals.
+        request: words
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .map(|c| if c == ' ' || c.is_ascii_graphic() { c } else { '?' })
+            .collect(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_latest_lines_are_kept_and_a_clients_text_is_made_harmless() {
+        let ring = |numbers: std::ops::Range<u32>| {
+            numbers.map(|at| format!("{at} ::1 5 <NOSRV> 9 1 SC 503 GET /\x1b[2J\nnoise\n")).collect::<String>()
+        };
+        let log = read_access_log(&ring(150..300), Some(&read_access_log(&ring(0..150), None)));
+        assert_eq!((log.len(), log[0].at, log[199].at), (200, Timestamp(100_000), Timestamp(299_000)));
+        assert_eq!((log[0].status, log[0].member, log[0].request.as_str()), (Some(503), None, "GET /?[2J"));
+    }
+}

@@ -1,0 +1,171 @@
+//! `/metrics`, in Prometheus's format. All but the [meters](crate::io::meters) is read from the snapshot.
+
+use std::collections::BTreeMap;
+
+use axum::extract::{FromRequest, Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::{TEXT_FORMAT, TextEncoder};
+
+use super::call::Call;
+use super::{Api, ApiError};
+use crate::core::model::*;
+use crate::core::plugin::{Snapshot, Statistics, Tracked};
+
+/// A scraper's own token shows everything, also on a controller that does not lead. A user's shows what they may read.
+pub async fn scrape(State(api): State<Api>, request: Request) -> Result<Response, ApiError> {
+    let bearer =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let caller = match bearer {
+        Some(token) if api.tokens.is_for_metrics(token.trim()) => Caller::internal(),
+        _ => Call::from_request(request, &api).await?.caller,
+    };
+    caller.needs(Access::Read)?;
+    let snapshot = api.controller.snapshot();
+    let size = snapshot.as_ref().map_or(0, |it| it.records.len::<Member>() + it.records.len::<LoadBalancer>());
+    let room = api.room.clone();
+    let text = room.scan(size, move || {
+        let mut sheet = Sheet::default();
+        sheet.put("leader", "Whether this controller leads", &[], snapshot.is_some());
+        snapshot.iter().for_each(|snapshot| sheet.fill(snapshot, &caller));
+        let meters = if caller.is_admin() { api.controller.meters.registry.gather() } else { Vec::new() };
+        let families: Vec<MetricFamily> = meters.into_iter().chain(sheet.0.into_values()).collect();
+        TextEncoder
+            .encode_to_string(&families)
+            .map_err(|error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
+    });
+    Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], text.await?).into_response())
+}
+
+#[derive(Default)]
+struct Sheet(BTreeMap<String, MetricFamily>);
+
+type Labels<'a> = &'a [(&'a str, String)];
+
+impl Sheet {
+    fn fill(&mut self, snapshot: &Snapshot, caller: &Caller) {
+        let records = &snapshot.records;
+        for agent in records.all::<Agent>().filter(|_| caller.is_admin()) {
+            let labels = [("host", agent.profile.host.to_string()), ("kind", agent.profile.kind.to_string())];
+            self.put("agent_up", "Whether an agent is heard", &labels, snapshot.is_alive(agent.id));
+            self.put("agent_enabled", "Whether it takes load balancers", &labels, agent.admin_state_up);
+            if agent.profile.kind == AgentKind::LoadBalancer {
+                self.put(
+                    "agent_load_balancers",
+                    "How many a host has",
+                    &labels,
+                    records.count::<LoadBalancer>(&Key::Agent(Some(agent.id))) as f64,
+                );
+                agent
+                    .profile
+                    .capacity
+                    .into_iter()
+                    .for_each(|most| self.put("agent_capacity", "How many it takes", &labels, most as f64));
+            }
+        }
+        for it in
+            records.all::<LoadBalancer>().filter(|it| caller.needs_in(&it.common.project_id, Access::Read).is_ok())
+        {
+            let own = [
+                ("project", it.common.project_id.to_string()),
+                ("load_balancer", it.id.to_string()),
+                ("name", it.common.name.to_string()),
+            ];
+
+            let statuses = [
+                ("provisioning_status", it.status(snapshot).provisioning.to_string()),
+                ("operating_status", it.operating_status(snapshot).to_string()),
+            ];
+            self.put(
+                "load_balancer_status",
+                "Always 1: the statuses are in the labels",
+                &[&own[..], &statuses].concat(),
+                true,
+            );
+            self.put("load_balancer_reloads_total", "Reloads of its haproxy", &own, snapshot.reloads(it) as f64);
+            for listener in records.alive_under::<Listener, _>(it.id) {
+                let labels = [
+                    &own[..],
+                    &[
+                        ("listener", listener.id.to_string()),
+                        ("port", format!("{}/{}", listener.port, listener.protocol)),
+                    ],
+                ]
+                .concat();
+                self.traffic("listener", &labels, snapshot.listener_statistics(listener));
+                self.put(
+                    "listener_up",
+                    "Whether it is ONLINE",
+                    &labels,
+                    listener.operating_status(snapshot) == OperatingStatus::Online,
+                );
+                for (url, expiry) in snapshot.certificate_expiries(listener) {
+                    let labels = [&labels[..], &[("secret", url.to_string())]].concat();
+                    self.put(
+                        "certificate_expiry_timestamp_seconds",
+                        "When a certificate, or one of its chain, expires",
+                        &labels,
+                        expiry.0 as f64 / 1e6,
+                    );
+                }
+            }
+            for member in records.alive_under::<Member, _>(it.id) {
+                let labels =
+                    [&own[..], &[("pool", member.pool.to_string()), ("member", member.server.socket().to_string())]]
+                        .concat();
+                self.traffic("member", &labels, snapshot.member_statistics(member));
+                if snapshot.last_check(member).is_some() {
+                    self.put(
+                        "member_up",
+                        "Whether it passes its check",
+                        &labels,
+                        member.operating_status(snapshot) != OperatingStatus::Error,
+                    );
+                }
+            }
+        }
+    }
+
+    fn traffic(&mut self, of: &str, labels: Labels, Statistics { counters, active_connections }: Statistics) {
+        let figures = [
+            ("received_bytes_total", "Bytes from clients", counters.bytes_in),
+            ("sent_bytes_total", "Bytes to clients", counters.bytes_out),
+            ("connections_total", "Connections or flows", counters.total_connections),
+            ("request_errors_total", "Requests that could not be read", counters.request_errors),
+            ("open_connections", "Connections that are open now", active_connections),
+        ];
+        figures
+            .into_iter()
+            .for_each(|(name, help, value)| self.put(&format!("{of}_{name}"), help, labels, value as f64));
+    }
+
+    /// A name that ends in `_total` is a counter's.
+    fn put(&mut self, name: &str, help: &str, labels: Labels, value: impl Into<f64>) {
+        let is_counter = name.ends_with("_total");
+        let family = self.0.entry(name.into()).or_insert_with(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(format!("lbaasd_{name}"));
+            family.set_help(help.into());
+            family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
+            family
+        });
+        let pair = |(name, value): &(&str, String)| {
+            let mut pair = LabelPair::default();
+            pair.set_name((*name).into());
+            pair.set_value(value.clone());
+            pair
+        };
+        let mut metric = Metric::from_label(labels.iter().map(pair).collect());
+        if is_counter {
+            let mut counter = Counter::default();
+            counter.set_value(value.into());
+            metric.set_counter(counter);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value.into());
+            metric.set_gauge(gauge);
+        }
+        family.mut_metric().push(metric);
+    }
+}

@@ -1,0 +1,59 @@
+//! For somebody who has been woken at night: why, what has happened, and who has been asking.
+
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::status::subject;
+use crate::core::model::*;
+use crate::core::plugin::Severity;
+use crate::core::protocol::AccessLine;
+use crate::core::time::Timestamp;
+use crate::io::http::Api;
+use crate::io::http::call::{Call, time_text};
+use crate::io::http::error::ApiError;
+
+type Reply = Result<Json<Value>, ApiError>;
+
+pub fn routes() -> Router<Api> {
+    Router::new()
+        .route("/loadbalancers/{id}/explanation", get(explanation))
+        .route("/loadbalancers/{id}/events", get(events))
+        .route("/loadbalancers/{id}/configuration", get(configuration))
+        .route("/listeners/{id}/access_log", get(access_log))
+}
+
+fn exact_time(time: Timestamp) -> String {
+    time_text(time, &format!(".{:03}Z", time.0.rem_euclid(1_000_000) / 1_000))
+}
+
+async fn explanation(call: Call) -> Reply {
+    let remarks = call.snapshot.explain(subject(&call)?, call.visit.api.clock.now().wall);
+    let is_serving = remarks.iter().all(|remark| remark.severity != Severity::Problem);
+    Ok(Json(json!({ "explanation": { "serving": is_serving, "remarks": remarks } })))
+}
+
+async fn events(call: Call) -> Reply {
+    let view = |it: &Happening| json!({ "time": exact_time(it.at), "kind": it.kind, "user": it.author, "generation": it.generation, "text": it.words });
+    let history = call.snapshot.history(subject::<LoadBalancer>(&call)?.id);
+    Ok(Json(json!({ "events": history.into_iter().map(view).collect::<Vec<_>>() })))
+}
+
+async fn configuration(call: Call) -> Reply {
+    let texts = call.records().configuration(subject::<LoadBalancer>(&call)?.id);
+    let [haproxy, nftables] = texts.map_err(|error| ApiError::bad_request(error.to_string()))?;
+    Ok(Json(json!({ "configuration": { "haproxy": haproxy, "nftables": nftables } })))
+}
+
+async fn access_log(call: Call) -> Reply {
+    let listener: &Listener = subject(&call)?;
+    let view = |line: &AccessLine| {
+        json!({
+            "time": exact_time(line.at), "client": line.client, "request": line.request, "status": line.status,
+            "member_id": line.member, "member": line.member.and_then(|id| call.records().get(id)).map(|it| it.server.socket()),
+            "bytes_out": line.bytes_out, "milliseconds": line.milliseconds, "ending": line.ending,
+        })
+    };
+    let lines: Vec<Value> = call.snapshot.access_log(listener).map(view).collect();
+    Ok(Json(json!({ "access_log": { "enabled": listener.options.access_log, "lines": lines } })))
+}
