@@ -15,6 +15,7 @@ mod inside_openstack;
 mod l7;
 mod networking;
 mod neutron_lbaas;
+mod observing;
 mod octavia_cases;
 mod open_vswitch;
 mod openstack_client;

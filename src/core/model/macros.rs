@@ -9,6 +9,12 @@ macro_rules! choice {
             $($(#[$attribute])* #[serde(rename = $text)] $variant),+
         }
 
+        impl $crate::core::model::Shape for $name {
+            fn shape() -> serde_json::Value {
+                serde_json::json!({ "type": "string", "enum": [$($text),+] })
+            }
+        }
+
         impl $name {
             pub fn as_str(self) -> &'static str {
                 match self { $(Self::$variant => $text),+ }
@@ -38,6 +44,12 @@ macro_rules! bounded {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         pub struct $name($inner);
+
+        impl $crate::core::model::Shape for $name {
+            fn shape() -> serde_json::Value {
+                serde_json::json!({ "type": "integer", "minimum": $min as i64, "maximum": $max as i64 })
+            }
+        }
 
         impl From<$name> for $inner {
             fn from(value: $name) -> Self {
@@ -76,6 +88,12 @@ macro_rules! text {
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         // Shared, as every write copies index nodes that are full of these.
         pub struct $name(std::sync::Arc<str>);
+
+        impl $crate::core::model::Shape for $name {
+            fn shape() -> serde_json::Value {
+                serde_json::json!({ "type": "string", "maxLength": $max })
+            }
+        }
 
         impl std::ops::Deref for $name {
             type Target = str;

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::delete;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use super::call::Call;
 use super::error::ApiError;
+use super::routes::{Routes, wrapped};
 use super::{Api, listing};
 use crate::core::model::{Access, Fields, Generation, Id, Key, Refusal};
 use crate::core::plugin::Action;
@@ -19,6 +20,7 @@ use crate::core::state::Stored;
 pub struct Column<R> {
     pub name: &'static str,
     pub value: fn(&Call, &R) -> Value,
+    pub shape: fn() -> Value,
     /// Otherwise it only serves as a filter.
     pub shown: bool,
 }
@@ -36,7 +38,11 @@ macro_rules! columns {
             name: $name,
             #[allow(unused_variables)]
             value: |$call, $record| serde_json::json!($value),
-            shown: $shown,
+                        #[allow(unused_variables)]
+            shape: || $crate::io::http::routes::shape_of(|$call: &'static $crate::io::http::call::Call, $record: &'static $type| {
+                    $crate::io::http::routes::type_of(&$value)
+                }),
+shown: $shown,
         }
     };
 }
@@ -88,6 +94,10 @@ impl<R: Stored> Collection<R> {
     }
 
     pub fn routes(self, path: &str) -> Router<Api> {
+        self.operations(path).into()
+    }
+
+    pub fn operations(self, path: &str) -> Routes {
         let this = Arc::new(self);
         macro_rules! handler {
             ($method:ident $(, $argument:ident)?) => {{
@@ -95,19 +105,41 @@ impl<R: Stored> Collection<R> {
                 move |call: Call| async move { this.$method(call $(, $argument)?).await }
             }};
         }
-        let (mut many, mut one) = (get(handler!(list)), get(handler!(show)));
+        let (one, Self { singular, plural, .. }) = (format!("{path}/{{id}}"), &*this);
+        let shown = this.columns.iter().filter(|column| column.shown);
+        let fields: serde_json::Map<_, _> = shown.map(|column| (column.name.into(), (column.shape)())).collect();
+        let record = json!({ "type": "object", "properties": fields });
+        let (single, list) =
+            (wrapped(singular, record.clone()), wrapped(plural, json!({ "type": "array", "items": record })));
+        let filters = this.columns.iter().map(|column| column.name).chain(listing::PAGING).chain(listing::NOT_FILTERS);
+        let mut routes = Routes::default()
+            .get(path, &format!("List {plural}"), handler!(list))
+            .answering(200, list)
+            .asking(filters)
+            .get(&one, &format!("Show one {singular}"), handler!(show))
+            .answering(200, single.clone());
+        // What can be written is the rules' to say.
+        let request = wrapped(singular, json!({ "type": "object" }));
         if let Some(action) = this.create {
-            many = many.post(handler!(create, action));
+            routes = routes
+                .post(path, &format!("Create one {singular}"), handler!(create, action))
+                .taking(request.clone())
+                .answering(201, single.clone());
         }
         if let Some(action) = this.update {
-            one = one.put(handler!(update, action));
+            routes = routes
+                .put(&one, &format!("Change one {singular}"), handler!(update, action))
+                .taking(request)
+                .answering(200, single);
         }
         if let Some(action) = this.delete {
-            one = one.delete(handler!(delete, action));
-            many =
-                many.delete(async |_: Call| ApiError::bad_request("The path must end in the 'id' of what to delete."));
+            let mistake = async |_: Call| ApiError::bad_request("The path must end in the 'id' of what to delete.");
+            routes = routes
+                .delete(&one, &format!("Delete one {singular}"), handler!(delete, action))
+                .answering(204, Value::Null)
+                .unlisted(path, delete(mistake));
         }
-        Router::new().route(path, many).route(&format!("{path}/{{id}}"), one)
+        routes
     }
 
     /// The record at `{id}`, if it is under the path's parent and the caller may see it.

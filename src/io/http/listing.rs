@@ -13,8 +13,8 @@ use crate::core::model::FromField;
 
 /// As in Octavia.
 const LARGEST_PAGE: usize = 1_000;
-const PAGING: [&str; 3] = ["limit", "marker", "page_reverse"];
-const NOT_FILTERS: [&str; 4] = ["fields", "sort", "sort_key", "sort_dir"];
+pub const PAGING: [&str; 3] = ["limit", "marker", "page_reverse"];
+pub const NOT_FILTERS: [&str; 4] = ["fields", "sort", "sort_key", "sort_dir"];
 /// Each with whether it wants all of its tags, and whether it keeps what matches.
 const TAG_FILTERS: [(&str, bool, bool); 4] =
     [("tags", true, true), ("tags-any", false, true), ("not-tags", true, false), ("not-tags-any", false, false)];

@@ -10,6 +10,7 @@ mod metrics;
 mod neutron;
 mod octavia;
 mod room;
+mod routes;
 mod tokens;
 
 use super::cloud::Cloud;

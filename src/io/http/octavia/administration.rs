@@ -1,26 +1,29 @@
 //! Quotas, and the orphans that wait for an administrator.
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use crate::core::model::*;
 use crate::core::plugin::Action;
-use crate::io::http::Api;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
+use crate::io::http::routes::{Routes, wrapped};
 
 type Reply = Result<Json<Value>, ApiError>;
 
-pub fn routes() -> Router<Api> {
-    Router::new()
-        .route("/quotas", get(list_quotas))
-        .route("/quotas/defaults", get(default_quota))
-        .route("/quotas/{project}", get(show_quota).put(update_quota).delete(reset_quota))
-        .route("/quotas/{project}/default", get(default_quota))
-        .merge(orphans().routes("/orphans"))
+pub fn routes() -> Routes {
+    Routes::default()
+        .get("/quotas", "List the projects' own quotas", list_quotas)
+        .get("/quotas/defaults", "Show the default quota", default_quota)
+        .get("/quotas/{project}", "Show a project's quota", show_quota)
+        .put("/quotas/{project}", "Change a project's quota", update_quota)
+        .taking(wrapped("quota", json!({ "type": "object" })))
+        .delete("/quotas/{project}", "Return to the default quota", reset_quota)
+        .answering(202, Value::Null)
+        .get("/quotas/{project}/default", "Show the default quota", default_quota)
+        .merge(orphans().operations("/orphans"))
 }
 
 fn orphans() -> Collection<Leftover> {

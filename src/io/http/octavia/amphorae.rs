@@ -1,36 +1,33 @@
 //! Placements, shown as Octavia's amphorae, and failover.
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::routing::{get, put};
-use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use crate::core::model::*;
 use crate::core::plugin::{Action, Tracked};
 use crate::core::protocol::{LinkName, Pair};
-use crate::io::http::Api;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Column, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::listing;
+use crate::io::http::routes::Routes;
 
 struct Amphora {
     placement: Placement,
     parent: LoadBalancer,
 }
 
-pub fn routes() -> Router<Api> {
-    Router::new()
-        .route("/lbaas/loadbalancers/{id}/failover", put(fail_over_load_balancer))
-        .route("/octavia/amphorae", get(list))
-        .route("/octavia/amphorae/{id}", get(show))
-        .route("/octavia/amphorae/{id}/stats", get(statistics))
-        .route("/octavia/amphorae/{id}/failover", put(fail_over))
-        // An agent has no settings of Octavia's to be sent anew, and checks its host by itself.
-        .route(
-            "/octavia/amphorae/{id}/config",
-            put(async |call: Call| find(&call).map(|_| StatusCode::ACCEPTED).map_err(ApiError::from)),
-        )
+pub fn routes() -> Routes {
+    // An agent has no settings of Octavia's to be sent anew, and checks its host by itself.
+    let configure = async |call: Call| find(&call).map(|_| StatusCode::ACCEPTED).map_err(ApiError::from);
+    Routes::default()
+        .put("/lbaas/loadbalancers/{id}/failover", "Move it to another host", fail_over_load_balancer)
+        .get("/octavia/amphorae", "List the copies of load balancers", list)
+        .get("/octavia/amphorae/{id}", "Show one copy", show)
+        .get("/octavia/amphorae/{id}/stats", "Show a copy's traffic", statistics)
+        .put("/octavia/amphorae/{id}/failover", "Move a copy to another host", fail_over)
+        .put("/octavia/amphorae/{id}/config", "Does nothing", configure)
 }
 
 fn all_columns() -> Vec<Column<Amphora>> {

@@ -1,7 +1,6 @@
 //! For somebody who has been woken at night: why, what has happened, and who has been asking.
 
-use axum::routing::get;
-use axum::{Json, Router};
+use axum::Json;
 use serde_json::{Value, json};
 
 use super::status::subject;
@@ -9,18 +8,18 @@ use crate::core::model::*;
 use crate::core::plugin::Severity;
 use crate::core::protocol::AccessLine;
 use crate::core::time::Timestamp;
-use crate::io::http::Api;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::error::ApiError;
+use crate::io::http::routes::Routes;
 
 type Reply = Result<Json<Value>, ApiError>;
 
-pub fn routes() -> Router<Api> {
-    Router::new()
-        .route("/loadbalancers/{id}/explanation", get(explanation))
-        .route("/loadbalancers/{id}/events", get(events))
-        .route("/loadbalancers/{id}/configuration", get(configuration))
-        .route("/listeners/{id}/access_log", get(access_log))
+pub fn routes() -> Routes {
+    Routes::default()
+        .get("/loadbalancers/{id}/explanation", "Say why it does not serve", explanation)
+        .get("/loadbalancers/{id}/events", "List what has happened to it", events)
+        .get("/loadbalancers/{id}/configuration", "Show what its host is given", configuration)
+        .get("/listeners/{id}/access_log", "List its latest requests", access_log)
 }
 
 fn exact_time(time: Timestamp) -> String {

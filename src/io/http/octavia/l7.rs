@@ -1,15 +1,13 @@
 //! L7 policies and rules, field by field.
 
-use axum::Router;
-
 use super::resources::{links, parent_in_path, tracked};
 use crate::core::model::*;
 use crate::core::plugin::Action;
-use crate::io::http::Api;
 use crate::io::http::collection::{Collection, columns};
+use crate::io::http::routes::Routes;
 
-pub fn routes() -> Router<Api> {
-    policies().routes("/l7policies").merge(rules().routes("/l7policies/{parent}/rules"))
+pub fn routes() -> Routes {
+    policies().operations("/l7policies").merge(rules().operations("/l7policies/{parent}/rules"))
 }
 
 pub fn policies() -> Collection<Policy> {

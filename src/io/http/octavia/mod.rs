@@ -8,6 +8,7 @@ mod offers;
 mod resources;
 mod status;
 
+use super::routes::{Routes, wrapped};
 pub use administration::{default_quota, list_quotas, project_in_path, reset_quota, show_quota};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -15,6 +16,7 @@ pub use l7::{policies, rules};
 pub use resources::{children, listeners, load_balancers, members, monitors, pools};
 use serde_json::{Value, json};
 pub use status::{load_balancer_statistics, tree};
+use std::sync::Arc;
 
 use super::Api;
 use super::call::Visit;
@@ -26,9 +28,18 @@ const NEWEST_MINOR_VERSION: u32 = 29;
 pub fn routes() -> Router<Api> {
     let lbaas = [l7::routes(), diagnosis::routes(), status::routes(), offers::routes(), administration::routes()]
         .into_iter()
-        .fold(resources::routes(), Router::merge);
-    let version = amphorae::routes().nest("/lbaas", lbaas);
-    Router::new().route("/", get(versions)).nest("/v2", version.clone()).nest("/v2.0", version)
+        .fold(resources::routes(), Routes::merge);
+    let version = amphorae::routes().merge(lbaas.under("/lbaas"));
+    let refusal = wrapped("faultstring", json!({ "type": "string" }));
+    let document = Arc::new(version.document("lbaasd's load balancer API", "/load-balancer/v2", refusal));
+    let version = Router::from(version);
+    // With or without `.json`, as any path.
+    let openapi = get(async move || Json(Value::clone(&document)));
+    Router::new()
+        .route("/", get(versions))
+        .route("/openapi", openapi)
+        .nest("/v2", version.clone())
+        .nest("/v2.0", version)
 }
 
 pub fn error_body(error: &ApiError) -> Value {

@@ -1,36 +1,35 @@
 //! Providers, flavors, availability zones and their profiles.
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use crate::core::model::*;
 use crate::core::plugin::{Action, OfferAction};
 use crate::core::state::Stored;
-use crate::io::http::Api;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, Column, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::listing;
+use crate::io::http::routes::Routes;
 
 type Reply = Result<Json<Value>, ApiError>;
 /// A name with its description.
 type Entry = (&'static str, &'static str);
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let mut zones = offers::<ZoneTerms>();
     // A zone is known by its name alone.
     zones.by_name = true;
     zones.columns.retain(|column| column.name != "id");
-    Router::new()
-        .route("/providers", get(providers))
-        .route("/providers/{name}/flavor_capabilities", get(capabilities::<FlavorTerms>))
-        .route("/providers/{name}/availability_zone_capabilities", get(capabilities::<ZoneTerms>))
-        .merge(profiles::<FlavorTerms>().routes("/flavorprofiles"))
-        .merge(offers::<FlavorTerms>().routes("/flavors"))
-        .merge(profiles::<ZoneTerms>().routes("/availabilityzoneprofiles"))
-        .merge(zones.routes("/availabilityzones"))
+    Routes::default()
+        .get("/providers", "List providers", providers)
+        .get("/providers/{name}/flavor_capabilities", "List what a flavor can set", capabilities::<FlavorTerms>)
+        .get("/providers/{name}/availability_zone_capabilities", "List what a zone can set", capabilities::<ZoneTerms>)
+        .merge(profiles::<FlavorTerms>().operations("/flavorprofiles"))
+        .merge(offers::<FlavorTerms>().operations("/flavors"))
+        .merge(profiles::<ZoneTerms>().operations("/availabilityzoneprofiles"))
+        .merge(zones.operations("/availabilityzones"))
 }
 
 /// Octavia's words for one kind of offer.
@@ -63,7 +62,12 @@ where
     Profile<T>: Stored,
 {
     let mut columns = columns![call, profile: Profile<T> { "id" => profile.id, "name" => profile.name, "provider_name" => profile.provider }];
-    columns.push(Column { name: T::DATA_FIELD, value: |_, profile| json!(profile.json), shown: true });
+    columns.push(Column {
+        name: T::DATA_FIELD,
+        value: |_, profile| json!(profile.json),
+        shape: String::shape,
+        shown: true,
+    });
     Collection {
         parent: |call| Ok(call.caller.needs(Access::Administer).map(|()| None)?),
         create: Some(|_, fields| Ok(T::ACTION(OfferAction::SaveProfile(None, fields)))),
@@ -80,7 +84,12 @@ where
     let mut columns = columns![call, offer: Offer<T> {
         "id" => offer.id, "name" => offer.name, "description" => offer.description, "enabled" => offer.enabled,
     }];
-    columns.push(Column { name: T::PROFILE_FIELD, value: |_, offer| json!(offer.profile), shown: true });
+    columns.push(Column {
+        name: T::PROFILE_FIELD,
+        value: |_, offer| json!(offer.profile),
+        shape: Id::<()>::shape,
+        shown: true,
+    });
     Collection {
         readable: |call, _| call.caller.needs(Access::Read),
         create: Some(|_, fields| Ok(T::ACTION(OfferAction::Save(None, fields)))),

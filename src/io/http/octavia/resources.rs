@@ -1,28 +1,28 @@
 //! A load balancer and its children, field by field.
 
-use axum::Router;
 use axum::http::StatusCode;
-use axum::routing::put;
 use serde_json::{Value, json};
 
 use crate::core::model::*;
 use crate::core::plugin::{Action, Tracked};
 use crate::core::state::Stored;
-use crate::io::http::Api;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, Column, columns};
 use crate::io::http::error::ApiError;
+use crate::io::http::routes::{Routes, wrapped};
 
 const NULL: Value = Value::Null;
 
-pub fn routes() -> Router<Api> {
-    Router::new()
-        .merge(load_balancers().routes("/loadbalancers"))
-        .merge(listeners().routes("/listeners"))
-        .merge(pools().routes("/pools"))
-        .merge(members().routes("/pools/{parent}/members"))
-        .route("/pools/{parent}/members", put(set_members))
-        .merge(monitors().routes("/healthmonitors"))
+pub fn routes() -> Routes {
+    load_balancers()
+        .operations("/loadbalancers")
+        .merge(listeners().operations("/listeners"))
+        .merge(pools().operations("/pools"))
+        .merge(members().operations("/pools/{parent}/members"))
+        .put("/pools/{parent}/members", "Set all of a pool's members", set_members)
+        .taking(wrapped("members", json!({ "type": "array" })))
+        .asking(["additive_only"])
+        .merge(monitors().operations("/healthmonitors"))
 }
 
 /// Each family of APIs sees only what it has made.

@@ -1,24 +1,23 @@
 //! The status tree and the statistics.
 
-use axum::routing::get;
-use axum::{Json, Router};
+use axum::Json;
 use serde_json::{Value, json};
 
 use super::resources::{children, parent_in_path, readable};
 use crate::core::model::*;
 use crate::core::plugin::Tracked;
 use crate::core::state::Stored;
-use crate::io::http::Api;
 use crate::io::http::call::Call;
 use crate::io::http::error::ApiError;
+use crate::io::http::routes::Routes;
 
-pub fn routes() -> Router<Api> {
-    Router::new()
-        .route("/loadbalancers/{id}/status", get(tree))
-        .route("/loadbalancers/{id}/statuses", get(tree))
-        .route("/loadbalancers/{id}/stats", get(load_balancer_statistics))
-        .route("/listeners/{id}/stats", get(listener_statistics))
-        .route("/pools/{parent}/members/{id}/stats", get(member_statistics))
+pub fn routes() -> Routes {
+    Routes::default()
+        .get("/loadbalancers/{id}/status", "Show the statuses of its whole tree", tree)
+        .get("/loadbalancers/{id}/statuses", "The same as 'status'", tree)
+        .get("/loadbalancers/{id}/stats", "Show its traffic", load_balancer_statistics)
+        .get("/listeners/{id}/stats", "Show its traffic", listener_statistics)
+        .get("/pools/{parent}/members/{id}/stats", "Show its traffic", member_statistics)
 }
 
 pub fn subject<R: Stored + Owned + Tracked>(call: &Call) -> Result<&R, Refusal> {

@@ -1,0 +1,53 @@
+//! What a load balancer's explanation and history say.
+
+use serde_json::json;
+
+use crate::core::model::*;
+use crate::core::plugin::{Action, Severity};
+use crate::core::secrets::sample::certificate_with_key;
+use crate::core::testing::*;
+use crate::core::time::Timestamp;
+
+fn problems(rig: &Rig, id: LoadBalancerId, seconds: i64) -> String {
+    let remarks = rig.plugin.snapshot().explain(rig.records().get(id).unwrap(), Timestamp(seconds * 1_000_000));
+    remarks.into_iter().filter(|remark| remark.severity == Severity::Problem).map(|remark| remark.text).collect()
+}
+
+#[test]
+fn it_says_that_there_is_no_host() {
+    let mut rig = Rig::new();
+    let id = rig.load_balancer(tree(json!({}), json!({})));
+    let said = problems(&rig, id, 0);
+    assert!(said.starts_with("It is not deployed yet. ") && said.contains("host"), "{said}");
+}
+
+#[test]
+fn it_says_that_a_certificate_has_expired() {
+    let mut rig = Rig::with_agent();
+    let secret = json!({ "payload": certificate_with_key(1).unwrap(), "payload_content_type": "text/plain" });
+    let secret = rig.run::<Secret>(Action::CreateSecret(fields(secret))).unwrap();
+    let id = rig
+        .load_balancer(tree(json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": secret }), json!({})));
+    rig.apply_all();
+    let expiry = i64::from(i32::MAX);
+    assert_eq!(problems(&rig, id, expiry - 1), "");
+    assert!(problems(&rig, id, expiry + 2 * 86_400).contains("has a certificate that expired 2 day(s) ago"));
+}
+
+#[test]
+fn the_history_keeps_the_latest_changes_and_goes_with_its_load_balancer() {
+    let mut rig = Rig::with_agent();
+    let id = rig.load_balancer(json!({}));
+    for number in 0..50 {
+        rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, fields(json!({ "name": format!("n{number}") }))))
+            .unwrap();
+        rig.apply_all();
+    }
+    let history = rig.plugin.snapshot().history(id);
+    let changes: Vec<_> = history.iter().filter(|it| it.kind == HappeningKind::Change).collect();
+    assert_eq!((changes.len(), history.len()), (32, 64));
+    assert!(changes[0].words.ends_with(r#"name from "n48" to "n49"."#), "{}", changes[0].words);
+    rig.run::<LoadBalancer>(Action::DeleteLoadBalancer { id, cascade: true }).unwrap();
+    rig.apply_all();
+    assert_eq!(rig.records().len::<Happening>(), 0);
+}

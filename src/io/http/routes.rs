@@ -1,0 +1,130 @@
+//! A router that remembers what it serves, and so can write its own OpenAPI document.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
+
+use axum::Router;
+use axum::handler::Handler;
+use axum::routing::{self, MethodRouter};
+use serde_json::{Value, json};
+
+use super::Api;
+
+use crate::core::model::Shape;
+
+#[derive(Default)]
+pub struct Routes {
+    router: Router<Api>,
+    operations: Vec<Operation>,
+}
+
+struct Operation {
+    method: &'static str,
+    path: String,
+    /// OpenAPI's Operation Object, without the path's parameters.
+    text: Value,
+}
+
+macro_rules! methods {
+    ($($method:ident = $status:literal),+) => {$(
+        pub fn $method<T: 'static>(mut self, path: &str, summary: &str, handler: impl Handler<T, Api>) -> Self {
+            let text = json!({ "summary": summary, "parameters": [] });
+            self.operations.push(Operation { method: stringify!($method), path: path.into(), text });
+            self.unlisted(path, routing::$method(handler)).answering($status, Value::Null)
+        }
+    )+};
+}
+
+impl Routes {
+    methods!(get = 200, post = 201, put = 202, delete = 204);
+
+    pub fn unlisted(self, path: &str, handlers: MethodRouter<Api>) -> Self {
+        Self { router: self.router.route(path, handlers), ..self }
+    }
+
+    /// This and the next two speak of the operation that was added last.
+    pub fn answering(self, status: u16, schema: Value) -> Self {
+        let mut success = json!({ "description": "Done" });
+        if !schema.is_null() {
+            success["content"] = content(schema);
+        }
+        self.with(
+            "responses",
+            json!({ status.to_string(): success, "default": { "$ref": "#/components/responses/refusal" } }),
+        )
+    }
+
+    pub fn taking(self, schema: Value) -> Self {
+        self.with("requestBody", json!({ "required": true, "content": content(schema) }))
+    }
+
+    pub fn asking(self, names: impl IntoIterator<Item = &'static str>) -> Self {
+        let names = BTreeSet::from_iter(names);
+        self.with("parameters", names.into_iter().map(|name| parameter(name, "query")).collect())
+    }
+
+    fn with(mut self, name: &str, value: Value) -> Self {
+        if let Some(last) = self.operations.last_mut() {
+            last.text[name] = value;
+        }
+        self
+    }
+
+    pub fn merge(mut self, other: Self) -> Self {
+        self.operations.extend(other.operations);
+        Self { router: self.router.merge(other.router), ..self }
+    }
+
+    pub fn under(mut self, prefix: &str) -> Self {
+        self.operations.iter_mut().for_each(|operation| operation.path.insert_str(0, prefix));
+        Self { router: Router::new().nest(prefix, self.router), ..self }
+    }
+
+    /// `refusal` is the schema of an error's body.
+    pub fn document(&self, title: &str, base: &str, refusal: Value) -> Value {
+        let mut paths: BTreeMap<&str, Value> = BTreeMap::new();
+        for Operation { method, path, text } in &self.operations {
+            let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+            let item = paths.entry(path).or_default();
+            (item["parameters"], item[method]) = (names.map(|name| parameter(name, "path")).collect(), text.clone());
+        }
+        json!({
+            "openapi": "3.1.0",
+            "info": { "title": title, "version": env!("CARGO_PKG_VERSION") },
+            "servers": [{ "url": base }],
+            "security": [{ "token": [] }],
+            "paths": paths,
+            "components": {
+                "securitySchemes": { "token": { "type": "apiKey", "in": "header", "name": "X-Auth-Token" } },
+                "responses": { "refusal": { "description": "Refused, with the reason", "content": content(refusal) } },
+            },
+        })
+    }
+}
+
+impl From<Routes> for Router<Api> {
+    fn from(routes: Routes) -> Self {
+        routes.router
+    }
+}
+
+/// With [`type_of`], gives the schema of an expression that is never run.
+pub fn shape_of<A, B, T: Shape>(_: impl FnOnce(A, B) -> PhantomData<T>) -> Value {
+    T::shape()
+}
+
+pub fn type_of<T>(_: &T) -> PhantomData<T> {
+    PhantomData
+}
+
+pub fn wrapped(name: &str, schema: Value) -> Value {
+    json!({ "type": "object", "required": [name], "properties": { name: schema } })
+}
+
+fn content(schema: Value) -> Value {
+    json!({ "application/json": { "schema": schema } })
+}
+
+fn parameter(name: &str, place: &str) -> Value {
+    json!({ "name": name, "in": place, "required": place == "path", "schema": { "type": "string" } })
+}
