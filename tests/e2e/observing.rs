@@ -10,7 +10,7 @@ fn texts(list: &Value) -> String {
 fn a_failing_member_is_explained_remembered_and_counted() {
     isolated(|| {
         let (service, a) = (Service::start_with("log_format = 'JSON'", &[]), Backend::start("a"));
-        let check = monitor("HTTP", json!({ "url_path": "/health" }));
+        let check = monitor("HTTP", json!({ "url_path": "/health", "expected_codes": "200-204" }));
         let lb = service.simple(json!({}), json!({ "healthmonitor": check }), &[&a]);
         let (member, ask) =
             (service.member_path(&lb, &a), |what: &str| service.get(&format!("{}/{what}", lb.path()))[what].clone());
