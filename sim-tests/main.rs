@@ -3,11 +3,11 @@
 
 use std::process::Command;
 
-use lbaasd::sim::{self, Fault, Intent, Rates, Scenario, Step};
+use lbaasd::sim::{self, Fault, Intent, Rates, Scenario, Situation, Step};
 use proptest::prelude::*;
 use proptest::test_runner::{FileFailurePersistence, RngSeed};
 
-/// Chosen to reach every situation: the rarest comes up once in a few hundred seeds.
+/// Chosen to reach every situation but the rarest, which has a test of its own.
 const SEEDS: std::ops::Range<u64> = 200..300;
 
 #[test]
@@ -15,7 +15,29 @@ fn the_fixed_seeds_pass_and_reach_every_situation() {
     let tally = sim::run_seeds(SEEDS, |_| true);
     assert!(tally.failed.is_empty(), "replay one with `scripts/sim --seed N --trace`: {:#?}", tally.failed);
     assert_eq!(tally.passed, SEEDS.end - SEEDS.start);
-    assert_eq!(tally.never_reached(), []);
+    assert_eq!(Vec::from_iter(tally.never_reached().into_iter().filter(|it| *it != Situation::SplitPairHealed)), []);
+}
+
+/// Each host is cut off for longer than a pair waits, and shorter than the controller does.
+#[test]
+fn a_pair_that_is_split_heals() {
+    let heals = |knob: u16| {
+        let create =
+            [Step::Call { intent: Intent::CreatePair, pick: 0, knob, over_http: true }, Step::Wait { ms: 2_000 }];
+        let split = |pick| [Step::Fault { fault: Fault::IsolateHost, pick, ms: 2_000 }, Step::Wait { ms: 6_000 }];
+        let steps = [create; 5].into_iter().chain((0..3).map(split)).flatten().collect();
+        let summary = sim::run(&Scenario {
+            seed: knob.into(),
+            hosts: 3,
+            controllers: 1,
+            clients: 1,
+            rates: Rates::default(),
+            steps,
+        });
+        assert_eq!(summary.result, Ok(()));
+        summary.reached.contains_key(&Situation::SplitPairHealed)
+    };
+    assert!((0..12).any(heals));
 }
 
 #[test]
