@@ -3,6 +3,7 @@
 mod barbican;
 mod call;
 mod collection;
+mod dashboard;
 mod error;
 mod keystone;
 mod listing;
@@ -83,7 +84,7 @@ pub fn router(api: Api) -> Router {
             .nest("/identity", error::shaped(keystone::routes(), keystone::error_body))
             .nest("/key-manager", error::shaped(barbican::routes(), barbican::error_body));
     }
-    on_a_port(services.route("/metrics", get(metrics::scrape)), octavia::error_body, api)
+    dashboard::in_front_of(on_a_port(services.route("/metrics", get(metrics::scrape)), octavia::error_body, api))
 }
 
 /// The network API alone, at the root, where Neutron has it.

@@ -1,0 +1,75 @@
+//! The dashboard's files. They hold no data: the page signs in and calls the APIs like any other client.
+
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{HeaderValue, Method, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+
+/// Only our own files run, only our own APIs are called, and the browser refuses to turn text into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+struct File {
+    path: &'static str,
+    media_type: &'static str,
+    text: &'static str,
+}
+
+macro_rules! files {
+    ($($media_type:literal: $($name:literal),+;)+) => {
+        [$($(File {
+            path: concat!("/dashboard/", $name),
+            media_type: concat!($media_type, "; charset=utf-8"),
+            text: include_str!(concat!("web/", $name)),
+        }),+),+]
+    };
+}
+
+const PAGE: File = File { path: "/", media_type: "text/html; charset=utf-8", text: include_str!("web/index.html") };
+const FILES: &[File] = &files! {
+    "image/svg+xml": "logo.svg";
+    "text/css": "base.css", "lists.css", "detail.css";
+    "text/javascript": "api.js", "chart.js", "create.js", "detail.js", "dialog.js", "dom.js", "health.js", "hosts.js",
+        "list.js", "main.js", "members.js", "poll.js", "sign-in.js", "topology.js", "traffic.js", "wires.js";
+};
+
+/// Outside the APIs' routers, so that whatever is not for the dashboard is answered as if there were none.
+pub fn in_front_of(apis: Router) -> Router {
+    apis.layer(middleware::from_fn(serve))
+}
+
+async fn serve(request: Request, next: Next) -> Response {
+    let is_root = request.uri().path() == PAGE.path;
+    let mut response = match wanted(&request) {
+        Some(file) => {
+            let headers = [
+                (header::CONTENT_TYPE, file.media_type),
+                (header::CONTENT_SECURITY_POLICY, POLICY),
+                (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+                (header::REFERRER_POLICY, "no-referrer"),
+                // After an upgrade, old modules must not meet new ones.
+                (header::CACHE_CONTROL, "no-cache"),
+            ];
+            (headers, file.text).into_response()
+        }
+        None => next.run(request).await,
+    };
+    if is_root {
+        response.headers_mut().append(header::VARY, HeaderValue::from_static("accept"));
+    }
+    response
+}
+
+fn wanted(request: &Request) -> Option<&'static File> {
+    if ![Method::GET, Method::HEAD].contains(request.method()) {
+        return None;
+    }
+    let path = request.uri().path();
+    // Browsers name HTML first. Some API clients name it after JSON, and most take `*/*`.
+    let accept = request.headers().get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
+    if path == PAGE.path && accept.is_some_and(|accept| accept.starts_with("text/html")) {
+        return Some(&PAGE);
+    }
+    FILES.iter().find(|file| file.path == path)
+}
