@@ -20,21 +20,27 @@ fn serve(cloud: &Arc<Mutex<FakeCloud>>) -> tokio::runtime::Runtime {
     runtime
 }
 
+/// The cloud, what serves it, and lbaasd.
+pub fn start_in_a_cloud() -> (Arc<Mutex<FakeCloud>>, tokio::runtime::Runtime, Daemon) {
+    sh(&format!(
+        "{START_OVS}; ovs-vsctl add-br br-int -- set Bridge br-int datapath_type=netdev -- set Port br-int tag=1
+         ip address add 10.0.1.1/24 dev br-int; ip link set br-int up mtu 1400
+         echo 'clouds: {{c: {{auth: {{auth_url: \"http://{CLOUD}\", username: u, password: p, project_name: service}}}}}}' > /run/clouds.yaml
+         printf \"host = 'here'\\novs_datapath = 'netdev'\\n[openstack]\\ncloud = 'c'\\nclouds_file = '/run/clouds.yaml'\" > /run/lbaasd.toml"
+    ));
+    let cloud = Arc::new(Mutex::new(FakeCloud::new(&format!("http://{CLOUD}"))));
+    let server = serve(&cloud);
+    let lbaasd =
+        Daemon(lbaasd().args(["serve", "--state-dir", "/run/state", "--config", "/run/lbaasd.toml"]).spawn().unwrap());
+    until("lbaasd serves", || fetch(&format!("{ORIGIN}/healthcheck")).is_ok());
+    (cloud, server, lbaasd)
+}
+
 #[test]
 fn a_port_is_made_bound_plugged_served_and_given_back_and_an_outage_is_a_clear_503() {
     isolated(|| {
-        sh(&format!(
-            "{START_OVS}; ovs-vsctl add-br br-int -- set Bridge br-int datapath_type=netdev -- set Port br-int tag=1
-             ip address add 10.0.1.1/24 dev br-int; ip link set br-int up mtu 1400
-             echo 'clouds: {{c: {{auth: {{auth_url: \"http://{CLOUD}\", username: u, password: p, project_name: service}}}}}}' > /run/clouds.yaml
-             printf \"host = 'here'\\novs_datapath = 'netdev'\\n[openstack]\\ncloud = 'c'\\nclouds_file = '/run/clouds.yaml'\" > /run/lbaasd.toml"
-        ));
-        let cloud = Arc::new(Mutex::new(FakeCloud::new(&format!("http://{CLOUD}"))));
-        let (mut server, member) = (serve(&cloud), Backend::at("member", "10.0.1.1:0".parse().unwrap()));
-        let _lbaasd = Daemon(
-            lbaasd().args(["serve", "--state-dir", "/run/state", "--config", "/run/lbaasd.toml"]).spawn().unwrap(),
-        );
-        until("lbaasd serves", || fetch(&format!("{ORIGIN}/healthcheck")).is_ok());
+        let (cloud, mut server, _lbaasd) = start_in_a_cloud();
+        let member = Backend::at("member", "10.0.1.1:0".parse().unwrap());
         let [alpha, beta, stranger] = ["alpha", "beta", "stranger"].map(|token| {
             let mut api = Api::anonymous();
             api.token = token.into();

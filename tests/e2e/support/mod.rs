@@ -1,4 +1,5 @@
 mod backend;
+mod browser;
 mod cluster;
 mod controllers;
 mod host;
@@ -11,6 +12,7 @@ mod traffic;
 use std::time::{Duration, Instant};
 
 pub use backend::*;
+pub use browser::*;
 pub use cluster::*;
 pub use controllers::*;
 pub use host::*;
