@@ -10,10 +10,10 @@ function state(agent) {
   return agent.admin_state_up ? { tone: "good", word: "Alive" } : { tone: "drain", word: "Disabled" };
 }
 
-function row(agent, busiest) {
+function row(agent, total) {
   const { capacity, missing_capabilities: missing } = agent.configurations;
-  // With no limit, the bar compares it with the busiest host.
-  const bar = h("progress", { value: agent.load, max: capacity || busiest, "aria-hidden": "true" });
+  // With no limit, the bar shows its share of all.
+  const bar = h("progress", { value: agent.load, max: capacity || total, "aria-hidden": "true" });
   return h("tr", { "data-key": agent.id },
     h("td", h("strong", agent.host), h("small", missing.length ? `Lacks ${missing.join(", ")}` : agent.description)),
     h("td", badge(state(agent))),
@@ -27,9 +27,9 @@ export function hostsView(signal) {
   const rows = h("section.card.rows", h("p.empty", "Loading…"));
   poll(signal, 5000, async () => {
     const agents = await all(AGENTS, { agent_type: "Loadbalancerv2 agent", sort_key: "host" });
-    const busiest = Math.max(1, ...agents.map((agent) => agent.load));
+    const total = agents.reduce((sum, agent) => sum + agent.load, 0) || 1;
     update(rows, agents.length
-      ? table(["Host", "State", "Zone", "Load balancers", "Last heard"], agents.map((agent) => row(agent, busiest)))
+      ? table(["Host", "State", "Zone", "Load balancers", "Last heard"], agents.map((agent) => row(agent, total)))
       : h("p.empty", "No host has joined yet."));
   });
   return h("div.view", h("div.title", heading("Hosts")), rows);
