@@ -149,7 +149,7 @@ fn edits_of<R: Stored + Labelled>(
     let groups = [("added", added), ("changed", changed), ("deleted", deleted)];
     groups
         .into_iter()
-        .flat_map(|(verb, phrases)| few(phrases, |count| format!("{verb} {count} of the kind {}", R::KIND)))
+        .flat_map(|(verb, phrases)| few(phrases, |count| format!("{verb} {count} {}", R::PLURAL)))
         .collect()
 }
 

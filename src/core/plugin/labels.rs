@@ -5,6 +5,8 @@ use std::fmt::Display;
 use crate::core::model::*;
 
 pub trait Labelled {
+    const PLURAL: &str;
+
     fn label(&self) -> String;
 }
 
@@ -16,8 +18,10 @@ fn named<R: Owned>(record: &R, otherwise: impl Display) -> String {
 }
 
 macro_rules! labelled {
-    ($($record:ty: |$it:ident| $label:expr),+ $(,)?) => {$(
+    ($($record:ty, $plural:literal: |$it:ident| $label:expr),+ $(,)?) => {$(
         impl Labelled for $record {
+            const PLURAL: &str = $plural;
+
             fn label(&self) -> String {
                 let $it = self;
                 $label
@@ -27,12 +31,12 @@ macro_rules! labelled {
 }
 
 labelled! {
-    LoadBalancer: |it| named(it, it.id),
-    Listener: |it| named(it, format_args!("{}:{}", it.protocol, it.port)),
-    Pool: |it| named(it, it.id),
-    Member: |it| format!("member {}", it.server.socket()),
-    Monitor: |it| named(it, it.check.kind),
-    Association: |it| format!("health monitor {}", it.monitor),
-    Policy: |it| named(it, format_args!("at position {}", it.position)),
-    Rule: |it| format!("rule on {}", it.condition.subject),
+    LoadBalancer, "load balancers": |it| named(it, it.id),
+    Listener, "listeners": |it| named(it, format_args!("{}:{}", it.protocol, it.port)),
+    Pool, "pools": |it| named(it, it.id),
+    Member, "members": |it| format!("member {}", it.server.socket()),
+    Monitor, "health monitors": |it| named(it, it.check.kind),
+    Association, "health monitors": |_it| "health monitor".into(),
+    Policy, "policies": |it| named(it, format_args!("at position {}", it.position)),
+    Rule, "rules": |it| format!("rule on {}", it.condition.subject),
 }
