@@ -47,14 +47,14 @@ fn a_report_counts_only_for_its_exact_version_and_digest() {
 }
 
 #[test]
-fn adding_a_member_writes_the_member_and_its_load_balancer_and_nothing_else() {
+fn adding_a_member_writes_only_the_member_its_load_balancer_and_a_line_of_history() {
     let (mut rig, id) = active();
     let pool = rig.records().ids::<Pool>(Key::under(id))[0];
     rig.run::<Member>(Action::CreateMember(pool, fields(json!({ "address": "192.0.2.9", "protocol_port": "80" }))))
         .unwrap();
     assert_eq!(
         rig.commits.last().unwrap().iter().map(|change| change.kind).collect::<Vec<_>>(),
-        [LoadBalancer::KIND, Member::KIND]
+        [LoadBalancer::KIND, Member::KIND, Happening::KIND]
     );
 }
 

@@ -17,8 +17,7 @@ fn problems(rig: &Rig, id: LoadBalancerId, seconds: i64) -> String {
 fn it_says_that_there_is_no_host() {
     let mut rig = Rig::new();
     let id = rig.load_balancer(tree(json!({}), json!({})));
-    let said = problems(&rig, id, 0);
-    assert!(said.starts_with("It is not deployed yet. ") && said.contains("host"), "{said}");
+    assert_eq!(problems(&rig, id, 0), "It is not deployed yet. No agent has registered.");
 }
 
 #[test]
