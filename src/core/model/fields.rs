@@ -46,6 +46,10 @@ impl Fields {
         self.values.get(name).is_some_and(|value| !value.is_null())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
     pub fn mentions(&self, name: &str) -> bool {
         self.values.contains_key(name)
     }

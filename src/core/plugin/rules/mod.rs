@@ -13,6 +13,7 @@ mod pools;
 mod ports;
 mod prerequisites;
 mod tls;
+mod trees;
 mod v1;
 
 pub use administration::Founding;

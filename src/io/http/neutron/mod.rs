@@ -1,6 +1,6 @@
 //! Neutron's API. Networks, subnets and ports are here, with what all its resources share.
 
-mod agents;
+pub(super) mod agents;
 mod lbaas;
 mod quotas;
 mod routers;

@@ -7,6 +7,7 @@ mod l7;
 mod offers;
 mod resources;
 mod status;
+mod trees;
 
 use super::routes::{Routes, wrapped};
 pub use administration::{default_quota, list_quotas, project_in_path, reset_quota, show_quota};
@@ -26,10 +27,19 @@ use super::error::{ApiError, Cause};
 const NEWEST_MINOR_VERSION: u32 = 29;
 
 pub fn routes() -> Router<Api> {
-    let lbaas = [l7::routes(), diagnosis::routes(), status::routes(), offers::routes(), administration::routes()]
-        .into_iter()
-        .fold(resources::routes(), Routes::merge);
-    let version = amphorae::routes().merge(lbaas.under("/lbaas"));
+    let lbaas = [
+        l7::routes(),
+        diagnosis::routes(),
+        status::routes(),
+        trees::routes(),
+        offers::routes(),
+        administration::routes(),
+    ]
+    .into_iter()
+    .fold(resources::routes(), Routes::merge);
+    // Inside OpenStack the catalog's network service is Neutron, so `lbaasd drain` finds the agents here.
+    let agents = super::neutron::agents::agents().operations("/octavia/agents");
+    let version = amphorae::routes().merge(agents).merge(lbaas.under("/lbaas"));
     let refusal = wrapped("faultstring", json!({ "type": "string" }));
     let document = Arc::new(version.document("lbaasd's load balancer API", "/load-balancer/v2", refusal));
     let version = Router::from(version);

@@ -1,0 +1,73 @@
+//! A load balancer with all its parts, read at one moment and changed in one step.
+
+use axum::Json;
+use serde_json::{Value, json};
+
+use super::l7::{policies, rules};
+use super::resources::{children, listeners, load_balancers, members, monitors, pools};
+use super::status::subject;
+use crate::core::model::*;
+use crate::core::plugin::Action;
+use crate::core::state::Stored;
+use crate::io::http::call::Call;
+use crate::io::http::collection::Collection;
+use crate::io::http::error::ApiError;
+use crate::io::http::listing;
+use crate::io::http::routes::{Routes, wrapped};
+
+pub fn routes() -> Routes {
+    let tree = || wrapped("loadbalancer", json!({ "type": "object" }));
+    Routes::default()
+        .get("/loadbalancers/{id}/tree", "Show it with all its parts", show)
+        .answering(200, tree())
+        .put("/loadbalancers/{id}/tree", "Change any of its parts in one step", update)
+        .taking(tree())
+        .answering(200, tree())
+}
+
+async fn update(mut call: Call) -> Result<Json<Value>, ApiError> {
+    let id = subject::<LoadBalancer>(&call)?.id;
+    call.execute(Action::UpdateTree(id, call.visit.wrapped("loadbalancer")?)).await?;
+    show(call).await
+}
+
+async fn show(call: Call) -> Result<Json<Value>, ApiError> {
+    let load_balancer: &LoadBalancer = subject(&call)?;
+    let mut tree = view(&call, &load_balancers(), load_balancer);
+    tree["generation"] = json!(load_balancer.generation);
+    tree["stats"] = json!(call.snapshot.load_balancer_statistics(load_balancer.id));
+    tree["listeners"] = each(&call, &listeners(), alive(&call, load_balancer.id), |listener, view| {
+        view["stats"] = json!(call.snapshot.listener_statistics(listener));
+        view["l7policies"] = each(&call, &policies(), call.records().policies_of(listener.id), |policy, view| {
+            view["rules"] = each(&call, &rules(), alive(&call, policy.id), |_, _| {});
+        });
+    });
+    tree["pools"] = each(&call, &pools(), alive(&call, load_balancer.id), |pool, node| {
+        let monitor =
+            call.records().alive_under::<Association, _>(pool.id).find_map(|it| call.records().get(it.monitor));
+        node["healthmonitor"] = monitor.map(|monitor| view(&call, &monitors(), monitor)).into();
+        node["members"] = each(&call, &members(), alive(&call, pool.id), |member, view| {
+            view["stats"] = json!(call.snapshot.member_statistics(member));
+            view["stats"]["last_check"] = call.snapshot.last_check(member).into();
+        });
+    });
+    Ok(Json(json!({ "loadbalancer": tree })))
+}
+
+/// Those that are being deleted can no longer be changed, so they are left out.
+fn alive<R: Stored + Owned + Child, P>(call: &Call, parent: Id<P>) -> Vec<&R> {
+    children::<R, P>(call, parent).into_iter().filter(|child| !child.life().deleted).collect()
+}
+
+fn view<R: Stored>(call: &Call, collection: &Collection<R>, record: &R) -> Value {
+    listing::view(call, &collection.columns, record)
+}
+
+fn each<R: Stored>(call: &Call, collection: &Collection<R>, records: Vec<&R>, add: impl Fn(&R, &mut Value)) -> Value {
+    let node = |record| {
+        let mut node = view(call, collection, record);
+        add(record, &mut node);
+        node
+    };
+    records.into_iter().map(node).collect()
+}
