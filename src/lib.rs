@@ -8,6 +8,7 @@ mod io;
 
 #[doc(hidden)]
 pub use io::real::{
+    commands::ClientCommand,
     config::Config,
     import::{Import, import},
     service::{agent, attach, copy_store, purge, serve},

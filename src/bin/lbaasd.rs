@@ -52,6 +52,8 @@ enum Cli {
         #[arg(long, value_name = "FILE")]
         join_token_file: Option<String>,
     },
+    #[command(flatten)]
+    Client(lbaasd::ClientCommand),
     /// Recreate the load balancers of a running Octavia or neutron-lbaas here. Changes nothing there.
     Import(lbaasd::Import),
     /// Work with the ports that are bound to this host
@@ -200,6 +202,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
             let flags = [("controller", &controller), ("join_token_file", &join_token_file)];
             lbaasd::agent(common.configure(&host.and(&flags))?).await
         }
+        Cli::Client(command) => std::process::exit(command.run().await),
         Cli::Import(options) => lbaasd::import(options).await,
         Cli::Port(Port::Attach { common, port, namespace }) => {
             lbaasd::attach(common.configure(&[])?, &port, &namespace).await.map(|summary| println!("{summary}"))

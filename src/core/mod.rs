@@ -11,6 +11,7 @@ pub mod import;
 pub mod l2;
 pub mod lease;
 pub mod machine;
+pub mod manifest;
 pub mod network;
 pub mod plugin;
 pub mod protocol;

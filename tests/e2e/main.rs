@@ -6,6 +6,7 @@ mod api;
 mod balancing;
 mod changes;
 mod cluster;
+mod commands;
 mod datagrams;
 mod extras;
 mod health;

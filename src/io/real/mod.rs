@@ -4,6 +4,7 @@ pub mod ceilings;
 pub mod channel;
 pub mod client;
 pub mod clouds;
+pub mod commands;
 pub mod config;
 pub mod credentials;
 pub mod driver;

@@ -1,0 +1,149 @@
+//! How a load balancer differs from its description, in words and as one request.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde_json::{Value, json};
+
+use super::settings::{Change, Kind};
+use super::{Mistake, Part};
+
+#[derive(Debug)]
+pub struct Plan {
+    /// For `POST loadbalancers`, or for `PUT loadbalancers/ID/tree` if it is there.
+    pub body: Value,
+    /// A line for each part that is added (+), changed (~) or removed (-). With none, nothing is to be sent.
+    pub diff: Vec<String>,
+}
+
+/// The ids of the pools that stay, by name.
+type KeptPools<'a> = BTreeMap<&'a str, &'a str>;
+
+/// A wanted part, and the present one that it is.
+type Pair<'a> = (&'a Part, Option<&'a Part>);
+
+impl Plan {
+    pub fn new(wanted: &Part, present: Option<&Part>) -> Result<Self, Mistake> {
+        present.map(|present| check_fixed(wanted, present)).transpose()?;
+        let (pairs, _) = pair(Kind::Pool, wanted, present);
+        let pools = pairs.into_iter().filter_map(|(wanted, present)| Some((wanted.name(), &*present?.id))).collect();
+        let mut plan = Self::of_part(wanted, present, &pools);
+        plan.body.as_object_mut().map(|body| body.remove("id"));
+        Ok(plan)
+    }
+
+    fn of_part(wanted: &Part, present: Option<&Part>, pools: &KeptPools) -> Self {
+        let (mut body, words) = own_changes(wanted, present, pools);
+        let mut below = Vec::new();
+        for kind in wanted.kind.children().iter().copied() {
+            let (pairs, gone) = pair(kind, wanted, present);
+            let lines_before = below.len();
+            below.extend(gone.iter().map(|part| format!("- {}", part.label())));
+            let kept = pairs.iter().filter_map(|(_, present)| Some(&present.as_ref()?.id));
+            let place = |id: &String| present?.children.iter().position(|child| child.id == *id);
+            let is_reordered = kind == Kind::Policy && !kept.map(place).is_sorted();
+            below.extend(is_reordered.then(|| "~ the order of the policies".into()));
+            let mut bodies = Vec::new();
+            for (position, (wanted, present)) in (1..).zip(pairs) {
+                let mut plan = Self::of_part(wanted, present, pools);
+                if kind == Kind::Policy && (is_reordered || present.is_none()) {
+                    plan.body["position"] = json!(position);
+                }
+                below.extend(plan.diff);
+                bodies.push(plan.body);
+            }
+            if below.len() > lines_before {
+                body[kind.field()] = if kind == Kind::Monitor { bodies.pop().into() } else { bodies.into() };
+            }
+        }
+        let sign = match present {
+            None => '+',
+            Some(_) if !words.is_empty() => '~',
+            Some(_) if !below.is_empty() => ' ',
+            Some(_) => return Self { body, diff: Vec::new() },
+        };
+        let colon = if words.is_empty() { "" } else { ": " };
+        let heading = format!("{sign} {}{colon}{}", wanted.label(), words.join(", "));
+        let indented =
+            below.iter().filter_map(|line| line.split_at_checked(1)).map(|(sign, rest)| format!("{sign}  {rest}"));
+        Self { body, diff: [heading].into_iter().chain(indented).collect() }
+    }
+}
+
+/// The fields to send for a part itself, and the words for them.
+fn own_changes(wanted: &Part, present: Option<&Part>, pools: &KeptPools) -> (Value, Vec<String>) {
+    let (mut body, mut words) = (present.map_or_else(|| json!({}), |it| json!({ "id": it.id })), Vec::new());
+    for setting in wanted.kind.settings() {
+        let (name, value, given) = (setting.name, wanted.get(setting.name), wanted.values.get(setting.name));
+        let pool = given.and_then(Value::as_str).filter(|_| name == "pool").map(|pool| pools.get(pool));
+        match present.map(|present| present.get(name)) {
+            None if given.is_none() && !setting.is_required => continue,
+            None if given.is_none() || setting.change == Change::Replaces => {}
+            None => words.push(format!("{name} {}", shown(value))),
+            Some(_) if setting.change != Change::Updates => continue,
+            Some(old) if old != value => words.push(format!("{name} {} -> {}", shown(old), shown(value))),
+            Some(_) if pool == Some(None) => words.push(format!("the new pool {}", shown(value))),
+            Some(_) => continue,
+        }
+        match pool {
+            Some(Some(id)) => body[setting.field] = json!(id),
+            // It has no id yet.
+            Some(None) => body[setting.field.trim_end_matches("_id")] = json!({ "name": value }),
+            None => body[setting.field] = json!(given.or(setting.is_required.then_some(value))),
+        }
+    }
+    (body, words)
+}
+
+fn shown(value: &Value) -> String {
+    match value {
+        Value::Null => "none".into(),
+        Value::String(text) if !text.contains([' ', ',']) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// Each wanted child with the present one that it is, and then the present ones that are left over.
+fn pair<'a>(kind: Kind, wanted: &'a Part, present: Option<&'a Part>) -> (Vec<Pair<'a>>, Vec<&'a Part>) {
+    let mut pairs: Vec<Pair> = wanted.all(kind).map(|part| (part, None)).collect();
+    let mut left = Vec::from_iter(present.into_iter().flat_map(|present| present.all(kind)));
+    // Nothing tells one policy from another for sure, so the likest are paired first.
+    let keys: &[fn(&Part) -> String] =
+        if kind == Kind::Policy { &[|it| json!(it).to_string(), |it| it.name().into()] } else { &[identity] };
+    for key in keys {
+        let mut by_key: BTreeMap<String, VecDeque<&Part>> = BTreeMap::new();
+        left.into_iter().for_each(|part| by_key.entry(key(part)).or_default().push_back(part));
+        for (wanted, found) in pairs.iter_mut().filter(|(_, found)| found.is_none()) {
+            *found = by_key.get_mut(&key(wanted)).and_then(VecDeque::pop_front);
+        }
+        left = by_key.into_values().flatten().collect();
+    }
+    (pairs, left)
+}
+
+fn identity(part: &Part) -> String {
+    let settings = part.kind.settings().iter().filter(|setting| setting.change == Change::Replaces);
+    Value::from_iter(settings.map(|setting| part.get(setting.name).clone())).to_string()
+}
+
+/// To make the load balancer anew would drop its clients, so that is left to its owner.
+fn check_fixed(wanted: &Part, present: &Part) -> Result<(), Mistake> {
+    for name in wanted.kind.settings().iter().filter(|it| it.change == Change::IsRefused).map(|it| it.name) {
+        if wanted.values.get(name).is_some_and(|value| !is_met(value, present.get(name))) {
+            let old = shown(present.get(name));
+            let words = format!("'{name}' is {old} now, and cannot be changed: leave it out, or give another 'name'");
+            return Err(wanted.mistake(name, words));
+        }
+    }
+    Ok(())
+}
+
+/// What the file leaves out was the service's to choose.
+fn is_met(wanted: &Value, present: &Value) -> bool {
+    match (wanted, present) {
+        (Value::Object(entries), _) => entries.iter().all(|(name, value)| present[name] == *value),
+        (Value::Array(wanted), Value::Array(present)) => {
+            wanted.len() == present.len() && wanted.iter().all(|one| present.iter().any(|other| is_met(one, other)))
+        }
+        _ => wanted == present,
+    }
+}
