@@ -9,8 +9,9 @@ mod io;
 #[doc(hidden)]
 pub use io::real::{
     config::Config,
+    generate::Generate,
     import::{Import, import},
-    service::{agent, attach, copy_store, purge, serve},
+    service::{agent, attach, backup, copy_store, doctor, purge, restore, serve},
 };
 #[cfg(feature = "sim")]
 #[doc(hidden)]

@@ -2,7 +2,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use lbaasd::Config;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -60,6 +60,23 @@ enum Cli {
     /// Work with the controllers' store
     #[command(subcommand)]
     Db(Db),
+    /// Check that this host can run load balancers, and say how to mend what is amiss. Exits with 1 if it cannot
+    Doctor {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        host: Host,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write the store to a file. Controllers go on serving
+    Backup(Archive),
+    /// Put a backup in the store's place, while no controller runs. Keeps what it replaces
+    Restore(Archive),
+    /// Write completions, man pages, a commented configuration or the reference
+    #[command(subcommand)]
+    Generate(lbaasd::Generate),
     /// Remove every process, namespace and link that lbaasd made on this host. Keeps the database.
     Purge {
         #[command(flatten)]
@@ -111,6 +128,26 @@ struct Common {
     /// How log lines are written [default: text]
     #[arg(long, value_name = "text|json")]
     log_format: Option<String>,
+}
+
+#[derive(Args)]
+struct Archive {
+    /// The backup
+    file: PathBuf,
+    #[command(flatten)]
+    common: Common,
+    /// The controllers' PostgreSQL database [default: SQLite, in the state folder]
+    #[arg(long, value_name = "postgres://...")]
+    database: Option<String>,
+    /// The controllers' key [default: 'key' in the state folder]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<String>,
+}
+
+impl Archive {
+    fn configure(&self) -> anyhow::Result<Config> {
+        self.common.configure(&[("database", &self.database), ("key_file", &self.key_file)])
+    }
 }
 
 #[derive(Args)]
@@ -208,6 +245,10 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
             [from, to] => lbaasd::copy_store(from, to).await.map(|summary| println!("{summary}")),
             _ => anyhow::bail!("name one source and one target: lbaasd db copy FROM TO"),
         },
+        Cli::Doctor { common, host, json } => lbaasd::doctor(common.configure(&host.and(&[]))?, json).await,
+        Cli::Backup(to) => lbaasd::backup(to.configure()?, &to.file).await.map(|summary| println!("{summary}")),
+        Cli::Restore(from) => lbaasd::restore(from.configure()?, &from.file).await.map(|summary| println!("{summary}")),
+        Cli::Generate(what) => what.run(Cli::command()),
         Cli::Purge { common } => lbaasd::purge(common.configure(&[])?).await.map(|summary| println!("{summary}")),
     }
 }

@@ -5,12 +5,15 @@
 pub mod model;
 
 pub mod agent;
+pub mod backup;
 pub mod cloud;
+pub mod doctor;
 pub mod identity;
 pub mod import;
 pub mod l2;
 pub mod lease;
 pub mod machine;
+pub mod manual;
 pub mod network;
 pub mod plugin;
 pub mod protocol;

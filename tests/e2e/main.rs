@@ -3,16 +3,19 @@
 
 mod agents;
 mod api;
+mod backup;
 mod balancing;
 mod changes;
 mod cluster;
 mod datagrams;
+mod doctor;
 mod extras;
 mod health;
 mod high_availability;
 mod import;
 mod inside_openstack;
 mod l7;
+mod manual;
 mod networking;
 mod neutron_lbaas;
 mod octavia_cases;

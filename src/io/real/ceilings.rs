@@ -14,6 +14,17 @@ const DESCRIPTORS_EACH: u64 = 6;
 const SPARE_DESCRIPTORS: u64 = 512;
 /// Both directions, for a gateway and a member. All namespaces share the kernel's one table.
 const NEIGHBOURS_EACH: u64 = 4;
+const NEIGHBOUR_LIMIT: &str = "net.ipv4.neigh.default.gc_thresh3";
+
+/// The value at which a limit leaves room for so many load balancers.
+pub fn enough_for(limit: &str, count: usize) -> u64 {
+    let count = count as u64;
+    match limit {
+        "nofile" => count.saturating_mul(DESCRIPTORS_EACH).saturating_add(SPARE_DESCRIPTORS),
+        NEIGHBOUR_LIMIT => count.saturating_mul(NEIGHBOURS_EACH),
+        _ => count,
+    }
+}
 
 /// By the name of the limit to raise. It first raises its own limit on descriptors as far as it may.
 pub async fn ceilings() -> anyhow::Result<BTreeMap<String, usize>> {
@@ -25,7 +36,7 @@ pub async fn ceilings() -> anyhow::Result<BTreeMap<String, usize>> {
     let neighbours = Netlink::connect()?.most_neighbours().await?;
     let ceilings = [
         ("nofile", Some(descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_EACH)),
-        ("net.ipv4.neigh.default.gc_thresh3", neighbours.map(|most| u64::from(most) / NEIGHBOURS_EACH)),
+        (NEIGHBOUR_LIMIT, neighbours.map(|most| u64::from(most) / NEIGHBOURS_EACH)),
         ("user.max_net_namespaces", sysctl("user.max_net_namespaces")),
     ];
     Ok(ceilings.into_iter().filter_map(|(name, room)| Some((name.into(), room?.try_into().ok()?))).collect())

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use ipnet::{IpNet, Ipv4Net};
 use toml::{Spanned, Value};
 
@@ -43,7 +43,7 @@ pub struct Config {
     logs_json: bool,
     pub(crate) token_lifetime: Duration,
     pub(crate) availability_zone: Option<Name>,
-    capacity: Option<usize>,
+    pub(crate) capacity: Option<usize>,
     strategy: Strategy,
     apply_timeout: Duration,
     agent_down_after: Duration,
@@ -137,11 +137,11 @@ const SETTINGS: &[(&str, Setter)] = &[
 impl Config {
     /// Each flag is a setting's name with the text given for it.
     pub fn load(file: Option<&Path>, flags: &[(&str, Option<&str>)]) -> anyhow::Result<Self> {
-        let mut config = Self::default();
+        let (mut config, mut lines) = (Self::default(), BTreeMap::new());
         if let Some(file) = file {
             let bytes =
                 std::fs::read(file).with_context(|| format!("cannot read the configuration {}", file.display()))?;
-            config
+            lines = config
                 .read(&decode(&bytes))
                 .map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", file.display()))?;
         }
@@ -150,10 +150,14 @@ impl Config {
                 bail!("--{}: {problem}", name.replace('_', "-"));
             }
         }
-        ensure!(
-            config.agent_down_after >= config.timing.heartbeat * 2,
-            "'agent_down_after' must be at least twice 'heartbeat_interval': raise the one or lower the other"
-        );
+        if config.agent_down_after < config.timing.heartbeat * 2 {
+            let line = lines.get("agent_down_after").or(lines.get("heartbeat_interval"));
+            let place = file.zip(line).map(|(file, line)| format!("{}, line {line}: ", file.display()));
+            bail!(
+                "{}'agent_down_after' must be at least twice 'heartbeat_interval': raise the one or lower the other",
+                place.unwrap_or_default()
+            );
+        }
         Ok(config)
     }
 
@@ -192,37 +196,50 @@ impl Config {
         AgentSetup { profile, timing: self.timing, patience: self.agent_down_after, clock }
     }
 
-    fn read(&mut self, text: &str) -> Result<(), (usize, String)> {
+    /// Returns the line of each setting.
+    fn read(&mut self, text: &str) -> Result<BTreeMap<String, usize>, (usize, String)> {
+        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
         let line_at = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
         let syntax = |error: toml::de::Error| {
-            (line_at(error.span().map_or(0, |span| span.start)), error.message().replace('\n', "; "))
+            let line = line_at(error.span().map_or(0, |span| span.start));
+            let problem = error.message().replace('\n', "; ");
+            (line, format!("{problem}: {}", likely_fix(&problem, text.lines().nth(line - 1).unwrap_or_default())))
         };
         let mut settings = Vec::new();
         for (name, value) in toml::from_str::<BTreeMap<Spanned<String>, Value>>(text).map_err(syntax)? {
             let start = name.span().start;
             match value {
-                Value::Table(table) if name.get_ref() == "bridge_mappings" => {
+                Value::Table(table) if usual_spelling(name.get_ref()) == "bridge_mappings" => {
                     let pairs = table
                         .iter()
                         .map(|(network, bridge)| format!("{network}:{}", bridge.as_str().unwrap_or_default()).into());
                     settings.push((start, name.into_inner(), Value::Array(pairs.collect())));
                 }
                 Value::Table(table) => settings.extend(table.into_iter().map(|(key, value)| {
-                    let offset = text.get(start..).and_then(|rest| rest.find(&key)).unwrap_or_default();
-                    (start + offset, format!("{name}.{key}"), value)
+                    // A comment may name the key before the line that sets it does.
+                    let is_set =
+                        |at: &usize| !text[..*at].rsplit('\n').next().is_some_and(|before| before.contains('#'));
+                    let offset = text.match_indices(&key).map(|(at, _)| at).filter(|at| *at > start).find(is_set);
+                    (offset.unwrap_or(start), format!("{name}.{key}"), value)
                 })),
                 value => settings.push((start, name.into_inner(), value)),
             }
         }
         settings.sort_by_key(|(offset, ..)| *offset);
-        settings.into_iter().try_for_each(|(offset, name, value)| {
+        let mut lines = BTreeMap::new();
+        for (offset, name, value) in settings {
+            let (name, line) = (usual_spelling(&name), line_at(offset));
+            if let Some(earlier) = lines.insert(name.clone(), line) {
+                return Err((line, format!("'{}' is set on line {earlier} too: keep one", name.escape_debug())));
+            }
             let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             let text = match value.as_array().filter(|_| name == "controller" || name == "bridge_mappings") {
                 Some(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
                 None => plain(&value),
             };
-            self.set(&name, &text).map_err(|problem| (line_at(offset), problem))
-        })
+            self.set(&name, &text).map_err(|problem| (line, problem))?;
+        }
+        Ok(lines)
     }
 
     fn set(&mut self, name: &str, text: &str) -> Result<(), String> {
@@ -241,6 +258,25 @@ impl Config {
     }
 }
 
+fn usual_spelling(name: &str) -> String {
+    name.to_lowercase().replace('-', "_")
+}
+
+/// For a line that is not TOML. It quotes nothing of the line, which may hold a password.
+fn likely_fix(problem: &str, line: &str) -> &'static str {
+    let line = line.trim();
+    match line.split_once('=').map(|(_, value)| value.trim()) {
+        _ if problem.contains("duplicate") => "keep one of the two",
+        _ if line.starts_with([';', '/']) => "begin a comment with #",
+        _ if line.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) => "use straight quotes, not curly ones",
+        _ if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) => "type its spaces again, as plain ones",
+        None if line.starts_with('[') => "write a section as [quotas]",
+        None => "write a setting as name = \"value\"",
+        Some(value) if value.contains('\\') => "put a value that has a backslash in single quotes",
+        Some(_) => "put the value between two quotes, as in name = \"value\"",
+    }
+}
+
 fn unknown(name: &str, known: impl Iterator<Item = String>) -> String {
     let lower = name.to_lowercase();
     let last = lower.rsplit('.').next().unwrap_or_default();
@@ -252,7 +288,7 @@ fn unknown(name: &str, known: impl Iterator<Item = String>) -> String {
             format!("'{last}' is not part of a section: move it to the top of the file")
         }
         Some(nearest) => format!("there is no setting '{name}': did you mean '{nearest}'?"),
-        None => format!("there is no setting '{name}': remove it, or see docs/operating.md for the list"),
+        None => format!("there is no setting '{name}': remove it, or see `lbaasd generate config` for the list"),
     }
 }
 
@@ -326,6 +362,7 @@ fn seconds(text: &str) -> Result<Duration, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::core::manual::settings::{self, Unset};
 
     fn load(bytes: &[u8], flags: &[(&str, Option<&str>)]) -> Result<Config, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -372,10 +409,55 @@ mod tests {
     }
 
     #[test]
-    fn the_manual_lists_every_setting() {
-        let manual = include_str!("../../../docs/operating.md");
-        let missing: Vec<_> =
-            SETTINGS.iter().map(|(name, _)| name).filter(|name| !manual.contains(&format!("| `{name}` |"))).collect();
-        assert!(missing.is_empty(), "{missing:?}");
+    fn names_may_be_in_any_case_and_have_hyphens() {
+        let clean = load(b"log_level = 'warn'\n[quotas]\npool = 3", &[]).unwrap();
+        let typed = load(b"Log-Level = 'Warn'\r[QUOTAS]\rPool = 3", &[]).unwrap();
+        assert_eq!(format!("{typed:?}"), format!("{clean:?}"));
+    }
+
+    #[test]
+    fn a_line_that_is_not_toml_or_is_at_odds_with_another_gets_a_fix_too() {
+        for (text, fix) in [
+            ("\nlisten = 127.0.0.1:1", "between two quotes"),
+            ("\nhost = \u{201c}a\u{201d}", "straight quotes"),
+            ("\nhost: a", "name = "),
+            ("\n; note", "comment with #"),
+            ("host = 'a'\nHOST = 'b'", "on line 1 too"),
+            ("\nheartbeat_interval = 9", "at least twice"),
+            ("[quotas] # a pool\npool = 'x'", "'quotas.pool' must"),
+        ] {
+            let message = load(text.as_bytes(), &[]).unwrap_err();
+            assert!(message.starts_with("FILE, line 2: ") && message.contains(fix), "{message}");
+        }
+    }
+
+    #[test]
+    fn the_manual_has_every_setting_and_its_true_default() {
+        let described: Vec<String> =
+            settings::all().map(|(name, ..)| name).filter(|it| !it.starts_with("quotas.")).collect();
+        assert_eq!(
+            described,
+            SETTINGS.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
+            "see src/core/manual/settings.rs"
+        );
+        for (name, unset, _) in settings::all() {
+            let (Unset::Is(value) | Unset::Like(_, value)) = unset;
+            let config = load(format!("{name} = {value}").as_bytes(), &[]).unwrap();
+            assert_eq!(
+                format!("{config:?}") == format!("{:?}", Config::default()),
+                matches!(unset, Unset::Is(_)),
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_commented_file_sets_only_the_state_folder_and_each_comment_can_be_switched_on() {
+        let file = settings::commented_file();
+        let expected = Config { state_dir: Some("/var/lib/lbaasd".into()), ..Config::default() };
+        assert_eq!(format!("{:?}", load(file.as_bytes(), &[]).unwrap()), format!("{expected:?}"));
+        let lines = file.lines().filter(|line| !line.starts_with("# ")).map(|line| line.trim_start_matches('#'));
+        let set = Config::default().read(&lines.collect::<Vec<_>>().join("\n")).unwrap();
+        assert_eq!(set.len(), settings::all().count());
     }
 }

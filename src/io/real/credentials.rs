@@ -36,7 +36,8 @@ pub fn read_key(file: &Path) -> anyhow::Result<String> {
     let (shown, remedy) = (file.display(), "copy the controllers' key, or make the first with `openssl rand -hex 32`");
     let bytes =
         std::fs::read(file).map_err(|error| anyhow::anyhow!("cannot read the key {shown} ({error}): {remedy}"))?;
-    let key = decode(&bytes).trim().to_owned();
+    // `openssl rand -base64` wraps a long key.
+    let key = secret_lines(&decode(&bytes)).into_iter().map(|(_, line)| line).collect::<Vec<_>>().join("\n");
     ensure!(key.len() >= 32 && key.is_ascii(), "{shown} must hold a key of at least 32 ASCII characters: {remedy}");
     Ok(key)
 }
@@ -46,13 +47,30 @@ pub fn read_key(file: &Path) -> anyhow::Result<String> {
 pub fn read_join_token(file: &Path) -> anyhow::Result<SecretBytes> {
     let shown = file.display();
     let text = decode(&std::fs::read(file).with_context(|| format!("cannot read the join token {shown}"))?);
-    let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    match lines.map(|line| line.trim_matches(['"', '\''])).collect::<Vec<_>>()[..] {
-        [token] if (1..=1024).contains(&token.len()) => Ok(SecretBytes::new(token)),
-        _ => bail!(
-            "{shown} must hold one line with the join token: copy the file 'join-token' from the controller's state folder"
-        ),
+    let remedy = "copy the file 'join-token' from the controller's state folder";
+    match secret_lines(&text)[..] {
+        [(_, token)] if token.len() <= 1024 => Ok(SecretBytes::new(token)),
+        [] => bail!("{shown} must hold one line with the join token: {remedy}"),
+        [(line, _)] | [_, (line, _), ..] => {
+            bail!(
+                "{shown}, line {line}: it must hold one line with the join token: put '#' before a remark, or {remedy}"
+            )
+        }
     }
+}
+
+/// The lines that say something, by number, without comments and the quotes around them.
+fn secret_lines(text: &str) -> Vec<(usize, &str)> {
+    // A generated secret may begin with '#' too.
+    if text.trim().len() >= 32 && text.trim().starts_with('#') && !text.trim().contains(char::is_whitespace) {
+        return vec![(1, text.trim())];
+    }
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(|line| {
+        let starts_comment = |at: &usize| line[..*at].chars().next_back().is_none_or(char::is_whitespace);
+        let line = line[..line.match_indices('#').map(|(at, _)| at).find(starts_comment).unwrap_or(line.len())].trim();
+        ['"', '\''].iter().find_map(|quote| line.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(line)
+    });
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty()).collect()
 }
 
 /// Where a client on this host reaches the API.
@@ -94,4 +112,35 @@ pub fn write_client_files(state: &StateDir, url: &str, password: &str) -> anyhow
     };
     let clouds = format!("clouds:\n  lbaasd:\n{}    auth:\n{}", entries("    ", &general), entries("      ", &auth));
     write_durably(&state.join("clouds.yaml"), &clouds)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn saved(bytes: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        file
+    }
+
+    #[test]
+    fn secrets_as_people_save_them_read_like_clean_ones() {
+        let secret = "aB#3".repeat(10);
+        let utf16: Vec<u8> = format!("\u{feff}{secret}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let remarks = format!("\u{feff}# caf\u{e9}\r\n\r\n  \"{secret}\"  # since May\r\n");
+        for file in [saved(&secret), saved(utf16), saved(remarks), saved(format!("# old Mac\r{secret}\r"))] {
+            assert_eq!(read_key(file.path()).unwrap(), secret);
+            assert_eq!(read_join_token(file.path()).unwrap().reveal(), secret.as_bytes());
+        }
+        for key in [format!("#{secret}"), format!("{secret}\n{secret}")] {
+            assert_eq!(read_key(saved(&key).path()).unwrap(), key);
+        }
+    }
+
+    #[test]
+    fn a_stray_line_in_the_token_file_is_named_and_not_shown() {
+        let message = read_join_token(saved("# note\r\nToken:\r\nsesame\r\n").path()).unwrap_err().to_string();
+        assert!(message.contains(", line 3: ") && !message.contains("sesame"), "{message}");
+    }
 }

@@ -7,6 +7,7 @@ pub mod clouds;
 pub mod config;
 pub mod credentials;
 pub mod driver;
+pub mod generate;
 pub mod haproxy;
 pub mod import;
 pub mod keepalived;

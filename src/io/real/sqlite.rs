@@ -11,7 +11,7 @@ use crate::core::state::{Change, Records, Row};
 use crate::io::store::{CommitError, RawRow, Store};
 
 /// Raised when an older release would misread the records.
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 /// "lbsd"
 const APPLICATION_ID: u32 = 0x6c62_7364;
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-pub use program::find_program;
+pub use program::{banner, find_program};
 use tokio::sync::mpsc;
 
 use self::admin::Admin;

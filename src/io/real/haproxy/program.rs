@@ -9,13 +9,13 @@ use anyhow::{Context, bail, ensure};
 use tokio::process::Command;
 
 use super::Haproxy;
+use crate::core::doctor::{OLDEST_HAPROXY, haproxy_version};
 use crate::core::model::Mebibytes;
 use crate::core::render::{ADMIN_SOCKET, CONFIG_FILE};
 use crate::io::real::namespace::Namespace;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::{create_private_dir, write_if_changed};
 
-const OLDEST_VERSION: (u32, u32) = (2, 6);
 /// The settings that depend on the host, and not on the load balancer.
 const HOST_FILE: &str = "host.cfg";
 const CHROOT: &str = "empty";
@@ -26,19 +26,19 @@ pub fn find_program(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
     let program = configured.map(PathBuf::from).or_else(|| locate("haproxy"));
     let program = std::path::absolute(program.with_context(|| format!("haproxy was not found: {REMEDY}"))?)?;
     let shown = program.display();
-    let banner = match std::process::Command::new(&program).arg("-v").output() {
-        Ok(output) => String::from_utf8_lossy(&output.stdout).into_owned(),
+    let banner = match banner(&program) {
+        Ok(banner) => banner,
         Err(error) => bail!("cannot run haproxy as {shown} ({error}): {REMEDY}"),
     };
-    let version = version_in(&banner).with_context(|| format!("{shown} is not haproxy: {REMEDY}"))?;
-    let (major, minor) = OLDEST_VERSION;
-    ensure!(version >= OLDEST_VERSION, "{shown} is too old: install haproxy {major}.{minor} or newer");
+    let version = haproxy_version(&banner).with_context(|| format!("{shown} is not haproxy: {REMEDY}"))?;
+    let (major, minor) = OLDEST_HAPROXY;
+    ensure!(version >= OLDEST_HAPROXY, "{shown} is too old: install haproxy {major}.{minor} or newer");
     Ok(program)
 }
 
-fn version_in(banner: &str) -> Option<(u32, u32)> {
-    let mut numbers = banner.split_once("Proxy version ")?.1.split(|c: char| !c.is_ascii_digit());
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+pub fn banner(program: &Path) -> std::io::Result<String> {
+    let output = std::process::Command::new(std::path::absolute(program)?).arg("-v").output()?;
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// Which user a proxy runs as.
@@ -131,12 +131,5 @@ mod tests {
         assert_eq!(Users::within("         0          0 4294967295\n"), Users::Own);
         assert_eq!(Users::within("0 1000 1\n1 100000 65536\n"), Users::Nobody);
         assert_eq!(Users::within("0 1000 1\n"), Users::Unchanged);
-    }
-
-    #[test]
-    fn both_spellings_of_the_banner_give_a_version() {
-        assert_eq!(version_in("HAProxy version 3.0.11-1 2025/06/02"), Some((3, 0)));
-        assert_eq!(version_in("HA-Proxy version 2.2.9-2"), Some((2, 2)));
-        assert_eq!(version_in("true (GNU coreutils) 9.1"), None);
     }
 }

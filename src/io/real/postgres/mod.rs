@@ -96,8 +96,25 @@ impl Postgres {
         let sql = "SELECT format FROM lbaasd_store, lbaasd_lease WHERE epoch = $1 AND holder = $2";
         let held = session.run(sql, &[(&fence.epoch, Type::INT8), (&fence.holder, Type::INT8)]).await?;
         check_format(held.first().context("the lease was lost")?.try_get::<_, i32>(0)?.unsigned_abs())?;
-        let rows = session.run("SELECT kind, id, json FROM lbaasd_records ORDER BY kind, id", &[]).await?;
-        rows.iter().map(|row| Ok([row.try_get(0)?, row.try_get(1)?, row.try_get(2)?])).collect()
+        read(&mut session).await
+    }
+
+    /// The records at one moment, whoever holds the lease.
+    pub async fn peek(&self) -> anyhow::Result<Vec<RawRow>> {
+        let mut session = self.0.session(BULK_LIMIT);
+        let store = session.run("SELECT format FROM lbaasd_store", &[]).await?;
+        check_format(store.first().context("the table lbaasd_store is empty")?.try_get::<_, i32>(0)?.unsigned_abs())?;
+        read(&mut session).await
+    }
+
+    /// Puts `new` in the place of `old` in one step, and then records the key that they are under.
+    pub async fn replace(&self, fence: Fence, old: &[RawRow], new: &[RawRow], print: &str) -> anyhow::Result<()> {
+        let mut last: BTreeMap<_, _> = old.iter().map(|[kind, id, _]| ((kind.as_str(), id.as_str()), None)).collect();
+        last.extend(new.iter().map(|[kind, id, json]| ((kind.as_str(), id.as_str()), Some(json.as_str()))));
+        let mut session = self.0.session(BULK_LIMIT);
+        write(&mut session, fence, last.into_iter().map(|((kind, id), json)| (kind, id, json)).collect()).await?;
+        session.run("UPDATE lbaasd_store SET key = $1", &[(&print, Type::TEXT)]).await?;
+        Ok(())
     }
 
     pub async fn fill(&self, fence: Fence, rows: &[RawRow]) -> anyhow::Result<()> {
@@ -129,6 +146,12 @@ impl Store for PostgresStore {
         let rows = last.iter().map(|((kind, id), json)| (*kind, id.as_str(), json.as_deref())).collect();
         write(&mut self.session, self.fence.ok_or(CommitError::Deposed)?, rows).await
     }
+}
+
+/// One statement, and so one moment.
+async fn read(session: &mut Session) -> anyhow::Result<Vec<RawRow>> {
+    let rows = session.run("SELECT kind, id, json FROM lbaasd_records ORDER BY kind, id", &[]).await?;
+    rows.iter().map(|row| Ok([row.try_get(0)?, row.try_get(1)?, row.try_get(2)?])).collect()
 }
 
 async fn write(session: &mut Session, fence: Fence, rows: Vec<(&str, &str, Option<&str>)>) -> Result<(), CommitError> {

@@ -14,7 +14,7 @@ use crate::io::real::sqlite::Database;
 use crate::io::real::state_dir::StateDir;
 use crate::io::store::{LeaseStore, RawRow};
 
-const HELD: &str = "a running controller holds it: stop every controller first";
+pub(super) const HELD: &str = "a running controller holds it: stop every controller first";
 
 /// Copies every record into an empty store. Each end is a URL, a state folder or a SQLite file.
 pub async fn copy_store(from: &str, to: &str) -> anyhow::Result<String> {
@@ -39,7 +39,7 @@ pub async fn copy_store(from: &str, to: &str) -> anyhow::Result<String> {
 async fn copy(source: &mut Held, to: &Place) -> anyhow::Result<usize> {
     let (rows, print) = (source.dump().await?, source.key_print().await?);
     ensure!(!rows.is_empty(), "the source is empty");
-    Records::load(rows.iter().map(|[kind, _, json]| Row { kind: kind.clone(), json: json.clone() }))?;
+    check_readable(&rows)?;
     let mut target = to.hold().await?;
     let filled = async {
         ensure!(target.dump().await?.is_empty(), "the target is not empty: name a new one");
@@ -84,16 +84,8 @@ impl Place {
             }
             Self::Url(url) => {
                 let database = Postgres::new(url)?;
-                let (mut lease, holder) = (database.lease(None), random_holder()?);
-                let from = lease.swap(None).await?.present;
-                let seen_at = Instant::now();
-                while from.holder.is_some() && seen_at.elapsed() < TAKE_OVER_AFTER {
-                    sleep(RENEW_AFTER).await;
-                    ensure!(lease.swap(None).await?.present == from, HELD);
-                }
-                let to = from.taken(holder, None);
-                ensure!(lease.swap(Some(Swap { from, to: to.clone() })).await?.won, HELD);
-                Ok(Held::Postgres(Box::new(database), Fence { epoch: to.epoch, holder }, to))
+                let (fence, lease) = take_lease(&database).await?;
+                Ok(Held::Postgres(Box::new(database), fence, lease))
             }
         }
     }
@@ -135,8 +127,31 @@ impl Held {
 
     async fn release(self) -> anyhow::Result<()> {
         let Self::Postgres(database, _, from) = self else { return Ok(()) };
-        let swapped = database.lease(None).swap(Some(Swap { to: from.released(), from })).await?;
-        ensure!(swapped.won, "a controller started on it meanwhile");
-        Ok(())
+        release_lease(&database, from).await
     }
+}
+
+pub(super) fn check_readable(rows: &[RawRow]) -> anyhow::Result<()> {
+    Records::load(rows.iter().map(|[kind, _, json]| Row { kind: kind.clone(), json: json.clone() }))?;
+    Ok(())
+}
+
+/// Waits out the lease of a controller that has died, and refuses that of one that runs.
+pub(super) async fn take_lease(database: &Postgres) -> anyhow::Result<(Fence, Lease)> {
+    let (mut lease, holder) = (database.lease(None), random_holder()?);
+    let from = lease.swap(None).await?.present;
+    let seen_at = Instant::now();
+    while from.holder.is_some() && seen_at.elapsed() < TAKE_OVER_AFTER {
+        sleep(RENEW_AFTER).await;
+        ensure!(lease.swap(None).await?.present == from, HELD);
+    }
+    let to = from.taken(holder, None);
+    ensure!(lease.swap(Some(Swap { from, to: to.clone() })).await?.won, HELD);
+    Ok((Fence { epoch: to.epoch, holder }, to))
+}
+
+pub(super) async fn release_lease(database: &Postgres, from: Lease) -> anyhow::Result<()> {
+    let swapped = database.lease(None).swap(Some(Swap { to: from.released(), from })).await?;
+    ensure!(swapped.won, "a controller started on it meanwhile");
+    Ok(())
 }

@@ -2,7 +2,9 @@
 
 mod agent;
 mod attach;
+mod backup;
 mod copy;
+mod doctor;
 mod follow;
 mod gate;
 mod host;
@@ -13,7 +15,9 @@ mod serve;
 pub use agent::agent;
 use anyhow::{Context, anyhow};
 pub use attach::attach;
+pub use backup::{backup, restore};
 pub use copy::copy_store;
+pub use doctor::doctor;
 pub use serve::serve;
 #[cfg(feature = "sim")]
 pub use serve::serve_beside;

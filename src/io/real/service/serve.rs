@@ -64,10 +64,11 @@ pub async fn serve_beside(
         .map(|account| open_session(account, cloud::PATIENCE))
         .transpose()?
         .map(|session| Cloud::new(session, clock.clone()));
-    let (key, key_file) = match &config.key_file {
-        Some(file) => (read_key(file)?, file.clone()),
-        None => (state.read_or_create("key", random_secret)?, state.join("key")),
-    };
+    let key_file = config.key_file.clone().unwrap_or_else(|| state.join("key"));
+    if config.key_file.is_none() && !key_file.exists() {
+        state.read_or_create("key", random_secret)?;
+    }
+    let key = read_key(&key_file)?;
     let (tokens, settings) = (Tokens::new(key.as_bytes(), config.token_lifetime)?, config.plugin(key.as_bytes()));
     write_if_changed(&state.join("metrics-token"), tokens.for_metrics() + "\n")?;
     let shared = match &config.database {
