@@ -10,8 +10,9 @@ mod io;
 pub use io::real::{
     commands::ClientCommand,
     config::Config,
+    generate::Generate,
     import::{Import, import},
-    service::{agent, attach, copy_store, purge, serve},
+    service::{agent, attach, backup, copy_store, doctor, purge, restore, serve},
 };
 #[cfg(feature = "sim")]
 #[doc(hidden)]

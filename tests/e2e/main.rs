@@ -3,18 +3,21 @@
 
 mod agents;
 mod api;
+mod backup;
 mod balancing;
 mod changes;
 mod cluster;
 mod commands;
 mod dashboard;
 mod datagrams;
+mod doctor;
 mod extras;
 mod health;
 mod high_availability;
 mod import;
 mod inside_openstack;
 mod l7;
+mod manual;
 mod networking;
 mod neutron_lbaas;
 mod observing;

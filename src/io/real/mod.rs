@@ -8,6 +8,7 @@ pub mod commands;
 pub mod config;
 pub mod credentials;
 pub mod driver;
+pub mod generate;
 pub mod haproxy;
 pub mod import;
 pub mod keepalived;
