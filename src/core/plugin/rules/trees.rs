@@ -31,6 +31,9 @@ impl<R> Listed<R> {
     }
 }
 
+/// A rule that is given one record's id, and makes or changes an `R`.
+type Edit<T, Given, R> = fn(&mut T, Id<Given>, Fields) -> Result<Id<R>, Refusal>;
+
 impl Transaction<'_> {
     pub fn update_tree(&mut self, id: LoadBalancerId, mut fields: Fields) -> Result<LoadBalancerId, Refusal> {
         self.open(id)?;
@@ -105,8 +108,8 @@ impl Transaction<'_> {
         &mut self,
         parent: Id<P>,
         list: Listed<R>,
-        create: fn(&mut Self, Id<P>, Fields) -> Result<Id<R>, Refusal>,
-        update: fn(&mut Self, Id<R>, Fields) -> Result<Id<R>, Refusal>,
+        create: Edit<Self, P, R>,
+        update: Edit<Self, R, R>,
         delete: fn(&mut Self, Id<R>) -> Result<Id<R>, Refusal>,
     ) -> Result<(), Refusal> {
         list.unlisted.into_iter().try_for_each(|id| delete(self, id).map(drop))?;
@@ -117,12 +120,7 @@ impl Transaction<'_> {
     }
 
     /// A part that is only listed keeps its status and its time of change.
-    fn update_if_asked<R>(
-        &mut self,
-        id: Id<R>,
-        fields: Fields,
-        update: fn(&mut Self, Id<R>, Fields) -> Result<Id<R>, Refusal>,
-    ) -> Result<(), Refusal> {
+    fn update_if_asked<R>(&mut self, id: Id<R>, fields: Fields, update: Edit<Self, R, R>) -> Result<(), Refusal> {
         if fields.is_empty() { Ok(()) } else { update(self, id, fields).map(drop) }
     }
 
