@@ -10,6 +10,7 @@ use rtnetlink::{LinkUnspec, LinkVeth};
 use tokio::time::Instant;
 
 use crate::core::agent::{Device, Link};
+use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{LinkName, PortSpec, Route};
 use crate::io::real::namespace::{Namespace, set_sysctl};
 use crate::io::real::netlink::{LinkInfo, Netlink, Notices, RouteInfo};
@@ -130,6 +131,15 @@ impl Links {
         let inside = namespace.netlink()?;
         let index = require(&inside, &port.link()).await?.index;
         Ok(inside.set(LinkUnspec::new_with_index(index).address(port.mac.0.into())).await?)
+    }
+
+    /// After a move, a last frame from the old copy can turn a physical switch back to the old host.
+    pub async fn announce_again(id: LoadBalancerId, port: PortSpec) -> anyhow::Result<()> {
+        for pause in [100, 400, 1_500].map(Duration::from_millis) {
+            tokio::time::sleep(pause).await;
+            Self::announce(&Namespace::require(id)?, &port).await?;
+        }
+        Ok(())
     }
 
     /// The kernel takes tens of milliseconds over this, within the call that sends the request.

@@ -42,6 +42,8 @@ pub struct NamespaceDriver {
 }
 
 struct Daemons {
+    /// It came from another host.
+    was_moved: bool,
     proxy: Proxy,
     keepalived: Keepalived,
     sight: Option<Sight>,
@@ -111,6 +113,7 @@ impl NamespaceDriver {
                 proxy: Proxy::new(self.haproxy.clone(), id),
                 keepalived,
                 sight: None,
+                was_moved: false,
             }))
         };
         let daemons = self.daemons.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_insert_with(new).clone();
@@ -172,7 +175,10 @@ impl DeviceDriver for NamespaceDriver {
         daemons.sight = None;
         let proxy = &mut daemons.proxy;
         match step {
-            Step::Save(order) => self.orders.save(order.clone(), daemons).await,
+            Step::Save(order) => {
+                daemons.was_moved |= order.spec.as_ref().is_some_and(|spec| spec.staged);
+                self.orders.save(order.clone(), daemons).await
+            }
             Step::CreateNamespace => Namespace::create(id).await,
             Step::CreateLink(name) => self.links.create(&Namespace::require(id)?, name).await,
             Step::ConfigureLink(port) => self.links.configure(&Namespace::require(id)?, port).await,
@@ -185,7 +191,12 @@ impl DeviceDriver for NamespaceDriver {
                 }
                 self.links.await_carrier(&namespace, &port.link()).await
             }
-            Step::Announce(port) => Links::announce(&Namespace::require(id)?, port).await,
+            Step::Announce(port) => {
+                if daemons.was_moved {
+                    tokio::spawn(Links::announce_again(id, port.clone()));
+                }
+                Links::announce(&Namespace::require(id)?, port).await
+            }
             Step::RenameNamespace => Namespace::name_that_at(id, &format!("/proc/{}/ns/net", proxy.pid()?)),
             Step::RunProxy(config, secrets) => proxy.run(&Namespace::require(id)?, config, secrets).await,
             Step::KillProxy => proxy.kill().await,
