@@ -1,5 +1,8 @@
 //! `lbaasd backup` and `lbaasd restore`.
 
+use super::leading::opens_secrets;
+use crate::core::secrets::Vault;
+use crate::core::state::Records;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -35,7 +38,12 @@ pub async fn backup(config: Config, file: &Path) -> anyhow::Result<String> {
         }
     };
     ensure!(!rows.is_empty(), "the store is empty: no controller has run on it");
-    check_readable(&rows)?;
+    let records = check_readable(&rows)?;
+    ensure!(
+        recorded.is_some() || opens(&key_file, &records)? != Some(false),
+        "{} is not the store's key: name the right one with --key-file",
+        key_file.display()
+    );
     let (count, print) = (rows.len(), recorded.map_or_else(|| key_print(&key_file), Ok)?);
     write(file, rows, print).with_context(|| format!("cannot back up to {}", file.display()))?;
     Ok(format!(
@@ -49,12 +57,19 @@ pub async fn backup(config: Config, file: &Path) -> anyhow::Result<String> {
 pub async fn restore(config: Config, file: &Path) -> anyhow::Result<String> {
     let restore = async {
         let (folder, key_file) = (config.state_dir.as_ref().context(NO_STATE_DIR)?, key_file(&config)?);
-        let backup = Backup::decode(&fs::read(file)?)?;
+        let mut backup = Backup::decode(&fs::read(file)?)?;
         check_format(backup.format)?;
-        check_readable(&backup.rows)?;
+        let records = check_readable(&backup.rows)?;
         let remedy = "put the one that was kept with the backup there, or name it with --key-file";
         ensure!(found(File::open(&key_file))?.is_some(), "there is no key at {}: {remedy}", key_file.display());
-        ensure!(key_print(&key_file)? == backup.key_print, "{} is not its key: {remedy}", key_file.display());
+        // The secrets are the better witness.
+        let print = key_print(&key_file)?;
+        ensure!(
+            opens(&key_file, &records)?.unwrap_or(print == backup.key_print),
+            "{} is not its key: {remedy}",
+            key_file.display()
+        );
+        backup.key_print = print;
         let state = StateDir::try_lock(folder)?.context(HELD)?;
         let kept = match &config.database {
             Some(url) => into_postgres(url, &state, &backup).await?,
@@ -62,11 +77,12 @@ pub async fn restore(config: Config, file: &Path) -> anyhow::Result<String> {
         };
         let kept = kept.map(|path| format!("What the store held is kept in {}.\n", path.display()));
         Ok(format!(
-            "Restored {} records, as of {}.\n{}Start the controller. Load balancers go back to what the backup says; \
-             those made since keep serving, as orphans.",
+            "Restored {} records, as of {}.\n{}Start the controller, with the key {}. Load balancers go back to what the \
+             backup says; those made since keep serving, as orphans.",
             backup.rows.len(),
             backup.taken_at,
-            kept.unwrap_or_default()
+            kept.unwrap_or_default(),
+            key_file.display()
         ))
     };
     restore.await.with_context(|| format!("cannot restore {}", file.display()))
@@ -148,6 +164,10 @@ fn write(file: &Path, rows: Vec<RawRow>, key_print: String) -> anyhow::Result<()
 
 fn key_file(config: &Config) -> anyhow::Result<PathBuf> {
     config.key_file.clone().or_else(|| Some(config.state_dir.as_ref()?.join("key"))).context(NO_STATE_DIR)
+}
+
+fn opens(key_file: &Path, records: &Records) -> anyhow::Result<Option<bool>> {
+    Ok(opens_secrets(&Vault::new(read_key(key_file)?.as_bytes()), records))
 }
 
 fn key_print(file: &Path) -> anyhow::Result<String> {

@@ -131,9 +131,8 @@ impl Held {
     }
 }
 
-pub(super) fn check_readable(rows: &[RawRow]) -> anyhow::Result<()> {
-    Records::load(rows.iter().map(|[kind, _, json]| Row { kind: kind.clone(), json: json.clone() }))?;
-    Ok(())
+pub(super) fn check_readable(rows: &[RawRow]) -> anyhow::Result<Records> {
+    Ok(Records::load(rows.iter().map(|[kind, _, json]| Row { kind: kind.clone(), json: json.clone() }))?)
 }
 
 /// Waits out the lease of a controller that has died, and refuses that of one that runs.

@@ -1,10 +1,12 @@
 //! What a controller sees to when it begins to lead, before it answers clients.
 
+use crate::core::secrets::Vault;
+use crate::core::state::Records;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use tokio::time::sleep;
 
 use crate::core::model::{Claim, HostName, Listener, Pool, Secret};
@@ -71,23 +73,12 @@ impl Duties {
 
     /// Under another key, every load balancer that terminates TLS would fail at its next change.
     fn check_key(&self, snapshot: &Snapshot) -> anyhow::Result<()> {
-        let records = &snapshot.records;
-        let keyrings = records
-            .all::<Listener>()
-            .map(|listener| &listener.keyring)
-            .chain(records.all::<Pool>().map(|pool| &pool.keyring));
-        let payloads = records.all::<Secret>().flat_map(|secret| &secret.payload).map(|payload| &payload.sealed);
-        let opened = payloads
-            .chain(keyrings.flat_map(|keyring| keyring.values()))
-            .next()
-            .map(|sealed| snapshot.settings.vault.open(sealed));
-        let wrong = |_| {
-            anyhow!(
-                "{} is not the key that the database's secrets are under: restore the right one",
-                self.key_file.display()
-            )
-        };
-        opened.transpose().map(drop).map_err(wrong)
+        ensure!(
+            opens_secrets(&snapshot.settings.vault, &snapshot.records) != Some(false),
+            "{} is not the key that the database's secrets are under: restore the right one",
+            self.key_file.display()
+        );
+        Ok(())
     }
 
     /// The files come before the commit, so that no store has a password that nobody holds.
@@ -107,6 +98,16 @@ impl Duties {
         tracing::info!("made a new store; to sign in: . {}", state.join("openrc").display());
         Ok(())
     }
+}
+
+/// Nothing, if there are none.
+pub(super) fn opens_secrets(vault: &Vault, records: &Records) -> Option<bool> {
+    let keyrings = records
+        .all::<Listener>()
+        .map(|listener| &listener.keyring)
+        .chain(records.all::<Pool>().map(|pool| &pool.keyring));
+    let payloads = records.all::<Secret>().flat_map(|secret| &secret.payload).map(|payload| &payload.sealed);
+    payloads.chain(keyrings.flat_map(|keyring| keyring.values())).next().map(|sealed| vault.open(sealed).is_ok())
 }
 
 fn check_setting(snapshot: &Snapshot) -> anyhow::Result<()> {
