@@ -105,7 +105,10 @@ impl Instance {
 
     pub fn holding(&self, id: LoadBalancerId) -> Holding {
         let ports = self.spec().map(Spec::held).unwrap_or_default();
-        Holding { report: self.report(id), ports, observation: self.observation() }
+        let mut observation = self.observation();
+        // All of a host's go in one message, which a tenant's logs must not make too long.
+        observation.measurement.access_logs.clear();
+        Holding { report: self.report(id), ports, observation }
     }
 
     /// Differs whenever the observation does, and is cheap even for a large pool.

@@ -36,6 +36,9 @@ const LOADED_FILE: &str = "loaded.json";
 /// Exists while the process, the configuration and the file above may disagree.
 const CHANGING_FILE: &str = "changing";
 
+/// Each is read with every reading, and sent to the controller.
+const MOST_LOGS: usize = 16;
+
 type AccessLogs = BTreeMap<ListenerId, VecDeque<AccessLine>>;
 
 /// What all the proxies of a host share.
@@ -204,7 +207,12 @@ impl Proxy {
             return Ok(AccessLogs::new());
         };
         let listeners = self.loaded.iter().flat_map(|(loaded, _)| &loaded.spec.listeners);
-        for id in listeners.filter(|(_, listener)| listener.options.access_log).map(|(id, _)| *id).collect::<Vec<_>>() {
+        for id in listeners
+            .filter(|(_, listener)| listener.options.access_log)
+            .map(|(id, _)| *id)
+            .take(MOST_LOGS)
+            .collect::<Vec<_>>()
+        {
             let ring = session.admin.ask(&format!("show events {}", render::access_ring(id))).await?;
             logs.insert(id, render::read_access_log(&ring, self.earlier_logs.get(&id)));
         }
