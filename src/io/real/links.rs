@@ -133,9 +133,10 @@ impl Links {
         Ok(inside.set(LinkUnspec::new_with_index(index).address(port.mac.0.into())).await?)
     }
 
-    /// After a move, a last frame from the old copy can turn a physical switch back to the old host.
-    pub async fn announce_again(id: LoadBalancerId, port: PortSpec) -> anyhow::Result<()> {
-        for pause in [100, 400, 1_500].map(Duration::from_millis) {
+    /// Tells physical switches of a move. The link may be wired before or after its order arrives, and the old copy
+    /// may speak last, so once is not enough.
+    pub async fn announce_arrival(id: LoadBalancerId, port: PortSpec) -> anyhow::Result<()> {
+        for pause in [0, 100, 400, 1_500].map(Duration::from_millis) {
             tokio::time::sleep(pause).await;
             Self::announce(&Namespace::require(id)?, &port).await?;
         }

@@ -42,8 +42,8 @@ pub struct NamespaceDriver {
 }
 
 struct Daemons {
-    /// It came from another host.
-    was_moved: bool,
+    /// Its last order was for a move that had not been handed over.
+    is_staged: bool,
     proxy: Proxy,
     keepalived: Keepalived,
     sight: Option<Sight>,
@@ -113,7 +113,7 @@ impl NamespaceDriver {
                 proxy: Proxy::new(self.haproxy.clone(), id),
                 keepalived,
                 sight: None,
-                was_moved: false,
+                is_staged: false,
             }))
         };
         let daemons = self.daemons.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_insert_with(new).clone();
@@ -176,7 +176,12 @@ impl DeviceDriver for NamespaceDriver {
         let proxy = &mut daemons.proxy;
         match step {
             Step::Save(order) => {
-                daemons.was_moved |= order.spec.as_ref().is_some_and(|spec| spec.staged);
+                let is_staged = order.spec.as_ref().is_some_and(|spec| spec.staged);
+                if std::mem::replace(&mut daemons.is_staged, is_staged) && !is_staged {
+                    for port in order.spec.iter().flat_map(|spec| &spec.ports).filter(|port| port.enabled) {
+                        tokio::spawn(Links::announce_arrival(id, port.clone()));
+                    }
+                }
                 self.orders.save(order.clone(), daemons).await
             }
             Step::CreateNamespace => Namespace::create(id).await,
@@ -191,12 +196,7 @@ impl DeviceDriver for NamespaceDriver {
                 }
                 self.links.await_carrier(&namespace, &port.link()).await
             }
-            Step::Announce(port) => {
-                if daemons.was_moved {
-                    tokio::spawn(Links::announce_again(id, port.clone()));
-                }
-                Links::announce(&Namespace::require(id)?, port).await
-            }
+            Step::Announce(port) => Links::announce(&Namespace::require(id)?, port).await,
             Step::RenameNamespace => Namespace::name_that_at(id, &format!("/proc/{}/ns/net", proxy.pid()?)),
             Step::RunProxy(config, secrets) => proxy.run(&Namespace::require(id)?, config, secrets).await,
             Step::KillProxy => proxy.kill().await,
