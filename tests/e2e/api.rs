@@ -194,18 +194,25 @@ fn a_page_holds_a_thousand_at_most_and_leads_to_the_rest() {
 fn large_bodies_beyond_the_room_for_them_are_told_to_wait_and_small_ones_are_not() {
     isolated(|| {
         let service = Service::start_with("", &["--no-agent"]);
-        let unfinished = [0; 2].map(|_| {
+        let begin = |_| {
             let mut stream = std::net::TcpStream::connect(ORIGIN.trim_start_matches("http://")).unwrap();
-            let head = format!("POST /network/v2.0/networks HTTP/1.1\r\nHost: a\r\nX-Auth-Token: {}\r\nContent-Length: 8000001\r\n\r\n", service.token);
+            let head = format!(
+                "POST /network/v2.0/networks HTTP/1.1\r\nHost: a\r\nX-Auth-Token: {}\r\nContent-Length: 8000001\r\n\r\n",
+                service.token
+            );
             std::io::Write::write_all(&mut stream, (head + &" ".repeat(8_000_000)).as_bytes()).unwrap();
             stream
-        });
+        };
         let send = |padding| {
             service
                 .send("POST", "/network/v2.0/networks", &[], format!(r#"{{"network": {{}}}}{}"#, " ".repeat(padding)))
                 .unwrap()
         };
-        let refused = eventually("there is no room", || Some(send(900_000)).filter(|reply| reply.status != 201));
+        // The probe may take the room of a body that is still arriving, so each try begins anew.
+        let (unfinished, refused) = eventually("there is no room", || {
+            let unfinished = [0; 2].map(begin);
+            (0..5).map(|_| send(900_000)).find(|reply| reply.status != 201).map(|reply| (unfinished, reply))
+        });
         assert_eq!((refused.status, refused.headers.contains_key("retry-after"), send(0).status), (503, true, 201));
         drop(unfinished);
         until("there is room again", || send(900_000).status == 201);
