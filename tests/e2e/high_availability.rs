@@ -132,8 +132,12 @@ fn postgresql_may_restart_crash_and_stay_away() {
         writers.let_run();
         all.postgres.control("stop -m immediate");
         until("both answer 503", || (0..2).all(|index| all.health(index) == Some(503)));
-        let reply = all.apis[0].call("POST", "loadbalancers", json!({}));
-        assert!(reply.status == 503 && reply.body.to_string().contains("cannot reach its database"), "{reply:?}");
+        // A commit may fail before the lease's loop has found out why.
+        until("it says why", || {
+            let reply = all.apis[0].call("POST", "loadbalancers", json!({}));
+            assert_eq!(reply.status, 503, "{reply:?}");
+            reply.body.to_string().contains("cannot reach its database")
+        });
         all.signal(1, SIGKILL);
         all.launch(1);
         all.postgres.control("start");
