@@ -16,4 +16,4 @@ pub use io::real::{
 };
 #[cfg(feature = "sim")]
 #[doc(hidden)]
-pub use io::sim;
+pub use io::{http::every_route, sim};

@@ -23,6 +23,12 @@ enum Cli {
         /// Also serve the network API at the root of this port
         #[arg(long, value_name = "ADDR:PORT")]
         network_listen: Option<String>,
+        /// Serve HTTPS, with this certificate and its chain
+        #[arg(long, value_name = "FILE")]
+        tls_certificate: Option<String>,
+        /// That certificate's private key [default: in the certificate's file]
+        #[arg(long, value_name = "FILE")]
+        tls_key: Option<String>,
         /// Accept other hosts' agents here
         #[arg(long, value_name = "ADDR:PORT")]
         agent_listen: Option<String>,
@@ -219,6 +225,8 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
             host,
             listen,
             network_listen,
+            tls_certificate,
+            tls_key,
             agent_listen,
             database,
             key_file,
@@ -228,6 +236,8 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
             let flags = [
                 ("listen", &listen),
                 ("network_listen", &network_listen),
+                ("tls_certificate", &tls_certificate),
+                ("tls_key", &tls_key),
                 ("agent_listen", &agent_listen),
                 ("database", &database),
                 ("key_file", &key_file),

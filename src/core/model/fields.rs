@@ -9,6 +9,8 @@ use super::Refusal;
 
 /// A value that can be read from a request. The error is the rule that was broken.
 pub trait FromField: Sized {
+    const MOST_IN_A_LIST: usize = 1_000;
+
     fn from_field(value: Value) -> Result<Self, String>;
 }
 
@@ -217,6 +219,8 @@ pub fn whole_number(value: &Value) -> Option<i64> {
 }
 
 impl FromField for Fields {
+    const MOST_IN_A_LIST: usize = 10_000;
+
     fn from_field(value: Value) -> Result<Self, String> {
         match value {
             Value::Object(values) => Ok(values.into()),
@@ -246,6 +250,9 @@ impl FromField for bool {
 }
 
 impl FromField for IpAddr {
+    /// An import spares every address that its source uses in a subnet.
+    const MOST_IN_A_LIST: usize = 100_000;
+
     fn from_field(value: Value) -> Result<Self, String> {
         let address = value.as_str().and_then(|text| text.parse::<Self>().ok());
         address.map(|address| address.to_canonical()).ok_or_else(|| "must be an IPv4 or IPv6 address".into())
@@ -253,6 +260,8 @@ impl FromField for IpAddr {
 }
 
 impl FromField for IpNet {
+    const MOST_IN_A_LIST: usize = 10_000;
+
     fn from_field(value: Value) -> Result<Self, String> {
         let range = value.as_str().and_then(|text| text.parse::<Self>().ok());
         range.map(|range| range.trunc()).ok_or_else(|| "must be a CIDR such as 192.0.2.0/24".into())
@@ -268,6 +277,9 @@ impl<T: FromField> FromField for Option<T> {
 impl<T: FromField> FromField for Vec<T> {
     fn from_field(value: Value) -> Result<Self, String> {
         let Value::Array(items) = value else { return Err("must be a list".into()) };
+        if items.len() > T::MOST_IN_A_LIST {
+            return Err(format!("must list at most {}", T::MOST_IN_A_LIST));
+        }
         let read = |(index, item)| T::from_field(item).map_err(|rule| format!("has an item, at {index}, that {rule}"));
         items.into_iter().enumerate().map(read).collect()
     }

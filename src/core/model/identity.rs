@@ -1,5 +1,6 @@
 //! Who may do what: Keystone's projects, users and roles, and Octavia's default policy.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -29,9 +30,18 @@ pub struct User {
     pub email: Option<Name>,
     pub enabled: bool,
     pub password: Option<PasswordHash>,
-    /// When the password was last replaced. Older tokens no longer hold.
+    /// When the password was last replaced, or the user disabled. Older tokens no longer hold.
     pub tokens_valid_from: Timestamp,
+    /// Sign-ins that were revoked, each known by the microsecond at which all its tokens expire.
+    #[serde(default)]
+    pub revoked: BTreeSet<Timestamp>,
     pub default_project: Option<Id<Project>>,
+}
+
+impl User {
+    pub fn stands_by(&self, issued_at: Timestamp, expires_at: Timestamp) -> bool {
+        issued_at >= self.tokens_valid_from && !self.revoked.contains(&expires_at)
+    }
 }
 
 /// An argon2 hash in PHC form.

@@ -7,6 +7,7 @@
 mod macros;
 
 mod agent;
+mod bulk;
 mod claim;
 mod common;
 mod fields;
@@ -34,6 +35,7 @@ mod traffic;
 mod values;
 
 pub use agent::*;
+pub use bulk::Bulk;
 pub use claim::*;
 pub use common::*;
 pub use fields::*;

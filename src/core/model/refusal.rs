@@ -19,6 +19,8 @@ pub enum Refusal {
     Forbidden,
     #[error("The quota of {limit} for the resource '{kind}' has been met.")]
     OverQuota { kind: Kind, limit: usize },
+    #[error("{holder} can hold at most {most} {what}.")]
+    PastLimit { holder: String, most: usize, what: String },
     #[error("The {kind} {id} is being deleted and cannot be changed.")]
     BeingDeleted { kind: Kind, id: Uuid },
     #[error("The {kind} {id} is in use by the {user_kind} {user}.")]
@@ -105,6 +107,7 @@ impl Refusal {
     pub fn class(&self) -> Class {
         match self {
             Self::Invalid { .. }
+            | Self::PastLimit { .. }
             | Self::HasChildren(_)
             | Self::PoolWithoutLoadBalancer
             | Self::ListenerOnOtherLoadBalancer { .. }

@@ -48,6 +48,12 @@ impl<'de> Deserialize<'de> for SecretBytes {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sealed(pub SecretBytes);
 
+impl Sealed {
+    pub fn size(&self) -> usize {
+        self.0.reveal().len()
+    }
+}
+
 /// The digest of a PEM file, which is also its name on a host.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SecretDigest(pub String);

@@ -1,5 +1,6 @@
 //! Security groups: the ones that callers make, each project's default, and each load balancer's own.
 
+use crate::core::state::limits;
 use ipnet::IpNet;
 
 use crate::core::model::*;
@@ -42,6 +43,8 @@ impl Transaction<'_> {
         if let Some(same) = self.records.under::<SecurityRule, _>(group.id).find(|rule| rule.allows == allows) {
             return Err(Class::Conflict.named("SecurityGroupRuleExists", format!("The rule {} is the same.", same.id)));
         }
+        let rules = self.records.count::<SecurityRule>(&Key::under(group.id));
+        limits::check("A security group", rules + 1, limits::RULES_IN_A_GROUP, "rules")?;
         Ok(self.records.insert(SecurityRule { id: self.chance.id(), common, group: group.id, allows, listener: None }))
     }
 

@@ -1,11 +1,15 @@
 //! Everything that a caller can ask the plugin to change.
 
-use crate::core::cloud::{Errand, News, PortOrder};
+use std::sync::Arc;
+
 use uuid::Uuid;
 
 use super::{Founding, OfferAction, Snapshot, V1Action};
+use crate::core::cloud::{Errand, News, PortOrder};
 use crate::core::model::*;
+use crate::core::secrets::{Readings, Unread};
 use crate::core::state::{Records, Transaction};
+use crate::core::time::Timestamp;
 
 #[derive(Clone, Debug)]
 pub struct Command {
@@ -22,6 +26,8 @@ pub struct Command {
     pub verbatim: bool,
     /// Inside OpenStack, every command of a tenant has one.
     pub errand: Option<Errand>,
+    /// The secrets that have been read for it. With none, it reads them itself.
+    pub readings: Option<Arc<Readings>>,
 }
 
 impl Command {
@@ -35,6 +41,7 @@ impl Command {
             dry_run: false,
             verbatim: false,
             errand: None,
+            readings: None,
         }
     }
 
@@ -53,6 +60,8 @@ pub struct Done {
     pub touched: Vec<LoadBalancerId>,
     /// If there are any, nothing is done yet. The command is to be given again once these are made.
     pub orders: Vec<PortOrder>,
+    /// Likewise, once these are read.
+    pub unread: Vec<Unread>,
 }
 
 /// Fields have Octavia's and Neutron's names. Another dialect renames its own to these.
@@ -96,6 +105,7 @@ pub enum Action {
     DeleteProject(Id<Project>),
     SaveUser(Option<Id<User>>, Fields, Option<PasswordHash>),
     DeleteUser(Id<User>),
+    RevokeSignIn { user: Id<User>, expires_at: Timestamp },
     CreateRole(Fields),
     DeleteRole(Id<Role>),
     SetRole { user: Id<User>, project: Id<Project>, role: Id<Role>, granted: bool },
@@ -131,7 +141,8 @@ pub enum Action {
 
 impl Action {
     pub(super) fn run(self, tx: &mut Transaction) -> Result<Uuid, Refusal> {
-        tx.caller.needs(Access::Write)?;
+        // Anyone may sign out.
+        tx.caller.needs(if matches!(self, Self::RevokeSignIn { .. }) { Access::Nothing } else { Access::Write })?;
         Ok(match self {
             Self::Found(founding) => tx.found(founding)?.uuid(),
             // The plugin takes this in itself.
@@ -172,6 +183,7 @@ impl Action {
             Self::DeleteProject(id) => tx.delete_identity(id)?.uuid(),
             Self::SaveUser(id, fields, password) => tx.save_user(id, fields, password)?.uuid(),
             Self::DeleteUser(id) => tx.delete_identity(id)?.uuid(),
+            Self::RevokeSignIn { user, expires_at } => tx.revoke_sign_in(user, expires_at)?.uuid(),
             Self::CreateRole(fields) => tx.create_role(fields)?.uuid(),
             Self::DeleteRole(id) => tx.delete_identity(id)?.uuid(),
             Self::SetRole { user, project, role, granted } => tx.set_role(user, project, role, granted)?.uuid(),

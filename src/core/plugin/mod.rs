@@ -23,7 +23,6 @@ mod status;
 mod tests;
 mod wiring;
 
-use crate::core::cloud::News;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +35,7 @@ pub use status::{Status, Tracked};
 
 use self::moves::Moves;
 use self::registry::Session;
+use super::cloud::News;
 use super::machine::Machine;
 use super::model::*;
 use super::protocol::{Hello, ToAgent, ToController};
@@ -181,8 +181,9 @@ impl Plugin {
             self.on_cloud_news(News::Refreshed(errand.facts.of_networks()));
         }
         let before = Box::new(self.state.records.clone());
-        let done =
-            |id, state: Snapshot, touched, orders| Ok(Done { id, snapshot: Box::new(state), before, touched, orders });
+        let done = |id, state: Snapshot, touched, orders| {
+            Ok(Done { id, snapshot: Box::new(state), before, touched, orders, unread: Vec::new() })
+        };
         match command.action {
             Action::DeleteAgent(agent) => {
                 command.caller.needs(Access::Administer).and_then(|()| self.check_can_vacate(agent))?
@@ -195,13 +196,22 @@ impl Plugin {
         }
         let (result, mut records, touched) = self.transact(&command.caller, |transaction| {
             transaction.dialect = command.dialect;
+            transaction.desk.readings = command.readings;
             transaction.set_verbatim(command.verbatim)?;
-            match command.errand {
-                Some(errand) => transaction.run_errand(errand, |transaction| command.action.run(transaction)),
-                None => command.action.run(transaction).map(|id| (id, Vec::new())),
-            }
+            let start = transaction.records.clone();
+            let run = |transaction: &mut Transaction| {
+                command.action.run(transaction).and_then(|id| transaction.check_growth(&start).map(|()| id))
+            };
+            let (id, orders) = match command.errand {
+                Some(errand) => transaction.run_errand(errand, run)?,
+                None => (run(transaction)?, Vec::new()),
+            };
+            Ok((id, orders, transaction.desk.take_unread()))
         });
-        let (id, mut orders) = result?;
+        let (id, mut orders, unread) = result?;
+        if !unread.is_empty() {
+            return done(id, self.state.clone(), Vec::new(), Vec::new()).map(|done| Done { unread, ..done });
+        }
         let mut generations_before = touched.iter().filter_map(|id| Some(self.state.records.get(*id)?.generation));
         if command.if_match.is_some_and(|expected| generations_before.any(|generation| generation != expected)) {
             return Err(Refusal::Stale);
@@ -240,6 +250,8 @@ impl Plugin {
             verbatim: false,
             spared: Default::default(),
             supply: None,
+            desk: Default::default(),
+            tallies: Default::default(),
         };
         (run(&mut transaction), transaction.records, Vec::from_iter(transaction.touched))
     }

@@ -11,7 +11,7 @@ use openssl::x509::{X509, X509Crl};
 
 use crate::core::model::SecretBytes;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
     /// A certificate with its key and its chain.
     Identity,

@@ -1,6 +1,7 @@
 //! Standalone key management: the part of Barbican that load balancers need.
 
 mod certificates;
+mod reading;
 mod references;
 #[cfg(feature = "sim")]
 pub mod sample;
@@ -8,7 +9,8 @@ mod vault;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-pub use certificates::{Purpose, expiry};
+pub use certificates::{Purpose, expiry, to_pem};
+pub use reading::{Desk, Readings, Unread};
 pub use vault::Vault;
 
 use super::model::*;

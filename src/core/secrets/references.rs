@@ -1,15 +1,13 @@
 //! Following a listener's or pool's references to secrets. Each is read once, when it is set.
 
-use sha2::{Digest, Sha256};
-
-use super::{Purpose, certificates};
+use super::{Purpose, Unread};
 use crate::core::model::*;
 use crate::core::state::{Stored, Transaction};
 
 impl Transaction<'_> {
     /// Reads a field that refers to one secret. Dropping or repeating a reference reads nothing.
     pub fn edit_reference(
-        &self,
+        &mut self,
         (fields, name): (&mut Fields, &str),
         purpose: Purpose,
         reference: &mut Option<SecretRef>,
@@ -25,7 +23,7 @@ impl Transaction<'_> {
     }
 
     pub fn edit_trust(
-        &self,
+        &mut self,
         fields: &mut Fields,
         [authority, revocations]: [&str; 2],
         trust: &mut Trust,
@@ -41,7 +39,7 @@ impl Transaction<'_> {
 
     /// The error completes "'the field' ...".
     pub fn follow(
-        &self,
+        &mut self,
         url: Name,
         purpose: Purpose,
         known: &[SecretRef],
@@ -61,21 +59,15 @@ impl Transaction<'_> {
             }
             None => (vec![self.payload(Id::at_end_of(&url))?], None),
         };
-        let passphrase = passphrase.as_ref().map(SecretBytes::reveal).unwrap_or_default();
-        let pem = certificates::to_pem(purpose, &parts, passphrase.strip_suffix(b"\n").unwrap_or(passphrase))?;
-        let digest = SecretDigest(hex::encode(&Sha256::digest(pem.reveal())[..16]));
-        keyring.insert(digest.clone(), self.settings.vault.seal(&pem).map_err(|refusal| refusal.to_string())?);
+        let (digest, pem) = self.desk.look_up(Unread { purpose, parts, passphrase }, &self.settings.vault)?;
+        keyring.insert(digest.clone(), pem);
         Ok(SecretRef { url, digest })
     }
 
-    fn payload(&self, id: Option<Id<Secret>>) -> Result<SecretBytes, String> {
+    fn payload(&self, id: Option<Id<Secret>>) -> Result<Sealed, String> {
         let secret =
             self.visible(id).ok_or("must refer to a secret or container of your project, with all its parts")?;
-        let payload = secret.payload.as_ref().ok_or("refers to a secret that has no payload")?;
-        self.settings
-            .vault
-            .open(&payload.sealed)
-            .map_err(|_| "refers to a secret that lbaasd's key does not open".into())
+        Ok(secret.payload.as_ref().ok_or("refers to a secret that has no payload")?.sealed.clone())
     }
 
     fn visible<R: Stored + Owned>(&self, id: Option<Id<R>>) -> Option<&R> {

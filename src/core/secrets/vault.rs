@@ -33,6 +33,11 @@ impl Vault {
             .map_err(|_| Refusal::WrongKey)
     }
 
+    /// A few bytes that differ for any two secrets.
+    pub fn mark(sealed: &Sealed) -> &[u8] {
+        sealed.0.reveal().get(..NONCE + TAG).unwrap_or_default()
+    }
+
     fn key(&self) -> Result<[u8; 32], Refusal> {
         self.derive("secrets ", &[])
     }

@@ -1,6 +1,7 @@
 //! The controller's working copy of everything stored. Cloning it costs a few pointers, which is
 //! what makes snapshots, and commands that change nothing when refused, free.
 
+pub mod limits;
 mod table;
 mod transaction;
 mod verbatim;

@@ -55,16 +55,15 @@ impl<R: Record> Table<R> {
     }
 
     pub(super) fn by_key(&self, key: Key) -> impl Iterator<Item = &R> {
-        let range = (key.clone(), Id::new(Uuid::nil()))..=(key, Id::new(Uuid::max()));
-        self.index.range(range).filter_map(|(_, id)| self.rows.get(id)).map(Arc::as_ref)
+        self.ids(key).filter_map(|id| self.rows.get(&id)).map(Arc::as_ref)
+    }
+
+    fn ids(&self, key: Key) -> impl Iterator<Item = Id<R>> {
+        self.index.range((key.clone(), Id::new(Uuid::nil()))..=(key, Id::new(Uuid::max()))).map(|(_, id)| *id)
     }
 
     pub(super) fn count(&self, key: &Key) -> usize {
-        if key.is_counted() {
-            self.counts.get(key).copied().unwrap_or_default()
-        } else {
-            self.by_key(key.clone()).count()
-        }
+        if key.is_counted() { self.counts.get(key).copied().unwrap_or_default() } else { self.ids(key.clone()).count() }
     }
 
     pub(super) fn len(&self) -> usize {

@@ -1,12 +1,13 @@
 //! One command's view of the records, and the checks that every command shares.
 
-use crate::core::cloud::Supply;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::{Records, Stored};
+use crate::core::cloud::Supply;
 use crate::core::model::*;
 use crate::core::plugin::Settings;
+use crate::core::secrets::Desk;
 use crate::core::time::Timestamp;
 
 /// Works on a copy of the records, which is thrown away when the command is refused.
@@ -24,6 +25,9 @@ pub struct Transaction<'a> {
     pub spared: BTreeSet<IpAddr>,
     /// Inside OpenStack, where new ports come from.
     pub supply: Option<Supply>,
+    pub desk: Desk,
+    /// No fewer than the children of each kind that a parent has.
+    pub tallies: BTreeMap<(Kind, uuid::Uuid), usize>,
 }
 
 impl Transaction<'_> {

@@ -1,7 +1,7 @@
 //! A request, taken apart once for every handler.
 
-use super::room::{SMALL_BODY, Share};
-use std::sync::Arc;
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::{Arc, OnceLock};
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
@@ -11,8 +11,9 @@ use uuid::Uuid;
 
 use super::Api;
 use super::error::{ApiError, Cause};
+use super::room::{SMALL_BODY, Share};
 use crate::core::cloud::Named;
-use crate::core::model::{Access, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
+use crate::core::model::{Access, Bulk, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
 use crate::core::plugin::{Action, Command, Done, Snapshot};
 use crate::core::state::{Records, Stored};
 use crate::core::time::Timestamp;
@@ -26,13 +27,32 @@ const LONGEST_TOKEN: usize = 4 << 10;
 #[derive(Clone)]
 pub struct FullUri(pub Uri);
 
+/// The other end of a request's connection.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub address: IpAddr,
+    pub uses_tls: bool,
+}
+
+impl Peer {
+    /// Who limits are counted for. One IPv6 machine can have a whole /64.
+    pub fn client(self) -> IpAddr {
+        match self.address.to_canonical() {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        }
+    }
+}
+
 /// A request that needs no token.
 pub struct Visit {
     pub api: Api,
     pub headers: HeaderMap,
     pub uri: Uri,
     pub bytes: Bytes,
+    pub peer: Peer,
     _share: Share,
+    parsed_share: OnceLock<Share>,
 }
 
 /// A request with a valid token.
@@ -102,7 +122,8 @@ impl Visit {
         let (mut parts, body) = request.into_parts();
         let (bytes, _share) = api.room.read_body(body, largest).await?;
         let uri = parts.extensions.remove::<FullUri>().map_or(parts.uri, |uri| uri.0);
-        Ok(Self { api: api.clone(), headers: parts.headers, uri, bytes, _share })
+        let peer = parts.extensions.remove().unwrap_or(Peer { address: Ipv6Addr::UNSPECIFIED.into(), uses_tls: false });
+        Ok(Self { api: api.clone(), headers: parts.headers, uri, bytes, peer, _share, parsed_share: OnceLock::new() })
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -111,7 +132,8 @@ impl Visit {
 
     /// The scheme and authority by which the client reached us, also through a proxy.
     pub fn origin(&self) -> String {
-        let scheme = self.header("x-forwarded-proto").filter(|scheme| *scheme == "https").unwrap_or("http");
+        let scheme =
+            if self.peer.uses_tls || self.header("x-forwarded-proto") == Some("https") { "https" } else { "http" };
         format!("{scheme}://{}", self.header(header::HOST.as_str()).unwrap_or("localhost"))
     }
 
@@ -124,6 +146,10 @@ impl Visit {
             ));
         }
         let json = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
+        if self.parsed_share.get().is_none() {
+            let bulk = Bulk::of(json).map_err(|rule| ApiError::bad_request(format!("The body {rule}.")))?;
+            drop(self.parsed_share.set(self.api.room.share_to_parse(bulk, json.len())?));
+        }
         let value: Value = serde_json::from_slice(json)
             .map_err(|error| ApiError::bad_request(format!("The body is not JSON: {error}.")))?;
         Fields::from_field(value).map_err(|rule| ApiError::bad_request(format!("The body {rule}.")))
@@ -168,7 +194,8 @@ impl Call {
         let if_match = self.visit.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
         // A tag that we never gave out matches no generation.
         let if_match = if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation));
-        let command = Command {
+        let mut command = Command {
+            readings: Some(Arc::default()),
             author: self.user_name.clone(),
             dialect: self.dialect,
             if_match,
@@ -176,21 +203,28 @@ impl Call {
             verbatim,
             ..Command::new(self.caller.clone(), action)
         };
-        let Api { controller, cloud, .. } = &self.visit.api;
-        let done = match cloud {
-            Some(cloud) => {
-                self.caller.needs(Access::Write)?;
-                let mut named = Named::default();
-                named.add("", &self.visit.body().map(Value::from).unwrap_or_default(), self.records());
-                cloud.execute(controller, command, named, token_in(&self.visit.headers)?).await?
+        let done = loop {
+            let done = self.submit(command.clone()).await?;
+            if done.unread.is_empty() {
+                break done;
             }
-            None => controller.execute(command).await?,
+            let read = self.visit.api.readers.read(&self.caller.project, &self.snapshot.settings.vault, done.unread);
+            Arc::make_mut(command.readings.get_or_insert_default()).extend(read.await?);
         };
         if dry_run {
             return Err(preview(&done));
         }
         self.snapshot = done.snapshot.into();
         Ok(done.id)
+    }
+
+    async fn submit(&self, command: Command) -> Result<Done, ApiError> {
+        let Api { controller, cloud, .. } = &self.visit.api;
+        let Some(cloud) = cloud else { return Ok(controller.execute(command).await?) };
+        self.caller.needs(Access::Write)?;
+        let mut named = Named::default();
+        named.add("", &self.visit.body().map(Value::from).unwrap_or_default(), self.records());
+        Ok(cloud.execute(controller, command, named, token_in(&self.visit.headers)?).await?)
     }
 }
 

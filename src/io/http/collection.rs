@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::delete;
-use axum::{Json, Router};
+
+use axum::Json;
 use serde_json::{Value, json};
 
 use super::call::Call;
 use super::error::ApiError;
+use super::listing;
 use super::routes::{Routes, wrapped};
-use super::{Api, listing};
 use crate::core::model::{Access, Fields, Generation, Id, Key, Refusal};
 use crate::core::plugin::Action;
 use crate::core::state::Stored;
@@ -38,11 +38,13 @@ macro_rules! columns {
             name: $name,
             #[allow(unused_variables)]
             value: |$call, $record| serde_json::json!($value),
-                        #[allow(unused_variables)]
-            shape: || $crate::io::http::routes::shape_of(|$call: &'static $crate::io::http::call::Call, $record: &'static $type| {
+            #[allow(unused_variables)]
+            shape: || {
+                $crate::io::http::routes::shape_of(|$call: &'static $crate::io::http::call::Call, $record: &'static $type| {
                     $crate::io::http::routes::type_of(&$value)
-                }),
-shown: $shown,
+                })
+            },
+            shown: $shown,
         }
     };
 }
@@ -93,11 +95,7 @@ impl<R: Stored> Collection<R> {
         }
     }
 
-    pub fn routes(self, path: &str) -> Router<Api> {
-        self.operations(path).into()
-    }
-
-    pub fn operations(self, path: &str) -> Routes {
+    pub fn routes(self, path: &str) -> Routes {
         let this = Arc::new(self);
         macro_rules! handler {
             ($method:ident $(, $argument:ident)?) => {{
@@ -137,7 +135,8 @@ impl<R: Stored> Collection<R> {
             routes = routes
                 .delete(&one, &format!("Delete one {singular}"), handler!(delete, action))
                 .answering(204, Value::Null)
-                .unlisted(path, delete(mistake));
+                .delete(path, "Explain a missing id", mistake)
+                .unlisted();
         }
         routes
     }

@@ -1,6 +1,5 @@
 //! One error type for every API. Each dialect gives it its own shape on the way out.
 
-use crate::io::cloud::CloudError;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, middleware};
@@ -8,6 +7,7 @@ use serde_json::Value;
 
 use super::Api;
 use crate::core::model::{Class, Refusal};
+use crate::io::cloud::CloudError;
 use crate::io::controller::CommandError;
 
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub enum Cause {
     Routing,
     /// No error: a dry run ends here, with this body, whichever handler it was in.
     DryRun(Box<Value>),
+    /// It may be tried again after so many seconds.
+    TooOften(u64),
     Other,
 }
 
@@ -101,7 +103,11 @@ pub fn shaped(router: Router<Api>, body: fn(&ApiError) -> Value) -> Router<Api> 
     let shape = move |mut response: Response| async move {
         let Some(error) = response.extensions_mut().remove::<ApiError>() else { return response };
         tracing::debug!("{}", error.message.escape_debug());
-        let retry = (error.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(header::RETRY_AFTER, "1")]);
+        let retry = match error.cause {
+            Cause::TooOften(seconds) => Some(seconds),
+            _ => (error.status == StatusCode::SERVICE_UNAVAILABLE).then_some(1),
+        };
+        let retry = retry.map(|seconds| [(header::RETRY_AFTER, seconds.to_string())]);
         (error.status, retry, Json(body(&error))).into_response()
     };
     router.fallback(no_path).method_not_allowed_fallback(no_method).layer(middleware::map_response(shape))

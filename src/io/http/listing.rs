@@ -12,7 +12,7 @@ use super::error::ApiError;
 use crate::core::model::FromField;
 
 /// As in Octavia.
-const LARGEST_PAGE: usize = 1_000;
+pub const LARGEST_PAGE: usize = 1_000;
 pub const PAGING: [&str; 3] = ["limit", "marker", "page_reverse"];
 pub const NOT_FILTERS: [&str; 4] = ["fields", "sort", "sort_key", "sort_dir"];
 /// Each with whether it wants all of its tags, and whether it keeps what matches.

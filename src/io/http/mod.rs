@@ -10,19 +10,20 @@ mod listing;
 mod metrics;
 mod neutron;
 mod octavia;
+mod readers;
 mod room;
 mod routes;
 mod tokens;
 
-use super::cloud::Cloud;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use axum::routing::get;
+
 use axum::{Json, Router};
+pub use call::Peer;
 pub use error::ApiError;
 pub use keystone::{REGION, hash_password};
 use serde_json::{Value, json};
@@ -31,8 +32,11 @@ pub use tokens::Claims;
 pub use tokens::Tokens;
 use tracing::Instrument;
 
+use self::routes::Routes;
 use super::clock::Clock;
+use super::cloud::Cloud;
 use super::controller::Controller;
+use crate::core::identity::Throttle;
 use crate::core::model::{Chance, Id, Seed};
 use crate::core::plugin::Snapshot;
 use crate::core::state::Records;
@@ -44,6 +48,8 @@ pub struct Api {
     clock: Clock,
     chance: Arc<Mutex<Chance>>,
     room: room::Room,
+    readers: readers::Readers,
+    throttle: Arc<Mutex<Throttle>>,
     /// Without it, lbaasd serves identity, networks and secrets itself.
     cloud: Option<Arc<Cloud>>,
 }
@@ -55,9 +61,17 @@ impl Api {
             tokens,
             clock,
             room: Default::default(),
+            readers: Default::default(),
+            throttle: Default::default(),
             cloud,
             chance: Arc::new(Mutex::new(Chance::new(seed))),
         }
+    }
+
+    /// A thread of its own would make a simulation's runs differ.
+    #[cfg(feature = "sim")]
+    pub fn without_threads(self) -> Self {
+        Self { readers: readers::Readers::InPlace, ..self }
     }
 
     fn snapshot(&self) -> Result<Arc<Snapshot>, ApiError> {
@@ -68,7 +82,7 @@ impl Api {
 
     fn check_token(&self, token: &str, records: &Records) -> Option<tokens::Claims> {
         let claims = self.tokens.check(token, self.clock.now().wall)?;
-        (claims.issued_at >= records.get(claims.user)?.tokens_valid_from).then_some(claims)
+        records.get(claims.user)?.stands_by(claims.issued_at, claims.expires_at).then_some(claims)
     }
 
     fn draw<T>(&self, draw: impl FnOnce(&mut Chance) -> T) -> T {
@@ -77,35 +91,51 @@ impl Api {
 }
 
 pub fn router(api: Api) -> Router {
-    let mut services = Router::new()
-        .nest("/load-balancer", error::shaped(octavia::routes(), octavia::error_body))
-        .nest("/network", error::shaped(neutron::routes(api.cloud.is_none()), neutron::error_body));
-    if api.cloud.is_none() {
-        services = services
-            .nest("/identity", error::shaped(keystone::routes(), keystone::error_body))
-            .nest("/key-manager", error::shaped(barbican::routes(), barbican::error_body));
-    }
-    dashboard::in_front_of(on_a_port(services.route("/metrics", get(metrics::scrape)), octavia::error_body, api))
+    dashboard::in_front_of(on_a_port(services(api.cloud.is_none()), octavia::error_body, api))
 }
 
 /// The network API alone, at the root, where Neutron has it.
 pub fn network_router(api: Api) -> Router {
-    on_a_port(neutron::routes(api.cloud.is_none()), neutron::error_body, api)
+    on_a_port(with_health(neutron::routes(api.cloud.is_none())), neutron::error_body, api)
 }
 
-fn on_a_port(routes: Router<Api>, error_body: fn(&ApiError) -> Value, api: Api) -> Router {
+/// Every method and path of a standalone service. No other serves more.
+#[cfg(feature = "sim")]
+pub fn every_route() -> Vec<(String, String)> {
+    services(true).served().chain(dashboard::paths().map(|path| ("GET".into(), path.into()))).collect()
+}
+
+fn services(standalone: bool) -> Routes {
+    let dialect = |prefix, routes: Routes, body| routes.layered(|router| error::shaped(router, body)).under(prefix);
+    let mut services = dialect("/load-balancer", octavia::routes(), octavia::error_body as fn(&ApiError) -> Value)
+        .merge(dialect("/network", neutron::routes(standalone), neutron::error_body));
+    if standalone {
+        services = services.merge(dialect("/identity", keystone::routes(), keystone::error_body)).merge(dialect(
+            "/key-manager",
+            barbican::routes(),
+            barbican::error_body,
+        ));
+    }
+    with_health(services.get("/metrics", "Show metrics, for Prometheus", metrics::scrape))
+}
+
+fn with_health(routes: Routes) -> Routes {
     let health = async |State(api): State<Api>| api.snapshot().map(|_| Json(json!({ "status": "ok" })));
-    let routes =
-        routes.route("/healthcheck", get(health)).layer(middleware::map_response_with_state(api.clone(), if_serving));
+    routes.get("/healthcheck", "Say whether requests can be served", health)
+}
+
+fn on_a_port(routes: Routes, error_body: fn(&ApiError) -> Value, api: Api) -> Router {
+    let routes = Router::from(routes).layer(middleware::map_response_with_state(api.clone(), if_fit_to_read));
     let routes = error::shaped(routes, error_body).with_state(api.clone());
     // A router's own layers run after it has matched the path, so tidying needs one outside it.
     Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(api, front))
 }
 
-/// Also for what needs no snapshot, such as version discovery.
-async fn if_serving(State(api): State<Api>, method: Method, response: Response) -> Result<Response, ApiError> {
+/// Also for what needs no snapshot, such as version discovery. The reply to a write is never held back.
+async fn if_fit_to_read(State(api): State<Api>, method: Method, response: Response) -> Result<Response, ApiError> {
     if method.is_safe() && !response.status().is_server_error() {
-        api.snapshot().map(|_| response)
+        api.snapshot()?;
+        api.room.hold_reply(response).await
     } else {
         Ok(response)
     }

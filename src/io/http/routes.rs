@@ -1,27 +1,28 @@
-//! A router that remembers what it serves, and so can write its own OpenAPI document.
+//! A router that remembers what it serves: for the OpenAPI document, and for the test of who may call what.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 
 use axum::Router;
 use axum::handler::Handler;
-use axum::routing::{self, MethodRouter};
+use axum::routing;
 use serde_json::{Value, json};
 
 use super::Api;
 
 use crate::core::model::Shape;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Routes {
     router: Router<Api>,
     operations: Vec<Operation>,
 }
 
+#[derive(Clone)]
 struct Operation {
     method: &'static str,
     path: String,
-    /// OpenAPI's Operation Object, without the path's parameters.
+    /// OpenAPI's Operation Object, without the path's parameters. Null keeps it out of the document.
     text: Value,
 }
 
@@ -30,16 +31,28 @@ macro_rules! methods {
         pub fn $method<T: 'static>(mut self, path: &str, summary: &str, handler: impl Handler<T, Api>) -> Self {
             let text = json!({ "summary": summary, "parameters": [] });
             self.operations.push(Operation { method: stringify!($method), path: path.into(), text });
-            self.unlisted(path, routing::$method(handler)).answering($status, Value::Null)
+            self.layered(|router| router.route(path, routing::$method(handler))).answering($status, Value::Null)
         }
     )+};
 }
 
 impl Routes {
-    methods!(get = 200, post = 201, put = 202, delete = 204);
+    methods!(get = 200, post = 201, put = 202, patch = 200, delete = 204);
 
-    pub fn unlisted(self, path: &str, handlers: MethodRouter<Api>) -> Self {
-        Self { router: self.router.route(path, handlers), ..self }
+    pub fn unlisted(mut self) -> Self {
+        self.operations.last_mut().into_iter().for_each(|last| last.text = Value::Null);
+        self
+    }
+
+    /// For layers and fallbacks. A route that is added here is not remembered.
+    pub fn layered(self, wrap: impl FnOnce(Router<Api>) -> Router<Api>) -> Self {
+        Self { router: wrap(self.router), ..self }
+    }
+
+    /// Each method with its path.
+    #[cfg(feature = "sim")]
+    pub fn served(&self) -> impl Iterator<Item = (String, String)> {
+        self.operations.iter().map(|it| (it.method.to_uppercase(), it.path.trim_end_matches('/').into()))
     }
 
     /// This and the next two speak of the operation that was added last.
@@ -83,7 +96,7 @@ impl Routes {
     /// `refusal` is the schema of an error's body.
     pub fn document(&self, title: &str, base: &str, refusal: Value) -> Value {
         let mut paths: BTreeMap<&str, Value> = BTreeMap::new();
-        for Operation { method, path, text } in &self.operations {
+        for Operation { method, path, text } in self.operations.iter().filter(|it| !it.text.is_null()) {
             let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
             let item = paths.entry(path).or_default();
             (item["parameters"], item[method]) = (names.map(|name| parameter(name, "path")).collect(), text.clone());

@@ -10,8 +10,10 @@ use super::netlink::Netlink;
 pub const PORTS_ON_A_BRIDGE: usize = 1_022;
 /// The agent keeps four open for each, and more for a pair and for a haproxy that has been replaced.
 const DESCRIPTORS_EACH: u64 = 6;
-/// For the API's connections, and for steps under way.
-const SPARE_DESCRIPTORS: u64 = 512;
+/// To the APIs, on all their ports together.
+pub const MOST_CONNECTIONS: usize = 1_024;
+/// For those, and for steps under way.
+const SPARE_DESCRIPTORS: u64 = MOST_CONNECTIONS as u64 + 512;
 /// Both directions, for a gateway and a member. All namespaces share the kernel's one table.
 const NEIGHBOURS_EACH: u64 = 4;
 const NEIGHBOUR_LIMIT: &str = "net.ipv4.neigh.default.gc_thresh3";
@@ -26,10 +28,15 @@ pub fn enough_for(limit: &str, count: usize) -> u64 {
     }
 }
 
-/// By the name of the limit to raise. It first raises its own limit on descriptors as far as it may.
+/// As far as it may. Returns the new limit.
+pub fn raise_descriptor_limit() -> nix::Result<u64> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).map(|()| most)
+}
+
+/// By the name of the limit to raise.
 pub async fn ceilings() -> anyhow::Result<BTreeMap<String, usize>> {
-    let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
+    let descriptors = raise_descriptor_limit()?;
     let sysctl = |name: &str| {
         std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?.trim().parse::<u64>().ok()
     };

@@ -110,7 +110,9 @@ impl Door {
             admin: account("admin")?,
             tenant: account(TENANT)?,
             controller: controller.clone(),
-            router: http::router(Api::new(controller.clone(), tokens, process.clock(), process.seed(), None)),
+            router: http::router(
+                Api::new(controller.clone(), tokens, process.clock(), process.seed(), None).without_threads(),
+            ),
             jobs,
             vip_subnet: Founding::subnet_id(VIP_RANGE),
             second_vip_subnet,

@@ -49,6 +49,7 @@ impl Transaction<'_> {
             enabled: true,
             password,
             tokens_valid_from: Default::default(),
+            revoked: Default::default(),
             default_project: Some(project.id),
         };
         for (name, _) in Access::ROLES {

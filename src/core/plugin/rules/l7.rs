@@ -1,11 +1,6 @@
 use super::load_balancers::NamedPools;
 use crate::core::model::*;
-use crate::core::state::{Records, Transaction};
-
-/// As in Octavia. They share one line of haproxy's, which holds 64 words.
-const MOST_RULES: usize = 53;
-/// On one listener. Each new one reorders the others.
-const MOST_POLICIES: usize = 500;
+use crate::core::state::{Records, Transaction, limits};
 
 impl Transaction<'_> {
     pub fn create_policy(&mut self, mut fields: Fields) -> Result<PolicyId, Refusal> {
@@ -27,10 +22,8 @@ impl Transaction<'_> {
                 reason: "L7 policies need an HTTP or TERMINATED_HTTPS listener",
             });
         }
-        if self.records.alive_under::<Policy, _>(listener).count() >= MOST_POLICIES {
-            return Err(fields
-                .invalid("listener_id", format!("already has the {MOST_POLICIES} policies that a listener can hold")));
-        }
+        self.make_room::<Policy, _>(listener, limits::POLICIES_ON_A_LISTENER)?;
+        self.make_room::<Policy, _>(life.load_balancer, limits::POLICIES)?;
         let verdict = Verdict::edited(None, self.referenced_pool(&mut fields, "redirect_pool", named)?, &mut fields)?;
         let rules = fields.nested_list("rules")?;
         self.check_quota::<Policy>(Limited::L7Policy, &common)?;
@@ -93,11 +86,8 @@ impl Transaction<'_> {
         let parent = self.open_child(policy)?;
         let (common, life) = self.new_child(parent.life.load_balancer, &mut fields)?;
         let condition = Condition::read(&mut fields)?;
-        if self.records.alive_under::<Rule, _>(policy).count() >= MOST_RULES {
-            return Err(
-                fields.invalid("l7policy_id", format!("already has the {MOST_RULES} rules that a policy can hold"))
-            );
-        }
+        self.make_room::<Rule, _>(policy, limits::RULES_IN_A_POLICY)?;
+        self.make_room::<Rule, _>(life.load_balancer, limits::RULES)?;
         self.check_quota::<Rule>(Limited::L7Rule, &common)?;
         let rule = Rule { id: self.new_id(&mut fields)?, common, life, listener: parent.listener, policy, condition };
         self.edit_rule(rule, fields)

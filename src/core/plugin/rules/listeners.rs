@@ -1,6 +1,6 @@
 use super::load_balancers::NamedPools;
 use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::core::state::{Transaction, limits};
 
 impl Transaction<'_> {
     pub fn create_listener(&mut self, mut fields: Fields) -> Result<ListenerId, Refusal> {
@@ -34,6 +34,7 @@ impl Transaction<'_> {
         {
             return Err(Refusal::PortTaken { listener: other.id, port: other.port });
         }
+        self.make_room::<Listener, _>(parent, limits::LISTENERS)?;
         self.check_quota::<Listener>(Limited::Listener, &listener.common)?;
         let id = self.save(listener);
         self.mirror_listener(id);
@@ -61,7 +62,7 @@ impl Transaction<'_> {
         Ok(self.mirror_listener(id))
     }
 
-    fn edited_listener(&self, mut listener: Listener, mut fields: Fields) -> Result<Listener, Refusal> {
+    fn edited_listener(&mut self, mut listener: Listener, mut fields: Fields) -> Result<Listener, Refusal> {
         listener.edit(&mut fields)?;
         self.edit_listener_tls(&mut listener, &mut fields)?;
         fields.finish()?;

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::core::state::{Transaction, limits};
 
 impl Transaction<'_> {
     pub fn create_member(&mut self, pool: PoolId, mut fields: Fields) -> Result<MemberId, Refusal> {
@@ -32,6 +32,8 @@ impl Transaction<'_> {
         if self.records.find::<Member>(Member::endpoint_key(pool, server.address, server.port)).is_some() {
             return Err(Refusal::DuplicateMember { address: server.address.ip(), port: server.port });
         }
+        self.make_room::<Member, _>(pool, limits::MEMBERS_IN_A_POOL)?;
+        self.make_room::<Member, _>(parent, limits::MEMBERS)?;
         self.check_quota::<Member>(Limited::Member, &member.common)?;
         // It is wanted after all.
         for drain in self.records.ids::<Drain>(Member::endpoint_key(pool, server.address, server.port)) {

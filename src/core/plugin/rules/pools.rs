@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::core::state::{Transaction, limits};
 
 impl Transaction<'_> {
     /// Adds a pool and makes it the default of the listeners that it names, or does nothing.
@@ -42,6 +42,7 @@ impl Transaction<'_> {
         pool.edit(&mut fields)?;
         self.edit_pool_tls(&mut pool, &mut fields)?;
         fields.finish()?;
+        self.make_room::<Pool, _>(parent, limits::POOLS)?;
         self.check_quota::<Pool>(Limited::Pool, &pool.common)?;
         let id = self.save(pool);
         for member in members {

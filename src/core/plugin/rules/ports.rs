@@ -1,6 +1,7 @@
 //! The ports that a load balancer holds: one for its VIPs, one for each copy of a pair, and one for
 //! each other member subnet.
 
+use crate::core::state::limits;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -31,7 +32,9 @@ impl Transaction<'_> {
             }
         };
         let mut addresses = vec![main];
-        for mut entry in fields.nested_list("additional_vips")? {
+        let additional = fields.nested_list("additional_vips")?;
+        limits::check("A load balancer", additional.len(), limits::ADDITIONAL_VIPS, "additional VIPs")?;
+        for mut entry in additional {
             entry.peek::<SubnetId>("subnet_id")?.ok_or_else(|| entry.invalid("subnet_id", "is required"))?;
             let wish = self.read_wish(network, &mut entry)?;
             if addresses.iter().any(|ip| ip.subnet_id == wish.subnet.id) {
@@ -97,6 +100,8 @@ impl Transaction<'_> {
                 attachment.released = None;
                 continue;
             }
+            let plugged = placement.ports.iter().filter(|port| port.member_subnet.is_some() && port.released.is_none());
+            limits::check("A load balancer", plugged.count() + 1, limits::MEMBER_SUBNETS, "member subnets")?;
             let name = format!("octavia-lb-member-{id}");
             let mut port = self.new_held_port(id, &load_balancer.common, wish.subnet.network, name);
             self.add_address(&mut port, &wish)?;

@@ -12,7 +12,7 @@ const OTHERS: [&str; 6] =
     ["tls_ciphers", "tls_versions", "alpn_protocols", "hsts_max_age", "hsts_include_subdomains", "hsts_preload"];
 
 impl Transaction<'_> {
-    pub(super) fn edit_listener_tls(&self, listener: &mut Listener, fields: &mut Fields) -> Result<(), Refusal> {
+    pub(super) fn edit_listener_tls(&mut self, listener: &mut Listener, fields: &mut Fields) -> Result<(), Refusal> {
         if listener.protocol != ListenerProtocol::TerminatedHttps {
             const RULE: &str = "needs a TERMINATED_HTTPS listener";
             if fields.optional::<ClientAuthentication>("client_authentication")?.unwrap_or_default()
@@ -59,7 +59,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    pub(super) fn edit_pool_tls(&self, pool: &mut Pool, fields: &mut Fields) -> Result<(), Refusal> {
+    pub(super) fn edit_pool_tls(&mut self, pool: &mut Pool, fields: &mut Fields) -> Result<(), Refusal> {
         let (tls, keyring) = (&mut pool.options.tls, &mut pool.keyring);
         self.edit_reference((fields, "tls_container_ref"), Purpose::Identity, &mut tls.certificate, keyring)?;
         self.edit_trust(fields, ["ca_tls_container_ref", "crl_container_ref"], &mut tls.trust, keyring)?;

@@ -1,6 +1,7 @@
 //! What LBaaS v1 does differently. A pool has a load balancer to itself, and a VIP is that load
 //! balancer's address and its one listener. All checks of single fields are the other rules'.
 
+use crate::core::state::limits;
 use uuid::Uuid;
 
 use super::load_balancers::NamedPools;
@@ -224,6 +225,9 @@ impl Transaction<'_> {
         {
             return Err(Refusal::DuplicateMember { address: address.ip(), port });
         }
+        if pool.id != member.pool {
+            self.make_room::<Member, _>(pool.id, limits::MEMBERS_IN_A_POOL)?;
+        }
         self.touch(member.life.load_balancer);
         self.adopt(pool.life.load_balancer, Member { pool: pool.id, ..member });
         self.check_no_loop(pool.life.load_balancer, pool.id, &Fields::default())
@@ -267,6 +271,7 @@ impl Transaction<'_> {
             return Err(Class::Conflict
                 .named("PoolMonitorAssociationExists", format!("The pool {pool} already has the monitor {monitor}.")));
         }
+        self.make_room::<Association, _>(pool, limits::MONITORS_ON_A_POOL)?;
         let life = Lifecycle::new(parent.life.load_balancer, self.touch(parent.life.load_balancer));
         self.records.put(Association { id: self.chance.id(), life, monitor, pool });
         Ok(())

@@ -1,16 +1,16 @@
 //! Barbican's API for secrets and containers. Its bodies have no wrapper, and its lists go by offset.
 
+use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 
-use super::Api;
 use super::call::{Call, Visit, time_text};
 use super::error::ApiError;
+use super::listing::LARGEST_PAGE;
+use super::routes::Routes;
 use crate::core::model::*;
 use crate::core::plugin::Action;
 use crate::core::state::Stored;
@@ -19,16 +19,23 @@ const DEFAULT_PAGE: usize = 10;
 
 type Reply = Result<Response, ApiError>;
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let versions = async |visit: Visit| (StatusCode::MULTIPLE_CHOICES, Json(json!({ "versions": [version(&visit)] })));
-    Router::new()
-        .route("/", get(versions))
-        .route("/v1", get(async |visit: Visit| Json(json!({ "version": version(&visit) }))))
-        .route("/v1/secrets", get(list::<Secret>).post(create::<Secret>))
-        .route("/v1/secrets/{id}", get(show_secret).put(set_payload).delete(delete::<Secret>))
-        .route("/v1/secrets/{id}/payload", get(payload))
-        .route("/v1/containers", get(list::<Container>).post(create::<Container>))
-        .route("/v1/containers/{id}", get(show::<Container>).delete(delete::<Container>))
+    Routes::default()
+        .get("/", "List the API's versions", versions)
+        .get("/v1", "Show this version", async |visit: Visit| Json(json!({ "version": version(&visit) })))
+        .merge(kept::<Secret>())
+        .get("/v1/secrets/{id}", "Show one, or its payload", show_secret)
+        .put("/v1/secrets/{id}", "Give it its payload", set_payload)
+        .get("/v1/secrets/{id}/payload", "Show its payload", payload)
+        .merge(kept::<Container>())
+        .get("/v1/containers/{id}", "Show one", show::<Container>)
+}
+
+fn kept<R: Kept>() -> Routes {
+    let all = format!("/v1/{}s", R::KIND);
+    let routes = Routes::default().get(&all, "List the project's", list::<R>).post(&all, "Create one", create::<R>);
+    routes.delete(&format!("{all}/{{id}}"), "Delete one", delete::<R>)
 }
 
 pub fn error_body(error: &ApiError) -> Value {
@@ -102,7 +109,7 @@ async fn list<R: Kept>(call: Call) -> Reply {
         let given = call.query_values(name).last().map_or(Ok(default), str::parse::<usize>);
         given.map_err(|_| ApiError::bad_request(format!("The '{name}' must be a whole number.")))
     };
-    let (offset, limit) = (number("offset", 0)?, number("limit", DEFAULT_PAGE)?);
+    let (offset, limit) = (number("offset", 0)?, number("limit", DEFAULT_PAGE)?.min(LARGEST_PAGE));
     let mut records: Vec<&R> = call.records().by_key(Key::Project(call.caller.project.clone())).collect();
     records.sort_by_key(|record| record.common().created_at);
     let mut views: Vec<Value> = records.into_iter().map(|record| view(&call, record)).collect();

@@ -34,6 +34,11 @@ const FILES: &[File] = &files! {
         "list.js", "main.js", "members.js", "poll.js", "sign-in.js", "topology.js", "traffic.js", "wires.js";
 };
 
+#[cfg(feature = "sim")]
+pub fn paths() -> impl Iterator<Item = &'static str> {
+    FILES.iter().map(|file| file.path)
+}
+
 /// Outside the APIs' routers, so that whatever is not for the dashboard is answered as if there were none.
 pub fn in_front_of(apis: Router) -> Router {
     apis.layer(middleware::from_fn(serve))

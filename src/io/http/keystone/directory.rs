@@ -1,34 +1,35 @@
 //! Projects, users, roles and their assignments, in the one domain.
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::routing::{get, patch, post, put};
-use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use super::{DOMAIN, hash_password, plain_id};
 use crate::core::model::*;
 use crate::core::plugin::Action;
-use crate::io::http::Api;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::listing;
+use crate::io::http::routes::Routes;
 
 type Reply = Result<Json<Value>, ApiError>;
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let grant = |granted| move |call: Call| set_role(call, granted);
-    Router::new()
-        .merge(projects().routes("/projects"))
-        .route("/projects/{id}", patch(update_project))
-        .route("/projects/{id}/users/{user}/roles/{role}", put(grant(true)).delete(grant(false)))
+    let create_user = async |call: Call| save_user(call, None).await.map(|user| (StatusCode::CREATED, user));
+    projects()
+        .routes("/projects")
+        .patch("/projects/{id}", "Change a project", update_project)
+        .put("/projects/{id}/users/{user}/roles/{role}", "Grant a role", grant(true))
+        .delete("/projects/{id}/users/{user}/roles/{role}", "Take a role away", grant(false))
         .merge(users().routes("/users"))
-        .route("/users", post(async |call: Call| save_user(call, None).await.map(|user| (StatusCode::CREATED, user))))
-        .route("/users/{id}", patch(update_user))
+        .post("/users", "Create a user", create_user)
+        .patch("/users/{id}", "Change a user", update_user)
         .merge(roles().routes("/roles"))
-        .route("/role_assignments", get(assignments))
-        .route("/domains", get(domains))
-        .route("/domains/{id}", get(domain))
+        .get("/role_assignments", "List who has which role", assignments)
+        .get("/domains", "List the one domain", domains)
+        .get("/domains/{id}", "Show it", domain)
 }
 
 fn projects() -> Collection<Project> {

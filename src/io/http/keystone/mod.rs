@@ -4,15 +4,14 @@ mod directory;
 mod passwords;
 mod sign_in;
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 pub use passwords::hash_password;
 use serde_json::{Value, json};
 
-use super::Api;
 use super::call::Visit;
 use super::error::ApiError;
+use super::routes::Routes;
 use crate::core::identity::DOMAIN_ID;
 use crate::core::model::Id;
 
@@ -20,15 +19,17 @@ pub const REGION: &str = "RegionOne";
 /// The one domain: its id and its name.
 const DOMAIN: (&str, &str) = (DOMAIN_ID, "Default");
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let versions = async |visit: Visit| {
         (StatusCode::MULTIPLE_CHOICES, Json(json!({ "versions": { "values": [version(&visit)] } })))
     };
-    Router::new()
-        .route("/", get(versions))
-        .route("/v3", get(async |visit: Visit| Json(json!({ "version": version(&visit) }))))
-        .route("/v3/auth/tokens", post(sign_in::sign_in).get(sign_in::describe_token))
-        .nest("/v3", directory::routes())
+    Routes::default()
+        .get("/", "List the API's versions", versions)
+        .get("/v3", "Show this version", async |visit: Visit| Json(json!({ "version": version(&visit) })))
+        .post("/v3/auth/tokens", "Sign in", sign_in::sign_in)
+        .get("/v3/auth/tokens", "Describe a token", sign_in::describe_token)
+        .delete("/v3/auth/tokens", "Revoke a token", sign_in::revoke_token)
+        .merge(directory::routes().under("/v3"))
 }
 
 pub fn error_body(error: &ApiError) -> Value {

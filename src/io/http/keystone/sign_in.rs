@@ -1,4 +1,4 @@
-//! Getting a token, with a password or with another token.
+//! Getting a token, with a password or with another token, and giving it up.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{DOMAIN, REGION, passwords, plain_id};
+use crate::core::identity::Attempt;
 use crate::core::model::{Access, Id, Key, Project, User};
+use crate::core::plugin::Action;
 use crate::core::state::{Records, Stored};
 use crate::io::http::call::{Call, Visit, time_text};
 use crate::io::http::error::ApiError;
@@ -72,22 +74,22 @@ pub async fn sign_in(visit: Visit) -> Result<Response, ApiError> {
     let auth: Auth = serde_json::from_value(visit.wrapped("auth")?.into()).map_err(malformed)?;
     let (snapshot, now) = (visit.api.snapshot()?, visit.api.clock.now().wall);
     let records = &snapshot.records;
-    let (user, expires_at): (Option<&User>, _) = match (auth.identity.password, auth.identity.token) {
+    let (user, issued_at, expires_at): (Option<&User>, _, _) = match (auth.identity.password, auth.identity.token) {
         (Some(PasswordMethod { user: reference }), _) => {
             let user: Option<&User> = reference.find(records);
-            let correct = passwords::is_correct(
-                reference.password.unwrap_or_default(),
-                user.and_then(|user| user.password.clone()),
-            )
-            .await;
-            (user.filter(|_| correct), now + visit.api.tokens.lifetime)
+            let named = reference.id.or(reference.name).unwrap_or_default();
+            let account = user.map_or_else(|| format!("{named:.255}"), |user| plain_id(user.id));
+            let (attempt, known) =
+                (Attempt { account, from: visit.peer.client() }, user.and_then(|user| user.password.clone()));
+            passwords::check(&visit.api, attempt, reference.password.unwrap_or_default(), known).await?;
+            (user, now, now + visit.api.tokens.lifetime)
         }
         (None, token) => {
             let claims = token
                 .and_then(|token| visit.api.check_token(&token.id?, records))
                 .ok_or_else(ApiError::unauthorized)?;
-            // Otherwise a token could renew itself for ever.
-            (records.get(claims.user), claims.expires_at)
+            // Otherwise a token could renew itself for ever, or outlive its revocation.
+            (records.get(claims.user), claims.issued_at, claims.expires_at)
         }
     };
     let user = user.ok_or_else(ApiError::unauthorized)?;
@@ -100,19 +102,32 @@ pub async fn sign_in(visit: Visit) -> Result<Response, ApiError> {
             Some(project.ok_or_else(ApiError::unauthorized)?.id)
         }
     };
-    let claims = Claims { user: user.id, project, issued_at: now, expires_at };
+    let claims = Claims { user: user.id, project, issued_at, expires_at };
     let body = token_view(&visit, records, &claims).ok_or_else(ApiError::unauthorized)?;
     Ok((StatusCode::CREATED, [(SUBJECT_TOKEN, visit.api.tokens.issue(&claims))], body).into_response())
 }
 
 pub async fn describe_token(call: Call) -> Result<Response, ApiError> {
-    let (visit, not_found) =
-        (&call.visit, || ApiError::new(StatusCode::NOT_FOUND, "The token in 'X-Subject-Token' is not valid."));
-    let token = visit.header(SUBJECT_TOKEN).ok_or_else(not_found)?;
-    let claims = visit.api.check_token(token, call.records()).ok_or_else(not_found)?;
+    let (token, claims) = subject(&call)?;
+    let view = token_view(&call.visit, call.records(), &claims).ok_or_else(no_such_token)?;
+    Ok(([(SUBJECT_TOKEN, token.to_owned())], view).into_response())
+}
+
+pub async fn revoke_token(mut call: Call) -> Result<StatusCode, ApiError> {
+    let (_, Claims { user, expires_at, .. }) = subject(&call)?;
+    call.execute(Action::RevokeSignIn { user, expires_at }).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+/// The token that a request is about: one of the caller's own, unless that is an administrator.
+fn subject(call: &Call) -> Result<(&str, Claims), ApiError> {
+    let token = call.visit.header(SUBJECT_TOKEN).ok_or_else(no_such_token)?;
+    let claims = call.visit.api.check_token(token, call.records()).ok_or_else(no_such_token)?;
     call.caller.needs(if Some(claims.user) == call.user { Access::Nothing } else { Access::Administer })?;
-    Ok(([(SUBJECT_TOKEN, token.to_owned())], token_view(visit, call.records(), &claims).ok_or_else(not_found)?)
-        .into_response())
+    Ok((token, claims))
+}
+
+fn no_such_token() -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "The token in 'X-Subject-Token' is not valid.")
 }
 
 /// Nothing, when the user is disabled or has no role in the project.

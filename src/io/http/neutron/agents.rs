@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::Json;
 use serde_json::{Value, json};
 
 use crate::core::model::*;
@@ -12,16 +11,21 @@ use crate::core::time::Timestamp;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
-use crate::io::http::{Api, listing};
+use crate::io::http::listing;
+use crate::io::http::routes::Routes;
 
 type Reply = Result<Json<Value>, ApiError>;
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let create = async |call: Call| -> Reply {
         call.caller.needs(Access::Administer)?;
         Err(ApiError::bad_request("An agent cannot be created. It registers itself when `lbaasd agent` starts."))
     };
-    agents().routes("/agents").route("/agents", post(create)).route("/availability_zones", get(zones))
+    agents().routes("/agents").post("/agents", "Explain how agents are made", create).get(
+        "/availability_zones",
+        "List the agents' zones",
+        zones,
+    )
 }
 
 pub fn agents() -> Collection<Agent> {

@@ -6,14 +6,13 @@ mod quotas;
 mod routers;
 mod security;
 
-use axum::routing::{get, put};
-use axum::{Json, Router};
+use axum::Json;
 use serde_json::{Value, json};
 
-use super::Api;
 use super::call::{Call, Visit, time_text};
 use super::collection::{Collection, Column, columns};
 use super::error::{ApiError, Cause};
+use super::routes::Routes;
 use crate::core::model::*;
 use crate::core::plugin::Action;
 use crate::core::state::Stored;
@@ -48,7 +47,7 @@ const EXTENSIONS: [(&str, &str); 23] = [
 ];
 
 /// Inside OpenStack only what is about load balancers is served.
-pub fn routes(standalone: bool) -> Router<Api> {
+pub fn routes(standalone: bool) -> Routes {
     let networking = standalone.then(|| {
         tagged(networks(), "/networks")
             .merge(tagged(subnets(), "/subnets"))
@@ -56,20 +55,20 @@ pub fn routes(standalone: bool) -> Router<Api> {
             .merge(security::routes())
             .merge(routers::routes())
             // Clients look through these whether or not they use them.
-            .route("/subnetpools", get(async |_: Call| Json(json!({ "subnetpools": [] }))))
+            .get("/subnetpools", "List none", async |_: Call| Json(json!({ "subnetpools": [] })))
     });
     let resources = networking
         .unwrap_or_default()
         .merge(agents::routes())
         .merge(lbaas::routes())
         .merge(quotas::routes())
-        .route("/extensions", get(extensions))
-        .route("/extensions/{alias}", get(extension));
-    Router::new().route("/", get(versions)).nest("/v2.0", resources)
+        .get("/extensions", "List the extensions", extensions)
+        .get("/extensions/{alias}", "Show one", extension);
+    resources.under("/v2.0").get("/", "List the API's versions", versions)
 }
 
 /// A collection's routes, with the one by which clients set its tags.
-fn tagged<R: Stored + Owned>(collection: Collection<R>, path: &str) -> Router<Api> {
+fn tagged<R: Stored + Owned>(collection: Collection<R>, path: &str) -> Routes {
     let (readable, update) = (collection.readable, collection.update);
     let set_tags = move |mut call: Call| async move {
         let record: &R = call.named_in_path("id")?;
@@ -79,7 +78,7 @@ fn tagged<R: Stored + Owned>(collection: Collection<R>, path: &str) -> Router<Ap
         call.execute(update.ok_or(Refusal::Forbidden)?(id, fields)).await?;
         Ok::<_, ApiError>(Json(json!({ "tags": call.records().require(id)?.common().tags })))
     };
-    collection.routes(path).route(&format!("{path}/{{id}}/tags"), put(set_tags))
+    collection.routes(path).put(&format!("{path}/{{id}}/tags"), "Replace its tags", set_tags)
 }
 
 pub fn error_body(error: &ApiError) -> Value {

@@ -1,26 +1,27 @@
 //! Neutron's view of the quotas that Octavia's API also shows.
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use crate::core::model::*;
 use crate::core::plugin::Action;
-use crate::io::http::Api;
 use crate::io::http::call::Call;
 use crate::io::http::error::ApiError;
 use crate::io::http::octavia::{default_quota, list_quotas, project_in_path, reset_quota, show_quota};
+use crate::io::http::routes::Routes;
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let reset = async |call| reset_quota(call).await.map(|_| StatusCode::NO_CONTENT);
     // The old client asks this to learn its own project's id.
     let own = async |call: Call| Json(json!({ "tenant": { "tenant_id": call.caller.project } }));
-    Router::new()
-        .route("/quotas", get(list_quotas))
-        .route("/quotas/tenant", get(own))
-        .route("/quotas/{project}", get(show).put(update).delete(reset))
-        .route("/quotas/{project}/default", get(default_quota))
+    Routes::default()
+        .get("/quotas", "List the projects' own quotas", list_quotas)
+        .get("/quotas/tenant", "Show the caller's project", own)
+        .get("/quotas/{project}", "Show a project's quota", show)
+        .put("/quotas/{project}", "Change a project's quota", update)
+        .delete("/quotas/{project}", "Return to the default quota", reset)
+        .get("/quotas/{project}/default", "Show the default quota", default_quota)
 }
 
 async fn update(mut call: Call) -> Result<Json<Value>, ApiError> {

@@ -1,24 +1,21 @@
 //! Routers and floating IPs.
 
 use axum::Json;
-use axum::routing::put;
 use serde_json::{Value, json};
 
 use super::{EMPTY, nameless, owned, tagged};
 use crate::core::model::*;
 use crate::core::plugin::Action;
-use crate::io::http::Api;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
+use crate::io::http::routes::Routes;
 
-pub fn routes() -> axum::Router<Api> {
+pub fn routes() -> Routes {
+    let change = |action| move |call: Call| change_interface(call, action);
     tagged(routers(), "/routers")
-        .route("/routers/{id}/add_router_interface", put(|call| change_interface(call, Action::AddRouterInterface)))
-        .route(
-            "/routers/{id}/remove_router_interface",
-            put(|call| change_interface(call, Action::RemoveRouterInterface)),
-        )
+        .put("/routers/{id}/add_router_interface", "Join a subnet", change(Action::AddRouterInterface as fn(_, _) -> _))
+        .put("/routers/{id}/remove_router_interface", "Leave a subnet", change(Action::RemoveRouterInterface))
         .merge(tagged(floating_ips(), "/floatingips"))
 }
 

@@ -1,16 +1,15 @@
 //! Security groups and their rules.
 
-use axum::Router;
 use serde_json::Value;
 
 use super::{nameless, owned, tagged};
 use crate::core::model::*;
 use crate::core::plugin::Action;
-use crate::io::http::Api;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
+use crate::io::http::routes::Routes;
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     tagged(groups(), "/security-groups").merge(rules().routes("/security-group-rules"))
 }
 

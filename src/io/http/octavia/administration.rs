@@ -23,7 +23,7 @@ pub fn routes() -> Routes {
         .delete("/quotas/{project}", "Return to the default quota", reset_quota)
         .answering(202, Value::Null)
         .get("/quotas/{project}/default", "Show the default quota", default_quota)
-        .merge(orphans().operations("/orphans"))
+        .merge(orphans().routes("/orphans"))
 }
 
 fn orphans() -> Collection<Leftover> {

@@ -7,7 +7,7 @@ use crate::io::http::collection::{Collection, columns};
 use crate::io::http::routes::Routes;
 
 pub fn routes() -> Routes {
-    policies().operations("/l7policies").merge(rules().operations("/l7policies/{parent}/rules"))
+    policies().routes("/l7policies").merge(rules().routes("/l7policies/{parent}/rules"))
 }
 
 pub fn policies() -> Collection<Policy> {

@@ -11,22 +11,20 @@ mod trees;
 
 use super::routes::{Routes, wrapped};
 pub use administration::{default_quota, list_quotas, project_in_path, reset_quota, show_quota};
-use axum::routing::get;
-use axum::{Json, Router};
+use axum::Json;
 pub use l7::{policies, rules};
 pub use resources::{children, listeners, load_balancers, members, monitors, pools};
 use serde_json::{Value, json};
 pub use status::{load_balancer_statistics, tree};
 use std::sync::Arc;
 
-use super::Api;
 use super::call::Visit;
 use super::error::{ApiError, Cause};
 
 /// Clients turn features on by the newest version.
 const NEWEST_MINOR_VERSION: u32 = 29;
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let lbaas = [
         l7::routes(),
         diagnosis::routes(),
@@ -38,18 +36,16 @@ pub fn routes() -> Router<Api> {
     .into_iter()
     .fold(resources::routes(), Routes::merge);
     // Inside OpenStack the catalog's network service is Neutron, so `lbaasd drain` finds the agents here.
-    let agents = super::neutron::agents::agents().operations("/octavia/agents");
+    let agents = super::neutron::agents::agents().routes("/octavia/agents");
     let version = amphorae::routes().merge(agents).merge(lbaas.under("/lbaas"));
     let refusal = wrapped("faultstring", json!({ "type": "string" }));
     let document = Arc::new(version.document("lbaasd's load balancer API", "/load-balancer/v2", refusal));
-    let version = Router::from(version);
-    // With or without `.json`, as any path.
-    let openapi = get(async move || Json(Value::clone(&document)));
-    Router::new()
-        .route("/", get(versions))
-        .route("/openapi", openapi)
-        .nest("/v2", version.clone())
-        .nest("/v2.0", version)
+    Routes::default()
+        .get("/", "List the API's versions", versions)
+        // With or without `.json`, as any path.
+        .get("/openapi", "Show this document", async move || Json(Value::clone(&document)))
+        .merge(version.clone().under("/v2"))
+        .merge(version.under("/v2.0"))
 }
 
 pub fn error_body(error: &ApiError) -> Value {

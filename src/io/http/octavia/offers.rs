@@ -26,10 +26,10 @@ pub fn routes() -> Routes {
         .get("/providers", "List providers", providers)
         .get("/providers/{name}/flavor_capabilities", "List what a flavor can set", capabilities::<FlavorTerms>)
         .get("/providers/{name}/availability_zone_capabilities", "List what a zone can set", capabilities::<ZoneTerms>)
-        .merge(profiles::<FlavorTerms>().operations("/flavorprofiles"))
-        .merge(offers::<FlavorTerms>().operations("/flavors"))
-        .merge(profiles::<ZoneTerms>().operations("/availabilityzoneprofiles"))
-        .merge(zones.operations("/availabilityzones"))
+        .merge(profiles::<FlavorTerms>().routes("/flavorprofiles"))
+        .merge(offers::<FlavorTerms>().routes("/flavors"))
+        .merge(profiles::<ZoneTerms>().routes("/availabilityzoneprofiles"))
+        .merge(zones.routes("/availabilityzones"))
 }
 
 /// Octavia's words for one kind of offer.

@@ -15,14 +15,14 @@ const NULL: Value = Value::Null;
 
 pub fn routes() -> Routes {
     load_balancers()
-        .operations("/loadbalancers")
-        .merge(listeners().operations("/listeners"))
-        .merge(pools().operations("/pools"))
-        .merge(members().operations("/pools/{parent}/members"))
+        .routes("/loadbalancers")
+        .merge(listeners().routes("/listeners"))
+        .merge(pools().routes("/pools"))
+        .merge(members().routes("/pools/{parent}/members"))
         .put("/pools/{parent}/members", "Set all of a pool's members", set_members)
         .taking(wrapped("members", json!({ "type": "array" })))
         .asking(["additive_only"])
-        .merge(monitors().operations("/healthmonitors"))
+        .merge(monitors().routes("/healthmonitors"))
 }
 
 /// Each family of APIs sees only what it has made.

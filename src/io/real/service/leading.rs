@@ -26,7 +26,7 @@ pub struct Duties {
     pub config: Config,
     pub state: Arc<StateDir>,
     pub controller: Controller,
-    pub url: String,
+    pub endpoint: Endpoint,
     pub host: HostName,
     pub key_file: PathBuf,
     pub shared: Option<(Postgres, KeyPrint)>,
@@ -83,12 +83,12 @@ impl Duties {
 
     /// The files come before the commit, so that no store has a password that nobody holds.
     async fn found(&self) -> anyhow::Result<()> {
-        let Self { config, state, controller, url, host, .. } = self;
+        let Self { config, state, controller, endpoint, host, .. } = self;
         let cidr = config.default_subnet;
         let clash = Host::new(state)?.check_no_clash(&LinkName::of_network(Founding::network_id(cidr)), cidr).await;
         clash.map_err(|error| anyhow!("{error}: choose another with --default-subnet"))?;
         let password = admin_password(state)?;
-        write_client_files(state, url, &password)?;
+        write_client_files(state, endpoint, &password)?;
         let founding = Founding {
             admin_password: hash_password(password, random_seed()?).await?,
             cidr,

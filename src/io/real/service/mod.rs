@@ -8,8 +8,10 @@ mod doctor;
 mod follow;
 mod gate;
 mod host;
+mod https;
 mod leading;
 mod listeners;
+mod seats;
 mod serve;
 
 pub use agent::agent;

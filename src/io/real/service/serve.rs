@@ -1,6 +1,5 @@
 //! `lbaasd serve`.
 
-use crate::io::real::state_dir::write_if_changed;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use tokio::time::timeout;
 use super::follow::LeaderDialer;
 use super::gate::Gate;
 use super::host::{Agents, tunnel_end};
+use super::https::Https;
 use super::leading::Duties;
 use super::listeners::{Servers, bind};
 use super::{DATABASE_FILE, Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
@@ -20,12 +20,14 @@ use crate::io::cloud::{self, Cloud, keep_claims};
 use crate::io::controller::Controller;
 use crate::io::http::{self, Api, Tokens};
 use crate::io::leadership::Leadership;
+use crate::io::real::ceilings::raise_descriptor_limit;
 use crate::io::real::clouds::{find_account, open_session};
 use crate::io::real::config::Config;
 use crate::io::real::credentials::*;
 use crate::io::real::haproxy::find_program;
 use crate::io::real::postgres::{KeyPrint, Postgres};
 use crate::io::real::sqlite::SqliteStore;
+use crate::io::real::state_dir::write_if_changed;
 use crate::io::real::tls::KeyPair;
 
 /// A lease that is not released by then runs out by itself.
@@ -44,6 +46,8 @@ pub async fn serve_beside(
 ) -> anyhow::Result<()> {
     let signals = Signals::catch()?;
     super::return_large_blocks();
+    raise_descriptor_limit()?;
+    let https = Https::open(&config)?;
     let haproxy = agents.then(|| find_program(config.haproxy.as_deref())).transpose()?;
     // With an address of its own, a host that runs no load balancers is still their gateway.
     let is_wired = agents || config.local_ip.is_some();
@@ -58,7 +62,10 @@ pub async fn serve_beside(
         OptionFuture::from(config.agent_listen.map(|at| bind(at, "agent-listen"))).await.transpose()?;
     let tunnel =
         tunnel_end(config.local_ip, config.agent_listen.filter(|_| is_wired).map(|at| at.ip()), &state).await?;
-    let (url, host, clock) = (local_url(listener.local_addr()?), host_name(&config, &state)?, Clock::system());
+    let (local, host, clock) = (local_address(listener.local_addr()?), host_name(&config, &state)?, Clock::system());
+    let plain = || Endpoint { url: format!("http://{local}"), authority_file: None };
+    let endpoint = https.as_ref().map_or_else(plain, |https| https.endpoint(local));
+    follow_scheme(&state, &endpoint)?;
     let account = config.cloud.as_ref().map(|name| find_account(name, config.clouds_file.as_deref())).transpose()?;
     let cloud = account
         .map(|account| open_session(account, cloud::PATIENCE))
@@ -101,7 +108,7 @@ pub async fn serve_beside(
         config: config.clone(),
         state: state.clone(),
         controller: controller.clone(),
-        url: url.clone(),
+        endpoint: endpoint.clone(),
         host: host.clone(),
         key_file,
         shared,
@@ -127,7 +134,8 @@ pub async fn serve_beside(
     }
     let api = Api::new(controller.for_clients(), tokens, clock, random_seed()?, cloud);
     let network = network_listener.map(|listener| (listener, http::network_router(api.clone())));
-    let servers = Servers::start(network.into_iter().chain([(listener, http::router(api))]))?;
+    let servers = Servers::start(network.into_iter().chain([(listener, http::router(api))]), https)?;
+    let url = endpoint.url;
     match (&config.database, &config.cloud) {
         (Some(database), _) => tracing::info!("listening on {url}, as one of the controllers of {database}"),
         (None, Some(name)) => tracing::info!("serving on {url}, inside the cloud {name}"),

@@ -114,13 +114,10 @@ impl Outside {
                 (SwitchKind::OpenStack, Capability::ALL.map(|it| it.to_string()).into());
             loops.spawn(obey(setup, AgentKind::LoadBalancer, held, controller.clone()));
         }
-        let router = http::router(Api::new(
-            controller.clone(),
-            Tokens::new(&KEY, Duration::ZERO)?,
-            clock,
-            process.seed(),
-            Some(cloud),
-        ));
+        let router = http::router(
+            Api::new(controller.clone(), Tokens::new(&KEY, Duration::ZERO)?, clock, process.seed(), Some(cloud))
+                .without_threads(),
+        );
         let (calls, mut arriving) = mpsc::unbounded_channel();
         *self.door.lock() = Some((controller, calls));
         loop {

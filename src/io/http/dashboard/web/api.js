@@ -11,6 +11,13 @@ export function setSession(next, reason) {
   dispatchEvent(new CustomEvent("session", { detail: reason }));
 }
 
+/** The token is revoked too, so that no copy of it goes on working. */
+export function signOut() {
+  const headers = { "x-auth-token": session.token, "x-subject-token": session.token };
+  fetch("/identity/v3/auth/tokens", { method: "DELETE", headers, keepalive: true }).catch(() => {});
+  setSession(null);
+}
+
 /** A path that does not start with `/` is under Octavia's. A failure throws the API's own words, with its `status`. */
 export async function request(method, path, body, token) {
   const headers = { accept: "application/json", "content-type": "application/json" };

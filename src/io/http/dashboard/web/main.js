@@ -1,6 +1,6 @@
 // The frame, and which view is in it.
 
-import { session, setSession } from "./api.js";
+import { session, signOut } from "./api.js";
 import { detailView } from "./detail.js";
 import { h, update } from "./dom.js";
 import { hostsView } from "./hosts.js";
@@ -15,7 +15,7 @@ function frame(isHosts) {
     h("span.brand", h("img", { src: "/dashboard/logo.svg", alt: "" }), "lbaasd"),
     h("nav", link("#/", "Load balancers", !isHosts), session.isAdmin && link("#/hosts", "Hosts", isHosts)),
     h("span.who", session.who),
-    h("button", { onclick: () => setSession(null) }, "Sign out"),
+    h("button", { onclick: signOut }, "Sign out"),
   ];
 }
 

@@ -5,28 +5,27 @@ mod v1;
 mod v2;
 
 use axum::response::Response;
-use axum::routing::get;
-use axum::{Extension, Json, Router, middleware};
+use axum::{Extension, Json, middleware};
 use serde_json::{Value, json};
 
 use super::agents::agents;
 use crate::core::model::*;
 use crate::core::state::Stored;
-use crate::io::http::Api;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::{ApiError, Cause};
 use crate::io::http::listing;
+use crate::io::http::routes::Routes;
 
 type Reply = Result<Json<Value>, ApiError>;
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     speaking(Dialect::NeutronV1, v1::routes(), v1::reword)
         .merge(speaking(Dialect::NeutronV2, v2::routes(), v2::reword))
-        .route("/service-providers", get(providers))
+        .get("/service-providers", "List providers", providers)
 }
 
-fn speaking(dialect: Dialect, routes: Router<Api>, reword: fn(Refusal) -> Refusal) -> Router<Api> {
+fn speaking(dialect: Dialect, routes: Routes, reword: fn(Refusal) -> Refusal) -> Routes {
     let translate = move |mut response: Response| async move {
         if let Some(error) = response.extensions_mut().get_mut::<ApiError>()
             && let Cause::Refused(refusal) = &error.cause
@@ -41,7 +40,7 @@ fn speaking(dialect: Dialect, routes: Router<Api>, reword: fn(Refusal) -> Refusa
         }
         response
     };
-    routes.layer(middleware::map_response(translate)).layer(Extension(dialect))
+    routes.layered(|router| router.layer(middleware::map_response(translate)).layer(Extension(dialect)))
 }
 
 /// Keeps the fields that every resource has, and these. The rest still serve as filters.

@@ -1,13 +1,12 @@
 //! LBaaS v1, under `/lb`.
 
 use axum::http::StatusCode;
-use axum::routing::{delete, post};
 
 use super::*;
 use crate::core::plugin::{Action, Status, Tracked, V1Action};
 use crate::io::http::octavia::{self, children};
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let agent = async |call: Call| hosting_agent(&call, pools().find(&call)?.life.load_balancer);
     let pools_there = async |call: Call| hosted(&call, &pools(), |it| call.records().ids(Key::under(it.id)));
     pools()
@@ -15,11 +14,11 @@ pub fn routes() -> Router<Api> {
         .merge(vips().routes("/lb/vips"))
         .merge(members().routes("/lb/members"))
         .merge(monitors().routes("/lb/health_monitors"))
-        .route("/lb/pools/{id}/health_monitors", post(associate))
-        .route("/lb/pools/{id}/health_monitors/{monitor}", delete(dissociate))
-        .route("/lb/pools/{id}/stats", get(statistics))
-        .route("/lb/pools/{id}/loadbalancer-agent", get(agent))
-        .route("/agents/{id}/loadbalancer-pools", get(pools_there))
+        .post("/lb/pools/{id}/health_monitors", "Attach a monitor", associate)
+        .delete("/lb/pools/{id}/health_monitors/{monitor}", "Detach a monitor", dissociate)
+        .get("/lb/pools/{id}/stats", "Show its traffic", statistics)
+        .get("/lb/pools/{id}/loadbalancer-agent", "Show its agent", agent)
+        .get("/agents/{id}/loadbalancer-pools", "List an agent's pools", pools_there)
 }
 
 /// v1's name for each field that has another in the core.

@@ -1,17 +1,17 @@
 //! LBaaS v2, under `/lbaas`.
 
 use axum::http::StatusCode;
-use axum::routing::post;
 
 use super::*;
 use crate::core::plugin::Action;
 use crate::io::http::octavia::{self, children};
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let agent = async |call: Call| {
         call.caller.needs(Access::Administer)?;
         hosting_agent(&call, load_balancers().find(&call)?.id)
     };
+    let those_there = async |call: Call| hosted(&call, &load_balancers(), |it| vec![it.id]);
     load_balancers()
         .routes("/lbaas/loadbalancers")
         .merge(listeners().routes("/lbaas/listeners"))
@@ -20,14 +20,11 @@ pub fn routes() -> Router<Api> {
         .merge(monitors().routes("/lbaas/healthmonitors"))
         .merge(policies().routes("/lbaas/l7policies"))
         .merge(rules().routes("/lbaas/l7policies/{parent}/rules"))
-        .route("/lbaas/graphs", post(create_graph))
-        .route("/lbaas/loadbalancers/{id}/statuses", get(octavia::tree))
-        .route("/lbaas/loadbalancers/{id}/stats", get(octavia::load_balancer_statistics))
-        .route("/lbaas/loadbalancers/{id}/loadbalancer-hosting-agent", get(agent))
-        .route(
-            "/agents/{id}/agent-loadbalancers",
-            get(async |call: Call| hosted(&call, &load_balancers(), |it| vec![it.id])),
-        )
+        .post("/lbaas/graphs", "Create a whole tree", create_graph)
+        .get("/lbaas/loadbalancers/{id}/statuses", "Show the statuses of its whole tree", octavia::tree)
+        .get("/lbaas/loadbalancers/{id}/stats", "Show its traffic", octavia::load_balancer_statistics)
+        .get("/lbaas/loadbalancers/{id}/loadbalancer-hosting-agent", "Show its agent", agent)
+        .get("/agents/{id}/agent-loadbalancers", "List an agent's load balancers", those_there)
 }
 
 pub fn reword(refusal: Refusal) -> Refusal {

@@ -1,9 +1,16 @@
 //! Standalone identity: the part of Keystone that load-balancer clients need.
 
+mod throttle;
+
+pub use throttle::{Attempt, Throttle};
+
 use super::model::*;
 use super::state::{Records, Stored, Transaction};
+use super::time::Timestamp;
 
 pub const DOMAIN_ID: &str = "default";
+/// For each user, of sign-ins that have not expired. One more ends all of theirs.
+const MOST_REVOKED: usize = 1_000;
 const ONE_DOMAIN: &str = "there is one domain, and projects are not nested";
 
 impl Records {
@@ -49,6 +56,7 @@ impl Transaction<'_> {
             enabled: true,
             password: None,
             tokens_valid_from,
+            revoked: Default::default(),
             default_project: None,
         };
         let mut user = self.administered(id, &mut fields, new)?;
@@ -59,8 +67,23 @@ impl Transaction<'_> {
         fields.edit("description", &mut user.description)?;
         fields.edit("email", &mut user.email)?;
         fields.edit_or("enabled", &mut user.enabled, true)?;
+        // Or they would return with their user.
+        if !user.enabled {
+            user.tokens_valid_from = self.now;
+        }
         fields.edit("default_project_id", &mut user.default_project)?;
         self.finish_identity(user, fields)
+    }
+
+    /// Ends the token of one sign-in, and all that were made from it. The API has seen that the caller holds one.
+    pub fn revoke_sign_in(&mut self, id: Id<User>, expires_at: Timestamp) -> Result<Id<User>, Refusal> {
+        let mut user = self.records.require(id)?.clone();
+        user.revoked.retain(|other| *other > self.now);
+        user.revoked.insert(expires_at);
+        if user.revoked.len() > MOST_REVOKED {
+            (user.tokens_valid_from, user.revoked) = (self.now, [expires_at].into());
+        }
+        Ok(self.records.insert(user))
     }
 
     pub fn create_role(&mut self, mut fields: Fields) -> Result<Id<Role>, Refusal> {

@@ -1,0 +1,79 @@
+//! Turning secrets into a PEM file takes as long as they ask for, so it is no work for a step. A command that needs
+//! it runs to its end with a stand-in, names what is unread, and is given again with the readings.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::{Purpose, Vault, certificates};
+use crate::core::model::{Sealed, SecretBytes, SecretDigest};
+
+/// Of the secrets that one command refers to, counted at each reference.
+const MOST_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Unread {
+    pub purpose: Purpose,
+    /// One secret, or a container's certificate, key and intermediates.
+    pub parts: Vec<Sealed>,
+    pub passphrase: Option<Sealed>,
+}
+
+/// The same for the same bytes, whichever secrets hold them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(Purpose, Vec<Vec<u8>>, bool);
+
+/// A PEM file, or what completes "'the field' ...".
+pub type Reading = Result<(SecretDigest, Sealed), String>;
+pub type Readings = BTreeMap<Mark, Reading>;
+
+impl Unread {
+    pub fn read(&self, vault: &Vault) -> (Mark, Reading) {
+        let open = |sealed| vault.open(sealed).map_err(|_| "refers to a secret that lbaasd's key does not open");
+        let read = || {
+            let parts = self.parts.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+            let passphrase = self.passphrase.as_ref().map(open).transpose()?;
+            let passphrase = passphrase.as_ref().map_or(&[][..], |it| it.reveal());
+            let pem = certificates::to_pem(self.purpose, &parts, passphrase.strip_suffix(b"\n").unwrap_or(passphrase))?;
+            let digest = SecretDigest(hex::encode(&Sha256::digest(pem.reveal())[..16]));
+            Ok((digest, vault.seal(&pem).map_err(|refusal| refusal.to_string())?))
+        };
+        (self.mark(), read())
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Sealed> {
+        self.parts.iter().chain(&self.passphrase)
+    }
+
+    fn mark(&self) -> Mark {
+        Mark(self.purpose, self.all().map(|sealed| Vault::mark(sealed).into()).collect(), self.passphrase.is_some())
+    }
+}
+
+/// One command's readings, and those that it lacks.
+#[derive(Default)]
+pub struct Desk {
+    /// With none, secrets are read on the spot. That is for lbaasd's own commands.
+    pub readings: Option<Arc<Readings>>,
+    unread: BTreeMap<Mark, Unread>,
+    bytes: usize,
+}
+
+impl Desk {
+    pub(super) fn look_up(&mut self, wanted: Unread, vault: &Vault) -> Reading {
+        self.bytes += wanted.all().map(Sealed::size).sum::<usize>();
+        if self.bytes > MOST_BYTES {
+            return Err(format!("takes this request past the {MOST_BYTES} bytes of secrets that it may refer to"));
+        }
+        let Some(readings) = &self.readings else { return wanted.read(vault).1 };
+        readings.get(&wanted.mark()).cloned().unwrap_or_else(|| {
+            self.unread.insert(wanted.mark(), wanted);
+            Ok((SecretDigest(String::new()), Sealed(SecretBytes::new([]))))
+        })
+    }
+
+    pub fn take_unread(&mut self) -> Vec<Unread> {
+        std::mem::take(&mut self.unread).into_values().collect()
+    }
+}
