@@ -11,6 +11,7 @@ mod density;
 mod failover;
 mod first;
 mod floor;
+mod growth;
 mod measure;
 mod member;
 mod overload;
@@ -43,6 +44,8 @@ enum Group {
     Traffic,
     /// Changes under load, health, and a large pool
     Changes,
+    /// Time and memory at each limit, against a tenth of it
+    Growth,
     /// 100,000 load balancers on fake hosts, overload, and agents that reconnect
     Scale,
     /// For how long VIPs are dark when a host is lost or drained, and the API when a controller is
@@ -113,6 +116,7 @@ impl Run {
             Group::Peer => peer::run(self),
             Group::Traffic => traffic::run(self),
             Group::Changes => changes::run(self),
+            Group::Growth => growth::run(self),
             Group::Scale => scale::run(self),
             Group::Failover => {
                 failover::run(self);

@@ -1,6 +1,7 @@
 //! The real binary, real haproxy and real clients. Each test has a network of its own.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod access;
 mod agents;
 mod api;
 mod backup;
@@ -17,6 +18,7 @@ mod high_availability;
 mod import;
 mod inside_openstack;
 mod l7;
+mod limits;
 mod manual;
 mod networking;
 mod neutron_lbaas;
@@ -25,6 +27,7 @@ mod octavia_cases;
 mod open_vswitch;
 mod openstack_client;
 mod recovery;
+mod sign_in;
 mod startup;
 mod support;
 mod switches;

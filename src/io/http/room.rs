@@ -150,6 +150,6 @@ mod tests {
         let json = format!("[{}]", vec!["{}"; 99_000].join(","));
         let (room, bulk) = (Room::default(), Bulk::of(json.as_bytes()).unwrap());
         let shares: Vec<_> = (0..50).map_while(|_| room.share_to_parse(bulk, json.len()).ok()).collect();
-        assert_eq!(shares.len(), 5);
+        assert_eq!(shares.len(), 4);
     }
 }

@@ -2,5 +2,6 @@ mod addresses;
 mod create_pool;
 mod delivery;
 mod diagnosis;
+mod limits;
 mod moves;
 mod verbatim;

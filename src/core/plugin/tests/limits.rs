@@ -1,0 +1,101 @@
+use serde_json::{Value, json};
+
+use crate::core::model::*;
+use crate::core::plugin::*;
+use crate::core::secrets::Readings;
+use crate::core::secrets::sample::certificate_with_key;
+use crate::core::testing::*;
+
+fn many(count: usize, make: impl Fn(usize) -> Value) -> Vec<Value> {
+    (1..=count).map(make).collect()
+}
+
+fn member(port: usize) -> Value {
+    json!({ "address": "192.0.2.1", "protocol_port": port })
+}
+
+fn policy(rules: usize) -> Value {
+    json!({ "action": "REJECT", "rules": many(rules, |_| json!({ "type": "PATH", "compare_type": "EQUAL_TO", "value": "/" })) })
+}
+
+fn listeners(count: usize, more: Value) -> Value {
+    json!({ "listeners": many(count, |port| with(json!({ "protocol": "HTTP", "protocol_port": port }), more.clone())) })
+}
+
+fn pools(count: usize) -> Value {
+    json!({ "pools": many(count, |it| json!({ "name": it.to_string(), "protocol": "TCP", "lb_algorithm": "SOURCE_IP" })) })
+}
+
+fn secret(rig: &mut Rig, payload: String) -> Result<Id<Secret>, Refusal> {
+    rig.run(Action::CreateSecret(fields(json!({ "payload": payload, "payload_content_type": "text/plain" }))))
+}
+
+fn creation(rig: &Rig, tree: Value) -> Action {
+    Action::CreateLoadBalancer(fields(with(json!({ "vip_subnet_id": rig.subnet }), tree)))
+}
+
+#[test]
+fn a_tree_past_a_limit_is_refused_by_its_name() {
+    let mut rig = Rig::new();
+    let padded = secret(&mut rig, certificate_with_key(1).unwrap() + &" ".repeat(1_000_000)).unwrap();
+    let https = |id| json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": id });
+    let ranges = many(10_000, |it| format!("10.0.{}.{}/32", it / 256, it % 256).into());
+    for (tree, limit) in [
+        (listeners(1_001, json!({})), "at most 1000 listeners"),
+        (pools(2_001), "at most 2000 pools"),
+        (listeners(1, json!({ "l7policies": many(501, |_| policy(0)) })), "at most 500 l7 policies"),
+        (listeners(41, json!({ "l7policies": many(50, |_| policy(0)) })), "at most 2000 l7 policies"),
+        (listeners(1, json!({ "l7policies": [policy(54)] })), "at most 53 l7 rules"),
+        (listeners(201, json!({ "l7policies": [policy(50)] })), "at most 10000 l7 rules"),
+        (listeners(6, json!({ "allowed_cidrs": ranges })), "at most 50000 'allowed_cidrs'"),
+        (listeners(17, https(padded)), "past the 16777216 bytes of secrets"),
+        (json!({ "additional_vips": many(64, |_| json!({})) }), "at most 63 additional VIPs"),
+    ] {
+        let refusal = rig.run::<LoadBalancer>(creation(&rig, tree)).unwrap_err().to_string();
+        assert!(refusal.contains(limit), "{limit}: {refusal}");
+    }
+}
+
+#[test]
+fn a_full_pool_takes_no_more_but_can_swap_a_member() {
+    let mut rig = Rig::new();
+    let id = rig.load_balancer(json!({}));
+    let pool = rig.pool(json!({ "loadbalancer_id": id, "members": many(10_000, member) })).unwrap();
+    let mut add = |port| rig.run::<Member>(Action::CreateMember(pool, fields(member(port))));
+    assert_eq!(add(10_001).unwrap_err().to_string(), format!("The pool {pool} can hold at most 10000 members."));
+    let first = rig.records().all::<Member>().next().unwrap().id;
+    rig.run::<Member>(Action::DeleteMember(first)).unwrap();
+    rig.run::<Member>(Action::CreateMember(pool, fields(member(10_001)))).unwrap();
+}
+
+#[test]
+fn what_has_no_quota_is_limited_for_a_tenant_who_can_still_shrink() {
+    let mut rig = Rig::new();
+    let create = |rig: &mut Rig| rig.run::<Router>(Action::CreateRouter(Fields::default()));
+    let routers: Vec<_> = (0..102).map(|_| create(&mut rig).unwrap()).collect();
+    rig.caller.access = Access::Write;
+    assert_eq!(create(&mut rig).unwrap_err().to_string(), "A project can hold at most 100 routers.");
+    routers[..3].iter().for_each(|id| _ = rig.run::<Router>(Action::DeleteRouter(*id)).unwrap());
+    create(&mut rig).unwrap();
+}
+
+#[test]
+fn a_command_keeps_nothing_until_its_certificates_have_been_read_for_it() {
+    let mut rig = Rig::with_agent();
+    let id = secret(&mut rig, certificate_with_key(1).unwrap()).unwrap();
+    let action =
+        creation(&rig, listeners(2, json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": id })));
+    let (command, vault) = (Command::new(rig.caller.clone(), action), rig.plugin.snapshot().settings.vault.clone());
+    let give = |rig: &mut Rig, readings: Readings| {
+        rig.step(Input::Command(RequestId(0), Command { readings: Some(readings.into()), ..command.clone() }))
+    };
+    let [Effect::Reply(_, Ok(done))] = &give(&mut rig, Readings::new())[..] else { panic!("it did more than reply") };
+    assert_eq!((done.unread.len(), rig.records().len::<LoadBalancer>()), (1, 0));
+    give(&mut rig, done.unread.iter().map(|it| it.read(&vault)).collect());
+    assert!(
+        rig.records()
+            .all::<Listener>()
+            .map(|it| it.keyring.values().all(|pem| vault.open(pem).is_ok()))
+            .eq([true, true])
+    );
+}
