@@ -23,9 +23,10 @@ pub const LOAD_BALANCER: Shape = Shape {
 pub const LISTENER: Shape = Shape {
     noun: "listener",
     carried: "protocol protocol_port default_pool_id connection_limit timeout_client_data timeout_member_connect \
-        timeout_member_data timeout_tcp_inspect insert_headers allowed_cidrs rate_limit default_tls_container_ref \
-        sni_container_refs client_authentication client_ca_tls_container_ref client_crl_container_ref tls_ciphers \
-        tls_versions alpn_protocols hsts_max_age hsts_include_subdomains hsts_preload",
+        timeout_member_data timeout_tcp_inspect insert_headers allowed_cidrs rate_limit access_log \
+        default_tls_container_ref sni_container_refs client_authentication client_ca_tls_container_ref \
+        client_crl_container_ref tls_ciphers tls_versions alpn_protocols hsts_max_age hsts_include_subdomains \
+        hsts_preload",
     derived: "l7policies",
 };
 pub const POOL: Shape = Shape {

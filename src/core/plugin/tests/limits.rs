@@ -1,3 +1,4 @@
+use crate::core::time::Timestamp;
 use serde_json::{Value, json};
 
 use crate::core::model::*;
@@ -98,4 +99,19 @@ fn a_command_keeps_nothing_until_its_certificates_have_been_read_for_it() {
             .map(|it| it.keyring.values().all(|pem| vault.open(pem).is_ok()))
             .eq([true, true])
     );
+}
+
+#[test]
+fn revocations_are_forgotten_when_they_expire_and_too_many_end_every_token() {
+    let (mut rig, hour) = (Rig::new(), at(3_600).wall.0);
+    let user = rig.records().all::<User>().next().unwrap().id;
+    let mut revoke = |seconds, expires_at| {
+        rig.seconds = seconds;
+        rig.run::<User>(Action::RevokeSignIn { user, expires_at: Timestamp(expires_at) }).unwrap();
+        let user = rig.records().get(user).unwrap();
+        (user.revoked.len(), user.stands_by(at(0).wall, Timestamp(hour)))
+    };
+    assert_eq!(revoke(1, at(2).wall.0), (1, true));
+    assert_eq!((1..=1_000).map(|it| revoke(3, hour + it)).last(), Some((1_000, true)));
+    assert_eq!(revoke(3, hour - 1), (1, false));
 }
