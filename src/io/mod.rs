@@ -16,6 +16,7 @@ pub mod meters;
 pub mod openstack;
 pub mod real;
 pub mod remote;
+pub mod shares;
 #[cfg(feature = "sim")]
 pub mod sim;
 pub mod store;

@@ -191,10 +191,10 @@ fn a_page_holds_a_thousand_at_most_and_leads_to_the_rest() {
 }
 
 #[test]
-fn large_bodies_beyond_the_room_for_them_are_told_to_wait_and_small_ones_are_not() {
+fn large_bodies_beyond_a_projects_share_are_told_to_wait_and_no_others_are() {
     isolated(|| {
         let service = Service::start_with("", &["--no-agent"]);
-        let begin = |_| {
+        let begin = || {
             let mut stream = std::net::TcpStream::connect(ORIGIN.trim_start_matches("http://")).unwrap();
             let head = format!(
                 "POST /network/v2.0/networks HTTP/1.1\r\nHost: a\r\nX-Auth-Token: {}\r\nContent-Length: 8000001\r\n\r\n",
@@ -210,10 +210,13 @@ fn large_bodies_beyond_the_room_for_them_are_told_to_wait_and_small_ones_are_not
         };
         // The probe may take the room of a body that is still arriving, so each try begins anew.
         let (unfinished, refused) = eventually("there is no room", || {
-            let unfinished = [0; 2].map(begin);
+            let unfinished = begin();
             (0..5).map(|_| send(900_000)).find(|reply| reply.status != 201).map(|reply| (unfinished, reply))
         });
         assert_eq!((refused.status, refused.headers.contains_key("retry-after"), send(0).status), (503, true, 201));
+        let body = format!(r#"{{"network": {{}}}}{}"#, " ".repeat(900_000));
+        let other = crate::tenants::user(&service, "blue", "member");
+        assert_eq!(other.send("POST", "/network/v2.0/networks", &[], body).unwrap().status, 201);
         drop(unfinished);
         until("there is room again", || send(900_000).status == 201);
     });

@@ -127,6 +127,13 @@ fn a_reader_sees_its_own_project_without_hosts_or_buttons_until_its_token_is_rev
         browser.await_text(&labelled("member", &member), "No monitor");
         assert_eq!(browser.count("main button"), 0);
 
+        let token = text(&browser.evaluate("JSON.parse(sessionStorage.session).token"));
+        browser.click("header button");
+        let left_behind = Api { token, ..Api::anonymous() };
+        until("signing out revokes the token", || left_behind.call("GET", "loadbalancers", Value::Null).status == 401);
+        sign_in(&browser, "rita", "secret", "shop");
+        browser.await_text(&labelled("member", &member), "No monitor");
+
         service.delete(&user);
         browser.await_text("main", "Your session has ended.");
         assert_eq!(browser.errors(), [Value::Null; 0]);

@@ -25,7 +25,7 @@ fn an_unfit_host_gets_every_remedy_at_once() {
         let said = String::from_utf8(output.stdout).unwrap();
         assert_eq!(output.status.code(), Some(1));
         assert!(
-            ["as root", "install haproxy", "LimitNOFILE=7536"].iter().all(|remedy| said.contains(remedy)),
+            ["as root", "install haproxy", "LimitNOFILE=8560"].iter().all(|remedy| said.contains(remedy)),
             "{said}"
         );
     });

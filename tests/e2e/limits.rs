@@ -60,6 +60,8 @@ fn a_request_past_a_limit_is_refused_by_name_within_a_cap_on_memory() {
             let reply = service.send("PUT", &path, &[], body).unwrap();
             assert!(reply.status == status && text(&reply.body["faultstring"]).contains(limit), "{limit}: {reply:?}");
         }
+        let versions = service.send("GET", "/load-balancer", &[("host", &"a".repeat(60_000))], String::new()).unwrap();
+        assert_eq!(versions.body["versions"][0]["links"][0]["href"], "http://localhost/load-balancer/v2");
         let long_head = format!("GET /healthcheck HTTP/1.1\r\na: {}", "a".repeat(64 << 10));
         assert!(rest_of(&connect(1, &long_head)).starts_with("HTTP/1.1 431 Request Header Fields Too Large"));
         service.change(

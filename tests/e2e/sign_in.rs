@@ -18,7 +18,7 @@ fn status(api: &Api) -> u16 {
 #[test]
 fn guessing_is_cut_short_for_any_name_and_locks_no_other_address_out() {
     isolated(|| {
-        let service = Service::start();
+        let service = Service::start_with("trusted_proxies = ['127.0.0.3']", &[]);
         for name in ["admin", "nobody"] {
             let guesses = (0..20).map(|_| Api::sign_in(name, "wrong", "admin").err().unwrap());
             assert_eq!(guesses.take_while(|status| *status == 401).count(), 10);
@@ -27,9 +27,12 @@ fn guessing_is_cut_short_for_any_name_and_locks_no_other_address_out() {
         let right = json!({ "auth": { "identity": identity } });
         let refusal = Api::anonymous().call("POST", TOKENS, right.clone());
         assert_eq!((refusal.status, refusal.headers.contains_key("retry-after")), (429, true));
-        let elsewhere =
-            format!("--interface 127.0.0.2 --json '{right}' -o /dev/null -w %{{http_code}} {ORIGIN}{TOKENS}");
-        assert_eq!(curl(&elsewhere), "201");
+        let from = |host, forwarded| {
+            let flags =
+                format!("--interface 127.0.0.{host} -H 'X-Forwarded-For: 127.0.0.{forwarded}' --json '{right}'");
+            curl(&format!("{flags} -o /dev/null -w %{{http_code}} {ORIGIN}{TOKENS}"))
+        };
+        assert_eq!([from(1, 2), from(2, 1), from(3, 1), from(3, 2)], ["429", "201", "429", "201"]);
         assert_eq!(status(&service), 200);
     });
 }

@@ -41,9 +41,10 @@ impl Prober {
     }
 
     pub fn keep_only_members_of(&mut self, spec: &ProxySpec) {
-        self.rearrange(|member| {
-            spec.pools.values().find(|pool| pool.members.contains_key(&member)).map_or(&[], |pool| pool.agent_checks())
-        });
+        let checked = spec.pools.values().filter(|pool| !pool.agent_checks().is_empty());
+        let checks: BTreeMap<_, _> =
+            checked.flat_map(|pool| pool.members.keys().map(|id| (*id, pool.agent_checks()))).collect();
+        self.rearrange(|member| checks.get(&member).copied().unwrap_or_default());
     }
 
     /// A standing follows its check when others come or go, and stays in place when its check is edited.

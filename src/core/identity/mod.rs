@@ -47,19 +47,7 @@ impl Transaction<'_> {
         mut fields: Fields,
         password: Option<PasswordHash>,
     ) -> Result<Id<User>, Refusal> {
-        let (name, description, tokens_valid_from) = Default::default();
-        let new = |id| User {
-            id,
-            name,
-            description,
-            email: None,
-            enabled: true,
-            password: None,
-            tokens_valid_from,
-            revoked: Default::default(),
-            default_project: None,
-        };
-        let mut user = self.administered(id, &mut fields, new)?;
+        let mut user = self.administered(id, &mut fields, User::new)?;
         if password.is_some() {
             (user.password, user.tokens_valid_from) = (password, self.now);
         }

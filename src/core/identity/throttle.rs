@@ -1,5 +1,5 @@
-//! How often a password may be wrong. Those who guess must not lock anyone out, so an account is still tried from an
-//! address at which it has signed in before.
+//! How often a password may be wrong. So that guessers cannot simply lock a user out, an account is still tried
+//! from an address at which it has signed in before.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

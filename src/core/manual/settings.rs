@@ -21,6 +21,7 @@ const MEANINGS: &[(&str, Unset, &str)] = &[
     ("network_listen", Like("", r#""127.0.0.1:9696""#), "Also serves the network API at the root of this address and port"),
     ("tls_certificate", Like("plain HTTP", r#""/etc/lbaasd/api.crt""#), "The API's certificate and its chain. With it, the API speaks only HTTPS"),
     ("tls_key", Like("in the certificate's file", r#""/etc/lbaasd/api.key""#), "That certificate's private key, without a passphrase"),
+    ("trusted_proxies", Like("", r#""192.0.2.8,192.0.2.16/28""#), "Proxies in front of the API, whose `X-Forwarded-For` says who is signing in"),
     ("agent_listen", Like("", r#""192.0.2.1:9877""#), "Where other hosts' agents are accepted"),
     ("database", Like("SQLite, in the state folder", r#""postgres://lbaasd:PASSWORD@192.0.2.9/lbaasd""#), "The URL of a PostgreSQL database that several controllers share"),
     ("key_file", Like("`key` in the state folder", r#""/etc/lbaasd/key""#), "The key that those controllers share. A file that is named must exist"),

@@ -250,9 +250,6 @@ impl FromField for bool {
 }
 
 impl FromField for IpAddr {
-    /// An import spares every address that its source uses in a subnet.
-    const MOST_IN_A_LIST: usize = 100_000;
-
     fn from_field(value: Value) -> Result<Self, String> {
         let address = value.as_str().and_then(|text| text.parse::<Self>().ok());
         address.map(|address| address.to_canonical()).ok_or_else(|| "must be an IPv4 or IPv6 address".into())

@@ -39,6 +39,11 @@ pub struct User {
 }
 
 impl User {
+    pub fn new(id: Id<Self>) -> Self {
+        let (name, description, email, password, tokens_valid_from, revoked, default_project) = Default::default();
+        Self { id, name, description, email, enabled: true, password, tokens_valid_from, revoked, default_project }
+    }
+
     pub fn stands_by(&self, issued_at: Timestamp, expires_at: Timestamp) -> bool {
         issued_at >= self.tokens_valid_from && !self.revoked.contains(&expires_at)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -11,11 +12,11 @@ use super::{Common, Id, Key, Kind, Name, Record, accessors};
 
 /// Bytes that cannot be printed. They are encoded only for an agent, and for its owner-only files.
 #[derive(Clone, PartialEq, Eq)]
-pub struct SecretBytes(Vec<u8>);
+pub struct SecretBytes(Arc<[u8]>);
 
 impl SecretBytes {
     pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
-        Self(bytes.into())
+        Self(bytes.into().into())
     }
 
     pub fn reveal(&self) -> &[u8] {
@@ -39,7 +40,7 @@ impl<'de> Deserialize<'de> for SecretBytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         BASE64
             .decode(String::deserialize(deserializer)?)
-            .map(Self)
+            .map(Self::new)
             .map_err(|_| serde::de::Error::custom("a secret is not base64"))
     }
 }

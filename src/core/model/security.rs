@@ -113,6 +113,7 @@ impl FromField for IpProtocol {
         let protocol = Self(value.as_str().map_or_else(|| value.to_string(), str::to_lowercase));
         protocol
             .number()
+            .filter(|_| protocol.0.len() <= 16)
             .map(|_| protocol)
             .ok_or_else(|| "must be a name such as tcp, or a number from 0 to 255".into())
     }

@@ -102,6 +102,9 @@ impl Handshake {
     }
 }
 
+/// Each is tried on OpenSSL, within the step.
+const MOST_CIPHERS: usize = 64;
+
 /// An OpenSSL cipher list. As in Octavia, the suites of TLS 1.3 may be mixed in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ciphers(String);
@@ -135,6 +138,9 @@ impl FromField for Ciphers {
         let ciphers = Self(
             value.as_str().filter(is_list).ok_or("must be an OpenSSL cipher list, with ':' between names")?.into(),
         );
+        if ciphers.0.split(':').count() > MOST_CIPHERS {
+            return Err(format!("must have at most {MOST_CIPHERS} names"));
+        }
         let mut context = SslContext::builder(SslMethod::tls()).map_err(|error| error.to_string())?;
         // OpenSSL skips a name that it does not know for as long as one other is right.
         for name in ciphers.0.split(':').filter(|name| !name.starts_with(['!', '-', '+', '@'])) {
@@ -177,10 +183,10 @@ impl FromField for TlsVersions {
         let versions = Self(Vec::from_field(value)?);
         let [oldest, newest] = versions.range().map(|version| version as usize);
         let distinct = versions.0.iter().collect::<BTreeSet<_>>().len();
-        if distinct == newest - oldest + 1 {
+        if distinct == newest - oldest + 1 && versions.0.len() <= 4 {
             Ok(versions)
         } else {
-            Err("must list at least one version, with no gap".into())
+            Err("must list one to four versions, with no gap".into())
         }
     }
 }

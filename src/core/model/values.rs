@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::FromField;
 
 text!(
-    /// A name or a tag. It never reaches a host.
+    /// A name or a tag. It never reaches a configuration.
     Name, at most 255, default ""
 );
 text!(

@@ -11,6 +11,7 @@ mod spreading;
 mod subnets;
 #[cfg(test)]
 mod tests;
+mod vip_security;
 
 pub use ports::Wish;
 pub use subnets::overlap;
@@ -19,7 +20,7 @@ use super::model::*;
 use super::state::{Records, Stored, Transaction};
 
 /// Whether a project, or an administrator, may see a network and put ports on it.
-pub fn may_use(caller: &Caller, network: &Network) -> bool {
+fn may_use(caller: &Caller, network: &Network) -> bool {
     network.shared || caller.needs_in(&network.common.project_id, Access::Read).is_ok()
 }
 

@@ -1,12 +1,12 @@
 //! Ports: the ones that callers make, and the ones that load balancers hold.
 
+use crate::core::state::limits;
 use std::net::IpAddr;
 
 use super::addresses::contains;
 use crate::core::model::*;
 use crate::core::state::{Records, Transaction};
 
-const MOST_ADDRESSES: usize = 64;
 const BINDING: &str = "binding:host_id";
 
 /// An address to put on a port: this one, or any in the subnet.
@@ -50,6 +50,7 @@ impl Transaction<'_> {
     ) -> Result<(), Refusal> {
         let wishes = if fields.has(name) {
             let entries = fields.nested_list(name)?.into_iter();
+            limits::check("A port", entries.len(), limits::ADDRESSES_ON_A_PORT, "'fixed_ips'")?;
             entries.map(|mut entry| self.read_wish(port.network, &mut entry)).collect::<Result<_, _>>()?
         } else {
             fields.optional::<Fields>(name)?;
@@ -102,12 +103,7 @@ impl Transaction<'_> {
     }
 
     pub fn add_address(&mut self, port: &mut Port, wish: &Wish) -> Result<FixedIp, Refusal> {
-        if port.fixed_ips.len() >= MOST_ADDRESSES {
-            return Err(Refusal::Invalid {
-                field: "fixed_ips".into(),
-                rule: format!("must be at most {MOST_ADDRESSES} for one port"),
-            });
-        }
+        limits::check("A port", port.fixed_ips.len() + 1, limits::ADDRESSES_ON_A_PORT, "'fixed_ips'")?;
         if let Some(ip) = self.supply.as_mut().map(|supply| supply.address_for(port, wish)).transpose()?.flatten() {
             port.fixed_ips.push(ip);
             return Ok(ip);

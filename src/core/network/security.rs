@@ -1,12 +1,7 @@
-//! Security groups: the ones that callers make, each project's default, and each load balancer's own.
-
-use crate::core::state::limits;
-use ipnet::IpNet;
+//! Security groups: the ones that callers make, and each project's default.
 
 use crate::core::model::*;
-use crate::core::state::{Records, Transaction};
-
-const MOST_ADDRESS_PAIRS: usize = 64;
+use crate::core::state::{Records, Transaction, limits};
 
 impl Transaction<'_> {
     pub fn create_security_group(&mut self, mut fields: Fields) -> Result<SecurityGroupId, Refusal> {
@@ -100,9 +95,7 @@ impl Transaction<'_> {
             security.address_pairs =
                 fields.nested_list("allowed_address_pairs")?.into_iter().map(read).collect::<Result<_, _>>()?;
         }
-        if security.address_pairs.len() > MOST_ADDRESS_PAIRS {
-            return Err(fields.invalid("allowed_address_pairs", format!("must be at most {MOST_ADDRESS_PAIRS}")));
-        }
+        limits::check("A port", security.address_pairs.len(), limits::ADDRESSES_ON_A_PORT, "'allowed_address_pairs'")?;
         if !enabled && security != PortSecurity::default() {
             let message = "A port with security groups or address pairs needs 'port_security_enabled'.";
             return Err(Class::Conflict.named("PortSecurityPortHasSecurityGroup", message));
@@ -111,73 +104,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Puts a load balancer's VIPs into the groups that its owner has chosen, or else into its own.
-    pub fn secure_vips(&mut self, id: LoadBalancerId, fields: &Fields) -> Result<(), Refusal> {
-        let LoadBalancer { common, vips, security_groups: chosen, .. } = self.records.require(id)?.clone();
-        let refusal = |_| fields.invalid("vip_sg_ids", "must be security groups of your project");
-        chosen.iter().try_for_each(|group| self.changeable_group(*group).map(drop)).map_err(refusal)?;
-        let own = self.records.find(Key::under(id)).map(SecurityGroup::id);
-        // A port that the caller has brought keeps the groups that they gave it.
-        let given = vips
-            .first()
-            .and_then(|vip| self.records.get(vip.port))
-            .filter(|_| own.is_none())
-            .into_iter()
-            .flat_map(Port::groups);
-        let given: Vec<_> =
-            given.filter(|group| self.records.get(*group).is_some_and(|group| !group.is_default())).collect();
-        let own = own.unwrap_or_else(|| {
-            self.new_group(
-                Common { name: Name::builtin(format!("lb-{id}")), ..Common::new(common.project_id, self.now) },
-                Some(id),
-            )
-        });
-        let groups =
-            if chosen.is_empty() { given.into_iter().chain([own]).collect() } else { chosen.into_iter().collect() };
-        if let Some(vip) = vips.first() {
-            self.records.update(vip.port, |port| port.security.get_or_insert_default().groups = groups);
-        }
-        self.share_vip_security(id);
-        Ok(())
-    }
-
-    /// A pair's VIPs answer on its copies' own ports.
-    pub(super) fn share_vip_security(&mut self, id: LoadBalancerId) {
-        let Some(pair) = self.records.get(id).filter(|it| it.is_pair()).cloned() else { return };
-        let security = pair.vips.first().and_then(|vip| self.records.get(vip.port)?.security.clone());
-        for own in pair.placements.iter().filter_map(|copy| copy.ports.first()) {
-            self.records.update(own.port, |port| port.security.clone_from(&security));
-        }
-    }
-
-    /// Makes its load balancer's own group open what a listener serves.
-    pub fn mirror_listener(&mut self, id: ListenerId) -> ListenerId {
-        self.records.remove_all::<SecurityRule>(Key::under(id));
-        let Some(listener) = self.records.get(id).filter(|it| it.common.admin_state_up && !it.life.deleted).cloned()
-        else {
-            return id;
-        };
-        let parent = listener.life.load_balancer;
-        let Some(group) = self.records.find(Key::under(parent)).map(SecurityGroup::id) else { return id };
-        let mut ranges: Vec<(Ethertype, Option<IpNet>)> =
-            listener.options.allowed_cidrs.iter().map(|range| (Ethertype::of(range.addr()), Some(*range))).collect();
-        if ranges.is_empty() {
-            ranges.extend(
-                self.records.get(parent).iter().flat_map(|it| &it.vips).map(|vip| (Ethertype::of(vip.address), None)),
-            );
-        }
-        for (ethertype, remote_prefix) in std::collections::BTreeSet::from_iter(ranges) {
-            let packets = Packets::to_port(ethertype, listener.protocol.transport(), listener.port);
-            self.add_rule_to(
-                group,
-                Allowance { direction: Direction::Ingress, packets, remote_prefix, remote_group: None },
-                Some(id),
-            );
-        }
-        id
-    }
-
-    fn changeable_group(&self, id: SecurityGroupId) -> Result<SecurityGroup, Refusal> {
+    pub(super) fn changeable_group(&self, id: SecurityGroupId) -> Result<SecurityGroup, Refusal> {
         let group: SecurityGroup = self.own(id)?;
         group.mirrors.map_or(Ok(group), |load_balancer| Err(Refusal::in_use(id, load_balancer)))
     }
@@ -200,7 +127,7 @@ impl Transaction<'_> {
         }
     }
 
-    fn new_group(&mut self, common: Common, mirrors: Option<LoadBalancerId>) -> SecurityGroupId {
+    pub(super) fn new_group(&mut self, common: Common, mirrors: Option<LoadBalancerId>) -> SecurityGroupId {
         let id = self.records.insert(SecurityGroup { id: self.chance.id(), common, mirrors });
         for packets in Ethertype::ALL.map(Packets::all) {
             self.add_rule_to(
@@ -212,7 +139,7 @@ impl Transaction<'_> {
         id
     }
 
-    fn add_rule_to(&mut self, group: SecurityGroupId, allows: Allowance, listener: Option<ListenerId>) {
+    pub(super) fn add_rule_to(&mut self, group: SecurityGroupId, allows: Allowance, listener: Option<ListenerId>) {
         if let Some(common) =
             self.records.get(group).map(|group| Common::new(group.common.project_id.clone(), self.now))
         {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::{Founding, OfferAction, Snapshot, V1Action};
 use crate::core::cloud::{Errand, News, PortOrder};
 use crate::core::model::*;
-use crate::core::secrets::{Readings, Unread};
+use crate::core::secrets::{PemFiles, Unread};
 use crate::core::state::{Records, Transaction};
 use crate::core::time::Timestamp;
 
@@ -27,7 +27,7 @@ pub struct Command {
     /// Inside OpenStack, every command of a tenant has one.
     pub errand: Option<Errand>,
     /// The secrets that have been read for it. With none, it reads them itself.
-    pub readings: Option<Arc<Readings>>,
+    pub pem_files: Option<Arc<PemFiles>>,
 }
 
 impl Command {
@@ -41,7 +41,7 @@ impl Command {
             dry_run: false,
             verbatim: false,
             errand: None,
-            readings: None,
+            pem_files: None,
         }
     }
 

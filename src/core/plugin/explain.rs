@@ -135,9 +135,11 @@ impl Snapshot {
     pub fn certificate_expiries<'a>(&'a self, listener: &'a Listener) -> impl Iterator<Item = (&'a Name, Timestamp)> {
         let presented =
             listener.options.tls.iter().flat_map(|tls| [&tls.certificate].into_iter().chain(&tls.sni_certificates));
-        presented.filter_map(|secret| {
-            let pem = self.settings.vault.open(listener.keyring.get(&secret.digest)?).ok()?;
-            Some((&secret.url, crate::core::secrets::expiry(&pem)?))
+        let expiry = |sealed| crate::core::secrets::expiry(&self.settings.vault.open(sealed).ok()?);
+        let mut known = std::collections::BTreeMap::new();
+        presented.filter_map(move |secret| {
+            let found = known.entry(&secret.digest).or_insert_with(|| expiry(listener.keyring.get(&secret.digest)?));
+            Some((&secret.url, (*found)?))
         })
     }
 }

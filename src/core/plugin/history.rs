@@ -10,6 +10,7 @@ use crate::core::state::{Records, Stored};
 
 /// More than this many of a kind are only counted.
 const MOST_NAMED: usize = 3;
+const MOST_DESCRIBED: usize = 16;
 /// These change with every write, or are not a tenant's to set.
 const UNSPOKEN: [&str; 9] = [
     "life",
@@ -25,10 +26,24 @@ const UNSPOKEN: [&str; 9] = [
 
 impl Plugin {
     /// For a command whose records are about to be kept.
-    pub(super) fn note_change(&self, records: &mut Records, touched: &[LoadBalancerId], author: Option<&Name>) {
+    pub(super) fn note_change(
+        &self,
+        records: &mut Records,
+        touched: &[LoadBalancerId],
+        caller: &Caller,
+        author: Option<&Name>,
+    ) {
         for id in touched {
-            let words = describe(records, *id);
-            records.note(self.happening(*id, HappeningKind::Change, words, author.cloned()));
+            // Describing each would look through all the edits, for each.
+            let words = if touched.len() > MOST_DESCRIBED {
+                "Changed something that it shares with others.".into()
+            } else {
+                describe(records, *id)
+            };
+            // The owner of a shared network is nobody to those who use it.
+            let is_own =
+                records.get(*id).is_some_and(|it| caller.needs_in(&it.common.project_id, Access::Read).is_ok());
+            records.note(self.happening(*id, HappeningKind::Change, words, author.filter(|_| is_own).cloned()));
         }
     }
 

@@ -196,7 +196,7 @@ impl Plugin {
         }
         let (result, mut records, touched) = self.transact(&command.caller, |transaction| {
             transaction.dialect = command.dialect;
-            transaction.desk.readings = command.readings;
+            transaction.desk.pem_files = command.pem_files;
             transaction.set_verbatim(command.verbatim)?;
             let start = transaction.records.clone();
             let run = |transaction: &mut Transaction| {
@@ -220,7 +220,7 @@ impl Plugin {
             return done(id, Snapshot { records, ..self.state.clone() }, touched, Vec::new());
         }
         if orders.is_empty() {
-            self.note_change(&mut records, &touched, command.author.as_ref());
+            self.note_change(&mut records, &touched, &command.caller, command.author.as_ref());
             self.keep(records, &touched);
         } else {
             self.open_intents(&mut orders);
@@ -272,11 +272,12 @@ impl Plugin {
         self.timers.set(Timer::DrainEnds(drain.id()), self.now.uptime + left);
     }
 
-    fn on_timer(&mut self, timer: Timer) {
+    /// Drains are only gathered. Thousands may end at once, and each change looks through those before it.
+    fn on_timer(&mut self, timer: Timer, ended: &mut Vec<Id<Drain>>) {
         match timer {
             Timer::Silence(agent) => self.on_silence(agent),
             Timer::Deadline(id) => self.on_deadline(id),
-            Timer::DrainEnds(id) => self.change(|transaction| transaction.end_drain(id)),
+            Timer::DrainEnds(id) => ended.push(id),
             Timer::Handover(id) => self.on_handover_overdue(id),
             Timer::Doubt(id) => self.end_doubt(id),
             Timer::Pulse => self.on_pulse(),
@@ -306,8 +307,12 @@ impl Machine for Plugin {
             Input::Message(link, message) => self.on_message(link, message),
             Input::Closed(link) => self.forget_link(link),
             Input::Tick => {
+                let mut ended = Vec::new();
                 while let Some(timer) = self.timers.pop_due(now.uptime) {
-                    self.on_timer(timer);
+                    self.on_timer(timer, &mut ended);
+                }
+                if !ended.is_empty() {
+                    self.change(|transaction| ended.into_iter().for_each(|id| transaction.end_drain(id)));
                 }
             }
         }

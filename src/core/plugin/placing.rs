@@ -176,7 +176,7 @@ impl Plugin {
             _ => {}
         }
         self.change(|transaction| transaction.place(id, placement, placing));
-        // Tenants read these, so they name no host.
+
         match placing {
             Placing::HandOver => self.note_outcome(id, "It was moved to another host.".into()),
             Placing::Lose => self.note_outcome(id, "It lost one of its two copies with its host.".into()),

@@ -1,9 +1,10 @@
 //! What a command would do to its load balancers' hosts.
 
 use similar::TextDiff;
+use std::collections::BTreeSet;
 
 use super::{Done, spec};
-use crate::core::model::LoadBalancerId;
+use crate::core::model::{Access, Caller, LoadBalancerId};
 use crate::core::protocol::ProxySpec;
 use crate::core::render::{self, RenderError};
 use crate::core::state::Records;
@@ -18,8 +19,15 @@ pub struct Preview {
 }
 
 impl Done {
-    pub fn previews(&self) -> Result<Vec<Preview>, RenderError> {
-        self.touched.iter().map(|id| self.preview(*id)).collect()
+    /// A change to a shared network also touches others' load balancers, which are left out.
+    pub fn previews(&self, caller: &Caller) -> Result<Vec<Preview>, RenderError> {
+        let touched = self.touched.iter().filter_map(|id| self.snapshot.records.get(*id).or(self.before.get(*id)));
+        let own = touched.filter(|it| caller.needs_in(&it.common.project_id, Access::Read).is_ok());
+        own.map(|it| self.preview(it.id)).collect()
+    }
+
+    pub fn heft(&self, id: LoadBalancerId) -> usize {
+        self.before.heft(id) + self.snapshot.records.heft(id)
     }
 
     fn preview(&self, id: LoadBalancerId) -> Result<Preview, RenderError> {
@@ -28,8 +36,7 @@ impl Done {
         let reloads = running(before).zip(running(after)).is_some_and(|(old, new)| render::tunes(&old, &new).is_none());
         let files =
             [render::CONFIG_FILE, "nftables"].into_iter().zip(before.configuration(id)?).zip(after.configuration(id)?);
-        let diffs = files
-            .map(|((name, old), new)| TextDiff::from_lines(&old, &new).unified_diff().header(name, name).to_string());
+        let diffs = files.map(|((name, old), new)| diff(name, &old, &new));
         Ok(Preview { load_balancer: id, diff: diffs.collect(), reloads })
     }
 }
@@ -41,6 +48,17 @@ impl Records {
         let haproxy = spec.needs_process().then(|| render::haproxy(&spec)).transpose()?.map(|config| config.text);
         Ok([haproxy, render::nftables(&spec)?.map(|rules| rules.text)].map(Option::unwrap_or_default))
     }
+}
+
+/// Comparing takes the number of lines times the number that differ.
+fn diff(name: &str, old: &str, new: &str) -> String {
+    const MOST_WORK: usize = 100_000_000;
+    let [before, after] = [old, new].map(|text| BTreeSet::from_iter(text.lines()));
+    let (lines, differing) = (before.len().min(after.len()), before.symmetric_difference(&after).count());
+    if lines.saturating_mul(differing) > MOST_WORK {
+        return format!("{name}: {differing} lines differ, which is too many to show\n");
+    }
+    TextDiff::from_lines(old, new).unified_diff().header(name, name).to_string()
 }
 
 fn proxy(records: &Records, id: LoadBalancerId) -> Option<ProxySpec> {

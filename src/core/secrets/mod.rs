@@ -10,13 +10,12 @@ mod vault;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 pub use certificates::{Purpose, expiry, to_pem};
-pub use reading::{Desk, Readings, Unread};
+pub use reading::{Desk, PemFiles, Unread};
 pub use vault::Vault;
 
 use super::model::*;
+use super::state::limits::{self, SECRET_BYTES};
 use super::state::{Stored, Transaction};
-
-const LARGEST_PAYLOAD: usize = 1 << 20;
 
 impl Transaction<'_> {
     pub fn create_secret(&mut self, mut fields: Fields) -> Result<Id<Secret>, Refusal> {
@@ -51,7 +50,9 @@ impl Transaction<'_> {
         fields.edit("name", &mut common.name)?;
         let mut container =
             Container { id: self.new_id(&mut fields)?, common, kind: fields.required("type")?, entries: Vec::new() };
-        for mut entry in fields.nested_list("secret_refs")? {
+        let entries = fields.nested_list("secret_refs")?;
+        limits::check("A container", entries.len(), limits::SECRETS_IN_A_CONTAINER, "secrets")?;
+        for mut entry in entries {
             let (name, url): (Name, Name) =
                 (entry.optional("name")?.unwrap_or_default(), entry.required("secret_ref")?);
             entry.finish()?;
@@ -89,8 +90,8 @@ impl Transaction<'_> {
             None if is_text => text.into_bytes(),
             _ => return Err(fields.invalid("payload_content_encoding", "must be base64, or absent for text/plain")),
         };
-        if !(1..=LARGEST_PAYLOAD).contains(&bytes.len()) {
-            return Err(fields.invalid("payload", format!("must be from 1 to {LARGEST_PAYLOAD} bytes long")));
+        if !(1..=SECRET_BYTES).contains(&bytes.len()) {
+            return Err(fields.invalid("payload", format!("must be from 1 to {SECRET_BYTES} bytes long")));
         }
         Ok(Some(Payload { is_text, sealed: self.settings.vault.seal(&SecretBytes::new(bytes))? }))
     }

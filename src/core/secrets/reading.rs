@@ -1,5 +1,5 @@
 //! Turning secrets into a PEM file takes as long as they ask for, so it is no work for a step. A command that needs
-//! it runs to its end with a stand-in, names what is unread, and is given again with the readings.
+//! it runs to its end with a stand-in, names what is unread, and is given again with the PEM files.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub struct Mark(Purpose, Vec<Vec<u8>>, bool);
 
 /// A PEM file, or what completes "'the field' ...".
 pub type Reading = Result<(SecretDigest, Sealed), String>;
-pub type Readings = BTreeMap<Mark, Reading>;
+pub type PemFiles = BTreeMap<Mark, Reading>;
 
 impl Unread {
     pub fn read(&self, vault: &Vault) -> (Mark, Reading) {
@@ -51,11 +51,11 @@ impl Unread {
     }
 }
 
-/// One command's readings, and those that it lacks.
+/// One command's PEM files, and those that it lacks.
 #[derive(Default)]
 pub struct Desk {
     /// With none, secrets are read on the spot. That is for lbaasd's own commands.
-    pub readings: Option<Arc<Readings>>,
+    pub pem_files: Option<Arc<PemFiles>>,
     unread: BTreeMap<Mark, Unread>,
     bytes: usize,
 }
@@ -66,8 +66,8 @@ impl Desk {
         if self.bytes > MOST_BYTES {
             return Err(format!("takes this request past the {MOST_BYTES} bytes of secrets that it may refer to"));
         }
-        let Some(readings) = &self.readings else { return wanted.read(vault).1 };
-        readings.get(&wanted.mark()).cloned().unwrap_or_else(|| {
+        let Some(pem_files) = &self.pem_files else { return wanted.read(vault).1 };
+        pem_files.get(&wanted.mark()).cloned().unwrap_or_else(|| {
             self.unread.insert(wanted.mark(), wanted);
             Ok((SecretDigest(String::new()), Sealed(SecretBytes::new([]))))
         })

@@ -1,16 +1,21 @@
-//! How large things may grow, whatever the quotas. Within these, a step is short and an order fits in a frame.
+//! How large things may grow, whatever the quotas. They keep a step short, and an order within a frame.
 //! docs/limits.md lists them. What was stored under a higher limit still opens, and can be made smaller.
 
 use super::{Records, Stored, Transaction};
 use crate::core::model::*;
 
 pub const MEMBERS_IN_A_POOL: usize = 10_000;
-pub const MONITORS_ON_A_POOL: usize = 100;
+pub const MONITORS_ON_A_POOL: usize = 16;
 /// Each new one reorders the others.
 pub const POLICIES_ON_A_LISTENER: usize = 500;
 /// As in Octavia. They share one line of haproxy's, which holds 64 words.
 pub const RULES_IN_A_POLICY: usize = 53;
+pub const SNI_CERTIFICATES: usize = 500;
 pub const RULES_IN_A_GROUP: usize = 1_000;
+/// Its own, and as many in its address pairs.
+pub const ADDRESSES_ON_A_PORT: usize = 64;
+pub const SECRET_BYTES: usize = 1 << 20;
+pub const SECRETS_IN_A_CONTAINER: usize = 100;
 
 // These are for each load balancer.
 pub const LISTENERS: usize = 1_000;
@@ -22,8 +27,18 @@ pub const MEMBER_SUBNETS: usize = 64;
 pub const ADDITIONAL_VIPS: usize = 63;
 const ALLOWED_CIDRS: usize = 50_000;
 const CERTIFICATE_BYTES: usize = 16 << 20;
+const SECRET_REFERENCES: usize = 10_000;
+const SERVERS: usize = 150_000;
 
-const SECRET_BYTES_IN_A_PROJECT: usize = 64 << 20;
+// These are for each project, of what has no quota.
+const NETWORKS: usize = 1_000;
+const SUBNETS: usize = 2_000;
+const PORTS: usize = 50_000;
+const GROUPS: usize = 50_000;
+const ROUTERS: usize = 100;
+const SECRETS: usize = 10_000;
+const PAYLOAD_BYTES: usize = 64 << 20;
+const FILTER_ENTRIES: usize = 1_000_000;
 
 pub fn check(holder: &str, count: usize, most: usize, what: &str) -> Result<(), Refusal> {
     if count <= most { Ok(()) } else { Err(Refusal::PastLimit { holder: holder.into(), most, what: what.into() }) }
@@ -44,56 +59,53 @@ impl Transaction<'_> {
 
     /// The limits that are checked once, when a command has run. `before` is what it started from.
     pub fn check_growth(&self, before: &Records) -> Result<(), Refusal> {
-        if self.records.edits::<Listener>().next().is_some() || self.records.edits::<Pool>().next().is_some() {
-            for id in &self.touched {
-                self.check_sum(
-                    before,
-                    ("A load balancer", CERTIFICATE_BYTES, "bytes of certificates and keys"),
-                    |records| {
-                        let keyrings = records.alive_under(*id).map(|it: &Listener| &it.keyring);
-                        let keyrings = keyrings.chain(records.alive_under(*id).map(|it: &Pool| &it.keyring));
-                        keyrings.flat_map(Keyring::values).map(Sealed::size).sum()
-                    },
-                )?;
-                self.check_sum(before, ("A load balancer", ALLOWED_CIDRS, "'allowed_cidrs'"), |records| {
-                    records.alive_under(*id).map(|it: &Listener| it.options.allowed_cidrs.len()).sum()
-                })?;
+        let (records, mut sums) = (&self.records, Vec::<Sum>::new());
+        let is_reshaped = records.has_edits::<Listener>() || records.has_edits::<Pool>();
+        let has_newcomers =
+            records.edits::<Member>().any(|edit| edit.before.is_none()) || records.has_edits::<Policy>();
+        for &id in &self.touched {
+            let mut add = |most, what, sum: fn(&Records, LoadBalancerId) -> usize| {
+                sums.push(("A load balancer", most, what, Box::new(move |records| sum(records, id))));
+            };
+            if is_reshaped {
+                add(CERTIFICATE_BYTES, "bytes of certificates and keys", Records::certificate_bytes);
+                add(SECRET_REFERENCES, "references to secrets", Records::secret_references);
+                add(ALLOWED_CIDRS, "'allowed_cidrs', counted for each VIP", Records::allowed_ranges);
+            }
+            if is_reshaped || has_newcomers {
+                add(SERVERS, "members, counted for each listener and policy that leads to them", Records::servers);
             }
         }
-        // What has no quota has these instead. A cloud has quotas of its own.
-        if self.caller.is_admin() || self.settings.in_cloud {
-            return Ok(());
+        // A cloud has quotas of its own.
+        if !self.caller.is_admin() && !self.settings.in_cloud {
+            let project = &Key::Project(self.caller.project.clone());
+            let mut add = |most, what, sum: fn(&Records, &Key) -> usize| {
+                let project = project.clone();
+                sums.push(("A project", most, what, Box::new(move |records| sum(records, &project))));
+            };
+            add(NETWORKS, "networks", Records::count::<Network>);
+            add(SUBNETS, "subnets", Records::count::<Subnet>);
+            add(PORTS, "ports", Records::count::<Port>);
+            add(GROUPS, "security groups", Records::count::<SecurityGroup>);
+            add(ROUTERS, "routers", Records::count::<Router>);
+            add(SECRETS, "secrets", Records::count::<Secret>);
+            add(SECRETS, "containers", Records::count::<Container>);
+            if records.has_edits::<Secret>() {
+                add(PAYLOAD_BYTES, "bytes of secrets", Records::payload_bytes);
+            }
+            if records.has_filter_edits() {
+                add(FILTER_ENTRIES, "entries in its ports' filters", Records::filter_entries);
+            }
         }
-        let project = Key::Project(self.caller.project.clone());
-        self.check_share::<Network>(before, &project, 1_000)?;
-        self.check_share::<Subnet>(before, &project, 2_000)?;
-        self.check_share::<Port>(before, &project, 50_000)?;
-        self.check_share::<SecurityGroup>(before, &project, 50_000)?;
-        self.check_share::<Router>(before, &project, 100)?;
-        self.check_share::<Secret>(before, &project, 10_000)?;
-        self.check_share::<Container>(before, &project, 10_000)?;
-        if self.records.edits::<Secret>().next().is_some() {
-            self.check_sum(before, ("A project", SECRET_BYTES_IN_A_PROJECT, "bytes of secrets"), |records| {
-                records.by_key(project.clone()).flat_map(|it: &Secret| &it.payload).map(|it| it.sealed.size()).sum()
-            })?;
-        }
-        Ok(())
-    }
-
-    fn check_share<R: Stored>(&self, before: &Records, project: &Key, most: usize) -> Result<(), Refusal> {
-        self.check_sum(before, ("A project", most, &plural::<R>()), |records| records.count::<R>(project))
-    }
-
-    fn check_sum(
-        &self,
-        before: &Records,
-        (holder, most, what): (&str, usize, &str),
-        sum: impl Fn(&Records) -> usize,
-    ) -> Result<(), Refusal> {
-        let now = sum(&self.records);
-        check(holder, now, most, what).or_else(|refusal| if now > sum(before) { Err(refusal) } else { Ok(()) })
+        sums.into_iter().try_for_each(|(holder, most, what, sum)| match sum(records) {
+            now if now > most && now > sum(before) => check(holder, now, most, what),
+            _ => Ok(()),
+        })
     }
 }
+
+/// What holds it, its limit, its name, and how to count it.
+type Sum = (&'static str, usize, &'static str, Box<dyn Fn(&Records) -> usize>);
 
 fn plural<R: Record>() -> String {
     R::KIND.to_string().strip_suffix('y').map_or_else(|| format!("{}s", R::KIND), |stem| format!("{stem}ies"))

@@ -2,6 +2,7 @@
 //! what makes snapshots, and commands that change nothing when refused, free.
 
 pub mod limits;
+mod sizes;
 mod table;
 mod transaction;
 mod verbatim;
@@ -192,6 +193,10 @@ impl Records {
         for id in self.ids::<R>(key) {
             self.remove(id);
         }
+    }
+
+    pub fn has_edits<R: Stored>(&self) -> bool {
+        self.edits::<R>().next().is_some()
     }
 
     /// The records of one kind that changed since the last [`Self::take_changes`].

@@ -1,24 +1,25 @@
 //! Who a token stands for, as Keystone says.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use tokio::sync::Semaphore;
 
 use super::{Cloud, CloudError};
 use crate::core::model::{Access, Caller, Name, Refusal};
 use crate::core::time::{Timestamp, Uptime};
 use crate::io::controller::CommandError;
 use crate::io::openstack::{Service, UserToken};
+use crate::io::shares::Shares;
 
 /// So a revoked token, or a role that is taken away, works for at most this long.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);
 const MOST_CACHED: usize = 10_000;
-/// Anybody can send a token, and Keystone must not be flooded through us.
+/// Anybody can send a token, and Keystone must not be flooded through us. This is for each client.
 const MOST_QUESTIONS: usize = 64;
 
 type Fingerprint = [u8; 32];
@@ -27,7 +28,7 @@ type Somebody = (Caller, Option<Name>);
 
 pub struct TokenCache {
     known: Mutex<Known>,
-    questions: Semaphore,
+    questions: Shares<Option<IpAddr>>,
 }
 
 #[derive(Default)]
@@ -38,7 +39,7 @@ struct Known {
 
 impl Default for TokenCache {
     fn default() -> Self {
-        Self { known: Mutex::default(), questions: Semaphore::new(MOST_QUESTIONS) }
+        Self { known: Mutex::default(), questions: Shares::new(MOST_QUESTIONS * 4, MOST_QUESTIONS) }
     }
 }
 
@@ -62,13 +63,17 @@ impl Known {
 }
 
 impl Cloud {
-    pub async fn caller(&self, UserToken(token): UserToken<'_>) -> Result<Somebody, CloudError> {
+    pub async fn caller(
+        &self,
+        UserToken(token): UserToken<'_>,
+        client: Option<IpAddr>,
+    ) -> Result<Somebody, CloudError> {
         let (fingerprint, now) = (Sha256::digest(token).into(), self.clock.now());
         if let Some((caller, _)) = self.tokens.lock().callers.get(&fingerprint).filter(|(_, until)| now.uptime < *until)
         {
             return Ok(caller.clone());
         }
-        let _turn = self.tokens.questions.try_acquire().map_err(|_| CommandError::Busy)?;
+        let _turn = self.tokens.questions.try_take(&client, 1).ok_or(CommandError::Busy)?;
         let subject = [("x-subject-token", token)];
         let reply = self
             .session

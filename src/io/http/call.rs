@@ -1,48 +1,35 @@
 //! A request, taken apart once for every handler.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Api;
 use super::error::{ApiError, Cause};
-use super::room::{SMALL_BODY, Share};
+use super::peer::Peer;
+use super::room::{LARGEST_BODY, Room, SMALL_BODY};
 use crate::core::cloud::Named;
 use crate::core::model::{Access, Bulk, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
 use crate::core::plugin::{Action, Command, Done, Snapshot};
 use crate::core::state::{Records, Stored};
 use crate::core::time::Timestamp;
 use crate::io::openstack::UserToken;
+use crate::io::shares::Share;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-openstack-request-id");
-const LARGEST_BODY: usize = 8 << 20;
+/// A name of 253 characters, with a port.
+const LONGEST_HOST: usize = 260;
 const LONGEST_TOKEN: usize = 4 << 10;
 
 /// The tidied path and query, before routers cut their prefixes off.
 #[derive(Clone)]
 pub struct FullUri(pub Uri);
-
-/// The other end of a request's connection.
-#[derive(Clone, Copy)]
-pub struct Peer {
-    pub address: IpAddr,
-    pub uses_tls: bool,
-}
-
-impl Peer {
-    /// Who limits are counted for. One IPv6 machine can have a whole /64.
-    pub fn client(self) -> IpAddr {
-        match self.address.to_canonical() {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        }
-    }
-}
 
 /// A request that needs no token.
 pub struct Visit {
@@ -51,8 +38,9 @@ pub struct Visit {
     pub uri: Uri,
     pub bytes: Bytes,
     pub peer: Peer,
-    _share: Share,
-    parsed_share: OnceLock<Share>,
+    pub room: Room,
+    _shares: Vec<Share>,
+    parsed_share: OnceLock<Option<Share>>,
 }
 
 /// A request with a valid token.
@@ -67,6 +55,8 @@ pub struct Call {
     /// As the request found it, and after [`Call::execute`] as it left it.
     pub snapshot: Arc<Snapshot>,
     pub query: Vec<(String, String)>,
+    /// Those that a view is to show, if the query names any.
+    pub fields: Option<BTreeSet<String>>,
     path_values: Vec<(String, String)>,
 }
 
@@ -86,9 +76,12 @@ impl FromRequest<Api> for Call {
         let on_arrival = api.snapshot()?;
         let token = token_in(&parts.headers)?;
         let (claims, in_cloud) = match &api.cloud {
-            Some(cloud) => (None, Some(cloud.caller(token).await?)),
+            Some(cloud) => (None, Some(cloud.caller(token, parts.extensions.get().copied().map(Peer::client)).await?)),
             None => (Some(api.check_token(token.0, &on_arrival.records).ok_or_else(ApiError::unauthorized)?), None),
         };
+        let project = in_cloud.as_ref().map(|(caller, _)| caller.project.clone());
+        let project = project.or_else(|| Some(claims?.project?.uuid().into())).ok_or_else(ApiError::unauthorized)?;
+        parts.extensions.get().into_iter().for_each(|room: &Room| room.charge_to(&project));
         let path = RawPathParams::from_request_parts(&mut parts, api)
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;
@@ -102,7 +95,10 @@ impl FromRequest<Api> for Call {
             ))
         };
         let (caller, user_name) = in_cloud.or_else(|| own(claims?)).ok_or_else(ApiError::unauthorized)?;
-        let query = form_urlencoded::parse(visit.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let query: Vec<(String, String)> =
+            form_urlencoded::parse(visit.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let fields = query.iter().filter(|(name, _)| name == "fields").flat_map(|(_, list)| list.split(','));
+        let fields = Some(BTreeSet::from_iter(fields.map(String::from))).filter(|fields| !fields.is_empty());
         let path_values = path.iter().map(|(name, value)| (name.into(), value.into())).collect();
         Ok(Self {
             visit,
@@ -112,6 +108,7 @@ impl FromRequest<Api> for Call {
             caller,
             snapshot,
             query,
+            fields,
             path_values,
         })
     }
@@ -120,10 +117,20 @@ impl FromRequest<Api> for Call {
 impl Visit {
     async fn read(request: Request, api: &Api, largest: usize) -> Result<Self, ApiError> {
         let (mut parts, body) = request.into_parts();
-        let (bytes, _share) = api.room.read_body(body, largest).await?;
+        let room: Room = parts.extensions.remove().unwrap_or_else(|| api.room.for_a_request());
+        let (bytes, _shares) = room.read_body(body, largest).await?;
         let uri = parts.extensions.remove::<FullUri>().map_or(parts.uri, |uri| uri.0);
-        let peer = parts.extensions.remove().unwrap_or(Peer { address: Ipv6Addr::UNSPECIFIED.into(), uses_tls: false });
-        Ok(Self { api: api.clone(), headers: parts.headers, uri, bytes, peer, _share, parsed_share: OnceLock::new() })
+        let peer = parts.extensions.remove().unwrap_or_default();
+        Ok(Self {
+            api: api.clone(),
+            headers: parts.headers,
+            uri,
+            bytes,
+            peer,
+            room,
+            _shares,
+            parsed_share: OnceLock::new(),
+        })
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -134,7 +141,8 @@ impl Visit {
     pub fn origin(&self) -> String {
         let scheme =
             if self.peer.uses_tls || self.header("x-forwarded-proto") == Some("https") { "https" } else { "http" };
-        format!("{scheme}://{}", self.header(header::HOST.as_str()).unwrap_or("localhost"))
+        let is_host = |host: &&str| host.len() <= LONGEST_HOST && host.parse::<Authority>().is_ok();
+        format!("{scheme}://{}", self.header(header::HOST.as_str()).filter(is_host).unwrap_or("localhost"))
     }
 
     pub fn body(&self) -> Result<Fields, ApiError> {
@@ -148,7 +156,7 @@ impl Visit {
         let json = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
         if self.parsed_share.get().is_none() {
             let bulk = Bulk::of(json).map_err(|rule| ApiError::bad_request(format!("The body {rule}.")))?;
-            drop(self.parsed_share.set(self.api.room.share_to_parse(bulk, json.len())?));
+            drop(self.parsed_share.set(self.room.share_to_parse(bulk, json.len())?));
         }
         let value: Value = serde_json::from_slice(json)
             .map_err(|error| ApiError::bad_request(format!("The body is not JSON: {error}.")))?;
@@ -195,7 +203,7 @@ impl Call {
         // A tag that we never gave out matches no generation.
         let if_match = if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation));
         let mut command = Command {
-            readings: Some(Arc::default()),
+            pem_files: Some(Arc::default()),
             author: self.user_name.clone(),
             dialect: self.dialect,
             if_match,
@@ -209,10 +217,11 @@ impl Call {
                 break done;
             }
             let read = self.visit.api.readers.read(&self.caller.project, &self.snapshot.settings.vault, done.unread);
-            Arc::make_mut(command.readings.get_or_insert_default()).extend(read.await?);
+            Arc::make_mut(command.pem_files.get_or_insert_default()).extend(read.await?);
         };
         if dry_run {
-            return Err(preview(&done));
+            let (caller, heft) = (self.caller.clone(), done.touched.iter().map(|id| done.heft(*id)).sum());
+            return Err(self.visit.room.scan(heft, move || Ok(preview(&done, &caller))).await?);
         }
         self.snapshot = done.snapshot.into();
         Ok(done.id)
@@ -233,8 +242,8 @@ fn token_in(headers: &HeaderMap) -> Result<UserToken<'_>, ApiError> {
     token.filter(|token| (1..=LONGEST_TOKEN).contains(&token.len())).map(UserToken).ok_or_else(ApiError::unauthorized)
 }
 
-fn preview(done: &Done) -> ApiError {
-    let previews = match done.previews() {
+fn preview(done: &Done, caller: &Caller) -> ApiError {
+    let previews = match done.previews(caller) {
         Ok(previews) => previews,
         Err(error) => return ApiError::bad_request(error.to_string()),
     };

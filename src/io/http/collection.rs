@@ -173,7 +173,7 @@ impl<R: Stored> Collection<R> {
             Some(keys) => keys.iter().map(|key| call.records().count::<R>(key)).sum(),
             None => call.records().len::<R>(),
         };
-        call.visit.api.room.clone().scan(count, move || self.page(&call, keys)).await
+        call.visit.room.clone().scan(count, move || self.page(&call, keys)).await
     }
 
     fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> Outcome<Json<Value>> {

@@ -10,6 +10,8 @@ use crate::core::model::{Class, Refusal};
 use crate::io::cloud::CloudError;
 use crate::io::controller::CommandError;
 
+pub type Reply = Result<Json<Value>, ApiError>;
+
 #[derive(Clone, Debug)]
 pub struct ApiError {
     pub status: StatusCode,

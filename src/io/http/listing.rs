@@ -13,6 +13,7 @@ use crate::core::model::FromField;
 
 /// As in Octavia.
 pub const LARGEST_PAGE: usize = 1_000;
+const MOST_WANTED: usize = 1_000;
 pub const PAGING: [&str; 3] = ["limit", "marker", "page_reverse"];
 pub const NOT_FILTERS: [&str; 4] = ["fields", "sort", "sort_key", "sort_dir"];
 /// Each with whether it wants all of its tags, and whether it keeps what matches.
@@ -21,8 +22,8 @@ const TAG_FILTERS: [(&str, bool, bool); 4] =
 
 /// A record with the fields that the request asks for.
 pub fn view<R>(call: &Call, columns: &[Column<R>], record: &R) -> Value {
-    let fields: Vec<&str> = call.query_values("fields").flat_map(|fields| fields.split(',')).collect();
-    let shown = columns.iter().filter(|column| column.shown && (fields.is_empty() || fields.contains(&column.name)));
+    let is_asked_for = |name| call.fields.as_ref().is_none_or(|fields| fields.contains(name));
+    let shown = columns.iter().filter(|column| column.shown && is_asked_for(column.name));
     shown.map(|column| (column.name.to_owned(), (column.value)(call, record))).collect::<Map<_, _>>().into()
 }
 
@@ -103,7 +104,11 @@ fn filters<'a, R>(call: &'a Call, columns: &'a [Column<R>]) -> Result<Vec<Filter
             },
         })
     };
-    by_name.into_iter().map(filter).collect()
+    let filters: Vec<Filter<R>> = by_name.into_iter().map(filter).collect::<Result<_, ApiError>>()?;
+    if filters.iter().map(|filter| filter.wanted.len()).sum::<usize>() > MOST_WANTED {
+        return Err(ApiError::bad_request(format!("The filters must have at most {MOST_WANTED} values.")));
+    }
+    Ok(filters)
 }
 
 fn matches(value: &Value, wanted: &str) -> bool {

@@ -1,5 +1,6 @@
 //! `/metrics`, in Prometheus's format. All but the [meters](crate::io::meters) is read from the snapshot.
 
+use crate::core::state::Records;
 use std::collections::BTreeMap;
 
 use axum::extract::{FromRequest, Request, State};
@@ -17,14 +18,17 @@ use crate::core::plugin::{Snapshot, Statistics, Tracked};
 pub async fn scrape(State(api): State<Api>, request: Request) -> Result<Response, ApiError> {
     let bearer =
         request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let room = request.extensions().get().cloned().unwrap_or_else(|| api.room.for_a_request());
     let caller = match bearer {
         Some(token) if api.tokens.is_for_metrics(token.trim()) => Caller::internal(),
         _ => Call::from_request(request, &api).await?.caller,
     };
+    room.charge_to(&caller.project);
     caller.needs(Access::Read)?;
     let snapshot = api.controller.snapshot();
-    let size = snapshot.as_ref().map_or(0, |it| it.records.len::<Member>() + it.records.len::<LoadBalancer>());
-    let room = api.room.clone();
+    // A listener may have certificates to read.
+    let size = |it: &Records| it.len::<Member>() + it.len::<LoadBalancer>() + it.len::<Listener>() * 100;
+    let size = snapshot.as_ref().map_or(0, |it| size(&it.records));
     let text = room.scan(size, move || {
         let mut sheet = Sheet::default();
         sheet.put("leader", "Whether this controller leads", &[], snapshot.is_some());

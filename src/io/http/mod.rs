@@ -10,6 +10,7 @@ mod listing;
 mod metrics;
 mod neutron;
 mod octavia;
+mod peer;
 mod readers;
 mod room;
 mod routes;
@@ -18,14 +19,14 @@ mod tokens;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderValue, Method, StatusCode, Uri};
+use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 
 use axum::{Json, Router};
-pub use call::Peer;
 pub use error::ApiError;
 pub use keystone::{REGION, hash_password};
+pub use peer::Peer;
 use serde_json::{Value, json};
 #[cfg(feature = "sim")]
 pub use tokens::Claims;
@@ -36,7 +37,7 @@ use self::routes::Routes;
 use super::clock::Clock;
 use super::cloud::Cloud;
 use super::controller::Controller;
-use crate::core::identity::Throttle;
+
 use crate::core::model::{Chance, Id, Seed};
 use crate::core::plugin::Snapshot;
 use crate::core::state::Records;
@@ -49,7 +50,7 @@ pub struct Api {
     chance: Arc<Mutex<Chance>>,
     room: room::Room,
     readers: readers::Readers,
-    throttle: Arc<Mutex<Throttle>>,
+    sign_ins: keystone::SignIns,
     /// Without it, lbaasd serves identity, networks and secrets itself.
     cloud: Option<Arc<Cloud>>,
 }
@@ -62,7 +63,7 @@ impl Api {
             clock,
             room: Default::default(),
             readers: Default::default(),
-            throttle: Default::default(),
+            sign_ins: Default::default(),
             cloud,
             chance: Arc::new(Mutex::new(Chance::new(seed))),
         }
@@ -99,6 +100,11 @@ pub fn network_router(api: Api) -> Router {
     on_a_port(with_health(neutron::routes(api.cloud.is_none())), neutron::error_body, api)
 }
 
+/// The body of a 503 that comes before any request is read.
+pub fn unavailable(message: String) -> Value {
+    octavia::error_body(&ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message))
+}
+
 /// Every method and path of a standalone service. No other serves more.
 #[cfg(feature = "sim")]
 pub fn every_route() -> Vec<(String, String)> {
@@ -125,20 +131,22 @@ fn with_health(routes: Routes) -> Routes {
 }
 
 fn on_a_port(routes: Routes, error_body: fn(&ApiError) -> Value, api: Api) -> Router {
-    let routes = Router::from(routes).layer(middleware::map_response_with_state(api.clone(), if_fit_to_read));
+    let routes = Router::from(routes).layer(middleware::from_fn_with_state(api.clone(), within_room));
     let routes = error::shaped(routes, error_body).with_state(api.clone());
     // A router's own layers run after it has matched the path, so tidying needs one outside it.
     Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(api, front))
 }
 
-/// Also for what needs no snapshot, such as version discovery. The reply to a write is never held back.
-async fn if_fit_to_read(State(api): State<Api>, method: Method, response: Response) -> Result<Response, ApiError> {
-    if method.is_safe() && !response.status().is_server_error() {
-        api.snapshot()?;
-        api.room.hold_reply(response).await
-    } else {
-        Ok(response)
+/// The reply to a read needs room, and a controller that still leads, even if it came from no snapshot.
+async fn within_room(State(api): State<Api>, mut request: Request, next: Next) -> Result<Response, ApiError> {
+    let (room, is_read) = (api.room.for_a_request(), request.method().is_safe());
+    request.extensions_mut().insert(room.clone());
+    let response = next.run(request).await;
+    if !is_read || response.status().is_server_error() {
+        return Ok(response);
     }
+    api.snapshot()?;
+    room.hold_reply(response).await
 }
 
 /// Tidies the path, and gives the request an id that is in its logs and its reply.

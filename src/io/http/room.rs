@@ -1,96 +1,114 @@
-//! What requests may take of the process at once. Beyond it they get 503, and are told to try again.
+//! What requests may take of the process at once, and each project of that. Beyond it they get 503.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
 use axum::response::Response;
 use http_body_util::BodyExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
 
 use super::ApiError;
-use crate::core::model::Bulk;
-use crate::io::controller::CommandError;
+use crate::core::model::{Bulk, ProjectId};
+use crate::io::controller::CommandError::Busy;
+use crate::io::shares::{Share, Shares};
 
-/// For all large bodies together.
-const BODY_BYTES: usize = 16 << 20;
-/// A body that swells more than this when parsed counts as a longer one.
-const SWELLING: usize = 20;
-/// For all large replies that their clients have yet to take.
-const REPLY_BYTES: usize = 256 << 20;
-const SMALL_REPLY: usize = 64 << 10;
-/// A body this small always has room, so that large ones cannot keep the rest out.
+pub const LARGEST_BODY: usize = 8 << 20;
+/// A body this small takes no share, so that large ones cannot keep the rest out.
 pub const SMALL_BODY: usize = 16 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// Reads of many records run one at a time, on a thread of their own.
-const WAITING_SCANS: usize = 32;
+/// A body that swells more than this when parsed counts as a longer one.
+const SWELLING: usize = 20;
+/// Of a project's large replies that their clients have yet to take.
+const REPLY_BYTES: usize = 64 << 20;
+const SMALL_REPLY: usize = 64 << 10;
+/// A project's reads of many records. All projects' run one at a time, on a thread of their own.
+const WAITING_SCANS: usize = 16;
 const SHORT_SCAN: usize = 2_000;
+/// So many projects can each take all of their share.
+const SHARES: usize = 4;
 
+/// The requests that have no token count as one project.
+type Owner = Option<ProjectId>;
+
+/// Each request has a handle of its own, in its extensions.
 #[derive(Clone)]
 pub struct Room {
-    bodies: Arc<Semaphore>,
-    replies: Arc<Semaphore>,
-    waiting_scans: Arc<Semaphore>,
-    running_scan: Arc<Semaphore>,
+    owner: Arc<OnceLock<ProjectId>>,
+    bodies: Shares<Owner>,
+    replies: Shares<Owner>,
+    waiting_scans: Shares<Owner>,
+    running_scan: Shares<Owner>,
 }
 
 impl Default for Room {
     fn default() -> Self {
-        let [bodies, replies, waiting_scans, running_scan] =
-            [BODY_BYTES, REPLY_BYTES, WAITING_SCANS, 1].map(|permits| Arc::new(Semaphore::new(permits)));
-        Self { bodies, replies, waiting_scans, running_scan }
+        let [bodies, replies, waiting_scans] =
+            [LARGEST_BODY, REPLY_BYTES, WAITING_SCANS].map(|each| Shares::new(each * SHARES, each));
+        Self { owner: Arc::default(), bodies, replies, waiting_scans, running_scan: Shares::new(1, 1) }
     }
 }
 
-/// A body's share, for as long as its request lasts.
-pub type Share = Vec<OwnedSemaphorePermit>;
-
 impl Room {
-    pub async fn read_body(&self, mut body: Body, largest: usize) -> Result<(Bytes, Share), ApiError> {
+    pub fn for_a_request(&self) -> Self {
+        Self { owner: Arc::default(), ..self.clone() }
+    }
+
+    pub fn charge_to(&self, project: &ProjectId) {
+        self.owner.get_or_init(|| project.clone());
+    }
+
+    fn take(&self, from: &Shares<Owner>, amount: usize) -> Result<Share, ApiError> {
+        from.try_take(&self.owner.get().cloned(), amount).ok_or(Busy.into())
+    }
+
+    pub async fn read_body(&self, mut body: Body, largest: usize) -> Result<(Bytes, Vec<Share>), ApiError> {
         let read = async {
-            let (mut kept, mut length) = (Some((Vec::new(), Share::new())), 0);
+            let (mut kept, mut length) = (Some((Vec::new(), Vec::new())), 0);
             while let Some(frame) = body.frame().await {
                 let frame = frame.map_err(|_| ApiError::bad_request("The body was cut short."))?;
                 let data = frame.into_data().unwrap_or_default();
                 length += data.len();
                 if length > largest {
-                    return Err(ApiError::new(
-                        StatusCode::PAYLOAD_TOO_LARGE,
-                        format!("The body must be at most {largest} bytes."),
-                    ));
+                    let message = format!("The body must be at most {largest} bytes.");
+                    return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
                 }
                 // One that has no room is still read to its end, or its client would never see the answer.
-                kept = kept.and_then(|(mut bytes, mut share)| {
+                kept = kept.and_then(|(mut bytes, mut shares)| {
                     if length > SMALL_BODY {
-                        share.push(take(&self.bodies, data.len()).ok()?);
+                        shares.push(self.take(&self.bodies, data.len()).ok()?);
                     }
                     bytes.extend_from_slice(&data);
-                    Some((bytes, share))
+                    Some((bytes, shares))
                 });
             }
-            kept.map(|(bytes, share)| (bytes.into(), share)).ok_or(CommandError::Busy.into())
+            kept.map(|(bytes, shares)| (bytes.into(), shares)).ok_or(Busy.into())
         };
-        let late = || format!("The body must arrive within {} s.", BODY_TIMEOUT.as_secs());
         // The timer is only made for a body that is not there yet.
+        let late = async {
+            sleep(BODY_TIMEOUT).await;
+            let message = format!("The body must arrive within {} s.", BODY_TIMEOUT.as_secs());
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, message)
+        };
         tokio::select! {
             biased;
             body = read => body,
-            () = async { tokio::time::sleep(BODY_TIMEOUT).await } => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, late())),
+            error = late => Err(error),
         }
     }
 
-    /// What a body of `length` bytes needs beyond the share that it was read with.
-    pub fn share_to_parse(&self, bulk: Bulk, length: usize) -> Result<Share, ApiError> {
-        let more = (bulk.bytes() / SWELLING).saturating_sub(length.max(SMALL_BODY));
-        Ok(vec![take(&self.bodies, more)?])
+    /// What a body of `length` bytes needs beyond the shares that it was read with.
+    pub fn share_to_parse(&self, bulk: Bulk, length: usize) -> Result<Option<Share>, ApiError> {
+        let more = (bulk.bytes() / SWELLING).checked_sub(length.max(SMALL_BODY));
+        more.map(|more| self.take(&self.bodies, more)).transpose()
     }
 
     /// A large reply keeps its share until its last byte is written.
     pub async fn hold_reply(&self, reply: Response) -> Result<Response, ApiError> {
         struct Held {
             bytes: Bytes,
-            _share: OwnedSemaphorePermit,
+            _share: Share,
         }
         impl AsRef<[u8]> for Held {
             fn as_ref(&self) -> &[u8] {
@@ -101,8 +119,8 @@ impl Room {
         if length <= SMALL_REPLY {
             return Ok(reply);
         }
-        let (_share, (head, body)) = (take(&self.replies, length.min(REPLY_BYTES))?, reply.into_parts());
-        let bytes = body.collect().await.map_err(|_| CommandError::Busy)?.to_bytes();
+        let (_share, (head, body)) = (self.take(&self.replies, length.min(REPLY_BYTES))?, reply.into_parts());
+        let bytes = body.collect().await.map_err(|_| Busy)?.to_bytes();
         Ok(Response::from_parts(head, Bytes::from_owner(Held { bytes, _share }).into()))
     }
 
@@ -115,19 +133,14 @@ impl Room {
         if records <= SHORT_SCAN {
             return read();
         }
-        let _waiting = self.waiting_scans.try_acquire().map_err(|_| CommandError::Busy)?;
-        let turn = self.running_scan.clone().acquire_owned().await.map_err(|_| CommandError::Busy)?;
+        let _waiting = self.take(&self.waiting_scans, 1)?;
+        let turn = self.running_scan.take(&self.owner.get().cloned(), 1).await.ok_or(Busy)?;
         let result = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             read()
         });
-        result.await.map_err(|_| CommandError::Busy)?
+        result.await.map_err(|_| Busy)?
     }
-}
-
-fn take(room: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, CommandError> {
-    let share = u32::try_from(bytes).ok().and_then(|bytes| room.clone().try_acquire_many_owned(bytes).ok());
-    share.ok_or(CommandError::Busy)
 }
 
 #[cfg(test)]
@@ -135,14 +148,18 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn replies_that_are_not_taken_keep_out_large_ones_alone() {
-        let room = Room { replies: Arc::new(Semaphore::new(SMALL_REPLY * 3)), ..Room::default() };
-        let reply = async |length| room.hold_reply(Response::new(vec![0; length].into())).await;
-        let untaken = reply(SMALL_REPLY * 2).await.unwrap();
-        assert_eq!(reply(SMALL_REPLY * 2).await.unwrap_err().status, 503);
-        assert!(reply(SMALL_REPLY).await.is_ok());
+    async fn replies_that_are_not_taken_keep_out_only_their_projects_large_ones() {
+        let room = Room { replies: Shares::new(SMALL_REPLY * 9, SMALL_REPLY * 3), ..Room::default() };
+        let reply = async |project: &str, length| {
+            let room = room.for_a_request();
+            room.charge_to(&project.parse().unwrap());
+            room.hold_reply(Response::new(vec![0; length].into())).await
+        };
+        let untaken = reply("a", SMALL_REPLY * 2).await.unwrap();
+        assert_eq!(reply("a", SMALL_REPLY * 2).await.unwrap_err().status, 503);
+        assert!(reply("a", SMALL_REPLY).await.is_ok() && reply("b", SMALL_REPLY * 2).await.is_ok());
         drop(untaken);
-        assert!(reply(SMALL_REPLY * 2).await.is_ok());
+        assert!(reply("a", SMALL_REPLY * 2).await.is_ok());
     }
 
     #[test]
@@ -150,6 +167,6 @@ mod tests {
         let json = format!("[{}]", vec!["{}"; 99_000].join(","));
         let (room, bulk) = (Room::default(), Bulk::of(json.as_bytes()).unwrap());
         let shares: Vec<_> = (0..50).map_while(|_| room.share_to_parse(bulk, json.len()).ok()).collect();
-        assert_eq!(shares.len(), 4);
+        assert_eq!(shares.len(), 2);
     }
 }

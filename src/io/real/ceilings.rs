@@ -12,8 +12,10 @@ pub const PORTS_ON_A_BRIDGE: usize = 1_022;
 const DESCRIPTORS_EACH: u64 = 6;
 /// To the APIs, on all their ports together.
 pub const MOST_CONNECTIONS: usize = 1_024;
+/// Sockets of the health checks that the agent makes itself.
+pub const MOST_PROBES: usize = 1_024;
 /// For those, and for steps under way.
-const SPARE_DESCRIPTORS: u64 = MOST_CONNECTIONS as u64 + 512;
+const SPARE_DESCRIPTORS: u64 = (MOST_CONNECTIONS + MOST_PROBES) as u64 + 512;
 /// Both directions, for a gateway and a member. All namespaces share the kernel's one table.
 const NEIGHBOURS_EACH: u64 = 4;
 const NEIGHBOUR_LIMIT: &str = "net.ipv4.neigh.default.gc_thresh3";

@@ -27,6 +27,7 @@ pub struct Config {
     pub(crate) network_listen: Option<SocketAddr>,
     pub(crate) tls_certificate: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
+    pub(crate) trusted_proxies: Vec<IpNet>,
     pub(crate) agent_listen: Option<SocketAddr>,
     pub(crate) database: Option<DatabaseUrl>,
     pub(crate) key_file: Option<PathBuf>,
@@ -61,6 +62,7 @@ impl Default for Config {
             network_listen: None,
             tls_certificate: None,
             tls_key: None,
+            trusted_proxies: Vec::new(),
             agent_listen: None,
             database: None,
             key_file: None,
@@ -100,6 +102,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("network_listen", |config, text| socket(text).map(|listen| config.network_listen = Some(listen))),
     ("tls_certificate", |config, text| path(text).map(|path| config.tls_certificate = Some(path))),
     ("tls_key", |config, text| path(text).map(|path| config.tls_key = Some(path))),
+    ("trusted_proxies", |config, text| ranges(text).map(|all| config.trusted_proxies = all)),
     ("agent_listen", |config, text| socket(text).map(|listen| config.agent_listen = Some(listen))),
     ("database", |config, text| text.parse().map(|url| config.database = Some(url))),
     ("key_file", |config, text| path(text).map(|path| config.key_file = Some(path))),
@@ -239,7 +242,10 @@ impl Config {
                 return Err((line, format!("'{}' is set on line {earlier} too: keep one", name.escape_debug())));
             }
             let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let text = match value.as_array().filter(|_| name == "controller" || name == "bridge_mappings") {
+            let text = match value
+                .as_array()
+                .filter(|_| ["controller", "bridge_mappings", "trusted_proxies"].contains(&&*name))
+            {
                 Some(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
                 None => plain(&value),
             };
@@ -332,6 +338,12 @@ fn mappings(text: &str) -> Result<BridgeMappings, String> {
         }
     }
     Ok(all)
+}
+
+fn ranges(text: &str) -> Result<Vec<IpNet>, String> {
+    let range = |one: &str| one.parse().ok().or_else(|| one.parse::<IpAddr>().ok().map(IpNet::from));
+    let all: Option<_> = text.split(',').map(str::trim).filter(|one| !one.is_empty()).map(range).collect();
+    all.ok_or_else(|| "must be addresses or CIDRs, with commas between them".into())
 }
 
 fn socket(text: &str) -> Result<SocketAddr, String> {

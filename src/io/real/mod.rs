@@ -3,15 +3,16 @@
 pub mod ceilings;
 pub mod channel;
 pub mod client;
-pub mod clouds;
+pub mod client_files;
+mod clouds;
 pub mod commands;
 pub mod config;
-pub mod credentials;
 pub mod driver;
 pub mod generate;
 pub mod haproxy;
 pub mod import;
 pub mod keepalived;
+pub mod keys;
 pub mod links;
 pub mod namespace;
 pub mod netlink;

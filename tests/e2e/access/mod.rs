@@ -164,3 +164,24 @@ fn no_id_in_a_request_reaches_into_another_project() {
         assert!(wrong.is_empty() && swaps > 150, "of {swaps}:\n{}", wrong.join("\n"));
     });
 }
+
+#[test]
+fn the_owner_of_a_shared_network_and_those_who_use_it_learn_nothing_of_each_other() {
+    isolated(|| {
+        let service = Service::start();
+        let [owner, guest] = ["blue", "red"].map(|project| user(&service, project, "member"));
+        let network = owner.add("/network/v2.0/networks", json!({}));
+        service.update(&network, json!({ "shared": true }));
+        let subnet =
+            owner.add("/network/v2.0/subnets", json!({ "network_id": id_of(&network), "cidr": "192.0.2.0/24" }));
+        let lb = guest.add("loadbalancers", json!({ "vip_subnet_id": id_of(&subnet) }));
+        let routes =
+            json!({ "subnet": { "host_routes": [{ "destination": "198.51.100.0/24", "nexthop": "192.0.2.9" }] } });
+        let [shown, hidden] =
+            [&service.api, &owner].map(|api| api.expect(200, "PUT", &format!("{subnet}?dry_run=true"), routes.clone()));
+        assert_eq!([shown, hidden].map(|preview| preview.to_string().contains(id_of(&lb))), [true, false]);
+        owner.expect(200, "PUT", &subnet, routes);
+        let events = guest.get(&format!("{lb}/events")).to_string();
+        assert!(events.contains("member-of-red") && !events.contains("member-of-blue"), "{events}");
+    });
+}

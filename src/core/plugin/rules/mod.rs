@@ -2,6 +2,7 @@
 
 mod administration;
 mod agents;
+mod founding;
 mod l7;
 mod listeners;
 mod load_balancers;
@@ -16,7 +17,7 @@ mod tls;
 mod trees;
 mod v1;
 
-pub use administration::Founding;
+pub use founding::Founding;
 pub use offers::OfferAction;
 pub use placements::Placing;
 pub use v1::V1Action;

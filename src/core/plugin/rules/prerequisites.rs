@@ -7,9 +7,21 @@ use super::OfferAction;
 use crate::core::model::*;
 use crate::core::state::{Stored, Transaction};
 
+/// An import names every address that its source uses in a subnet.
+struct Spared(IpAddr);
+
+impl FromField for Spared {
+    const MOST_IN_A_LIST: usize = 100_000;
+
+    fn from_field(value: serde_json::Value) -> Result<Self, String> {
+        IpAddr::from_field(value).map(Self)
+    }
+}
+
 impl Transaction<'_> {
     pub(super) fn prepare_ground(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        self.spared.extend(self.given::<Vec<IpAddr>>(fields, "spared_addresses")?.into_iter().flatten());
+        let spared = self.given::<Vec<Spared>>(fields, "spared_addresses")?;
+        self.spared.extend(spared.into_iter().flatten().map(|Spared(address)| address));
         let Some(mut all) = self.given::<Fields>(fields, "prerequisites")? else { return Ok(()) };
         if self.settings.in_cloud {
             let owned = ["projects", "subnets", "networks", "containers", "secrets"];

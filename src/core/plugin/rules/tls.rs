@@ -3,8 +3,8 @@
 use crate::core::model::*;
 use crate::core::secrets::Purpose;
 use crate::core::state::Transaction;
+use crate::core::state::limits::SNI_CERTIFICATES;
 
-const MOST_SNI_CERTIFICATES: usize = 500;
 const DEFAULT: &str = "default_tls_container_ref";
 const SNI: &str = "sni_container_refs";
 const CLIENT_TRUST: [&str; 2] = ["client_ca_tls_container_ref", "client_crl_container_ref"];
@@ -38,8 +38,8 @@ impl Transaction<'_> {
             let (mut urls, mut seen): (Vec<Name>, _) =
                 (fields.optional(SNI)?.unwrap_or_default(), std::collections::BTreeSet::new());
             urls.retain(|url| seen.insert(url.clone()));
-            if urls.len() > MOST_SNI_CERTIFICATES {
-                return Err(fields.invalid(SNI, format!("must list at most {MOST_SNI_CERTIFICATES}")));
+            if urls.len() > SNI_CERTIFICATES {
+                return Err(fields.invalid(SNI, format!("must list at most {SNI_CERTIFICATES}")));
             }
             let followed =
                 urls.into_iter().map(|url| self.follow(url, Purpose::Identity, &tls.sni_certificates, keyring));

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use crate::core::model::*;
 use crate::core::plugin::*;
-use crate::core::secrets::Readings;
+use crate::core::secrets::PemFiles;
 use crate::core::secrets::sample::certificate_with_key;
 use crate::core::testing::*;
 
@@ -40,6 +40,9 @@ fn a_tree_past_a_limit_is_refused_by_its_name() {
     let mut rig = Rig::new();
     let padded = secret(&mut rig, certificate_with_key(1).unwrap() + &" ".repeat(1_000_000)).unwrap();
     let https = |id| json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": id });
+    let plain = secret(&mut rig, certificate_with_key(1).unwrap()).unwrap();
+    let aliases = many(500, |it| format!("{it}/{plain}").into());
+    let shared_pool = json!({ "pools": [{ "name": "a", "protocol": "HTTP", "lb_algorithm": "SOURCE_IP", "members": many(1_000, member) }] });
     let ranges = many(10_000, |it| format!("10.0.{}.{}/32", it / 256, it % 256).into());
     for (tree, limit) in [
         (listeners(1_001, json!({})), "at most 1000 listeners"),
@@ -50,9 +53,20 @@ fn a_tree_past_a_limit_is_refused_by_its_name() {
         (listeners(201, json!({ "l7policies": [policy(50)] })), "at most 10000 l7 rules"),
         (listeners(6, json!({ "allowed_cidrs": ranges })), "at most 50000 'allowed_cidrs'"),
         (listeners(17, https(padded)), "past the 16777216 bytes of secrets"),
+        (
+            with(listeners(151, json!({ "default_pool": { "name": "a" } })), shared_pool),
+            "at most 150000 members, counted",
+        ),
+        (listeners(21, with(https(plain), json!({ "sni_container_refs": aliases }))), "at most 10000 references"),
         (json!({ "additional_vips": many(64, |_| json!({})) }), "at most 63 additional VIPs"),
     ] {
-        let refusal = rig.run::<LoadBalancer>(creation(&rig, tree)).unwrap_err().to_string();
+        // As the API gives it, so that no certificate is read.
+        let command =
+            Command { pem_files: Some(Default::default()), ..Command::new(rig.caller.clone(), creation(&rig, tree)) };
+        let [Effect::Reply(_, Err(refusal))] = &rig.step(Input::Command(RequestId(0), command))[..] else {
+            panic!("{limit}")
+        };
+        let refusal = refusal.to_string();
         assert!(refusal.contains(limit), "{limit}: {refusal}");
     }
 }
@@ -87,10 +101,10 @@ fn a_command_keeps_nothing_until_its_certificates_have_been_read_for_it() {
     let action =
         creation(&rig, listeners(2, json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": id })));
     let (command, vault) = (Command::new(rig.caller.clone(), action), rig.plugin.snapshot().settings.vault.clone());
-    let give = |rig: &mut Rig, readings: Readings| {
-        rig.step(Input::Command(RequestId(0), Command { readings: Some(readings.into()), ..command.clone() }))
+    let give = |rig: &mut Rig, pem_files: PemFiles| {
+        rig.step(Input::Command(RequestId(0), Command { pem_files: Some(pem_files.into()), ..command.clone() }))
     };
-    let [Effect::Reply(_, Ok(done))] = &give(&mut rig, Readings::new())[..] else { panic!("it did more than reply") };
+    let [Effect::Reply(_, Ok(done))] = &give(&mut rig, PemFiles::new())[..] else { panic!("it did more than reply") };
     assert_eq!((done.unread.len(), rig.records().len::<LoadBalancer>()), (1, 0));
     give(&mut rig, done.unread.iter().map(|it| it.read(&vault)).collect());
     assert!(
@@ -114,4 +128,20 @@ fn revocations_are_forgotten_when_they_expire_and_too_many_end_every_token() {
     assert_eq!(revoke(1, at(2).wall.0), (1, true));
     assert_eq!((1..=1_000).map(|it| revoke(3, hour + it)).last(), Some((1_000, true)));
     assert_eq!(revoke(3, hour - 1), (1, false));
+}
+
+#[test]
+fn rules_that_admit_a_group_count_for_each_of_its_addresses_on_each_port() {
+    let mut rig = Rig::new();
+    rig.caller.access = Access::Write;
+    let network: NetworkId = rig.run(Action::CreateNetwork(Fields::default())).unwrap();
+    let group: SecurityGroupId = rig.run(Action::CreateSecurityGroup(Fields::default())).unwrap();
+    let pairs = many(64, |it| json!({ "ip_address": format!("192.0.2.{it}") }));
+    let port = json!({ "network_id": network, "security_groups": [group], "allowed_address_pairs": pairs });
+    (0..50).for_each(|_| _ = rig.run::<Port>(Action::CreatePort(fields(port.clone()))).unwrap());
+    let rule = |protocol| json!({ "security_group_id": group, "remote_group_id": group, "direction": "ingress", "protocol": protocol });
+    let mut add = |protocol| rig.run::<SecurityRule>(Action::CreateSecurityRule(fields(rule(protocol))));
+    (1..=6).for_each(|protocol| _ = add(json!(100 + protocol)).unwrap());
+    assert!(add(json!(107)).unwrap_err().to_string().contains("at most 1000000 entries"));
+    assert!(add(json!(format!("{:0>99}", 6))).unwrap_err().to_string().contains("'protocol' must be"));
 }

@@ -109,7 +109,7 @@ impl Config {
     }
 }
 
-/// A member's own number, or the next that is free. Only one that brought its id can need that.
+/// A member's own number, or the next that is free. Numbers can meet across pools, and when v1 moves a member.
 pub fn member_number(member: MemberId, taken: &mut BTreeSet<u32>) -> u32 {
     let mut number = Member::number(member);
     while !taken.insert(number) {

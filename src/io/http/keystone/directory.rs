@@ -1,5 +1,6 @@
 //! Projects, users, roles and their assignments, in the one domain.
 
+use crate::io::http::error::Reply;
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
@@ -12,8 +13,6 @@ use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
-
-type Reply = Result<Json<Value>, ApiError>;
 
 pub fn routes() -> Routes {
     let grant = |granted| move |call: Call| set_role(call, granted);

@@ -6,7 +6,7 @@ mod sign_in;
 
 use axum::Json;
 use axum::http::StatusCode;
-pub use passwords::hash_password;
+pub use passwords::{SignIns, hash_password};
 use serde_json::{Value, json};
 
 use super::call::Visit;

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{DOMAIN, REGION, passwords, plain_id};
+use super::{DOMAIN, REGION, plain_id};
 use crate::core::identity::Attempt;
 use crate::core::model::{Access, Id, Key, Project, User};
 use crate::core::plugin::Action;
@@ -52,13 +52,15 @@ struct Reference {
 }
 
 impl Reference {
+    fn is_in_our_domain(&self) -> bool {
+        let mut names = self.domain.iter().flat_map(|domain| [&domain.id, &domain.name]).flatten();
+        names.all(|text| text.eq_ignore_ascii_case(DOMAIN.0))
+    }
+
     fn find<'a, R: Stored>(&self, records: &'a Records) -> Option<&'a R> {
-        let is_ours = |domain: &Reference| {
-            [&domain.id, &domain.name].into_iter().flatten().all(|text| text.eq_ignore_ascii_case(DOMAIN.0))
-        };
         match (&self.id, &self.name) {
             (Some(id), _) => records.get(Id::parse(id)?),
-            (None, Some(name)) if self.domain.as_deref().is_none_or(is_ours) => records.find(Key::Name(name.clone())),
+            (None, Some(name)) if self.is_in_our_domain() => records.find(Key::Name(name.clone())),
             _ => None,
         }
     }
@@ -77,11 +79,17 @@ pub async fn sign_in(visit: Visit) -> Result<Response, ApiError> {
     let (user, issued_at, expires_at): (Option<&User>, _, _) = match (auth.identity.password, auth.identity.token) {
         (Some(PasswordMethod { user: reference }), _) => {
             let user: Option<&User> = reference.find(records);
-            let named = reference.id.or(reference.name).unwrap_or_default();
-            let account = user.map_or_else(|| format!("{named:.255}"), |user| plain_id(user.id));
+            // One that does not exist is counted just as it would be if it did.
+            let unknown = || match (&reference.id, &reference.name) {
+                (Some(id), _) => format!("id {id:.64}"),
+                (None, name) => {
+                    format!("{} {:.255}", reference.is_in_our_domain(), name.as_deref().unwrap_or_default())
+                }
+            };
+            let account = user.map_or_else(unknown, |user| plain_id(user.id));
             let (attempt, known) =
                 (Attempt { account, from: visit.peer.client() }, user.and_then(|user| user.password.clone()));
-            passwords::check(&visit.api, attempt, reference.password.unwrap_or_default(), known).await?;
+            visit.api.sign_ins.check(&visit.api.clock, attempt, reference.password.unwrap_or_default(), known).await?;
             (user, now, now + visit.api.tokens.lifetime)
         }
         (None, token) => {

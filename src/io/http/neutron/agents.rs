@@ -1,8 +1,8 @@
 //! Agents, and the zones that they are in.
 
+use crate::io::http::error::Reply;
 use std::collections::BTreeMap;
 
-use axum::Json;
 use serde_json::{Value, json};
 
 use crate::core::model::*;
@@ -13,8 +13,6 @@ use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
-
-type Reply = Result<Json<Value>, ApiError>;
 
 pub fn routes() -> Routes {
     let create = async |call: Call| -> Reply {

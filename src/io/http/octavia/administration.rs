@@ -1,5 +1,6 @@
 //! Quotas, and the orphans that wait for an administrator.
 
+use crate::io::http::error::Reply;
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
@@ -10,8 +11,6 @@ use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::routes::{Routes, wrapped};
-
-type Reply = Result<Json<Value>, ApiError>;
 
 pub fn routes() -> Routes {
     Routes::default()

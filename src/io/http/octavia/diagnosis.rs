@@ -1,9 +1,10 @@
 //! For somebody who has been woken at night: why, what has happened, and who has been asking.
 
+use crate::io::http::error::Reply;
 use axum::Json;
 use serde_json::{Value, json};
 
-use super::status::subject;
+use super::status::{subject, whole};
 use crate::core::model::*;
 use crate::core::plugin::Severity;
 use crate::core::protocol::AccessLine;
@@ -12,13 +13,11 @@ use crate::io::http::call::{Call, time_text};
 use crate::io::http::error::ApiError;
 use crate::io::http::routes::Routes;
 
-type Reply = Result<Json<Value>, ApiError>;
-
 pub fn routes() -> Routes {
     Routes::default()
-        .get("/loadbalancers/{id}/explanation", "Say why it does not serve", explanation)
+        .get("/loadbalancers/{id}/explanation", "Say why it does not serve", |call| whole(call, explanation))
         .get("/loadbalancers/{id}/events", "List what has happened to it", events)
-        .get("/loadbalancers/{id}/configuration", "Show what its host is given", configuration)
+        .get("/loadbalancers/{id}/configuration", "Show what its host is given", |call| whole(call, configuration))
         .get("/listeners/{id}/access_log", "List its latest requests", access_log)
 }
 
@@ -26,8 +25,8 @@ fn exact_time(time: Timestamp) -> String {
     time_text(time, &format!(".{:03}Z", time.0.rem_euclid(1_000_000) / 1_000))
 }
 
-async fn explanation(call: Call) -> Reply {
-    let remarks = call.snapshot.explain(subject(&call)?, call.visit.api.clock.now().wall);
+fn explanation(call: &Call, load_balancer: &LoadBalancer) -> Reply {
+    let remarks = call.snapshot.explain(load_balancer, call.visit.api.clock.now().wall);
     let is_serving = remarks.iter().all(|remark| remark.severity != Severity::Problem);
     Ok(Json(json!({ "explanation": { "serving": is_serving, "remarks": remarks } })))
 }
@@ -38,8 +37,8 @@ async fn events(call: Call) -> Reply {
     Ok(Json(json!({ "events": history.into_iter().map(view).collect::<Vec<_>>() })))
 }
 
-async fn configuration(call: Call) -> Reply {
-    let texts = call.records().configuration(subject::<LoadBalancer>(&call)?.id);
+fn configuration(call: &Call, load_balancer: &LoadBalancer) -> Reply {
+    let texts = call.records().configuration(load_balancer.id);
     let [haproxy, nftables] = texts.map_err(|error| ApiError::bad_request(error.to_string()))?;
     Ok(Json(json!({ "configuration": { "haproxy": haproxy, "nftables": nftables } })))
 }

@@ -1,8 +1,8 @@
 //! Providers, flavors, availability zones and their profiles.
 
-use axum::Json;
+use crate::io::http::error::Reply;
 use axum::http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::core::model::*;
 use crate::core::plugin::{Action, OfferAction};
@@ -13,7 +13,6 @@ use crate::io::http::error::ApiError;
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 
-type Reply = Result<Json<Value>, ApiError>;
 /// A name with its description.
 type Entry = (&'static str, &'static str);
 

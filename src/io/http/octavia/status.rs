@@ -8,7 +8,7 @@ use crate::core::model::*;
 use crate::core::plugin::Tracked;
 use crate::core::state::Stored;
 use crate::io::http::call::Call;
-use crate::io::http::error::ApiError;
+use crate::io::http::error::Reply;
 use crate::io::http::routes::Routes;
 
 pub fn routes() -> Routes {
@@ -24,15 +24,21 @@ pub fn subject<R: Stored + Owned + Tracked>(call: &Call) -> Result<&R, Refusal> 
     call.named_in_path("id").and_then(|record| readable(call, record).map(|()| record))
 }
 
-pub async fn load_balancer_statistics(call: Call) -> Result<Json<Value>, ApiError> {
+/// Runs a read of the whole of the load balancer in the path.
+pub async fn whole(call: Call, read: fn(&Call, &LoadBalancer) -> Reply) -> Reply {
+    let heft = call.records().heft(subject::<LoadBalancer>(&call)?.id);
+    call.visit.room.clone().scan(heft, move || read(&call, subject(&call)?)).await
+}
+
+pub async fn load_balancer_statistics(call: Call) -> Reply {
     Ok(Json(json!({ "stats": call.snapshot.load_balancer_statistics(subject::<LoadBalancer>(&call)?.id) })))
 }
 
-async fn listener_statistics(call: Call) -> Result<Json<Value>, ApiError> {
+async fn listener_statistics(call: Call) -> Reply {
     Ok(Json(json!({ "stats": call.snapshot.listener_statistics(subject(&call)?) })))
 }
 
-async fn member_statistics(call: Call) -> Result<Json<Value>, ApiError> {
+async fn member_statistics(call: Call) -> Reply {
     let (pool, member): (_, &Member) = (parent_in_path(&call)?, subject(&call)?);
     if member.pool != pool {
         return Err(Refusal::not_found::<Member>(member.id).into());
@@ -42,13 +48,16 @@ async fn member_statistics(call: Call) -> Result<Json<Value>, ApiError> {
     Ok(Json(json!({ "stats": statistics })))
 }
 
+pub async fn tree(call: Call) -> Reply {
+    whole(call, statuses).await
+}
+
 /// `pools` at the top lists every pool, since Terraform also polls here for one without a listener.
-pub async fn tree(call: Call) -> Result<Json<Value>, ApiError> {
-    let load_balancer: &LoadBalancer = subject(&call)?;
+fn statuses(call: &Call, load_balancer: &LoadBalancer) -> Reply {
     let listeners: Vec<Value> =
-        children(&call, load_balancer.id).into_iter().map(|listener| listener_node(&call, listener)).collect();
-    let pools: Vec<Value> = children(&call, load_balancer.id).into_iter().map(|pool| pool_node(&call, pool)).collect();
-    let mut root = node(&call, load_balancer, json!({ "listeners": listeners }));
+        children(call, load_balancer.id).into_iter().map(|listener| listener_node(call, listener)).collect();
+    let pools: Vec<Value> = children(call, load_balancer.id).into_iter().map(|pool| pool_node(call, pool)).collect();
+    let mut root = node(call, load_balancer, json!({ "listeners": listeners }));
     // Tempest counts the keys of an empty tree, so what is ours appears only when it has a value.
     if !pools.is_empty() {
         root["pools"] = pools.into();

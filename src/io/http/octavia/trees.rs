@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 
 use super::l7::{policies, rules};
 use super::resources::{children, listeners, load_balancers, members, monitors, pools};
-use super::status::subject;
+use super::status::{subject, whole};
 use crate::core::model::*;
 use crate::core::plugin::Action;
 use crate::core::state::Stored;
 use crate::io::http::call::Call;
 use crate::io::http::collection::Collection;
-use crate::io::http::error::ApiError;
+use crate::io::http::error::Reply;
 use crate::io::http::listing;
 use crate::io::http::routes::{Routes, wrapped};
 
@@ -25,28 +25,32 @@ pub fn routes() -> Routes {
         .answering(200, tree())
 }
 
-async fn update(mut call: Call) -> Result<Json<Value>, ApiError> {
+async fn update(mut call: Call) -> Reply {
     let id = subject::<LoadBalancer>(&call)?.id;
     call.execute(Action::UpdateTree(id, call.visit.wrapped("loadbalancer")?)).await?;
-    show(call).await
+    // Not in turn: a refusal now would be taken for one of the change.
+    tree_view(&call, subject(&call)?)
 }
 
-async fn show(call: Call) -> Result<Json<Value>, ApiError> {
-    let load_balancer: &LoadBalancer = subject(&call)?;
-    let mut tree = view(&call, &load_balancers(), load_balancer);
+async fn show(call: Call) -> Reply {
+    whole(call, tree_view).await
+}
+
+fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> Reply {
+    let mut tree = view(call, &load_balancers(), load_balancer);
     tree["generation"] = json!(load_balancer.generation);
     tree["stats"] = json!(call.snapshot.load_balancer_statistics(load_balancer.id));
-    tree["listeners"] = each(&call, &listeners(), alive(&call, load_balancer.id), |listener, view| {
+    tree["listeners"] = each(call, &listeners(), alive(call, load_balancer.id), |listener, view| {
         view["stats"] = json!(call.snapshot.listener_statistics(listener));
-        view["l7policies"] = each(&call, &policies(), call.records().policies_of(listener.id), |policy, view| {
-            view["rules"] = each(&call, &rules(), alive(&call, policy.id), |_, _| {});
+        view["l7policies"] = each(call, &policies(), call.records().policies_of(listener.id), |policy, view| {
+            view["rules"] = each(call, &rules(), alive(call, policy.id), |_, _| {});
         });
     });
-    tree["pools"] = each(&call, &pools(), alive(&call, load_balancer.id), |pool, node| {
+    tree["pools"] = each(call, &pools(), alive(call, load_balancer.id), |pool, node| {
         let monitor =
             call.records().alive_under::<Association, _>(pool.id).find_map(|it| call.records().get(it.monitor));
-        node["healthmonitor"] = monitor.map(|monitor| view(&call, &monitors(), monitor)).into();
-        node["members"] = each(&call, &members(), alive(&call, pool.id), |member, view| {
+        node["healthmonitor"] = monitor.map(|monitor| view(call, &monitors(), monitor)).into();
+        node["members"] = each(call, &members(), alive(call, pool.id), |member, view| {
             view["stats"] = json!(call.snapshot.member_statistics(member));
             view["stats"]["last_check"] = call.snapshot.last_check(member).into();
         });

@@ -166,7 +166,7 @@ impl DeviceDriver for NamespaceDriver {
     }
 
     async fn probe(&self, id: LoadBalancerId, probe: &Probe) -> anyhow::Result<ProbeResults> {
-        probes::run(&Namespace::require(id)?, probe).await
+        probes::run(id, &Namespace::require(id)?, probe).await
     }
 
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {

@@ -1,12 +1,15 @@
 //! The health checks that the agent makes itself, from inside a load balancer's namespace.
 
+use crate::io::real::ceilings::MOST_PROBES;
+use crate::io::shares::Shares;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::ensure;
 use axum::http::{Request, Version, header};
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use hyper_util::rt::TokioIo;
 use nix::sys::socket::{setsockopt, sockopt};
 use openssl::ssl::{Ssl, SslContext, SslMethod};
@@ -16,22 +19,45 @@ use tokio::time::timeout;
 use tokio_openssl::SslStream;
 
 use crate::core::agent::{Probe, ProbeResults};
-use crate::core::model::{Check, CheckKind, HttpCheck, HttpVersion};
+use crate::core::model::{Check, CheckKind, HttpCheck, HttpVersion, LoadBalancerId, MemberId};
 use crate::core::protocol::{CheckResult, Health};
 use crate::io::codec::ByteStream;
 use crate::io::real::namespace::Namespace;
 
 /// Less than the time that a task gets.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
+/// How long a round that takes all of that may wait for its sockets.
+const SLACK: Duration = Duration::from_secs(1);
+const BATCH: usize = 64;
+static SOCKETS: LazyLock<Shares<LoadBalancerId>> = LazyLock::new(|| Shares::new(MOST_PROBES, MOST_PROBES / 4));
 const SCTP_INIT_ACK: u8 = 2;
 
-pub async fn run(namespace: &Namespace, probe: &Probe) -> anyhow::Result<ProbeResults> {
-    let (kind, targets) = (probe.check.kind, probe.targets.clone());
+/// Members for which there is no socket in time are left out. Each round begins elsewhere, so all have their turn.
+pub async fn run(id: LoadBalancerId, namespace: &Namespace, probe: &Probe) -> anyhow::Result<ProbeResults> {
+    let wait = Duration::from(probe.check.timeout).min(LONGEST_WAIT);
+    let mut batches = Vec::from_iter(probe.targets.chunks(BATCH));
+    let first = getrandom::u32().unwrap_or_default() as usize % batches.len().max(1);
+    batches.rotate_left(first);
+    let rounds = batches.into_iter().map(|batch| async move {
+        match timeout(LONGEST_WAIT + SLACK - wait, SOCKETS.take(&id, batch.len())).await {
+            Ok(_share) => check_all(namespace, &probe.check, batch, wait).await,
+            Err(_) => Ok(Vec::new()),
+        }
+    });
+    Ok(try_join_all(rounds).await?.concat())
+}
+
+async fn check_all(
+    namespace: &Namespace,
+    how: &Check,
+    batch: &[(MemberId, SocketAddr)],
+    wait: Duration,
+) -> anyhow::Result<ProbeResults> {
+    let (kind, targets) = (how.kind, batch.to_vec());
     let sockets =
         namespace.enter(move || targets.iter().map(|(_, target)| open(kind, *target)).collect::<io::Result<Vec<_>>>());
-    let checks = sockets.await?.into_iter().zip(&probe.targets).map(|(socket, (member, target))| async move {
-        let wait = Duration::from(probe.check.timeout).min(LONGEST_WAIT);
-        let (health, words) = match timeout(wait, check(&probe.check, socket, *target)).await {
+    let checks = sockets.await?.into_iter().zip(batch).map(|(socket, (member, target))| async move {
+        let (health, words) = match timeout(wait, check(how, socket, *target)).await {
             Ok(Ok(words)) => (Health::Up, words),
             // A UDP service need not answer. Only an ICMP error tells that there is none.
             Err(_) if kind == CheckKind::UdpConnect => (Health::Up, "Nothing refused the datagram.".into()),

@@ -14,7 +14,7 @@ use tokio_postgres::types::Type;
 pub use url::DatabaseUrl;
 
 use self::session::{Server, Session, Trouble};
-use super::credentials::derive_secret;
+use super::keys::derive_secret;
 use super::sqlite::check_format;
 use crate::core::lease::Fence;
 use crate::core::state::{Change, Records, Row};

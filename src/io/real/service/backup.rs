@@ -13,7 +13,7 @@ use super::DATABASE_FILE;
 use super::copy::{HELD, check_readable, release_lease, take_lease};
 use crate::core::backup::{Backup, HEADING};
 use crate::io::real::config::Config;
-use crate::io::real::credentials::read_key;
+use crate::io::real::keys::read_key;
 use crate::io::real::postgres::{DatabaseUrl, KeyPrint, Postgres};
 use crate::io::real::sqlite::{Database, FORMAT_VERSION, check_format};
 use crate::io::real::state_dir::{StateDir, create_private_dir, draft_of, found, sync_parent, write_durably};

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::DATABASE_FILE;
 use crate::core::lease::{Fence, Lease, RENEW_AFTER, Swap, TAKE_OVER_AFTER};
 use crate::core::state::{Records, Row};
-use crate::io::real::credentials::{random_holder, read_key};
+use crate::io::real::keys::{random_holder, read_key};
 use crate::io::real::postgres::{DatabaseUrl, KeyPrint, Postgres};
 use crate::io::real::sqlite::Database;
 use crate::io::real::state_dir::StateDir;

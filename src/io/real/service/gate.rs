@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+
 use tokio::time::{sleep, timeout};
 
+use super::seats::Seats;
 use crate::io::controller::Controller;
-use crate::io::real::credentials::read_join_token;
+use crate::io::http::Peer;
+use crate::io::real::keys::read_join_token;
 use crate::io::real::tls::{self, KeyPair};
 use crate::io::remote::Reception;
 
@@ -31,9 +33,8 @@ impl Gate {
     }
 
     pub async fn accept_hosts(self, listener: TcpListener) -> anyhow::Result<()> {
-        let (gate, room) = (Arc::new(self), Arc::new(Semaphore::new(MOST_GREETINGS)));
+        let (gate, seats) = (Arc::new(self), Seats::new(MOST_GREETINGS));
         loop {
-            let (gate, place) = (gate.clone(), room.clone().acquire_owned().await?);
             let Ok((stream, from)) = listener.accept().await else {
                 // Out of descriptors, most likely.
                 sleep(Duration::from_millis(100)).await;
@@ -43,14 +44,15 @@ impl Gate {
             if gate.reception.controller.snapshot().is_none() {
                 continue;
             }
-            tokio::spawn(async move {
+            let Some(seat) = seats.take(Peer { address: from.ip(), uses_tls: true }.client()) else { continue };
+            let gate = gate.clone();
+            tokio::spawn(seat.during(async move {
                 if let Err(error) =
                     timeout(GREETING_TIMEOUT, gate.admit(stream)).await.unwrap_or_else(|late| Err(late.into()))
                 {
                     tracing::warn!("a host at {} was not admitted: {error}", from.ip());
                 }
-                drop(place);
-            });
+            }));
         }
     }
 

@@ -16,8 +16,8 @@ use tokio_openssl::SslStream;
 
 use crate::core::model::SecretBytes;
 use crate::core::secrets::{Purpose, to_pem};
+use crate::io::real::client_files::Endpoint;
 use crate::io::real::config::{Config, decode};
-use crate::io::real::credentials::Endpoint;
 
 /// Each file's inode, and the time of its last change.
 type Stamp = [Option<(u64, i64, i64)>; 2];
@@ -34,9 +34,7 @@ impl Https {
         let files = match (&config.tls_certificate, &config.tls_key) {
             (None, None) => return Ok(None),
             (None, Some(_)) => bail!("'tls_key' needs a 'tls_certificate'"),
-            (Some(certificate), key) => {
-                [std::path::absolute(certificate)?, key.as_ref().unwrap_or(certificate).clone()]
-            }
+            (Some(certificate), key) => [certificate.clone(), key.as_ref().unwrap_or(certificate).clone()],
         };
         let (stamp, (acceptor, chain)) = (stamp(&files), load(&files)?);
         Ok(Some(Self { files, current: Mutex::new((stamp, acceptor)), chain }))
@@ -48,7 +46,7 @@ impl Https {
         Ok(stream)
     }
 
-    /// By a name that the certificate has. A file that holds its own root is what clients are to trust.
+    /// By a name that the certificate has.
     pub fn endpoint(&self, local: SocketAddr) -> Endpoint {
         let names = Vec::from_iter(self.chain.first().and_then(|own| own.subject_alt_names()).into_iter().flatten());
         let address = |bytes: &[u8]| {
@@ -61,8 +59,8 @@ impl Https {
             (Some(name), _) => format!("{name}:{}", local.port()),
             (None, address) => SocketAddr::new(*address.unwrap_or(&local.ip()), local.port()).to_string(),
         };
-        let has_root = self.chain.iter().any(|it| it.issued(it) == X509VerifyResult::OK);
-        Endpoint { url: format!("https://{authority}"), authority_file: has_root.then(|| self.files[0].clone()) }
+        let root = self.chain.iter().find(|it| it.issued(it) == X509VerifyResult::OK);
+        Endpoint { url: format!("https://{authority}"), root: root.and_then(|root| root.to_pem().ok()) }
     }
 
     fn acceptor(&self) -> SslAcceptor {

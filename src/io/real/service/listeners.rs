@@ -1,5 +1,6 @@
 //! Serving the APIs, on threads of their own: no amount of requests then keeps a heartbeat waiting.
 
+use ipnet::IpNet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use axum::http::{Request, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use serde_json::json;
+
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
@@ -21,7 +22,7 @@ use tower::ServiceExt;
 use super::https::Https;
 use super::seats::Seats;
 use crate::io::codec::ByteStream;
-use crate::io::http::Peer;
+use crate::io::http::{self, Peer};
 use crate::io::real::ceilings::MOST_CONNECTIONS;
 
 /// How long requests that are under way get to finish after SIGTERM.
@@ -45,10 +46,14 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn start(all: impl IntoIterator<Item = (TcpListener, Router)>, https: Option<Https>) -> anyhow::Result<Self> {
+    pub fn start(
+        all: impl IntoIterator<Item = (TcpListener, Router)>,
+        https: Option<Https>,
+        proxies: &[IpNet],
+    ) -> anyhow::Result<Self> {
         let mut servers = Self { runtime: None, stop: watch::Sender::new(()) };
         let runtime = servers.runtime.insert(Builder::new_multi_thread().thread_name("api").enable_all().build()?);
-        let (https, seats) = (https.map(Arc::new), Seats::default());
+        let (https, seats) = (https.map(Arc::new), Seats::new(MOST_CONNECTIONS));
         for (listener, router) in all {
             let address = listener.local_addr()?;
             if https.is_none() && !address.ip().to_canonical().is_loopback() {
@@ -61,7 +66,8 @@ impl Servers {
                 let _within = runtime.enter();
                 TcpListener::from_std(listener)
             })?;
-            let server = Server { router, https: https.clone(), stopped: servers.stop.subscribe() };
+            let server =
+                Server { router, https: https.clone(), proxies: proxies.into(), stopped: servers.stop.subscribe() };
             runtime.spawn(server.accept(listener, seats.clone()));
         }
         Ok(servers)
@@ -84,6 +90,7 @@ impl Drop for Servers {
 struct Server {
     router: Router,
     https: Option<Arc<Https>>,
+    proxies: Arc<[IpNet]>,
     stopped: watch::Receiver<()>,
 }
 
@@ -102,15 +109,8 @@ impl Server {
                 continue;
             };
             let peer = Peer { address: from.ip(), uses_tls: self.https.is_some() };
-            if let Some(mut seat) = seats.take(peer.client()) {
-                let serving = self.clone().serve(stream, peer);
-                tokio::spawn(async move {
-                    tokio::select! {
-                        () = serving => {}
-                        _ = &mut seat.lost => {}
-                    }
-                    drop(seat);
-                });
+            if let Some(seat) = seats.take(peer.client()) {
+                tokio::spawn(seat.during(self.clone().serve(stream, peer)));
             } else if let Ok(place) = refusals.clone().try_acquire_owned() {
                 let refusal = timeout(REFUSAL_TIME, refuser.clone().serve(stream, peer));
                 tokio::spawn(async move { drop((refusal.await, place)) });
@@ -130,6 +130,7 @@ impl Server {
 
     async fn speak(mut self, stream: impl ByteStream, peer: Peer) {
         let service = TowerToHyperService::new(self.router.map_request(move |mut request: Request<_>| {
+            let peer = peer.behind(&self.proxies, request.headers());
             request.extensions_mut().insert(peer);
             request
         }));
@@ -147,7 +148,7 @@ impl Server {
 fn refusing() -> Router {
     Router::new().fallback(async || {
         let message = format!("The API takes at most {MOST_CONNECTIONS} connections. Close some, and try again.");
-        let body = json!({ "faultcode": "Server", "faultstring": message, "debuginfo": null });
+        let body = http::unavailable(message);
         (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1"), (header::CONNECTION, "close")], axum::Json(body))
     })
 }

@@ -1,4 +1,4 @@
-//! Who may be connected to the API. When it is full, the client with the most connections makes room for the others.
+//! Who may be connected to a port. When it is full, the client with the most connections makes room for the others.
 //! A limit for each client would instead starve all those behind one proxy.
 
 use std::collections::BTreeMap;
@@ -7,13 +7,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::oneshot;
 
-use crate::io::real::ceilings::MOST_CONNECTIONS;
-
 #[derive(Default)]
 struct Taken {
     /// Each client's, oldest first. Dropping one tells its connection to close.
     by_client: BTreeMap<IpAddr, BTreeMap<u64, oneshot::Sender<()>>>,
     count: usize,
+    most: usize,
     last_number: u64,
 }
 
@@ -27,7 +26,7 @@ impl Taken {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Seats(Arc<Mutex<Taken>>);
 
 pub struct Seat {
@@ -35,13 +34,17 @@ pub struct Seat {
     client: IpAddr,
     number: u64,
     /// Ends when the seat has been given to another.
-    pub lost: oneshot::Receiver<()>,
+    lost: oneshot::Receiver<()>,
 }
 
 impl Seats {
+    pub fn new(most: usize) -> Self {
+        Self(Arc::new(Mutex::new(Taken { most, ..Taken::default() })))
+    }
+
     pub fn take(&self, client: IpAddr) -> Option<Seat> {
         let mut taken = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if taken.count >= MOST_CONNECTIONS {
+        if taken.count >= taken.most {
             let own = taken.by_client.get(&client).map_or(0, BTreeMap::len);
             let largest = taken.by_client.iter().max_by_key(|(_, theirs)| theirs.len());
             let (&other, theirs) = largest.filter(|(_, theirs)| theirs.len() > own + 1)?;
@@ -52,6 +55,16 @@ impl Seats {
         (taken.count, taken.last_number) = (taken.count + 1, number);
         taken.by_client.entry(client).or_default().insert(number, keeper);
         Some(Seat { seats: self.clone(), client, number, lost })
+    }
+}
+
+impl Seat {
+    /// Keeps the seat while `work` lasts, and cuts that short if the seat is lost.
+    pub async fn during(mut self, work: impl Future<Output = ()>) {
+        tokio::select! {
+            () = work => {}
+            _ = &mut self.lost => {}
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! `lbaasd serve`.
 
+use crate::io::real::client_files::{Endpoint, follow_scheme, local_address};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,8 +24,8 @@ use crate::io::leadership::Leadership;
 use crate::io::real::ceilings::raise_descriptor_limit;
 use crate::io::real::clouds::{find_account, open_session};
 use crate::io::real::config::Config;
-use crate::io::real::credentials::*;
 use crate::io::real::haproxy::find_program;
+use crate::io::real::keys::*;
 use crate::io::real::postgres::{KeyPrint, Postgres};
 use crate::io::real::sqlite::SqliteStore;
 use crate::io::real::state_dir::write_if_changed;
@@ -63,9 +64,9 @@ pub async fn serve_beside(
     let tunnel =
         tunnel_end(config.local_ip, config.agent_listen.filter(|_| is_wired).map(|at| at.ip()), &state).await?;
     let (local, host, clock) = (local_address(listener.local_addr()?), host_name(&config, &state)?, Clock::system());
-    let plain = || Endpoint { url: format!("http://{local}"), authority_file: None };
+    let plain = || Endpoint { url: format!("http://{local}"), root: None };
     let endpoint = https.as_ref().map_or_else(plain, |https| https.endpoint(local));
-    follow_scheme(&state, &endpoint)?;
+    follow_scheme(&state, local, &endpoint)?;
     let account = config.cloud.as_ref().map(|name| find_account(name, config.clouds_file.as_deref())).transpose()?;
     let cloud = account
         .map(|account| open_session(account, cloud::PATIENCE))
@@ -134,7 +135,8 @@ pub async fn serve_beside(
     }
     let api = Api::new(controller.for_clients(), tokens, clock, random_seed()?, cloud);
     let network = network_listener.map(|listener| (listener, http::network_router(api.clone())));
-    let servers = Servers::start(network.into_iter().chain([(listener, http::router(api))]), https)?;
+    let servers =
+        Servers::start(network.into_iter().chain([(listener, http::router(api))]), https, &config.trusted_proxies)?;
     let url = endpoint.url;
     match (&config.database, &config.cloud) {
         (Some(database), _) => tracing::info!("listening on {url}, as one of the controllers of {database}"),

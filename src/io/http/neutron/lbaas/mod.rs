@@ -4,6 +4,7 @@
 mod v1;
 mod v2;
 
+use crate::io::http::error::Reply;
 use axum::response::Response;
 use axum::{Extension, Json, middleware};
 use serde_json::{Value, json};
@@ -16,8 +17,6 @@ use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::{ApiError, Cause};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
-
-type Reply = Result<Json<Value>, ApiError>;
 
 pub fn routes() -> Routes {
     speaking(Dialect::NeutronV1, v1::routes(), v1::reword)

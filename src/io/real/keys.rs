@@ -1,14 +1,13 @@
-//! What a new standalone store hands to its owner. There is no default password.
+//! Making secrets, and reading the files in which people keep them.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::config::decode;
-use super::state_dir::{StateDir, write_durably};
+
 use crate::core::model::{SecretBytes, Seed};
 
 pub fn random_seed() -> anyhow::Result<Seed> {
@@ -71,69 +70,6 @@ fn secret_lines(text: &str) -> Vec<(usize, &str)> {
         ['"', '\''].iter().find_map(|quote| line.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(line)
     });
     (1..).zip(lines).filter(|(_, line)| !line.is_empty()).collect()
-}
-
-/// Where a client on this host reaches the API.
-#[derive(Clone)]
-pub struct Endpoint {
-    pub url: String,
-    /// What vouches for its certificate, if the system's authorities do not.
-    pub authority_file: Option<PathBuf>,
-}
-
-pub fn local_address(mut listen: SocketAddr) -> SocketAddr {
-    match listen.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => listen.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => listen.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    listen
-}
-
-/// A database that went missing may come back, so the password that opens it is not replaced.
-pub fn admin_password(state: &StateDir) -> anyhow::Result<String> {
-    let openrc = std::fs::read_to_string(state.join("openrc")).unwrap_or_default();
-    let earlier = openrc
-        .lines()
-        .find_map(|line| line.strip_prefix("export OS_PASSWORD="))
-        .filter(|password| !password.is_empty());
-    earlier.map_or_else(random_secret, |password| Ok(password.into()))
-}
-
-/// When TLS has been turned on or off, the files would otherwise lead nowhere.
-pub fn follow_scheme(state: &StateDir, endpoint: &Endpoint) -> anyhow::Result<()> {
-    let openrc = std::fs::read_to_string(state.join("openrc")).unwrap_or_default();
-    let written = openrc.lines().find_map(|line| line.strip_prefix("export OS_AUTH_URL="));
-    match written.filter(|url| url.starts_with("https:") != endpoint.url.starts_with("https:")) {
-        Some(_) => write_client_files(state, endpoint, &admin_password(state)?),
-        None => Ok(()),
-    }
-}
-
-pub fn write_client_files(state: &StateDir, endpoint: &Endpoint, password: &str) -> anyhow::Result<()> {
-    let auth_url = format!("{}/identity/v3", endpoint.url);
-    let auth = [
-        ("auth_url", auth_url.as_str()),
-        ("username", "admin"),
-        ("password", password),
-        ("project_name", "admin"),
-        ("user_domain_name", "Default"),
-        ("project_domain_name", "Default"),
-    ];
-    let authority = endpoint.authority_file.as_ref().map(|file| file.to_string_lossy());
-    let mut general = vec![("region_name", crate::io::http::REGION), ("identity_api_version", "3")];
-    general.extend(authority.as_deref().map(|file| ("cacert", file)));
-    let export = |(name, value): &(&str, &str)| match *name {
-        "cacert" => format!("export OS_CACERT='{}'\n", value.replace('\'', r"'\''")),
-        _ => format!("export OS_{}={value}\n", name.to_uppercase()),
-    };
-    write_durably(&state.join("openrc"), &auth.iter().chain(&general).map(export).collect::<String>())?;
-
-    let entries = |indent: &str, pairs: &[(&str, &str)]| -> String {
-        pairs.iter().map(|(name, value)| format!("{indent}{name}: {}\n", crate::core::to_json(value))).collect()
-    };
-    let clouds = format!("clouds:\n  lbaasd:\n{}    auth:\n{}", entries("    ", &general), entries("      ", &auth));
-    write_durably(&state.join("clouds.yaml"), &clouds)
 }
 
 #[cfg(test)]
