@@ -5,8 +5,14 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use serde_saphyr::budget::BudgetBreach;
 
 use super::Mistake;
+
+/// What an alias stands for counts each time, so a small file cannot fill the memory.
+const MOST_VALUES: usize = 250_000;
+const MOST_MEBIBYTES: usize = 16;
+const MOST_LEVELS: usize = 32;
 
 pub enum Node {
     Scalar(Value),
@@ -15,17 +21,35 @@ pub enum Node {
 }
 
 pub fn parse(text: &str) -> Result<Node, Mistake> {
+    let budget = serde_saphyr::budget! {
+        max_nodes: MOST_VALUES,
+        max_total_scalar_bytes: MOST_MEBIBYTES << 20,
+        max_depth: MOST_LEVELS,
+        // One anchor may well serve every member.
+        enforce_alias_anchor_ratio: false,
+        max_aliases: MOST_VALUES,
+        max_merge_keys: MOST_VALUES,
+    };
     // So that `no` and `007` can be names.
-    let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true };
+    let options =
+        serde_saphyr::options! { budget: budget, strict_booleans: true, leading_zero_numbers_as_strings: true };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let cause = error.without_snippet().to_string();
         let cause = cause.split(" at line ").next().unwrap_or_default();
-        let words = match cause {
+        let words = match error.budget_breach() {
+            // The scanner has a limit of its own on brackets, and may come to it first.
+            breach if matches!(breach, Some(BudgetBreach::Depth { .. })) || cause.contains("recursion limit") => {
+                format!("a file may nest at most {MOST_LEVELS} levels deep: check its brackets")
+            }
+            Some(_) => format!(
+                "a file may hold at most {MOST_VALUES} values and at most {MOST_MEBIBYTES} MiB of text, \
+                 with what its aliases stand for: split it"
+            ),
             _ if cause.contains("duplicate") => {
                 "this setting is given twice: remove one, or begin a new item with '- '".into()
             }
             _ if cause.contains("multiple") => "a second document begins: put all under one 'load_balancers'".into(),
-            _ => format!("this is not YAML or JSON ({cause}): check quotes and brackets, and indent with spaces, here and just above"),
+            _ => format!("this is not YAML or JSON ({cause:.200}): check quotes and brackets, and indent with spaces, here and just above"),
         };
         let line = error.location().map_or(1, |at| at.line());
         // The parser blames a tab on the value before it.

@@ -22,7 +22,8 @@ pub fn read(text: &str) -> Result<Vec<Part>, Mistake> {
     for (key, node) in entries {
         let line = key.referenced.line();
         if ![TOP.key(), TOP.field()].contains(&&*spelling(&key.value)) {
-            let words = format!("'{}' has no meaning here: the file is one list, under 'load_balancers:'", key.value);
+            let words =
+                format!("'{:.64}' has no meaning here: the file is one list, under 'load_balancers:'", key.value);
             return Err(Mistake { line, words });
         }
         all.extend(parts(TOP, &node, line)?);
@@ -104,14 +105,14 @@ impl Part {
                 }
                 (fix, _) => fix,
             };
-            return Err(Mistake { line, words: format!("a {} has no '{key}': {fix}", kind.noun()) });
+            return Err(Mistake { line, words: format!("a {} has no '{key:.64}': {fix}", kind.noun()) });
         };
         if let Some(first) = self.lines.insert(setting.name, line) {
             return Err(Mistake { line, words: format!("'{key}' is already set on line {first}: remove one") });
         }
         let value = Value::from(node);
         if !(value.is_null() || value == "") {
-            let complain = |rule| Mistake { line, words: format!("'{key}' is {value}, but {rule}") };
+            let complain = |rule| Mistake { line, words: format!("'{key}' is {:.80}, but {rule}", value.to_string()) };
             self.set(setting, (setting.read)(value.clone()).map_err(complain)?);
         }
         Ok(())

@@ -130,3 +130,33 @@ fn a_tree_cannot_reach_another_load_balancers_parts() {
     let refusal = rig.run::<LoadBalancer>(Action::UpdateTree(own, request));
     assert!(matches!(&refusal, Err(Refusal::Invalid { field, .. }) if field == "pools[0].id"), "{refusal:?}");
 }
+
+#[test]
+fn a_small_file_cannot_stand_for_a_huge_one() {
+    let level = |at: usize| format!("x-{at}: &a{at} [{}]\n", format!("*a{},", at - 1).repeat(9));
+    let cases = [
+        (format!("x-0: &a0 a\n{}", (1..12).map(level).collect::<String>()), "at most 250000 values"),
+        (format!("x-a: &a {}\nx-b: [{}]", "a".repeat(1 << 16), "*a,".repeat(1 << 12)), "at most 16 MiB"),
+        (format!("x-a: {}", "[".repeat(100_000)), "at most 32 levels"),
+        (format!("x-a:\n{}a", "- ".repeat(100_000)), "at most 32 levels"),
+    ];
+    for (file, limit) in cases {
+        let mistake = read(&file).unwrap_err();
+        assert!(mistake.words.contains(limit), "{file:.50}: {mistake}");
+    }
+}
+
+#[test]
+fn one_anchor_may_serve_many_members() {
+    let members = (1..200).map(|port| format!("    - {{<<: *usual, port: {port}}}\n")).collect::<String>();
+    let file = format!("x-usual: &usual {{address: 192.0.2.1}}\n{CLEAN}{members}");
+    assert_eq!(meaning(&file)[0]["pools"][0]["members"][200], "192.0.2.1:199");
+}
+
+#[test]
+fn a_mistake_quotes_only_the_start_of_something_long() {
+    let long = "a".repeat(900);
+    for wrong in [format!("{long}: 1"), CLEAN.replace("algorithm", &long), CLEAN.replace("LEAST_CONNECTIONS", &long)] {
+        assert!(!read(&wrong).unwrap_err().words.contains(&long[..100]));
+    }
+}

@@ -6,6 +6,9 @@ use super::{Digest, Hello, ToAgent, ToController};
 use crate::core::model::{AgentProfile, Epoch};
 use crate::core::time::Uptime;
 
+/// The least that the setting takes. A controller that asked for none would keep the agent spinning.
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
+
 #[derive(Debug)]
 pub enum AgentInput<Event> {
     Tick,
@@ -78,7 +81,7 @@ impl Uplink {
             // A controller with an older epoch has been deposed. Unanswered, its link times out.
             AgentInput::Message(ToAgent::Welcome(epoch, longest)) if epoch >= self.seen => {
                 self.seen = epoch;
-                let heartbeat = self.timing.heartbeat.min(longest);
+                let heartbeat = self.timing.heartbeat.min(longest.max(SHORTEST_HEARTBEAT));
                 // Hosts that connect together, as after a controller's start, must not go on comparing together.
                 let share = 0.5 + Digest::of(&(&self.profile.host, self.profile.kind)).fraction() / 2.0;
                 let resync_at = now + self.timing.resync.mul_f64(share);

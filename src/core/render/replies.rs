@@ -50,8 +50,10 @@ fn check_result(status: &str, check: &str, code: &str) -> Option<CheckResult> {
         Some("UP" | "DRAIN") => Health::Up,
         _ => return None,
     };
-    // A star marks a check that is under way.
-    let words = match check.trim_start_matches("* ") {
+    // Both end up in logs and on terminals. A star, which marks a check that is under way, goes too.
+    let [check, code]: [String; 2] =
+        [check, code].map(|cell| cell.chars().filter(char::is_ascii_alphanumeric).take(8).collect());
+    let words = match &*check {
         "" | "INI" | "UNK" => return None,
         "L4OK" => "It took the connection.",
         "L4CON" => "It refused the connection, or could not be reached.",
@@ -83,8 +85,11 @@ pub fn carry_health_over(state: &str, spec: &ProxySpec) -> String {
     const CHECK_STATE: usize = 13;
     const CONFIGURED_AND_ENABLED: u32 = 0b110;
 
-    let rows =
-        state.lines().filter_map(|line| <[&str; KEPT]>::try_from(line.split(' ').take(KEPT).collect::<Vec<_>>()).ok());
+    // haproxy would count the columns otherwise, if one were empty or held a tab.
+    let is_word = |column: &&str| !column.is_empty() && column.chars().all(|c| c.is_ascii_graphic());
+    let rows = state
+        .lines()
+        .filter_map(|line| <[&str; KEPT]>::try_from(Vec::from_iter(line.split(' ').take(KEPT).filter(is_word))).ok());
     let is_checked = |row: &[&str; KEPT]| {
         row[ADMIN_STATE] == "0"
             && row[CHECK_STATE]

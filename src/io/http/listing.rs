@@ -172,7 +172,7 @@ fn limit(call: &Call) -> Result<Option<usize>, ApiError> {
 fn link(call: &Call, limit: Option<usize>, relation: &str, marker: String, suffix: &str) -> Value {
     let marker: String = form_urlencoded::byte_serialize(marker.as_bytes()).collect();
     let uri = &call.visit.uri;
-    let is_kept = |pair: &&str| !pair.is_empty() && !PAGING.contains(&pair.split('=').next().unwrap_or_default());
+    let is_kept = |pair: &&str| form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| !PAGING.contains(&&*name));
     let kept = uri.query().unwrap_or_default().split('&').filter(is_kept).map(String::from);
     let query: Vec<String> = limit
         .map(|limit| format!("limit={limit}"))
