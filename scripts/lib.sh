@@ -59,6 +59,15 @@ need_python_tool() {
     echo "$*" >"$folder/installed"
 }
 
+# Takes a crate and its version, and keeps its programs in target/tools/CRATE.
+need_cargo_tool() {
+    local folder="$target/tools/$1"
+    [ "$(cat "$folder/installed" 2>/dev/null)" != "$2" ] || return 0
+    say "Installing with cargo, into $folder: $*"
+    cargo install --quiet --locked --debug --root "$folder" "$1@$2"
+    echo "$2" >"$folder/installed"
+}
+
 # Takes a name and pinned conda-forge packages, and keeps them in target/tools/NAME.
 need_conda_tool() {
     local folder="$target/tools/$1"

@@ -22,7 +22,8 @@ pub mod render;
 pub mod scheduler;
 pub mod secrets;
 pub mod state;
-#[cfg(test)]
+#[cfg(any(test, feature = "sim"))]
+#[cfg_attr(not(test), allow(dead_code, clippy::unwrap_used))]
 pub mod testing;
 pub mod time;
 

@@ -42,6 +42,7 @@ pub fn tunnel_end(host: &str) -> std::net::IpAddr {
     [172, 16, 0, host.as_bytes()[0]].into()
 }
 
+#[derive(Clone)]
 pub struct Rig {
     pub plugin: Plugin,
     pub caller: Caller,

@@ -206,7 +206,7 @@ impl Config {
     }
 
     /// Returns the line of each setting.
-    fn read(&mut self, text: &str) -> Result<BTreeMap<String, usize>, (usize, String)> {
+    pub(crate) fn read(&mut self, text: &str) -> Result<BTreeMap<String, usize>, (usize, String)> {
         let text = &text.replace("\r\n", "\n").replace('\r', "\n");
         let line_at = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
         let syntax = |error: toml::de::Error| {

@@ -27,6 +27,7 @@ mod faults;
 pub(super) mod lease;
 mod model;
 mod nodes;
+pub mod parsers;
 pub(super) mod process;
 mod scenario;
 mod search;
