@@ -25,6 +25,7 @@ mod neutron_lbaas;
 mod observing;
 mod octavia_cases;
 mod open_vswitch;
+mod openapi;
 mod openstack_client;
 mod recovery;
 mod sign_in;

@@ -91,7 +91,7 @@ macro_rules! text {
 
         impl $crate::core::model::Shape for $name {
             fn shape() -> serde_json::Value {
-                serde_json::json!({ "type": "string", "maxLength": $max })
+                serde_json::json!({ "type": "string", "maxLength": $max $(, "description": concat!("It ", $rule, "."))? })
             }
         }
 

@@ -1,4 +1,4 @@
-//! What a value looks like in an API's reply, as JSON Schema.
+//! What a value looks like in a request or a reply, as JSON Schema.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -28,16 +28,21 @@ shapes! {
     for bool => json!({ "type": "boolean" });
     for &str => json!({ "type": "string" });
     for String => <&str>::shape();
-    for IpAddr => <&str>::shape();
+    for IpAddr => json!({ "type": "string", "anyOf": [{ "format": "ipv4" }, { "format": "ipv6" }] });
     for IpNet => <&str>::shape();
     for Ciphers => <&str>::shape();
-    for Description => <&str>::shape();
+    for Description => Name::shape();
+    for HttpVersion => json!({ "type": "number", "enum": [Self::V1_0.number(), Self::V1_1.number()] });
     for IpProtocol => <&str>::shape();
     for LinkName => <&str>::shape();
     for Tags => Vec::<Name>::shape();
     for TlsVersions => Vec::<TlsVersion>::shape();
     for AlpnProtocols => Vec::<AlpnProtocol>::shape();
-    for InsertHeaders => BTreeMap::<InsertedHeader, String>::shape();
+    for InsertHeaders => json!({
+        "type": "object",
+        "propertyNames": InsertedHeader::shape(),
+        "additionalProperties": { "type": "string", "pattern": "^([Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee])$" },
+    });
     for AddressRange => json!({ "type": "object" });
     for FixedIp => json!({ "type": "object" });
     for HostRoute => json!({ "type": "object" });

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::call::Call;
 use super::error::ApiError;
+use super::form::Forms;
 use super::listing;
 use super::routes::{Routes, wrapped};
 use crate::core::model::{Access, Fields, Generation, Id, Key, Refusal};
@@ -70,6 +71,8 @@ pub struct Collection<R> {
     pub etag: fn(&Call, &R) -> Option<Generation>,
     /// Turns a request's fields into those that the core knows. It is told whether they are for a new record.
     pub translate: fn(&Call, Fields, bool) -> Result<Fields, Refusal>,
+    /// For the OpenAPI document.
+    pub forms: Forms,
     pub create: Option<ToAction<Fields>>,
     pub update: Option<fn(Id<R>, Fields) -> Action>,
     pub delete: Option<ToAction<Id<R>>>,
@@ -89,6 +92,7 @@ impl<R: Stored> Collection<R> {
             age: |_| 0,
             etag: |_, _| None,
             translate: |_, fields, _| Ok(fields),
+            forms: [|| json!({ "type": "object" }); 2],
             create: None,
             update: None,
             delete: None,
@@ -116,18 +120,17 @@ impl<R: Stored> Collection<R> {
             .asking(filters)
             .get(&one, &format!("Show one {singular}"), handler!(show))
             .answering(200, single.clone());
-        // What can be written is the rules' to say.
-        let request = wrapped(singular, json!({ "type": "object" }));
+        let [new, changed] = this.forms;
         if let Some(action) = this.create {
             routes = routes
                 .post(path, &format!("Create one {singular}"), handler!(create, action))
-                .taking(request.clone())
+                .taking(singular, new)
                 .answering(201, single.clone());
         }
         if let Some(action) = this.update {
             routes = routes
                 .put(&one, &format!("Change one {singular}"), handler!(update, action))
-                .taking(request)
+                .taking(singular, changed)
                 .answering(200, single);
         }
         if let Some(action) = this.delete {

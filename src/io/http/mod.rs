@@ -5,6 +5,7 @@ mod call;
 mod collection;
 mod dashboard;
 mod error;
+mod form;
 mod keystone;
 mod listing;
 mod metrics;

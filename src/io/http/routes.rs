@@ -9,7 +9,7 @@ use axum::routing;
 use serde_json::{Value, json};
 
 use super::Api;
-
+use super::form::{Form, Schema};
 use crate::core::model::Shape;
 
 #[derive(Clone, Default)]
@@ -24,13 +24,15 @@ struct Operation {
     path: String,
     /// OpenAPI's Operation Object, without the path's parameters. Null keeps it out of the document.
     text: Value,
+    /// The body's one field, and its schema. That is large, so it is made only for the document.
+    request: Option<(&'static str, Schema)>,
 }
 
 macro_rules! methods {
     ($($method:ident = $status:literal),+) => {$(
         pub fn $method<T: 'static>(mut self, path: &str, summary: &str, handler: impl Handler<T, Api>) -> Self {
             let text = json!({ "summary": summary, "parameters": [] });
-            self.operations.push(Operation { method: stringify!($method), path: path.into(), text });
+            self.operations.push(Operation { method: stringify!($method), path: path.into(), text, request: None });
             self.layered(|router| router.route(path, routing::$method(handler))).answering($status, Value::Null)
         }
     )+};
@@ -67,8 +69,9 @@ impl Routes {
         )
     }
 
-    pub fn taking(self, schema: Value) -> Self {
-        self.with("requestBody", json!({ "required": true, "content": content(schema) }))
+    pub fn taking(mut self, wrapper: &'static str, schema: Schema) -> Self {
+        self.operations.last_mut().into_iter().for_each(|last| last.request = Some((wrapper, schema)));
+        self
     }
 
     pub fn asking(self, names: impl IntoIterator<Item = &'static str>) -> Self {
@@ -96,10 +99,14 @@ impl Routes {
     /// `refusal` is the schema of an error's body.
     pub fn document(&self, title: &str, base: &str, refusal: Value) -> Value {
         let mut paths: BTreeMap<&str, Value> = BTreeMap::new();
-        for Operation { method, path, text } in self.operations.iter().filter(|it| !it.text.is_null()) {
+        for Operation { method, path, text, request } in self.operations.iter().filter(|it| !it.text.is_null()) {
             let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
             let item = paths.entry(path).or_default();
             (item["parameters"], item[method]) = (names.map(|name| parameter(name, "path")).collect(), text.clone());
+            if let Some((wrapper, schema)) = request {
+                let body = Form::new().required::<Value>(wrapper).field(wrapper, schema());
+                item[method]["requestBody"] = json!({ "required": true, "content": content(body.into()) });
+            }
         }
         json!({
             "openapi": "3.1.0",
@@ -139,5 +146,10 @@ fn content(schema: Value) -> Value {
 }
 
 fn parameter(name: &str, place: &str) -> Value {
-    json!({ "name": name, "in": place, "required": place == "path", "schema": { "type": "string" } })
+    let schema = match name {
+        "limit" => i32::shape(),
+        "additive_only" | "page_reverse" => bool::shape(),
+        _ => String::shape(),
+    };
+    json!({ "name": name, "in": place, "required": place == "path", "schema": schema })
 }

@@ -5,6 +5,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
+use super::forms;
 use crate::core::model::*;
 use crate::core::plugin::Action;
 use crate::io::http::call::{Call, time_text};
@@ -18,7 +19,8 @@ pub fn routes() -> Routes {
         .get("/quotas/defaults", "Show the default quota", default_quota)
         .get("/quotas/{project}", "Show a project's quota", show_quota)
         .put("/quotas/{project}", "Change a project's quota", update_quota)
-        .taking(wrapped("quota", json!({ "type": "object" })))
+        .taking("quota", forms::quota)
+        .answering(202, wrapped("quota", json!({ "type": "object" })))
         .delete("/quotas/{project}", "Return to the default quota", reset_quota)
         .answering(202, Value::Null)
         .get("/quotas/{project}/default", "Show the default quota", default_quota)

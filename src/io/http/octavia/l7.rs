@@ -1,5 +1,6 @@
 //! L7 policies and rules, field by field.
 
+use super::forms;
 use super::resources::{links, parent_in_path, tracked};
 use crate::core::model::*;
 use crate::core::plugin::Action;
@@ -29,6 +30,7 @@ pub fn policies() -> Collection<Policy> {
         create: Some(|_, fields| Ok(Action::CreatePolicy(fields))),
         update: Some(Action::UpdatePolicy),
         delete: Some(|_, id| Ok(Action::DeletePolicy(id))),
+        forms: forms::POLICY,
         ..tracked("l7policy", "l7policies", columns)
     }
 }
@@ -49,6 +51,7 @@ pub fn rules() -> Collection<Rule> {
         create: Some(|call, fields| Ok(Action::CreateRule(call.named_in_path::<Policy>("parent")?.id, fields))),
         update: Some(Action::UpdateRule),
         delete: Some(|_, id| Ok(Action::DeleteRule(id))),
+        forms: forms::RULE,
         ..tracked("rule", "rules", columns)
     };
     rules.columns.retain(|column| column.name != "name");

@@ -3,6 +3,7 @@
 mod administration;
 mod amphorae;
 mod diagnosis;
+mod forms;
 mod l7;
 mod offers;
 mod resources;
@@ -16,10 +17,12 @@ pub use l7::{policies, rules};
 pub use resources::{children, listeners, load_balancers, members, monitors, pools};
 use serde_json::{Value, json};
 pub use status::{load_balancer_statistics, tree};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::call::Visit;
+use super::collection::Collection;
 use super::error::{ApiError, Cause};
+use super::form::either;
 
 /// Clients turn features on by the newest version.
 const NEWEST_MINOR_VERSION: u32 = 29;
@@ -36,10 +39,12 @@ pub fn routes() -> Routes {
     .into_iter()
     .fold(resources::routes(), Routes::merge);
     // Inside OpenStack the catalog's network service is Neutron, so `lbaasd drain` finds the agents here.
-    let agents = super::neutron::agents::agents().routes("/octavia/agents");
+    let agents = Collection { forms: forms::AGENT, ..super::neutron::agents::agents() }.routes("/octavia/agents");
     let version = amphorae::routes().merge(agents).merge(lbaas.under("/lbaas"));
-    let refusal = wrapped("faultstring", json!({ "type": "string" }));
-    let document = Arc::new(version.document("lbaasd's load balancer API", "/load-balancer/v2", refusal));
+    let [refused, misrouted] = ["faultstring", "description"].map(|name| wrapped(name, json!({ "type": "string" })));
+    let (described, refusal) = (version.clone(), either(refused, misrouted));
+    let document =
+        Arc::new(LazyLock::new(move || described.document("lbaasd's load balancer API", "/load-balancer/v2", refusal)));
     Routes::default()
         .get("/", "List the API's versions", versions)
         // With or without `.json`, as any path.

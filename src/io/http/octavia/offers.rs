@@ -4,6 +4,7 @@ use crate::io::http::error::Reply;
 use axum::http::StatusCode;
 use serde_json::json;
 
+use super::forms;
 use crate::core::model::*;
 use crate::core::plugin::{Action, OfferAction};
 use crate::core::state::Stored;
@@ -72,6 +73,7 @@ where
         create: Some(|_, fields| Ok(T::ACTION(OfferAction::SaveProfile(None, fields)))),
         update: Some(|id, fields| T::ACTION(OfferAction::SaveProfile(Some(id), fields))),
         delete: Some(|_, id| Ok(T::ACTION(OfferAction::DeleteProfile(id)))),
+        forms: forms::profile::<T>(),
         ..Collection::new(T::PROFILE[0], T::PROFILE[1], columns)
     }
 }
@@ -94,6 +96,7 @@ where
         create: Some(|_, fields| Ok(T::ACTION(OfferAction::Save(None, fields)))),
         update: Some(|id, fields| T::ACTION(OfferAction::Save(Some(id), fields))),
         delete: Some(|_, id| Ok(T::ACTION(OfferAction::Delete(id)))),
+        forms: forms::offer::<T>(),
         ..Collection::new(T::OFFER[0], T::OFFER[1], columns)
     }
 }

@@ -3,13 +3,14 @@
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
+use super::forms;
 use crate::core::model::*;
 use crate::core::plugin::{Action, Tracked};
 use crate::core::state::Stored;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, Column, columns};
 use crate::io::http::error::ApiError;
-use crate::io::http::routes::{Routes, wrapped};
+use crate::io::http::routes::Routes;
 
 const NULL: Value = Value::Null;
 
@@ -20,7 +21,7 @@ pub fn routes() -> Routes {
         .merge(pools().routes("/pools"))
         .merge(members().routes("/pools/{parent}/members"))
         .put("/pools/{parent}/members", "Set all of a pool's members", set_members)
-        .taking(wrapped("members", json!({ "type": "array" })))
+        .taking("members", forms::members)
         .asking(["additive_only"])
         .merge(monitors().routes("/healthmonitors"))
 }
@@ -123,6 +124,7 @@ pub fn load_balancers() -> Collection<LoadBalancer> {
         create: Some(|_, fields| Ok(Action::CreateLoadBalancer(fields))),
         update: Some(Action::UpdateLoadBalancer),
         delete: Some(|call, id| Ok(Action::DeleteLoadBalancer { id, cascade: call.query_flag("cascade")? })),
+        forms: forms::LOAD_BALANCER,
         ..tracked("loadbalancer", "loadbalancers", columns)
     }
 }
@@ -167,6 +169,7 @@ pub fn listeners() -> Collection<Listener> {
         create: Some(|_, fields| Ok(Action::CreateListener(fields))),
         update: Some(Action::UpdateListener),
         delete: Some(|_, id| Ok(Action::DeleteListener(id))),
+        forms: forms::LISTENER,
         ..tracked("listener", "listeners", columns)
     }
 }
@@ -213,6 +216,7 @@ pub fn pools() -> Collection<Pool> {
         create: Some(|_, fields| Ok(Action::CreatePool(fields))),
         update: Some(Action::UpdatePool),
         delete: Some(|_, id| Ok(Action::DeletePool(id))),
+        forms: forms::POOL,
         ..tracked("pool", "pools", columns)
     }
 }
@@ -235,6 +239,7 @@ pub fn members() -> Collection<Member> {
         create: Some(|call, fields| Ok(Action::CreateMember(call.named_in_path::<Pool>("parent")?.id, fields))),
         update: Some(Action::UpdateMember),
         delete: Some(|_, id| Ok(Action::DeleteMember(id))),
+        forms: forms::MEMBER,
         ..tracked("member", "members", columns)
     }
 }
@@ -274,6 +279,7 @@ pub fn monitors() -> Collection<Monitor> {
         create: Some(|_, fields| Ok(Action::CreateMonitor(fields))),
         update: Some(Action::UpdateMonitor),
         delete: Some(|_, id| Ok(Action::DeleteMonitor(id))),
+        forms: forms::MONITOR,
         ..tracked("healthmonitor", "healthmonitors", columns)
     }
 }

@@ -3,6 +3,7 @@
 use axum::Json;
 use serde_json::{Value, json};
 
+use super::forms;
 use super::l7::{policies, rules};
 use super::resources::{children, listeners, load_balancers, members, monitors, pools};
 use super::status::{subject, whole};
@@ -21,7 +22,7 @@ pub fn routes() -> Routes {
         .get("/loadbalancers/{id}/tree", "Show it with all its parts", show)
         .answering(200, tree())
         .put("/loadbalancers/{id}/tree", "Change any of its parts in one step", update)
-        .taking(tree())
+        .taking("loadbalancer", forms::tree)
         .answering(200, tree())
 }
 

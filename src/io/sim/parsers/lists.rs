@@ -36,7 +36,12 @@ static SERVICE: LazyLock<(Router, String)> = LazyLock::new(|| {
         issued_at: Timestamp(0),
         expires_at: Timestamp(i64::MAX),
     });
-    (block_on(async { http::router(Api::new(controller(&rig).await.0, tokens, clock(), [0; 32], None)) }), token)
+    (
+        block_on(async {
+            http::router(Api::new(controller(&rig).await.0, tokens, clock(), [0; 32], None).without_threads())
+        }),
+        token,
+    )
 });
 
 fn get(uri: &str) -> Option<Value> {
