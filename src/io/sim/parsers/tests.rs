@@ -2,10 +2,11 @@ use std::cell::Cell;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::{Config, RngSeed, TestRunner, contextualize_config};
 
 use super::*;
 
+/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for more, and for others.
 const CASES: u32 = 300;
 
 fn parser(name: &str) -> &'static Parser {
@@ -17,7 +18,7 @@ fn run(parser: &Parser, inputs: impl Strategy<Value = Vec<u8>>) -> u32 {
     let config = Config { cases: CASES, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let meant = Cell::new(0);
     let inputs = inputs.prop_map(bytes::Bytes::from);
-    let result = TestRunner::new(config).run(&inputs, |bytes| {
+    let result = TestRunner::new(contextualize_config(config)).run(&inputs, |bytes| {
         meant.set(meant.get() + u32::from((parser.check)(&bytes)));
         Ok(())
     });
