@@ -46,7 +46,7 @@ fn lines<T: Serialize>(messages: &[T]) -> String {
 pub fn greeting(bytes: &[u8]) -> bool {
     block_on(async {
         let (controller, running) = controller(&STAGE.rig).await;
-        tokio::spawn(running.run());
+        tokio::spawn(running);
         let (reception, mut is_taken) = (Reception { controller, key: PublicKey("00".into()) }, false);
         for stream in streams(bytes) {
             let admitted = reception.admit(stream, &PublicKey("01".into()), Some(&SecretBytes::new(TOKEN))).await;

@@ -12,7 +12,7 @@ use crate::core::state::{Change, Records};
 use crate::core::testing::{Rig, as_pair, profile, tree, with};
 use crate::core::time::Timestamp;
 use crate::io::clock::Clock;
-use crate::io::controller::{Controller, ControllerLoop};
+use crate::io::controller::Controller;
 use crate::io::store::{CommitError, Store};
 
 pub const L2_LINK: LinkId = LinkId(9);
@@ -75,7 +75,7 @@ pub fn read_everything(plugin: &Plugin) {
 }
 
 /// Takes every commit, and keeps none.
-pub struct Forgetful(Records);
+struct Forgetful(Records);
 
 impl Store for Forgetful {
     async fn load(&mut self, _: Option<Fence>) -> anyhow::Result<Records> {
@@ -91,9 +91,12 @@ pub fn clock() -> Clock {
     Clock::new(|| Timestamp(0))
 }
 
-pub async fn controller(rig: &Rig) -> (Controller, ControllerLoop<Forgetful>) {
+/// With its loop, which reads do not need.
+pub async fn controller(rig: &Rig) -> (Controller, impl Future<Output = anyhow::Result<()>> + use<>) {
     let settings = Arc::unwrap_or_clone(rig.plugin.snapshot().settings.clone());
-    Controller::start(Forgetful(rig.records().clone()), settings, [0; 32], clock()).await.unwrap()
+    let (controller, running) =
+        Controller::start(Forgetful(rig.records().clone()), settings, [0; 32], clock()).await.unwrap();
+    (controller, running.run())
 }
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
