@@ -58,6 +58,8 @@ pub enum Step {
     AwaitCarrier(PortSpec),
     /// Tells the neighbours where the port's addresses now are.
     Announce(PortSpec),
+    /// Begins to tell physical switches, several times, that a move has brought the port here.
+    AnnounceArrival(PortSpec),
     /// Starts the proxy, taking the sockets over from one that runs.
     RunProxy(Arc<Rendered>, Secrets),
     /// Brings the running proxy to this configuration without a reload.
@@ -181,6 +183,7 @@ impl fmt::Display for Work {
             Step::SetRoutes(_) => f.write_str("set the routes"),
             Step::AwaitCarrier(port) => write!(f, "get {} wired", port.link()),
             Step::Announce(port) => write!(f, "announce the addresses of {}", port.link()),
+            Step::AnnounceArrival(port) => write!(f, "announce the arrival of {}", port.link()),
             Step::RenameNamespace => f.write_str("name the namespace again"),
             Step::KillProxy => f.write_str("kill haproxy"),
             Step::LoadRules(_) => f.write_str("load the nftables rules"),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::plan::saving;
 use super::prober::Prober;
 use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Proxy, Step, Work, plan};
 use crate::core::model::{LoadBalancerId, Part};
@@ -34,7 +35,7 @@ pub struct Ended {
 #[derive(Debug)]
 pub struct Instance {
     order: Option<Arc<Order>>,
-    saved: Option<Stamp>,
+    saved: Option<Arc<Order>>,
     pub outcome: Outcome,
     proxy_down: bool,
     reloads: u64,
@@ -45,6 +46,8 @@ pub struct Instance {
     repeats: u8,
     pub measured_at: Option<Uptime>,
     silences: u8,
+    /// Its last work went unanswered.
+    is_silent: bool,
     prober: Prober,
     probing: BTreeSet<ProbeId>,
     pub backoff: Backoff,
@@ -69,9 +72,10 @@ struct Run {
 
 impl Instance {
     pub fn adopt(saved: Option<Order>) -> Self {
+        let saved = saved.map(Arc::new);
         Self {
-            saved: saved.as_ref().map(|order| order.stamp),
-            order: saved.map(Arc::new),
+            order: saved.clone(),
+            saved,
             outcome: Outcome::Working,
             proxy_down: false,
             reloads: 0,
@@ -80,6 +84,7 @@ impl Instance {
             repeats: 0,
             measured_at: None,
             silences: 0,
+            is_silent: false,
             prober: Prober::default(),
             probing: BTreeSet::new(),
             backoff: Backoff::default(),
@@ -169,6 +174,19 @@ impl Instance {
         self.spec().is_some_and(|spec| !spec.proxy.listeners.is_empty() || spec.proxy.pair.is_some())
     }
 
+    /// Whether, if this work is slow, it is waiting for the proxy rather than keeping the host busy.
+    pub fn awaits_proxy(&self, work: &Work) -> bool {
+        match work {
+            // Reading nftables runs programs.
+            Work::Measure => {
+                self.silences > 0 || self.spec().is_some_and(|spec| spec.proxy.forwarded().next().is_none())
+            }
+            Work::Step(Step::TuneProxy(..)) => true,
+            Work::Step(Step::RunProxy(..)) => self.is_silent,
+            _ => false,
+        }
+    }
+
     pub fn has_requests(&self) -> bool {
         !self.requested.is_empty()
     }
@@ -184,7 +202,7 @@ impl Instance {
     pub fn begin(&mut self) -> Option<Work> {
         let job = self.requested.pop_first()?;
         let order = self.order.clone()?;
-        let save = (self.saved != Some(order.stamp)).then(|| Work::Step(Step::Save(order.clone())));
+        let save = saving(self.saved.as_deref(), &order);
         let (work, spec): (VecDeque<Work>, _) = match job {
             Job::Converge => (save.into_iter().chain([Work::Inspect]).collect(), order.spec.clone()),
             Job::Measure => ([Work::Measure].into(), None),
@@ -207,6 +225,7 @@ impl Instance {
         let Some(mut run) = self.run.take() else {
             return Progress::Ended(Ended { verdict: None, changed_host: false });
         };
+        self.is_silent = matches!(result, Err(Failure::Unresponsive));
         let result = run.work.pop_front().map_or(Ok(()), |work| self.absorb(&mut run, &work, result));
         if let (Ok(()), Some(next)) = (&result, run.work.front().cloned()) {
             self.run = Some(run);
@@ -249,7 +268,7 @@ impl Instance {
             }
             // Missing statistics hold nothing up.
             (Work::Measure, Err(_)) => {}
-            (Work::Step(Step::Save(order)), Ok(_)) => self.saved = Some(order.stamp),
+            (Work::Step(Step::Save(order)), Ok(_)) => self.saved = Some(order.clone()),
             (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => {
                 let Measurement { listeners, members, checks, .. } = &mut self.measurement;
                 (listeners.active, members.active, *checks) = Default::default();

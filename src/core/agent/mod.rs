@@ -8,7 +8,7 @@ mod prober;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +23,8 @@ use super::time::{Now, Timers, Uptime};
 
 /// Load balancers that are worked on at once. Each has one task at a time.
 const MOST_BUSY: usize = 32;
+/// One whose proxy takes longer than this to answer waits on, but no longer counts among those.
+const TURN: Duration = Duration::from_millis(100);
 const MEASURE_EVERY: Duration = Duration::from_secs(3);
 /// With the controller's delay in saving them, counters stay under ten seconds old.
 const MEASURE_QUIET_EVERY: Duration = Duration::from_secs(7);
@@ -42,7 +44,8 @@ pub struct LoadBalancerAgent {
     instances: BTreeMap<LoadBalancerId, Instance>,
     /// Instances that have work and wait for a turn.
     waiting: VecDeque<LoadBalancerId>,
-    busy: usize,
+    busy: BTreeSet<LoadBalancerId>,
+    turns: Timers<LoadBalancerId>,
     timers: Timers<(LoadBalancerId, Job)>,
     probes: Timers<(LoadBalancerId, ProbeId)>,
     effects: Vec<AgentEffect<Task>>,
@@ -63,7 +66,8 @@ impl LoadBalancerAgent {
             resync: timing.resync,
             instances: BTreeMap::new(),
             waiting: VecDeque::new(),
-            busy: 0,
+            busy: BTreeSet::new(),
+            turns: Timers::default(),
             timers: Timers::default(),
             probes: Timers::default(),
             effects: Vec::new(),
@@ -133,10 +137,11 @@ impl LoadBalancerAgent {
             self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
         }
         let ended = match progress {
-            instance::Progress::Next(work) => return self.effects.push(AgentEffect::Run(Task::Work(id, work))),
+            instance::Progress::Next(work) => return self.run(now, id, work),
             instance::Progress::Ended(ended) => ended,
         };
-        self.busy -= 1;
+        self.busy.remove(&id);
+        self.turns.cancel(&id);
         // What was adopted is read at once, as its members show no health until then.
         let ended_well = matches!(ended.verdict, Some((_, Outcome::Applied(_))));
         if let Some((stamp, outcome)) = ended.verdict {
@@ -184,15 +189,26 @@ impl LoadBalancerAgent {
         instance.request(job);
     }
 
-    fn start_waiting(&mut self) {
-        while self.busy < MOST_BUSY
+    fn start_waiting(&mut self, now: Uptime) {
+        while let Some(id) = self.turns.pop_due(now) {
+            self.busy.remove(&id);
+        }
+        while self.busy.len() < MOST_BUSY
             && let Some(id) = self.waiting.pop_front()
         {
             if let Some(work) = self.instances.get_mut(&id).and_then(Instance::begin) {
-                self.busy += 1;
-                self.effects.push(AgentEffect::Run(Task::Work(id, work)));
+                self.run(now, id, work);
             }
         }
+    }
+
+    fn run(&mut self, now: Uptime, id: LoadBalancerId, work: Work) {
+        self.busy.insert(id);
+        match self.instances.get(&id).is_some_and(|instance| instance.awaits_proxy(&work)) {
+            true => self.turns.set(id, now + TURN),
+            false => self.turns.cancel(&id),
+        }
+        self.effects.push(AgentEffect::Run(Task::Work(id, work)));
     }
 
     fn send(&mut self, message: ToController) {
@@ -230,11 +246,12 @@ impl Machine for LoadBalancerAgent {
                 self.effects.extend(probe.map(|probe| AgentEffect::Run(Task::Probe(id, probe))));
             }
         }
-        self.start_waiting();
+        self.start_waiting(now.uptime);
         std::mem::take(&mut self.effects)
     }
 
     fn deadline(&self) -> Option<Uptime> {
-        [self.timers.next(), self.probes.next(), self.uplink.deadline()].into_iter().flatten().min()
+        let turn = self.turns.next().filter(|_| !self.waiting.is_empty());
+        [self.timers.next(), self.probes.next(), turn, self.uplink.deadline()].into_iter().flatten().min()
     }
 }

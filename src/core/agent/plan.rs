@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Device, Keepalived, Link, Proxy, Step, Work};
-use crate::core::protocol::{PortSpec, ProxySpec, Secrets, Spec};
+use crate::core::protocol::{Order, PortSpec, ProxySpec, Secrets, Spec};
 use crate::core::render::{self, RenderError};
 
 /// The work that makes a device match `spec`, or removes it. A device that matches needs none.
@@ -67,6 +67,17 @@ pub fn plan(spec: Option<&Spec>, secrets: &Secrets, device: &Device) -> Result<V
     // A reading lets go of the old processes that have no client left, so only busy ones count towards their limit.
     let reloads = proxy.running && steps.iter().any(|step| matches!(step, Step::RunProxy(..)));
     Ok(reloads.then_some(Work::Measure).into_iter().chain(steps.into_iter().flat_map(with_readings)).collect())
+}
+
+/// The work that replaces the order on the host's disk. A move is announced first, so an agent that dies before that does it again.
+pub fn saving(saved: Option<&Order>, order: &Arc<Order>) -> Vec<Work> {
+    if saved.is_some_and(|saved| saved.stamp == order.stamp) {
+        return Vec::new();
+    }
+    let was_staged = saved.and_then(|saved| saved.spec.as_ref()).is_some_and(|spec| spec.staged);
+    let arrived = order.spec.iter().filter(|spec| was_staged && !spec.staged).flat_map(|spec| &spec.ports);
+    let announcements = arrived.filter(|port| port.enabled).cloned().map(Step::AnnounceArrival);
+    announcements.chain([Step::Save(order.clone())]).map(Work::Step).collect()
 }
 
 fn matches(link: &Link, port: &PortSpec) -> bool {

@@ -133,3 +133,38 @@ fn what_is_adopted_is_read_at_once_and_so_is_a_change_of_health() {
     assert!(!measures(0, Event::HealthChanged(held.id)), "a member that flaps must leave a pause");
     assert!(measures(1, Event::HealthChanged(held.id)));
 }
+
+#[test]
+fn a_move_is_announced_before_its_order_is_saved_also_by_an_agent_that_has_restarted() {
+    let arrived = order();
+    let first_work = |staged| {
+        let spec = arrived.spec.clone().map(|spec| Spec { staged, ..spec });
+        let saved = Order::new(arrived.id, Version { generation: Generation::NONE, ..arrived.stamp.version }, spec);
+        let mut instance = Instance::adopt(Some(saved));
+        instance.replace_order(arrived.clone());
+        instance.request(Job::Converge);
+        instance.begin().unwrap()
+    };
+    assert!(matches!(first_work(true), Work::Step(Step::AnnounceArrival(_))));
+    assert!(matches!(first_work(false), Work::Step(Step::Save(_))));
+}
+
+#[test]
+fn a_proxy_that_does_not_answer_gives_up_its_turn_and_other_slow_work_does_not() {
+    let (held, timing) = (order(), AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) });
+    let ids =
+        Vec::from_iter((0..2 * MOST_BUSY as u128).map(|number| LoadBalancerId::new(uuid::Uuid::from_u128(number))));
+    let saved = ids.iter().map(|id| (*id, Some(Order::new(*id, held.stamp.version, held.spec.clone())))).collect();
+    let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
+    let mut agent = LoadBalancerAgent::start(profile, timing, saved, at(0));
+    let mut started = |seconds, input| {
+        agent.handle(at(seconds), input).iter().filter(|effect| matches!(effect, AgentEffect::Run(_))).count()
+    };
+    assert_eq!([0, 1].map(|seconds| started(seconds, AgentInput::Tick)), [MOST_BUSY, 0]);
+    // Each that has been inspected is read next, and no reading ever ends.
+    for id in &ids {
+        let device = Finding::Device(deployed(held.spec.as_ref().unwrap()));
+        assert_eq!(started(1, AgentInput::Host(Event::Done(*id, Ok(device)))), 1);
+    }
+    assert_eq!(started(2, AgentInput::Tick), MOST_BUSY);
+}

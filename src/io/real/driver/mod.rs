@@ -42,8 +42,6 @@ pub struct NamespaceDriver {
 }
 
 struct Daemons {
-    /// Its last order was for a move that had not been handed over.
-    is_staged: bool,
     proxy: Proxy,
     keepalived: Keepalived,
     sight: Option<Sight>,
@@ -113,7 +111,6 @@ impl NamespaceDriver {
                 proxy: Proxy::new(self.haproxy.clone(), id),
                 keepalived,
                 sight: None,
-                is_staged: false,
             }))
         };
         let daemons = self.daemons.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_insert_with(new).clone();
@@ -175,14 +172,10 @@ impl DeviceDriver for NamespaceDriver {
         daemons.sight = None;
         let proxy = &mut daemons.proxy;
         match step {
-            Step::Save(order) => {
-                let is_staged = order.spec.as_ref().is_some_and(|spec| spec.staged);
-                if std::mem::replace(&mut daemons.is_staged, is_staged) && !is_staged {
-                    for port in order.spec.iter().flat_map(|spec| &spec.ports).filter(|port| port.enabled) {
-                        tokio::spawn(Links::announce_arrival(id, port.clone()));
-                    }
-                }
-                self.orders.save(order.clone(), daemons).await
+            Step::Save(order) => self.orders.save(order.clone(), daemons).await,
+            Step::AnnounceArrival(port) => {
+                tokio::spawn(Links::announce_arrival(id, port.clone()));
+                Ok(())
             }
             Step::CreateNamespace => Namespace::create(id).await,
             Step::CreateLink(name) => self.links.create(&Namespace::require(id)?, name).await,

@@ -186,6 +186,7 @@ impl FakeHost {
             Step::RunKeepalived(vrrp) => self.run_keepalived(id, vrrp, whole)?,
             Step::StopKeepalived => self.stop_keepalived(id, whole),
             Step::Announce(port) => self.kernel.link(id, &port.link()).map(drop)?,
+            Step::AnnounceArrival(_) => {}
             Step::RenameNamespace => {
                 reach(Situation::NamespaceRenamed);
                 self.kernel.name(self.proxies.running.get(&id).context("haproxy is not running")?.namespace);
