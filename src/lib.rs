@@ -12,6 +12,7 @@ pub use io::real::{
     config::Config,
     generate::Generate,
     import::{Import, import},
+    log::LogWriter,
     service::{agent, attach, backup, copy_store, doctor, purge, restore, serve},
 };
 #[cfg(feature = "sim")]

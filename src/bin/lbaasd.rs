@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use lbaasd::Config;
+use lbaasd::{Config, LogWriter};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -203,9 +203,10 @@ impl Common {
         let flags = [("state_dir", &self.state_dir), ("log_level", &self.log_level), ("log_format", &self.log_format)];
         let flags: Vec<_> = flags.iter().chain(more).map(|(name, text)| (*name, text.as_deref())).collect();
         let config = Config::load(self.config.as_deref(), &flags)?;
-        let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let has_colours = std::io::stderr().is_terminal();
+        let format = tracing_subscriber::fmt::layer().with_writer(move || LogWriter { has_colours }).with_target(false);
         // A log that nobody reads any more must not stop the service.
-        let format = format.log_internal_errors(false).with_ansi(std::io::stderr().is_terminal());
+        let format = format.log_internal_errors(false).with_ansi(has_colours);
         let format = if config.logs_json() {
             format.json().flatten_event(true).with_span_list(false).boxed()
         } else {

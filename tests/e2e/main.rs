@@ -32,6 +32,7 @@ mod sign_in;
 mod startup;
 mod support;
 mod switches;
+mod tenant_text;
 mod tenants;
 mod terraform;
 mod tls;

@@ -43,7 +43,8 @@ impl Manifest {
 
 /// Control characters, and those that turn the direction of the text after them. They are written as escapes.
 pub fn steers_terminal(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    letter.is_control()
+        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// YAML reads an escape only between double quotes.

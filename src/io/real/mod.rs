@@ -14,6 +14,7 @@ pub mod import;
 pub mod keepalived;
 pub mod keys;
 pub mod links;
+pub mod log;
 pub mod namespace;
 pub mod netlink;
 pub mod postgres;

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use self::api::Api;
+pub use self::terminal::escaped;
 use super::client::SignIn;
 use crate::io::openstack::Trouble;
 

@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::core::manifest::steers_terminal;
 
 /// The escapes are JSON's.
-fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let escape =
         |letter: char| if steers_terminal(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
     if text.contains(steers_terminal) { text.chars().map(escape).collect() } else { text.into() }

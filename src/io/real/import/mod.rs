@@ -16,6 +16,7 @@ use self::reader::Reader;
 use self::writer::Writer;
 use super::client::{PATIENCE, SignIn};
 use super::clouds::{find_account, open_session};
+use super::commands::escaped;
 use crate::core::import::{items, text};
 
 const HERE: &str = "at the destination";
@@ -55,7 +56,7 @@ fn pair_of_ids(text: &str) -> Result<(String, String), &'static str> {
 
 /// A reader that has gone away, such as `head`, must not stop an import half way.
 macro_rules! say {
-    ($($words:tt)*) => { drop(writeln!(io::stdout(), $($words)*)) };
+    ($($words:tt)*) => { drop(writeln!(io::stdout(), "{}", escaped(&format!($($words)*)))) };
 }
 
 pub async fn import(options: Import) -> anyhow::Result<()> {
@@ -64,7 +65,7 @@ pub async fn import(options: Import) -> anyhow::Result<()> {
         (Reader::new(options.destination.open()?, HERE), Writer::new(options.destination.open()?).await?);
     say!("Reading the cloud '{}', and checking what it has.", options.cloud);
     let mut plan = Plan::make(&options, &source, &here, &mut writer).await?;
-    say!("{plan}");
+    plan.to_string().lines().for_each(|line| say!("{line}"));
     let mut inactive = 0;
     if !options.dry_run {
         let new = plan.count(|fate| matches!(fate, Fate::New(_)));

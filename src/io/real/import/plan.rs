@@ -12,6 +12,7 @@ use super::reader::Reader;
 use super::writer::Writer;
 use crate::core::import::{Draft, Prerequisite, differences, label, text};
 use crate::io::openstack::Service::{LoadBalancer, Network};
+use crate::io::real::commands::escaped;
 
 pub struct Entry {
     pub label: String,
@@ -142,7 +143,7 @@ impl fmt::Display for Plan {
             };
             lines.extend(draft.omissions.iter().map(|omission| format!("leaves behind {omission}")));
             writeln!(f, "{word:8} {label}")?;
-            lines.iter().try_for_each(|line| writeln!(f, "           {line}"))?;
+            lines.iter().try_for_each(|line| writeln!(f, "           {}", escaped(line)))?;
         }
         write!(
             f,
