@@ -148,7 +148,7 @@ fn a_partitioned_host_is_fenced_and_gives_up_what_was_moved_when_it_comes_back()
 
         cluster.hosts[0].sh("nft delete table ip cut");
         until("the old copy is gone", || cluster.copies(&lb) == [1]);
-        until("the fence is gone", || sh("nft list ruleset").is_empty());
+        until("the fence is gone", || !sh("nft list ruleset").contains("fence"));
         load.assert_none_failed();
     });
 }

@@ -1,4 +1,4 @@
-//! The host's own nftables rules, which silence ports that other hosts should no longer have.
+//! The host's own nftables rules, which silence ports that other hosts should no longer have, and shield it from tenants.
 
 use serde_json::json;
 
@@ -15,4 +15,9 @@ pub fn fence(table: &str, fence: &Fence) -> Result<String, RenderError> {
     };
     let sides = if fence.is_empty() { Vec::new() } else { vec![side("ip", true), side("ip6", false)] };
     template::render(template::FENCE, &json!({ "table": table, "port": VXLAN_PORT, "sides": sides }))
+}
+
+/// A script that replaces the table for what arrives on the links of a group, or without a group removes it.
+pub fn shield(table: &str, group: Option<u32>) -> Result<String, RenderError> {
+    template::render(template::SHIELD, &json!({ "table": table, "port": VXLAN_PORT, "group": group }))
 }

@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 pub use access::{access_ring, read_access_log};
-pub use fence::{VXLAN_PORT, fence};
+pub use fence::{VXLAN_PORT, fence, shield};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};
 pub use keepalived::{Vrrp, keepalived};

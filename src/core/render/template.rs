@@ -16,6 +16,7 @@ pub struct RenderError(String);
 pub const HAPROXY: &str = "haproxy.cfg.j2";
 pub const NFTABLES: &str = "nftables.j2";
 pub const FENCE: &str = "fence.j2";
+pub const SHIELD: &str = "shield.j2";
 pub const PORT_RULES: &str = "port_rules.j2";
 pub const KEEPALIVED: &str = "keepalived.conf.j2";
 
@@ -52,6 +53,7 @@ fn environment() -> Result<Environment<'static>, Error> {
     environment.add_template(HAPROXY, include_str!("haproxy.cfg.j2"))?;
     environment.add_template(NFTABLES, include_str!("nftables.j2"))?;
     environment.add_template(FENCE, include_str!("fence.j2"))?;
+    environment.add_template(SHIELD, include_str!("shield.j2"))?;
     environment.add_template(PORT_RULES, include_str!("port_rules.j2"))?;
     environment.add_template(KEEPALIVED, include_str!("keepalived.conf.j2"))?;
     Ok(environment)

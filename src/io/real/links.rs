@@ -12,8 +12,9 @@ use tokio::time::Instant;
 use crate::core::agent::{Device, Link};
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{LinkName, PortSpec, Route};
-use crate::io::real::namespace::{Namespace, set_sysctl};
+use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::{LinkInfo, Netlink, Notices, RouteInfo};
+use crate::io::real::switch::seal;
 
 const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -55,7 +56,7 @@ impl Links {
         let inner = LinkUnspec::new_with_name(name.as_str()).setns_by_fd(namespace.descriptor()).build();
         let veth = LinkVeth::new(name.as_str(), name.as_str()).set_info_data(InfoData::Veth(InfoVeth::Peer(inner)));
         self.host.add(veth.link_group(self.group)).await?;
-        Ok(set_sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), "1")?)
+        Ok(seal(name.as_str())?)
     }
 
     /// The host's end goes first, because only the inner end is inspected.

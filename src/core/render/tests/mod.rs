@@ -178,6 +178,7 @@ fn a_pair_and_a_fence_match_their_snapshots() {
     assert_snapshot("keepalived_dual_stack", &keepalived(&spec).unwrap().unwrap().text);
     let fenced = ["192.0.2.2", "2001:db8::2"].map(|end| (end.parse().unwrap(), spec.ports[0].mac));
     assert_snapshot("nftables_fence", &fence("lbaasd", &fenced.into()).unwrap());
+    assert_snapshot("nftables_shield", &shield("lbaasd_shield", Some(7)).unwrap());
 }
 
 #[test]

@@ -6,12 +6,12 @@ use anyhow::{Context, ensure};
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth, LinkVlan, LinkVxlan};
 
-use super::{Backend, Host, tunnels};
+use super::{Backend, Host, seal, tunnels};
 use crate::core::l2::{Exit, Fence, HostLinks, Plug};
 use crate::core::model::{BridgeMappings, Capability, Mac, Physical};
 use crate::core::protocol::LinkName;
 use crate::core::{render, to_json};
-use crate::io::real::namespace::{Namespace, set_sysctl};
+use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::LinkInfo;
 use crate::io::real::programs::{locate, nft};
 
@@ -55,13 +55,13 @@ impl Bridges {
                 InfoVeth::Peer(LinkUnspec::new_with_name(&outer_end(name)).link_group(host.group).mtu(WIDE).build());
             let veth = LinkVeth::new(name.as_str(), &outer_end(name)).set_info_data(InfoData::Veth(outer));
             netlink.add(veth.link_group(host.group).mtu(WIDE)).await?;
-            set_sysctl(&format!("ipv6/conf/{}/disable_ipv6", outer_end(name)), "1")?;
+            seal(&outer_end(name))?;
             // A bridge without a MAC of its own takes its ports' lowest, so this is the highest.
             let outer = LinkUnspec::new_with_name(&outer_end(name)).address(vec![0xfe, 0xff, 0xff, 0xff, 0xff, 0xff]);
             netlink.set(outer).await?;
             netlink.set(LinkUnspec::new_with_name(&outer_end(name)).controller(mapped.index).up()).await?;
         }
-        set_sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), "1")?;
+        seal(name.as_str())?;
         Ok(netlink
             .set(LinkUnspec::new_with_name(name.as_str()).alias(to_json(physical)).controller(bridge).up())
             .await?)

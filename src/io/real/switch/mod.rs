@@ -3,6 +3,7 @@
 mod bridges;
 mod claims;
 mod ovs;
+mod shield;
 mod sites;
 mod tunnels;
 
@@ -17,6 +18,7 @@ pub use ovs::{Ovs, OvsSettings};
 use rtnetlink::packet_core::NetlinkPayload;
 use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::{LinkUnspec, MulticastGroup};
+pub use shield::seal;
 use tokio::sync::mpsc;
 
 use super::namespace::set_sysctl;
@@ -122,6 +124,7 @@ impl Host {
             self.netlink.delete(link.index).await?;
             sites::fitted(link).into_iter().try_for_each(|fitted| super::namespace::Namespace::delete(fitted.0))?;
         }
+        self.remove_shield().await?;
         Ok(links.len())
     }
 
@@ -172,9 +175,8 @@ impl<B: Backend> HostSwitch<B> {
         let bridge = host.require(name).await?;
         if !bridge.up {
             // The host is not on a tenant's network, unless it is given an address there.
-            set_sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), "1")?;
+            seal(name.as_str())?;
             set_sysctl(&format!("ipv6/conf/{name}/accept_ra"), "0")?;
-            set_sysctl(&format!("ipv4/conf/{name}/arp_ignore"), "1")?;
             host.netlink.set(LinkUnspec::new_with_index(bridge.index).up()).await?;
         }
         Ok(bridge)
@@ -220,7 +222,10 @@ impl<B: Backend> Switch for HostSwitch<B> {
         let Self(host, backend) = self;
         match task {
             SwitchTask::Look(_) => {}
-            SwitchTask::Survey => backend.repair(host).await?,
+            SwitchTask::Survey => {
+                host.raise_shield().await;
+                backend.repair(host).await?;
+            }
             SwitchTask::SetBridge(name, addresses) => self.set_bridge(name, addresses).await?,
             SwitchTask::DeleteBridgeIfEmpty(name) => backend.delete_bridge_if_empty(host, name).await?,
             SwitchTask::Wire { plug, up } => self.wire(plug, *up).await?,

@@ -19,12 +19,11 @@ use rtnetlink::packet_route::neighbour::{
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rtnetlink::{LinkBridgePort, LinkUnspec, LinkVxlan};
 
-use super::Host;
+use super::{Host, seal};
 use crate::core::l2::Tunnel;
 use crate::core::model::{Mac, Segment};
 use crate::core::protocol::LinkName;
 use crate::core::render::VXLAN_PORT;
-use crate::io::real::namespace::set_sysctl;
 use crate::io::real::netlink::{LinkInfo, Netlink, plain};
 
 /// Its entries are the peers.
@@ -56,7 +55,7 @@ impl Host {
         let link = netlink.link(name).await?.context("the tunnel has gone")?;
         let change = || LinkUnspec::new_with_index(link.index);
         if !link.up || link.controller != Some(bridge) || link.mtu != tunnel.mtu {
-            set_sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), "1")?;
+            seal(name.as_str())?;
             netlink.set(change().mtu(tunnel.mtu).controller(bridge)).await?;
             netlink
                 .0
