@@ -81,12 +81,14 @@ need_conda_tool() {
 }
 
 # Runs a command in network, mount and PID namespaces of its own, which end with it. Without root
-# it also gets a user namespace. LBAASD_OUTER_PID tells it the pid by which to enter them.
+# it also gets a user namespace. LBAASD_OUTER_PID tells it the pid by which to enter them. Cgroups would
+# outlive them, so it sees none.
 run_isolated() {
     local flags=(--net --mount --pid --kill-child=TERM --mount-proc)
     [ "$(id -u)" -eq 0 ] || flags+=(--map-root-user)
     (LBAASD_OUTER_PID=$BASHPID exec unshare "${flags[@]}" \
-        sh -c 'mount -t tmpfs tmpfs /run && ip link set lo up && exec "$@"' sh "$@") &
+        sh -c 'mount -t tmpfs tmpfs /run && ip link set lo up &&
+            { [ ! -d /sys/fs/cgroup ] || mount -t tmpfs tmpfs /sys/fs/cgroup; } && exec "$@"' sh "$@") &
     local outer=$!
     # unshare ignores these while it waits, but passes its own death on as SIGTERM.
     trap 'kill -KILL "$outer"; sleep 1; exit 130' INT TERM

@@ -99,6 +99,7 @@ impl Run {
         self.report.heading();
         let mut again = reenter(&["--inside", &name(&group)]).unwrap();
         again.args(std::env::args_os().skip(1));
+        let _cgroups = support::Cgroups::round(&mut again);
         match group {
             Group::Peer if self.peer.url.is_none() => {
                 peer::skip(self);

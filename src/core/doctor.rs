@@ -11,7 +11,7 @@ const USUAL_CAPACITY: usize = 1_000;
 
 /// A program, its Debian package, and what a host does without if it is missing.
 pub const PROGRAMS: [(&str, &str, &str); 3] = [
-    ("nft", "nftables", "UDP and SCTP listeners, security groups and fencing"),
+    ("nft", "nftables", "UDP and SCTP listeners, security groups, fencing and shielding the host"),
     ("conntrack", "conntrack", "UDP and SCTP listeners"),
     ("keepalived", "keepalived", "active/standby pairs"),
 ];
@@ -53,6 +53,10 @@ pub struct Facts {
     pub limits: BTreeMap<String, (usize, u64)>,
     pub wanted: usize,
     pub uses_ovs: bool,
+    /// Whether each haproxy can have a user id of its own.
+    pub has_own_users: bool,
+    /// The folders in which load balancers' cgroups would be made.
+    pub cgroups: Result<Vec<String>, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -103,7 +107,7 @@ fn version(text: &str) -> Option<(u32, u32)> {
 
 impl Facts {
     pub fn diagnose(&self) -> Diagnosis {
-        let findings: Vec<Finding> = [self.kernel(), self.privileges(), self.haproxy()]
+        let findings: Vec<Finding> = [self.kernel(), self.privileges(), self.haproxy(), self.users(), self.cgroups()]
             .into_iter()
             .chain(self.programs())
             .chain(self.features())
@@ -149,6 +153,26 @@ impl Facts {
         let (major, minor) = OLDEST_HAPROXY;
         let remedy = format!("apt-get install haproxy, or name version {major}.{minor} or newer with --haproxy");
         Finding::fault(Verdict::Failure, "haproxy", found, remedy)
+    }
+
+    fn users(&self) -> Finding {
+        if self.has_own_users {
+            return Finding::fine("users", "each haproxy has its own");
+        }
+        let found = "too few user ids are mapped, so all haproxy processes share one";
+        Finding::fault(Verdict::Warning, "users", found, "to keep tenants apart, run lbaasd outside a user namespace")
+    }
+
+    fn cgroups(&self) -> Finding {
+        match &self.cgroups {
+            Ok(folders) => Finding::fine("cgroups", format!("made in {}", folders.join(" and "))),
+            Err(error) => Finding::fault(
+                Verdict::Warning,
+                "cgroups",
+                format!("{error}: started from here, lbaasd limits only each process"),
+                "run lbaasd from the package's unit, which delegates a cgroup to it",
+            ),
+        }
     }
 
     fn programs(&self) -> impl Iterator<Item = Finding> {
@@ -223,6 +247,8 @@ mod tests {
             limits: [("nofile".into(), (1000, 6512))].into(),
             wanted: 1000,
             uses_ovs: false,
+            has_own_users: true,
+            cgroups: Ok(vec!["/sys/fs/cgroup".into()]),
         };
         change(&mut facts);
         let Diagnosis { fit, findings } = facts.diagnose();
@@ -250,6 +276,8 @@ mod tests {
         for ((fit, remedy), phrase) in [
             (after(|host| host.programs.retain(|name| *name != "nft")), "install nftables"),
             (after(|host| host.features.push((Feature::Vlan, Err("no".into())))), "modprobe 8021q"),
+            (after(|host| host.has_own_users = false), "outside a user namespace"),
+            (after(|host| host.cgroups = Err("no".into())), "delegates a cgroup"),
             (after(|host| host.limits = [("a.b".into(), (256, 4000))].into()), "sysctl -w a.b=4000"),
         ] {
             assert!(fit && remedy.contains(phrase), "{phrase}: {remedy}");

@@ -6,7 +6,9 @@ pub mod model;
 
 pub mod agent;
 pub mod backup;
+pub mod cgroups;
 pub mod cloud;
+pub mod confinement;
 pub mod doctor;
 pub mod identity;
 pub mod import;

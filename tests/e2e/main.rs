@@ -9,6 +9,7 @@ mod balancing;
 mod changes;
 mod cluster;
 mod commands;
+mod confinement;
 mod dashboard;
 mod datagrams;
 mod doctor;

@@ -32,6 +32,7 @@ pub use tune::{MemberChange, Tune, Tunes, tunes};
 pub use view::TlsFiles;
 
 use super::agent::Loaded;
+use super::confinement::Limits;
 use super::model::{Part, SecretDigest};
 use super::protocol::{Digest, ProxySpec};
 
@@ -74,6 +75,10 @@ pub fn haproxy(spec: &ProxySpec) -> Result<Rendered, RenderError> {
         }
     }
     Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of_bytes(&text) }, text, files: config.files })
+}
+
+pub fn limits(spec: &ProxySpec) -> Limits {
+    Limits { size: spec.size, connections: view::Config::of(spec).max_connections }
 }
 
 impl Loaded {

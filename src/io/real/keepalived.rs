@@ -6,10 +6,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::ensure;
+use rustix::thread::CapabilitySet;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
 use super::namespace::Namespace;
+use super::privileges::spawn_with_only;
 use super::process::{Process, Watch};
 use super::programs::require;
 use super::state_dir::{create_private_dir, found, write_if_changed};
@@ -17,6 +19,11 @@ use crate::core::agent::{self, Event};
 use crate::core::model::LoadBalancerId;
 
 const CONFIG_FILE: &str = "keepalived.conf";
+/// It stays root, to move addresses, speak VRRP, run ahead of others and reach its files.
+const CAPABILITIES: CapabilitySet = CapabilitySet::NET_ADMIN
+    .union(CapabilitySet::NET_RAW)
+    .union(CapabilitySet::SYS_NICE)
+    .union(CapabilitySet::DAC_OVERRIDE);
 
 pub struct Keepalived {
     folder: PathBuf,
@@ -48,7 +55,7 @@ impl Keepalived {
         command.arg("-r").arg(self.folder.join("vrrp.pid")).arg("-f").arg(self.folder.join(CONFIG_FILE));
         command.env_clear().process_group(0).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        let status = namespace.enter(move || command.spawn()).await?.wait().await?;
+        let status = spawn_with_only(CAPABILITIES, namespace, command).await?.wait().await?;
         ensure!(status.success(), "it ended with {status}");
         // The daemon writes its pid file after the command has returned.
         loop {

@@ -18,6 +18,7 @@ pub mod log;
 pub mod namespace;
 pub mod netlink;
 pub mod postgres;
+pub mod privileges;
 pub mod process;
 pub mod programs;
 pub mod service;

@@ -1,5 +1,6 @@
 mod backend;
 mod browser;
+mod cgroups;
 mod cluster;
 mod controllers;
 mod host;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use backend::*;
 pub use browser::*;
+pub use cgroups::*;
 pub use cluster::*;
 pub use controllers::*;
 pub use host::*;

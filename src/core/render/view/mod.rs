@@ -29,7 +29,7 @@ pub struct Config {
     health_ring: &'static str,
     placement: Id<Placement>,
     size: ProxySize,
-    max_connections: u32,
+    pub max_connections: u32,
     verifies_clients: bool,
     peers: Vec<Peer>,
     bind_options: &'static [&'static str],

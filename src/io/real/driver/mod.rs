@@ -78,7 +78,7 @@ impl NamespaceDriver {
         Ok(Self {
             orders: Orders::new(state.join("orders"))?,
             links: Links::new(state.link_group())?,
-            haproxy: Arc::new(Haproxy::new(program, folders[0].clone(), events.clone())),
+            haproxy: Arc::new(Haproxy::new(program, folders[0].clone(), state.link_group(), events.clone())),
             bridge,
             folders,
             events,
@@ -96,6 +96,7 @@ impl NamespaceDriver {
                 self.apply(*id, &step).await?;
             }
         }
+        self.haproxy.purge_cgroups()?;
         Ok(ids.len())
     }
 

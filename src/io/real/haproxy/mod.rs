@@ -2,6 +2,7 @@
 //! child, so it outlives lbaasd, and a new lbaasd finds it through that folder.
 
 mod admin;
+mod cgroups;
 mod files;
 mod program;
 mod retired;
@@ -16,17 +17,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-pub use program::{banner, find_program};
+pub use cgroups::Cgroups;
+pub use program::{Users, banner, find_program};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
 use self::admin::Admin;
-use self::program::{Launch, Users};
+use self::program::Launch;
 use super::namespace::Namespace;
 use super::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, write_if_changed};
 use crate::core::agent::{self, Event, Failure, Loaded};
 use crate::core::model::{ListenerId, LoadBalancerId, ProcessKey};
-use crate::core::protocol::{AccessLine, Measurement, Secrets};
+use crate::core::protocol::{AccessLine, Measurement, ProxySpec, Secrets};
 use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
 use crate::core::to_json;
 
@@ -46,12 +49,20 @@ pub struct Haproxy {
     program: PathBuf,
     folder: PathBuf,
     users: Users,
+    /// With a load balancer's id, the name of its cgroup.
+    cgroup_prefix: String,
     events: mpsc::Sender<Event>,
 }
 
 impl Haproxy {
-    pub fn new(program: PathBuf, folder: PathBuf, events: mpsc::Sender<Event>) -> Self {
-        Self { program, folder, users: Users::available(), events }
+    /// `group` tells this state folder's cgroups from another's.
+    pub fn new(program: PathBuf, folder: PathBuf, group: u32, events: mpsc::Sender<Event>) -> Self {
+        Self { program, folder, users: Users::available(), cgroup_prefix: format!("lbaasd-{group}-"), events }
+    }
+
+    /// No proxy may be running.
+    pub fn purge_cgroups(&self) -> anyhow::Result<()> {
+        Cgroups::purge(&self.cgroup_prefix)
     }
 }
 
@@ -66,6 +77,9 @@ pub struct Proxy {
     loaded: Option<(Arc<Loaded>, bool)>,
     /// What replaced processes had logged when they were replaced.
     earlier_logs: AccessLogs,
+    /// The last process that was sent to the cgroup, and the moves that may still be under way.
+    confined: Option<ProcessKey>,
+    confining: JoinSet<()>,
 }
 
 impl Proxy {
@@ -80,6 +94,8 @@ impl Proxy {
             retired: Retired::default(),
             loaded: None,
             earlier_logs: AccessLogs::new(),
+            confined: None,
+            confining: JoinSet::new(),
         }
     }
 
@@ -94,6 +110,9 @@ impl Proxy {
         let interrupted = is_outdated == Some(true) || self.folder.join(CHANGING_FILE).try_exists()?;
         let state = agent::Proxy { running: current.is_some(), interrupted, last_good };
         self.session.take_if(|session| Some(session.process) != current.as_ref().map(Process::key));
+        if let Some(loaded) = &state.last_good {
+            self.confine(current.as_ref(), &loaded.spec)?;
+        }
         self.watch.set(current);
         Ok(state)
     }
@@ -124,10 +143,12 @@ impl Proxy {
         files::write(&self.folder, config, secrets)?;
         write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
 
+        let limits = render::limits(&config.loaded.spec);
         let launch = Launch {
             pid_file: self.pid_file(),
             take_sockets: old.is_some(),
-            memory: config.loaded.spec.size.memory,
+            mebibytes: limits.process_mebibytes(),
+            descriptors: limits.descriptors(&config.text),
             replaced,
         };
         if let Err(complaint) = self.host.launch(namespace, &self.folder, launch).await? {
@@ -141,6 +162,7 @@ impl Proxy {
             return Err(Failure::Rejected(complaint).into());
         }
         let new = self.current()?.context("it stopped as soon as it had started")?;
+        self.confine(Some(&new), &config.loaded.spec)?;
         self.watch.set(Some(new));
         self.earlier_logs = self.read_access_logs().await.unwrap_or_default();
         self.session = None;
@@ -171,6 +193,11 @@ impl Proxy {
     pub async fn stop(&mut self) -> anyhow::Result<()> {
         self.kill().await?;
         self.loaded = None;
+        while self.confining.join_next().await.is_some() {}
+        if let Some(cgroups) = Cgroups::in_use() {
+            let name = self.cgroup();
+            tokio::task::spawn_blocking(move || cgroups.remove(&name)).await?.context("cannot remove its cgroup")?;
+        }
         Ok(found(fs::remove_dir_all(&self.folder)).map(drop)?)
     }
 
@@ -242,6 +269,26 @@ impl Proxy {
         let mut admin = Admin::connect(&self.folder).await?;
         let state = admin.ask("show servers state").await?;
         Ok((admin, state))
+    }
+
+    /// Moves a process that is new to this agent into the cgroup. That can take longer than all of a start, so nothing waits.
+    fn confine(&mut self, process: Option<&Process>, spec: &ProxySpec) -> std::io::Result<()> {
+        let key = process.map(Process::key);
+        let is_new = std::mem::replace(&mut self.confined, key) != key;
+        let Some(cgroups) = Cgroups::in_use().filter(|_| is_new) else { return Ok(()) };
+        let Some(process) = self.current()? else { return Ok(()) };
+        let (id, name, limits) = (self.id, self.cgroup(), render::limits(spec));
+        while self.confining.try_join_next().is_some() {}
+        self.confining.spawn_blocking(move || {
+            if let Err(error) = cgroups.confine(&name, &process, limits) {
+                tracing::warn!(load_balancer = %id, "could not set up its cgroup: {error:#}");
+            }
+        });
+        Ok(())
+    }
+
+    fn cgroup(&self) -> String {
+        format!("{}{}", self.host.cgroup_prefix, self.id)
     }
 
     fn begin_change(&self) -> anyhow::Result<()> {

@@ -6,19 +6,32 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, bail, ensure};
+use rustix::thread::CapabilitySet;
 use tokio::process::Command;
 
 use super::Haproxy;
 use crate::core::doctor::{OLDEST_HAPROXY, haproxy_version};
-use crate::core::model::Mebibytes;
 use crate::core::render::{ADMIN_SOCKET, CONFIG_FILE};
 use crate::io::real::namespace::Namespace;
+use crate::io::real::privileges::spawn_with_only;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::{create_private_dir, write_if_changed};
 
 /// The settings that depend on the host, and not on the load balancer.
 const HOST_FILE: &str = "host.cfg";
 const CHROOT: &str = "empty";
+/// What haproxy needs to read its files, bind, stop the process before it and lock itself in. It loses them with its user id.
+const CAPABILITIES: CapabilitySet = CapabilitySet::DAC_OVERRIDE
+    .union(CapabilitySet::NET_BIND_SERVICE)
+    .union(CapabilitySet::NET_RAW)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SYS_RESOURCE)
+    .union(CapabilitySet::SYS_CHROOT)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID);
+/// haproxy lowers only its soft limit. The shell costs less than a `fork` of lbaasd, and where it fails a lower limit holds already.
+const LIMIT_DESCRIPTORS: &str = r#"ulimit -n "$0" 2>/dev/null; exec "$@""#;
+const CANNOT_EXECUTE: [i32; 2] = [126, 127];
 
 /// The program that the setting names, or the distribution's.
 pub fn find_program(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
@@ -80,7 +93,8 @@ impl Users {
 pub struct Launch {
     pub pid_file: PathBuf,
     pub take_sockets: bool,
-    pub memory: Option<Mebibytes>,
+    pub mebibytes: u64,
+    pub descriptors: u64,
     /// The processes that are told to finish their connections and end.
     pub replaced: Vec<i32>,
 }
@@ -102,9 +116,10 @@ impl Haproxy {
         create_private_dir(&folder.join(CHROOT))?;
         write_if_changed(&folder.join(HOST_FILE), format!("global\n    chroot {CHROOT}\n{user}"))?;
 
-        let mut command = Command::new(&self.program);
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", LIMIT_DESCRIPTORS, &launch.descriptors.to_string()]).arg(&self.program);
         command.args(["-D", "-p"]).arg(launch.pid_file).args(["-f", HOST_FILE, "-f", CONFIG_FILE]);
-        command.args(launch.memory.iter().flat_map(|limit| ["-m".into(), limit.to_string()]));
+        command.args(["-m", &launch.mebibytes.to_string()]);
         if launch.take_sockets {
             command.args(["-x", ADMIN_SOCKET]);
         }
@@ -113,9 +128,10 @@ impl Haproxy {
         }
         command.current_dir(folder).env_clear().process_group(0).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-        let output = namespace.enter(move || command.spawn()).await?.wait_with_output().await?;
+        let output = spawn_with_only(CAPABILITIES, namespace, command).await?.wait_with_output().await?;
         match output.status.code() {
             Some(0) => Ok(Ok(())),
+            Some(code) if CANNOT_EXECUTE.contains(&code) => bail!("its program cannot be run"),
             Some(_) => Ok(Err(String::from_utf8_lossy(&output.stderr).into_owned())),
             None => bail!("it ended with {}", output.status),
         }

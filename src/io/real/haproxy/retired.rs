@@ -4,12 +4,10 @@ use std::path::Path;
 
 use super::admin::Admin;
 use super::session::SHOW_STATISTICS;
+use crate::core::confinement::MOST_RETIRED;
 use crate::core::protocol::Measurement;
 use crate::core::render::{self, Tune};
 use crate::io::real::process::Process;
-
-/// How many one load balancer may keep. Past this, the oldest is ended.
-const MOST_RETIRED: usize = 16;
 
 #[derive(Default)]
 pub struct Retired {

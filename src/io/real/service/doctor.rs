@@ -12,7 +12,7 @@ use crate::core::model::SwitchKind;
 use crate::core::to_json;
 use crate::io::real::ceilings::{ceilings, enough_for};
 use crate::io::real::config::Config;
-use crate::io::real::haproxy::banner;
+use crate::io::real::haproxy::{Cgroups, Users, banner};
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::Netlink;
 use crate::io::real::programs::{locate, run, succeeded};
@@ -47,6 +47,8 @@ async fn examine(config: &Config) -> Facts {
         privileges: outcome(scratch),
         limits: ceilings().await.unwrap_or_default().into_iter().map(with_remedy).collect(),
         wanted,
+        has_own_users: Users::available() == Users::Own,
+        cgroups: Cgroups::find().map(|cgroups| cgroups.folders()).map_err(|error| format!("{error:#}")),
         uses_ovs: config.switch != SwitchKind::Bridge,
     }
 }

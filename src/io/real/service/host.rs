@@ -13,6 +13,7 @@ use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
 use crate::io::link::{Dialer, QUEUE};
 use crate::io::real::config::Config;
 use crate::io::real::driver::{IntegrationBridge, NamespaceDriver};
+use crate::io::real::haproxy::Cgroups;
 use crate::io::real::netlink::Netlink;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::StateDir;
@@ -37,6 +38,9 @@ impl Agents {
         dialer: impl Dialer + Clone,
     ) -> anyhow::Result<()> {
         let Self { mut setup, tunnel, haproxy } = self;
+        if haproxy.is_some() {
+            tokio::task::spawn_blocking(Cgroups::prepare).await?;
+        }
         setup.profile.keep_within(ceilings().await?);
         setup.profile.ports_per_network = (config.switch == SwitchKind::Bridge).then_some(PORTS_ON_A_BRIDGE);
         let AgentProfile { capacity, ceilings, .. } = &setup.profile;

@@ -1,0 +1,5 @@
+//! What keeps tenants from each other and from the host: limits on their processes, and on where their packets go.
+
+mod network;
+mod processes;
+mod stalls;
