@@ -1,31 +1,14 @@
 //! UDP and SCTP, which nftables carries, and the checks that the agent makes itself.
 
-use std::net::{SocketAddr, UdpSocket};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::net::UdpSocket;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::support::*;
 
-/// Answers packets until it is dropped.
-struct Responder {
-    address: SocketAddr,
-    stop: Arc<AtomicBool>,
-    thread: Option<std::thread::JoinHandle<()>>,
-}
-
 impl Responder {
-    fn udp(name: &'static str) -> Self {
-        Self::udp_at(name, "10.77.0.1:0")
-    }
-
-    fn udp_at(name: &'static str, address: &str) -> Self {
-        let socket = eventually("the member's address is usable", || UdpSocket::bind(address).ok());
-        Self::on(socket.local_addr().unwrap(), socket, move |_| Some(name.into()))
-    }
-
     /// A raw socket that answers an INIT with an INIT ACK, which works on kernels without SCTP.
     fn sctp(port: u16) -> Self {
         let answer = move |packet: &[u8]| {
@@ -35,32 +18,6 @@ impl Responder {
             Some(sctp_packet(port, u16::from_be_bytes([init[0], init[1]]), &init[16..20], 2))
         };
         Self::on(([10, 77, 0, 1], port).into(), raw_sctp(), answer)
-    }
-
-    fn on(address: SocketAddr, socket: UdpSocket, answer: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + 'static) -> Self {
-        let stop = Arc::new(AtomicBool::new(false));
-        let stopped = stop.clone();
-        socket.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
-        let thread = std::thread::spawn(move || {
-            let mut packet = [0; 1500];
-            while !stopped.load(Ordering::Relaxed) {
-                if let Ok((length, from)) = socket.recv_from(&mut packet) {
-                    answer(&packet[..length]).map(|reply| socket.send_to(&reply, from));
-                }
-            }
-        });
-        Self { address, stop, thread: Some(thread) }
-    }
-
-    fn member(&self, more: Value) -> Value {
-        with(json!({ "address": self.address.ip(), "protocol_port": self.address.port() }), more)
-    }
-}
-
-impl Drop for Responder {
-    fn drop(&mut self) {
-        self.stop.store(true, Ordering::Relaxed);
-        self.thread.take().unwrap().join().unwrap();
     }
 }
 
@@ -110,14 +67,6 @@ impl Flow {
 
 fn new_flows(lb: &Balancer, count: usize) -> String {
     tally((0..count).map(|_| Flow::to(lb.vip).ask()))
-}
-
-fn udp_tree(pool: Value, members: &[Value]) -> Value {
-    tree(
-        json!({ "protocol": "UDP", "protocol_port": 53 }),
-        with(json!({ "protocol": "UDP", "members": members }), pool),
-        &[],
-    )
 }
 
 fn two_members(pool: Value) -> (Service, Balancer, Responder, Responder) {

@@ -139,7 +139,7 @@ impl Cluster {
         let host = &self.hosts[host];
         let port = self.create("/network/v2.0/ports", with(fields, json!({ "binding:host_id": host.name })));
         let (id, address) = (text(&port["id"]), text(&port["fixed_ips"][0]["ip_address"]));
-        let attach = format!("{} port attach --state-dir state {id} m-{id}", env!("CARGO_BIN_EXE_lbaasd"));
+        let attach = format!("{} port attach --state-dir state {id} m-{id}", program());
         let said = host.sh(&format!("ip netns add m-{id}; ip -n m-{id} link set lo up; {attach}"));
         assert!(said.contains(&address), "{said}");
         let namespace = host.namespace(&format!("m-{id}")).display().to_string();
@@ -183,7 +183,7 @@ impl Host {
     pub fn power_on(&mut self) {
         let mut machine = Command::new("unshare");
         machine.args(["--net", "--mount", "--pid", "--kill-child", "--mount-proc", "sh", "-c"]);
-        let machine = machine.arg("mount -t tmpfs tmpfs /run; touch /run/booted; sleep 600 & wait").spawn().unwrap();
+        let machine = machine.arg("mount -t tmpfs tmpfs /run; touch /run/booted; sleep 1d & wait").spawn().unwrap();
         let (pid, name, number) = (self.machine.insert(machine).id(), self.name, self.number);
         until("the host has booted", || fs::exists(format!("/proc/{pid}/root/run/booted")).unwrap());
         sh(&format!(
@@ -229,16 +229,22 @@ impl Host {
     pub fn start_agent(&mut self) {
         let log = fs::File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
         let script = format!("echo $$ > /run/agent.pid; exec {}", self.agent_command("state", "token", self.name));
+        self.sh("rm -f /run/agent.pid");
         self.agent = Some(self.command(&script).stderr(log).spawn().unwrap());
     }
 
     pub fn agent_command(&self, state_dir: &str, token_file: &str, name: &str) -> String {
         let flags = format!("--state-dir {state_dir} --join-token-file {token_file} --host {name}");
-        format!("{} agent --config config.toml --controller {} {flags}", env!("CARGO_BIN_EXE_lbaasd"), self.controllers)
+        format!("{} agent --config config.toml --controller {} {flags}", program(), self.controllers)
     }
 
     pub fn kill_agent(&mut self) {
-        self.sh("kill -9 $(cat /run/agent.pid)");
+        self.stop_agent("KILL");
+    }
+
+    pub fn stop_agent(&mut self, signal: &str) {
+        until("the agent has started", || !self.sh("cat /run/agent.pid || true").is_empty());
+        self.sh(&format!("kill -{signal} $(cat /run/agent.pid)"));
         self.agent.take().unwrap().wait().unwrap();
     }
 

@@ -21,6 +21,7 @@ pub fn isolated_with<T>(prepare: impl FnOnce(&mut Command) -> T, test: impl FnOn
     let output = again.stdin(Stdio::null()).output().expect("the end-to-end tests need `unshare`");
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && said.contains("1 passed"), "{said}");
+    print!("{said}");
 }
 
 /// The command that runs this program in isolation, or `None` when this is that run.

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::OnceLock;
 
 use nix::sys::signal::Signal;
 use ureq::http::{HeaderMap, Request, Response};
@@ -12,8 +13,15 @@ use super::{Backend, Value, client, eventually, fetch, json, text, until, with};
 
 pub const ORIGIN: &str = "http://127.0.0.1:9876";
 
+/// The binary under test. An isolated test may set another before it starts any, and `scripts/soak` names a copy.
+pub static PROGRAM: OnceLock<String> = OnceLock::new();
+
+pub fn program() -> &'static str {
+    PROGRAM.get_or_init(|| std::env::var("LBAASD_PROGRAM").unwrap_or_else(|_| env!("CARGO_BIN_EXE_lbaasd").into()))
+}
+
 pub fn lbaasd() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_lbaasd"))
+    Command::new(program())
 }
 
 pub struct Service {
@@ -29,11 +37,19 @@ impl Service {
         Self::start_with("", &[])
     }
 
-    pub fn start_with(config: &str, flags: &[&str]) -> Self {
+    /// Not yet launched, and with no state folder.
+    pub fn new(config: &str) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::write(folder.path().join("config.toml"), config).unwrap();
-        let api = Api::anonymous();
-        let mut service = Self { folder, process: None, api, subnet: String::new(), network: String::new() };
+        Self { folder, process: None, api: Api::anonymous(), subnet: String::new(), network: String::new() }
+    }
+
+    pub fn start_with(config: &str, flags: &[&str]) -> Self {
+        Self::new(config).started(flags)
+    }
+
+    pub fn started(self, flags: &[&str]) -> Self {
+        let mut service = self;
         service.launch(flags);
         let subnet = &service.get("/network/v2.0/subnets?name=default")["subnets"][0];
         (service.subnet, service.network) = (text(&subnet["id"]), text(&subnet["network_id"]));
@@ -44,15 +60,26 @@ impl Service {
         self.folder.path().join("state")
     }
 
-    pub fn launch(&mut self, flags: &[&str]) {
-        let log = fs::File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
+    pub fn command(&self, flags: &[&str]) -> Command {
         let mut command = lbaasd();
         command
             .args(["serve", "--state-dir"])
             .arg(self.state_dir())
             .arg("--config")
             .arg(self.folder.path().join("config.toml"));
-        let process = self.process.insert(command.args(flags).stderr(log).spawn().unwrap());
+        command.args(flags);
+        command
+    }
+
+    /// Does not wait until it serves.
+    pub fn spawn(&mut self, flags: &[&str]) -> &mut Child {
+        let log = fs::File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
+        let process = self.command(flags).stderr(log).spawn().unwrap();
+        self.process.insert(process)
+    }
+
+    pub fn launch(&mut self, flags: &[&str]) {
+        let process = self.spawn(flags);
         until("lbaasd serves", || {
             assert_eq!(process.try_wait().unwrap(), None, "lbaasd stopped");
             fetch(&format!("{ORIGIN}/healthcheck")).is_ok()
@@ -263,6 +290,12 @@ impl Api {
     #[track_caller]
     pub fn show(&self, path: &str) -> Value {
         unwrapped(self.get(path))
+    }
+
+    /// The resources in a collection.
+    #[track_caller]
+    pub fn show_all(&self, path: &str) -> Vec<Value> {
+        unwrapped(self.get(path)).as_array().unwrap().clone()
     }
 
     #[track_caller]

@@ -48,7 +48,15 @@ pub fn curl(arguments: &str) -> String {
     super::sh(&format!("curl --silent --show-error --globoff --max-time 20 {arguments}"))
 }
 
-/// Steady requests, on kept-alive and on new connections, for two minutes at the most.
+/// One request, which may say why it failed.
+pub type Ask = Box<dyn FnMut() -> Result<String, String> + Send>;
+
+pub fn asking(url: &str, keep_alive: bool) -> Ask {
+    let (url, kept) = (url.to_owned(), client());
+    Box::new(move || if keep_alive { fetch_with(&kept, &url) } else { fetch(&url) })
+}
+
+/// Steady requests, for a limited time.
 pub struct Load {
     stop: Arc<AtomicBool>,
     answered: Arc<AtomicUsize>,
@@ -56,23 +64,33 @@ pub struct Load {
 }
 
 impl Load {
+    /// On kept-alive and on new connections, for two minutes at the most.
     pub fn start(url: &str) -> Self {
+        let asks = [true, true, false, false].map(|keep_alive| asking(url, keep_alive));
+        Self::of(asks.into(), Duration::from_millis(2), Duration::from_secs(120))
+    }
+
+    pub fn of(asks: Vec<Ask>, pause: Duration, longest: Duration) -> Self {
         let (stop, answered) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
-        let spawn = |keep_alive: bool| {
-            let (url, stop, answered) = (url.to_owned(), stop.clone(), answered.clone());
+        let spawn = |mut ask: Ask| {
+            let (stop, answered) = (stop.clone(), answered.clone());
             std::thread::spawn(move || {
-                let (kept, started, mut failures) = (client(), Instant::now(), Vec::new());
-                while !stop.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(120) {
-                    failures.extend(if keep_alive { fetch_with(&kept, &url) } else { fetch(&url) }.err());
+                let (started, mut failures) = (Instant::now(), Vec::new());
+                while !stop.load(Ordering::Relaxed) && started.elapsed() < longest {
+                    failures.extend(ask().err().map(|error| format!("{error}, at {}", jiff::Timestamp::now())));
                     answered.fetch_add(1, Ordering::Relaxed);
-                    std::thread::sleep(Duration::from_millis(2));
+                    std::thread::sleep(pause);
                 }
                 failures
             })
         };
-        let load = Self { threads: [true, true, false, false].map(spawn).into(), stop, answered };
+        let load = Self { threads: asks.into_iter().map(spawn).collect(), stop, answered };
         load.let_run();
         load
+    }
+
+    pub fn requests(&self) -> usize {
+        self.answered.load(Ordering::Relaxed)
     }
 
     /// Waits for another fifty requests.
