@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::format::{self, NewerFormat, Versioned};
 use super::to_json;
 
 pub const HEADING: &str = "lbaasd backup\n";
@@ -25,6 +26,8 @@ pub enum Unusable {
     Foreign,
     #[error("it is damaged or cut short: use another copy, or an earlier backup")]
     Damaged,
+    #[error(transparent)]
+    Newer(#[from] NewerFormat),
 }
 
 impl Backup {
@@ -33,12 +36,14 @@ impl Backup {
         format!("{HEADING}{}{body}", checksum_line(body.as_bytes()))
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, Unusable> {
+    pub fn decode(bytes: &[u8], newest_format: u32) -> Result<Self, Unusable> {
         let rest = bytes.strip_prefix(HEADING.as_bytes()).ok_or(Unusable::Foreign)?;
         let (checksum, body) = rest.split_at_checked(checksum_line(&[]).len()).ok_or(Unusable::Damaged)?;
         if checksum != checksum_line(body).as_bytes() {
             return Err(Unusable::Damaged);
         }
+        let Versioned { format } = serde_json::from_slice(body).map_err(|_| Unusable::Damaged)?;
+        format::check_within(format, newest_format)?;
         serde_json::from_slice(body).map_err(|_| Unusable::Damaged)
     }
 }
@@ -56,12 +61,12 @@ mod tests {
         let rows = vec![["pool", "1", "{\"name\":\"caf\u{e9}\"}"].map(String::from)];
         let backup = Backup { format: 1, taken_at: "then".into(), key_print: "print".into(), rows };
         let bytes = backup.encode().into_bytes();
-        assert_eq!(Backup::decode(&bytes), Ok(backup));
+        assert_eq!(Backup::decode(&bytes, 1), Ok(backup));
         for at in 0..bytes.len() {
             let (mut flipped, why) =
                 (bytes.clone(), || if at < HEADING.len() { Unusable::Foreign } else { Unusable::Damaged });
             flipped[at] ^= 1;
-            assert_eq!((Backup::decode(&flipped), Backup::decode(&bytes[..at])), (Err(why()), Err(why())));
+            assert_eq!((Backup::decode(&flipped, 1), Backup::decode(&bytes[..at], 1)), (Err(why()), Err(why())));
         }
     }
 }

@@ -10,6 +10,7 @@ pub mod cgroups;
 pub mod cloud;
 pub mod confinement;
 pub mod doctor;
+pub mod format;
 pub mod identity;
 pub mod import;
 pub mod l2;
@@ -28,6 +29,7 @@ pub mod state;
 #[cfg_attr(not(test), allow(dead_code, clippy::unwrap_used))]
 pub mod testing;
 pub mod time;
+pub mod wal;
 
 /// Encodes one of our own types.
 #[expect(clippy::expect_used, reason = "JSON only refuses map keys that are not text, and we have none")]

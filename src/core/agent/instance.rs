@@ -35,6 +35,7 @@ pub struct Ended {
 #[derive(Debug)]
 pub struct Instance {
     order: Option<Arc<Order>>,
+    /// What the disk holds.
     saved: Option<Arc<Order>>,
     pub outcome: Outcome,
     proxy_down: bool,
@@ -65,6 +66,9 @@ struct Run {
     work: VecDeque<Work>,
     /// The order's spec, with each part that haproxy refused put back to its last good version.
     spec: Option<Spec>,
+    secrets: Secrets,
+    /// Why the order could not be saved. The spec is then that of the last one that was.
+    unsaved: Option<String>,
     rejected: BTreeMap<Part, String>,
     proxy: Proxy,
     changed_host: bool,
@@ -210,6 +214,8 @@ impl Instance {
         let first = work.front().cloned();
         self.run = Some(Run {
             job,
+            secrets: order.secrets.clone(),
+            unsaved: None,
             order,
             work,
             spec,
@@ -231,14 +237,12 @@ impl Instance {
             self.run = Some(run);
             return Progress::Next(next);
         }
-        let outcome = match result {
+        self.proxy_down &= run.job == Job::Measure || result.is_err() || run.spec.is_none();
+        let outcome = match run.unsaved.map_or(result, Err) {
             _ if run.job == Job::Measure => None,
             Err(reason) => Some(Outcome::Failed(reason)),
             Ok(()) if run.spec.is_none() => Some(Outcome::Removed),
-            Ok(()) => {
-                self.proxy_down = false;
-                Some(Outcome::Applied(run.rejected.into_iter().collect()))
-            }
+            Ok(()) => Some(Outcome::Applied(run.rejected.into_iter().collect())),
         };
         Progress::Ended(Ended {
             verdict: outcome.map(|outcome| (run.order.stamp, outcome)),
@@ -269,6 +273,14 @@ impl Instance {
             // Missing statistics hold nothing up.
             (Work::Measure, Err(_)) => {}
             (Work::Step(Step::Save(order)), Ok(_)) => self.saved = Some(order.clone()),
+            // A full disk holds up the change. It must not also keep a proxy that dies from being restarted.
+            (Work::Step(Step::Save(order)), Err(failure))
+                if let Some(saved) =
+                    self.saved.as_ref().filter(|saved| saved.spec.is_some() && order.spec.is_some()) =>
+            {
+                (run.spec, run.secrets) = (saved.spec.clone(), saved.secrets.clone());
+                run.unsaved = Some(format!("Could not {work}: {failure}"));
+            }
             (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => {
                 let Measurement { listeners, members, checks, .. } = &mut self.measurement;
                 (listeners.active, members.active, *checks) = Default::default();
@@ -280,7 +292,7 @@ impl Instance {
             }
             // What the runtime API cannot do just now, such as taking a very long certificate, a reload can.
             (Work::Step(Step::TuneProxy(wanted, ..)), Err(_)) => {
-                run.work.push_front(Work::Step(Step::RunProxy(wanted.clone(), run.order.secrets.clone())))
+                run.work.push_front(Work::Step(Step::RunProxy(wanted.clone(), run.secrets.clone())))
             }
             (Work::Step(Step::RunProxy(tried, _)), Err(Failure::Rejected(complaint))) => {
                 let reason = format!("haproxy refused the configuration: {}", render::gist(&complaint));
@@ -299,7 +311,7 @@ impl Instance {
             self.prober.keep_only_members_of(proxy);
             proxy.down = self.prober.down();
         }
-        run.work = plan(run.spec.as_ref(), &run.order.secrets, &device).map_err(|error| error.to_string())?.into();
+        run.work = plan(run.spec.as_ref(), &run.secrets, &device).map_err(|error| error.to_string())?.into();
         run.proxy = device.proxy;
         Ok(())
     }

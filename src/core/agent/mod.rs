@@ -3,6 +3,7 @@
 
 mod device;
 mod instance;
+pub mod order_file;
 mod plan;
 mod prober;
 #[cfg(test)]

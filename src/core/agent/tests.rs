@@ -168,3 +168,46 @@ fn a_proxy_that_does_not_answer_gives_up_its_turn_and_other_slow_work_does_not()
     }
     assert_eq!(started(2, AgentInput::Tick), MOST_BUSY);
 }
+
+#[test]
+fn an_order_that_cannot_be_saved_fails_and_the_last_saved_one_is_kept_running() {
+    let held = order();
+    let (mut agent, _) = connected(vec![Some(Order::clone(&held))], held.stamp.version.epoch);
+    let mut device = deployed(held.spec.as_ref().unwrap());
+    let done = |result| AgentInput::Host(Event::Done(held.id, result));
+    agent.handle(at(0), done(Ok(Finding::Device(device.clone()))));
+    agent.handle(at(0), done(Ok(Finding::Measurement(Measurement::default()))));
+    let mut spec = held.spec.clone().unwrap();
+    spec.proxy.pools.values_mut().for_each(|pool| pool.members.clear());
+    let version = Version { generation: held.stamp.version.generation.next(), ..held.stamp.version };
+    agent.handle(at(0), AgentInput::Message(ToAgent::Order(Arc::new(Order::new(held.id, version, Some(spec))))));
+
+    agent.handle(at(0), done(Err(Failure::Rejected("no room".into()))));
+    device.proxy.running = false;
+    agent.handle(at(0), done(Ok(Finding::Device(device))));
+    let effects = agent.handle(at(0), done(Ok(Finding::Stepped)));
+    assert!(
+        matches!(&effects[..], [AgentEffect::Run(Task::Work(_, Work::Step(Step::RunProxy(config, _))))]
+            if config.loaded.spec == held.spec.as_ref().unwrap().proxy),
+        "{effects:?}"
+    );
+    let effects = agent.handle(at(0), done(Ok(Finding::Stepped)));
+    assert!(
+        matches!(effects.last(), Some(AgentEffect::Send(ToController::Report(Report { outcome: Outcome::Failed(why), .. })))
+            if why.contains("no room")),
+        "{effects:?}"
+    );
+}
+
+#[test]
+fn no_flipped_bit_in_an_orders_file_gives_another_order() {
+    let bytes = order_file::encode(&order(), 1).into_bytes();
+    let read = |bytes: &[u8]| order_file::decode(bytes, 1).ok().map(|order| crate::core::to_json(&order));
+    let whole = Some(crate::core::to_json(&order()));
+    assert_eq!(read(&bytes), whole);
+    for at in 0..bytes.len() {
+        let mut flipped = bytes.clone();
+        flipped[at] ^= 1;
+        assert!([&None, &whole].contains(&&read(&flipped)) && read(&bytes[..at]).is_none(), "{at}");
+    }
+}

@@ -43,6 +43,9 @@ macro_rules! records {
         }
 
         impl Records {
+            #[cfg(feature = "sim")]
+            pub const KINDS: &[Kind] = &[$(<$record>::KIND),+];
+
             pub fn load(rows: impl IntoIterator<Item = Row>) -> Result<Self, LoadError> {
                 let mut records = Self::default();
                 for Row { kind, json } in rows {

@@ -1,39 +1,51 @@
 //! The default store: one SQLite table, one row a record.
 
-use std::path::Path;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, bail};
+use anyhow::{anyhow, bail, ensure};
+use nix::sys::statvfs::statvfs;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
+use super::state_dir::{draft_of, found, private_file, sync_parent};
+use crate::core::format;
 use crate::core::lease::Fence;
-use crate::core::state::{Change, Records, Row};
+use crate::core::state::{Change, LoadError, Records, Row};
+use crate::core::wal::damage_in;
 use crate::io::store::{CommitError, RawRow, Store};
 
 /// Raised when an older release would misread the records.
 pub const FORMAT_VERSION: u32 = 1;
 /// "lbsd"
 const APPLICATION_ID: u32 = 0x6c62_7364;
+const RESTORE: &str = "put a backup in its place with `lbaasd restore`";
+/// Closing would fold the log into the database, and so change one that is being refused.
+const KEEP_THE_LOG: DbConfig = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
 /// Both stores hold the same records, so they share the number.
 pub fn check_format(version: u32) -> anyhow::Result<()> {
-    if version > FORMAT_VERSION {
-        bail!("it has format {version}, and this lbaasd reads up to format {FORMAT_VERSION}: run a newer lbaasd");
-    }
-    Ok(())
+    Ok(format::check_within(version, FORMAT_VERSION)?)
 }
 
 /// The SQL itself. It blocks, which suits the simulation; [`SqliteStore`] gives it a thread.
 pub struct Database(pub(crate) Connection);
 
 impl Database {
+    /// Makes it if there is none. One that is refused is left as it was.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let open = || {
-            // SQLite gives its log the mode of the database, so both are the owner's alone.
-            super::state_dir::private_file().truncate(false).open(path)?;
-            Self::new(Connection::open(path)?)
+            let has_log = check_files(path)?;
+            if !path.try_exists()? {
+                create(path)?;
+            }
+            let connection = Connection::open(path)?;
+            connection.set_db_config(KEEP_THE_LOG, has_log)?;
+            Self::new(connection)
         };
-        open().with_context(|| format!("cannot open the database {}", path.display()))
+        open().map_err(|error| explain(error, path))
     }
 
     pub fn new(connection: Connection) -> anyhow::Result<Self> {
@@ -44,6 +56,9 @@ impl Database {
             bail!("it is another program's database");
         }
         check_format(version)?;
+        // Reading the records would miss a damaged index, which every later write needs.
+        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        ensure!(verdict == "ok", "it is damaged ({}): {RESTORE}", verdict.lines().last().unwrap_or_default());
         connection.pragma_update(None, "journal_mode", "WAL")?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         if version == 0 {
@@ -103,30 +118,97 @@ fn write(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
     Ok(())
 }
 
-pub struct SqliteStore(Arc<Mutex<Database>>);
+/// Finds what SQLite would take for an empty or an older database. Returns whether there is a log.
+fn check_files(path: &Path) -> anyhow::Result<bool> {
+    let [_, log_file, _] = files_of(path);
+    let read_log = || found(fs::read(&log_file)).map(Option::unwrap_or_default);
+    let (log, shown) = (read_log()?, log_file.file_name().unwrap_or_default().display());
+    match found(path.metadata())?.map(|metadata| metadata.len()) {
+        Some(0) => bail!("it is damaged (it is empty): {RESTORE}"),
+        None if !log.is_empty() => bail!("only its log is there: put it back, or to begin anew delete {shown}"),
+        _ => {}
+    }
+    // A log that a controller is writing may look damaged, but not twice in one place.
+    if let Some(offset) = damage_in(&log)
+        && damage_in(&read_log()?) == Some(offset)
+    {
+        bail!("it is damaged (at byte {offset} of its log): {RESTORE}, or delete {shown} and lose the latest changes");
+    }
+    Ok(!log.is_empty())
+}
+
+/// It is whole before it takes its name, so an empty one is always a damaged one.
+fn create(path: &Path) -> anyhow::Result<()> {
+    let draft = draft_of(path);
+    files_of(&draft).iter().try_for_each(|file| found(fs::remove_file(file)).map(drop))?;
+    // SQLite gives its log the mode of the database, so both are the owner's alone.
+    private_file().open(&draft)?;
+    Database::new(Connection::open(&draft)?)?.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+    fs::rename(&draft, path)?;
+    Ok(sync_parent(path)?)
+}
+
+/// The database, its log and the log's index.
+pub fn files_of(database: &Path) -> [PathBuf; 3] {
+    ["", "-wal", "-shm"].map(|ending| {
+        let mut name = database.as_os_str().to_owned();
+        name.push(ending);
+        name.into()
+    })
+}
+
+/// Adds what to do, which SQLite's own words do not say.
+fn explain(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    let is_full = || path.parent().and_then(|folder| statvfs(folder).ok()).is_some_and(|it| it.blocks_available() == 0);
+    let error = match code {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => anyhow!("it is damaged ({error}): {RESTORE}"),
+        Some(_) if is_full() => anyhow!("its disk is full ({error}): make room"),
+        _ if matches!(error.downcast_ref(), Some(LoadError::Damaged(..))) => anyhow!("{error}: {RESTORE}"),
+        _ => error,
+    };
+    error.context(format!("cannot open the database {}", path.display()))
+}
+
+pub struct SqliteStore {
+    database: Arc<Mutex<Database>>,
+    path: PathBuf,
+    inode: u64,
+}
 
 impl SqliteStore {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let database = Database::open(path)?;
-        Ok(Self(Arc::new(Mutex::new(database))))
+        let database = Arc::new(Mutex::new(Database::open(path)?));
+        Ok(Self { database, path: path.into(), inode: path.metadata()?.ino() })
     }
 
     fn spawn<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Database) -> T + Send + 'static,
     ) -> tokio::task::JoinHandle<T> {
-        let database = self.0.clone();
+        let database = self.database.clone();
         tokio::task::spawn_blocking(move || work(&mut database.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 }
 
 impl Store for SqliteStore {
     async fn load(&mut self, _: Option<Fence>) -> anyhow::Result<Records> {
-        self.spawn(|database| database.load()).await?
+        let load = |database: &mut Database| {
+            let records = database.load()?;
+            database.0.set_db_config(KEEP_THE_LOG, false)?;
+            Ok(records)
+        };
+        self.spawn(load).await?.map_err(|error| explain(error, &self.path))
     }
 
     async fn commit(&mut self, changes: Vec<Change>) -> Result<(), CommitError> {
-        let result = self.spawn(move |database| database.commit(&changes)).await;
+        let (path, inode) = (self.path.clone(), self.inode);
+        let commit = move |database: &mut Database| match path.metadata() {
+            Ok(present) if present.ino() == inode => database.commit(&changes),
+            // SQLite would go on writing to a file that no restart finds.
+            _ => Err(CommitError::Failed(format!("{} has been moved or deleted: put it back", path.display()))),
+        };
+        let result = self.spawn(commit).await;
         result.unwrap_or_else(|error| Err(CommitError::Unknown(error.to_string())))
     }
 }
@@ -145,6 +227,27 @@ mod tests {
     fn a_newer_format_is_refused_by_name() {
         let message = opening(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 99"));
         assert!(message.contains("format 99"), "{message}");
+    }
+
+    #[test]
+    fn a_log_that_is_torn_or_reused_passes_and_one_with_damage_before_its_last_commit_does_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, log_file, _] = files_of(&folder.path().join("db"));
+        let mut database = Database::open(&path).unwrap();
+        let mut commit = |ids: std::ops::Range<u32>| {
+            ids.for_each(|id| database.fill(&[["kind".into(), id.to_string(), "{}".into()]]).unwrap());
+            let log = fs::read(&log_file).unwrap();
+            database.0.execute_batch("PRAGMA wal_checkpoint(RESTART)").unwrap();
+            log
+        };
+        let (log, reused) = (commit(0..6), commit(6..7));
+        assert_eq!((reused.len(), damage_in(&reused)), (log.len(), None));
+        let last_commit = log.len() - (log.len() - 32) / 6;
+        for at in (0..32).chain((32..log.len()).step_by(1001)) {
+            let mut flipped = log.clone();
+            flipped[at] ^= 1;
+            assert_eq!((damage_in(&flipped).is_some(), damage_in(&log[..at])), (at < last_commit, None), "{at}");
+        }
     }
 
     #[test]

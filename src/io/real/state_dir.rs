@@ -6,7 +6,14 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
+
+use crate::core::format;
+
+/// Of all the files but the database. Raised when an older release would misread one.
+pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_FILE: &str = "format";
 
 /// Held under a lock for as long as this value lives.
 pub struct StateDir {
@@ -27,15 +34,27 @@ impl StateDir {
             create_private_dir(path)?;
             io::Result::Ok((path.canonicalize()?, private_file().open(path.join("lock"))?))
         };
-        let (path, lock) =
-            open().with_context(|| format!("cannot use the state folder {shown}; choose another with --state-dir"))?;
+        let (path, lock) = open().with_context(|| {
+            format!("cannot write in the state folder {shown}; make it writable, or name another with --state-dir")
+        })?;
         match lock.try_lock() {
-            Ok(()) => Ok(Some(Self { path, _lock: lock })),
+            Ok(()) => {
+                let state = Self { path, _lock: lock };
+                state.check_format().with_context(|| format!("cannot use the state folder {shown}"))?;
+                Ok(Some(state))
+            }
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => {
                 Err(error).with_context(|| format!("cannot lock the state folder {shown}"))
             }
         }
+    }
+
+    fn check_format(&self) -> anyhow::Result<()> {
+        let text = self.read_or_create(FORMAT_FILE, || Ok(FORMAT_VERSION.to_string()))?;
+        let found =
+            text.parse().ok().context("its file 'format' is damaged: delete that, unless a newer lbaasd ran")?;
+        Ok(format::check_within(found, FORMAT_VERSION)?)
     }
 
     pub fn path(&self) -> &Path {
@@ -82,6 +101,12 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// For a file that lbaasd can do without, and writes anew when it next has its contents.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let read = || anyhow::Ok(found(fs::read(path))?.map(|json| serde_json::from_slice(&json)).transpose()?);
+    read().inspect_err(|error| tracing::warn!("cannot read {}, and does without: {error}", path.display())).ok()?
+}
+
 /// Replaces a file so that a reader, or a restart, finds the old bytes or the new. One that is
 /// right already is left, which lets a proxy restart on a full disk.
 pub fn write_if_changed(path: &Path, bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
@@ -111,8 +136,10 @@ fn replace(path: &Path, bytes: &[u8], durably: bool) -> anyhow::Result<()> {
         fs::rename(draft_of(path), path)?;
         if durably { sync_parent(path) } else { Ok(()) }
     };
+    // On a full disk, what was written takes up the last of the room.
+    let written = write().inspect_err(|_| drop(fs::remove_file(draft_of(path))));
     // This reaches tenants as a status_reason, so it names no folder.
-    write().with_context(|| format!("cannot write {}", path.file_name().unwrap_or_default().display()))
+    written.with_context(|| format!("cannot write {}", path.file_name().unwrap_or_default().display()))
 }
 
 pub fn sync_parent(path: &Path) -> io::Result<()> {

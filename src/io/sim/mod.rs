@@ -74,3 +74,9 @@ impl<T> Clone for Shared<T> {
         Self(self.0.clone())
     }
 }
+
+/// The store's format version, a state folder's, and every kind of record: what the fixtures have to cover.
+pub fn stored_formats() -> (u32, u32, Vec<&'static str>) {
+    let kinds = crate::core::state::Records::KINDS.iter().map(|kind| kind.0).collect();
+    (super::real::sqlite::FORMAT_VERSION, super::real::state_dir::FORMAT_VERSION, kinds)
+}

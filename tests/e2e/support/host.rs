@@ -30,6 +30,11 @@ pub fn signal(pid: i32, signal: Signal) {
     kill(Pid::from_raw(pid), signal).unwrap();
 }
 
+/// The name and digest of every file in a folder. SQLite's `-shm` is only an index, which any reader makes anew.
+pub fn fingerprint(folder: &std::path::Path) -> String {
+    sh(&format!("cd {}; find . -type f ! -name '*-shm' -size +0 | sort | xargs sha256sum", folder.display()))
+}
+
 pub fn link_names() -> Vec<String> {
     let links: Vec<super::Value> = serde_json::from_str(&sh("ip -json link")).unwrap();
     links.iter().map(|link| super::text(&link["ifname"])).collect()

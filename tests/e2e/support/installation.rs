@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
 
 use super::*;
 
@@ -40,6 +43,30 @@ impl Installation {
 
     pub fn launch(&mut self) {
         self.service.launch(self.flags());
+    }
+
+    pub fn stop_agent(&mut self, signal: Signal) {
+        match &mut self.host {
+            Some(host) => host.stop_agent(&signal.as_str()[3..]),
+            None => drop(self.service.stop(signal)),
+        }
+    }
+
+    pub fn start_agent(&mut self) {
+        match &mut self.host {
+            Some(host) => host.start_agent(),
+            None => self.launch(),
+        }
+    }
+
+    /// For a start that is to fail.
+    pub fn agent_command(&self) -> Command {
+        let remote = |host: &Host| host.command(&format!("exec {}", host.agent_command("state", "token", host.name)));
+        self.host.as_ref().map_or_else(|| self.command(&[]), remote)
+    }
+
+    pub fn agent_log(&self) -> String {
+        self.host.as_ref().map_or_else(|| self.log(), Host::log)
     }
 
     /// The state folder of the host that has the load balancers.

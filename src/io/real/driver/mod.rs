@@ -121,8 +121,13 @@ impl NamespaceDriver {
 
 impl DeviceDriver for NamespaceDriver {
     async fn saved_orders(&self) -> anyhow::Result<Vec<(LoadBalancerId, Option<Order>)>> {
-        let (orders, mut running) = (self.orders.list()?, self.running_load_balancers()?);
+        let (mut orders, mut running) = (self.orders.list()?, self.running_load_balancers()?);
         running.retain(|id| orders.iter().all(|(known, _)| known != id));
+        // One lost file is no worse than a damaged one.
+        for id in running.extract_if(.., |id| self.folders.iter().any(|folder| folder.join(id.to_string()).exists())) {
+            tracing::error!("orders/{id}.json is missing; what runs is left until the controller sends another");
+            orders.push((id, None));
+        }
         // Their addresses are known to nobody, and would be given out again.
         ensure!(
             running.is_empty(),

@@ -4,22 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, bail};
 use tokio::task::spawn_blocking;
 
+use crate::core::agent::order_file::{self, Unusable};
 use crate::core::model::{Id, LoadBalancerId};
 use crate::core::protocol::Order;
-use crate::core::to_json;
-use crate::io::real::state_dir::{create_private_dir, draft_of, found, sync_parent, write_durably};
-
-const FORMAT_VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct OrderFile<T> {
-    format: u32,
-    order: T,
-}
+use crate::io::real::state_dir::{FORMAT_VERSION, create_private_dir, draft_of, found, sync_parent, write_durably};
 
 pub struct Orders(PathBuf);
 
@@ -35,8 +26,7 @@ impl Orders {
             let path = entry?.path();
             let Some(id) = path.file_prefix().and_then(|name| Id::parse(name.to_str()?)) else { continue };
             if path == self.path(id) {
-                let order = read(&path).inspect_err(|error| tracing::error!("cannot read {}: {error}", path.display()));
-                orders.push((id, order.ok().filter(|order| order.id == id)));
+                orders.push((id, read(&path)?.filter(|order| order.id == id)));
             } else if path == draft_of(&self.path(id)) {
                 fs::remove_file(path)?;
             }
@@ -49,7 +39,7 @@ impl Orders {
         let path = self.path(order.id);
         spawn_blocking(move || {
             let _guard = guard;
-            write_durably(&path, &to_json(&OrderFile { format: FORMAT_VERSION, order }))
+            write_durably(&path, &order_file::encode(&order, FORMAT_VERSION))
         })
         .await?
     }
@@ -69,12 +59,14 @@ impl Orders {
     }
 }
 
-fn read(path: &Path) -> anyhow::Result<Order> {
-    let file: OrderFile<serde_json::Value> = serde_json::from_slice(&fs::read(path)?)?;
-    ensure!(
-        file.format <= FORMAT_VERSION,
-        "it has format {}, and this lbaasd reads up to format {FORMAT_VERSION}",
-        file.format
-    );
-    Ok(serde_json::from_value(file.order)?)
+/// A damaged one is sent again. A newer one is an error, as that would write over it.
+fn read(path: &Path) -> anyhow::Result<Option<Order>> {
+    let reason = match fs::read(path).map(|bytes| order_file::decode(&bytes, FORMAT_VERSION)) {
+        Ok(Ok(order)) => return Ok(Some(order)),
+        Ok(Err(Unusable::Newer(newer))) => bail!("cannot read {}: {newer}", path.display()),
+        Ok(Err(damaged)) => damaged.to_string(),
+        Err(error) => error.to_string(),
+    };
+    tracing::error!("cannot read {}: {reason}; what runs is left until the controller sends another", path.display());
+    Ok(None)
 }

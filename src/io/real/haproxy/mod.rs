@@ -26,7 +26,7 @@ use self::admin::Admin;
 use self::program::Launch;
 use super::namespace::Namespace;
 use super::process::{Process, Watch};
-use super::state_dir::{create_private_dir, found, write_if_changed};
+use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
 use crate::core::agent::{self, Event, Failure, Loaded};
 use crate::core::model::{ListenerId, LoadBalancerId, ProcessKey};
 use crate::core::protocol::{AccessLine, Measurement, ProxySpec, Secrets};
@@ -102,8 +102,7 @@ impl Proxy {
     pub fn inspect(&mut self) -> anyhow::Result<agent::Proxy> {
         let current = self.current()?;
         if self.loaded.is_none() {
-            let stored = found(fs::read(self.folder.join(LOADED_FILE)))?
-                .and_then(|json| serde_json::from_slice::<Arc<Loaded>>(&json).ok());
+            let stored = read_json::<Arc<Loaded>>(&self.folder.join(LOADED_FILE));
             self.loaded = stored.map(|loaded| (loaded.clone(), loaded.is_outdated()));
         }
         let (last_good, is_outdated) = self.loaded.clone().unzip();

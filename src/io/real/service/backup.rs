@@ -15,7 +15,7 @@ use crate::core::backup::{Backup, HEADING};
 use crate::io::real::config::Config;
 use crate::io::real::keys::read_key;
 use crate::io::real::postgres::{DatabaseUrl, KeyPrint, Postgres};
-use crate::io::real::sqlite::{Database, FORMAT_VERSION, check_format};
+use crate::io::real::sqlite::{Database, FORMAT_VERSION, files_of};
 use crate::io::real::state_dir::{StateDir, create_private_dir, draft_of, found, sync_parent, write_durably};
 use crate::io::store::RawRow;
 
@@ -57,8 +57,7 @@ pub async fn backup(config: Config, file: &Path) -> anyhow::Result<String> {
 pub async fn restore(config: Config, file: &Path) -> anyhow::Result<String> {
     let restore = async {
         let (folder, key_file) = (config.state_dir.as_ref().context(NO_STATE_DIR)?, key_file(&config)?);
-        let mut backup = Backup::decode(&fs::read(file)?)?;
-        check_format(backup.format)?;
+        let mut backup = Backup::decode(&fs::read(file)?, FORMAT_VERSION)?;
         let records = check_readable(&backup.rows)?;
         let remedy = "put the one that was kept with the backup there, or name it with --key-file";
         ensure!(found(File::open(&key_file))?.is_some(), "there is no key at {}: {remedy}", key_file.display());
@@ -172,14 +171,6 @@ fn opens(key_file: &Path, records: &Records) -> anyhow::Result<Option<bool>> {
 
 fn key_print(file: &Path) -> anyhow::Result<String> {
     Ok(KeyPrint::new(&read_key(file)?, file)?.as_str().into())
-}
-
-fn files_of(database: &Path) -> [PathBuf; 3] {
-    ["", "-wal", "-shm"].map(|ending| {
-        let mut name = database.as_os_str().to_owned();
-        name.push(ending);
-        name.into()
-    })
 }
 
 fn remove(files: &[PathBuf]) -> std::io::Result<()> {

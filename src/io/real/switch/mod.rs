@@ -23,7 +23,7 @@ use tokio::sync::mpsc;
 
 use super::namespace::set_sysctl;
 use super::netlink::{LinkInfo, Netlink};
-use super::state_dir::{StateDir, found, write_durably};
+use super::state_dir::{StateDir, found, read_json, write_durably};
 use crate::core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
 use crate::core::network::overlap;
 use crate::core::protocol::{LinkName, Wiring};
@@ -75,7 +75,7 @@ impl Host {
     }
 
     pub fn remembered(&self) -> Option<Wiring> {
-        serde_json::from_slice(&std::fs::read(&self.wiring_file).ok()?).ok()
+        read_json(&self.wiring_file)
     }
 
     /// Reports changes to our links until the receiver is dropped.

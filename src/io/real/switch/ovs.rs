@@ -24,7 +24,7 @@ use crate::core::to_json;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::LinkInfo;
 use crate::io::real::programs::{run, succeeded};
-use crate::io::real::state_dir::{StateDir, found, write_if_changed};
+use crate::io::real::state_dir::{StateDir, found, read_json, write_if_changed};
 
 #[derive(Clone, Debug)]
 pub struct OvsSettings {
@@ -75,7 +75,7 @@ impl Ovs {
 
     pub fn new(state: &StateDir, settings: OvsSettings, mappings: BridgeMappings) -> Self {
         let file = state.join(Self::FILE);
-        let kept = std::fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        let kept = read_json(&file).unwrap_or_default();
         Self { settings, mappings, file, state: Mutex::new(State { kept, ports: BTreeMap::new() }) }
     }
 
