@@ -31,6 +31,9 @@ impl World<'_> {
         self.converge()?;
         self.check_quiet()?;
         self.check_restarts()?;
+        if seed % 3 == 1 {
+            self.check_restarts_on_full_disks()?;
+        }
         self.hold_trial(seed)?;
         self.hold_takeover(seed)?;
 
@@ -140,6 +143,16 @@ impl World<'_> {
         self.run_for(RESTART_LIMIT)?;
         Rule::DeadProxiesAreRestarted
             .holds(running(self) == before, || format!("of {before:?}, only {:?} are back", running(self)))
+    }
+
+    /// A change that waits for room must not hold up a restart.
+    fn check_restarts_on_full_disks(&mut self) -> Checked<()> {
+        (0..self.hosts.len()).try_for_each(|index| self.begin_fault(Fault::FullHostDisk, index, STEP_LIMIT))?;
+        self.call(true, |workload| Some(workload.call(Intent::CreateMember)))?;
+        self.run_for(RESTART_LIMIT)?;
+        self.check_restarts()?;
+        self.end_faults(|_| true)?;
+        self.converge()
     }
 
     /// Runs until `complaint` has none, which must be within `limit`.

@@ -37,6 +37,10 @@ listed! {
         JumpClocks,
         FullDisk,
         ReadOnlyDisk,
+        /// A host can save no order and no wiring.
+        FullHostDisk,
+        /// An agent restarts, and cannot read one of its orders.
+        DamageOrder,
         TakeBackup,
         RestoreBackup,
         EmptyDatabase,
@@ -67,7 +71,7 @@ impl Fault {
         match self {
             Self::FussyProxy => Some(Intent::ChangeAlgorithm),
             Self::FlipMemberHealth => Some(Intent::CreateMonitor),
-            Self::CutFromDatabase => Some(Intent::CreateMember),
+            Self::CutFromDatabase | Self::FullHostDisk => Some(Intent::CreateMember),
             _ => None,
         }
     }
@@ -142,6 +146,11 @@ impl World<'_> {
             }
             Fault::FullDisk => self.disk.lock().set_full(true).map_err(anyhow::Error::from)?,
             Fault::ReadOnlyDisk => self.disk.lock().set_read_only(true).map_err(anyhow::Error::from)?,
+            Fault::FullHostDisk => node.host.lock().is_full = true,
+            Fault::DamageOrder => {
+                self.crash(Node::Host(index), lasts.min(Duration::from_secs(2)))?;
+                node.host.lock().unreadable.extend(victim);
+            }
             Fault::TakeBackup => self.take_backup()?,
             Fault::RestoreBackup => self.restore_backup(pick)?,
             Fault::EmptyDatabase => {
@@ -192,6 +201,7 @@ impl World<'_> {
             Fault::PauseAgent => node.process.set_paused(false),
             Fault::FullDisk => self.disk.lock().set_full(false).map_err(anyhow::Error::from)?,
             Fault::ReadOnlyDisk => self.disk.lock().set_read_only(false).map_err(anyhow::Error::from)?,
+            Fault::FullHostDisk => node.host.lock().is_full = false,
             Fault::FussyProxy => self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = false),
             _ => return Ok(()),
         }

@@ -71,6 +71,8 @@ TenantKeptOut,
         // Agents
         CrashBetweenSteps,
         AdoptionAfterRestart,
+        OrderUnreadable,
+        OrderNotSaved,
         RebuiltAfterReboot,
         ProxyRestarted,
         ProxyRestartedWithoutController,

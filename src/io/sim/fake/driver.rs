@@ -76,7 +76,13 @@ impl FakeDriver {
 
 impl DeviceDriver for FakeDriver {
     async fn saved_orders(&self) -> anyhow::Result<Vec<(LoadBalancerId, Option<Order>)>> {
-        Ok(self.host.lock().orders.iter().map(|(id, order)| (*id, Some(order.clone()))).collect())
+        let host = self.host.lock();
+        reach_if(host.orders.keys().any(|id| host.unreadable.contains(id)), Situation::OrderUnreadable);
+        Ok(host
+            .orders
+            .iter()
+            .map(|(id, order)| (*id, (!host.unreadable.contains(id)).then(|| order.clone())))
+            .collect())
     }
 
     async fn inspect(&self, id: LoadBalancerId) -> anyhow::Result<Device> {
@@ -151,6 +157,7 @@ impl Switch for FakeDriver {
         }
         self.attempt(|host, whole| {
             if let SwitchTask::Remember(wiring) = task {
+                ensure!(!host.is_full, "simulated full disk");
                 host.wiring = Some(wiring.clone());
             }
             let (before, fence) = (host.kernel.host_links.clone(), host.kernel.fence.clone());
@@ -174,6 +181,10 @@ impl FakeHost {
     /// A step that is not `whole` stops where the real one could. An atomic one takes effect.
     fn step(&mut self, id: LoadBalancerId, step: &Step, whole: bool) -> anyhow::Result<()> {
         match step {
+            Step::Save(_) if self.is_full => {
+                reach(Situation::OrderNotSaved);
+                bail!("simulated full disk")
+            }
             Step::Save(order) => self.save(order),
             Step::CreateNamespace => {
                 reach_if(self.proxies.owners().any(|owner| owner == id), Situation::RebuiltAfterReboot);
@@ -241,6 +252,9 @@ impl FakeHost {
             .zip(&order.spec)
             .for_each(|(table, spec)| table.adopt_if_equal(&spec.proxy));
         let is_staged = |order: &Order| order.spec.as_ref().map(|spec| spec.staged);
+        if self.unreadable.remove(&id) {
+            self.orders.remove(&id);
+        }
         let change = self.orders.get(&id).map(|old| (is_staged(old), is_staged(order)));
         reach_if(change == Some((Some(true), Some(false))), Situation::HandedOver);
         reach_if(change == Some((Some(true), None)), Situation::MoveCalledOff);

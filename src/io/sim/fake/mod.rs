@@ -25,6 +25,9 @@ use crate::core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec, 
 #[derive(Default)]
 pub struct FakeHost {
     pub orders: BTreeMap<LoadBalancerId, Order>,
+    /// Orders whose files are damaged, until they are written again.
+    pub unreadable: BTreeSet<LoadBalancerId>,
+    pub is_full: bool,
     pub kernel: Kernel,
     pub proxies: Proxies,
     /// One that has stopped is `None`, until its files are removed.
