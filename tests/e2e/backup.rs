@@ -7,7 +7,7 @@ use nix::sys::signal::SIGTERM;
 use crate::startup::assert_refused;
 use crate::support::*;
 
-fn command(verb: &str, file: &str, service: &Service) -> Command {
+pub fn command(verb: &str, file: &str, service: &Service) -> Command {
     let mut command = lbaasd();
     command.args([verb, file, "--state-dir"]).arg(service.state_dir()).current_dir("/run");
     command.arg("--config").arg(service.folder.path().join("config.toml"));

@@ -43,3 +43,4 @@ mod tenants;
 mod terraform;
 mod tls;
 mod trials;
+mod upgrades;

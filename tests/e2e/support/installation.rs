@@ -24,7 +24,7 @@ impl Installation {
 
     pub fn remote(config: &str) -> Self {
         lay_cables();
-        let service = Service::start_with(config, &CONTROLLER_FLAGS);
+        let service = Service::start_with(&format!("host = 'controller'\n{config}"), &CONTROLLER_FLAGS);
         let host = Host::new("a", 11, Switch::Bridge, service.folder.path().join("a"), CONTROLLER);
         let host = host.install(config, &service.state_dir().join("join-token"));
         let installation = Self { host: Some(host), service };
