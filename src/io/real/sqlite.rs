@@ -161,13 +161,13 @@ pub fn files_of(database: &Path) -> [PathBuf; 3] {
 fn explain(error: anyhow::Error, path: &Path) -> anyhow::Error {
     let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
     let is_full = || path.parent().and_then(|folder| statvfs(folder).ok()).is_some_and(|it| it.blocks_available() == 0);
-    let error = match code {
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => anyhow!("it is damaged ({error}): {RESTORE}"),
-        Some(_) if is_full() => anyhow!("its disk is full ({error}): make room"),
-        _ if matches!(error.downcast_ref(), Some(LoadError::Damaged(..))) => anyhow!("{error}: {RESTORE}"),
-        _ => error,
+    let words = match code {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => format!("it is damaged ({error}): {RESTORE}"),
+        Some(_) if is_full() => format!("its disk is full ({error}): make room"),
+        _ if matches!(error.downcast_ref(), Some(LoadError::Damaged(..))) => format!("{error}: {RESTORE}"),
+        _ => format!("{error:#}"),
     };
-    error.context(format!("cannot open the database {}", path.display()))
+    anyhow!("cannot open the database {}: {words}", path.display())
 }
 
 pub struct SqliteStore {

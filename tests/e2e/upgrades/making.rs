@@ -88,7 +88,7 @@ fn make_standalone(fixture: &Path) {
 fn add_tenancy(site: &Installation) {
     let member = crate::tenants::user(site, "blue", "member");
     let revoke = site.send("DELETE", "/identity/v3/auth/tokens", &[("x-subject-token", &member.token)], String::new());
-    assert!(revoke.is_ok());
+    assert_eq!(revoke.unwrap().status, 204);
     let project = text(&site.show_all("/identity/v3/projects?name=blue")[0]["id"]);
     site.expect(202, "PUT", &format!("quotas/{project}"), json!({ "quota": { "loadbalancer": 7 } }));
     let data = json!({ "compute_zone": "east" }).to_string();

@@ -5,8 +5,17 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 /// They tell of the machine, the moment or the build, and not of what is stored.
-const PASSING: [&str; 8] =
-    ["alive", "heartbeat_timestamp", "started_at", "configurations", "capacity", "last_check", "version", "links"];
+const PASSING: [&str; 9] = [
+    "alive",
+    "heartbeat_timestamp",
+    "started_at",
+    "configurations",
+    "capacity",
+    "last_check",
+    "active_connections",
+    "version",
+    "links",
+];
 
 /// The body of each path.
 pub fn take(api: &Api, paths: impl IntoIterator<Item = String>) -> Value {
