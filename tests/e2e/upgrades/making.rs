@@ -69,10 +69,11 @@ fn make_standalone(fixture: &Path) {
     fs::write(fixture.join("store.sql"), dump(&site.state_dir())).unwrap();
     output_of(&mut command("backup", &backup, &site));
     // The rest of a proxy's folder is made again from its order.
-    site.sh(&format!(
-        "mkdir {to}/agent {to}/controller
+    sh(&format!(
+        "mkdir {to}/agent {to}/controller; cd {}
          cp -r --parents format host host-key controller-key wiring.json orders proxies/*/loaded.json {to}/agent
          cd {}; cp format host key openrc join-token {to}/controller",
+        site.agent_state().display(),
         site.state_dir().display()
     ));
     // The records are those of store.sql.
