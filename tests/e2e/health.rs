@@ -124,3 +124,15 @@ fn what_is_disabled_is_offline_and_carries_nothing_until_it_is_enabled() {
         }
     });
 }
+
+#[test]
+fn a_pool_with_more_members_than_the_agent_pings_at_once_is_checked_whole() {
+    isolated(|| {
+        let service = Service::start();
+        let members = Vec::from_iter((1..=600).map(host_member));
+        let pool = json!({ "members": members, "healthmonitor": monitor("PING", json!({ "delay": 2 })) });
+        let lb = service.simple(json!({}), pool, &[]);
+        let online = format!("{}?operating_status=ONLINE&fields=id", lb.members());
+        until("all are ONLINE", || service.get(&online)["members"].as_array().unwrap().len() == 600);
+    });
+}

@@ -101,3 +101,20 @@ fn a_lost_state_folder_with_load_balancers_running_and_a_wrong_key_are_named() {
         assert_eq!((haproxy_pids(""), link_names()), (vec![], vec!["lo".to_owned()]));
     });
 }
+
+#[test]
+fn another_users_process_is_not_taken_for_a_proxy() {
+    isolated(|| {
+        let mut service = Service::start();
+        service.stop(nix::sys::signal::Signal::SIGTERM);
+        let pid_file = service.state_dir().join(format!("proxies/{}/haproxy.pid", service.network));
+        // It stays, as nobody reads what it has to say.
+        let mut echo = std::process::Command::new("setpriv");
+        echo.args(["--reuid=1234", "echo", "-D", "-p"]).arg(pid_file).arg("a".repeat(100_000));
+        let impostor = Daemon(echo.stdout(std::process::Stdio::piped()).spawn().unwrap());
+        let command_line = format!("/proc/{}/cmdline", impostor.0.id());
+        until("it runs, which takes real root", || std::fs::read(&command_line).unwrap().starts_with(b"echo"));
+        service.launch(&[]);
+        service.simple(json!({}), json!({}), &[]);
+    });
+}

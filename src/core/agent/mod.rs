@@ -143,7 +143,7 @@ impl LoadBalancerAgent {
         };
         self.busy.remove(&id);
         self.turns.cancel(&id);
-        // What was adopted is read at once, as its members show no health until then.
+
         let ended_well = matches!(ended.verdict, Some((_, Outcome::Applied(_))));
         if let Some((stamp, outcome)) = ended.verdict {
             instance.converged_at = Some(now);
@@ -170,6 +170,7 @@ impl LoadBalancerAgent {
             let again = if ended.changed_host {
                 now + MEASURE_AFTER_CHANGE
             } else if instance.measured_at.is_none() && ended_well {
+                // What was adopted is read at once, as its members show no health until then.
                 now
             } else {
                 on_a_beat(now, if instance.is_quiet() { MEASURE_QUIET_EVERY } else { MEASURE_EVERY })

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::shapes::{self, Shape};
 use super::{is_blank, items, label, pick, text};
+use crate::core::model::HttpCheck;
 use crate::core::model::{FromField, Id, Member, MemberId, Provider};
 
 const IDENTITIES: &str = "default_tls_container_ref sni_container_refs tls_container_ref";
@@ -83,7 +84,7 @@ impl Parts {
             let mut body = shapes::MONITOR.body(view, &mut draft.omissions);
             // neutron-lbaas shows these on every type.
             if !text(&view["type"]).starts_with("HTTP") {
-                for name in ["http_method", "url_path", "expected_codes", "http_version", "domain_name"] {
+                for name in HttpCheck::FIELDS {
                     body.get_mut(name).map(Value::take);
                 }
             }

@@ -130,6 +130,10 @@ impl FromField for HttpVersion {
     }
 }
 
+impl HttpCheck {
+    pub const FIELDS: [&str; 5] = ["http_method", "url_path", "expected_codes", "http_version", "domain_name"];
+}
+
 impl Check {
     pub fn read(fields: &mut Fields) -> Result<Self, Refusal> {
         let kind = fields.required("type")?;
@@ -158,8 +162,7 @@ impl Monitor {
             return Err(fields.invalid("delay", "must be at least 3 for a monitor of type UDP-CONNECT"));
         }
 
-        let http_fields = ["http_method", "url_path", "expected_codes", "http_version", "domain_name"];
-        if let (None, Some(name)) = (&check.http, http_fields.iter().find(|name| fields.has(name))) {
+        if let (None, Some(name)) = (&check.http, HttpCheck::FIELDS.iter().find(|name| fields.has(name))) {
             return Err(fields.invalid(name, "needs a monitor of type HTTP or HTTPS"));
         }
         let mut unused = HttpCheck::default();

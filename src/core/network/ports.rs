@@ -1,10 +1,10 @@
 //! Ports: the ones that callers make, and the ones that load balancers hold.
 
-use crate::core::state::limits;
 use std::net::IpAddr;
 
 use super::addresses::contains;
 use crate::core::model::*;
+use crate::core::state::limits;
 use crate::core::state::{Records, Transaction};
 
 const BINDING: &str = "binding:host_id";

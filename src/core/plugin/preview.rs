@@ -1,7 +1,8 @@
 //! What a command would do to its load balancers' hosts.
 
-use similar::TextDiff;
 use std::collections::BTreeSet;
+
+use similar::TextDiff;
 
 use super::{Done, spec};
 use crate::core::model::{Access, Caller, LoadBalancerId};

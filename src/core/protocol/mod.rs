@@ -9,7 +9,6 @@ mod spec;
 mod uplink;
 mod wiring;
 
-use super::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::net::SocketAddr;
@@ -25,6 +24,7 @@ pub use uplink::*;
 pub use wiring::*;
 
 use super::model::*;
+use super::time::Timestamp;
 use super::to_json;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

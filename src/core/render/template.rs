@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
-
 use serde::Serialize;
 
 #[derive(Clone, Debug, thiserror::Error)]

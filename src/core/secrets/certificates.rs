@@ -1,7 +1,6 @@
 //! Turns what tenants store into the PEM files that haproxy reads. OpenSSL parses everything and
 //! writes it anew, so what haproxy would refuse is refused here, and nothing else gets through.
 
-use crate::core::time::Timestamp;
 use openssl::asn1::Asn1Time;
 use openssl::error::ErrorStack;
 use openssl::pkcs12::Pkcs12;
@@ -10,6 +9,7 @@ use openssl::ssl::{SslContext, SslMethod};
 use openssl::x509::{X509, X509Crl};
 
 use crate::core::model::SecretBytes;
+use crate::core::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-
-use axum::Json;
 use serde_json::{Value, json};
 
 use super::call::Call;

@@ -1,6 +1,5 @@
 //! `/metrics`, in Prometheus's format. All but the [meters](crate::io::meters) is read from the snapshot.
 
-use crate::core::state::Records;
 use std::collections::BTreeMap;
 
 use axum::extract::{FromRequest, Request, State};
@@ -13,6 +12,7 @@ use super::call::Call;
 use super::{Api, ApiError};
 use crate::core::model::*;
 use crate::core::plugin::{Snapshot, Statistics, Tracked};
+use crate::core::state::Records;
 
 /// A scraper's own token shows everything, also on a controller that does not lead. A user's shows what they may read.
 pub async fn scrape(State(api): State<Api>, request: Request) -> Result<Response, ApiError> {

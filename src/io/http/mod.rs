@@ -23,7 +23,6 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-
 use axum::{Json, Router};
 pub use error::ApiError;
 pub use keystone::{REGION, hash_password};
@@ -38,7 +37,6 @@ use self::routes::Routes;
 use super::clock::Clock;
 use super::cloud::Cloud;
 use super::controller::Controller;
-
 use crate::core::model::{Chance, Id, Seed};
 use crate::core::plugin::Snapshot;
 use crate::core::state::Records;

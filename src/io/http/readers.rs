@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use crate::io::shares::Shares;
 use rustix::process::{Pid, setpriority_process};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -12,6 +11,7 @@ use super::ApiError;
 use crate::core::model::ProjectId;
 use crate::core::secrets::{PemFiles, Unread, Vault};
 use crate::io::controller::CommandError;
+use crate::io::shares::Shares;
 
 const LONGEST_READING: Duration = Duration::from_secs(10);
 const MOST_THREADS: usize = 256;

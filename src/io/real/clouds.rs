@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Limited};
 use serde::Deserialize;
 
-use super::config::decode;
+use super::text::decode;
 use crate::io::openstack::{Account, Session, Web};
 
 const LARGEST_ANSWER: usize = 256 << 20;

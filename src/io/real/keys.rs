@@ -6,8 +6,7 @@ use anyhow::{Context, bail, ensure};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::config::decode;
-
+use super::text::decode;
 use crate::core::model::{SecretBytes, Seed};
 
 pub fn random_seed() -> anyhow::Result<Seed> {

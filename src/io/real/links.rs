@@ -13,7 +13,8 @@ use crate::core::agent::{Device, Link};
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{LinkName, PortSpec, Route};
 use crate::io::real::namespace::Namespace;
-use crate::io::real::netlink::{LinkInfo, Netlink, Notices, RouteInfo};
+use crate::io::real::netlink::{LinkInfo, Netlink, RouteInfo};
+use crate::io::real::notices::Notices;
 use crate::io::real::switch::seal;
 
 const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);

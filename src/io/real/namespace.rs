@@ -1,7 +1,5 @@
 //! Named network namespaces, kept where `ip netns` finds them.
 
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::Mode;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, RawFd};
@@ -11,8 +9,10 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::stat::Mode;
 use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
 
 use super::netlink::Netlink;
@@ -89,13 +89,14 @@ impl Namespace {
         })
         .await?;
         netlink.set(rtnetlink::LinkUnspec::new_with_name("lo").up()).await?;
-        name(id, &format!("/proc/self/fd/{}", file.as_raw_fd()))
+        Self::name(id, &format!("/proc/self/fd/{}", file.as_raw_fd()))
     }
 
     /// Names the namespace that a file stands for, such as a process's. A name is lost when it is
     /// deleted by hand, and with lbaasd's own mount namespace if it has one.
-    pub fn name_that_at(id: impl Into<Owner> + Copy, file: &str) -> anyhow::Result<()> {
-        name(id, file)
+    pub fn name(id: impl Into<Owner> + Copy, source: &str) -> anyhow::Result<()> {
+        File::create(path(id))?;
+        Ok(mount(Some(source), &path(id), None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
     }
 
     pub fn delete(id: impl Into<Owner> + Copy) -> anyhow::Result<()> {
@@ -140,11 +141,6 @@ impl Namespace {
     pub fn number(&self) -> io::Result<u32> {
         Ok(u32::try_from(self.0.metadata()?.ino() % (1 << 24)).unwrap_or_default())
     }
-}
-
-fn name(id: impl Into<Owner> + Copy, source: &str) -> anyhow::Result<()> {
-    File::create(path(id))?;
-    Ok(mount(Some(source), &path(id), None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
 }
 
 fn path(id: impl Into<Owner> + Copy) -> PathBuf {

@@ -14,6 +14,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::haproxy::Users;
 use super::state_dir::found;
 use crate::core::agent::Event;
 use crate::core::model::{Id, LoadBalancerId, ProcessKey};
@@ -122,7 +123,14 @@ pub fn owners_under(folder: &Path) -> io::Result<BTreeSet<LoadBalancerId>> {
 /// Every process that was started as we start haproxy or keepalived, with its pid file.
 fn pid_files() -> io::Result<Vec<(i32, PathBuf)>> {
     let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    Ok(pids.filter_map(|pid| Some((pid, pid_file_of(pid)?))).collect())
+    let alike = pids.filter_map(|pid| Some((pid, pid_file_of(pid)?)));
+    // Any user of the host can give a process such arguments.
+    Ok(alike.filter(|(pid, _)| user_of(*pid).is_some_and(Users::include)).collect())
+}
+
+fn user_of(pid: i32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().next()?.parse().ok()
 }
 
 fn pid_file_of(pid: i32) -> Option<PathBuf> {

@@ -1,18 +1,18 @@
 //! The real service with hosts that apply every order at once, for measuring the controller alone at any size.
 
-use super::Shared;
-use crate::io::controller::Controller;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use tokio::sync::mpsc;
 
+use super::Shared;
 use crate::core::machine::Machine;
 use crate::core::model::{AgentKind, AgentProfile, Epoch, HostName, LoadBalancerId, TunnelEnd};
 use crate::core::protocol::*;
 use crate::core::time::{Now, Uptime};
 use crate::io::agent::{self, AgentSetup};
 use crate::io::clock::Clock;
+use crate::io::controller::Controller;
 use crate::io::real::ceilings::PORTS_ON_A_BRIDGE;
 use crate::io::real::channel::ChannelDialer;
 use crate::io::real::config::Config;

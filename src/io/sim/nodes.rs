@@ -23,7 +23,6 @@ use crate::core::lease::Candidate;
 use crate::core::model::*;
 use crate::core::protocol::{Stamp, ToAgent, ToController};
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
-
 use crate::io::controller::Controller;
 use crate::io::leadership::Leadership;
 use crate::io::link::{ControllerEnd, Link, QUEUE};

@@ -1,7 +1,7 @@
-use crate::core::cloud::Supply;
 use std::collections::BTreeMap;
 
 use super::offers::chosen;
+use crate::core::cloud::Supply;
 use crate::core::model::*;
 use crate::core::state::Transaction;
 

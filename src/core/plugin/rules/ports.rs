@@ -1,13 +1,13 @@
 //! The ports that a load balancer holds: one for its VIPs, one for each copy of a pair, and one for
 //! each other member subnet.
 
-use crate::core::state::limits;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use crate::core::model::*;
 use crate::core::network::{Wish, overlap};
 use crate::core::state::Transaction;
+use crate::core::state::limits;
 
 impl Transaction<'_> {
     /// Makes the VIP's port, or takes the one that the caller brought.

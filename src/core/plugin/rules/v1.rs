@@ -1,11 +1,11 @@
 //! What LBaaS v1 does differently. A pool has a load balancer to itself, and a VIP is that load
 //! balancer's address and its one listener. All checks of single fields are the other rules'.
 
-use crate::core::state::limits;
 use uuid::Uuid;
 
 use super::load_balancers::NamedPools;
 use crate::core::model::*;
+use crate::core::state::limits;
 use crate::core::state::{Records, Stored, Transaction};
 
 /// Fields have Octavia's names where it has the field.

@@ -1,4 +1,3 @@
-use crate::core::time::Timestamp;
 use serde_json::{Value, json};
 
 use crate::core::model::*;
@@ -6,6 +5,7 @@ use crate::core::plugin::*;
 use crate::core::secrets::PemFiles;
 use crate::core::secrets::sample::certificate_with_key;
 use crate::core::testing::*;
+use crate::core::time::Timestamp;
 
 fn many(count: usize, make: impl Fn(usize) -> Value) -> Vec<Value> {
     (1..=count).map(make).collect()

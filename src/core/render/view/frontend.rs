@@ -1,4 +1,3 @@
-use crate::core::render::access_ring;
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
@@ -9,6 +8,7 @@ use super::policies::PolicyLines;
 use super::{Mode, Table, TlsFiles, tls};
 use crate::core::model::*;
 use crate::core::protocol::{ListenerSpec, ProxySpec};
+use crate::core::render::access_ring;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Frontend {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::words;
 use crate::core::model::*;
-
 use crate::core::render::{TLS_FOLDER, secret_path};
 
 /// The files that listeners' lines name, by their paths. A running haproxy knows a certificate by

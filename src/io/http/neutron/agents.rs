@@ -1,6 +1,5 @@
 //! Agents, and the zones that they are in.
 
-use crate::io::http::error::Reply;
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
@@ -11,6 +10,7 @@ use crate::core::time::Timestamp;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
+use crate::io::http::error::Reply;
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 

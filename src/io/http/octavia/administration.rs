@@ -1,6 +1,5 @@
 //! Quotas, and the orphans that wait for an administrator.
 
-use crate::io::http::error::Reply;
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
@@ -11,6 +10,7 @@ use crate::core::plugin::Action;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
+use crate::io::http::error::Reply;
 use crate::io::http::routes::{Routes, wrapped};
 
 pub fn routes() -> Routes {

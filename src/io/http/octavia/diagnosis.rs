@@ -1,6 +1,5 @@
 //! For somebody who has been woken at night: why, what has happened, and who has been asking.
 
-use crate::io::http::error::Reply;
 use axum::Json;
 use serde_json::{Value, json};
 
@@ -11,6 +10,7 @@ use crate::core::protocol::AccessLine;
 use crate::core::time::Timestamp;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::error::ApiError;
+use crate::io::http::error::Reply;
 use crate::io::http::routes::Routes;
 
 pub fn routes() -> Routes {

@@ -10,19 +10,20 @@ mod resources;
 mod status;
 mod trees;
 
-use super::routes::{Routes, wrapped};
+use std::sync::{Arc, LazyLock};
+
 pub use administration::{default_quota, list_quotas, project_in_path, reset_quota, show_quota};
 use axum::Json;
 pub use l7::{policies, rules};
 pub use resources::{children, listeners, load_balancers, members, monitors, pools};
 use serde_json::{Value, json};
 pub use status::{load_balancer_statistics, tree};
-use std::sync::{Arc, LazyLock};
 
 use super::call::Visit;
 use super::collection::Collection;
 use super::error::{ApiError, Cause};
 use super::form::either;
+use super::routes::{Routes, wrapped};
 
 /// Clients turn features on by the newest version.
 const NEWEST_MINOR_VERSION: u32 = 29;

@@ -1,6 +1,5 @@
 //! Providers, flavors, availability zones and their profiles.
 
-use crate::io::http::error::Reply;
 use axum::http::StatusCode;
 use serde_json::json;
 
@@ -11,6 +10,7 @@ use crate::core::state::Stored;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, Column, columns};
 use crate::io::http::error::ApiError;
+use crate::io::http::error::Reply;
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 

@@ -12,7 +12,7 @@ use super::terminal::{Progress, cell, say, say_json, say_table};
 use super::{Exit, Failure, Options, Outcome, Wait};
 use crate::core::import::{items, text};
 use crate::core::manifest::{self, Mistake, Part, Plan};
-use crate::io::real::config::decode;
+use crate::io::real::text::decode;
 
 /// One load balancer of the file.
 struct Job<'a> {

@@ -1,12 +1,12 @@
 //! Plugging ports into an OpenStack host's own integration bridge, where Neutron's agent or OVN wires them.
 
-use crate::core::agent::Device;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use tokio::sync::Mutex;
 
+use crate::core::agent::Device;
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{LinkName, PortSpec};
 use crate::io::real::namespace::Namespace;

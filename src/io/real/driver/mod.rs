@@ -7,7 +7,6 @@ mod orders;
 mod probes;
 mod sight;
 
-use self::sight::Sight;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,9 +15,9 @@ use anyhow::ensure;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use self::forwarding::Forwarding;
-
 pub use self::integration::IntegrationBridge;
 use self::orders::Orders;
+use self::sight::Sight;
 use super::haproxy::{Haproxy, Proxy};
 use super::keepalived::Keepalived;
 use super::links::Links;
@@ -196,7 +195,7 @@ impl DeviceDriver for NamespaceDriver {
                 self.links.await_carrier(&namespace, &port.link()).await
             }
             Step::Announce(port) => Links::announce(&Namespace::require(id)?, port).await,
-            Step::RenameNamespace => Namespace::name_that_at(id, &format!("/proc/{}/ns/net", proxy.pid()?)),
+            Step::RenameNamespace => Namespace::name(id, &format!("/proc/{}/ns/net", proxy.pid()?)),
             Step::RunProxy(config, secrets) => proxy.run(&Namespace::require(id)?, config, secrets).await,
             Step::KillProxy => proxy.kill().await,
             Step::LoadRules(rules) => Forwarding(&Namespace::require(id)?).load(rules).await,

@@ -1,7 +1,5 @@
 //! The health checks that the agent makes itself, from inside a load balancer's namespace.
 
-use crate::io::real::ceilings::MOST_PROBES;
-use crate::io::shares::Shares;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::LazyLock;
@@ -22,7 +20,9 @@ use crate::core::agent::{Probe, ProbeResults};
 use crate::core::model::{Check, CheckKind, HttpCheck, HttpVersion, LoadBalancerId, MemberId};
 use crate::core::protocol::{CheckResult, Health};
 use crate::io::codec::ByteStream;
+use crate::io::real::ceilings::MOST_PROBES;
 use crate::io::real::namespace::Namespace;
+use crate::io::shares::Shares;
 
 /// Less than the time that a task gets.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);

@@ -5,7 +5,8 @@ use super::forwarding;
 use crate::core::agent::Device;
 use crate::io::real::links::Links;
 use crate::io::real::namespace::Namespace;
-use crate::io::real::netlink::{Netlink, Notices};
+use crate::io::real::netlink::Netlink;
+use crate::io::real::notices::Notices;
 
 pub struct Sight {
     /// While this keeps the namespace alive, no other gets its number.

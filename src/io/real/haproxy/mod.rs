@@ -8,8 +8,6 @@ mod program;
 mod retired;
 mod session;
 
-use self::retired::Retired;
-use self::session::Session;
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::path::PathBuf;
@@ -24,6 +22,8 @@ use tokio::task::JoinSet;
 
 use self::admin::Admin;
 use self::program::Launch;
+use self::retired::Retired;
+use self::session::Session;
 use super::namespace::Namespace;
 use super::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};

@@ -75,6 +75,11 @@ impl Users {
         if users == groups { users } else { Self::Unchanged }
     }
 
+    /// Whether lbaasd could have started a process that has this user.
+    pub fn include(user: u32) -> bool {
+        Self::OWN.contains(&user) || [Self::NOBODY, nix::unistd::geteuid().as_raw()].contains(&user)
+    }
+
     fn within(id_map: &str) -> Self {
         let covers = |ids: Range<u32>| {
             id_map.lines().any(|line| match line.split_whitespace().flat_map(str::parse).collect::<Vec<u64>>()[..] {

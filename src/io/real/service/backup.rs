@@ -1,8 +1,5 @@
 //! `lbaasd backup` and `lbaasd restore`.
 
-use super::leading::opens_secrets;
-use crate::core::secrets::Vault;
-use crate::core::state::Records;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -11,7 +8,10 @@ use anyhow::{Context, ensure};
 
 use super::DATABASE_FILE;
 use super::copy::{HELD, check_readable, release_lease, take_lease};
+use super::leading::opens_secrets;
 use crate::core::backup::{Backup, HEADING};
+use crate::core::secrets::Vault;
+use crate::core::state::Records;
 use crate::io::real::config::Config;
 use crate::io::real::keys::read_key;
 use crate::io::real::postgres::{DatabaseUrl, KeyPrint, Postgres};

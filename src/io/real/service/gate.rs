@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
-
 use tokio::time::{sleep, timeout};
 
 use super::seats::Seats;

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use crate::io::real::ceilings::{PORTS_ON_A_BRIDGE, ceilings};
 use anyhow::{Context, bail, ensure};
 use tokio::sync::mpsc;
 
@@ -11,6 +10,7 @@ use super::Loops;
 use crate::core::model::{AgentProfile, Capability, SwitchKind, TunnelEnd};
 use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
 use crate::io::link::{Dialer, QUEUE};
+use crate::io::real::ceilings::{PORTS_ON_A_BRIDGE, ceilings};
 use crate::io::real::config::Config;
 use crate::io::real::driver::{IntegrationBridge, NamespaceDriver};
 use crate::io::real::haproxy::Cgroups;

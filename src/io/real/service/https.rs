@@ -17,7 +17,8 @@ use tokio_openssl::SslStream;
 use crate::core::model::SecretBytes;
 use crate::core::secrets::{Purpose, to_pem};
 use crate::io::real::client_files::Endpoint;
-use crate::io::real::config::{Config, decode};
+use crate::io::real::config::Config;
+use crate::io::real::text::decode;
 
 /// Each file's inode, and the time of its last change.
 type Stamp = [Option<(u64, i64, i64)>; 2];

@@ -1,7 +1,5 @@
 //! What a controller sees to when it begins to lead, before it answers clients.
 
-use crate::core::secrets::Vault;
-use crate::core::state::Records;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +10,8 @@ use tokio::time::sleep;
 use crate::core::model::{Claim, HostName, Listener, Pool, Secret};
 use crate::core::plugin::{Action, Command, Founding, Snapshot};
 use crate::core::protocol::LinkName;
+use crate::core::secrets::Vault;
+use crate::core::state::Records;
 use crate::io::controller::{CommandError, Controller};
 use crate::io::http::hash_password;
 use crate::io::real::client_files::{Endpoint, admin_password, write_client_files};

@@ -11,6 +11,7 @@ mod host;
 mod https;
 mod leading;
 mod listeners;
+mod purge;
 mod seats;
 mod serve;
 
@@ -20,48 +21,21 @@ pub use attach::attach;
 pub use backup::{backup, restore};
 pub use copy::copy_store;
 pub use doctor::doctor;
+pub use purge::purge;
 pub use serve::serve;
 #[cfg(feature = "sim")]
 pub use serve::serve_beside;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::config::Config;
-use super::driver::{IntegrationBridge, NamespaceDriver};
 use super::namespace::Namespace;
 use super::state_dir::StateDir;
-use super::switch::{Host, Ovs};
 use crate::core::model::HostName;
 
 const DATABASE_FILE: &str = "lbaasd.db";
 
 pub type Loops = JoinSet<anyhow::Result<()>>;
-
-/// Removes from this host all that was made from a state folder, and says what that was.
-pub async fn purge(config: Config) -> anyhow::Result<String> {
-    check_privileges().await?;
-    let state = lock_state_dir(&config)?;
-    let load_balancers = NamespaceDriver::new(
-        &state,
-        "haproxy".into(),
-        IntegrationBridge::if_used(&state, config.ovs.clone()),
-        mpsc::channel(1).0,
-    )?
-    .purge()
-    .await?;
-    if Ovs::was_used(&state) {
-        Ovs::new(&state, config.ovs, config.bridge_mappings)
-            .purge()
-            .await
-            .context("cannot remove Open vSwitch's bridges")?;
-    }
-    let links = Host::new(&state)?.purge().await?;
-    Ok(format!(
-        "Removed {load_balancers} load balancer(s) and {links} link(s). The database stays, and `lbaasd serve` would deploy \
-         what it holds again: delete the state folder to forget it."
-    ))
-}
 
 async fn first_to_end(loops: &mut Loops) -> anyhow::Result<()> {
     loops.join_next().await.context("nothing was started")??

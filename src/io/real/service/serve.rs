@@ -1,6 +1,5 @@
 //! `lbaasd serve`.
 
-use crate::io::real::client_files::{Endpoint, follow_scheme, local_address};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +21,7 @@ use crate::io::controller::Controller;
 use crate::io::http::{self, Api, Tokens};
 use crate::io::leadership::Leadership;
 use crate::io::real::ceilings::raise_descriptor_limit;
+use crate::io::real::client_files::{Endpoint, follow_scheme, local_address};
 use crate::io::real::clouds::{find_account, open_session};
 use crate::io::real::config::Config;
 use crate::io::real::haproxy::find_program;

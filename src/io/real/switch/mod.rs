@@ -3,6 +3,7 @@
 mod bridges;
 mod claims;
 mod ovs;
+mod ovs_tools;
 mod shield;
 mod sites;
 mod tunnels;
@@ -14,7 +15,8 @@ use anyhow::{Context, bail};
 pub use bridges::Bridges;
 use futures::StreamExt;
 use ipnet::IpNet;
-pub use ovs::{Ovs, OvsSettings};
+pub use ovs::Ovs;
+pub use ovs_tools::OvsSettings;
 use rtnetlink::packet_core::NetlinkPayload;
 use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::{LinkUnspec, MulticastGroup};

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 
-use super::{Backend, Host};
+use super::{Backend, Host, OvsSettings};
 use crate::core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent};
 use crate::core::model::{BridgeMappings, Mac};
 use crate::core::protocol::LinkName;
@@ -23,23 +23,7 @@ use crate::core::render::{
 use crate::core::to_json;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::LinkInfo;
-use crate::io::real::programs::{run, succeeded};
 use crate::io::real::state_dir::{StateDir, found, read_json, write_if_changed};
-
-#[derive(Clone, Debug)]
-pub struct OvsSettings {
-    /// A command, with its arguments, that the switch's commands are run through.
-    pub root_helper: String,
-    pub userspace: bool,
-    /// Of the cloud, inside OpenStack.
-    pub integration_bridge: String,
-}
-
-impl Default for OvsSettings {
-    fn default() -> Self {
-        Self { root_helper: String::new(), userspace: false, integration_bridge: "br-int".into() }
-    }
-}
 
 pub struct Ovs {
     settings: OvsSettings,
@@ -185,30 +169,6 @@ impl Ovs {
     /// An internal port's link is made by Open vSwitch, and so lacks our group.
     async fn claim(&self, host: &Host, bridge: &LinkName) -> anyhow::Result<()> {
         Ok(host.netlink.set(LinkUnspec::new_with_name(bridge.as_str()).link_group(host.group)).await?)
-    }
-}
-
-impl OvsSettings {
-    /// The userspace datapath would pass on checksums that the sender had left to the hardware.
-    pub async fn prepare(&self, namespace: &Namespace, link: &LinkName) -> anyhow::Result<()> {
-        if self.userspace {
-            succeeded(run(Some(namespace), "ethtool", &format!("-K {link} tx off"), "").await?)?;
-        }
-        Ok(())
-    }
-
-    pub async fn vsctl(&self, arguments: &str) -> anyhow::Result<String> {
-        self.run(&format!("ovs-vsctl --timeout=5 {arguments}"), "").await
-    }
-
-    async fn ofctl(&self, arguments: &str, input: &str) -> anyhow::Result<String> {
-        self.run(&format!("ovs-ofctl --timeout=5 -O OpenFlow14 {arguments}"), input).await
-    }
-
-    async fn run(&self, command: &str, input: &str) -> anyhow::Result<String> {
-        let line = format!("{} {command}", self.root_helper);
-        let (program, arguments) = line.trim().split_once(' ').unwrap_or_default();
-        succeeded(run(None, program, arguments, input).await?)
     }
 }
 

@@ -80,7 +80,7 @@ impl Host {
             self.unfit(&link, owner).await?;
         }
         Namespace::delete(owner)?;
-        Namespace::name_that_at(owner, &format!("/proc/self/fd/{}", target.descriptor()))?;
+        Namespace::name(owner, &format!("/proc/self/fd/{}", target.descriptor()))?;
         Links::new(self.group)?.create(&target, &link).await?;
         self.note(&link, Some(Fitted(owner, Digest::default()))).await.map(|()| target)
     }

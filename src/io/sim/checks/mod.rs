@@ -9,7 +9,6 @@ mod v1;
 use std::fmt;
 
 pub use always::Watch;
-
 pub use networking::misrouted;
 pub use settled::{leak, unsettled};
 pub use v1::unsettled_v1;

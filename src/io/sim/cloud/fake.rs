@@ -1,11 +1,11 @@
 //! The little of Keystone, Neutron and Barbican that lbaasd uses, with their refusals and very short pages.
 
-use rand::RngExt;
-use rand_chacha::ChaCha8Rng;
 use std::collections::BTreeMap;
 
 use axum::http::{Request, Response};
 use bytes::Bytes;
+use rand::RngExt;
+use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use uuid::Uuid;
 

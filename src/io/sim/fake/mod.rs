@@ -7,7 +7,6 @@ mod kernel;
 mod proxies;
 mod switch;
 
-use crate::io::sim::situations::{Situation, reach_if};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
@@ -21,6 +20,7 @@ use crate::core::agent::Event;
 use crate::core::l2::SwitchEvent;
 use crate::core::model::{ListenerId, LoadBalancerId, PublicKey, Server, Transport, Weight};
 use crate::core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec, Wiring};
+use crate::io::sim::situations::{Situation, reach_if};
 
 #[derive(Default)]
 pub struct FakeHost {

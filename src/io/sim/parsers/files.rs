@@ -8,7 +8,8 @@ use crate::core::manifest::{self, Manifest, Plan};
 use crate::core::manual::settings::commented_file;
 use crate::core::state::{Records, Row};
 use crate::core::to_json;
-use crate::io::real::config::{Config, decode};
+use crate::io::real::config::Config;
+use crate::io::real::text::decode;
 
 /// An editor may show one more than the text ends.
 fn assert_is_a_line_of(text: &str, line: usize) {
@@ -62,10 +63,11 @@ load_balancers:
 
 /// The bytes as a file, and as what a file holds, since no change gets past the checksum.
 pub fn backup(bytes: &[u8]) -> bool {
-    let Some(backup) = Backup::decode(bytes).ok().or_else(|| serde_json::from_slice(bytes).ok()) else { return false };
+    let decode = |bytes: &[u8]| Backup::decode(bytes, u32::MAX);
+    let Some(backup) = decode(bytes).ok().or_else(|| serde_json::from_slice(bytes).ok()) else { return false };
     let file = backup.encode();
-    assert_eq!(Backup::decode(file.as_bytes()).as_ref(), Ok(&backup));
-    assert!(Backup::decode(&file.as_bytes()[..file.len() - 1]).is_err());
+    assert_eq!(decode(file.as_bytes()).as_ref(), Ok(&backup));
+    assert!(decode(&file.as_bytes()[..file.len() - 1]).is_err());
     Records::load(backup.rows.into_iter().map(|[kind, _, json]| Row { kind, json })).is_ok()
 }
 

@@ -4,7 +4,6 @@
 mod v1;
 mod v2;
 
-use crate::io::http::error::Reply;
 use axum::response::Response;
 use axum::{Extension, Json, middleware};
 use serde_json::{Value, json};
@@ -14,6 +13,7 @@ use crate::core::model::*;
 use crate::core::state::Stored;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
+use crate::io::http::error::Reply;
 use crate::io::http::error::{ApiError, Cause};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
