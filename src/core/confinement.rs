@@ -6,12 +6,12 @@ use super::model::ProxySize;
 pub const MOST_RETIRED: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
+pub struct Confinement {
     pub size: ProxySize,
     pub connections: u32,
 }
 
-impl Limits {
+impl Confinement {
     /// The address space of one process. Without a flavor it is what its connections can need, with TLS.
     pub fn process_mebibytes(self) -> u64 {
         /// For the program, stick tables, certificates and some ten thousand checked members.

@@ -170,7 +170,7 @@ impl Facts {
                 Verdict::Warning,
                 "cgroups",
                 format!("{error}: started from here, lbaasd limits only each process"),
-                "run lbaasd from the package's unit, which delegates a cgroup to it",
+                "nothing, if lbaasd runs from the package's unit: that delegates a cgroup to it, which a shell lacks",
             ),
         }
     }

@@ -204,7 +204,7 @@ fn start(records: Records, seed: u8) -> Plugin {
         agent_down_after: Duration::from_secs(5),
         heartbeat: Duration::from_secs(1),
         strategy: Default::default(),
-        default_limits: Limits::new(),
+        default_limits: Quotas::new(),
         vault: Vault::new(b"key"),
         in_cloud: false,
     };

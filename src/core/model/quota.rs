@@ -9,10 +9,10 @@ use super::{Id, Key, Kind, ProjectId, Record};
 pub struct Quota {
     pub id: Id<Quota>,
     pub project_id: ProjectId,
-    pub limits: Limits,
+    pub limits: Quotas,
 }
 
-pub type Limits = BTreeMap<Limited, Limit>;
+pub type Quotas = BTreeMap<Limited, Limit>;
 
 choice!(Limited {
     LoadBalancer = "loadbalancer",

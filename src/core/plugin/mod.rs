@@ -52,7 +52,7 @@ pub struct Settings {
     pub agent_down_after: Duration,
     pub heartbeat: Duration,
     pub strategy: Strategy,
-    pub default_limits: Limits,
+    pub default_limits: Quotas,
     pub vault: Vault,
     /// Networks, ports and identity are an OpenStack cloud's.
     pub in_cloud: bool,

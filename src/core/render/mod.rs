@@ -32,7 +32,7 @@ pub use tune::{MemberChange, Tune, Tunes, tunes};
 pub use view::TlsFiles;
 
 use super::agent::Loaded;
-use super::confinement::Limits;
+use super::confinement::Confinement;
 use super::model::{Part, SecretDigest};
 use super::protocol::{Digest, ProxySpec};
 
@@ -77,8 +77,8 @@ pub fn haproxy(spec: &ProxySpec) -> Result<Rendered, RenderError> {
     Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of_bytes(&text) }, text, files: config.files })
 }
 
-pub fn limits(spec: &ProxySpec) -> Limits {
-    Limits { size: spec.size, connections: view::Config::of(spec).max_connections }
+pub fn limits(spec: &ProxySpec) -> Confinement {
+    Confinement { size: spec.size, connections: view::Config::of(spec).max_connections }
 }
 
 impl Loaded {

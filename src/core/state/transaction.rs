@@ -160,7 +160,7 @@ impl Transaction<'_> {
 
 impl Records {
     /// The limits in force for a project.
-    pub fn limits(&self, project: &ProjectId, defaults: &Limits) -> Limits {
+    pub fn limits(&self, project: &ProjectId, defaults: &Quotas) -> Quotas {
         let mut limits = defaults.clone();
         limits.extend(self.find::<Quota>(Key::Project(project.clone())).iter().flat_map(|quota| &quota.limits));
         limits

@@ -128,7 +128,9 @@ pub fn draft_of(path: &Path) -> PathBuf {
 
 fn replace(path: &Path, bytes: &[u8], durably: bool) -> anyhow::Result<()> {
     let write = || {
-        let mut file = private_file().open(draft_of(path))?;
+        // A backup may go to a folder of others, where a draft could be a link, or have another mode.
+        found(fs::remove_file(draft_of(path)))?;
+        let mut file = private_file().create_new(true).open(draft_of(path))?;
         file.write_all(bytes)?;
         if durably {
             file.sync_data()?;
@@ -151,5 +153,23 @@ pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_link_in_a_drafts_place_is_not_followed() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, other] = ["file", "other"].map(|name| folder.path().join(name));
+        fs::write(&other, "theirs").unwrap();
+        std::os::unix::fs::symlink(&other, draft_of(&file)).unwrap();
+        write_durably(&file, "ours").unwrap();
+        assert_eq!([&file, &other].map(|it| fs::read_to_string(it).unwrap()), ["ours", "theirs"]);
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 }

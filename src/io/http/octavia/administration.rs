@@ -53,7 +53,7 @@ pub fn project_in_path(call: &Call) -> Result<ProjectId, Refusal> {
     Ok(project)
 }
 
-fn quota_view(project: Option<&ProjectId>, limits: &Limits) -> Value {
+fn quota_view(project: Option<&ProjectId>, limits: &Quotas) -> Value {
     let mut view = project.map_or_else(|| json!({}), |project| json!({ "project_id": project, "tenant_id": project }));
     for limited in Limited::ALL {
         for name in limited.alias().map(String::from).into_iter().chain([limited.to_string()]) {

@@ -55,7 +55,7 @@ pub struct Config {
     strategy: Strategy,
     apply_timeout: Duration,
     agent_down_after: Duration,
-    default_limits: Limits,
+    default_limits: Quotas,
     pub(crate) timing: AgentTiming,
 }
 
@@ -90,7 +90,7 @@ impl Default for Config {
             strategy: Strategy::default(),
             apply_timeout: Duration::from_secs(30),
             agent_down_after: Duration::from_secs(5),
-            default_limits: Limits::new(),
+            default_limits: Quotas::new(),
             timing: AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) },
         }
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use nix::unistd::{AccessFlags, access};
 
 use crate::core::cgroups::{Hierarchy, has_controllers};
-use crate::core::confinement::Limits;
+use crate::core::confinement::Confinement;
 use crate::io::real::process::Process;
 use crate::io::real::state_dir::found;
 
@@ -69,7 +69,7 @@ impl Cgroups {
     }
 
     /// Blocks, as the kernel may wait for every processor before it moves a process.
-    pub fn confine(&self, name: &str, process: &Process, limits: Limits) -> anyhow::Result<()> {
+    pub fn confine(&self, name: &str, process: &Process, limits: Confinement) -> anyhow::Result<()> {
         let Some(memberships) = found(fs::read_to_string(format!("/proc/{}/cgroup", process.pid())))? else {
             return Ok(());
         };
@@ -148,7 +148,7 @@ impl Home {
         }
     }
 
-    fn limit(&self, cgroup: &Path, limits: Limits) -> anyhow::Result<()> {
+    fn limit(&self, cgroup: &Path, limits: Confinement) -> anyhow::Result<()> {
         let (bytes, tasks) = (limits.cgroup_bytes(), limits.cgroup_tasks());
         let settings: &[_] = match self.tree {
             Hierarchy::Memory => &[("memory.limit_in_bytes", bytes)],
@@ -189,7 +189,7 @@ mod tests {
             fs::write(folder.path().join("cgroup.subtree_control"), "memory pids\n").unwrap();
             agent.join().unwrap().unwrap();
         });
-        home.limit(&home.make("one").unwrap(), Limits { size: Default::default(), connections: 4096 }).unwrap();
+        home.limit(&home.make("one").unwrap(), Confinement { size: Default::default(), connections: 4096 }).unwrap();
         assert_eq!(["lbaasd/cgroup.procs", "one/memory.max", "one/pids.max"].map(read), ["7", "2147483648", "18"]);
     }
 }

@@ -17,7 +17,7 @@ use crate::core::model::{PublicKey, SecretBytes, SwitchKind};
 use crate::io::clock::Clock;
 use crate::io::link::Dialer;
 use crate::io::real::config::Config;
-use crate::io::real::haproxy::find_program;
+use crate::io::real::haproxy::{Cgroups, find_program};
 use crate::io::real::keys::{random_secret, read_join_token};
 use crate::io::real::state_dir::{StateDir, found, write_durably};
 use crate::io::real::tls::{self, KeyPair};
@@ -29,6 +29,8 @@ pub async fn agent(config: Config) -> anyhow::Result<()> {
     ensure!(!config.controllers.is_empty(), "name the controller's --agent-listen address with --controller");
     let haproxy = Some(find_program(config.haproxy.as_deref())?);
     check_privileges().await?;
+    // Before anything slow, as the unit waits only some seconds for this.
+    tokio::task::spawn_blocking(Cgroups::prepare).await?;
     let state = lock_state_dir(&config)?;
     let mut dialer = RemoteDialer { line: TlsLine::new(&config, &state)?, host: host_name(&config, &state)? };
     let (mut loops, mut source) = (Loops::new(), source_towards(&config.controllers).await);

@@ -13,7 +13,6 @@ use crate::io::link::{Dialer, QUEUE};
 use crate::io::real::ceilings::{PORTS_ON_A_BRIDGE, ceilings};
 use crate::io::real::config::Config;
 use crate::io::real::driver::{IntegrationBridge, NamespaceDriver};
-use crate::io::real::haproxy::Cgroups;
 use crate::io::real::netlink::Netlink;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::StateDir;
@@ -38,9 +37,6 @@ impl Agents {
         dialer: impl Dialer + Clone,
     ) -> anyhow::Result<()> {
         let Self { mut setup, tunnel, haproxy } = self;
-        if haproxy.is_some() {
-            tokio::task::spawn_blocking(Cgroups::prepare).await?;
-        }
         setup.profile.keep_within(ceilings().await?);
         setup.profile.ports_per_network = (config.switch == SwitchKind::Bridge).then_some(PORTS_ON_A_BRIDGE);
         let AgentProfile { capacity, ceilings, .. } = &setup.profile;

@@ -24,7 +24,7 @@ use crate::io::real::ceilings::raise_descriptor_limit;
 use crate::io::real::client_files::{Endpoint, follow_scheme, local_address};
 use crate::io::real::clouds::{find_account, open_session};
 use crate::io::real::config::Config;
-use crate::io::real::haproxy::find_program;
+use crate::io::real::haproxy::{Cgroups, find_program};
 use crate::io::real::keys::*;
 use crate::io::real::postgres::{KeyPrint, Postgres};
 use crate::io::real::sqlite::SqliteStore;
@@ -54,6 +54,10 @@ pub async fn serve_beside(
     let is_wired = agents || config.local_ip.is_some();
     if is_wired {
         check_privileges().await?;
+    }
+    // Before anything slow, as the unit waits only some seconds for this.
+    if agents {
+        tokio::task::spawn_blocking(Cgroups::prepare).await?;
     }
     let state = Arc::new(lock_state_dir(&config)?);
     let listener = bind(config.listen, "listen").await?;
