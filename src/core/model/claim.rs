@@ -121,3 +121,17 @@ impl Record for Claim {
         quota.into_iter().chain(self.is_due().then_some(Key::Due)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_is_disowned_only_once_its_request_has_ended() {
+        let nil = uuid::Uuid::nil();
+        let mut claim = Claim { last_intent: 2, intents: [2].into(), ..Claim::new(Id::new(nil), nil.into()) };
+        assert_eq!([1, 2, 3].map(|intent| claim.disowns(Id::new(nil), intent)), [true, false, false]);
+        claim.close(|intent| intent == 2);
+        assert!(claim.disowns(Id::new(nil), 2));
+    }
+}
