@@ -29,21 +29,21 @@ struct Home {
 pub struct Cgroups(Vec<Home>);
 
 /// A process has one place in the tree, however often it starts its agents.
-static IN_USE: OnceLock<Option<Cgroups>> = OnceLock::new();
+static IN_USE: OnceLock<anyhow::Result<Cgroups>> = OnceLock::new();
 
 impl Cgroups {
-    /// The first call makes them ready, or says why it cannot.
+    /// The first call makes them ready, if it can.
     pub fn prepare() {
-        IN_USE.get_or_init(|| {
-            let prepare = |cgroups: Self| cgroups.0.iter().try_for_each(Home::vacate).map(|()| cgroups);
-            let complain =
-                |error| tracing::info!("load balancers get no cgroups, only limits on each process: {error:#}");
-            Self::find().and_then(prepare).map_err(complain).ok()
-        });
+        let prepare = |cgroups: Self| cgroups.0.iter().try_for_each(Home::vacate).map(|()| cgroups);
+        IN_USE.get_or_init(|| Self::find().and_then(prepare));
     }
 
     pub fn in_use() -> Option<&'static Self> {
-        IN_USE.get()?.as_ref()
+        IN_USE.get()?.as_ref().ok()
+    }
+
+    pub fn why_unused() -> Option<&'static anyhow::Error> {
+        IN_USE.get()?.as_ref().err()
     }
 
     /// Changes nothing.

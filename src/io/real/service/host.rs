@@ -13,6 +13,7 @@ use crate::io::link::{Dialer, QUEUE};
 use crate::io::real::ceilings::{PORTS_ON_A_BRIDGE, ceilings};
 use crate::io::real::config::Config;
 use crate::io::real::driver::{IntegrationBridge, NamespaceDriver};
+use crate::io::real::haproxy::Cgroups;
 use crate::io::real::netlink::Netlink;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::StateDir;
@@ -42,6 +43,9 @@ impl Agents {
         let AgentProfile { capacity, ceilings, .. } = &setup.profile;
         if let Some((limit, room)) = ceilings.iter().find(|(_, room)| haproxy.is_some() && Some(**room) == *capacity) {
             tracing::info!("this host takes {room} load balancers; for more, raise its limit '{limit}'");
+        }
+        if let Some(error) = Cgroups::why_unused() {
+            tracing::info!("load balancers get no cgroups, only limits on each process: {error:#}");
         }
         let installed = PROGRAMS.iter().filter(|(_, programs)| programs.iter().all(|name| locate(name).is_some()));
         let of_switch = match config.switch {
