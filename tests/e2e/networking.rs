@@ -124,7 +124,9 @@ fn a_disabled_port_is_down_until_it_is_enabled() {
         for (enabled, status) in [(false, "DOWN"), (true, "ACTIVE")] {
             service.change(&lb, &port, json!({ "admin_state_up": enabled }));
             until("the port's status follows", || service.show(&port)["status"] == status);
-            assert_eq!(sh(&format!("ip link show tap{:.11}", lb.port)).contains("state UP"), enabled);
+            until("its link follows", || {
+                sh(&format!("ip link show tap{:.11}", lb.port)).contains("state UP") == enabled
+            });
         }
         assert_eq!(fetch(&lb.url()).unwrap(), "a");
     });
