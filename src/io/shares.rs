@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::{JoinError, spawn_blocking};
 
 #[derive(Clone)]
 pub struct Shares<Owner> {
@@ -42,6 +43,18 @@ impl<Owner: Ord + Clone> Shares<Owner> {
         }
         owners.entry(owner.clone()).or_insert_with(|| Arc::new(Semaphore::new(self.each))).clone()
     }
+}
+
+/// Runs `work` on a thread that may block. The turn lasts as long as the work, even if nobody waits for it any more.
+pub async fn in_turn<T: Send + 'static>(
+    turn: impl Send + 'static,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, JoinError> {
+    spawn_blocking(move || {
+        let _turn = turn;
+        work()
+    })
+    .await
 }
 
 #[cfg(test)]

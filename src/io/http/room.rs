@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::ApiError;
 use crate::core::model::{Bulk, ProjectId};
 use crate::io::controller::CommandError::Busy;
-use crate::io::shares::{Share, Shares};
+use crate::io::shares::{Share, Shares, in_turn};
 
 pub const LARGEST_BODY: usize = 8 << 20;
 /// A body this small takes no share, so that large ones cannot keep the rest out.
@@ -135,11 +135,7 @@ impl Room {
         }
         let _waiting = self.take(&self.waiting_scans, 1)?;
         let turn = self.running_scan.take(&self.owner.get().cloned(), 1).await.ok_or(Busy)?;
-        let result = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            read()
-        });
-        result.await.map_err(|_| Busy)?
+        in_turn(turn, read).await.map_err(|_| Busy)?
     }
 }
 

@@ -10,7 +10,7 @@ use nix::sys::statvfs::statvfs;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use super::state_dir::{draft_of, found, private_file, sync_parent};
+use super::state_dir::{draft_of, found, private_file, remove_files, sync_parent};
 use crate::core::format;
 use crate::core::lease::Fence;
 use crate::core::state::{Change, LoadError, Records, Row};
@@ -140,7 +140,7 @@ fn check_files(path: &Path) -> anyhow::Result<bool> {
 /// It is whole before it takes its name, so an empty one is always a damaged one.
 fn create(path: &Path) -> anyhow::Result<()> {
     let draft = draft_of(path);
-    files_of(&draft).iter().try_for_each(|file| found(fs::remove_file(file)).map(drop))?;
+    remove_files(&files_of(&draft))?;
     // SQLite gives its log the mode of the database, so both are the owner's alone.
     private_file().open(&draft)?;
     Database::new(Connection::open(&draft)?)?.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;

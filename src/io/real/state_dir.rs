@@ -144,6 +144,11 @@ fn replace(path: &Path, bytes: &[u8], durably: bool) -> anyhow::Result<()> {
     written.with_context(|| format!("cannot write {}", path.file_name().unwrap_or_default().display()))
 }
 
+/// Those of them that exist.
+pub fn remove_files(files: &[PathBuf]) -> io::Result<()> {
+    files.iter().try_for_each(|file| found(fs::remove_file(file)).map(drop))
+}
+
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }

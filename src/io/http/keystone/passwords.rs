@@ -12,7 +12,7 @@ use crate::core::identity::{Attempt, Throttle};
 use crate::core::model::{PasswordHash, Seed};
 use crate::io::clock::Clock;
 use crate::io::http::error::{ApiError, Cause};
-use crate::io::shares::Shares;
+use crate::io::shares::{Shares, in_turn};
 
 /// Each hash takes 19 MiB and tens of milliseconds, so a burst waits its turn.
 const AT_ONCE: usize = 2;
@@ -78,15 +78,4 @@ impl SignIns {
 fn hash(password: &str, salt: Seed) -> anyhow::Result<PasswordHash> {
     let hash = Argon2::default().hash_password_with_salt(password.as_bytes(), &salt);
     Ok(PasswordHash(hash.map_err(|error| anyhow::anyhow!("cannot hash the password: {error}"))?.to_string()))
-}
-
-async fn in_turn<T: Send + 'static>(
-    turn: impl Send + 'static,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> anyhow::Result<T> {
-    let result = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        work()
-    });
-    Ok(result.await?)
 }

@@ -28,8 +28,9 @@ use super::namespace::Namespace;
 use super::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
 use crate::core::agent::{self, Event, Failure, Loaded};
+use crate::core::confinement::Confinement;
 use crate::core::model::{ListenerId, LoadBalancerId, ProcessKey};
-use crate::core::protocol::{AccessLine, Measurement, ProxySpec, Secrets};
+use crate::core::protocol::{AccessLine, Measurement, Secrets};
 use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
 use crate::core::to_json;
 
@@ -110,7 +111,7 @@ impl Proxy {
         let state = agent::Proxy { running: current.is_some(), interrupted, last_good };
         self.session.take_if(|session| Some(session.process) != current.as_ref().map(Process::key));
         if let Some(loaded) = &state.last_good {
-            self.confine(current.as_ref(), &loaded.spec)?;
+            self.confine(current.as_ref(), || render::limits(&loaded.spec))?;
         }
         self.watch.set(current);
         Ok(state)
@@ -161,7 +162,7 @@ impl Proxy {
             return Err(Failure::Rejected(complaint).into());
         }
         let new = self.current()?.context("it stopped as soon as it had started")?;
-        self.confine(Some(&new), &config.loaded.spec)?;
+        self.confine(Some(&new), || limits)?;
         self.watch.set(Some(new));
         self.earlier_logs = self.read_access_logs().await.unwrap_or_default();
         self.session = None;
@@ -271,12 +272,12 @@ impl Proxy {
     }
 
     /// Moves a process that is new to this agent into the cgroup. That can take longer than all of a start, so nothing waits.
-    fn confine(&mut self, process: Option<&Process>, spec: &ProxySpec) -> std::io::Result<()> {
+    fn confine(&mut self, process: Option<&Process>, limits: impl FnOnce() -> Confinement) -> std::io::Result<()> {
         let key = process.map(Process::key);
         let is_new = std::mem::replace(&mut self.confined, key) != key;
         let Some(cgroups) = Cgroups::in_use().filter(|_| is_new) else { return Ok(()) };
         let Some(process) = self.current()? else { return Ok(()) };
-        let (id, name, limits) = (self.id, self.cgroup(), render::limits(spec));
+        let (id, name, limits) = (self.id, self.cgroup(), limits());
         while self.confining.try_join_next().is_some() {}
         self.confining.spawn_blocking(move || {
             if let Err(error) = cgroups.confine(&name, &process, limits) {

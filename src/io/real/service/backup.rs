@@ -16,7 +16,9 @@ use crate::io::real::config::Config;
 use crate::io::real::keys::read_key;
 use crate::io::real::postgres::{DatabaseUrl, KeyPrint, Postgres};
 use crate::io::real::sqlite::{Database, FORMAT_VERSION, files_of};
-use crate::io::real::state_dir::{StateDir, create_private_dir, draft_of, found, sync_parent, write_durably};
+use crate::io::real::state_dir::{
+    StateDir, create_private_dir, draft_of, found, remove_files, sync_parent, write_durably,
+};
 use crate::io::store::RawRow;
 
 const NO_STATE_DIR: &str = "name the controller's folder with --state-dir, or its settings with --config";
@@ -91,7 +93,7 @@ pub async fn restore(config: Config, file: &Path) -> anyhow::Result<String> {
 fn into_sqlite(state: &StateDir, backup: &Backup) -> anyhow::Result<Option<PathBuf>> {
     let path = state.join(DATABASE_FILE);
     let draft = draft_of(&path);
-    remove(&files_of(&draft))?;
+    remove_files(&files_of(&draft))?;
     Database::open(&draft)?.fill(&backup.rows)?;
     ensure!(Database::open(&draft)?.dump()? == backup.rows, "the new database reads back differently");
 
@@ -109,7 +111,7 @@ fn into_sqlite(state: &StateDir, backup: &Backup) -> anyhow::Result<Option<PathB
         }
         _ => None,
     };
-    remove(&old[1..])?;
+    remove_files(&old[1..])?;
     fs::rename(&draft, &path)?;
     sync_parent(&path)?;
     Ok(kept)
@@ -171,8 +173,4 @@ fn opens(key_file: &Path, records: &Records) -> anyhow::Result<Option<bool>> {
 
 fn key_print(file: &Path) -> anyhow::Result<String> {
     Ok(KeyPrint::new(&read_key(file)?, file)?.as_str().into())
-}
-
-fn remove(files: &[PathBuf]) -> std::io::Result<()> {
-    files.iter().try_for_each(|file| found(fs::remove_file(file)).map(drop))
 }
