@@ -14,7 +14,7 @@ use super::link::{Dialer, QUEUE};
 use crate::core::agent::{Event, LoadBalancerAgent};
 use crate::core::l2::{L2Agent, SwitchEvent};
 use crate::core::machine::Machine;
-use crate::core::model::{AgentKind, AgentProfile};
+use crate::core::model::{AgentKind, AgentProfile, Protocol};
 use crate::core::protocol::{AgentEffect, AgentInput, AgentTiming, ToAgent, ToController};
 use crate::core::time::Backoff;
 
@@ -55,7 +55,7 @@ pub async fn run_l2_agent(
 }
 
 enum LinkEvent {
-    Up(mpsc::Sender<ToController>),
+    Up(mpsc::Sender<ToController>, Protocol),
     Message(ToAgent),
     Down,
 }
@@ -78,9 +78,9 @@ pub(super) async fn run<Event: Send + 'static, Task, Running: Future<Output = Ev
             Some(event) = events.recv() => AgentInput::Host(event),
             () = setup.clock.sleep_until(machine.deadline()) => AgentInput::Tick,
             Some(event) = link_events.recv() => match event {
-                LinkEvent::Up(sender) => {
+                LinkEvent::Up(sender, protocol) => {
                     outgoing = Some(sender);
-                    AgentInput::Connected
+                    AgentInput::Connected(protocol)
                 }
                 LinkEvent::Message(message) => {
                     if let ToAgent::Refused(reason) = &message {
@@ -110,7 +110,7 @@ async fn stay_connected(mut dialer: impl Dialer, events: mpsc::Sender<LinkEvent>
             Ok(link) => {
                 last_complaint = None;
                 let (sender, outgoing) = mpsc::channel(QUEUE);
-                events.send(LinkEvent::Up(sender)).await.ok()?;
+                events.send(LinkEvent::Up(sender, link.protocol)).await.ok()?;
                 let connected = tokio::time::Instant::now();
                 let reason = link.pump(outgoing, |message| (&events, LinkEvent::Message(message)), patience).await;
                 tracing::info!("lost the link to the controller: {reason}");

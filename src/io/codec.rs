@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::link::Link;
+use crate::core::model::Protocol;
 use crate::core::to_json;
 
 /// Before the other side has shown who it is.
@@ -36,10 +37,11 @@ impl<S: ByteStream> Frames<S> {
         Ok(serde_json::from_slice(&self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)?)
     }
 
-    pub fn into_link<Out: Serialize + 'static, In: DeserializeOwned>(mut self) -> Link<Out, In> {
+    pub fn into_link<Out: Serialize + 'static, In: DeserializeOwned>(mut self, protocol: Protocol) -> Link<Out, In> {
         self.0.codec_mut().set_max_frame_length(LARGEST_FRAME);
         let (sink, stream) = self.0.split();
         Link {
+            protocol,
             sink: Box::pin(sink.with(|message: Out| future::ok::<_, io::Error>(Bytes::from(to_json(&message))))),
             stream: Box::pin(stream.map(|frame| Ok(serde_json::from_slice(&frame?)?))),
         }

@@ -8,6 +8,7 @@ use futures::{Sink, SinkExt, Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use crate::core::model::Protocol;
 use crate::core::protocol::{ToAgent, ToController};
 
 /// Messages that may wait for one link. A peer that falls further behind is cut off, and catches
@@ -15,6 +16,7 @@ use crate::core::protocol::{ToAgent, ToController};
 pub const QUEUE: usize = 4_096;
 
 pub struct Link<Out, In> {
+    pub protocol: Protocol,
     pub sink: Pin<Box<dyn Sink<Out, Error = io::Error> + Send>>,
     pub stream: Pin<Box<dyn Stream<Item = io::Result<In>> + Send>>,
 }
@@ -36,7 +38,7 @@ impl<Out, In> Link<Out, In> {
         route: impl Fn(In) -> (&'a mpsc::Sender<Event>, Event),
         patience: Duration,
     ) -> io::Error {
-        let Self { mut sink, mut stream } = self;
+        let Self { mut sink, mut stream, .. } = self;
         let write = async {
             while let Some(message) = outgoing.recv().await {
                 timeout(patience, sink.send(message)).await??;

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::codec::{ByteStream, Frames};
 use super::controller::{CommandError, Controller};
 use super::link::{AgentEnd, ControllerEnd, Dialer};
-use crate::core::model::{HostKey, HostName, Key, PublicKey, Refusal, SecretBytes};
+use crate::core::model::{HostKey, HostName, Key, Protocol, PublicKey, Refusal, SecretBytes};
 use crate::core::plugin::{Action, Command};
 use crate::core::protocol::{Admission, Greeting, PROTOCOLS, negotiate};
 
@@ -77,7 +77,7 @@ pub async fn greet(
     frames.send(&Greeting { protocols: PROTOCOLS, host, join_token }).await?;
     let reason = match frames.receive().await? {
         Admission::Admitted { protocol, controller } if PROTOCOLS.contains(&protocol) => {
-            return Ok((frames.into_link(), controller));
+            return Ok((frames.into_link(Protocol(protocol)), controller));
         }
         Admission::Admitted { protocol, .. } => format!("It chose protocol {protocol}, which this agent lacks."),
         Admission::Stranger => "It does not know this host.".into(),
@@ -131,7 +131,7 @@ impl Reception {
         let admission = self.judge(frames.receive().await?, peer, join_token).await?;
         frames.send(&admission).await?;
         match admission {
-            Admission::Admitted { .. } => Ok(Some(frames.into_link())),
+            Admission::Admitted { protocol, .. } => Ok(Some(frames.into_link(Protocol(protocol)))),
             Admission::Stranger => Ok(None),
             Admission::Refused(reason) => Err(anyhow::Error::msg(reason)),
         }

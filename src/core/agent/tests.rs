@@ -86,7 +86,7 @@ fn connected(saved: Vec<Option<Order>>, welcome: Epoch) -> (LoadBalancerAgent, V
     let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
     let saved = saved.into_iter().map(|saved| (order().id, saved)).collect();
     let mut agent = LoadBalancerAgent::start(profile, timing, saved, at(0));
-    agent.handle(at(0), AgentInput::Connected);
+    agent.handle(at(0), AgentInput::Connected(crate::core::model::Protocol::NEWEST));
     let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(welcome, timing.heartbeat)));
     (agent, effects)
 }

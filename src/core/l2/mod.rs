@@ -224,7 +224,7 @@ impl Machine for L2Agent {
     type Effect = AgentEffect<SwitchTask>;
 
     fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
-        if matches!(input, AgentInput::Connected) {
+        if matches!(input, AgentInput::Connected(_)) {
             self.mentioned.clear();
         }
         match self.uplink.handle(now.uptime, input, &mut self.effects) {

@@ -54,11 +54,32 @@ impl TunnelEnd {
     }
 }
 
+/// A version of the messages between controller and agent. Each has all that the ones before it have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Protocol(pub u32);
+
+impl Protocol {
+    pub const V1: Self = Self(1);
+    /// Adds witnesses, and messages in parts.
+    pub const V2: Self = Self(2);
+    pub const NEWEST: Self = Self::V2;
+}
+
+/// An agent that names no protocol has the first.
+impl Default for Protocol {
+    fn default() -> Self {
+        Self::V1
+    }
+}
+
 /// What an agent says about itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentProfile {
     pub kind: AgentKind,
     pub host: HostName,
+    /// The one that its link has agreed on. Neither side sends anything newer.
+    #[serde(default)]
+    pub protocol: Protocol,
     pub availability_zone: Option<Name>,
     /// How many load balancers it takes. Empty is no limit.
     pub capacity: Option<usize>,
@@ -85,6 +106,7 @@ impl AgentProfile {
         Self {
             kind,
             host,
+            protocol: Protocol::NEWEST,
             availability_zone: None,
             capacity: None,
             ceilings: BTreeMap::new(),
@@ -114,6 +136,10 @@ impl AgentProfile {
 }
 
 impl Agent {
+    pub fn protocol(&self) -> Protocol {
+        self.profile.protocol
+    }
+
     pub fn key(kind: AgentKind, host: &HostName) -> Key {
         Key::Name(format!("{kind} {host}"))
     }

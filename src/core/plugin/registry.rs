@@ -16,6 +16,7 @@ const SAVE_HEARTBEATS_AFTER: Duration = Duration::from_secs(30);
 pub(super) struct Session {
     pub link: LinkId,
     pub kind: AgentKind,
+    pub protocol: Protocol,
     /// It has said what it holds. Nothing is sent or placed before that.
     pub synced: bool,
     /// Load balancers whose newest order has not been sent.
@@ -56,13 +57,15 @@ impl Plugin {
             self.take_epoch_above(hello.seen);
         }
         let kind = hello.profile.kind;
+        let protocol = hello.profile.protocol;
         let agent = self.register(hello.profile, key.is_none());
         self.forget_link(link);
         if let Some(older) = self.sessions.get(&agent) {
             self.close(older.link);
         }
         let (queue, expected, in_flight, networks) = Default::default();
-        self.sessions.insert(agent, Session { link, kind, synced: false, queue, expected, in_flight, networks });
+        self.sessions
+            .insert(agent, Session { link, kind, protocol, synced: false, queue, expected, in_flight, networks });
         self.links.insert(link, agent);
         self.hear(agent);
         self.effects.push(Effect::Send(link, ToAgent::Welcome(self.epoch, self.state.settings.heartbeat)));

@@ -4,18 +4,19 @@
 //! starts by comparing all of it, so nothing that was lost with an old link is needed.
 
 mod greeting;
+mod observation;
 mod site;
 mod spec;
 mod uplink;
 mod wiring;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use greeting::*;
+pub use observation::*;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 pub use site::*;
@@ -24,7 +25,6 @@ pub use uplink::*;
 pub use wiring::*;
 
 use super::model::*;
-use super::time::Timestamp;
 use super::to_json;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -159,94 +159,4 @@ pub struct Holding {
     pub report: Report,
     pub ports: Vec<HeldPort>,
     pub observation: Observation,
-}
-
-/// What an agent sees of a running load balancer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Observation {
-    /// It should have a process, and has lost it.
-    pub proxy_down: bool,
-    /// Since the agent started.
-    #[serde(default)]
-    pub reloads: u64,
-    pub measurement: Measurement,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Measurement {
-    pub listeners: Gauges<Listener>,
-    pub members: Gauges<Member>,
-    /// Only members whose check has given an answer.
-    pub checks: BTreeMap<MemberId, CheckResult>,
-    /// It is the active one of a pair.
-    pub holds_vips: bool,
-    /// The latest lines of each listener that keeps a log, oldest first.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub access_logs: BTreeMap<ListenerId, VecDeque<AccessLine>>,
-}
-
-/// One request or, where HTTP is not read, one connection.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AccessLine {
-    pub at: Timestamp,
-    pub client: SocketAddr,
-    pub member: Option<MemberId>,
-    pub status: Option<u16>,
-    pub bytes_out: u64,
-    pub milliseconds: u64,
-    /// haproxy's two letters for how it ended.
-    pub ending: String,
-    /// The method and the path. A query may hold secrets, and is left out.
-    pub request: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct Gauges<R> {
-    pub readings: Readings<R>,
-    /// Open connections.
-    pub active: BTreeMap<Id<R>, u64>,
-}
-
-impl<R> Gauges<R> {
-    /// Zeros are left out, as most members of a large pool have nothing else.
-    pub fn add(&mut self, process: ProcessKey, id: Id<R>, counters: Counters, active: u64) {
-        let readings = self.readings.entry(process).or_default();
-        if counters != Counters::default() {
-            readings.entry(id).or_default().add(counters);
-        }
-        if active > 0 {
-            self.active.entry(id).and_modify(|sum| *sum = sum.saturating_add(active)).or_insert(active);
-        }
-    }
-}
-
-// Derives would demand these traits of `R` too.
-impl<R> Eq for Gauges<R> {}
-
-impl<R> PartialEq for Gauges<R> {
-    fn eq(&self, other: &Self) -> bool {
-        self.readings == other.readings && self.active == other.active
-    }
-}
-
-impl<R> Default for Gauges<R> {
-    fn default() -> Self {
-        Self { readings: Readings::new(), active: BTreeMap::new() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct CheckResult {
-    /// Where the run of checks has left the member, which one check alone need not change.
-    pub health: Health,
-    /// How the last one went.
-    pub words: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Health {
-    Down,
-    Up,
 }

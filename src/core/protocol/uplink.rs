@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Digest, Hello, ToAgent, ToController};
-use crate::core::model::{AgentProfile, Epoch};
+use crate::core::model::{AgentProfile, Epoch, Protocol};
 use crate::core::time::Uptime;
 
 /// The least that the setting takes. A controller that asked for none would keep the agent spinning.
@@ -12,7 +12,7 @@ const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
 #[derive(Debug)]
 pub enum AgentInput<Event> {
     Tick,
-    Connected,
+    Connected(Protocol),
     Disconnected,
     Message(ToAgent),
     /// The result of a task, or something that happened on the host.
@@ -69,7 +69,8 @@ impl Uplink {
         effects: &mut Vec<AgentEffect<Task>>,
     ) -> Option<Duty<Event>> {
         match input {
-            AgentInput::Connected => {
+            AgentInput::Connected(protocol) => {
+                self.profile.protocol = protocol;
                 let hello = Hello { profile: self.profile.clone(), seen: self.seen };
                 effects.push(AgentEffect::Send(ToController::Hello(hello)));
                 None
@@ -115,6 +116,11 @@ impl Uplink {
         if self.session.is_some() {
             effects.push(AgentEffect::Send(message));
         }
+    }
+
+    /// That of the present link, or else of the last one.
+    pub fn protocol(&self) -> Protocol {
+        self.profile.protocol
     }
 
     pub fn deadline(&self) -> Option<Uptime> {

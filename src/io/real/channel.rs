@@ -5,6 +5,7 @@ use std::io;
 use futures::{sink, stream};
 use tokio::sync::mpsc;
 
+use crate::core::model::Protocol;
 use crate::io::controller::Controller;
 use crate::io::link::{AgentEnd, Dialer, Link};
 
@@ -29,6 +30,7 @@ fn end<Out: Send + 'static, In: Send + 'static>(
         Ok(sender)
     };
     Link {
+        protocol: Protocol::NEWEST,
         sink: Box::pin(sink::unfold(sender, send)),
         stream: Box::pin(stream::poll_fn(move |context| receiver.poll_recv(context).map(|message| message.map(Ok)))),
     }

@@ -125,7 +125,11 @@ impl ControllerNode {
             future::ok::<_, io::Error>(message)
         });
         let stream = link.stream.inspect(move |message| message.iter().for_each(|message| heard.lock().heard(message)));
-        Link { sink: Box::pin(sink), stream: Box::pin(stream.take_until(reset.notified_owned())) }
+        Link {
+            protocol: link.protocol,
+            sink: Box::pin(sink),
+            stream: Box::pin(stream.take_until(reset.notified_owned())),
+        }
     }
 }
 

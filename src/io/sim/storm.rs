@@ -125,7 +125,7 @@ impl Dialer for CountingDialer {
         });
         let stream = link.stream.inspect(move |message| message.iter().for_each(|message| note(&heard, message)));
         let cut = async move { drop(is_up.wait_for(|is_up| !is_up).await) };
-        Ok(Link { sink: Box::pin(sink), stream: Box::pin(stream.take_until(cut)) })
+        Ok(Link { protocol: link.protocol, sink: Box::pin(sink), stream: Box::pin(stream.take_until(cut)) })
     }
 }
 

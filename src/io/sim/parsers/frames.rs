@@ -33,7 +33,9 @@ fn streams(bytes: &[u8]) -> [impl ByteStream; 2] {
 
 /// As far as the first that breaks the link.
 fn messages<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Vec<T> {
-    let read = |stream| futures::executor::block_on_stream(Frames::new(stream).into_link::<(), T>().stream.fuse());
+    let read = |stream| {
+        futures::executor::block_on_stream(Frames::new(stream).into_link::<(), T>(Protocol::NEWEST).stream.fuse())
+    };
     let messages = streams(bytes).into_iter().flat_map(|stream| read(stream).map_while(Result::ok));
     messages.inspect(assert_round_trip).collect()
 }
@@ -53,7 +55,9 @@ pub fn greeting(bytes: &[u8]) -> bool {
             if let Ok(Some(_)) = admitted {
                 let greeting = messages::<Greeting>(bytes).remove(0);
                 assert_eq!(greeting.join_token.unwrap().reveal(), TOKEN.as_bytes());
-                assert!(greeting.host.parse::<HostName>().is_ok() && greeting.protocols.contains(PROTOCOLS.end()));
+                assert!(
+                    greeting.host.parse::<HostName>().is_ok() && negotiate(&greeting.protocols, &PROTOCOLS).is_ok()
+                );
                 is_taken = true;
             }
         }

@@ -1,0 +1,99 @@
+//! What an agent sees of the load balancers that it runs.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::core::model::*;
+use crate::core::time::Timestamp;
+
+/// What an agent sees of a running load balancer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Observation {
+    /// It should have a process, and has lost it.
+    pub proxy_down: bool,
+    /// Since the agent started.
+    #[serde(default)]
+    pub reloads: u64,
+    pub measurement: Measurement,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measurement {
+    pub listeners: Gauges<Listener>,
+    pub members: Gauges<Member>,
+    /// Only members whose check has given an answer.
+    pub checks: BTreeMap<MemberId, CheckResult>,
+    /// It is the active one of a pair.
+    pub holds_vips: bool,
+    /// The latest lines of each listener that keeps a log, oldest first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub access_logs: BTreeMap<ListenerId, VecDeque<AccessLine>>,
+}
+
+/// One request or, where HTTP is not read, one connection.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccessLine {
+    pub at: Timestamp,
+    pub client: SocketAddr,
+    pub member: Option<MemberId>,
+    pub status: Option<u16>,
+    pub bytes_out: u64,
+    pub milliseconds: u64,
+    /// haproxy's two letters for how it ended.
+    pub ending: String,
+    /// The method and the path. A query may hold secrets, and is left out.
+    pub request: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Gauges<R> {
+    pub readings: Readings<R>,
+    /// Open connections.
+    pub active: BTreeMap<Id<R>, u64>,
+}
+
+impl<R> Gauges<R> {
+    /// Zeros are left out, as most members of a large pool have nothing else.
+    pub fn add(&mut self, process: ProcessKey, id: Id<R>, counters: Counters, active: u64) {
+        let readings = self.readings.entry(process).or_default();
+        if counters != Counters::default() {
+            readings.entry(id).or_default().add(counters);
+        }
+        if active > 0 {
+            self.active.entry(id).and_modify(|sum| *sum = sum.saturating_add(active)).or_insert(active);
+        }
+    }
+}
+
+// Derives would demand these traits of `R` too.
+impl<R> Eq for Gauges<R> {}
+
+impl<R> PartialEq for Gauges<R> {
+    fn eq(&self, other: &Self) -> bool {
+        self.readings == other.readings && self.active == other.active
+    }
+}
+
+impl<R> Default for Gauges<R> {
+    fn default() -> Self {
+        Self { readings: Readings::new(), active: BTreeMap::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CheckResult {
+    /// Where the run of checks has left the member, which one check alone need not change.
+    pub health: Health,
+    /// How the last one went.
+    pub words: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Down,
+    Up,
+}
