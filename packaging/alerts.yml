@@ -22,6 +22,11 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.name }} is in ERROR. Run `lbaasd explain {{ $labels.load_balancer }}`."
+      - alert: LbaasdLoadBalancerFailsClients
+        expr: lbaasd_load_balancer_serving_status{serving_status=~"PARTIAL|NOT_SERVING"}
+        for: 2m
+        annotations:
+          summary: "{{ $labels.name }} does not serve every client. Run `lbaasd explain {{ $labels.load_balancer }}`."
       - alert: LbaasdMemberDown
         expr: lbaasd_member_up == 0
         for: 5m

@@ -34,6 +34,7 @@ mod openapi;
 mod openstack_client;
 mod reboot;
 mod recovery;
+mod serving;
 mod sign_in;
 mod startup;
 mod support;

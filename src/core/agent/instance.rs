@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::error_window::ErrorWindow;
 use super::plan::saving;
 use super::prober::Prober;
 use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Proxy, Step, Work, plan};
-use crate::core::model::{LoadBalancerId, Part};
+use crate::core::model::{ListenerId, LoadBalancerId, MemberId, Part};
 use crate::core::protocol::*;
 use crate::core::render;
 use crate::core::time::{Backoff, Uptime};
@@ -41,7 +42,11 @@ pub struct Instance {
     proxy_down: bool,
     reloads: u64,
     measurement: Measurement,
-    /// Goes up whenever the measurement changes.
+    /// What the next reading adds to `measurement` is known to be new. What an adopted proxy has counted is of any age.
+    has_baseline: bool,
+    window: ErrorWindow,
+    recent_errors: RecentErrors,
+    /// Goes up whenever the measurement or the recent errors change.
     revision: u64,
     /// Readings in a row that were like the last.
     repeats: u8,
@@ -84,6 +89,9 @@ impl Instance {
             proxy_down: false,
             reloads: 0,
             measurement: Measurement::default(),
+            has_baseline: false,
+            window: ErrorWindow::default(),
+            recent_errors: RecentErrors::default(),
             revision: 0,
             repeats: 0,
             measured_at: None,
@@ -136,7 +144,16 @@ impl Instance {
             let worst = measurement.checks.entry(member).or_insert_with(|| result.clone());
             *worst = result.min(worst.clone());
         }
-        Observation { proxy_down: self.proxy_down, reloads: self.reloads, measurement }
+        Observation {
+            proxy_down: self.proxy_down,
+            reloads: self.reloads,
+            measurement,
+            recent_errors: self.recent_errors.clone(),
+        }
+    }
+
+    pub fn has_access_logs(&self) -> bool {
+        self.measurement.access_logs.values().any(|lines| !lines.is_empty())
     }
 
     /// Each check that the agent makes itself, with the time until its next round is due.
@@ -253,13 +270,7 @@ impl Instance {
     fn absorb(&mut self, run: &mut Run, work: &Work, result: Result<Finding, Failure>) -> Result<(), String> {
         match (work, result) {
             (_, Ok(Finding::Device(device))) => return self.on_device(run, device),
-            (_, Ok(Finding::Measurement(measurement))) if measurement == self.measurement => {
-                (self.repeats, self.silences) = (self.repeats.saturating_add(1), 0)
-            }
-            (_, Ok(Finding::Measurement(measurement))) => {
-                (self.measurement, self.repeats, self.silences) = (measurement, 0, 0);
-                self.revision += 1;
-            }
+            (_, Ok(Finding::Measurement(measurement))) => self.on_measurement(measurement),
             (Work::Measure, Err(Failure::Unresponsive)) => {
                 (self.repeats, self.silences) = (0, self.silences.saturating_add(1));
                 if self.silences >= SILENCES_BEFORE_KILL {
@@ -281,11 +292,7 @@ impl Instance {
                 (run.spec, run.secrets) = (saved.spec.clone(), saved.secrets.clone());
                 run.unsaved = Some(format!("Could not {work}: {failure}"));
             }
-            (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => {
-                let Measurement { listeners, members, checks, .. } = &mut self.measurement;
-                (listeners.active, members.active, *checks) = Default::default();
-                self.revision += 1;
-            }
+            (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => self.keep_gauges_of(run.spec.as_ref()),
             (_, Ok(Finding::Stepped)) => {
                 (run.changed_host, self.repeats) = (true, 0);
                 self.reloads += u64::from(run.proxy.running && matches!(work, Work::Step(Step::RunProxy(..))));
@@ -304,7 +311,47 @@ impl Instance {
         Ok(())
     }
 
+    fn on_measurement(&mut self, measurement: Measurement) {
+        let now = self.measured_at.unwrap_or_default();
+        self.silences = 0;
+        if measurement == self.measurement {
+            self.repeats = self.repeats.saturating_add(1);
+        } else {
+            if self.has_baseline {
+                self.window.record(now, &self.measurement, &measurement);
+            }
+            self.measurement = measurement;
+            self.repeats = 0;
+            self.revision += 1;
+        }
+        self.has_baseline = true;
+
+        // A member that its check has taken out gets no clients, and starts afresh when it comes back.
+        let down = self.measurement.checks.iter().filter(|(_, check)| check.health == Health::Down);
+        for member in down.map(|(member, _)| *member).chain(self.prober.down()) {
+            self.window.forget_member(member);
+        }
+        let recent_errors = self.window.errors(now);
+        if recent_errors != self.recent_errors {
+            self.recent_errors = recent_errors;
+            self.revision += 1;
+        }
+    }
+
+    /// haproxy or the nftables rules have gone with their last listener. What the other carries is still true.
+    fn keep_gauges_of(&mut self, spec: Option<&Spec>) {
+        let has_listener = |id: &ListenerId| spec.is_some_and(|spec| spec.proxy.listeners.contains_key(id));
+        let pools = spec.iter().flat_map(|spec| spec.proxy.pools.values());
+        let members: BTreeSet<&MemberId> = pools.flat_map(|pool| pool.members.keys()).collect();
+        self.measurement.listeners.active.retain(|id, _| has_listener(id));
+        self.measurement.full_listeners.retain(|id, _| has_listener(id));
+        self.measurement.members.active.retain(|id, _| members.contains(id));
+        self.measurement.checks.retain(|id, _| members.contains(id));
+        self.revision += 1;
+    }
+
     fn on_device(&mut self, run: &mut Run, device: Device) -> Result<(), String> {
+        self.has_baseline |= !device.namespace && !device.proxy.running;
         if let Some(Spec { proxy, .. }) = &mut run.spec {
             self.proxy_down = proxy.needs_process() && !device.proxy.running && device.proxy.last_good.is_some();
             self.prober.assume_down(&device.down());

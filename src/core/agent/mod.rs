@@ -2,6 +2,7 @@
 //! without a controller.
 
 mod device;
+mod error_window;
 mod instance;
 pub mod order_file;
 mod plan;
@@ -213,6 +214,13 @@ impl LoadBalancerAgent {
         self.effects.push(AgentEffect::Run(Task::Work(id, work)));
     }
 
+    /// An inventory leaves these out, and a controller that has just taken over has none.
+    fn send_access_logs(&mut self) {
+        for (id, instance) in self.instances.iter().filter(|(_, instance)| instance.has_access_logs()) {
+            self.uplink.send(ToController::Observed(*id, instance.observation()), &mut self.effects);
+        }
+    }
+
     fn send(&mut self, message: ToController) {
         self.uplink.send(message, &mut self.effects);
     }
@@ -230,10 +238,14 @@ impl Machine for LoadBalancerAgent {
     type Effect = AgentEffect<Task>;
 
     fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
+        let is_new_link = matches!(input, AgentInput::Message(ToAgent::Welcome(..)));
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
             Some(Duty::Sync) => {
                 let holdings = self.instances.iter().map(|(id, instance)| instance.holding(*id)).collect();
                 self.send(ToController::Inventory(holdings));
+                if is_new_link {
+                    self.send_access_logs();
+                }
             }
             Some(Duty::Obey(ToAgent::Order(order))) => self.on_order(order),
             Some(Duty::Host(event)) => self.on_event(now.uptime, event),

@@ -9,6 +9,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Common, Id, Key, Kind, Name, Record, accessors};
+use crate::core::time::Timestamp;
 
 /// Bytes that cannot be printed. They are encoded only for an agent, and for its owner-only files.
 #[derive(Clone, PartialEq, Eq)]
@@ -46,10 +47,28 @@ impl<'de> Deserialize<'de> for SecretBytes {
 }
 
 /// Secret bytes under the vault's key: the only form in which a record holds them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sealed(pub SecretBytes);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Sealed(pub SecretBytes, #[serde(skip)] std::sync::OnceLock<Option<Timestamp>>);
+
+impl Eq for Sealed {}
+
+impl PartialEq for Sealed {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
 
 impl Sealed {
+    pub fn new(bytes: SecretBytes) -> Self {
+        Self(bytes, Default::default())
+    }
+
+    /// When the certificates in it expire. Every status asks, and parsing is slow, so `read` runs only once.
+    pub fn expiry(&self, read: impl FnOnce() -> Option<Timestamp>) -> Option<Timestamp> {
+        *self.1.get_or_init(read)
+    }
+
     pub fn size(&self) -> usize {
         self.0.reveal().len()
     }

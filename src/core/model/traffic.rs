@@ -12,6 +12,9 @@ pub struct Counters {
     pub bytes_out: u64,
     pub total_connections: u64,
     pub request_errors: u64,
+    /// An agent of the first protocol counts none of these.
+    #[serde(default, skip_serializing_if = "Outcomes::is_zero")]
+    pub outcomes: Outcomes,
 }
 
 impl Counters {
@@ -21,11 +24,67 @@ impl Counters {
             bytes_out: combine(self.bytes_out, other.bytes_out),
             total_connections: combine(self.total_connections, other.total_connections),
             request_errors: combine(self.request_errors, other.request_errors),
+            outcomes: self.outcomes.zip(other.outcomes, combine),
         }
     }
 
     pub fn add(&mut self, more: Self) {
         *self = self.zip(more, u64::saturating_add);
+    }
+}
+
+/// What became of requests and connections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcomes {
+    /// HTTP responses by class, from 1xx to 5xx. A listener's include those that haproxy made itself.
+    pub responses: [u64; 5],
+    /// Requests to which a member gave no valid HTTP response in time.
+    pub response_errors: u64,
+    /// Attempts to connect to a member that failed, whether or not a retry followed.
+    pub connect_failures: u64,
+    /// Those of the attempts that were a client's last.
+    pub retries_exhausted: u64,
+    /// ICMP errors which said that a UDP or SCTP member cannot be reached.
+    pub unreachable: u64,
+    /// Packets of new flows that a UDP or SCTP listener dropped at its connection limit.
+    pub dropped: u64,
+}
+
+impl Outcomes {
+    fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            responses: std::array::from_fn(|class| combine(self.responses[class], other.responses[class])),
+            response_errors: combine(self.response_errors, other.response_errors),
+            connect_failures: combine(self.connect_failures, other.connect_failures),
+            retries_exhausted: combine(self.retries_exhausted, other.retries_exhausted),
+            unreachable: combine(self.unreachable, other.unreachable),
+            dropped: combine(self.dropped, other.dropped),
+        }
+    }
+
+    fn is_zero(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn responses_by_class(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(self.responses)
+    }
+
+    pub fn all_responses(&self) -> u64 {
+        self.responses.into_iter().fold(0, u64::saturating_add)
+    }
+
+    /// Responses that were 5xx.
+    pub fn server_errors(&self) -> u64 {
+        self.responses[4]
+    }
+
+    /// Errors of every kind.
+    pub fn errors(&self) -> u64 {
+        [self.server_errors(), self.response_errors, self.connect_failures, self.unreachable, self.dropped]
+            .into_iter()
+            .fold(0, u64::saturating_add)
     }
 }
 
@@ -35,6 +94,20 @@ pub struct ProcessKey(pub u64);
 
 /// The counters of each listener or member, in each process that a load balancer has just now.
 pub type Readings<R> = BTreeMap<ProcessKey, BTreeMap<Id<R>, Counters>>;
+
+/// What each listener or member has counted since `earlier`. One that is in several processes comes once for each.
+pub fn growth<'a, R>(
+    readings: &'a Readings<R>,
+    earlier: Option<&'a Readings<R>>,
+) -> impl Iterator<Item = (Id<R>, Counters)> {
+    readings.iter().flat_map(move |(process, readings)| {
+        let earlier = earlier.and_then(|earlier| earlier.get(process));
+        readings.iter().map(move |(id, reading)| {
+            let before = earlier.and_then(|earlier| earlier.get(id)).copied().unwrap_or_default();
+            (*id, reading.zip(before, u64::saturating_sub))
+        })
+    })
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
@@ -88,13 +161,9 @@ impl<R> Tally<R> {
     /// Returns how much was new.
     fn count(&mut self, host: &HostName, readings: &Readings<R>) -> Counters {
         let mut total = Counters::default();
-        for (process, readings) in readings {
-            for (id, reading) in readings {
-                let counted = self.counted.get(host).and_then(|counted| counted.get(process)?.get(id));
-                let growth = reading.zip(counted.copied().unwrap_or_default(), u64::saturating_sub);
-                self.sums.entry(*id).or_default().add(growth);
-                total.add(growth);
-            }
+        for (id, new) in growth(readings, self.counted.get(host)) {
+            self.sums.entry(id).or_default().add(new);
+            total.add(new);
         }
         // An agent that has just started has read nothing yet, although its processes live on.
         if !readings.is_empty() {

@@ -1,13 +1,14 @@
 //! Why a load balancer does not serve, or soon will not, in plain words.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::labels::Labelled;
+use super::serving::{Serving, ServingStatus, days};
 use super::{Snapshot, Tracked};
 use crate::core::model::*;
 use crate::core::time::Timestamp;
 
-const DAY: Duration = Duration::from_secs(86_400);
 const EXPIRY_WARNING: Duration = Duration::from_secs(14 * 86_400);
 const MOST_MEMBERS_NAMED: usize = 10;
 
@@ -24,122 +25,153 @@ pub struct Remark {
     pub text: String,
 }
 
-fn remark<R: Record>(severity: Severity, subject: &R, text: String) -> Remark {
-    Remark { severity, subject: subject.id().uuid(), text }
+#[derive(Default)]
+struct Remarks(Vec<Remark>);
+
+impl Remarks {
+    fn say(&mut self, severity: Severity, subject: &impl Record, text: String) {
+        self.0.push(Remark { severity, subject: subject.id().uuid(), text });
+    }
+
+    /// The sentence starts with the subject's label.
+    fn about<R: Record + Labelled>(&mut self, severity: Severity, subject: &R, rest: &str) {
+        self.say(severity, subject, format!("The {} {rest}", subject.label()));
+    }
+
+    fn add(&mut self, serving: Serving) {
+        self.add_as(if serving.status.is_problem() { Severity::Problem } else { Severity::Warning }, serving);
+    }
+
+    fn add_as(&mut self, severity: Severity, serving: Serving) {
+        self.0.extend(serving.sentences.into_iter().map(|(subject, text)| Remark { severity, subject, text }));
+    }
 }
 
 impl Snapshot {
     /// Problems first. With none, all is well.
     pub fn explain(&self, load_balancer: &LoadBalancer, now: Timestamp) -> Vec<Remark> {
-        let (records, id) = (&self.records, load_balancer.id);
-        let mut remarks = Vec::from_iter(self.about_itself(load_balancer));
-        let listeners: Vec<&Listener> = records.alive_under(id).collect();
-        if listeners.is_empty() {
-            remarks.push(remark(Severity::Problem, load_balancer, "It has no listener, so no port is open.".into()));
+        let mut remarks = Remarks::default();
+        self.about_itself(load_balancer, &mut remarks);
+        for listener in self.records.alive_under(load_balancer.id) {
+            self.about_listener(listener, now, &mut remarks);
         }
-        listeners.iter().for_each(|listener| self.about_listener(listener, now, &mut remarks));
-        records.alive_under(id).for_each(|pool| self.about_pool(pool, &mut remarks));
+        // While it is down or unheard, that is why no check is in.
+        let is_observed = self.down(load_balancer).is_none() && self.unheard(load_balancer).is_none();
+        for pool in self.records.alive_under(load_balancer.id) {
+            self.about_pool(pool, is_observed, &mut remarks);
+        }
+        let Remarks(mut remarks) = remarks;
         remarks.sort_by_key(|remark| remark.severity);
+        // A pool's own reason names one of its members.
+        let mut said = BTreeSet::new();
+        remarks.retain(|remark| said.insert((remark.subject, remark.text.clone())));
         remarks
     }
 
-    fn about_itself(&self, it: &LoadBalancer) -> Option<Remark> {
-        let (status, is_out) = (it.status(self), self.outage(it).is_some());
-        let port_is_off = || {
-            it.vips
-                .first()
-                .and_then(|vip| self.records.get(vip.port))
-                .is_some_and(|port| !self.records.is_enabled(port))
-        };
-        let (severity, text) = match status.provisioning {
-            _ if it.deleted => (Severity::Problem, "It is being deleted."),
-            _ if !it.common.admin_state_up => (Severity::Problem, "It is disabled: set 'admin_state_up'."),
-            _ if port_is_off() => (Severity::Problem, "Its VIP's port or network is disabled."),
-            _ if it.applied() == Generation::NONE => (Severity::Problem, "It is not deployed yet."),
-            _ if is_out => (Severity::Problem, "It is down."),
-            ProvisioningStatus::Error => {
-                (Severity::Warning, "Its latest change has not been applied, so it serves as it did before.")
+    fn about_itself(&self, it: &LoadBalancer, remarks: &mut Remarks) {
+        if let Some(down) = self.down(it) {
+            remarks.add(down);
+        } else {
+            let status = it.status(self);
+            if status.provisioning == ProvisioningStatus::Error {
+                let text = "Its latest change has not been applied, so it serves as it did before.";
+                let reason = status.reason.unwrap_or_default();
+                remarks.say(Severity::Warning, it, format!("{text} {reason}").trim_end().into());
+            } else if let Some(reason) = status.reason {
+                remarks.say(Severity::Warning, it, reason);
             }
-            _ if status.reason.is_some() => (Severity::Warning, ""),
-            _ => return None,
-        };
-        Some(remark(severity, it, format!("{text} {}", status.reason.unwrap_or_default()).trim().into()))
+            if let Some(unknown) = self.unheard(it).or_else(|| self.uncounted(it)) {
+                remarks.add(unknown);
+            }
+        }
+        if let Some(closed) = self.without_listeners(it) {
+            remarks.add(closed);
+        }
     }
 
-    fn about_listener(&self, listener: &Listener, now: Timestamp, into: &mut Vec<Remark>) {
-        let mut say =
-            |severity, text: &str| into.push(remark(severity, listener, format!("The {} {text}", listener.label())));
-        if !listener.common.admin_state_up {
-            return say(Severity::Problem, "is disabled.");
+    fn about_listener(&self, listener: &Listener, now: Timestamp, remarks: &mut Remarks) {
+        let faults = self.listener_faults(listener, now);
+        let serves_some = faults.iter().all(|fault| fault.status != ServingStatus::NotServing);
+        for fault in faults {
+            remarks.add(fault);
         }
-        if listener.default_pool.is_none() && listener.protocol != ListenerProtocol::Prometheus {
-            match self.records.policies_of(listener.id).is_empty() {
-                true => say(Severity::Problem, "has no pool to send its clients to."),
-                false => say(Severity::Warning, "has no default pool, so a request that no policy matches gets 503."),
-            }
+        if !listener.common.admin_state_up {
+            return;
+        }
+        if serves_some && listener.default_pool.is_none() && listener.protocol != ListenerProtocol::Prometheus {
+            let rest = "has no default pool, so a request that no policy matches gets 503.";
+            remarks.about(Severity::Warning, listener, rest);
+        }
+        // If their cause still holds, that is the problem.
+        if let Some(text) = self.listener_errors(listener) {
+            remarks.say(Severity::Warning, listener, text);
         }
         for (url, expiry) in self.certificate_expiries(listener) {
-            let days = |time: Duration| time.as_secs() / DAY.as_secs();
-            if expiry <= now {
-                say(
-                    Severity::Problem,
-                    &format!("has a certificate that expired {} day(s) ago: {url}", days(expiry.until(now))),
-                );
-            } else if now.until(expiry) < EXPIRY_WARNING {
-                say(
-                    Severity::Warning,
-                    &format!("has a certificate that expires in {} day(s): {url}", days(now.until(expiry))),
-                );
+            if now < expiry && now.until(expiry) < EXPIRY_WARNING {
+                let rest = format!("has a certificate that expires in {} day(s): {url}", days(now.until(expiry)));
+                remarks.about(Severity::Warning, listener, &rest);
             }
         }
     }
 
-    fn about_pool(&self, pool: &Pool, into: &mut Vec<Remark>) {
-        let about = |severity, text: &str| remark(severity, pool, format!("The {} {text}", pool.label()));
-        let members: Vec<&Member> = self.records.alive_under(pool.id).collect();
-        let is_down = |member: &Member| {
-            self.last_check(member).is_some() && self.health(member) == Some(crate::core::protocol::Health::Down)
+    fn about_pool(&self, pool: &Pool, is_observed: bool, remarks: &mut Remarks) {
+        if let Some(unused) = self.unused(pool) {
+            return remarks.add_as(Severity::Warning, unused);
+        }
+        let serving = self.pool_serving(pool);
+        let serves_nobody = serving.status == ServingStatus::NotServing;
+        if is_observed || serving.status.is_problem() {
+            remarks.add(serving);
+        }
+        if !pool.common.admin_state_up {
+            return;
+        }
+        let members = || self.records.alive_under::<Member, _>(pool.id);
+        let has_rotation = members().any(|member| self.out_of_rotation(member).is_none());
+        if has_rotation && self.records.active_monitor(pool.id).is_none() {
+            remarks.about(
+                Severity::Warning,
+                pool,
+                "has no health monitor, so a member that fails keeps getting clients.",
+            );
+        }
+
+        let severity = if serves_nobody { Severity::Problem } else { Severity::Warning };
+        let (felt, hidden): (Vec<_>, Vec<_>) = self.members_with_errors(pool).partition(|(_, it)| it.reach_clients);
+        let mut name = |severity, members: Vec<&Member>, what: &str| {
+            for member in members.iter().take(MOST_MEMBERS_NAMED) {
+                remarks.add_as(severity, self.member_serving(member));
+            }
+            let more = members.len().saturating_sub(MOST_MEMBERS_NAMED);
+            if more > 0 {
+                remarks.about(severity, pool, &format!("has {more} more members that {what}."));
+            }
         };
-        let takes_clients =
-            |member: &&Member| member.common.admin_state_up && member.server.weight != Weight::ZERO && !is_down(member);
-        let has_none_left = !members.iter().any(takes_clients);
-        into.extend(match () {
-            () if self.records.listeners_of(pool.id).is_empty() => {
-                return into.push(about(Severity::Warning, "is used by no listener."));
-            }
-            () if !pool.common.admin_state_up => return into.push(about(Severity::Problem, "is disabled.")),
-            () if members.is_empty() => Some(about(Severity::Problem, "has no members.")),
-            () if has_none_left => {
-                Some(about(Severity::Problem, "has no member left that is enabled, has a weight and passes its check."))
-            }
-            () if self.records.active_monitor(pool.id).is_none() => {
-                Some(about(Severity::Warning, "has no health monitor, so a member that fails goes unnoticed."))
-            }
-            () => None,
-        });
-        let down: Vec<&&Member> = members.iter().filter(|member| is_down(member)).collect();
-        let severity = if has_none_left { Severity::Problem } else { Severity::Warning };
-        for member in down.iter().take(MOST_MEMBERS_NAMED) {
-            let words = self.last_check(member).unwrap_or_default();
-            into.push(remark(
-                severity,
-                **member,
-                format!("The {} of the {} fails its check. {words}", member.label(), pool.label()),
-            ));
+        name(Severity::Problem, felt.into_iter().map(|(member, _)| member).collect(), "fail their clients");
+        name(severity, hidden.into_iter().map(|(member, _)| member).collect(), "do not take connections");
+        name(severity, members().filter(|member| self.fails_its_check(member)).collect(), "fail their checks");
+        if !has_rotation {
+            name(severity, members().filter(|member| !self.fails_its_check(member)).collect(), "get no clients");
         }
-        let more = down.len().saturating_sub(MOST_MEMBERS_NAMED);
-        into.extend((more > 0).then(|| about(severity, &format!("has {more} more members that fail their checks."))));
+        if is_observed {
+            let is_waiting = |member: &&Member| self.is_pending(member) && self.out_of_rotation(member).is_none();
+            name(Severity::Warning, members().filter(is_waiting).collect(), "are not deployed or checked yet");
+        }
     }
 
-    /// For each certificate that a listener presents, by its reference: when the first of its chain expires.
+    /// For each certificate that a listener presents, once for its reference: when the first of its chain expires.
     pub fn certificate_expiries<'a>(&'a self, listener: &'a Listener) -> impl Iterator<Item = (&'a Name, Timestamp)> {
         let presented =
             listener.options.tls.iter().flat_map(|tls| [&tls.certificate].into_iter().chain(&tls.sni_certificates));
-        let expiry = |sealed| crate::core::secrets::expiry(&self.settings.vault.open(sealed).ok()?);
-        let mut known = std::collections::BTreeMap::new();
-        presented.filter_map(move |secret| {
-            let found = known.entry(&secret.digest).or_insert_with(|| expiry(listener.keyring.get(&secret.digest)?));
-            Some((&secret.url, (*found)?))
-        })
+        let mut expiries = std::collections::BTreeMap::new();
+        for secret in presented {
+            let Some(sealed) = listener.keyring.get(&secret.digest) else { continue };
+            let read = || crate::core::secrets::expiry(&self.settings.vault.open(sealed).ok()?);
+            let Some(expiry) = sealed.expiry(read) else { continue };
+            // A container that was read twice may have changed in between.
+            let first = expiries.entry(&secret.url).or_insert(expiry);
+            *first = expiry.min(*first);
+        }
+        expiries.into_iter()
     }
 }

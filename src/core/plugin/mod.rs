@@ -3,6 +3,7 @@
 
 mod claims;
 mod command;
+mod counted;
 mod delivery;
 mod explain;
 mod history;
@@ -14,6 +15,7 @@ mod preview;
 mod registry;
 mod routing;
 mod rules;
+mod serving;
 mod settle;
 mod snapshot;
 mod spec;
@@ -30,6 +32,7 @@ pub use command::{Action, Command, Done};
 pub use explain::Severity;
 use imbl::{OrdMap, OrdSet};
 pub use rules::{Founding, OfferAction, V1Action};
+pub use serving::{Serves, Serving};
 pub use snapshot::{Snapshot, Statistics};
 pub use status::{Status, Tracked};
 

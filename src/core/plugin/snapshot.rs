@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use serde::Serialize;
 
 use super::Settings;
 use crate::core::model::*;
@@ -30,9 +29,8 @@ pub struct Snapshot {
     pub(super) ports_up: OrdMap<AgentId, OrdSet<PortId>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Statistics {
-    #[serde(flatten)]
     pub counters: Counters,
     pub active_connections: u64,
 }

@@ -3,15 +3,31 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Plugin, Timer};
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use super::{Plugin, Statistics, Timer};
 use crate::core::model::*;
 use crate::core::protocol::Observation;
+use crate::core::render::merge_access_logs;
 
 /// Counters are shown only once saved, or a crash could make them fall.
 pub const SAVE_TRAFFIC_AFTER: Duration = Duration::from_secs(2);
 
+/// Octavia's five figures and no other, since its tests count them.
+impl Serialize for Statistics {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Statistics", 5)?;
+        fields.serialize_field("bytes_in", &self.counters.bytes_in)?;
+        fields.serialize_field("bytes_out", &self.counters.bytes_out)?;
+        fields.serialize_field("total_connections", &self.counters.total_connections)?;
+        fields.serialize_field("request_errors", &self.counters.request_errors)?;
+        fields.serialize_field("active_connections", &self.active_connections)?;
+        fields.end()
+    }
+}
+
 impl Plugin {
-    pub(super) fn on_observation(&mut self, agent: AgentId, id: LoadBalancerId, observation: Observation) {
+    pub(super) fn on_observation(&mut self, agent: AgentId, id: LoadBalancerId, mut observation: Observation) {
         let records = &self.state.records;
         let Some((load_balancer, host)) = records.get(id).zip(records.host_of(agent).cloned()) else { return };
         // A copy that has been moved away is heard until its end, so that statistics carry over.
@@ -27,8 +43,19 @@ impl Plugin {
             // The first since this controller started is no news.
             if let Some((_, before)) = self.state.observations.get(&id).and_then(|all| all.get(&agent)).cloned() {
                 self.note_health(id, &before, &observation);
+                self.keep_access_logs(&before, &mut observation);
             }
             self.state.observations.entry(id).or_default().insert(agent, (self.now.uptime, Arc::new(observation)));
+        }
+    }
+
+    /// An inventory has no lines, and an agent or a haproxy that has restarted has lost some.
+    fn keep_access_logs(&self, before: &Observation, after: &mut Observation) {
+        for (id, known) in &before.measurement.access_logs {
+            if self.state.records.get(*id).is_some_and(|listener| listener.options.access_log) {
+                let lines = after.measurement.access_logs.entry(*id).or_default();
+                *lines = merge_access_logs(known, std::mem::take(lines));
+            }
         }
     }
 

@@ -57,8 +57,13 @@ impl Tracked for LoadBalancer {
         }
         let pools = snapshot.records.alive_under::<Pool, _>(self.id).map(|pool| pool.operating_status(snapshot));
         let pools = pools.chain(snapshot.missing_copy(self).map(|_| OperatingStatus::Degraded));
+        let listeners = snapshot.records.alive_under::<Listener, _>(self.id).map(|it| it.operating_status(snapshot));
         // As in Octavia: one pool with no member left is an error for the whole.
-        pools.filter(|status| *status >= OperatingStatus::Degraded).max().unwrap_or(OperatingStatus::Online)
+        pools
+            .chain(listeners)
+            .filter(|status| *status >= OperatingStatus::Degraded)
+            .max()
+            .unwrap_or(OperatingStatus::Online)
     }
 }
 
@@ -72,7 +77,12 @@ impl Tracked for Listener {
     }
 
     fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
-        snapshot.child_not_serving(&self.life, &self.common).unwrap_or(OperatingStatus::Online)
+        match snapshot.child_not_serving(&self.life, &self.common) {
+            Some(status) => status,
+            // As in Octavia.
+            None if snapshot.reached_limit(self).is_some() => OperatingStatus::Degraded,
+            None => OperatingStatus::Online,
+        }
     }
 }
 
@@ -89,12 +99,17 @@ impl Tracked for Pool {
         if let Some(status) = snapshot.pool_not_serving(self) {
             return status;
         }
+        // ERROR means that every member fails its check, so counted errors never go beyond DEGRADED.
+        let unless_down = match snapshot.members_with_errors(self).next() {
+            Some(_) => OperatingStatus::Degraded,
+            None => OperatingStatus::Online,
+        };
         let observation = snapshot.records.get(self.life.load_balancer).and_then(|parent| snapshot.observation(parent));
         let checks = observation.map(|observation| &observation.measurement.checks);
         // Clients poll this, so a large pool's members are only looked up when one is down.
         let is_troubled = checks.is_some_and(|checks| checks.values().any(|check| check.health == Health::Down));
         if !is_troubled || snapshot.records.active_monitor(self.id).is_none() {
-            return OperatingStatus::Online;
+            return unless_down;
         }
         let members = snapshot.records.alive_under::<Member, _>(self.id).filter(|member| member.common.admin_state_up);
         let down: Vec<bool> = members
@@ -103,7 +118,7 @@ impl Tracked for Pool {
             })
             .collect();
         match (down.contains(&true), down.contains(&false)) {
-            (false, _) => OperatingStatus::Online,
+            (false, _) => unless_down,
             (true, true) => OperatingStatus::Degraded,
             (true, false) => OperatingStatus::Error,
         }
@@ -117,10 +132,7 @@ impl Tracked for Member {
 
     fn status(&self, snapshot: &Snapshot) -> Status {
         let mut status = snapshot.status(&self.life, Some(self.part()));
-        let is_forwarded =
-            snapshot.records.get(self.pool).is_some_and(|pool| pool.protocol.transport() != Transport::Tcp);
-        let mut vips = snapshot.records.get(self.life.load_balancer).into_iter().flat_map(|parent| &parent.vips);
-        if is_forwarded && !vips.any(|vip| vip.address.is_ipv4() == self.server.address.ip().is_ipv4()) {
+        if snapshot.lacks_a_vip(self) {
             status.reason.get_or_insert_with(|| {
                 "It gets no traffic: UDP and SCTP need a VIP of the member's IP version.".into()
             });
@@ -276,12 +288,28 @@ impl Snapshot {
     }
 
     fn pool_not_serving(&self, pool: &Pool) -> Option<OperatingStatus> {
+        if self.is_in_use(pool) {
+            self.child_not_serving(&pool.life, &pool.common)
+        } else {
+            Some(OperatingStatus::Offline)
+        }
+    }
+
+    /// Whether an enabled listener can send a client to it.
+    pub(super) fn is_in_use(&self, pool: &Pool) -> bool {
         let records = &self.records;
         let policies =
             records.under::<Policy, _>(pool.id).filter(|policy| super::spec::policy_spec(records, policy).is_some());
         let mut listeners = records.under(pool.id).chain(policies.filter_map(|policy| records.get(policy.listener)));
-        let in_use = listeners.any(|listener| listener.common.admin_state_up);
-        if in_use { self.child_not_serving(&pool.life, &pool.common) } else { Some(OperatingStatus::Offline) }
+        listeners.any(|listener| listener.common.admin_state_up)
+    }
+
+    /// nftables cannot translate between IP versions.
+    pub(super) fn lacks_a_vip(&self, member: &Member) -> bool {
+        let is_forwarded =
+            self.records.get(member.pool).is_some_and(|pool| pool.protocol.transport() != Transport::Tcp);
+        let mut vips = self.records.get(member.life.load_balancer).into_iter().flat_map(|parent| &parent.vips);
+        is_forwarded && !vips.any(|vip| vip.address.is_ipv4() == member.server.address.ip().is_ipv4())
     }
 
     pub(super) fn health(&self, member: &Member) -> Option<Health> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,34 @@ pub struct Observation {
     #[serde(default)]
     pub reloads: u64,
     pub measurement: Measurement,
+    #[serde(default, skip_serializing_if = "RecentErrors::is_empty")]
+    pub recent_errors: RecentErrors,
+}
+
+/// How far back [`RecentErrors`] go.
+pub const ERROR_WINDOW: Duration = Duration::from_secs(30);
+
+/// All that was counted within the window, for the listeners and members that had an error in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecentErrors {
+    pub listeners: BTreeMap<ListenerId, Counters>,
+    pub members: BTreeMap<MemberId, Counters>,
+}
+
+impl RecentErrors {
+    fn is_empty(&self) -> bool {
+        self.listeners.is_empty() && self.members.is_empty()
+    }
+}
+
+/// A limit that keeps haproxy from accepting a listener's next connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReachedLimit {
+    /// Its own `connection_limit`.
+    Listener(u64),
+    /// That of the process, which all listeners share.
+    Process(u64),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +59,9 @@ pub struct Measurement {
     /// The latest lines of each listener that keeps a log, oldest first.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub access_logs: BTreeMap<ListenerId, VecDeque<AccessLine>>,
+    /// The listeners whose new connections have to wait.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub full_listeners: BTreeMap<ListenerId, ReachedLimit>,
 }
 
 /// One request or, where HTTP is not read, one connection.

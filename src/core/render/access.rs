@@ -20,6 +20,20 @@ pub fn read_access_log(ring: &str, earlier: Option<&VecDeque<AccessLine>>) -> Ve
     lines.into_iter().rev().collect()
 }
 
+/// The latest of the lines that are `known`, followed by those of `reported` that are new. An agent
+/// reports all that it has, which is less than before once it or haproxy has restarted.
+pub fn merge_access_logs(known: &VecDeque<AccessLine>, reported: VecDeque<AccessLine>) -> VecDeque<AccessLine> {
+    if reported.len() >= KEPT {
+        return reported;
+    }
+    // Two requests can leave equal lines, so each known line stands for one reported line at the most.
+    let mut unmatched = known.iter();
+    let new = reported.into_iter().skip_while(|line| unmatched.any(|known| known == line));
+    let mut lines: VecDeque<AccessLine> = known.iter().cloned().chain(new).collect();
+    lines.drain(..lines.len().saturating_sub(KEPT));
+    lines
+}
+
 fn read_line(line: &str) -> Option<AccessLine> {
     let mut words = line.splitn(9, ' ');
     let [at, address, port, member, bytes, time, ending] = std::array::from_fn(|_| words.next().unwrap_or_default());
@@ -53,5 +67,17 @@ mod tests {
         let log = read_access_log(&ring(150..300), Some(&read_access_log(&ring(0..150), None)));
         assert_eq!((log.len(), log[0].at, log[199].at), (200, Timestamp(100_000), Timestamp(299_000)));
         assert_eq!((log[0].status, log[0].member, log[0].request.as_str()), (Some(503), None, "GET /?[2J"));
+    }
+
+    #[test]
+    fn a_report_adds_its_new_lines_and_takes_none_away() {
+        let log = |times: &str| {
+            read_access_log(&times.chars().map(|at| format!("{at} ::1 5 - 9 1 -- 200\n")).collect::<String>(), None)
+        };
+        for (known, reported, merged) in
+            [("12", "", "12"), ("12", "123", "123"), ("123", "34", "1234"), ("123", "14", "1234"), ("1", "11", "11")]
+        {
+            assert_eq!(merge_access_logs(&log(known), log(reported)), log(merged), "{known} and {reported}");
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use serde_json::Value;
 
 use super::forwarding::{Objects, TABLE};
-use crate::core::model::{Counters, FromField, Id, Listener, Member, ProcessKey, Record, Transport};
+use crate::core::model::{Counters, FromField, Id, Listener, Member, Outcomes, ProcessKey, Record, Transport};
 use crate::core::protocol::Measurement;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +70,14 @@ pub fn read_forwarding(listing: &Value, flows: &str, namespace: u32, into: &mut 
                 open.get(flow_key).copied().unwrap_or_default(),
             ),
             "in" => (Counters { bytes_in: number("bytes"), ..zero }, 0),
-            _ => (Counters { bytes_out: number("bytes"), ..zero }, 0),
+            "out" => (Counters { bytes_out: number("bytes"), ..zero }, 0),
+            "errors" if kind == Listener::KIND.0 => {
+                (Counters { outcomes: Outcomes { dropped: number("packets"), ..zero.outcomes }, ..zero }, 0)
+            }
+            "errors" => {
+                (Counters { outcomes: Outcomes { unreachable: number("packets"), ..zero.outcomes }, ..zero }, 0)
+            }
+            _ => continue,
         };
         match id.parse() {
             Ok(id) if kind == Listener::KIND.0 => into.listeners.add(process, Id::new(id), counters, active),

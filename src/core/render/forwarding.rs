@@ -12,7 +12,7 @@ use crate::core::model::*;
 use crate::core::protocol::{Digest, ListenerSpec, ProxySpec};
 
 pub const TABLE: &str = "lbaasd";
-const BASE_CHAINS: [&str; 5] = ["admit", "balance", "pass", "leave", "no_redirects"];
+const BASE_CHAINS: [&str; 6] = ["admit", "balance", "unreachable", "pass", "leave", "no_redirects"];
 const DOWN_PREFIX: &str = "down_";
 /// As in Octavia.
 const DEFAULT_PERSISTENCE_SECONDS: u32 = 360;
@@ -126,12 +126,15 @@ struct CounterNames {
     flows: String,
     original: String,
     reply: String,
+    /// For a listener the packets dropped at its limit, and for a member the ICMP errors.
+    errors: String,
 }
 
 impl CounterNames {
     fn new<R: Record>(id: Id<R>, flow_key: &str) -> Self {
-        let [flows, original, reply] = ["flows", "in", "out"].map(|what| format!("{}_{id}_{flow_key}_{what}", R::KIND));
-        Self { flows, original, reply }
+        let [flows, original, reply, errors] =
+            ["flows", "in", "out", "errors"].map(|what| format!("{}_{id}_{flow_key}_{what}", R::KIND));
+        Self { flows, original, reply, errors }
     }
 }
 
@@ -204,7 +207,8 @@ impl Rules {
         let members: Vec<MemberRules> = members.into_values().collect();
         let counters =
             listeners.iter().map(|listener| &listener.counters).chain(members.iter().map(|member| &member.counters));
-        let counters = counters.flat_map(|names| [&names.flows, &names.original, &names.reply]).cloned().collect();
+        let counters =
+            counters.flat_map(|names| [&names.flows, &names.original, &names.reply, &names.errors]).cloned().collect();
         let sticky_sets = members.iter().filter_map(|member| {
             member.sticky.as_ref().map(|sticky| Set {
                 name: sticky.set.clone(),

@@ -8,6 +8,7 @@ mod keepalived;
 mod openflow;
 mod port_rules;
 mod replies;
+mod sockets;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,7 @@ mod view;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-pub use access::{access_ring, read_access_log};
+pub use access::{access_ring, merge_access_logs, read_access_log};
 pub use fence::{VXLAN_PORT, fence, shield};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};
@@ -26,7 +27,8 @@ pub use openflow::{
     CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
 };
 pub use port_rules::port_rules;
-pub use replies::{carry_health_over, gist, read_statistics, tells_of_health};
+pub use replies::{carry_health_over, gist, read_full_listeners, read_statistics, tells_of_health};
+pub use sockets::read_open_sockets;
 pub use template::RenderError;
 pub use tune::{MemberChange, Tune, Tunes, tunes};
 pub use view::TlsFiles;

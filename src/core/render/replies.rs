@@ -3,26 +3,54 @@
 use std::collections::BTreeMap;
 
 use super::view::Config;
-use crate::core::model::{Counters, Id, ProcessKey};
-use crate::core::protocol::{CheckResult, Health, Measurement, ProxySpec};
+use crate::core::model::{Counters, Id, ListenerId, Outcomes, ProcessKey};
+use crate::core::protocol::{CheckResult, Health, Measurement, ProxySpec, ReachedLimit};
+
+/// The named cells of each row of `show stat`. One that is missing is empty.
+fn rows<'a, const N: usize>(csv: &'a str, names: [&str; N]) -> impl Iterator<Item = [&'a str; N]> + use<'a, N> {
+    let mut lines = csv.lines();
+    let header: Vec<&str> = lines.next().unwrap_or_default().trim_start_matches("# ").split(',').collect();
+    let columns = names.map(|name| header.iter().position(|column| *column == name));
+    let width = columns.iter().flatten().max().map_or(0, |last| last + 1);
+    lines.map(move |line| {
+        let cells: Vec<&str> = line.split(',').take(width).collect();
+        columns.map(|column| column.and_then(|column| cells.get(column).copied()).unwrap_or_default())
+    })
+}
+
+fn number(cell: &str) -> u64 {
+    cell.parse().unwrap_or_default()
+}
+
+const OUTCOME_COLUMNS: [&str; 9] =
+    ["hrsp_1xx", "hrsp_2xx", "hrsp_3xx", "hrsp_4xx", "hrsp_5xx", "eresp", "econ", "wretr", "wredis"];
+
+fn read_outcomes(cells: [&str; 9]) -> Outcomes {
+    let reads_http = !cells[0].is_empty();
+    let [responses @ .., response_errors, exhausted, retried, redispatched] = cells.map(number);
+    Outcomes {
+        responses,
+        // Over plain TCP this counts every reset, with which many servers end a good connection.
+        response_errors: if reads_http { response_errors } else { 0 },
+        connect_failures: exhausted.saturating_add(retried).saturating_add(redispatched),
+        retries_exhausted: exhausted,
+        ..Outcomes::default()
+    }
+}
 
 /// Adds one process's `show stat` to a measurement. Only the process that is `current` knows the
 /// members' health: an old one has stopped checking.
 pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut Measurement) {
-    let mut lines = csv.lines();
-    let header: Vec<&str> = lines.next().unwrap_or_default().trim_start_matches("# ").split(',').collect();
-    let columns = ["pxname", "svname", "scur", "stot", "bin", "bout", "ereq", "status", "check_status", "check_code"]
-        .map(|name| header.iter().position(|column| *column == name));
+    let columns = ["pxname", "svname", "scur", "stot", "bin", "bout", "ereq", "status", "check_status", "check_code"];
     // A process that has counted nothing is there all the same.
     into.listeners.readings.entry(process).or_default();
     into.members.readings.entry(process).or_default();
-    for line in lines {
-        let cells: Vec<&str> = line.split(',').collect();
-        let [proxy, server, active, total, bytes_in, bytes_out, errors, status, check, code] =
-            columns.map(|column| column.and_then(|column| cells.get(column).copied()).unwrap_or_default());
+    for (cells, outcomes) in rows(csv, columns).zip(rows(csv, OUTCOME_COLUMNS)) {
+        let [proxy, server, active, total, bytes_in, bytes_out, errors, status, check, code] = cells;
         let [active, total_connections, bytes_in, bytes_out, request_errors] =
-            [active, total, bytes_in, bytes_out, errors].map(|cell| cell.parse::<u64>().unwrap_or_default());
-        let counters = Counters { bytes_in, bytes_out, total_connections, request_errors };
+            [active, total, bytes_in, bytes_out, errors].map(number);
+        let outcomes = read_outcomes(outcomes);
+        let counters = Counters { bytes_in, bytes_out, total_connections, request_errors, outcomes };
         if let Some(listener) = Id::parse(proxy).filter(|_| server == "FRONTEND") {
             into.listeners.add(process, listener, counters, active);
         } else if let Some(member) = Id::parse(server) {
@@ -36,6 +64,24 @@ pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut
             );
         }
     }
+}
+
+/// The listeners that accept no connection just now, from the current process's `show stat` and the spec that it runs.
+pub fn read_full_listeners(csv: &str, spec: &ProxySpec) -> BTreeMap<ListenerId, ReachedLimit> {
+    let frontends: Vec<(ListenerId, u64)> = rows(csv, ["pxname", "svname", "scur"])
+        .filter(|[_, server, _]| *server == "FRONTEND")
+        .filter_map(|[name, _, open]| Some((Id::parse(name)?, number(open))))
+        .collect();
+    let all_open = frontends.iter().map(|(_, open)| *open).fold(0, u64::saturating_add);
+    let process_limit = u64::from(super::limits(spec).connections);
+    let reached = |(id, open): (ListenerId, u64)| {
+        let own_limit = spec.listeners.get(&id)?.options.connection_limit.ceiling().map(u64::from);
+        match own_limit {
+            Some(limit) if open >= limit => Some((id, ReachedLimit::Listener(limit))),
+            _ => (all_open >= process_limit).then_some((id, ReachedLimit::Process(process_limit))),
+        }
+    };
+    frontends.into_iter().filter_map(reached).collect()
 }
 
 /// Whether a line of haproxy's log is a check's verdict. What the runtime API changes has no reason.

@@ -69,7 +69,7 @@ impl Desk {
         let Some(pem_files) = &self.pem_files else { return wanted.read(vault).1 };
         pem_files.get(&wanted.mark()).cloned().unwrap_or_else(|| {
             self.unread.insert(wanted.mark(), wanted);
-            Ok((SecretDigest(String::new()), Sealed(SecretBytes::new([]))))
+            Ok((SecretDigest(String::new()), Sealed::new(SecretBytes::new([]))))
         })
     }
 

@@ -22,7 +22,7 @@ impl Vault {
         let (nonce, mut tag) = (self.derive("nonce ", secret.reveal())?, [0; TAG]);
         let encrypted =
             encrypt_aead(Cipher::aes_256_gcm(), &self.key()?, Some(&nonce[..NONCE]), &[], secret.reveal(), &mut tag);
-        Ok(Sealed(SecretBytes::new([&nonce[..NONCE], &tag, &encrypted.map_err(|_| Refusal::WrongKey)?].concat())))
+        Ok(Sealed::new(SecretBytes::new([&nonce[..NONCE], &tag, &encrypted.map_err(|_| Refusal::WrongKey)?].concat())))
     }
 
     pub fn open(&self, sealed: &Sealed) -> Result<SecretBytes, Refusal> {
@@ -59,6 +59,6 @@ mod tests {
         assert!(!String::from_utf8_lossy(sealed.0.reveal()).contains("private"));
         assert_eq!(vault.open(&sealed), Ok(secret));
         assert_eq!(Vault::new(b"two").open(&sealed), Err(Refusal::WrongKey));
-        assert_eq!(vault.open(&Sealed(SecretBytes::new(&sealed.0.reveal()[1..]))), Err(Refusal::WrongKey));
+        assert_eq!(vault.open(&Sealed::new(SecretBytes::new(&sealed.0.reveal()[1..]))), Err(Refusal::WrongKey));
     }
 }

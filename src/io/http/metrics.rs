@@ -11,8 +11,9 @@ use prometheus::{TEXT_FORMAT, TextEncoder};
 use super::call::Call;
 use super::{Api, ApiError};
 use crate::core::model::*;
-use crate::core::plugin::{Snapshot, Statistics, Tracked};
+use crate::core::plugin::{Serves, Snapshot, Statistics, Tracked};
 use crate::core::state::Records;
+use crate::core::time::Timestamp;
 
 /// A scraper's own token shows everything, also on a controller that does not lead. A user's shows what they may read.
 pub async fn scrape(State(api): State<Api>, request: Request) -> Result<Response, ApiError> {
@@ -32,7 +33,7 @@ pub async fn scrape(State(api): State<Api>, request: Request) -> Result<Response
     let text = room.scan(size, move || {
         let mut sheet = Sheet::default();
         sheet.put("leader", "Whether this controller leads", &[], snapshot.is_some());
-        snapshot.iter().for_each(|snapshot| sheet.fill(snapshot, &caller));
+        snapshot.iter().for_each(|snapshot| sheet.fill(snapshot, &caller, api.clock.now().wall));
         let meters = if caller.is_admin() { api.controller.meters.registry.gather() } else { Vec::new() };
         let families: Vec<MetricFamily> = meters.into_iter().chain(sheet.0.into_values()).collect();
         TextEncoder
@@ -48,7 +49,7 @@ struct Sheet(BTreeMap<String, MetricFamily>);
 type Labels<'a> = &'a [(&'a str, String)];
 
 impl Sheet {
-    fn fill(&mut self, snapshot: &Snapshot, caller: &Caller) {
+    fn fill(&mut self, snapshot: &Snapshot, caller: &Caller, now: Timestamp) {
         let records = &snapshot.records;
         for agent in records.all::<Agent>().filter(|_| caller.is_admin()) {
             let labels = [("host", agent.profile.host.to_string()), ("kind", agent.profile.kind.to_string())];
@@ -87,6 +88,12 @@ impl Sheet {
                 &[&own[..], &statuses].concat(),
                 true,
             );
+            self.put(
+                "load_balancer_serving_status",
+                "Always 1: the status is in the label",
+                &[&own[..], &[("serving_status", it.serving(snapshot, now).status.to_string())]].concat(),
+                true,
+            );
             self.put("load_balancer_reloads_total", "Reloads of its haproxy", &own, snapshot.reloads(it) as f64);
             for listener in records.alive_under::<Listener, _>(it.id) {
                 let labels = [
@@ -97,12 +104,18 @@ impl Sheet {
                     ],
                 ]
                 .concat();
-                self.traffic("listener", &labels, snapshot.listener_statistics(listener));
+                let statistics = snapshot.listener_statistics(listener);
+                self.traffic("listener", &labels, statistics);
+                let outcomes = statistics.counters.outcomes;
+                if outcomes.all_responses() > 0 || listener.protocol.reads_http() && snapshot.counts_outcomes(it) {
+                    self.responses("listener", &labels, outcomes);
+                }
+                let status = listener.operating_status(snapshot);
                 self.put(
                     "listener_up",
-                    "Whether it is ONLINE",
+                    "Whether it is ONLINE, or only at a connection limit",
                     &labels,
-                    listener.operating_status(snapshot) == OperatingStatus::Online,
+                    matches!(status, OperatingStatus::Online | OperatingStatus::Degraded),
                 );
                 for (url, expiry) in snapshot.certificate_expiries(listener) {
                     let labels = [&labels[..], &[("secret", url.to_string())]].concat();
@@ -118,7 +131,9 @@ impl Sheet {
                 let labels =
                     [&own[..], &[("pool", member.pool.to_string()), ("member", member.server.socket().to_string())]]
                         .concat();
-                self.traffic("member", &labels, snapshot.member_statistics(member));
+                let statistics = snapshot.member_statistics(member);
+                self.traffic("member", &labels, statistics);
+                self.member_outcomes(&labels, statistics.counters.outcomes);
                 if snapshot.last_check(member).is_some() {
                     self.put(
                         "member_up",
@@ -142,6 +157,31 @@ impl Sheet {
         figures
             .into_iter()
             .for_each(|(name, help, value)| self.put(&format!("{of}_{name}"), help, labels, value as f64));
+    }
+
+    fn responses(&mut self, of: &str, labels: Labels, outcomes: Outcomes) {
+        for (class, count) in outcomes.responses_by_class() {
+            let labels = [labels, &[("code", class.into())]].concat();
+            self.put(&format!("{of}_responses_total"), "HTTP responses by class", &labels, count as f64);
+        }
+    }
+
+    /// A series starts with its first count, since a pool may have thousands of members with none.
+    fn member_outcomes(&mut self, labels: Labels, outcomes: Outcomes) {
+        if outcomes.all_responses() > 0 {
+            self.responses("member", labels, outcomes);
+        }
+        let errors = [
+            ("member_response_errors_total", "Requests that got no valid response in time", outcomes.response_errors),
+            (
+                "member_connect_failures_total",
+                "Failed attempts to connect, or ICMP errors for UDP and SCTP",
+                outcomes.connect_failures.saturating_add(outcomes.unreachable),
+            ),
+        ];
+        for (name, help, count) in errors.into_iter().filter(|(.., count)| *count > 0) {
+            self.put(name, help, labels, count as f64);
+        }
     }
 
     /// A name that ends in `_total` is a counter's.

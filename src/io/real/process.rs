@@ -27,7 +27,7 @@ pub struct Process {
 
 impl Process {
     /// The process with this pid, if it lives and was started with this pid file.
-    fn open(pid: i32, pid_file: &Path) -> io::Result<Option<Self>> {
+    pub fn open(pid: i32, pid_file: &Path) -> io::Result<Option<Self>> {
         let descriptor = match Some(pid)
             .filter(|pid| *pid > 0)
             .and_then(Pid::from_raw)
@@ -121,7 +121,7 @@ pub fn owners_under(folder: &Path) -> io::Result<BTreeSet<LoadBalancerId>> {
 }
 
 /// Every process that was started as we start haproxy or keepalived, with its pid file.
-fn pid_files() -> io::Result<Vec<(i32, PathBuf)>> {
+pub fn pid_files() -> io::Result<Vec<(i32, PathBuf)>> {
     let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let alike = pids.filter_map(|pid| Some((pid, pid_file_of(pid)?)));
     // Any user of the host can give a process such arguments.

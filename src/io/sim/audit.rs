@@ -154,8 +154,10 @@ impl Audit {
     /// `link` is the field that leads to the parent, unless the path names it.
     fn read(&mut self, door: &Door, kind: Kind, parent_id: &str, link: &str) -> anyhow::Result<()> {
         let fields: Vec<String> = kind.defaults().into_iter().map(|(field, _)| field).collect();
-        let query =
-            format!("fields=id,name,provisioning_status,operating_status,status_reason,{link},{}", fields.join(","));
+        let query = format!(
+            "fields=id,name,provisioning_status,operating_status,status_reason,serving_status,{link},{}",
+            fields.join(",")
+        );
         for mut view in door.list(&format!("{}?{query}", kind.path(parent_id)), &kind.plural())? {
             if let Some(project) = view.get_mut("project_id") {
                 *project = json!(if *project == *door.tenant.caller.project { TENANT } else { "admin" });

@@ -15,7 +15,7 @@ use crate::core::model::LoadBalancerId;
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(60);
 /// Longer than a resync.
 const QUIET_PERIOD: Duration = Duration::from_secs(32);
-const STATISTICS_LIMIT: Duration = Duration::from_secs(10);
+pub(super) const STATISTICS_LIMIT: Duration = Duration::from_secs(10);
 /// `apply_timeout`, and time to commit.
 const PENDING_LIMIT: Duration = Duration::from_secs(35);
 const RESTART_LIMIT: Duration = Duration::from_secs(2);
@@ -33,6 +33,9 @@ impl World<'_> {
         self.check_restarts()?;
         if seed % 3 == 1 {
             self.check_restarts_on_full_disks()?;
+        }
+        if seed % 5 == 2 {
+            self.check_diagnosis()?;
         }
         self.hold_trial(seed)?;
         self.hold_takeover(seed)?;
@@ -70,7 +73,11 @@ impl World<'_> {
             let unsettled =
                 checks::unsettled(&world.audit, &world.clients.possible()[0], &world.hosts, &world.stored()?);
             let of_v1 = || checks::unsettled_v1(&world.door()?, &world.hosts);
-            Ok(unsettled.or_else(of_v1).or_else(|| checks::misrouted(&world.door()?, &world.audit, &world.hosts)))
+            let untrue = || checks::wrong_serving_status(&world.door()?, &world.audit, &world.hosts);
+            Ok(unsettled
+                .or_else(of_v1)
+                .or_else(untrue)
+                .or_else(|| checks::misrouted(&world.door()?, &world.audit, &world.hosts)))
         })
     }
 
@@ -156,7 +163,7 @@ impl World<'_> {
     }
 
     /// Runs until `complaint` has none, which must be within `limit`.
-    fn expect_within(
+    pub(super) fn expect_within(
         &mut self,
         limit: Duration,
         rule: Rule,

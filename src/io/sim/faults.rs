@@ -53,6 +53,8 @@ listed! {
         DeleteLink,
         /// Some members start or stop failing their checks.
         FlipMemberHealth,
+        /// Some members answer 503 or refuse connections, which their checks do not notice.
+        MembersFailClients,
         /// What a controller sends to the database arrives only when this ends.
         CutFromDatabase,
         DatabaseDown,
@@ -171,6 +173,11 @@ impl World<'_> {
                 let flipped: BTreeSet<_> = (1..=6).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();
                 self.hosts.iter().for_each(|node| node.host.lock().flip_health(&flipped));
             }
+            Fault::MembersFailClients => {
+                let failing: BTreeSet<_> = (1..=6).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();
+                self.hosts.iter().for_each(|node| node.host.lock().proxies.failing_members = failing.clone());
+                self.send_traffic();
+            }
         }
         let is_on_controller = matches!(fault, Fault::PauseController | Fault::CutFromDatabase);
         self.endings.insert((elapsed() + lasts, fault, if is_on_controller { controller } else { index }));
@@ -203,6 +210,9 @@ impl World<'_> {
             Fault::ReadOnlyDisk => self.disk.lock().set_read_only(false).map_err(anyhow::Error::from)?,
             Fault::FullHostDisk => node.host.lock().is_full = false,
             Fault::FussyProxy => self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = false),
+            Fault::MembersFailClients => {
+                self.hosts.iter().for_each(|node| node.host.lock().proxies.failing_members.clear())
+            }
             _ => return Ok(()),
         }
         tracing::info!("over: {fault:?} (on {name} where it applies)");

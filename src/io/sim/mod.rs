@@ -20,6 +20,7 @@ mod checks;
 mod clients;
 mod cloud;
 mod crowd;
+mod diagnosis;
 pub(super) mod disk;
 mod door;
 pub(super) mod fake;

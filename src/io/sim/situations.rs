@@ -95,6 +95,8 @@ AdditionalVipServed,
         PartSetAside,
         MemberPortUnplugged,
         MemberShownDown,
+        FailingMemberNamed,
+        AccessLogKept,
     }
 }
 

@@ -4,4 +4,5 @@ mod delivery;
 mod diagnosis;
 mod limits;
 mod moves;
+mod serving;
 mod verbatim;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::forms;
 use crate::core::model::*;
-use crate::core::plugin::{Action, Tracked};
+use crate::core::plugin::{Action, Serves, Serving, Tracked};
 use crate::core::state::Stored;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, Column, columns};
@@ -70,6 +70,22 @@ pub fn tracked<R: Stored + Owned + Tracked>(
     }
 }
 
+/// The same for a resource that clients pass through, which also has a `serving_status`.
+fn serving<R: Stored + Owned + Tracked + Serves>(
+    singular: &'static str,
+    plural: &'static str,
+    mut own: Vec<Column<R>>,
+) -> Collection<R> {
+    fn judge(call: &Call, record: &impl Serves) -> Serving {
+        record.serving(&call.snapshot, call.visit.api.clock.now().wall)
+    }
+    own.extend(columns![call, record: R {
+        "serving_status" => judge(call, record).status,
+        "serving_reason" => judge(call, record).reason(),
+    }]);
+    tracked(singular, plural, own)
+}
+
 /// A tenant's records. A child that is being deleted is found through its load balancer alone.
 fn within_reach(call: &Call) -> Option<Vec<Key>> {
     let project = Some(Key::Project(call.caller.project.clone())).filter(|_| !call.caller.is_admin())?;
@@ -125,7 +141,7 @@ pub fn load_balancers() -> Collection<LoadBalancer> {
         update: Some(Action::UpdateLoadBalancer),
         delete: Some(|call, id| Ok(Action::DeleteLoadBalancer { id, cascade: call.query_flag("cascade")? })),
         forms: forms::LOAD_BALANCER,
-        ..tracked("loadbalancer", "loadbalancers", columns)
+        ..serving("loadbalancer", "loadbalancers", columns)
     }
 }
 
@@ -170,7 +186,7 @@ pub fn listeners() -> Collection<Listener> {
         update: Some(Action::UpdateListener),
         delete: Some(|_, id| Ok(Action::DeleteListener(id))),
         forms: forms::LISTENER,
-        ..tracked("listener", "listeners", columns)
+        ..serving("listener", "listeners", columns)
     }
 }
 
@@ -217,7 +233,7 @@ pub fn pools() -> Collection<Pool> {
         update: Some(Action::UpdatePool),
         delete: Some(|_, id| Ok(Action::DeletePool(id))),
         forms: forms::POOL,
-        ..tracked("pool", "pools", columns)
+        ..serving("pool", "pools", columns)
     }
 }
 
@@ -240,7 +256,7 @@ pub fn members() -> Collection<Member> {
         update: Some(Action::UpdateMember),
         delete: Some(|_, id| Ok(Action::DeleteMember(id))),
         forms: forms::MEMBER,
-        ..tracked("member", "members", columns)
+        ..serving("member", "members", columns)
     }
 }
 

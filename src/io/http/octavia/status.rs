@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::resources::{children, parent_in_path, readable};
 use crate::core::model::*;
-use crate::core::plugin::Tracked;
+use crate::core::plugin::{Statistics, Tracked};
 use crate::core::state::Stored;
 use crate::io::http::call::Call;
 use crate::io::http::error::Reply;
@@ -43,9 +43,24 @@ async fn member_statistics(call: Call) -> Reply {
     if member.pool != pool {
         return Err(Refusal::not_found::<Member>(member.id).into());
     }
-    let mut statistics = json!(call.snapshot.member_statistics(member));
-    statistics["last_check"] = call.snapshot.last_check(member).into();
-    Ok(Json(json!({ "stats": statistics })))
+    Ok(Json(json!({ "stats": member_figures(&call, member) })))
+}
+
+/// Octavia's figures and ours, for the routes that Octavia does not have.
+pub fn figures(statistics: Statistics) -> Value {
+    let mut figures = json!(statistics);
+    let outcomes = statistics.counters.outcomes;
+    // Zeros would claim too much where HTTP is not read, or where the agent does not count responses.
+    if outcomes.all_responses() > 0 {
+        figures["responses"] = outcomes.responses_by_class().collect();
+    }
+    figures
+}
+
+pub fn member_figures(call: &Call, member: &Member) -> Value {
+    let mut figures = figures(call.snapshot.member_statistics(member));
+    figures["last_check"] = call.snapshot.last_check(member).into();
+    figures
 }
 
 pub async fn tree(call: Call) -> Reply {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::forms;
 use super::l7::{policies, rules};
 use super::resources::{children, listeners, load_balancers, members, monitors, pools};
-use super::status::{subject, whole};
+use super::status::{figures, member_figures, subject, whole};
 use crate::core::model::*;
 use crate::core::plugin::Action;
 use crate::core::state::Stored;
@@ -40,9 +40,9 @@ async fn show(call: Call) -> Reply {
 fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> Reply {
     let mut tree = view(call, &load_balancers(), load_balancer);
     tree["generation"] = json!(load_balancer.generation);
-    tree["stats"] = json!(call.snapshot.load_balancer_statistics(load_balancer.id));
+    tree["stats"] = figures(call.snapshot.load_balancer_statistics(load_balancer.id));
     tree["listeners"] = each(call, &listeners(), alive(call, load_balancer.id), |listener, view| {
-        view["stats"] = json!(call.snapshot.listener_statistics(listener));
+        view["stats"] = figures(call.snapshot.listener_statistics(listener));
         view["l7policies"] = each(call, &policies(), call.records().policies_of(listener.id), |policy, view| {
             view["rules"] = each(call, &rules(), alive(call, policy.id), |_, _| {});
         });
@@ -52,8 +52,7 @@ fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> Reply {
             call.records().alive_under::<Association, _>(pool.id).find_map(|it| call.records().get(it.monitor));
         node["healthmonitor"] = monitor.map(|monitor| view(call, &monitors(), monitor)).into();
         node["members"] = each(call, &members(), alive(call, pool.id), |member, view| {
-            view["stats"] = json!(call.snapshot.member_statistics(member));
-            view["stats"]["last_check"] = call.snapshot.last_check(member).into();
+            view["stats"] = member_figures(call, member);
         });
     });
     Ok(Json(json!({ "loadbalancer": tree })))

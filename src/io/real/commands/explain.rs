@@ -19,10 +19,15 @@ pub async fn run(api: &Api, name: &str, json: bool) -> Outcome {
     let (is_serving, remarks) = (explanation["serving"] == true, &explanation["remarks"]);
     if json {
         say_json(
-            &json!({ "id": id, "name": view["name"], "serving": is_serving, "remarks": remarks, "events": events }),
+            &json!({ "id": id, "name": view["name"], "serving": is_serving, "serving_status": view["serving_status"], "remarks": remarks, "events": events }),
         );
     } else {
-        let state = if is_serving { "is serving" } else { "is not fully serving" };
+        let state = match view["serving_status"].as_str() {
+            _ if !is_serving => "is not fully serving",
+            Some("PENDING") => "is not known to serve yet",
+            Some("UNKNOWN") => "has no known problem",
+            _ => "is serving",
+        };
         say(&format!("{name} at {} {state}.", text(&view["vip_address"])));
         let remark = |it: &Value| vec![format!("  {}:", text(&it["severity"])), cell(&it["text"])];
         say_table(&Vec::from_iter(items(remarks).map(remark)));

@@ -17,10 +17,10 @@ pub async fn list(api: &Api, json: bool) -> Outcome {
         say("There are no load balancers. `lbaasd apply -f FILE` makes some.");
     } else {
         let row = |view: &Value| {
-            let fields = ["name", "vip_address", "provisioning_status", "operating_status", "id", "status_reason"];
-            fields.map(|field| cell(&view[field])).to_vec()
+            let fields = ["name", "vip_address", "provisioning_status", "operating_status", "id", "serving_status"];
+            fields.map(|field| cell(&view[field])).into_iter().chain([note(view)]).collect()
         };
-        let heading = ["NAME", "ADDRESS", "STATUS", "HEALTH", "ID", "NOTE"].map(String::from).to_vec();
+        let heading = ["NAME", "ADDRESS", "STATUS", "HEALTH", "ID", "SERVING", "NOTE"].map(String::from).to_vec();
         say_table(&Vec::from_iter([heading].into_iter().chain(all.iter().map(row))));
     }
     Ok(())
@@ -39,7 +39,8 @@ pub async fn show(api: &Api, name: &str, json: bool) -> Outcome {
 fn rows(tree: &Value) -> Vec<Vec<String>> {
     let target =
         |id: &Value| items(&tree["pools"]).find(|pool| pool["id"] == *id).map(|it| format!(" -> {}", name_of(it)));
-    let heading = ["PART", "STATUS", "HEALTH", "OPEN", "TOTAL", "IN", "OUT", "NOTE"].map(String::from).to_vec();
+    let heading =
+        ["PART", "STATUS", "HEALTH", "SERVING", "OPEN", "TOTAL", "5XX", "IN", "OUT", "NOTE"].map(String::from).to_vec();
     let mut rows = vec![heading, row(format!("{} at {}", name_of(tree), text(&tree["vip_address"])), tree)];
     for listener in items(&tree["listeners"]) {
         let pool = target(&listener["default_pool_id"]).unwrap_or_default();
@@ -69,12 +70,23 @@ fn row(label: String, view: &Value) -> Vec<String> {
         label,
         cell(&view["provisioning_status"]),
         cell(&view["operating_status"]),
+        cell(&view["serving_status"]),
         cell(&stats["active_connections"]),
         cell(&stats["total_connections"]),
+        cell(&stats["responses"]["5xx"]),
         stats["bytes_in"].as_f64().map(size).unwrap_or_default(),
         stats["bytes_out"].as_f64().map(size).unwrap_or_default(),
-        view["status_reason"].as_str().unwrap_or(text(&stats["last_check"])).into(),
+        note(view),
     ]
+}
+
+/// Why it does not serve and why a change waits, or else how its last check went.
+fn note(view: &Value) -> String {
+    match (view["serving_reason"].as_str(), view["status_reason"].as_str()) {
+        (Some(serving), Some(change)) if !serving.contains(change) => format!("{change} {serving}"),
+        (Some(reason), _) | (None, Some(reason)) => reason.into(),
+        (None, None) => text(&view["stats"]["last_check"]).into(),
+    }
 }
 
 fn size(bytes: f64) -> String {

@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 
 use self::admin::Admin;
 use self::program::Launch;
-use self::retired::Retired;
+use self::retired::{Inherited, Retired};
 use self::session::Session;
 use super::namespace::Namespace;
 use super::process::{Process, Watch};
@@ -52,13 +52,21 @@ pub struct Haproxy {
     users: Users,
     /// With a load balancer's id, the name of its cgroup.
     cgroup_prefix: String,
+    inherited: Inherited,
     events: mpsc::Sender<Event>,
 }
 
 impl Haproxy {
     /// `group` tells this state folder's cgroups from another's.
     pub fn new(program: PathBuf, folder: PathBuf, group: u32, events: mpsc::Sender<Event>) -> Self {
-        Self { program, folder, users: Users::available(), cgroup_prefix: format!("lbaasd-{group}-"), events }
+        Self {
+            program,
+            folder,
+            users: Users::available(),
+            cgroup_prefix: format!("lbaasd-{group}-"),
+            inherited: Inherited::default(),
+            events,
+        }
     }
 
     /// No proxy may be running.
@@ -170,7 +178,8 @@ impl Proxy {
             await_stopping(admin).await;
         }
         if let Some(replaced) = current {
-            self.retired.add(replaced, old, &self.pid_file()).await?;
+            self.retired.adopt(&self.host.inherited, replaced.key(), &self.pid_file()).await?;
+            self.retired.add(replaced, old).await?;
         }
         self.end_change(config)
     }
@@ -225,6 +234,13 @@ impl Proxy {
         self.retired.measure(&mut measurement).await;
         if let Some((key, csv)) = current {
             render::read_statistics(&csv, key, true, &mut measurement);
+            self.retired.adopt(&self.host.inherited, key, &self.pid_file()).await?;
+            if let Some((loaded, _)) = &self.loaded {
+                if !measurement.listeners.active.is_empty() {
+                    measurement.full_listeners = render::read_full_listeners(&csv, &loaded.spec);
+                }
+                self.retired.count_unasked(&loaded.spec, &mut measurement).await?;
+            }
         }
         Ok(measurement)
     }

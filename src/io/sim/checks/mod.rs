@@ -3,6 +3,7 @@
 mod always;
 mod networking;
 mod service;
+mod serving;
 mod settled;
 mod v1;
 
@@ -10,6 +11,7 @@ use std::fmt;
 
 pub use always::Watch;
 pub use networking::misrouted;
+pub use serving::wrong_serving_status;
 pub use settled::{leak, unsettled};
 pub use v1::unsettled_v1;
 
@@ -22,6 +24,9 @@ pub enum Rule {
     VersionsNeverGoBackwards,
     CountersNeverFall,
     CountersAreTrue,
+    /// A member that fails its clients is named, and no longer once it has stopped.
+    ErrorsAreShown,
+    AccessLogsStay,
     ServingNeverStops,
     EveryWaitHasADeadline,
     DeadProxiesAreRestarted,

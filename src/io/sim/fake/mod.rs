@@ -1,5 +1,6 @@
 //! A fake Linux host with a fake haproxy. The contract suite holds it to the real ones.
 
+mod answers;
 mod driver;
 mod fabric;
 mod keepalived;
@@ -89,16 +90,22 @@ impl FakeHost {
         else {
             return Answer::Refused;
         };
-        let members = spec.listeners[&listener]
-            .default_pool
-            .and_then(|pool| spec.pools.get(&pool))
-            .map(|pool| self.choices(spec, pool));
+        let members = self.members_behind(spec, listener);
         let counters = match transport {
             Transport::Tcp => self.proxies.running.get_mut(&id).map(|process| &mut process.counters),
             _ => self.kernel.table_of(id).map(|table| &mut table.counters),
         };
         counters.into_iter().for_each(|counters| counters.entry(listener).or_default().total_connections += 1);
-        Answer::Members(members.unwrap_or_default())
+        if let Some(process) = self.proxies.running.get_mut(&id).filter(|_| transport == Transport::Tcp) {
+            process.answer(listener, &members, &self.proxies.failing_members);
+        }
+        Answer::Members(members)
+    }
+
+    /// Those to which a listener would send a request that no policy matches.
+    pub fn members_behind(&self, spec: &ProxySpec, listener: ListenerId) -> BTreeSet<SocketAddr> {
+        let pool = spec.listeners[&listener].default_pool.and_then(|pool| spec.pools.get(&pool));
+        pool.map(|pool| self.choices(spec, pool)).unwrap_or_default()
     }
 
     fn choices(&self, spec: &ProxySpec, pool: &PoolSpec) -> BTreeSet<SocketAddr> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
+use super::answers::Answers;
 use super::kernel::Namespace;
 use crate::core::agent::{Failure, Loaded, Proxy};
 use crate::core::model::*;
@@ -22,6 +23,8 @@ pub struct Proxies {
     retired: BTreeMap<LoadBalancerId, Readings<Listener>>,
     /// Members at these addresses fail their checks.
     pub sick_members: BTreeSet<IpAddr>,
+    /// Members at these addresses fail their clients, whatever their checks say.
+    pub failing_members: BTreeSet<IpAddr>,
     /// This haproxy refuses pools that are not round robin, and a connection limit of 1001.
     pub fussy: bool,
     /// Those that it refused with no good version to fall back on, since the checks last looked.
@@ -42,6 +45,7 @@ pub struct Process {
     pub namespace: u64,
     pub spec: ProxySpec,
     pub counters: BTreeMap<ListenerId, Counters>,
+    pub answers: Answers,
     pub hung: bool,
 }
 
@@ -115,6 +119,7 @@ impl Proxies {
             namespace: namespace.serial,
             spec: spec.clone(),
             counters: BTreeMap::new(),
+            answers: Answers::default(),
             hung: false,
         };
         self.watched.remove(&id);
@@ -216,6 +221,7 @@ impl Proxies {
         measurement.listeners.readings = self.retired.remove(&id).unwrap_or_default();
         if let Some(process) = self.running.get(&id) {
             measurement.listeners.readings.insert(process.key, process.counters.clone());
+            process.answers.measure(process.key, &mut measurement);
             let checked =
                 process.spec.pools.values().filter(|pool| pool.proxy_check().is_some()).flat_map(|pool| &pool.members);
             measurement.checks.extend(checked.map(|(member, server)| (*member, self.check(server.address.ip()))));

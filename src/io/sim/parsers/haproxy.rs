@@ -18,15 +18,18 @@ pub fn statistics(bytes: &[u8]) -> bool {
         assert_printable(&check.words);
         assert!(check.words.len() < 100, "{}", check.words);
     }
+    read.full_listeners = render::read_full_listeners(&text, STAGE.proxy());
     assert_round_trip(&read);
     counted > 0
 }
 
 pub fn tables() -> Vec<String> {
-    let mut table = "# pxname,svname,qcur,scur,stot,bin,bout,ereq,status,check_status,check_code,\n".to_owned();
-    table += &format!("{},FRONTEND,,1,20,300,4000,5,OPEN,,,\n", STAGE.listener());
+    let mut table =
+        "# pxname,svname,qcur,scur,stot,bin,bout,ereq,status,check_status,check_code,hrsp_1xx,hrsp_5xx,econ,\n"
+            .to_owned();
+    table += &format!("{},FRONTEND,,1,20,300,4000,5,OPEN,,,0,2,,\n", STAGE.listener());
     for (member, health) in STAGE.members().zip(["UP 1/3,* L7OK,200", "DOWN,L7STS,503"]) {
-        table += &format!("pool,{member},0,1,10,150,2000,,{health},\n");
+        table += &format!("pool,{member},0,1,10,150,2000,,{health},0,1,3,\n");
     }
     vec![table]
 }

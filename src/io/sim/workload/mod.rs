@@ -251,7 +251,7 @@ impl<'a> Workload<'a> {
         post(Kind::Policy, "", body, edits, self.root_id(shown))
     }
 
-    fn update(&self, (name, shown): Target, changes: Value) -> Call {
+    pub fn update(&self, (name, shown): Target, changes: Value) -> Call {
         let (id, fields) = (&shown.id, fields(&changes));
         Call {
             method: "PUT",

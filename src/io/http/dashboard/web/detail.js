@@ -21,9 +21,15 @@ async function load(id) {
   return { balancer, tree: statuses.loadbalancer, explanation, events, configuration, listeners, pools };
 }
 
-function verdict({ serving, remarks }) {
-  const [tone, words] = !serving ? ["bad", "Not serving every client"]
-    : remarks.length ? ["warn", "Serving, with warnings"] : ["good", "Serving. All is well."];
+function headline({ serving, remarks }, status) {
+  if (!serving) return ["bad", status === "NOT_SERVING" ? "Not serving any client" : "Not serving every client"];
+  if (status === "PENDING") return ["warn", "Not known to serve yet"];
+  if (status === "UNKNOWN") return ["warn", "No known problem"];
+  return remarks.length ? ["warn", "Serving, with warnings"] : ["good", "Serving. All is well."];
+}
+
+function verdict({ serving, remarks }, status) {
+  const [tone, words] = headline({ serving, remarks }, status);
   const remark = ({ severity, text }) => h("li", !serving && h("strong", severity === "problem" ? "Problem: " : "Warning: "), text);
   return h(`div.verdict.${tone}`, icon(tone), h("div", h("strong", words), h("ul", remarks.map(remark))));
 }
@@ -63,7 +69,7 @@ export function detailView(signal, id) {
     document.title = `${nameOf(data.balancer)} · lbaasd`;
     update(title, nameOf(data.balancer));
     update(facts, badge(health(data.balancer)), h("span.muted", data.balancer.description), h("span.mono.muted", id));
-    update(why, verdict(data.explanation));
+    update(why, verdict(data.explanation, data.balancer.serving_status));
     diagram.draw(topology(data, refresh));
     update(history, data.events.length ? h("ol.events", data.events.map(happening)) : h("p.empty", "Nothing has happened yet."));
     update(texts, files(data.configuration));

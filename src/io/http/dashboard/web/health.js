@@ -25,9 +25,19 @@ const PROVISIONING = {
   PENDING_DELETE: ["busy", "Deleting"],
   ERROR: ["bad", "Not applied"],
 };
+const SERVING = {
+  NOT_SERVING: ["bad", "Not serving"],
+  PARTIAL: ["warn", "Partly serving"],
+  PENDING: ["busy", "Checking"],
+  UNKNOWN: ["idle", "Unknown"],
+};
+/** These say nothing of clients, so `serving_status` comes first. The others are already a reason. */
+const HOPEFUL = ["ONLINE", "NO_MONITOR", "DEGRADED"];
 
-export function health({ provisioning_status, operating_status }) {
-  const [tone, word] = PROVISIONING[provisioning_status] ?? OPERATING[operating_status] ?? ["idle", operating_status];
+export function health({ provisioning_status, operating_status, serving_status }) {
+  const isWorse = operating_status !== "DEGRADED" || ["NOT_SERVING", "PARTIAL"].includes(serving_status);
+  const serving = HOPEFUL.includes(operating_status) && isWorse ? SERVING[serving_status] : undefined;
+  const [tone, word] = PROVISIONING[provisioning_status] ?? serving ?? OPERATING[operating_status] ?? ["idle", operating_status];
   return { tone, word };
 }
 

@@ -40,7 +40,7 @@ export function trafficCharts(signal, id) {
       plot("New connections a second", count, { points: rates(steps, "total_connections") }),
       plot("Open connections", count, { points: open }),
       plot("Throughput", bytes, { label: "out", points: rates(steps, "bytes_out") }, { label: "in", points: rates(steps, "bytes_in") }),
-      plot("Request errors a second", count, { points: rates(steps, "request_errors") }));
+      plot("Unreadable requests a second", count, { points: rates(steps, "request_errors") }));
   });
   return element;
 }

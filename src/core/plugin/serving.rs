@@ -1,0 +1,341 @@
+//! `serving_status`: whether clients are served, which `operating_status` cannot always say.
+//!
+//! An explanation takes its problems from the same functions, so the two agree.
+
+use std::collections::BTreeMap;
+
+use uuid::Uuid;
+
+use super::labels::Labelled;
+use super::spec::policy_spec;
+use super::{Snapshot, Tracked};
+use crate::core::model::*;
+use crate::core::protocol::Health;
+use crate::core::time::Timestamp;
+
+choice!(ServingStatus {
+    Serving = "SERVING",
+    /// It is not deployed yet, or no first check is in.
+    Pending = "PENDING",
+    /// Nothing is known to be wrong, but its agent is not heard or does not count errors.
+    Unknown = "UNKNOWN",
+    /// Some clients are not served.
+    Partial = "PARTIAL",
+    NotServing = "NOT_SERVING",
+});
+
+impl ServingStatus {
+    pub fn is_problem(self) -> bool {
+        self >= Self::Partial
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Serving {
+    pub status: ServingStatus,
+    /// From the effect down to its cause, each with the id of the resource that it is about.
+    pub(super) sentences: Vec<(Uuid, String)>,
+}
+
+impl Serving {
+    const WELL: Self = Self { status: ServingStatus::Serving, sentences: Vec::new() };
+
+    fn new(status: ServingStatus, subject: &impl Record, text: impl Into<String>) -> Self {
+        Self { status, sentences: vec![(subject.id().uuid(), text.into())] }
+    }
+
+    /// The sentence starts with the subject's label.
+    fn of<R: Record + Labelled>(status: ServingStatus, subject: &R, rest: &str) -> Self {
+        Self::new(status, subject, format!("The {} {rest}", subject.label()))
+    }
+
+    fn because(mut self, cause: Self) -> Self {
+        self.sentences.extend(cause.sentences);
+        self
+    }
+
+    /// That of a whole whose clients are spread over these parts. The worst part gives the reason.
+    fn combined(parts: Vec<Self>) -> Self {
+        let serves_some = parts.iter().any(|part| part.status != ServingStatus::NotServing);
+        let worst = parts.into_iter().rev().max_by_key(|part| part.status).unwrap_or(Self::WELL);
+        let status = if serves_some { worst.status.min(ServingStatus::Partial) } else { worst.status };
+        Self { status, ..worst }
+    }
+
+    /// `None` while it serves.
+    pub fn reason(&self) -> Option<String> {
+        let sentences: Vec<&str> = self.sentences.iter().map(|(_, text)| text.as_str()).collect();
+        (!sentences.is_empty()).then(|| sentences.join(" "))
+    }
+}
+
+/// A resource that has a `serving_status`. Certificates are judged as of `now`.
+pub trait Serves {
+    fn serving(&self, snapshot: &Snapshot, now: Timestamp) -> Serving;
+}
+
+impl Serves for LoadBalancer {
+    fn serving(&self, snapshot: &Snapshot, now: Timestamp) -> Serving {
+        snapshot.within(self.id, || {
+            if let Some(closed) = snapshot.without_listeners(self) {
+                return closed;
+            }
+            let listeners: Vec<&Listener> = snapshot.records.alive_under(self.id).collect();
+            let is_for_metrics = |listener: &Listener| listener.protocol == ListenerProtocol::Prometheus;
+            let has_others = !listeners.iter().copied().all(is_for_metrics);
+            let mut pools = BTreeMap::new();
+            let mut parts = Vec::new();
+            for listener in listeners {
+                let serving = snapshot.listener_serving(listener, now, &mut pools);
+                // To serve its own metrics is not to serve clients.
+                if !(has_others && is_for_metrics(listener) && !serving.status.is_problem()) {
+                    parts.push(serving);
+                }
+            }
+            Serving::combined(parts)
+        })
+    }
+}
+
+impl Serves for Listener {
+    fn serving(&self, snapshot: &Snapshot, now: Timestamp) -> Serving {
+        snapshot.within(self.life.load_balancer, || snapshot.listener_serving(self, now, &mut BTreeMap::new()))
+    }
+}
+
+impl Serves for Pool {
+    fn serving(&self, snapshot: &Snapshot, _: Timestamp) -> Serving {
+        snapshot
+            .within(self.life.load_balancer, || snapshot.unused(self).unwrap_or_else(|| snapshot.pool_serving(self)))
+    }
+}
+
+impl Serves for Member {
+    fn serving(&self, snapshot: &Snapshot, _: Timestamp) -> Serving {
+        snapshot.within(self.life.load_balancer, || {
+            let pool = snapshot.records.get(self.pool);
+            let closed =
+                pool.and_then(|pool| snapshot.unused(pool).or_else(|| snapshot.closed(pool, Part::Pool(pool.id))));
+            closed.unwrap_or_else(|| snapshot.member_serving(self))
+        })
+    }
+}
+
+impl Snapshot {
+    /// The status that `judge` gives to a load balancer or a part of it, as far as the state of the whole allows.
+    fn within(&self, id: LoadBalancerId, judge: impl FnOnce() -> Serving) -> Serving {
+        let Some(load_balancer) = self.records.get(id) else { return Serving::WELL };
+        if let Some(down) = self.down(load_balancer) {
+            return down;
+        }
+        let serving = judge();
+        match serving.status {
+            ServingStatus::Serving => self.unheard(load_balancer).or_else(|| self.uncounted(load_balancer)),
+            ServingStatus::Pending => self.unheard(load_balancer),
+            _ => None,
+        }
+        .unwrap_or(serving)
+    }
+
+    /// Why no part of a load balancer serves.
+    pub(super) fn down(&self, it: &LoadBalancer) -> Option<Serving> {
+        let port = it.vips.first().and_then(|vip| self.records.get(vip.port));
+        let text = if it.deleted {
+            "It is being deleted."
+        } else if !it.common.admin_state_up {
+            "It is disabled: set 'admin_state_up'."
+        } else if port.is_some_and(|port| !self.records.is_enabled(port)) {
+            "Its VIP's port or network is disabled."
+        } else if it.applied() == Generation::NONE {
+            "It is not deployed yet."
+        } else if self.outage(it).is_some() {
+            "It is down."
+        } else {
+            return None;
+        };
+        let mut text = text.to_owned();
+        // The status's reason may be only that of a pending change.
+        for reason in [self.outage(it), it.status(self).reason].into_iter().flatten() {
+            if !text.contains(&reason) {
+                text = format!("{text} {reason}");
+            }
+        }
+        Some(Serving::new(ServingStatus::NotServing, it, text))
+    }
+
+    pub(super) fn unheard(&self, it: &LoadBalancer) -> Option<Serving> {
+        let host = self.records.host_of(self.active_agent(it).filter(|agent| !self.is_alive(*agent))?)?;
+        let text = format!("The agent on {host} is not heard, so checks and errors are not known.");
+        Some(Serving::new(ServingStatus::Unknown, it, text))
+    }
+
+    pub(super) fn uncounted(&self, it: &LoadBalancer) -> Option<Serving> {
+        let host = self.records.host_of(self.active_agent(it).filter(|_| !self.counts_outcomes(it))?)?;
+        let text = format!("The agent on {host} is of an older release, which does not count errors.");
+        Some(Serving::new(ServingStatus::Unknown, it, text))
+    }
+
+    pub(super) fn without_listeners(&self, it: &LoadBalancer) -> Option<Serving> {
+        let has_none = self.records.alive_under::<Listener, _>(it.id).next().is_none();
+        has_none.then(|| Serving::new(ServingStatus::NotServing, it, "It has no listener, so no port is open."))
+    }
+
+    /// Why a listener or pool is not on its host.
+    fn closed<R: Child + Owned + Labelled>(&self, it: &R, part: Part) -> Option<Serving> {
+        let parent = self.records.get(it.life().load_balancer)?;
+        let rejected = parent.rejection(part).filter(|rejected| rejected.applied < it.life().created);
+        let rest = match rejected {
+            _ if it.life().deleted => "is being deleted.".into(),
+            _ if !it.common().admin_state_up => "is disabled.".into(),
+            Some(rejected) => format!("has never been applied. {}", rejected.reason),
+            None => return None,
+        };
+        Some(Serving::of(ServingStatus::NotServing, it, &rest))
+    }
+
+    fn undeployed<R: Child + Labelled>(&self, it: &R) -> Option<Serving> {
+        let is_new = it.life().created > self.records.get(it.life().load_balancer)?.applied();
+        is_new.then(|| Serving::of(ServingStatus::Pending, it, "is not deployed yet."))
+    }
+
+    /// What the policies that can match do with a request.
+    pub(super) fn verdicts(&self, listener: &Listener) -> Vec<Verdict> {
+        let policies = self.records.policies_of(listener.id).into_iter();
+        policies.filter_map(|policy| Some(policy_spec(&self.records, policy)?.verdict)).collect()
+    }
+
+    /// What is amiss with a listener itself, whatever the state of its pools.
+    pub(super) fn listener_faults(&self, listener: &Listener, now: Timestamp) -> Vec<Serving> {
+        if let Some(closed) = self.closed(listener, Part::Listener(listener.id)) {
+            return vec![closed];
+        }
+        let mut faults = Vec::new();
+        let leads_somewhere = listener.default_pool.is_some()
+            || listener.protocol == ListenerProtocol::Prometheus
+            || self.verdicts(listener).iter().any(|verdict| verdict.action() != PolicyAction::Reject);
+        if !leads_somewhere {
+            faults.push(Serving::of(ServingStatus::NotServing, listener, "has no pool to send its clients to."));
+        }
+        if let Some(text) = self.reached_limit(listener) {
+            faults.push(Serving::new(ServingStatus::Partial, listener, text));
+        }
+        for (url, expiry) in self.certificate_expiries(listener).filter(|(_, expiry)| *expiry <= now) {
+            let rest = format!("has a certificate that expired {} day(s) ago: {url}", days(expiry.until(now)));
+            faults.push(Serving::of(ServingStatus::Partial, listener, &rest));
+        }
+        faults.extend(self.undeployed(listener));
+        faults
+    }
+
+    /// `pools` holds those that have been judged, since many listeners may share a large one.
+    fn listener_serving(&self, listener: &Listener, now: Timestamp, pools: &mut BTreeMap<PoolId, Serving>) -> Serving {
+        let own = self.listener_faults(listener, now).into_iter().next().unwrap_or(Serving::WELL);
+        if own.status == ServingStatus::NotServing {
+            return own;
+        }
+        let verdicts = self.verdicts(listener);
+        let ids = listener.default_pool.into_iter().chain(verdicts.iter().filter_map(Verdict::pool));
+        let mut parts = Vec::new();
+        for pool in ids.filter_map(|id| self.records.get(id)) {
+            parts.push(pools.entry(pool.id).or_insert_with(|| self.pool_serving(pool)).clone());
+        }
+        // A redirect needs no member.
+        if verdicts.iter().any(|verdict| verdict.pool().is_none() && verdict.action() != PolicyAction::Reject) {
+            parts.push(Serving::WELL);
+        }
+        let behind = Serving::combined(parts);
+        match behind.status {
+            status if status <= own.status => own,
+            status @ ServingStatus::NotServing => Serving::of(status, listener, "serves no client.").because(behind),
+            status @ ServingStatus::Partial => Serving::of(status, listener, "fails some clients.").because(behind),
+            _ => behind,
+        }
+    }
+
+    pub(super) fn unused(&self, pool: &Pool) -> Option<Serving> {
+        if self.is_in_use(pool) {
+            return None;
+        }
+        let rest = match self.records.listeners_of(pool.id).is_empty() {
+            true => "is used by no listener.",
+            false => "is used only by listeners or policies that are disabled.",
+        };
+        Some(Serving::of(ServingStatus::NotServing, pool, rest))
+    }
+
+    /// Clients poll this, so each search ends at the first member that is well.
+    pub(super) fn pool_serving(&self, pool: &Pool) -> Serving {
+        if let Some(closed) = self.closed(pool, Part::Pool(pool.id)) {
+            return closed;
+        }
+        let members = || self.records.alive_under::<Member, _>(pool.id);
+        let Some(first) = members().next() else {
+            return Serving::of(ServingStatus::NotServing, pool, "has no members.");
+        };
+        let in_rotation = |member: &Member| self.out_of_rotation(member).is_none();
+        let uses_backups = !members().any(|member| !member.server.backup && in_rotation(member));
+        let chosen = || members().filter(|member| member.server.backup == uses_backups && in_rotation(member));
+        let Some(first_chosen) = chosen().next() else {
+            let rest = "has no member left that is enabled, has a weight and passes its check.";
+            return Serving::of(ServingStatus::NotServing, pool, rest).because(self.member_serving(first));
+        };
+        if chosen().all(|member| self.member_errors(member).is_some_and(|errors| errors.is_total)) {
+            let effect = Serving::of(ServingStatus::NotServing, pool, "has no member that serves its clients.");
+            let worst = self.members_with_errors(pool).find(|(_, errors)| errors.reach_clients);
+            return effect.because(self.member_serving(worst.map_or(first_chosen, |(member, _)| member)));
+        }
+        if let Some((member, errors)) = self.members_with_errors(pool).find(|(_, errors)| errors.reach_clients) {
+            return Serving::new(ServingStatus::Partial, member, errors.text);
+        }
+        if chosen().all(|member| self.is_pending(member)) {
+            return self.member_serving(first_chosen);
+        }
+        Serving::WELL
+    }
+
+    /// Why a member gets no new clients, as the end of a sentence about it.
+    pub(super) fn out_of_rotation(&self, member: &Member) -> Option<&'static str> {
+        if member.life.deleted {
+            Some("is being deleted.")
+        } else if !member.common.admin_state_up {
+            Some("is disabled.")
+        } else if self.fails_its_check(member) {
+            Some("fails its check.")
+        } else if member.server.weight == Weight::ZERO {
+            Some("is drained: its weight is 0.")
+        } else if self.lacks_a_vip(member) {
+            Some("gets no traffic: UDP and SCTP need a VIP of the member's IP version.")
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn fails_its_check(&self, member: &Member) -> bool {
+        self.health(member) == Some(Health::Down) && self.records.active_monitor(member.pool).is_some()
+    }
+
+    pub(super) fn is_pending(&self, member: &Member) -> bool {
+        let awaits_check = self.health(member).is_none() && self.records.active_monitor(member.pool).is_some();
+        awaits_check || self.undeployed(member).is_some()
+    }
+
+    pub(super) fn member_serving(&self, member: &Member) -> Serving {
+        let about =
+            |status, rest: &str| Serving::new(status, member, format!("The {} {rest}", self.member_label(member)));
+        if let Some(why) = self.out_of_rotation(member) {
+            let check = self.last_check(member).filter(|_| self.fails_its_check(member)).unwrap_or_default();
+            return about(ServingStatus::NotServing, format!("{why} {check}").trim_end());
+        }
+        match self.member_errors(member) {
+            Some(errors) if errors.is_total => Serving::new(ServingStatus::NotServing, member, errors.text),
+            Some(errors) => Serving::new(ServingStatus::Partial, member, errors.text),
+            None if self.undeployed(member).is_some() => about(ServingStatus::Pending, "is not deployed yet."),
+            None if self.is_pending(member) => about(ServingStatus::Pending, "has not had its first check yet."),
+            None => Serving::WELL,
+        }
+    }
+}
+
+pub(super) fn days(time: std::time::Duration) -> u64 {
+    time.as_secs() / 86_400
+}

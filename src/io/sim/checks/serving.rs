@@ -1,0 +1,42 @@
+//! `serving_status`, held to what the hosts do and to the explanation.
+
+use crate::core::model::Id;
+use crate::io::sim::audit::{Audit, LBAAS, Shown};
+use crate::io::sim::door::Door;
+use crate::io::sim::model::Kind;
+use crate::io::sim::nodes::AgentNode;
+
+/// For a system that is at rest, and whose members fail no client.
+pub fn wrong_serving_status(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> Option<String> {
+    for (name, shown) in audit.of_kind(Kind::LoadBalancer) {
+        let explanation = door.get(&format!("{LBAAS}/loadbalancers/{}/explanation", shown.id), "explanation").ok()?;
+        let status = shown.text("serving_status");
+        let listeners = audit.of_kind(Kind::Listener).filter(|(_, listener)| listener.root == *name);
+        let serves_some = listeners.into_iter().any(|(_, listener)| listener.text("serving_status") != "NOT_SERVING");
+        if (status == "SERVING") != (explanation["serving"] == true) || (status != "NOT_SERVING") != serves_some {
+            return Some(format!("{name} is {status}, against its listeners or its explanation: {explanation}"));
+        }
+    }
+    for (name, listener) in audit.of_kind(Kind::Listener) {
+        let has_policies = audit.of_kind(Kind::Policy).any(|(_, policy)| policy.parent.as_ref() == Some(name));
+        let allowed: &[&str] = match (has_a_member(audit, listener, hosts), has_policies) {
+            (true, false) => &["SERVING"],
+            (true, true) => &["SERVING", "PARTIAL"],
+            (false, false) => &["NOT_SERVING"],
+            (false, true) => continue,
+        };
+        if !allowed.contains(&listener.text("serving_status")) {
+            return Some(format!("{name} is {}, not one of {allowed:?}", listener.text("serving_status")));
+        }
+    }
+    None
+}
+
+fn has_a_member(audit: &Audit, listener: &Shown, hosts: &[AgentNode]) -> bool {
+    let Some((id, vip)) = audit.shown[&listener.root].balancer() else { return false };
+    hosts.iter().any(|node| {
+        let host = node.host.lock();
+        let mut listeners = host.service(id, vip).into_iter().flatten();
+        listeners.any(|(own, spec)| Some(own) == Id::parse(&listener.id) && !host.members_behind(spec, own).is_empty())
+    })
+}
