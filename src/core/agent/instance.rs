@@ -140,6 +140,7 @@ impl Instance {
 
     pub fn observation(&self) -> Observation {
         let mut measurement = self.measurement.clone();
+        render::trim_access_logs(&mut measurement.access_logs);
         for (member, result) in self.prober.results() {
             let worst = measurement.checks.entry(member).or_insert_with(|| result.clone());
             *worst = result.min(worst.clone());

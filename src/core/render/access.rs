@@ -1,6 +1,6 @@
 //! A listener's access log: a ring in haproxy's memory, of which the agent keeps the latest lines.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 
 use crate::core::model::{Id, ListenerId};
@@ -8,6 +8,8 @@ use crate::core::protocol::AccessLine;
 use crate::core::time::Timestamp;
 
 const KEPT: usize = 200;
+/// For all the logs of a load balancer, which are sent with each observation of it.
+const MOST_BYTES: usize = 2 << 20;
 
 pub fn access_ring(listener: ListenerId) -> String {
     format!("log{}", listener.uuid().simple())
@@ -34,6 +36,27 @@ pub fn merge_access_logs(known: &VecDeque<AccessLine>, reported: VecDeque<Access
     lines
 }
 
+/// Drops the oldest lines of the logs that take more than their share.
+pub fn trim_access_logs(logs: &mut BTreeMap<ListenerId, VecDeque<AccessLine>>) {
+    // As JSON, in which a letter of a request takes two bytes at the most.
+    let size = |line: &AccessLine| 300 + 2 * line.request.len();
+    let log_size = |log: &VecDeque<AccessLine>| log.iter().map(size).sum::<usize>();
+    let mut logs: Vec<_> = logs.values_mut().collect();
+    // Smallest first, so that what those leave unused goes to the others.
+    logs.sort_by_cached_key(|log| log_size(log));
+    let mut room = MOST_BYTES;
+    let count = logs.len();
+    for (index, log) in logs.into_iter().enumerate() {
+        let mut bytes = log_size(log);
+        while bytes > room / (count - index)
+            && let Some(oldest) = log.pop_front()
+        {
+            bytes -= size(&oldest);
+        }
+        room -= bytes;
+    }
+}
+
 fn read_line(line: &str) -> Option<AccessLine> {
     let mut words = line.splitn(9, ' ');
     let [at, address, port, member, bytes, time, ending] = std::array::from_fn(|_| words.next().unwrap_or_default());
@@ -58,6 +81,19 @@ fn read_line(line: &str) -> Option<AccessLine> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_logs_of_many_listeners_are_bounded_together_and_keep_their_latest_lines() {
+        let address = "ffff:".repeat(7) + "ffff";
+        let (member, most, path) = (uuid::Uuid::max(), u64::MAX, "\"".repeat(900));
+        let ring: String =
+            (0..200).map(|at| format!("{at} {address} 65535 {member} {most} {most} SC 503 GET /{path}\n")).collect();
+        let log = read_access_log(&ring, None);
+        let mut logs = (0..100).map(|it| (Id::new(uuid::Uuid::from_u128(it)), log.clone())).collect();
+        trim_access_logs(&mut logs);
+        assert!(crate::core::to_json(&logs).len() <= MOST_BYTES);
+        assert!(logs.values().all(|kept| kept.len() > 1 && kept.back() == log.back()));
+    }
 
     #[test]
     fn only_the_latest_lines_are_kept_and_a_clients_text_is_made_harmless() {

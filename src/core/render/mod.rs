@@ -18,7 +18,7 @@ mod view;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-pub use access::{access_ring, merge_access_logs, read_access_log};
+pub use access::{access_ring, merge_access_logs, read_access_log, trim_access_logs};
 pub use fence::{VXLAN_PORT, fence, shield};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};
