@@ -113,7 +113,11 @@ async fn stay_connected(mut dialer: impl Dialer, events: mpsc::Sender<LinkEvent>
                 events.send(LinkEvent::Up(sender, link.protocol)).await.ok()?;
                 let connected = tokio::time::Instant::now();
                 let reason = link.pump(outgoing, |message| (&events, LinkEvent::Message(message)), patience).await;
-                tracing::info!("lost the link to the controller: {reason}");
+                if reason.kind() == std::io::ErrorKind::InvalidData {
+                    tracing::warn!("lost the link to the controller: {reason}");
+                } else {
+                    tracing::info!("lost the link to the controller: {reason}");
+                }
                 events.send(LinkEvent::Down).await.ok()?;
                 if connected.elapsed() > patience {
                     backoff.reset();

@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use futures::{SinkExt, StreamExt, future};
+use futures::{SinkExt, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -15,18 +15,22 @@ use crate::core::to_json;
 
 /// Before the other side has shown who it is.
 const LARGEST_GREETING: usize = 4 << 10;
-const LARGEST_FRAME: usize = 64 << 20;
 
 pub trait ByteStream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> ByteStream for S {}
 
 /// A stream that is not yet a link, and takes only small frames.
-pub struct Frames<S>(Framed<S, LengthDelimitedCodec>);
+pub struct Frames<S>(Framed<S, LengthDelimitedCodec>, Option<usize>);
 
 impl<S: ByteStream> Frames<S> {
     pub fn new(stream: S) -> Self {
-        Self(LengthDelimitedCodec::builder().max_frame_length(LARGEST_GREETING).new_framed(stream))
+        Self(LengthDelimitedCodec::builder().max_frame_length(LARGEST_GREETING).new_framed(stream), None)
+    }
+
+    /// Its link will send a longer message in parts. With `None`, the other side takes none.
+    pub fn in_parts_of(self, part_bytes: Option<usize>) -> Self {
+        Self(self.0, part_bytes)
     }
 
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -37,13 +41,10 @@ impl<S: ByteStream> Frames<S> {
         Ok(serde_json::from_slice(&self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)?)
     }
 
-    pub fn into_link<Out: Serialize + 'static, In: DeserializeOwned>(mut self, protocol: Protocol) -> Link<Out, In> {
-        self.0.codec_mut().set_max_frame_length(LARGEST_FRAME);
-        let (sink, stream) = self.0.split();
-        Link {
-            protocol,
-            sink: Box::pin(sink.with(|message: Out| future::ok::<_, io::Error>(Bytes::from(to_json(&message))))),
-            stream: Box::pin(stream.map(|frame| Ok(serde_json::from_slice(&frame?)?))),
-        }
+    pub fn into_link<Out: Serialize + 'static, In: DeserializeOwned + 'static>(
+        self,
+        protocol: Protocol,
+    ) -> Link<Out, In> {
+        super::frames::link(self.0, protocol, self.1, |frame| serde_json::from_slice(frame))
     }
 }

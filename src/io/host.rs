@@ -36,6 +36,7 @@ pub trait Switch: Send + Sync + 'static {
     /// What the last [`SwitchTask::Remember`] kept, if that can still be read.
     fn remembered(&self) -> Option<Wiring>;
 
+    /// Calls overlap, but never for one [target](SwitchTask::target).
     /// Returns the task's [subject](SwitchTask::subject) as it then stands.
     fn run(&self, task: &SwitchTask) -> impl Future<Output = anyhow::Result<HostLinks>> + Send;
 }
@@ -78,11 +79,10 @@ pub async fn run_switch_task(switch: Arc<impl Switch>, task: SwitchTask) -> Swit
     let result = within_time(switch.run(&task)).await.map_err(|error| format!("{error:#}"));
     match (&task, &result) {
         (SwitchTask::Survey | SwitchTask::Look(_) | SwitchTask::Remember(_), Ok(_)) => {}
-        (SwitchTask::Remember(_), Err(error)) => tracing::warn!("could not save the wiring: {error}"),
-        (_, Ok(_)) => tracing::debug!("done: {task:?}"),
-        (_, Err(error)) => tracing::warn!("failed: {task:?}: {error}"),
+        (_, Ok(_)) => tracing::debug!("done: {task}"),
+        (_, Err(error)) => tracing::warn!("could not {task}: {error}"),
     }
-    SwitchEvent::Done(result)
+    SwitchEvent::Done(task.target(), result)
 }
 
 async fn within_time<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

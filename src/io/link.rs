@@ -14,6 +14,8 @@ use crate::core::protocol::{ToAgent, ToController};
 /// Messages that may wait for one link. A peer that falls further behind is cut off, and catches
 /// up through the sync that starts its next link.
 pub const QUEUE: usize = 4_096;
+/// For all the parts of a message. A peer that has gone is noticed sooner, by its silence.
+const LONGEST_SEND: Duration = Duration::from_secs(60);
 
 pub struct Link<Out, In> {
     pub protocol: Protocol,
@@ -41,7 +43,7 @@ impl<Out, In> Link<Out, In> {
         let Self { mut sink, mut stream, .. } = self;
         let write = async {
             while let Some(message) = outgoing.recv().await {
-                timeout(patience, sink.send(message)).await??;
+                timeout(patience.max(LONGEST_SEND), sink.send(message)).await??;
             }
             Err::<(), _>(io::Error::other("closed on this side"))
         };

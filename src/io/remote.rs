@@ -76,7 +76,8 @@ pub async fn greet(
     let mut frames = Frames::new(stream);
     frames.send(&Greeting { protocols: PROTOCOLS, host, join_token }).await?;
     let reason = match frames.receive().await? {
-        Admission::Admitted { protocol, controller } if PROTOCOLS.contains(&protocol) => {
+        Admission::Admitted { protocol, controller, part_bytes } if PROTOCOLS.contains(&protocol) => {
+            let frames = frames.in_parts_of(part_bytes);
             return Ok((frames.into_link(Protocol(protocol)), controller));
         }
         Admission::Admitted { protocol, .. } => format!("It chose protocol {protocol}, which this agent lacks."),
@@ -117,6 +118,7 @@ pub async fn first_to_answer<S>(calls: Vec<(String, impl Future<Output = io::Res
 pub struct Reception {
     pub controller: Controller,
     pub key: PublicKey,
+    pub part_bytes: usize,
 }
 
 impl Reception {
@@ -131,7 +133,9 @@ impl Reception {
         let admission = self.judge(frames.receive().await?, peer, join_token).await?;
         frames.send(&admission).await?;
         match admission {
-            Admission::Admitted { protocol, .. } => Ok(Some(frames.into_link(Protocol(protocol)))),
+            Admission::Admitted { protocol, part_bytes, .. } => {
+                Ok(Some(frames.in_parts_of(part_bytes).into_link(Protocol(protocol))))
+            }
             Admission::Stranger => Ok(None),
             Admission::Refused(reason) => Err(anyhow::Error::msg(reason)),
         }
@@ -172,7 +176,10 @@ impl Reception {
             },
         };
         match outcome {
-            Ok(()) => Ok(Admission::Admitted { protocol, controller: self.key.clone() }),
+            Ok(()) => {
+                let part_bytes = (Protocol(protocol) > Protocol::V1).then_some(self.part_bytes);
+                Ok(Admission::Admitted { protocol, controller: self.key.clone(), part_bytes })
+            }
             Err(CommandError::Refused(refusal)) => Ok(Admission::Refused(refusal.to_string())),
             Err(unavailable) => Err(unavailable),
         }

@@ -5,17 +5,22 @@
 //! and this one notices the link and wires it.
 
 mod checks;
+mod dispatch;
+mod schedule;
+mod summary;
 mod switch;
 #[cfg(test)]
 mod tests;
 mod wanted;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
+pub use schedule::Target;
 pub use switch::*;
 
+use self::schedule::{Chore, Rank, Running, Schedule};
 use self::wanted::Wanted;
 use super::machine::Machine;
 use super::model::{AgentProfile, Epoch, PortId};
@@ -38,27 +43,6 @@ enum Knowledge {
     Told,
 }
 
-/// In the order in which they are done.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Chore {
-    Recall,
-    Survey,
-    Fence,
-    Look(LinkName),
-    /// Compares a link with what is wanted.
-    Check(Rank, LinkName),
-    Remember,
-}
-
-/// A port's carrier promises that all it needs is there, so that comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Bridge,
-    Exit,
-    Router,
-    Port,
-}
-
 #[derive(Debug)]
 pub struct L2Agent {
     uplink: Uplink,
@@ -75,10 +59,12 @@ pub struct L2Agent {
     /// The links that the present controller has known of, so that its silence about one is no ignorance.
     mentioned: BTreeSet<LinkName>,
     ports_up: BTreeSet<PortId>,
-    chores: BTreeSet<Chore>,
+    schedule: Schedule,
     later: Timers<Chore>,
-    running: Option<(Chore, SwitchTask)>,
-    backoff: Backoff,
+    /// Links that had a task running when the survey began. Their own tasks tell how they stand.
+    unsurveyed: BTreeSet<LinkName>,
+    /// Each has its own pause, so one that keeps failing does not slow another's retry.
+    failures: BTreeMap<Target, Backoff>,
     effects: Vec<AgentEffect<SwitchTask>>,
 }
 
@@ -97,10 +83,10 @@ impl L2Agent {
             broken: BTreeSet::new(),
             mentioned: BTreeSet::new(),
             ports_up: BTreeSet::new(),
-            chores: BTreeSet::new(),
+            schedule: Schedule::default(),
             later,
-            running: None,
-            backoff: Backoff::default(),
+            unsurveyed: BTreeSet::new(),
+            failures: BTreeMap::new(),
             effects: Vec::new(),
         }
     }
@@ -135,7 +121,7 @@ impl L2Agent {
                 name if self.wanted.is_routers(name) => Rank::Router,
                 _ => Rank::Port,
             };
-            self.chores.insert(Chore::Check(rank, name));
+            self.schedule.add(Chore::Check(rank, name));
         }
     }
 
@@ -143,13 +129,13 @@ impl L2Agent {
         let has_left = |id: &PortId| wiring.ports.get(id).is_none_or(|port| port.up.is_none());
         self.ports_up.clone().into_iter().filter(has_left).for_each(|id| self.report(id, false));
         (self.wanted, self.knowledge) = (Wanted::new(wiring), knowledge);
-        self.chores.insert(Chore::Survey);
+        self.schedule.add(Chore::Survey);
     }
 
-    fn on_done(&mut self, now: Uptime, result: Result<HostLinks, String>) {
-        let Some((chore, task)) = self.running.take() else { return };
+    fn on_done(&mut self, now: Uptime, target: Target, result: Result<HostLinks, String>) {
+        let Some(Running { chore, task, .. }) = self.schedule.finish(&target) else { return };
         let Ok(links) = result else {
-            let retry_at = now + self.backoff.next_pause();
+            let retry_at = now + self.failures.entry(target).or_default().next_pause();
             task.subject().into_iter().for_each(|link| self.later.set(Chore::Look(link.clone()), retry_at));
             self.later.set(chore, retry_at);
             if let SwitchTask::SetExit { link, .. } = task {
@@ -160,15 +146,25 @@ impl L2Agent {
         if let Some(name) = task.subject() {
             return self.on_link(name, links);
         }
+        self.failures.remove(&target);
         match task {
             SwitchTask::SetFence(fence) => self.unfenced = fence.is_empty(),
             SwitchTask::Remember(wiring) => self.remembered = Some(wiring),
-            _ => {
-                self.backoff.reset();
-                self.links = links;
-                self.check(self.links.keys().cloned().chain(self.wanted.names()).collect::<Vec<_>>());
-            }
+            _ => self.on_survey(links),
         }
+    }
+
+    fn on_survey(&mut self, mut links: HostLinks) {
+        for name in std::mem::take(&mut self.unsurveyed) {
+            match self.links.remove(&name) {
+                Some(known) => links.insert(name, known),
+                None => links.remove(&name),
+            };
+        }
+        let is_known = |name: &LinkName| links.contains_key(name) || self.wanted.names().any(|wanted| wanted == *name);
+        self.failures.retain(|target, _| !matches!(target, Target::Link(name) if !is_known(name)));
+        self.links = links;
+        self.check(self.links.keys().cloned().chain(self.wanted.names()).collect::<Vec<_>>());
     }
 
     fn on_link(&mut self, name: &LinkName, found: HostLinks) {
@@ -187,11 +183,12 @@ impl L2Agent {
             Chore::Recall => {
                 let wiring = self.remembered.clone().filter(|_| self.knowledge == Knowledge::None)?;
                 self.go_by(Wiring { partial: true, ..wiring }, Knowledge::Remembered);
-                self.chores.insert(Chore::Fence);
+                self.schedule.add(Chore::Fence);
                 None
             }
             Chore::Survey => {
-                self.chores.retain(|chore| !matches!(chore, Chore::Look(_)));
+                self.schedule.drop_looks();
+                self.unsurveyed = self.schedule.busy_links();
                 Some(SwitchTask::Survey)
             }
             Chore::Fence => {
@@ -230,18 +227,15 @@ impl Machine for L2Agent {
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
             Some(Duty::Sync) => self.uplink.send(ToController::PortsUp(self.ports_up.clone()), &mut self.effects),
             Some(Duty::Obey(message)) => self.on_message(now.uptime, message),
-            Some(Duty::Host(SwitchEvent::Done(result))) => self.on_done(now.uptime, result),
-            Some(Duty::Host(SwitchEvent::LinkChanged(name))) => drop(self.chores.insert(Chore::Look(name))),
-            Some(Duty::Host(SwitchEvent::Overrun)) => drop(self.chores.insert(Chore::Survey)),
+            Some(Duty::Host(SwitchEvent::Done(target, result))) => self.on_done(now.uptime, target, result),
+            Some(Duty::Host(SwitchEvent::LinkChanged(name))) => self.schedule.add(Chore::Look(name)),
+            Some(Duty::Host(SwitchEvent::Overrun)) => self.schedule.add(Chore::Survey),
             None => {}
         }
-        self.chores.extend(std::iter::from_fn(|| self.later.pop_due(now.uptime)));
-        while self.running.is_none()
-            && let Some(chore) = self.chores.pop_first()
-        {
-            self.running = self.task_for(chore.clone()).map(|task| (chore, task));
-            self.effects.extend(self.running.iter().map(|(_, task)| AgentEffect::Run(task.clone())));
+        while let Some(chore) = self.later.pop_due(now.uptime) {
+            self.schedule.add(chore);
         }
+        self.start_tasks();
         std::mem::take(&mut self.effects)
     }
 

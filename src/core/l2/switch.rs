@@ -133,8 +133,8 @@ pub type HostLinks = BTreeMap<LinkName, HostLink>;
 
 #[derive(Debug)]
 pub enum SwitchEvent {
-    Done(Result<HostLinks, String>),
-    /// Only a hint. What is true comes from tasks, which run one at a time and so cannot cross.
+    Done(super::Target, Result<HostLinks, String>),
+    /// Only a hint. What is true comes from tasks, of which a link has one at a time, so they cannot cross.
     LinkChanged(LinkName),
     /// Hints were lost, or the switch has forgotten its settings.
     Overrun,

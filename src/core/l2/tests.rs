@@ -1,3 +1,5 @@
+mod fairness;
+
 use std::collections::BTreeMap;
 
 use super::*;
@@ -14,6 +16,9 @@ struct Host {
     links: HostLinks,
     seconds: u64,
     tunnels_fail: bool,
+    /// Tasks that change these links do not end until they are resumed.
+    stuck: BTreeSet<LinkName>,
+    hanging: Vec<SwitchTask>,
     /// What was changed, in words.
     done: Vec<&'static str>,
 }
@@ -23,7 +28,15 @@ impl Host {
         let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
         let agent = L2Agent::start(profile(AgentKind::L2, "a"), timing, remembered, at(0));
         let links = [(LinkName::of_port(PORT), HostLink::default())].into();
-        Self { agent, links, seconds: 0, tunnels_fail: false, done: Vec::new() }
+        Self {
+            agent,
+            links,
+            seconds: 0,
+            tunnels_fail: false,
+            stuck: BTreeSet::new(),
+            hanging: Vec::new(),
+            done: Vec::new(),
+        }
     }
 
     fn tell(&mut self, wiring: Wiring) {
@@ -39,9 +52,25 @@ impl Host {
     fn step(&mut self, input: AgentInput<SwitchEvent>) {
         for effect in self.agent.handle(at(self.seconds), input) {
             if let AgentEffect::Run(task) = effect {
-                let result = self.run(task);
-                self.step(AgentInput::Host(SwitchEvent::Done(result)));
+                let is_stuck = task.subject().is_some_and(|link| self.stuck.contains(link));
+                if is_stuck && !matches!(task, SwitchTask::Look(_)) {
+                    self.hanging.push(task);
+                } else {
+                    self.finish(task);
+                }
             }
+        }
+    }
+
+    fn finish(&mut self, task: SwitchTask) {
+        let event = SwitchEvent::Done(task.target(), self.run(task));
+        self.step(AgentInput::Host(event));
+    }
+
+    fn resume(&mut self) {
+        self.stuck.clear();
+        for task in std::mem::take(&mut self.hanging) {
+            self.finish(task);
         }
     }
 
@@ -136,7 +165,7 @@ fn a_controller_that_has_just_started_takes_no_forwarding_entry_away() {
 }
 
 fn with_site(owner: Owner) -> Wiring {
-    let rules = Some(PortRules::Filter(Filter { sources: BTreeSet::new(), permits: BTreeSet::new() }));
+    let rules = Some(PortRules::Filter(Filter::default()));
     let mut wiring = wiring(None, &[]);
     wiring.ports.get_mut(&PORT).unwrap().site =
         Some(Box::new(Site { owner, port: None, routes: BTreeSet::new(), rules }));

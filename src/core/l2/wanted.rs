@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Exit, Fence, Tunnel};
+use super::{Exit, Fence, Rank, Tunnel};
 use crate::core::model::{NetworkId, PortId, Segment};
 use crate::core::protocol::{LinkName, Owner, PortRules, PortWiring, Site, Wiring};
 
@@ -57,6 +57,32 @@ impl Wanted {
 
     pub fn is_routers(&self, link: &LinkName) -> bool {
         self.routers.contains(link)
+    }
+
+    /// The links that must be in order before this one is touched.
+    pub fn prerequisites(&self, rank: Rank, link: &LinkName) -> Vec<(Rank, LinkName)> {
+        let Some(network) = self.networks.get(link).copied().or(self.port(link).map(|(_, port)| port.network)) else {
+            return Vec::new();
+        };
+        let mut links: Vec<_> = [Rank::Bridge, Rank::Exit, Rank::Exit].into_iter().zip(links_of(network)).collect();
+        links.retain(|(other, _)| *other < rank);
+        if rank == Rank::Port {
+            links.extend(self.routers_of(network).map(|link| (Rank::Router, link.clone())));
+        }
+        links
+    }
+
+    /// All links of the routers that serve a network. One that only has its gateway there serves other tenants.
+    fn routers_of(&self, network: NetworkId) -> impl Iterator<Item = &LinkName> {
+        let links = || {
+            self.routers.iter().filter_map(|name| {
+                let (_, port) = self.port(name)?;
+                Some((name, port.network, port.site.as_deref()?))
+            })
+        };
+        let legs = links().filter(|(_, on, site)| *on == network && matches!(site.rules, Some(PortRules::Leg { .. })));
+        let routers: BTreeSet<Owner> = legs.map(|(_, _, site)| site.owner).collect();
+        links().filter(move |(_, _, site)| routers.contains(&site.owner)).map(|(name, ..)| name)
     }
 
     /// A port's site, with what only this host can fill in.

@@ -14,6 +14,7 @@ mod tests;
 mod vip_security;
 
 pub use ports::Wish;
+pub use sites::RemoteGroups;
 pub use subnets::overlap;
 
 use super::model::*;

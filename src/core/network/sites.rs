@@ -8,11 +8,25 @@ use crate::core::model::*;
 use crate::core::protocol::*;
 use crate::core::state::Records;
 
+/// The addresses of the groups that rules admit. Each is gathered once, however many rules and ports name it.
+#[derive(Default)]
+pub struct RemoteGroups(BTreeMap<(SecurityGroupId, Ethertype), AddressSet>);
+
+impl RemoteGroups {
+    fn addresses(&mut self, records: &Records, group: SecurityGroupId, ethertype: Ethertype) -> AddressSet {
+        let gather = || {
+            let ranges = records.under::<Port, _>(group).flat_map(sources).map(|(_, range)| range);
+            ranges.filter(|range| Ethertype::of(range.addr()) == ethertype).collect()
+        };
+        self.0.entry((group, ethertype)).or_insert_with(gather).clone()
+    }
+}
+
 impl Records {
-    pub fn site_of(&self, port: &Port) -> Option<Site> {
+    pub fn site_of(&self, port: &Port, groups: &mut RemoteGroups) -> Option<Site> {
         let (owner, addressed, rules) = match (&port.service, port.held_by) {
             (None, Some(Holder { load_balancer, .. })) => {
-                let rules = self.load_balancer_filter(self.get(load_balancer)?, port).map(PortRules::Filter);
+                let rules = self.load_balancer_filter(self.get(load_balancer)?, port, groups).map(PortRules::Filter);
                 return Some(Site {
                     owner: Owner::LoadBalancer(load_balancer),
                     port: None,
@@ -20,7 +34,7 @@ impl Records {
                     rules,
                 });
             }
-            (None, None) => (Owner::Guest(port.id), port, self.filter(port).map(PortRules::Filter)),
+            (None, None) => (Owner::Guest(port.id), port, self.filter(port, groups).map(PortRules::Filter)),
             (Some(Service::Leg { router, interface }), _) => {
                 let answers_strangers = self.get(port.network)?.physical.is_some();
                 (
@@ -49,8 +63,8 @@ impl Records {
         };
         let ports = || self.edits::<Port>().filter(|edit| is_news(edit.before, edit.after));
         let holders = ports().filter_map(|edit| self.get(edit.after?.held_by?.load_balancer));
-        let groups = ports().flat_map(|edit| edit.versions()).flat_map(Port::groups);
-        let admitting = groups.flat_map(|group| self.by_key::<SecurityRule>(Key::Remote(group)));
+        let groups: BTreeSet<_> = ports().flat_map(|edit| edit.versions()).flat_map(Port::groups).collect();
+        let admitting = groups.into_iter().flat_map(|group| self.by_key::<SecurityRule>(Key::Remote(group)));
         let rules = self.edits::<SecurityRule>().filter_map(|edit| edit.after.or(edit.before)).chain(admitting);
         let floating = self.edits::<FloatingIp>().flat_map(|edit| edit.versions());
         let routers =
@@ -102,15 +116,26 @@ impl Records {
 
     /// Its own group alone needs no filter: the namespace has no other socket, and the proxy keeps
     /// to `allowed_cidrs`. That spares its traffic the kernel's connection tracking.
-    pub fn load_balancer_filter(&self, load_balancer: &LoadBalancer, port: &Port) -> Option<Filter> {
+    pub fn needs_filter(&self, load_balancer: &LoadBalancer) -> bool {
         let own = self.find(Key::under(load_balancer.id)).map(SecurityGroup::id);
-        let vip_port = self.get(load_balancer.vips.first()?.port)?;
-        vip_port.security.as_ref().filter(|_| own.is_none() || !vip_port.groups().eq(own))?;
-        let Some(mut filter) = self.filter(port) else {
+        let vip_port = load_balancer.vips.first().and_then(|vip| self.get(vip.port));
+        vip_port.is_some_and(|port| port.security.is_some() && (own.is_none() || !port.groups().eq(own)))
+    }
+
+    fn load_balancer_filter(
+        &self,
+        load_balancer: &LoadBalancer,
+        port: &Port,
+        groups: &mut RemoteGroups,
+    ) -> Option<Filter> {
+        if !self.needs_filter(load_balancer) {
+            return None;
+        }
+        let Some(mut filter) = self.filter(port, groups) else {
             // Otherwise the VIP could be reached through a member subnet's port.
             let permit =
                 |ethertype| Permit { direction: Direction::Egress, packets: Packets::all(ethertype), remotes: None };
-            return Some(Filter { sources: sources(port).collect(), permits: Ethertype::ALL.map(permit).into() });
+            return Some(Filter::new(sources(port).collect(), Ethertype::ALL.map(permit).into()));
         };
         if load_balancer.is_pair() {
             filter.sources.extend(load_balancer.vips.iter().map(|vip| (port.mac, vip.address.into())));
@@ -121,7 +146,7 @@ impl Records {
                 let permit = |direction| Permit {
                     direction,
                     packets: Packets::all(Ethertype::of(address)),
-                    remotes: Some([address.into()].into()),
+                    remotes: Some(AddressSet::from_iter([address.into()])),
                 };
                 filter.permits.extend([Direction::Ingress, Direction::Egress].map(permit));
             }
@@ -129,21 +154,18 @@ impl Records {
         Some(filter)
     }
 
-    fn filter(&self, port: &Port) -> Option<Filter> {
+    fn filter(&self, port: &Port, groups: &mut RemoteGroups) -> Option<Filter> {
+        port.security.as_ref()?;
         let permit = |rule: &SecurityRule| {
             let Allowance { direction, packets, remote_prefix, remote_group } = rule.allows.clone();
-            let members = |group| {
-                let ranges = self.under::<Port, _>(group).flat_map(sources).map(|(_, range)| range);
-                ranges.filter(|range| Ethertype::of(range.addr()) == packets.ethertype).collect()
+            let remotes = match remote_group {
+                Some(group) => Some(groups.addresses(self, group, packets.ethertype)),
+                None => remote_prefix.map(|prefix| AddressSet::from_iter([prefix])),
             };
-            Permit {
-                direction,
-                remotes: remote_group.map(members).or(remote_prefix.map(|prefix| [prefix].into())),
-                packets,
-            }
+            Permit { direction, packets, remotes }
         };
         let permits = port.groups().flat_map(|group| self.under(group)).map(permit).collect();
-        port.security.as_ref().map(|_| Filter { sources: sources(port).collect(), permits })
+        Some(Filter::new(sources(port).collect(), permits))
     }
 }
 

@@ -74,9 +74,18 @@ fn a_remote_group_stands_for_its_members_addresses() {
         ["192.0.2.7", "192.0.2.8"].map(|address| routed.port(json!({ "fixed_ips": [{ "ip_address": address }] })));
     routed.port(json!({ "security_groups": [] }));
     let records = routed.rig.records();
-    let Some(PortRules::Filter(filter)) = records.site_of(records.get(own).unwrap()).unwrap().rules else { panic!() };
-    let heard: Vec<String> =
-        filter.permits.iter().flat_map(|permit| &permit.remotes).flatten().map(ToString::to_string).collect();
+    let Some(PortRules::Filter(filter)) =
+        records.site_of(records.get(own).unwrap(), &mut Default::default()).unwrap().rules
+    else {
+        panic!()
+    };
+    let heard: Vec<String> = filter
+        .permits
+        .iter()
+        .flat_map(|permit| &permit.remotes)
+        .flat_map(|set| set.ranges())
+        .map(ToString::to_string)
+        .collect();
     assert_eq!(heard, ["192.0.2.7/32", "192.0.2.8/32"]);
 }
 
@@ -154,7 +163,11 @@ fn a_brought_port_keeps_its_groups_and_they_also_close_the_member_subnets_ports(
         .run(Action::CreateLoadBalancer(fields(with(tree(json!({}), members), json!({ "vip_port_id": port })))))
         .unwrap();
     let records = rig.records();
-    let filtered = records.get(id).unwrap().ports().filter_map(|port| records.site_of(records.get(port)?)?.rules);
+    let filtered = records
+        .get(id)
+        .unwrap()
+        .ports()
+        .filter_map(|port| records.site_of(records.get(port)?, &mut Default::default())?.rules);
     assert_eq!(filtered.count(), 2);
     rig.run::<LoadBalancer>(Action::DeleteLoadBalancer { id, cascade: true }).unwrap();
     rig.apply_all();

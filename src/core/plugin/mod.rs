@@ -10,6 +10,7 @@ mod history;
 mod inventory;
 mod labels;
 mod moves;
+mod old_filters;
 mod placing;
 mod preview;
 mod registry;
@@ -85,6 +86,8 @@ pub enum Effect {
     Close(LinkId),
     /// Something that an operator will want to find in the log.
     Note(String),
+    /// Something that an operator has to mend.
+    Warning(String),
     /// A change has turned ACTIVE, this long after it was accepted.
     Applied(Duration),
 }

@@ -142,9 +142,7 @@ impl Plugin {
         let forwards =
             records.alive_under::<Listener, _>(id).any(|listener| listener.protocol.transport() != Transport::Tcp);
 
-        let is_filtered = placement.ports.iter().any(|own| {
-            records.get(own.port).and_then(|port| records.load_balancer_filter(load_balancer, port)).is_some()
-        });
+        let is_filtered = !placement.ports.is_empty() && records.needs_filter(load_balancer);
         // Fencing, which a pair cannot do without, needs nftables too.
         let pair = load_balancer.is_pair();
         let capabilities = [

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use super::old_filters::fit_in_one_frame;
 use super::{Effect, Plugin, Timer};
 use crate::core::model::*;
+use crate::core::network::RemoteGroups;
 use crate::core::protocol::{LinkName, PortWiring, ToAgent, Wiring};
 use crate::core::state::Records;
 
@@ -71,6 +73,7 @@ impl Plugin {
         let named: BTreeSet<HostName> =
             of_ports.chain(of_leftovers).chain(of_networks).chain(of_sites).cloned().collect();
         let of_changed_ports: BTreeSet<NetworkId> = ports.values().copied().collect();
+        let groups = &mut RemoteGroups::default();
         for agent in self.wired_agents() {
             let records = &self.state.records;
             let Some((session, host)) = self.sessions.get(&agent).zip(records.host_of(agent)) else { continue };
@@ -87,17 +90,18 @@ impl Plugin {
             });
             let changed = ports.iter().filter(|(_, network)| was_on(network)).map(|(id, _)| id).chain(local);
             // Together, so that a port's router is never a step behind it.
-            let mut changes: BTreeMap<_, _> = changed.map(|id| (*id, port_wiring(records, *id, host))).collect();
+            let mut changes: BTreeMap<_, _> =
+                changed.map(|id| (*id, port_wiring(records, *id, host, groups))).collect();
             let mut now_on = session.networks.clone();
             for network in of_changed_ports.iter().filter(|network| was_on(network) != is_on(network)) {
                 let mut whole = Wiring::default();
-                add_network(records, *network, host, &mut whole);
+                add_network(records, *network, host, groups, &mut whole);
                 let joins = now_on.remove(network).is_none();
                 now_on.extend(joins.then_some(*network));
                 changes.extend(whole.ports.into_iter().map(|(id, port)| (id, joins.then_some(port))));
             }
             if !changes.is_empty() {
-                self.effects.push(Effect::Send(session.link, ToAgent::Ports(changes)));
+                self.send_ports(agent, ToAgent::Ports(changes));
                 self.sessions.get_mut(&agent).into_iter().for_each(|session| session.networks = now_on.clone());
             }
         }
@@ -116,18 +120,39 @@ impl Plugin {
         // An orphan may need routers that the store has forgotten too.
         let partial = self.starting || records.by_key(Key::Host(host.clone())).any(Leftover::is_orphan);
         let mut wiring = Wiring { partial, ..Wiring::default() };
-        session.networks.iter().for_each(|network| add_network(records, *network, host, &mut wiring));
-        self.effects.push(Effect::Send(session.link, ToAgent::Wiring(wiring)));
+        let groups = &mut RemoteGroups::default();
+        session.networks.iter().for_each(|network| add_network(records, *network, host, groups, &mut wiring));
+        self.send_ports(agent, ToAgent::Wiring(wiring));
+    }
+
+    fn send_ports(&mut self, agent: AgentId, mut message: ToAgent) {
+        let Some((session, host)) = self.sessions.get(&agent).zip(self.state.records.host_of(agent)) else { return };
+        let cut = match &mut message {
+            _ if session.protocol > Protocol::V1 => Vec::new(),
+            ToAgent::Wiring(wiring) => fit_in_one_frame(wiring.ports.iter_mut()),
+            ToAgent::Ports(changes) => {
+                fit_in_one_frame(changes.iter_mut().filter_map(|(id, port)| Some((id, port.as_mut()?))))
+            }
+            _ => Vec::new(),
+        };
+        if let Some(first) = cut.first() {
+            self.effects.push(Effect::Warning(format!(
+                "the filters on {host} are too large for its older agent, so rules are left out for {} ports, such as {first}: \
+                 upgrade that agent",
+                cut.len()
+            )));
+        }
+        self.effects.push(Effect::Send(session.link, message));
     }
 }
 
-fn add_network(records: &Records, network: NetworkId, here: &HostName, wiring: &mut Wiring) {
+fn add_network(records: &Records, network: NetworkId, here: &HostName, groups: &mut RemoteGroups, wiring: &mut Wiring) {
     let held = records
         .under::<Leftover, _>(network)
         .flat_map(|leftover| &leftover.ports)
         .filter(|port| port.network == network);
     let ports = held.map(|port| port.id).chain(records.under::<Port, _>(network).map(Port::id));
-    wiring.ports.extend(ports.filter_map(|id| Some((id, port_wiring(records, id, here)?))));
+    wiring.ports.extend(ports.filter_map(|id| Some((id, port_wiring(records, id, here, groups)?))));
     records.get(network).into_iter().for_each(|network| add_gateway(records, network, here, wiring));
 }
 
@@ -148,7 +173,7 @@ fn add_gateway(records: &Records, network: &Network, here: &HostName, wiring: &m
 }
 
 /// `None` for a port that is nowhere.
-fn port_wiring(records: &Records, id: PortId, here: &HostName) -> Option<PortWiring> {
+fn port_wiring(records: &Records, id: PortId, here: &HostName, groups: &mut RemoteGroups) -> Option<PortWiring> {
     let port = records.get(id);
     let held =
         records.under::<Leftover, _>(id).filter_map(|it| Some((it, it.ports.iter().find(|port| port.id == id)?)));
@@ -193,7 +218,7 @@ fn port_wiring(records: &Records, id: PortId, here: &HostName) -> Option<PortWir
         addresses,
         at,
         fenced,
-        site: local.and_then(|port| records.site_of(port)).map(Box::new),
+        site: local.and_then(|port| records.site_of(port, groups)).map(Box::new),
         physical,
     })
 }

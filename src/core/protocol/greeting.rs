@@ -25,6 +25,9 @@ pub enum Admission {
     Admitted {
         protocol: u32,
         controller: PublicKey,
+        /// From protocol 2 on, both sides send a message that is longer than this in parts.
+        #[serde(default)]
+        part_bytes: Option<usize>,
     },
     /// The agent's key is not on record, so it has to join.
     Stranger,

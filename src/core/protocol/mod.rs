@@ -3,8 +3,10 @@
 //! A link delivers in order or breaks. Messages carry state, not operations, and each new link
 //! starts by comparing all of it, so nothing that was lost with an old link is needed.
 
+mod filter;
 mod greeting;
 mod observation;
+mod parts;
 mod site;
 mod spec;
 mod uplink;
@@ -15,8 +17,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use filter::*;
 pub use greeting::*;
 pub use observation::*;
+pub use parts::*;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 pub use site::*;

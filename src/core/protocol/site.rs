@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{PortSpec, Route};
+use super::{Filter, PortSpec, Route};
 use crate::core::model::*;
 
 /// Whose namespace it is. It displays as the namespace's name.
@@ -62,21 +61,4 @@ pub enum PortRules {
         /// The floating IPs that this host answers for, each with its target.
         floating: BTreeMap<IpAddr, IpAddr>,
     },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Filter {
-    /// All that the port may send from.
-    pub sources: BTreeSet<(Mac, IpNet)>,
-    pub permits: BTreeSet<Permit>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Permit {
-    pub direction: Direction,
-    pub packets: Packets,
-    /// `None` is anybody.
-    pub remotes: Option<BTreeSet<IpNet>>,
 }

@@ -1,5 +1,6 @@
 //! The nftables rules at a port's far end: a security filter, or a router's part.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{RenderError, template};
 use crate::core::model::{Direction, Ethertype};
-use crate::core::protocol::{Filter, LinkName, Permit, PortRules, Site};
+use crate::core::protocol::{AddressSet, Filter, LinkName, Permit, PortRules, Site};
 
 /// A script that replaces a link's tables. With no site, it removes them.
 pub fn port_rules(link: &LinkName, site: Option<&Site>) -> Result<String, RenderError> {
@@ -29,12 +30,16 @@ pub fn port_rules(link: &LinkName, site: Option<&Site>) -> Result<String, Render
 }
 
 fn filter_view(filter: &Filter) -> Value {
+    // A set that is written into a rule is loaded again for each such rule, so those of several ranges get names.
+    let named = filter.sets().into_keys().filter(|set| set.ranges().len() > 1);
+    let numbers: BTreeMap<&AddressSet, usize> = named.zip(0..).collect();
     let side = |direction: Direction, hook: &str, link: &str, remote: &str| {
         let permits = filter
             .permits
             .iter()
-            .filter(|it| it.direction == direction && it.remotes.as_ref().is_none_or(|all| !all.is_empty()));
-        json!({ "name": direction, "hook": hook, "link": link, "remote": remote, "permits": permits.map(permit_view).collect::<Vec<_>>() })
+            .filter(|it| it.direction == direction && it.remotes.as_ref().is_none_or(|set| !set.ranges().is_empty()));
+        let permits: Vec<Value> = permits.map(|permit| permit_view(permit, &numbers)).collect();
+        json!({ "name": direction, "hook": hook, "link": link, "remote": remote, "permits": permits })
     };
     let source = |(mac, range): &(crate::core::model::Mac, IpNet)| {
         // nftables 1.0.6 has no name for an advertisement's target, so it is matched as bits.
@@ -48,12 +53,19 @@ fn filter_view(filter: &Filter) -> Value {
         json!({ "mac": mac.to_string(), "range": range, "bits": range.prefix_len(), "target": target })
     };
     json!({
+        "sets": numbers.iter().map(|(set, number)| set_view(set, *number)).collect::<Vec<_>>(),
         "sides": [side(Direction::Ingress, "prerouting", "iifname", "saddr"), side(Direction::Egress, "postrouting", "oifname", "daddr")],
         "sources": filter.sources.iter().map(source).collect::<Vec<_>>(),
     })
 }
 
-fn permit_view(Permit { packets, remotes, .. }: &Permit) -> Value {
+fn set_view(set: &AddressSet, number: usize) -> Value {
+    let kind = if matches!(set.ranges().first(), Some(IpNet::V6(_))) { "ipv6_addr" } else { "ipv4_addr" };
+    // A set must not have ranges that overlap.
+    json!({ "number": number, "kind": kind, "ranges": IpNet::aggregate(&set.ranges().iter().copied().collect()) })
+}
+
+fn permit_view(Permit { packets, remotes, .. }: &Permit, numbers: &BTreeMap<&AddressSet, usize>) -> Value {
     let (nfproto, header, icmp) =
         if packets.ethertype == Ethertype::V4 { ("ipv4", "ip", "icmp") } else { ("ipv6", "ip6", "icmpv6") };
     json!({
@@ -63,7 +75,7 @@ fn permit_view(Permit { packets, remotes, .. }: &Permit) -> Value {
         "protocol": packets.protocol_number().filter(|number| *number != 0),
         "min": packets.min,
         "max": packets.max,
-        // A set must not have ranges that overlap.
-        "remotes": remotes.as_ref().map(|all| IpNet::aggregate(&all.iter().copied().collect())),
+        "set": remotes.as_ref().and_then(|set| numbers.get(set)),
+        "range": remotes.as_ref().and_then(|set| set.ranges().first()).map(IpNet::trunc),
     })
 }

@@ -1,6 +1,7 @@
-//! How large things may grow, whatever the quotas. They keep a step short, and an order within a frame.
+//! How large things may grow, whatever the quotas. They keep a step short, on the controller and on a host.
 //! docs/limits.md lists them. What was stored under a higher limit still opens, and can be made smaller.
 
+use super::sizes::{FilterSize, FilterSizes};
 use super::{Records, Stored, Transaction};
 use crate::core::model::*;
 
@@ -16,6 +17,11 @@ pub const RULES_IN_A_GROUP: usize = 1_000;
 pub const ADDRESSES_ON_A_PORT: usize = 64;
 pub const SECRET_BYTES: usize = 1 << 20;
 pub const SECRETS_IN_A_CONTAINER: usize = 100;
+
+// These are for each port's filter, whoever makes it grow. nftables has to load it within one task.
+const FILTER_RULES: usize = 10_000;
+const FILTER_REMOTE_GROUPS: usize = 1_000;
+const FILTER_ADDRESSES: usize = 100_000;
 
 // These are for each load balancer.
 pub const LISTENERS: usize = 1_000;
@@ -97,12 +103,38 @@ impl Transaction<'_> {
                 add(FILTER_ENTRIES, "entries in its ports' filters", Records::filter_entries);
             }
         }
+        if !self.settings.in_cloud {
+            self.check_filters(before)?;
+        }
         sums.into_iter().try_for_each(|(holder, most, what, sum)| match sum(records) {
             now if now > most && now > sum(before) => check(holder, now, most, what),
             _ => Ok(()),
         })
     }
+
+    /// A filter also grows when another port joins a group that its rules admit.
+    fn check_filters(&self, before: &Records) -> Result<(), Refusal> {
+        let mut sizes = FilterSizes::new(&self.records);
+        let mut earlier_sizes = FilterSizes::new(before);
+        let edited = self.records.edits::<Port>().map(|edit| edit.id);
+        for port in edited.chain(self.records.sites_concerned()) {
+            let size = sizes.of(port);
+            let measures: [(usize, &str, Measure); 3] = [
+                (FILTER_RULES, "rules", |size| size.rules),
+                (FILTER_REMOTE_GROUPS, "remote groups", |size| size.remote_groups),
+                (FILTER_ADDRESSES, "addresses of remote groups", |size| size.addresses),
+            ];
+            for (most, what, measure) in measures {
+                if measure(size) > most && measure(size) > measure(earlier_sizes.of(port)) {
+                    return check("A port's filter", measure(size), most, what);
+                }
+            }
+        }
+        Ok(())
+    }
 }
+
+type Measure = fn(FilterSize) -> usize;
 
 /// What holds it, its limit, its name, and how to count it.
 type Sum = (&'static str, usize, &'static str, Box<dyn Fn(&Records) -> usize>);

@@ -1,4 +1,6 @@
-//! How large a load balancer or a project is, by the measures that limits are set in.
+//! How large a load balancer, a filter or a project is, by the measures that limits are set in.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Records;
 use crate::core::model::*;
@@ -50,16 +52,54 @@ impl Records {
     pub(super) fn filter_entries(&self, project: &Key) -> usize {
         /// A rule takes as much room as so many addresses.
         const RULE: usize = 4;
-        let sources =
-            |port: &Port| port.fixed_ips.len() + port.security.as_ref().map_or(0, |it| it.address_pairs.len());
-        let mut admitted = std::collections::BTreeMap::new();
+        let mut admitted = BTreeMap::new();
         let mut entries = |rule: &SecurityRule| {
-            let count = |group| *admitted.entry(group).or_insert_with(|| self.under(group).map(sources).sum::<usize>());
+            let count = |group| *admitted.entry(group).or_insert_with(|| self.addresses_in(group));
             RULE + rule.allows.remote_group.map_or(0, count)
         };
         let groups = self.by_key(project.clone()).filter(|it: &&SecurityGroup| it.mirrors.is_none());
-        groups
-            .map(|it| self.count::<Port>(&Key::under(it.id)) * self.under(it.id).map(&mut entries).sum::<usize>())
-            .sum()
+        let in_use = groups.map(|it| (it.id, self.count::<Port>(&Key::under(it.id)))).filter(|(_, ports)| *ports > 0);
+        in_use.map(|(group, ports)| ports * self.under(group).map(&mut entries).sum::<usize>()).sum()
+    }
+
+    fn addresses_in(&self, group: SecurityGroupId) -> usize {
+        let pairs = |port: &Port| port.security.as_ref().map_or(0, |it| it.address_pairs.len());
+        self.under(group).map(|port: &Port| port.fixed_ips.len() + pairs(port)).sum()
+    }
+}
+
+/// A load balancer's own group is left out, as its listeners have limits of their own.
+#[derive(Clone, Copy, Default)]
+pub(super) struct FilterSize {
+    pub rules: usize,
+    pub remote_groups: usize,
+    /// Of each remote group once.
+    pub addresses: usize,
+}
+
+/// Measures ports' filters. Ports that are in the same groups are measured once.
+pub(super) struct FilterSizes<'a> {
+    records: &'a Records,
+    by_groups: BTreeMap<&'a BTreeSet<SecurityGroupId>, FilterSize>,
+    addresses: BTreeMap<SecurityGroupId, usize>,
+}
+
+impl<'a> FilterSizes<'a> {
+    pub fn new(records: &'a Records) -> Self {
+        Self { records, by_groups: BTreeMap::new(), addresses: BTreeMap::new() }
+    }
+
+    pub fn of(&mut self, port: PortId) -> FilterSize {
+        let records = self.records;
+        let Some(security) = records.get(port).and_then(|port| port.security.as_ref()) else {
+            return FilterSize::default();
+        };
+        *self.by_groups.entry(&security.groups).or_insert_with(|| {
+            let groups = security.groups.iter().filter_map(|id| records.get(*id)).filter(|it| it.mirrors.is_none());
+            let rules: Vec<&SecurityRule> = groups.flat_map(|group| records.under(group.id)).collect();
+            let remote: BTreeSet<SecurityGroupId> = rules.iter().filter_map(|rule| rule.allows.remote_group).collect();
+            let count = |id: &SecurityGroupId| *self.addresses.entry(*id).or_insert_with(|| records.addresses_in(*id));
+            FilterSize { rules: rules.len(), remote_groups: remote.len(), addresses: remote.iter().map(count).sum() }
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! The controller's loop: step the plugin, commit, and only then let anyone see the result.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -246,12 +246,21 @@ impl<S: Store> ControllerLoop<S> {
         let (inbox, patience) = (self.inbox.clone(), self.plugin.snapshot().settings.agent_down_after);
         self.links.insert(id, (sender, key));
         self.pumps.spawn(async move {
-            let route = |message| {
+            let peer = OnceLock::new();
+            let route = |message: ToController| {
+                if let ToController::Hello(hello) = &message {
+                    peer.get_or_init(|| format!("the {} agent on {}", hello.profile.kind, hello.profile.host));
+                }
                 let is_vital = matches!(message, ToController::Hello(_) | ToController::Heartbeat);
                 (if is_vital { &inbox.vital } else { &inbox.messages }, Arrival::Message(id, message))
             };
             let reason = link.pump(outgoing, route, patience).await;
-            tracing::debug!("link {} ended: {reason}", id.0);
+            let peer = peer.get().map_or("an agent", String::as_str);
+            if reason.kind() == std::io::ErrorKind::InvalidData {
+                tracing::warn!("lost the link to {peer}: {reason}");
+            } else {
+                tracing::debug!("link {} to {peer} ended: {reason}", id.0);
+            }
             drop(inbox.messages.send(Arrival::Closed(id)).await);
         });
     }
@@ -274,6 +283,7 @@ impl<S: Store> ControllerLoop<S> {
                 }
                 Effect::Close(link) => drop(self.links.remove(&link)),
                 Effect::Note(note) => tracing::info!("{note}"),
+                Effect::Warning(warning) => tracing::warn!("{warning}"),
                 Effect::Applied(took) => self.meters.time_to_active.observe(took.as_secs_f64()),
                 Effect::Commit(_) => {}
             }

@@ -37,6 +37,9 @@ impl World<'_> {
         if seed % 5 == 2 {
             self.check_diagnosis()?;
         }
+        if seed % 3 == 2 {
+            self.check_stuck_port()?;
+        }
         self.hold_trial(seed)?;
         self.hold_takeover(seed)?;
 

@@ -35,6 +35,7 @@ mod search;
 mod situations;
 mod socket;
 mod storm;
+mod stuck_port;
 mod takeover;
 mod trials;
 mod workload;

@@ -21,7 +21,7 @@ use super::situations::{Situation, reach_if};
 use super::socket::{Socket, Sockets};
 use crate::core::lease::Candidate;
 use crate::core::model::*;
-use crate::core::protocol::{Stamp, ToAgent, ToController};
+use crate::core::protocol::{PART_BYTES, Stamp, ToAgent, ToController};
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
 use crate::io::controller::Controller;
 use crate::io::leadership::Leadership;
@@ -31,6 +31,7 @@ use crate::io::remote::{Line, Proof, Reception, RemoteDialer, first_to_answer};
 
 pub const CONTROLLERS: [&str; 3] = ["controller", "controller-2", "controller-3"];
 const AGENT_PORT: u16 = 9877;
+const TINY_PART: usize = 1_000;
 /// Hosts are in these by turns.
 pub const ZONES: [&str; 2] = ["east", "west"];
 
@@ -93,7 +94,9 @@ impl ControllerNode {
                 return;
             }
         }
-        let reception = Reception { controller: controller.clone(), key: PublicKey(CONTROLLERS[0].into()) };
+        // Every other host's address is odd, and there most messages go in parts, between which any fault can strike.
+        let part_bytes = if peer.0.ends_with(['1', '3', '5', '7', '9']) { TINY_PART } else { PART_BYTES };
+        let reception = Reception { controller: controller.clone(), key: PublicKey(CONTROLLERS[0].into()), part_bytes };
         if let Ok(Some(link)) = reception.admit(stream, &peer, Some(&join_token())).await {
             let epoch = controller.snapshot().and_then(|snapshot| snapshot.records.get(Epoch::ID).copied());
             controller.accept(self.tapped(link, epoch.unwrap_or_default()), Some(peer)).await;

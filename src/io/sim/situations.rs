@@ -59,6 +59,7 @@ TenantKeptOut,
         RouterLeftAHost,
         FloatingIpServed,
         VipFiltered,
+        PortOvertookAStuckOne,
         // Inside OpenStack
         CrashAfterCloudCall,
         CloudActedLate,

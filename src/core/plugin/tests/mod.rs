@@ -2,6 +2,7 @@ mod addresses;
 mod create_pool;
 mod delivery;
 mod diagnosis;
+mod filters;
 mod limits;
 mod moves;
 mod serving;

@@ -31,11 +31,13 @@ fn port_rules_match_their_snapshots() {
         permit(Direction::Ingress, json!({ "ethertype": "IPv4", "protocol": "icmp", "min": 0, "max": 0 }), &[]),
         permit(Direction::Ingress, json!({ "ethertype": "IPv6", "protocol": "icmp", "min": 128 }), &[]),
         permit(Direction::Ingress, json!({ "ethertype": "IPv4", "protocol": "112" }), &[]),
+        permit(Direction::Ingress, json!({ "ethertype": "IPv6", "protocol": "tcp" }), &["fd00::1/128", "fd00::5/128"]),
+        permit(Direction::Egress, json!({ "ethertype": "IPv6", "protocol": "tcp" }), &["fd00::1/128", "fd00::5/128"]),
     ];
     let sources = ["10.77.0.80/32", "fd77::80/128", "fd77:1::/64"].map(|range| (port.mac, range.parse().unwrap()));
     let floating = [("10.77.0.99".parse().unwrap(), "192.0.2.7".parse().unwrap())].into();
     for (name, rules) in [
-        ("filter", PortRules::Filter(Filter { sources: sources.into(), permits: permits.into() })),
+        ("filter", PortRules::Filter(Filter::new(sources.into(), permits.into()))),
         ("router_leg", PortRules::Leg { answers: [port.mac].into(), answers_strangers: true }),
         ("router_gateway", PortRules::Gateway { snat: true, floating }),
     ] {

@@ -8,6 +8,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::seats::Seats;
+use crate::core::protocol::PART_BYTES;
 use crate::io::controller::Controller;
 use crate::io::http::Peer;
 use crate::io::real::keys::read_join_token;
@@ -28,7 +29,11 @@ impl Gate {
     pub fn new(controller: Controller, secret: &[u8], join_token_file: PathBuf) -> anyhow::Result<Self> {
         let key = KeyPair::derive(secret)?;
         read_join_token(&join_token_file)?;
-        Ok(Self { reception: Reception { controller, key: key.public() }, key, join_token_file })
+        Ok(Self {
+            reception: Reception { controller, key: key.public(), part_bytes: PART_BYTES },
+            key,
+            join_token_file,
+        })
     }
 
     pub async fn accept_hosts(self, listener: TcpListener) -> anyhow::Result<()> {

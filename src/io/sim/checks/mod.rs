@@ -32,6 +32,7 @@ pub enum Rule {
     DeadProxiesAreRestarted,
     OneHolder,
     NetworksAreKeptApart,
+    OneTenantDelaysNoOther,
     SurvivesItsHost,
     SilenceMovesNothing,
     /// No two controllers both commit, or both answer reads.

@@ -147,6 +147,10 @@ impl Switch for FakeDriver {
     }
 
     async fn run(&self, task: &SwitchTask) -> anyhow::Result<HostLinks> {
+        let changed = task.subject().filter(|_| !matches!(task, SwitchTask::Look(_)));
+        while changed.is_some() && changed == self.host.lock().stuck_link.as_ref() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
         if let SwitchTask::WireIfUnclaimed { plug, addresses } = task {
             let view = self.fabric.view();
             let claimed = addresses

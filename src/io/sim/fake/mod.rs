@@ -29,6 +29,8 @@ pub struct FakeHost {
     /// Orders whose files are damaged, until they are written again.
     pub unreadable: BTreeSet<LoadBalancerId>,
     pub is_full: bool,
+    /// The switch's tasks that would change this link hang.
+    pub stuck_link: Option<LinkName>,
     pub kernel: Kernel,
     pub proxies: Proxies,
     /// One that has stopped is `None`, until its files are removed.
@@ -163,6 +165,11 @@ impl FakeHost {
 
     pub fn delete_link_by_hand(&mut self, name: &LinkName) {
         self.kernel.delete_link(name);
+        self.settle([name.clone()]);
+    }
+
+    pub fn lower_link_by_hand(&mut self, name: &LinkName) {
+        self.kernel.host_links.entry(name.clone()).and_modify(|link| link.up = false);
         self.settle([name.clone()]);
     }
 

@@ -32,7 +32,7 @@ fn streams(bytes: &[u8]) -> [impl ByteStream; 2] {
 }
 
 /// As far as the first that breaks the link.
-fn messages<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Vec<T> {
+fn messages<T: Serialize + DeserializeOwned + 'static>(bytes: &[u8]) -> Vec<T> {
     let read = |stream| {
         futures::executor::block_on_stream(Frames::new(stream).into_link::<(), T>(Protocol::NEWEST).stream.fuse())
     };
@@ -49,7 +49,8 @@ pub fn greeting(bytes: &[u8]) -> bool {
     block_on(async {
         let (controller, running) = controller(&STAGE.rig).await;
         tokio::spawn(running);
-        let (reception, mut is_taken) = (Reception { controller, key: PublicKey("00".into()) }, false);
+        let (reception, mut is_taken) =
+            (Reception { controller, key: PublicKey("00".into()), part_bytes: PART_BYTES }, false);
         for stream in streams(bytes) {
             let admitted = reception.admit(stream, &PublicKey("01".into()), Some(&SecretBytes::new(TOKEN))).await;
             if let Ok(Some(_)) = admitted {
@@ -71,7 +72,11 @@ pub fn greeting(bytes: &[u8]) -> bool {
 pub fn greetings() -> Vec<String> {
     let greeting =
         Greeting { protocols: PROTOCOLS, host: "c".parse().unwrap(), join_token: Some(SecretBytes::new(TOKEN)) };
-    let admission = Admission::Admitted { protocol: *PROTOCOLS.end(), controller: PublicKey("00".into()) };
+    let admission = Admission::Admitted {
+        protocol: *PROTOCOLS.end(),
+        controller: PublicKey("00".into()),
+        part_bytes: Some(PART_BYTES),
+    };
     vec![to_json(&greeting), to_json(&admission)]
 }
 
@@ -137,7 +142,10 @@ pub fn to_agent(bytes: &[u8]) -> bool {
         Task::Probe(id, probe) => Event::Probed(id, probe.id, Vec::new()),
     });
     obey(L2Agent::start(profile(AgentKind::L2, "a"), timing, None, at(0)), &messages, |task| {
-        SwitchEvent::Done(Ok(task.subject().map(|link| (link.clone(), Default::default())).into_iter().collect()))
+        SwitchEvent::Done(
+            task.target(),
+            Ok(task.subject().map(|link| (link.clone(), Default::default())).into_iter().collect()),
+        )
     });
     true
 }

@@ -1,0 +1,69 @@
+//! Starting the chores that are due, each once all that it depends on is in place.
+
+use super::schedule::{Lock, Queue, Wait};
+use super::*;
+
+impl L2Agent {
+    pub(super) fn start_tasks(&mut self) {
+        while !self.is_paused()
+            && let Some(chore) = self.schedule.next()
+        {
+            if let Some(target) = self.awaited_by(&chore) {
+                self.schedule.park(chore, Wait::Target(target));
+                continue;
+            }
+            let Some(task) = self.task_for(chore.clone()) else {
+                self.failures.remove(&chore.target());
+                self.schedule.drop_chore(&chore);
+                continue;
+            };
+            let is_up = task.subject().and_then(|link| self.links.get(link)).is_some_and(|link| link.up);
+            let queue = Queue::of(&task, is_up, self.failures.contains_key(&task.target()));
+            let lock = self.lock_for(&task);
+            if self.schedule.start(Running { chore, task: task.clone(), queue, lock }) {
+                self.effects.push(AgentEffect::Run(task));
+            }
+        }
+    }
+
+    /// No link is judged while a survey may tell otherwise, nor probed for before the remembered fence is up.
+    fn is_paused(&self) -> bool {
+        self.schedule.is_running(&Target::AllLinks)
+            || self.knowledge == Knowledge::Remembered && self.schedule.is_running(&Target::Fence)
+    }
+
+    /// Chores come in their order, so any that this one depends on is done, running or parked by now.
+    fn awaited_by(&self, chore: &Chore) -> Option<Target> {
+        let own = chore.target();
+        if self.schedule.is_running(&own) {
+            return Some(own);
+        }
+        let Chore::Check(rank, name) = chore else { return None };
+        if self.schedule.is_idle() {
+            return None;
+        }
+        if self.schedule.is_parked(&Chore::Look(name.clone())) {
+            return Some(own);
+        }
+        let is_unsettled = |(rank, link): &(Rank, LinkName)| {
+            self.schedule.is_running(&Target::Link(link.clone()))
+                || self.schedule.is_parked(&Chore::Look(link.clone()))
+                || self.schedule.is_parked(&Chore::Check(*rank, link.clone()))
+        };
+        self.wanted.prerequisites(*rank, name).into_iter().find(is_unsettled).map(|(_, link)| Target::Link(link))
+    }
+
+    fn lock_for(&self, task: &SwitchTask) -> Option<Lock> {
+        match task {
+            SwitchTask::Fit(_, site) => Some(Lock::Namespace(site.owner)),
+            SwitchTask::Unfit(_, owner) => Some(Lock::Namespace(*owner)),
+            SwitchTask::SetBridge(bridge, _)
+            | SwitchTask::DeleteBridgeIfEmpty(bridge)
+            | SwitchTask::SetExit { bridge, .. } => Some(Lock::Bridge(bridge.clone())),
+            SwitchTask::Wire { plug, .. } if !self.links.get(&plug.bridge).is_some_and(|bridge| bridge.up) => {
+                Some(Lock::Bridge(plug.bridge.clone()))
+            }
+            _ => None,
+        }
+    }
+}
