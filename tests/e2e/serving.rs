@@ -27,12 +27,12 @@ fn member_answering(status: u16) -> (Value, Arc<AtomicU16>) {
     (member, status)
 }
 
-/// Returns its `serving_reason`.
+/// Returns its `serving_status_reason`.
 #[track_caller]
 fn await_serving(service: &Service, path: &str, status: &str, words: &str) -> String {
     eventually(&format!("{path} is {status}, with '{words}'"), || {
         let view = service.show(path);
-        let reason = view["serving_reason"].as_str().unwrap_or_default();
+        let reason = view["serving_status_reason"].as_str().unwrap_or_default();
         (view["serving_status"] == status && reason.contains(words)).then(|| reason.to_owned())
     })
 }
@@ -71,7 +71,7 @@ fn a_member_that_passes_its_check_and_answers_503_is_named_until_it_recovers() {
         let (good, _) = member_answering(200);
         let (bad, status) = member_answering(503);
         let socket = format!("10.77.0.1:{}", bad["protocol_port"]);
-        let check = monitor("HTTP", json!({ "url_path": "/health" }));
+        let check = monitor("HTTP", json!({ "url_path": "/health", "delay": 20, "timeout": 20 }));
         let lb = service.simple(json!({}), json!({ "members": [good, bad], "healthmonitor": check }), &[]);
         await_serving(&service, &lb.path(), "SERVING", "");
         assert_eq!((0..20).filter(|_| fetch(&lb.url()).is_err()).count(), 10);

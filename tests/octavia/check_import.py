@@ -14,6 +14,8 @@ UNEQUAL = {
     "vip_port_id": "the VIP has a new port",
     "additional_vips.port_id": "the same port",
     "operating_status": "it is measured anew",
+    "serving_status": "the same",
+    "serving_status_reason": "the same",
     "updated_at": "only where Octavia has null: lbaasd shows created_at until the first change",
 }
 PROGRAM, SOURCE, FOLDER = sys.argv[1:]

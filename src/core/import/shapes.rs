@@ -6,7 +6,7 @@ use super::{is_blank, label, pick};
 
 const CARRIED: &str = "id name description project_id admin_state_up tags created_at updated_at";
 const DERIVED: &str = "tenant_id provisioning_status operating_status status status_reason revision_number \
-    serving_status serving_reason loadbalancers loadbalancer_id listeners listener_id pools pool_id l7policy_id";
+    serving_status serving_status_reason loadbalancers loadbalancer_id listeners listener_id pools pool_id l7policy_id";
 
 pub struct Shape {
     pub noun: &'static str,

@@ -164,7 +164,9 @@ impl Snapshot {
     }
 
     pub(super) fn unheard(&self, it: &LoadBalancer) -> Option<Serving> {
-        let host = self.records.host_of(self.active_agent(it).filter(|agent| !self.is_alive(*agent))?)?;
+        // A controller that has just started takes every agent for alive, before any has called.
+        let is_heard = |agent: &AgentId| self.is_alive(*agent) && self.heard_at.contains_key(agent);
+        let host = self.records.host_of(self.active_agent(it).filter(|agent| !is_heard(agent))?)?;
         let text = format!("The agent on {host} is not heard, so checks and errors are not known.");
         Some(Serving::new(ServingStatus::Unknown, it, text))
     }

@@ -46,8 +46,8 @@ impl World<'_> {
         reach_if(logs.values().any(|lines| *lines != json!([])), Situation::AccessLogKept);
         self.expect_within(STATISTICS_LIMIT, Rule::ErrorsAreShown, |world| {
             let blames = |reason: &Value| reason.as_str().is_some_and(|reason| reason.contains("In the last"));
-            let all = world.read("loadbalancers?fields=name,serving_reason", "loadbalancers")?;
-            let stale = all.as_array().into_iter().flatten().find(|it| blames(&it["serving_reason"]));
+            let all = world.read("loadbalancers?fields=name,serving_status_reason", "loadbalancers")?;
+            let stale = all.as_array().into_iter().flatten().find(|it| blames(&it["serving_status_reason"]));
             Ok(stale.map(|it| format!("errors that have stopped still show: {it}")))
         })?;
         self.converge()

@@ -150,6 +150,13 @@ fn a_host_in_trouble_outweighs_what_was_counted() {
 }
 
 #[test]
+fn a_new_controller_claims_nothing_until_the_agent_has_called() {
+    let mut case = Case::with_members(&[json!({})], json!({}));
+    case.rig.restart_from(case.rig.commits.len());
+    assert!(case.expect(Unknown, OperatingStatus::Online).contains("agent on a is not heard"));
+}
+
+#[test]
 fn an_agent_that_counts_no_errors_leaves_it_unknown() {
     let mut rig = Rig::new();
     let profile = AgentProfile { protocol: Protocol::V1, ..profile(AgentKind::LoadBalancer, "a") };

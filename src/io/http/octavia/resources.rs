@@ -81,7 +81,7 @@ fn serving<R: Stored + Owned + Tracked + Serves>(
     }
     own.extend(columns![call, record: R {
         "serving_status" => judge(call, record).status,
-        "serving_reason" => judge(call, record).reason(),
+        "serving_status_reason" => judge(call, record).reason(),
     }]);
     tracked(singular, plural, own)
 }

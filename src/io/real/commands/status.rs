@@ -82,7 +82,7 @@ fn row(label: String, view: &Value) -> Vec<String> {
 
 /// Why it does not serve and why a change waits, or else how its last check went.
 fn note(view: &Value) -> String {
-    match (view["serving_reason"].as_str(), view["status_reason"].as_str()) {
+    match (view["serving_status_reason"].as_str(), view["status_reason"].as_str()) {
         (Some(serving), Some(change)) if !serving.contains(change) => format!("{change} {serving}"),
         (Some(reason), _) | (None, Some(reason)) => reason.into(),
         (None, None) => text(&view["stats"]["last_check"]).into(),

@@ -9,7 +9,10 @@ use crate::io::sim::nodes::AgentNode;
 /// For a system that is at rest, and whose members fail no client.
 pub fn wrong_serving_status(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> Option<String> {
     for (name, shown) in audit.of_kind(Kind::LoadBalancer) {
-        let explanation = door.get(&format!("{LBAAS}/loadbalancers/{}/explanation", shown.id), "explanation").ok()?;
+        let explanation = match door.get(&format!("{LBAAS}/loadbalancers/{}/explanation", shown.id), "explanation") {
+            Ok(explanation) => explanation,
+            Err(error) => return Some(error.to_string()),
+        };
         let status = shown.text("serving_status");
         let listeners = audit.of_kind(Kind::Listener).filter(|(_, listener)| listener.root == *name);
         let serves_some = listeners.into_iter().any(|(_, listener)| listener.text("serving_status") != "NOT_SERVING");

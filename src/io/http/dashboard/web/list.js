@@ -7,7 +7,7 @@ import { badge, health, icon, nameOf, naturally } from "./health.js";
 import { poll } from "./poll.js";
 
 const PAGE = 50;
-const FIELDS = "id,name,description,vip_address,project_id,provisioning_status,operating_status,status_reason,serving_status,serving_reason,listeners,pools";
+const FIELDS = "id,name,description,vip_address,project_id,provisioning_status,operating_status,status_reason,serving_status,serving_status_reason,listeners,pools";
 const FILTERS = [["", "All"], ["good", "Online"], ["warn", "Degraded"], ["bad", "Error"], ["busy", "Changing"], ["idle", "Offline or unknown"]];
 const URGENCY = { bad: 2, warn: 1 };
 
@@ -24,7 +24,7 @@ function prepared(balancers) {
 }
 
 const row = (it) => h("tr", { "data-key": it.id },
-  h("td", h("a", { href: `#/loadbalancers/${it.id}` }, nameOf(it)), h("small", it.status_reason ?? it.serving_reason ?? it.description)),
+  h("td", h("a", { href: `#/loadbalancers/${it.id}` }, nameOf(it)), h("small", it.status_reason ?? it.serving_status_reason ?? it.description)),
   h("td", badge(it)),
   h("td.mono", it.vip_address),
   h("td", it.listeners.length),

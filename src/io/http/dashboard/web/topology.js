@@ -8,7 +8,7 @@ import * as actions from "./members.js";
 function box(kind, resource, sources, title, notes, buttons) {
   const state = health(resource);
   const attributes = { "data-key": resource.id, "data-from": sources.join(" "), "data-tone": state.tone };
-  return h(`div.node.${kind}.${state.tone}`, { ...attributes, role: "group", "aria-label": `${kind} ${title}`, title: resource.serving_reason },
+  return h(`div.node.${kind}.${state.tone}`, { ...attributes, role: "group", "aria-label": `${kind} ${title}`, title: resource.serving_status_reason },
     h("div.words", h("strong", title), h("small", notes.filter(Boolean).join(" · "))),
     h("div.state", badge(state), session.mayWrite && buttons));
 }
