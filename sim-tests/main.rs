@@ -30,6 +30,8 @@ fn a_pair_that_is_split_heals() {
             seed: knob.into(),
             hosts: 3,
             controllers: 1,
+            has_old_agents: false,
+            drops_pings: false,
             clients: 1,
             rates: Rates::default(),
             steps,
@@ -113,7 +115,7 @@ proptest! {
         let flow = [Intent::CreateLoadBalancer, Intent::CreateListener, Intent::CreatePool, Intent::CreateMember, Intent::CreateMonitor];
         let call = |intent| Step::Call { intent, pick: 0, knob, over_http: true };
         let steps = flow.into_iter().zip(troubles).flat_map(|(intent, trouble)| trouble.into_iter().chain([call(intent)])).collect();
-        let summary = sim::run(&Scenario { seed, hosts, controllers, clients: 1, rates: Rates::default(), steps });
+        let summary = sim::run(&Scenario { seed, hosts, controllers, has_old_agents: false, drops_pings: false, clients: 1, rates: Rates::default(), steps });
         prop_assert_eq!((summary.result, summary.calls), (Ok(()), 5));
     }
 }

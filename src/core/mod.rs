@@ -30,6 +30,7 @@ pub mod state;
 pub mod testing;
 pub mod time;
 pub mod wal;
+pub mod witness;
 
 /// Encodes one of our own types.
 #[expect(clippy::expect_used, reason = "JSON only refuses map keys that are not text, and we have none")]

@@ -52,6 +52,7 @@ pub struct Rig {
     pub orders: Vec<Arc<Order>>,
     /// The link that each of them went to.
     pub recipients: Vec<LinkId>,
+    pub watches: std::collections::BTreeMap<LinkId, Watch>,
 }
 
 impl Rig {
@@ -68,6 +69,7 @@ impl Rig {
             commits: Vec::new(),
             orders: Vec::new(),
             recipients: Vec::new(),
+            watches: Default::default(),
         };
         let founding =
             Founding { admin_password: PasswordHash(String::new()), cidr, gateway_host: "a".parse().unwrap() };
@@ -102,6 +104,7 @@ impl Rig {
                     self.orders.push(order.clone());
                     self.recipients.push(*link);
                 }
+                Effect::Send(link, ToAgent::Watch(watch)) => _ = self.watches.insert(*link, watch.clone()),
                 _ => {}
             }
         }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use futures::FutureExt;
+use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::clock::Clock;
-use super::host::{DeviceDriver, Switch, run_device_task, run_switch_task};
+use super::host::{DeviceDriver, Prober, Switch, run_device_task, run_switch_task};
 use super::link::{Dialer, QUEUE};
 use crate::core::agent::{Event, LoadBalancerAgent};
 use crate::core::l2::{L2Agent, SwitchEvent};
@@ -32,18 +33,20 @@ pub struct AgentSetup {
 pub async fn run_load_balancer_agent(
     setup: AgentSetup,
     dialer: impl Dialer,
+    prober: impl Prober,
     driver: impl DeviceDriver,
     events: mpsc::Receiver<Event>,
 ) -> anyhow::Result<()> {
     let profile = setup.profile.clone();
     let machine = LoadBalancerAgent::start(profile, setup.timing, driver.saved_orders().await?, setup.clock.now());
     let (span, driver) = (tracing::info_span!("agent", host = %setup.profile.host), Arc::new(driver));
-    run(machine, &setup, dialer, events, |task| run_device_task(driver.clone(), task)).instrument(span).await
+    run(machine, &setup, dialer, prober, events, |task| run_device_task(driver.clone(), task)).instrument(span).await
 }
 
 pub async fn run_l2_agent(
     setup: AgentSetup,
     dialer: impl Dialer,
+    prober: impl Prober,
     switch: impl Switch,
     events: mpsc::Receiver<SwitchEvent>,
 ) -> anyhow::Result<()> {
@@ -51,7 +54,7 @@ pub async fn run_l2_agent(
         AgentProfile { kind: AgentKind::L2, capacity: None, drivers: Default::default(), ..setup.profile.clone() };
     let machine = L2Agent::start(profile, setup.timing, switch.remembered(), setup.clock.now());
     let (span, switch) = (tracing::info_span!("l2", host = %setup.profile.host), Arc::new(switch));
-    run(machine, &setup, dialer, events, |task| run_switch_task(switch.clone(), task)).instrument(span).await
+    run(machine, &setup, dialer, prober, events, |task| run_switch_task(switch.clone(), task)).instrument(span).await
 }
 
 enum LinkEvent {
@@ -64,6 +67,7 @@ pub(super) async fn run<Event: Send + 'static, Task, Running: Future<Output = Ev
     mut machine: impl Machine<Input = AgentInput<Event>, Effect = AgentEffect<Task>>,
     setup: &AgentSetup,
     dialer: impl Dialer,
+    prober: impl Prober,
     mut events: mpsc::Receiver<Event>,
     start: impl Fn(Task) -> Running,
 ) -> anyhow::Result<()> {
@@ -72,9 +76,10 @@ pub(super) async fn run<Event: Send + 'static, Task, Running: Future<Output = Ev
     connection.spawn(stay_connected(dialer, link_sender, setup.patience).in_current_span());
     let mut outgoing: Option<mpsc::Sender<ToController>> = None;
     let mut tasks = JoinSet::new();
+    let prober = Arc::new(Mutex::new(prober));
     loop {
         let input = tokio::select! {
-            Some(done) = tasks.join_next() => AgentInput::Host(done?),
+            Some(done) = tasks.join_next() => done?,
             Some(event) = events.recv() => AgentInput::Host(event),
             () = setup.clock.sleep_until(machine.deadline()) => AgentInput::Tick,
             Some(event) = link_events.recv() => match event {
@@ -93,7 +98,13 @@ pub(super) async fn run<Event: Send + 'static, Task, Running: Future<Output = Ev
         };
         for effect in machine.handle(setup.clock.now(), input) {
             match effect {
-                AgentEffect::Run(task) => drop(tasks.spawn(start(task).in_current_span())),
+                AgentEffect::Run(task) => drop(tasks.spawn(start(task).map(AgentInput::Host).in_current_span())),
+                AgentEffect::Probe(round) => {
+                    let prober = prober.clone();
+                    tasks.spawn(
+                        async move { AgentInput::Probed(prober.lock().await.run(round).await) }.in_current_span(),
+                    );
+                }
                 // A link never skips a message. If one does not fit, the link ends.
                 AgentEffect::Send(message) => outgoing = outgoing.filter(|sender| sender.try_send(message).is_ok()),
             }

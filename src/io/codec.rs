@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use super::link::Link;
+use super::link::{AgentEnd, Link};
 use crate::core::model::Protocol;
+use crate::core::protocol::ToAgent;
 use crate::core::to_json;
 
 /// Before the other side has shown who it is.
@@ -46,5 +47,16 @@ impl<S: ByteStream> Frames<S> {
         protocol: Protocol,
     ) -> Link<Out, In> {
         super::frames::link(self.0, protocol, self.1, |frame| serde_json::from_slice(frame))
+    }
+
+    /// What the agent does not understand costs it that part, and not the link.
+    pub fn into_agent_end(self, protocol: Protocol) -> AgentEnd {
+        super::frames::link(self.0, protocol, self.1, |frame| {
+            let (message, left_out) = ToAgent::read(frame)?;
+            if let Some(left_out) = left_out {
+                tracing::warn!("this agent does not understand {left_out}; upgrade it");
+            }
+            Ok(message)
+        })
     }
 }

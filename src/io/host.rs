@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use crate::core::agent::{Device, Event, Failure, Finding, Probe, ProbeResults, Step, Task, Work};
 use crate::core::l2::{HostLinks, SwitchEvent, SwitchTask};
 use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{Measurement, Order, Wiring};
+use crate::core::protocol::{Measurement, Order, Round, RoundResult, Wiring};
 
 /// A task that takes longer is dropped, and counts as failed.
 const TASK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,6 +39,12 @@ pub trait Switch: Send + Sync + 'static {
     /// Calls overlap, but never for one [target](SwitchTask::target).
     /// Returns the task's [subject](SwitchTask::subject) as it then stands.
     fn run(&self, task: &SwitchTask) -> impl Future<Output = anyhow::Result<HostLinks>> + Send;
+}
+
+/// Probes other hosts, for an agent that is their witness.
+pub trait Prober: Send + 'static {
+    /// Collects the answers to the round before, and sends this one. It waits for nothing.
+    fn run(&mut self, round: Round) -> impl Future<Output = RoundResult> + Send;
 }
 
 pub async fn run_device_task(driver: Arc<impl DeviceDriver>, task: Task) -> Event {

@@ -78,7 +78,7 @@ pub async fn greet(
     let reason = match frames.receive().await? {
         Admission::Admitted { protocol, controller, part_bytes } if PROTOCOLS.contains(&protocol) => {
             let frames = frames.in_parts_of(part_bytes);
-            return Ok((frames.into_link(Protocol(protocol)), controller));
+            return Ok((frames.into_agent_end(Protocol(protocol)), controller));
         }
         Admission::Admitted { protocol, .. } => format!("It chose protocol {protocol}, which this agent lacks."),
         Admission::Stranger => "It does not know this host.".into(),

@@ -130,6 +130,9 @@ fn a_partitioned_host_is_fenced_and_gives_up_what_was_moved_when_it_comes_back()
         // Only its link to the controller breaks, so its copy goes on sending into the network.
         let cut = "add table ip cut; add chain ip cut out { type filter hook output priority 0; }; add rule ip cut out tcp dport 9877 drop";
         cluster.hosts[0].sh(&format!("nft '{cut}'"));
+        // Nor does its agent hear that it was replaced.
+        cluster.hosts[0].sh("kill -STOP $(cat /run/agent.pid)");
+        cluster.expect(202, "PUT", &format!("{}/failover", lb.path()), Value::Null);
         until("it has moved", || cluster.host_of(&lb) == 1);
         cluster.settle(&lb);
         assert_eq!(cluster.copies(&lb), [0, 1]);
@@ -146,7 +149,7 @@ fn a_partitioned_host_is_fenced_and_gives_up_what_was_moved_when_it_comes_back()
         listener.set_read_timeout(Some(SECOND * 20)).unwrap();
         assert_eq!((listener.recv(&mut heard).unwrap(), &heard), (1, b"b"));
 
-        cluster.hosts[0].sh("nft delete table ip cut");
+        cluster.hosts[0].sh("nft delete table ip cut; kill -CONT $(cat /run/agent.pid)");
         until("the old copy is gone", || cluster.copies(&lb) == [1]);
         until("the fence is gone", || !sh("nft list ruleset").contains("fence"));
         load.assert_none_failed();

@@ -45,3 +45,4 @@ mod terraform;
 mod tls;
 mod trials;
 mod upgrades;
+mod witnesses;

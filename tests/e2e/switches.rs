@@ -47,12 +47,6 @@ fn open() -> Value {
     json!({ "port_security_enabled": false })
 }
 
-fn office(cluster: &Cluster) -> (Value, Value) {
-    let provider =
-        json!({ "provider:network_type": "flat", "provider:physical_network": "office", "router:external": true });
-    network(cluster, provider, "192.168.5.0/24")
-}
-
 fn router(cluster: &Cluster, outside: &Value, subnets: &[&Value]) -> String {
     let router = cluster.add("/network/v2.0/routers", json!({ "external_gateway_info": { "network_id": outside } }));
     for subnet in subnets {
@@ -99,7 +93,7 @@ fn tenants_with_one_range_cannot_reach_each_other(cluster: Cluster) {
 }
 
 fn a_client_on_a_physical_network_reaches_a_vip_also_after_a_move(cluster: Cluster) {
-    let ((_, subnet), member) = (office(&cluster), Backend::at("member", "192.168.5.1:0".parse().unwrap()));
+    let ((_, subnet), member) = (cluster.office(), Backend::at("member", "192.168.5.1:0".parse().unwrap()));
     let all = [(); 3].map(|()| {
         cluster.load_balancer(with(tree(json!({}), json!({}), &[&member]), json!({ "vip_subnet_id": subnet })))
     });
@@ -122,7 +116,7 @@ fn a_client_on_a_physical_network_reaches_a_vip_also_after_a_move(cluster: Clust
 }
 
 fn a_vip_answers_through_a_floating_ip_also_after_its_host_dies(mut cluster: Cluster) {
-    let ((outside, _), (inside, subnet)) = (office(&cluster), network(&cluster, open(), "192.0.2.0/24"));
+    let ((outside, _), (inside, subnet)) = (cluster.office(), network(&cluster, open(), "192.0.2.0/24"));
     router(&cluster, &outside, &[&subnet]);
     let server = cluster.machine(1, at(&inside, "192.0.2.20"));
     let member = server.serve("member");
@@ -146,7 +140,7 @@ fn a_vip_answers_through_a_floating_ip_also_after_its_host_dies(mut cluster: Clu
 }
 
 fn each_host_routes_for_itself_between_subnets_and_to_the_outside(mut cluster: Cluster) {
-    let (outside, _) = office(&cluster);
+    let (outside, _) = cluster.office();
     let [(left, left4), (right, right4)] =
         ["192.0.2.0/24", "198.51.100.0/24"].map(|cidr| network(&cluster, open(), cidr));
     let [left6, right6] = [(&left, "fd01::/64"), (&right, "fd02::/64")]

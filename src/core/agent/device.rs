@@ -72,6 +72,8 @@ pub enum Step {
     DropRules,
     /// Starts keepalived anew, without the VIPs.
     RunKeepalived(Arc<Vrrp>),
+    /// Gives the running keepalived another configuration. It keeps the VIPs if it has them.
+    ReloadKeepalived(Arc<Vrrp>),
     /// Also takes the VIPs off the link.
     StopKeepalived,
     /// Waits until one copy of the pair has this VIP.
@@ -189,6 +191,7 @@ impl fmt::Display for Work {
             Step::LoadRules(_) => f.write_str("load the nftables rules"),
             Step::DropRules => f.write_str("drop the nftables rules"),
             Step::RunKeepalived(_) => f.write_str("run keepalived"),
+            Step::ReloadKeepalived(_) => f.write_str("reload keepalived"),
             Step::StopKeepalived => f.write_str("stop keepalived"),
             Step::AwaitElection(vip) => write!(f, "get an answer from {vip}"),
             Step::RunProxy(..) => f.write_str("run haproxy"),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::error_window::ErrorWindow;
 use super::plan::saving;
+use super::priority::CurrentPriority;
 use super::prober::Prober;
 use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Proxy, Step, Work, plan};
 use crate::core::model::{ListenerId, LoadBalancerId, MemberId, Part};
@@ -54,6 +55,7 @@ pub struct Instance {
     silences: u8,
     /// Its last work went unanswered.
     is_silent: bool,
+    pub priority: CurrentPriority,
     prober: Prober,
     probing: BTreeSet<ProbeId>,
     pub backoff: Backoff,
@@ -97,6 +99,7 @@ impl Instance {
             measured_at: None,
             silences: 0,
             is_silent: false,
+            priority: CurrentPriority::default(),
             prober: Prober::default(),
             probing: BTreeSet::new(),
             backoff: Backoff::default(),
@@ -188,7 +191,7 @@ impl Instance {
         self.prober.down() != before
     }
 
-    fn spec(&self) -> Option<&Spec> {
+    pub fn spec(&self) -> Option<&Spec> {
         self.order.as_ref()?.spec.as_ref()
     }
 
@@ -359,7 +362,8 @@ impl Instance {
             self.prober.keep_only_members_of(proxy);
             proxy.down = self.prober.down();
         }
-        run.work = plan(run.spec.as_ref(), &run.secrets, &device).map_err(|error| error.to_string())?.into();
+        let priority = self.priority.adopt(run.spec.as_ref(), &device.keepalived);
+        run.work = plan(run.spec.as_ref(), &run.secrets, priority, &device).map_err(|error| error.to_string())?.into();
         run.proxy = device.proxy;
         Ok(())
     }

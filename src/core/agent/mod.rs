@@ -6,9 +6,12 @@ mod error_window;
 mod instance;
 pub mod order_file;
 mod plan;
+mod priority;
 mod prober;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod witness_tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -22,6 +25,7 @@ use super::machine::Machine;
 use super::model::{AgentProfile, LoadBalancerId};
 use super::protocol::*;
 use super::time::{Now, Timers, Uptime};
+use super::witness::Witness;
 
 /// Load balancers that are worked on at once. Each has one task at a time.
 const MOST_BUSY: usize = 32;
@@ -42,6 +46,7 @@ const RESTART_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub struct LoadBalancerAgent {
     uplink: Uplink,
+    witness: Witness,
     resync: Duration,
     instances: BTreeMap<LoadBalancerId, Instance>,
     /// Instances that have work and wait for a turn.
@@ -65,6 +70,7 @@ impl LoadBalancerAgent {
         let seen = saved.iter().filter_map(|(_, order)| Some(order.as_ref()?.stamp.version.epoch)).max();
         let mut agent = Self {
             uplink: Uplink::new(profile, timing, seen.unwrap_or_default()),
+            witness: Witness::default(),
             resync: timing.resync,
             instances: BTreeMap::new(),
             waiting: VecDeque::new(),
@@ -95,6 +101,38 @@ impl LoadBalancerAgent {
             let report = instance.report(id);
             self.send(ToController::Report(report));
         }
+    }
+
+    /// What runs stays as it is.
+    fn refuse(&mut self, UnreadableOrder { id, stamp, why }: UnreadableOrder) {
+        let reason = format!("The agent does not understand its order, and needs an upgrade: {why}");
+        self.send(ToController::Report(Report { id, stamp, outcome: Outcome::Failed(reason) }));
+    }
+
+    fn on_round(&mut self, now: Uptime, result: RoundResult) {
+        let mut replaced = self.witness.on_probed(now, result);
+        // A controller knows better, and sends its own order.
+        if self.uplink.has_controller() {
+            replaced.clear();
+        }
+        // Most rounds find all well, and a host may have thousands.
+        if replaced.is_empty() && self.witness.is_connected_everywhere() {
+            return;
+        }
+        let mut changed = Vec::new();
+        for (id, instance) in &mut self.instances {
+            let Some(spec) = instance.spec() else { continue };
+            // A successor has the id of the copy that it takes over from.
+            if replaced.contains(&spec.proxy.placement) && !spec.staged {
+                instance.replace_order(Arc::new(Order::new(*id, instance.stamp().version, None)));
+                changed.push(*id);
+            } else if let Some(network) = spec.shared_network()
+                && instance.priority.lower_to(self.witness.connectivity(network))
+            {
+                changed.push(*id);
+            }
+        }
+        changed.into_iter().for_each(|id| self.request(id, Job::Converge));
     }
 
     fn on_event(&mut self, now: Uptime, event: Event) {
@@ -130,8 +168,13 @@ impl LoadBalancerAgent {
     fn on_done(&mut self, now: Uptime, id: LoadBalancerId, result: Result<Finding, Failure>) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
         let before = (instance.outcome.clone(), instance.fingerprint());
-        if matches!(result, Ok(Finding::Measurement(_))) {
+        if let Ok(Finding::Measurement(measurement)) = &result {
             instance.measured_at = Some(now);
+            if let Some(network) = instance.spec().and_then(Spec::shared_network)
+                && instance.priority.on_reading(measurement.holds_vips, self.witness.connectivity(network))
+            {
+                instance.request(Job::Converge);
+            }
         }
         let progress = instance.advance(result);
         // The observation goes first, so that ACTIVE never shows beside an outage that is over.
@@ -248,6 +291,9 @@ impl Machine for LoadBalancerAgent {
                 }
             }
             Some(Duty::Obey(ToAgent::Order(order))) => self.on_order(order),
+            Some(Duty::Obey(ToAgent::UnreadableOrder(order))) => self.refuse(order),
+            Some(Duty::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
+            Some(Duty::Probed(result)) => self.on_round(now.uptime, result),
             Some(Duty::Host(event)) => self.on_event(now.uptime, event),
             Some(Duty::Obey(_)) | None => {}
         }
@@ -261,11 +307,16 @@ impl Machine for LoadBalancerAgent {
             }
         }
         self.start_waiting(now.uptime);
+        let listens = !self.uplink.has_controller() && !self.instances.is_empty();
+        self.witness.poll(now.uptime, listens, &self.uplink, &mut self.effects);
         std::mem::take(&mut self.effects)
     }
 
     fn deadline(&self) -> Option<Uptime> {
         let turn = self.turns.next().filter(|_| !self.waiting.is_empty());
-        [self.timers.next(), self.probes.next(), turn, self.uplink.deadline()].into_iter().flatten().min()
+        [self.timers.next(), self.probes.next(), turn, self.uplink.deadline(), self.witness.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }

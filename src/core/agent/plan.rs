@@ -4,10 +4,15 @@ use std::sync::Arc;
 
 use super::{Device, Keepalived, Link, Proxy, Step, Work};
 use crate::core::protocol::{Order, PortSpec, ProxySpec, Secrets, Spec};
-use crate::core::render::{self, RenderError};
+use crate::core::render::{self, Priority, RenderError};
 
 /// The work that makes a device match `spec`, or removes it. A device that matches needs none.
-pub fn plan(spec: Option<&Spec>, secrets: &Secrets, device: &Device) -> Result<Vec<Work>, RenderError> {
+pub fn plan(
+    spec: Option<&Spec>,
+    secrets: &Secrets,
+    priority: Priority,
+    device: &Device,
+) -> Result<Vec<Work>, RenderError> {
     let spec = match spec {
         None => return Ok([removal(device), vec![Work::Step(Step::Forget)]].concat()),
         // A v1 pool without a VIP has a host, and nothing on it.
@@ -53,10 +58,14 @@ pub fn plan(spec: Option<&Spec>, secrets: &Secrets, device: &Device) -> Result<V
 
     // Last, so that a copy can serve before it can get the VIPs.
     let link_is_new = !spec.ports.first().is_some_and(is_configured);
-    match render::keepalived(spec)? {
-        Some(vrrp) if link_is_new || device.keepalived != Keepalived::Running(vrrp.text.clone()) => {
+    match render::keepalived(spec, priority)? {
+        Some(vrrp) if link_is_new || !matches!(device.keepalived, Keepalived::Running(_)) => {
             let election = vrrp.vips.first().copied().map(Step::AwaitElection);
             steps.extend([Step::RunKeepalived(Arc::new(vrrp))].into_iter().chain(election));
+        }
+        // First, as another step may take long, and a cut may be about to heal.
+        Some(vrrp) if device.keepalived != Keepalived::Running(vrrp.text.clone()) => {
+            steps.insert(0, Step::ReloadKeepalived(Arc::new(vrrp)))
         }
         None if device.keepalived != Keepalived::Absent => steps.insert(0, Step::StopKeepalived),
         _ => {}

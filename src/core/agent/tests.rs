@@ -39,7 +39,7 @@ fn deployed(spec: &Spec) -> Device {
 
 fn planned(spec: &Spec, device: &Device) -> Vec<String> {
     let link = spec.ports[0].link().to_string();
-    plan(Some(spec), &Secrets::default(), device)
+    plan(Some(spec), &Secrets::default(), Default::default(), device)
         .unwrap()
         .iter()
         .map(|work| work.to_string().replace(&link, "the link"))

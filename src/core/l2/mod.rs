@@ -26,6 +26,7 @@ use super::machine::Machine;
 use super::model::{AgentProfile, Epoch, PortId};
 use super::protocol::*;
 use super::time::{Backoff, Now, Timers, Uptime};
+use super::witness::Witness;
 
 /// How long a host that has started waits for a controller, before it goes by what it remembers.
 const WAIT_FOR_CONTROLLER: Duration = Duration::from_secs(30);
@@ -46,6 +47,7 @@ enum Knowledge {
 #[derive(Debug)]
 pub struct L2Agent {
     uplink: Uplink,
+    witness: Witness,
     tunnel_end: Option<IpAddr>,
     knowledge: Knowledge,
     wanted: Wanted,
@@ -75,6 +77,7 @@ impl L2Agent {
         Self {
             tunnel_end: profile.tunnel.map(|tunnel| tunnel.address),
             uplink: Uplink::new(profile, timing, Epoch::default()),
+            witness: Witness::default(),
             knowledge: Knowledge::None,
             wanted: Wanted::default(),
             remembered,
@@ -226,6 +229,8 @@ impl Machine for L2Agent {
         }
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
             Some(Duty::Sync) => self.uplink.send(ToController::PortsUp(self.ports_up.clone()), &mut self.effects),
+            Some(Duty::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
+            Some(Duty::Probed(result)) => _ = self.witness.on_probed(now.uptime, result),
             Some(Duty::Obey(message)) => self.on_message(now.uptime, message),
             Some(Duty::Host(SwitchEvent::Done(target, result))) => self.on_done(now.uptime, target, result),
             Some(Duty::Host(SwitchEvent::LinkChanged(name))) => self.schedule.add(Chore::Look(name)),
@@ -236,10 +241,11 @@ impl Machine for L2Agent {
             self.schedule.add(chore);
         }
         self.start_tasks();
+        self.witness.poll(now.uptime, false, &self.uplink, &mut self.effects);
         std::mem::take(&mut self.effects)
     }
 
     fn deadline(&self) -> Option<Uptime> {
-        self.later.next().into_iter().chain(self.uplink.deadline()).min()
+        self.later.next().into_iter().chain(self.uplink.deadline()).chain(self.witness.deadline()).min()
     }
 }

@@ -20,6 +20,9 @@ pub struct Agent {
     pub started_at: Timestamp,
     /// Saved on a timer, so it lags. Liveness is decided in memory.
     pub heartbeat_at: Timestamp,
+    /// It counted as down when that was saved, so the next controller does not take its silence for news.
+    #[serde(default)]
+    pub down: bool,
 }
 
 choice!(AgentKind { LoadBalancer = "load_balancer", L2 = "l2" });
@@ -95,6 +98,9 @@ pub struct AgentProfile {
     pub switch: SwitchKind,
     pub bridge_mappings: BridgeMappings,
     pub tunnel: Option<TunnelEnd>,
+    /// Of a host without tunnels of its own, as inside OpenStack.
+    #[serde(default)]
+    pub address: Option<IpAddr>,
     pub versions: BTreeMap<String, String>,
     /// When its process started, by its own clock. It only serves to tell one run from the next.
     pub run: Timestamp,
@@ -116,6 +122,7 @@ impl AgentProfile {
             switch: SwitchKind::default(),
             bridge_mappings: BridgeMappings::new(),
             tunnel: None,
+            address: None,
             versions: BTreeMap::new(),
             run: Timestamp::default(),
         }
@@ -124,6 +131,11 @@ impl AgentProfile {
     pub fn keep_within(&mut self, ceilings: BTreeMap<String, usize>) {
         self.capacity = self.capacity.into_iter().chain(ceilings.values().copied()).min();
         self.ceilings = ceilings;
+    }
+
+    /// Where other hosts can ping it.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.tunnel.map(|tunnel| tunnel.address).or(self.address)
     }
 
     pub fn reaches(&self, physical: &Physical) -> bool {

@@ -14,6 +14,15 @@ pub struct Leftover {
     pub ports: Vec<HeldPort>,
     pub fate: Fate,
     pub created_at: Timestamp,
+    /// Of a copy that served until another took its place.
+    #[serde(default)]
+    pub replaced: Option<ReplacedCopy>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ReplacedCopy {
+    pub copy: Id<Placement>,
+    pub applied: Generation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -23,6 +23,9 @@ pub struct LoadBalancer {
     pub security_groups: Vec<SecurityGroupId>,
     pub placements: Vec<Placement>,
     pub generation: Generation,
+    /// The generation of the last change that a client asked for. Moves raise the generation too.
+    #[serde(default)]
+    pub requested: Generation,
     pub deleted: bool,
     /// The pending change has missed its deadline.
     pub overdue: bool,

@@ -1,6 +1,7 @@
 //! Getting each pending load balancer onto its host: sending, and hearing back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Effect, Plugin, Timer, Tracked, spec};
 use crate::core::model::*;
@@ -9,6 +10,7 @@ use crate::core::protocol::{Order, Outcome, Report, Spec, ToAgent, Version};
 /// Unanswered orders for one agent. The rest wait here, where later changes fold into them and
 /// they cannot get ahead of a heartbeat.
 const WINDOW: usize = 64;
+const WATCH_NEW_PORTS_AFTER: Duration = Duration::from_millis(200);
 
 impl Plugin {
     /// Does what can be done for a load balancer whose generation is ahead of its host.
@@ -54,7 +56,10 @@ impl Plugin {
             }
             let Some(mut order) = self.order_for(agent, id) else { continue };
             order.secrets = spec::secrets(&self.state, &order);
-            if let Some(conflict) = self.address_conflict(&order) {
+            if let Some(obstacle) = self.too_new_for(agent, &order) {
+                self.note_obstacle(id, obstacle);
+                self.moves.to_review.insert(id);
+            } else if let Some(conflict) = self.address_conflict(&order) {
                 self.note_obstacle(id, conflict);
             } else if let Some(session) = self.sessions.get_mut(&agent) {
                 session.expected.insert(id, order.stamp);
@@ -81,6 +86,13 @@ impl Plugin {
             },
         };
         Some(Order::new(id, Version { epoch: self.epoch, generation }, spec))
+    }
+
+    fn too_new_for(&self, agent: AgentId, order: &Order) -> Option<String> {
+        let agent = self.state.records.get(agent)?;
+        let host = &agent.profile.host;
+        (order.spec.as_ref()?.protocol() > agent.protocol())
+            .then(|| format!("It uses something that the agent on {host} is too old for. Upgrade that agent."))
     }
 
     /// One VIP, one holder: nothing is deployed onto an address that a leftover still answers on.
@@ -115,6 +127,10 @@ impl Plugin {
             }
             Outcome::Applied(rejections) => {
                 self.on_applied(agent, id, generation, rejections);
+                // Its port may be the first by which its host can be probed on a physical network.
+                if !self.physical_networks.is_empty() {
+                    self.timers.set_at_latest(Timer::Review, self.now.uptime + WATCH_NEW_PORTS_AFTER);
+                }
                 self.remove_spare_copies(id);
                 self.rehouse(id, false);
             }
@@ -137,7 +153,8 @@ impl Plugin {
 
     fn on_failed(&mut self, agent: AgentId, id: LoadBalancerId, reason: String) {
         if self.state.records.get(id).and_then(|load_balancer| load_balancer.placement_on(agent)).is_some() {
-            self.note_obstacle(id, reason);
+            let host = self.state.records.host_of(agent).map(|host| format!(" (on {host})")).unwrap_or_default();
+            self.note_obstacle(id, reason + &host);
             self.reopen(id);
         }
     }

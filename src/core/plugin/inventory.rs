@@ -36,9 +36,7 @@ impl Plugin {
                 None => self.compare(agent, id, report),
             }
         }
-        for id in self.state.records.ids::<LoadBalancer>(Key::Agent(None)) {
-            self.rehouse(id, false);
-        }
+        self.place_waiting();
     }
 
     /// Believes a report on the order that is wanted or awaited, and otherwise sends that order.
@@ -111,6 +109,7 @@ impl Plugin {
             ports,
             fate,
             created_at,
+            replaced: None,
         });
     }
 

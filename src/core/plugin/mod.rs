@@ -5,6 +5,7 @@ mod claims;
 mod command;
 mod counted;
 mod delivery;
+mod evidence;
 mod explain;
 mod history;
 mod inventory;
@@ -13,6 +14,7 @@ mod moves;
 mod old_filters;
 mod placing;
 mod preview;
+mod reachability;
 mod registry;
 mod routing;
 mod rules;
@@ -25,6 +27,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod wiring;
+mod witnesses;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,6 +102,7 @@ enum Timer {
     DrainEnds(Id<Drain>),
     Handover(Id<Placement>),
     Doubt(LoadBalancerId),
+    Review,
     Pulse,
     StartIsOver,
     Rewire,
@@ -121,6 +125,8 @@ pub struct Plugin {
     /// Since when each load balancer has had a change on its way.
     pending_since: OrdMap<LoadBalancerId, Uptime>,
     moves: Moves,
+    /// Kept apart, since witnesses need them every second and most networks are not.
+    physical_networks: OrdSet<NetworkId>,
     /// Agents that were running before may not all have called yet.
     starting: bool,
     /// L2 agents that have yet to hear that the start is over.
@@ -145,13 +151,13 @@ impl Plugin {
             unsaved_history: Default::default(),
             pending_since: OrdMap::new(),
             moves: Moves::default(),
+            physical_networks: records.all::<Network>().filter(|it| it.physical.is_some()).map(Network::id).collect(),
             starting: true,
             to_rewire: OrdSet::new(),
             effects: Vec::new(),
         };
         plugin.take_epoch_above(stored_epoch);
-        records.all::<Agent>().for_each(|agent| plugin.mark_alive(agent.id));
-        plugin.pause_moves();
+        plugin.await_agents();
         plugin.resume_claims();
         plugin.timers.set(Timer::Pulse, now.uptime);
         plugin.timers.set(Timer::StartIsOver, now.uptime + moves::PAUSE);
@@ -200,6 +206,7 @@ impl Plugin {
             }
             _ => {}
         }
+        let only_moves = matches!(command.action, Action::FailOver(..) | Action::DeleteAgent(_));
         let (result, mut records, touched) = self.transact(&command.caller, |transaction| {
             transaction.dialect = command.dialect;
             transaction.desk.pem_files = command.pem_files;
@@ -227,6 +234,9 @@ impl Plugin {
         }
         if orders.is_empty() {
             self.note_change(&mut records, &touched, &command.caller, command.author.as_ref());
+            for id in touched.iter().filter(|_| !only_moves) {
+                records.update(*id, |load_balancer| load_balancer.requested = load_balancer.generation);
+            }
             self.keep(records, &touched);
         } else {
             self.open_intents(&mut orders);
@@ -286,6 +296,7 @@ impl Plugin {
             Timer::DrainEnds(id) => ended.push(id),
             Timer::Handover(id) => self.on_handover_overdue(id),
             Timer::Doubt(id) => self.end_doubt(id),
+            Timer::Review => self.on_review(),
             Timer::Pulse => self.on_pulse(),
             Timer::StartIsOver => self.end_start(),
             Timer::Rewire => self.rewire_one(),
@@ -325,6 +336,7 @@ impl Machine for Plugin {
         if self.state.settings.in_cloud {
             self.follow_cloud_changes();
         }
+        self.follow_physical_networks();
         self.follow_routing_changes();
         self.send_wiring_changes();
         let changes = self.state.records.take_changes();

@@ -3,53 +3,82 @@
 //! A copy moves in two steps. Its successor first makes it ready, wired but getting no traffic.
 //! Then one commit turns the ports over to the successor, and leaves a tombstone on the old host.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::rules::Placing;
-use super::{Effect, Plugin, Timer};
+use super::{Effect, Plugin, Timer, spec};
 use crate::core::model::*;
+use crate::core::protocol::Reach;
 use crate::core::scheduler::{Candidate, Needs, NoAgent, schedule};
 
 /// How long a successor has to get ready.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// What came of looking at where a load balancer's copies are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Attempt {
+    Idle,
+    /// A copy needs a host, and none fits.
+    Failed,
+    Stepped,
+}
+
 impl Plugin {
-    /// Takes the next step for each copy. `evict` allows leaving a host only because it is silent.
-    /// Returns whether there was a step to take.
-    pub(super) fn rehouse(&mut self, id: LoadBalancerId, evict: bool) -> bool {
-        let mut stepped = false;
-        for index in 0..self.state.records.get(id).map_or(0, |load_balancer| load_balancer.placements.len()) {
-            let draw = self.chance.number();
-            let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { break };
-            let placement = &load_balancer.placements[index];
-            if placement.successor.is_some() {
-                self.timers.set_at_latest(Timer::Handover(placement.id), self.now.uptime + HANDOVER_TIMEOUT);
-            } else if self.wants_a_host(load_balancer, placement, evict) {
-                match self.next_placing(load_balancer, placement, evict, draw) {
-                    Ok(placing) => {
-                        stepped = true;
-                        self.place(id, placement.id, placing);
-                    }
-                    Err(no_agent) if placement.agent.is_none() => self.note_obstacle(id, no_agent.to_string()),
-                    Err(no_agent) => {
-                        self.moves.to_review.insert(id);
-                        self.note_stranded(id, &no_agent.to_string());
-                    }
-                }
-            }
-        }
-        stepped
+    /// Takes the next step for each copy. Only with `evict` does one leave a host because it does not serve there.
+    pub(super) fn rehouse(&mut self, id: LoadBalancerId, evict: bool) -> Attempt {
+        let copies = self.state.records.get(id).map_or(0, |load_balancer| load_balancer.placements.len());
+        (0..copies).map(|index| self.rehouse_copy(id, index, evict)).max().unwrap_or(Attempt::Idle)
     }
 
-    fn wants_a_host(&self, load_balancer: &LoadBalancer, placement: &Placement, evict: bool) -> bool {
+    fn rehouse_copy(&mut self, id: LoadBalancerId, index: usize, evict: bool) -> Attempt {
+        let draw = self.chance.number();
+        let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { return Attempt::Idle };
+        let placement = &load_balancer.placements[index];
+        let is_given_up = evict && self.may_give_up(&self.state.copy_state(load_balancer, placement));
+        let placing = match placement.successor {
+            // Its successor has failed too, and need not be waited for.
+            Some(next) if is_given_up && self.is_gone(next) => Ok(Placing::Stay),
+            Some(_) => {
+                self.timers.set_at_latest(Timer::Handover(placement.id), self.now.uptime + HANDOVER_TIMEOUT);
+                return Attempt::Idle;
+            }
+            // It can get traffic again, so changes must wait for it again.
+            None if placement.lost && self.state.evidence.copies.get(&placement.id) == Some(&Reach::Answered) => {
+                Ok(Placing::Regain)
+            }
+            None if is_given_up || self.wants_a_host(load_balancer, placement) => {
+                self.next_placing(load_balancer, placement, is_given_up, draw)
+            }
+            None => return Attempt::Idle,
+        };
+        match placing {
+            Ok(placing) => {
+                self.place(id, placement.id, placing);
+                return Attempt::Stepped;
+            }
+            Err(no_agent) if placement.agent.is_none() => self.note_obstacle(id, no_agent.to_string()),
+            Err(no_agent) => {
+                self.moves.to_review.insert(id);
+                self.note_stranded(id, &no_agent.to_string());
+            }
+        }
+        Attempt::Failed
+    }
+
+    fn is_gone(&self, agent: AgentId) -> bool {
+        let host = self.state.records.host_of(agent).and_then(|host| self.state.evidence.hosts.get(host));
+        host.is_some_and(|host| host.is_gone)
+    }
+
+    /// Whether it has none, or should leave one that does not fit it.
+    fn wants_a_host(&self, load_balancer: &LoadBalancer, placement: &Placement) -> bool {
         let Some(agent) = placement.agent.and_then(|agent| self.state.records.get(agent)) else { return true };
-        let (networks, _) = self.networks_of(placement);
-        let is_cut_off =
-            networks.iter().flat_map(|network| &network.physical).any(|physical| !agent.profile.reaches(physical));
-        let is_asked_to = placement.leaving || !agent.admin_state_up || is_cut_off;
+        let is_asked_to = placement.leaving
+            || !agent.admin_state_up
+            || self.state.records.unmapped_network(placement, agent).is_some()
+            || agent.protocol() < Protocol::NEWEST && agent.protocol() < self.protocol_of(load_balancer, placement);
         if !self.state.is_alive(agent.id) {
-            return is_asked_to || evict;
+            return is_asked_to;
         }
         // The copies of a pair move one at a time.
         let is_steady = |twin: &Placement| {
@@ -58,11 +87,16 @@ impl Plugin {
         is_asked_to && load_balancer.twin_of(placement).is_none_or(is_steady)
     }
 
+    /// The oldest that an agent may speak to run this copy.
+    fn protocol_of(&self, load_balancer: &LoadBalancer, placement: &Placement) -> Protocol {
+        spec::build(&self.state.records, load_balancer, placement, false).protocol()
+    }
+
     fn next_placing(
         &self,
         load_balancer: &LoadBalancer,
         placement: &Placement,
-        evict: bool,
+        is_given_up: bool,
         draw: u64,
     ) -> Result<Placing, NoAgent> {
         let is_alive = |placement: &Placement| placement.agent.is_some_and(|agent| self.state.is_alive(agent));
@@ -72,19 +106,9 @@ impl Plugin {
             Ok(agent) if placement.agent.is_none() => Ok(Placing::Assign(agent)),
             Ok(agent) => Ok(Placing::Stage(agent)),
             Err(_) if placement.leaving => Ok(Placing::Stay),
-            Err(_) if evict && was_serving && !is_alive(placement) && twin_serves => Ok(Placing::Lose),
+            Err(_) if is_given_up && was_serving && !is_alive(placement) && twin_serves => Ok(Placing::Lose),
             Err(no_agent) => Err(no_agent),
         }
-    }
-
-    /// Those that a copy's host has to reach, and whether any is routed.
-    fn networks_of(&self, placement: &Placement) -> (Vec<&Network>, bool) {
-        let records = &self.state.records;
-        let own: BTreeSet<NetworkId> =
-            placement.ports.iter().filter_map(|attachment| Some(records.get(attachment.port)?.network)).collect();
-        let routers: Vec<&Router> = own.iter().flat_map(|network| records.routers_on(*network)).collect();
-        let all = own.into_iter().chain(routers.iter().filter_map(|router| router.external_network));
-        (all.filter_map(|id| records.get(id)).collect(), !routers.is_empty())
     }
 
     /// Each of `planned` counts as one more load balancer on that agent.
@@ -107,9 +131,15 @@ impl Plugin {
                 + records.count::<Leftover>(&key)
                 + own_networks.iter().filter(|own| *own == network).count()
         };
+        let is_down = placement.agent.is_some() && !self.state.copy_state(load_balancer, placement).serves();
+        let cut_off = |host: &HostName| match self.state.cut_on(host, placement) {
+            Some((network, cut)) => Some(cut.words(network)),
+            None => (is_down && self.was_just_cut_off(host)).then(|| "was cut off itself a moment ago".into()),
+        };
         let candidates = agents().map(|agent| Candidate {
             agent,
             ready: self.sessions.get(&agent.id).is_some_and(|session| session.synced),
+            cut_off: cut_off(&agent.profile.host),
             has_copy: load_balancer.placement_on(agent.id).is_some() || tombstones.contains(&agent.id),
             ports: own_networks
                 .iter()
@@ -120,11 +150,10 @@ impl Plugin {
             load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id)))
                 + planned.iter().filter(|it| **it == agent.id).count(),
         });
-        let (networks, is_routed) = self.networks_of(placement);
+        let (networks, is_routed) = records.networks_of(placement);
         let twin = load_balancer.twin_of(placement).and_then(|twin| records.get(twin.agents().last()?));
         let in_cloud = self.state.settings.in_cloud;
         // A tunnel that is too narrow for the largest packets is better than an outage.
-        let is_down = placement.agent.is_some_and(|agent| !self.state.is_alive(agent));
         let neighbours =
             networks.iter().copied().filter(|network| network.physical.is_none() && !in_cloud).flat_map(|network| {
                 let has_guests = records.find::<Port>(Key::Guests(network.id)).is_some();
@@ -151,6 +180,11 @@ impl Plugin {
         ];
         let needs = Needs {
             driver: load_balancer.provider.driver(),
+            // Only an older agent makes it worth building the spec.
+            protocol: match agents().any(|agent| agent.protocol() < Protocol::NEWEST) {
+                true => self.protocol_of(load_balancer, placement),
+                false => Protocol::NEWEST,
+            },
             capabilities: capabilities.into_iter().flatten().collect(),
             zone: records.terms(load_balancer.zone).host_zone,
             twin: twin.map(|agent| &agent.profile),
@@ -174,6 +208,9 @@ impl Plugin {
             _ => {}
         }
         self.change(|transaction| transaction.place(id, placement, placing));
+        if placing == Placing::HandOver {
+            self.suspect_stale_copy(id);
+        }
 
         match placing {
             Placing::HandOver => self.note_outcome(id, "It was moved to another host.".into()),
@@ -190,7 +227,7 @@ impl Plugin {
         let Some(load_balancer) = self.state.records.get(id).filter(|it| it.generation == generation) else { return };
         let Some(placement) = load_balancer.placement_on(agent) else { return };
         // The old host may have a good version of those parts, which the new one never saw.
-        if whole || !placement.agent.is_some_and(|old| self.state.is_alive(old)) {
+        if whole || !self.state.copy_state(load_balancer, placement).serves() {
             self.moves.failed.remove(&id);
             self.place(id, placement.id, Placing::HandOver);
         }

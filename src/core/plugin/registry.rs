@@ -1,12 +1,13 @@
 //! Which agents exist, which are alive, and which link speaks for each.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 
 use super::{Effect, LinkId, Plugin, Timer};
 use crate::core::model::*;
-use crate::core::protocol::{Hello, Stamp, ToAgent, ToController};
+use crate::core::protocol::{Hello, Stamp, Testimony, ToAgent, ToController, Watch};
 use crate::core::state::Edit;
 
 const SAVE_HEARTBEATS_AFTER: Duration = Duration::from_secs(30);
@@ -27,6 +28,9 @@ pub(super) struct Session {
     pub in_flight: OrdSet<LoadBalancerId>,
     /// Those that an L2 agent has been told the ports of.
     pub networks: OrdSet<NetworkId>,
+    /// What it was last asked to probe, and what it has found.
+    pub watch: Option<Arc<Watch>>,
+    pub testimony: Arc<Testimony>,
 }
 
 impl Plugin {
@@ -37,6 +41,7 @@ impl Plugin {
         self.timers.set_at_latest(Timer::SaveHeartbeats, self.now.uptime + SAVE_HEARTBEATS_AFTER);
         match (kind, message) {
             (_, ToController::Heartbeat) => self.effects.push(Effect::Send(link, ToAgent::Heartbeat)),
+            (_, ToController::Witnessed(testimony)) => self.on_testimony(agent, testimony),
             (AgentKind::LoadBalancer, ToController::Inventory(holdings)) => self.on_inventory(agent, holdings),
             (AgentKind::LoadBalancer, ToController::Report(report)) => self.on_report(agent, report),
             (AgentKind::LoadBalancer, ToController::Observed(id, seen)) => self.on_observation(agent, id, seen),
@@ -63,9 +68,19 @@ impl Plugin {
         if let Some(older) = self.sessions.get(&agent) {
             self.close(older.link);
         }
-        let (queue, expected, in_flight, networks) = Default::default();
-        self.sessions
-            .insert(agent, Session { link, kind, protocol, synced: false, queue, expected, in_flight, networks });
+        let session = Session {
+            link,
+            kind,
+            protocol,
+            synced: false,
+            queue: OrdSet::new(),
+            expected: OrdMap::new(),
+            in_flight: OrdSet::new(),
+            networks: OrdSet::new(),
+            watch: None,
+            testimony: Arc::default(),
+        };
+        self.sessions.insert(agent, session);
         self.links.insert(link, agent);
         self.hear(agent);
         self.effects.push(Effect::Send(link, ToAgent::Welcome(self.epoch, self.state.settings.heartbeat)));
@@ -82,11 +97,13 @@ impl Plugin {
         };
         self.effects.extend(news.map(|news| note(&profile, news)));
         match known {
-            Some(known) if (&known.profile, known.local) == (&profile, local) => known.id,
+            Some(known) if (&known.profile, known.local) == (&profile, local) && !known.down => known.id,
             Some(known) => records.insert(Agent {
                 profile,
                 local,
                 started_at: if restarted { now } else { known.started_at },
+                heartbeat_at: now,
+                down: false,
                 ..known
             }),
             None => {
@@ -109,6 +126,7 @@ impl Plugin {
                     created_at: now,
                     started_at: now,
                     heartbeat_at: now,
+                    down: false,
                 })
             }
         }
@@ -126,6 +144,7 @@ impl Plugin {
                 links.collect::<Vec<_>>().into_iter().for_each(|link| self.close(link));
                 self.state.forget(edit.id);
                 self.moves.heard.remove(&edit.id);
+                self.moves.reconnected.remove(&deleted.profile.host);
                 self.timers.cancel(&Timer::Silence(edit.id));
             }
             _ => {}
@@ -148,6 +167,7 @@ impl Plugin {
     pub(super) fn on_silence(&mut self, agent: AgentId) {
         self.state.alive.remove(&agent);
         self.effects.extend(self.state.records.get(agent).map(|agent| note(&agent.profile, "is down")));
+        self.timers.set(Timer::SaveHeartbeats, self.now.uptime);
         self.timers.set(Timer::Pulse, self.now.uptime);
         if let Some(session) = self.sessions.get(&agent) {
             self.close(session.link);
@@ -155,9 +175,11 @@ impl Plugin {
     }
 
     pub(super) fn save_heartbeats(&mut self) {
-        for (agent, at) in &self.state.heard_at {
-            if self.state.records.get(*agent).is_some_and(|agent| agent.heartbeat_at != *at) {
-                self.state.records.update(*agent, |agent| agent.heartbeat_at = *at);
+        for agent in self.state.records.clone().all::<Agent>() {
+            let heartbeat_at = self.state.heard_at(agent);
+            let down = !self.state.is_alive(agent.id);
+            if (agent.heartbeat_at, agent.down) != (heartbeat_at, down) {
+                self.state.records.put(Agent { heartbeat_at, down, ..agent.clone() });
             }
         }
     }

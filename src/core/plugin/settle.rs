@@ -87,7 +87,9 @@ impl Plugin {
         let Some(load_balancer) = self.state.records.get(id).cloned() else { return };
         let (_, entombed, _) = self.transact(&Caller::internal(), |transaction| {
             for placement in &load_balancer.placements {
-                placement.agents().for_each(|agent| transaction.entomb(&load_balancer, placement, agent));
+                for agent in placement.agents() {
+                    transaction.entomb(&load_balancer, placement, agent);
+                }
             }
         });
         self.state.records = entombed;
@@ -109,6 +111,7 @@ impl Plugin {
 
         self.state.observations.remove(&id);
         self.state.obstacles.remove(&id);
+        self.state.stale_copies.remove(&id);
         self.unsaved_traffic.remove(&id);
         self.moves.failed.remove(&id);
         self.pending_since.remove(&id);

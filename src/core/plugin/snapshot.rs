@@ -5,6 +5,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 
 use super::Settings;
+use super::evidence::{Evidence, StaleCopy};
 use crate::core::model::*;
 use crate::core::protocol::{AccessLine, Gauges, Measurement, Observation};
 use crate::core::state::Records;
@@ -27,6 +28,8 @@ pub struct Snapshot {
     /// Why a load balancer stays on a host that it should leave.
     pub(super) stranded: OrdMap<LoadBalancerId, Arc<str>>,
     pub(super) ports_up: OrdMap<AgentId, OrdSet<PortId>>,
+    pub(super) evidence: Arc<Evidence>,
+    pub(super) stale_copies: OrdMap<LoadBalancerId, StaleCopy>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,8 +40,18 @@ pub struct Statistics {
 
 impl Snapshot {
     pub(super) fn new(records: Records, settings: Arc<Settings>) -> Self {
-        let (alive, heard_at, observations, obstacles, stranded, ports_up) = Default::default();
-        Self { records, settings, alive, heard_at, observations, obstacles, stranded, ports_up }
+        Self {
+            records,
+            settings,
+            alive: OrdSet::new(),
+            heard_at: OrdMap::new(),
+            observations: OrdMap::new(),
+            obstacles: OrdMap::new(),
+            stranded: OrdMap::new(),
+            ports_up: OrdMap::new(),
+            evidence: Arc::default(),
+            stale_copies: OrdMap::new(),
+        }
     }
 
     pub fn is_alive(&self, agent: AgentId) -> bool {
@@ -59,14 +72,24 @@ impl Snapshot {
         self.ports_up.remove(&agent);
     }
 
-    /// The agent that serves a load balancer. Of a pair, it is the one that last said it has the VIPs.
+    /// The agent that serves a load balancer. Of a pair's copies that can be reached, it is the one that last said it has the VIPs.
     pub fn active_agent(&self, load_balancer: &LoadBalancer) -> Option<AgentId> {
         let claimed_at = |agent: &AgentId| {
             let (at, observation) = self.observations.get(&load_balancer.id)?.get(agent)?;
             observation.measurement.holds_vips.then_some(*at)
         };
-        let agents = load_balancer.placements.iter().rev().filter_map(|placement| placement.agent);
-        agents.max_by_key(|agent| (self.is_alive(*agent), claimed_at(agent)))
+        let rank = |copy: &Placement| {
+            let agent = copy.agent?;
+            // A silent agent's copy has the VIPs if the other does not, whatever it has said to this controller.
+            let is_unattended = !self.is_alive(agent);
+            Some((self.copy_state(load_balancer, copy).serves(), claimed_at(&agent), is_unattended, agent))
+        };
+        match &load_balancer.placements[..] {
+            [single] => single.agent,
+            copies => {
+                copies.iter().rev().filter_map(rank).max_by_key(|rank| (rank.0, rank.1, rank.2)).map(|rank| rank.3)
+            }
+        }
     }
 
     /// The pair whose VIPs a port keeps.
@@ -152,14 +175,12 @@ impl Snapshot {
         Some(&self.observation(self.records.get(id)?)?.measurement)
     }
 
-    /// What a host said is only worth something while that host is heard.
+    /// What a host said is only worth something while its copy serves.
     pub(super) fn observation(&self, load_balancer: &LoadBalancer) -> Option<&Observation> {
-        let agent = self.active_agent(load_balancer).filter(|agent| self.is_alive(*agent))?;
+        let agent = self.active_agent(load_balancer)?;
+        if !self.copy_state(load_balancer, load_balancer.placement_on(agent)?).serves() {
+            return None;
+        }
         Some(&self.observations.get(&load_balancer.id)?.get(&agent)?.1)
-    }
-
-    pub(super) fn silent_hosts<'a>(&'a self, load_balancer: &'a LoadBalancer) -> impl Iterator<Item = &'a HostName> {
-        let agents = load_balancer.placements.iter().filter_map(|placement| placement.agent);
-        agents.filter(|agent| !self.is_alive(*agent)).filter_map(|agent| self.records.host_of(agent))
     }
 }

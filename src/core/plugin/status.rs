@@ -4,6 +4,7 @@
 //! whether it is alive.
 
 use super::Snapshot;
+use super::reachability::stale_words;
 use crate::core::model::*;
 use crate::core::protocol::Health;
 
@@ -37,16 +38,17 @@ impl Tracked for LoadBalancer {
         let changed = if self.is_moving() { self.generation.next() } else { self.generation };
         let mut status =
             snapshot.status(&Lifecycle { changed, ..Lifecycle::new(self.id, Generation::NONE.next()) }, None);
-        status.reason =
-            status.reason.or_else(|| snapshot.outage(self)).or_else(|| snapshot.missing_copy(self)).or_else(|| {
-                let rejected = self.placements.iter().flat_map(|placement| &placement.rejected).next()?;
-                Some(format!("The {} is in ERROR. {}", rejected.part, rejected.reason))
-            });
+        let rejection = || {
+            let rejected = self.placements.iter().flat_map(|placement| &placement.rejected).next()?;
+            Some(format!("The {} is in ERROR. {}", rejected.part, rejected.reason))
+        };
+        status.reason = (status.reason.or_else(|| snapshot.outage(self)))
+            .or_else(|| snapshot.missing_copy(self))
+            .or_else(|| snapshot.host_trouble(self))
+            .or_else(rejection);
         if let Some(why) = snapshot.stranded.get(&self.id) {
-            status.reason = Some(format!(
-                "{} {why}",
-                status.reason.as_deref().unwrap_or("Its host is disabled, or lacks a network that it needs.")
-            ));
+            let cause = status.reason.take().unwrap_or_else(|| snapshot.why_to_leave(self));
+            status.reason = Some(format!("{cause} {why}"));
         }
         status
     }
@@ -218,17 +220,34 @@ impl Snapshot {
     fn status(&self, life: &Lifecycle, within: Option<Part>) -> Status {
         let Some(parent) = self.records.get(life.load_balancer) else { return Status::ACTIVE };
         if life.changed <= parent.applied() && !parent.deleted {
+            let stale = self.stale_copies.get(&parent.id);
+            if let Some(stale) = stale.filter(|stale| life.changed.min(parent.requested) > stale.applied) {
+                return match stale.answers {
+                    true => Status::error(stale_words(&stale.host)),
+                    false => Status {
+                        provisioning: ProvisioningStatus::PendingUpdate,
+                        reason: Some(format!(
+                            "It is not known yet whether its old copy on {} still answers.",
+                            stale.host
+                        )),
+                    },
+                };
+            }
             return match within.and_then(|part| parent.rejection(part)) {
                 Some(rejected) if life.changed > rejected.applied => Status::error(rejected.reason.clone()),
                 _ => Status::ACTIVE,
             };
         }
         let obstacle = self.obstacles.get(&parent.id).map(|reason| reason.to_string());
-        let reason = self.silence(parent).or(obstacle);
+        let reason = self.host_trouble(parent).or(obstacle);
         if parent.overdue {
             let seconds = self.settings.apply_timeout.as_secs();
+            let behind = parent.placements.iter().find(|copy| !copy.lost && copy.applied < life.changed);
+            let late = behind.and_then(|copy| copy.agent).or(parent.agents().last());
+            let host = late.and_then(|agent| self.records.host_of(agent)).map(|host| format!(", {host},"));
+            let host = host.unwrap_or_default();
             return Status::error(
-                reason.unwrap_or_else(|| format!("Its host has not applied the change within {seconds} s.")),
+                reason.unwrap_or_else(|| format!("Its host{host} has not applied the change within {seconds} s.")),
             );
         }
         let provisioning = if life.deleted || parent.deleted {
@@ -248,31 +267,6 @@ impl Snapshot {
             Some(rejected) if status == Status::ACTIVE => Status::error(rejected.reason.clone()),
             _ => status,
         }
-    }
-
-    fn silence(&self, load_balancer: &LoadBalancer) -> Option<String> {
-        match self.silent_hosts(load_balancer).collect::<Vec<_>>()[..] {
-            [] => None,
-            [host] if load_balancer.is_pair() => Some(format!("One of its hosts, {host}, is not answering.")),
-            [host] => Some(format!("Its host, {host}, is not answering.")),
-            [first, second, ..] => Some(format!("Its hosts, {first} and {second}, are not answering.")),
-        }
-    }
-
-    /// Why one of its copies does not serve.
-    fn missing_copy(&self, load_balancer: &LoadBalancer) -> Option<String> {
-        let is_unplaced = load_balancer.placements.iter().any(|placement| placement.agent.is_none());
-        let obstacle = self.obstacles.get(&load_balancer.id).map_or("It waits for a host.", |reason| reason);
-        self.silence(load_balancer).or_else(|| is_unplaced.then(|| obstacle.into()))
-    }
-
-    /// Why none of them does.
-    pub(super) fn outage(&self, load_balancer: &LoadBalancer) -> Option<String> {
-        if !self.active_agent(load_balancer).is_some_and(|agent| self.is_alive(agent)) {
-            return self.missing_copy(load_balancer);
-        }
-        let proxy_down = self.observation(load_balancer).is_some_and(|observation| observation.proxy_down);
-        proxy_down.then(|| "Its proxy has stopped, and is being restarted.".into())
     }
 
     /// The status of a resource that is disabled, not yet deployed, or on a host in trouble.

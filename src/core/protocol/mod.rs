@@ -9,8 +9,10 @@ mod observation;
 mod parts;
 mod site;
 mod spec;
+mod tolerance;
 mod uplink;
 mod wiring;
+mod witness;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -25,8 +27,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 pub use site::*;
 pub use spec::*;
+pub use tolerance::*;
 pub use uplink::*;
 pub use wiring::*;
+pub use witness::*;
 
 use super::model::*;
 use super::to_json;
@@ -46,6 +50,7 @@ pub enum ToController {
         port: PortId,
         up: bool,
     },
+    Witnessed(Testimony),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +61,10 @@ pub enum ToAgent {
     Refused(String),
     Heartbeat,
     Order(Arc<Order>),
+    /// Never sent: it stands in for an order that could not be read.
+    #[serde(skip)]
+    UnreadableOrder(UnreadableOrder),
+    Watch(Watch),
     /// All that a host should have wired.
     Wiring(Wiring),
     /// The ports of that which have changed or left.

@@ -1,7 +1,8 @@
 //! All that an agent needs to run one load balancer.
 //!
 //! Agents keep specs on disk, so new fields need defaults. Unknown fields are refused: an old
-//! agent must not skip a new restriction in silence.
+//! agent must not skip a new restriction in silence. So a new field is left out while it has its
+//! default, and raises [`Spec::protocol`] when it has not.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -27,6 +28,16 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// The oldest protocol whose agents can read it. No spec has yet needed more than the first.
+    pub fn protocol(&self) -> Protocol {
+        Protocol::V1
+    }
+
+    /// Of a pair: the network on which its copies share the VIPs.
+    pub fn shared_network(&self) -> Option<NetworkId> {
+        self.proxy.pair.and(self.ports.first()).map(|port| port.network)
+    }
+
     pub fn held(&self) -> Vec<HeldPort> {
         let held = |port: &PortSpec| {
             let fixed = |(subnet_id, address): &(SubnetId, IpNet)| FixedIp {
@@ -103,13 +114,6 @@ pub struct ProxySpec {
 pub struct Pair {
     pub own: IpAddr,
     pub other: IpAddr,
-}
-
-impl Pair {
-    /// Which copy keeps the VIPs when both have them.
-    pub fn priority(self) -> u8 {
-        if self.own < self.other { 200 } else { 150 }
-    }
 }
 
 impl ProxySpec {

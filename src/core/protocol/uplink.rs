@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Digest, Hello, ToAgent, ToController};
+use super::{Digest, Hello, Round, RoundResult, ToAgent, ToController};
 use crate::core::model::{AgentProfile, Epoch, Protocol};
 use crate::core::time::Uptime;
 
@@ -17,6 +17,7 @@ pub enum AgentInput<Event> {
     Message(ToAgent),
     /// The result of a task, or something that happened on the host.
     Host(Event),
+    Probed(RoundResult),
 }
 
 #[derive(Debug)]
@@ -24,6 +25,8 @@ pub enum AgentInput<Event> {
 pub enum AgentEffect<Task> {
     Send(ToController),
     Run(Task),
+    /// One at a time, beside the tasks.
+    Probe(Round),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +42,7 @@ pub enum Duty<Event> {
     Sync,
     Obey(ToAgent),
     Host(Event),
+    Probed(RoundResult),
 }
 
 #[derive(Debug)]
@@ -108,6 +112,7 @@ impl Uplink {
                 })
             }
             AgentInput::Host(event) => Some(Duty::Host(event)),
+            AgentInput::Probed(result) => Some(Duty::Probed(result)),
         }
     }
 
@@ -116,6 +121,10 @@ impl Uplink {
         if self.session.is_some() {
             effects.push(AgentEffect::Send(message));
         }
+    }
+
+    pub fn has_controller(&self) -> bool {
+        self.session.is_some()
     }
 
     /// That of the present link, or else of the last one.

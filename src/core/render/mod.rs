@@ -4,6 +4,7 @@ mod access;
 mod fence;
 mod flows;
 mod forwarding;
+pub mod frames;
 mod keepalived;
 mod openflow;
 mod port_rules;
@@ -22,7 +23,7 @@ pub use access::{access_ring, merge_access_logs, read_access_log, trim_access_lo
 pub use fence::{VXLAN_PORT, fence, shield};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, members_left_out, nftables};
-pub use keepalived::{Vrrp, keepalived};
+pub use keepalived::{Priority, Vrrp, keepalived};
 pub use openflow::{
     CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
 };

@@ -10,6 +10,7 @@ use super::model::*;
 /// What a load balancer asks of its host.
 pub struct Needs<'a> {
     pub driver: Driver,
+    pub protocol: Protocol,
     pub capabilities: Vec<Capability>,
     pub zone: Option<Name>,
     /// The host of the other copy of a pair.
@@ -24,6 +25,8 @@ pub struct Candidate<'a> {
     pub agent: &'a Agent,
     /// It is alive, and has said what it holds.
     pub ready: bool,
+    /// Why its host cannot be reached on a network that the load balancer needs.
+    pub cut_off: Option<String>,
     /// It has a copy of this load balancer, or has yet to let go of one.
     pub has_copy: bool,
     /// The last move there came to nothing, so it is the last resort.
@@ -47,6 +50,10 @@ pub enum Objection {
     Disabled,
     #[error("has a copy of it")]
     HasCopy,
+    #[error("{0}")]
+    CutOff(String),
+    #[error("has an agent that is too old for what it uses")]
+    TooOld,
     #[error("lacks the {0} driver")]
     LacksDriver(Driver),
     #[error("lacks {0}")]
@@ -106,6 +113,8 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
         (!candidate.ready).then_some(Objection::Silent),
         (!candidate.agent.admin_state_up).then_some(Objection::Disabled),
         candidate.has_copy.then_some(Objection::HasCopy),
+        candidate.cut_off.clone().map(Objection::CutOff),
+        (profile.protocol < needs.protocol).then_some(Objection::TooOld),
         (!profile.drivers.contains(&needs.driver)).then_some(Objection::LacksDriver(needs.driver)),
         (needs.in_cloud != (profile.switch == SwitchKind::OpenStack)).then_some(Objection::OtherSwitch),
         lacking.copied().map(Objection::Lacks),

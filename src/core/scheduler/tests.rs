@@ -5,6 +5,7 @@ const LEAST: (Strategy, u64) = (Strategy::LeastLoaded, 1);
 fn needs<'a>() -> Needs<'a> {
     Needs {
         driver: Driver::Haproxy,
+        protocol: Protocol::V1,
         capabilities: Vec::new(),
         zone: None,
         twin: None,
@@ -28,6 +29,7 @@ fn agents<const N: usize>(hosts: [&str; N]) -> [Agent; N] {
             created_at,
             started_at,
             heartbeat_at,
+            down: false,
         }
     })
 }
@@ -37,6 +39,7 @@ fn loaded<const N: usize>(agents: &[Agent; N], loads: [usize; N]) -> [Candidate<
         agent: &agents[i],
         ready: true,
         has_copy: false,
+        cut_off: None,
         failed_before: false,
         load: loads[i],
         ports: loads[i] + 1,

@@ -121,7 +121,7 @@ impl<R: Rig> Case<R> {
 
     /// Does what the two agents would, and returns the work that it took.
     async fn converge(&self, spec: Option<&Spec>) -> Vec<String> {
-        let work = plan(spec, &Secrets::default(), &self.inspect().await).unwrap();
+        let work = plan(spec, &Secrets::default(), Default::default(), &self.inspect().await).unwrap();
         for step in work.iter().filter_map(|work| if let Work::Step(step) = work { Some(step.clone()) } else { None }) {
             if matches!(step, Step::AwaitCarrier(_)) {
                 self.wire().await;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use rustix::thread::CapabilitySet;
 use tokio::process::Command;
 use tokio::sync::mpsc;
@@ -19,6 +19,8 @@ use crate::core::agent::{self, Event};
 use crate::core::model::LoadBalancerId;
 
 const CONFIG_FILE: &str = "keepalived.conf";
+/// Exists while keepalived may not have read its configuration.
+const RELOADING_FILE: &str = "reloading";
 /// It stays root, to move addresses, speak VRRP, run ahead of others and reach its files.
 const CAPABILITIES: CapabilitySet = CapabilitySet::NET_ADMIN
     .union(CapabilitySet::NET_RAW)
@@ -38,6 +40,9 @@ impl Keepalived {
     pub fn inspect(&mut self) -> anyhow::Result<agent::Keepalived> {
         let current = Process::current(&self.pid_file())?;
         let state = match found(fs::read_to_string(self.folder.join(CONFIG_FILE)))? {
+            Some(_) if current.is_some() && self.folder.join(RELOADING_FILE).exists() => {
+                agent::Keepalived::Running(String::new())
+            }
             Some(text) if current.is_some() => agent::Keepalived::Running(text),
             _ if self.folder.try_exists()? => agent::Keepalived::Stopped,
             _ => agent::Keepalived::Absent,
@@ -65,6 +70,14 @@ impl Keepalived {
             }
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
+    }
+
+    pub fn reload(&self, config: &str) -> anyhow::Result<()> {
+        let process = Process::current(&self.pid_file())?.context("it is not running")?;
+        fs::write(self.folder.join(RELOADING_FILE), "")?;
+        write_if_changed(&self.folder.join(CONFIG_FILE), config)?;
+        process.hang_up()?;
+        Ok(fs::remove_file(self.folder.join(RELOADING_FILE))?)
     }
 
     /// Asked nicely it would take a second, so its addresses are the caller's to remove.

@@ -20,6 +20,7 @@ pub mod netlink;
 pub mod notices;
 pub mod postgres;
 pub mod privileges;
+pub mod prober;
 pub mod process;
 pub mod programs;
 pub mod service;

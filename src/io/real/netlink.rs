@@ -37,6 +37,8 @@ pub struct LinkInfo {
     /// It has a carrier, and the kernel has acted on that.
     pub running: bool,
     pub is_bridge: bool,
+    /// It is a network card, or a bond or a VLAN of some.
+    pub is_hardware: bool,
     pub alias: String,
     pub vxlan: Vec<InfoVxlan>,
 }
@@ -207,6 +209,7 @@ impl From<&LinkMessage> for LinkInfo {
             group: 0,
             controller: None,
             is_bridge: false,
+            is_hardware: true,
             alias: String::new(),
             vxlan: Vec::new(),
             up: flags.contains(LinkFlags::Up),
@@ -221,6 +224,10 @@ impl From<&LinkMessage> for LinkInfo {
                 LinkAttribute::Group(group) => link.group = *group,
                 LinkAttribute::LinkInfo(details) => {
                     link.is_bridge = details.contains(&Detail::Kind(InfoKind::Bridge));
+                    link.is_hardware = details.iter().all(|detail| match detail {
+                        Detail::Kind(kind) => matches!(kind, InfoKind::Bond | InfoKind::Vlan),
+                        _ => true,
+                    });
                     for detail in details {
                         if let Detail::Data(InfoData::Vxlan(settings)) = detail {
                             link.vxlan.clone_from(settings);

@@ -74,6 +74,10 @@ impl Process {
         drop(self.descriptor.readable().await);
     }
 
+    pub fn hang_up(&self) -> io::Result<()> {
+        Ok(pidfd_send_signal(self.descriptor.get_ref(), Signal::HUP)?)
+    }
+
     pub async fn kill(&self) -> io::Result<()> {
         match pidfd_send_signal(self.descriptor.get_ref(), Signal::KILL) {
             Ok(()) | Err(Errno::SRCH) => {}

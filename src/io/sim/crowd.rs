@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use tokio::sync::mpsc;
 
 use super::Shared;
+use super::fake::NoProber;
 use crate::core::machine::Machine;
 use crate::core::model::{AgentKind, AgentProfile, Epoch, HostName, LoadBalancerId, TunnelEnd};
 use crate::core::protocol::*;
@@ -34,8 +35,15 @@ pub(super) type Held = Shared<BTreeMap<LoadBalancerId, Holding>>;
 
 pub(super) async fn obey(setup: AgentSetup, kind: AgentKind, held: Held, controller: Controller) -> anyhow::Result<()> {
     let uplink = Uplink::new(AgentProfile { kind, ..setup.profile.clone() }, setup.timing, Epoch::default());
-    agent::run(Obedient { kind, uplink, held }, &setup, ChannelDialer(controller), mpsc::channel(1).1, async |()| {})
-        .await
+    agent::run(
+        Obedient { kind, uplink, held },
+        &setup,
+        ChannelDialer(controller),
+        NoProber,
+        mpsc::channel(1).1,
+        async |()| {},
+    )
+    .await
 }
 
 pub(super) fn numbered_host(config: &Config, index: u16, clock: Clock) -> anyhow::Result<AgentSetup> {

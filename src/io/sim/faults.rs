@@ -25,6 +25,8 @@ listed! {
         ReconnectStorm,
         /// A partition that also cuts the host's tunnels.
         IsolateHost,
+        /// Its tunnels carry nothing, and its link to the controller is another.
+        CutTunnels,
         /// A host is silent for just long enough to be given up, comes back, and does so again.
         Flapping,
         AllHostsSilent,
@@ -111,6 +113,7 @@ impl World<'_> {
                 self.begin_fault(Fault::Partition, index, lasts)?;
                 node.host.lock().set_isolated(true);
             }
+            Fault::CutTunnels => node.host.lock().set_isolated(true),
             Fault::Flapping => {
                 for _ in 0..2 {
                     self.begin_fault(
@@ -135,6 +138,7 @@ impl World<'_> {
                 self.crash(Node::Host(index), lasts)?;
                 node.host.lock().traces().into_iter().for_each(|id| self.watch.host_was_damaged(id));
                 node.host.lock().reboot(pick < 128);
+                node.host.lock().is_off = true;
             }
             Fault::PauseController => process.set_paused(true),
             Fault::CutFromDatabase => process.set_cut_off(true),
@@ -198,7 +202,7 @@ impl World<'_> {
             }
             Fault::Delay => controllers.for_each(|to| self.sim.set_link_latency(name, to, USUAL_LATENCY)),
             Fault::ReconnectStorm => self.controllers[0].reset_links.notify_waiters(),
-            Fault::IsolateHost => node.host.lock().set_isolated(false),
+            Fault::IsolateHost | Fault::CutTunnels => node.host.lock().set_isolated(false),
             Fault::PauseController => self.controllers[index].process.set_paused(false),
             Fault::CutFromDatabase => {
                 self.controllers[index].process.set_cut_off(false);

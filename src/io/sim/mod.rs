@@ -38,6 +38,7 @@ mod storm;
 mod stuck_port;
 mod takeover;
 mod trials;
+mod witness_trials;
 mod workload;
 mod world;
 

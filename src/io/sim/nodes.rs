@@ -15,7 +15,7 @@ use turmoil::net::{TcpListener, TcpStream};
 use super::Shared;
 use super::disk::{Disk, FaultyStore};
 use super::door::{Door, KEY};
-use super::fake::{Fabric, FakeDriver, FakeHost};
+use super::fake::{Fabric, FakeDriver, FakeHost, FakeProber};
 use super::process::Process;
 use super::situations::{Situation, reach_if};
 use super::socket::{Socket, Sockets};
@@ -25,7 +25,7 @@ use crate::core::protocol::{PART_BYTES, Stamp, ToAgent, ToController};
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
 use crate::io::controller::Controller;
 use crate::io::leadership::Leadership;
-use crate::io::link::{ControllerEnd, Link, QUEUE};
+use crate::io::link::{AgentEnd, ControllerEnd, Dialer, Link, QUEUE};
 use crate::io::real::config::Config;
 use crate::io::remote::{Line, Proof, Reception, RemoteDialer, first_to_answer};
 
@@ -46,6 +46,8 @@ pub struct ControllerNode {
     /// Breaks every link at once.
     pub reset_links: Arc<Notify>,
     pub orders_sent: Shared<u64>,
+    /// A message that crossed a link whose protocol lacks it.
+    pub too_new: Shared<Option<String>>,
 }
 
 impl ControllerNode {
@@ -120,7 +122,7 @@ impl ControllerNode {
 
     /// Watches a link's messages for situations, and lets a fault break it.
     fn tapped(&self, link: ControllerEnd, epoch: Epoch) -> ControllerEnd {
-        let tap = Shared::new(Tap { epoch, ..Tap::default() });
+        let tap = Shared::new(Tap { epoch, too_new: self.too_new.clone(), ..Tap::default() });
         let (heard, orders_sent, reset) = (tap.clone(), self.orders_sent.clone(), self.reset_links.clone());
         let sink = link.sink.with(move |message: ToAgent| {
             *orders_sent.lock() += u64::from(matches!(message, ToAgent::Order(_)));
@@ -141,11 +143,25 @@ struct Tap {
     /// The controller's, when the link was made.
     epoch: Epoch,
     agent_was_ahead: bool,
+    protocol: Protocol,
+    too_new: Shared<Option<String>>,
     last_orders: BTreeMap<LoadBalancerId, Stamp>,
 }
 
 impl Tap {
+    fn check_age(&self, is_in_first_protocol: bool, message: &impl std::fmt::Debug) {
+        reach_if(self.protocol == Protocol::V1, Situation::OldAgentServed);
+        if self.protocol == Protocol::V1 && !is_in_first_protocol {
+            *self.too_new.lock() = Some(format!("{message:?}"));
+        }
+    }
+
     fn sent(&mut self, message: &ToAgent) {
+        use ToAgent::*;
+        self.check_age(
+            matches!(message, Welcome(..) | Refused(_) | Heartbeat | Order(_) | Wiring(_) | Ports(_)),
+            message,
+        );
         match message {
             ToAgent::Order(order) => {
                 tracing::debug!("order for {}: version {}", order.id, order.stamp.version);
@@ -159,8 +175,12 @@ impl Tap {
     }
 
     fn heard(&mut self, message: &ToController) {
+        use ToController::*;
         match message {
-            ToController::Hello(hello) => self.agent_was_ahead = hello.seen > self.epoch,
+            ToController::Hello(hello) => {
+                self.agent_was_ahead = hello.seen > self.epoch;
+                self.protocol = hello.profile.protocol;
+            }
             ToController::Report(report) => {
                 reach_if(
                     self.last_orders.get(&report.id).is_some_and(|last| *last != report.stamp),
@@ -169,6 +189,11 @@ impl Tap {
             }
             _ => {}
         }
+        let is_old = matches!(
+            message,
+            Hello(_) | Heartbeat | Inventory(_) | Report(_) | Observed(..) | PortsUp(_) | PortStatus { .. }
+        );
+        self.check_age(is_old, message);
     }
 }
 
@@ -189,6 +214,8 @@ pub struct AgentNode {
     pub host: Shared<FakeHost>,
     pub fabric: Fabric,
     pub controllers: &'static [&'static str],
+    /// The newest that its agents speak.
+    pub protocol: Protocol,
 }
 
 impl AgentNode {
@@ -203,9 +230,30 @@ impl AgentNode {
         let driver = FakeDriver::new(self.fabric.clone(), self.index, self.process.clone(), sender, switch_sender);
         let dialer =
             RemoteDialer { line: TcpLine(self.host.clone(), Sockets::of(&self.process), self.controllers), host };
-        let agent = run_load_balancer_agent(setup.clone(), dialer.clone(), driver.clone(), events);
-        let l2_agent = run_l2_agent(setup, dialer, driver, switch_events);
+        let dialer = SpeakingUpTo(self.protocol, dialer);
+        let prober = |kind| FakeProber::new(self.fabric.clone(), self.index, kind);
+        self.host.lock().address = setup.profile.address();
+        self.host.lock().is_off = false;
+        let agent = run_load_balancer_agent(
+            setup.clone(),
+            dialer.clone(),
+            prober(AgentKind::LoadBalancer),
+            driver.clone(),
+            events,
+        );
+        let l2_agent = run_l2_agent(setup, dialer, prober(AgentKind::L2), driver, switch_events);
         self.process.govern(async { tokio::try_join!(agent, l2_agent) }).await.map(drop)
+    }
+}
+
+/// An agent of an earlier release, as far as its links show that.
+#[derive(Clone)]
+struct SpeakingUpTo<D>(Protocol, D);
+
+impl<D: Dialer> Dialer for SpeakingUpTo<D> {
+    async fn dial(&mut self) -> io::Result<AgentEnd> {
+        let link = self.1.dial().await?;
+        Ok(Link { protocol: link.protocol.min(self.0), ..link })
     }
 }
 

@@ -17,6 +17,12 @@ pub struct Scenario {
     /// With more than one, they share the store under a lease.
     #[serde(default = "one")]
     pub controllers: usize,
+    /// Every second host speaks only the first protocol.
+    #[serde(default)]
+    pub has_old_agents: bool,
+    /// No host answers a ping, so most moves go by silence alone.
+    #[serde(default)]
+    pub drops_pings: bool,
     /// Calls that may be under way at once.
     pub clients: usize,
     pub rates: Rates,
@@ -143,6 +149,8 @@ impl Scenario {
             seed,
             hosts: one_of(&mut dice, &[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7, 8]),
             controllers,
+            has_old_agents: seed % 13 == 3,
+            drops_pings: seed % 13 == 6,
             clients: dice.random_range(1..=4),
             rates,
             steps,

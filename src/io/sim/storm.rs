@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::Shared;
 use super::crowd::numbered_host;
 use super::disk::{Disk, FaultyStore};
-use super::fake::{Fabric, FakeDriver};
+use super::fake::{Fabric, FakeDriver, NoProber};
 use super::model::object;
 use super::process::Process;
 use super::scenario::Rates;
@@ -64,8 +64,8 @@ async fn run(hosts: u16) -> anyhow::Result<Storm> {
         let setup = numbered_host(&config, index, process.clock())?;
         let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(64), mpsc::channel(64));
         let driver = FakeDriver::new(Fabric(vec![Shared::default()]), 0, process.clone(), sender, switch_sender);
-        tokio::spawn(run_load_balancer_agent(setup.clone(), dialer.clone(), driver.clone(), events));
-        tokio::spawn(run_l2_agent(setup, dialer.clone(), driver, switch_events));
+        tokio::spawn(run_load_balancer_agent(setup.clone(), dialer.clone(), NoProber, driver.clone(), events));
+        tokio::spawn(run_l2_agent(setup, dialer.clone(), NoProber, driver, switch_events));
     }
     let count = |kind: &str| counts.lock().get(kind).map_or(0, |(messages, _)| *messages);
     let converge = async || {

@@ -12,11 +12,10 @@ use super::door::vip_bridge;
 use super::faults::Fault;
 use super::model::Kind;
 use super::situations::{Situation, elapsed, reach_if};
-use super::workload::Call;
 use super::world::{Node, STEP_LIMIT, TICK, World};
-use crate::core::model::LoadBalancerId;
+use crate::core::model::{LoadBalancerId, Protocol};
 
-const MOVE_LIMIT: Duration = Duration::from_secs(10);
+pub(super) const MOVE_LIMIT: Duration = Duration::from_secs(10);
 const TAKEOVER_LIMIT: Duration = Duration::from_secs(1);
 /// Each simulated step takes up to 90 ms, and an L2 agent takes one at a time for each network's tunnel.
 const DARK_LIMIT: Duration = Duration::from_secs(2);
@@ -24,16 +23,18 @@ const DARK_LIMIT: Duration = Duration::from_secs(2);
 const BLACKOUT_LIMIT: Duration = Duration::from_secs(45);
 
 listed! {
-    Trial { PowerLoss, Partition, Drain, ControllerCutOff, ControllerRestart, Blackout }
+    Trial { PowerLoss, Partition, Drain, ControllerCutOff, ControllerRestart, Blackout, StoppedAgent, PulledCable, BriefCut, OneAfterAnother, }
 }
 
 /// A load balancer, as it stood before the trial.
 pub(super) struct Subject {
-    id: LoadBalancerId,
+    pub name: String,
+    pub id: LoadBalancerId,
     vip: IpAddr,
-    hosts: BTreeSet<usize>,
+    pub hosts: BTreeSet<usize>,
     /// Some other host fits it.
-    can_move: bool,
+    pub can_move: bool,
+    pub fits_everywhere: bool,
 }
 
 impl World<'_> {
@@ -47,7 +48,16 @@ impl World<'_> {
         tracing::info!("trial: {trial:?} (on {} where it applies)", self.hosts[victim].name);
         match trial {
             Trial::PowerLoss => self.lose_power(victim, &subjects)?,
-            Trial::Partition => self.cut_off(victim, &subjects)?,
+            Trial::Partition if self.has_witnesses() => self.cut_from_controller(victim, &subjects)?,
+            Trial::StoppedAgent if self.has_witnesses() => self.stop_agent(victim, &subjects)?,
+            Trial::PulledCable if self.has_witnesses() => self.pull_cable(victim, &subjects)?,
+            // Without witnesses, a host that is cut off from everything is moved for its silence.
+            Trial::Partition | Trial::StoppedAgent | Trial::PulledCable => {
+                self.begin_fault(Fault::IsolateHost, victim, STEP_LIMIT)?;
+                self.await_fences(victim, &subjects)?;
+            }
+            Trial::BriefCut => self.cut_standbys_briefly(victim, &subjects)?,
+            Trial::OneAfterAnother => self.lose_one_after_another(&subjects)?,
             Trial::Drain => self.drain(victim, &subjects)?,
             Trial::ControllerCutOff => {
                 // They come back a second apart, so the first would be given everything.
@@ -68,11 +78,18 @@ impl World<'_> {
         self.converge()
     }
 
+    fn has_witnesses(&self) -> bool {
+        self.hosts.iter().all(|node| node.protocol >= Protocol::V2 && !node.host.lock().drops_pings)
+    }
+
     fn lose_power(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
         self.begin_fault(Fault::RebootHost, victim, STEP_LIMIT)?;
         let reached = |world: &Self, subject: &Subject| world.is_reached(subject, Some(victim));
         let pairs_answer = |world: &Self| subjects.iter().all(|it| it.hosts.len() == 1 || reached(world, it));
         self.watch_holders(TAKEOVER_LIMIT, Some(victim), subjects, "pairs answer", pairs_answer)?;
+        if self.has_witnesses() && self.hosts.len() >= 3 {
+            self.expect_verdict(victim, subjects)?;
+        }
         let all_answer = |world: &Self| subjects.iter().all(|it| !it.can_move || reached(world, it));
         self.watch_holders(MOVE_LIMIT - TAKEOVER_LIMIT, Some(victim), subjects, "all answer", all_answer)?;
 
@@ -84,8 +101,7 @@ impl World<'_> {
     }
 
     /// The host serves on, so what is moved has two copies with one address.
-    fn cut_off(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
-        self.begin_fault(Fault::Partition, victim, STEP_LIMIT)?;
+    pub(super) fn await_fences(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
         let is_replaced = |world: &Self, subject: &Subject| {
             let (view, bridge) = (world.fabric.view(), vip_bridge());
             let mut others = (0..view.0.len()).filter(|host| *host != victim);
@@ -99,8 +115,7 @@ impl World<'_> {
     }
 
     fn drain(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
-        let agent = self.door().and_then(|door| door.agents(&format!("host={}", self.hosts[victim].name)).pop());
-        self.call(true, |_| Some(Call::enable_agent(&agent?, false)))?;
+        self.disable_agent(victim)?;
         let mut last_reached = vec![elapsed(); subjects.len()];
         self.watch_holders(MOVE_LIMIT, None, subjects, "the host is empty, with no VIP dark for long", |world| {
             for (subject, at) in subjects.iter().zip(&mut last_reached) {
@@ -139,7 +154,7 @@ impl World<'_> {
     }
 
     /// Runs until `done`. Meanwhile no host but the `stale` one may deliver a single's VIP to two copies.
-    fn watch_holders(
+    pub(super) fn watch_holders(
         &mut self,
         limit: Duration,
         stale: Option<usize>,
@@ -170,7 +185,7 @@ impl World<'_> {
     }
 
     /// Whether every host on the VIPs' network delivers to one and the same copy, which is not the stale one.
-    fn is_reached(&self, subject: &Subject, stale: Option<usize>) -> bool {
+    pub(super) fn is_reached(&self, subject: &Subject, stale: Option<usize>) -> bool {
         let is_client = |host: &usize| {
             let orders = &self.hosts[*host].host.lock().orders;
             *host == 0
@@ -182,12 +197,12 @@ impl World<'_> {
     }
 
     /// The hosts to which one host delivers a VIP.
-    fn holders(&self, host: usize, subject: &Subject) -> Vec<usize> {
+    pub(super) fn holders(&self, host: usize, subject: &Subject) -> Vec<usize> {
         let view = self.fabric.view();
         view.holders(view.client(host, &vip_bridge()), subject.vip).into_iter().map(|(host, _)| host).collect()
     }
 
-    fn hosts_of(&self, id: LoadBalancerId) -> BTreeSet<usize> {
+    pub(super) fn hosts_of(&self, id: LoadBalancerId) -> BTreeSet<usize> {
         (0..self.hosts.len()).filter(|host| self.hosts[*host].host.lock().traces().contains(&id)).collect()
     }
 
@@ -197,7 +212,8 @@ impl World<'_> {
             let (hosts, zone) =
                 (self.hosts_of(id), &self.clients.possible()[0].terms(name, "availability_zone")["compute_zone"]);
             let fitting = self.hosts.iter().filter(|node| zone.is_null() || zone == node.zone);
-            Some(Subject { id, vip, can_move: fitting.count() > hosts.len(), hosts })
+            let can_move = fitting.count() > hosts.len();
+            Some(Subject { name: name.clone(), id, vip, hosts, can_move, fits_everywhere: zone.is_null() })
         };
         self.audit.of_kind(Kind::LoadBalancer).filter_map(subject).collect()
     }

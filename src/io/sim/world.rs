@@ -19,7 +19,7 @@ use super::process::Process;
 use super::scenario::{Scenario, Step};
 use super::situations::{self, Situation, elapsed, reach_if};
 use super::workload::{Call, Workload};
-use crate::core::model::{Id, LoadBalancerId, Transport};
+use crate::core::model::{Id, LoadBalancerId, Protocol, Transport};
 
 pub(super) const TICK: Duration = Duration::from_millis(50);
 /// No fault lasts this long, so a step that waits longer has found something stuck.
@@ -104,6 +104,7 @@ impl World<'_> {
                 door: Shared::default(),
                 reset_links: Arc::clone(&reset_links),
                 orders_sent: orders_sent.clone(),
+                too_new: Shared::default(),
             };
             controllers.push(node.clone());
             sim.host(*name, move || futures::TryFutureExt::err_into(node.clone().run()));
@@ -119,8 +120,10 @@ impl World<'_> {
                 host,
                 fabric: fabric.clone(),
                 controllers: names,
+                protocol: if scenario.has_old_agents && index % 2 == 1 { Protocol::V1 } else { Protocol::NEWEST },
             };
             node.host.lock().proxies.last_key = (index as u64) << 32;
+            node.host.lock().drops_pings = scenario.drops_pings;
             hosts.push(node.clone());
             sim.host(host_name(index), move || futures::TryFutureExt::err_into(node.clone().run()));
         }
@@ -281,6 +284,9 @@ impl World<'_> {
             }
         }
         self.check_hosts()?;
+        if let Some(message) = self.controllers.iter().find_map(|node| node.too_new.lock().take()) {
+            return Err(Rule::OldAgentsGetNothingNew.broken(message));
+        }
         self.follow_leader()?;
         self.check_api()
     }

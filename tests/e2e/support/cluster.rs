@@ -114,6 +114,21 @@ impl Cluster {
         (0..3).filter(|host| has_it(&self.hosts[*host])).collect()
     }
 
+    /// The hosts on which a pair's copy really has the VIP.
+    pub fn vip_holders(&self, pair: &Balancer) -> Vec<usize> {
+        let addresses = |host: usize| self.hosts[host].sh(&format!("ip -n {} address", pair.namespace()));
+        self.copies(pair).into_iter().filter(|host| addresses(*host).contains(&format!("{}/32", pair.vip))).collect()
+    }
+
+    /// Makes the physical network, and returns its id and its subnet's.
+    pub fn office(&self) -> (Value, Value) {
+        let provider =
+            json!({ "provider:network_type": "flat", "provider:physical_network": "office", "router:external": true });
+        let network = self.create("/network/v2.0/networks", provider)["id"].take();
+        let subnet = self.create("/network/v2.0/subnets", json!({ "network_id": network, "cidr": "192.168.5.0/24" }));
+        (network, subnet["id"].clone())
+    }
+
     /// One load balancer on each host, in the hosts' order.
     pub fn singles(&self, member: &Backend) -> [Balancer; 3] {
         let mut singles = [(); 3].map(|()| self.simple(json!({}), json!({}), &[member]));

@@ -99,12 +99,18 @@ impl Load {
         super::until("requests are answered", || self.answered.load(Ordering::Relaxed) > before + 50);
     }
 
-    #[track_caller]
-    pub fn assert_none_failed(self) {
+    /// Ends it.
+    pub fn failures(self) -> Vec<String> {
         self.let_run();
         self.stop.store(true, Ordering::Relaxed);
-        let failures: Vec<String> = self.threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
-        assert!(failures.is_empty(), "{} of {:?} requests failed: {failures:?}", failures.len(), self.answered);
+        self.threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_none_failed(self) {
+        let answered = self.answered.clone();
+        let failures = self.failures();
+        assert!(failures.is_empty(), "{} of {answered:?} requests failed: {failures:?}", failures.len());
     }
 }
 

@@ -79,6 +79,7 @@ impl Transaction<'_> {
             generation,
             deleted: false,
             overdue: false,
+            requested: Generation::NONE,
         }
     }
 

@@ -55,7 +55,13 @@ impl Transaction<'_> {
         // A copy that the store had forgotten is put to use again.
         own.agents().for_each(|agent| self.records.remove_all::<Leftover>(Key::pair(agent, id)));
         if let Some(agent) = left {
-            self.entomb(&before, &before.placements[index], agent);
+            let old = &before.placements[index];
+            let tombstone = self.entomb(&before, old, agent);
+            // A successor that is called off has the id of the copy that stays.
+            if let Some(tombstone) = tombstone.filter(|_| placing == Placing::HandOver) {
+                let replaced = ReplacedCopy { copy: old.id, applied: old.applied };
+                self.records.update(tombstone, |tombstone| tombstone.replaced = Some(replaced));
+            }
         }
         self.records.bind_ports(own);
         // A copy that is given up no longer holds a deletion back.
@@ -64,8 +70,13 @@ impl Transaction<'_> {
     }
 
     /// Has an agent remove its copy, and keeps the copy's addresses until it has.
-    pub fn entomb(&mut self, load_balancer: &LoadBalancer, placement: &Placement, agent: AgentId) {
-        let Some(host) = self.records.host_of(agent).cloned() else { return };
+    pub fn entomb(
+        &mut self,
+        load_balancer: &LoadBalancer,
+        placement: &Placement,
+        agent: AgentId,
+    ) -> Option<Id<Leftover>> {
+        let host = self.records.host_of(agent).cloned()?;
         // The host may not have dropped the ports that were released.
         let ports = placement.ports.iter().map(|attachment| Attachment { released: None, ..*attachment }).collect();
         let spec = crate::core::plugin::spec::build(
@@ -74,7 +85,7 @@ impl Transaction<'_> {
             &Placement { ports, ..placement.clone() },
             false,
         );
-        self.records.put(Leftover {
+        Some(self.records.insert(Leftover {
             id: self.chance.id(),
             load_balancer: load_balancer.id,
             agent,
@@ -82,7 +93,8 @@ impl Transaction<'_> {
             ports: spec.held(),
             fate: Fate::Tombstone { removal: load_balancer.generation },
             created_at: self.now,
-        });
+            replaced: None,
+        }))
     }
 }
 

@@ -7,3 +7,4 @@ mod limits;
 mod moves;
 mod serving;
 mod verbatim;
+mod witnesses;

@@ -16,14 +16,14 @@ fn cluster(size: u8) -> Rig {
     rig
 }
 
-fn deploy(rig: &mut Rig, more: serde_json::Value) -> LoadBalancerId {
+pub fn deploy(rig: &mut Rig, more: serde_json::Value) -> LoadBalancerId {
     let id = rig.load_balancer(with(tree(json!({}), json!({})), more));
     answer(rig);
     id
 }
 
 /// Has each host that is still linked apply what it is sent, and returns the orders in words.
-fn answer(rig: &mut Rig) -> Vec<String> {
+pub fn answer(rig: &mut Rig) -> Vec<String> {
     let mut seen = Vec::new();
     while !rig.orders.is_empty() {
         let (order, link) = (rig.orders.remove(0), rig.recipients.remove(0));
@@ -37,7 +37,7 @@ fn answer(rig: &mut Rig) -> Vec<String> {
     seen
 }
 
-fn hosts(rig: &Rig, id: LoadBalancerId) -> String {
+pub fn hosts(rig: &Rig, id: LoadBalancerId) -> String {
     let agents = rig.records().get(id).unwrap().agents();
     agents.map(|agent| rig.records().host_of(agent).unwrap().to_string()).collect()
 }
@@ -46,7 +46,7 @@ fn agent(rig: &Rig, host: &str) -> AgentId {
     rig.records().find::<Agent>(Agent::key(AgentKind::LoadBalancer, &host.parse().unwrap())).unwrap().id
 }
 
-fn disable(rig: &mut Rig, host: &str) {
+pub fn disable(rig: &mut Rig, host: &str) {
     rig.run::<Agent>(Action::UpdateAgent(agent(rig, host), fields(json!({ "admin_state_up": false })))).unwrap();
     rig.step(Input::Tick);
 }
@@ -97,10 +97,7 @@ fn what_has_nowhere_to_go_keeps_serving_and_keeps_its_agent_from_being_deleted()
     let id = deploy(&mut rig, json!({}));
     disable(&mut rig, "a");
     assert_eq!((rig.orders.len(), rig.status(id)), (0, Some(Active)));
-    assert_eq!(
-        rig.reason(id),
-        "Its host is disabled, or lacks a network that it needs. It is not being moved. No agent can host it: a is disabled."
-    );
+    assert_eq!(rig.reason(id), "Its host, a, is disabled. It is not being moved. No agent can host it: a is disabled.");
     assert!(matches!(rig.run::<Agent>(Action::DeleteAgent(agent(&rig, "a"))), Err(Refusal::NowhereToGo { .. })));
 }
 
@@ -127,7 +124,7 @@ fn a_successor_that_never_gets_ready_is_given_up_for_another_and_the_wait_has_a_
 fn nothing_moves_while_most_hosts_are_silent_nor_just_after() {
     let mut rig = cluster(3);
     let id = deploy(&mut rig, json!({}));
-    rig.wait_hearing(60, &[2]);
+    rig.wait_hearing(45, &[2]);
     assert_eq!(hosts(&rig, id), "a");
     assert!(rig.reason(id).ends_with("so the fault may be the controller's."), "{}", rig.reason(id));
     rig.join(1, Vec::new());
@@ -152,6 +149,19 @@ fn nothing_moves_for_ten_seconds_after_a_start_or_a_stall() {
         assert_eq!(hosts(&rig, id), "a");
         rig.wait_hearing(2, &[1, 2]);
         assert_eq!(hosts(&rig, id), "ab");
+    }
+}
+
+#[test]
+fn a_full_cluster_searches_for_a_limited_number_each_pulse_and_for_each_in_turn() {
+    let mut rig = Rig::new();
+    let ids: Vec<_> = (0..120).map(|_| rig.load_balancer(json!({}))).collect();
+    let searched = |rig: &Rig| ids.iter().filter(|id| rig.reason(**id).contains("a is full")).count();
+    rejoin(&mut rig, "a", |profile| profile.capacity = Some(0));
+    assert_eq!(searched(&rig), 50);
+    for expected in [100, 120] {
+        rig.wait(1, true);
+        assert_eq!(searched(&rig), expected);
     }
 }
 

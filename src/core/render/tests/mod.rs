@@ -173,9 +173,9 @@ fn a_pair_and_a_fence_match_their_snapshots() {
     let sticky = json!({ "session_persistence": { "type": "SOURCE_IP" } });
     let mut spec = pair_order(tree(json!({}), sticky)).spec.clone().unwrap();
     assert_snapshot("haproxy_pair", &haproxy(&spec.proxy).unwrap().text);
-    assert_snapshot("keepalived_pair", &keepalived(&spec).unwrap().unwrap().text);
+    assert_snapshot("keepalived_pair", &keepalived(&spec, Priority::default()).unwrap().unwrap().text);
     spec.proxy.vips.push("fd77::80".parse().unwrap());
-    assert_snapshot("keepalived_dual_stack", &keepalived(&spec).unwrap().unwrap().text);
+    assert_snapshot("keepalived_dual_stack", &keepalived(&spec, Priority::default()).unwrap().unwrap().text);
     let fenced = ["192.0.2.2", "2001:db8::2"].map(|end| (end.parse().unwrap(), spec.ports[0].mac));
     assert_snapshot("nftables_fence", &fence("lbaasd", &fenced.into()).unwrap());
     assert_snapshot("nftables_shield", &shield("lbaasd_shield", Some(7)).unwrap());

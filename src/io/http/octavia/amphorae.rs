@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::core::model::*;
 use crate::core::plugin::{Action, Tracked};
 use crate::core::protocol::{LinkName, Pair};
+use crate::core::render::Priority;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Column, columns};
 use crate::io::http::error::ApiError;
@@ -35,9 +36,10 @@ fn all_columns() -> Vec<Column<Amphora>> {
         Some(&call.records().get(amphora.placement.agent?)?.profile)
     }
     fn status(call: &Call, amphora: &Amphora) -> &'static str {
-        let is_silent = amphora.placement.agent.is_some_and(|agent| !call.snapshot.is_alive(agent));
+        let is_out = amphora.placement.agent.is_some()
+            && !call.snapshot.copy_state(&amphora.parent, &amphora.placement).serves();
         match amphora.parent.status(&call.snapshot).provisioning {
-            _ if is_silent || amphora.placement.lost => "ERROR",
+            _ if is_out || amphora.placement.lost => "ERROR",
             ProvisioningStatus::Active | ProvisioningStatus::PendingUpdate => "ALLOCATED",
             other => other.as_str(),
         }
@@ -71,7 +73,7 @@ fn all_columns() -> Vec<Column<Amphora>> {
         "cert_expiration" => Value::Null,
         "lb_network_ip" => Value::Null,
         "vrrp_id" => pair(call, amphora).map(|_| 1),
-        "vrrp_priority" => pair(call, amphora).map(Pair::priority),
+        "vrrp_priority" => pair(call, amphora).map(|pair| Priority { is_active: role(call, amphora) == "MASTER", ..Priority::default() }.number(pair)),
         "image_id" => Value::Null,
         "compute_flavor" => Value::Null,
     } filters {

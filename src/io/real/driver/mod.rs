@@ -204,6 +204,7 @@ impl DeviceDriver for NamespaceDriver {
                 daemons.stop_keepalived(id).await?;
                 daemons.keepalived.start(&Namespace::require(id)?, &vrrp.text).await
             }
+            Step::ReloadKeepalived(vrrp) => daemons.keepalived.reload(&vrrp.text),
             Step::StopKeepalived => daemons.stop_keepalived(id).await,
             Step::AwaitElection(vip) => probes::await_answer(&Namespace::require(id)?, *vip).await,
             Step::TuneProxy(config, tunes, secrets) => proxy.tune(config, tunes, secrets).await,

@@ -15,6 +15,7 @@ use crate::io::real::config::Config;
 use crate::io::real::driver::{IntegrationBridge, NamespaceDriver};
 use crate::io::real::haproxy::Cgroups;
 use crate::io::real::netlink::Netlink;
+use crate::io::real::prober::NetworkProber;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::StateDir;
 use crate::io::real::switch::{Bridges, Host, HostSwitch, Ovs};
@@ -56,6 +57,7 @@ impl Agents {
         let capabilities = installed.map(|(capability, _)| capability).chain(&of_switch);
         setup.profile.capabilities = capabilities.map(ToString::to_string).collect();
         setup.profile.tunnel = tunnel.filter(|_| of_switch.contains(&Capability::Vxlan));
+        setup.profile.address = tunnel.map(|tunnel| tunnel.address);
 
         let bridge = match config.switch {
             SwitchKind::OpenStack => Some(IntegrationBridge::open(state, config.ovs.clone()).await?),
@@ -63,9 +65,11 @@ impl Agents {
         };
         if let Some(haproxy) = haproxy {
             let (sender, events) = mpsc::channel(QUEUE);
+            let prober = NetworkProber::new(&setup.profile, state.link_group(), config.ovs.clone())?;
             loops.spawn(run_load_balancer_agent(
                 setup,
                 dialer,
+                prober,
                 NamespaceDriver::new(state, haproxy, bridge, sender)?,
                 events,
             ));
@@ -83,11 +87,12 @@ async fn start_l2_agent(
 ) -> anyhow::Result<()> {
     let (host, mappings, (sender, events)) = (Host::new(state)?, config.bridge_mappings.clone(), mpsc::channel(QUEUE));
     host.watch(sender.clone())?;
+    let prober = NetworkProber::new(&setup.profile, state.link_group(), config.ovs.clone())?;
     if config.switch == SwitchKind::Ovs {
         let ovs = Ovs::new(state, config.ovs.clone(), mappings);
         ovs.check().await?;
         ovs.watch(sender);
-        loops.spawn(run_l2_agent(setup, dialer, HostSwitch(host, ovs), events));
+        loops.spawn(run_l2_agent(setup, dialer, prober, HostSwitch(host, ovs), events));
         return Ok(());
     }
     ensure!(
@@ -100,7 +105,7 @@ async fn start_l2_agent(
             format!("'bridge_mappings' names {name}, which this host lacks: make that bridge first")
         })?;
     }
-    loops.spawn(run_l2_agent(setup, dialer, HostSwitch(host, Bridges(mappings)), events));
+    loops.spawn(run_l2_agent(setup, dialer, prober, HostSwitch(host, Bridges(mappings)), events));
     Ok(())
 }
 

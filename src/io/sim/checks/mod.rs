@@ -11,6 +11,7 @@ use std::fmt;
 
 pub use always::Watch;
 pub use networking::misrouted;
+pub use service::is_any_copy_behind;
 pub use serving::wrong_serving_status;
 pub use settled::{leak, unsettled};
 pub use v1::unsettled_v1;
@@ -35,6 +36,10 @@ pub enum Rule {
     OneTenantDelaysNoOther,
     SurvivesItsHost,
     SilenceMovesNothing,
+    StaleCopiesStop,
+    ActiveKeepsItsVips,
+    StatusIsTrue,
+    OldAgentsGetNothingNew,
     /// No two controllers both commit, or both answer reads.
     OneLeader,
     AnotherTakesOver,

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::core::model::{LoadBalancerId, PoolId, Transport, Weight};
 use crate::core::protocol::{ListenerSpec, PolicySpec, ProxySpec};
+use crate::io::sim::audit::Shown;
 use crate::io::sim::model::{Kind, Model, Name, Resource, Settings};
 use crate::io::sim::nodes::AgentNode;
 
@@ -72,6 +73,13 @@ pub fn served(hosts: &[AgentNode], id: LoadBalancerId, vip: IpAddr) -> Vec<Servi
         )
     };
     hosts.iter().filter_map(on).collect()
+}
+
+/// Whether a host that can be reached lacks a port that the model has.
+pub fn is_any_copy_behind(model: &Model, name: &str, shown: &Shown, hosts: &[AgentNode]) -> bool {
+    let expected = expected(model, name);
+    let copies = shown.balancer().map(|(id, vip)| served(hosts, id, vip)).unwrap_or_default();
+    copies.iter().any(|copy| !copy.keys().eq(expected.keys()))
 }
 
 fn of_listener(listener: &ListenerSpec, spec: &ProxySpec) -> (Port, Value) {

@@ -199,6 +199,7 @@ impl FakeHost {
             Step::SetRoutes(routes) => self.kernel.set_routes(id, routes)?,
             Step::AwaitCarrier(_) | Step::AwaitElection(_) => {}
             Step::RunKeepalived(vrrp) => self.run_keepalived(id, vrrp, whole)?,
+            Step::ReloadKeepalived(vrrp) => self.reload_keepalived(id, vrrp)?,
             Step::StopKeepalived => self.stop_keepalived(id, whole),
             Step::Announce(port) => self.kernel.link(id, &port.link()).map(drop)?,
             Step::AnnounceArrival(_) => {}

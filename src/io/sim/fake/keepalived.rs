@@ -45,18 +45,23 @@ impl FakeHost {
 
     pub(super) fn run_keepalived(&mut self, id: LoadBalancerId, vrrp: &Vrrp, whole: bool) -> anyhow::Result<()> {
         self.stop_keepalived(id, true);
-        let setting =
-            |name| vrrp.text.lines().find_map(|line| line.trim().strip_prefix(name)).context("a bad configuration");
         let daemon = Daemon {
             namespace: self.kernel.named(id)?.serial,
             vrrp: vrrp.clone(),
-            link: LinkName::recognise(setting("interface ")?).context("a bad interface")?,
-            priority: setting("priority ")?.parse()?,
+            link: LinkName::recognise(setting(vrrp, "interface ")?).context("a bad interface")?,
+            priority: setting(vrrp, "priority ")?.parse()?,
             is_master: false,
             silence: 0,
             has_heard_one: false,
         };
         self.keepaliveds.insert(id, whole.then_some(daemon));
+        Ok(())
+    }
+
+    pub(super) fn reload_keepalived(&mut self, id: LoadBalancerId, vrrp: &Vrrp) -> anyhow::Result<()> {
+        let daemon = self.keepaliveds.get_mut(&id).and_then(Option::as_mut).context("it is not running")?;
+        daemon.priority = setting(vrrp, "priority ")?.parse()?;
+        daemon.vrrp = vrrp.clone();
         Ok(())
     }
 
@@ -67,6 +72,10 @@ impl FakeHost {
         }
         self.settle([]);
     }
+}
+
+fn setting<'a>(vrrp: &'a Vrrp, name: &str) -> anyhow::Result<&'a str> {
+    vrrp.text.lines().find_map(|line| line.trim().strip_prefix(name)).context("a bad configuration")
 }
 
 impl Fabric {
@@ -92,7 +101,7 @@ impl Fabric {
                 Some(None) if was_master => {}
                 Some(None) => {
                     daemon.silence += 1;
-                    daemon.is_master = daemon.silence >= if daemon.priority >= 200 { 10 } else { 11 };
+                    daemon.is_master = daemon.silence >= if daemon.priority >= 140 { 10 } else { 11 };
                     reach_if(daemon.is_master && daemon.has_heard_one, Situation::StandbyTookOver);
                     undecided = true;
                 }

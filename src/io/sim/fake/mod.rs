@@ -5,6 +5,7 @@ mod driver;
 mod fabric;
 mod keepalived;
 mod kernel;
+mod prober;
 mod proxies;
 mod switch;
 
@@ -13,13 +14,14 @@ use std::net::{IpAddr, SocketAddr};
 
 pub use driver::FakeDriver;
 pub use fabric::{Fabric, Station};
+pub use prober::{FakeProber, NoProber};
 use tokio::sync::mpsc;
 
 use self::kernel::Kernel;
 use self::proxies::Proxies;
 use crate::core::agent::Event;
 use crate::core::l2::SwitchEvent;
-use crate::core::model::{ListenerId, LoadBalancerId, PublicKey, Server, Transport, Weight};
+use crate::core::model::{Id, ListenerId, LoadBalancerId, Placement, PublicKey, Server, Transport, Weight};
 use crate::core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec, Wiring};
 use crate::io::sim::situations::{Situation, reach_if};
 
@@ -39,6 +41,13 @@ pub struct FakeHost {
     pub controller_key: Option<PublicKey>,
     /// Its tunnels carry nothing.
     isolated: bool,
+    pub address: Option<IpAddr>,
+    /// It has no power.
+    pub is_off: bool,
+    /// As a firewall may, so that it has no witness.
+    pub drops_pings: bool,
+    /// The copies that other hosts have said are replaced, while its agent listens for that.
+    notices: Option<BTreeSet<Id<Placement>>>,
     /// Goes up with everything that is done to the host, so that checks know when to look.
     pub activity: u64,
     /// An order that replaced a newer one on the disk.

@@ -129,6 +129,8 @@ pub fn of_agents() -> Vec<String> {
 
 /// Both agents, on a host that is empty and on which every task succeeds.
 pub fn to_agent(bytes: &[u8]) -> bool {
+    // What an agent only partly understands must not end it either.
+    bytes.split(|byte| *byte == b'\n').for_each(|line| drop(ToAgent::read(line)));
     let messages = messages::<ToAgent>(bytes);
     if messages.is_empty() {
         return false;
@@ -164,6 +166,7 @@ fn obey<E, T>(
             match effects.pop_front() {
                 Some(AgentEffect::Run(task)) => effects.extend(agent.handle(at(seconds), AgentInput::Host(run(task)))),
                 Some(AgentEffect::Send(message)) => assert_round_trip(&message),
+                Some(AgentEffect::Probe(_)) => {}
                 None => break,
             }
         }

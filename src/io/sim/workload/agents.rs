@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Call, Workload};
 use crate::io::sim::door::Door;
-use crate::io::sim::model::Edit;
+use crate::io::sim::model::{Edit, Kind};
 
 const AGENTS: &str = "/network/v2.0/agents";
 
@@ -16,6 +16,11 @@ impl Door {
 }
 
 impl Workload<'_> {
+    /// A change that every copy of this load balancer has to make.
+    pub fn add_listener(mut self, name: &str) -> Option<Call> {
+        Some(self.create(Kind::Listener, self.audit.shown.get_key_value(name)?))
+    }
+
     /// Begins a drain, or ends one.
     pub(super) fn toggle_agent(&mut self) -> Option<Call> {
         let agents = self.door.agents("");
