@@ -8,6 +8,7 @@ mod support;
 mod changes;
 mod client;
 mod density;
+mod endurance;
 mod failover;
 mod first;
 mod floor;
@@ -47,8 +48,10 @@ enum Group {
     Growth,
     /// 100,000 load balancers on fake hosts, overload, and agents that reconnect
     Scale,
-    /// For how long VIPs are dark when a host is lost or drained, and the API when a controller is
+    /// For how long VIPs are dark when a host is lost, cut off or drained, and the API when a controller is
     Failover,
+    /// Ten minutes with every core saturated, five of them with an agent stopped
+    Endurance,
 }
 
 /// Runs the benchmarks, and fails if one misses its target.
@@ -117,6 +120,7 @@ impl Run {
             Group::Traffic => traffic::run(self),
             Group::Changes => changes::run(self),
             Group::Growth => growth::run(self),
+            Group::Endurance => endurance::run(self),
             Group::Scale => scale::run(self),
             Group::Failover => {
                 failover::run(self);
