@@ -1,5 +1,6 @@
 //! What keeps tenants from each other and from the host: limits on their processes, and on where their packets go.
 
+mod filters;
 mod network;
 mod processes;
 mod stalls;
