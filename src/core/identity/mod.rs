@@ -1,5 +1,7 @@
 //! Standalone identity: the part of Keystone that load-balancer clients need.
 
+#[cfg(test)]
+mod tests;
 mod throttle;
 
 pub use throttle::{Attempt, Throttle};
@@ -48,16 +50,17 @@ impl Transaction<'_> {
         password: Option<PasswordHash>,
     ) -> Result<Id<User>, Refusal> {
         let mut user = self.administered(id, &mut fields, User::new)?;
+        let replaces_password = id.is_some() && password.is_some();
         if password.is_some() {
-            (user.password, user.tokens_valid_from) = (password, self.now);
+            user.password = password;
         }
         self.edit_unique_name(user.id, &mut user.name, &mut fields)?;
         fields.edit("description", &mut user.description)?;
         fields.edit("email", &mut user.email)?;
         fields.edit_or("enabled", &mut user.enabled, true)?;
-        // Or they would return with their user.
-        if !user.enabled {
-            user.tokens_valid_from = self.now;
+        // A disabled user's tokens would otherwise work again once the user is enabled.
+        if replaces_password || !user.enabled {
+            user.end_all_tokens(self.now);
         }
         fields.edit("default_project_id", &mut user.default_project)?;
         self.finish_identity(user, fields)
@@ -66,11 +69,14 @@ impl Transaction<'_> {
     /// Ends the token of one sign-in, and all that were made from it. The API has seen that the caller holds one.
     pub fn revoke_sign_in(&mut self, id: Id<User>, expires_at: Timestamp) -> Result<Id<User>, Refusal> {
         let mut user = self.records.require(id)?.clone();
-        user.revoked.retain(|other| *other > self.now);
-        user.revoked.insert(expires_at);
-        if user.revoked.len() > MOST_REVOKED {
-            (user.tokens_valid_from, user.revoked) = (self.now, [expires_at].into());
+        if user.revoked.len() >= MOST_REVOKED {
+            user.prune_revoked(self.now);
         }
+        if user.revoked.len() >= MOST_REVOKED {
+            user.end_all_tokens(self.now);
+            user.revoked.clear();
+        }
+        user.revoked.insert(expires_at);
         Ok(self.records.insert(user))
     }
 

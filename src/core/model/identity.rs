@@ -30,23 +30,76 @@ pub struct User {
     pub email: Option<Name>,
     pub enabled: bool,
     pub password: Option<PasswordHash>,
-    /// When the password was last replaced, or the user disabled. Older tokens no longer hold.
+    /// Rises whenever all the user's tokens are ended, also if the clock has gone back. See [`TokenStamp`].
     pub tokens_valid_from: Timestamp,
+    /// Tokens without a stamp, which the first release issued, no longer hold.
+    #[serde(default)]
+    pub requires_stamp: bool,
     /// Sign-ins that were revoked, each known by the microsecond at which all its tokens expire.
     #[serde(default)]
     pub revoked: BTreeSet<Timestamp>,
+    /// No sign-in that was dropped from `revoked` expires later than this.
+    #[serde(default)]
+    pub pruned_until: Timestamp,
     pub default_project: Option<Id<Project>>,
+}
+
+/// What a token copies from its user when it is issued. Whether the user has changed since is then
+/// a test for equality, which no clock can get wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TokenStamp {
+    valid_from: Timestamp,
+    pruned_until: Timestamp,
 }
 
 impl User {
     pub fn new(id: Id<Self>) -> Self {
-        let (name, description, email, password, tokens_valid_from, revoked, default_project) = Default::default();
-        Self { id, name, description, email, enabled: true, password, tokens_valid_from, revoked, default_project }
+        Self {
+            id,
+            name: Name::default(),
+            description: Description::default(),
+            email: None,
+            enabled: true,
+            password: None,
+            tokens_valid_from: Timestamp::default(),
+            requires_stamp: false,
+            revoked: BTreeSet::new(),
+            pruned_until: Timestamp::default(),
+            default_project: None,
+        }
     }
 
-    pub fn stands_by(&self, issued_at: Timestamp, expires_at: Timestamp) -> bool {
-        issued_at >= self.tokens_valid_from && !self.revoked.contains(&expires_at)
+    pub fn token_stamp(&self) -> TokenStamp {
+        TokenStamp { valid_from: self.tokens_valid_from, pruned_until: self.pruned_until }
     }
+
+    /// Whether a token has been neither ended nor revoked.
+    pub fn accepts_token(&self, stamp: Option<TokenStamp>, issued_at: Timestamp, expires_at: Timestamp) -> bool {
+        let is_current = match stamp {
+            Some(stamp) => stamp.valid_from == self.tokens_valid_from,
+            None => !self.requires_stamp && issued_at >= self.tokens_valid_from,
+        };
+        let predates_pruning = stamp.is_none_or(|stamp| stamp.pruned_until != self.pruned_until);
+        let may_be_pruned = predates_pruning && expires_at <= self.pruned_until;
+        is_current && !may_be_pruned && !self.revoked.contains(&expires_at)
+    }
+
+    pub fn end_all_tokens(&mut self, now: Timestamp) {
+        self.tokens_valid_from = now.max(just_after(self.tokens_valid_from));
+        self.requires_stamp = true;
+    }
+
+    /// Forgets the revoked sign-ins that have expired. They stay refused, should the clock prove to be fast.
+    pub fn prune_revoked(&mut self, now: Timestamp) {
+        if let Some(latest) = self.revoked.range(..=now).next_back() {
+            self.pruned_until = just_after(self.pruned_until).max(*latest);
+            self.revoked.retain(|expires_at| *expires_at > now);
+        }
+    }
+}
+
+fn just_after(time: Timestamp) -> Timestamp {
+    Timestamp(time.0.saturating_add(1))
 }
 
 /// An argon2 hash in PHC form.

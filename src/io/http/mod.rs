@@ -82,7 +82,7 @@ impl Api {
 
     fn check_token(&self, token: &str, records: &Records) -> Option<tokens::Claims> {
         let claims = self.tokens.check(token, self.clock.now().wall)?;
-        records.get(claims.user)?.stands_by(claims.issued_at, claims.expires_at).then_some(claims)
+        records.get(claims.user)?.accepts_token(claims.stamp, claims.issued_at, claims.expires_at).then_some(claims)
     }
 
     fn draw<T>(&self, draw: impl FnOnce(&mut Chance) -> T) -> T {

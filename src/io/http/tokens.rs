@@ -9,7 +9,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use crate::core::model::{Id, Project, User};
+use crate::core::model::{Id, Project, TokenStamp, User};
 use crate::core::time::Timestamp;
 use crate::core::to_json;
 
@@ -22,6 +22,9 @@ pub struct Claims {
     pub project: Option<Id<Project>>,
     pub issued_at: Timestamp,
     pub expires_at: Timestamp,
+    /// The first release issued tokens without one.
+    #[serde(default)]
+    pub stamp: Option<TokenStamp>,
 }
 
 #[derive(Clone)]
@@ -71,6 +74,7 @@ mod tests {
             project: None,
             issued_at: Timestamp(1),
             expires_at: Timestamp(9),
+            stamp: None,
         };
         let token = tokens(1).issue(&claims);
         assert_eq!(tokens(1).check(&token, Timestamp(8)), Some(claims));

@@ -99,8 +99,13 @@ impl Door {
         let tokens = Tokens::new(&KEY, Duration::ZERO)?;
         let account = |name| {
             let (user, project) = (store.find(name)?, store.find(name)?);
-            let claims =
-                Claims { user, project: Some(project), issued_at: Timestamp(0), expires_at: Timestamp(i64::MAX) };
+            let claims = Claims {
+                user,
+                project: Some(project),
+                issued_at: Timestamp(0),
+                expires_at: Timestamp(i64::MAX),
+                stamp: None,
+            };
             anyhow::Ok(Account {
                 token: tokens.issue(&claims),
                 caller: store.records()?.caller(user, project).context("no role")?,

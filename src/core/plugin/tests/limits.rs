@@ -123,7 +123,7 @@ fn revocations_are_forgotten_when_they_expire_and_too_many_end_every_token() {
         rig.seconds = seconds;
         rig.run::<User>(Action::RevokeSignIn { user, expires_at: Timestamp(expires_at) }).unwrap();
         let user = rig.records().get(user).unwrap();
-        (user.revoked.len(), user.stands_by(at(0).wall, Timestamp(hour)))
+        (user.revoked.len(), user.accepts_token(None, at(0).wall, Timestamp(hour)))
     };
     assert_eq!(revoke(1, at(2).wall.0), (1, true));
     assert_eq!((1..=1_000).map(|it| revoke(3, hour + it)).last(), Some((1_000, true)));

@@ -110,7 +110,7 @@ pub async fn sign_in(visit: Visit) -> Result<Response, ApiError> {
             Some(project.ok_or_else(ApiError::unauthorized)?.id)
         }
     };
-    let claims = Claims { user: user.id, project, issued_at, expires_at };
+    let claims = Claims { user: user.id, project, issued_at, expires_at, stamp: Some(user.token_stamp()) };
     let body = token_view(&visit, records, &claims).ok_or_else(ApiError::unauthorized)?;
     Ok((StatusCode::CREATED, [(SUBJECT_TOKEN, visit.api.tokens.issue(&claims))], body).into_response())
 }

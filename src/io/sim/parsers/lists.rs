@@ -35,6 +35,7 @@ static SERVICE: LazyLock<(Router, String)> = LazyLock::new(|| {
         project: Some(project),
         issued_at: Timestamp(0),
         expires_at: Timestamp(i64::MAX),
+        stamp: None,
     });
     (
         block_on(async {
