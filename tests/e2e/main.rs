@@ -14,6 +14,7 @@ mod confinement;
 mod crashes;
 mod damage;
 mod dashboard;
+mod database_hosts;
 mod datagrams;
 mod disks;
 mod doctor;

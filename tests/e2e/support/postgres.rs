@@ -43,6 +43,26 @@ impl PostgresServer {
         self.sh(&format!("pg_ctl -D {FOLDER}/data -l {FOLDER}/log -w {action} </dev/null"));
     }
 
+    /// Starts a copy that follows the server, on port 5433.
+    pub fn start_standby(&self) {
+        self.sh(&format!(
+            "cd {FOLDER}; pg_basebackup -h {FOLDER} -U postgres -D standby --write-recovery-conf --checkpoint=fast --no-sync
+             pg_ctl -D standby -l standby.log -o '-p 5433' -w start </dev/null"
+        ));
+    }
+
+    /// Stops all the server's processes where they are, and promotes the standby once it has all that was written.
+    pub fn hang_and_promote_standby(&self) {
+        let written = self.sql("postgres", "SELECT pg_current_wal_flush_lsn()");
+        let has_it = format!("SELECT bool_and(flush_lsn >= '{written}') FROM pg_stat_replication");
+        assert!((0..1_000).any(|_| self.sql("postgres", &has_it) == "t"), "the standby does not catch up");
+        self.sh(&format!(
+            "cd {FOLDER}; server=$(head -1 data/postmaster.pid); kill -STOP $server
+             for child in $(grep -l \"^PPid:.$server$\" /proc/[0-9]*/status | cut -d/ -f3); do kill -STOP $child; done
+             pg_ctl -D standby -w promote </dev/null"
+        ));
+    }
+
     pub fn serve_tls(&self, certificate_and_key: &str) {
         self.sh(&format!(
             "cd {FOLDER}/data; umask 077; echo '{certificate_and_key}' | tee server.crt > server.key

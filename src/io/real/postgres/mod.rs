@@ -1,5 +1,6 @@
 //! The store that several controllers share: one table of records, and the lease that fences it.
 
+mod hosts;
 mod lease;
 mod session;
 mod url;

@@ -1,5 +1,7 @@
 //! One connection, made anew whenever it is in doubt, with a time limit on all that is done on it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use postgres_openssl::MakeTlsConnector;
@@ -10,11 +12,14 @@ use tokio_postgres::error::Severity;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Error, Row};
 
-use super::{DatabaseUrl, SCHEMA};
+use super::{DatabaseUrl, SCHEMA, hosts};
 
-/// For each of the URL's hosts.
+/// Each address of each host has this long to take the connection, and this long until it is ready for a statement.
+/// The URL's `connect_timeout` replaces both.
 const CONNECT_LIMIT: Duration = Duration::from_secs(1);
 const SIGN_IN_LIMIT: Duration = Duration::from_secs(5);
+/// As in libpq.
+const SHORTEST_SIGN_IN_LIMIT: Duration = Duration::from_secs(2);
 /// Lets the server's own limit strike first, which leaves no doubt about the outcome.
 const GRACE: Duration = Duration::from_millis(500);
 /// For how long the server's kernel may leave a packet unanswered.
@@ -34,7 +39,10 @@ pub enum Trouble {
 
 #[derive(Clone)]
 pub struct Server {
-    config: Config,
+    hosts: Arc<[Config]>,
+    /// The host that last took a connection. It is tried first, so that one that hangs costs its time limit only once.
+    preferred: Arc<AtomicUsize>,
+    sign_in_limit: Duration,
     tls: MakeTlsConnector,
     pub name: String,
 }
@@ -49,7 +57,14 @@ impl Server {
         if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
             config.password(password);
         }
-        Ok(Self { config, tls: url.tls()?, name: url.to_string() })
+        let chosen_limit = url.config.get_connect_timeout().map(|limit| SHORTEST_SIGN_IN_LIMIT.max(*limit));
+        Ok(Self {
+            hosts: hosts::each_host(&config)?.into(),
+            preferred: Arc::default(),
+            sign_in_limit: chosen_limit.unwrap_or(SIGN_IN_LIMIT),
+            tls: url.tls()?,
+            name: url.to_string(),
+        })
     }
 
     /// `limit` is for each statement.
@@ -57,8 +72,39 @@ impl Server {
         Session { server: self.clone(), limit, open: None }
     }
 
-    async fn connect(&self, limit: Duration) -> Result<Open, Error> {
-        let (client, connection) = self.config.connect(self.tls.clone()).await?;
+    /// Connects to a host that takes writes. If none does, the last one's trouble is returned.
+    async fn connect(&self, limit: Duration) -> Result<Open, Trouble> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut trouble = Trouble::Failed(format!("{}: no host has an address", self.name));
+        for (index, host) in self.hosts.iter().enumerate().cycle().skip(first).take(self.hosts.len()) {
+            let lookup = timeout(self.sign_in_limit, hosts::each_address(host)).await;
+            let addresses = match lookup.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                Ok(addresses) => addresses,
+                Err(error) => {
+                    trouble = Trouble::Failed(format!("{}: {error}", self.name));
+                    continue;
+                }
+            };
+            for address in addresses {
+                match timeout(self.sign_in_limit, self.sign_in(&address, limit)).await {
+                    Ok(Ok(open)) => {
+                        self.preferred.store(index, Ordering::Relaxed);
+                        return Ok(open);
+                    }
+                    Ok(Err(error)) => trouble = self.not_connected(error),
+                    Err(_) => trouble = Trouble::Failed(self.no_answer()),
+                }
+            }
+        }
+        Err(trouble)
+    }
+
+    fn no_answer(&self) -> String {
+        format!("{}: no answer in time", self.name)
+    }
+
+    async fn sign_in(&self, address: &Config, limit: Duration) -> Result<Open, Error> {
+        let (client, connection) = address.connect(self.tls.clone()).await?;
         let mut task = JoinSet::new();
         task.spawn(connection);
         // A role's or a database's defaults must weaken neither the fence nor a commit.
@@ -113,14 +159,10 @@ impl Session {
     /// Runs one statement as a transaction of its own. It is sent whole, so a client that stands still holds no lock.
     pub async fn run(&mut self, sql: &str, values: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>, Trouble> {
         let (server, limit) = (&self.server, self.limit);
-        let late = || format!("{}: no answer in time", server.name);
         // It is put back only after a clear answer, so a caller that gives up closes it too.
         let open = match self.open.take().filter(|open| !open.client.is_closed()) {
             Some(open) => open,
-            None => timeout(SIGN_IN_LIMIT, server.connect(limit))
-                .await
-                .map_err(|_| Trouble::Failed(late()))?
-                .map_err(|error| server.not_connected(error))?,
+            None => server.connect(limit).await?,
         };
         match timeout(limit + GRACE, open.client.query_typed(sql, values)).await {
             Ok(Ok(rows)) => {
@@ -129,7 +171,7 @@ impl Session {
             }
             Ok(Err(error)) if was_rolled_back(&error) => Err(Trouble::Failed(server.describe(error))),
             Ok(Err(error)) => Err(Trouble::Unknown(server.describe(error))),
-            Err(_) => Err(Trouble::Unknown(late())),
+            Err(_) => Err(Trouble::Unknown(server.no_answer())),
         }
     }
 }
