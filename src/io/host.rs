@@ -12,6 +12,8 @@ use crate::core::protocol::{Measurement, Order, Round, RoundResult, Wiring};
 
 /// A task that takes longer is dropped, and counts as failed.
 const TASK_TIMEOUT: Duration = Duration::from_secs(10);
+/// A proxy that is busy loading its configuration gets that time again, this often at the most.
+const MOST_EXTENSIONS: u32 = 59;
 
 /// Runs load balancers. Any call may be dropped half way, and calls for one load balancer never
 /// overlap. A driver reports exits and changes of health on the channel that it was made with.
@@ -23,6 +25,9 @@ pub trait DeviceDriver: Send + Sync + 'static {
     fn inspect(&self, id: LoadBalancerId) -> impl Future<Output = anyhow::Result<Device>> + Send;
 
     fn measure(&self, id: LoadBalancerId) -> impl Future<Output = anyhow::Result<Measurement>> + Send;
+
+    /// While a step is starting a proxy, a number that changes as long as that gets on. It may be asked at any time.
+    fn start_progress(&self, id: LoadBalancerId) -> Option<u64>;
 
     /// The one call that may overlap with others for its load balancer.
     fn probe(&self, id: LoadBalancerId, probe: &Probe) -> impl Future<Output = anyhow::Result<ProbeResults>> + Send;
@@ -60,7 +65,7 @@ pub async fn run_device_task(driver: Arc<impl DeviceDriver>, task: Task) -> Even
 }
 
 async fn run_work(driver: &impl DeviceDriver, id: LoadBalancerId, work: Work) -> Event {
-    let result = within_time(async {
+    let result = while_progressing(|| driver.start_progress(id), async {
         Ok(match &work {
             Work::Inspect => Finding::Device(driver.inspect(id).await?),
             Work::Measure => Finding::Measurement(driver.measure(id).await?),
@@ -92,5 +97,26 @@ pub async fn run_switch_task(switch: Arc<impl Switch>, task: SwitchTask) -> Swit
 }
 
 async fn within_time<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    timeout(TASK_TIMEOUT, task).await.map_err(|_| anyhow::anyhow!("no result within {} s", TASK_TIMEOUT.as_secs()))?
+    while_progressing(|| None, task).await
+}
+
+async fn while_progressing<T>(
+    progress: impl Fn() -> Option<u64>,
+    task: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let mut task = std::pin::pin!(task);
+    let mut last_progress = None;
+    let mut waited = Duration::ZERO;
+    for _ in 0..=MOST_EXTENSIONS {
+        if let Ok(result) = timeout(TASK_TIMEOUT, &mut task).await {
+            return result;
+        }
+        waited += TASK_TIMEOUT;
+        let latest = progress();
+        if latest == last_progress {
+            break;
+        }
+        last_progress = latest;
+    }
+    anyhow::bail!("no result within {} s", waited.as_secs())
 }

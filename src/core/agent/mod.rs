@@ -31,6 +31,8 @@ use super::witness::Witness;
 const MOST_BUSY: usize = 32;
 /// One whose proxy takes longer than this to answer waits on, but no longer counts among those.
 const TURN: Duration = Duration::from_millis(100);
+/// The same for any other step. Only a proxy that is loading a large configuration gets this far.
+const LONG_TURN: Duration = Duration::from_secs(11);
 const MEASURE_EVERY: Duration = Duration::from_secs(3);
 /// With the controller's delay in saving them, counters stay under ten seconds old.
 const MEASURE_QUIET_EVERY: Duration = Duration::from_secs(7);
@@ -252,7 +254,7 @@ impl LoadBalancerAgent {
         self.busy.insert(id);
         match self.instances.get(&id).is_some_and(|instance| instance.awaits_proxy(&work)) {
             true => self.turns.set(id, now + TURN),
-            false => self.turns.cancel(&id),
+            false => self.turns.set(id, now + LONG_TURN),
         }
         self.effects.push(AgentEffect::Run(Task::Work(id, work)));
     }

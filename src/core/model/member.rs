@@ -84,6 +84,12 @@ bounded!(
 
 impl Weight {
     pub const ZERO: Self = Self(0);
+
+    /// To the nearest whole number, but a member that gets clients goes on getting some.
+    pub fn divided_by(self, divisor: std::num::NonZeroU16) -> Self {
+        let divisor = divisor.get();
+        Self((self.0.saturating_add(divisor / 2) / divisor).max(self.0.min(1)))
+    }
 }
 
 /// An address that a load balancer may be told to connect to.

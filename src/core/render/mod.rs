@@ -74,14 +74,14 @@ pub fn haproxy(spec: &ProxySpec) -> Result<Rendered, RenderError> {
         for (member, server) in spec.members_up(pool) {
             let settings =
                 words.settings(server, view::member_number(*member, &mut numbers), backend.check_timeout.is_some());
-            _ = writeln!(text, "    server {member} {settings} weight {}", server.weight);
+            _ = writeln!(text, "    server {member} {settings} weight {}", backend.weight(server));
         }
     }
     Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of_bytes(&text) }, text, files: config.files })
 }
 
 pub fn limits(spec: &ProxySpec) -> Confinement {
-    Confinement { size: spec.size, connections: view::Config::of(spec).max_connections }
+    view::Config::of(spec).limits(spec)
 }
 
 impl Loaded {

@@ -146,7 +146,7 @@ pub fn carry_health_over(state: &str, spec: &ProxySpec) -> String {
     let mut file = String::from("1\n");
     for backend in Config::of(spec).backends.iter().filter(|backend| backend.check_timeout.is_some()) {
         for (member, server) in spec.pools.get(&backend.pool).into_iter().flat_map(|pool| spec.members_up(pool)) {
-            let weight = server.weight.to_string();
+            let weight = backend.weight(server).to_string();
             let Some(mut row) = rows.get(member).copied() else { continue };
             row[BACKEND] = &backend.name;
             WEIGHTS.iter().for_each(|column| row[*column] = &weight);

@@ -7,6 +7,9 @@ use super::view::{Backend, Config, Stickiness};
 use crate::core::model::{ListenerId, Member, MemberId, PoolId, Server, Weight};
 use crate::core::protocol::ProxySpec;
 
+/// About 50 ms of haproxy's time. See [`cookie_comparisons`].
+const MOST_COOKIE_COMPARISONS: usize = 4_000_000;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tunes {
     pub members: Vec<Tune>,
@@ -55,12 +58,17 @@ pub fn tunes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Tunes> {
     let renewed = certificates.into_iter().filter(|(path, contents)| old_certificates.get(path) != Some(contents));
     let mut tunes =
         Tunes { members: Vec::new(), renewals: renewed.map(|(path, (listener, _))| (listener, path)).collect() };
+    let mut comparisons = 0;
     for backend in &new.backends {
         let Ok(words) = backend.server_words.joined(|words| Ok::<_, Infallible>(words.join(" ")));
         let settings = |member, server: &Server| {
             words.settings(server, Member::number(member), backend.check_timeout.is_some()).to_string()
         };
         let (old_pool, pool) = (loaded.pools.get(&backend.pool)?, wanted.pools.get(&backend.pool)?);
+        comparisons += cookie_comparisons(backend, loaded, wanted);
+        if comparisons > MOST_COOKIE_COMPARISONS {
+            return None;
+        }
         let mut add = |member, server: &Server, change| {
             tunes.members.push(tune(backend, member, settings(member, server), change))
         };
@@ -74,10 +82,10 @@ pub fn tunes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Tunes> {
                 add(*gone, old, removal(old));
             }
             match before.next_if(|(old, _)| *old == member) {
-                None => add(*member, server, MemberChange::Add(server.weight)),
+                None => add(*member, server, MemberChange::Add(backend.weight(server))),
                 Some((_, old)) if old == server => {}
                 Some((_, old)) if settings(*member, old) != settings(*member, server) => return None,
-                Some(_) => add(*member, server, MemberChange::Reweight(server.weight)),
+                Some(_) => add(*member, server, MemberChange::Reweight(backend.weight(server))),
             }
         }
         before.for_each(|(gone, old)| add(*gone, old, removal(old)));
@@ -85,6 +93,19 @@ pub fn tunes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Tunes> {
     // Additions first, so that swapping a pool's only member never leaves it empty.
     tunes.members.sort_by_key(|tune| tune.change);
     Some(tunes)
+}
+
+/// To give an added member its cookie, haproxy compares the cookies of all members with each other, and serves nobody
+/// meanwhile. In a reload the new process does that, once, while the old one serves.
+fn cookie_comparisons(backend: &Backend, loaded: &ProxySpec, wanted: &ProxySpec) -> usize {
+    match (backend.sticks_by, loaded.pools.get(&backend.pool), wanted.pools.get(&backend.pool)) {
+        (Some(Stickiness::InsertedCookie), Some(old_pool), Some(pool)) => {
+            let is_added = |member| !old_pool.members.contains_key(member) || loaded.down.contains(member);
+            let added = wanted.members_up(pool).filter(|(member, _)| is_added(*member)).count();
+            added.saturating_mul(pool.members.len().saturating_pow(2))
+        }
+        _ => 0,
+    }
 }
 
 fn tune(backend: &Backend, member: MemberId, settings: String, change: MemberChange) -> Tune {

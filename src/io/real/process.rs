@@ -70,6 +70,12 @@ impl Process {
         start_time(self.pid).is_some_and(|started| key_of(self.pid, started) == self.key)
     }
 
+    /// Whether it has left the session that started it.
+    pub fn is_daemon(&self) -> bool {
+        const SESSION: usize = 6;
+        stat_field(self.pid, SESSION) == Some(self.pid.unsigned_abs().into())
+    }
+
     pub async fn ended(&self) {
         drop(self.descriptor.readable().await);
     }
@@ -149,7 +155,20 @@ fn key_of(pid: i32, started: u64) -> ProcessKey {
     ProcessKey(started << 22 | u64::from(pid.unsigned_abs()))
 }
 
-/// In clock ticks since boot: the 22nd field, of which the second may hold spaces.
+/// The processor time that a process has used, in clock ticks.
+pub fn cpu_ticks(pid: i32) -> Option<u64> {
+    const USER_TIME: usize = 14;
+    const SYSTEM_TIME: usize = 15;
+    Some(stat_field(pid, USER_TIME)? + stat_field(pid, SYSTEM_TIME)?)
+}
+
+/// In clock ticks since boot.
 fn start_time(pid: i32) -> Option<u64> {
-    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()
+    const START_TIME: usize = 22;
+    stat_field(pid, START_TIME)
+}
+
+/// A field after the second, by its number in proc(5). The second is a name, which may hold spaces.
+fn stat_field(pid: i32, number: usize) -> Option<u64> {
+    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.split(' ').nth(number - 3)?.parse().ok()
 }

@@ -40,6 +40,9 @@ impl World<'_> {
         if seed % 3 == 2 {
             self.check_stuck_port()?;
         }
+        if seed % 6 == 3 {
+            self.check_slow_start()?;
+        }
         self.hold_trial(seed)?;
         self.hold_takeover(seed)?;
 

@@ -33,6 +33,7 @@ pub(super) mod process;
 mod scenario;
 mod search;
 mod situations;
+mod slow_start;
 mod socket;
 mod storm;
 mod stuck_port;

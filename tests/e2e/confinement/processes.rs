@@ -30,7 +30,7 @@ fn verdict(check: &str) -> Value {
     report["findings"].as_array().unwrap().iter().find(|finding| finding["check"] == check).unwrap()["verdict"].clone()
 }
 
-fn flavor(service: &Service, data: Value) -> Value {
+pub fn flavor(service: &Service, data: Value) -> Value {
     let profile = json!({ "name": "it", "provider_name": "haproxy", "flavor_data": data.to_string() });
     let profile = service.create("flavorprofiles", profile);
     json!({ "flavor_id": service.create("flavors", json!({ "name": "it", "flavor_profile_id": profile["id"] }))["id"] })

@@ -47,6 +47,9 @@ where
         let data = serde_json::from_str(&profile.json).map_err(|_| "must be a string of JSON".into());
         profile.terms =
             data.and_then(|data| object(data, T::read)).map_err(|rule| fields.invalid(&data_field, rule))?;
+        if profile.terms != before.terms {
+            profile.terms.check().map_err(|rule| fields.invalid(&data_field, rule))?;
+        }
         // Load balancers were made under these terms.
         if (&profile.terms, profile.provider) != (&before.terms, before.provider) {
             tx.records.check_unused::<_, Offer<T>>(profile.id)?;

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 mod networking;
+mod sizes;
 
 use super::*;
 use crate::core::model::{FlavorTerms, Id, ProcessKey, Secret, Terms};

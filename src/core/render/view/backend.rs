@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU16;
 
 use serde::Serialize;
 
@@ -22,6 +23,8 @@ pub struct Backend {
     http_check: Option<HttpCheckLines>,
     #[serde(skip)]
     pub server_words: ServerWords<Vec<String>>,
+    #[serde(skip)]
+    pub(super) weight_divisor: NonZeroU16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -143,7 +146,17 @@ impl Backend {
                 checked_in_place: server_words(pool, variant.mode, false),
                 checked_elsewhere: server_words(pool, variant.mode, true),
             },
+            weight_divisor: NonZeroU16::MIN,
         }
+    }
+
+    /// The weight that haproxy is given for a member.
+    pub fn weight(&self, server: &Server) -> Weight {
+        server.weight.divided_by(self.weight_divisor)
+    }
+
+    pub(super) fn is_hashed(&self) -> bool {
+        matches!(self.algorithm, Algorithm::SourceIp | Algorithm::SourceIpPort)
     }
 
     pub(super) fn table(&self) -> Option<Table> {

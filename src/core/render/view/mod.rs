@@ -2,6 +2,8 @@
 
 mod backend;
 mod frontend;
+mod hash_weights;
+mod memory;
 mod policies;
 mod tls;
 
@@ -14,11 +16,10 @@ pub use tls::TlsFiles;
 
 use self::backend::Variants;
 use self::frontend::Frontend;
+use crate::core::confinement::{Confinement, DEFAULT_CONNECTIONS};
 use crate::core::model::*;
 use crate::core::protocol::{Pair, ProxySpec};
 
-/// Shared by the listeners that set no limit. Each costs memory even while unused.
-const DEFAULT_CONNECTIONS: u32 = 4_096;
 /// Unless a flavor says otherwise.
 const MOST_CONNECTIONS: u32 = 50_000;
 
@@ -29,7 +30,10 @@ pub struct Config {
     health_ring: &'static str,
     placement: Id<Placement>,
     size: ProxySize,
-    pub max_connections: u32,
+    max_connections: u32,
+    max_tls_connections: Option<u64>,
+    /// A running process cannot be given more, so a change here takes a reload.
+    mebibytes: u64,
     verifies_clients: bool,
     peers: Vec<Peer>,
     bind_options: &'static [&'static str],
@@ -80,12 +84,15 @@ impl Config {
             .proxied()
             .map(|(id, listener)| Frontend::new(spec, *id, listener, &mut variants, &mut files))
             .collect();
-        let backends = variants.backends(spec);
+        let mut backends = variants.backends(spec);
+        hash_weights::divide_to_fit(spec, &mut backends);
         let tables =
             frontends.iter().map(Frontend::table).chain(backends.iter().map(Backend::table)).flatten().collect();
         let shared = frontends.iter().any(|frontend| frontend.max_connections.is_none()).then_some(DEFAULT_CONNECTIONS);
         let limits = frontends.iter().filter_map(|frontend| frontend.max_connections).chain(shared);
         let needed = limits.fold(0, u32::saturating_add).min(MOST_CONNECTIONS);
+        let max_connections = spec.size.connections.map_or(needed, u32::from);
+        let limits = confinement(spec, &backends, max_connections);
         Self {
             admin_socket: super::ADMIN_SOCKET,
             health_file: super::HEALTH_FILE,
@@ -97,7 +104,9 @@ impl Config {
                 .values()
                 .flat_map(|listener| &listener.options.tls)
                 .any(|tls| tls.client_authentication != ClientAuthentication::None),
-            max_connections: spec.size.connections.map_or(needed, u32::from),
+            max_connections,
+            max_tls_connections: limits.tls_connections(),
+            mebibytes: limits.process_mebibytes(),
             peers: Peer::all(spec.pair),
             // The standby listens on VIPs that it does not have.
             bind_options: if spec.pair.is_some() { &["transparent"] } else { &[] },
@@ -106,6 +115,18 @@ impl Config {
             backends,
             files,
         }
+    }
+
+    pub fn limits(&self, spec: &ProxySpec) -> Confinement {
+        confinement(spec, &self.backends, self.max_connections)
+    }
+}
+
+fn confinement(spec: &ProxySpec, backends: &[Backend], connections: u32) -> Confinement {
+    Confinement {
+        size: spec.size,
+        connections,
+        configuration_kibibytes: memory::configuration_kibibytes(spec, backends),
     }
 }
 

@@ -167,6 +167,10 @@ impl DeviceDriver for NamespaceDriver {
         Ok(measurement)
     }
 
+    fn start_progress(&self, id: LoadBalancerId) -> Option<u64> {
+        self.haproxy.start_progress(id)
+    }
+
     async fn probe(&self, id: LoadBalancerId, probe: &Probe) -> anyhow::Result<ProbeResults> {
         probes::run(id, &Namespace::require(id)?, probe).await
     }

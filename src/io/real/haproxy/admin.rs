@@ -1,6 +1,7 @@
 //! A session on haproxy's runtime API.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
@@ -14,8 +15,10 @@ use crate::core::agent::Failure;
 use crate::core::render::{ADMIN_SOCKET, HEALTH_RING, tells_of_health};
 
 const PROMPT: &[u8] = b"\n> ";
+/// For how long haproxy may say nothing. A long reply may take longer as a whole.
 const PATIENCE: Duration = Duration::from_secs(2);
-const LONGEST_REPLY: usize = 64 << 20;
+const CONNECT_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_REPLY: usize = 256 << 20;
 const LONGEST_LINE: u64 = 4 << 10;
 
 pub struct Admin(UnixStream);
@@ -24,8 +27,17 @@ impl Admin {
     pub async fn connect(folder: &Path) -> anyhow::Result<Self> {
         // A socket's path holds 108 bytes, and the state folder's may be longer.
         let folder = File::open(folder)?;
-        let mut admin =
-            Self(UnixStream::connect(format!("/proc/self/fd/{}/{ADMIN_SOCKET}", folder.as_raw_fd())).await?);
+        let path = format!("/proc/self/fd/{}/{ADMIN_SOCKET}", folder.as_raw_fd());
+        let connect = async {
+            loop {
+                match UnixStream::connect(&path).await {
+                    // Its backlog is full, and stays so if haproxy hangs.
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => tokio::time::sleep(CONNECT_PAUSE).await,
+                    result => return result,
+                }
+            }
+        };
+        let mut admin = Self(patiently(connect).await?);
         admin.ask("prompt").await?;
         Ok(admin)
     }
@@ -54,16 +66,17 @@ impl Admin {
     }
 
     pub async fn ask(&mut self, command: &str) -> anyhow::Result<String> {
-        let exchange = async {
-            self.0.write_all(format!("{command}\n").as_bytes()).await?;
-            let mut reply = Vec::with_capacity(4096);
-            while !reply.ends_with(PROMPT) {
-                ensure!(self.0.read_buf(&mut reply).await? > 0, "haproxy closed its admin socket");
-                ensure!(reply.len() < LONGEST_REPLY, "haproxy's reply does not end");
-            }
-            reply.truncate(reply.len() - PROMPT.len());
-            Ok(String::from_utf8_lossy(&reply).into_owned())
-        };
-        timeout(PATIENCE, exchange).await.map_err(|_| Failure::Unresponsive)?
+        patiently(self.0.write_all(format!("{command}\n").as_bytes())).await?;
+        let mut reply = Vec::with_capacity(4096);
+        while !reply.ends_with(PROMPT) {
+            ensure!(patiently(self.0.read_buf(&mut reply)).await? > 0, "haproxy closed its admin socket");
+            ensure!(reply.len() < LONGEST_REPLY, "haproxy's reply does not end");
+        }
+        reply.truncate(reply.len() - PROMPT.len());
+        Ok(String::from_utf8_lossy(&reply).into_owned())
     }
+}
+
+async fn patiently<T>(operation: impl Future<Output = std::io::Result<T>>) -> anyhow::Result<T> {
+    Ok(timeout(PATIENCE, operation).await.map_err(|_| Failure::Unresponsive)??)
 }

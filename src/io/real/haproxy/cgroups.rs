@@ -189,7 +189,11 @@ mod tests {
             fs::write(folder.path().join("cgroup.subtree_control"), "memory pids\n").unwrap();
             agent.join().unwrap().unwrap();
         });
-        home.limit(&home.make("one").unwrap(), Confinement { size: Default::default(), connections: 4096 }).unwrap();
+        home.limit(
+            &home.make("one").unwrap(),
+            Confinement { size: Default::default(), connections: 4096, configuration_kibibytes: 0 },
+        )
+        .unwrap();
         assert_eq!(["lbaasd/cgroup.procs", "one/memory.max", "one/pids.max"].map(read), ["7", "2147483648", "18"]);
     }
 }

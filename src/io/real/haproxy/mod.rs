@@ -4,15 +4,16 @@
 mod admin;
 mod cgroups;
 mod files;
+mod handover;
 mod program;
 mod retired;
 mod session;
+mod starts;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 pub use cgroups::Cgroups;
@@ -21,9 +22,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::admin::Admin;
+use self::handover::ListeningSockets;
 use self::program::Launch;
 use self::retired::{Inherited, Retired};
 use self::session::Session;
+use self::starts::Starts;
 use super::namespace::Namespace;
 use super::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
@@ -31,7 +34,7 @@ use crate::core::agent::{self, Event, Failure, Loaded};
 use crate::core::confinement::Confinement;
 use crate::core::model::{ListenerId, LoadBalancerId, ProcessKey};
 use crate::core::protocol::{AccessLine, Measurement, Secrets};
-use crate::core::render::{self, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
+use crate::core::render::{self, ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
 use crate::core::to_json;
 
 const PID_FILE: &str = "haproxy.pid";
@@ -54,6 +57,7 @@ pub struct Haproxy {
     cgroup_prefix: String,
     inherited: Inherited,
     events: mpsc::Sender<Event>,
+    starts: Starts,
 }
 
 impl Haproxy {
@@ -66,7 +70,12 @@ impl Haproxy {
             cgroup_prefix: format!("lbaasd-{group}-"),
             inherited: Inherited::default(),
             events,
+            starts: Starts::default(),
         }
+    }
+
+    pub fn start_progress(&self, id: LoadBalancerId) -> Option<u64> {
+        self.starts.progress(id)
     }
 
     /// No proxy may be running.
@@ -115,7 +124,10 @@ impl Proxy {
             self.loaded = stored.map(|loaded| (loaded.clone(), loaded.is_outdated()));
         }
         let (last_good, is_outdated) = self.loaded.clone().unzip();
-        let interrupted = is_outdated == Some(true) || self.folder.join(CHANGING_FILE).try_exists()?;
+        // Only a reload makes the socket again.
+        let has_lost_socket = current.is_some() && !self.folder.join(ADMIN_SOCKET).try_exists()?;
+        let interrupted =
+            is_outdated == Some(true) || has_lost_socket || self.folder.join(CHANGING_FILE).try_exists()?;
         let state = agent::Proxy { running: current.is_some(), interrupted, last_good };
         self.session.take_if(|session| Some(session.process) != current.as_ref().map(Process::key));
         if let Some(loaded) = &state.last_good {
@@ -126,7 +138,11 @@ impl Proxy {
     }
 
     pub async fn run(&mut self, namespace: &Namespace, config: &Rendered, secrets: &Secrets) -> anyhow::Result<()> {
-        let (current, interrupted) = (self.current()?, self.folder.join(CHANGING_FILE).try_exists()?);
+        let interrupted = self.folder.join(CHANGING_FILE).try_exists()?;
+        if interrupted {
+            handover::kill_unfinished_starts(&self.pid_file()).await?;
+        }
+        let current = self.current()?;
         // After a crash, of lbaasd or of haproxy, the pid file may not tell of all that runs.
         let replaced = match &current {
             Some(current) if !interrupted => vec![current.pid()],
@@ -138,6 +154,10 @@ impl Proxy {
             // Its sockets would go on taking their share of the connections.
             Err(error) if error.is::<Failure>() => return Err(error),
             Err(_) => (None, String::new()),
+        };
+        let not_handed_over = match replaced.first() {
+            Some(pid) if old.is_none() => ListeningSockets::beside(*pid),
+            _ => ListeningSockets::default(),
         };
         let previous = self.loaded.clone().filter(|(_, is_outdated)| !interrupted && !is_outdated);
         self.retired.is_complete |= replaced.is_empty();
@@ -156,10 +176,12 @@ impl Proxy {
             pid_file: self.pid_file(),
             take_sockets: old.is_some(),
             mebibytes: limits.process_mebibytes(),
+            malloc_arenas: limits.malloc_arenas(),
             descriptors: limits.descriptors(&config.text),
             replaced,
         };
-        if let Err(complaint) = self.host.launch(namespace, &self.folder, launch).await? {
+        let start = self.host.starts.begin(self.id);
+        if let Err(complaint) = self.host.launch(namespace, &self.folder, launch, &start).await? {
             // haproxy reads all of its configuration before it touches the running process.
             if let Some((loaded, _)) = previous {
                 let previous = render::haproxy(&loaded.spec)?;
@@ -171,11 +193,18 @@ impl Proxy {
         }
         let new = self.current()?.context("it stopped as soon as it had started")?;
         self.confine(Some(&new), || limits)?;
+        let new_pid = new.pid();
         self.watch.set(Some(new));
+        if !not_handed_over.close_in_time(new_pid).await {
+            tracing::warn!(load_balancer = %self.id, "killing the replaced haproxy, which goes on listening");
+            for process in Process::all(&self.pid_file()).await?.iter().filter(|process| process.pid() != new_pid) {
+                process.kill().await?;
+            }
+        }
         self.earlier_logs = self.read_access_logs().await.unwrap_or_default();
         self.session = None;
         if let Some(admin) = &mut old {
-            await_stopping(admin).await;
+            handover::await_stopping(admin).await;
         }
         if let Some(replaced) = current {
             self.retired.adopt(&self.host.inherited, replaced.key(), &self.pid_file()).await?;
@@ -274,7 +303,13 @@ impl Proxy {
         if self.session.is_some() {
             return Ok(self.session.take());
         }
-        let Some(process) = self.current()? else { return Ok(None) };
+        let Some(process) = self.current()? else {
+            // If only the pid file is lost, a haproxy that hangs must still be found out.
+            return match Admin::connect(&self.folder).await {
+                Err(error) if error.is::<Failure>() => Err(error),
+                _ => Ok(None),
+            };
+        };
         let (id, events) = (self.id, self.host.events.clone());
         // If there is no room for the hint, the next reading tells.
         let tell = move || drop(events.try_send(Event::HealthChanged(id)));
@@ -325,15 +360,5 @@ impl Proxy {
 
     fn current(&self) -> std::io::Result<Option<Process>> {
         Process::current(&self.pid_file())
-    }
-}
-
-/// Until it has seen its signal, an old process can still take a connection with its old rules.
-async fn await_stopping(old: &mut Admin) {
-    for _ in 0..100 {
-        match old.ask("show info").await {
-            Ok(info) if info.contains("Stopping: 0") => tokio::time::sleep(Duration::from_millis(1)).await,
-            _ => return,
-        }
     }
 }

@@ -10,6 +10,8 @@ use rustix::thread::CapabilitySet;
 use tokio::process::Command;
 
 use super::Haproxy;
+use super::starts::Start;
+use crate::core::confinement::STACK_MEBIBYTES;
 use crate::core::doctor::{OLDEST_HAPROXY, haproxy_version};
 use crate::core::render::{ADMIN_SOCKET, CONFIG_FILE};
 use crate::io::real::namespace::Namespace;
@@ -29,8 +31,9 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::DAC_OVERRIDE
     .union(CapabilitySet::SYS_CHROOT)
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETUID);
-/// haproxy lowers only its soft limit. The shell costs less than a `fork` of lbaasd, and where it fails a lower limit holds already.
-const LIMIT_DESCRIPTORS: &str = r#"ulimit -n "$0" 2>/dev/null; exec "$@""#;
+/// Limits the descriptors, of which haproxy lowers only its soft limit, and the stacks. The shell costs less than a `fork`
+/// of lbaasd, and where it fails a lower limit holds already.
+const SET_LIMITS: &str = r#"ulimit -n "$0" 2>/dev/null; ulimit -s "$1" 2>/dev/null; shift; exec "$@""#;
 const CANNOT_EXECUTE: [i32; 2] = [126, 127];
 
 /// The program that the setting names, or the distribution's.
@@ -99,6 +102,7 @@ pub struct Launch {
     pub pid_file: PathBuf,
     pub take_sockets: bool,
     pub mebibytes: u64,
+    pub malloc_arenas: Option<u64>,
     pub descriptors: u64,
     /// The processes that are told to finish their connections and end.
     pub replaced: Vec<i32>,
@@ -111,6 +115,7 @@ impl Haproxy {
         namespace: &Namespace,
         folder: &Path,
         launch: Launch,
+        start: &Start,
     ) -> anyhow::Result<Result<(), String>> {
         let user = match self.users {
             Users::Own => Some(Users::OWN.start + namespace.number()?),
@@ -122,7 +127,8 @@ impl Haproxy {
         write_if_changed(&folder.join(HOST_FILE), format!("global\n    chroot {CHROOT}\n{user}"))?;
 
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", LIMIT_DESCRIPTORS, &launch.descriptors.to_string()]).arg(&self.program);
+        command.args(["-c", SET_LIMITS, &launch.descriptors.to_string(), &(STACK_MEBIBYTES << 10).to_string()]);
+        command.arg(&self.program);
         command.args(["-D", "-p"]).arg(launch.pid_file).args(["-f", HOST_FILE, "-f", CONFIG_FILE]);
         command.args(["-m", &launch.mebibytes.to_string()]);
         if launch.take_sockets {
@@ -132,8 +138,15 @@ impl Haproxy {
             command.arg("-sf").args(launch.replaced.iter().map(i32::to_string));
         }
         command.current_dir(folder).env_clear().process_group(0).kill_on_drop(true);
+        if let Some(arenas) = launch.malloc_arenas {
+            command.env("MALLOC_ARENA_MAX", arenas.to_string());
+        }
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-        let output = spawn_with_only(CAPABILITIES, namespace, command).await?.wait_with_output().await?;
+        let child = spawn_with_only(CAPABILITIES, namespace, command).await?;
+        if let Some(pid) = child.id() {
+            start.follow(pid.cast_signed());
+        }
+        let output = child.wait_with_output().await?;
         match output.status.code() {
             Some(0) => Ok(Ok(())),
             Some(code) if CANNOT_EXECUTE.contains(&code) => bail!("its program cannot be run"),

@@ -14,6 +14,7 @@ use crate::io::host::{DeviceDriver, Switch};
 use crate::io::sim::Shared;
 use crate::io::sim::process::Process;
 use crate::io::sim::situations::{Situation, reach, reach_if};
+use crate::io::sim::slow_start::SLOW_START;
 
 #[derive(Clone)]
 pub struct FakeDriver {
@@ -111,6 +112,11 @@ impl DeviceDriver for FakeDriver {
         .await
     }
 
+    fn start_progress(&self, id: LoadBalancerId) -> Option<u64> {
+        let host = self.host.lock();
+        host.proxies.slow_to_start.contains(&id).then_some(host.proxies.start_progress)
+    }
+
     async fn probe(&self, id: LoadBalancerId, probe: &Probe) -> anyhow::Result<ProbeResults> {
         self.attempt(|host, _| {
             host.kernel.named(id)?;
@@ -122,6 +128,12 @@ impl DeviceDriver for FakeDriver {
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
         if let Step::AwaitCarrier(port) = step {
             return self.await_carrier(id, &port.link()).await;
+        }
+        if matches!(step, Step::RunProxy(..)) && self.host.lock().proxies.slow_to_start.contains(&id) {
+            for _ in 0..SLOW_START.as_secs() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                self.host.lock().proxies.start_progress += 1;
+            }
         }
         if let Step::AwaitElection(vip) = step {
             while !self.fabric.view().is_elected((self.index, id), *vip) {

@@ -29,6 +29,10 @@ pub struct Proxies {
     pub fussy: bool,
     /// Those that it refused with no good version to fall back on, since the checks last looked.
     pub refused_anew: BTreeSet<LoadBalancerId>,
+    /// These take longer to start than a step has.
+    pub slow_to_start: BTreeSet<LoadBalancerId>,
+    /// Goes up while any of them is starting.
+    pub start_progress: u64,
     /// Keeps process keys apart from those of other hosts.
     pub last_key: u64,
 }

@@ -1,0 +1,61 @@
+//! How much memory haproxy needs to hold a configuration. The figures are in KiB, measured on haproxy 2.6 and
+//! rounded up.
+
+use super::Backend;
+use crate::core::model::{CheckKind, ClientAuthentication};
+use crate::core::protocol::{ListenerSpec, PoolSpec, ProxySpec};
+
+/// A frontend or a backend.
+const SECTION: u64 = 32;
+const SERVER: u64 = 6;
+/// The two buffers of a check that is under way.
+const CHECK: u64 = 32;
+const SERVER_TLS: u64 = 24;
+const HASHED_WEIGHT: u64 = 1;
+const CERTIFICATE: u64 = 64;
+/// A listener has its own copy of the names of the authorities that it trusts.
+const CLIENT_AUTHORITIES: u64 = 512;
+const ACCESS_LOG: u64 = 64;
+const ACL: u64 = 4;
+/// What each thread adds to a section, a socket or a server.
+const THREAD: u64 = 1;
+
+pub fn configuration_kibibytes(spec: &ProxySpec, backends: &[Backend]) -> u64 {
+    let per_thread = THREAD * u64::from(u8::from(spec.size.threads));
+    let listeners = spec.proxied().map(|(_, listener)| of_listener(listener, spec.vips.len() as u64, per_thread));
+    let pools = backends.iter().filter_map(|it| Some(of_backend(it, spec.pools.get(&it.pool)?, per_thread)));
+    listeners.chain(pools).sum()
+}
+
+fn of_listener(listener: &ListenerSpec, vips: u64, per_thread: u64) -> u64 {
+    let options = &listener.options;
+    let rules: usize = listener.policies.iter().map(|policy| policy.conditions.len() + 1).sum();
+    let mut total = SECTION + per_thread * (1 + vips) + ACL * (rules + options.allowed_cidrs.len()) as u64;
+    if options.access_log {
+        total += ACCESS_LOG;
+    }
+    if let Some(tls) = &options.tls {
+        total += vips * CERTIFICATE * tls.secrets().count() as u64;
+        if tls.client_authentication != ClientAuthentication::None {
+            total += vips * CLIENT_AUTHORITIES;
+        }
+    }
+    total
+}
+
+fn of_backend(backend: &Backend, pool: &PoolSpec, per_thread: u64) -> u64 {
+    let check = pool.proxy_check();
+    let mut each = SERVER + per_thread;
+    if check.is_some() {
+        each += CHECK;
+    }
+    if pool.options.tls.enabled || check.is_some_and(|it| matches!(it.kind, CheckKind::Https | CheckKind::TlsHello)) {
+        each += SERVER_TLS + per_thread;
+    }
+    let mut total = SECTION + per_thread + each * pool.members.len() as u64;
+    if backend.is_hashed() {
+        let weights = pool.members.values().map(|server| u64::from(u16::from(backend.weight(server))));
+        total += HASHED_WEIGHT * weights.sum::<u64>();
+    }
+    total
+}

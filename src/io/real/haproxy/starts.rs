@@ -1,0 +1,45 @@
+//! The haproxies that are being started. A large configuration can take longer to load than a step has, so the step
+//! is given more time for as long as the process is at work.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::core::model::LoadBalancerId;
+use crate::io::real::process::cpu_ticks;
+
+#[derive(Clone, Default)]
+pub struct Starts(Arc<Mutex<BTreeMap<LoadBalancerId, i32>>>);
+
+/// Dropping it ends the start.
+pub struct Start {
+    starts: Starts,
+    id: LoadBalancerId,
+}
+
+impl Starts {
+    pub fn begin(&self, id: LoadBalancerId) -> Start {
+        Start { starts: self.clone(), id }
+    }
+
+    /// A number that changes while the process works, and once more when it has become a daemon.
+    pub fn progress(&self, id: LoadBalancerId) -> Option<u64> {
+        let pid = *self.pids().get(&id)?;
+        Some(cpu_ticks(pid).unwrap_or(u64::MAX))
+    }
+
+    fn pids(&self) -> MutexGuard<'_, BTreeMap<LoadBalancerId, i32>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Start {
+    pub fn follow(&self, pid: i32) {
+        self.starts.pids().insert(self.id, pid);
+    }
+}
+
+impl Drop for Start {
+    fn drop(&mut self) {
+        self.starts.pids().remove(&self.id);
+    }
+}
