@@ -175,6 +175,8 @@ pub struct Host {
     number: u8,
     switch: Switch,
     pub folder: PathBuf,
+    /// The binary that its agent's next start runs.
+    pub program: String,
     controllers: &'static str,
     machine: Option<Child>,
     agent: Option<Child>,
@@ -182,7 +184,7 @@ pub struct Host {
 
 impl Host {
     pub fn new(name: &'static str, number: u8, switch: Switch, folder: PathBuf, controllers: &'static str) -> Self {
-        Self { name, number, switch, folder, controllers, machine: None, agent: None }
+        Self { name, number, switch, folder, program: program().into(), controllers, machine: None, agent: None }
     }
 
     /// Gives it its files, and starts it.
@@ -250,7 +252,7 @@ impl Host {
 
     pub fn agent_command(&self, state_dir: &str, token_file: &str, name: &str) -> String {
         let flags = format!("--state-dir {state_dir} --join-token-file {token_file} --host {name}");
-        format!("{} agent --config config.toml --controller {} {flags}", program(), self.controllers)
+        format!("{} agent --config config.toml --controller {} {flags}", self.program, self.controllers)
     }
 
     pub fn kill_agent(&mut self) {

@@ -26,6 +26,8 @@ pub fn lbaasd() -> Command {
 
 pub struct Service {
     pub folder: tempfile::TempDir,
+    /// The binary that its next start runs.
+    pub program: String,
     process: Option<Child>,
     pub api: Api,
     pub subnet: String,
@@ -41,7 +43,14 @@ impl Service {
     pub fn new(config: &str) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::write(folder.path().join("config.toml"), config).unwrap();
-        Self { folder, process: None, api: Api::anonymous(), subnet: String::new(), network: String::new() }
+        Self {
+            folder,
+            program: program().into(),
+            process: None,
+            api: Api::anonymous(),
+            subnet: String::new(),
+            network: String::new(),
+        }
     }
 
     pub fn start_with(config: &str, flags: &[&str]) -> Self {
@@ -61,7 +70,7 @@ impl Service {
     }
 
     pub fn command(&self, flags: &[&str]) -> Command {
-        let mut command = lbaasd();
+        let mut command = Command::new(&self.program);
         command
             .args(["serve", "--state-dir"])
             .arg(self.state_dir())
