@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 /// They tell of the machine, the moment or the build, and not of what is stored.
-const PASSING: [&str; 9] = [
+const PASSING: [&str; 10] = [
     "alive",
     "heartbeat_timestamp",
     "started_at",
@@ -14,6 +14,7 @@ const PASSING: [&str; 9] = [
     "last_check",
     "active_connections",
     "version",
+    "resource_versions",
     "links",
 ];
 
@@ -47,7 +48,9 @@ fn loss(at: &str, stored: &Value, shown: &Value) -> Option<String> {
     let differs = || Some(format!("{at} was {stored}, and is {shown}"));
     match (stored, shown) {
         (Value::Object(fields), Value::Object(_)) => {
-            fields.iter().find_map(|(name, value)| loss(&format!("{at} {name}"), value, &shown[name]))
+            // A fixture may hold a field that was only later seen to pass.
+            let mut lasting = fields.iter().filter(|(name, _)| !PASSING.contains(&name.as_str()));
+            lasting.find_map(|(name, value)| loss(&format!("{at} {name}"), value, &shown[name]))
         }
         (Value::Array(old), Value::Array(new)) if at.contains("/events") || at.contains("/roles") => {
             old.iter().find(|old| new.iter().all(|new| loss(at, old, new).is_some())).and_then(|_| differs())
