@@ -57,6 +57,10 @@ pub struct Facts {
     pub has_own_users: bool,
     /// The folders in which load balancers' cgroups would be made.
     pub cgroups: Result<Vec<String>, String>,
+    /// What start-up would say of each setting that it holds against the host.
+    pub settings: Vec<(&'static str, Result<(), String>)>,
+    /// The chain of the host's firewall that drops what Linux bridges forward.
+    pub bridge_filter: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -96,6 +100,18 @@ pub fn wanted_capacity(configured: Option<usize>) -> usize {
     configured.unwrap_or(USUAL_CAPACITY)
 }
 
+/// How to get bridged packets past a host's firewall.
+pub const BRIDGE_FILTER_REMEDY: &str = "accept the interfaces lbbr+ in that chain, as in `iptables -I FORWARD -i lbbr+ -o lbbr+ \
+    -j ACCEPT`, and also each mapped bridge; or set net.bridge.bridge-nf-call-iptables and -ip6tables to 0";
+
+/// What a chain that drops bridged packets does to a host's load balancers.
+pub fn bridge_filter_effect(chain: &str) -> String {
+    format!(
+        "br_netfilter sends bridged packets through the chain {chain}, whose policy is drop, so only the host itself \
+         can be a client or a member"
+    )
+}
+
 pub fn haproxy_version(banner: &str) -> Option<(u32, u32)> {
     version(banner.split_once("Proxy version ")?.1)
 }
@@ -112,6 +128,8 @@ impl Facts {
             .chain(self.programs())
             .chain(self.features())
             .chain(self.limits())
+            .chain(self.firewall())
+            .chain(self.settings())
             .collect();
         Diagnosis { fit: findings.iter().all(|finding| finding.verdict != Verdict::Failure), findings }
     }
@@ -173,6 +191,25 @@ impl Facts {
                 "nothing, if lbaasd runs from the package's unit: that delegates a cgroup to it, which a shell lacks",
             ),
         }
+    }
+
+    /// Open vSwitch passes nothing through netfilter.
+    fn firewall(&self) -> Option<Finding> {
+        (!self.uses_ovs).then(|| match &self.bridge_filter {
+            None => Finding::fine("br_netfilter", "no forward chain's policy drops bridged packets"),
+            Some(chain) => {
+                Finding::fault(Verdict::Warning, "br_netfilter", bridge_filter_effect(chain), BRIDGE_FILTER_REMEDY)
+            }
+        })
+    }
+
+    fn settings(&self) -> impl Iterator<Item = Finding> {
+        self.settings.iter().map(|(name, tried)| match tried {
+            Ok(()) => Finding::fine(name, "fits this host"),
+            Err(error) => {
+                Finding::fault(Verdict::Failure, name, error, "lbaasd does not start until this is put right")
+            }
+        })
     }
 
     fn programs(&self) -> impl Iterator<Item = Finding> {
@@ -249,6 +286,8 @@ mod tests {
             uses_ovs: false,
             has_own_users: true,
             cgroups: Ok(vec!["/sys/fs/cgroup".into()]),
+            settings: vec![("switch", Ok(()))],
+            bridge_filter: None,
         };
         change(&mut facts);
         let Diagnosis { fit, findings } = facts.diagnose();
@@ -264,6 +303,7 @@ mod tests {
             (after(|host| host.haproxy = None), "install haproxy"),
             (after(|host| host.haproxy = Some(("h".into(), Ok("HA-Proxy version 2.2.9".into())))), "2.6 or newer"),
             (after(|host| host.features.push((Feature::Bridge, Err("no".into())))), "modprobe bridge"),
+            (after(|host| host.settings.push(("local_ip", Err("no".into())))), "does not start"),
             (after(|host| host.uses_ovs = true), "openvswitch-switch"),
             (after(|host| host.limits = [("nofile".into(), (0, 6512))].into()), "LimitNOFILE=6512"),
         ] {
@@ -276,6 +316,7 @@ mod tests {
         for ((fit, remedy), phrase) in [
             (after(|host| host.programs.retain(|name| *name != "nft")), "install nftables"),
             (after(|host| host.features.push((Feature::Vlan, Err("no".into())))), "modprobe 8021q"),
+            (after(|host| host.bridge_filter = Some("FORWARD".into())), "-i lbbr+"),
             (after(|host| host.has_own_users = false), "outside a user namespace"),
             (after(|host| host.cgroups = Err("no".into())), "delegates a cgroup"),
             (after(|host| host.limits = [("a.b".into(), (256, 4000))].into()), "sysctl -w a.b=4000"),

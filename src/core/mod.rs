@@ -10,6 +10,7 @@ pub mod cgroups;
 pub mod cloud;
 pub mod confinement;
 pub mod doctor;
+pub mod drift;
 pub mod format;
 pub mod identity;
 pub mod import;

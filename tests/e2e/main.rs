@@ -26,6 +26,7 @@ mod inside_openstack;
 mod l7;
 mod limits;
 mod manual;
+mod mending;
 mod networking;
 mod neutron_lbaas;
 mod observing;

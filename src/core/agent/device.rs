@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::core::drift::{Drift, in_words};
 use crate::core::model::{Check, LoadBalancerId, Mac, MemberId, PoolId};
 use crate::core::protocol::{CheckResult, Digest, LinkName, Measurement, Order, PortSpec, ProxySpec, Route, Secrets};
 use crate::core::render::{self, Objects, Rendered, Ruleset, Tunes, Vrrp};
@@ -53,6 +54,10 @@ pub enum Step {
     CreateLink(LinkName),
     /// Sets the MAC, the MTU and exactly these addresses, and brings the link up.
     ConfigureLink(PortSpec),
+    /// Puts the namespace's sysctls, loopback link and routing back as they were made. It carries what was found.
+    Mend(BTreeSet<Drift>),
+    /// Leaves all else on the links as it is, and so also a pair's VIPs.
+    DeleteAddresses(BTreeSet<IpNet>),
     SetRoutes(BTreeSet<Route>),
     /// Inside OpenStack, where no L2 agent of ours does, it first plugs the link in.
     AwaitCarrier(PortSpec),
@@ -119,8 +124,12 @@ pub struct Device {
     pub namespace: bool,
     pub links: BTreeMap<LinkName, Link>,
     pub routes: BTreeSet<Route>,
+    /// The links' addresses that have the longest prefix, as keepalived's do.
+    pub shared_vips: BTreeSet<IpAddr>,
+    /// What is wrong with the namespace, whatever the spec.
+    pub drift: BTreeSet<Drift>,
     pub proxy: Proxy,
-    /// What the nftables table holds, if the namespace forwards at all.
+    /// What the nftables table holds. It lacks its marker if its content has changed since it was loaded.
     pub rules: Option<Objects>,
     pub keepalived: Keepalived,
 }
@@ -153,6 +162,16 @@ pub struct Link {
     pub addresses: BTreeSet<IpNet>,
 }
 
+impl Link {
+    /// Whether it has all that the port needs. It may have more addresses.
+    pub fn carries(&self, port: &PortSpec) -> bool {
+        self.up
+            && self.mac == port.mac
+            && self.mtu == u32::from(u16::from(port.mtu))
+            && self.addresses.is_superset(&port.address_set())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Proxy {
     pub running: bool,
@@ -182,6 +201,8 @@ impl fmt::Display for Work {
             Step::CreateNamespace => f.write_str("create the namespace"),
             Step::CreateLink(link) => write!(f, "create {link}"),
             Step::ConfigureLink(port) => write!(f, "configure {}", port.link()),
+            Step::Mend(drift) => write!(f, "mend {}", in_words(drift)),
+            Step::DeleteAddresses(_) => f.write_str("delete unwanted addresses"),
             Step::SetRoutes(_) => f.write_str("set the routes"),
             Step::AwaitCarrier(port) => write!(f, "get {} wired", port.link()),
             Step::Announce(port) => write!(f, "announce the addresses of {}", port.link()),

@@ -1,6 +1,9 @@
 //! From a spec and what the host has, to the missing steps.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use ipnet::IpNet;
 
 use super::{Device, Keepalived, Link, Proxy, Step, Work};
 use crate::core::protocol::{Order, PortSpec, ProxySpec, Secrets, Spec};
@@ -25,7 +28,15 @@ pub fn plan(
     if !device.namespace && proxy.running {
         return Ok(vec![Work::Step(Step::RenameNamespace), Work::Inspect]);
     }
+    let unwanted = unwanted_addresses(spec, device);
+    // An address can take routes and other addresses with it, so the rest is planned afterwards.
+    if !unwanted.is_empty() {
+        return Ok(vec![Work::Step(Step::DeleteAddresses(unwanted)), Work::Inspect]);
+    }
     let mut steps = Vec::from_iter((!device.namespace).then_some(Step::CreateNamespace));
+    if !device.drift.is_empty() {
+        steps.push(Step::Mend(device.drift.clone()));
+    }
     let link = |port: &PortSpec| device.links.get(&port.link());
     let is_configured = |port: &PortSpec| link(port).is_some_and(|link| matches(link, port));
     for port in spec.ports.iter().filter(|port| !is_configured(port)) {
@@ -89,11 +100,26 @@ pub fn saving(saved: Option<&Order>, order: &Arc<Order>) -> Vec<Work> {
     announcements.chain([Step::Save(order.clone())]).map(Work::Step).collect()
 }
 
+/// Addresses that can go without their link being configured anew, which would take a pair's VIPs from it.
+fn unwanted_addresses(spec: &Spec, device: &Device) -> BTreeSet<IpNet> {
+    let wanted: BTreeSet<IpNet> = spec.ports.iter().flat_map(PortSpec::address_set).collect();
+    let links = spec.ports.iter().filter_map(|port| device.links.get(&port.link()).filter(|link| link.carries(port)));
+    let mut unwanted: BTreeSet<IpNet> = links.flat_map(|link| link.addresses.difference(&wanted)).copied().collect();
+    // A VIP that keepalived still has in its configuration is left to it, or it would give all of them up.
+    let is_keepaliveds = |address: IpNet| match &device.keepalived {
+        // After an interrupted reload its configuration is not known.
+        Keepalived::Running(config) if config.is_empty() => true,
+        Keepalived::Running(config) => config.split_whitespace().any(|word| word == address.to_string()),
+        Keepalived::Stopped => true,
+        Keepalived::Absent => false,
+    };
+    let shared = device.shared_vips.iter().copied().map(IpNet::from);
+    unwanted.extend(shared.filter(|address| !is_keepaliveds(*address)));
+    unwanted
+}
+
 fn matches(link: &Link, port: &PortSpec) -> bool {
-    link.up
-        && link.mac == port.mac
-        && link.mtu == u32::from(u16::from(port.mtu))
-        && link.addresses == port.address_set()
+    link.carries(port) && link.addresses == port.address_set()
 }
 
 fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Option<Step>, RenderError> {

@@ -1,6 +1,7 @@
 //! From one link as it is and as it is wanted, to the next task.
 
 use super::*;
+use crate::core::drift::Drift;
 
 impl L2Agent {
     pub(super) fn check_bridge(&self, name: LinkName) -> Option<SwitchTask> {
@@ -10,9 +11,24 @@ impl L2Agent {
             None if self.wanted.ports_on(&name).next().is_some() => present?.addresses.clone(),
             None => return present.map(|_| SwitchTask::DeleteBridgeIfEmpty(name)),
         };
-        present
-            .is_none_or(|bridge| !bridge.up || bridge.addresses != addresses)
-            .then_some(SwitchTask::SetBridge(name, addresses))
+        let is_gateway = self.wanted.gateway(&name).is_some();
+        let has_its_mac = |bridge: &HostLink| !is_gateway || !bridge.drift.contains(&Drift::Mac);
+        if present.is_some_and(|bridge| bridge.up && bridge.addresses == addresses && has_its_mac(bridge)) {
+            return self.check_drift(name, None);
+        }
+        Some(SwitchTask::SetBridge(name, addresses))
+    }
+
+    /// For a link that needs nothing else.
+    fn check_drift(&self, name: LinkName, mtu: Option<u32>) -> Option<SwitchTask> {
+        let link = self.links.get(&name)?;
+        let mut drift = link.drift.clone();
+        // Only a gateway's MAC matters, and setting the bridge sees to that.
+        drift.remove(&Drift::Mac);
+        if link.mtu.zip(mtu).is_some_and(|(present, wanted)| present != wanted) {
+            drift.insert(Drift::Mtu);
+        }
+        (!drift.is_empty()).then_some(SwitchTask::Mend { link: name, drift, mtu })
     }
 
     pub(super) fn check_exit(&mut self, name: LinkName) -> Option<SwitchTask> {
@@ -32,7 +48,7 @@ impl L2Agent {
         if self.broken.remove(&name) {
             self.check(self.wanted.names().collect::<Vec<_>>());
         }
-        task
+        task.or_else(|| self.check_drift(name, None))
     }
 
     pub(super) fn check_port(&mut self, name: LinkName) -> Option<SwitchTask> {
@@ -42,13 +58,18 @@ impl L2Agent {
 
         let (bridge, up, link) = (LinkName::of_network(port.network), port.up?, self.links.get(&name).cloned());
         let wired = link.as_ref().is_some_and(|link| link.bridge.as_ref() == Some(&bridge) && link.up == up);
-        let is_due = |site: &Site| up && Fitted::of(site) != link.as_ref().and_then(|link| link.fitted);
+        let is_new = |site: &Site| Fitted::of(site) != link.as_ref().and_then(|link| link.fitted);
+        let far_end = link.as_ref().and_then(|link| link.far_end.as_ref());
+        let is_due = |site: &Site| up && (is_new(site) || far_end.is_some_and(|far_end| !far_end.matches(site)));
         let due = self.wanted.site(&port, wired).filter(|site| is_due(site));
         self.report(id, wired && up);
         if let Some(site) = due.filter(|_| link.is_some() || self.wanted.is_routers(&name)) {
             return Some(SwitchTask::Fit(name, site));
         }
-        if wired || link.is_none() || up && self.broken.contains(&port.exit()) {
+        if wired {
+            return self.check_drift(name, Some(u16::from(port.mtu).into()));
+        }
+        if link.is_none() || up && self.broken.contains(&port.exit()) {
             return None;
         }
         let plug = Plug { link: name, bridge, mac: port.mac, owner: port.site.as_ref().map(|site| site.owner) };
@@ -72,7 +93,7 @@ impl L2Agent {
             .then_some(SwitchTask::Unfit(name, owner)),
             _ => {
                 self.mentioned.remove(&name);
-                None
+                self.check_drift(name, None)
             }
         }
     }

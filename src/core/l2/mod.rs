@@ -6,6 +6,7 @@
 
 mod checks;
 mod dispatch;
+mod far_end;
 mod schedule;
 mod summary;
 mod switch;
@@ -17,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
+pub use far_end::FarEnd;
 pub use schedule::Target;
 pub use switch::*;
 
@@ -48,6 +50,7 @@ enum Knowledge {
 pub struct L2Agent {
     uplink: Uplink,
     witness: Witness,
+    resync: Duration,
     tunnel_end: Option<IpAddr>,
     knowledge: Knowledge,
     wanted: Wanted,
@@ -78,6 +81,7 @@ impl L2Agent {
             tunnel_end: profile.tunnel.map(|tunnel| tunnel.address),
             uplink: Uplink::new(profile, timing, Epoch::default()),
             witness: Witness::default(),
+            resync: timing.resync,
             knowledge: Knowledge::None,
             wanted: Wanted::default(),
             remembered,
@@ -97,6 +101,7 @@ impl L2Agent {
     fn on_message(&mut self, now: Uptime, message: ToAgent) {
         match message {
             ToAgent::Wiring(wiring) => {
+                self.later.cancel(&Chore::Survey);
                 self.go_by(wiring, Knowledge::Told);
                 self.mentioned.extend(self.wanted.names().filter(|name| self.wanted.port(name).is_some()));
             }
@@ -224,6 +229,10 @@ impl Machine for L2Agent {
     type Effect = AgentEffect<SwitchTask>;
 
     fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
+        if self.knowledge != Knowledge::None {
+            // Each resync's wiring brings a survey. Without a controller this does, a little later.
+            self.later.set_at_latest(Chore::Survey, now.uptime + self.resync.mul_f64(1.1));
+        }
         if matches!(input, AgentInput::Connected(_)) {
             self.mentioned.clear();
         }

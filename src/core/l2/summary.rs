@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Exit, SwitchTask};
+use crate::core::drift::in_words;
 
 impl fmt::Display for SwitchTask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -23,6 +24,7 @@ impl fmt::Display for SwitchTask {
                 write!(f, "lead {link} to the physical network {}", physical.name)
             }
             Self::DeleteExit(link) => write!(f, "delete {link}"),
+            Self::Mend { link, drift, .. } => write!(f, "mend {} on {link}", in_words(drift)),
             Self::SetFence(fence) => write!(f, "set a fence of {} entries", fence.len()),
             Self::Remember(_) => write!(f, "save the wiring"),
         }

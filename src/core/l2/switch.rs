@@ -6,6 +6,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::FarEnd;
+use crate::core::drift::Drift;
 use crate::core::model::{Mac, Physical, Segment};
 use crate::core::protocol::{Digest, LinkName, Owner, Site, Wiring};
 
@@ -19,6 +21,12 @@ pub struct HostLink {
     pub addresses: BTreeSet<IpNet>,
     pub exit: Option<Exit>,
     pub fitted: Option<Fitted>,
+    /// Of a port.
+    pub mtu: Option<u32>,
+    /// What is wrong with the link itself, whatever the wiring.
+    pub drift: BTreeSet<Drift>,
+    /// Of a port that is fitted.
+    pub far_end: Option<FarEnd>,
 }
 
 impl HostLink {
@@ -106,6 +114,12 @@ pub enum SwitchTask {
         exit: Exit,
     },
     DeleteExit(LinkName),
+    /// Puts a link's own settings and routes back, and leaves it plugged in. It carries what was found, and a port's MTU.
+    Mend {
+        link: LinkName,
+        drift: BTreeSet<Drift>,
+        mtu: Option<u32>,
+    },
     SetFence(Fence),
     /// Keeps the wiring on the disk, for a start without a controller.
     Remember(Wiring),
@@ -124,6 +138,7 @@ impl SwitchTask {
             | Self::Fit(link, _)
             | Self::Unfit(link, _)
             | Self::SetExit { link, .. }
+            | Self::Mend { link, .. }
             | Self::DeleteExit(link) => Some(link),
         }
     }

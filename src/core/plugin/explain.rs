@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::labels::Labelled;
 use super::serving::{Serving, ServingStatus, days};
 use super::{Snapshot, Tracked};
+use crate::core::doctor::{BRIDGE_FILTER_REMEDY, bridge_filter_effect};
 use crate::core::model::*;
 use crate::core::time::Timestamp;
 
@@ -52,6 +53,9 @@ impl Snapshot {
     pub fn explain(&self, load_balancer: &LoadBalancer, now: Timestamp) -> Vec<Remark> {
         let mut remarks = Remarks::default();
         self.about_itself(load_balancer, &mut remarks);
+        if let Some(text) = self.about_host_firewall(load_balancer) {
+            remarks.say(Severity::Warning, load_balancer, text);
+        }
         for listener in self.records.alive_under(load_balancer.id) {
             self.about_listener(listener, now, &mut remarks);
         }
@@ -66,6 +70,12 @@ impl Snapshot {
         let mut said = BTreeSet::new();
         remarks.retain(|remark| said.insert((remark.subject, remark.text.clone())));
         remarks
+    }
+
+    fn about_host_firewall(&self, load_balancer: &LoadBalancer) -> Option<String> {
+        let chain = self.observation(load_balancer)?.measurement.bridge_filter.as_ref()?;
+        let host = self.records.host_of(self.active_agent(load_balancer)?)?;
+        Some(format!("On the host {host}, {}. To mend that, {BRIDGE_FILTER_REMEDY}.", bridge_filter_effect(chain)))
     }
 
     fn about_itself(&self, it: &LoadBalancer, remarks: &mut Remarks) {

@@ -56,6 +56,9 @@ pub struct Measurement {
     pub checks: BTreeMap<MemberId, CheckResult>,
     /// It is the active one of a pair.
     pub holds_vips: bool,
+    /// The chain of the host's firewall that drops what its bridges forward.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bridge_filter: Option<String>,
     /// The latest lines of each listener that keeps a log, oldest first.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub access_logs: BTreeMap<ListenerId, VecDeque<AccessLine>>,

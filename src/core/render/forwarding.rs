@@ -14,6 +14,9 @@ use crate::core::protocol::{Digest, ListenerSpec, ProxySpec};
 pub const TABLE: &str = "lbaasd";
 const BASE_CHAINS: [&str; 6] = ["admit", "balance", "unreachable", "pass", "leave", "no_redirects"];
 const DOWN_PREFIX: &str = "down_";
+const LOADED_PREFIX: &str = "loaded_";
+/// Of an empty chain that is named for the table's content, as it was read back from the kernel when it was loaded.
+const CONTENT_PREFIX: &str = "content_";
 /// As in Octavia.
 const DEFAULT_PERSISTENCE_SECONDS: u32 = 360;
 
@@ -47,12 +50,34 @@ pub fn nftables(spec: &ProxySpec) -> Result<Option<Ruleset>, RenderError> {
     let limited = rules.listeners.iter().filter(|listener| listener.max_flows.is_some());
     let others = others.chain(limited.map(|listener| ("set", &*listener.flow_set)));
     let contents = chains.chain(others).map(|(kind, name)| (kind.into(), name.into())).collect();
-    Ok(Some(Ruleset { marker: format!("loaded_{}", Digest::of(&text)), text, spec: spec.clone(), contents }))
+    Ok(Some(Ruleset { marker: format!("{LOADED_PREFIX}{}", Digest::of(&text)), text, spec: spec.clone(), contents }))
 }
 
 /// Each has an empty chain that says so, for an agent that starts later.
 pub fn members_left_out(objects: &Objects) -> impl Iterator<Item = MemberId> {
     objects.iter().filter_map(|(_, name)| Id::parse(name.strip_prefix(DOWN_PREFIX)?))
+}
+
+/// Whether a chain is one of those that are added after the rules, and so no part of their content.
+pub fn is_marker(chain: &str) -> bool {
+    chain.starts_with(LOADED_PREFIX) || chain.starts_with(CONTENT_PREFIX)
+}
+
+/// Whether a table whose content is now `content` was changed after it was loaded.
+pub fn has_drifted(objects: &Objects, content: Option<Digest>) -> bool {
+    content_when_loaded(objects).is_some_and(|loaded| content.is_none_or(|content| content.to_string() != loaded))
+}
+
+/// A table's objects, to be compared with [`Ruleset::objects`]. It counts as loaded only while its content is
+/// known to be unchanged.
+pub fn verified(mut objects: Objects, content: Option<Digest>) -> Objects {
+    let is_intact = content_when_loaded(&objects).is_some() && !has_drifted(&objects, content);
+    objects.retain(|(_, name)| !is_marker(name) || is_intact && name.starts_with(LOADED_PREFIX));
+    objects
+}
+
+fn content_when_loaded(objects: &Objects) -> Option<&str> {
+    objects.iter().find_map(|(_, name)| name.strip_prefix(CONTENT_PREFIX))
 }
 
 impl Ruleset {
@@ -63,15 +88,25 @@ impl Ruleset {
 
     /// One transaction that replaces the rules, and keeps the counters and sets that are still used.
     pub fn script(&self, present: &Objects) -> String {
-        let stale: String = present
-            .difference(&self.contents)
-            .map(|(kind, name)| format!("delete {kind} inet {TABLE} {name}\n"))
-            .collect();
-        format!("add table inet {TABLE}\nflush table inet {TABLE}\n{stale}{}", self.text)
+        self.script_deleting(present.difference(&self.contents))
     }
 
-    pub fn marking_script(&self) -> String {
-        format!("add chain inet {TABLE} {}\n", self.marker)
+    /// Also makes every chain anew, since somebody may have changed one's hook or policy.
+    pub fn rebuilding_script(&self, present: &Objects) -> String {
+        self.script_deleting(present.iter().filter(|object| object.0 == "chain" || !self.contents.contains(object)))
+    }
+
+    fn script_deleting<'a>(&self, objects: impl Iterator<Item = &'a (String, String)>) -> String {
+        let deletions: String = objects.map(|(kind, name)| format!("delete {kind} inet {TABLE} {name}\n")).collect();
+        format!("add table inet {TABLE}\nflush table inet {TABLE}\n{deletions}{}", self.text)
+    }
+
+    pub fn marking_script(&self, content: Option<Digest>) -> String {
+        let mut script = format!("add chain inet {TABLE} {}\n", self.marker);
+        if let Some(content) = content {
+            script += &format!("add chain inet {TABLE} {CONTENT_PREFIX}{content}\n");
+        }
+        script
     }
 
     /// Whether a flow to one of our listeners goes somewhere that these rules would not send it.

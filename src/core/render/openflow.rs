@@ -38,15 +38,17 @@ pub fn patch(bridge: &str) -> [String; 2] {
     PATCH_PREFIXES.map(|prefix| format!("{prefix}{short}"))
 }
 
-/// For each bridge, a bundle that replaces our flows and no others. The integration bridge comes
-/// last, so that it sends nothing to one that does not filter yet.
+/// For each bridge, a bundle that replaces our flows. On our own two bridges it also deletes all others.
+/// The integration bridge comes last, so that it sends nothing to one that does not filter yet.
 pub fn openflow(layout: &Layout) -> Vec<(String, String)> {
     let physical = layout.mappings.values().map(|bridge| (bridge.as_str(), physical_flows(layout, bridge)));
     let all = physical.chain([(TUNNEL_BRIDGE, tunnel_flows(layout)), (INTEGRATION_BRIDGE, integration_flows(layout))]);
-    let bundle = |flows: Vec<String>| {
-        flows.iter().fold(format!("delete {COOKIE}/-1\n"), |text, flow| format!("{text}add {COOKIE},{flow}\n"))
+    let bundle = |bridge: &str, flows: Vec<String>| {
+        let is_ours = [INTEGRATION_BRIDGE, TUNNEL_BRIDGE].contains(&bridge);
+        let deletion = if is_ours { "delete\n".to_owned() } else { format!("delete {COOKIE}/-1\n") };
+        flows.iter().fold(deletion, |text, flow| format!("{text}add {COOKIE},{flow}\n"))
     };
-    all.map(|(bridge, flows)| (bridge.to_owned(), bundle(flows))).collect()
+    all.map(|(bridge, flows)| (bridge.to_owned(), bundle(bridge, flows))).collect()
 }
 
 fn set_vlan(vlan: u16) -> String {

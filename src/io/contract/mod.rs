@@ -1,6 +1,7 @@
 //! One suite for the fake host and the real one, so that the simulation cannot drift from Linux
 //! and haproxy. Each case runs on the fake, on Linux bridges and on Open vSwitch.
 
+mod drift;
 #[allow(dead_code)]
 #[path = "../../../tests/e2e/support/isolation.rs"]
 mod isolation;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use self::drift::{drift_in_a_namespace_is_found_and_mended, drift_on_the_switch_is_found_and_mended};
 use self::rigs::{FakeRig, MEMBERS, RealRig, Rig};
 use super::host::{DeviceDriver, Switch};
 use super::sim::fake::Answer;
@@ -63,6 +65,8 @@ contract![
     a_member_that_goes_down_is_told_of_unasked,
     removal_leaves_nothing_and_can_be_repeated,
     rules_are_loaded_found_again_with_who_is_down_and_dropped,
+    drift_in_a_namespace_is_found_and_mended,
+    drift_on_the_switch_is_found_and_mended,
     a_hung_proxy_refuses_changes_until_it_is_killed,
     a_tunnel_and_the_wiring_read_back_as_they_were_set,
     a_port_is_not_raised_while_something_answers_for_its_address,

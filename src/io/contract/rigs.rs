@@ -17,7 +17,7 @@ use crate::io::real::haproxy::find_program;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::state_dir::StateDir;
 use crate::io::real::switch::{Backend, Bridges, Host, HostSwitch, Ovs, OvsSettings};
-use crate::io::sim::fake::{Answer, Fabric, FakeDriver, FakeHost};
+use crate::io::sim::fake::{Answer, Fabric, FakeDriver, FakeHost, Tampering};
 use crate::io::sim::process::Process;
 use crate::io::sim::{Rates, Shared};
 
@@ -36,6 +36,7 @@ pub trait Rig {
     fn kill_keepalived(&self, id: LoadBalancerId);
     fn hang_proxy(&self, id: LoadBalancerId);
     fn delete_namespace(&self, id: LoadBalancerId);
+    fn tamper(&self, id: LoadBalancerId, tampering: Tampering);
     fn cut_members_off(&self);
     /// Where do requests to this address go?
     fn ask(&self, to: SocketAddr) -> Answer;
@@ -97,6 +98,10 @@ impl Rig for FakeRig {
 
     fn delete_namespace(&self, id: LoadBalancerId) {
         self.host.lock().delete_namespace_by_hand(id);
+    }
+
+    fn tamper(&self, id: LoadBalancerId, tampering: Tampering) {
+        self.host.lock().tamper(id, tampering);
     }
 
     fn cut_members_off(&self) {
@@ -183,6 +188,10 @@ impl<B: Backend> Rig for RealRig<B> {
 
     fn delete_namespace(&self, id: LoadBalancerId) {
         shell(&format!("ip netns delete qlbaas-{id}"));
+    }
+
+    fn tamper(&self, id: LoadBalancerId, tampering: Tampering) {
+        shell(&super::drift::script(tampering, &format!("qlbaas-{id}")));
     }
 
     fn cut_members_off(&self) {

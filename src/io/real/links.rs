@@ -1,6 +1,6 @@
 //! The veths from a namespace to the host, with their addresses and routes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -9,13 +9,17 @@ use rtnetlink::packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, I
 use rtnetlink::{LinkUnspec, LinkVeth};
 use tokio::time::Instant;
 
-use crate::core::agent::{Device, Link};
+use crate::core::agent::Device;
+use crate::core::drift::Drift;
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{LinkName, PortSpec, Route};
+use crate::io::real::drift;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::{LinkInfo, Netlink, RouteInfo};
 use crate::io::real::notices::Notices;
+use crate::io::real::routing::Routing;
 use crate::io::real::switch::seal;
+use crate::io::real::sysctls::Sysctls;
 
 const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -29,23 +33,44 @@ impl Links {
         Ok(Self { host: Netlink::connect()?, group })
     }
 
-    /// Also says whether keepalived has put the VIPs there.
-    pub async fn inspect(inside: &Netlink) -> anyhow::Result<(Device, bool)> {
-        let mut addresses = inside.addresses().await?;
-        let has_shared_vips = addresses.values().flatten().any(is_shared_vip);
-        let mut device = Device { namespace: true, ..Device::default() };
-        let mut names = BTreeMap::new();
-        for LinkInfo { index, name, mac, mtu, up, running, .. } in inside.links().await? {
-            let Some(name) = LinkName::recognise(&name) else { continue };
-            let addresses = own_addresses(addresses.remove(&index).unwrap_or_default());
-            device.links.insert(name.clone(), Link { mac, mtu, up, carrier: running, addresses });
-            names.insert(index, name);
-        }
-        let ours = |route: RouteInfo| {
-            Some(Route { destination: route.destination, via: route.via?, link: names.get(&route.link?)?.clone() })
+    pub async fn inspect(inside: &Netlink) -> anyhow::Result<Device> {
+        let routing = Routing::read(inside).await?;
+        let mut device = Device {
+            namespace: true,
+            routes: routing.own_routes(),
+            drift: drift::find(inside, &routing).await?,
+            ..Device::default()
         };
-        device.routes = inside.routes().await?.into_iter().filter(|route| route.is_static).filter_map(ours).collect();
-        Ok((device, has_shared_vips))
+        for link in &routing.links {
+            let Some(name) = LinkName::recognise(&link.name) else { continue };
+            let (shared, own): (BTreeSet<IpNet>, _) =
+                routing.addresses_on(link.index).into_iter().partition(is_shared_vip);
+            device.shared_vips.extend(shared.iter().map(IpNet::addr));
+            device.links.insert(name, link.with_addresses(own));
+        }
+        Ok(device)
+    }
+
+    /// How the host's ends of a device's links have drifted. Only inside OpenStack does no L2 agent see to them.
+    pub async fn host_drift(&self, device: &Device) -> anyhow::Result<BTreeSet<Drift>> {
+        let mut drift = BTreeSet::new();
+        for (name, inner) in &device.links {
+            if Sysctls::sealing(name.as_str()).have_drifted()? {
+                drift.insert(Drift::Sysctls);
+            }
+            if self.host.link(name).await?.is_some_and(|outer| outer.mtu != inner.mtu) {
+                drift.insert(Drift::Mtu);
+            }
+        }
+        Ok(drift)
+    }
+
+    pub async fn mend_host_ends(&self, device: &Device) -> anyhow::Result<()> {
+        for (name, inner) in &device.links {
+            Sysctls::sealing(name.as_str()).restore()?;
+            self.host.set(LinkUnspec::new_with_name(name.as_str()).mtu(inner.mtu)).await?;
+        }
+        Ok(())
     }
 
     pub async fn create(&self, namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
@@ -60,8 +85,20 @@ impl Links {
         Ok(seal(name.as_str())?)
     }
 
-    /// The host's end goes first, because only the inner end is inspected.
+    /// Leaves the link with the port's addresses and no others.
     pub async fn configure(&self, namespace: &Namespace, port: &PortSpec) -> anyhow::Result<()> {
+        let (inside, index) = self.set_up(namespace, port).await?;
+        Ok(inside.set_addresses(index, &port.address_set()).await?)
+    }
+
+    /// Like [`Self::configure`], but other addresses stay.
+    pub async fn configure_shared(&self, namespace: &Namespace, port: &PortSpec) -> anyhow::Result<()> {
+        let (inside, index) = self.set_up(namespace, port).await?;
+        Ok(inside.add_addresses(index, &port.address_set()).await?)
+    }
+
+    /// The host's end goes first, because only the inner end is inspected. Returns the inner end's index.
+    async fn set_up(&self, namespace: &Namespace, port: &PortSpec) -> anyhow::Result<(Netlink, u32)> {
         let (inside, mtu) = (namespace.netlink()?, u16::from(port.mtu).into());
         let inner = require(&inside, &port.link()).await?;
         self.host.set(LinkUnspec::new_with_index(require(&self.host, &port.link()).await?.index).mtu(mtu)).await?;
@@ -77,8 +114,11 @@ impl Links {
                     .await,
             );
         }
-        inside.set(LinkUnspec::new_with_index(inner.index).address(port.mac.0.into()).mtu(mtu).up()).await?;
-        Ok(inside.set_addresses(inner.index, &port.address_set()).await?)
+        inside.set(LinkUnspec::new_with_index(inner.index).address(port.mac.0.into()).mtu(mtu).arp(true).up()).await?;
+        if port.addresses.iter().any(|(_, address)| address.addr().is_ipv6()) {
+            namespace.visit(|| Sysctls::default().ipv6_on(port.link().as_str(), true).restore())?;
+        }
+        Ok((inside, inner.index))
     }
 
     pub async fn raise(&self, name: &LinkName) -> anyhow::Result<()> {
@@ -86,12 +126,11 @@ impl Links {
     }
 
     pub async fn drop_shared_vips(namespace: &Namespace) -> anyhow::Result<()> {
-        let inside = namespace.netlink()?;
-        for (index, addresses) in inside.addresses().await?.into_iter().filter(|(_, all)| all.iter().any(is_shared_vip))
-        {
-            inside.set_addresses(index, &own_addresses(addresses)).await?;
-        }
-        Ok(())
+        Ok(namespace.netlink()?.delete_addresses(|_, address| is_shared_vip(&address)).await?)
+    }
+
+    pub async fn delete_addresses(namespace: &Namespace, unwanted: &BTreeSet<IpNet>) -> anyhow::Result<()> {
+        Ok(namespace.netlink()?.delete_addresses(|_, address| unwanted.contains(&address)).await?)
     }
 
     pub async fn set_routes(namespace: &Namespace, routes: &BTreeSet<Route>) -> anyhow::Result<()> {
@@ -164,10 +203,6 @@ impl Links {
 /// keepalived's addresses have the longest prefix, which no subnet has.
 fn is_shared_vip(address: &IpNet) -> bool {
     address.prefix_len() == address.max_prefix_len()
-}
-
-fn own_addresses(addresses: BTreeSet<IpNet>) -> BTreeSet<IpNet> {
-    addresses.into_iter().filter(|address| !is_shared_vip(address)).collect()
 }
 
 pub async fn require(netlink: &Netlink, name: &LinkName) -> anyhow::Result<LinkInfo> {

@@ -1,7 +1,7 @@
 //! Named network namespaces, kept where `ip netns` finds them.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,33 +9,16 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::stat::Mode;
 use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
 
 use super::netlink::Netlink;
 use super::state_dir::found;
+use super::sysctls::Sysctls;
 use crate::core::protocol::Owner;
 
 const FOLDER: &str = "/run/netns";
-
-/// Settings for every link that a namespace will get.
-const SETTINGS: [(&str, &str); 8] = [
-    // It would otherwise inherit the host's, and route between its subnets.
-    ("ipv4/ip_forward", "0"),
-    // Two ports on one network each answer only for their own address.
-    ("ipv4/conf/all/arp_ignore", "1"),
-    ("ipv4/conf/all/arp_announce", "2"),
-    // Setting a link's MAC then sends a gratuitous ARP and a neighbour advertisement.
-    ("ipv4/conf/all/arp_notify", "1"),
-    ("ipv6/conf/default/ndisc_notify", "1"),
-    // Addresses come from the controller alone, and are usable at once.
-    ("ipv6/conf/default/accept_ra", "0"),
-    ("ipv6/conf/default/accept_dad", "0"),
-    ("ipv6/conf/all/accept_dad", "0"),
-];
 
 #[derive(Clone)]
 pub struct Namespace(Arc<File>);
@@ -82,9 +65,7 @@ impl Namespace {
         }
         let (file, netlink) = on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET)?;
-            // Lets the agent ping members.
-            let pingers = format!("{0} {0}", nix::unistd::getegid());
-            set_sysctls(&[&[("ipv4/ping_group_range", pingers.as_str())], &SETTINGS[..]].concat())?;
+            Sysctls::of_namespace(false).write()?;
             Ok((File::open("/proc/thread-self/ns/net")?, Netlink::connect()?))
         })
         .await?;
@@ -145,26 +126,6 @@ impl Namespace {
 
 fn path(id: impl Into<Owner> + Copy) -> PathBuf {
     Path::new(FOLDER).join(id.into().to_string())
-}
-
-pub fn set_sysctl(name: &str, value: &str) -> io::Result<()> {
-    set_sysctls(&[(name, value)])
-}
-
-/// Sets values in the calling thread's namespace. A kernel without IPv6 lacks some of them.
-pub fn set_sysctls(settings: &[(&str, &str)]) -> io::Result<()> {
-    let settings: Vec<_> = settings.iter().filter_map(|(name, value)| Some((name.split_once('/')?, value))).collect();
-    for alike in settings.chunk_by(|a, b| a.0.0 == b.0.0) {
-        // The kernel finds this folder by going through every namespace's, so it is opened once.
-        let Some(folder) = found(File::open(Path::new("/proc/sys/net").join(alike[0].0.0)))? else { continue };
-        for ((_, name), value) in alike {
-            let file = found(
-                openat(&folder, *name, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty()).map_err(io::Error::from),
-            )?;
-            file.map(|file| File::from(file).write_all(value.as_bytes())).transpose()?;
-        }
-    }
-    Ok(())
 }
 
 /// A thread that has changed its namespace must not go back to a pool.

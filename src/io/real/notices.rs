@@ -12,8 +12,8 @@ pub struct Notices(OwnedFd);
 
 impl Notices {
     pub const LINKS: u32 = 1;
-    /// Also addresses and routes of both families, and IPv4's settings.
-    pub const ALL: u32 = Self::LINKS | 1 << 4 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 23;
+    /// Also addresses, routes and routing rules of both families, and IPv4's settings.
+    pub const ALL: u32 = Self::LINKS | 1 << 4 | 1 << 6 | 1 << 7 | 1 << 8 | 1 << 10 | 1 << 18 | 1 << 23;
 
     pub fn subscribe(groups: u32) -> io::Result<Self> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;

@@ -34,9 +34,7 @@ impl StateDir {
             create_private_dir(path)?;
             io::Result::Ok((path.canonicalize()?, private_file().open(path.join("lock"))?))
         };
-        let (path, lock) = open().with_context(|| {
-            format!("cannot write in the state folder {shown}; make it writable, or name another with --state-dir")
-        })?;
+        let (path, lock) = open().with_context(|| Self::unwritable(path))?;
         match lock.try_lock() {
             Ok(()) => {
                 let state = Self { path, _lock: lock };
@@ -52,9 +50,25 @@ impl StateDir {
 
     fn check_format(&self) -> anyhow::Result<()> {
         let text = self.read_or_create(FORMAT_FILE, || Ok(FORMAT_VERSION.to_string()))?;
+        Self::check_format_text(&text)
+    }
+
+    pub fn check_format_text(text: &str) -> anyhow::Result<()> {
         let found =
             text.parse().ok().context("its file 'format' is damaged: delete that, unless a newer lbaasd ran")?;
         Ok(format::check_within(found, FORMAT_VERSION)?)
+    }
+
+    pub fn unwritable(path: &Path) -> String {
+        format!(
+            "cannot write in the state folder {}; make it writable, or name another with --state-dir",
+            path.display()
+        )
+    }
+
+    /// Whether some process holds the folder. It changes no file.
+    pub fn is_locked(path: &Path) -> bool {
+        File::open(path.join("lock")).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     pub fn path(&self) -> &Path {

@@ -29,6 +29,7 @@ impl World<'_> {
         self.end_faults(|_| true)?;
         self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
         self.converge()?;
+        self.check_drift()?;
         self.check_quiet()?;
         self.check_restarts()?;
         if seed % 3 == 1 {
@@ -104,6 +105,12 @@ impl World<'_> {
         self.expect_within(PENDING_LIMIT, Rule::EveryWaitHasADeadline, |world| {
             let pending = world.audit.shown.iter().find(|(_, shown)| shown.status().starts_with("PENDING"));
             Ok(pending.map(|(name, shown)| format!("{name} is {}", shown.status())))
+        })
+    }
+
+    fn check_drift(&mut self) -> Checked<()> {
+        self.expect_within(CONVERGENCE_LIMIT, Rule::DriftIsMended, |world| {
+            Ok(world.hosts.iter().find_map(|node| Some(format!("on {}, {}", node.name, node.host.lock().drift()?))))
         })
     }
 

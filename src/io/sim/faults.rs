@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::checks::Checked;
 use super::disk::Backup;
+use super::fake::Tampering;
 use super::model::Model;
 use super::nodes::CONTROLLERS;
 use super::situations::{Situation, elapsed, reach};
@@ -53,6 +54,8 @@ listed! {
         FussyProxy,
         DeleteNamespace,
         DeleteLink,
+        /// Somebody changes a route, an address, a sysctl, a rule or an MTU by hand.
+        Tamper,
         /// Some members start or stop failing their checks.
         FlipMemberHealth,
         /// Some members answer 503 or refuse connections, which their checks do not notice.
@@ -172,6 +175,14 @@ impl World<'_> {
             Fault::DeleteLink => {
                 let link = victim.and_then(|id| Some((id, node.host.lock().kernel.inspect(id).links.pop_first()?.0)));
                 link.into_iter().for_each(|(id, name)| self.damage(index, id, |host| host.delete_link_by_hand(&name)));
+            }
+            Fault::Tamper => {
+                // `pick` has chosen the host and the victim already.
+                let tampering = Tampering::ALL[lasts.subsec_millis() as usize % Tampering::ALL.len()];
+                if let Some(id) = victim {
+                    tracing::info!("{tampering:?} for {id}");
+                    self.damage(index, id, |host| host.tamper(id, tampering));
+                }
             }
             Fault::FlipMemberHealth => {
                 let flipped: BTreeSet<_> = (1..=6).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();

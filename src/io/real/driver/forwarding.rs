@@ -4,25 +4,19 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::core::protocol::Measurement;
+use crate::core::protocol::{Digest, Measurement};
 use crate::core::render::{self, Objects, Ruleset, TABLE};
-use crate::io::real::namespace::{Namespace, set_sysctl};
+use crate::io::real::namespace::Namespace;
+use crate::io::real::nftables;
 use crate::io::real::programs::{nft, run, succeeded};
-
-/// Forwarding is on for exactly as long as there may be rules. So a load balancer that has none
-/// costs no process, and needs neither program.
-const FORWARDING: [&str; 2] = ["ipv4/ip_forward", "ipv6/conf/all/forwarding"];
-
-/// In the calling thread's namespace.
-pub fn is_on() -> std::io::Result<bool> {
-    Ok(std::fs::read_to_string(format!("/proc/sys/net/{}", FORWARDING[0]))?.trim() == "1")
-}
+use crate::io::real::sysctls::Sysctls;
 
 pub struct Forwarding<'a>(pub &'a Namespace);
 
 impl Forwarding<'_> {
     pub async fn inspect(&self) -> anyhow::Result<Objects> {
-        Ok(render::read_objects(&self.list_ruleset().await?))
+        let (objects, content) = self.read().await?;
+        Ok(render::verified(objects, content))
     }
 
     pub async fn measure(&self, into: &mut Measurement) -> anyhow::Result<()> {
@@ -31,9 +25,18 @@ impl Forwarding<'_> {
     }
 
     pub async fn load(&self, rules: &Ruleset) -> anyhow::Result<()> {
+        let (present, content) = self.read().await?;
+        let script = if render::has_drifted(&present, content) {
+            tracing::info!("mending changed nftables rules for {:?}", rules.spec.vips);
+            // This wakes a dormant table, which the kernel does only in a transaction of its own.
+            nft(Some(self.0), &format!("add table inet {TABLE}\n")).await?;
+            rules.rebuilding_script(&present)
+        } else {
+            rules.script(&present)
+        };
         // The rules come first, since without them the namespace would forward anything.
-        nft(Some(self.0), &rules.script(&self.inspect().await?)).await?;
-        self.set_forwarding("1").await?;
+        let loaded = nftables::load(Some(self.0), TABLE, &script).await?;
+        self.set_forwarding(true).await?;
         let stale =
             render::read_flows(&self.flows().await?).filter(|flow| rules.disowns(flow)).collect::<BTreeSet<_>>();
         for render::Flow { transport, to, reaches, .. } in stale {
@@ -47,12 +50,17 @@ impl Forwarding<'_> {
                 succeeded(output)?;
             }
         }
-        nft(Some(self.0), &rules.marking_script()).await
+        nft(Some(self.0), &rules.marking_script(loaded.and_then(|reading| reading.content))).await
     }
 
     pub async fn drop_rules(&self) -> anyhow::Result<()> {
-        nft(Some(self.0), &format!("add table inet {TABLE}\ndelete table inet {TABLE}\n")).await?;
-        self.set_forwarding("0").await
+        self.set_forwarding(false).await?;
+        nft(Some(self.0), &format!("add table inet {TABLE}\ndelete table inet {TABLE}\n")).await
+    }
+
+    async fn read(&self) -> anyhow::Result<(Objects, Option<Digest>)> {
+        let objects = render::read_objects(&self.list_ruleset().await?);
+        Ok((objects, nftables::read(Some(self.0), TABLE, None).await?.content))
     }
 
     async fn list_ruleset(&self) -> anyhow::Result<Value> {
@@ -63,7 +71,7 @@ impl Forwarding<'_> {
         succeeded(run(Some(self.0), "conntrack", "-L", "").await?)
     }
 
-    async fn set_forwarding(&self, value: &'static str) -> anyhow::Result<()> {
-        Ok(self.0.enter(move || FORWARDING.iter().try_for_each(|name| set_sysctl(name, value))).await?)
+    async fn set_forwarding(&self, on: bool) -> anyhow::Result<()> {
+        Ok(self.0.enter(move || Sysctls::forwarding(on).write()).await?)
     }
 }

@@ -27,12 +27,16 @@ pub struct IntegrationBridge {
 }
 
 impl IntegrationBridge {
-    pub async fn open(state: &StateDir, settings: OvsSettings) -> anyhow::Result<Self> {
+    pub async fn check(settings: &OvsSettings) -> anyhow::Result<()> {
         let name = &settings.integration_bridge;
         settings.vsctl(&format!("br-exists {name}")).await.with_context(|| {
             format!("Open vSwitch does not answer, or lacks {name}: start the cloud's own agent first, or set 'openstack.integration_bridge'")
         })?;
-        write_durably(&state.join(FILE), &format!("{name}\n"))?;
+        Ok(())
+    }
+
+    pub fn open(state: &StateDir, settings: OvsSettings) -> anyhow::Result<Self> {
+        write_durably(&state.join(FILE), &format!("{}\n", settings.integration_bridge))?;
         Ok(Self { ovs: settings, listing: Mutex::default() })
     }
 

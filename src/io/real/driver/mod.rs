@@ -11,20 +11,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use self::forwarding::Forwarding;
 pub use self::integration::IntegrationBridge;
 use self::orders::Orders;
 use self::sight::Sight;
+use super::drift;
 use super::haproxy::{Haproxy, Proxy};
 use super::keepalived::Keepalived;
 use super::links::Links;
 use super::namespace::Namespace;
+use super::nftables::BridgeFilterCache;
 use super::process::owners_under;
 use super::state_dir::StateDir;
 use crate::core::agent::{Device, Event, Probe, ProbeResults, Step};
+use crate::core::drift::{Drift, in_words};
 use crate::core::model::LoadBalancerId;
 use crate::core::protocol::{Measurement, Order};
 use crate::io::host::DeviceDriver;
@@ -33,6 +36,8 @@ pub struct NamespaceDriver {
     orders: Orders,
     links: Links,
     bridge: Option<IntegrationBridge>,
+    /// Only where ports are on Linux bridges.
+    bridge_filter: Option<BridgeFilterCache>,
     haproxy: Arc<Haproxy>,
     /// Those of haproxy and of keepalived.
     folders: [PathBuf; 2],
@@ -79,10 +84,16 @@ impl NamespaceDriver {
             links: Links::new(state.link_group())?,
             haproxy: Arc::new(Haproxy::new(program, folders[0].clone(), state.link_group(), events.clone())),
             bridge,
+            bridge_filter: None,
             folders,
             events,
             daemons: Mutex::default(),
         })
+    }
+
+    /// Has measurements say when the host's firewall drops what its bridges forward.
+    pub fn watch_bridge_filter(&mut self) {
+        self.bridge_filter = Some(BridgeFilterCache::default());
     }
 
     /// Removes every load balancer made from this state folder, also those that only their
@@ -97,6 +108,30 @@ impl NamespaceDriver {
         }
         self.haproxy.purge_cgroups()?;
         Ok(ids.len())
+    }
+
+    /// Adds to a sight what the kernel sends no notices about.
+    async fn inspect_namespace(&self, namespace: &Namespace, sight: &Sight) -> anyhow::Result<Device> {
+        let mut device = sight.device.clone();
+        if sight.forwards {
+            device.rules = Some(Forwarding(namespace).inspect().await?);
+        }
+        if namespace.visit(|| sight.sysctls().have_drifted())? {
+            device.drift.insert(Drift::Sysctls);
+        }
+        if self.bridge.is_some() {
+            device.drift.extend(self.links.host_drift(&sight.device).await?);
+        }
+        Ok(device)
+    }
+
+    async fn mend(&self, id: LoadBalancerId, daemons: &mut Daemons) -> anyhow::Result<()> {
+        let (namespace, sight) = daemons.look(id).await?.context("the namespace is missing")?;
+        drift::mend(&namespace, sight.sysctls()).await?;
+        if self.bridge.is_some() {
+            self.links.mend_host_ends(&sight.device).await?;
+        }
+        Ok(())
     }
 
     fn running_load_balancers(&self) -> anyhow::Result<BTreeSet<LoadBalancerId>> {
@@ -139,10 +174,7 @@ impl DeviceDriver for NamespaceDriver {
     async fn inspect(&self, id: LoadBalancerId) -> anyhow::Result<Device> {
         let mut daemons = self.lock(id).await;
         let mut device = match daemons.look(id).await? {
-            Some((namespace, sight)) if sight.forwards => {
-                Device { rules: Some(Forwarding(&namespace).inspect().await?), ..sight.device.clone() }
-            }
-            Some((_, sight)) => sight.device.clone(),
+            Some((namespace, sight)) => self.inspect_namespace(&namespace, sight).await?,
             None => Device::default(),
         };
         (device.proxy, device.keepalived) = (daemons.proxy.inspect()?, daemons.keepalived.inspect()?);
@@ -155,12 +187,16 @@ impl DeviceDriver for NamespaceDriver {
     async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
         let mut daemons = self.lock(id).await;
         let mut measurement = daemons.proxy.measure().await?;
-        let Some((namespace, &Sight { forwards, has_shared_vips, .. })) = daemons.look(id).await? else {
+        if let Some(filter) = &self.bridge_filter {
+            measurement.bridge_filter = filter.get().await;
+        }
+        let Some((namespace, sight)) = daemons.look(id).await? else {
             // A reading without the table would have its counters counted again later.
             ensure!(measurement.listeners.readings.is_empty(), "the namespace has lost its name");
             return Ok(measurement);
         };
-        if forwards {
+        let has_shared_vips = !sight.device.shared_vips.is_empty();
+        if sight.forwards {
             Forwarding(&namespace).measure(&mut measurement).await?;
         }
         measurement.holds_vips = has_shared_vips && daemons.keepalived.is_in_use();
@@ -189,6 +225,11 @@ impl DeviceDriver for NamespaceDriver {
             Step::CreateNamespace => Namespace::create(id).await,
             Step::CreateLink(name) => self.links.create(&Namespace::require(id)?, name).await,
             Step::ConfigureLink(port) => self.links.configure(&Namespace::require(id)?, port).await,
+            Step::Mend(drift) => {
+                tracing::info!(load_balancer = %id, "mending {}", in_words(drift));
+                self.mend(id, &mut daemons).await
+            }
+            Step::DeleteAddresses(addresses) => Links::delete_addresses(&Namespace::require(id)?, addresses).await,
             Step::SetRoutes(routes) => Links::set_routes(&Namespace::require(id)?, routes).await,
             Step::AwaitCarrier(port) => {
                 let namespace = Namespace::require(id)?;

@@ -1,12 +1,14 @@
 //! What a namespace held when it was last looked at, for as long as the kernel tells of no change.
 //! Looking at each again and again would be most of what an idle host does.
 
-use super::forwarding;
 use crate::core::agent::Device;
+use crate::core::render::TABLE;
 use crate::io::real::links::Links;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::Netlink;
+use crate::io::real::nftables;
 use crate::io::real::notices::Notices;
+use crate::io::real::sysctls::Sysctls;
 
 pub struct Sight {
     /// While this keeps the namespace alive, no other gets its number.
@@ -14,7 +16,7 @@ pub struct Sight {
     number: u32,
     /// Its links and routes.
     pub device: Device,
-    pub has_shared_vips: bool,
+    /// It had our nftables table. One without costs no process, and needs neither `nft` nor `conntrack`.
     pub forwards: bool,
 }
 
@@ -24,9 +26,15 @@ impl Sight {
         if let Some(sight) = kept.take().filter(|sight| sight.number == number && !sight.notices.take()) {
             return Ok(kept.insert(sight));
         }
-        let look = || Ok((Notices::subscribe(Notices::ALL)?, forwarding::is_on()?, Netlink::connect()?));
-        let (notices, forwards, inside) = namespace.visit(look)?;
-        let (device, has_shared_vips) = Links::inspect(&inside).await?;
-        Ok(kept.insert(Self { notices, number, device, has_shared_vips, forwards }))
+        let (notices, inside) = namespace.visit(|| Ok((Notices::subscribe(Notices::ALL)?, Netlink::connect()?)))?;
+        let device = Links::inspect(&inside).await?;
+        let forwards = nftables::has_table(namespace, TABLE).await?;
+        Ok(kept.insert(Self { notices, number, device, forwards }))
+    }
+
+    /// Forwarding is on for exactly as long as there are rules.
+    pub fn sysctls(&self) -> Sysctls {
+        let links = self.device.links.keys().filter(|_| self.forwards);
+        links.fold(Sysctls::of_namespace(self.forwards), |all, link| all.forwarding_on(link.as_str()))
     }
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use nix::unistd::{AccessFlags, access};
 use rtnetlink::{LinkBridge, LinkVeth, LinkVlan, LinkVxlan};
 
+use super::settings_check::check_settings;
 use crate::core::doctor::{Facts, Feature, OVS_PROGRAMS, PROGRAMS, wanted_capacity};
 use crate::core::model::SwitchKind;
 use crate::core::to_json;
@@ -15,6 +16,7 @@ use crate::io::real::config::Config;
 use crate::io::real::haproxy::{Cgroups, Users, banner};
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::Netlink;
+use crate::io::real::nftables::bridge_filter;
 use crate::io::real::programs::{locate, run, succeeded};
 
 const NAT_TRIAL: &str = "table inet lbaasd_doctor {
@@ -49,6 +51,8 @@ async fn examine(config: &Config) -> Facts {
         wanted,
         has_own_users: Users::available() == Users::Own,
         cgroups: Cgroups::find().map(|cgroups| cgroups.folders()).map_err(|error| format!("{error:#}")),
+        settings: check_settings(config).await.into_iter().map(|(name, result)| (name, outcome(result))).collect(),
+        bridge_filter: bridge_filter().await,
         uses_ovs: config.switch != SwitchKind::Bridge,
     }
 }

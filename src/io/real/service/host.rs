@@ -1,7 +1,7 @@
 //! Finding out what this host can do, and starting its agents.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use tokio::sync::mpsc;
@@ -39,6 +39,7 @@ impl Agents {
         dialer: impl Dialer + Clone,
     ) -> anyhow::Result<()> {
         let Self { mut setup, tunnel, haproxy } = self;
+        check_switch(config, Some(state.path())).await?;
         setup.profile.keep_within(ceilings().await?);
         setup.profile.ports_per_network = (config.switch == SwitchKind::Bridge).then_some(PORTS_ON_A_BRIDGE);
         let AgentProfile { capacity, ceilings, .. } = &setup.profile;
@@ -60,25 +61,44 @@ impl Agents {
         setup.profile.address = tunnel.map(|tunnel| tunnel.address);
 
         let bridge = match config.switch {
-            SwitchKind::OpenStack => Some(IntegrationBridge::open(state, config.ovs.clone()).await?),
-            _ => start_l2_agent(loops, setup.clone(), config, state, dialer.clone()).await.map(|()| None)?,
+            SwitchKind::OpenStack => Some(IntegrationBridge::open(state, config.ovs.clone())?),
+            _ => start_l2_agent(loops, setup.clone(), config, state, dialer.clone()).map(|()| None)?,
         };
         if let Some(haproxy) = haproxy {
             let (sender, events) = mpsc::channel(QUEUE);
+            let mut driver = NamespaceDriver::new(state, haproxy, bridge, sender)?;
+            if config.switch == SwitchKind::Bridge {
+                driver.watch_bridge_filter();
+            }
             let prober = NetworkProber::new(&setup.profile, state.link_group(), config.ovs.clone())?;
-            loops.spawn(run_load_balancer_agent(
-                setup,
-                dialer,
-                prober,
-                NamespaceDriver::new(state, haproxy, bridge, sender)?,
-                events,
-            ));
+            loops.spawn(run_load_balancer_agent(setup, dialer, prober, driver, events));
         }
         Ok(())
     }
 }
 
-async fn start_l2_agent(
+/// Refuses a switch that does not answer, or lacks a bridge that the settings name. It changes nothing.
+pub async fn check_switch(config: &Config, state_folder: Option<&Path>) -> anyhow::Result<()> {
+    match config.switch {
+        SwitchKind::OpenStack => IntegrationBridge::check(&config.ovs).await,
+        SwitchKind::Ovs => Ovs::check(&config.ovs, &config.bridge_mappings).await,
+        SwitchKind::Bridge => {
+            ensure!(
+                !state_folder.is_some_and(Ovs::was_used),
+                "this host's ports are on Open vSwitch: set --switch ovs, or run `lbaasd purge` first"
+            );
+            for name in config.bridge_mappings.values() {
+                let found = Netlink::connect()?.link_named(name).await.ok().flatten();
+                found.with_context(|| {
+                    format!("'bridge_mappings' names {name}, which this host lacks: make that bridge first")
+                })?;
+            }
+            Ok(())
+        }
+    }
+}
+
+fn start_l2_agent(
     loops: &mut Loops,
     setup: AgentSetup,
     config: &Config,
@@ -90,20 +110,9 @@ async fn start_l2_agent(
     let prober = NetworkProber::new(&setup.profile, state.link_group(), config.ovs.clone())?;
     if config.switch == SwitchKind::Ovs {
         let ovs = Ovs::new(state, config.ovs.clone(), mappings);
-        ovs.check().await?;
         ovs.watch(sender);
         loops.spawn(run_l2_agent(setup, dialer, prober, HostSwitch(host, ovs), events));
         return Ok(());
-    }
-    ensure!(
-        !Ovs::was_used(state),
-        "this host's ports are on Open vSwitch: set --switch ovs, or run `lbaasd purge` first"
-    );
-    for name in mappings.values() {
-        let found = Netlink::connect()?.link_named(name).await.ok().flatten();
-        found.with_context(|| {
-            format!("'bridge_mappings' names {name}, which this host lacks: make that bridge first")
-        })?;
     }
     loops.spawn(run_l2_agent(setup, dialer, prober, HostSwitch(host, Bridges(mappings)), events));
     Ok(())
@@ -116,10 +125,19 @@ pub async fn tunnel_end(
     used: Option<IpAddr>,
     state: &StateDir,
 ) -> anyhow::Result<Option<TunnelEnd>> {
+    tunnel_end_among(set, used, Some(state.link_group())).await
+}
+
+/// Looks at all links but those of `own_group`.
+pub async fn tunnel_end_among(
+    set: Option<IpAddr>,
+    used: Option<IpAddr>,
+    own_group: Option<u32>,
+) -> anyhow::Result<Option<TunnelEnd>> {
     let Some(wanted) = set.or(used).filter(|address| !address.is_loopback()) else { return Ok(None) };
     let netlink = Netlink::connect()?;
     let (links, addresses) = (netlink.links().await?, netlink.addresses().await?);
-    let ends = links.iter().filter(|link| link.group != state.link_group()).flat_map(|link| {
+    let ends = links.iter().filter(|link| Some(link.group) != own_group).flat_map(|link| {
         let own = addresses.get(&link.index).into_iter().flatten();
         own.map(|address| (link.index, TunnelEnd::over_link(address.addr(), link.mtu)))
     });

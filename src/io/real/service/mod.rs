@@ -14,6 +14,7 @@ mod listeners;
 mod purge;
 mod seats;
 mod serve;
+mod settings_check;
 
 pub use agent::agent;
 use anyhow::{Context, anyhow};
@@ -90,11 +91,14 @@ fn host_name(config: &Config, state: &StateDir) -> anyhow::Result<HostName> {
             .to_string_lossy()
             .replace(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c), "-")),
     };
-    let kept = state.read_or_create("host", first)?;
-    if let Some(host) = config.host.as_ref().filter(|host| ***host != kept) {
+    kept_host_name(config, &state.read_or_create("host", first)?, &state.join("host"))
+}
+
+fn kept_host_name(config: &Config, kept: &str, file: &std::path::Path) -> anyhow::Result<HostName> {
+    if let Some(host) = config.host.as_ref().filter(|host| host.to_string() != kept) {
         anyhow::bail!(
             "this state folder belongs to the host '{kept}', not '{host}': drop --host, or choose another --state-dir"
         );
     }
-    kept.parse().map_err(|rule| anyhow!("the name in {} {rule}: correct it", state.join("host").display()))
+    kept.parse().map_err(|rule| anyhow!("the name in {} {rule}: correct it", file.display()))
 }

@@ -20,7 +20,7 @@ pub async fn purge(config: Config) -> anyhow::Result<String> {
     )?
     .purge()
     .await?;
-    if Ovs::was_used(&state) {
+    if Ovs::was_used(state.path()) {
         Ovs::new(&state, config.ovs, config.bridge_mappings)
             .purge()
             .await

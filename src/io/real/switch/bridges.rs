@@ -7,13 +7,15 @@ use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth, LinkVlan, LinkVxlan};
 
 use super::{Backend, Host, seal, tunnels};
+use crate::core::drift::Drift;
 use crate::core::l2::{Exit, Fence, HostLinks, Plug};
 use crate::core::model::{BridgeMappings, Capability, Mac, Physical};
 use crate::core::protocol::LinkName;
 use crate::core::{render, to_json};
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::LinkInfo;
-use crate::io::real::programs::{locate, nft};
+use crate::io::real::programs::locate;
+use crate::io::real::sysctls::Sysctls;
 
 /// Jumbo frames, so that the operator's bridge is not made narrower by ours.
 const WIDE: u32 = 9216;
@@ -80,6 +82,17 @@ fn outer_end(name: &LinkName) -> String {
     name.as_str().replacen("ph", "po", 1)
 }
 
+/// The other end of a link to a flat network.
+async fn veth_peer(host: &Host, name: &LinkName) -> anyhow::Result<Option<LinkInfo>> {
+    let outer = outer_end(name);
+    Ok(if name.is_exit() && outer != name.as_str() { host.netlink.link_named(&outer).await? } else { None })
+}
+
+/// The MTU that the kernel gives a bridge, until somebody sets another.
+fn narrowest_port(bridge: &LinkInfo, links: &[LinkInfo]) -> Option<u32> {
+    links.iter().filter(|link| link.controller == Some(bridge.index)).map(|link| link.mtu).min()
+}
+
 impl Backend for Bridges {
     async fn add_bridge(&self, host: &Host, name: &LinkName) -> anyhow::Result<()> {
         if host.link(name).await?.is_none() {
@@ -121,10 +134,32 @@ impl Backend for Bridges {
         if fence.is_empty() && locate("nft").is_none() {
             return Ok(());
         }
-        nft(None, &render::fence(&format!("lbaasd_{}", host.group), fence)?).await
+        let table = format!("lbaasd_{}", host.group);
+        let script = render::fence(&table, fence)?;
+        host.fence.set(table, script).await
     }
 
-    async fn repair(&self, _: &Host) -> anyhow::Result<()> {
+    async fn repair(&self, host: &Host) -> anyhow::Result<()> {
+        // Ports are still wired on a host that cannot fence.
+        if let Err(error) = host.fence.mend().await {
+            tracing::warn!("could not mend the fence: {error:#}");
+        }
+        Ok(())
+    }
+
+    async fn mend(&self, host: &Host, name: &LinkName) -> anyhow::Result<()> {
+        let netlink = &host.netlink;
+        if name.is_bridge() {
+            let bridge = host.require(name).await?;
+            if let Some(mtu) = narrowest_port(&bridge, &netlink.links().await?) {
+                netlink.set(LinkUnspec::new_with_index(bridge.index).mtu(mtu)).await?;
+            }
+        } else if let Some(outer) = veth_peer(host, name).await? {
+            Sysctls::sealing(&outer.name).restore()?;
+            for end in [name.as_str(), outer.name.as_str()] {
+                netlink.set(LinkUnspec::new_with_name(end).mtu(WIDE)).await?;
+            }
+        }
         Ok(())
     }
 
@@ -142,7 +177,8 @@ impl Backend for Bridges {
         let names: BTreeMap<u32, LinkName> =
             seen.iter().chain(&bridge).filter_map(|link| Some((link.index, host.name_of(link)?))).collect();
         let mut tunnels = tunnels::describe(&host.netlink, seen).await?;
-        for (name, seen) in seen.iter().filter_map(|link| Some((names.get(&link.index)?, link))) {
+        let all = seen;
+        for (name, seen) in all.iter().filter_map(|link| Some((names.get(&link.index)?, link))) {
             let Some(link) = links.get_mut(name) else { continue };
             link.bridge = seen.controller.and_then(|index| names.get(&index)).cloned();
             link.exit = match tunnels.remove(&seen.index) {
@@ -150,6 +186,17 @@ impl Backend for Bridges {
                 None if name.is_exit() => self.physical_of(host, name, seen).await.map(Exit::Physical),
                 None => None,
             };
+            if name.is_bridge() && narrowest_port(seen, all).is_some_and(|mtu| mtu != seen.mtu) {
+                link.drift.insert(Drift::Mtu);
+            }
+            if let Some(outer) = veth_peer(host, name).await? {
+                if [seen.mtu, outer.mtu] != [WIDE; 2] {
+                    link.drift.insert(Drift::Mtu);
+                }
+                if Sysctls::sealing(&outer.name).have_drifted()? {
+                    link.drift.insert(Drift::Sysctls);
+                }
+            }
         }
         Ok(())
     }

@@ -2,18 +2,21 @@
 
 mod bridges;
 mod claims;
+mod far_ends;
+mod host_table;
 mod ovs;
 mod ovs_tools;
 mod shield;
 mod sites;
 mod tunnels;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 pub use bridges::Bridges;
 use futures::StreamExt;
+use futures::future::try_join_all;
 use ipnet::IpNet;
 pub use ovs::Ovs;
 pub use ovs_tools::OvsSettings;
@@ -23,9 +26,13 @@ use rtnetlink::{LinkUnspec, MulticastGroup};
 pub use shield::seal;
 use tokio::sync::mpsc;
 
-use super::namespace::set_sysctl;
+use self::far_ends::FarEnds;
+use self::host_table::HostTable;
 use super::netlink::{LinkInfo, Netlink};
+use super::routing::Routing;
 use super::state_dir::{StateDir, found, read_json, write_durably};
+use super::sysctls::Sysctls;
+use crate::core::drift::{Drift, in_words};
 use crate::core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
 use crate::core::network::overlap;
 use crate::core::protocol::{LinkName, Wiring};
@@ -33,6 +40,7 @@ use crate::core::to_json;
 use crate::io::host::Switch;
 
 const WIRING_FILE: &str = "wiring.json";
+const LOOKS_AT_ONCE: usize = 16;
 
 pub trait Done<T = ()>: Future<Output = anyhow::Result<T>> + Send {}
 impl<T, F: Future<Output = anyhow::Result<T>> + Send> Done<T> for F {}
@@ -49,6 +57,8 @@ pub trait Backend: Send + Sync + 'static {
     fn set_fence(&self, host: &Host, fence: &Fence) -> impl Done;
     /// Puts back whatever it may have lost. It comes before each survey.
     fn repair(&self, host: &Host) -> impl Done;
+    /// Mends the drift that [`Self::describe`] has added to a link.
+    fn mend(&self, host: &Host, link: &LinkName) -> impl Done;
     /// Adds bridges and exits to what the kernel has said of one link, or of all.
     fn describe(&self, host: &Host, only: Option<&LinkName>, seen: &[LinkInfo], links: &mut HostLinks) -> impl Done;
 }
@@ -58,6 +68,9 @@ pub struct Host {
     netlink: Netlink,
     group: u32,
     wiring_file: PathBuf,
+    fence: HostTable,
+    shield: HostTable,
+    far_ends: FarEnds,
 }
 
 pub struct HostSwitch<B>(pub Host, pub B);
@@ -73,6 +86,9 @@ impl Host {
             netlink: Netlink::connect()?,
             group: StateDir::link_group_of(folder),
             wiring_file: folder.join(WIRING_FILE),
+            fence: HostTable::default(),
+            shield: HostTable::default(),
+            far_ends: FarEnds::default(),
         })
     }
 
@@ -134,6 +150,36 @@ impl Host {
         LinkName::recognise(&link.name).filter(|_| link.group == self.group)
     }
 
+    /// Gives `None` for a link that is not ours. A bridge needs the host's routing.
+    async fn describe(
+        &self,
+        link: &LinkInfo,
+        routing: Option<&Routing>,
+    ) -> anyhow::Result<Option<(LinkName, HostLink)>> {
+        let Some(name) = self.name_of(link) else { return Ok(None) };
+        let described = match routing {
+            Some(routing) if name.is_bridge() => describe_bridge(&name, link, routing)?,
+            _ => self.describe_port(&name, link).await?,
+        };
+        Ok(Some((name, described)))
+    }
+
+    /// Or an exit.
+    async fn describe_port(&self, name: &LinkName, link: &LinkInfo) -> anyhow::Result<HostLink> {
+        let mut port = HostLink {
+            up: link.up,
+            fitted: sites::fitted(link),
+            mtu: Some(link.mtu),
+            far_end: self.far_ends.look(name, link).await,
+            ..HostLink::default()
+        };
+        // A link is sealed just after it is made, and before it is raised.
+        if link.up && Sysctls::sealing(name.as_str()).have_drifted()? {
+            port.drift.insert(Drift::Sysctls);
+        }
+        Ok(port)
+    }
+
     async fn link(&self, name: &LinkName) -> anyhow::Result<Option<LinkInfo>> {
         Ok(self.netlink.own_link(name, self.group).await?)
     }
@@ -150,6 +196,24 @@ impl Host {
     }
 }
 
+fn describe_bridge(name: &LinkName, link: &LinkInfo, routing: &Routing) -> anyhow::Result<HostLink> {
+    let mut bridge = HostLink { up: link.up, addresses: routing.addresses_on(link.index), ..HostLink::default() };
+    if bridge_sysctls(name, &bridge.addresses).have_drifted()? {
+        bridge.drift.insert(Drift::Sysctls);
+    }
+    if routing.lacks_kernel_routes(link) {
+        bridge.drift.insert(Drift::MissingRoutes);
+    }
+    if !bridge.addresses.is_empty() && link.mac != name.gateway_mac() {
+        bridge.drift.insert(Drift::Mac);
+    }
+    Ok(bridge)
+}
+
+fn bridge_sysctls(name: &LinkName, addresses: &BTreeSet<IpNet>) -> Sysctls {
+    Sysctls::of_bridge(name.as_str(), addresses.iter().any(|address| address.addr().is_ipv6()))
+}
+
 impl<B: Backend> HostSwitch<B> {
     async fn describe(&self, only: Option<&LinkName>) -> anyhow::Result<HostLinks> {
         let Self(host, backend) = self;
@@ -157,16 +221,18 @@ impl<B: Backend> HostSwitch<B> {
             Some(name) => host.netlink.link(name).await?.into_iter().collect(),
             None => host.netlink.links().await?,
         };
-        let mut addresses =
-            if only.is_none_or(LinkName::is_bridge) { host.netlink.addresses().await? } else { BTreeMap::new() };
-        let describe = |link: &LinkInfo| {
-            let addresses = addresses.remove(&link.index).unwrap_or_default();
-            Some((
-                host.name_of(link)?,
-                HostLink { up: link.up, addresses, fitted: sites::fitted(link), ..HostLink::default() },
-            ))
-        };
-        let mut links = seen.iter().filter_map(describe).collect();
+        if only.is_none() {
+            host.far_ends.forget_all_but(&seen);
+        }
+        let has_bridges = seen.iter().any(|link| host.name_of(link).is_some_and(|name| name.is_bridge()));
+        let routing = if has_bridges { Some(Routing::of(&host.netlink, Vec::new()).await?) } else { None };
+        let mut links = HostLinks::new();
+        for batch in seen.chunks(LOOKS_AT_ONCE) {
+            let looks: Vec<_> = batch.iter().map(|link| host.describe(link, routing.as_ref())).collect();
+            links.extend(try_join_all(looks).await?.into_iter().flatten());
+            // A host may have thousands, and other tasks share this thread.
+            tokio::task::yield_now().await;
+        }
         backend.describe(host, only, &seen, &mut links).await.map(|()| links)
     }
 
@@ -176,9 +242,7 @@ impl<B: Backend> HostSwitch<B> {
         backend.add_bridge(host, name).await?;
         let bridge = host.require(name).await?;
         if !bridge.up {
-            // The host is not on a tenant's network, unless it is given an address there.
-            seal(name.as_str())?;
-            set_sysctl(&format!("ipv6/conf/{name}/accept_ra"), "0")?;
+            bridge_sysctls(name, &BTreeSet::new()).write()?;
             host.netlink.set(LinkUnspec::new_with_index(bridge.index).up()).await?;
         }
         Ok(bridge)
@@ -199,10 +263,25 @@ impl<B: Backend> HostSwitch<B> {
         if !wanted.is_empty() && mac != name.gateway_mac() {
             netlink.set(LinkUnspec::new_with_index(index).address(name.gateway_mac().0.into())).await?;
         }
-        let no_ipv6 = addresses.iter().all(|address| address.addr().is_ipv4());
-        set_sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), if no_ipv6 { "1" } else { "0" })?;
+        bridge_sysctls(name, &addresses).restore()?;
         netlink.set_addresses(index, &addresses).await?;
         result
+    }
+
+    async fn mend(&self, name: &LinkName, mtu: Option<u32>) -> anyhow::Result<()> {
+        let Self(host, backend) = self;
+        let Some(link) = host.link(name).await? else { return Ok(()) };
+        if let Some(mtu) = mtu.filter(|mtu| *mtu != link.mtu) {
+            host.netlink.set(LinkUnspec::new_with_index(link.index).mtu(mtu)).await?;
+        }
+        if name.is_bridge() {
+            let routing = Routing::of(&host.netlink, Vec::new()).await?;
+            bridge_sysctls(name, &routing.addresses_on(link.index)).restore()?;
+            routing.add_kernel_routes(&host.netlink, &link).await?;
+        } else {
+            Sysctls::sealing(name.as_str()).restore()?;
+        }
+        backend.mend(host, name).await
     }
 
     async fn wire(&self, plug: &Plug, up: bool) -> anyhow::Result<()> {
@@ -242,6 +321,10 @@ impl<B: Backend> Switch for HostSwitch<B> {
                 backend.set_exit(host, link, bridge, exit).await?;
             }
             SwitchTask::DeleteExit(link) => backend.delete_exit(host, link).await?,
+            SwitchTask::Mend { link, drift, mtu } => {
+                tracing::info!("mending {} on {link}", in_words(drift));
+                self.mend(link, *mtu).await?;
+            }
             SwitchTask::SetFence(fence) => return backend.set_fence(host, fence).await.map(|()| HostLinks::new()),
             SwitchTask::Remember(wiring) => {
                 let (file, text) = (host.wiring_file.clone(), to_json(wiring));

@@ -4,7 +4,7 @@
 //! local VLAN. Exits and fences exist only as flows, so they are also kept in a file.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -63,18 +63,15 @@ impl Ovs {
         Self { settings, mappings, file, state: Mutex::new(State { kept, ports: BTreeMap::new() }) }
     }
 
-    pub fn was_used(state: &StateDir) -> bool {
-        state.join(Self::FILE).exists()
+    pub fn was_used(state_folder: &Path) -> bool {
+        state_folder.join(Self::FILE).exists()
     }
 
     /// Refuses a switch that does not answer, or lacks a bridge that is mapped.
-    pub async fn check(&self) -> anyhow::Result<()> {
-        let bridges = self
-            .settings
-            .vsctl("list-br")
-            .await
-            .context("Open vSwitch does not answer: start it, or set 'root_helper'")?;
-        let missing = self.mappings.values().find(|mapped| !bridges.lines().any(|bridge| bridge == *mapped));
+    pub async fn check(settings: &OvsSettings, mappings: &BridgeMappings) -> anyhow::Result<()> {
+        let bridges =
+            settings.vsctl("list-br").await.context("Open vSwitch does not answer: start it, or set 'root_helper'")?;
+        let missing = mappings.values().find(|mapped| !bridges.lines().any(|bridge| bridge == *mapped));
         missing.map_or(Ok(()), |name| {
             anyhow::bail!("'bridge_mappings' names {name}, which Open vSwitch lacks: make it with `ovs-vsctl add-br`")
         })
@@ -279,6 +276,10 @@ impl Backend for Ovs {
             }
         }
         self.change(state, |_| ()).await
+    }
+
+    async fn mend(&self, _: &Host, _: &LinkName) -> anyhow::Result<()> {
+        Ok(())
     }
 
     async fn describe(

@@ -8,31 +8,20 @@ use std::sync::Once;
 
 use super::Host;
 use crate::core::render;
-use crate::io::real::namespace::set_sysctls;
-use crate::io::real::programs::{locate, nft, run};
+use crate::io::real::programs::{locate, nft};
+use crate::io::real::sysctls::Sysctls;
 
 /// Must come before a link of the host that carries a tenant's frames is raised.
 pub fn seal(link: &str) -> io::Result<()> {
-    let settings = [
-        (format!("ipv6/conf/{link}/disable_ipv6"), "1"),
-        (format!("ipv4/conf/{link}/arp_ignore"), "1"),
-        // On a link without an address, no sender passes this check.
-        (format!("ipv4/conf/{link}/rp_filter"), "1"),
-    ];
-    set_sysctls(&settings.each_ref().map(|(name, value)| (name.as_str(), *value)))
+    Sysctls::sealing(link).write()
 }
 
 impl Host {
-    /// Loads the rules for what [`seal`] lets through, unless they are there. A host without nftables still serves.
+    /// Loads the rules for what [`seal`] lets through, unless they are intact. A host without nftables still serves.
     pub(super) async fn raise_shield(&self) {
         static COMPLAINT: Once = Once::new();
         let table = self.shield_table();
-        let load = async {
-            if !run(None, "nft", &format!("list chain inet {table} shield"), "").await?.status.success() {
-                nft(None, &render::shield(&table, Some(self.group))?).await?;
-            }
-            anyhow::Ok(())
-        };
+        let load = async { self.shield.set(table.clone(), render::shield(&table, Some(self.group))?).await };
         if let Err(error) = load.await {
             COMPLAINT.call_once(|| tracing::warn!("tenants' broadcasts can reach this host's UDP ports: {error:#}"));
         }

@@ -4,26 +4,41 @@ use anyhow::Context;
 use rtnetlink::LinkUnspec;
 
 use super::Host;
+use super::far_ends::table_of;
 use crate::core::l2::Fitted;
 use crate::core::model::PortId;
-use crate::core::protocol::{Digest, LinkName, Owner, PortRules, PortSpec, Site};
+use crate::core::protocol::{Digest, LinkName, Owner, Site};
 use crate::core::{render, to_json};
 use crate::io::real::links::{self, Links};
-use crate::io::real::namespace::{Namespace, set_sysctls};
+use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::{LinkInfo, RouteInfo};
-use crate::io::real::programs::{locate, nft};
+use crate::io::real::programs::locate;
+use crate::io::real::routing::Routing;
+use crate::io::real::sysctls::Sysctls;
+use crate::io::real::{drift, nftables};
 
-const ROUTER_SETTINGS: [(&str, &str); 5] = [
-    ("ipv4/ip_forward", "1"),
-    ("ipv6/conf/all/forwarding", "1"),
-    // A client and a floating IP's target may be on one link.
-    ("ipv4/conf/all/send_redirects", "0"),
-    ("ipv4/conf/default/send_redirects", "0"),
-    ("ipv4/conf/default/promote_secondaries", "1"),
-];
+/// What the alias of a port's link says: two JSON values, with a space between them.
+#[derive(Clone, Copy)]
+pub struct Note {
+    pub fitted: Fitted,
+    /// The content of the port's nftables tables, as it was read back when they were loaded.
+    pub rules: Option<Digest>,
+}
+
+impl Note {
+    pub fn on(link: &LinkInfo) -> Option<Self> {
+        let (fitted, rules) = link.alias.split_once(' ').unwrap_or((&link.alias, "null"));
+        Some(Self { fitted: serde_json::from_str(fitted).ok()?, rules: serde_json::from_str(rules).ok()? })
+    }
+
+    /// Says whose the link is, and that it is unfinished.
+    fn unfinished(owner: Owner) -> Self {
+        Self { fitted: Fitted(owner, Digest::default()), rules: None }
+    }
+}
 
 pub fn fitted(link: &LinkInfo) -> Option<Fitted> {
-    serde_json::from_str(&link.alias).ok()
+    Note::on(link).map(|note| note.fitted)
 }
 
 impl Host {
@@ -32,27 +47,32 @@ impl Host {
         if let Owner::Router(_) = site.owner {
             Namespace::create(site.owner).await?;
             let namespace = Namespace::require(site.owner)?;
-            namespace.enter(|| set_sysctls(&ROUTER_SETTINGS)).await?;
+            drift::mend(&namespace, Sysctls::of_router().forwarding_on(link.as_str())).await?;
             if namespace.netlink()?.link(link).await?.is_none() {
                 links.create(&namespace, link).await?;
             }
         }
         let namespace = Namespace::require(site.owner)?;
-        // Until the last step, the note says whose the link is and that it is unfinished.
-        self.note(link, Some(Fitted(site.owner, Digest::default()))).await?;
-        set_rules(&namespace, link, Some(site)).await?;
-        if let Some(port) = &site.port {
-            let mut port = port.clone();
-            if let Some((PortRules::Gateway { floating, .. }, (subnet, _))) =
-                site.rules.as_ref().zip(port.addresses.first().copied())
-            {
-                port.addresses.extend(floating.keys().map(|address| (subnet, (*address).into())));
+        let wanted = Fitted::of(site);
+        let is_mending = wanted.is_some() && fitted(&self.require(link).await?) == wanted;
+        if is_mending {
+            tracing::info!("mending the far end of {link}, in {}", site.owner);
+        } else {
+            self.note(link, Some(Note::unfinished(site.owner))).await?;
+        }
+        let rules = set_rules(&namespace, link, Some(site)).await?;
+        if let Some(port) = site.link() {
+            // Mending takes nothing away that a guest's user has added.
+            let keeps_others = is_mending && matches!(site.owner, Owner::Guest(_));
+            if keeps_others {
+                links.configure_shared(&namespace, &port).await?;
+            } else {
+                links.configure(&namespace, &port).await?;
             }
-            links.configure(&namespace, &port).await?;
-            set_routes(&namespace, &port, site).await?;
+            set_routes(&namespace, link, site, keeps_others).await?;
             Links::announce(&namespace, &port).await?;
         }
-        self.note(link, Fitted::of(site)).await
+        self.note(link, wanted.map(|fitted| Note { fitted, rules })).await
     }
 
     pub(super) async fn unfit(&self, link: &LinkName, owner: Owner) -> anyhow::Result<()> {
@@ -82,29 +102,38 @@ impl Host {
         Namespace::delete(owner)?;
         Namespace::name(owner, &format!("/proc/self/fd/{}", target.descriptor()))?;
         Links::new(self.group)?.create(&target, &link).await?;
-        self.note(&link, Some(Fitted(owner, Digest::default()))).await.map(|()| target)
+        self.note(&link, Some(Note::unfinished(owner))).await.map(|()| target)
     }
 
-    async fn note(&self, link: &LinkName, fitted: Option<Fitted>) -> anyhow::Result<()> {
-        Ok(self.netlink.set(LinkUnspec::new_with_name(link.as_str()).alias(to_json(&fitted))).await?)
+    async fn note(&self, link: &LinkName, note: Option<Note>) -> anyhow::Result<()> {
+        let alias = note.map_or("null".into(), |note| format!("{} {}", to_json(&note.fitted), to_json(&note.rules)));
+        Ok(self.netlink.set(LinkUnspec::new_with_name(link.as_str()).alias(alias)).await?)
     }
 }
 
-async fn set_rules(namespace: &Namespace, link: &LinkName, site: Option<&Site>) -> anyhow::Result<()> {
+/// Returns the content of the tables, if that is known.
+async fn set_rules(namespace: &Namespace, link: &LinkName, site: Option<&Site>) -> anyhow::Result<Option<Digest>> {
     if site.is_none_or(|site| site.rules.is_none()) && locate("nft").is_none() {
-        return Ok(());
+        return Ok(None);
     }
-    nft(Some(namespace), &render::port_rules(link, site)?).await
+    let loaded = nftables::load(Some(namespace), &table_of(link), &render::port_rules(link, site)?).await?;
+    Ok(loaded.and_then(|reading| reading.content))
 }
 
-async fn set_routes(namespace: &Namespace, port: &PortSpec, site: &Site) -> anyhow::Result<()> {
+async fn set_routes(namespace: &Namespace, name: &LinkName, site: &Site, keeps_others: bool) -> anyhow::Result<()> {
     let inside = namespace.netlink()?;
-    let link = links::require(&inside, &port.link()).await?.index;
+    let link = links::require(&inside, name).await?;
+    // A gateway has to be reachable before a route can name it.
+    Routing::of(&inside, Vec::new()).await?.add_kernel_routes(&inside, &link).await?;
     let routes = site.routes.iter().map(|route| RouteInfo {
         destination: route.destination,
         via: Some(route.via),
-        link: Some(link),
+        link: Some(link.index),
         is_static: true,
     });
-    Ok(inside.set_routes_over(link, &routes.collect::<Vec<_>>()).await?)
+    let routes: Vec<RouteInfo> = routes.collect();
+    if !keeps_others {
+        inside.keep_routes_over(link.index, &routes).await?;
+    }
+    Ok(inside.add_routes_over(link.index, &routes).await?)
 }

@@ -8,10 +8,7 @@ use std::io;
 use std::net::IpAddr;
 
 use anyhow::Context;
-use futures::{StreamExt, TryStreamExt};
-use rtnetlink::packet_core::{
-    NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_REPLACE, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
-};
+use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_REPLACE};
 use rtnetlink::packet_route::link::InfoVxlan;
 use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
@@ -111,6 +108,8 @@ fn ends(link: &LinkInfo) -> Option<(Segment, IpAddr)> {
             InfoVxlan::Id(id) => segment = Some(Segment(*id)),
             InfoVxlan::Local(address) => local = Some((*address).into()),
             InfoVxlan::Local6(address) => local = Some((*address).into()),
+            // One that learns is none of ours, and is made anew.
+            InfoVxlan::Learning(true) => return None,
             _ => {}
         }
     }
@@ -118,22 +117,20 @@ fn ends(link: &LinkInfo) -> Option<(Segment, IpAddr)> {
 }
 
 async fn entries(netlink: &Netlink) -> io::Result<BTreeMap<u32, BTreeSet<Entry>>> {
-    let mut messages = netlink.0.neighbours().get().set_address_family(AddressFamily::Bridge).execute();
+    let mut question = NeighbourMessage::default();
+    question.header.family = AddressFamily::Bridge;
     let mut all: BTreeMap<u32, BTreeSet<Entry>> = BTreeMap::new();
-    while let Some(message) = messages.try_next().await.map_err(plain)? {
-        all.entry(message.header.ifindex).or_default().extend(Entry::read(&message));
+    for entry in netlink.dump(RouteNetlinkMessage::GetNeighbour(question)).await? {
+        if let RouteNetlinkMessage::NewNeighbour(message) = entry {
+            all.entry(message.header.ifindex).or_default().extend(Entry::read(&message));
+        }
     }
     Ok(all)
 }
 
 async fn add(netlink: &Netlink, index: u32, entry: Entry) -> io::Result<()> {
-    let mut request = NetlinkMessage::from(RouteNetlinkMessage::NewNeighbour(entry.message(index)));
     let mode = if matches!(entry, Entry::Tunnel(ANY, _)) { NLM_F_APPEND } else { NLM_F_REPLACE };
-    request.header.flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | mode;
-    match netlink.0.clone().request(request).map_err(plain)?.next().await.map(|reply| reply.payload) {
-        Some(NetlinkPayload::Error(error)) if error.code.is_some() => Err(error.to_io()),
-        _ => Ok(()),
-    }
+    netlink.change(RouteNetlinkMessage::NewNeighbour(entry.message(index)), NLM_F_CREATE | mode).await
 }
 
 impl Entry {

@@ -44,6 +44,8 @@ pub enum Rule {
     OneLeader,
     AnotherTakesOver,
     Converges,
+    /// What was changed by hand is put back.
+    DriftIsMended,
     SettledIsQuiet,
     NothingLeaks,
     NothingPanics,

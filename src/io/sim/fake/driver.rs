@@ -208,6 +208,11 @@ impl FakeHost {
             }
             Step::CreateLink(name) => self.kernel.create_link(id, name)?,
             Step::ConfigureLink(port) => self.kernel.configure(id, port, whole)?,
+            Step::Mend(_) => {
+                reach(Situation::NamespaceMended);
+                self.kernel.named(id)?.drift.clear();
+            }
+            Step::DeleteAddresses(addresses) => self.kernel.delete_addresses(id, addresses)?,
             Step::SetRoutes(routes) => self.kernel.set_routes(id, routes)?,
             Step::AwaitCarrier(_) | Step::AwaitElection(_) => {}
             Step::RunKeepalived(vrrp) => self.run_keepalived(id, vrrp, whole)?,

@@ -7,10 +7,11 @@ use anyhow::{Context, ensure};
 use ipnet::IpNet;
 
 use crate::core::agent::{Device, Link};
+use crate::core::drift::Drift;
 use crate::core::l2::{Fence, HostLink, HostLinks};
 use crate::core::model::{Counters, ListenerId, LoadBalancerId, Mac, ProcessKey};
 use crate::core::protocol::{LinkName, PortSpec, ProxySpec, Route, Site};
-use crate::core::render::{Objects, Ruleset, nftables};
+use crate::core::render::{Objects, Ruleset, is_marker, nftables};
 
 #[derive(Default)]
 pub struct Kernel {
@@ -29,7 +30,8 @@ pub struct Namespace {
     pub owner: LoadBalancerId,
     named: bool,
     pub(super) links: BTreeMap<LinkName, Link>,
-    routes: BTreeSet<Route>,
+    pub(super) routes: BTreeSet<Route>,
+    pub(super) drift: BTreeSet<Drift>,
     pub table: Option<Table>,
     /// The addresses that keepalived has added.
     pub shared_vips: BTreeSet<IpAddr>,
@@ -44,6 +46,14 @@ pub struct Table {
 }
 
 impl Table {
+    pub(super) fn is_loaded(&self) -> bool {
+        self.objects.iter().any(|(_, name)| is_marker(name))
+    }
+
+    pub(super) fn lose_marker(&mut self) {
+        self.objects.retain(|(_, name)| !is_marker(name));
+    }
+
     /// Many specs give the same rules, such as those that differ in a check. The table then serves
     /// the new one already, and the agent will rightly load nothing.
     pub fn adopt_if_equal(&mut self, spec: &ProxySpec) {
@@ -82,7 +92,8 @@ impl Kernel {
 
     pub fn reachable_namespaces(&self, address: IpAddr) -> impl Iterator<Item = &Namespace> {
         let is_wired = |name| self.host_links.get(name).is_some_and(|outer| outer.up && outer.bridge.is_some());
-        self.namespaces.iter().filter(move |namespace| {
+        let routed = self.namespaces.iter().filter(|namespace| !namespace.drift.contains(&Drift::MissingRoutes));
+        routed.filter(move |namespace| {
             namespace.links.iter().any(|(name, link)| {
                 let has_it = |own: &IpNet| {
                     own.addr() == address || own.contains(&address) && namespace.shared_vips.contains(&address)
@@ -104,6 +115,8 @@ impl Kernel {
             namespace: true,
             links: namespace.links.iter().map(link).collect(),
             routes: namespace.routes.clone(),
+            shared_vips: namespace.shared_vips.clone(),
+            drift: namespace.drift.clone(),
             rules: namespace.table.as_ref().map(|table| table.objects.clone()),
             ..Device::default()
         }
@@ -119,6 +132,7 @@ impl Kernel {
                 named: true,
                 links,
                 routes,
+                drift: BTreeSet::new(),
                 table: None,
                 shared_vips,
             });
@@ -185,11 +199,24 @@ impl Kernel {
         if with_addresses {
             link.addresses = port.address_set();
         }
+        if let Some(outer) = self.host_links.get_mut(&port.link()) {
+            outer.mtu = Some(u16::from(port.mtu).into());
+        }
+        Ok(())
+    }
+
+    pub fn delete_addresses(&mut self, id: LoadBalancerId, unwanted: &BTreeSet<IpNet>) -> anyhow::Result<()> {
+        let namespace = self.named(id)?;
+        namespace.shared_vips.retain(|vip| !unwanted.contains(&IpNet::from(*vip)));
+        for link in namespace.links.values_mut() {
+            link.addresses.retain(|address| !unwanted.contains(address));
+        }
         Ok(())
     }
 
     pub fn set_routes(&mut self, id: LoadBalancerId, routes: &BTreeSet<Route>) -> anyhow::Result<()> {
         for route in routes {
+            ensure!(!self.named(id)?.drift.contains(&Drift::MissingRoutes), "Network is unreachable");
             let link = self.link(id, &route.link)?;
             ensure!(link.up && link.addresses.iter().any(|own| own.contains(&route.via)), "Network is unreachable");
         }

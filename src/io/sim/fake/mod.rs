@@ -8,6 +8,7 @@ mod kernel;
 mod prober;
 mod proxies;
 mod switch;
+mod tampering;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -15,6 +16,7 @@ use std::net::{IpAddr, SocketAddr};
 pub use driver::FakeDriver;
 pub use fabric::{Fabric, Station};
 pub use prober::{FakeProber, NoProber};
+pub use tampering::Tampering;
 use tokio::sync::mpsc;
 
 use self::kernel::Kernel;

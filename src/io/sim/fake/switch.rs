@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::kernel::Kernel;
 use crate::core::agent::Link;
-use crate::core::l2::{Fitted, HostLink, Plug, SwitchTask, Tunnel};
+use crate::core::l2::{FarEnd, Fitted, HostLink, Plug, SwitchTask, Tunnel};
 use crate::core::model::Mac;
 use crate::core::protocol::{Digest, LinkName, Owner, PortRules, Site};
 
@@ -36,6 +36,12 @@ impl Kernel {
                 self.host_links.insert(link.clone(), HostLink { up: true, bridge, exit, ..HostLink::default() });
             }
             SwitchTask::DeleteExit(name) | SwitchTask::Unfit(name, _) => self.delete_link(name),
+            SwitchTask::Mend { link, mtu, .. } => {
+                if let Some(link) = self.host_links.get_mut(link) {
+                    link.drift.clear();
+                    link.mtu = mtu.or(link.mtu);
+                }
+            }
             SwitchTask::Wire { plug, up } => self.wire(plug, *up),
             SwitchTask::WireIfUnclaimed { plug, .. } => self.wire(plug, true),
             SwitchTask::Fit(name, site) => {
@@ -46,6 +52,7 @@ impl Kernel {
                 }
                 let link = self.host_links.get_mut(name).context("No such device")?;
                 link.fitted = if whole { Fitted::of(site) } else { Some(Fitted(site.owner, Digest::default())) };
+                link.far_end = link.fitted.map(|_| FarEnd { has_rules: site.rules.is_some(), ..FarEnd::default() });
                 self.sites.extend(whole.then(|| (name.clone(), Site::clone(site))));
             }
         }
