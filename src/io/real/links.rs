@@ -55,10 +55,11 @@ impl Links {
     pub async fn host_drift(&self, device: &Device) -> anyhow::Result<BTreeSet<Drift>> {
         let mut drift = BTreeSet::new();
         for (name, inner) in &device.links {
-            if Sysctls::sealing(name.as_str()).have_drifted()? {
+            let Some(outer) = self.host.link(name).await? else { continue };
+            if !outer.is_sealed {
                 drift.insert(Drift::Sysctls);
             }
-            if self.host.link(name).await?.is_some_and(|outer| outer.mtu != inner.mtu) {
+            if outer.mtu != inner.mtu {
                 drift.insert(Drift::Mtu);
             }
         }

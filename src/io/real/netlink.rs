@@ -14,7 +14,8 @@ use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
 use rtnetlink::packet_route::link::{
-    InfoData, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo as Detail, LinkMessage,
+    AfSpecInet, AfSpecInet6, AfSpecUnspec, InfoData, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo as Detail,
+    LinkMessage,
 };
 use rtnetlink::packet_route::neighbour_table::{NeighbourTableAttribute, NeighbourTableMessage};
 use rtnetlink::packet_route::route::{
@@ -50,6 +51,8 @@ pub struct LinkInfo {
     /// It has a carrier, and the kernel has acted on that.
     pub running: bool,
     pub uses_arp: bool,
+    /// It has the values of `Sysctls::sealing`. They come with a link, and cost far more to read from `/proc`.
+    pub is_sealed: bool,
     pub is_bridge: bool,
     /// It is a network card, or a bond or a VLAN of some.
     pub is_hardware: bool,
@@ -314,6 +317,7 @@ impl From<&LinkMessage> for LinkInfo {
             is_hardware: true,
             alias: String::new(),
             vxlan: Vec::new(),
+            is_sealed: true,
             uses_arp: !flags.contains(LinkFlags::Noarp),
             up: flags.contains(LinkFlags::Up),
             running: flags.contains(LinkFlags::Running | LinkFlags::LowerUp),
@@ -323,6 +327,7 @@ impl From<&LinkMessage> for LinkInfo {
                 LinkAttribute::IfName(name) => link.name.clone_from(name),
                 LinkAttribute::Address(bytes) => link.mac = Mac(bytes.as_slice().try_into().unwrap_or_default()),
                 LinkAttribute::IfAlias(alias) => link.alias.clone_from(alias),
+                LinkAttribute::AfSpecUnspec(families) => link.is_sealed = families.iter().all(is_sealed),
                 LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
                 LinkAttribute::Group(group) => link.group = *group,
                 LinkAttribute::LinkInfo(details) => {
@@ -342,6 +347,20 @@ impl From<&LinkMessage> for LinkInfo {
             }
         }
         link
+    }
+}
+
+fn is_sealed(family: &AfSpecUnspec) -> bool {
+    match family {
+        AfSpecUnspec::Inet(parts) => parts.iter().all(|part| match part {
+            AfSpecInet::DevConf(settings) => settings.rp_filter == 1 && settings.arp_ignore == 1,
+            _ => true,
+        }),
+        AfSpecUnspec::Inet6(parts) => parts.iter().all(|part| match part {
+            AfSpecInet6::DevConf(settings) => settings.disable_ipv6 == 1,
+            _ => true,
+        }),
+        _ => true,
     }
 }
 

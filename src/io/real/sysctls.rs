@@ -75,6 +75,11 @@ impl Sysctls {
         self.with(&format!("ipv6/conf/{link}/disable_ipv6"), flag(!on))
     }
 
+    pub fn without_ipv6(mut self) -> Self {
+        self.0.retain(|name, _| !name.starts_with("ipv6/"));
+        self
+    }
+
     pub fn with(mut self, name: &str, value: &str) -> Self {
         self.0.insert(name.into(), value.into());
         self

@@ -116,7 +116,7 @@ impl NamespaceDriver {
         if sight.forwards {
             device.rules = Some(Forwarding(namespace).inspect().await?);
         }
-        if namespace.visit(|| sight.sysctls().have_drifted())? {
+        if namespace.visit(|| sight.sysctls_in_use().have_drifted())? {
             device.drift.insert(Drift::Sysctls);
         }
         if self.bridge.is_some() {

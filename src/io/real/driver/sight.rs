@@ -32,6 +32,12 @@ impl Sight {
         Ok(kept.insert(Self { notices, number, device, forwards }))
     }
 
+    /// On a full host, opening one IP version's sysctls costs more than all the rest of an inspection.
+    pub fn sysctls_in_use(&self) -> Sysctls {
+        let mut addresses = self.device.links.values().flat_map(|link| &link.addresses);
+        if addresses.any(|address| address.addr().is_ipv6()) { self.sysctls() } else { self.sysctls().without_ipv6() }
+    }
+
     /// Forwarding is on for exactly as long as there are rules.
     pub fn sysctls(&self) -> Sysctls {
         let links = self.device.links.keys().filter(|_| self.forwards);

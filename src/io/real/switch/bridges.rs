@@ -193,7 +193,7 @@ impl Backend for Bridges {
                 if [seen.mtu, outer.mtu] != [WIDE; 2] {
                     link.drift.insert(Drift::Mtu);
                 }
-                if Sysctls::sealing(&outer.name).have_drifted()? {
+                if !outer.is_sealed {
                     link.drift.insert(Drift::Sysctls);
                 }
             }

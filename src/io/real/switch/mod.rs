@@ -159,13 +159,13 @@ impl Host {
         let Some(name) = self.name_of(link) else { return Ok(None) };
         let described = match routing {
             Some(routing) if name.is_bridge() => describe_bridge(&name, link, routing)?,
-            _ => self.describe_port(&name, link).await?,
+            _ => self.describe_port(&name, link).await,
         };
         Ok(Some((name, described)))
     }
 
     /// Or an exit.
-    async fn describe_port(&self, name: &LinkName, link: &LinkInfo) -> anyhow::Result<HostLink> {
+    async fn describe_port(&self, name: &LinkName, link: &LinkInfo) -> HostLink {
         let mut port = HostLink {
             up: link.up,
             fitted: sites::fitted(link),
@@ -174,10 +174,10 @@ impl Host {
             ..HostLink::default()
         };
         // A link is sealed just after it is made, and before it is raised.
-        if link.up && Sysctls::sealing(name.as_str()).have_drifted()? {
+        if link.up && !link.is_sealed {
             port.drift.insert(Drift::Sysctls);
         }
-        Ok(port)
+        port
     }
 
     async fn link(&self, name: &LinkName) -> anyhow::Result<Option<LinkInfo>> {
