@@ -308,9 +308,13 @@ fn tunnels_and_fences_are_mended_without_a_controller() {
         cluster.hosts[1].power_off();
         until("it has moved", || cluster.host_of(&lost) != 1);
         until("its old host is fenced", || cluster.hosts[0].sh("nft list ruleset").contains("@th,176"));
+        let tunnel = format!("lbvx{:.11}", cluster.network);
+        // A controller that has just started has no entry removed, so this also waits until that is over.
+        let add_peer = format!("bridge fdb append 00:00:00:00:00:00 dev {tunnel} dst 172.16.0.99");
+        cluster.hosts[0].sh(&add_peer);
+        until("the foreign peer has gone", || !cluster.hosts[0].sh("bridge fdb").contains("172.16.0.99"));
         cluster.service.stop(SIGKILL);
 
-        let tunnel = format!("lbvx{:.11}", cluster.network);
         let look = format!(
             "bridge fdb show dev {tunnel} | grep -E 'dst|sticky' | sort; ip link show {tunnel} | grep -o 'mtu [0-9]*'; {RULES}"
         );
@@ -320,7 +324,7 @@ fn tunnels_and_fences_are_mended_without_a_controller() {
             &format!(
                 "{each_entry} test $mac = 00:00:00:00:00:00 || bridge fdb replace $mac dev {tunnel} dst 172.16.0.99; done"
             ),
-            &format!("bridge fdb append 00:00:00:00:00:00 dev {tunnel} dst 172.16.0.99"),
+            &add_peer,
             &format!("ip link set {tunnel} mtu 500"),
             "nft flush ruleset",
             "nft flush chain inet $(nft list tables | cut -d' ' -f3 | grep -v shield) fence",

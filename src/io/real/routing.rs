@@ -108,8 +108,24 @@ impl Routing {
     }
 
     fn foreign(&self) -> impl Iterator<Item = &RouteMessage> {
-        let added = self.routes.iter().filter(|(_, message)| message.header.protocol != RouteProtocol::Kernel);
-        added.filter(|(route, _)| self.as_own(route).is_none()).map(|(_, message)| message)
+        let foreign = self.routes.iter().filter(|(route, message)| match message.header.protocol {
+            RouteProtocol::Kernel => self.is_left_over(route, message),
+            _ => self.as_own(route).is_none(),
+        });
+        foreign.map(|(_, message)| message)
+    }
+
+    /// An IPv6 local route that was put back outlives its address. Its metric tells it from the kernel's own.
+    fn is_left_over(&self, route: &RouteInfo, message: &RouteMessage) -> bool {
+        let was_put_back = message.header.kind == RouteType::Local
+            && message.attributes.contains(&RouteAttribute::Priority(IPV6_KERNEL_METRIC));
+        if !was_put_back {
+            return false;
+        }
+        let has_address = self.addresses.iter().filter_map(address_of).any(|it| it.addr() == route.destination.addr());
+        let has_twin =
+            self.routes.iter().any(|(other, it)| other == route && it.header.kind == RouteType::Local && it != message);
+        !has_address || has_twin
     }
 
     fn missing(&self, link: &LinkInfo) -> Vec<KernelRoute> {
@@ -162,7 +178,7 @@ impl KernelRoute {
         routes
     }
 
-    /// As the kernel would make it, so that the kernel also deletes it with its address.
+    /// As the kernel would make it, so that the kernel also deletes it with its address. But see `is_left_over`.
     fn message(&self) -> RouteMessage {
         let mut message = RouteMessage::default();
         message.header.destination_prefix_length = self.destination.prefix_len();
