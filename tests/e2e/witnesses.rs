@@ -149,7 +149,7 @@ fn a_pulled_cable_moves_a_single_and_degrades_a_pair(switch: Switch) {
     until("both answer", || answers(single.vip, SECOND) && answers(pair.vip, SECOND));
     let words = "a, is cut off from the physical network office: eth1, the uplink of br-office-lan, has no carrier";
     assert_eq!(statuses(&await_reason(&cluster, &pair, words)), "ACTIVE DEGRADED");
-    let explained = cluster.get(&format!("{}/explain", pair.path())).to_string();
+    let explained = cluster.get(&format!("{}/explanation", pair.path())).to_string();
     assert!(explained.contains("eth1"), "{explained}");
 
     // Whichever was active before, the copy that has the clients now keeps them.

@@ -153,8 +153,8 @@ impl Plugin {
 
     fn on_failed(&mut self, agent: AgentId, id: LoadBalancerId, reason: String) {
         if self.state.records.get(id).and_then(|load_balancer| load_balancer.placement_on(agent)).is_some() {
-            let host = self.state.records.host_of(agent).map(|host| format!(" (on {host})")).unwrap_or_default();
-            self.note_obstacle(id, reason + &host);
+            let host = self.state.records.host_of(agent).map(|host| format!("On {host}: ")).unwrap_or_default();
+            self.note_obstacle(id, host + &reason);
             self.reopen(id);
         }
     }

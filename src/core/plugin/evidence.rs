@@ -57,6 +57,7 @@ pub struct StaleCopy {
 struct Findings<'a> {
     connected: BTreeSet<(&'a HostName, HostNetwork)>,
     unanswered: BTreeSet<(&'a HostName, HostNetwork)>,
+    pinged: BTreeSet<&'a HostName>,
     uplink_faults: BTreeMap<(&'a HostName, HostNetwork), &'a str>,
     /// Each with the witness and the network of the probe.
     copies: Vec<(Id<Placement>, Reach, (&'a HostName, HostNetwork))>,
@@ -84,6 +85,7 @@ impl Plugin {
         let sessions = self.sessions.clone();
         let records = self.state.records.clone();
         let findings = self.findings(&sessions, &records);
+        self.moves.pinged.extend(findings.pinged.iter().copied().cloned());
         let mut evidence = Evidence { hosts: self.judge_hosts(&findings), copies: BTreeMap::new() };
         for (copy, reach, (witness, network)) in &findings.copies {
             let is_cut_off = evidence.hosts.get(*witness).is_some_and(|host| host.cuts.contains_key(network));
@@ -121,6 +123,9 @@ impl Plugin {
                 }
             }
             for (target, reach) in session.testimony.findings.iter().filter(|(it, _)| watch.targets.contains(it)) {
+                if let (ProbeTarget::Host(host, _), Reach::Answered) = (target, reach) {
+                    all.pinged.insert(host);
+                }
                 match (target, target.host_network()) {
                     (ProbeTarget::Copy { id, port, .. }, _) => {
                         all.copies.push((*id, *reach, (witness, port.host_network())))

@@ -34,6 +34,8 @@ pub(super) struct Moves {
     pub heard: OrdMap<AgentId, Uptime>,
     /// When each host last answered a witness.
     pub answered: OrdMap<HostName, Uptime>,
+    /// The hosts that have answered a ping, so that no firewall explains their silence.
+    pub pinged: OrdSet<HostName>,
     /// When each host was last cut off from a network.
     pub reconnected: OrdMap<HostName, Uptime>,
     /// The successor that did not get a load balancer ready in time.

@@ -145,6 +145,7 @@ impl Plugin {
                 self.state.forget(edit.id);
                 self.moves.heard.remove(&edit.id);
                 self.moves.reconnected.remove(&deleted.profile.host);
+                self.moves.pinged.remove(&deleted.profile.host);
                 self.timers.cancel(&Timer::Silence(edit.id));
             }
             _ => {}

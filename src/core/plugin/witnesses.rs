@@ -36,7 +36,9 @@ impl Plugin {
         let hosts: BTreeMap<&HostName, &AgentProfile> =
             records.all::<Agent>().map(|agent| (&agent.profile.host, &agent.profile)).collect();
         let hosts: Vec<&AgentProfile> = hosts.into_values().collect();
-        witnesses.watch_underlay(&hosts);
+        let is_silent =
+            |host: &HostName| records.by_key(Key::Host(host.clone())).all(|it: &Agent| !self.is_heard(it.id));
+        witnesses.watch_underlay(&hosts, |host| self.moves.pinged.contains(host) && is_silent(host));
         if !self.state.settings.in_cloud {
             witnesses.watch_physical_networks(&records, &self.physical_networks, &hosts);
             witnesses.watch_moved_ports(&records);
@@ -88,7 +90,7 @@ impl Plugin {
 }
 
 impl Witnesses<'_> {
-    fn watch_underlay(&mut self, hosts: &[&AgentProfile]) {
+    fn watch_underlay(&mut self, hosts: &[&AgentProfile], answered_before: impl Fn(&HostName) -> bool) {
         for host in hosts {
             let Some(address) = host.address() else { continue };
             let can_ping = |witness: &AgentProfile| {
@@ -96,6 +98,11 @@ impl Witnesses<'_> {
             };
             let chosen = self.next_after(&host.host, can_ping);
             self.assign(&chosen, &ProbeTarget::Host(host.host.clone(), address));
+            for name in chosen.iter().filter(|_| answered_before(&host.host)) {
+                if let Some(witness) = self.0.get_mut(name) {
+                    witness.watch.answered_before.insert(host.host.clone());
+                }
+            }
         }
     }
 

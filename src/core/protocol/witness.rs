@@ -37,6 +37,8 @@ impl fmt::Display for HostNetwork {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
     pub targets: BTreeSet<ProbeTarget>,
+    /// Silent hosts among those that have answered other witnesses' pings. Those witnesses may have died with them.
+    pub answered_before: BTreeSet<HostName>,
     /// Copies that this host has taken over, and whose old hosts may not know. They are told on these networks.
     pub replaced: Replaced,
     /// Those of this host's networks that are physical.

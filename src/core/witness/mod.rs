@@ -60,7 +60,8 @@ impl Witness {
         let dropped = self.records.extract_if(.., |target, _| !watch.targets.contains(target));
         self.last_probes.extend(dropped.map(|(target, _)| target).filter(|it| matches!(it, ProbeTarget::Moved(_))));
         for target in &watch.targets {
-            self.records.entry(target.clone()).or_default();
+            let record = self.records.entry(target.clone()).or_default();
+            record.has_answered |= matches!(target, ProbeTarget::Host(host, _) if watch.answered_before.contains(host));
         }
         self.watch = Some(watch);
         self.told = None;

@@ -16,7 +16,7 @@ const TWO_HOLDERS_AFTER: u8 = 2;
 #[derive(Debug, Default)]
 pub struct Record {
     /// Without this, its silence may be a firewall's doing.
-    has_answered: bool,
+    pub has_answered: bool,
     /// The last answer, and how many in a row were like it.
     run: Option<(Reach, u8)>,
     has_more_time: bool,

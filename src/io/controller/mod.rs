@@ -32,7 +32,7 @@ type Replier = oneshot::Sender<Result<Done, CommandError>>;
 enum Arrival {
     Command(Box<Command>, Replier, Instant),
     Link(ControllerEnd, Option<PublicKey>),
-    Message(LinkId, ToController),
+    Message(LinkId, Box<ToController>),
     Closed(LinkId),
 }
 

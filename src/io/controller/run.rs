@@ -228,7 +228,7 @@ impl<S: Store> ControllerLoop<S> {
                 let (_, key) = self.links.get(&link)?;
                 log(&message);
                 batch.heard.insert(link);
-                Some(match message {
+                Some(match *message {
                     ToController::Hello(hello) => Input::Hello(link, key.clone(), hello),
                     message => Input::Message(link, message),
                 })
@@ -252,7 +252,7 @@ impl<S: Store> ControllerLoop<S> {
                     peer.get_or_init(|| format!("the {} agent on {}", hello.profile.kind, hello.profile.host));
                 }
                 let is_vital = matches!(message, ToController::Hello(_) | ToController::Heartbeat);
-                (if is_vital { &inbox.vital } else { &inbox.messages }, Arrival::Message(id, message))
+                (if is_vital { &inbox.vital } else { &inbox.messages }, Arrival::Message(id, Box::new(message)))
             };
             let reason = link.pump(outgoing, route, patience).await;
             let peer = peer.get().map_or("an agent", String::as_str);

@@ -89,7 +89,7 @@ fn a_failure_gives_its_reason_and_a_write_in_error_is_pending_again() {
     rename(&mut rig, id);
     rig.report(&rig.last_order(), Outcome::Failed("No space.".into()));
     rig.wait(30, true);
-    assert_eq!((rig.status(id), rig.reason(id)), (Some(Error), "No space.".into()));
+    assert_eq!((rig.status(id), rig.reason(id)), (Some(Error), "On a: No space.".into()));
     rename(&mut rig, id);
     assert_eq!(rig.status(id), Some(PendingUpdate));
 }

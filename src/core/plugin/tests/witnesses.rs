@@ -236,7 +236,7 @@ fn the_first_host_to_get_its_carrier_back_is_not_given_the_others_load_balancers
 
 #[test]
 fn hosts_that_fall_together_are_held_for_a_minute_unless_those_that_are_left_reach_each_other() {
-    for (all, left, wait) in [("abc", "c", 62), ("abcde", "de", 2)] {
+    for (all, left, wait) in [("abc", "c", 62), ("abcde", "de", 3)] {
         let mut site = Site::new(all);
         let id = deploy(&mut site.rig, json!({}));
         site.heard = left;

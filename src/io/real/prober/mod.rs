@@ -6,6 +6,7 @@ mod uplinks;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use self::sockets::{Listening, Received, Sockets};
 use self::uplinks::Uplinks;
@@ -16,6 +17,8 @@ use crate::core::protocol::{LinkName, Neighbour, ProbeTarget, Reach, Round, Roun
 use crate::core::render::frames::{self, Answer};
 use crate::io::host::Prober;
 
+const GATEWAY_MAC_LASTS: Duration = Duration::from_secs(120);
+
 pub struct NetworkProber {
     netlink: Netlink,
     mappings: BridgeMappings,
@@ -23,8 +26,9 @@ pub struct NetworkProber {
     uplinks: Uplinks,
     /// The last round's targets, each with how its probe left, if it did.
     awaited: Vec<(ProbeTarget, Option<Sent>)>,
-    /// Where gateways last answered from, so that not every question is a broadcast.
-    gateways: BTreeMap<Neighbour, Mac>,
+    /// Where and when each gateway last answered. Only that MAC is asked: it spares a broadcast, and a cable that
+    /// has come to lead elsewhere may find another machine with the same address.
+    gateways: BTreeMap<Neighbour, (Mac, Instant)>,
     /// The links that this round has looked up, if they are up.
     links: BTreeMap<String, Option<LinkInfo>>,
     last_complaint: String,
@@ -56,7 +60,7 @@ impl NetworkProber {
         for (link, answer) in &received.answers {
             by_address.entry(answer.address).or_default().push((*link, *answer));
         }
-        self.gateways.clear();
+        self.gateways.retain(|_, (_, at)| at.elapsed() < GATEWAY_MAC_LASTS);
         let mut results = Vec::new();
         for (target, sent) in std::mem::take(&mut self.awaited) {
             let reach = match (sent, target.neighbour()) {
@@ -80,7 +84,7 @@ impl NetworkProber {
                             Some(Reach::Refused)
                         }
                         (ProbeTarget::Gateway(_), [answer, ..]) => {
-                            self.gateways.insert(port.clone(), answer.from);
+                            self.gateways.insert(port.clone(), (answer.from, Instant::now()));
                             Some(Reach::Answered)
                         }
                         _ => Some(Reach::Answered),
@@ -105,7 +109,7 @@ impl NetworkProber {
         let Some((link, vlan)) = self.way_to(target, port).await? else { return Ok(None) };
         let mut questions = vec![match target {
             ProbeTarget::Moved(_) => frames::ask_everybody(link.mac, port.address),
-            _ => frames::ask(link.mac, port.mac.or(self.gateways.get(port).copied()), port.address),
+            _ => frames::ask(link.mac, port.mac.or(self.gateways.get(port).map(|(mac, _)| *mac)), port.address),
         }];
         if let (ProbeTarget::Copy { listener: Some(syn), .. }, Some(to)) = (target, port.mac) {
             questions.extend(frames::syn(link.mac, to, *syn));
