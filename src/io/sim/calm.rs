@@ -9,7 +9,7 @@ use super::model::Kind;
 use super::situations::elapsed;
 use super::workload::{self, Call, Intent};
 use super::world::{STEP_LIMIT, World};
-use crate::core::model::LoadBalancerId;
+use crate::core::model::{LoadBalancerId, Protocol};
 
 /// A resync to notice what was deleted by hand, a hung step's timeout, and some retries.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(60);
@@ -35,7 +35,7 @@ impl World<'_> {
         if seed % 3 == 1 {
             self.check_restarts_on_full_disks()?;
         }
-        if seed % 5 == 2 {
+        if seed % 5 == 2 && self.hosts.iter().all(|node| node.protocol >= Protocol::V2) {
             self.check_diagnosis()?;
         }
         if seed % 3 == 2 {

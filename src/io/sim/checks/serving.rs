@@ -1,6 +1,6 @@
 //! `serving_status`, held to what the hosts do and to the explanation.
 
-use crate::core::model::Id;
+use crate::core::model::{Id, Protocol};
 use crate::io::sim::audit::{Audit, LBAAS, Shown};
 use crate::io::sim::door::Door;
 use crate::io::sim::model::Kind;
@@ -13,7 +13,7 @@ pub fn wrong_serving_status(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> 
             Ok(explanation) => explanation,
             Err(error) => return Some(error.to_string()),
         };
-        let status = shown.text("serving_status");
+        let status = status_of(audit, shown, hosts);
         let listeners = audit.of_kind(Kind::Listener).filter(|(_, listener)| listener.root == *name);
         let serves_some = listeners.into_iter().any(|(_, listener)| listener.text("serving_status") != "NOT_SERVING");
         if (status == "SERVING") != (explanation["serving"] == true) || (status != "NOT_SERVING") != serves_some {
@@ -28,11 +28,21 @@ pub fn wrong_serving_status(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> 
             (false, false) => &["NOT_SERVING"],
             (false, true) => continue,
         };
-        if !allowed.contains(&listener.text("serving_status")) {
+        if !allowed.contains(&status_of(audit, listener, hosts)) {
             return Some(format!("{name} is {}, not one of {allowed:?}", listener.text("serving_status")));
         }
     }
     None
+}
+
+/// An agent of the first protocol counts no errors, so at best its load balancers are UNKNOWN.
+fn status_of<'a>(audit: &Audit, shown: &'a Shown, hosts: &[AgentNode]) -> &'a str {
+    let id = audit.shown[&shown.root].balancer().map(|(id, _)| id);
+    let mut old = hosts.iter().filter(|node| node.protocol == Protocol::V1);
+    match shown.text("serving_status") {
+        "UNKNOWN" if old.any(|node| id.is_some_and(|id| node.host.lock().traces().contains(&id))) => "SERVING",
+        status => status,
+    }
 }
 
 fn has_a_member(audit: &Audit, listener: &Shown, hosts: &[AgentNode]) -> bool {
