@@ -223,9 +223,14 @@ fn a_standby_that_was_cut_off_for_a_second_does_not_take_the_vip_from_the_active
         for _ in 0..2 {
             let [active] = cluster.vip_holders(&pair)[..] else { panic!("the pair has no single master") };
             let (own, other) = (cluster.hosts[active].name, cluster.hosts[1 - active].name);
-            let config = format!("cat state/keepalived/{}/keepalived.conf", pair.id);
-            until("the active copy knows that it is", || cluster.hosts[active].sh(&config).contains("priority 2"));
-            until("the standby knows that it is", || cluster.hosts[1 - active].sh(&config).contains("priority 1"));
+            let priority = |host: usize| -> u8 {
+                let read =
+                    format!("awk '$1 == \"priority\" {{ print $2 }}' state/keepalived/{}/keepalived.conf", pair.id);
+                cluster.hosts[host].sh(&read).parse().unwrap()
+            };
+            let is_active = |host| priority(host) >= 170;
+            let is_connected_standby = |host| (130..170).contains(&priority(host));
+            until("each knows its role", || is_active(active) && is_connected_standby(1 - active));
             let mut connections = Connections::open(pair.vip);
             sh(&format!("ip link set office-{other} nomaster"));
             until("both have the VIP", || cluster.vip_holders(&pair).len() == 2);
@@ -234,9 +239,9 @@ fn a_standby_that_was_cut_off_for_a_second_does_not_take_the_vip_from_the_active
             until("one has it", || cluster.vip_holders(&pair).len() == 1);
             assert_eq!((cluster.vip_holders(&pair), connections.answered()), (vec![active], 20));
 
-            until("the standby is connected again", || cluster.hosts[1 - active].sh(&config).contains("priority 1"));
+            until("the standby is connected again", || is_connected_standby(1 - active));
             sh(&format!("ip link set office-{own} nomaster"));
-            until("the other has taken over", || cluster.hosts[1 - active].sh(&config).contains("priority 2"));
+            until("the other has taken over", || is_active(1 - active));
             sh(&format!("ip link set office-{own} master office"));
             until("it keeps the VIP", || cluster.vip_holders(&pair) == [1 - active]);
             until("the VIP answers", || answers(pair.vip, SECOND));

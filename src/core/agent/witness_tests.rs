@@ -79,6 +79,9 @@ fn when_a_cut_heals_the_copy_that_clients_could_reach_wins_whatever_its_address(
     let (active, standby) = ((true, Connected), (false, Connected));
     let wins = |winner: &[_], loser: &[_]| priority_after(winner, false) > priority_after(loser, true);
     assert!(wins(&[active], &[standby]));
+    assert!(wins(&[active], &[standby, active, active]), "no probe saw the cut");
+    let long_active = [vec![standby], vec![active; 40]].concat();
+    assert!(wins(&long_active, &[standby, active, active]), "no probe saw the cut, long after a failover");
     for cut in [Unsure, Isolated, NoCarrier] {
         // The last reading may come just after the cut has healed, before the two have heard each other.
         assert!(wins(&[active], &[standby, (true, cut), (true, cut), active]), "the standby was {cut:?}");

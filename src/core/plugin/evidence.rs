@@ -48,7 +48,7 @@ pub enum Cut {
 pub struct StaleCopy {
     pub host: HostName,
     pub applied: Generation,
-    /// Otherwise its host runs, and the network has not been asked yet.
+    /// Otherwise its host runs, and no witness has asked the network.
     pub answers: bool,
 }
 
@@ -57,7 +57,8 @@ pub struct StaleCopy {
 struct Findings<'a> {
     connected: BTreeSet<(&'a HostName, HostNetwork)>,
     unanswered: BTreeSet<(&'a HostName, HostNetwork)>,
-    pinged: BTreeSet<&'a HostName>,
+    /// Those of the connected that were probed, and did not only probe.
+    answered: BTreeSet<(&'a HostName, HostNetwork)>,
     uplink_faults: BTreeMap<(&'a HostName, HostNetwork), &'a str>,
     /// Each with the witness and the network of the probe.
     copies: Vec<(Id<Placement>, Reach, (&'a HostName, HostNetwork))>,
@@ -85,7 +86,7 @@ impl Plugin {
         let sessions = self.sessions.clone();
         let records = self.state.records.clone();
         let findings = self.findings(&sessions, &records);
-        self.moves.pinged.extend(findings.pinged.iter().copied().cloned());
+        self.moves.ever_answered.extend(findings.answered.iter().map(|(host, it)| (HostName::clone(host), it.clone())));
         let mut evidence = Evidence { hosts: self.judge_hosts(&findings), copies: BTreeMap::new() };
         for (copy, reach, (witness, network)) in &findings.copies {
             let is_cut_off = evidence.hosts.get(*witness).is_some_and(|host| host.cuts.contains_key(network));
@@ -122,11 +123,16 @@ impl Plugin {
                     all.moved.insert(port, None);
                 }
             }
+            let answering = session.testimony.findings.iter().filter(|(_, reach)| *reach != Reach::Unanswered);
+            let seen_on: BTreeSet<NetworkId> = answering.filter_map(|(it, _)| Some(it.neighbour()?.network)).collect();
             for (target, reach) in session.testimony.findings.iter().filter(|(it, _)| watch.targets.contains(it)) {
-                if let (ProbeTarget::Host(host, _), Reach::Answered) = (target, reach) {
-                    all.pinged.insert(host);
+                if *reach == Reach::Answered {
+                    all.answered.extend(target.host().zip(target.host_network()));
                 }
                 match (target, target.host_network()) {
+                    // The witness's switch port may lack that VLAN.
+                    (ProbeTarget::Copy { port, .. }, _)
+                        if port.physical.is_some() && !seen_on.contains(&port.network) => {}
                     (ProbeTarget::Copy { id, port, .. }, _) => {
                         all.copies.push((*id, *reach, (witness, port.host_network())))
                     }
@@ -203,8 +209,8 @@ impl Plugin {
             let Some((_, port)) = self.state.records.successor_of(leftover) else { continue };
             let copy = match findings.moved.get(&port) {
                 Some(Some(Reach::AnsweredTwice)) => self.stale_copy(leftover, true),
-                Some(None) => self.stale_copy(leftover, false),
-                _ => None,
+                Some(Some(_)) => None,
+                Some(None) | None => self.stale_copy(leftover, false),
             };
             stale.extend(copy.map(|copy| (leftover.load_balancer, copy)));
         }

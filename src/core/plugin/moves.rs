@@ -10,6 +10,7 @@ use super::placing::Attempt;
 use super::reachability::CopyState;
 use super::{Effect, Plugin, Timer};
 use crate::core::model::*;
+use crate::core::protocol::HostNetwork;
 use crate::core::time::Uptime;
 
 /// No host is given up for its silence alone for this long after anything that may have kept us from hearing it.
@@ -34,8 +35,8 @@ pub(super) struct Moves {
     pub heard: OrdMap<AgentId, Uptime>,
     /// When each host last answered a witness.
     pub answered: OrdMap<HostName, Uptime>,
-    /// The hosts that have answered a ping, so that no firewall explains their silence.
-    pub pinged: OrdSet<HostName>,
+    /// The networks on which each host has answered a probe, so that no firewall explains its silence there.
+    pub ever_answered: OrdSet<(HostName, HostNetwork)>,
     /// When each host was last cut off from a network.
     pub reconnected: OrdMap<HostName, Uptime>,
     /// The successor that did not get a load balancer ready in time.

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
+use super::reachability::CopyState;
 use super::rules::Placing;
 use super::{Effect, Plugin, Timer, spec};
 use crate::core::model::*;
-use crate::core::protocol::Reach;
 use crate::core::scheduler::{Candidate, Needs, NoAgent, schedule};
 
 /// How long a successor has to get ready.
@@ -34,7 +34,8 @@ impl Plugin {
         let draw = self.chance.number();
         let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { return Attempt::Idle };
         let placement = &load_balancer.placements[index];
-        let is_given_up = evict && self.may_give_up(&self.state.copy_state(load_balancer, placement));
+        let state = self.state.copy_state(load_balancer, placement);
+        let is_given_up = evict && self.may_give_up(&state);
         let placing = match placement.successor {
             // Its successor has failed too, and need not be waited for.
             Some(next) if is_given_up && self.is_gone(next) => Ok(Placing::Stay),
@@ -43,7 +44,7 @@ impl Plugin {
                 return Attempt::Idle;
             }
             // It can get traffic again, so changes must wait for it again.
-            None if placement.lost && self.state.evidence.copies.get(&placement.id) == Some(&Reach::Answered) => {
+            None if placement.lost && (state == CopyState::Unattended || self.state.refuses_clients(placement)) => {
                 Ok(Placing::Regain)
             }
             None if is_given_up || self.wants_a_host(load_balancer, placement) => {
@@ -102,11 +103,12 @@ impl Plugin {
         let is_alive = |placement: &Placement| placement.agent.is_some_and(|agent| self.state.is_alive(agent));
         let twin_serves = load_balancer.twin_of(placement).is_some_and(|twin| is_alive(twin) && !twin.lost);
         let was_serving = placement.applied > Generation::NONE && !placement.lost;
+        let gets_no_traffic = !is_alive(placement) && !self.state.refuses_clients(placement);
         match self.choose_agent(load_balancer, placement, draw, &[]) {
             Ok(agent) if placement.agent.is_none() => Ok(Placing::Assign(agent)),
             Ok(agent) => Ok(Placing::Stage(agent)),
             Err(_) if placement.leaving => Ok(Placing::Stay),
-            Err(_) if is_given_up && was_serving && !is_alive(placement) && twin_serves => Ok(Placing::Lose),
+            Err(_) if is_given_up && was_serving && gets_no_traffic && twin_serves => Ok(Placing::Lose),
             Err(no_agent) => Err(no_agent),
         }
     }

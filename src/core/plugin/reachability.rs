@@ -39,6 +39,7 @@ impl Snapshot {
         let probed = self.evidence.copies.get(&copy.id);
         let cut = self.cut_on(host, copy).filter(|_| probed != Some(&Reach::Answered));
         let unreachable = |words: &str| CopyState::Unreachable { words: words.into(), is_certain: false };
+        let was_deployed = copy.applied > Generation::NONE && !load_balancer.vips.is_empty();
         match (cut, probed) {
             (Some((network, cut)), _) => {
                 let mut words = cut.words(network);
@@ -53,11 +54,7 @@ impl Snapshot {
             (_, Some(Reach::Answered)) => CopyState::Unattended,
             (_, Some(Reach::Refused)) => unreachable("has lost its haproxy, and the agent there is not answering"),
             (_, Some(_)) => unreachable("no longer answers for it, and the agent there is not answering"),
-            _ if self.evidence.hosts.get(host).is_some_and(|host| host.runs)
-                && self.records.port_of(load_balancer, copy).is_some() =>
-            {
-                CopyState::Unattended
-            }
+            _ if was_deployed && self.evidence.hosts.get(host).is_some_and(|host| host.runs) => CopyState::Unattended,
             _ => CopyState::Unknown,
         }
     }
@@ -122,9 +119,16 @@ impl Snapshot {
         self.copy_faults(load_balancer).or_else(|| is_unplaced.then(|| obstacle.into())).or_else(stale)
     }
 
+    /// It has the VIPs and no haproxy, so the other copy of a pair gets no client either.
+    pub(super) fn refuses_clients(&self, copy: &Placement) -> bool {
+        self.evidence.copies.get(&copy.id) == Some(&Reach::Refused) && !copy.agent.is_some_and(|it| self.is_alive(it))
+    }
+
     /// Why none of its copies serves.
     pub(super) fn outage(&self, load_balancer: &LoadBalancer) -> Option<String> {
-        if !load_balancer.placements.iter().any(|copy| self.copy_state(load_balancer, copy).serves()) {
+        let mut copies = load_balancer.placements.iter();
+        let is_refused = copies.clone().any(|copy| self.refuses_clients(copy));
+        if is_refused || !copies.any(|copy| self.copy_state(load_balancer, copy).serves()) {
             return self.missing_copy(load_balancer);
         }
         let host = self.records.host_of(self.active_agent(load_balancer)?)?;

@@ -145,7 +145,8 @@ impl Plugin {
                 self.state.forget(edit.id);
                 self.moves.heard.remove(&edit.id);
                 self.moves.reconnected.remove(&deleted.profile.host);
-                self.moves.pinged.remove(&deleted.profile.host);
+                let answered = std::mem::take(&mut self.moves.ever_answered).into_iter();
+                self.moves.ever_answered = answered.filter(|(host, _)| *host != deleted.profile.host).collect();
                 self.timers.cancel(&Timer::Silence(edit.id));
             }
             _ => {}

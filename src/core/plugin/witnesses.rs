@@ -36,15 +36,16 @@ impl Plugin {
         let hosts: BTreeMap<&HostName, &AgentProfile> =
             records.all::<Agent>().map(|agent| (&agent.profile.host, &agent.profile)).collect();
         let hosts: Vec<&AgentProfile> = hosts.into_values().collect();
-        let is_silent =
-            |host: &HostName| records.by_key(Key::Host(host.clone())).all(|it: &Agent| !self.is_heard(it.id));
-        witnesses.watch_underlay(&hosts, |host| self.moves.pinged.contains(host) && is_silent(host));
+        witnesses.watch_underlay(&hosts);
         if !self.state.settings.in_cloud {
             witnesses.watch_physical_networks(&records, &self.physical_networks, &hosts);
             witnesses.watch_moved_ports(&records);
             for agent in records.all::<Agent>().filter(|agent| self.is_falling_silent(agent.id)) {
                 witnesses.watch_copies(&records, agent);
             }
+        }
+        for Witness { watch, .. } in witnesses.0.values_mut() {
+            watch.answered_before = watch.targets.iter().filter(|it| self.must_answer(it)).cloned().collect();
         }
         let mut watches: BTreeMap<AgentId, Watch> =
             witnesses.0.into_values().map(|it| (it.agent.id, it.watch)).collect();
@@ -59,6 +60,19 @@ impl Plugin {
                 self.effects.push(Effect::Send(session.link, ToAgent::Watch(watch)));
             }
         }
+    }
+
+    /// Whether a target's silence counts although this witness has never heard it.
+    fn must_answer(&self, target: &ProbeTarget) -> bool {
+        let Some((host, network)) = target.host().zip(target.host_network()) else { return false };
+        let mut agents = self.state.records.by_key::<Agent>(Key::Host(host.clone()));
+        let is_cut_off = self.state.evidence.hosts.get(host).is_some_and(|it| it.cuts.contains_key(&network));
+        let is_in_doubt = match network {
+            HostNetwork::Underlay => agents.all(|agent| !self.is_heard(agent.id)),
+            // An agent of the first protocol makes no probes that could speak for its host.
+            HostNetwork::Physical(_) => is_cut_off || agents.all(|agent| agent.protocol() < Protocol::V2),
+        };
+        is_in_doubt && self.moves.ever_answered.contains(&(host.clone(), network))
     }
 
     pub(super) fn follow_physical_networks(&mut self) {
@@ -90,7 +104,7 @@ impl Plugin {
 }
 
 impl Witnesses<'_> {
-    fn watch_underlay(&mut self, hosts: &[&AgentProfile], answered_before: impl Fn(&HostName) -> bool) {
+    fn watch_underlay(&mut self, hosts: &[&AgentProfile]) {
         for host in hosts {
             let Some(address) = host.address() else { continue };
             let can_ping = |witness: &AgentProfile| {
@@ -98,11 +112,6 @@ impl Witnesses<'_> {
             };
             let chosen = self.next_after(&host.host, can_ping);
             self.assign(&chosen, &ProbeTarget::Host(host.host.clone(), address));
-            for name in chosen.iter().filter(|_| answered_before(&host.host)) {
-                if let Some(witness) = self.0.get_mut(name) {
-                    witness.watch.answered_before.insert(host.host.clone());
-                }
-            }
         }
     }
 

@@ -37,8 +37,9 @@ impl fmt::Display for HostNetwork {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
     pub targets: BTreeSet<ProbeTarget>,
-    /// Silent hosts among those that have answered other witnesses' pings. Those witnesses may have died with them.
-    pub answered_before: BTreeSet<HostName>,
+    /// Targets whose silence counts from the start, as their host is in doubt and has answered on that network before.
+    /// Its earlier witnesses may have died with it, or the ports that they probed may have moved.
+    pub answered_before: BTreeSet<ProbeTarget>,
     /// Copies that this host has taken over, and whose old hosts may not know. They are told on these networks.
     pub replaced: Replaced,
     /// Those of this host's networks that are physical.

@@ -21,25 +21,37 @@ pub struct Vrrp {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Priority {
     pub connectivity: Connectivity,
-    /// It has had the VIPs while its host was connected.
-    pub is_active: bool,
+    pub role: VrrpRole,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum VrrpRole {
+    #[default]
+    Standby,
+    /// It has taken the VIPs lately. A cut that no probe sees may be the cause, with the other copy still serving.
+    TookOver,
+    Active,
 }
 
 impl Priority {
+    /// One for each number.
     pub fn all() -> impl Iterator<Item = Self> {
-        let levels = [Connectivity::Connected, Connectivity::Isolated, Connectivity::NoCarrier];
-        levels.into_iter().flat_map(|connectivity| [false, true].map(|is_active| Self { connectivity, is_active }))
+        use {Connectivity::*, VrrpRole::*};
+        let connected = [Standby, TookOver, Active].map(|role| (Connected, role));
+        let cut_off = [(Isolated, Standby), (Isolated, Active), (NoCarrier, Standby), (NoCarrier, Active)];
+        connected.into_iter().chain(cut_off).map(|(connectivity, role)| Self { connectivity, role })
     }
 
     /// Agents of the first protocol use 150 and 200, which lie between a connected standby's and an active copy's.
     pub fn number(self, pair: Pair) -> u8 {
-        let level = match (self.connectivity, self.is_active) {
-            (Connectivity::NoCarrier, false) => 10,
-            (Connectivity::NoCarrier, true) => 30,
-            (Connectivity::Isolated, false) => 60,
-            (Connectivity::Isolated, true) => 90,
-            (Connectivity::Unsure | Connectivity::Connected, false) => 130,
-            (Connectivity::Unsure | Connectivity::Connected, true) => 220,
+        let level = match (self.connectivity, self.role) {
+            (Connectivity::NoCarrier, VrrpRole::Standby) => 10,
+            (Connectivity::NoCarrier, _) => 30,
+            (Connectivity::Isolated, VrrpRole::Standby) => 60,
+            (Connectivity::Isolated, _) => 90,
+            (_, VrrpRole::Standby) => 130,
+            (_, VrrpRole::TookOver) => 170,
+            (_, VrrpRole::Active) => 220,
         };
         // The higher one also waits less for a master, so two that start together do not both become one.
         if pair.own < pair.other { level + 19 } else { level }

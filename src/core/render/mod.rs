@@ -23,7 +23,7 @@ pub use access::{access_ring, merge_access_logs, read_access_log, trim_access_lo
 pub use fence::{VXLAN_PORT, fence, shield};
 pub use flows::{Flow, read_flows, read_forwarding, read_objects};
 pub use forwarding::{Objects, Ruleset, TABLE, has_drifted, is_marker, members_left_out, nftables, verified};
-pub use keepalived::{Priority, Vrrp, keepalived};
+pub use keepalived::{Priority, Vrrp, VrrpRole, keepalived};
 pub use openflow::{
     CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
 };

@@ -61,7 +61,7 @@ impl Witness {
         self.last_probes.extend(dropped.map(|(target, _)| target).filter(|it| matches!(it, ProbeTarget::Moved(_))));
         for target in &watch.targets {
             let record = self.records.entry(target.clone()).or_default();
-            record.has_answered |= matches!(target, ProbeTarget::Host(host, _) if watch.answered_before.contains(host));
+            record.has_answered |= watch.answered_before.contains(target);
         }
         self.watch = Some(watch);
         self.told = None;

@@ -65,7 +65,7 @@ fn a_host_is_lost_after_five_probes_however_long_those_take() {
 fn nothing_is_said_of_a_host_that_never_answered_this_witness_or_another() {
     let mut rig = Rig::new();
     assert_eq!(rig.rounds(20, "c", ROUND), "c+");
-    let answered_before = ["b".parse().unwrap()].into();
+    let answered_before = [ProbeTarget::Host("b".parse().unwrap(), tunnel_end("b"))].into();
     rig.witness.on_watch(Watch { answered_before, ..rig.witness.watch.clone().unwrap() });
     assert_eq!(rig.rounds(1, "c", ROUND), "b-c+");
 }

@@ -147,13 +147,7 @@ fn a_copy_without_its_agent_moves_once_it_stops_answering() {
 #[test]
 fn a_copy_on_a_physical_network_stays_when_its_host_loses_only_the_other_hosts_and_the_controller() {
     let mut site = Site::new("abc");
-    let (on_lan, _, _, tunnelled) = (
-        site.deploy_on_lan(json!({})),
-        deploy(&mut site.rig, json!({})),
-        deploy(&mut site.rig, json!({})),
-        site.deploy_on_lan(json!({})),
-    );
-    assert_eq!([on_lan, tunnelled].map(|id| hosts(&site.rig, id)), ["a", "a"]);
+    let on_lan = site.deploy_on_lan(json!({}));
     site.heard = "bc";
     site.cut.push(('a', HostNetwork::Underlay));
     site.wait(100);
@@ -176,6 +170,41 @@ fn a_pair_is_not_active_while_the_copy_of_a_silent_agent_lacks_a_change() {
     site.wait(2);
     answer(&mut site.rig);
     assert_eq!(site.state(id), ("ab".into(), Active, OperatingStatus::Degraded));
+}
+
+#[test]
+fn a_pair_is_down_while_the_copy_that_has_its_vip_has_neither_an_agent_nor_a_proxy() {
+    let mut site = Site::new("ab");
+    let pair = as_pair(&mut site.rig);
+    let id = site.deploy_on_lan(pair);
+    (site.heard, site.copies) = ("b", Some(Reach::Refused));
+    site.wait(20);
+    site.rig.listener(id, "TCP", 81);
+    answer(&mut site.rig);
+    assert_eq!(site.state(id), ("ab".into(), PendingUpdate, OperatingStatus::Error));
+}
+
+#[test]
+fn disabling_its_port_does_not_move_a_copy_from_a_silent_agent() {
+    let mut site = Site::new("abc");
+    let id = site.deploy_on_lan(json!({}));
+    site.heard = "bc";
+    site.wait(20);
+    let port = site.rig.records().get(id).unwrap().vips[0].port;
+    site.rig.run::<Port>(Action::UpdatePort(port, fields(json!({ "admin_state_up": false })))).unwrap();
+    site.wait(10);
+    assert_eq!(hosts(&site.rig, id), "a");
+}
+
+#[test]
+fn every_port_of_an_old_agents_host_must_answer_once_one_has() {
+    let mut site = Site::new("bc");
+    site.connect('a', Protocol::V1);
+    site.heard = "abc";
+    site.deploy_on_lan(json!({}));
+    site.wait(2);
+    let watch = &site.rig.watches[&link_of('b')];
+    assert!(matches!(watch.answered_before.first(), Some(ProbeTarget::Port(host, _)) if &**host == "a"), "{watch:?}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::core::model::*;
 use crate::core::plugin::{Action, Tracked};
 use crate::core::protocol::{LinkName, Pair};
-use crate::core::render::Priority;
+use crate::core::render::{Priority, VrrpRole};
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Column, columns};
 use crate::io::http::error::ApiError;
@@ -54,6 +54,11 @@ fn all_columns() -> Vec<Column<Amphora>> {
     fn pair(call: &Call, amphora: &Amphora) -> Option<Pair> {
         call.records().pair(&amphora.parent, &amphora.placement)
     }
+    /// The usual one for its role. Its agent lowers that for a while after a cut.
+    fn priority(call: &Call, amphora: &Amphora) -> Option<u8> {
+        let role = if role(call, amphora) == "MASTER" { VrrpRole::Active } else { VrrpRole::Standby };
+        Some(Priority { role, ..Priority::default() }.number(pair(call, amphora)?))
+    }
     columns![call, amphora: Amphora {
         "id" => amphora.placement.id,
         "loadbalancer_id" => amphora.parent.id,
@@ -73,7 +78,7 @@ fn all_columns() -> Vec<Column<Amphora>> {
         "cert_expiration" => Value::Null,
         "lb_network_ip" => Value::Null,
         "vrrp_id" => pair(call, amphora).map(|_| 1),
-        "vrrp_priority" => pair(call, amphora).map(|pair| Priority { is_active: role(call, amphora) == "MASTER", ..Priority::default() }.number(pair)),
+        "vrrp_priority" => priority(call, amphora),
         "image_id" => Value::Null,
         "compute_flavor" => Value::Null,
     } filters {
