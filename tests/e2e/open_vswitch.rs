@@ -51,9 +51,11 @@ impl Cable {
     /// The last byte of the sender and of the target, for each ARP packet in the next second.
     fn listen(&self) -> Vec<(u8, u8)> {
         let (started, mut frame, mut heard) = (Instant::now(), [0; 64], Vec::new());
+        // Witnesses ask from no address, and are answered to none.
+        let is_probe = |frame: &[u8]| frame[28..32] == [0; 4] || frame[38..42] == [0; 4];
         while started.elapsed() < Duration::from_secs(1) {
             // The kernel has taken any tag off.
-            if (&self.0).read(&mut frame).is_ok() && frame[12..14] == [8, 6] {
+            if (&self.0).read(&mut frame).is_ok() && frame[12..14] == [8, 6] && !is_probe(&frame) {
                 heard.push((frame[31], frame[41]));
             }
         }

@@ -12,7 +12,9 @@ use crate::io::real::config::Config;
 use crate::io::real::switch::Host;
 
 /// The agent writes a new port to its disk a second after it has heard of it.
-const PATIENCE: Duration = Duration::from_secs(5);
+const BOUND_WITHIN: Duration = Duration::from_secs(5);
+/// A router's links come first, and on a busy host each takes Open vSwitch a second or more.
+const WIRED_WITHIN: Duration = Duration::from_secs(20);
 
 /// Gives a namespace the link of a port that is bound to this host, and says what it got.
 /// `namespace` is a name that `ip netns` knows, a process id, or a namespace's file.
@@ -25,7 +27,7 @@ pub async fn attach(config: Config, port: &str, namespace: &str) -> anyhow::Resu
     check_privileges().await?;
 
     let site = || host.remembered()?.ports.remove(&id)?.site;
-    let site = wait(async || site()).await;
+    let site = wait(BOUND_WITHIN, async || site()).await;
     let site = site.with_context(|| {
         format!("the port is not bound to this host: `openstack port set --host HOST {id}` does that")
     })?;
@@ -42,7 +44,7 @@ pub async fn attach(config: Config, port: &str, namespace: &str) -> anyhow::Resu
     if !spec.enabled {
         return Ok(format!("{link} is attached, and stays down while its port or network is disabled."));
     }
-    let wired = wait(async || inside.link(&link).await.ok()?.filter(|link| link.running)).await;
+    let wired = wait(WIRED_WITHIN, async || inside.link(&link).await.ok()?.filter(|link| link.running)).await;
     wired.with_context(|| {
         format!("{link} is attached, but is not up yet: see whether this host's lbaasd runs, and what it logs")
     })?;
@@ -50,11 +52,11 @@ pub async fn attach(config: Config, port: &str, namespace: &str) -> anyhow::Resu
     Ok(format!("{link} is up, with {}.", addresses.join(" and ")))
 }
 
-async fn wait<T>(look: impl AsyncFn() -> Option<T>) -> Option<T> {
+async fn wait<T>(patience: Duration, look: impl AsyncFn() -> Option<T>) -> Option<T> {
     let started = Instant::now();
     loop {
         match look().await {
-            None if started.elapsed() < PATIENCE => sleep(Duration::from_millis(20)).await,
+            None if started.elapsed() < patience => sleep(Duration::from_millis(20)).await,
             found => return found,
         }
     }
