@@ -65,7 +65,7 @@ impl Workload {
 
     /// What the API shows of it, but for what traffic and time change.
     pub fn views(&self, api: &Api) -> Value {
-        api.await_operating(&self.single.pool_path(), "ONLINE");
+        api.await_operating(&api.member_path(&self.single, &self.members[0]), "ONLINE");
         let paths = |it: &Balancer| [it.path(), it.listener_path(), it.pool_path(), it.members()];
         views::take(api, self.all().into_iter().flat_map(paths))
     }
