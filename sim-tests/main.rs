@@ -1,14 +1,15 @@
 //! The simulation, as far as it fits in a minute. `scripts/sim` runs more of it.
 #![allow(clippy::unwrap_used)]
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
-use lbaasd::sim::{self, Fault, Intent, Rates, Scenario, Situation, Step};
+use lbaasd::sim::{self, Bug, Catch, Fault, Intent, Scenario, Situation, Step};
 use proptest::prelude::*;
 use proptest::test_runner::{FileFailurePersistence, RngSeed};
 
 /// Chosen to reach every situation but the rarest, which has a test of its own.
-const SEEDS: std::ops::Range<u64> = 200..300;
+const SEEDS: std::ops::Range<u64> = 0..60;
 
 #[test]
 fn the_fixed_seeds_pass_and_reach_every_situation() {
@@ -16,6 +17,19 @@ fn the_fixed_seeds_pass_and_reach_every_situation() {
     assert!(tally.failed.is_empty(), "replay one with `scripts/sim --seed N --trace`: {:#?}", tally.failed);
     assert_eq!(tally.passed, SEEDS.end - SEEDS.start);
     assert_eq!(Vec::from_iter(tally.never_reached().into_iter().filter(|it| *it != Situation::SplitPairHealed)), []);
+}
+
+/// Each seed must also pass with nothing planted, which the test above shows for most.
+#[test]
+fn every_planted_fault_is_caught_by_its_rule() {
+    let catches = sim::read_catches(concat!(env!("CARGO_MANIFEST_DIR"), "/sim-tests/planted.toml").as_ref()).unwrap();
+    let unchecked = BTreeSet::from_iter(catches.values().map(|it| it.seed).filter(|seed| !SEEDS.contains(seed)));
+    for seed in unchecked {
+        assert_eq!(sim::run_seed(seed).result, Ok(()), "scripts/sim --seed {seed} --trace");
+    }
+    let survives = |(bug, it): &(Bug, Catch)| sim::first_catch(*bug, it.rule, it.seed..it.seed + 1).is_err();
+    let survivors = Vec::from_iter(catches.into_iter().filter(survives).map(|(bug, _)| bug));
+    assert_eq!(survivors, [], "`scripts/planted-faults NAME...` looks for other seeds");
 }
 
 /// Each host is cut off for longer than a pair waits, and shorter than the controller does.
@@ -26,16 +40,7 @@ fn a_pair_that_is_split_heals() {
             [Step::Call { intent: Intent::CreatePair, pick: 0, knob, over_http: true }, Step::Wait { ms: 2_000 }];
         let split = |pick| [Step::Fault { fault: Fault::IsolateHost, pick, ms: 2_000 }, Step::Wait { ms: 6_000 }];
         let steps = [create; 5].into_iter().chain((0..3).map(split)).flatten().collect();
-        let summary = sim::run(&Scenario {
-            seed: knob.into(),
-            hosts: 3,
-            controllers: 1,
-            has_old_agents: false,
-            drops_pings: false,
-            clients: 1,
-            rates: Rates::default(),
-            steps,
-        });
+        let summary = sim::run(&Scenario { steps, ..Scenario::quiet(knob.into(), 3) });
         assert_eq!(summary.result, Ok(()));
         summary.reached.contains_key(&Situation::SplitPairHealed)
     };
@@ -51,6 +56,12 @@ fn every_regression_passes() {
         let scenario: Scenario = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
         assert_eq!(sim::run(&scenario).result, Ok(()), "scripts/sim --replay {} --trace", file.display());
     }
+}
+
+/// A call that binds a caller's own port to a host lands after the port was given back.
+#[test]
+fn a_port_that_is_bound_late_is_given_back_again() {
+    assert_eq!(sim::run_seed(1_798_229_959_596).result, Ok(()));
 }
 
 #[test]
@@ -115,7 +126,7 @@ proptest! {
         let flow = [Intent::CreateLoadBalancer, Intent::CreateListener, Intent::CreatePool, Intent::CreateMember, Intent::CreateMonitor];
         let call = |intent| Step::Call { intent, pick: 0, knob, over_http: true };
         let steps = flow.into_iter().zip(troubles).flat_map(|(intent, trouble)| trouble.into_iter().chain([call(intent)])).collect();
-        let summary = sim::run(&Scenario { seed, hosts, controllers, has_old_agents: false, drops_pings: false, clients: 1, rates: Rates::default(), steps });
+        let summary = sim::run(&Scenario { controllers, steps, ..Scenario::quiet(seed, hosts) });
         prop_assert_eq!((summary.result, summary.calls), (Ok(()), 5));
     }
 }

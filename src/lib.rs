@@ -3,6 +3,8 @@
 #![cfg_attr(test, allow(clippy::unwrap_used, clippy::expect_used))]
 
 #[macro_use]
+mod planted;
+#[macro_use]
 mod core;
 mod io;
 

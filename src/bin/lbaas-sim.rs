@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -5,12 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use clap::{ArgGroup, Parser};
-use lbaasd::sim::{self, Scenario, Situation, Tally, Violation};
+use lbaasd::sim::{self, Bug, Scenario, Situation, Tally, Violation};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 /// With fewer seeds than this, a rare situation may be missed by chance.
 const SEEDS_THAT_REACH_EVERYTHING: u64 = 2_000;
+/// Each planted fault must be caught within these.
+const SEEDS_THAT_CATCH: Range<u64> = 0..200;
+const CATCHES: &str = "sim-tests/planted.toml";
 
 /// Runs lbaasd's deterministic simulation. See docs/simulation.md.
 #[derive(Parser)]
@@ -25,6 +29,12 @@ struct Cli {
     /// Run a scenario that a failure was shrunk to
     #[arg(long, value_name = "FILE", group = "what")]
     replay: Option<PathBuf>,
+    /// Look for the first seed that catches each of these planted faults, or each of them all
+    #[arg(long, value_name = "NAME", value_parser = bug, num_args = 0.., group = "what")]
+    catch: Option<Vec<Bug>>,
+    /// Switch a planted fault on for the one seed or scenario
+    #[arg(long, value_name = "NAME", value_parser = bug, conflicts_with_all = ["seeds", "catch"])]
+    plant: Option<Bug>,
     /// Cut this many hosts off, let them call again together, and count the messages
     #[arg(long, value_name = "HOSTS", group = "what")]
     reconnect: Option<u16>,
@@ -51,6 +61,10 @@ fn range(text: &str) -> Result<Range<u64>, String> {
     range.filter(|range| !range.is_empty()).ok_or_else(|| "expected a range such as 0..1000".into())
 }
 
+fn bug(name: &str) -> Result<Bug, String> {
+    serde_json::from_value(name.into()).map_err(|_| format!("expected a name from {CATCHES}"))
+}
+
 fn main() -> anyhow::Result<ExitCode> {
     let cli = Cli::parse();
     if let Some(hosts) = cli.reconnect {
@@ -68,7 +82,9 @@ fn main() -> anyhow::Result<ExitCode> {
     if cli.trace {
         sim::trace_to_stdout();
     }
+    sim::plant(cli.plant);
     let (passed, failed) = match (cli.seeds.clone(), cli.seed, &cli.replay) {
+        _ if let Some(bugs) = &cli.catch => catch(if bugs.is_empty() { Bug::ALL } else { bugs })?,
         (Some(seeds), ..) => search(&cli, seeds)?,
         (_, seed, file) => {
             let summary = match file {
@@ -82,7 +98,9 @@ fn main() -> anyhow::Result<ExitCode> {
             };
             if let Err(violation) = &summary.result {
                 println!("{violation}");
-                seed.filter(|_| !cli.trace).map(|seed| keep(&cli, seed, violation)).transpose()?;
+                seed.filter(|_| !cli.trace && cli.plant.is_none())
+                    .map(|seed| keep(&cli, seed, violation))
+                    .transpose()?;
             }
             (summary.result.is_ok().into(), summary.result.is_err().into())
         }
@@ -111,6 +129,29 @@ fn search(cli: &Cli, seeds: Range<u64>) -> anyhow::Result<(u64, usize)> {
     let missed = if tally.passed >= SEEDS_THAT_REACH_EVERYTHING { tally.never_reached() } else { Vec::new() };
     missed.iter().for_each(|situation| println!("never reached: {situation:?}"));
     Ok((tally.passed, tally.failed.len() + missed.len()))
+}
+
+/// Prints each catch as its line in the file. One counts only if its seed passes without the bug.
+fn catch(bugs: &[Bug]) -> anyhow::Result<(u64, usize)> {
+    let catches = sim::read_catches(CATCHES.as_ref())?;
+    let (mut clean_runs, mut caught) = (BTreeMap::new(), 0);
+    for bug in bugs {
+        let rule = catches[bug].rule;
+        match sim::first_catch(*bug, rule, SEEDS_THAT_CATCH) {
+            Ok(seed) => match clean_runs.entry(seed).or_insert_with(|| sim::run_seed(seed).result) {
+                Ok(()) => {
+                    println!(r#"{bug:?} = {{ rule = "{rule:?}", seed = {seed} }}"#);
+                    caught += 1;
+                }
+                Err(violation) => println!("# {bug:?}: seed {seed} also fails without it: {violation}"),
+            },
+            Err(tally) => {
+                let others: BTreeMap<_, _> = tally.failed.iter().rev().map(|(seed, it)| (it.rule, *seed)).collect();
+                println!("# {bug:?}: {rule:?} held in {SEEDS_THAT_CATCH:?}. Other rules first broke in: {others:?}");
+            }
+        }
+    }
+    Ok((caught as u64, bugs.len() - caught))
 }
 
 fn report(tally: &Tally) -> anyhow::Result<()> {

@@ -150,7 +150,8 @@ impl Candidate {
     fn may_take_at(&self) -> Option<Uptime> {
         let (lease, since) = self.seen.as_ref()?;
         let is_anothers = lease.holder.is_some_and(|holder| holder != self.me);
-        Some(self.abstains_until.max(if is_anothers { *since + TAKE_OVER_AFTER } else { *since }))
+        let wait = if planted!(TakeOverWithinTheTerm) { TERM / 2 } else { TAKE_OVER_AFTER };
+        Some(self.abstains_until.max(if is_anothers { *since + wait } else { *since }))
     }
 }
 

@@ -59,9 +59,9 @@ impl<R> Samples<R> {
     fn errors(&mut self, now: Uptime) -> BTreeMap<Id<R>, Counters> {
         let mut errors = BTreeMap::new();
         self.0.retain(|id, samples| {
-            samples.retain(|(at, _)| now.since(*at) < ERROR_WINDOW);
+            samples.retain(|(at, _)| now.since(*at) < ERROR_WINDOW || planted!(ErrorsNeverClear));
             let counted = sum(samples.iter());
-            if counted.outcomes.errors() > 0 {
+            if counted.outcomes.errors() > 0 && !planted!(ErrorsAreNotReported) {
                 errors.insert(*id, counted);
             }
             !samples.is_empty()

@@ -227,7 +227,10 @@ impl Instance {
     pub fn begin(&mut self) -> Option<Work> {
         let job = self.requested.pop_first()?;
         let order = self.order.clone()?;
-        let save = saving(self.saved.as_deref(), &order);
+        let mut save = saving(self.saved.as_deref(), &order);
+        if planted!(RestartInsteadOfAdopting) && self.converged_at.is_none() {
+            save.push(Work::Step(Step::StopProxy));
+        }
         let (work, spec): (VecDeque<Work>, _) = match job {
             Job::Converge => (save.into_iter().chain([Work::Inspect]).collect(), order.spec.clone()),
             Job::Measure => ([Work::Measure].into(), None),
@@ -295,6 +298,9 @@ impl Instance {
             {
                 (run.spec, run.secrets) = (saved.spec.clone(), saved.secrets.clone());
                 run.unsaved = Some(format!("Could not {work}: {failure}"));
+                if planted!(UnsavedOrderHoldsUpARestart) {
+                    return Err(failure.to_string());
+                }
             }
             (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => self.keep_gauges_of(run.spec.as_ref()),
             (_, Ok(Finding::Stepped)) => {
@@ -360,7 +366,9 @@ impl Instance {
             self.proxy_down = proxy.needs_process() && !device.proxy.running && device.proxy.last_good.is_some();
             self.prober.assume_down(&device.down());
             self.prober.keep_only_members_of(proxy);
-            proxy.down = self.prober.down();
+            if !planted!(DownMemberKeepsItsFlows) {
+                proxy.down = self.prober.down();
+            }
         }
         let priority = self.priority.adopt(run.spec.as_ref(), &device.keepalived);
         run.work = plan(run.spec.as_ref(), &run.secrets, priority, &device).map_err(|error| error.to_string())?.into();

@@ -95,7 +95,7 @@ impl LoadBalancerAgent {
             return self.send(ToController::Report(Report { id, stamp: order.stamp, outcome: Outcome::Removed }));
         }
         let instance = self.instances.entry(id).or_insert_with(|| Instance::adopt(None));
-        if order.stamp.version > instance.stamp().version {
+        if order.stamp.version > instance.stamp().version || planted!(AcceptAnOlderOrder) {
             instance.replace_order(order);
             self.request(id, Job::Converge);
         } else {
@@ -114,7 +114,7 @@ impl LoadBalancerAgent {
     fn on_round(&mut self, now: Uptime, result: RoundResult) {
         let mut replaced = self.witness.on_probed(now, result);
         // A controller knows better, and sends its own order.
-        if self.uplink.has_controller() {
+        if self.uplink.has_controller() || planted!(IgnoreANotice) {
             replaced.clear();
         }
         // Most rounds find all well, and a host may have thousands.
@@ -148,7 +148,7 @@ impl LoadBalancerAgent {
                 }
             }
             Event::ProxyExited(id) => {
-                if let Some(instance) = self.instances.get(&id) {
+                if let Some(instance) = self.instances.get(&id).filter(|_| !planted!(IgnoreADeadProxy)) {
                     let earliest = instance.converged_at.map(|at| at + RESTART_PAUSE);
                     self.timers.set_at_latest((id, Job::Converge), earliest.unwrap_or(now));
                 }
@@ -199,7 +199,9 @@ impl LoadBalancerAgent {
                 instance.backoff.reset();
                 instance.probes().for_each(|(probe, due)| self.probes.set_at_latest((id, probe), now + due));
             }
-            self.timers.set_at_latest((id, Job::Converge), again);
+            if !(planted!(ForgetARetry) && failed) {
+                self.timers.set_at_latest((id, Job::Converge), again);
+            }
             let current = stamp == instance.stamp();
             if current {
                 instance.outcome = outcome.clone();
@@ -283,6 +285,11 @@ impl Machine for LoadBalancerAgent {
     type Effect = AgentEffect<Task>;
 
     fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
+        if planted!(RemoveEverythingWithoutAController) && matches!(input, AgentInput::Disconnected) {
+            for (id, held) in Vec::from_iter(self.instances.iter().map(|(id, it)| (*id, it.stamp().version))) {
+                self.on_order(Arc::new(Order::new(id, Version { generation: held.generation.next(), ..held }, None)));
+            }
+        }
         let is_new_link = matches!(input, AgentInput::Message(ToAgent::Welcome(..)));
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
             Some(Duty::Sync) => {

@@ -34,7 +34,7 @@ pub fn plan(
         return Ok(vec![Work::Step(Step::DeleteAddresses(unwanted)), Work::Inspect]);
     }
     let mut steps = Vec::from_iter((!device.namespace).then_some(Step::CreateNamespace));
-    if !device.drift.is_empty() {
+    if !device.drift.is_empty() && !planted!(DriftIsNotMended) {
         steps.push(Step::Mend(device.drift.clone()));
     }
     let link = |port: &PortSpec| device.links.get(&port.link());
@@ -51,7 +51,7 @@ pub fn plan(
     let starting = spec.proxy.needs_process() && !proxy.running;
     let connect = |port: &PortSpec| {
         let wired = link(port).is_some_and(|link| link.carrier);
-        let wait = (!wired).then(|| Step::AwaitCarrier(port.clone()));
+        let wait = (!wired && !planted!(ActiveBeforeWired)).then(|| Step::AwaitCarrier(port.clone()));
         let announce = (!wired || !is_configured(port) || starting).then(|| Step::Announce(port.clone()));
         wait.into_iter().chain(announce).filter(|_| port.enabled).collect::<Vec<_>>()
     };
@@ -127,7 +127,8 @@ fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Opti
         return Ok((*proxy != Proxy::default()).then_some(Step::StopProxy));
     }
 
-    let loaded = proxy.last_good.as_deref().filter(|_| proxy.running && !proxy.interrupted);
+    let is_known = !proxy.interrupted || planted!(TrustAnInterruptedChange);
+    let loaded = proxy.last_good.as_deref().filter(|_| proxy.running && is_known);
     // The same text from another spec is still recorded, or a fallback would restore the old one.
     if loaded.is_some_and(|loaded| loaded.spec == *spec) {
         return Ok(None);

@@ -45,6 +45,7 @@ impl Records {
     /// Whether a host may act on the records: Neutron has bound and opened the ports as they say.
     pub fn is_ready_in_cloud(&self, id: LoadBalancerId) -> bool {
         self.get(Claim::id_for(id))
+            .filter(|_| !planted!(OrderBeforeNeutron))
             .is_none_or(|claim| claim.confirmed >= claim.needed && claim.wanted == self.wanted_in_cloud(id))
     }
 }

@@ -56,9 +56,13 @@ impl L2Agent {
             return self.check_unwanted(name);
         };
 
-        let (bridge, up, link) = (LinkName::of_network(port.network), port.up?, self.links.get(&name).cloned());
+        let (mut bridge, up, link) = (LinkName::of_network(port.network), port.up?, self.links.get(&name).cloned());
+        if planted!(PortOnTheWrongBridge) {
+            bridge = self.links.keys().find(|name| name.is_bridge()).cloned().unwrap_or(bridge);
+        }
         let wired = link.as_ref().is_some_and(|link| link.bridge.as_ref() == Some(&bridge) && link.up == up);
-        let is_new = |site: &Site| Fitted::of(site) != link.as_ref().and_then(|link| link.fitted);
+        let fitted = link.as_ref().and_then(|link| link.fitted);
+        let is_new = |site: &Site| Fitted::of(site) != fitted && !(planted!(FilterIsNeverRenewed) && fitted.is_some());
         let far_end = link.as_ref().and_then(|link| link.far_end.as_ref());
         let is_due = |site: &Site| up && (is_new(site) || far_end.is_some_and(|far_end| !far_end.matches(site)));
         let due = self.wanted.site(&port, wired).filter(|site| is_due(site));

@@ -6,6 +6,7 @@ use super::*;
 impl L2Agent {
     pub(super) fn start_tasks(&mut self) {
         while !self.is_paused()
+            && (!planted!(OneSwitchTaskAtATime) || self.schedule.busy_links().is_empty())
             && let Some(chore) = self.schedule.next()
         {
             if let Some(target) = self.awaited_by(&chore) {

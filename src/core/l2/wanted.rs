@@ -149,7 +149,9 @@ impl Wanted {
         let is_reachable = |end: &IpAddr| end.is_ipv4() == local.is_ipv4() && *end != local;
         for port in ports {
             entries.remove(&port.mac);
-            entries.extend(port.at.filter(is_reachable).map(|at| (port.mac, at)));
+            if !(planted!(FloodAMovingPort) && (port.up.is_some() || !port.fenced.is_empty())) {
+                entries.extend(port.at.filter(is_reachable).map(|at| (port.mac, at)));
+            }
             // A fenced host that has restarted must hear the answers to its probes.
             peers.extend(port.at.iter().chain(&port.fenced).copied().filter(is_reachable));
         }
@@ -158,7 +160,8 @@ impl Wanted {
     }
 
     pub fn fence(&self) -> Fence {
-        self.wiring.ports.values().flat_map(|port| port.fenced.iter().map(|end| (*end, port.mac))).collect()
+        let ports = self.wiring.ports.values().filter(|_| !planted!(StaleHostIsNotFenced));
+        ports.flat_map(|port| port.fenced.iter().map(|end| (*end, port.mac))).collect()
     }
 }
 

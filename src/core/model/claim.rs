@@ -98,7 +98,8 @@ impl Claim {
     /// Whether a port that was made for this intent is to be deleted. One from an intent that the
     /// store has forgotten is not.
     pub fn disowns(&self, port: PortId, intent: u64) -> bool {
-        intent <= self.last_intent && !self.intents.contains(&intent) && !self.wanted.ports.contains_key(&port)
+        let is_open = self.intents.contains(&intent) && !planted!(ForgetAnOpenIntent);
+        intent <= self.last_intent && !is_open && !self.wanted.ports.contains_key(&port)
     }
 
     /// Ends the intents that `which` picks. Whatever was made for them, and not put to use, then goes.

@@ -77,6 +77,7 @@ impl Record for Leftover {
             .ports
             .iter()
             .flat_map(|port| [Key::under(port.id), Key::under(port.network), Key::Bound(port.network, host())]);
-        self.fixed_ips().map(FixedIp::key).chain(owners).chain(ports).collect()
+        let kept = self.fixed_ips().filter(|_| !planted!(FreeAnAddressEarly) || self.is_orphan());
+        kept.map(FixedIp::key).chain(owners).chain(ports).collect()
     }
 }

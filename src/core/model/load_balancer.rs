@@ -148,12 +148,8 @@ pub struct RejectedPart {
 impl LoadBalancer {
     /// The newest generation that every copy, but for a lost one, has applied.
     pub fn applied(&self) -> Generation {
-        self.placements
-            .iter()
-            .filter(|placement| !placement.lost)
-            .map(|placement| placement.applied)
-            .min()
-            .unwrap_or_default()
+        let applied = self.placements.iter().filter(|placement| !placement.lost).map(|placement| placement.applied);
+        if planted!(ActiveAfterOneCopy) { applied.max() } else { applied.min() }.unwrap_or_default()
     }
 
     pub fn begin_generation(&mut self) {

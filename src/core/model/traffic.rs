@@ -166,7 +166,7 @@ impl<R> Tally<R> {
             total.add(new);
         }
         // An agent that has just started has read nothing yet, although its processes live on.
-        if !readings.is_empty() {
+        if !readings.is_empty() || planted!(CountAgainAfterAnAgentRestart) {
             self.counted.insert(host.clone(), readings.clone());
         }
         total

@@ -90,8 +90,12 @@ impl Records {
     /// Host routes of every subnet, then default routes over the first port, through the gateways of `ways_out`.
     /// The first route to a destination wins, and none replaces the route to an attached subnet.
     pub fn routes(&self, ports: &[PortSpec], ways_out: impl Iterator<Item = SubnetId>) -> BTreeSet<Route> {
+        if planted!(NamespaceGetsNoRoutes) {
+            return BTreeSet::new();
+        }
         let attached = ports
             .iter()
+            .filter(|_| !planted!(HostRoutesAreDropped))
             .flat_map(|port| port.addresses.iter().filter_map(|(subnet, _)| Some((port.id, self.get(*subnet)?))));
         let host_routes =
             attached.flat_map(|(port, subnet)| subnet.host_routes.iter().map(move |route| (port, *route)));

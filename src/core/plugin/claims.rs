@@ -68,7 +68,7 @@ impl Plugin {
                     let version = if is_tidy { version } else { version.min(claim.needed) };
                     claim.confirmed = claim.confirmed.max(version.min(claim.version));
                     claim.version = claim.version.max(claim.confirmed + u64::from(!is_tidy));
-                    if !claim.is_due() {
+                    if !claim.is_due() && !claim.in_doubt && !in_doubt {
                         claim.brought.retain(|port, _| claim.wanted.ports.contains_key(port));
                     }
                 });
@@ -109,7 +109,7 @@ impl Plugin {
     fn update_claim(&mut self, id: LoadBalancerId, raises_doubt: bool, change: impl FnOnce(&mut Claim)) {
         self.state.records.update(Claim::id_for(id), |claim| {
             change(claim);
-            claim.in_doubt |= raises_doubt;
+            claim.in_doubt |= raises_doubt && !planted!(TrustAnUnansweredCall);
         });
         if raises_doubt {
             self.timers.set(Timer::Doubt(id), self.now.uptime + DOUBT);

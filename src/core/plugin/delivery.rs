@@ -55,7 +55,9 @@ impl Plugin {
                 continue;
             }
             let Some(mut order) = self.order_for(agent, id) else { continue };
-            order.secrets = spec::secrets(&self.state, &order);
+            if !planted!(OrderLacksItsSecrets) {
+                order.secrets = spec::secrets(&self.state, &order);
+            }
             if let Some(obstacle) = self.too_new_for(agent, &order) {
                 self.note_obstacle(id, obstacle);
                 self.moves.to_review.insert(id);
@@ -111,6 +113,7 @@ impl Plugin {
     pub(super) fn on_report(&mut self, agent: AgentId, report: Report) {
         let Some(session) = self.sessions.get_mut(&agent) else { return };
         let Report { id, stamp, outcome } = report;
+        let stamp = session.expected.get(&id).copied().filter(|_| planted!(AcceptAStaleReport)).unwrap_or(stamp);
         if session.expected.get(&id) != Some(&stamp) || outcome == Outcome::Working {
             return;
         }
@@ -126,7 +129,8 @@ impl Plugin {
                 self.on_staged(agent, id, generation, rejections.is_empty())
             }
             Outcome::Applied(rejections) => {
-                self.on_applied(agent, id, generation, rejections);
+                let newest = planted!(SkipTheFoldedChange).then(|| self.wanted_generation(agent, id)).flatten();
+                self.on_applied(agent, id, newest.unwrap_or(generation), rejections);
                 // Its port may be the first by which its host can be probed on a physical network.
                 if !self.physical_networks.is_empty() {
                     self.timers.set_at_latest(Timer::Review, self.now.uptime + WATCH_NEW_PORTS_AFTER);

@@ -26,6 +26,9 @@ impl Plugin {
         for orphan in orphans.iter().filter(|orphan| !held.contains_key(&orphan.load_balancer)) {
             self.forget_leftover(orphan.id);
         }
+        if planted!(TombstoneIsNeverSent) {
+            tombstones.iter().for_each(|tombstone| self.forget_leftover(tombstone.id));
+        }
         // A tombstone needs an answer to its own order, as an older one may still be on its way.
         for id in tombstones.iter().map(|tombstone| tombstone.load_balancer).chain(placed) {
             let (report, observation) = held.remove(&id).map(|holding| (holding.report, holding.observation)).unzip();
@@ -41,6 +44,9 @@ impl Plugin {
 
     /// Believes a report on the order that is wanted or awaited, and otherwise sends that order.
     fn compare(&mut self, agent: AgentId, id: LoadBalancerId, report: Option<Report>) {
+        if planted!(ResendAtEveryResync) {
+            return self.enqueue(agent, id);
+        }
         // This link has settled on that very order, and a spec changes only with its generation.
         let settled = self.sessions.get(&agent).and_then(|session| session.expected.get(&id));
         let is_settled = |report: &Report| {
@@ -55,7 +61,11 @@ impl Plugin {
             Some(report) if session.in_flight.contains(&id) && session.expected.get(&id) == Some(&report.stamp) => {
                 self.on_report(agent, report);
             }
-            Some(report) if report.stamp.digest == wanted.stamp.digest => {
+            Some(report)
+                if report.stamp.digest == wanted.stamp.digest
+                    || planted!(TrustTheGenerationAlone)
+                        && report.stamp.version.generation == wanted.stamp.version.generation =>
+            {
                 session.expected.insert(id, report.stamp);
                 self.on_report(agent, report);
             }
@@ -93,6 +103,7 @@ impl Plugin {
             Some(load_balancer) if load_balancer.deleted || self.serves(load_balancer) => {
                 Fate::Tombstone { removal: held.next() }
             }
+            _ if planted!(RemoveOrphans) => Fate::Tombstone { removal: held.next() },
             _ => Fate::Orphan { held },
         };
         if known.is_some_and(|leftover| leftover.fate == fate && leftover.ports == holding.ports) {

@@ -162,7 +162,9 @@ impl Plugin {
         plugin.timers.set(Timer::Pulse, now.uptime);
         plugin.timers.set(Timer::StartIsOver, now.uptime + moves::PAUSE);
         for load_balancer in records.all::<LoadBalancer>().filter(|it| it.is_pending() || it.is_moving()) {
-            plugin.pursue(load_balancer.id);
+            if !planted!(NoDeadlineAfterARestart) {
+                plugin.pursue(load_balancer.id);
+            }
         }
         records.all::<Drain>().for_each(|drain| plugin.await_end_of(drain));
         plugin
@@ -221,6 +223,9 @@ impl Plugin {
             };
             Ok((id, orders, transaction.desk.take_unread()))
         });
+        if planted!(RefusalKeepsItsChanges) && result.is_err() {
+            self.state.records = records.clone();
+        }
         let (id, mut orders, unread) = result?;
         if !unread.is_empty() {
             return done(id, self.state.clone(), Vec::new(), Vec::new()).map(|done| Done { unread, ..done });

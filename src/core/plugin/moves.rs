@@ -65,7 +65,9 @@ impl Plugin {
             self.mark_alive(agent.id);
         }
         self.moves.nobody_heard_at = self.now.uptime;
-        self.pause_moves();
+        if !planted!(MoveRightAfterAStart) {
+            self.pause_moves();
+        }
     }
 
     pub(super) fn pause_moves(&mut self) {
@@ -97,7 +99,8 @@ impl Plugin {
     /// Whether a copy in this state may be taken from its host, which nobody has asked for.
     pub(super) fn may_give_up(&self, state: &CopyState) -> bool {
         match state {
-            CopyState::Unplaced | CopyState::Serving | CopyState::Unattended => false,
+            CopyState::Unplaced | CopyState::Serving => false,
+            CopyState::Unattended => planted!(MoveACopyThatServes),
             CopyState::Unreachable { is_certain, .. } => *is_certain || self.moves.held_until <= self.now.uptime,
             CopyState::Unknown => self.moves.paused_until <= self.now.uptime,
         }
@@ -126,7 +129,8 @@ impl Plugin {
 
         let is_out = |agent: &Agent| {
             let evidence = self.state.evidence.hosts.get(&agent.profile.host);
-            !self.state.is_alive(agent.id) || evidence.is_some_and(|host| !host.cuts.is_empty())
+            !self.state.is_alive(agent.id)
+                || evidence.is_some_and(|host| !host.cuts.is_empty() && !planted!(StayOnACutOffHost))
         };
         let hosted = |wanted: &dyn Fn(&Agent) -> bool| -> Vec<LoadBalancerId> {
             agents.iter().filter(|it| wanted(it)).flat_map(|it| records.ids(Key::Agent(Some(it.id)))).collect()
@@ -169,7 +173,7 @@ impl Plugin {
                 continue;
             }
             self.state.stranded.remove(&id);
-            match self.rehouse(id, queue == Queue::Outage) {
+            match self.rehouse(id, queue == Queue::Outage && !planted!(DeadHostKeepsItsLoadBalancers)) {
                 Attempt::Idle => {}
                 Attempt::Stepped => *moves_left -= 1,
                 Attempt::Failed => {
@@ -194,7 +198,10 @@ impl Plugin {
         let records = self.state.records.clone();
         for agent in quiet.iter().filter(|agent| records.count::<LoadBalancer>(&Key::Agent(Some(agent.id))) > 0) {
             let together = quiet.iter().filter(|other| self.fell_together(agent, other)).count();
-            if together <= heard.len() || self.silence_of(agent.id).min(waited) >= LONGEST_HOLD {
+            if together <= heard.len()
+                || planted!(MoveWhenAllFallSilent)
+                || self.silence_of(agent.id).min(waited) >= LONGEST_HOLD
+            {
                 continue;
             }
             // Renewed for as long as this lasts, since hosts do not all return at one moment.
@@ -216,7 +223,7 @@ impl Plugin {
             (None, None) => Duration::from_micros(one.heartbeat_at.0.abs_diff(other.heartbeat_at.0)),
             _ => Duration::MAX,
         };
-        apart <= self.state.settings.agent_down_after
+        apart <= self.state.settings.agent_down_after || planted!(LongDeadHostsHoldMovesBack)
     }
 
     pub(super) fn note_stranded(&mut self, id: LoadBalancerId, why: &str) {

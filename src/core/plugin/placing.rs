@@ -106,6 +106,7 @@ impl Plugin {
         let gets_no_traffic = !is_alive(placement) && !self.state.refuses_clients(placement);
         match self.choose_agent(load_balancer, placement, draw, &[]) {
             Ok(agent) if placement.agent.is_none() => Ok(Placing::Assign(agent)),
+            Ok(_) if planted!(HandOverAtOnce) => Ok(Placing::HandOver),
             Ok(agent) => Ok(Placing::Stage(agent)),
             Err(_) if placement.leaving => Ok(Placing::Stay),
             Err(_) if is_given_up && was_serving && gets_no_traffic && twin_serves => Ok(Placing::Lose),

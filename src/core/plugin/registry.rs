@@ -58,7 +58,7 @@ impl Plugin {
             return self.close(link);
         }
         // The store is older than what the agent has obeyed: it was restored, or made anew.
-        if hello.seen > self.epoch {
+        if hello.seen > self.epoch && !planted!(KeepTheEpochAfterARestore) && !planted!(AcceptAnOlderOrder) {
             self.take_epoch_above(hello.seen);
         }
         let kind = hello.profile.kind;

@@ -41,7 +41,7 @@ impl Plugin {
         for id in ids {
             let Some(floating) = self.state.records.get(id) else { continue };
             let host = floating.target.and_then(|target| self.state.serving_host(target.port)).cloned();
-            if host != floating.host {
+            if host != floating.host && !(planted!(FloatingIpStaysBehind) && floating.host.is_some()) {
                 self.state.records.update(id, |floating| floating.host = host);
             }
         }

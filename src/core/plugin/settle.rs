@@ -30,7 +30,8 @@ impl Plugin {
         // A successor may still have the port.
         let is_alone = placement.successor.is_none();
         let is_dropped = |attachment: &mut Attachment| {
-            is_alone && attachment.released.is_some_and(|released| released <= generation)
+            is_alone
+                && attachment.released.is_some_and(|released| released <= generation || planted!(FreeAMemberPortEarly))
         };
         for attachment in placement.ports.extract_if(.., is_dropped) {
             records.release_port(attachment.port);
@@ -104,7 +105,9 @@ impl Plugin {
         records.remove_all::<Member>(Key::under(id));
         records.remove_all::<Pool>(Key::under(id));
         records.remove_all::<Listener>(Key::under(id));
-        records.remove(Traffic::id_for(id));
+        if !planted!(LeakTheTrafficRecord) {
+            records.remove(Traffic::id_for(id));
+        }
         records.remove_all::<Happening>(Key::under(id));
         records.ids(Key::under(id)).into_iter().for_each(|group| records.remove_group(group));
         records.remove(id);

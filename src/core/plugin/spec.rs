@@ -39,7 +39,7 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
     let (listeners, pools, down) = Default::default();
     let mut spec = ProxySpec {
         placement: placement.id,
-        size: records.terms(load_balancer.flavor).size,
+        size: records.terms(load_balancer.flavor.filter(|_| !planted!(FlavorIsIgnored))).size,
         vips,
         pair: records.pair(load_balancer, placement),
         listeners,
@@ -56,6 +56,14 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
             spec.pools.entry(pool.id).or_insert_with(|| pool_spec(records, pool));
         }
         spec.listeners.insert(listener.id, own);
+    }
+    if planted!(AllowedCidrsAreDropped) {
+        spec.listeners.values_mut().for_each(|listener| listener.options.allowed_cidrs.clear());
+    }
+    if planted!(MembersGetTheWrongPort)
+        && let Some(listener) = spec.listeners.values().next()
+    {
+        spec.pools.values_mut().flat_map(|pool| pool.members.values_mut()).for_each(|it| it.port = listener.port);
     }
     spec
 }

@@ -51,7 +51,7 @@ impl Plugin {
 
     /// An inventory has no lines, and an agent or a haproxy that has restarted has lost some.
     fn keep_access_logs(&self, before: &Observation, after: &mut Observation) {
-        for (id, known) in &before.measurement.access_logs {
+        for (id, known) in before.measurement.access_logs.iter().filter(|_| !planted!(InventoryWipesTheAccessLog)) {
             if self.state.records.get(*id).is_some_and(|listener| listener.options.access_log) {
                 let lines = after.measurement.access_logs.entry(*id).or_default();
                 *lines = merge_access_logs(known, std::mem::take(lines));
@@ -76,6 +76,10 @@ impl Plugin {
         let mut traffic = before.clone();
         edit(&mut traffic);
         if traffic != before {
+            if planted!(ShowUnsavedCounters) && self.state.records.clone().take_changes().is_empty() {
+                self.state.records.put(traffic.clone());
+                self.state.records.take_changes();
+            }
             self.unsaved_traffic.insert(id, Arc::new(traffic));
             self.save_soon();
         }

@@ -59,6 +59,9 @@ impl Reassembly {
                 if self.0.len() + part.len() > LARGEST_MESSAGE {
                     return Err(FrameError::TooLarge(LARGEST_MESSAGE));
                 }
+                if planted!(ActOnTheLastPartAlone) {
+                    self.0.clear();
+                }
                 self.0.extend_from_slice(part);
                 Ok((*mark == LAST_PART).then(|| std::mem::take(&mut self.0)))
             }

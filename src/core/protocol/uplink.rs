@@ -84,7 +84,9 @@ impl Uplink {
                 None
             }
             // A controller with an older epoch has been deposed. Unanswered, its link times out.
-            AgentInput::Message(ToAgent::Welcome(epoch, longest)) if epoch >= self.seen => {
+            AgentInput::Message(ToAgent::Welcome(epoch, longest))
+                if epoch >= self.seen || planted!(AcceptAnOlderOrder) =>
+            {
                 self.seen = epoch;
                 let heartbeat = self.timing.heartbeat.min(longest.max(SHORTEST_HEARTBEAT));
                 // Hosts that connect together, as after a controller's start, must not go on comparing together.

@@ -50,6 +50,7 @@ impl Priority {
             (Connectivity::Isolated, VrrpRole::Standby) => 60,
             (Connectivity::Isolated, _) => 90,
             (_, VrrpRole::Standby) => 130,
+            _ if planted!(StandbyWinsByItsAddress) => 130,
             (_, VrrpRole::TookOver) => 170,
             (_, VrrpRole::Active) => 220,
         };

@@ -88,7 +88,7 @@ pub fn tunes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Tunes> {
                 Some(_) => add(*member, server, MemberChange::Reweight(backend.weight(server))),
             }
         }
-        before.for_each(|(gone, old)| add(*gone, old, removal(old)));
+        before.filter(|_| !planted!(TuneForgetsRemovals)).for_each(|(gone, old)| add(*gone, old, removal(old)));
     }
     // Additions first, so that swapping a pool's only member never leaves it empty.
     tunes.members.sort_by_key(|tune| tune.change);

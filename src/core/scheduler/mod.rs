@@ -112,7 +112,7 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
     let objections = [
         (!candidate.ready).then_some(Objection::Silent),
         (!candidate.agent.admin_state_up).then_some(Objection::Disabled),
-        candidate.has_copy.then_some(Objection::HasCopy),
+        (candidate.has_copy && !(planted!(PairOnOneHost) && needs.twin.is_some())).then_some(Objection::HasCopy),
         candidate.cut_off.clone().map(Objection::CutOff),
         (profile.protocol < needs.protocol).then_some(Objection::TooOld),
         (!profile.drivers.contains(&needs.driver)).then_some(Objection::LacksDriver(needs.driver)),
@@ -123,7 +123,10 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
             if is_mapped { Objection::Lacks(Capability::Vlan) } else { Objection::Unmapped(physical.name.clone()) }
         }),
         (needs.zone.is_some() && needs.zone != profile.availability_zone).then_some(Objection::OtherZone),
-        profile.capacity.is_some_and(|capacity| candidate.load >= capacity).then_some(Objection::Full),
+        profile
+            .capacity
+            .is_some_and(|most| candidate.load >= most && !planted!(CapacityIsIgnored))
+            .then_some(Objection::Full),
         profile.ports_per_network.is_some_and(|most| candidate.ports > most).then_some(Objection::BridgeFull),
     ];
     let mut neighbours = needs.neighbours.iter().filter(|(other, _)| other.host != profile.host);

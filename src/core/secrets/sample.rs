@@ -3,6 +3,16 @@ use openssl::hash::MessageDigest;
 use openssl::pkey::{Id, PKey};
 use openssl::x509::{X509, X509Name};
 
+/// One that revokes nothing.
+pub const REVOCATION_LIST: &str = "\
+-----BEGIN X509 CRL-----
+MIGOMEIwBQYDK2VwMBkxFzAVBgNVBAMMDnNpdGUtMC5leGFtcGxlFw0yNjEyMjYw
+OTQzMzlaGA8yMTI2MTIwMjA5NDMzOVowBQYDK2VwA0EAWrhPCxi5nCuC03uGjb+s
+gTDVyRg0bwT0FJajIGsvQ3wSGkOWi3Y5EjRxsnlqHtSoqgJykvgGUdi1fbXIdWcM
+BA==
+-----END X509 CRL-----
+";
+
 /// A self-signed certificate and its key, as PEM. Ed25519 signs without chance, so the same
 /// number always gives the same bytes.
 pub fn certificate_with_key(number: u8) -> anyhow::Result<String> {

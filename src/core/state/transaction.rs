@@ -150,7 +150,10 @@ impl Transaction<'_> {
         let reserved =
             if limited == Limited::LoadBalancer { self.records.count::<Claim>(&common.project_key()) } else { 0 };
         match limits.get(&limited).and_then(|limit| limit.ceiling()) {
-            Some(limit) if self.records.count::<R>(&common.project_key()) + reserved >= limit => {
+            Some(limit)
+                if self.records.count::<R>(&common.project_key()) + reserved
+                    >= limit + usize::from(planted!(QuotaAllowsOneMore)) =>
+            {
                 Err(Refusal::OverQuota { kind: R::KIND, limit })
             }
             _ => Ok(()),

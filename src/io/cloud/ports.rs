@@ -118,6 +118,11 @@ impl Cloud {
         for group in &groups {
             ports.extend(self.ports_with(&format!("security_groups={group}")).await?);
         }
+        // A call that took effect late may have bound a port that was given back already.
+        for id in claim.brought.keys().filter(|id| !claim.wanted.ports.contains_key(id)) {
+            let found = self.ports_with(&format!("id={id}")).await?;
+            ports.extend(found.into_iter().filter(|(_, port)| !gist(&port["binding:host_id"]).is_empty()));
+        }
         for (&id, port) in ports.iter().filter(|(id, _)| !claim.wanted.ports.contains_key(id)) {
             let (path, is_ours) = (format!("/ports/{id}"), is_ours_or_free(port, claim.load_balancer));
             let intent = port["description"].as_str().and_then(|text| text.strip_prefix(MARK)?.parse().ok());

@@ -82,7 +82,8 @@ impl Controller {
         // While this is borrowed, no later term can begin and vouch for it.
         let snapshot = self.snapshots.borrow();
         let is_open = |it: &Leadership| !self.is_for_clients || self.opened.load(Ordering::SeqCst) == it.epoch();
-        snapshot.clone().filter(|_| self.leadership.as_ref().is_none_or(|it| it.time_left().is_some() && is_open(it)))
+        let leads = |it: &Leadership| it.time_left().is_some() || planted!(ReadWithoutTheLease);
+        snapshot.clone().filter(|_| self.leadership.as_ref().is_none_or(|it| leads(it) && is_open(it)))
     }
 
     pub fn why_no_snapshot(&self) -> &'static str {

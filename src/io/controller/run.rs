@@ -151,6 +151,10 @@ impl<S: Store> ControllerLoop<S> {
             if tick_at.is_some_and(|at| at <= now.uptime) {
                 batch.effects.extend(self.plugin.handle(self.clock.now(), Input::Tick));
             }
+            if planted!(ReplyBeforeCommit) {
+                let effects = batch.effects.extract_if(.., |effect| matches!(effect, Effect::Reply(..))).collect();
+                self.release(Batch { effects, repliers: std::mem::take(&mut batch.repliers), ..Batch::default() });
+            }
             match self.commit(&mut batch).await {
                 Ok(()) => self.release(batch),
                 Err(error) => {
@@ -161,6 +165,9 @@ impl<S: Store> ControllerLoop<S> {
                             self.reload(Batch::default()).await;
                         }
                         CommitError::Failed(_) => self.undo(batch, checkpoint),
+                        CommitError::Unknown(_) if planted!(UnknownCommitTakenForFailed) => {
+                            self.undo(batch, checkpoint)
+                        }
                         CommitError::Unknown(_) => self.reload(batch).await,
                     }
                 }
@@ -293,7 +300,9 @@ impl<S: Store> ControllerLoop<S> {
     /// Returns to the last commit. Agents that were heard since then reconnect and say it again.
     fn undo(&mut self, batch: Batch, checkpoint: Plugin) {
         let now = self.clock.now();
-        self.plugin = checkpoint;
+        if !planted!(KeepStateAfterAFailedCommit) {
+            self.plugin = checkpoint;
+        }
         self.plugin.postpone_saves(now);
         self.ticks_from = now.uptime + TICK_PAUSE_AFTER_FAILURE;
         for link in batch.heard {

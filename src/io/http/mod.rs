@@ -11,6 +11,8 @@ mod listing;
 mod metrics;
 mod neutron;
 mod octavia;
+#[cfg(test)]
+pub use octavia::forms as octavia_forms;
 mod peer;
 mod readers;
 mod room;

@@ -90,6 +90,7 @@ pub struct Audit {
     pub catalog: BTreeMap<Name, Shown>,
     pub ports: Vec<Value>,
     pub orphans: Vec<Value>,
+    host_routes: Vec<Value>,
     /// Those behind v1's pools, which Octavia's API does not show.
     pub of_v1: BTreeSet<LoadBalancerId>,
 }
@@ -119,6 +120,12 @@ impl Door {
         all.filter(|it| it.family == ApiFamily::V1).map(|it| it.id).collect()
     }
 
+    fn host_routes(&self) -> anyhow::Result<Vec<Value>> {
+        let mut subnet =
+            self.get(&format!("/network/v2.0/subnets/{}?fields=host_routes", self.vip_subnet), "subnet")?;
+        Ok(serde_json::from_value(subnet["host_routes"].take())?)
+    }
+
     fn list(&self, path: &str, key: &str) -> anyhow::Result<Vec<Value>> {
         Ok(serde_json::from_value(self.get(path, key)?)?)
     }
@@ -131,11 +138,11 @@ impl Audit {
             catalog: BTreeMap::new(),
             ports: door.list("/network/v2.0/ports?fields=id,fixed_ips,device_id,status", "ports")?,
             orphans: door.list(&format!("{LBAAS}/orphans"), "orphans")?,
+            host_routes: door.host_routes()?,
             of_v1: door.v1_load_balancers(),
         };
-        for entry in [Entry::FlavorProfile, Entry::Flavor, Entry::ZoneProfile, Entry::Zone, Entry::Secret, Entry::Quota]
-        {
-            audit.read_catalog(door, entry)?;
+        for entry in Entry::ALL {
+            audit.read_catalog(door, *entry)?;
         }
         audit.read(door, Kind::LoadBalancer, "", "vip_address,vip_subnet_id,vip_port_id,vip_sg_ids")?;
         // Pools come before listeners, which refer to them.
@@ -153,7 +160,7 @@ impl Audit {
 
     /// `link` is the field that leads to the parent, unless the path names it.
     fn read(&mut self, door: &Door, kind: Kind, parent_id: &str, link: &str) -> anyhow::Result<()> {
-        let fields: Vec<String> = kind.defaults().into_iter().map(|(field, _)| field).collect();
+        let fields: Vec<&str> = kind.defaults().keys().map(String::as_str).collect();
         let query = format!(
             "fields=id,name,provisioning_status,operating_status,status_reason,serving_status,{link},{}",
             fields.join(",")
@@ -226,6 +233,6 @@ impl Audit {
             (name.clone(), Resource { kind: shown.kind, parent: shown.parent.clone(), settings, former_names })
         };
         let resources = self.shown.iter().chain(&self.catalog).filter(is_there).map(resource).collect();
-        Model { resources, leaving: expected.leaving }
+        Model { resources, leaving: expected.leaving, host_routes: self.host_routes.clone() }
     }
 }

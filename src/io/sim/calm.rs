@@ -30,6 +30,7 @@ impl World<'_> {
         self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
         self.converge()?;
         self.check_drift()?;
+        self.check_requests()?;
         self.check_quiet()?;
         self.check_restarts()?;
         if seed % 3 == 1 {
@@ -44,8 +45,12 @@ impl World<'_> {
         if seed % 6 == 3 {
             self.check_slow_start()?;
         }
+        if seed % 7 == 1 {
+            self.check_objections(seed / 7)?;
+        }
         self.hold_trial(seed)?;
         self.hold_takeover(seed)?;
+        self.check_requests()?;
 
         tracing::info!("everything is deleted");
         for (name, shown) in self
@@ -111,6 +116,12 @@ impl World<'_> {
     fn check_drift(&mut self) -> Checked<()> {
         self.expect_within(CONVERGENCE_LIMIT, Rule::DriftIsMended, |world| {
             Ok(world.hosts.iter().find_map(|node| Some(format!("on {}, {}", node.name, node.host.lock().drift()?))))
+        })
+    }
+
+    fn check_requests(&mut self) -> Checked<()> {
+        self.expect_within(CONVERGENCE_LIMIT, Rule::RequestsMatchTheModel, |world| {
+            Ok(checks::wrong_outcome(&world.audit, &world.clients.possible()[0], &world.hosts))
         })
     }
 

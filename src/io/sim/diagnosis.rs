@@ -9,9 +9,8 @@ use super::audit::LBAAS;
 use super::calm::STATISTICS_LIMIT;
 use super::checks::{Checked, Rule};
 use super::faults::Fault;
-use super::model::{Kind, Name};
+use super::model::{Kind, Name, transport};
 use super::situations::{Situation, reach, reach_if};
-use super::workload::Call;
 use super::world::{Node, STEP_LIMIT, TICK, World};
 use crate::core::model::MemberId;
 use crate::core::protocol::ERROR_WINDOW;
@@ -54,13 +53,9 @@ impl World<'_> {
     }
 
     fn turn_access_logs_on(&mut self) -> Checked<()> {
-        let listeners = self.audit.of_kind(Kind::Listener).filter(|(_, listener)| listener.text("protocol") != "UDP");
+        let listeners = self.audit.of_kind(Kind::Listener).filter(|(_, it)| transport(it.text("protocol")) == "tcp");
         for (name, shown) in listeners.map(|(name, shown)| (name.clone(), shown.clone())).collect::<Vec<_>>() {
-            // The model does not know this field.
-            let body = json!({ "listener": { "access_log": true } });
-            self.call(true, |workload| {
-                Some(Call { body, action: None, ..workload.update((&name, &shown), json!({})) })
-            })?;
+            self.call(true, |workload| Some(workload.update((&name, &shown), json!({ "access_log": true }))))?;
         }
         self.converge()
     }

@@ -16,7 +16,7 @@ use super::process::Process;
 use crate::core::model::*;
 use crate::core::plugin::{Action, Command, Founding};
 use crate::core::protocol::LinkName;
-use crate::core::secrets::sample::certificate_with_key;
+use crate::core::secrets::sample::{REVOCATION_LIST, certificate_with_key};
 use crate::core::state::{Records, Stored};
 use crate::core::time::Timestamp;
 use crate::io::controller::Controller;
@@ -25,9 +25,9 @@ use crate::io::http::{self, Api, Claims, Tokens};
 /// Small, so that addresses are soon used again.
 pub const VIP_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 26));
 pub const KEY: [u8; 32] = [0; 32];
-const FAR_RANGE: &str = "10.88.0.0/26";
+pub const FAR_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 88, 0, 0), 26));
 const SECOND_VIP_RANGE: &str = "fd77::/122";
-/// The name of the certificate that new listeners get.
+/// The name of the certificate that new listeners get. It also serves as an authority and as a revocation list.
 pub const FIXED_SECRET: &str = "fixed-secret";
 
 pub fn vip_bridge() -> LinkName {
@@ -86,14 +86,14 @@ impl Door {
         }
         let far: NetworkId =
             store.named("far", json!({ "shared": true, "router:external": true }), Action::CreateNetwork).await?;
-        let subnet = |name, network, cidr| {
+        let subnet = |name, network, cidr: String| {
             store.named(name, json!({ "network_id": network, "cidr": cidr }), Action::CreateSubnet)
         };
         let (far_subnet, second_vip_subnet) =
-            (subnet("far", far, FAR_RANGE).await?, subnet("second", near, SECOND_VIP_RANGE).await?);
+            (subnet("far", far, FAR_RANGE.to_string()).await?, subnet("second", near, SECOND_VIP_RANGE.into()).await?);
         let owner = ProjectId::from(project.uuid());
-        let secret =
-            json!({ "payload": certificate_with_key(0)?, "payload_content_type": "text/plain", "project_id": owner });
+        let payload = certificate_with_key(0)? + REVOCATION_LIST;
+        let secret = json!({ "payload": payload, "payload_content_type": "text/plain", "project_id": owner });
         let certificate = store.named(FIXED_SECRET, secret, Action::CreateSecret).await?;
 
         let tokens = Tokens::new(&KEY, Duration::ZERO)?;

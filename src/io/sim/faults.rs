@@ -185,7 +185,7 @@ impl World<'_> {
                 }
             }
             Fault::FlipMemberHealth => {
-                let flipped: BTreeSet<_> = (1..=6).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();
+                let flipped: BTreeSet<_> = (1..=7).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();
                 self.hosts.iter().for_each(|node| node.host.lock().flip_health(&flipped));
             }
             Fault::MembersFailClients => {

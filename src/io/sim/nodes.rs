@@ -234,13 +234,10 @@ impl AgentNode {
         let prober = |kind| FakeProber::new(self.fabric.clone(), self.index, kind);
         self.host.lock().address = setup.profile.address();
         self.host.lock().is_off = false;
-        let agent = run_load_balancer_agent(
-            setup.clone(),
-            dialer.clone(),
-            prober(AgentKind::LoadBalancer),
-            driver.clone(),
-            events,
-        );
+        let mut own_setup = setup.clone();
+        self.host.lock().shortage.inspect(|shortage| shortage.apply_to(&mut own_setup.profile));
+        let agent =
+            run_load_balancer_agent(own_setup, dialer.clone(), prober(AgentKind::LoadBalancer), driver.clone(), events);
         let l2_agent = run_l2_agent(setup, dialer, prober(AgentKind::L2), driver, switch_events);
         self.process.govern(async { tokio::try_join!(agent, l2_agent) }).await.map(drop)
     }

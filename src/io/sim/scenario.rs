@@ -23,6 +23,9 @@ pub struct Scenario {
     /// No host answers a ping, so most moves go by silence alone.
     #[serde(default)]
     pub drops_pings: bool,
+    /// Calls set any field of a resource, and not only the few that make calls meet each other.
+    #[serde(default)]
+    pub varies_settings: bool,
     /// Calls that may be under way at once.
     pub clients: usize,
     pub rates: Rates,
@@ -152,8 +155,24 @@ impl Scenario {
             has_old_agents: seed % 13 == 3,
             drops_pings: seed % 13 == 6,
             clients: dice.random_range(1..=4),
+            varies_settings: dice.random(),
             rates,
             steps,
+        }
+    }
+
+    /// One client, one controller, and no steps or faults yet.
+    pub fn quiet(seed: u64, hosts: usize) -> Self {
+        Self {
+            seed,
+            hosts,
+            controllers: 1,
+            has_old_agents: false,
+            drops_pings: false,
+            varies_settings: false,
+            clients: 1,
+            rates: Rates::default(),
+            steps: Vec::new(),
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 
-use super::{Rule, Scenario, Situation, Summary, Violation, run};
+use super::{Bug, Rule, Scenario, Situation, Summary, Violation, plant, run};
 
 /// These seeds have a second run, inside OpenStack.
 const INSIDE_A_CLOUD_EVERY: u64 = 4;
@@ -57,7 +57,18 @@ pub fn run_seed(seed: u64) -> Summary {
 }
 
 /// Uses every core. `progress` sees the tally after each seed, and says whether to go on.
-pub fn run_seeds(seeds: Range<u64>, mut progress: impl FnMut(&Tally) -> bool) -> Tally {
+pub fn run_seeds(seeds: Range<u64>, progress: impl FnMut(&Tally) -> bool) -> Tally {
+    run_with(None, seeds, progress)
+}
+
+/// The first of the seeds in which a bug breaks the rule. Without one, the tally of them all.
+pub fn first_catch(bug: Bug, rule: Rule, seeds: Range<u64>) -> Result<u64, Tally> {
+    let first = |tally: &Tally| tally.failed.iter().find(|(_, it)| it.rule == rule).map(|(seed, _)| *seed);
+    let tally = run_with(Some(bug), seeds, |tally| first(tally).is_none());
+    first(&tally).ok_or(tally)
+}
+
+fn run_with(bug: Option<Bug>, seeds: Range<u64>, mut progress: impl FnMut(&Tally) -> bool) -> Tally {
     let (next, stopped, (sender, summaries)) = (AtomicU64::new(seeds.start), AtomicBool::new(false), mpsc::channel());
     let take_seed = || {
         Some(next.fetch_add(1, Ordering::Relaxed))
@@ -67,6 +78,7 @@ pub fn run_seeds(seeds: Range<u64>, mut progress: impl FnMut(&Tally) -> bool) ->
     std::thread::scope(|scope| {
         for sender in std::iter::repeat_n(sender, std::thread::available_parallelism().map_or(1, usize::from)) {
             scope.spawn(move || {
+                plant(bug);
                 std::iter::from_fn(take_seed).try_for_each(|seed| sender.send((seed, run_seed(seed)))).is_ok()
             });
         }

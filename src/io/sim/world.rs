@@ -18,7 +18,7 @@ use super::nodes::{AgentNode, CONTROLLERS, ControllerNode, ZONES, host_name};
 use super::process::Process;
 use super::scenario::{Scenario, Step};
 use super::situations::{self, Situation, elapsed, reach_if};
-use super::workload::{Call, Workload};
+use super::workload::{Call, PORTS, Workload};
 use crate::core::model::{Id, LoadBalancerId, Protocol, Transport};
 
 pub(super) const TICK: Duration = Duration::from_millis(50);
@@ -69,6 +69,7 @@ pub(super) struct World<'a> {
     /// When each process that is down starts again.
     pub restarts: BTreeMap<Node, Duration>,
     most_calls: usize,
+    varies_settings: bool,
     last_name: u32,
     pub audit: Audit,
     /// Whether the API may show something other than `audit`.
@@ -80,7 +81,7 @@ pub(super) struct World<'a> {
 }
 
 impl World<'_> {
-    fn new(scenario: &Scenario) -> Checked<Self> {
+    pub fn new(scenario: &Scenario) -> Checked<Self> {
         let mut sim = turmoil::Builder::new()
             .rng_seed(scenario.seed)
             .epoch(SystemTime::UNIX_EPOCH)
@@ -143,6 +144,7 @@ impl World<'_> {
             endings,
             restarts,
             most_calls,
+            varies_settings: scenario.varies_settings,
             last_name,
             audit,
             audit_is_stale: true,
@@ -150,7 +152,7 @@ impl World<'_> {
         })
     }
 
-    fn apply(&mut self, step: Step) -> Checked<()> {
+    pub fn apply(&mut self, step: Step) -> Checked<()> {
         match step {
             Step::Call { intent, pick, knob, over_http } => self.call(over_http, |mut workload| {
                 (workload.pick, workload.knob) = (pick.into(), knob.into());
@@ -176,6 +178,7 @@ impl World<'_> {
             pick: 0,
             knob: 1,
             protocol: "HTTP",
+            varies_settings: self.varies_settings,
         };
         let Some(call) = make(workload) else { return Ok(()) };
         if let Some(id) = call.subject.as_deref().and_then(Id::parse) {
@@ -196,10 +199,10 @@ impl World<'_> {
         for node in &self.hosts {
             let mut host = node.host.lock();
             let addresses: BTreeSet<_> = host.kernel.addresses().map(|(_, address)| address).collect();
-            for to in addresses.into_iter().flat_map(|address| (80..84).map(move |port| SocketAddr::new(address, port)))
-            {
+            for to in addresses.into_iter().flat_map(|address| PORTS.map(|port| SocketAddr::new(address, port))) {
                 let holder = host.holders(to.ip()).next();
-                let answers = [Transport::Tcp, Transport::Udp].map(|transport| host.request(transport, to));
+                let answers =
+                    [Transport::Tcp, Transport::Udp, Transport::Sctp].map(|transport| host.request(transport, to));
                 for id in answers.iter().filter_map(|answer| holder.filter(|_| matches!(answer, Answer::Members(_)))) {
                     self.watch.count_request(id);
                     *taken.entry(id).or_default() += 1;

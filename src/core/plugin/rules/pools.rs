@@ -16,16 +16,18 @@ impl Transaction<'_> {
         let load_balancer = fields.optional("loadbalancer_id")?.or(implied).ok_or(Refusal::PoolWithoutLoadBalancer)?;
         self.open(load_balancer)?;
         for listener in &listeners {
-            if listener.life.load_balancer != load_balancer {
+            if listener.life.load_balancer != load_balancer && !planted!(PoolTakesAForeignListener) {
                 return Err(Refusal::ListenerOnOtherLoadBalancer { listener: listener.id, load_balancer });
             }
-            if let Some(pool) = listener.default_pool {
+            if let Some(pool) = listener.default_pool.filter(|_| !planted!(PoolReplacesADefault)) {
                 return Err(Refusal::DefaultPoolAlreadySet { listener: listener.id, pool });
             }
         }
         let id = self.add_pool(load_balancer, fields)?;
         for listener in listeners {
-            listener.protocol.check_pool(self.records.require(id)?.protocol)?;
+            if !planted!(PoolFitsAnyListener) {
+                listener.protocol.check_pool(self.records.require(id)?.protocol)?;
+            }
             self.save(Listener { default_pool: Some(id), ..listener });
         }
         Ok(id)

@@ -39,7 +39,9 @@ impl Transaction<'_> {
         self.open(id)?;
         let (pools, listeners) = (self.listed(id, &mut fields, "pools")?, self.listed(id, &mut fields, "listeners")?);
         self.update_if_asked(id, fields, Self::update_load_balancer)?;
-        listeners.unlisted.into_iter().try_for_each(|listener| self.delete_listener(listener).map(drop))?;
+        if !planted!(TreeKeepsUnlistedListeners) {
+            listeners.unlisted.into_iter().try_for_each(|listener| self.delete_listener(listener).map(drop))?;
+        }
         let mut named = NamedPools::new();
         for (pool, entry) in pools.entries {
             match (pool, entry.peek::<Name>("name")?) {

@@ -3,7 +3,7 @@
 mod administration;
 mod amphorae;
 mod diagnosis;
-mod forms;
+pub mod forms;
 mod l7;
 mod offers;
 mod resources;

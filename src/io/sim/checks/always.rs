@@ -6,11 +6,13 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::service::{self, Port, Service, port_of};
-use super::{Checked, Rule};
-use crate::core::model::{Id, Leftover, LoadBalancerId};
+use super::{Checked, Rule, requests};
+use crate::core::model::{Id, Leftover, ListenerId, LoadBalancerId};
+use crate::core::protocol::ProxySpec;
 use crate::io::sim::audit::{Audit, LBAAS, Shown, addresses};
 use crate::io::sim::clients::Clients;
 use crate::io::sim::door::Door;
+use crate::io::sim::fake::FOREIGN_RANGE;
 use crate::io::sim::model::{Kind, Model};
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::situations::{Situation, reach_if};
@@ -33,6 +35,8 @@ struct Watched {
     served: Vec<Service>,
     /// All that they ever have, to any of which a backup may go back.
     history: Vec<Service>,
+    /// The specs that its listeners had on each host when they were last looked at.
+    specs: Vec<Option<Vec<(ListenerId, ProxySpec)>>>,
     /// Ports that it answered on while ACTIVE, and that nobody has given it leave to close.
     guarded: BTreeSet<Port>,
     /// Its host was damaged, and it has not been seen whole since.
@@ -105,6 +109,9 @@ impl Watch {
         for (id, watched) in
             self.balancers.iter_mut().filter(|(_, watched)| !watched.status.is_empty() || !watched.guarded.is_empty())
         {
+            if !watched.has_other_specs(hosts, *id) {
+                continue;
+            }
             let served = service::served(hosts, *id, watched.vip);
             for port in &watched.guarded {
                 let answers = served.iter().any(|service| service.contains_key(port));
@@ -132,6 +139,7 @@ impl Watch {
             let Some((id, vip)) = shown.balancer() else { continue };
             absent.remove(&id);
             let watched = self.balancers.entry(id).or_insert_with(|| Watched::new(name, vip));
+            let was_active = watched.status == "ACTIVE";
             watched.note_status(shown, clients);
             watched.check_counters(&door.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?)?;
             if !self.forgotten.contains(&id) {
@@ -140,20 +148,25 @@ impl Watch {
             let model = &clients.possible()[0];
             let expected = service::expected(model, name);
             let served = service::served(hosts, id, vip);
-            if expected != watched.expected || rewound {
+            let has_changed = expected != watched.expected;
+            if has_changed || rewound {
                 // To apply a new change, the host has to mend any damage that it can see.
                 let is_hung =
                     |node: &AgentNode| node.host.lock().proxies.running.get(&id).is_some_and(|process| process.hung);
                 watched.damaged &= rewound || hosts.iter().any(is_hung);
                 (watched.expected, watched.served) =
                     (expected, if rewound { watched.history.clone() } else { served.clone() });
-                // A backup shows as ACTIVE what was applied when it was taken.
-                watched.served.extend((rewound && shown.status() == "ACTIVE").then(|| watched.expected.clone()));
             }
             if shown.status() == "ACTIVE" {
                 // Its host may have got there before the API first showed it.
                 served.iter().for_each(|service| watched.note_served(service));
                 watched.check_active(audit)?;
+                let is_whole = audit.shown.values().all(|part| part.root != *name || part.status() == "ACTIVE");
+                if (has_changed || !was_active) && is_whole && !self.forgotten.contains(&id) {
+                    let found = requests::forbidden_outcome(model, (name, id, vip), hosts);
+                    found
+                        .map_or(Ok(()), |how| Err(Rule::RequestsMatchTheModel.broken(format!("ACTIVE, but {how}"))))?;
+                }
                 let undisturbed =
                     clients.under_way().all(|call| !call.may_stop_traffic) && !self.forgotten.contains(&id);
                 // A namespace that has lost its name serves on until it is rebuilt, and a stale copy until it is removed.
@@ -220,7 +233,9 @@ fn check_reserved(audit: &Audit, door: &Door, id: LoadBalancerId, hosts: &[Agent
         })
     };
     let is_reserved = |address: &IpAddr| {
-        audit.ports.iter().any(|port| addresses(&port["fixed_ips"]).any(|own| own == *address)) || is_entombed(address)
+        let has_port = audit.ports.iter().any(|port| addresses(&port["fixed_ips"]).any(|own| own == *address));
+        // One that somebody added by hand was never given out.
+        has_port || is_entombed(address) || FOREIGN_RANGE.contains(address)
     };
     hosts.iter().try_for_each(|node| {
         let loose = node.host.lock().kernel.addresses().find(|(owner, address)| *owner == id && !is_reserved(address));
@@ -244,11 +259,27 @@ impl Watched {
             expected,
             served,
             history,
+            specs: Vec::new(),
             guarded,
             damaged: false,
             shown_connections: 0,
             true_connections: 0,
         }
+    }
+
+    /// Comparing specs costs far less than describing them.
+    fn has_other_specs(&mut self, hosts: &[AgentNode], id: LoadBalancerId) -> bool {
+        let mut differs = false;
+        self.specs.resize(hosts.len(), None);
+        for (node, known) in hosts.iter().zip(&mut self.specs) {
+            let host = node.host.lock();
+            let found = host.service(id, self.vip);
+            if found != known.as_ref().map(|known| known.iter().map(|(id, spec)| (*id, spec)).collect()) {
+                *known = found.map(|found| found.into_iter().map(|(id, spec)| (id, spec.clone())).collect());
+                differs = true;
+            }
+        }
+        differs
     }
 
     fn note_served(&mut self, service: &Service) {

@@ -1,7 +1,9 @@
 //! The rules, and what has to be remembered to check them.
 
 mod always;
+mod applied;
 mod networking;
+mod requests;
 mod service;
 mod serving;
 mod settled;
@@ -11,17 +13,20 @@ use std::fmt;
 
 pub use always::Watch;
 pub use networking::misrouted;
+pub use requests::wrong_outcome;
 pub use service::is_any_copy_behind;
 pub use serving::wrong_serving_status;
 pub use settled::{leak, unsettled};
 pub use v1::unsettled_v1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 pub enum Rule {
     /// No acknowledged write is lost, and a refused one changes nothing.
     AnswersMatchTheModel,
     NoAddressIsGivenOutTwice,
     ActiveWasApplied,
+    RequestsMatchTheModel,
+    HostsTakeWhatFits,
     VersionsNeverGoBackwards,
     CountersNeverFall,
     CountersAreTrue,

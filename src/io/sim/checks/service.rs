@@ -1,76 +1,92 @@
 //! What a load balancer serves, in one form for the model and for a host.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use crate::core::model::{LoadBalancerId, PoolId, Transport, Weight};
-use crate::core::protocol::{ListenerSpec, PolicySpec, ProxySpec};
+use super::applied;
+use crate::core::model::LoadBalancerId;
 use crate::io::sim::audit::Shown;
-use crate::io::sim::model::{Kind, Model, Name, Resource, Settings};
+use crate::io::sim::model::{Kind, Model, Name, Resource, Settings, object, transport};
 use crate::io::sim::nodes::AgentNode;
 
-/// For each port, the listener's settings and where its requests go. A member with no weight gets
-/// none, whether it is draining or set so.
+/// For each port, the settings of its listener and of all that lies behind that. A member with no weight is left out,
+/// whether it is draining or set so.
 pub type Service = BTreeMap<Port, Value>;
 
 /// Such as `80/udp`.
 pub type Port = String;
 
-fn port(number: impl std::fmt::Display, is_udp: bool) -> Port {
-    format!("{number}/{}", if is_udp { "udp" } else { "tcp" })
+/// Every other field that the model follows must reach the host as it is.
+const NOT_FOR_HOSTS: [&str; 7] =
+    ["description", "tags", "admin_state_up", "position", "subnet_id", "default_pool_id", "redirect_pool_id"];
+
+pub(super) fn port(number: impl std::fmt::Display, transport: &str) -> Port {
+    format!("{number}/{transport}")
 }
 
 pub fn port_of(listener: &Settings) -> Port {
-    port(&listener["protocol_port"], listener["protocol"] == "UDP")
+    port(&listener["protocol_port"], transport(listener["protocol"].as_str().unwrap_or_default()))
+}
+
+pub(super) fn with_parts(own: Value, parts: Value) -> Value {
+    let mut own = object(own);
+    own.extend(object(parts));
+    own.into()
 }
 
 pub fn expected(model: &Model, name: &str) -> Service {
-    let pool = |reference: &Value| {
-        let (name, pool) = model.resources.get_key_value(reference.as_str()?).filter(|(_, pool)| pool.is_enabled())?;
-        let members =
-            enabled(model, name, Kind::Member).map(|(_, member)| member).filter(|member| member.get("weight") != 0);
-        let members: BTreeSet<_> = members
-            .map(|member| format!("{} {} {}", member.get("address"), member.get("weight"), member.get("backup")))
-            .collect();
-        let delay = enabled(model, name, Kind::Monitor).next().map(|(_, monitor)| monitor.get("delay"));
-        Some(json!([pool.get("lb_algorithm"), delay, members]))
+    let pool = |name: &str| {
+        let pool = model.resources.get(name).filter(|pool| pool.is_enabled())?;
+        let mut members: Vec<&Resource> = model.weighted_members(name).collect();
+        members.sort_by_key(|member| (member.text("address"), member.get("protocol_port").as_u64()));
+        let members: Vec<Value> = members.into_iter().map(for_hosts).collect();
+        let monitors: Vec<Value> = model.enabled(name, Kind::Monitor).map(|(_, it)| for_hosts(it)).collect();
+        Some(with_parts(for_hosts(pool), json!({ "members": members, "monitors": monitors })))
     };
     let policy = |(name, policy): (&Name, &Resource)| {
-        let rules: BTreeMap<_, _> =
-            enabled(model, name, Kind::Rule).map(|(value, rule)| (value, rule.get("invert"))).collect();
-        (!rules.is_empty())
-            .then(|| (policy.get("position").as_u64(), json!([rules, pool(policy.get("redirect_pool_id"))])))
+        let rules = model.enabled(name, Kind::Rule).map(|(value, rule)| (value.clone(), for_hosts(rule)));
+        let parts = json!({ "rules": Value::from_iter(rules), "pool": pool(policy.text("redirect_pool_id")) });
+        with_parts(for_hosts(policy), parts)
     };
-    let threads = model.terms(name, "flavor_id")["threads"].as_u64().unwrap_or(1);
+    let terms = model.terms(name, "flavor_id");
+    let flavor = json!([terms["threads"].as_u64().unwrap_or(1), terms["max_connections"], terms["memory_mb"]]);
     let listener = |(name, listener): (&Name, &Resource)| {
-        let own = json!([listener.get("connection_limit"), listener.get("default_tls_container_ref"), threads]);
-        let policies: Vec<Value> =
-            enabled(model, name, Kind::Policy).filter_map(policy).collect::<BTreeMap<_, _>>().into_values().collect();
-        (port_of(&listener.settings), json!([own, pool(listener.get("default_pool_id")), policies]))
+        let policies: Vec<Value> = model.policies_in_force(name).into_iter().map(policy).collect();
+        let parts = json!({ "flavor": flavor, "pool": pool(listener.text("default_pool_id")), "policies": policies });
+        let mut service = with_parts(for_hosts(listener), parts);
+        drop_what_is_unset(&mut service);
+        (port_of(&listener.settings), service)
     };
-    enabled(model, name, Kind::Listener)
-        .filter(|_| model.resources.get(name).is_some_and(Resource::is_enabled))
-        .map(listener)
-        .collect()
+    model.open_listeners(name).map(listener).collect()
 }
 
-fn enabled<'a>(model: &'a Model, parent: &'a str, kind: Kind) -> impl Iterator<Item = (&'a Name, &'a Resource)> {
-    model.children(parent, kind).filter(|(_, child)| child.is_enabled())
+fn for_hosts(resource: &Resource) -> Value {
+    let settings = resource.settings.iter().filter(|(field, _)| !NOT_FOR_HOSTS.contains(&field.as_str()));
+    settings.map(|(field, value)| (field.clone(), value.clone())).collect()
+}
+
+/// The API shows every field, and a spec only those that apply.
+fn drop_what_is_unset(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, value| {
+            drop_what_is_unset(value);
+            !(value.is_null() || *value == false || *value == "NONE" || value.as_array().is_some_and(Vec::is_empty))
+        }),
+        Value::Array(items) => items.iter_mut().for_each(drop_what_is_unset),
+        _ => {}
+    }
 }
 
 /// What each host on which the load balancer can be reached serves for it.
 pub fn served(hosts: &[AgentNode], id: LoadBalancerId, vip: IpAddr) -> Vec<Service> {
     let on = |node: &AgentNode| {
-        Some(
-            node.host
-                .lock()
-                .service(id, vip)?
-                .iter()
-                .map(|(id, spec)| of_listener(&spec.listeners[id], spec))
-                .collect(),
-        )
+        let host = node.host.lock();
+        let mut service: Service =
+            host.service(id, vip)?.into_iter().map(|(id, spec)| applied::listener(id, spec)).collect();
+        service.values_mut().for_each(drop_what_is_unset);
+        Some(service)
     };
     hosts.iter().filter_map(on).collect()
 }
@@ -80,24 +96,4 @@ pub fn is_any_copy_behind(model: &Model, name: &str, shown: &Shown, hosts: &[Age
     let expected = expected(model, name);
     let copies = shown.balancer().map(|(id, vip)| served(hosts, id, vip)).unwrap_or_default();
     copies.iter().any(|copy| !copy.keys().eq(expected.keys()))
-}
-
-fn of_listener(listener: &ListenerSpec, spec: &ProxySpec) -> (Port, Value) {
-    let pool = |id: Option<PoolId>| {
-        let pool = spec.pools.get(&id?)?;
-        let members = pool.members.values().filter(|server| server.weight != Weight::ZERO);
-        let members: BTreeSet<_> =
-            members.map(|server| format!("\"{}\" {} {}", server.address.ip(), server.weight, server.backup)).collect();
-        Some(json!([pool.options.algorithm, pool.checks.first().map(|check| check.delay), members]))
-    };
-    let policy = |policy: &PolicySpec| {
-        let rules: BTreeMap<_, _> =
-            policy.conditions.iter().map(|rule| (rule.value.to_string(), rule.invert)).collect();
-        json!([rules, pool(policy.verdict.pool())])
-    };
-    let policies: Vec<Value> = listener.policies.iter().map(policy).collect();
-    let is_udp = listener.protocol.transport() == Transport::Udp;
-    let certificate = listener.options.tls.as_ref().map(|tls| &tls.certificate.url);
-    let own = json!([listener.options.connection_limit, certificate, spec.size.threads]);
-    (port(listener.port, is_udp), json!([own, pool(listener.default_pool), policies]))
 }

@@ -143,7 +143,8 @@ fn expected_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> &'stati
             listener.text("default_pool_id") == pool.id || children(listener, Kind::Policy).any(leads_there)
         })
     };
-    let is_sick = || shown.text("address").parse().is_ok_and(|address| hosts[0].host.lock().proxies.is_sick(address));
+    let checked_at = || shown.view["monitor_address"].as_str().unwrap_or(shown.text("address"));
+    let is_sick = || checked_at().parse().is_ok_and(|address| hosts[0].host.lock().proxies.is_sick(address));
     let is_checked = || children(parent, Kind::Monitor).any(is_enabled);
     match shown.kind {
         _ if !is_enabled(shown) || !is_enabled(&audit.shown[&shown.root]) => "OFFLINE",

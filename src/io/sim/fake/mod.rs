@@ -7,6 +7,7 @@ mod keepalived;
 mod kernel;
 mod prober;
 mod proxies;
+mod requests;
 mod switch;
 mod tampering;
 
@@ -16,7 +17,7 @@ use std::net::{IpAddr, SocketAddr};
 pub use driver::FakeDriver;
 pub use fabric::{Fabric, Station};
 pub use prober::{FakeProber, NoProber};
-pub use tampering::Tampering;
+pub use tampering::{FOREIGN_RANGE, Tampering};
 use tokio::sync::mpsc;
 
 use self::kernel::Kernel;
@@ -25,6 +26,7 @@ use crate::core::agent::Event;
 use crate::core::l2::SwitchEvent;
 use crate::core::model::{Id, ListenerId, LoadBalancerId, Placement, PublicKey, Server, Transport, Weight};
 use crate::core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec, Wiring};
+use crate::io::sim::objections::Shortage;
 use crate::io::sim::situations::{Situation, reach_if};
 
 #[derive(Default)]
@@ -48,6 +50,7 @@ pub struct FakeHost {
     pub is_off: bool,
     /// As a firewall may, so that it has no witness.
     pub drops_pings: bool,
+    pub shortage: Option<Shortage>,
     /// The copies that other hosts have said are replaced, while its agent listens for that.
     notices: Option<BTreeSet<Id<Placement>>>,
     /// Goes up with everything that is done to the host, so that checks know when to look.
@@ -124,7 +127,7 @@ impl FakeHost {
     fn choices(&self, spec: &ProxySpec, pool: &PoolSpec) -> BTreeSet<SocketAddr> {
         let is_usable = |server: &&Server| {
             server.weight != Weight::ZERO
-                && !(pool.proxy_check().is_some() && self.proxies.is_sick(server.address.ip()))
+                && !(pool.proxy_check().is_some() && self.proxies.is_sick(server.monitor_socket().ip()))
         };
         let usable = spec.members_up(pool).map(|(_, server)| server).filter(is_usable);
         let use_backups = usable.clone().all(|server| server.backup);

@@ -205,7 +205,13 @@ impl Proxies {
         }
         *spec = wanted;
         for (id, pool) in &mut spec.pools {
-            let running = servers.remove(id).unwrap_or_default();
+            let mut running = servers.remove(id).unwrap_or_default();
+            // haproxy is not told where to check a member that it does not check.
+            for (member, wanted) in pool.members.iter().filter(|_| pool.proxy_check().is_none()) {
+                running.entry(*member).and_modify(|server| {
+                    (server.monitor_address, server.monitor_port) = (wanted.monitor_address, wanted.monitor_port);
+                });
+            }
             spec.down.retain(|member| !running.contains_key(member));
             pool.members.retain(|member, _| spec.down.contains(member));
             pool.members.extend(running);
@@ -228,7 +234,9 @@ impl Proxies {
             process.answers.measure(process.key, &mut measurement);
             let checked =
                 process.spec.pools.values().filter(|pool| pool.proxy_check().is_some()).flat_map(|pool| &pool.members);
-            measurement.checks.extend(checked.map(|(member, server)| (*member, self.check(server.address.ip()))));
+            measurement
+                .checks
+                .extend(checked.map(|(member, server)| (*member, self.check(server.monitor_socket().ip()))));
         }
         Ok(measurement)
     }
@@ -240,7 +248,8 @@ impl Proxies {
     /// The load balancers whose haproxy checks one of these addresses, and has an agent listening.
     pub fn checking(&self, addresses: &BTreeSet<IpAddr>) -> impl Iterator<Item = LoadBalancerId> {
         let checks = |pool: &PoolSpec| {
-            pool.proxy_check().is_some() && pool.members.values().any(|server| addresses.contains(&server.address.ip()))
+            pool.proxy_check().is_some()
+                && pool.members.values().any(|server| addresses.contains(&server.monitor_socket().ip()))
         };
         let watched = self.running.iter().filter(|(id, process)| self.watched.contains(id) && !process.hung);
         watched.filter(move |(_, process)| process.spec.pools.values().any(checks)).map(|(id, _)| *id)

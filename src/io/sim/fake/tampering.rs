@@ -11,7 +11,7 @@ use crate::core::l2::HostLink;
 use crate::core::model::LoadBalancerId;
 
 /// No simulated network uses it.
-const FOREIGN_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15));
+pub const FOREIGN_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15));
 const WRONG_MTU: u32 = 1300;
 
 listed! {

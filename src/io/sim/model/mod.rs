@@ -3,11 +3,15 @@
 //! It shares no code with the plugin. It knows resources by the unique names that the workload
 //! gives them, and a deleted one is simply gone.
 
+mod answers;
+mod fields;
 mod tenancy;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
+
+pub use self::fields::{monitors_for, pools_for, reads_http, transport};
 
 pub type Name = String;
 pub type Settings = Map<String, Value>;
@@ -24,45 +28,14 @@ pub enum Kind {
     Catalog(Entry),
 }
 
-/// What load balancers draw on, without its being part of one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Entry {
-    FlavorProfile,
-    Flavor,
-    ZoneProfile,
-    Zone,
-    Secret,
-    Quota,
+listed! {
+    /// What load balancers draw on, without its being part of one.
+    Entry { FlavorProfile, Flavor, ZoneProfile, Zone, Secret, Quota }
 }
 
 /// The project that is not the administrator's, and the name of its quota.
 pub const TENANT: &str = "tenant";
 pub const PAIR: &str = "ACTIVE_STANDBY";
-
-impl Kind {
-    /// The fields that the workload sets, with their defaults.
-    pub fn defaults(self) -> Settings {
-        let mut settings = object(match self {
-            Self::Catalog(entry) => return entry.defaults(),
-            Self::LoadBalancer => {
-                json!({ "project_id": "admin", "flavor_id": null, "availability_zone": null, "additional_vips": [] })
-            }
-            Self::Listener => {
-                json!({
-                    "protocol": null, "protocol_port": null, "connection_limit": -1, "default_pool_id": null,
-                    "default_tls_container_ref": null,
-                })
-            }
-            Self::Pool => json!({ "protocol": null, "lb_algorithm": null, "drain_timeout": null }),
-            Self::Member => json!({ "address": null, "weight": 1, "subnet_id": null, "backup": false }),
-            Self::Monitor => json!({ "type": null, "delay": null }),
-            Self::Policy => json!({ "redirect_pool_id": null, "position": u32::MAX }),
-            Self::Rule => json!({ "invert": false }),
-        });
-        settings.extend(object(json!({ "admin_state_up": true, "tags": [] })));
-        settings
-    }
-}
 
 pub fn object(value: Value) -> Settings {
     if let Value::Object(settings) = value { settings } else { Settings::new() }
@@ -83,8 +56,8 @@ impl Resource {
         self.settings.get(field).unwrap_or(&Value::Null)
     }
 
-    pub fn is_udp(&self) -> bool {
-        self.get("protocol") == "UDP"
+    pub fn text(&self, field: &str) -> &str {
+        self.get(field).as_str().unwrap_or_default()
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -111,7 +84,14 @@ pub enum Edit {
         name: Name,
         cascade: bool,
     },
-    /// The pool's members become these. One whose address is already there stays the same member.
+    /// These must be among its children of that kind, and the others go.
+    KeepOnly {
+        parent: Name,
+        kind: Kind,
+        names: Vec<Name>,
+    },
+    SetHostRoutes(Vec<Value>),
+    /// The pool's members become these. One whose address and port are already there stays the same member.
     ReplaceMembers {
         pool: Name,
         members: Vec<(Name, Settings)>,
@@ -136,6 +116,8 @@ pub struct Model {
     pub resources: BTreeMap<Name, Resource>,
     /// How much has gone with deleted load balancers. It counts against a quota until their hosts let go.
     pub leaving: usize,
+    /// Those of the VIPs' subnet.
+    pub host_routes: Vec<Value>,
 }
 
 pub struct Prediction {
@@ -181,7 +163,7 @@ impl Model {
                     Resource {
                         kind: *kind,
                         parent: parent.clone(),
-                        settings: kind.defaults(),
+                        settings: kind.defaults().clone(),
                         former_names: Vec::new(),
                     },
                 );
@@ -199,6 +181,18 @@ impl Model {
             }
             Edit::Remove { name, cascade } => self.remove(&self.present_name(name).ok_or(GONE)?, *cascade),
             Edit::ReplaceMembers { pool, members } => self.replace_members(pool, members),
+            Edit::KeepOnly { parent, kind, names } => {
+                let present: Vec<Name> = self.children(parent, *kind).map(|(name, _)| name.clone()).collect();
+                if !names.iter().all(|name| present.contains(name)) {
+                    return Err(&[400]);
+                }
+                let mut unlisted = present.into_iter().filter(|name| !names.contains(name));
+                unlisted.try_for_each(|name| self.apply(&Edit::Remove { name, cascade: false }))
+            }
+            Edit::SetHostRoutes(routes) => {
+                self.host_routes.clone_from(routes);
+                Ok(())
+            }
             Edit::Invalid => Err(&[400, 404, 409]),
             Edit::MayFail(_) | Edit::Use { .. } | Edit::AsTenant(_) | Edit::Forbidden => Ok(()),
         }
@@ -214,10 +208,11 @@ impl Model {
     fn set(&mut self, name: &str, settings: &Settings) -> Verdict {
         let resource = self.resources.get_mut(name).ok_or(GONE)?;
         for (field, default) in resource.kind.defaults() {
-            if let Some(value) = settings.get(&field) {
-                resource.settings.insert(field, if value.is_null() { default } else { value.clone() });
+            if let Some(value) = settings.get(field) {
+                resource.settings.insert(field.clone(), if value.is_null() { default } else { value }.clone());
             }
         }
+        resource.apply_implied();
         if let Some(listener) = resource.parent.clone().filter(|_| resource.kind == Kind::Policy) {
             self.renumber(&listener, Some(name));
         }
@@ -247,24 +242,24 @@ impl Model {
         let resource = &self.resources[name];
         let parent = resource.parent.as_ref().map_or(resource, |parent| &self.resources[parent]);
         let listener = if resource.kind == Kind::Policy { parent } else { resource };
-        let reads_http = listener.get("protocol") == "HTTP" || listener.get("protocol") == "TERMINATED_HTTPS";
-        if resource.kind == Kind::Policy && !reads_http {
+        if resource.kind == Kind::Policy && !reads_http(listener.text("protocol")) {
             return Err(&[501]);
         }
         if let Some(pool) = resource.get("default_pool_id").as_str().or(resource.get("redirect_pool_id").as_str()) {
             let pool = self.resources.get(pool).filter(|pool| pool.parent == listener.parent).ok_or(GONE)?;
-            if reads_http && pool.get("protocol") != "HTTP" || listener.is_udp() != pool.is_udp() {
+            if !pools_for(listener.text("protocol")).contains(&pool.text("protocol")) {
                 return Err(&[400]);
             }
         }
-        if resource.get("type") == "PING" && parent.is_udp() {
+        if resource.kind == Kind::Monitor && !monitors_for(parent.text("protocol")).contains(&resource.text("type")) {
             return Err(&[400]);
         }
         let clashes = |other: &Resource| match resource.kind {
             Kind::Listener => {
-                (other.get("protocol_port"), other.is_udp()) == (resource.get("protocol_port"), resource.is_udp())
+                other.get("protocol_port") == resource.get("protocol_port")
+                    && transport(other.text("protocol")) == transport(resource.text("protocol"))
             }
-            Kind::Member => other.get("address") == resource.get("address"),
+            Kind::Member => is_same_member(&other.settings, &resource.settings),
             kind => kind == Kind::Monitor,
         };
         let mut siblings = self.children(resource.parent.as_deref().unwrap_or_default(), resource.kind);
@@ -300,7 +295,7 @@ impl Model {
             |_: &Name, resource: &mut Resource| resource.kind == Kind::Member && resource.parent.as_ref() == Some(pool);
         let before: Vec<(Name, Resource)> = self.resources.extract_if(.., is_member).collect();
         for (name, settings) in members {
-            let kept = before.iter().find(|(_, member)| Some(member.get("address")) == settings.get("address"));
+            let kept = before.iter().find(|(_, member)| is_same_member(&member.settings, settings));
             let mut settings = settings.clone();
             settings.extend(
                 kept.iter()
@@ -316,6 +311,9 @@ impl Model {
 
     /// The first way in which two models differ, in words.
     pub fn difference(&self, api: &Self) -> Option<String> {
+        if self.host_routes != api.host_routes {
+            return Some(format!("the host routes should be {:?}, not {:?}", self.host_routes, api.host_routes));
+        }
         let name = self
             .resources
             .keys()
@@ -326,4 +324,8 @@ impl Model {
         };
         Some(format!("{name} should be {}, and the API shows {}", show(self), show(api)))
     }
+}
+
+fn is_same_member(one: &Settings, other: &Settings) -> bool {
+    ["address", "protocol_port"].iter().all(|field| one.get(*field) == other.get(*field))
 }

@@ -3,7 +3,9 @@
 mod agents;
 mod calls;
 mod networking;
+mod settings;
 mod tenancy;
+mod trees;
 mod v1;
 
 use serde_json::{Value, json};
@@ -12,11 +14,13 @@ pub use self::calls::{Call, purge};
 use self::calls::{delete_action, fields, parse, post, update_action};
 use super::audit::{Audit, Shown};
 use super::door::{Door, VIP_RANGE};
-use super::model::{Edit, Kind, Name, object};
+use super::model::{Edit, Kind, Name, object, pools_for};
 use crate::core::plugin::Action;
 
 /// Few, so that calls and faults keep meeting on the same ones.
 const MOST_LOAD_BALANCERS: usize = 5;
+/// Those of listeners.
+pub const PORTS: [u16; 4] = [80, 81, 82, 83];
 
 listed! {
     /// Every intent is legal in every state: with nothing to work on, it creates a load balancer.
@@ -30,6 +34,8 @@ listed! {
         Route,
         Secure,
         UseV1,
+        CreateSharedPool,
+        ChangeTree,
     }
 }
 
@@ -42,8 +48,9 @@ pub struct Workload<'a> {
     pub pick: usize,
     /// Chooses the values.
     pub knob: usize,
-    /// Of the listener that a new pool is for, which it will mostly fit.
+    /// Of the listener that a new pool is for, or the pool that a new monitor is for. It will mostly fit that.
     pub protocol: &'a str,
+    pub varies_settings: bool,
 }
 
 type Target<'a> = (&'a Name, &'a Shown);
@@ -65,7 +72,13 @@ impl<'a> Workload<'a> {
             Intent::CreateListener => self.create(Kind::Listener, self.choose(|kind| kind == Kind::LoadBalancer)?),
             Intent::CreatePool => self.create_pool(self.choose(|kind| kind <= Kind::Listener)?)?,
             Intent::CreateMember => self.create(Kind::Member, self.choose(|kind| kind == Kind::Pool)?),
-            Intent::CreateMonitor => self.create(Kind::Monitor, self.choose(|kind| kind == Kind::Pool)?),
+            Intent::CreateMonitor => {
+                let pool = self.choose(|kind| kind == Kind::Pool)?;
+                self.protocol = pool.1.text("protocol");
+                self.create(Kind::Monitor, pool)
+            }
+            Intent::CreateSharedPool => self.create_shared_pool()?,
+            Intent::ChangeTree => self.change_tree()?,
             Intent::CreatePolicy => self.create_policy(self.choose(|kind| kind == Kind::Listener)?),
             Intent::CreateRule => match self.choose(|kind| kind == Kind::Policy) {
                 Some(policy) => self.create(Kind::Rule, policy),
@@ -79,7 +92,7 @@ impl<'a> Workload<'a> {
             }
             Intent::Update => self
                 .choose(|_| true)
-                .map(|target| (target, self.changes(target.1.kind)))
+                .map(|target| (target, self.changes(target.1)))
                 .map(|(target, changes)| self.update(target, changes))?,
             Intent::Toggle => {
                 let disabled = self.audit.shown.iter().find(|(_, shown)| shown.view["admin_state_up"] == false);
@@ -140,10 +153,14 @@ impl<'a> Workload<'a> {
         candidates.get(self.pick % candidates.len().max(1)).copied()
     }
 
-    /// Uses up a little of the knob.
     fn among<T: Copy, const N: usize>(&mut self, options: [T; N]) -> T {
-        let choice = options[self.knob % N];
-        self.knob = self.knob / N + self.knob % 1021 * 31;
+        self.one_of(&options)
+    }
+
+    /// Uses up a little of the knob.
+    fn one_of<T: Clone>(&mut self, options: &[T]) -> T {
+        let choice = options[self.knob % options.len()].clone();
+        self.knob = self.knob / options.len() + self.knob % 1021 * 31;
         choice
     }
 
@@ -155,10 +172,10 @@ impl<'a> Workload<'a> {
             Kind::Listener => {
                 self.protocol = self.among(["HTTP", "HTTP", "TCP", "TERMINATED_HTTPS", "UDP"]);
                 let certificate = (self.protocol == "TERMINATED_HTTPS").then_some(self.door.certificate);
-                json!({ "protocol": self.protocol, "protocol_port": self.among([80, 81, 82, 83]), "default_tls_container_ref": certificate })
+                json!({ "protocol": self.protocol, "protocol_port": self.among(PORTS), "default_tls_container_ref": certificate })
             }
             Kind::Pool => {
-                let fitting = if self.protocol.contains("HTTP") { "HTTP" } else { self.protocol };
+                let fitting = pools_for(self.protocol)[0];
                 let protocol = self.among([fitting, fitting, fitting, fitting, "TCP", "UDP"]);
                 json!({ "protocol": protocol, "lb_algorithm": "ROUND_ROBIN", "drain_timeout": self.among([None, None, Some(4)]) })
             }
@@ -173,14 +190,20 @@ impl<'a> Workload<'a> {
             Kind::Rule => json!({ "type": "PATH", "compare_type": "CONTAINS" }),
             Kind::Catalog(entry) => self.new_entry(entry),
         };
+        if let Some(body) = body.as_object_mut().filter(|_| self.varies_settings) {
+            self.vary_new(kind, body);
+        }
         let edit = Edit::Add { name: name.clone(), kind, parent: parent.cloned(), settings: object(body.clone()) };
         // A rule has no name, so its value stands in for one.
         body[if kind == Kind::Rule { "value" } else { "name" }] = json!(name);
         (name, body, edit)
     }
 
-    fn changes(&mut self, kind: Kind) -> Value {
-        match kind {
+    fn changes(&mut self, shown: &Shown) -> Value {
+        if self.varies_settings && self.among([true, true, false]) {
+            return self.any_settings(shown.kind, &shown.view);
+        }
+        match shown.kind {
             Kind::LoadBalancer => json!({ "tags": [self.among(["red", "green", "blue"])] }),
             Kind::Listener => json!({ "connection_limit": self.among([None, Some(1000), Some(1001)]) }),
             Kind::Pool => json!({ "lb_algorithm": self.among(["ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP"]) }),
@@ -209,6 +232,15 @@ impl<'a> Workload<'a> {
             edits.extend([add_listener, add_pool, add_member, Edit::Bind { listener: listener_name, pool: pool_name }]);
         }
         post(Kind::LoadBalancer, "", body, edits, None)
+    }
+
+    /// It needs all that a host can lack.
+    pub fn create_udp_load_balancer(mut self) -> Call {
+        let (name, mut body, add) = self.new_resource(Kind::LoadBalancer, None);
+        let settings = object(json!({ "name": format!("udp-{name}"), "protocol": "UDP", "protocol_port": PORTS[0] }));
+        body["listeners"] = json!([settings]);
+        let listener = Edit::Add { name: format!("udp-{name}"), kind: Kind::Listener, parent: Some(name), settings };
+        post(Kind::LoadBalancer, "", body, vec![add, listener], None)
     }
 
     fn create(&mut self, kind: Kind, (parent, shown): Target) -> Call {
@@ -246,7 +278,7 @@ impl<'a> Workload<'a> {
             self.audit.of_kind(Kind::Pool).filter(|(_, pool)| pool.root == shown.root).nth(self.knob % 3)
         {
             (body["action"], body["redirect_pool_id"]) = (json!("REDIRECT_TO_POOL"), json!(pool.id));
-            edits.push(Edit::Set(policy, object(json!({ "redirect_pool_id": name }))));
+            edits.push(Edit::Set(policy, object(json!({ "action": body["action"], "redirect_pool_id": name }))));
         }
         post(Kind::Policy, "", body, edits, self.root_id(shown))
     }
@@ -315,20 +347,26 @@ impl<'a> Workload<'a> {
     /// A good change with a bad field after it, none of which may take effect.
     fn bad_input(&mut self) -> Option<Call> {
         let target = self.choose(|_| true)?;
-        let mut changes = self.changes(target.1.kind);
+        let mut changes = self.changes(target.1);
         changes["colour"] = json!("red");
         Some(Call { edits: vec![Edit::Invalid], ..self.update(target, changes) })
     }
 
     /// One command that changes every load balancer.
     fn change_routes(&mut self) -> Call {
-        let destination = self.among(["198.51.100.0/24", "203.0.113.0/24"]);
-        let changes = json!({ "host_routes": [{ "destination": destination, "nexthop": VIP_RANGE.hosts().next() }] });
+        let mut destination = self.among(["198.51.100.0/24", "203.0.113.0/24"]);
+        if self.varies_settings {
+            // Half of the members are in this one.
+            destination = self.among([destination, "192.0.2.0/30"]);
+        }
+        let routes = vec![json!({ "destination": destination, "nexthop": VIP_RANGE.hosts().next() })];
+        let changes = json!({ "host_routes": routes });
         Call {
             method: "PUT",
             path: format!("/network/v2.0/subnets/{}", self.door.vip_subnet),
             action: Some(Action::UpdateSubnet(self.door.vip_subnet, fields(&changes))),
             body: json!({ "subnet": changes }),
+            edits: vec![Edit::SetHostRoutes(routes)],
             ..Call::default()
         }
     }

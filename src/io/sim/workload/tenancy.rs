@@ -16,7 +16,12 @@ impl<'a> Workload<'a> {
             Entry::FlavorProfile => {
                 // The first zone has two hosts only when there are three.
                 let topology = if self.hosts >= 3 { self.among([PAIR, PAIR, "SINGLE"]) } else { "SINGLE" };
-                json!({ "flavor_data": json!({ "threads": self.among([2, 3]), "loadbalancer_topology": topology }).to_string() })
+                let mut terms = json!({ "threads": self.among([2, 3]), "loadbalancer_topology": topology });
+                if self.varies_settings {
+                    terms["max_connections"] = json!(self.among([None, Some(2_000)]));
+                    terms["memory_mb"] = json!(self.among([None, Some(4_096)]));
+                }
+                json!({ "flavor_data": terms.to_string() })
             }
             // Only the first zone is sure to have a host.
             Entry::ZoneProfile => json!({ "availability_zone_data": json!({ "compute_zone": ZONES[0] }).to_string() }),
@@ -84,7 +89,7 @@ impl<'a> Workload<'a> {
             let edits = vec![Edit::Remove { name: TENANT.into(), cascade: false }];
             return Call { method: "DELETE", path, edits, ..Call::default() };
         }
-        let mut limits = kind.defaults();
+        let mut limits = kind.defaults().clone();
         limits.extend(object(self.new_entry(Entry::Quota)));
         let body = json!({ "quota": limits });
         let edits = vec![Edit::Add { name: TENANT.into(), kind, parent: None, settings: limits }];

@@ -1,0 +1,91 @@
+//! Requests from the gateway, whose outcome on the fake network is held to the model's.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use crate::core::model::LoadBalancerId;
+use crate::io::sim::audit::Audit;
+use crate::io::sim::door::vip_bridge;
+use crate::io::sim::model::{Kind, Model, transport};
+use crate::io::sim::nodes::AgentNode;
+use crate::io::sim::request::{CLIENTS, Outcome, Request};
+use crate::io::sim::situations::{Situation, reach, reach_if};
+use crate::io::sim::workload::PORTS;
+
+/// At rest, every outcome is exactly the model's, for the members that are sick now.
+pub fn wrong_outcome(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<String> {
+    let sick = hosts[0].host.lock().proxies.sick_members.clone();
+    audit.of_kind(Kind::LoadBalancer).find_map(|(name, shown)| {
+        let (id, vip) = shown.balancer()?;
+        first_disagreement(model, (name, id, vip), hosts, Some(&sick), |expected, found| {
+            note(expected);
+            expected == found
+        })
+    })
+}
+
+/// Amid faults a request may fail, and a member's health may be out of date. But no copy that the gateway
+/// reaches may serve a request in a way that the model rules out.
+pub fn forbidden_outcome(
+    model: &Model,
+    subject: (&str, LoadBalancerId, IpAddr),
+    hosts: &[AgentNode],
+) -> Option<String> {
+    first_disagreement(model, subject, hosts, None, |expected, found| match (expected, found) {
+        (_, Outcome::Refused) => true,
+        (Outcome::Members(allowed), Outcome::Members(found)) => found.keys().all(|it| allowed.contains_key(it)),
+        _ => expected == found,
+    })
+}
+
+fn first_disagreement(
+    model: &Model,
+    (name, id, vip): (&str, LoadBalancerId, IpAddr),
+    hosts: &[AgentNode],
+    sick: Option<&BTreeSet<IpAddr>>,
+    agree: impl Fn(&Outcome, &Outcome) -> bool,
+) -> Option<String> {
+    let view = hosts[0].fabric.view();
+    let holders = view.holders(view.client(0, &vip_bridge()), vip);
+    let requests = requests(model, name, vip);
+    holders.into_iter().filter(|(_, owner)| *owner == id.into()).find_map(|(host, _)| {
+        requests.iter().find_map(|request| {
+            let (expected, found) = (model.outcome(name, request, sick), view.0[host].outcome(id, request));
+            let on = &hosts[host].name;
+            (!agree(&expected, &found)).then(|| format!("{name} on {on} gives {request:?} {found:?}, not {expected:?}"))
+        })
+    })
+}
+
+/// One to every port that the workload uses. To each listener, also one from each client for each of its rules.
+fn requests(model: &Model, name: &str, vip: IpAddr) -> Vec<Request> {
+    let request = |client: usize, transport, port, word: &str| {
+        Request::with_word(CLIENTS[client].into(), transport, SocketAddr::new(vip, port), word)
+    };
+    let mut requests = Vec::new();
+    for transport in ["tcp", "udp", "sctp"] {
+        requests.extend(PORTS.map(|port| request(0, transport, port, "plain")));
+    }
+    for (name, listener) in model.children(name, Kind::Listener) {
+        let port = listener.get("protocol_port").as_u64().and_then(|port| port.try_into().ok()).unwrap_or_default();
+        let rules = model.children(name, Kind::Policy).flat_map(|(policy, _)| model.children(policy, Kind::Rule));
+        for word in rules.map(|(value, _)| value.as_str()).chain(["plain"]) {
+            requests.extend([0, 1].map(|client| request(client, transport(listener.text("protocol")), port, word)));
+        }
+    }
+    requests
+}
+
+fn note(outcome: &Outcome) {
+    match outcome {
+        Outcome::Refused => {}
+        Outcome::Rejected => reach(Situation::RequestRejected),
+        Outcome::Redirected { .. } => reach(Situation::RequestRedirected),
+        Outcome::Members(members) => {
+            for hop in members.values().flatten() {
+                reach_if(hop.via.is_none(), Situation::MemberReachedOnItsSubnet);
+                reach_if(hop.via.is_some() && hop.destination.prefix_len() > 0, Situation::HostRouteTaken);
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! No field of a request goes unchecked.
+//!
+//! A field that the model follows is compared with the API after every step, and with the hosts unless
+//! `checks/service.rs` says that it is not for them. So it is enough that the model follows each, through two values.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::audit::Audit;
+use super::model::Kind;
+use super::scenario::{Scenario, Step};
+use super::workload::Intent::*;
+use super::world::World;
+use crate::io::http::octavia_forms as forms;
+
+/// These say which resource is meant, or hold other resources.
+const STRUCTURE: [&str; 13] = [
+    "name",
+    "value",
+    "tenant_id",
+    "project_id",
+    "loadbalancer_id",
+    "listener_id",
+    "pool_id",
+    "listeners",
+    "pools",
+    "members",
+    "healthmonitor",
+    "l7policies",
+    "rules",
+];
+/// The API takes only one value for these.
+const CONSTANT: [&str; 2] = ["vip_qos_policy_id", "request_sriov"];
+/// `docs/simulation.md` lists these among what the model does not follow.
+const UNMODELLED: [&str; 6] =
+    ["provider", "vip_address", "vip_subnet_id", "vip_network_id", "vip_port_id", "vip_sg_ids"];
+
+fn fields_of_requests(kind: Kind) -> BTreeSet<String> {
+    let forms = match kind {
+        Kind::LoadBalancer => forms::LOAD_BALANCER,
+        Kind::Listener => forms::LISTENER,
+        Kind::Pool => forms::POOL,
+        Kind::Member => forms::MEMBER,
+        Kind::Monitor => forms::MONITOR,
+        Kind::Policy => forms::POLICY,
+        Kind::Rule => forms::RULE,
+        Kind::Catalog(_) => unreachable!(),
+    };
+    let fields = forms.into_iter().flat_map(|form| super::model::object(form()["properties"].take()));
+    let is_exempt = |field: &str| [&STRUCTURE[..], &CONSTANT, &UNMODELLED].concat().contains(&field);
+    fields.map(|(field, _)| field).filter(|field| !is_exempt(field)).collect()
+}
+
+fn note_values(audit: &Audit, values: &mut BTreeMap<(Kind, String), BTreeSet<String>>) {
+    for shown in audit.shown.values() {
+        for field in shown.kind.defaults().keys() {
+            values.entry((shown.kind, field.clone())).or_default().insert(shown.view[field].to_string());
+        }
+    }
+}
+
+#[test]
+fn the_model_follows_every_field_of_a_request() {
+    for kind in Kind::PARTS {
+        let mut fields = fields_of_requests(kind);
+        assert!(fields.contains("admin_state_up"), "{kind:?}");
+        fields.retain(|field| !kind.defaults().contains_key(field));
+        assert_eq!(fields, BTreeSet::new(), "add these of a {kind:?} to model/fields.rs");
+    }
+}
+
+#[test]
+fn the_workload_varies_every_field_that_the_model_follows() {
+    let intents = [
+        [CreateFromCatalog, StockCatalog, SetBackup, CreateListener, CreatePool, CreateMember, CreateMonitor]
+            .as_slice(),
+        &[CreatePolicy, CreatePolicy, CreateRule, Toggle, Toggle, Toggle, Update, Update, Update, Update],
+    ]
+    .concat();
+    let mut wanted: BTreeSet<(Kind, String)> =
+        Kind::PARTS.iter().flat_map(|kind| kind.defaults().keys().map(|field| (*kind, field.clone()))).collect();
+    let mut values = BTreeMap::new();
+    for seed in 0..40 {
+        let mut world = World::new(&Scenario { varies_settings: true, ..Scenario::quiet(seed, 1) }).unwrap();
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        for _ in 0..50 {
+            let intent = intents[dice.random_range(0..intents.len())];
+            world.apply(Step::Call { intent, pick: dice.random(), knob: dice.random(), over_http: true }).unwrap();
+            note_values(&world.audit, &mut values);
+        }
+        wanted.retain(|field| values.get(field).is_none_or(|values| values.len() < 2));
+        if wanted.is_empty() {
+            break;
+        }
+    }
+    assert_eq!(wanted, BTreeSet::new(), "vary these in workload/settings.rs");
+}

@@ -1,0 +1,57 @@
+//! What becomes of a request that has reached a host, by what that host holds.
+
+use std::net::IpAddr;
+
+use super::FakeHost;
+use super::kernel::Kernel;
+use crate::core::model::{Condition, LoadBalancerId, Verdict};
+use crate::core::protocol::LinkName;
+use crate::io::sim::request::{NextHop, Outcome, Request};
+
+impl FakeHost {
+    pub fn outcome(&self, id: LoadBalancerId, request: &Request) -> Outcome {
+        let listeners = self.service(id, request.to.ip()).unwrap_or_default();
+        let mut listeners = listeners.into_iter().map(|(listener, spec)| (&spec.listeners[&listener], spec));
+        let Some((listener, spec)) = listeners.find(|(listener, _)| {
+            listener.protocol.transport().as_str() == request.transport && u16::from(listener.port) == request.to.port()
+        }) else {
+            return Outcome::Refused;
+        };
+        let allowed = &listener.options.allowed_cidrs;
+        if !allowed.is_empty() && !allowed.iter().any(|range| range.contains(&request.client)) {
+            return Outcome::Refused;
+        }
+        let matches = |rule: &Condition| {
+            request.matches(rule.subject.as_str(), rule.comparison.as_str(), rule.key.as_deref(), rule.pattern())
+                != rule.invert
+        };
+        let policy = listener.policies.iter().find(|policy| policy.conditions.iter().all(matches));
+        let redirected = |code, location| Outcome::Redirected { code: u64::from(code), location };
+        let pool = match policy.map(|policy| &policy.verdict) {
+            None => listener.default_pool,
+            Some(Verdict::Pool(pool)) => Some(*pool),
+            Some(Verdict::Reject) => return Outcome::Rejected,
+            Some(Verdict::Url(url, code)) => return redirected(u16::from(*code), url.to_string()),
+            Some(Verdict::Prefix(url, code)) => return redirected(u16::from(*code), format!("{url}{}", request.path)),
+        };
+        let members = pool.and_then(|pool| spec.pools.get(&pool)).map(|pool| self.choices(spec, pool));
+        Outcome::Members(members.into_iter().flatten().map(|it| (it, self.kernel.next_hop(id, it.ip()))).collect())
+    }
+}
+
+impl Kernel {
+    /// The longest match among a namespace's subnets and routes, if its link is wired.
+    fn next_hop(&self, id: LoadBalancerId, to: IpAddr) -> Option<NextHop> {
+        let namespace = self.namespaces.iter().find(|namespace| namespace.owner == id)?;
+        let mut routes: Vec<(&LinkName, NextHop)> = Vec::new();
+        for (name, link) in &namespace.links {
+            routes.extend(link.addresses.iter().map(|own| (name, NextHop { destination: own.trunc(), via: None })));
+        }
+        for route in &namespace.routes {
+            routes.push((&route.link, NextHop { destination: route.destination, via: Some(route.via) }));
+        }
+        routes.retain(|(_, hop)| hop.destination.contains(&to));
+        let (link, hop) = routes.into_iter().max_by_key(|(_, hop)| hop.destination.prefix_len())?;
+        self.plug_of(namespace.serial, link).map(|_| hop)
+    }
+}

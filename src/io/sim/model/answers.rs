@@ -1,0 +1,103 @@
+//! What the model says must become of a client's request.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::{Kind, Model, Name, Resource, transport};
+use crate::io::sim::door::{FAR_RANGE, VIP_RANGE};
+use crate::io::sim::request::{NextHop, Outcome, Request};
+
+impl Model {
+    /// `sick` has the addresses that fail their checks. Where that is not known, any member with a weight may answer.
+    pub fn outcome(&self, load_balancer: &str, request: &Request, sick: Option<&BTreeSet<IpAddr>>) -> Outcome {
+        let takes_it = |(_, listener): &(&Name, &Resource)| {
+            transport(listener.text("protocol")) == request.transport
+                && listener.get("protocol_port") == request.to.port()
+        };
+        let Some((name, listener)) = self.open_listeners(load_balancer).find(takes_it) else { return Outcome::Refused };
+        let has_client = |range: &Value| parsed::<IpNet>(range).is_some_and(|range| range.contains(&request.client));
+        if listener.get("allowed_cidrs").as_array().is_some_and(|ranges| !ranges.iter().any(has_client)) {
+            return Outcome::Refused;
+        }
+        let matches = |(value, rule): (&Name, &Resource)| {
+            let is_match =
+                request.matches(rule.text("type"), rule.text("compare_type"), rule.get("key").as_str(), value);
+            rule.get("invert") != is_match
+        };
+        let mut policies = self.policies_in_force(name).into_iter();
+        let Some((_, policy)) = policies.find(|(name, _)| self.enabled(name, Kind::Rule).all(matches)) else {
+            return self.members_of(listener.text("default_pool_id"), sick);
+        };
+        let code = policy.get("redirect_http_code").as_u64().unwrap_or_default();
+        match policy.text("action") {
+            "REDIRECT_TO_POOL" => self.members_of(policy.text("redirect_pool_id"), sick),
+            "REDIRECT_TO_URL" => Outcome::Redirected { code, location: policy.text("redirect_url").into() },
+            "REDIRECT_PREFIX" => {
+                Outcome::Redirected { code, location: [policy.text("redirect_prefix"), &request.path].concat() }
+            }
+            _ => Outcome::Rejected,
+        }
+    }
+
+    pub fn enabled<'a>(&'a self, parent: &'a str, kind: Kind) -> impl Iterator<Item = (&'a Name, &'a Resource)> {
+        self.children(parent, kind).filter(|(_, child)| child.is_enabled())
+    }
+
+    pub fn open_listeners<'a>(&'a self, load_balancer: &'a str) -> impl Iterator<Item = (&'a Name, &'a Resource)> {
+        let is_enabled = self.resources.get(load_balancer).is_some_and(Resource::is_enabled);
+        self.enabled(load_balancer, Kind::Listener).filter(move |_| is_enabled)
+    }
+
+    /// Those that can match, in the order in which they are tried.
+    pub fn policies_in_force<'a>(&'a self, listener: &'a str) -> Vec<(&'a Name, &'a Resource)> {
+        let has_a_rule = |(name, _): &(&Name, &Resource)| self.enabled(name, Kind::Rule).next().is_some();
+        let mut policies: Vec<_> = self.enabled(listener, Kind::Policy).filter(has_a_rule).collect();
+        policies.sort_by_key(|(_, policy)| policy.get("position").as_u64());
+        policies
+    }
+
+    /// Those of an enabled pool that take new clients while they are healthy.
+    pub fn weighted_members<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Resource> {
+        let is_enabled = self.resources.get(pool).is_some_and(Resource::is_enabled);
+        let members = self.enabled(pool, Kind::Member).map(|(_, member)| member);
+        members.filter(move |member| is_enabled && member.get("weight") != 0)
+    }
+
+    fn members_of(&self, pool: &str, sick: Option<&BTreeSet<IpAddr>>) -> Outcome {
+        let mut members: Vec<&Resource> = self.weighted_members(pool).collect();
+        if let Some(sick) = sick {
+            let is_checked = self.enabled(pool, Kind::Monitor).next().is_some();
+            members.retain(|member| {
+                let checked_at = parsed(member.get("monitor_address")).or(parsed(member.get("address")));
+                !is_checked || checked_at.is_none_or(|address| !sick.contains(&address))
+            });
+            if members.iter().any(|member| member.get("backup") == false) {
+                members.retain(|member| member.get("backup") == false);
+            }
+        }
+        let reached = |member: &Resource| {
+            let (address, port) = (parsed(member.get("address"))?, member.get("protocol_port").as_u64()?);
+            Some((SocketAddr::new(address, port.try_into().ok()?), self.next_hop(address)))
+        };
+        Outcome::Members(members.into_iter().filter_map(reached).collect())
+    }
+
+    /// A member with an address in the far subnet always names that subnet, so its load balancer has a port there.
+    fn next_hop(&self, member: IpAddr) -> Option<NextHop> {
+        if FAR_RANGE.contains(&member) {
+            return Some(NextHop { destination: FAR_RANGE, via: None });
+        }
+        let host_route = self.host_routes.iter().find_map(|route| {
+            let destination = parsed::<IpNet>(&route["destination"]).filter(|range| range.contains(&member))?;
+            Some(NextHop { destination, via: parsed(&route["nexthop"]) })
+        });
+        host_route.or(Some(NextHop { destination: IpNet::default(), via: VIP_RANGE.hosts().next() }))
+    }
+}
+
+fn parsed<T: std::str::FromStr>(value: &Value) -> Option<T> {
+    value.as_str()?.parse().ok()
+}
