@@ -37,8 +37,9 @@ impl Snapshot {
 
         let requests = outcomes.all_responses().saturating_add(outcomes.response_errors);
         // haproxy counts each attempt as a connection. Where it reads HTTP, only an answer shows that one went well.
+        let reads_http = || self.records.listeners_of(member.pool).iter().all(|it| it.protocol.reads_http());
         let attempts = match requests {
-            0 => counted.total_connections.max(outcomes.connect_failures),
+            0 if !reads_http() => counted.total_connections.max(outcomes.connect_failures),
             _ => requests.saturating_add(outcomes.connect_failures),
         };
         if !is_notable(outcomes.errors(), attempts) {

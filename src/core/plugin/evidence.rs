@@ -9,6 +9,7 @@ use std::time::Duration;
 use imbl::OrdMap;
 
 use super::registry::Session;
+use super::stale_copies::MovedPorts;
 use super::{Effect, Plugin, Timer};
 use crate::core::model::*;
 use crate::core::protocol::*;
@@ -43,15 +44,6 @@ pub enum Cut {
     Unconfirmed,
 }
 
-/// A copy that was moved away from a silent agent on a physical network, where nothing can fence it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StaleCopy {
-    pub host: HostName,
-    pub applied: Generation,
-    /// Otherwise its host runs, and no witness has asked the network.
-    pub answers: bool,
-}
-
 /// The witnesses' findings, by host and network.
 #[derive(Default)]
 struct Findings<'a> {
@@ -62,8 +54,7 @@ struct Findings<'a> {
     uplink_faults: BTreeMap<(&'a HostName, HostNetwork), &'a str>,
     /// Each with the witness and the network of the probe.
     copies: Vec<(Id<Placement>, Reach, (&'a HostName, HostNetwork))>,
-    /// `None` while the probe has no result yet.
-    moved: BTreeMap<&'a Neighbour, Option<Reach>>,
+    moved: MovedPorts<'a>,
 }
 
 impl Plugin {
@@ -98,7 +89,7 @@ impl Plugin {
         }
         self.note_changes(&before, &evidence);
         self.state.evidence = Arc::new(evidence);
-        self.find_stale_copies(&findings);
+        self.find_stale_copies(&findings.moved);
         let troubles = |evidence: &Evidence| {
             let hosts = evidence.hosts.iter().filter(|(_, host)| !host.cuts.is_empty());
             let copies = evidence.copies.iter().filter(|(_, reach)| **reach != Reach::Answered);
@@ -201,40 +192,6 @@ impl Plugin {
             evidence.runs &= !evidence.is_gone;
         }
         hosts
-    }
-
-    fn find_stale_copies(&mut self, findings: &Findings) {
-        let mut stale = OrdMap::new();
-        for leftover in self.state.records.all::<Leftover>().filter(|it| !self.state.is_alive(it.agent)) {
-            let Some((_, port)) = self.state.records.successor_of(leftover) else { continue };
-            let copy = match findings.moved.get(&port) {
-                Some(Some(Reach::AnsweredTwice)) => self.stale_copy(leftover, true),
-                Some(Some(_)) => None,
-                Some(None) | None => self.stale_copy(leftover, false),
-            };
-            stale.extend(copy.map(|copy| (leftover.load_balancer, copy)));
-        }
-        self.state.stale_copies = stale;
-    }
-
-    /// After a move, until the network has been asked.
-    pub(super) fn suspect_stale_copy(&mut self, id: LoadBalancerId) {
-        let mut left = self.state.records.under::<Leftover, _>(id).filter(|it| !self.state.is_alive(it.agent));
-        let suspect = left.find_map(|leftover| self.stale_copy(leftover, false));
-        drop(left);
-        if let Some(suspect) = suspect {
-            self.state.stale_copies.entry(id).or_insert(suspect);
-            self.review_soon();
-        }
-    }
-
-    fn stale_copy(&self, leftover: &Leftover, answers: bool) -> Option<StaleCopy> {
-        let physical = self.state.records.physical(leftover.ports.first()?.network)?;
-        let host = self.state.evidence.hosts.get(&leftover.host);
-        let may_answer =
-            host.is_some_and(|it| it.runs && !it.cuts.contains_key(&HostNetwork::carrying(Some(physical))));
-        let applied = leftover.replaced?.applied;
-        (answers || may_answer).then(|| StaleCopy { host: leftover.host.clone(), applied, answers })
     }
 
     fn note_changes(&mut self, before: &Evidence, after: &Evidence) {

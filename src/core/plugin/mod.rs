@@ -22,6 +22,7 @@ mod serving;
 mod settle;
 mod snapshot;
 mod spec;
+mod stale_copies;
 mod statistics;
 mod status;
 #[cfg(test)]

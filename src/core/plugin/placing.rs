@@ -210,19 +210,30 @@ impl Plugin {
             }
             _ => {}
         }
+        let outcome = self.describe_placing(id, placement, placing);
         self.change(|transaction| transaction.place(id, placement, placing));
         if placing == Placing::HandOver {
-            self.suspect_stale_copy(id);
+            self.recheck_stale_copies(id);
         }
-
-        match placing {
-            Placing::HandOver => self.note_outcome(id, "It was moved to another host.".into()),
-            Placing::Lose => self.note_outcome(id, "It lost one of its two copies with its host.".into()),
-            _ => {}
-        }
+        outcome.into_iter().for_each(|words| self.note_outcome(id, words));
         if let Placing::Assign(agent) = placing {
             self.enqueue(agent, id);
         }
+    }
+
+    /// For its history, while the cause can still be seen.
+    fn describe_placing(&self, id: LoadBalancerId, placement: Id<Placement>, placing: Placing) -> Option<String> {
+        let records = &self.state.records;
+        let load_balancer = records.get(id)?;
+        let copy = load_balancer.placements.iter().find(|copy| copy.id == placement)?;
+        let from = records.host_of(copy.agent?)?;
+        let outcome = match placing {
+            Placing::HandOver => format!("It was moved from {from} to {}.", records.host_of(copy.successor?)?),
+            Placing::Lose => format!("It lost its copy on {from}."),
+            _ => return None,
+        };
+        let cause = self.state.copy_faults(load_balancer).or_else(|| self.state.why_to_leave(load_balancer));
+        Some(cause.into_iter().fold(outcome, |outcome, cause| format!("{outcome} {cause}")))
     }
 
     /// A successor has applied a generation, `whole` or with parts that haproxy refused.

@@ -72,7 +72,7 @@ impl Snapshot {
     }
 
     /// Why each of its copies that is placed and does not serve fails to.
-    fn copy_faults(&self, load_balancer: &LoadBalancer) -> Option<String> {
+    pub(super) fn copy_faults(&self, load_balancer: &LoadBalancer) -> Option<String> {
         self.describe_copies(load_balancer, |state| match state {
             CopyState::Unknown => Some("is not answering.".into()),
             CopyState::Unreachable { words, .. } => Some(format!("{words}.")),
@@ -89,7 +89,7 @@ impl Snapshot {
     }
 
     /// Why it should leave a host that is otherwise well.
-    pub(super) fn why_to_leave(&self, load_balancer: &LoadBalancer) -> String {
+    pub(super) fn why_to_leave(&self, load_balancer: &LoadBalancer) -> Option<String> {
         let reason = |copy: &Placement| {
             let agent = self.records.get(copy.agent?)?;
             let words = match self.records.unmapped_network(copy, agent) {
@@ -99,7 +99,7 @@ impl Snapshot {
             };
             Some(format!("Its host, {}, {words}.", agent.profile.host))
         };
-        load_balancer.placements.iter().find_map(reason).unwrap_or_else(|| "It should leave its host.".into())
+        load_balancer.placements.iter().find_map(reason)
     }
 
     fn describe_copies(&self, it: &LoadBalancer, words: impl Fn(CopyState) -> Option<String>) -> Option<String> {
@@ -115,7 +115,8 @@ impl Snapshot {
     pub(super) fn missing_copy(&self, load_balancer: &LoadBalancer) -> Option<String> {
         let is_unplaced = load_balancer.placements.iter().any(|placement| placement.agent.is_none());
         let obstacle = self.obstacles.get(&load_balancer.id).map_or("It waits for a host.", |reason| reason);
-        let stale = || self.stale_copies.get(&load_balancer.id).filter(|it| it.answers).map(|it| stale_words(&it.host));
+        let stale =
+            || self.stale_copies.get(&load_balancer.id).filter(|it| it.is_known_to_answer()).map(|it| it.reason());
         self.copy_faults(load_balancer).or_else(|| is_unplaced.then(|| obstacle.into())).or_else(stale)
     }
 
@@ -135,13 +136,6 @@ impl Snapshot {
         let proxy_down = self.observation(load_balancer).is_some_and(|observation| observation.proxy_down);
         proxy_down.then(|| format!("Its proxy has stopped, and is being restarted on {host}."))
     }
-}
-
-pub(super) fn stale_words(host: &HostName) -> String {
-    format!(
-        "Its old copy on {host} still answers on the physical network, and takes no changes. \
-         Start the agent there, or take that host off the network."
-    )
 }
 
 impl Records {

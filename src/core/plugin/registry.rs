@@ -52,7 +52,7 @@ impl Plugin {
     }
 
     pub(super) fn on_hello(&mut self, link: LinkId, key: Option<PublicKey>, hello: Hello) {
-        let host = &hello.profile.host;
+        let host = hello.profile.host.clone();
         if self.state.records.find::<HostKey>(Key::Host(host.clone())).map(|known| &known.key) != key.as_ref() {
             self.effects.push(Effect::Send(link, ToAgent::Refused(Refusal::HostNameTaken(host.clone()).to_string())));
             return self.close(link);
@@ -83,6 +83,8 @@ impl Plugin {
         self.sessions.insert(agent, session);
         self.links.insert(link, agent);
         self.hear(agent);
+        let left = self.state.records.by_key::<Leftover>(Key::Host(host)).map(|leftover| leftover.load_balancer);
+        Vec::from_iter(left).into_iter().for_each(|id| self.recheck_stale_copies(id));
         self.effects.push(Effect::Send(link, ToAgent::Welcome(self.epoch, self.state.settings.heartbeat)));
     }
 

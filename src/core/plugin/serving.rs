@@ -153,14 +153,11 @@ impl Snapshot {
         } else {
             return None;
         };
-        let mut text = text.to_owned();
         // The status's reason may be only that of a pending change.
-        for reason in [self.outage(it), it.status(self).reason].into_iter().flatten() {
-            if !text.contains(&reason) {
-                text = format!("{text} {reason}");
-            }
-        }
-        Some(Serving::new(ServingStatus::NotServing, it, text))
+        let reason = it.status(self).reason;
+        let outage = self.outage(it).filter(|outage| reason.as_ref().is_none_or(|reason| !reason.contains(outage)));
+        let sentences: Vec<String> = [Some(text.into()), outage, reason].into_iter().flatten().collect();
+        Some(Serving::new(ServingStatus::NotServing, it, sentences.join(" ")))
     }
 
     pub(super) fn unheard(&self, it: &LoadBalancer) -> Option<Serving> {

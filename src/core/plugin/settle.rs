@@ -127,7 +127,9 @@ impl Plugin {
         let records = &self.state.records;
         let addresses = records.get(id).into_iter().flat_map(Leftover::fixed_ips);
         let holders: Vec<Holder> = addresses.filter_map(|ip| records.find::<Port>(ip.key())?.held_by).collect();
+        let left_by = records.get(id).map(|leftover| leftover.load_balancer);
         self.state.records.remove(id);
+        left_by.into_iter().for_each(|load_balancer| self.recheck_stale_copies(load_balancer));
         for Holder { load_balancer, .. } in holders {
             if self.state.records.get(load_balancer).is_some_and(LoadBalancer::is_pending) {
                 self.pursue(load_balancer);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 
 use super::Settings;
-use super::evidence::{Evidence, StaleCopy};
+use super::evidence::Evidence;
+use super::stale_copies::StaleCopy;
 use crate::core::model::*;
 use crate::core::protocol::{AccessLine, Gauges, Measurement, Observation};
 use crate::core::state::Records;

@@ -4,7 +4,6 @@
 //! whether it is alive.
 
 use super::Snapshot;
-use super::reachability::stale_words;
 use crate::core::model::*;
 use crate::core::protocol::Health;
 
@@ -47,7 +46,8 @@ impl Tracked for LoadBalancer {
             .or_else(|| snapshot.host_trouble(self))
             .or_else(rejection);
         if let Some(why) = snapshot.stranded.get(&self.id) {
-            let cause = status.reason.take().unwrap_or_else(|| snapshot.why_to_leave(self));
+            let cause = status.reason.take().or_else(|| snapshot.why_to_leave(self));
+            let cause = cause.as_deref().unwrap_or("It should leave its host.");
             status.reason = Some(format!("{cause} {why}"));
         }
         status
@@ -222,16 +222,7 @@ impl Snapshot {
         if life.changed <= parent.applied() && !parent.deleted {
             let stale = self.stale_copies.get(&parent.id);
             if let Some(stale) = stale.filter(|stale| life.changed.min(parent.requested) > stale.applied) {
-                return match stale.answers {
-                    true => Status::error(stale_words(&stale.host)),
-                    false => Status {
-                        provisioning: ProvisioningStatus::PendingUpdate,
-                        reason: Some(format!(
-                            "It is not known yet whether its old copy on {} still answers.",
-                            stale.host
-                        )),
-                    },
-                };
+                return stale.status();
             }
             return match within.and_then(|part| parent.rejection(part)) {
                 Some(rejected) if life.changed > rejected.applied => Status::error(rejected.reason.clone()),

@@ -20,7 +20,10 @@ const FAILING: usize = 0b101_1010;
 
 impl World<'_> {
     pub(super) fn check_diagnosis(&mut self) -> Checked<()> {
-        self.turn_access_logs_on()?;
+        // Lines that a dead proxy has left with the controller would not outlast it.
+        self.set_access_logs(false)?;
+        self.run_for(STATISTICS_LIMIT)?;
+        self.set_access_logs(true)?;
         // An agent's first reading is only its baseline.
         self.run_for(STATISTICS_LIMIT)?;
         self.take_failed_members();
@@ -52,10 +55,10 @@ impl World<'_> {
         self.converge()
     }
 
-    fn turn_access_logs_on(&mut self) -> Checked<()> {
+    fn set_access_logs(&mut self, on: bool) -> Checked<()> {
         let listeners = self.audit.of_kind(Kind::Listener).filter(|(_, it)| transport(it.text("protocol")) == "tcp");
         for (name, shown) in listeners.map(|(name, shown)| (name.clone(), shown.clone())).collect::<Vec<_>>() {
-            self.call(true, |workload| Some(workload.update((&name, &shown), json!({ "access_log": true }))))?;
+            self.call(true, |workload| Some(workload.update((&name, &shown), json!({ "access_log": on }))))?;
         }
         self.converge()
     }

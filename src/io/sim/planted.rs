@@ -60,6 +60,8 @@ listed! {
         SkipTheFoldedChange,
         /// A pair is ACTIVE as soon as one copy has a change.
         ActiveAfterOneCopy,
+        /// A change is ACTIVE while the copy that a move has replaced still serves without it.
+        OldCopyIsForgotten,
         /// An inventory is believed by generation, without the digest.
         TrustTheGenerationAlone,
         /// An inventory that is in step is still answered with orders.

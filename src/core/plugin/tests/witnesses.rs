@@ -105,18 +105,18 @@ impl Site {
 #[test]
 fn a_copy_that_serves_stays_without_its_agent_until_an_administrator_moves_it() {
     let mut site = Site::new("abc");
-    let id = deploy(&mut site.rig, json!({}));
-    site.heard = "bc";
+    let [_, id] = [(); 2].map(|()| deploy(&mut site.rig, json!({})));
+    site.heard = "ac";
     site.wait(300);
-    assert_eq!(site.state(id), ("a".into(), Active, OperatingStatus::Online));
-    site.assert_reason_has(id, "Its host, a, runs, but the agent there is not answering.");
+    assert_eq!(site.state(id), ("b".into(), Active, OperatingStatus::Online));
+    site.assert_reason_has(id, "Its host, b, runs, but the agent there is not answering.");
 
     site.rig.listener(id, "TCP", 81);
     site.wait(31);
-    assert_eq!(site.state(id), ("a".into(), Error, OperatingStatus::Online));
+    assert_eq!(site.state(id), ("b".into(), Error, OperatingStatus::Online));
     site.rig.run::<LoadBalancer>(Action::FailOver(id, None)).unwrap();
     answer(&mut site.rig);
-    assert_eq!(site.state(id), ("b".into(), Active, OperatingStatus::Online));
+    assert_eq!(site.state(id), ("c".into(), Active, OperatingStatus::Online));
 }
 
 #[test]
@@ -127,6 +127,9 @@ fn a_dead_host_is_given_up_before_its_agent_counts_as_down() {
     site.lose_power('a');
     site.wait(2);
     assert_eq!(hosts(&site.rig, id), "ab");
+    answer(&mut site.rig);
+    let history = json!(Vec::from_iter(site.rig.records().under::<Happening, _>(id))).to_string();
+    assert!(history.contains("It was moved from a to b. Its host, a, does not answer"), "{history}");
 }
 
 #[test]
@@ -313,6 +316,31 @@ fn no_change_is_active_while_an_old_copy_answers_on_a_physical_network() {
     site.copies = Some(Reach::Answered);
     site.wait(1);
     assert_eq!(site.state(id), ("b".into(), Active, OperatingStatus::Online));
+}
+
+/// "a" is the network's gateway, and "b" gets a machine.
+#[test]
+fn no_change_is_active_while_an_old_copy_may_serve_the_machines_on_its_host() {
+    for (index, host, others) in [(0, 'a', "bc"), (1, 'b', "ac")] {
+        let mut site = Site::new("abc");
+        let id = [(); 2].map(|()| deploy(&mut site.rig, json!({})))[index];
+        let network = site.rig.records().get(id).unwrap().vips[0].network;
+        let machine = json!({ "network_id": network, "binding:host_id": "b" });
+        site.rig.run::<Port>(Action::CreatePort(fields(machine))).unwrap();
+        site.heard = others;
+        site.wait(10);
+        site.rig.run::<LoadBalancer>(Action::FailOver(id, None)).unwrap();
+        answer(&mut site.rig);
+        assert_eq!(site.state(id), ("c".into(), Active, OperatingStatus::Online));
+
+        let listener = site.rig.listener(id, "TCP", 81);
+        answer(&mut site.rig);
+        assert_eq!((site.rig.status(id), site.rig.status(listener)), (Some(Error), Some(Error)));
+        site.assert_reason_has(id, &format!("Its old copy on {host} may still serve the machines on that host"));
+        site.lose_power(host);
+        site.wait(3);
+        assert_eq!(site.rig.status(id), Some(Active));
+    }
 }
 
 #[test]

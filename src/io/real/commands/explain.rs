@@ -23,7 +23,9 @@ pub async fn run(api: &Api, name: &str, json: bool) -> Outcome {
         );
     } else {
         let state = match view["serving_status"].as_str() {
+            Some("NOT_SERVING") if !is_serving => "is not serving",
             _ if !is_serving => "is not fully serving",
+            _ if view["provisioning_status"] == "ERROR" => "is in ERROR, and lacks its latest change",
             Some("PENDING") => "is not known to serve yet",
             Some("UNKNOWN") => "has no known problem",
             _ => "is serving",

@@ -163,7 +163,7 @@ impl Watch {
                 watched.check_active(audit)?;
                 let is_whole = audit.shown.values().all(|part| part.root != *name || part.status() == "ACTIVE");
                 if (has_changed || !was_active) && is_whole && !self.forgotten.contains(&id) {
-                    let found = requests::forbidden_outcome(model, (name, id, vip), hosts);
+                    let found = requests::forbidden_outcome(model, (name, id, vip), hosts, door);
                     found
                         .map_or(Ok(()), |how| Err(Rule::RequestsMatchTheModel.broken(format!("ACTIVE, but {how}"))))?;
                 }

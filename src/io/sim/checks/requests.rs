@@ -5,56 +5,61 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::core::model::LoadBalancerId;
 use crate::io::sim::audit::Audit;
-use crate::io::sim::door::vip_bridge;
+use crate::io::sim::door::{Door, vip_bridge};
 use crate::io::sim::model::{Kind, Model, transport};
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::request::{CLIENTS, Outcome, Request};
 use crate::io::sim::situations::{Situation, reach, reach_if};
 use crate::io::sim::workload::PORTS;
 
+/// A load balancer's name, id and VIP.
+type Subject<'a> = (&'a str, LoadBalancerId, IpAddr);
+
 /// At rest, every outcome is exactly the model's, for the members that are sick now.
 pub fn wrong_outcome(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<String> {
     let sick = hosts[0].host.lock().proxies.sick_members.clone();
     audit.of_kind(Kind::LoadBalancer).find_map(|(name, shown)| {
         let (id, vip) = shown.balancer()?;
-        first_disagreement(model, (name, id, vip), hosts, Some(&sick), |expected, found| {
+        let mut found = disagreements(model, (name, id, vip), hosts, Some(&sick), |expected, found| {
             note(expected);
             expected == found
-        })
+        });
+        found.pop().map(|(_, how)| how)
     })
 }
 
 /// Amid faults a request may fail, and a member's health may be out of date. But no copy that the gateway
 /// reaches may serve a request in a way that the model rules out.
-pub fn forbidden_outcome(
-    model: &Model,
-    subject: (&str, LoadBalancerId, IpAddr),
-    hosts: &[AgentNode],
-) -> Option<String> {
-    first_disagreement(model, subject, hosts, None, |expected, found| match (expected, found) {
+pub fn forbidden_outcome(model: &Model, subject: Subject, hosts: &[AgentNode], door: &Door) -> Option<String> {
+    let found = disagreements(model, subject, hosts, None, |expected, found| match (expected, found) {
         (_, Outcome::Refused) => true,
         (Outcome::Members(allowed), Outcome::Members(found)) => found.keys().all(|it| allowed.contains_key(it)),
         _ => expected == found,
-    })
+    });
+    // A host whose agent is down may have been taken for dead, and the gateway may not have heard of that.
+    let is_alive = |host: &str| door.agents(&format!("host={host}")).iter().any(|agent| agent["alive"] == true);
+    found.into_iter().find(|(host, _)| is_alive(&hosts[*host].name)).map(|(_, how)| how)
 }
 
-fn first_disagreement(
+/// For each host at which the gateway reaches a copy, the first request whose outcome is wrong there.
+fn disagreements(
     model: &Model,
-    (name, id, vip): (&str, LoadBalancerId, IpAddr),
+    (name, id, vip): Subject,
     hosts: &[AgentNode],
     sick: Option<&BTreeSet<IpAddr>>,
     agree: impl Fn(&Outcome, &Outcome) -> bool,
-) -> Option<String> {
+) -> Vec<(usize, String)> {
     let view = hosts[0].fabric.view();
     let holders = view.holders(view.client(0, &vip_bridge()), vip);
     let requests = requests(model, name, vip);
-    holders.into_iter().filter(|(_, owner)| *owner == id.into()).find_map(|(host, _)| {
+    let first_on = |host: usize| {
         requests.iter().find_map(|request| {
             let (expected, found) = (model.outcome(name, request, sick), view.0[host].outcome(id, request));
-            let on = &hosts[host].name;
-            (!agree(&expected, &found)).then(|| format!("{name} on {on} gives {request:?} {found:?}, not {expected:?}"))
+            let how = || format!("{name} on {} gives {request:?} {found:?}, not {expected:?}", hosts[host].name);
+            (!agree(&expected, &found)).then(|| (host, how()))
         })
-    })
+    };
+    holders.into_iter().filter(|(_, owner)| *owner == id.into()).filter_map(|(host, _)| first_on(host)).collect()
 }
 
 /// One to every port that the workload uses. To each listener, also one from each client for each of its rules.

@@ -17,6 +17,7 @@ impl<'a> Workload<'a> {
         match self.among(["shared", "shared", "parentless", "foreign"]) {
             "shared" => {
                 let listeners = self.parts_of(&listener.root, Kind::Listener);
+                listeners.first()?;
                 body["loadbalancer_id"] = json!(self.among([true, false]).then(|| self.root_id(listener)));
                 body["listeners"] = listeners.iter().map(|(_, shown)| json!({ "id": shown.id })).collect();
                 let bind = |(name, _): &Target| Edit::Bind { listener: (*name).clone(), pool: pool.clone() };
