@@ -21,7 +21,7 @@ const CATCHES: &str = "sim-tests/planted.toml";
 #[command(group = ArgGroup::new("what").required(true))]
 struct Cli {
     /// Run the seeds from A up to, and without, B
-    #[arg(long, value_name = "A..B", value_parser = range, group = "what")]
+    #[arg(long, value_name = "A..B", value_parser = sim::parse_seeds, group = "what")]
     seeds: Option<Range<u64>>,
     /// Run one seed
     #[arg(long, value_name = "N", group = "what")]
@@ -32,8 +32,8 @@ struct Cli {
     /// Look for the first seed that catches each of these planted faults, or each of them all
     #[arg(long, value_name = "NAME", value_parser = bug, num_args = 0.., group = "what")]
     catch: Option<Vec<Bug>>,
-    /// Switch a planted fault on for the one seed or scenario
-    #[arg(long, value_name = "NAME", value_parser = bug, conflicts_with_all = ["seeds", "catch"])]
+    /// Switch a planted fault on
+    #[arg(long, value_name = "NAME", value_parser = bug, conflicts_with = "catch")]
     plant: Option<Bug>,
     /// Cut this many hosts off, let them call again together, and count the messages
     #[arg(long, value_name = "HOSTS", group = "what")]
@@ -54,11 +54,6 @@ struct Cli {
     /// Where a shrunk failure is kept
     #[arg(long, value_name = "DIR", default_value = "sim-tests/regressions")]
     keep_in: PathBuf,
-}
-
-fn range(text: &str) -> Result<Range<u64>, String> {
-    let range = text.split_once("..").and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
-    range.filter(|range| !range.is_empty()).ok_or_else(|| "expected a range such as 0..1000".into())
 }
 
 fn bug(name: &str) -> Result<Bug, String> {
@@ -170,11 +165,9 @@ fn report(tally: &Tally) -> anyhow::Result<()> {
 }
 
 fn keep(cli: &Cli, seed: u64, violation: &Violation) -> anyhow::Result<()> {
-    if violation.rule.is_about_the_cloud() {
-        return Ok(());
-    }
     eprintln!("shrinking seed {seed}");
-    let scenario = sim::shrink(Scenario::generate(seed), violation.rule);
+    let generate = if violation.rule.is_about_the_cloud() { Scenario::generate_in_cloud } else { Scenario::generate };
+    let scenario = sim::shrink(generate(seed), violation.rule);
     let file = cli.keep_in.join(format!("seed-{seed}.json"));
     std::fs::create_dir_all(&cli.keep_in)
         .and_then(|()| std::fs::write(&file, scenario.to_json()))

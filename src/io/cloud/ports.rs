@@ -119,7 +119,8 @@ impl Cloud {
             ports.extend(self.ports_with(&format!("security_groups={group}")).await?);
         }
         // A call that took effect late may have bound a port that was given back already.
-        for id in claim.brought.keys().filter(|id| !claim.wanted.ports.contains_key(id)) {
+        for id in claim.brought.keys().filter(|id| !claim.wanted.ports.contains_key(id) && !planted!(LateBindingStays))
+        {
             let found = self.ports_with(&format!("id={id}")).await?;
             ports.extend(found.into_iter().filter(|(_, port)| !gist(&port["binding:host_id"]).is_empty()));
         }

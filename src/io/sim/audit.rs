@@ -3,16 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use anyhow::{Context, ensure};
-use axum::body::Body;
-use axum::http::Request;
-use futures::FutureExt;
+use anyhow::ensure;
 use serde_json::{Value, json};
-use tower::ServiceExt;
 
-use super::door::{Account, Door};
+use super::api::{Fixtures, ReadApi};
 use super::model::{Entry, Kind, Model, Name, Resource, Settings, TENANT, object};
-use crate::core::model::{ApiFamily, Id, LoadBalancer, LoadBalancerId};
+use crate::core::model::{Id, LoadBalancerId};
 
 pub const LBAAS: &str = "/load-balancer/v2/lbaas";
 
@@ -91,83 +87,50 @@ pub struct Audit {
     pub ports: Vec<Value>,
     pub orphans: Vec<Value>,
     host_routes: Vec<Value>,
+    tenant_project: String,
     /// Those behind v1's pools, which Octavia's API does not show.
     pub of_v1: BTreeSet<LoadBalancerId>,
 }
 
-impl Door {
-    pub async fn request(&self, who: &Account, method: &str, path: &str, body: String) -> anyhow::Result<(u16, Value)> {
-        let request =
-            Request::builder().method(method).uri(path).header("x-auth-token", &who.token).body(Body::from(body))?;
-        let response = self.router.clone().oneshot(request).await?;
-        let status = response.status().as_u16();
-        let body = axum::body::to_bytes(response.into_body(), usize::MAX).await?;
-        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
-    }
-
-    /// Reads are served from a snapshot and never wait, so the simulation can stand still for one.
-    pub fn get(&self, path: &str, key: &str) -> anyhow::Result<Value> {
-        let read = || self.request(&self.admin, "GET", path, String::new()).now_or_never();
-        let (status, mut body) = tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), read)
-            .context("a read waited")??;
-        ensure!(status == 200, "GET {path} answered {status}: {body}");
-        Ok(body[key].take())
-    }
-
-    pub fn v1_load_balancers(&self) -> BTreeSet<LoadBalancerId> {
-        let snapshot = self.controller.snapshot();
-        let all = snapshot.iter().flat_map(|snapshot| snapshot.records.all::<LoadBalancer>());
-        all.filter(|it| it.family == ApiFamily::V1).map(|it| it.id).collect()
-    }
-
-    fn host_routes(&self) -> anyhow::Result<Vec<Value>> {
-        let mut subnet =
-            self.get(&format!("/network/v2.0/subnets/{}?fields=host_routes", self.vip_subnet), "subnet")?;
-        Ok(serde_json::from_value(subnet["host_routes"].take())?)
-    }
-
-    fn list(&self, path: &str, key: &str) -> anyhow::Result<Vec<Value>> {
-        Ok(serde_json::from_value(self.get(path, key)?)?)
-    }
-}
-
 impl Audit {
-    pub fn take(door: &Door) -> anyhow::Result<Self> {
+    pub fn take(api: &dyn ReadApi, fixtures: &Fixtures) -> anyhow::Result<Self> {
+        let subnet = api.get(&format!("/network/v2.0/subnets/{}?fields=host_routes", fixtures.vip_subnet), "subnet")?;
         let mut audit = Self {
             shown: BTreeMap::new(),
             catalog: BTreeMap::new(),
-            ports: door.list("/network/v2.0/ports?fields=id,fixed_ips,device_id,status", "ports")?,
-            orphans: door.list(&format!("{LBAAS}/orphans"), "orphans")?,
-            host_routes: door.host_routes()?,
-            of_v1: door.v1_load_balancers(),
+            ports: api.list("/network/v2.0/ports?fields=id,fixed_ips,device_id,status", "ports")?,
+            orphans: api.list(&format!("{LBAAS}/orphans"), "orphans")?,
+            host_routes: serde_json::from_value(subnet["host_routes"].clone())?,
+            tenant_project: fixtures.tenant_project.clone(),
+            of_v1: BTreeSet::new(),
         };
         for entry in Entry::ALL {
-            audit.read_catalog(door, *entry)?;
+            audit.read_catalog(api, *entry)?;
         }
-        audit.read(door, Kind::LoadBalancer, "", "vip_address,vip_subnet_id,vip_port_id,vip_sg_ids")?;
+        audit.read(api, Kind::LoadBalancer, "", "vip_address,vip_subnet_id,vip_port_id,vip_sg_ids")?;
         // Pools come before listeners, which refer to them.
-        audit.read(door, Kind::Pool, "", "loadbalancers")?;
-        audit.read(door, Kind::Listener, "", "loadbalancers")?;
-        audit.read(door, Kind::Monitor, "", "pools")?;
-        audit.read(door, Kind::Policy, "", "listener_id")?;
+        audit.read(api, Kind::Pool, "", "loadbalancers")?;
+        audit.read(api, Kind::Listener, "", "loadbalancers")?;
+        audit.read(api, Kind::Monitor, "", "pools")?;
+        audit.read(api, Kind::Policy, "", "listener_id")?;
         for (parent, kind, more) in [(Kind::Pool, Kind::Member, ""), (Kind::Policy, Kind::Rule, "value")] {
             for id in audit.of_kind(parent).map(|(_, parent)| parent.id.clone()).collect::<Vec<_>>() {
-                audit.read(door, kind, &id, more)?;
+                audit.read(api, kind, &id, more)?;
             }
         }
         Ok(audit)
     }
 
     /// `link` is the field that leads to the parent, unless the path names it.
-    fn read(&mut self, door: &Door, kind: Kind, parent_id: &str, link: &str) -> anyhow::Result<()> {
+    fn read(&mut self, api: &dyn ReadApi, kind: Kind, parent_id: &str, link: &str) -> anyhow::Result<()> {
         let fields: Vec<&str> = kind.defaults().keys().map(String::as_str).collect();
         let query = format!(
             "fields=id,name,provisioning_status,operating_status,status_reason,serving_status,{link},{}",
             fields.join(",")
         );
-        for mut view in door.list(&format!("{}?{query}", kind.path(parent_id)), &kind.plural())? {
+        for mut view in api.list(&format!("{}?{query}", kind.path(parent_id)), &kind.plural())? {
             if let Some(project) = view.get_mut("project_id") {
-                *project = json!(if *project == *door.tenant.caller.project { TENANT } else { "admin" });
+                *project = json!(if *project == self.tenant_project { TENANT } else { "admin" });
             }
             let parent = self
                 .name_of(view[link][0]["id"].as_str().or(view["listener_id"].as_str()).unwrap_or(parent_id))
@@ -184,14 +147,11 @@ impl Audit {
         Ok(())
     }
 
-    fn read_catalog(&mut self, door: &Door, entry: Entry) -> anyhow::Result<()> {
+    fn read_catalog(&mut self, api: &dyn ReadApi, entry: Entry) -> anyhow::Result<()> {
         let kind = Kind::Catalog(entry);
-        let query = if entry == Entry::Quota {
-            format!("project_id={}", door.tenant.caller.project)
-        } else {
-            "limit=99".into()
-        };
-        for view in door.list(&format!("{}?{query}", kind.path("")), &kind.plural())? {
+        let query =
+            if entry == Entry::Quota { format!("project_id={}", self.tenant_project) } else { "limit=99".into() };
+        for view in api.list(&format!("{}?{query}", kind.path("")), &kind.plural())? {
             let text = |fields: &[&str]| {
                 fields.iter().find_map(|field| view[field].as_str()?.rsplit('/').next()).map(String::from)
             };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::api::ReadApi;
 use super::audit::LBAAS;
 use super::checks::{self, Checked, Rule};
 use super::faults::Fault;

@@ -21,6 +21,17 @@ pub enum Answer {
     Unknown,
 }
 
+impl Answer {
+    pub fn of(status: u16, message: &str) -> Self {
+        match status {
+            200..300 => Self::Accepted,
+            503 if message.contains(&CommandError::Unknown.to_string()) => Self::Unknown,
+            503 => Self::NotStored,
+            _ => Self::Refused(status),
+        }
+    }
+}
+
 /// A call on its way into the controller's process.
 pub struct Job {
     number: u64,
@@ -51,13 +62,7 @@ impl Job {
         };
         reach_if(message.contains("quota"), Situation::QuotaMet);
         reach_if(message.contains("Policy does not allow"), Situation::TenantKeptOut);
-        let answer = match status {
-            200..300 => Answer::Accepted,
-            503 if message.contains(&CommandError::Unknown.to_string()) => Answer::Unknown,
-            503 => Answer::NotStored,
-            _ => Answer::Refused(status),
-        };
-        self.answers.lock().push((self.number, answer));
+        self.answers.lock().push((self.number, Answer::of(status, &message)));
     }
 }
 
@@ -143,6 +148,11 @@ impl Clients {
     fn on_answer(&mut self, number: u64, answer: Answer) -> Checked<()> {
         let Some(call) = self.under_way.remove(&number) else { return Ok(()) };
         tracing::info!("call {number}: {answer:?}");
+        self.learn(&call, answer)
+    }
+
+    /// Keeps the models that allow this answer, each as the call leaves it.
+    pub fn learn(&mut self, call: &Call, answer: Answer) -> Checked<()> {
         let mut next = Vec::new();
         for model in &self.possible {
             let prediction = model.predict(&call.edits);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::api::ReadApi;
 use super::audit::LBAAS;
 use super::calm::STATISTICS_LIMIT;
 use super::checks::{Checked, Rule};

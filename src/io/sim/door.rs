@@ -1,14 +1,20 @@
 //! How clients reach a controller, and what a new store is furnished with for them.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::Router;
+use axum::body::Body;
+use axum::http::Request;
+use futures::FutureExt;
 use ipnet::{IpNet, Ipv4Net};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+use tower::ServiceExt;
 
+use super::api::{Fixtures, ReadApi};
 use super::clients::Job;
 use super::model::{TENANT, object};
 use super::nodes::host_name;
@@ -26,7 +32,7 @@ use crate::io::http::{self, Api, Claims, Tokens};
 pub const VIP_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 26));
 pub const KEY: [u8; 32] = [0; 32];
 pub const FAR_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 88, 0, 0), 26));
-const SECOND_VIP_RANGE: &str = "fd77::/122";
+pub const SECOND_VIP_RANGE: &str = "fd77::/122";
 /// The name of the certificate that new listeners get. It also serves as an authority and as a revocation list.
 pub const FIXED_SECRET: &str = "fixed-secret";
 
@@ -49,14 +55,7 @@ pub struct Door {
     /// A member of another project.
     pub tenant: Account,
     pub jobs: mpsc::UnboundedSender<Job>,
-    pub vip_subnet: SubnetId,
-    /// On the same network, for additional VIPs.
-    pub second_vip_subnet: SubnetId,
-    /// On a network of its own, so a member there needs a port.
-    pub far_subnet: SubnetId,
-    /// It is also the external one.
-    pub far_network: NetworkId,
-    pub certificate: Id<Secret>,
+    pub fixtures: Fixtures,
 }
 
 impl Door {
@@ -89,12 +88,12 @@ impl Door {
         let subnet = |name, network, cidr: String| {
             store.named(name, json!({ "network_id": network, "cidr": cidr }), Action::CreateSubnet)
         };
-        let (far_subnet, second_vip_subnet) =
+        let (far_subnet, second_vip_subnet): (SubnetId, SubnetId) =
             (subnet("far", far, FAR_RANGE.to_string()).await?, subnet("second", near, SECOND_VIP_RANGE.into()).await?);
         let owner = ProjectId::from(project.uuid());
         let payload = certificate_with_key(0)? + REVOCATION_LIST;
         let secret = json!({ "payload": payload, "payload_content_type": "text/plain", "project_id": owner });
-        let certificate = store.named(FIXED_SECRET, secret, Action::CreateSecret).await?;
+        let certificate: Id<Secret> = store.named(FIXED_SECRET, secret, Action::CreateSecret).await?;
 
         let tokens = Tokens::new(&KEY, Duration::ZERO)?;
         let account = |name| {
@@ -119,12 +118,42 @@ impl Door {
                 Api::new(controller.clone(), tokens, process.clock(), process.seed(), None).without_threads(),
             ),
             jobs,
-            vip_subnet: Founding::subnet_id(VIP_RANGE),
-            second_vip_subnet,
-            far_subnet,
-            far_network: far,
-            certificate,
+            fixtures: Fixtures {
+                vip_subnet: Founding::subnet_id(VIP_RANGE).to_string(),
+                second_vip_subnet: second_vip_subnet.to_string(),
+                far_subnet: far_subnet.to_string(),
+                far_network: far.to_string(),
+                tenant_project: owner.to_string(),
+                certificate: certificate.to_string(),
+                has_real_peers: false,
+            },
         })
+    }
+
+    pub async fn request(&self, who: &Account, method: &str, path: &str, body: String) -> anyhow::Result<(u16, Value)> {
+        let request =
+            Request::builder().method(method).uri(path).header("x-auth-token", &who.token).body(Body::from(body))?;
+        let response = self.router.clone().oneshot(request).await?;
+        let status = response.status().as_u16();
+        let body = axum::body::to_bytes(response.into_body(), usize::MAX).await?;
+        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
+    }
+
+    pub fn v1_load_balancers(&self) -> BTreeSet<LoadBalancerId> {
+        let snapshot = self.controller.snapshot();
+        let all = snapshot.iter().flat_map(|snapshot| snapshot.records.all::<LoadBalancer>());
+        all.filter(|it| it.family == ApiFamily::V1).map(|it| it.id).collect()
+    }
+}
+
+impl ReadApi for Door {
+    /// Reads are served from a snapshot and never wait, so the simulation can stand still for one.
+    fn get(&self, path: &str, key: &str) -> anyhow::Result<Value> {
+        let read = || self.request(&self.admin, "GET", path, String::new()).now_or_never();
+        let (status, mut body) = tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), read)
+            .context("a read waited")??;
+        ensure!(status == 200, "GET {path} answered {status}: {body}");
+        Ok(body[key].take())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::api::ReadApi;
 use super::checks::Checked;
 use super::disk::Backup;
 use super::fake::Tampering;

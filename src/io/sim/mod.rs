@@ -14,6 +14,7 @@ macro_rules! listed {
     };
 }
 
+mod api;
 mod audit;
 mod calm;
 mod checks;
@@ -34,6 +35,7 @@ mod objections;
 pub mod parsers;
 mod planted;
 pub(super) mod process;
+pub mod remote;
 mod request;
 mod scenario;
 mod search;
@@ -50,13 +52,13 @@ mod world;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use checks::{Rule, Violation};
+pub use checks::{Checked, Rule, Violation};
 pub use cloud::fake as fake_cloud;
 pub use crowd::serve_with_fake_hosts;
 pub use faults::Fault;
 pub use planted::{Bug, Catch, plant, read_catches};
 pub use scenario::{Rates, Scenario, Step};
-pub use search::{Tally, first_catch, run_seed, run_seeds, shrink};
+pub use search::{Tally, first_catch, parse_seeds, run_seed, run_seeds, shrink};
 pub use situations::{Situation, trace_to_stdout};
 pub use storm::reconnect;
 pub use workload::Intent;

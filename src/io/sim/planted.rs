@@ -148,6 +148,8 @@ listed! {
         TrustAnUnansweredCall,
         /// The ports of a request that is still under way are deleted as unused.
         ForgetAnOpenIntent,
+        /// A caller's own port, which a late call has bound to a host again, is not given back again.
+        LateBindingStays,
     }
 }
 
@@ -161,7 +163,11 @@ impl Bug {
     }
 }
 
-/// For every later run on this thread.
+pub fn planted() -> Option<Bug> {
+    PLANTED.get()
+}
+
+/// For every later run that this thread starts.
 pub fn plant(bug: Option<Bug>) {
     PLANTED.set(bug);
 }

@@ -5,6 +5,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
+use super::cloud::CloudIntent;
 use super::faults::Fault;
 use super::workload::Intent;
 
@@ -26,6 +27,9 @@ pub struct Scenario {
     /// Calls set any field of a resource, and not only the few that make calls meet each other.
     #[serde(default)]
     pub varies_settings: bool,
+    /// The controller runs inside a fake OpenStack. Only the seed, the rates and the steps count there.
+    #[serde(default)]
+    pub in_cloud: bool,
     /// Calls that may be under way at once.
     pub clients: usize,
     pub rates: Rates,
@@ -72,6 +76,11 @@ pub enum Step {
         pick: u8,
         knob: u16,
         over_http: bool,
+    },
+    /// Inside OpenStack. The knob seeds the choice of what to work on, and of the values.
+    CloudCall {
+        intent: CloudIntent,
+        knob: u16,
     },
     Wait {
         ms: u32,
@@ -156,9 +165,27 @@ impl Scenario {
             drops_pings: seed % 13 == 6,
             clients: dice.random_range(1..=4),
             varies_settings: dice.random(),
+            in_cloud: false,
             rates,
             steps,
         }
+    }
+
+    /// A seed's run inside OpenStack.
+    pub fn generate_in_cloud(seed: u64) -> Self {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let mut rates = Rates::default();
+        for (rate, highest) in rates.each_mut().into_iter().zip([60, 30, 30, 100, 50, 100, 30]) {
+            *rate = if dice.random_bool(0.5) { dice.random_range(1..=highest) } else { 0 };
+        }
+        let mut intents = swarm(&mut dice, CloudIntent::ALL, 0.7);
+        intents.push(CloudIntent::Delete);
+        let mut steps = Vec::new();
+        for _ in 0..40 {
+            steps.push(Step::CloudCall { intent: one_of(&mut dice, &intents), knob: dice.random() });
+            steps.extend(one_of(&mut dice, &[None, Some(100), Some(500), Some(2_000)]).map(|ms| Step::Wait { ms }));
+        }
+        Self { in_cloud: true, rates, steps, ..Self::quiet(seed, 1) }
     }
 
     /// One client, one controller, and no steps or faults yet.
@@ -170,6 +197,7 @@ impl Scenario {
             has_old_agents: false,
             drops_pings: false,
             varies_settings: false,
+            in_cloud: false,
             clients: 1,
             rates: Rates::default(),
             steps: Vec::new(),

@@ -9,6 +9,7 @@ use std::time::Duration;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 
+use super::planted::planted;
 use super::{Bug, Rule, Scenario, Situation, Summary, Violation, plant, run};
 
 /// These seeds have a second run, inside OpenStack.
@@ -41,15 +42,22 @@ impl Tally {
     }
 }
 
+pub fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
+    let range = text.split_once("..").and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
+    range.filter(|range| !range.is_empty()).ok_or_else(|| "expected a range such as 0..1000".into())
+}
+
 pub fn run_seed(seed: u64) -> Summary {
     let mut summary = run(&Scenario::generate(seed));
     let (calls, simulated) = (summary.calls, summary.simulated);
     let long_enough = calls >= FEWEST_CALLS && simulated >= SHORTEST_RUN;
     summary.result =
         summary.result.and(Rule::RunsLongEnough.holds(long_enough, || format!("{calls} calls in {simulated:?}")));
-    if seed.is_multiple_of(INSIDE_A_CLOUD_EVERY) {
-        summary.result = summary.result.and_then(|()| super::cloud::run(seed));
-        super::situations::take_reached()
+    if seed.is_multiple_of(INSIDE_A_CLOUD_EVERY) && summary.result.is_ok() {
+        let second = run(&Scenario::generate_in_cloud(seed));
+        summary.result = second.result;
+        second
+            .reached
             .into_iter()
             .for_each(|(situation, count)| *summary.reached.entry(situation).or_default() += count);
     }
@@ -58,7 +66,7 @@ pub fn run_seed(seed: u64) -> Summary {
 
 /// Uses every core. `progress` sees the tally after each seed, and says whether to go on.
 pub fn run_seeds(seeds: Range<u64>, progress: impl FnMut(&Tally) -> bool) -> Tally {
-    run_with(None, seeds, progress)
+    run_with(planted(), seeds, progress)
 }
 
 /// The first of the seeds in which a bug breaks the rule. Without one, the tally of them all.

@@ -37,6 +37,9 @@ pub fn run(scenario: &Scenario) -> Summary {
     situations::set_elapsed(Duration::ZERO);
     let mut calls = 0;
     let result = catch_unwind(AssertUnwindSafe(|| {
+        if scenario.in_cloud {
+            return super::cloud::run(scenario);
+        }
         let mut world = World::new(scenario)?;
         let result = scenario.steps.iter().try_for_each(|step| world.apply(*step));
         calls = world.clients.calls;
@@ -158,6 +161,7 @@ impl World<'_> {
                 (workload.pick, workload.knob) = (pick.into(), knob.into());
                 Some(workload.call(intent))
             }),
+            Step::CloudCall { .. } => Ok(()),
             Step::Wait { ms } => self.run_for(Duration::from_millis(ms.into())),
             Step::Traffic => {
                 self.send_traffic();
@@ -172,7 +176,8 @@ impl World<'_> {
         let Some(door) = self.door() else { return Ok(()) };
         let workload = Workload {
             audit: &self.audit,
-            door: &door,
+            api: &door,
+            fixtures: &door.fixtures,
             hosts: self.hosts.len(),
             last_name: &mut self.last_name,
             pick: 0,
@@ -312,7 +317,8 @@ impl World<'_> {
             return Ok(());
         }
         let Some(door) = self.door() else { return Ok(()) };
-        let audit = Audit::take(&door)?;
+        let mut audit = Audit::take(&door, &door.fixtures)?;
+        audit.of_v1 = door.v1_load_balancers();
         self.clients.compare(&audit)?;
         self.watch.check_audit(&audit, &self.audit, &door, &self.clients, &self.hosts)?;
         (self.audit, self.audit_is_stale) = (audit, false);

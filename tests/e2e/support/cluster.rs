@@ -260,9 +260,13 @@ impl Host {
     }
 
     pub fn stop_agent(&mut self, signal: &str) {
+        self.signal_agent(signal);
+        self.agent.take().unwrap().wait().unwrap();
+    }
+
+    pub fn signal_agent(&self, signal: &str) {
         until("the agent has started", || !self.sh("cat /run/agent.pid || true").is_empty());
         self.sh(&format!("kill -{signal} $(cat /run/agent.pid)"));
-        self.agent.take().unwrap().wait().unwrap();
     }
 
     /// A shell on the host, in its folder.

@@ -10,35 +10,44 @@ use nix::sys::signal::Signal;
 
 use super::*;
 
+pub const BOTH_CONTROLLERS: &str = "172.16.0.1:9877,172.16.0.1:9887";
+
 pub struct Controllers {
     pub postgres: PostgresServer,
     pub hosts: Vec<Host>,
     folder: tempfile::TempDir,
     processes: [Option<Child>; 2],
+    flags: Vec<String>,
     /// They have one token, which the first controller issued.
     pub apis: [Api; 2],
 }
 
 impl Controllers {
-    /// The first leads.
     pub fn start() -> Self {
+        let mut all = Self::without_hosts(&[]);
+        for (name, number) in [("a", 11), ("b", 12)] {
+            let host = Host::new(name, number, Switch::Bridge, all.path(name), BOTH_CONTROLLERS);
+            // The token is from the controller that does not lead.
+            all.hosts.push(host.install("", &all.path("1/join-token")));
+        }
+        until("all agents are alive", || all.agents_alive() == 5);
+        all
+    }
+
+    /// The first leads. Both get these flags.
+    pub fn without_hosts(flags: &[&str]) -> Self {
         lay_cables();
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::write(folder.path().join("key"), format!("{}\n", "5".repeat(64))).unwrap();
         let apis = [0, 1].map(|index| Api::at(&format!("http://127.0.0.1:{}", 9876 + 10 * index)));
-        let mut all =
-            Self { postgres: PostgresServer::start(), hosts: Vec::new(), folder, processes: Default::default(), apis };
+        let (hosts, processes, flags) =
+            (Vec::new(), Default::default(), flags.iter().map(|it| it.to_string()).collect());
+        let mut all = Self { postgres: PostgresServer::start(), hosts, folder, processes, flags, apis };
         all.launch(0);
         all.leader();
         all.launch(1);
         let token = all.apis[0].clone().signed_in("admin", &admin_password(&all.path("0")), "admin").unwrap().token;
         all.apis.iter_mut().for_each(|api| api.token = token.clone());
-        for (name, number) in [("a", 11), ("b", 12)] {
-            let host = Host::new(name, number, Switch::Bridge, all.path(name), "172.16.0.1:9877,172.16.0.1:9887");
-            // The token is from the controller that does not lead.
-            all.hosts.push(host.install("", &all.path("1/join-token")));
-        }
-        until("all agents are alive", || all.agents_alive() == 5);
         all
     }
 
@@ -56,7 +65,7 @@ impl Controllers {
         serve.args(["serve", "--no-agent", "--host", ["one", "two"][index], "--database", &self.postgres.url()]);
         serve.args(["--listen", &format!("127.0.0.1:{port}"), "--agent-listen", &format!("172.16.0.1:{}", port + 1)]);
         serve.arg("--key-file").arg(self.path("key")).arg("--state-dir").arg(self.path(&index.to_string()));
-        serve.args((index == 0).then_some("--local-ip=172.16.0.1"));
+        serve.args((index == 0).then_some("--local-ip=172.16.0.1")).args(&self.flags);
         self.processes[index] = Some(serve.stderr(log).spawn().unwrap());
         until("the controller listens", || self.health(index).is_some());
     }

@@ -24,9 +24,13 @@ pub fn isolated_with<T>(prepare: impl FnOnce(&mut Command) -> T, test: impl FnOn
     print!("{said}");
 }
 
+pub fn is_isolated() -> bool {
+    env::var_os(INSIDE).is_some()
+}
+
 /// The command that runs this program in isolation, or `None` when this is that run.
 pub fn reenter(arguments: &[&str]) -> Option<Command> {
-    if env::var_os(INSIDE).is_some() {
+    if is_isolated() {
         return None;
     }
     // The shell stays as process 1, where it reaps the daemons that end.

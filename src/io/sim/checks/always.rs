@@ -9,6 +9,7 @@ use super::service::{self, Port, Service, port_of};
 use super::{Checked, Rule, requests};
 use crate::core::model::{Id, Leftover, ListenerId, LoadBalancerId};
 use crate::core::protocol::ProxySpec;
+use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::{Audit, LBAAS, Shown, addresses};
 use crate::io::sim::clients::Clients;
 use crate::io::sim::door::Door;

@@ -70,16 +70,16 @@ pub struct Violation {
 pub type Checked<T> = Result<T, Violation>;
 
 impl Rule {
-    /// These are checked in a run of their own, which has no steps to shrink.
+    /// These are checked in a run of their own.
     pub fn is_about_the_cloud(self) -> bool {
         matches!(self, Self::CloudAnswersAreClear | Self::CloudMatchesTheApi | Self::NothingLeaksInTheCloud)
     }
 
-    pub(super) fn broken(self, detail: impl Into<String>) -> Violation {
+    pub fn broken(self, detail: impl Into<String>) -> Violation {
         Violation { rule: self, detail: detail.into() }
     }
 
-    pub(super) fn holds(self, holds: bool, detail: impl FnOnce() -> String) -> Checked<()> {
+    pub fn holds(self, holds: bool, detail: impl FnOnce() -> String) -> Checked<()> {
         if holds { Ok(()) } else { Err(self.broken(detail())) }
     }
 }

@@ -8,12 +8,14 @@ use serde_json::{Value, json};
 use super::{Checked, Rule};
 use crate::core::model::{Direction, Id};
 use crate::core::protocol::{LinkName, Owner, PortRules};
+use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::Audit;
 use crate::io::sim::door::{Door, vip_bridge};
 use crate::io::sim::fake::{FakeHost, Station};
 use crate::io::sim::model::Kind;
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::situations::{Situation, reach, reach_if};
+use crate::io::sim::workload::parse;
 
 /// No link is on another network's bridge, and no tunnel has another network's id.
 pub fn check_isolation(host: &FakeHost, name: &str) -> Checked<()> {
@@ -54,7 +56,8 @@ pub fn misrouted(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> Option<Stri
 fn unreachable(floating: &Value, door: &Door, hosts: &[AgentNode]) -> Option<String> {
     let address = |field: &str| floating[field].as_str()?.parse::<IpAddr>().ok();
     let (outside, vip) = address("floating_ip_address").zip(address("fixed_ip_address"))?;
-    let (view, far, near) = (hosts[0].fabric.view(), LinkName::of_network(door.far_network), vip_bridge());
+    let (view, far, near) =
+        (hosts[0].fabric.view(), LinkName::of_network(parse(&door.fixtures.far_network)), vip_bridge());
     let router = Owner::Router(Id::parse(floating["router_id"].as_str()?)?);
     let station = |host: usize, bridge| {
         Some(Station { host, bridge, mac: view.0[host].kernel.wired_to(bridge).find(|end| end.owner == router)?.mac })

@@ -1,16 +1,16 @@
 //! Requests from the gateway, whose outcome on the fake network is held to the model's.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use crate::core::model::LoadBalancerId;
+use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::Audit;
 use crate::io::sim::door::{Door, vip_bridge};
-use crate::io::sim::model::{Kind, Model, transport};
+use crate::io::sim::model::{Kind, Model};
 use crate::io::sim::nodes::AgentNode;
-use crate::io::sim::request::{CLIENTS, Outcome, Request};
+use crate::io::sim::request::Outcome;
 use crate::io::sim::situations::{Situation, reach, reach_if};
-use crate::io::sim::workload::PORTS;
 
 /// A load balancer's name, id and VIP.
 type Subject<'a> = (&'a str, LoadBalancerId, IpAddr);
@@ -51,7 +51,7 @@ fn disagreements(
 ) -> Vec<(usize, String)> {
     let view = hosts[0].fabric.view();
     let holders = view.holders(view.client(0, &vip_bridge()), vip);
-    let requests = requests(model, name, vip);
+    let requests = model.requests(name, vip);
     let first_on = |host: usize| {
         requests.iter().find_map(|request| {
             let (expected, found) = (model.outcome(name, request, sick), view.0[host].outcome(id, request));
@@ -60,25 +60,6 @@ fn disagreements(
         })
     };
     holders.into_iter().filter(|(_, owner)| *owner == id.into()).filter_map(|(host, _)| first_on(host)).collect()
-}
-
-/// One to every port that the workload uses. To each listener, also one from each client for each of its rules.
-fn requests(model: &Model, name: &str, vip: IpAddr) -> Vec<Request> {
-    let request = |client: usize, transport, port, word: &str| {
-        Request::with_word(CLIENTS[client].into(), transport, SocketAddr::new(vip, port), word)
-    };
-    let mut requests = Vec::new();
-    for transport in ["tcp", "udp", "sctp"] {
-        requests.extend(PORTS.map(|port| request(0, transport, port, "plain")));
-    }
-    for (name, listener) in model.children(name, Kind::Listener) {
-        let port = listener.get("protocol_port").as_u64().and_then(|port| port.try_into().ok()).unwrap_or_default();
-        let rules = model.children(name, Kind::Policy).flat_map(|(policy, _)| model.children(policy, Kind::Rule));
-        for word in rules.map(|(value, _)| value.as_str()).chain(["plain"]) {
-            requests.extend([0, 1].map(|client| request(client, transport(listener.text("protocol")), port, word)));
-        }
-    }
-    requests
 }
 
 fn note(outcome: &Outcome) {

@@ -1,6 +1,7 @@
 //! `serving_status`, held to what the hosts do and to the explanation.
 
 use crate::core::model::{Id, Protocol};
+use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::{Audit, LBAAS, Shown};
 use crate::io::sim::door::Door;
 use crate::io::sim::model::Kind;

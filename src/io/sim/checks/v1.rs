@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use crate::core::protocol::Owner;
+use crate::io::sim::api::ReadApi;
 use crate::io::sim::door::{Door, vip_bridge};
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::situations::{Situation, reach};

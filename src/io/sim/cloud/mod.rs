@@ -12,7 +12,7 @@ use axum::body::Body;
 use axum::http::{Request, Response};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use rand::{RngExt, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -20,13 +20,14 @@ use tower::ServiceExt;
 
 use self::fake::FakeCloud;
 use self::workload::Call;
+pub use self::workload::CloudIntent;
 use super::Shared;
 use super::checks::{Checked, Rule};
 use super::crowd::{Held, numbered_host, obey};
 use super::disk::{Disk, FaultyStore};
 use super::door::KEY;
 use super::process::Process;
-use super::scenario::Rates;
+use super::scenario::{Scenario, Step};
 use super::situations::{self, Situation, elapsed, reach};
 use crate::core::model::{AgentKind, Capability, FromField, Limit, Limited, Listener, LoadBalancer, SwitchKind};
 use crate::core::plugin::{Settings, Snapshot};
@@ -152,12 +153,9 @@ struct World<'a> {
     is_meddled_with: bool,
 }
 
-pub fn run(seed: u64) -> Checked<()> {
+pub fn run(scenario: &Scenario) -> Checked<()> {
+    let Scenario { seed, rates, .. } = *scenario;
     let mut dice = ChaCha8Rng::seed_from_u64(seed);
-    let mut rates = Rates::default();
-    for (rate, highest) in rates.each_mut().into_iter().zip([60, 30, 30, 100, 50, 100, 30]) {
-        *rate = if dice.random_bool(0.5) { dice.random_range(1..=highest) } else { 0 };
-    }
     let (late, hosts, door, answers) = Default::default();
     let (disk, cloud) = (Shared::new(Disk::new()?), Shared::new(FakeCloud::new("http://cloud")));
     let outside = Outside { process: Process::new(seed, rates), disk, cloud, late, hosts, door, answers };
@@ -171,18 +169,11 @@ pub fn run(seed: u64) -> Checked<()> {
     sim.host(NAME, move || futures::TryFutureExt::err_into(node.clone().serve()));
     let mut world = World { sim, outside, acts_late: rates.step_hangs > 0, is_meddled_with: false };
 
-    for _ in 0..40 {
-        world
-            .outside
-            .snapshot()
-            .into_iter()
-            .for_each(|snapshot| world.outside.send(workload::next(&snapshot.records, &mut dice)));
-        (0..[0, 1, 5, 20][dice.random_range(0..4)]).try_for_each(|_| world.tick())?;
-    }
+    scenario.steps.iter().try_for_each(|step| world.apply(*step))?;
     tracing::info!("the cloud's faults stop");
     world.outside.process.stop_faults();
     // Until then a request may still be under way.
-    (0..ANSWER_LIMIT.div_duration_f64(TICK) as u32).try_for_each(|_| world.tick())?;
+    world.run_for(ANSWER_LIMIT)?;
     world.await_calm(Rule::CloudMatchesTheApi, |outside, snapshot| {
         checks::unsettled(snapshot, &outside.cloud.lock(), &outside.hosts)
     })?;
@@ -203,6 +194,23 @@ pub fn run(seed: u64) -> Checked<()> {
 }
 
 impl World<'_> {
+    fn apply(&mut self, step: Step) -> Checked<()> {
+        match (step, self.outside.snapshot()) {
+            (Step::CloudCall { intent, knob }, Some(snapshot)) => {
+                let mut dice = ChaCha8Rng::seed_from_u64(knob.into());
+                self.outside.send(workload::call_for(intent, &snapshot.records, &mut dice));
+                Ok(())
+            }
+            (Step::CloudCall { .. }, None) => self.tick(),
+            (Step::Wait { ms }, _) => self.run_for(Duration::from_millis(ms.into())),
+            (Step::Call { .. } | Step::Traffic | Step::Fault { .. }, _) => Ok(()),
+        }
+    }
+
+    fn run_for(&mut self, time: Duration) -> Checked<()> {
+        (0..time.div_duration_f64(TICK).ceil() as u32).try_for_each(|_| self.tick())
+    }
+
     fn tick(&mut self) -> Checked<()> {
         let outside = &self.outside;
         self.sim.step().map_err(|error| Rule::NothingPanics.broken(error.to_string()))?;

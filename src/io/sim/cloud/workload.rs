@@ -31,23 +31,33 @@ fn any<'a, R: Stored>(records: &'a Records, dice: &mut ChaCha8Rng) -> Option<&'a
     records.all().nth(dice.random_range(0..records.len::<R>().max(1)))
 }
 
-pub fn next(records: &Records, dice: &mut ChaCha8Rng) -> Call {
-    try_next(records, dice).unwrap_or_else(|| create("alpha", json!({ "vip_network_id": OWN })))
+listed! {
+    /// With nothing to work on, each creates a load balancer.
+    CloudIntent {
+        CreateWithAddress, CreateWithGroup, CreateWithPort, CreatePair, Trespass, AddMember, RemoveMember, AddListener,
+        RemoveListener, FailOver, Delete,
+    }
 }
 
-fn try_next(records: &Records, dice: &mut ChaCha8Rng) -> Option<Call> {
+pub fn call_for(intent: CloudIntent, records: &Records, dice: &mut ChaCha8Rng) -> Call {
+    try_call(intent, records, dice).unwrap_or_else(|| create("alpha", json!({ "vip_network_id": OWN })))
+}
+
+fn try_call(intent: CloudIntent, records: &Records, dice: &mut ChaCha8Rng) -> Option<Call> {
     let member = json!({ "address": "192.0.2.1", "protocol_port": dice.random_range(1..999), "subnet_id": ([OWN, SECOND, SHARED][dice.random_range(0..3)]) });
     let pools = json!([{ "name": "pool", "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN", "members": [member] }]);
     let secure = json!([{ "protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": SECRET }]);
     let flavor = records.all::<Flavor>().next().map(Flavor::id);
-    Some(match dice.random_range(0..14) {
-        0 => create(
+    Some(match intent {
+        CloudIntent::CreateWithAddress => create(
             "alpha",
             json!({ "vip_subnet_id": OWN, "vip_address": "10.0.1.3", "pools": pools, "listeners": secure }),
         ),
-        1 => create("alpha", json!({ "vip_subnet_id": SHARED, "pools": pools, "vip_sg_ids": [GROUP] })),
-        2 => create("alpha", json!({ "vip_port_id": BROUGHT, "pools": pools })),
-        3 | 4 => match records.all::<Profile<FlavorTerms>>().next() {
+        CloudIntent::CreateWithGroup => {
+            create("alpha", json!({ "vip_subnet_id": SHARED, "pools": pools, "vip_sg_ids": [GROUP] }))
+        }
+        CloudIntent::CreateWithPort => create("alpha", json!({ "vip_port_id": BROUGHT, "pools": pools })),
+        CloudIntent::CreatePair => match records.all::<Profile<FlavorTerms>>().next() {
             _ if flavor.is_some() => {
                 create("alpha", json!({ "vip_subnet_id": OWN, "flavor_id": flavor, "pools": pools }))
             }
@@ -62,7 +72,7 @@ fn try_next(records: &Records, dice: &mut ChaCha8Rng) -> Option<Call> {
                 call("admin", "POST", "flavorprofiles".into(), json!({ "flavorprofile": profile }))
             }
         },
-        5 => {
+        CloudIntent::Trespass => {
             let attempts = [
                 json!({ "vip_subnet_id": OWN }),
                 json!({ "vip_network_id": EXTERNAL }),
@@ -72,23 +82,25 @@ fn try_next(records: &Records, dice: &mut ChaCha8Rng) -> Option<Call> {
             ];
             Call { trespasses: true, ..create("beta", attempts[dice.random_range(0..attempts.len())].clone()) }
         }
-        6 => call(
+        CloudIntent::AddMember => call(
             "alpha",
             "POST",
             format!("pools/{}/members", any::<Pool>(records, dice)?.id),
             json!({ "member": member }),
         ),
-        7 => any::<Member>(records, dice)
+        CloudIntent::RemoveMember => any::<Member>(records, dice)
             .map(|it| call("alpha", "DELETE", format!("pools/{}/members/{}", it.pool, it.id), Value::Null))?,
-        8 | 9 => add_listener(any(records, dice)?, dice.random_range(80..84)),
-        10 => call("alpha", "DELETE", format!("listeners/{}", any::<Listener>(records, dice)?.id), Value::Null),
-        11 => call(
+        CloudIntent::AddListener => add_listener(any(records, dice)?, dice.random_range(80..84)),
+        CloudIntent::RemoveListener => {
+            call("alpha", "DELETE", format!("listeners/{}", any::<Listener>(records, dice)?.id), Value::Null)
+        }
+        CloudIntent::FailOver => call(
             "admin",
             "PUT",
             format!("loadbalancers/{}/failover", any::<LoadBalancer>(records, dice)?.id),
             Value::Null,
         ),
-        _ => delete(any(records, dice)?),
+        CloudIntent::Delete => delete(any(records, dice)?),
     })
 }
 

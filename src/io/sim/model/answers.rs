@@ -8,9 +8,29 @@ use serde_json::Value;
 
 use super::{Kind, Model, Name, Resource, transport};
 use crate::io::sim::door::{FAR_RANGE, VIP_RANGE};
-use crate::io::sim::request::{NextHop, Outcome, Request};
+use crate::io::sim::request::{CLIENTS, NextHop, Outcome, Request};
+use crate::io::sim::workload::PORTS;
 
 impl Model {
+    /// One to every port that the workload uses. To each listener, also one from each client for each of its rules.
+    pub fn requests(&self, name: &str, vip: IpAddr) -> Vec<Request> {
+        let request = |client: usize, transport, port, word: &str| {
+            Request::with_word(CLIENTS[client].into(), transport, SocketAddr::new(vip, port), word)
+        };
+        let mut requests = Vec::new();
+        for transport in ["tcp", "udp", "sctp"] {
+            requests.extend(PORTS.map(|port| request(0, transport, port, "plain")));
+        }
+        for (name, listener) in self.children(name, Kind::Listener) {
+            let port = listener.get("protocol_port").as_u64().and_then(|port| port.try_into().ok()).unwrap_or_default();
+            let rules = self.children(name, Kind::Policy).flat_map(|(policy, _)| self.children(policy, Kind::Rule));
+            for word in rules.map(|(value, _)| value.as_str()).chain(["plain"]) {
+                requests.extend([0, 1].map(|client| request(client, transport(listener.text("protocol")), port, word)));
+            }
+        }
+        requests
+    }
+
     /// `sick` has the addresses that fail their checks. Where that is not known, any member with a weight may answer.
     pub fn outcome(&self, load_balancer: &str, request: &Request, sick: Option<&BTreeSet<IpAddr>>) -> Outcome {
         let takes_it = |(_, listener): &(&Name, &Resource)| {
@@ -78,10 +98,7 @@ impl Model {
                 members.retain(|member| member.get("backup") == false);
             }
         }
-        let reached = |member: &Resource| {
-            let (address, port) = (parsed(member.get("address"))?, member.get("protocol_port").as_u64()?);
-            Some((SocketAddr::new(address, port.try_into().ok()?), self.next_hop(address)))
-        };
+        let reached = |member: &Resource| member.endpoint().map(|endpoint| (endpoint, self.next_hop(endpoint.ip())));
         Outcome::Members(members.into_iter().filter_map(reached).collect())
     }
 
@@ -95,6 +112,13 @@ impl Model {
             Some(NextHop { destination, via: parsed(&route["nexthop"]) })
         });
         host_route.or(Some(NextHop { destination: IpNet::default(), via: VIP_RANGE.hosts().next() }))
+    }
+}
+
+impl Resource {
+    /// A member's address and port.
+    pub fn endpoint(&self) -> Option<SocketAddr> {
+        Some(SocketAddr::new(parsed(self.get("address"))?, self.get("protocol_port").as_u64()?.try_into().ok()?))
     }
 }
 

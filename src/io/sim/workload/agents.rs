@@ -3,17 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Call, Workload};
-use crate::io::sim::door::Door;
 use crate::io::sim::model::{Edit, Kind};
 
 const AGENTS: &str = "/network/v2.0/agents";
-
-impl Door {
-    /// The load-balancer agents that a filter lets through.
-    pub fn agents(&self, filter: &str) -> Vec<Value> {
-        self.network_list(&format!("agents?topic=n-lbaasv2_agent&{filter}"))
-    }
-}
 
 impl Workload<'_> {
     /// A change that every copy of this load balancer has to make.
@@ -23,7 +15,7 @@ impl Workload<'_> {
 
     /// Begins a drain, or ends one.
     pub(super) fn toggle_agent(&mut self) -> Option<Call> {
-        let agents = self.door.agents("");
+        let agents = self.api.agents("");
         let disabled = agents.iter().find(|agent| agent["admin_state_up"] == false);
         let agent =
             disabled.filter(|_| self.among([true, true, false])).or(agents.get(self.pick % agents.len().max(1)))?;

@@ -10,10 +10,11 @@ mod v1;
 
 use serde_json::{Value, json};
 
-pub use self::calls::{Call, purge};
-use self::calls::{delete_action, fields, parse, post, update_action};
+pub use self::calls::{Call, parse, purge};
+use self::calls::{delete_action, fields, post, update_action};
+use super::api::{Fixtures, ReadApi};
 use super::audit::{Audit, Shown};
-use super::door::{Door, VIP_RANGE};
+use super::door::{FAR_RANGE, VIP_RANGE};
 use super::model::{Edit, Kind, Name, object, pools_for};
 use crate::core::plugin::Action;
 
@@ -21,6 +22,8 @@ use crate::core::plugin::Action;
 const MOST_LOAD_BALANCERS: usize = 5;
 /// Those of listeners.
 pub const PORTS: [u16; 4] = [80, 81, 82, 83];
+/// Those of members, and of their checks.
+pub const MEMBER_PORTS: [u16; 3] = [8000, 8001, 9000];
 
 listed! {
     /// Every intent is legal in every state: with nothing to work on, it creates a load balancer.
@@ -41,7 +44,8 @@ listed! {
 
 pub struct Workload<'a> {
     pub audit: &'a Audit,
-    pub door: &'a Door,
+    pub api: &'a dyn ReadApi,
+    pub fixtures: &'a Fixtures,
     pub hosts: usize,
     pub last_name: &'a mut u32,
     /// Chooses what to work on.
@@ -168,10 +172,10 @@ impl<'a> Workload<'a> {
         *self.last_name += 1;
         let name = format!("{}-{}", kind.singular(), self.last_name);
         let mut body = match kind {
-            Kind::LoadBalancer => json!({ "vip_subnet_id": self.door.vip_subnet }),
+            Kind::LoadBalancer => json!({ "vip_subnet_id": self.fixtures.vip_subnet }),
             Kind::Listener => {
                 self.protocol = self.among(["HTTP", "HTTP", "TCP", "TERMINATED_HTTPS", "UDP"]);
-                let certificate = (self.protocol == "TERMINATED_HTTPS").then_some(self.door.certificate);
+                let certificate = (self.protocol == "TERMINATED_HTTPS").then_some(&self.fixtures.certificate);
                 json!({ "protocol": self.protocol, "protocol_port": self.among(PORTS), "default_tls_container_ref": certificate })
             }
             Kind::Pool => {
@@ -180,7 +184,7 @@ impl<'a> Workload<'a> {
                 json!({ "protocol": protocol, "lb_algorithm": "ROUND_ROBIN", "drain_timeout": self.among([None, None, Some(4)]) })
             }
             Kind::Member => {
-                let subnet = self.among([None, None, Some(self.door.vip_subnet), Some(self.door.far_subnet)]);
+                let subnet = self.among([None, None, Some(&self.fixtures.vip_subnet), Some(&self.fixtures.far_subnet)]);
                 json!({ "address": member_address(self.among([1, 2, 3, 4, 5, 6])), "protocol_port": 8000, "subnet_id": subnet })
             }
             Kind::Monitor => {
@@ -363,8 +367,8 @@ impl<'a> Workload<'a> {
         let changes = json!({ "host_routes": routes });
         Call {
             method: "PUT",
-            path: format!("/network/v2.0/subnets/{}", self.door.vip_subnet),
-            action: Some(Action::UpdateSubnet(self.door.vip_subnet, fields(&changes))),
+            path: format!("/network/v2.0/subnets/{}", self.fixtures.vip_subnet),
+            action: Some(Action::UpdateSubnet(parse(&self.fixtures.vip_subnet), fields(&changes))),
             body: json!({ "subnet": changes }),
             edits: vec![Edit::SetHostRoutes(routes)],
             ..Call::default()
@@ -380,6 +384,11 @@ impl<'a> Workload<'a> {
     fn root_id(&self, shown: &Shown) -> Option<String> {
         self.audit.shown.get(&shown.root).map(|root| root.id.clone())
     }
+}
+
+/// Every address that a member, or its check, is given.
+pub fn member_addresses() -> Vec<std::net::IpAddr> {
+    (1..=7).map(member_address).chain(FAR_RANGE.hosts().skip(50).take(2)).collect()
 }
 
 pub fn member_address(last_byte: u8) -> std::net::IpAddr {

@@ -5,20 +5,12 @@ use serde_json::{Value, json};
 
 use super::{Call, Workload};
 use crate::core::plugin::Founding;
-use crate::io::sim::door::{Door, VIP_RANGE};
+use crate::io::sim::door::VIP_RANGE;
 use crate::io::sim::model::{Edit, Kind};
 
 const ROOT: &str = "/network/v2.0";
 const CHOSEN_GROUPS: &str = "security-groups?name=chosen";
 const ROUTER_PORTS: &str = "ports?name=for-router";
-
-impl Door {
-    pub fn network_list(&self, query: &str) -> Vec<Value> {
-        let plural = query.split('?').next().unwrap_or_default().trim_start_matches("lb/").replace('-', "_");
-        let found = self.get(&format!("{ROOT}/{query}"), &plural);
-        found.ok().and_then(|list| serde_json::from_value(list).ok()).unwrap_or_default()
-    }
-}
 
 pub(super) fn call(method: &'static str, path: &str, body: Value) -> Call {
     Call {
@@ -37,13 +29,13 @@ pub(super) fn path(collection: &str, resource: &Value) -> String {
 impl Workload<'_> {
     /// The next step towards a floating IP for a VIP, on the far network. Now and then, a step back.
     pub(super) fn route(&mut self) -> Option<Call> {
-        let door = self.door;
-        let Some(router) = door.network_list("routers").pop() else {
-            let gateway = json!({ "network_id": door.far_network });
+        let (api, fixtures) = (self.api, self.fixtures);
+        let Some(router) = api.network_list("routers").pop() else {
+            let gateway = json!({ "network_id": fixtures.far_network });
             return Some(call("POST", "routers", json!({ "router": { "external_gateway_info": gateway } })));
         };
-        let Some(port) = door.network_list(ROUTER_PORTS).pop() else {
-            let port = json!({ "name": "for-router", "network_id": Founding::network_id(VIP_RANGE), "fixed_ips": [{ "subnet_id": door.vip_subnet }] });
+        let Some(port) = api.network_list(ROUTER_PORTS).pop() else {
+            let port = json!({ "name": "for-router", "network_id": Founding::network_id(VIP_RANGE), "fixed_ips": [{ "subnet_id": fixtures.vip_subnet }] });
             return Some(call("POST", "ports", json!({ "port": port })));
         };
         if port["device_id"] == "" {
@@ -54,7 +46,7 @@ impl Workload<'_> {
             ));
         }
         let vip = &self.choose(|kind| kind == Kind::LoadBalancer)?.1.view["vip_port_id"];
-        match door.network_list("floatingips").get(self.knob % 3) {
+        match api.network_list("floatingips").get(self.knob % 3) {
             Some(_) if self.among([true, false, false]) => self.undo_networking(),
             Some(floating) => {
                 Some(call("PUT", &path("floatingips", floating), json!({ "floatingip": { "port_id": vip } })))
@@ -62,14 +54,14 @@ impl Workload<'_> {
             None => Some(call(
                 "POST",
                 "floatingips",
-                json!({ "floatingip": { "floating_network_id": door.far_network, "port_id": vip } }),
+                json!({ "floatingip": { "floating_network_id": fixtures.far_network, "port_id": vip } }),
             )),
         }
     }
 
     /// Changes the rules of a group, or which load balancers are in it.
     pub(super) fn secure(&mut self) -> Option<Call> {
-        let Some(group) = self.door.network_list(CHOSEN_GROUPS).pop() else {
+        let Some(group) = self.api.network_list(CHOSEN_GROUPS).pop() else {
             return Some(call("POST", "security-groups", json!({ "security_group": { "name": "chosen" } })));
         };
         if self.among([true, false]) {
@@ -90,10 +82,10 @@ impl Workload<'_> {
     /// Removes one of the things that the calls above have made.
     pub fn undo_networking(&self) -> Option<Call> {
         let delete = |query: &str| {
-            Some(call("DELETE", &path(query.split('?').next()?, &self.door.network_list(query).pop()?), Value::Null))
+            Some(call("DELETE", &path(query.split('?').next()?, &self.api.network_list(query).pop()?), Value::Null))
         };
         let unplug = || {
-            let port = self.door.network_list(ROUTER_PORTS).into_iter().find(|port| port["device_id"] != "")?;
+            let port = self.api.network_list(ROUTER_PORTS).into_iter().find(|port| port["device_id"] != "")?;
             Some(call(
                 "PUT",
                 &format!("routers/{}/remove_router_interface", port["device_id"].as_str()?),

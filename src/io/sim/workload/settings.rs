@@ -12,15 +12,15 @@ impl Workload<'_> {
     pub(super) fn vary_new(&mut self, kind: Kind, body: &mut Settings) {
         let fixed = match kind {
             Kind::Listener if self.protocol == "TCP" => {
-                self.protocol = self.among(["TCP", "TCP", "HTTPS", "SCTP"]);
+                self.protocol = self.spoken(&["TCP", "TCP", "HTTPS", "SCTP"]);
                 json!({ "protocol": self.protocol })
             }
             Kind::Pool if self.among([true, false]) => json!({ "protocol": self.one_of(pools_for(self.protocol)) }),
-            Kind::Member if body["subnet_id"] == json!(self.door.far_subnet) => {
+            Kind::Member if body["subnet_id"] == json!(self.fixtures.far_subnet) => {
                 json!({ "address": FAR_RANGE.hosts().nth(self.among([50, 51])) })
             }
             Kind::Member => json!({ "protocol_port": self.among([8000, 8001]) }),
-            Kind::Monitor => json!({ "type": self.one_of(monitors_for(self.protocol)) }),
+            Kind::Monitor => json!({ "type": self.spoken(monitors_for(self.protocol)) }),
             _ => Value::Null,
         };
         body.extend(object(fixed));
@@ -28,6 +28,13 @@ impl Workload<'_> {
             let settings = self.any_settings(kind, body);
             body.extend(object(settings));
         }
+    }
+
+    /// One of the protocols, that clients and members speak.
+    fn spoken(&mut self, protocols: &[&'static str]) -> &'static str {
+        let mut protocols = protocols.to_vec();
+        protocols.retain(|protocol| *protocol != "SCTP" || !self.fixtures.has_real_peers);
+        self.one_of(&protocols)
     }
 
     /// A few fields that are valid together, whatever else has been set on a resource that was made with `fixed`.
@@ -73,7 +80,7 @@ impl Workload<'_> {
             options.push(json!({ "insert_headers": { self.among(["X-Forwarded-For", "X-Forwarded-Port"]): "true" } }));
         }
         if protocol == "TERMINATED_HTTPS" {
-            let (secret, (authority, revocations)) = (self.door.certificate, self.trust());
+            let (secret, (authority, revocations)) = (&self.fixtures.certificate, self.trust());
             let mode = if authority.is_null() { "NONE" } else { self.among(["OPTIONAL", "MANDATORY"]) };
             let max_age = self.among([None, Some(600), Some(3600)]);
             options.push(self.handshake());
@@ -119,7 +126,7 @@ impl Workload<'_> {
         let (mut tls, (authority, revocations)) = (object(self.handshake()), self.trust());
         tls.extend(object(json!({
             "tls_enabled": true,
-            "tls_container_ref": self.among([None, Some(self.door.certificate)]),
+            "tls_container_ref": self.among([None, Some(&self.fixtures.certificate)]),
             "ca_tls_container_ref": authority,
             "crl_container_ref": revocations,
         })));
@@ -140,7 +147,8 @@ impl Workload<'_> {
 
     /// An authority and a revocation list, which needs one.
     fn trust(&mut self) -> (Value, Value) {
-        let (secret, count) = (self.door.certificate, self.among([0, 1, 2]));
+        let count = if self.fixtures.has_real_peers { 0 } else { self.among([0, 1, 2]) };
+        let secret = &self.fixtures.certificate;
         (json!((count >= 1).then_some(secret)), json!((count >= 2).then_some(secret)))
     }
 

@@ -84,7 +84,7 @@ impl<'a> Workload<'a> {
 
     pub(super) fn set_quota(&mut self) -> Call {
         let kind = Kind::Catalog(Entry::Quota);
-        let path = format!("{}/{}", kind.path(""), self.door.tenant.caller.project);
+        let path = format!("{}/{}", kind.path(""), self.fixtures.tenant_project);
         if self.among([true, false, false, false]) {
             let edits = vec![Edit::Remove { name: TENANT.into(), cascade: false }];
             return Call { method: "DELETE", path, edits, ..Call::default() };
@@ -104,11 +104,11 @@ impl<'a> Workload<'a> {
             extras.extend(offer.map(|(name, shown)| (field, json!(shown.id), json!(name))));
         }
         if self.among([true, false]) {
-            let vips = json!([{ "subnet_id": self.door.second_vip_subnet }]);
+            let vips = json!([{ "subnet_id": self.fixtures.second_vip_subnet }]);
             extras.push(("additional_vips", vips.clone(), vips));
         }
         if self.among([true, false]) {
-            extras.push(("project_id", json!(self.door.tenant.caller.project), json!(TENANT)));
+            extras.push(("project_id", json!(self.fixtures.tenant_project), json!(TENANT)));
         }
         self.create_tree_with(extras)
     }
@@ -143,7 +143,7 @@ impl<'a> Workload<'a> {
             self.among([CreateTree, CreateListener, CreateMember, ReplaceMembers, Update, DeleteChild, SetQuota]);
         let mut call = match intent {
             CreateTree if !self.is_crowded() => {
-                self.create_tree_with(vec![("project_id", json!(self.door.tenant.caller.project), json!(TENANT))])
+                self.create_tree_with(vec![("project_id", json!(self.fixtures.tenant_project), json!(TENANT))])
             }
             _ => self.try_call(intent)?,
         };

@@ -9,11 +9,11 @@ use crate::io::sim::situations::{Situation, reach_if};
 impl Workload<'_> {
     /// Builds up two pools with a VIP, members and monitors, and moves those between the pools.
     pub(super) fn use_v1(&mut self) -> Option<Call> {
-        let door = self.door;
+        let (api, fixtures) = (self.api, self.fixtures);
         let [pools, vips, members, monitors] =
-            ["pools", "vips", "members", "health_monitors"].map(|name| door.network_list(&format!("lb/{name}")));
+            ["pools", "vips", "members", "health_monitors"].map(|name| api.network_list(&format!("lb/{name}")));
         if pools.len() < 2 {
-            let subnet = self.among([door.vip_subnet, door.far_subnet]);
+            let subnet = self.among([&fixtures.vip_subnet, &fixtures.far_subnet]);
             return Some(call(
                 "POST",
                 "lb/pools",
@@ -22,8 +22,7 @@ impl Workload<'_> {
         }
         let (pool, pick) = (&pools[self.pick % pools.len()], self.pick / 2);
         let (id, one_of) = (&pool["id"], |all: &[Value]| all.get(pick % all.len().max(1)).cloned());
-        let vip =
-            json!({ "vip": { "pool_id": id, "subnet_id": door.vip_subnet, "protocol": "HTTP", "protocol_port": 80 } });
+        let vip = json!({ "vip": { "pool_id": id, "subnet_id": fixtures.vip_subnet, "protocol": "HTTP", "protocol_port": 80 } });
         Some(match (self.among([0, 0, 1, 1, 2, 3, 3, 4]), one_of(&vips), one_of(&members), one_of(&monitors)) {
             (_, None, ..) => call("POST", "lb/vips", vip),
             (0, Some(vip), ..) => {
@@ -56,7 +55,7 @@ impl Workload<'_> {
     /// Removes one of the things that the calls above have made.
     pub fn undo_v1(&self) -> Option<Call> {
         let delete = |collection: &str| {
-            let last = self.door.network_list(collection).into_iter().rfind(|it| it["status"] != "PENDING_DELETE")?;
+            let last = self.api.network_list(collection).into_iter().rfind(|it| it["status"] != "PENDING_DELETE")?;
             Some(call("DELETE", &path(collection, &last), Value::Null))
         };
         ["lb/vips", "lb/pools", "lb/health_monitors"].into_iter().find_map(delete)
