@@ -58,12 +58,6 @@ fn every_regression_passes() {
     }
 }
 
-/// A call that binds a caller's own port to a host lands after the port was given back.
-#[test]
-fn a_port_that_is_bound_late_is_given_back_again() {
-    assert_eq!(sim::run_seed(1_798_229_959_596).result, Ok(()));
-}
-
 #[test]
 fn a_trace_is_the_same_from_one_process_to_the_next() {
     let trace = |seed: &str| {

@@ -25,12 +25,13 @@ impl Leader {
 
     /// Returns whether any controller serves. Later calls go to that one.
     pub fn find(&self) -> bool {
-        let serves = |index: &usize| {
-            let request = self.apis[*index].client.get(format!("{}/healthcheck", self.apis[*index].origin));
-            request.config().timeout_global(Some(HEALTH_PATIENCE)).build().call().is_ok_and(|it| it.status() == 200)
-        };
-        let last_first = (0..self.apis.len()).map(|offset| (self.index.get() + offset) % self.apis.len());
-        last_first.into_iter().find(serves).map(|index| self.index.set(index)).is_some()
+        let mut last_first = (0..self.apis.len()).map(|offset| (self.index.get() + offset) % self.apis.len());
+        last_first.find(|index| self.serves(*index)).map(|index| self.index.set(index)).is_some()
+    }
+
+    pub fn serves(&self, index: usize) -> bool {
+        let request = self.apis[index].client.get(format!("{}/healthcheck", self.apis[index].origin));
+        request.config().timeout_global(Some(HEALTH_PATIENCE)).build().call().is_ok_and(|it| it.status() == 200)
     }
 
     pub fn admin(&self) -> &Api {

@@ -41,8 +41,9 @@ impl ControlPlane {
         }
     }
 
-    pub fn join_token(&self) -> PathBuf {
-        self.folder().join(if matches!(self, Self::One(_)) { "state/join-token" } else { "0/join-token" })
+    /// The first controller's, which has the gateway's agent.
+    pub fn state_dir(&self) -> PathBuf {
+        self.folder().join(if matches!(self, Self::One(_)) { "state" } else { "0" })
     }
 
     pub fn signal(&mut self, index: usize, which: Signal) {

@@ -113,7 +113,10 @@ impl Fault {
             Self::PauseAgent => host.signal_agent("STOP"),
             Self::StopController => site.controllers.signal(target.controller, Signal::SIGTERM),
             Self::KillController => site.controllers.signal(target.controller, Signal::SIGKILL),
-            Self::PauseController => site.controllers.signal(target.controller, Signal::SIGSTOP),
+            Self::PauseController => {
+                site.controllers.signal(target.controller, Signal::SIGSTOP);
+                until("all its threads have stopped", || !leader.serves(target.controller));
+            }
             Self::KillHaproxy => drop(host.sh(&format!("kill -KILL {haproxy}"))),
             Self::PauseHaproxy => drop(host.sh(&format!("kill -STOP {haproxy}"))),
             Self::PowerLoss => host.power_off(),

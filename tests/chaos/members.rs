@@ -5,20 +5,17 @@ use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::thread::spawn;
 use std::time::Duration;
 
-use lbaasd::sim::remote::{MEMBER_PORTS, certificate_with_key, member_addresses};
+use lbaasd::sim::remote::{MEMBER_PORTS, certificate_with_key};
 use openssl::pkey::PKey;
 use openssl::ssl::{SslAcceptor, SslMethod};
 use openssl::x509::X509;
-
-use crate::support::sh;
 
 /// The header of an answer that has the member's address.
 pub const HEADER: &str = "x-member";
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub fn start() {
-    let addresses: Vec<IpAddr> = member_addresses();
-    addresses.iter().for_each(|address| drop(sh(&format!("ip address add {address}/32 dev lo"))));
+/// In the calling thread's namespace.
+pub fn start(addresses: &[IpAddr]) {
     let tls = acceptor();
     for port in MEMBER_PORTS {
         let (listener, tls) = (TcpListener::bind(("0.0.0.0", port)).unwrap(), tls.clone());
@@ -28,7 +25,7 @@ pub fn start() {
                 spawn(move || serve(stream, &tls));
             }
         });
-        for address in &addresses {
+        for address in addresses {
             let socket = UdpSocket::bind((*address, port)).unwrap();
             spawn(move || answer_datagrams(&socket));
         }

@@ -12,7 +12,6 @@ use lbaasd::sim::{Checked, Rule};
 use crate::api::Leader;
 use crate::clients::{self, Answer};
 use crate::faults::{Fault, Promise, Target, UNDISTURBED};
-use crate::members;
 use crate::plan::{Call, Plan, Round};
 use crate::site::Site;
 use crate::steady::{self, Steady};
@@ -52,10 +51,10 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     fn start(site: &'a mut Site, plan: &Plan) -> Self {
         let (mut leader, healed_at) = (Leader::among(site.controllers.apis()), Instant::now());
-        members::start();
         clients::add_addresses();
         until("all agents are alive", || site.has_all_agents(leader.admin()));
         let fixtures = site.furnish(&mut leader);
+        site.start_members(leader.admin(), &fixtures);
         let steady = steady::create(leader.admin(), &fixtures.vip_subnet, plan.hosts);
         Self { site, caller: Caller::new(leader, fixtures, plan.hosts), steady, healed_at }
     }

@@ -1,14 +1,18 @@
 //! The hosts, their two networks, and what the workload expects to find.
 //!
 //! One network is on tunnels and the other is a LAN. The VIPs are on one of them, and some members on the other.
-//! The run's own machine is the gateway of both, and has the addresses of all clients and members.
+//! The run's own machine is the gateway of both, and has the clients and the members.
 
+use std::net::IpAddr;
 use std::path::Path;
 
-use lbaasd::sim::remote::{FAR_RANGE, Fixtures, SECOND_VIP_RANGE, VIP_RANGE, ZONES, certificate_with_key};
+use lbaasd::sim::remote::{
+    FAR_RANGE, Fixtures, SECOND_VIP_RANGE, VIP_RANGE, ZONES, certificate_with_key, member_addresses,
+};
 
 use crate::api::Leader;
 use crate::controllers::ControlPlane;
+use crate::members;
 use crate::plan::Plan;
 use crate::support::*;
 
@@ -36,7 +40,7 @@ impl Site {
             );
             let (number, folder) = (11 + u8::try_from(index).unwrap(), controllers.folder().join(name));
             let host = Host::new(name, number, Switch::Bridge, folder, controllers.addresses());
-            host.install(&config, &controllers.join_token())
+            host.install(&config, &controllers.state_dir().join("join-token"))
         };
         Self { hosts: (0..plan.hosts).map(install).collect(), controllers, is_on_lan: plan.is_on_lan }
     }
@@ -72,6 +76,27 @@ impl Site {
             certificate: id_of(&text(&secret["secret_ref"])).into(),
             has_real_peers: true,
         }
+    }
+
+    /// On tunnels, the members of the far network need a port. They get one in a namespace beside the gateway.
+    pub fn start_members(&self, api: &Api, fixtures: &Fixtures) {
+        let (far, near): (Vec<IpAddr>, _) = member_addresses().into_iter().partition(|it| FAR_RANGE.contains(it));
+        let own = if self.is_on_lan { near } else { member_addresses() };
+        own.iter().for_each(|address| drop(sh(&format!("ip address add {address}/32 dev lo"))));
+        members::start(&own);
+        if !self.is_on_lan {
+            return;
+        }
+        let gateway = api.show_all(AGENTS).into_iter().find(|agent| !HOSTS.iter().any(|host| agent["host"] == *host));
+        let fixed_ips: Value =
+            far.iter().map(|it| json!({ "subnet_id": fixtures.far_subnet, "ip_address": it })).collect();
+        let port = json!({
+            "network_id": fixtures.far_network, "fixed_ips": fixed_ips, "binding:host_id": gateway.unwrap()["host"],
+            "port_security_enabled": false,
+        });
+        let (port, state) = (text(&api.create("/network/v2.0/ports", port)["id"]), self.controllers.state_dir());
+        sh(&format!("ip netns add far; {} port attach --state-dir {} {port} far", program(), state.display()));
+        within("far", || members::start(&far));
     }
 
     /// What is left of load balancers on any host.

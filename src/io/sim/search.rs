@@ -53,8 +53,8 @@ pub fn run_seed(seed: u64) -> Summary {
     let long_enough = calls >= FEWEST_CALLS && simulated >= SHORTEST_RUN;
     summary.result =
         summary.result.and(Rule::RunsLongEnough.holds(long_enough, || format!("{calls} calls in {simulated:?}")));
-    if seed.is_multiple_of(INSIDE_A_CLOUD_EVERY) && summary.result.is_ok() {
-        let second = run(&Scenario::generate_in_cloud(seed));
+    if summary.result.is_ok() {
+        let second = run_in_cloud(seed);
         summary.result = second.result;
         second
             .reached
@@ -64,19 +64,33 @@ pub fn run_seed(seed: u64) -> Summary {
     summary
 }
 
+/// Most seeds have no such run.
+fn run_in_cloud(seed: u64) -> Summary {
+    if seed.is_multiple_of(INSIDE_A_CLOUD_EVERY) {
+        return run(&Scenario::generate_in_cloud(seed));
+    }
+    Summary { calls: 0, simulated: Duration::ZERO, reached: BTreeMap::new(), result: Ok(()) }
+}
+
 /// Uses every core. `progress` sees the tally after each seed, and says whether to go on.
 pub fn run_seeds(seeds: Range<u64>, progress: impl FnMut(&Tally) -> bool) -> Tally {
-    run_with(planted(), seeds, progress)
+    run_with(planted(), run_seed, seeds, progress)
 }
 
 /// The first of the seeds in which a bug breaks the rule. Without one, the tally of them all.
 pub fn first_catch(bug: Bug, rule: Rule, seeds: Range<u64>) -> Result<u64, Tally> {
     let first = |tally: &Tally| tally.failed.iter().find(|(_, it)| it.rule == rule).map(|(seed, _)| *seed);
-    let tally = run_with(Some(bug), seeds, |tally| first(tally).is_none());
+    let run = if rule.is_about_the_cloud() { run_in_cloud } else { run_seed };
+    let tally = run_with(Some(bug), run, seeds, |tally| first(tally).is_none());
     first(&tally).ok_or(tally)
 }
 
-fn run_with(bug: Option<Bug>, seeds: Range<u64>, mut progress: impl FnMut(&Tally) -> bool) -> Tally {
+fn run_with(
+    bug: Option<Bug>,
+    run: fn(u64) -> Summary,
+    seeds: Range<u64>,
+    mut progress: impl FnMut(&Tally) -> bool,
+) -> Tally {
     let (next, stopped, (sender, summaries)) = (AtomicU64::new(seeds.start), AtomicBool::new(false), mpsc::channel());
     let take_seed = || {
         Some(next.fetch_add(1, Ordering::Relaxed))
@@ -87,7 +101,7 @@ fn run_with(bug: Option<Bug>, seeds: Range<u64>, mut progress: impl FnMut(&Tally
         for sender in std::iter::repeat_n(sender, std::thread::available_parallelism().map_or(1, usize::from)) {
             scope.spawn(move || {
                 plant(bug);
-                std::iter::from_fn(take_seed).try_for_each(|seed| sender.send((seed, run_seed(seed)))).is_ok()
+                std::iter::from_fn(take_seed).try_for_each(|seed| sender.send((seed, run(seed)))).is_ok()
             });
         }
         for (seed, summary) in summaries {

@@ -40,7 +40,10 @@ pub(super) struct Subject {
 impl World<'_> {
     pub(super) fn hold_trial(&mut self, seed: u64) -> Checked<()> {
         let (pick, kinds) = (seed as usize, Trial::ALL.len());
-        let (trial, victim) = (Trial::ALL[pick % kinds], pick / kinds % self.hosts.len());
+        let (trial, mut victim) = (Trial::ALL[pick % kinds], pick / kinds % self.hosts.len());
+        if matches!(trial, Trial::StoppedAgent | Trial::BriefCut) && self.hosts.len() >= 3 {
+            victim = self.host_of_a_pair(trial == Trial::StoppedAgent)?.unwrap_or(victim);
+        }
         let subjects = self.subjects();
         if subjects.is_empty() || self.hosts.len() == 1 && trial != Trial::Blackout {
             return Ok(());
@@ -67,15 +70,38 @@ impl World<'_> {
                 self.expect_no_move(Duration::from_secs(20), &subjects)?;
             }
             Trial::ControllerRestart => {
+                // With no witness to speak for the host, only the pause after a start keeps its copies there.
+                self.set_probing(false);
+                self.run_for(Duration::from_secs(2))?;
                 self.begin_fault(Fault::Partition, victim, Duration::from_secs(6))?;
                 self.crash(Node::Controller(self.leader), TICK)?;
                 self.expect_no_move(Duration::from_secs(12), &subjects)?;
+                self.set_probing(true);
             }
             Trial::Blackout => self.black_out(&subjects)?,
         }
         self.end_faults(|_| true)?;
         self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
         self.converge()
+    }
+
+    /// That of its active copy, or of its standby. Few runs end with a pair, so this makes one if need be.
+    fn host_of_a_pair(&mut self, is_active: bool) -> Checked<Option<usize>> {
+        let pair = |world: &Self| world.subjects().into_iter().find(|subject| subject.hosts.len() == 2);
+        for _ in 0..3 {
+            if pair(self).is_none() {
+                self.call(true, |workload| workload.step_towards_a_pair())?;
+                self.run_for(Duration::from_secs(1))?;
+                self.converge()?;
+            }
+        }
+        let Some(pair) = pair(self) else { return Ok(None) };
+        let holders = self.holders(0, &pair);
+        Ok(pair.hosts.into_iter().find(|host| holders.contains(host) == is_active))
+    }
+
+    fn set_probing(&self, works: bool) {
+        self.hosts.iter().for_each(|node| node.host.lock().cannot_probe = !works);
     }
 
     fn has_witnesses(&self) -> bool {

@@ -23,8 +23,14 @@ impl World<'_> {
     pub(super) fn stop_agent(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
         self.crash(Node::Host(victim), STEP_LIMIT)?;
         self.expect_to_stay(victim, subjects)?;
+        self.kill_a_proxy(victim, subjects)?;
+        // No agent removes the old copies, so only a fence silences them.
+        self.disable_agent(victim)?;
+        self.await_fences(victim, subjects)
+    }
 
-        // Nothing restarts a proxy there now.
+    /// Without its agent, nothing restarts it.
+    fn kill_a_proxy(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
         let has_proxy = |it: &&Subject| self.hosts[victim].host.lock().proxies.running.contains_key(&it.id);
         let singles = subjects.iter().filter(|it| it.hosts.len() == 1 && it.can_move && victim != GATEWAY);
         let is_whole = |it: &&Subject| self.audit.shown[&it.name].status() == "ACTIVE";

@@ -44,6 +44,8 @@ const LAST_LISTENER: u16 = 99;
 /// The time for which a call is in doubt, twice over, and some retries.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(300);
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
+/// Long enough for other requests to overtake one, and too short to give it up.
+const SLOW_ANSWER: Duration = Duration::from_secs(4);
 
 /// What outlives the controller's process.
 #[derive(Clone)]
@@ -53,6 +55,8 @@ struct Outside {
     cloud: Shared<FakeCloud>,
     /// Calls that were given up on, with when the cloud gets round to them.
     late: Shared<Vec<(Duration, Request<Bytes>)>>,
+    /// The next call that binds a port to a host is one of those.
+    delays_a_binding: Shared<bool>,
     hosts: [Held; 3],
     door: Shared<Option<(Controller, mpsc::UnboundedSender<Call>)>>,
     answers: Shared<Vec<(Call, u16)>>,
@@ -68,7 +72,10 @@ impl Web for Outside {
                 self.cloud.lock().service_token += u32::from(process.toss());
                 return Response::builder().status(503).body(Bytes::new()).map_err(io::Error::other);
             }
-            if process.strikes(|rates| rates.step_hangs) {
+            let binds =
+                request.method() == "PUT" && String::from_utf8_lossy(request.body()).contains("binding:host_id");
+            if process.strikes(|rates| rates.step_hangs) || binds && std::mem::take(&mut *self.delays_a_binding.lock())
+            {
                 self.late.lock().push((elapsed() + Duration::from_millis(u64::from(process.seed()[0]) * 300), request));
                 return std::future::pending().await;
             }
@@ -78,10 +85,12 @@ impl Web for Outside {
                 return process.die().await;
             }
             if process.strikes(|rates| rates.step_half_done) {
-                Err(io::ErrorKind::ConnectionReset.into())
-            } else {
-                Ok(response)
+                if process.toss() {
+                    return Err(io::ErrorKind::ConnectionReset.into());
+                }
+                tokio::time::sleep(SLOW_ANSWER).await;
             }
+            Ok(response)
         })
     }
 }
@@ -156,9 +165,10 @@ struct World<'a> {
 pub fn run(scenario: &Scenario) -> Checked<()> {
     let Scenario { seed, rates, .. } = *scenario;
     let mut dice = ChaCha8Rng::seed_from_u64(seed);
-    let (late, hosts, door, answers) = Default::default();
+    let (late, delays_a_binding, hosts, door, answers) = Default::default();
     let (disk, cloud) = (Shared::new(Disk::new()?), Shared::new(FakeCloud::new("http://cloud")));
-    let outside = Outside { process: Process::new(seed, rates), disk, cloud, late, hosts, door, answers };
+    let outside =
+        Outside { process: Process::new(seed, rates), disk, cloud, late, delays_a_binding, hosts, door, answers };
     let mut sim = turmoil::Builder::new()
         .rng_seed(seed)
         .epoch(SystemTime::UNIX_EPOCH)
@@ -187,10 +197,15 @@ pub fn run(scenario: &Scenario) -> Checked<()> {
         Some(format!("{} takes no change", behind.id))
     })?;
     world.outside.cloud.lock().meddle(&mut dice);
-    world.await_calm(Rule::NothingLeaksInTheCloud, |outside, snapshot| {
-        workload::delete_all(&snapshot.records).for_each(|call| outside.send(call));
-        checks::leak(&snapshot.records, &outside.cloud.lock())
-    })
+    world.delete_everything()?;
+    if world.acts_late {
+        tracing::info!("a caller's own port is bound late, when its load balancer may have gone");
+        *world.outside.delays_a_binding.lock() = true;
+        world.apply(Step::CloudCall { intent: CloudIntent::CreateWithPort, knob: 0 })?;
+        world.run_for(Duration::from_secs(2))?;
+        world.delete_everything()?;
+    }
+    Ok(())
 }
 
 impl World<'_> {
@@ -205,6 +220,13 @@ impl World<'_> {
             (Step::Wait { ms }, _) => self.run_for(Duration::from_millis(ms.into())),
             (Step::Call { .. } | Step::Traffic | Step::Fault { .. }, _) => Ok(()),
         }
+    }
+
+    fn delete_everything(&mut self) -> Checked<()> {
+        self.await_calm(Rule::NothingLeaksInTheCloud, |outside, snapshot| {
+            workload::delete_all(&snapshot.records).for_each(|call| outside.send(call));
+            checks::leak(&snapshot.records, &outside.cloud.lock())
+        })
     }
 
     fn run_for(&mut self, time: Duration) -> Checked<()> {

@@ -50,6 +50,8 @@ pub struct FakeHost {
     pub is_off: bool,
     /// As a firewall may, so that it has no witness.
     pub drops_pings: bool,
+    /// Its probes cannot be sent.
+    pub cannot_probe: bool,
     pub shortage: Option<Shortage>,
     /// The copies that other hosts have said are replaced, while its agent listens for that.
     notices: Option<BTreeSet<Id<Placement>>>,

@@ -28,7 +28,7 @@ impl Prober for FakeProber {
     async fn run(&mut self, round: Round) -> RoundResult {
         let mut view = self.fabric.view();
         let answer = |target: ProbeTarget| {
-            let reach = view.probe(self.index, &target);
+            let reach = view.probe(self.index, &target).filter(|_| !view.0[self.index].cannot_probe);
             (target, reach)
         };
         let answers = std::mem::replace(&mut self.answers, round.targets.into_iter().map(answer).collect());

@@ -51,8 +51,26 @@ impl<'a> Workload<'a> {
         }
     }
 
+    /// The next of the calls that surely make a pair: its profile, its flavor, and then the load balancer.
+    pub fn step_towards_a_pair(mut self) -> Option<Call> {
+        // Each choice is then the first of its options.
+        (self.knob, self.varies_settings) = (0, false);
+        let catalog = &self.audit.catalog;
+        let profile = catalog.iter().find(|(_, shown)| shown.text("flavor_data").contains(PAIR));
+        let is_its_flavor = |(_, shown): &Target| {
+            profile.is_some_and(|(name, _)| shown.parent.as_ref() == Some(name)) && shown.view["enabled"] == true
+        };
+        match catalog.iter().find(is_its_flavor) {
+            Some((name, shown)) => Some(self.create_tree_with(vec![("flavor_id", json!(shown.id), json!(name))])),
+            None => self.stock_under(Entry::Flavor, Some(Entry::FlavorProfile), profile),
+        }
+    }
+
     fn stock(&mut self, entry: Entry, needs: Option<Entry>) -> Option<Call> {
-        let profile = needs.and_then(|needed| self.entry(needed));
+        self.stock_under(entry, needs, needs.and_then(|needed| self.entry(needed)))
+    }
+
+    fn stock_under(&mut self, entry: Entry, needs: Option<Entry>, profile: Option<Target>) -> Option<Call> {
         let kind = Kind::Catalog(needs.filter(|_| profile.is_none()).unwrap_or(entry));
         let (name, mut body, add) = self.new_resource(kind, profile.map(|(name, _)| name));
         let mut edits = vec![add];
