@@ -31,6 +31,7 @@ use crate::core::protocol::LinkName;
 
 /// With the pauses between them, these take about two seconds.
 const MOST_DUMP_TRIES: u32 = 30;
+const KEEPS_CHANGING: &str = "the network keeps changing while the kernel lists it";
 const DUMP_PAUSE_STEP: Duration = Duration::from_millis(5);
 /// What a route gets that is added without a metric.
 const IPV6_DEFAULT_METRIC: u32 = 1024;
@@ -92,7 +93,7 @@ impl Netlink {
                 result => return result,
             }
         }
-        Err(io::Error::other("the network keeps changing while the kernel lists it"))
+        Err(io::Error::other(KEEPS_CHANGING))
     }
 
     async fn dump_once(&self, question: RouteNetlinkMessage) -> io::Result<Vec<RouteNetlinkMessage>> {
@@ -266,7 +267,22 @@ impl Netlink {
             .next())
     }
 
+    /// The kernel removes an address a moment before it counts the change, so a listing that skipped an entry may
+    /// not be marked as interrupted. It still holds the removed address, and so differs from the next listing.
     pub async fn address_messages(&self) -> io::Result<Vec<AddressMessage>> {
+        let identity = |message: &AddressMessage| (message.header.index, address_of(message));
+        let mut previous = self.list_addresses().await?;
+        for _ in 0..MOST_DUMP_TRIES {
+            let next = self.list_addresses().await?;
+            if next.iter().map(identity).eq(previous.iter().map(identity)) {
+                return Ok(next);
+            }
+            previous = next;
+        }
+        Err(io::Error::other(KEEPS_CHANGING))
+    }
+
+    async fn list_addresses(&self) -> io::Result<Vec<AddressMessage>> {
         let entries = self.dump(RouteNetlinkMessage::GetAddress(AddressMessage::default())).await?;
         let address = |entry| if let RouteNetlinkMessage::NewAddress(address) = entry { Some(address) } else { None };
         Ok(entries.into_iter().filter_map(address).collect())
