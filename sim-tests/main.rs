@@ -1,34 +1,36 @@
-//! The simulation, as far as it fits in a minute. `scripts/sim` runs more of it.
+//! The simulation, as far as it fits in a few minutes. `scripts/sim` runs more of it.
 #![allow(clippy::unwrap_used)]
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use lbaasd::sim::{self, Bug, Catch, Fault, Intent, Scenario, Situation, Step};
 use proptest::prelude::*;
 use proptest::test_runner::{FileFailurePersistence, RngSeed};
 
-/// Chosen to reach every situation but the rarest, which has a test of its own.
-const SEEDS: std::ops::Range<u64> = 0..60;
+/// With the seeds of the planted faults, these reach every situation but the rarest, which has a test of its own.
+const SEEDS: [u64; 10] = [7, 8, 14, 19, 22, 47, 62, 70, 186, 191];
+
+fn catches() -> BTreeMap<Bug, Catch> {
+    sim::read_catches(concat!(env!("CARGO_MANIFEST_DIR"), "/sim-tests/planted.toml").as_ref()).unwrap()
+}
 
 #[test]
 fn the_fixed_seeds_pass_and_reach_every_situation() {
-    let tally = sim::run_seeds(SEEDS, |_| true);
-    assert!(tally.failed.is_empty(), "replay one with `scripts/sim --seed N --trace`: {:#?}", tally.failed);
-    assert_eq!(tally.passed, SEEDS.end - SEEDS.start);
-    assert_eq!(Vec::from_iter(tally.never_reached().into_iter().filter(|it| *it != Situation::SplitPairHealed)), []);
+    let mut unreached = BTreeSet::from_iter(Situation::ALL.iter().filter(|it| **it != Situation::SplitPairHealed));
+    for seed in BTreeSet::from_iter(catches().values().map(|it| it.seed).chain(SEEDS)) {
+        let summary = sim::run_seed(seed);
+        assert_eq!(summary.result, Ok(()), "scripts/sim --seed {seed} --trace");
+        unreached.retain(|situation| !summary.reached.contains_key(situation));
+    }
+    assert_eq!(unreached, BTreeSet::new(), "add seeds that reach these");
 }
 
-/// Each seed must also pass with nothing planted, which the test above shows for most.
+/// The test above shows that each of these seeds passes with nothing planted.
 #[test]
 fn every_planted_fault_is_caught_by_its_rule() {
-    let catches = sim::read_catches(concat!(env!("CARGO_MANIFEST_DIR"), "/sim-tests/planted.toml").as_ref()).unwrap();
-    let unchecked = BTreeSet::from_iter(catches.values().map(|it| it.seed).filter(|seed| !SEEDS.contains(seed)));
-    for seed in unchecked {
-        assert_eq!(sim::run_seed(seed).result, Ok(()), "scripts/sim --seed {seed} --trace");
-    }
     let survives = |(bug, it): &(Bug, Catch)| sim::first_catch(*bug, it.rule, it.seed..it.seed + 1).is_err();
-    let survivors = Vec::from_iter(catches.into_iter().filter(survives).map(|(bug, _)| bug));
+    let survivors = Vec::from_iter(catches().into_iter().filter(survives).map(|(bug, _)| bug));
     assert_eq!(survivors, [], "`scripts/planted-faults NAME...` looks for other seeds");
 }
 

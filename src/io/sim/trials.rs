@@ -69,20 +69,28 @@ impl World<'_> {
                     .try_for_each(|index| self.begin_fault(Fault::Partition, index, silence(index)))?;
                 self.expect_no_move(Duration::from_secs(20), &subjects)?;
             }
-            Trial::ControllerRestart => {
-                // With no witness to speak for the host, only the pause after a start keeps its copies there.
-                self.set_probing(false);
-                self.run_for(Duration::from_secs(2))?;
-                self.begin_fault(Fault::Partition, victim, Duration::from_secs(6))?;
-                self.crash(Node::Controller(self.leader), TICK)?;
-                self.expect_no_move(Duration::from_secs(12), &subjects)?;
-                self.set_probing(true);
-            }
+            Trial::ControllerRestart => self.restart_controller(victim, &subjects)?,
             Trial::Blackout => self.black_out(&subjects)?,
         }
         self.end_faults(|_| true)?;
         self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
         self.converge()
+    }
+
+    /// With no witness to speak for a host that is late, only the pause after a start keeps its copies there.
+    fn restart_controller(&mut self, late: usize, subjects: &[Subject]) -> Checked<()> {
+        self.set_probing(false);
+        self.run_for(Duration::from_secs(2))?;
+        self.begin_fault(Fault::Partition, late, STEP_LIMIT)?;
+        self.crash(Node::Controller(self.leader), TICK)?;
+        self.run_for(2 * TICK)?;
+        let end = elapsed() + MOVE_LIMIT;
+        self.run_until(|world| world.door().is_some() || elapsed() >= end)?;
+        self.expect_no_move(Duration::from_millis(6_500), subjects)?;
+        self.end_faults(|_| true)?;
+        self.expect_no_move(Duration::from_secs(6), subjects)?;
+        self.set_probing(true);
+        Ok(())
     }
 
     /// That of its active copy, or of its standby. Few runs end with a pair, so this makes one if need be.

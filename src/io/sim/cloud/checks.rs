@@ -74,7 +74,7 @@ fn difference(records: &Records, load_balancer: &LoadBalancer, cloud: &FakeCloud
     None
 }
 
-pub fn unsettled(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Option<String> {
+pub fn unserved(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Option<String> {
     let records = &snapshot.records;
     let of_one = |it: &LoadBalancer| {
         let (status, copies) =
@@ -86,14 +86,18 @@ pub fn unsettled(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Opti
             Some(format!("{} is {status:?} on {copies} hosts", it.id))
         }
     };
+    records.all().find_map(of_one)
+}
+
+/// Also asks that Neutron holds no more than is needed.
+pub fn unsettled(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Option<String> {
+    let records = &snapshot.records;
     let needed: BTreeSet<PortId> = records.all().flat_map(LoadBalancer::ports).chain([Id::new(BROUGHT)]).collect();
     let counts = (
         [needed.len(), records.len::<LoadBalancer>() + 1],
         ["ports", "security-groups"].map(|kind| cloud.all(kind).count()),
     );
-    records
-        .all()
-        .find_map(of_one)
+    unserved(snapshot, cloud, hosts)
         .or_else(|| (counts.0 != counts.1).then(|| format!("of ports and groups, (needed, present) is {counts:?}")))
 }
 

@@ -2,6 +2,7 @@
 
 mod checks;
 pub mod fake;
+mod races;
 mod workload;
 
 use std::io;
@@ -19,6 +20,7 @@ use tokio::task::JoinSet;
 use tower::ServiceExt;
 
 use self::fake::FakeCloud;
+use self::races::Delay;
 use self::workload::Call;
 pub use self::workload::CloudIntent;
 use super::Shared;
@@ -55,8 +57,7 @@ struct Outside {
     cloud: Shared<FakeCloud>,
     /// Calls that were given up on, with when the cloud gets round to them.
     late: Shared<Vec<(Duration, Request<Bytes>)>>,
-    /// The next call that binds a port to a host is one of those.
-    delays_a_binding: Shared<bool>,
+    delay: Shared<Option<Delay>>,
     hosts: [Held; 3],
     door: Shared<Option<(Controller, mpsc::UnboundedSender<Call>)>>,
     answers: Shared<Vec<(Call, u16)>>,
@@ -72,10 +73,8 @@ impl Web for Outside {
                 self.cloud.lock().service_token += u32::from(process.toss());
                 return Response::builder().status(503).body(Bytes::new()).map_err(io::Error::other);
             }
-            let binds =
-                request.method() == "PUT" && String::from_utf8_lossy(request.body()).contains("binding:host_id");
-            if process.strikes(|rates| rates.step_hangs) || binds && std::mem::take(&mut *self.delays_a_binding.lock())
-            {
+            let delay = self.delay.lock().take_if(|delay| delay.applies_to(&request));
+            if process.strikes(|rates| rates.step_hangs) || delay == Some(Delay::LateBinding) {
                 self.late.lock().push((elapsed() + Duration::from_millis(u64::from(process.seed()[0]) * 300), request));
                 return std::future::pending().await;
             }
@@ -88,6 +87,9 @@ impl Web for Outside {
                 if process.toss() {
                     return Err(io::ErrorKind::ConnectionReset.into());
                 }
+                tokio::time::sleep(SLOW_ANSWER).await;
+            }
+            if delay == Some(Delay::SlowNewPort) {
                 tokio::time::sleep(SLOW_ANSWER).await;
             }
             Ok(response)
@@ -165,10 +167,9 @@ struct World<'a> {
 pub fn run(scenario: &Scenario) -> Checked<()> {
     let Scenario { seed, rates, .. } = *scenario;
     let mut dice = ChaCha8Rng::seed_from_u64(seed);
-    let (late, delays_a_binding, hosts, door, answers) = Default::default();
+    let (late, delay, hosts, door, answers) = Default::default();
     let (disk, cloud) = (Shared::new(Disk::new()?), Shared::new(FakeCloud::new("http://cloud")));
-    let outside =
-        Outside { process: Process::new(seed, rates), disk, cloud, late, delays_a_binding, hosts, door, answers };
+    let outside = Outside { process: Process::new(seed, rates), disk, cloud, late, delay, hosts, door, answers };
     let mut sim = turmoil::Builder::new()
         .rng_seed(seed)
         .epoch(SystemTime::UNIX_EPOCH)
@@ -198,12 +199,9 @@ pub fn run(scenario: &Scenario) -> Checked<()> {
     })?;
     world.outside.cloud.lock().meddle(&mut dice);
     world.delete_everything()?;
+    world.overtake_a_new_port()?;
     if world.acts_late {
-        tracing::info!("a caller's own port is bound late, when its load balancer may have gone");
-        *world.outside.delays_a_binding.lock() = true;
-        world.apply(Step::CloudCall { intent: CloudIntent::CreateWithPort, knob: 0 })?;
-        world.run_for(Duration::from_secs(2))?;
-        world.delete_everything()?;
+        world.bind_a_port_late()?;
     }
     Ok(())
 }

@@ -104,6 +104,16 @@ fn try_call(intent: CloudIntent, records: &Records, dice: &mut ChaCha8Rng) -> Op
     })
 }
 
+pub fn create_with_an_empty_pool() -> Call {
+    let pools = json!([{ "name": "pool", "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN" }]);
+    create("alpha", json!({ "vip_subnet_id": OWN, "pools": pools }))
+}
+
+pub fn add_member_on_another_network(to: &Pool) -> Call {
+    let member = json!({ "address": "192.0.2.1", "protocol_port": 80, "subnet_id": SHARED });
+    call("alpha", "POST", format!("pools/{}/members", to.id), json!({ "member": member }))
+}
+
 pub fn add_listener(to: &LoadBalancer, port: u16) -> Call {
     let listener = json!({ "loadbalancer_id": to.id, "protocol": "TCP", "protocol_port": port });
     call("alpha", "POST", "listeners".into(), json!({ "listener": listener }))

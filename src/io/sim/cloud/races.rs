@@ -1,0 +1,67 @@
+//! Races that chance almost never arranges. They are staged in an empty cloud, after the other faults have stopped.
+
+use std::time::Duration;
+
+use axum::http::Request;
+use bytes::Bytes;
+
+use super::workload::{self, CloudIntent};
+use super::{World, checks};
+use crate::core::model::{LoadBalancer, Pool};
+use crate::io::sim::checks::{Checked, Rule};
+use crate::io::sim::scenario::Step;
+
+/// What happens to the next call of one kind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Delay {
+    /// A call that binds a port to a host is given up on, and takes effect later.
+    LateBinding,
+    /// A call that makes a port takes effect at once, and is answered slowly.
+    SlowNewPort,
+}
+
+impl Delay {
+    pub fn applies_to(self, request: &Request<Bytes>) -> bool {
+        match self {
+            Self::LateBinding => {
+                request.method() == "PUT" && String::from_utf8_lossy(request.body()).contains("binding:host_id")
+            }
+            Self::SlowNewPort => request.method() == "POST" && request.uri().path().ends_with("/ports"),
+        }
+    }
+}
+
+impl World<'_> {
+    pub(super) fn bind_a_port_late(&mut self) -> Checked<()> {
+        tracing::info!("a caller's own port is bound late, when its load balancer may have gone");
+        self.apply(Step::CloudCall { intent: CloudIntent::CreateWithPort, knob: 0 })?;
+        self.await_served()?;
+        *self.outside.delay.lock() = Some(Delay::LateBinding);
+        self.apply(Step::CloudCall { intent: CloudIntent::FailOver, knob: 0 })?;
+        self.run_for(Duration::from_secs(2))?;
+        self.delete_everything()
+    }
+
+    pub(super) fn overtake_a_new_port(&mut self) -> Checked<()> {
+        tracing::info!("one change overtakes another, whose port is made but not yet recorded");
+        self.outside.send(workload::create_with_an_empty_pool());
+        self.await_served()?;
+        let snapshot = self.outside.snapshot();
+        let made =
+            snapshot.as_ref().and_then(|it| it.records.all::<LoadBalancer>().zip(it.records.all::<Pool>()).next());
+        let (load_balancer, pool) = made.ok_or_else(|| Rule::CloudMatchesTheApi.broken("a create was lost"))?;
+        *self.outside.delay.lock() = Some(Delay::SlowNewPort);
+        self.outside.send(workload::add_member_on_another_network(pool));
+        self.run_for(Duration::from_secs(1))?;
+        self.outside.send(workload::add_listener(load_balancer, 80));
+        self.await_served()?;
+        self.delete_everything()
+    }
+
+    fn await_served(&mut self) -> Checked<()> {
+        self.run_for(2 * super::SLOW_ANSWER)?;
+        self.await_calm(Rule::CloudMatchesTheApi, |outside, snapshot| {
+            checks::unserved(snapshot, &outside.cloud.lock(), &outside.hosts)
+        })
+    }
+}
