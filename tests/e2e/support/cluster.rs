@@ -137,10 +137,14 @@ impl Cluster {
     }
 
     pub fn pair(&self, fields: Value) -> Balancer {
-        let data = json!({ "loadbalancer_topology": "ACTIVE_STANDBY" }).to_string();
-        let profile = json!({ "name": "pair", "provider_name": "haproxy", "flavor_data": data });
-        let flavor = json!({ "name": "pair", "flavor_profile_id": self.create("flavorprofiles", profile)["id"] });
-        self.load_balancer(with(fields, json!({ "flavor_id": self.create("flavors", flavor)["id"] })))
+        let mut flavor = self.get("flavors?name=pair")["flavors"][0].clone();
+        if flavor.is_null() {
+            let data = json!({ "loadbalancer_topology": "ACTIVE_STANDBY" }).to_string();
+            let profile = json!({ "name": "pair", "provider_name": "haproxy", "flavor_data": data });
+            let profile = self.create("flavorprofiles", profile);
+            flavor = self.create("flavors", json!({ "name": "pair", "flavor_profile_id": profile["id"] }));
+        }
+        self.load_balancer(with(fields, json!({ "flavor_id": flavor["id"] })))
     }
 
     pub fn drain(&self, host: usize) {
