@@ -58,7 +58,8 @@ impl Plugin {
             return self.close(link);
         }
         // The store is older than what the agent has obeyed: it was restored, or made anew.
-        if hello.seen > self.epoch && !planted!(KeepTheEpochAfterARestore) && !planted!(AcceptAnOlderOrder) {
+        let is_behind = hello.seen > self.epoch && !planted!(KeepTheEpochAfterARestore);
+        if is_behind && !planted!(AcceptAnOlderOrder) {
             self.take_epoch_above(hello.seen);
         }
         let kind = hello.profile.kind;
