@@ -4,6 +4,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
 use nix::sys::signal::SIGKILL;
+use similar::TextDiff;
 
 use crate::support::*;
 use crate::switches::network;
@@ -34,13 +35,10 @@ fn assert_each_is_mended(run: impl Fn(&str) -> String, look: &str, damages: &[&s
         println!("{damage}");
         run(&format!("port=$(ls /proc/sys/net/ipv4/conf | grep ^tap | head -1); {damage}"));
         let mut last = String::new();
-        until(&format!("`{damage}` is undone, to give\n{intact}"), || {
+        until(&format!("`{damage}` is undone"), || {
             let state = run(look);
             if state != intact && state != last {
-                println!(
-                    "it differs in: {:?}",
-                    state.lines().filter(|line| !intact.contains(line)).collect::<Vec<_>>()
-                );
+                println!("{}", TextDiff::from_lines(&intact, &state).unified_diff().context_radius(0));
             }
             last = state;
             last == intact
@@ -84,6 +82,7 @@ fn a_load_balancers_addresses_routes_and_sysctls_are_mended_under_the_same_hapro
         let lb = dual_stack(&service, &member);
         let haproxy = haproxy_pids(&lb.id);
         let damages = [
+            "ip -6 route add local fd77::80 dev $port table local proto kernel metric 256",
             "ip route flush table main",
             "ip -6 route flush table main",
             "ip route flush table local; ip -6 route flush table local",
@@ -142,6 +141,8 @@ fn the_hosts_links_and_shield_are_mended() {
         let lb = dual_stack(&service, &member);
         let bridge = format!("lbbr{:.11}", service.network);
         let damages = [
+            // What a repair leaves that comes between a new IPv6 address and the kernel's own route for it.
+            &format!("ip -6 route add local fd77::1 dev {bridge} table local proto kernel metric 256"),
             &format!("ip route flush dev {bridge}; ip -6 route flush dev {bridge}"),
             &format!("ip route flush table local dev {bridge}"),
             &format!("ip address flush dev {bridge}"),

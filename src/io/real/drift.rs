@@ -22,9 +22,7 @@ pub async fn find(inside: &Netlink, routing: &Routing) -> io::Result<BTreeSet<Dr
     if !is_loopback_intact(routing) {
         drift.insert(Drift::Loopback);
     }
-    if routing.links.iter().any(|link| routing.lacks_kernel_routes(link)) {
-        drift.insert(Drift::MissingRoutes);
-    }
+    drift.extend(routing.links.iter().filter_map(|link| routing.kernel_route_drift(link)));
     if routing.has_foreign_routes() {
         drift.insert(Drift::ForeignRoutes);
     }
@@ -46,7 +44,7 @@ pub async fn mend(namespace: &Namespace, sysctls: Sysctls) -> io::Result<()> {
     }
     routing.delete_foreign_routes(&inside).await?;
     for link in &routing.links {
-        routing.add_kernel_routes(&inside, link).await?;
+        routing.restore_kernel_routes(&inside, link).await?;
     }
     for (request, flags) in rule_corrections(&inside).await? {
         inside.change(request, flags).await?;

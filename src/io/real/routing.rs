@@ -15,6 +15,7 @@ use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 
 use super::netlink::{LinkInfo, Netlink, RouteInfo, address_of, route_info};
+use crate::core::drift::Drift;
 use crate::core::protocol::{LinkName, Route};
 
 const MAIN: u8 = RouteHeader::RT_TABLE_MAIN;
@@ -84,16 +85,23 @@ impl Routing {
 
     pub async fn delete_foreign_routes(&self, netlink: &Netlink) -> io::Result<()> {
         for route in self.foreign() {
-            unless(Errno::ESRCH, netlink.change(RouteNetlinkMessage::DelRoute(route.clone()), 0).await)?;
+            delete(netlink, route).await?;
         }
         Ok(())
     }
 
-    pub fn lacks_kernel_routes(&self, link: &LinkInfo) -> bool {
-        !self.missing(link).is_empty()
+    /// How the link's routes differ from those that the kernel makes for its addresses.
+    pub fn kernel_route_drift(&self, link: &LinkInfo) -> Option<Drift> {
+        if !self.missing(link).is_empty() {
+            return Some(Drift::MissingRoutes);
+        }
+        self.left_over(link).next().map(|_| Drift::ForeignRoutes)
     }
 
-    pub async fn add_kernel_routes(&self, netlink: &Netlink, link: &LinkInfo) -> io::Result<()> {
+    pub async fn restore_kernel_routes(&self, netlink: &Netlink, link: &LinkInfo) -> io::Result<()> {
+        for route in self.left_over(link) {
+            delete(netlink, route).await?;
+        }
         for route in self.missing(link) {
             // It replaces nothing, as another link may have the same range.
             unless(Errno::EEXIST, netlink.change(RouteNetlinkMessage::NewRoute(route.message()), NLM_F_CREATE).await)?;
@@ -108,16 +116,20 @@ impl Routing {
     }
 
     fn foreign(&self) -> impl Iterator<Item = &RouteMessage> {
-        let foreign = self.routes.iter().filter(|(route, message)| match message.header.protocol {
-            RouteProtocol::Kernel => self.is_left_over(route, message),
-            _ => self.as_own(route).is_none(),
-        });
-        foreign.map(|(_, message)| message)
+        let added = self.routes.iter().filter(|(_, message)| message.header.protocol != RouteProtocol::Kernel);
+        added.filter(|(route, _)| self.as_own(route).is_none()).map(|(_, message)| message)
     }
 
-    /// An IPv6 local route that was put back outlives its address. Its metric tells it from the kernel's own.
+    fn left_over(&self, link: &LinkInfo) -> impl Iterator<Item = &RouteMessage> {
+        let on_link = self.routes.iter().filter(|(route, _)| route.link == Some(link.index));
+        on_link.filter(|(route, message)| self.is_left_over(route, message)).map(|(_, message)| message)
+    }
+
+    /// An IPv6 local route that was put back outlives its address. It also doubles the kernel's own, if it was put
+    /// back in the moment that the kernel takes to route a new address. Its metric tells the two apart.
     fn is_left_over(&self, route: &RouteInfo, message: &RouteMessage) -> bool {
-        let was_put_back = message.header.kind == RouteType::Local
+        let was_put_back = message.header.protocol == RouteProtocol::Kernel
+            && message.header.kind == RouteType::Local
             && message.attributes.contains(&RouteAttribute::Priority(IPV6_KERNEL_METRIC));
         if !was_put_back {
             return false;
@@ -226,6 +238,10 @@ pub async fn rule_corrections(netlink: &Netlink) -> io::Result<Vec<(RouteNetlink
         corrections.extend(foreign.into_iter().map(|rule| (RouteNetlinkMessage::DelRule(rule.clone()), 0)));
     }
     Ok(corrections)
+}
+
+async fn delete(netlink: &Netlink, route: &RouteMessage) -> io::Result<()> {
+    unless(Errno::ESRCH, netlink.change(RouteNetlinkMessage::DelRoute(route.clone()), 0).await)
 }
 
 fn unless(harmless: Errno, result: io::Result<()>) -> io::Result<()> {

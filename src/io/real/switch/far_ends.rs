@@ -58,8 +58,8 @@ impl FarEnds {
                 if namespace.visit(|| Sysctls::of_router().forwarding_on(name.as_str()).have_drifted())? {
                     far_end.drift.insert(Drift::Sysctls);
                 }
-            } else if routing.lacks_kernel_routes(inner) {
-                far_end.drift.insert(Drift::MissingRoutes);
+            } else {
+                far_end.drift.extend(routing.kernel_route_drift(inner));
             }
         }
         let last = self.readings().get(&index).copied();

@@ -201,9 +201,7 @@ fn describe_bridge(name: &LinkName, link: &LinkInfo, routing: &Routing) -> anyho
     if bridge_sysctls(name, &bridge.addresses).have_drifted()? {
         bridge.drift.insert(Drift::Sysctls);
     }
-    if routing.lacks_kernel_routes(link) {
-        bridge.drift.insert(Drift::MissingRoutes);
-    }
+    bridge.drift.extend(routing.kernel_route_drift(link));
     if !bridge.addresses.is_empty() && link.mac != name.gateway_mac() {
         bridge.drift.insert(Drift::Mac);
     }
@@ -277,7 +275,7 @@ impl<B: Backend> HostSwitch<B> {
         if name.is_bridge() {
             let routing = Routing::of(&host.netlink, Vec::new()).await?;
             bridge_sysctls(name, &routing.addresses_on(link.index)).restore()?;
-            routing.add_kernel_routes(&host.netlink, &link).await?;
+            routing.restore_kernel_routes(&host.netlink, &link).await?;
         } else {
             Sysctls::sealing(name.as_str()).restore()?;
         }

@@ -124,7 +124,7 @@ async fn set_routes(namespace: &Namespace, name: &LinkName, site: &Site, keeps_o
     let inside = namespace.netlink()?;
     let link = links::require(&inside, name).await?;
     // A gateway has to be reachable before a route can name it.
-    Routing::of(&inside, Vec::new()).await?.add_kernel_routes(&inside, &link).await?;
+    Routing::of(&inside, Vec::new()).await?.restore_kernel_routes(&inside, &link).await?;
     let routes = site.routes.iter().map(|route| RouteInfo {
         destination: route.destination,
         via: Some(route.via),
