@@ -8,6 +8,9 @@ use lbaasd::sim::{self, Bug, Catch, Fault, Intent, Scenario, Situation, Step};
 use proptest::prelude::*;
 use proptest::test_runner::{FileFailurePersistence, RngSeed};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// With the seeds of the planted faults, these reach every situation but the rarest, which has a test of its own.
 const SEEDS: [u64; 10] = [7, 8, 14, 19, 22, 47, 62, 70, 186, 191];
 

@@ -2,10 +2,6 @@
 //! library exports is for this package's own binaries and tests, and may change at any time.
 #![cfg_attr(test, allow(clippy::unwrap_used, clippy::expect_used))]
 
-#[macro_use]
-mod planted;
-#[macro_use]
-mod core;
 mod io;
 
 #[doc(hidden)]

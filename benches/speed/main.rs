@@ -72,6 +72,9 @@ pub struct Run {
     /// The one group that this process runs, in namespaces of its own.
     #[arg(long, hide = true)]
     inside: Option<Group>,
+    /// Makes this process the controller that `scale` measures.
+    #[arg(long, hide = true, num_args = 3, value_names = ["HOSTS", "ADDR:PORT", "DIR"])]
+    fake_hosts: Vec<String>,
     /// Cargo adds this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -137,6 +140,10 @@ fn name(group: &Group) -> String {
 
 fn main() -> ExitCode {
     let run = Run::parse();
+    if let [hosts, listen, state_dir] = &run.fake_hosts[..] {
+        lbaasd::sim::run_with_fake_hosts(hosts.parse().unwrap(), Some(state_dir), Some(listen)).unwrap();
+        return ExitCode::SUCCESS;
+    }
     let met = run.inside.map_or_else(|| run.all_groups(), |group| run.one_group(group));
     ExitCode::from(u8::from(!met))
 }

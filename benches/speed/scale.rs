@@ -85,14 +85,13 @@ impl Plane {
     fn start(hosts: usize, port: u16) -> Self {
         let (folder, address) =
             (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), format!("127.0.0.1:{port}"));
-        let mut command = simulator();
-        command
-            .args(["--fake-hosts", &hosts.to_string(), "--listen", &address, "--state-dir"])
-            .arg(folder.path().join("state"));
+        // This program has lbaasd's allocator, which `lbaas-sim` has not.
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args(["--fake-hosts", &hosts.to_string(), &address]).arg(folder.path().join("state"));
         let process = Daemon(command.stderr(File::create(folder.path().join("log")).unwrap()).spawn().unwrap());
         let mut plane = Self { process, folder, origin: format!("http://{address}"), tenants: Vec::new() };
-        until("lbaas-sim serves", || {
-            assert_eq!(plane.process.0.try_wait().unwrap(), None, "lbaas-sim stopped");
+        until("the controller serves", || {
+            assert_eq!(plane.process.0.try_wait().unwrap(), None, "the controller stopped");
             fetch(&format!("{}/healthcheck", plane.origin)).is_ok()
         });
         let api = plane.sign_in();

@@ -10,6 +10,10 @@ use lbaasd::sim::{self, Bug, Scenario, Situation, Tally, Violation};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+/// The system's allocator takes a quarter of a run's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// With fewer seeds than this, a rare situation may be missed by chance.
 const SEEDS_THAT_REACH_EVERYTHING: u64 = 2_000;
 /// Each planted fault must be caught within these.
@@ -67,12 +71,8 @@ fn main() -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     if let Some(hosts) = cli.fake_hosts {
-        let config =
-            lbaasd::Config::load(None, &[("state_dir", cli.state_dir.as_deref()), ("listen", cli.listen.as_deref())])?;
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).init();
-        return tokio::runtime::Runtime::new()?
-            .block_on(sim::serve_with_fake_hosts(config, hosts))
-            .map(|()| ExitCode::SUCCESS);
+        sim::run_with_fake_hosts(hosts, cli.state_dir.as_deref(), cli.listen.as_deref())?;
+        return Ok(ExitCode::SUCCESS);
     }
     if cli.trace {
         sim::trace_to_stdout();

@@ -12,12 +12,12 @@ use tracing::Instrument;
 use super::clock::Clock;
 use super::host::{DeviceDriver, Prober, Switch, run_device_task, run_switch_task};
 use super::link::{Dialer, QUEUE};
-use crate::core::agent::{Event, LoadBalancerAgent};
-use crate::core::l2::{L2Agent, SwitchEvent};
-use crate::core::machine::Machine;
-use crate::core::model::{AgentKind, AgentProfile, Protocol};
-use crate::core::protocol::{AgentEffect, AgentInput, AgentTiming, ToAgent, ToController};
-use crate::core::time::Backoff;
+use lbaasd_core::agent::{Event, LoadBalancerAgent};
+use lbaasd_core::l2::{L2Agent, SwitchEvent};
+use lbaasd_core::machine::Machine;
+use lbaasd_core::model::{AgentKind, AgentProfile, Protocol};
+use lbaasd_core::protocol::{AgentEffect, AgentInput, AgentTiming, ToAgent, ToController};
+use lbaasd_core::time::Backoff;
 
 #[derive(Clone)]
 pub struct AgentSetup {

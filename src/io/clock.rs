@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use crate::core::time::{Now, Timestamp, Uptime};
+use lbaasd_core::time::{Now, Timestamp, Uptime};
 
 /// Uptime is tokio's, which the simulation controls. The wall clock is passed in.
 #[derive(Clone)]

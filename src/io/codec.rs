@@ -10,9 +10,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::link::{AgentEnd, Link};
-use crate::core::model::Protocol;
-use crate::core::protocol::ToAgent;
-use crate::core::to_json;
+use lbaasd_core::model::Protocol;
+use lbaasd_core::protocol::ToAgent;
+use lbaasd_core::to_json;
 
 /// Before the other side has shown who it is.
 const LARGEST_GREETING: usize = 4 << 10;

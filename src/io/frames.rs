@@ -1,4 +1,4 @@
-//! Carries a link's messages in [frames](crate::core::protocol::into_frames) of bounded size.
+//! Carries a link's messages in [frames](lbaasd_core::protocol::into_frames) of bounded size.
 
 use std::future::ready;
 use std::io;
@@ -13,9 +13,9 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::codec::ByteStream;
 use super::link::Link;
-use crate::core::model::Protocol;
-use crate::core::protocol::{FrameError, LARGEST_FRAME, PART_BYTES, Reassembly, closing_frame, into_frames};
-use crate::core::to_json;
+use lbaasd_core::model::Protocol;
+use lbaasd_core::protocol::{FrameError, LARGEST_FRAME, PART_BYTES, Reassembly, closing_frame, into_frames};
+use lbaasd_core::to_json;
 
 /// It reads the same in both directions.
 const HEARTBEAT: &[u8] = b"\"heartbeat\"";
@@ -90,8 +90,8 @@ mod tests {
     use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
 
     use super::*;
-    use crate::core::model::Id;
-    use crate::core::protocol::{ToAgent, ToController};
+    use lbaasd_core::model::Id;
+    use lbaasd_core::protocol::{ToAgent, ToController};
 
     fn end<Out: Serialize + 'static, In: serde::de::DeserializeOwned + 'static>(stream: DuplexStream) -> Link<Out, In> {
         let framed = Framed::new(stream, LengthDelimitedCodec::new());

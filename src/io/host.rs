@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::core::agent::{Device, Event, Failure, Finding, Probe, ProbeResults, Step, Task, Work};
-use crate::core::l2::{HostLinks, SwitchEvent, SwitchTask};
-use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{Measurement, Order, Round, RoundResult, Wiring};
+use lbaasd_core::agent::{Device, Event, Failure, Finding, Probe, ProbeResults, Step, Task, Work};
+use lbaasd_core::l2::{HostLinks, SwitchEvent, SwitchTask};
+use lbaasd_core::model::LoadBalancerId;
+use lbaasd_core::protocol::{Measurement, Order, Round, RoundResult, Wiring};
 
 /// A task that takes longer is dropped, and counts as failed.
 const TASK_TIMEOUT: Duration = Duration::from_secs(10);

@@ -8,8 +8,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::store::{LeaseError, LeaseStore};
-use crate::core::lease::{Candidate, Fence, Term};
-use crate::core::time::Uptime;
+use lbaasd_core::lease::{Candidate, Fence, Term};
+use lbaasd_core::time::Uptime;
 
 /// A monotonic clock. The simulation gives each controller one with a rate of its own.
 pub type Stopwatch = Arc<dyn Fn() -> Uptime + Send + Sync>;

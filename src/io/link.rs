@@ -8,8 +8,8 @@ use futures::{Sink, SinkExt, Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::core::model::Protocol;
-use crate::core::protocol::{ToAgent, ToController};
+use lbaasd_core::model::Protocol;
+use lbaasd_core::protocol::{ToAgent, ToController};
 
 /// Messages that may wait for one link. A peer that falls further behind is cut off, and catches
 /// up through the sync that starts its next link.

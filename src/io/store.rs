@@ -1,5 +1,5 @@
-use crate::core::lease::{Fence, Swap, Swapped};
-use crate::core::state::{Change, Records};
+use lbaasd_core::lease::{Fence, Swap, Swapped};
+use lbaasd_core::state::{Change, Records};
 
 /// Makes the plugin's records durable.
 pub trait Store: Send + 'static {

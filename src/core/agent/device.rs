@@ -8,10 +8,10 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::core::drift::{Drift, in_words};
-use crate::core::model::{Check, LoadBalancerId, Mac, MemberId, PoolId};
-use crate::core::protocol::{CheckResult, Digest, LinkName, Measurement, Order, PortSpec, ProxySpec, Route, Secrets};
-use crate::core::render::{self, Objects, Rendered, Ruleset, Tunes, Vrrp};
+use crate::drift::{Drift, in_words};
+use crate::model::{Check, LoadBalancerId, Mac, MemberId, PoolId};
+use crate::protocol::{CheckResult, Digest, LinkName, Measurement, Order, PortSpec, ProxySpec, Route, Secrets};
+use crate::render::{self, Objects, Rendered, Ruleset, Tunes, Vrrp};
 
 #[derive(Debug)]
 pub enum Task {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::core::model::{Counters, Id, Listener, Member, MemberId, Readings, growth};
-use crate::core::protocol::{ERROR_WINDOW, Measurement, RecentErrors};
-use crate::core::time::Uptime;
+use crate::model::{Counters, Id, Listener, Member, MemberId, Readings, growth};
+use crate::protocol::{ERROR_WINDOW, Measurement, RecentErrors};
+use crate::time::Uptime;
 
 /// This many requests or connections in a row without an error show that the trouble is over.
 const RECOVERED_AFTER: u64 = 100;
@@ -85,8 +85,8 @@ fn sum<'a>(samples: impl Iterator<Item = &'a (Uptime, Counters)>) -> Counters {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::core::model::{Outcomes, ProcessKey};
-    use crate::core::testing::at;
+    use crate::model::{Outcomes, ProcessKey};
+    use crate::testing::at;
 
     /// Each reading is a time, a process, and its counts of 2xx and 5xx. Returns the window's counts after the last.
     fn window_after(readings: &[(u64, u64, u64, u64)]) -> Option<(u64, u64)> {

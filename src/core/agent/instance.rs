@@ -9,10 +9,10 @@ use super::plan::saving;
 use super::priority::CurrentPriority;
 use super::prober::Prober;
 use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Proxy, Step, Work, plan};
-use crate::core::model::{ListenerId, LoadBalancerId, MemberId, Part};
-use crate::core::protocol::*;
-use crate::core::render;
-use crate::core::time::{Backoff, Uptime};
+use crate::model::{ListenerId, LoadBalancerId, MemberId, Part};
+use crate::protocol::*;
+use crate::render;
+use crate::time::{Backoff, Uptime};
 
 /// Readings in a row that go unanswered before a proxy counts as hung, rather than as busy.
 const SILENCES_BEFORE_KILL: u8 = 3;

@@ -1,9 +1,9 @@
 //! An order as a host keeps it: JSON, with a checksum of the order's text. The controller believes the digest that
 //! a host reports, so it would never notice an order that was damaged and still reads.
 
-use crate::core::format::{self, NewerFormat, Versioned};
-use crate::core::protocol::Order;
-use crate::core::to_json;
+use crate::format::{self, NewerFormat, Versioned};
+use crate::protocol::Order;
+use crate::to_json;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unusable {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::{Device, Keepalived, Link, Proxy, Step, Work};
-use crate::core::protocol::{Order, PortSpec, ProxySpec, Secrets, Spec};
-use crate::core::render::{self, Priority, RenderError};
+use crate::protocol::{Order, PortSpec, ProxySpec, Secrets, Spec};
+use crate::render::{self, Priority, RenderError};
 
 /// The work that makes a device match `spec`, or removes it. A device that matches needs none.
 pub fn plan(

@@ -1,9 +1,9 @@
 //! Keeping up with the priority that a pair's copy should have.
 
 use super::Keepalived;
-use crate::core::protocol::Spec;
-use crate::core::render::{self, Priority, VrrpRole};
-use crate::core::witness::Connectivity;
+use crate::protocol::Spec;
+use crate::render::{self, Priority, VrrpRole};
+use crate::witness::Connectivity;
 
 /// A copy that has taken over counts as the active one after this many readings, which take two minutes.
 const READINGS_UNTIL_ACTIVE: u8 = 40;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::core::model::{Check, MemberId};
-use crate::core::protocol::{CheckResult, Health, ProxySpec};
+use crate::model::{Check, MemberId};
+use crate::protocol::{CheckResult, Health, ProxySpec};
 
 /// By member, and which of its pool's checks.
 #[derive(Debug, Default)]
@@ -78,8 +78,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::core::model::Id;
-    use crate::core::testing::fields;
+    use crate::model::Id;
+    use crate::testing::fields;
 
     #[test]
     fn only_an_unbroken_run_of_checks_changes_a_members_health() {

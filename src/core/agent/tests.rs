@@ -4,9 +4,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
-use crate::core::model::{AgentKind, Epoch, Generation};
-use crate::core::render;
-use crate::core::testing::{at, order_for, pair_order, tree};
+use crate::model::{AgentKind, Epoch, Generation};
+use crate::render;
+use crate::testing::{at, order_for, pair_order, tree};
 
 fn order() -> Arc<Order> {
     order_for(tree(json!({}), json!({})))
@@ -86,7 +86,7 @@ fn connected(saved: Vec<Option<Order>>, welcome: Epoch) -> (LoadBalancerAgent, V
     let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
     let saved = saved.into_iter().map(|saved| (order().id, saved)).collect();
     let mut agent = LoadBalancerAgent::start(profile, timing, saved, at(0));
-    agent.handle(at(0), AgentInput::Connected(crate::core::model::Protocol::NEWEST));
+    agent.handle(at(0), AgentInput::Connected(crate::model::Protocol::NEWEST));
     let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(welcome, timing.heartbeat)));
     (agent, effects)
 }
@@ -202,8 +202,8 @@ fn an_order_that_cannot_be_saved_fails_and_the_last_saved_one_is_kept_running() 
 #[test]
 fn no_flipped_bit_in_an_orders_file_gives_another_order() {
     let bytes = order_file::encode(&order(), 1).into_bytes();
-    let read = |bytes: &[u8]| order_file::decode(bytes, 1).ok().map(|order| crate::core::to_json(&order));
-    let whole = Some(crate::core::to_json(&order()));
+    let read = |bytes: &[u8]| order_file::decode(bytes, 1).ok().map(|order| crate::to_json(&order));
+    let whole = Some(crate::to_json(&order()));
     assert_eq!(read(&bytes), whole);
     for at in 0..bytes.len() {
         let mut flipped = bytes.clone();

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::priority::CurrentPriority;
 use super::*;
-use crate::core::model::{AgentKind, Protocol};
-use crate::core::render;
-use crate::core::testing::{at, order_for, pair_order, profile, tree};
-use crate::core::witness::Connectivity::{self, *};
+use crate::model::{AgentKind, Protocol};
+use crate::render;
+use crate::testing::{at, order_for, pair_order, profile, tree};
+use crate::witness::Connectivity::{self, *};
 
 fn agent_with(order: &Order, has_controller: bool) -> LoadBalancerAgent {
     let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
@@ -54,7 +54,7 @@ fn a_port_or_a_message_that_cannot_be_read_is_left_out_and_nothing_is_removed_fo
     let read = |message: Value| ToAgent::read(message.to_string().as_bytes()).unwrap();
     let [known, unknown] = [1, 2].map(|number| uuid::Uuid::from_u128(number).to_string());
     let port = json!({ "network": known, "mtu": 1450, "mac": [2, 0, 0, 0, 0, 1], "addresses": [], "fenced": [] });
-    let ports = json!({ &known: port, unknown: crate::core::testing::with(port, json!({ "new": 1 })) });
+    let ports = json!({ &known: port, unknown: crate::testing::with(port, json!({ "new": 1 })) });
     let wiring = read(json!({ "wiring": { "gateways": {}, "ports": ports, "partial": false } }));
     assert!(matches!(&wiring, (ToAgent::Wiring(it), Some(_)) if it.partial && it.ports.len() == 1), "{wiring:?}");
     assert!(matches!(read(json!({ "ports": ports })), (ToAgent::Ports(ports), Some(_)) if ports.len() == 1));

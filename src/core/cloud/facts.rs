@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use crate::core::model::*;
-use crate::core::state::{Records, Transaction};
-use crate::core::time::Timestamp;
+use crate::model::*;
+use crate::state::{Records, Transaction};
+use crate::time::Timestamp;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Named {

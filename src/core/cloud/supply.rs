@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use crate::core::model::*;
-use crate::core::network::Wish;
+use crate::model::*;
+use crate::network::Wish;
 
 #[derive(Clone, Debug)]
 pub struct PortOrder {

@@ -1,7 +1,7 @@
 //! What Neutron should hold for a load balancer. It follows from the records, so no rule has to remember Neutron.
 
-use crate::core::model::*;
-use crate::core::state::Records;
+use crate::model::*;
+use crate::state::Records;
 
 impl Records {
     pub fn wanted_in_cloud(&self, id: LoadBalancerId) -> Wanted {

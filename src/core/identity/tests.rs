@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::MOST_REVOKED;
-use crate::core::model::{Id, PasswordHash, TokenStamp, User};
-use crate::core::plugin::Action;
-use crate::core::testing::{Rig, at, fields};
-use crate::core::time::Timestamp;
+use crate::model::{Id, PasswordHash, TokenStamp, User};
+use crate::plugin::Action;
+use crate::testing::{Rig, at, fields};
+use crate::time::Timestamp;
 
 const HOUR: u64 = 3_600;
 /// The clock's right reading, and one that is half an hour fast.

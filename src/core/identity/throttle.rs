@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::core::time::Uptime;
+use crate::time::Uptime;
 
 const MOST_FAMILIAR: usize = 10_000;
 

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::core::testing::with;
+use crate::testing::with;
 
 /// As an early neutron-lbaas shows it: tenants, and no list of pools.
 fn old_tree(balancer: Value, member: Value) -> Result<Draft, String> {

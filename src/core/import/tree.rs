@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::shapes::{self, Shape};
 use super::{is_blank, items, label, pick, text};
-use crate::core::model::HttpCheck;
-use crate::core::model::{FromField, Id, Member, MemberId, Provider};
+use crate::model::HttpCheck;
+use crate::model::{FromField, Id, Member, MemberId, Provider};
 
 const IDENTITIES: &str = "default_tls_container_ref sni_container_refs tls_container_ref";
 const AUTHORITIES: &str = "client_ca_tls_container_ref client_crl_container_ref ca_tls_container_ref crl_container_ref";

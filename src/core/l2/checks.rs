@@ -1,7 +1,7 @@
 //! From one link as it is and as it is wanted, to the next task.
 
 use super::*;
-use crate::core::drift::Drift;
+use crate::drift::Drift;
 
 impl L2Agent {
     pub(super) fn check_bridge(&self, name: LinkName) -> Option<SwitchTask> {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use crate::core::agent::Link;
-use crate::core::drift::Drift;
-use crate::core::protocol::{Owner, PortRules, PortSpec, Route, Site};
+use crate::agent::Link;
+use crate::drift::Drift;
+use crate::protocol::{Owner, PortRules, PortSpec, Route, Site};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FarEnd {

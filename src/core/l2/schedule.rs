@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::SwitchTask;
-use crate::core::protocol::{LinkName, Owner, PortRules, Site};
+use crate::protocol::{LinkName, Owner, PortRules, Site};
 
 /// A filter with more rules and addresses than this takes nftables noticeably longer than an empty one.
 const SMALL_FILTER: usize = 256;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Exit, SwitchTask};
-use crate::core::drift::in_words;
+use crate::drift::in_words;
 
 impl fmt::Display for SwitchTask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

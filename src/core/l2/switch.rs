@@ -7,9 +7,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::FarEnd;
-use crate::core::drift::Drift;
-use crate::core::model::{Mac, Physical, Segment};
-use crate::core::protocol::{Digest, LinkName, Owner, Site, Wiring};
+use crate::drift::Drift;
+use crate::model::{Mac, Physical, Segment};
+use crate::protocol::{Digest, LinkName, Owner, Site, Wiring};
 
 /// A link on the host, as the switch sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

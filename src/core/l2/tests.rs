@@ -3,8 +3,8 @@ mod fairness;
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::core::model::{AgentKind, Id, Mac, Mtu, NetworkId};
-use crate::core::testing::{at, profile, tunnel_end};
+use crate::model::{AgentKind, Id, Mac, Mtu, NetworkId};
+use crate::testing::{at, profile, tunnel_end};
 
 const PORT: PortId = Id::new(uuid::Uuid::from_u128(1 << 120));
 const NETWORK: NetworkId = Id::new(uuid::Uuid::from_u128(2 << 120));
@@ -184,7 +184,7 @@ fn a_port_is_filtered_before_it_is_raised_and_stays_so_when_the_controller_has_f
 fn a_routers_link_is_removed_by_a_controller_that_knows_and_not_by_one_that_may_not() {
     let (mut host, unsure) = (Host::start(None), Wiring { partial: true, ..Wiring::default() });
     host.tell(with_site(Owner::Router(Id::new(PORT.uuid()))));
-    host.step(AgentInput::Connected(crate::core::model::Protocol::NEWEST));
+    host.step(AgentInput::Connected(crate::model::Protocol::NEWEST));
     host.tell(unsure.clone());
     assert_eq!(host.done, ["fit", "up"]);
     host.tell(with_site(Owner::Router(Id::new(PORT.uuid()))));

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{Exit, Fence, Rank, Tunnel};
-use crate::core::model::{NetworkId, PortId, Segment};
-use crate::core::protocol::{LinkName, Owner, PortRules, PortWiring, Site, Wiring};
+use crate::model::{NetworkId, PortId, Segment};
+use crate::protocol::{LinkName, Owner, PortRules, PortWiring, Site, Wiring};
 
 #[derive(Debug, Default)]
 pub struct Wanted {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::document::{Node, parse};
 use super::settings::{Kind, Setting};
 use super::{Mistake, Part, suggest};
-use crate::core::model::{FromField, ListenerProtocol, PoolProtocol};
+use crate::model::{FromField, ListenerProtocol, PoolProtocol};
 
 pub fn read(text: &str) -> Result<Vec<Part>, Mistake> {
     const TOP: Kind = Kind::LoadBalancer;

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::core::model::{
+use crate::model::{
     Algorithm, AlpnProtocols, CheckKind, Ciphers, ClientAuthentication, Comparison, ConnectionLimit, Description,
     ExpectedCodes, FromField, HostName, HstsSeconds, HttpMethod, HttpVersion, InsertHeaders, ListenerOptions,
     ListenerProtocol, MemberAddress, Milliseconds, Name, PersistenceKind, PolicyAction, PoolProtocol, PortNumber,

@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::core::model::{LoadBalancer, Pool, Refusal};
-use crate::core::plugin::Action;
-use crate::core::testing::{Rig, fields};
+use crate::model::{LoadBalancer, Pool, Refusal};
+use crate::plugin::Action;
+use crate::testing::{Rig, fields};
 
 const CLEAN: &str = "\
 load_balancers:

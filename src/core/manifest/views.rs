@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::settings::{Catalog, Kind};
 use super::{Mistake, Part, suggest};
-use crate::core::import::{items, text};
+use crate::import::{items, text};
 
 /// What a file calls one of these views: its name, or its id where the name does not tell it from the others.
 fn handle<'a>(view: &'a Value, all: &[Value]) -> &'a str {

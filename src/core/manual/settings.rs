@@ -4,7 +4,7 @@ use clap::Command;
 
 use self::Unset::{Is, Like};
 use super::row;
-use crate::core::model::Limited;
+use crate::model::Limited;
 
 /// What holds when a setting is not given. Values are TOML.
 #[derive(Clone, Copy)]

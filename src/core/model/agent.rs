@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Driver, HostName, Id, Key, Kind, Name, Physical, PhysicalName, Record};
-use crate::core::time::Timestamp;
+use crate::time::Timestamp;
 
 pub type AgentId = Id<Agent>;
 

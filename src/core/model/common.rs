@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Fields, Key, LoadBalancerId, Name, ProjectId, Refusal, Tags};
-use crate::core::time::Timestamp;
+use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Common {

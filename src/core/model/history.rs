@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::core::time::Timestamp;
+use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Happening {

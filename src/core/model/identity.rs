@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Id, Key, Kind, Name, ProjectId, Record, Refusal};
-use crate::core::time::Timestamp;
+use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Project {

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::core::time::Timestamp;
+use crate::time::Timestamp;
 
 /// A load balancer that a host holds, or may hold, without being placed there. Its addresses stay
 /// reserved for as long as this record exists.

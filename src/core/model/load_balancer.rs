@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::*;
-use crate::core::time::Timestamp;
+use crate::time::Timestamp;
 
 pub type LoadBalancerId = Id<LoadBalancer>;
 

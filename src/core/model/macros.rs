@@ -1,6 +1,7 @@
 //! The three shapes of validated value: a choice, a bounded number and checked text.
 
 /// An enum whose variants have fixed spellings.
+#[macro_export]
 macro_rules! choice {
     ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
         $(#[$doc])*
@@ -9,7 +10,7 @@ macro_rules! choice {
             $($(#[$attribute])* #[serde(rename = $text)] $variant),+
         }
 
-        impl $crate::core::model::Shape for $name {
+        impl $crate::model::Shape for $name {
             fn shape() -> serde_json::Value {
                 serde_json::json!({ "type": "string", "enum": [$($text),+] })
             }
@@ -27,7 +28,7 @@ macro_rules! choice {
             }
         }
 
-        impl $crate::core::model::FromField for $name {
+        impl $crate::model::FromField for $name {
             fn from_field(value: serde_json::Value) -> Result<Self, String> {
                 match value.as_str() {
                     $(Some($text) => Ok(Self::$variant),)+
@@ -45,7 +46,7 @@ macro_rules! bounded {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         pub struct $name($inner);
 
-        impl $crate::core::model::Shape for $name {
+        impl $crate::model::Shape for $name {
             fn shape() -> serde_json::Value {
                 serde_json::json!({ "type": "integer", "minimum": $min as i64, "maximum": $max as i64 })
             }
@@ -69,9 +70,9 @@ macro_rules! bounded {
             }
         }
 
-        impl $crate::core::model::FromField for $name {
+        impl $crate::model::FromField for $name {
             fn from_field(value: serde_json::Value) -> Result<Self, String> {
-                $crate::core::model::whole_number(&value)
+                $crate::model::whole_number(&value)
                     .and_then(|number| <$inner>::try_from(number).ok())
                     .filter(|number| ($min..=$max).contains(number))
                     .map(Self)
@@ -89,7 +90,7 @@ macro_rules! text {
         // Shared, as every write copies index nodes that are full of these.
         pub struct $name(std::sync::Arc<str>);
 
-        impl $crate::core::model::Shape for $name {
+        impl $crate::model::Shape for $name {
             fn shape() -> serde_json::Value {
                 serde_json::json!({ "type": "string", "maxLength": $max $(, "description": concat!("It ", $rule, "."))? })
             }
@@ -133,7 +134,7 @@ macro_rules! text {
             }
         }
 
-        impl $crate::core::model::FromField for $name {
+        impl $crate::model::FromField for $name {
             fn from_field(value: serde_json::Value) -> Result<Self, String> {
                 value.as_str().ok_or("must be a string")?.parse()
             }

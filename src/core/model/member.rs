@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::*;
-use crate::core::time::Timestamp;
+use crate::time::Timestamp;
 
 pub type MemberId = Id<Member>;
 

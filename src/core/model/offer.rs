@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Fields, Id, Key, Kind, Name, NetworkId, Provider, Record, Refusal};
-use crate::core::confinement::Confinement;
+use crate::confinement::Confinement;
 
 /// What a profile's JSON says.
 pub trait Terms: Clone + Debug + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {

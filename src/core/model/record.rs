@@ -38,25 +38,25 @@ pub trait Child: Record {
 /// Implements [`Owned`] over the field `common`, and [`Child`] over `life` and the part's id.
 macro_rules! accessors {
     ($record:ty: common $(, life in $part:ident($id:ident))?) => {
-        impl $crate::core::model::Owned for $record {
-            fn common(&self) -> &$crate::core::model::Common {
+        impl $crate::model::Owned for $record {
+            fn common(&self) -> &$crate::model::Common {
                 &self.common
             }
         }
         $(accessors!($record: life in $part($id));)?
     };
     ($record:ty: life in $part:ident($id:ident)) => {
-        impl $crate::core::model::Child for $record {
-            fn life(&self) -> &$crate::core::model::Lifecycle {
+        impl $crate::model::Child for $record {
+            fn life(&self) -> &$crate::model::Lifecycle {
                 &self.life
             }
 
-            fn life_mut(&mut self) -> &mut $crate::core::model::Lifecycle {
+            fn life_mut(&mut self) -> &mut $crate::model::Lifecycle {
                 &mut self.life
             }
 
-            fn part(&self) -> $crate::core::model::Part {
-                $crate::core::model::Part::$part(self.$id)
+            fn part(&self) -> $crate::model::Part {
+                $crate::model::Part::$part(self.$id)
             }
         }
     };

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Common, Id, Key, Kind, Name, Record, accessors};
-use crate::core::time::Timestamp;
+use crate::time::Timestamp;
 
 /// Bytes that cannot be printed. They are encoded only for an agent, and for its owner-only files.
 #[derive(Clone, PartialEq, Eq)]

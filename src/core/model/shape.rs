@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::core::protocol::LinkName;
+use crate::protocol::LinkName;
 
 pub trait Shape {
     fn shape() -> Value;

@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use crate::core::model::*;
-use crate::core::state::{Records, Transaction};
+use crate::model::*;
+use crate::state::{Records, Transaction};
 
 /// Addresses are drawn from this many at the start of a range, which keeps IPv6 ones short.
 const WINDOW: u128 = 1 << 16;

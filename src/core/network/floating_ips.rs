@@ -1,8 +1,8 @@
 use std::net::IpAddr;
 
 use super::routers::{bad_request, serving};
-use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::model::*;
+use crate::state::Transaction;
 
 impl Transaction<'_> {
     pub fn create_floating_ip(&mut self, mut fields: Fields) -> Result<Id<FloatingIp>, Refusal> {

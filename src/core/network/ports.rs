@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use super::addresses::contains;
-use crate::core::model::*;
-use crate::core::state::limits;
-use crate::core::state::{Records, Transaction};
+use crate::model::*;
+use crate::state::limits;
+use crate::state::{Records, Transaction};
 
 const BINDING: &str = "binding:host_id";
 

@@ -1,8 +1,8 @@
 //! Routers, with their interfaces and external gateways.
 
 use super::overlap;
-use crate::core::model::*;
-use crate::core::state::{Records, Transaction};
+use crate::model::*;
+use crate::state::{Records, Transaction};
 
 const GATEWAY: &str = "external_gateway_info";
 

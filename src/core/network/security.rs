@@ -1,7 +1,7 @@
 //! Security groups: the ones that callers make, and each project's default.
 
-use crate::core::model::*;
-use crate::core::state::{Records, Transaction, limits};
+use crate::model::*;
+use crate::state::{Records, Transaction, limits};
 
 impl Transaction<'_> {
     pub fn create_security_group(&mut self, mut fields: Fields) -> Result<SecurityGroupId, Refusal> {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
-use crate::core::model::*;
-use crate::core::protocol::*;
-use crate::core::state::Records;
+use crate::model::*;
+use crate::protocol::*;
+use crate::state::Records;
 
 /// The addresses of the groups that rules admit. Each is gathered once, however many rules and ports name it.
 #[derive(Default)]

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::routers::serving;
-use crate::core::model::*;
-use crate::core::protocol::Digest;
-use crate::core::state::{Records, Transaction};
+use crate::model::*;
+use crate::protocol::Digest;
+use crate::state::{Records, Transaction};
 
 impl Records {
     /// The routers that the changes since the last commit may have to spread anew.

@@ -3,8 +3,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::addresses::{contains, default_pools, host_range};
-use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::model::*;
+use crate::state::Transaction;
 
 impl Subnet {
     pub fn new(id: SubnetId, common: Common, network: NetworkId, cidr: IpNet) -> Self {

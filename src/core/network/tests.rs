@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
-use crate::core::model::*;
-use crate::core::plugin::{Action, Input, LinkId};
-use crate::core::protocol::{Hello, PortRules};
-use crate::core::testing::*;
+use crate::model::*;
+use crate::plugin::{Action, Input, LinkId};
+use crate::protocol::{Hello, PortRules};
+use crate::testing::*;
 
 /// A router from a new subnet to the default network, and the L2 agents of "a" and "b".
 struct Routed {

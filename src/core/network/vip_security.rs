@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::model::*;
+use crate::state::Transaction;
 
 impl Transaction<'_> {
     /// Puts a load balancer's VIPs into the groups that its owner has chosen, or else into its own.

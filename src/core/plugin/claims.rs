@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Plugin, Timer};
-use crate::core::cloud::{Errand, News, PortOrder, Supply};
-use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::cloud::{Errand, News, PortOrder, Supply};
+use crate::model::*;
+use crate::state::Transaction;
 
 /// After this long, a call that got no answer is taken to have had its effect or never to have one.
 const DOUBT: Duration = Duration::from_secs(120);

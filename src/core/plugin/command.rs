@@ -5,11 +5,11 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::{Founding, OfferAction, Snapshot, V1Action};
-use crate::core::cloud::{Errand, News, PortOrder};
-use crate::core::model::*;
-use crate::core::secrets::{PemFiles, Unread};
-use crate::core::state::{Records, Transaction};
-use crate::core::time::Timestamp;
+use crate::cloud::{Errand, News, PortOrder};
+use crate::model::*;
+use crate::secrets::{PemFiles, Unread};
+use crate::state::{Records, Transaction};
+use crate::time::Timestamp;
 
 #[derive(Clone, Debug)]
 pub struct Command {

@@ -2,8 +2,8 @@
 
 use super::Snapshot;
 use super::labels::Labelled;
-use crate::core::model::*;
-use crate::core::protocol::{ERROR_WINDOW, Observation, ReachedLimit};
+use crate::model::*;
+use crate::protocol::{ERROR_WINDOW, Observation, ReachedLimit};
 
 /// Fewer errors than one in this many are only counted.
 const NOTABLE_ONE_IN: u64 = 20;

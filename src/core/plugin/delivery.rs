@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Effect, Plugin, Timer, Tracked, spec};
-use crate::core::model::*;
-use crate::core::protocol::{Order, Outcome, Report, Spec, ToAgent, Version};
+use crate::model::*;
+use crate::protocol::{Order, Outcome, Report, Spec, ToAgent, Version};
 
 /// Unanswered orders for one agent. The rest wait here, where later changes fold into them and
 /// they cannot get ahead of a heartbeat.

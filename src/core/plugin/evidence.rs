@@ -11,9 +11,9 @@ use imbl::OrdMap;
 use super::registry::Session;
 use super::stale_copies::MovedPorts;
 use super::{Effect, Plugin, Timer};
-use crate::core::model::*;
-use crate::core::protocol::*;
-use crate::core::state::Records;
+use crate::model::*;
+use crate::protocol::*;
+use crate::state::Records;
 
 /// Lets the changes of one moment share a review.
 pub const REVIEW_AFTER: Duration = Duration::from_millis(20);

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::labels::Labelled;
 use super::serving::{Serving, ServingStatus, days};
 use super::{Snapshot, Tracked};
-use crate::core::doctor::{BRIDGE_FILTER_REMEDY, bridge_filter_effect};
-use crate::core::model::*;
-use crate::core::time::Timestamp;
+use crate::doctor::{BRIDGE_FILTER_REMEDY, bridge_filter_effect};
+use crate::model::*;
+use crate::time::Timestamp;
 
 const EXPIRY_WARNING: Duration = Duration::from_secs(14 * 86_400);
 const MOST_MEMBERS_NAMED: usize = 10;
@@ -176,7 +176,7 @@ impl Snapshot {
         let mut expiries = std::collections::BTreeMap::new();
         for secret in presented {
             let Some(sealed) = listener.keyring.get(&secret.digest) else { continue };
-            let read = || crate::core::secrets::expiry(&self.settings.vault.open(sealed).ok()?);
+            let read = || crate::secrets::expiry(&self.settings.vault.open(sealed).ok()?);
             let Some(expiry) = sealed.expiry(read) else { continue };
             // A container that was read twice may have changed in between.
             let first = expiries.entry(&secret.url).or_insert(expiry);

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::labels::Labelled;
 use super::{Plugin, Snapshot};
-use crate::core::model::*;
-use crate::core::protocol::{Health, Observation};
-use crate::core::state::{Records, Stored};
+use crate::model::*;
+use crate::protocol::{Health, Observation};
+use crate::state::{Records, Stored};
 
 /// More than this many of a kind are only counted.
 const MOST_NAMED: usize = 3;
@@ -62,7 +62,7 @@ impl Plugin {
                 .checks
                 .iter()
                 .filter(|(member, check)| check.health == health && was(member) != health);
-            let phrase = |(member, check): (&MemberId, &crate::core::protocol::CheckResult)| {
+            let phrase = |(member, check): (&MemberId, &crate::protocol::CheckResult)| {
                 Some(format!(
                     "the {} {verb} ({})",
                     self.state.records.get(*member)?.label(),

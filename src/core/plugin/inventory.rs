@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Plugin;
 use super::rules::Placing;
-use crate::core::model::*;
-use crate::core::protocol::{Holding, Report};
+use crate::model::*;
+use crate::protocol::{Holding, Report};
 
 impl Plugin {
     pub(super) fn on_inventory(&mut self, agent: AgentId, holdings: Vec<Holding>) {

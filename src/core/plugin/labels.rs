@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::core::model::*;
+use crate::model::*;
 
 pub trait Labelled {
     const PLURAL: &str;

@@ -9,9 +9,9 @@ use imbl::{OrdMap, OrdSet};
 use super::placing::Attempt;
 use super::reachability::CopyState;
 use super::{Effect, Plugin, Timer};
-use crate::core::model::*;
-use crate::core::protocol::HostNetwork;
-use crate::core::time::Uptime;
+use crate::model::*;
+use crate::protocol::HostNetwork;
+use crate::time::Uptime;
 
 /// No host is given up for its silence alone for this long after anything that may have kept us from hearing it.
 pub const PAUSE: Duration = Duration::from_secs(10);

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use crate::core::model::{Ethertype, PortId};
-use crate::core::protocol::{Filter, LARGEST_FRAME, Permit, PortRules, PortWiring};
+use crate::model::{Ethertype, PortId};
+use crate::protocol::{Filter, LARGEST_FRAME, Permit, PortRules, PortWiring};
 
 /// The rest of a frame is for the ports themselves.
 const BYTES_FOR_FILTERS: usize = LARGEST_FRAME / 8 * 7;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::reachability::CopyState;
 use super::rules::Placing;
 use super::{Effect, Plugin, Timer, spec};
-use crate::core::model::*;
-use crate::core::scheduler::{Candidate, Needs, NoAgent, schedule};
+use crate::model::*;
+use crate::scheduler::{Candidate, Needs, NoAgent, schedule};
 
 /// How long a successor has to get ready.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use similar::TextDiff;
 
 use super::{Done, spec};
-use crate::core::model::{Access, Caller, LoadBalancerId};
-use crate::core::protocol::ProxySpec;
-use crate::core::render::{self, RenderError};
-use crate::core::state::Records;
+use crate::model::{Access, Caller, LoadBalancerId};
+use crate::protocol::ProxySpec;
+use crate::render::{self, RenderError};
+use crate::state::Records;
 
 #[derive(Debug)]
 pub struct Preview {

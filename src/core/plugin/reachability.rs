@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Snapshot;
 use super::evidence::Cut;
-use crate::core::model::*;
-use crate::core::protocol::{HostNetwork, Reach};
-use crate::core::state::Records;
+use crate::model::*;
+use crate::protocol::{HostNetwork, Reach};
+use crate::state::Records;
 
 const MOST_GUESTS_LOOKED_AT: usize = 32;
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use imbl::{OrdMap, OrdSet};
 
 use super::{Effect, LinkId, Plugin, Timer};
-use crate::core::model::*;
-use crate::core::protocol::{Hello, Stamp, Testimony, ToAgent, ToController, Watch};
-use crate::core::state::Edit;
+use crate::model::*;
+use crate::protocol::{Hello, Stamp, Testimony, ToAgent, ToController, Watch};
+use crate::state::Edit;
 
 const SAVE_HEARTBEATS_AFTER: Duration = Duration::from_secs(30);
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Effect, Plugin};
-use crate::core::model::*;
+use crate::model::*;
 
 impl Plugin {
     /// Follows from the records that this step changed, so no rule has to remember routers.

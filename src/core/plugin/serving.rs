@@ -9,9 +9,9 @@ use uuid::Uuid;
 use super::labels::Labelled;
 use super::spec::policy_spec;
 use super::{Snapshot, Tracked};
-use crate::core::model::*;
-use crate::core::protocol::Health;
-use crate::core::time::Timestamp;
+use crate::model::*;
+use crate::protocol::Health;
+use crate::time::Timestamp;
 
 choice!(ServingStatus {
     Serving = "SERVING",

@@ -1,8 +1,8 @@
 //! What becomes of the records once a host has done its part.
 
 use super::{Effect, Plugin, Timer};
-use crate::core::model::*;
-use crate::core::state::{Records, Stored};
+use crate::model::*;
+use crate::state::{Records, Stored};
 
 impl Plugin {
     /// In one commit the load balancer turns ACTIVE and its deleted children vanish.

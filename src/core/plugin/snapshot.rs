@@ -7,10 +7,10 @@ use imbl::{OrdMap, OrdSet};
 use super::Settings;
 use super::evidence::Evidence;
 use super::stale_copies::StaleCopy;
-use crate::core::model::*;
-use crate::core::protocol::{AccessLine, Gauges, Measurement, Observation};
-use crate::core::state::Records;
-use crate::core::time::{Timestamp, Uptime};
+use crate::model::*;
+use crate::protocol::{AccessLine, Gauges, Measurement, Observation};
+use crate::state::Records;
+use crate::time::{Timestamp, Uptime};
 
 /// What each host of a load balancer last said of it, and when.
 type Observations = OrdMap<AgentId, (Uptime, Arc<Observation>)>;

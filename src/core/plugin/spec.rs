@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Snapshot;
-use crate::core::model::*;
-use crate::core::protocol::*;
-use crate::core::state::Records;
+use crate::model::*;
+use crate::protocol::*;
+use crate::state::Records;
 
 pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placement, staged: bool) -> Spec {
     let attached = placement.ports.iter().filter(|attachment| attachment.released.is_none());

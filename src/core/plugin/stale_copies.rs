@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::Plugin;
 use super::status::Status;
-use crate::core::model::*;
-use crate::core::protocol::{HostNetwork, Neighbour, Reach};
-use crate::core::time::Uptime;
+use crate::model::*;
+use crate::protocol::{HostNetwork, Neighbour, Reach};
+use crate::time::Uptime;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StaleCopy {

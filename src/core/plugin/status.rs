@@ -4,8 +4,8 @@
 //! whether it is alive.
 
 use super::Snapshot;
-use crate::core::model::*;
-use crate::core::protocol::Health;
+use crate::model::*;
+use crate::protocol::Health;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {

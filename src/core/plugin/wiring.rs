@@ -8,10 +8,10 @@ use ipnet::IpNet;
 
 use super::old_filters::fit_in_one_frame;
 use super::{Effect, Plugin, Timer};
-use crate::core::model::*;
-use crate::core::network::RemoteGroups;
-use crate::core::protocol::{LinkName, PortWiring, ToAgent, Wiring};
-use crate::core::state::Records;
+use crate::model::*;
+use crate::network::RemoteGroups;
+use crate::protocol::{LinkName, PortWiring, ToAgent, Wiring};
+use crate::state::Records;
 
 impl Plugin {
     pub(super) fn on_ports_up(&mut self, agent: AgentId, ports: BTreeSet<PortId>) {

@@ -6,9 +6,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::{Effect, Plugin};
-use crate::core::model::*;
-use crate::core::protocol::*;
-use crate::core::state::Records;
+use crate::model::*;
+use crate::protocol::*;
+use crate::state::Records;
 
 const WITNESSES_OF_EACH: usize = 2;
 /// More than one, so that a single broken port does not pass for its whole host.

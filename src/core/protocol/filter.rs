@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::core::model::{Direction, Mac, Packets};
+use crate::model::{Direction, Mac, Packets};
 
 /// A smaller set is written in each rule that has it, as protocol 1 does, so a usual filter keeps its digest.
 const SMALLEST_SHARED: usize = 16;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::core::model::{HostName, Protocol, PublicKey, SecretBytes};
+use crate::model::{HostName, Protocol, PublicKey, SecretBytes};
 
 /// The protocols that this release speaks. A new one is due when an older peer would misread a message.
 pub const PROTOCOLS: RangeInclusive<u32> = Protocol::V1.0..=Protocol::NEWEST.0;

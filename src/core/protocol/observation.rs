@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::core::model::*;
-use crate::core::time::Timestamp;
+use crate::model::*;
+use crate::time::Timestamp;
 
 /// What an agent sees of a running load balancer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

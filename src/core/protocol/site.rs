@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::{Filter, PortSpec, Route};
-use crate::core::model::*;
+use crate::model::*;
 
 /// Whose namespace it is. It displays as the namespace's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

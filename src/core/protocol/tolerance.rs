@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{PortWiring, Stamp, ToAgent};
-use crate::core::model::LoadBalancerId;
+use crate::model::LoadBalancerId;
 
 /// An order that the agent refuses, since skipping a field of it could skip a restriction.
 #[derive(Clone, Debug, Deserialize)]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Digest, Hello, Round, RoundResult, ToAgent, ToController};
-use crate::core::model::{AgentProfile, Epoch, Protocol};
-use crate::core::time::Uptime;
+use crate::model::{AgentProfile, Epoch, Protocol};
+use crate::time::Uptime;
 
 /// The least that the setting takes. A controller that asked for none would keep the agent spinning.
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);

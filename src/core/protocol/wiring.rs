@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::Site;
-use crate::core::model::{Mac, Mtu, NetworkId, Physical, PortId};
+use crate::model::{Mac, Mtu, NetworkId, Physical, PortId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wiring {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 
-use crate::core::model::{Id, ListenerId};
-use crate::core::protocol::AccessLine;
-use crate::core::time::Timestamp;
+use crate::model::{Id, ListenerId};
+use crate::protocol::AccessLine;
+use crate::time::Timestamp;
 
 const KEPT: usize = 200;
 /// For all the logs of a load balancer, which are sent with each observation of it.
@@ -91,7 +91,7 @@ mod tests {
         let log = read_access_log(&ring, None);
         let mut logs = (0..100).map(|it| (Id::new(uuid::Uuid::from_u128(it)), log.clone())).collect();
         trim_access_logs(&mut logs);
-        assert!(crate::core::to_json(&logs).len() <= MOST_BYTES);
+        assert!(crate::to_json(&logs).len() <= MOST_BYTES);
         assert!(logs.values().all(|kept| kept.len() > 1 && kept.back() == log.back()));
     }
 

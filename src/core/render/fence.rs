@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{RenderError, template};
-use crate::core::l2::Fence;
+use crate::l2::Fence;
 
 pub const VXLAN_PORT: u16 = 4789;
 

@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use serde_json::Value;
 
 use super::forwarding::{Objects, TABLE};
-use crate::core::model::{Counters, FromField, Id, Listener, Member, Outcomes, ProcessKey, Record, Transport};
-use crate::core::protocol::Measurement;
+use crate::model::{Counters, FromField, Id, Listener, Member, Outcomes, ProcessKey, Record, Transport};
+use crate::protocol::Measurement;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Flow {

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::view::member_number;
 use super::{RenderError, template};
-use crate::core::model::*;
-use crate::core::protocol::{Digest, ListenerSpec, ProxySpec};
+use crate::model::*;
+use crate::protocol::{Digest, ListenerSpec, ProxySpec};
 
 pub const TABLE: &str = "lbaasd";
 const BASE_CHAINS: [&str; 6] = ["admit", "balance", "unreachable", "pass", "leave", "no_redirects"];

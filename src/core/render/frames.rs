@@ -8,8 +8,8 @@ use etherparse::{
 };
 use uuid::Uuid;
 
-use crate::core::model::{Id, Mac, Placement, VlanId};
-use crate::core::protocol::SynProbe;
+use crate::model::{Id, Mac, Placement, VlanId};
+use crate::protocol::SynProbe;
 
 pub const BROADCAST: Mac = Mac([0xff; 6]);
 /// IEEE 802's first type for local use. Such a frame lists copies that were replaced.

@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use super::{RenderError, template};
-use crate::core::protocol::{Pair, Spec};
-use crate::core::witness::Connectivity;
+use crate::protocol::{Pair, Spec};
+use crate::witness::Connectivity;
 
 #[derive(Clone, Debug)]
 pub struct Vrrp {

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use crate::core::l2::{Exit, Fence, Tunnel};
-use crate::core::model::{BridgeMappings, Mac};
-use crate::core::protocol::Digest;
+use crate::l2::{Exit, Fence, Tunnel};
+use crate::model::{BridgeMappings, Mac};
+use crate::protocol::Digest;
 
 pub const INTEGRATION_BRIDGE: &str = "lb-int";
 pub const TUNNEL_BRIDGE: &str = "lb-tun";

@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{RenderError, template};
-use crate::core::model::{Direction, Ethertype};
-use crate::core::protocol::{AddressSet, Filter, LinkName, Permit, PortRules, Site};
+use crate::model::{Direction, Ethertype};
+use crate::protocol::{AddressSet, Filter, LinkName, Permit, PortRules, Site};
 
 /// A script that replaces a link's tables. With no site, it removes them.
 pub fn port_rules(link: &LinkName, site: Option<&Site>) -> Result<String, RenderError> {
@@ -41,7 +41,7 @@ fn filter_view(filter: &Filter) -> Value {
         let permits: Vec<Value> = permits.map(|permit| permit_view(permit, &numbers)).collect();
         json!({ "name": direction, "hook": hook, "link": link, "remote": remote, "permits": permits })
     };
-    let source = |(mac, range): &(crate::core::model::Mac, IpNet)| {
+    let source = |(mac, range): &(crate::model::Mac, IpNet)| {
         // nftables 1.0.6 has no name for an advertisement's target, so it is matched as bits.
         let target = match range {
             IpNet::V6(range) => Some(format!(

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::view::Config;
-use crate::core::model::{Counters, Id, ListenerId, Outcomes, ProcessKey};
-use crate::core::protocol::{CheckResult, Health, Measurement, ProxySpec, ReachedLimit};
+use crate::model::{Counters, Id, ListenerId, Outcomes, ProcessKey};
+use crate::protocol::{CheckResult, Health, Measurement, ProxySpec, ReachedLimit};
 
 /// The named cells of each row of `show stat`. One that is missing is empty.
 fn rows<'a, const N: usize>(csv: &'a str, names: [&str; N]) -> impl Iterator<Item = [&'a str; N]> + use<'a, N> {

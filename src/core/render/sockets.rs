@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use crate::core::protocol::{Measurement, ProxySpec};
+use crate::protocol::{Measurement, ProxySpec};
 
 const ESTABLISHED: &str = "01";
 
@@ -59,7 +59,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::core::testing::{order_for, tree};
+    use crate::testing::{order_for, tree};
 
     #[test]
     fn only_accepted_and_open_connections_count() {

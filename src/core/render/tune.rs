@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::mem::take;
 
 use super::view::{Backend, Config, Stickiness};
-use crate::core::model::{ListenerId, Member, MemberId, PoolId, Server, Weight};
-use crate::core::protocol::ProxySpec;
+use crate::model::{ListenerId, Member, MemberId, PoolId, Server, Weight};
+use crate::protocol::ProxySpec;
 
 /// About 50 ms of haproxy's time. See [`cookie_comparisons`].
 const MOST_COOKIE_COMPARISONS: usize = 4_000_000;

@@ -19,7 +19,7 @@ fn agents<const N: usize>(hosts: [&str; N]) -> [Agent; N] {
     let mut chance = Chance::new([0; 32]);
     hosts.map(|host| {
         let (description, created_at, started_at, heartbeat_at) = Default::default();
-        let profile = crate::core::testing::profile(AgentKind::LoadBalancer, host);
+        let profile = crate::testing::profile(AgentKind::LoadBalancer, host);
         Agent {
             id: chance.id(),
             profile,

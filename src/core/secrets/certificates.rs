@@ -8,8 +8,8 @@ use openssl::pkey::{PKey, Private};
 use openssl::ssl::{SslContext, SslMethod};
 use openssl::x509::{X509, X509Crl};
 
-use crate::core::model::SecretBytes;
-use crate::core::time::Timestamp;
+use crate::model::SecretBytes;
+use crate::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {

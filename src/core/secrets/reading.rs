@@ -7,7 +7,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use super::{Purpose, Vault, certificates};
-use crate::core::model::{Sealed, SecretBytes, SecretDigest};
+use crate::model::{Sealed, SecretBytes, SecretDigest};
 
 /// Of the secrets that one command refers to, counted at each reference.
 const MOST_BYTES: usize = 16 << 20;

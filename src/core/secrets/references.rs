@@ -1,8 +1,8 @@
 //! Following a listener's or pool's references to secrets. Each is read once, when it is set.
 
 use super::{Purpose, Unread};
-use crate::core::model::*;
-use crate::core::state::{Stored, Transaction};
+use crate::model::*;
+use crate::state::{Stored, Transaction};
 
 impl Transaction<'_> {
     /// Reads a field that refers to one secret. Dropping or repeating a reference reads nothing.

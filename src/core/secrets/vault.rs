@@ -4,7 +4,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use openssl::symm::{Cipher, decrypt_aead, encrypt_aead};
 use sha2::Sha256;
 
-use crate::core::model::{Refusal, Sealed, SecretBytes};
+use crate::model::{Refusal, Sealed, SecretBytes};
 
 const NONCE: usize = 12;
 const TAG: usize = 16;

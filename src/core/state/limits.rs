@@ -3,7 +3,7 @@
 
 use super::sizes::{FilterSize, FilterSizes};
 use super::{Records, Stored, Transaction};
-use crate::core::model::*;
+use crate::model::*;
 
 pub const MEMBERS_IN_A_POOL: usize = 10_000;
 pub const MONITORS_ON_A_POOL: usize = 16;

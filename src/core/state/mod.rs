@@ -2,12 +2,11 @@
 //! what makes snapshots, and commands that change nothing when refused, free.
 
 pub mod limits;
+mod rows;
 mod sizes;
 mod table;
 mod transaction;
 mod verbatim;
-
-use std::sync::Arc;
 
 pub use table::{Change, Edit, Table};
 pub use transaction::Transaction;
@@ -122,7 +121,7 @@ records! {
 
 impl Records {
     pub fn get<R: Stored>(&self, id: Id<R>) -> Option<&R> {
-        R::table(self).get(id).map(Arc::as_ref)
+        R::table(self).get(id)
     }
 
     pub fn require<R: Stored>(&self, id: Id<R>) -> Result<&R, Refusal> {
@@ -165,7 +164,7 @@ impl Records {
     }
 
     pub fn put<R: Stored>(&mut self, record: R) {
-        R::table_mut(self).set(record.id(), Some(Arc::new(record)));
+        R::table_mut(self).put(record);
     }
 
     /// Like [`Self::put`], for a command that answers with the record's id.
@@ -189,7 +188,7 @@ impl Records {
     }
 
     pub fn remove<R: Stored>(&mut self, id: Id<R>) {
-        R::table_mut(self).set(id, None);
+        R::table_mut(self).remove(id);
     }
 
     pub fn remove_all<R: Stored>(&mut self, key: Key) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Records;
-use crate::core::model::*;
+use crate::model::*;
 
 impl Records {
     /// About how many records' worth of work it is to show or render all of it.

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::{Records, Stored};
-use crate::core::cloud::Supply;
-use crate::core::model::*;
-use crate::core::plugin::Settings;
-use crate::core::secrets::Desk;
-use crate::core::time::Timestamp;
+use crate::cloud::Supply;
+use crate::model::*;
+use crate::plugin::Settings;
+use crate::secrets::Desk;
+use crate::time::Timestamp;
 
 /// Works on a copy of the records, which is thrown away when the command is refused.
 pub struct Transaction<'a> {

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{Records, Transaction};
-use crate::core::model::*;
-use crate::core::time::Timestamp;
+use crate::model::*;
+use crate::time::Timestamp;
 
 impl Transaction<'_> {
     pub fn set_verbatim(&mut self, verbatim: bool) -> Result<(), Refusal> {

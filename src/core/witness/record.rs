@@ -1,6 +1,6 @@
 //! From the answers of one target, to what can be said of it.
 
-use crate::core::protocol::{ProbeTarget, Reach};
+use crate::protocol::{ProbeTarget, Reach};
 
 /// Unanswered probes in a row after which a host no longer counts as reached.
 const DOUBTED_AFTER: u8 = 2;

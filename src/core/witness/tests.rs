@@ -1,6 +1,6 @@
 use super::*;
-use crate::core::model::{AgentKind, Epoch};
-use crate::core::testing::{at, profile, tunnel_end};
+use crate::model::{AgentKind, Epoch};
+use crate::testing::{at, profile, tunnel_end};
 
 /// A witness with a controller, and the hosts "b" and "c" to watch.
 struct Rig {

@@ -10,11 +10,11 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{Cloud, CloudError};
-use crate::core::model::{Access, Caller, Name, Refusal};
-use crate::core::time::{Timestamp, Uptime};
 use crate::io::controller::CommandError;
 use crate::io::openstack::{Service, UserToken};
 use crate::io::shares::Shares;
+use lbaasd_core::model::{Access, Caller, Name, Refusal};
+use lbaasd_core::time::{Timestamp, Uptime};
 
 /// So a revoked token, or a role that is taken away, works for at most this long.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);

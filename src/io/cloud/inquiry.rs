@@ -5,9 +5,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::{Cloud, CloudError, read};
-use crate::core::cloud::{Facts, Named};
-use crate::core::model::*;
 use crate::io::openstack::{Reply, Service, Trouble, UserToken};
+use lbaasd_core::cloud::{Facts, Named};
+use lbaasd_core::model::*;
 
 const MOST_NAMED: usize = 600;
 const AT_ONCE: usize = 8;

@@ -17,9 +17,9 @@ use self::identity::TokenCache;
 use super::clock::Clock;
 use super::controller::{CommandError, Controller};
 use super::openstack::{Reply, Service, Session, Trouble, UserToken};
-use crate::core::cloud::{Errand, Named, News};
-use crate::core::model::{Fields, FromField, Refusal};
-use crate::core::plugin::{Action, Command, Done};
+use lbaasd_core::cloud::{Errand, Named, News};
+use lbaasd_core::model::{Fields, FromField, Refusal};
+use lbaasd_core::plugin::{Action, Command, Done};
 
 /// For one answer of a service.
 pub const PATIENCE: Duration = Duration::from_secs(10);

@@ -6,12 +6,12 @@ use serde_json::json;
 
 use super::rigs::Rig;
 use super::{Case, members};
-use crate::core::drift::Drift;
-use crate::core::l2::{HostLink, SwitchTask};
-use crate::core::protocol::{Filter, LinkName, PortRules, Site};
-use crate::core::testing::{order_for, tree};
 use crate::io::host::Switch;
 use crate::io::sim::fake::Tampering;
+use lbaasd_core::drift::Drift;
+use lbaasd_core::l2::{HostLink, SwitchTask};
+use lbaasd_core::protocol::{Filter, LinkName, PortRules, Site};
+use lbaasd_core::testing::{order_for, tree};
 
 /// The commands that do to a real host what the fake is told.
 pub fn script(tampering: Tampering, namespace: &str) -> String {

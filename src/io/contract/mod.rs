@@ -19,12 +19,12 @@ use self::drift::{drift_in_a_namespace_is_found_and_mended, drift_on_the_switch_
 use self::rigs::{FakeRig, MEMBERS, RealRig, Rig};
 use super::host::{DeviceDriver, Switch};
 use super::sim::fake::Answer;
-use crate::core::agent::{Device, Event, Failure, Keepalived, Step, Work, plan};
-use crate::core::l2::{Exit, Fitted, Plug, SwitchEvent, SwitchTask, Tunnel};
-use crate::core::model::{FromField, Id, Mac, Part, Segment, Weight};
-use crate::core::protocol::{Health, LinkName, Order, Owner, PortRules, PortSpec, Route, Secrets, Site, Spec, Wiring};
-use crate::core::render;
-use crate::core::testing::{order_for, pair_order, tree, tunnel_end};
+use lbaasd_core::agent::{Device, Event, Failure, Keepalived, Step, Work, plan};
+use lbaasd_core::l2::{Exit, Fitted, Plug, SwitchEvent, SwitchTask, Tunnel};
+use lbaasd_core::model::{FromField, Id, Mac, Part, Segment, Weight};
+use lbaasd_core::protocol::{Health, LinkName, Order, Owner, PortRules, PortSpec, Route, Secrets, Site, Spec, Wiring};
+use lbaasd_core::render;
+use lbaasd_core::testing::{order_for, pair_order, tree, tunnel_end};
 
 macro_rules! contract {
     ($($case:ident),+ $(,)?) => {$(
@@ -219,7 +219,7 @@ async fn binding_an_absent_address_is_refused_and_blamed_on_the_listener(case: C
 
 async fn tuning_changes_the_members_in_the_same_process(case: Case<impl Rig>) {
     case.deploy().await;
-    let is_first = |server: &crate::core::model::Server| MEMBERS[0].ends_with(&server.port.to_string());
+    let is_first = |server: &lbaasd_core::model::Server| MEMBERS[0].ends_with(&server.port.to_string());
     let (mut without, mut drained) = (case.spec.clone(), case.spec.clone());
     without.proxy.pools.values_mut().for_each(|pool| pool.members.retain(|_, server| !is_first(server)));
     let servers = drained.proxy.pools.values_mut().flat_map(|pool| pool.members.values_mut());

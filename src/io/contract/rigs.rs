@@ -8,9 +8,6 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::{Receiver, channel};
 
-use crate::core::agent::Event;
-use crate::core::l2::{SwitchEvent, SwitchTask};
-use crate::core::model::{LoadBalancerId, Transport};
 use crate::io::host::{DeviceDriver, Switch};
 use crate::io::real::driver::NamespaceDriver;
 use crate::io::real::haproxy::find_program;
@@ -20,6 +17,9 @@ use crate::io::real::switch::{Backend, Bridges, Host, HostSwitch, Ovs, OvsSettin
 use crate::io::sim::fake::{Answer, Fabric, FakeDriver, FakeHost, Tampering};
 use crate::io::sim::process::Process;
 use crate::io::sim::{Rates, Shared};
+use lbaasd_core::agent::Event;
+use lbaasd_core::l2::{SwitchEvent, SwitchTask};
+use lbaasd_core::model::{LoadBalancerId, Transport};
 
 pub const MEMBERS: [&str; 2] = ["10.77.0.1:8001", "10.77.0.1:8002"];
 /// How many requests one question takes: enough to meet every member.

@@ -12,16 +12,16 @@ use uuid::Uuid;
 
 use self::server::PostgresServer;
 use super::on_real;
-use crate::core::lease::{Fence, Lease, Swap, Swapped};
-use crate::core::model::{HostKey, Id, Kind, PublicKey, Record};
-use crate::core::state::Change;
-use crate::core::to_json;
 use crate::io::real::postgres::Postgres;
 use crate::io::real::sqlite::{Database, SqliteStore};
 use crate::io::sim::disk::{Disk, FaultyStore};
 use crate::io::sim::process::Process;
 use crate::io::sim::{Rates, Shared};
 use crate::io::store::{CommitError, LeaseStore, Store};
+use lbaasd_core::lease::{Fence, Lease, Swap, Swapped};
+use lbaasd_core::model::{HostKey, Id, Kind, PublicKey, Record};
+use lbaasd_core::state::Change;
+use lbaasd_core::to_json;
 
 trait Rig {
     /// As a new process would have it.

@@ -2,6 +2,7 @@
 
 mod run;
 
+use lbaasd_core::planted;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -11,9 +12,9 @@ use tokio::time::Instant;
 use super::leadership::Leadership;
 use super::link::ControllerEnd;
 use super::meters::Meters;
-use crate::core::model::{PublicKey, Refusal};
-use crate::core::plugin::{Command, Done, LinkId, Snapshot};
-use crate::core::protocol::ToController;
+use lbaasd_core::model::{PublicKey, Refusal};
+use lbaasd_core::plugin::{Command, Done, LinkId, Snapshot};
+use lbaasd_core::protocol::ToController;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CommandError {

@@ -10,17 +10,17 @@ use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::Api;
 use super::error::{ApiError, Cause};
 use super::peer::Peer;
 use super::room::{LARGEST_BODY, Room, SMALL_BODY};
-use crate::core::cloud::Named;
-use crate::core::model::{Access, Bulk, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
-use crate::core::plugin::{Action, Command, Done, Snapshot};
-use crate::core::state::{Records, Stored};
-use crate::core::time::Timestamp;
+use super::{Api, ApiState};
 use crate::io::openstack::UserToken;
 use crate::io::shares::Share;
+use lbaasd_core::cloud::Named;
+use lbaasd_core::model::{Access, Bulk, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
+use lbaasd_core::plugin::{Action, Command, Done, Snapshot};
+use lbaasd_core::state::{Records, Stored};
+use lbaasd_core::time::Timestamp;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-openstack-request-id");
 /// A name of 253 characters, with a port.
@@ -228,7 +228,7 @@ impl Call {
     }
 
     async fn submit(&self, command: Command) -> Result<Done, ApiError> {
-        let Api { controller, cloud, .. } = &self.visit.api;
+        let ApiState { controller, cloud, .. } = &*self.visit.api;
         let Some(cloud) = cloud else { return Ok(controller.execute(command).await?) };
         self.caller.needs(Access::Write)?;
         let mut named = Named::default();

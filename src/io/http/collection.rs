@@ -6,15 +6,16 @@ use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::call::Call;
 use super::error::ApiError;
 use super::form::Forms;
 use super::listing;
 use super::routes::{Routes, wrapped};
-use crate::core::model::{Access, Fields, Generation, Id, Key, Refusal};
-use crate::core::plugin::Action;
-use crate::core::state::Stored;
+use lbaasd_core::model::{Access, Fields, Generation, Id, Key, Refusal};
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::Stored;
 
 /// One field of a resource, as a dialect shows it. Filters and sorting read the same columns.
 pub struct Column<R> {
@@ -107,12 +108,15 @@ impl<R: Stored> Collection<R> {
             }};
         }
         let (one, Self { singular, plural, .. }) = (format!("{path}/{{id}}"), &*this);
-        let shown = this.columns.iter().filter(|column| column.shown);
-        let fields: serde_json::Map<_, _> = shown.map(|column| (column.name.into(), (column.shape)())).collect();
-        let record = json!({ "type": "object", "properties": fields });
-        let (single, list) =
-            (wrapped(singular, record.clone()), wrapped(plural, json!({ "type": "array", "items": record })));
-        let filters = this.columns.iter().map(|column| column.name).chain(listing::PAGING).chain(listing::NOT_FILTERS);
+        let mut fields = serde_json::Map::new();
+        let mut filters = [listing::PAGING.as_slice(), &listing::NOT_FILTERS].concat();
+        for column in &this.columns {
+            filters.push(column.name);
+            if column.shown {
+                fields.insert(column.name.into(), (column.shape)());
+            }
+        }
+        let (single, list) = reply_schemas(singular, plural, fields);
         let mut routes = Routes::default()
             .get(path, &format!("List {plural}"), handler!(list))
             .answering(200, list)
@@ -183,10 +187,16 @@ impl<R: Stored> Collection<R> {
             Some(keys) => keys.into_iter().flat_map(|key| call.records().by_key(key)).collect(),
             None => call.records().all().collect(),
         };
-        let mut records: Vec<&R> = records.into_iter().filter(|record| (self.readable)(call, record).is_ok()).collect();
-        records.sort_by_cached_key(|record| {
-            ((self.age)(record), self.by_name.then(|| self.handle(call, record)), record.id())
-        });
+        // The sorted type does not name `R`, so that one sort serves every resource.
+        let mut order: Vec<(i64, Option<String>, Uuid, usize)> = Vec::new();
+        for (position, record) in records.iter().enumerate() {
+            if (self.readable)(call, record).is_ok() {
+                let name = self.by_name.then(|| self.handle(call, record));
+                order.push(((self.age)(record), name, record.id().uuid(), position));
+            }
+        }
+        order.sort_unstable();
+        let records = order.into_iter().map(|(.., position)| records[position]).collect();
         listing::list(call, self.plural, &self.columns, records, |record| self.handle(call, record))
     }
 
@@ -215,4 +225,10 @@ impl<R: Stored> Collection<R> {
         let etag = (self.etag)(call, record).map(|generation| [(header::ETAG, format!("\"{generation}\""))]);
         (status, etag, self.wrapped(call, record)).into_response()
     }
+}
+
+/// The schemas of a reply with one record, and of a list.
+fn reply_schemas(singular: &str, plural: &str, fields: serde_json::Map<String, Value>) -> (Value, Value) {
+    let record = json!({ "type": "object", "properties": fields });
+    (wrapped(singular, record.clone()), wrapped(plural, json!({ "type": "array", "items": record })))
 }

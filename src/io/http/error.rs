@@ -6,9 +6,9 @@ use axum::{Json, Router, middleware};
 use serde_json::Value;
 
 use super::Api;
-use crate::core::model::{Class, Refusal};
 use crate::io::cloud::CloudError;
 use crate::io::controller::CommandError;
+use lbaasd_core::model::{Class, Refusal};
 
 pub type Reply = Result<Json<Value>, ApiError>;
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::core::model::Shape;
+use lbaasd_core::model::Shape;
 
 pub type Schema = fn() -> Value;
 /// Of the requests that create a resource, and that change it.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::call::Call;
 use super::collection::Column;
 use super::error::ApiError;
-use crate::core::model::FromField;
+use lbaasd_core::model::FromField;
 
 /// As in Octavia.
 pub const LARGEST_PAGE: usize = 1_000;
@@ -22,9 +22,13 @@ const TAG_FILTERS: [(&str, bool, bool); 4] =
 
 /// A record with the fields that the request asks for.
 pub fn view<R>(call: &Call, columns: &[Column<R>], record: &R) -> Value {
-    let is_asked_for = |name| call.fields.as_ref().is_none_or(|fields| fields.contains(name));
-    let shown = columns.iter().filter(|column| column.shown && is_asked_for(column.name));
-    shown.map(|column| (column.name.to_owned(), (column.value)(call, record))).collect::<Map<_, _>>().into()
+    let mut fields = Map::new();
+    for column in columns {
+        if column.shown && call.fields.as_ref().is_none_or(|asked_for| asked_for.contains(column.name)) {
+            fields.insert(column.name.into(), (column.value)(call, record));
+        }
+    }
+    fields.into()
 }
 
 /// One page. `records` are in their default order, which also breaks a sort's ties, and `id`
@@ -33,56 +37,88 @@ pub fn list<R>(
     call: &Call,
     plural: &str,
     columns: &[Column<R>],
-    mut records: Vec<&R>,
+    records: Vec<&R>,
     id: impl Fn(&R) -> String,
 ) -> Result<Json<Value>, ApiError> {
-    let (filters, limit) = (filters(call, columns)?, limit(call)?);
-    sort(call, columns, &mut records)?;
+    let table = Table {
+        row_count: records.len(),
+        column_names: columns.iter().map(|column| column.name).collect(),
+        cell: &|row, column| (columns[column].value)(call, records[row]),
+        id: &|row| id(records[row]),
+        view: &|row| view(call, columns, records[row]),
+    };
+    page(call, plural, &table)
+}
+
+/// Records of any type, by the numbers of their rows and columns. So what follows is compiled once.
+struct Table<'a> {
+    row_count: usize,
+    column_names: Vec<&'static str>,
+    cell: &'a dyn Fn(usize, usize) -> Value,
+    id: &'a dyn Fn(usize) -> String,
+    view: &'a dyn Fn(usize) -> Value,
+}
+
+impl Table<'_> {
+    fn column(&self, name: &str, role: &str) -> Result<usize, ApiError> {
+        // A dialect's own column comes after the one that it replaces.
+        let found = self.column_names.iter().rposition(|column| *column == name);
+        found.ok_or_else(|| ApiError::bad_request(format!("The {role} '{name:.64}' is not a field of this resource.")))
+    }
+}
+
+fn page(call: &Call, plural: &str, table: &Table) -> Result<Json<Value>, ApiError> {
+    let filters = filters(call, table)?;
+    let limit = limit(call)?;
+    let mut rows = sorted_rows(call, table)?;
+    let id = table.id;
     let marker = call.query_values("marker").last();
     let backwards = marker.is_some() && call.query_flag("page_reverse")?;
     if backwards {
-        records.reverse();
+        rows.reverse();
     }
     // The marker is found before filtering, as it may have stopped matching since the last page.
     let start = marker.map_or(Ok(0), |marker| {
-        let position = records.iter().position(|record| id(record) == marker);
+        let position = rows.iter().position(|&row| id(row) == marker);
         position
             .map(|position| position + 1)
             .ok_or_else(|| ApiError::bad_request("The 'marker' must be the id of a listed resource."))
     })?;
-    let matching =
-        records.into_iter().skip(start).filter(|record| filters.iter().all(|filter| filter.keeps(call, record)));
-    let mut records: Vec<&R> = matching.take(limit.unwrap_or(usize::MAX)).collect();
-    let (mut has_next, mut has_previous) = (Some(records.len()) == limit, marker.is_some());
+    let matching = rows.into_iter().skip(start).filter(|&row| filters.iter().all(|filter| filter.keeps(table, row)));
+    let mut rows: Vec<usize> = matching.take(limit.unwrap_or(usize::MAX)).collect();
+    let mut has_next = Some(rows.len()) == limit;
+    let mut has_previous = marker.is_some();
     if backwards {
-        records.reverse();
+        rows.reverse();
         std::mem::swap(&mut has_next, &mut has_previous);
     }
-    let previous = records
-        .first()
-        .filter(|_| has_previous)
-        .map(|first| link(call, limit, "previous", id(first), "&page_reverse=True"));
-    let next = records.last().filter(|_| has_next).map(|last| link(call, limit, "next", id(last), ""));
-    let views: Vec<Value> = records.iter().map(|record| view(call, columns, record)).collect();
-    Ok(Json(json!({ plural: views, format!("{plural}_links"): previous.into_iter().chain(next).collect::<Vec<_>>() })))
+    let mut links = Vec::new();
+    if has_previous && let Some(&first) = rows.first() {
+        links.push(link(call, limit, "previous", id(first), "&page_reverse=True"));
+    }
+    if has_next && let Some(&last) = rows.last() {
+        links.push(link(call, limit, "next", id(last), ""));
+    }
+    let views: Vec<Value> = rows.into_iter().map(table.view).collect();
+    Ok(Json(json!({ plural: views, format!("{plural}_links"): links })))
 }
 
-struct Filter<'a, R> {
-    column: &'a Column<R>,
+struct Filter<'a> {
+    column: usize,
     wanted: Vec<&'a str>,
     needs_all: bool,
     keeps_matches: bool,
 }
 
-impl<R> Filter<'_, R> {
-    fn keeps(&self, call: &Call, record: &R) -> bool {
-        let value = (self.column.value)(call, record);
+impl Filter<'_> {
+    fn keeps(&self, table: &Table, row: usize) -> bool {
+        let value = (table.cell)(row, self.column);
         let mut results = self.wanted.iter().map(|wanted| matches(&value, wanted));
         self.keeps_matches == if self.needs_all { results.all(|found| found) } else { results.any(|found| found) }
     }
 }
 
-fn filters<'a, R>(call: &'a Call, columns: &'a [Column<R>]) -> Result<Vec<Filter<'a, R>>, ApiError> {
+fn filters<'a>(call: &'a Call, table: &Table) -> Result<Vec<Filter<'a>>, ApiError> {
     let mut by_name: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (name, value) in
         call.query.iter().filter(|(name, _)| !PAGING.contains(&&**name) && !NOT_FILTERS.contains(&&**name))
@@ -93,18 +129,18 @@ fn filters<'a, R>(call: &'a Call, columns: &'a [Column<R>]) -> Result<Vec<Filter
         Ok(match TAG_FILTERS.into_iter().find(|(known, ..)| *known == name) {
             Some((_, needs_all, keeps_matches)) => {
                 let wanted = wanted.iter().flat_map(|tags| tags.split(',')).collect();
-                Filter { column: column(columns, "tags", "filter")?, wanted, needs_all, keeps_matches }
+                Filter { column: table.column("tags", "filter")?, wanted, needs_all, keeps_matches }
             }
             // Neutron's `fixed_ips=a=b&fixed_ips=c=d` narrows, while any other repetition widens.
             None => Filter {
-                column: column(columns, name, "filter")?,
+                column: table.column(name, "filter")?,
                 wanted,
                 needs_all: name == "fixed_ips",
                 keeps_matches: true,
             },
         })
     };
-    let filters: Vec<Filter<R>> = by_name.into_iter().map(filter).collect::<Result<_, ApiError>>()?;
+    let filters: Vec<Filter> = by_name.into_iter().map(filter).collect::<Result<_, ApiError>>()?;
     if filters.iter().map(|filter| filter.wanted.len()).sum::<usize>() > MOST_WANTED {
         return Err(ApiError::bad_request(format!("The filters must have at most {MOST_WANTED} values.")));
     }
@@ -125,25 +161,25 @@ fn matches(value: &Value, wanted: &str) -> bool {
     }
 }
 
-fn sort<R>(call: &Call, columns: &[Column<R>], records: &mut Vec<&R>) -> Result<(), ApiError> {
+fn sorted_rows(call: &Call, table: &Table) -> Result<Vec<usize>, ApiError> {
     let list = |name| call.query_values(name).flat_map(|list| list.split(','));
     let octavia = list("sort").map(|key| key.split_once(':').unwrap_or((key, "asc")));
     let neutron = list("sort_key").zip(list("sort_dir").chain(std::iter::repeat("asc")));
     let key = |(name, direction): (&str, &str)| match direction {
-        "asc" | "desc" => Ok((column(columns, name, "sort key")?, direction == "desc")),
+        "asc" | "desc" => Ok((table.column(name, "sort key")?, direction == "desc")),
         _ => Err(ApiError::bad_request("A sort direction must be 'asc' or 'desc'.").in_routing()),
     };
     let mut keys = octavia.chain(neutron).map(key).collect::<Result<Vec<_>, _>>()?;
     // A key's second mention decides nothing, and would only cost time.
     let mut seen = std::collections::BTreeSet::new();
-    keys.retain(|(column, _)| seen.insert(column.name));
+    keys.retain(|(column, _)| seen.insert(*column));
+    let mut rows: Vec<usize> = (0..table.row_count).collect();
     for (column, descending) in keys.into_iter().rev() {
-        let mut keyed: Vec<(Value, &R)> =
-            records.iter().map(|record| ((column.value)(call, record), *record)).collect();
+        let mut keyed: Vec<(Value, usize)> = rows.iter().map(|&row| ((table.cell)(row, column), row)).collect();
         keyed.sort_by(|(a, _), (b, _)| if descending { compare(b, a) } else { compare(a, b) });
-        *records = keyed.into_iter().map(|(_, record)| record).collect();
+        rows = keyed.into_iter().map(|(_, row)| row).collect();
     }
-    Ok(())
+    Ok(rows)
 }
 
 fn compare(a: &Value, b: &Value) -> Ordering {
@@ -153,12 +189,6 @@ fn compare(a: &Value, b: &Value) -> Ordering {
         (Value::Number(a), Value::Number(b)) => a.as_f64().partial_cmp(&b.as_f64()).unwrap_or(Ordering::Equal),
         _ => a.to_string().cmp(&b.to_string()),
     }
-}
-
-fn column<'a, R>(columns: &'a [Column<R>], name: &str, role: &str) -> Result<&'a Column<R>, ApiError> {
-    // A dialect's own column comes after the one that it replaces.
-    let found = columns.iter().rfind(|column| column.name == name);
-    found.ok_or_else(|| ApiError::bad_request(format!("The {role} '{name:.64}' is not a field of this resource.")))
 }
 
 /// Zero or less asks for the largest page. Keystone's clients follow no links, so there that is everything.

@@ -1,8 +1,9 @@
 //! `/metrics`, in Prometheus's format. All but the [meters](crate::io::meters) is read from the snapshot.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 
-use axum::extract::{FromRequest, Request, State};
+use axum::extract::{FromRequest, Request};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
@@ -10,13 +11,27 @@ use prometheus::{TEXT_FORMAT, TextEncoder};
 
 use super::call::Call;
 use super::{Api, ApiError};
-use crate::core::model::*;
-use crate::core::plugin::{Serves, Snapshot, Statistics, Tracked};
-use crate::core::state::Records;
-use crate::core::time::Timestamp;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Serves, Snapshot, Statistics, Tracked};
+use lbaasd_core::state::Records;
+use lbaasd_core::time::Timestamp;
+
+/// A request whose token has not been checked yet.
+pub struct Scrape {
+    api: Api,
+    request: Request,
+}
+
+impl FromRequest<Api> for Scrape {
+    type Rejection = Infallible;
+
+    async fn from_request(request: Request, api: &Api) -> Result<Self, Infallible> {
+        Ok(Self { api: api.clone(), request })
+    }
+}
 
 /// A scraper's own token shows everything, also on a controller that does not lead. A user's shows what they may read.
-pub async fn scrape(State(api): State<Api>, request: Request) -> Result<Response, ApiError> {
+pub async fn scrape(Scrape { api, request }: Scrape) -> Result<Response, ApiError> {
     let bearer =
         request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     let room = request.extensions().get().cloned().unwrap_or_else(|| api.room.for_a_request());

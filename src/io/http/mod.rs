@@ -19,6 +19,7 @@ mod room;
 mod routes;
 mod tokens;
 
+use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::extract::{Request, State};
@@ -39,12 +40,24 @@ use self::routes::Routes;
 use super::clock::Clock;
 use super::cloud::Cloud;
 use super::controller::Controller;
-use crate::core::model::{Chance, Id, Seed};
-use crate::core::plugin::Snapshot;
-use crate::core::state::Records;
+use lbaasd_core::model::{Chance, Id, Seed};
+use lbaasd_core::plugin::Snapshot;
+use lbaasd_core::state::Records;
+
+/// What every request shares. It is cloned for each route, and several times for each request.
+#[derive(Clone)]
+pub struct Api(Arc<ApiState>);
+
+impl Deref for Api {
+    type Target = ApiState;
+
+    fn deref(&self) -> &ApiState {
+        &self.0
+    }
+}
 
 #[derive(Clone)]
-pub struct Api {
+pub struct ApiState {
     controller: Controller,
     tokens: Tokens,
     clock: Clock,
@@ -58,7 +71,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(controller: Controller, tokens: Tokens, clock: Clock, seed: Seed, cloud: Option<Arc<Cloud>>) -> Self {
-        Self {
+        Self(Arc::new(ApiState {
             controller,
             tokens,
             clock,
@@ -67,13 +80,13 @@ impl Api {
             sign_ins: Default::default(),
             cloud,
             chance: Arc::new(Mutex::new(Chance::new(seed))),
-        }
+        }))
     }
 
     /// A thread of its own would make a simulation's runs differ.
     #[cfg(feature = "sim")]
     pub fn without_threads(self) -> Self {
-        Self { readers: readers::Readers::InPlace, ..self }
+        Self(Arc::new(ApiState { readers: readers::Readers::InPlace, ..Arc::unwrap_or_clone(self.0) }))
     }
 
     fn snapshot(&self) -> Result<Arc<Snapshot>, ApiError> {
@@ -93,12 +106,27 @@ impl Api {
 }
 
 pub fn router(api: Api) -> Router {
-    dashboard::in_front_of(on_a_port(services(api.cloud.is_none()), octavia::error_body, api))
+    router_over(services(api.cloud.is_none()).into(), api)
+}
+
+/// Like [`router`], for a simulation, which starts thousands of controllers. Their routes are built once.
+#[cfg(feature = "sim")]
+pub fn router_with_shared_routes(api: Api) -> Router {
+    thread_local! {
+        static STANDALONE: Router<Api> = services(true).into();
+        static IN_CLOUD: Router<Api> = services(false).into();
+    }
+    let routes = if api.cloud.is_none() { &STANDALONE } else { &IN_CLOUD };
+    router_over(routes.with(Router::clone), api)
+}
+
+fn router_over(services: Router<Api>, api: Api) -> Router {
+    dashboard::in_front_of(on_a_port(services, octavia::error_body, api))
 }
 
 /// The network API alone, at the root, where Neutron has it.
 pub fn network_router(api: Api) -> Router {
-    on_a_port(with_health(neutron::routes(api.cloud.is_none())), neutron::error_body, api)
+    on_a_port(with_health(neutron::routes(api.cloud.is_none())).into(), neutron::error_body, api)
 }
 
 /// The body of a 503 that comes before any request is read.
@@ -131,8 +159,8 @@ fn with_health(routes: Routes) -> Routes {
     routes.get("/healthcheck", "Say whether requests can be served", health)
 }
 
-fn on_a_port(routes: Routes, error_body: fn(&ApiError) -> Value, api: Api) -> Router {
-    let routes = Router::from(routes).layer(middleware::from_fn_with_state(api.clone(), within_room));
+fn on_a_port(routes: Router<Api>, error_body: fn(&ApiError) -> Value, api: Api) -> Router {
+    let routes = routes.layer(middleware::from_fn_with_state(api.clone(), within_room));
     let routes = error::shaped(routes, error_body).with_state(api.clone());
     // A router's own layers run after it has matched the path, so tidying needs one outside it.
     Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(api, front))

@@ -8,10 +8,10 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::ApiError;
-use crate::core::model::ProjectId;
-use crate::core::secrets::{PemFiles, Unread, Vault};
 use crate::io::controller::CommandError;
 use crate::io::shares::Shares;
+use lbaasd_core::model::ProjectId;
+use lbaasd_core::secrets::{PemFiles, Unread, Vault};
 
 const LONGEST_READING: Duration = Duration::from_secs(10);
 const MOST_THREADS: usize = 256;

@@ -10,9 +10,9 @@ use http_body_util::BodyExt;
 use tokio::time::sleep;
 
 use super::ApiError;
-use crate::core::model::{Bulk, ProjectId};
 use crate::io::controller::CommandError::Busy;
 use crate::io::shares::{Share, Shares, in_turn};
+use lbaasd_core::model::{Bulk, ProjectId};
 
 pub const LARGEST_BODY: usize = 8 << 20;
 /// A body this small takes no share, so that large ones cannot keep the rest out.
@@ -125,10 +125,19 @@ impl Room {
     }
 
     /// Runs a read that goes through `records` records. A long one must not hold up other requests.
-    pub async fn scan<T: Send + 'static>(
+    pub fn scan<T: Send + 'static>(
         &self,
         records: usize,
         read: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+    ) -> impl Future<Output = Result<T, ApiError>> {
+        // Boxed, so that the rest is not compiled again for each read.
+        self.scan_boxed(records, Box::new(read))
+    }
+
+    async fn scan_boxed<T: Send + 'static>(
+        &self,
+        records: usize,
+        read: Box<dyn FnOnce() -> Result<T, ApiError> + Send>,
     ) -> Result<T, ApiError> {
         if records <= SHORT_SCAN {
             return read();

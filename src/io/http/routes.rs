@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use axum::Router;
-use axum::handler::Handler;
-use axum::routing;
+use axum::extract::FromRequest;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{self, MethodFilter, MethodRouter};
+use futures::future::BoxFuture;
 use serde_json::{Value, json};
 
 use super::Api;
 use super::form::{Form, Schema};
-use crate::core::model::Shape;
+use lbaasd_core::model::Shape;
 
 #[derive(Clone, Default)]
 pub struct Routes {
@@ -28,21 +31,59 @@ struct Operation {
     request: Option<(&'static str, Schema)>,
 }
 
+/// Handlers are boxed, or axum's machinery would be compiled again for each of some two hundred.
+type BoxedHandler<Input> = Arc<dyn Fn(Input) -> BoxFuture<'static, Response> + Send + Sync>;
+
+fn boxed<Input, Reply>(handler: impl FnOnce(Input) -> Reply + Clone + Send + Sync + 'static) -> BoxedHandler<Input>
+where
+    Reply: Future<Output: IntoResponse> + Send + 'static,
+{
+    Arc::new(move |input| {
+        let reply = handler.clone()(input);
+        Box::pin(async move { reply.await.into_response() })
+    })
+}
+
 macro_rules! methods {
-    ($($method:ident = $status:literal),+) => {$(
-        pub fn $method<T: 'static>(mut self, path: &str, summary: &str, handler: impl Handler<T, Api>) -> Self {
-            let text = json!({ "summary": summary, "parameters": [] });
-            self.operations.push(Operation { method: stringify!($method), path: path.into(), text, request: None });
-            self.layered(|router| router.route(path, routing::$method(handler))).answering($status, Value::Null)
+    ($($method:ident = $filter:ident, $status:literal);+) => {$(
+        pub fn $method<Input, Via, Reply>(
+            self,
+            path: &str,
+            summary: &str,
+            handler: impl FnOnce(Input) -> Reply + Clone + Send + Sync + 'static,
+        ) -> Self
+        where
+            Input: FromRequest<Api, Via> + Send + 'static,
+            Via: 'static,
+            Reply: Future<Output: IntoResponse> + Send + 'static,
+        {
+            let route = method_router(MethodFilter::$filter, boxed(handler));
+            self.add(stringify!($method), path, summary, route).answering($status, Value::Null)
         }
     )+};
 }
 
+fn method_router<Input, Via>(method: MethodFilter, handler: BoxedHandler<Input>) -> MethodRouter<Api>
+where
+    Input: FromRequest<Api, Via> + Send + 'static,
+    Via: 'static,
+{
+    routing::on(method, move |input: Input| handler(input))
+}
+
 impl Routes {
-    methods!(get = 200, post = 201, put = 202, patch = 200, delete = 204);
+    methods!(get = GET, 200; post = POST, 201; put = PUT, 202; patch = PATCH, 200; delete = DELETE, 204);
+
+    fn add(mut self, method: &'static str, path: &str, summary: &str, route: MethodRouter<Api>) -> Self {
+        let text = json!({ "summary": summary, "parameters": [] });
+        self.operations.push(Operation { method, path: path.into(), text, request: None });
+        Self { router: self.router.route(path, route), ..self }
+    }
 
     pub fn unlisted(mut self) -> Self {
-        self.operations.last_mut().into_iter().for_each(|last| last.text = Value::Null);
+        if let Some(last) = self.operations.last_mut() {
+            last.text = Value::Null;
+        }
         self
     }
 
@@ -70,7 +111,9 @@ impl Routes {
     }
 
     pub fn taking(mut self, wrapper: &'static str, schema: Schema) -> Self {
-        self.operations.last_mut().into_iter().for_each(|last| last.request = Some((wrapper, schema)));
+        if let Some(last) = self.operations.last_mut() {
+            last.request = Some((wrapper, schema));
+        }
         self
     }
 

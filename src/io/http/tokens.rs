@@ -9,9 +9,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use crate::core::model::{Id, Project, TokenStamp, User};
-use crate::core::time::Timestamp;
-use crate::core::to_json;
+use lbaasd_core::model::{Id, Project, TokenStamp, User};
+use lbaasd_core::time::Timestamp;
+use lbaasd_core::to_json;
 
 /// With its space, it is no body of a token.
 const METRICS: &str = "for metrics";

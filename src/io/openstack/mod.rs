@@ -3,6 +3,7 @@
 mod account;
 mod session;
 
+use lbaasd_core::choice;
 use std::io;
 
 pub use account::Account;

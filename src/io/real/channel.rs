@@ -5,9 +5,9 @@ use std::io;
 use futures::{sink, stream};
 use tokio::sync::mpsc;
 
-use crate::core::model::Protocol;
 use crate::io::controller::Controller;
 use crate::io::link::{AgentEnd, Dialer, Link};
+use lbaasd_core::model::Protocol;
 
 #[derive(Clone)]
 pub struct ChannelDialer(pub Controller);

@@ -73,7 +73,7 @@ pub fn write_client_files(state: &StateDir, endpoint: &Endpoint, password: &str)
     write_durably(&state.join("openrc"), &auth.iter().chain(&general).map(export).collect::<String>())?;
 
     let entries = |indent: &str, pairs: &[(&str, &str)]| -> String {
-        pairs.iter().map(|(name, value)| format!("{indent}{name}: {}\n", crate::core::to_json(value))).collect()
+        pairs.iter().map(|(name, value)| format!("{indent}{name}: {}\n", lbaasd_core::to_json(value))).collect()
     };
     let clouds = format!("clouds:\n  lbaasd:\n{}    auth:\n{}", entries("    ", &general), entries("      ", &auth));
     write_durably(&state.join("clouds.yaml"), &clouds)

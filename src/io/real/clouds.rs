@@ -13,8 +13,8 @@ use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Limited};
 use serde::Deserialize;
 
-use super::text::decode;
 use crate::io::openstack::{Account, Session, Web};
+use encoding_rs::UTF_8;
 
 const LARGEST_ANSWER: usize = 256 << 20;
 
@@ -56,7 +56,8 @@ fn locate(stem: &str, variable: &str) -> Option<PathBuf> {
 }
 
 fn read(file: &Path) -> anyhow::Result<BTreeMap<String, Account>> {
-    let text = decode(&fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
+    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let text = UTF_8.decode(&bytes).0;
     // The parser's own message would quote the lines around the mistake, and so perhaps a password.
     let parsed: CloudsFile = serde_saphyr::from_str(&text).map_err(|error| {
         let line = error.location().map_or(1, |at| at.line());

@@ -11,7 +11,7 @@ use super::namespace::Namespace;
 use super::netlink::Netlink;
 use super::routing::{Routing, rule_corrections};
 use super::sysctls::Sysctls;
-use crate::core::drift::Drift;
+use lbaasd_core::drift::Drift;
 
 const LOOPBACK: u32 = 1;
 const LOCALHOST: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::LOCALHOST, 8));

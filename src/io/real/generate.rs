@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap_complete::Shell;
 
-use crate::core::manual;
+use lbaasd_core::manual;
 
 #[derive(clap::Subcommand)]
 pub enum Generate {

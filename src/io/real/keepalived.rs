@@ -15,8 +15,8 @@ use super::privileges::spawn_with_only;
 use super::process::{Process, Watch};
 use super::programs::require;
 use super::state_dir::{create_private_dir, found, write_if_changed};
-use crate::core::agent::{self, Event};
-use crate::core::model::LoadBalancerId;
+use lbaasd_core::agent::{self, Event};
+use lbaasd_core::model::LoadBalancerId;
 
 const CONFIG_FILE: &str = "keepalived.conf";
 /// Exists while keepalived may not have read its configuration.

@@ -6,8 +6,8 @@ use anyhow::{Context, bail, ensure};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::text::decode;
-use crate::core::model::{SecretBytes, Seed};
+use encoding_rs::UTF_8;
+use lbaasd_core::model::{SecretBytes, Seed};
 
 pub fn random_seed() -> anyhow::Result<Seed> {
     let mut seed = Seed::default();
@@ -35,7 +35,7 @@ pub fn read_key(file: &Path) -> anyhow::Result<String> {
     let bytes =
         std::fs::read(file).map_err(|error| anyhow::anyhow!("cannot read the key {shown} ({error}): {remedy}"))?;
     // `openssl rand -base64` wraps a long key.
-    let key = secret_lines(&decode(&bytes)).into_iter().map(|(_, line)| line).collect::<Vec<_>>().join("\n");
+    let key = secret_lines(&UTF_8.decode(&bytes).0).into_iter().map(|(_, line)| line).collect::<Vec<_>>().join("\n");
     ensure!(key.len() >= 32 && key.is_ascii(), "{shown} must hold a key of at least 32 ASCII characters: {remedy}");
     Ok(key)
 }
@@ -44,7 +44,8 @@ pub fn read_key(file: &Path) -> anyhow::Result<String> {
 /// can be replaced without a restart.
 pub fn read_join_token(file: &Path) -> anyhow::Result<SecretBytes> {
     let shown = file.display();
-    let text = decode(&std::fs::read(file).with_context(|| format!("cannot read the join token {shown}"))?);
+    let bytes = std::fs::read(file).with_context(|| format!("cannot read the join token {shown}"))?;
+    let text = UTF_8.decode(&bytes).0;
     let remedy = "copy the file 'join-token' from the controller's state folder";
     match secret_lines(&text)[..] {
         [(_, token)] if token.len() <= 1024 => Ok(SecretBytes::new(token)),

@@ -9,10 +9,6 @@ use rtnetlink::packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, I
 use rtnetlink::{LinkUnspec, LinkVeth};
 use tokio::time::Instant;
 
-use crate::core::agent::Device;
-use crate::core::drift::Drift;
-use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{LinkName, PortSpec, Route};
 use crate::io::real::drift;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::{LinkInfo, Netlink, RouteInfo};
@@ -20,6 +16,10 @@ use crate::io::real::notices::Notices;
 use crate::io::real::routing::Routing;
 use crate::io::real::switch::seal;
 use crate::io::real::sysctls::Sysctls;
+use lbaasd_core::agent::Device;
+use lbaasd_core::drift::Drift;
+use lbaasd_core::model::LoadBalancerId;
+use lbaasd_core::protocol::{LinkName, PortSpec, Route};
 
 const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 

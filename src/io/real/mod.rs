@@ -31,5 +31,4 @@ pub mod sqlite;
 pub mod state_dir;
 pub mod switch;
 pub mod sysctls;
-pub mod text;
 pub mod tls;

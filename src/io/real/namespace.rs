@@ -16,7 +16,7 @@ use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
 use super::netlink::Netlink;
 use super::state_dir::found;
 use super::sysctls::Sysctls;
-use crate::core::protocol::Owner;
+use lbaasd_core::protocol::Owner;
 
 const FOLDER: &str = "/run/netns";
 

@@ -25,9 +25,9 @@ use rtnetlink::packet_route::rule::RuleMessage;
 use rtnetlink::{Handle, LinkMessageBuilder, RouteMessageBuilder};
 use tokio::sync::Mutex;
 
-use crate::core::agent::Link;
-use crate::core::model::Mac;
-use crate::core::protocol::LinkName;
+use lbaasd_core::agent::Link;
+use lbaasd_core::model::Mac;
+use lbaasd_core::protocol::LinkName;
 
 /// With the pauses between them, these take about two seconds.
 const MOST_DUMP_TRIES: u32 = 30;

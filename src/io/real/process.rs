@@ -16,8 +16,8 @@ use tokio::task::JoinSet;
 
 use super::haproxy::Users;
 use super::state_dir::found;
-use crate::core::agent::Event;
-use crate::core::model::{Id, LoadBalancerId, ProcessKey};
+use lbaasd_core::agent::Event;
+use lbaasd_core::model::{Id, LoadBalancerId, ProcessKey};
 
 pub struct Process {
     pid: i32,

@@ -15,8 +15,8 @@ use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 
 use super::netlink::{LinkInfo, Netlink, RouteInfo, address_of, route_info};
-use crate::core::drift::Drift;
-use crate::core::protocol::{LinkName, Route};
+use lbaasd_core::drift::Drift;
+use lbaasd_core::protocol::{LinkName, Route};
 
 const MAIN: u8 = RouteHeader::RT_TABLE_MAIN;
 const LOCAL: u8 = 255;

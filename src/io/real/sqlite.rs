@@ -11,11 +11,11 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use super::state_dir::{draft_of, found, private_file, remove_files, sync_parent};
-use crate::core::format;
-use crate::core::lease::Fence;
-use crate::core::state::{Change, LoadError, Records, Row};
-use crate::core::wal::damage_in;
 use crate::io::store::{CommitError, RawRow, Store};
+use lbaasd_core::format;
+use lbaasd_core::lease::Fence;
+use lbaasd_core::state::{Change, LoadError, Records, Row};
+use lbaasd_core::wal::damage_in;
 
 /// Raised when an older release would misread the records.
 pub const FORMAT_VERSION: u32 = 1;

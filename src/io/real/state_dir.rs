@@ -9,7 +9,7 @@ use anyhow::Context;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use crate::core::format;
+use lbaasd_core::format;
 
 /// Of all the files but the database. Raised when an older release would misread one.
 pub const FORMAT_VERSION: u32 = 1;

@@ -19,8 +19,8 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{LazyConfigAcceptor, TlsConnector, client, server};
 
-use crate::core::model::{PublicKey, SecretBytes};
 use crate::io::remote::Proof;
+use lbaasd_core::model::{PublicKey, SecretBytes};
 
 /// The server names by which a host says which key it wants the controller to prove.
 const KNOWN: &str = "controller.lbaasd";

@@ -26,7 +26,10 @@ pub trait ReadApi {
     fn get(&self, path: &str, key: &str) -> anyhow::Result<Value>;
 
     fn list(&self, path: &str, key: &str) -> anyhow::Result<Vec<Value>> {
-        Ok(serde_json::from_value(self.get(path, key)?)?)
+        match self.get(path, key)? {
+            Value::Array(items) => Ok(items),
+            other => anyhow::bail!("GET {path} gave no list under '{key}', but {other}"),
+        }
     }
 
     /// A collection of the network API.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::api::{Fixtures, ReadApi};
 use super::model::{Entry, Kind, Model, Name, Resource, Settings, TENANT, object};
-use crate::core::model::{Id, LoadBalancerId};
+use lbaasd_core::model::{Id, LoadBalancerId};
 
 pub const LBAAS: &str = "/load-balancer/v2/lbaas";
 

@@ -10,7 +10,7 @@ use super::model::Kind;
 use super::situations::elapsed;
 use super::workload::{self, Call, Intent};
 use super::world::{STEP_LIMIT, World};
-use crate::core::model::{LoadBalancerId, Protocol};
+use lbaasd_core::model::{LoadBalancerId, Protocol};
 
 /// A resync to notice what was deleted by hand, a hung step's timeout, and some retries.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(60);

@@ -9,9 +9,9 @@ use super::door::Door;
 use super::model::Model;
 use super::situations::{Situation, reach, reach_if};
 use super::workload::Call;
-use crate::core::plugin::Command;
 use crate::io::controller::CommandError;
 use crate::io::http::ApiError;
+use lbaasd_core::plugin::Command;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {

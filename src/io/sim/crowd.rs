@@ -7,10 +7,6 @@ use tokio::sync::mpsc;
 
 use super::Shared;
 use super::fake::NoProber;
-use crate::core::machine::Machine;
-use crate::core::model::{AgentKind, AgentProfile, Epoch, HostName, LoadBalancerId, TunnelEnd};
-use crate::core::protocol::*;
-use crate::core::time::{Now, Uptime};
 use crate::io::agent::{self, AgentSetup};
 use crate::io::clock::Clock;
 use crate::io::controller::Controller;
@@ -18,6 +14,17 @@ use crate::io::real::ceilings::PORTS_ON_A_BRIDGE;
 use crate::io::real::channel::ChannelDialer;
 use crate::io::real::config::Config;
 use crate::io::real::service::serve_beside;
+use lbaasd_core::machine::Machine;
+use lbaasd_core::model::{AgentKind, AgentProfile, Epoch, HostName, LoadBalancerId, TunnelEnd};
+use lbaasd_core::protocol::*;
+use lbaasd_core::time::{Now, Uptime};
+
+/// The whole process: it logs to standard error, and serves until it is told to stop.
+pub fn run_with_fake_hosts(hosts: u16, state_dir: Option<&str>, listen: Option<&str>) -> anyhow::Result<()> {
+    let config = Config::load(None, &[("state_dir", state_dir), ("listen", listen)])?;
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).init();
+    tokio::runtime::Runtime::new()?.block_on(serve_with_fake_hosts(config, hosts))
+}
 
 pub async fn serve_with_fake_hosts(config: Config, hosts: u16) -> anyhow::Result<()> {
     let setups =

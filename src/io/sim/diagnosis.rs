@@ -13,8 +13,8 @@ use super::faults::Fault;
 use super::model::{Kind, Name, transport};
 use super::situations::{Situation, reach, reach_if};
 use super::world::{Node, STEP_LIMIT, TICK, World};
-use crate::core::model::MemberId;
-use crate::core::protocol::ERROR_WINDOW;
+use lbaasd_core::model::MemberId;
+use lbaasd_core::protocol::ERROR_WINDOW;
 
 /// The members at four of the six addresses.
 const FAILING: usize = 0b101_1010;

@@ -7,11 +7,11 @@ use super::Shared;
 use super::lease::{Delayed, Sharing, TIMEOUT, Ticket};
 use super::process::Process;
 use super::situations::{Situation, reach, reach_if};
-use crate::core::lease::Fence;
-use crate::core::model::{Drain, LoadBalancer, Record};
-use crate::core::state::{Change, Records};
 use crate::io::real::sqlite::Database;
 use crate::io::store::{CommitError, Store};
+use lbaasd_core::lease::Fence;
+use lbaasd_core::model::{Drain, LoadBalancer, Record};
+use lbaasd_core::state::{Change, Records};
 
 pub type Backup = Vec<[String; 3]>;
 

@@ -19,14 +19,14 @@ use super::clients::Job;
 use super::model::{TENANT, object};
 use super::nodes::host_name;
 use super::process::Process;
-use crate::core::model::*;
-use crate::core::plugin::{Action, Command, Founding};
-use crate::core::protocol::LinkName;
-use crate::core::secrets::sample::{REVOCATION_LIST, certificate_with_key};
-use crate::core::state::{Records, Stored};
-use crate::core::time::Timestamp;
 use crate::io::controller::Controller;
 use crate::io::http::{self, Api, Claims, Tokens};
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Action, Command, Founding};
+use lbaasd_core::protocol::LinkName;
+use lbaasd_core::secrets::sample::{REVOCATION_LIST, certificate_with_key};
+use lbaasd_core::state::{Records, Stored};
+use lbaasd_core::time::Timestamp;
 
 /// Small, so that addresses are soon used again.
 pub const VIP_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 26));
@@ -114,7 +114,7 @@ impl Door {
             admin: account("admin")?,
             tenant: account(TENANT)?,
             controller: controller.clone(),
-            router: http::router(
+            router: http::router_with_shared_routes(
                 Api::new(controller.clone(), tokens, process.clock(), process.seed(), None).without_threads(),
             ),
             jobs,

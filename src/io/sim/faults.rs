@@ -1,5 +1,6 @@
 //! The faults that a step can bring about, and how each ends.
 
+use lbaasd_core::listed;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use super::nodes::CONTROLLERS;
 use super::situations::{Situation, elapsed, reach};
 use super::workload::{Call, Intent, member_address};
 use super::world::{Node, World};
-use crate::core::model::{Id, Kind, Leftover, LoadBalancer, LoadBalancerId, Record};
+use lbaasd_core::model::{Id, Kind, Leftover, LoadBalancer, LoadBalancerId, Record};
 
 listed! {
     Fault {

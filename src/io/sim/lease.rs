@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::disk::{Disk, FaultyStore};
 use super::situations::{Situation, reach_if};
-use crate::core::lease::{Fence, Lease, Swap, Swapped};
-use crate::core::state::Change;
 use crate::io::store::{CommitError, LeaseError, LeaseStore};
+use lbaasd_core::lease::{Fence, Lease, Swap, Swapped};
+use lbaasd_core::state::Change;
 
 /// How long a controller waits for an answer that does not come.
 pub const TIMEOUT: Duration = Duration::from_millis(2_500);

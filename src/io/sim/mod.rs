@@ -1,19 +1,6 @@
 //! The production loops on turmoil, over a fake host and a faulty store. `docs/simulation.md`
 //! says what it promises and how to extend it.
 
-/// An enum with a list of all its variants.
-macro_rules! listed {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),+ $(,)? }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-        pub enum $name { $($(#[$variant_doc])* $variant),+ }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-        }
-    };
-}
-
 mod api;
 mod audit;
 mod calm;
@@ -54,9 +41,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use checks::{Checked, Rule, Violation};
 pub use cloud::fake as fake_cloud;
-pub use crowd::serve_with_fake_hosts;
+pub use crowd::{run_with_fake_hosts, serve_with_fake_hosts};
 pub use faults::Fault;
-pub use planted::{Bug, Catch, plant, read_catches};
+pub use lbaasd_core::planted::{Bug, plant};
+pub use planted::{Catch, read_catches};
 pub use scenario::{Rates, Scenario, Step};
 pub use search::{Tally, first_catch, parse_seeds, run_seed, run_seeds, shrink};
 pub use situations::{Situation, trace_to_stdout};
@@ -89,6 +77,6 @@ impl<T> Clone for Shared<T> {
 
 /// The store's format version, a state folder's, and every kind of record: what the fixtures have to cover.
 pub fn stored_formats() -> (u32, u32, Vec<&'static str>) {
-    let kinds = crate::core::state::Records::KINDS.iter().map(|kind| kind.0).collect();
+    let kinds = lbaasd_core::state::Records::KINDS.iter().map(|kind| kind.0).collect();
     (super::real::sqlite::FORMAT_VERSION, super::real::state_dir::FORMAT_VERSION, kinds)
 }

@@ -19,15 +19,15 @@ use super::fake::{Fabric, FakeDriver, FakeHost, FakeProber};
 use super::process::Process;
 use super::situations::{Situation, reach_if};
 use super::socket::{Socket, Sockets};
-use crate::core::lease::Candidate;
-use crate::core::model::*;
-use crate::core::protocol::{PART_BYTES, Stamp, ToAgent, ToController};
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
 use crate::io::controller::Controller;
 use crate::io::leadership::Leadership;
 use crate::io::link::{AgentEnd, ControllerEnd, Dialer, Link, QUEUE};
 use crate::io::real::config::Config;
 use crate::io::remote::{Line, Proof, Reception, RemoteDialer, first_to_answer};
+use lbaasd_core::lease::Candidate;
+use lbaasd_core::model::*;
+use lbaasd_core::protocol::{PART_BYTES, Stamp, ToAgent, ToController};
 
 pub const CONTROLLERS: [&str; 3] = ["controller", "controller-2", "controller-3"];
 const AGENT_PORT: u16 = 9877;

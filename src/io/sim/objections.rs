@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::checks::{Checked, Rule};
 use super::situations::{Situation, reach};
 use super::world::{Node, TICK, World};
-use crate::core::model::{AgentProfile, Capability, SwitchKind};
+use lbaasd_core::model::{AgentProfile, Capability, SwitchKind};
 
 /// For every agent to have called again.
 const RESTART_TIME: Duration = Duration::from_secs(3);

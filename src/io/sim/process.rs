@@ -9,9 +9,9 @@ use rand_chacha::ChaCha8Rng;
 
 use super::scenario::Rates;
 use super::{Shared, situations};
-use crate::core::model::Seed;
-use crate::core::time::{Timestamp, Uptime};
 use crate::io::clock::Clock;
+use lbaasd_core::model::Seed;
+use lbaasd_core::time::{Timestamp, Uptime};
 
 /// Some day in 2027.
 const WALL_CLOCK_START: i64 = 1_800_000_000_000_000;

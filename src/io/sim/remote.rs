@@ -15,7 +15,7 @@ pub use super::nodes::ZONES;
 pub use super::request::{CLIENTS, KEY, Outcome, Request};
 use super::workload::{Call, Intent, Workload};
 pub use super::workload::{MEMBER_PORTS, member_addresses};
-pub use crate::core::secrets::sample::certificate_with_key;
+pub use lbaasd_core::secrets::sample::certificate_with_key;
 
 /// Reads that are not made at one moment can meet a deletion that ends between two of them.
 const AUDIT_ATTEMPTS: usize = 5;

@@ -206,8 +206,8 @@ impl Scenario {
 
     /// JSON with one step a line.
     pub fn to_json(&self) -> String {
-        let steps: Vec<String> = self.steps.iter().map(|step| format!("  {}", crate::core::to_json(step))).collect();
-        let head = crate::core::to_json(&Self { steps: Vec::new(), ..self.clone() });
+        let steps: Vec<String> = self.steps.iter().map(|step| format!("  {}", lbaasd_core::to_json(step))).collect();
+        let head = lbaasd_core::to_json(&Self { steps: Vec::new(), ..self.clone() });
         format!("{}\n{}\n]}}\n", head.trim_end_matches("]}"), steps.join(",\n"))
     }
 }

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use lbaasd_core::planted::planted_bug;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 
-use super::planted::planted;
 use super::{Bug, Rule, Scenario, Situation, Summary, Violation, plant, run};
 
 /// These seeds have a second run, inside OpenStack.
@@ -74,7 +74,7 @@ fn run_in_cloud(seed: u64) -> Summary {
 
 /// Uses every core. `progress` sees the tally after each seed, and says whether to go on.
 pub fn run_seeds(seeds: Range<u64>, progress: impl FnMut(&Tally) -> bool) -> Tally {
-    run_with(planted(), run_seed, seeds, progress)
+    run_with(planted_bug(), run_seed, seeds, progress)
 }
 
 /// The first of the seeds in which a bug breaks the rule. Without one, the tally of them all.

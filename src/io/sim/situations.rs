@@ -1,5 +1,6 @@
 //! What a run tells about itself: the rare situations that it reached, and its trace.
 
+use lbaasd_core::listed;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -18,14 +18,14 @@ use super::fake::{Fabric, FakeDriver, NoProber};
 use super::model::object;
 use super::process::Process;
 use super::scenario::Rates;
-use crate::core::model::{Fields, LoadBalancer};
-use crate::core::plugin::{Action, Command};
-use crate::core::to_json;
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
 use crate::io::controller::Controller;
 use crate::io::link::{AgentEnd, Dialer, Link};
 use crate::io::real::channel::ChannelDialer;
 use crate::io::real::config::Config;
+use lbaasd_core::model::{Fields, LoadBalancer};
+use lbaasd_core::plugin::{Action, Command};
+use lbaasd_core::to_json;
 
 const LOAD_BALANCERS_EACH: usize = 5;
 const ON_EACH_NETWORK: usize = 20;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::checks::{Checked, Rule};
 use super::situations::{Situation, elapsed, reach};
 use super::world::{TICK, World};
-use crate::core::model::LoadBalancerId;
-use crate::core::protocol::LinkName;
+use lbaasd_core::model::LoadBalancerId;
+use lbaasd_core::protocol::LinkName;
 
 /// Far less than the time after which the task that hangs is given up.
 const REWIRE_LIMIT: Duration = Duration::from_secs(3);

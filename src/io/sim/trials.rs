@@ -3,6 +3,7 @@
 //! Only here is nothing else wrong, so only here can time limits be kept, and every host that has
 //! not been cut off be held to what the controller has decided.
 
+use lbaasd_core::listed;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use super::faults::Fault;
 use super::model::Kind;
 use super::situations::{Situation, elapsed, reach_if};
 use super::world::{Node, STEP_LIMIT, TICK, World};
-use crate::core::model::{LoadBalancerId, Protocol};
+use lbaasd_core::model::{LoadBalancerId, Protocol};
 
 pub(super) const MOVE_LIMIT: Duration = Duration::from_secs(10);
 const TAKEOVER_LIMIT: Duration = Duration::from_secs(1);

@@ -19,7 +19,7 @@ use super::process::Process;
 use super::scenario::{Scenario, Step};
 use super::situations::{self, Situation, elapsed, reach_if};
 use super::workload::{Call, PORTS, Workload};
-use crate::core::model::{Id, LoadBalancerId, Protocol, Transport};
+use lbaasd_core::model::{Id, LoadBalancerId, Protocol, Transport};
 
 pub(super) const TICK: Duration = Duration::from_millis(50);
 /// No fault lasts this long, so a step that waits longer has found something stuck.

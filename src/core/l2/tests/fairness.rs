@@ -1,7 +1,7 @@
 //! A task that hangs holds up what depends on it, and nothing else.
 
 use super::*;
-use crate::core::model::{Direction, Ethertype, Packets};
+use crate::model::{Direction, Ethertype, Packets};
 
 fn id<R>(number: u8) -> Id<R> {
     Id::new(uuid::Uuid::from_u128(u128::from(number) << 120))

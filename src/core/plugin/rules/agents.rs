@@ -1,8 +1,8 @@
 //! Hosts joining, and what administrators do to their agents.
 
 use super::Placing;
-use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::model::*;
+use crate::state::Transaction;
 
 impl Transaction<'_> {
     /// Gives a name to the holder of a key, who has shown the join token.

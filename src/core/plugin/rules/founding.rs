@@ -3,8 +3,8 @@
 use ipnet::IpNet;
 use sha2::{Digest, Sha256};
 
-use crate::core::model::*;
-use crate::core::state::{Records, Transaction};
+use crate::model::*;
+use crate::state::{Records, Transaction};
 
 #[derive(Clone, Debug)]
 pub struct Founding {

@@ -1,6 +1,6 @@
 use super::load_balancers::NamedPools;
-use crate::core::model::*;
-use crate::core::state::{Records, Transaction, limits};
+use crate::model::*;
+use crate::state::{Records, Transaction, limits};
 
 impl Transaction<'_> {
     pub fn create_policy(&mut self, mut fields: Fields) -> Result<PolicyId, Refusal> {

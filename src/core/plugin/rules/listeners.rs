@@ -1,6 +1,6 @@
 use super::load_balancers::NamedPools;
-use crate::core::model::*;
-use crate::core::state::{Transaction, limits};
+use crate::model::*;
+use crate::state::{Transaction, limits};
 
 impl Transaction<'_> {
     pub fn create_listener(&mut self, mut fields: Fields) -> Result<ListenerId, Refusal> {

@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 
 use super::offers::chosen;
-use crate::core::cloud::Supply;
-use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::cloud::Supply;
+use crate::model::*;
+use crate::state::Transaction;
 
 /// The pools of a tree that is created in one request. They have no ids yet, so names link them.
 pub(super) type NamedPools = BTreeMap<Name, PoolId>;

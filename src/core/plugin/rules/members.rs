@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::core::model::*;
-use crate::core::state::{Transaction, limits};
+use crate::model::*;
+use crate::state::{Transaction, limits};
 
 impl Transaction<'_> {
     pub fn create_member(&mut self, pool: PoolId, mut fields: Fields) -> Result<MemberId, Refusal> {

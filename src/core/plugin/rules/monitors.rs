@@ -1,5 +1,5 @@
-use crate::core::model::*;
-use crate::core::state::Transaction;
+use crate::model::*;
+use crate::state::Transaction;
 
 impl Transaction<'_> {
     pub fn create_monitor(&mut self, mut fields: Fields) -> Result<MonitorId, Refusal> {

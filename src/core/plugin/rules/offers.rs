@@ -1,7 +1,7 @@
 //! Flavors, availability zones and their profiles.
 
-use crate::core::model::*;
-use crate::core::state::{Records, Stored, Transaction};
+use crate::model::*;
+use crate::state::{Records, Stored, Transaction};
 
 /// A command on the flavors or on the zones.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ where
     Profile<T>: Stored,
     Offer<T>: Stored,
 {
-    pub(in crate::core::plugin) fn run(self, tx: &mut Transaction) -> Result<uuid::Uuid, Refusal> {
+    pub(in crate::plugin) fn run(self, tx: &mut Transaction) -> Result<uuid::Uuid, Refusal> {
         match self {
             Self::SaveProfile(id, fields) => Self::save_profile(tx, id, fields).map(Id::uuid),
             Self::Save(id, fields) => Self::save(tx, id, fields).map(Id::uuid),

@@ -1,7 +1,7 @@
 //! What each step of placing and moving a copy changes in the records.
 
-use crate::core::model::*;
-use crate::core::state::{Records, Transaction};
+use crate::model::*;
+use crate::state::{Records, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placing {
@@ -65,7 +65,7 @@ impl Transaction<'_> {
         }
         self.records.bind_ports(own);
         // A copy that is given up no longer holds a deletion back.
-        crate::core::plugin::settle::reap(&mut self.records, &load_balancer);
+        crate::plugin::settle::reap(&mut self.records, &load_balancer);
         self.records.put(load_balancer);
     }
 
@@ -79,12 +79,8 @@ impl Transaction<'_> {
         let host = self.records.host_of(agent).cloned()?;
         // The host may not have dropped the ports that were released.
         let ports = placement.ports.iter().map(|attachment| Attachment { released: None, ..*attachment }).collect();
-        let spec = crate::core::plugin::spec::build(
-            &self.records,
-            load_balancer,
-            &Placement { ports, ..placement.clone() },
-            false,
-        );
+        let spec =
+            crate::plugin::spec::build(&self.records, load_balancer, &Placement { ports, ..placement.clone() }, false);
         Some(self.records.insert(Leftover {
             id: self.chance.id(),
             load_balancer: load_balancer.id,

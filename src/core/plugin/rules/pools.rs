@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
-use crate::core::model::*;
-use crate::core::state::{Transaction, limits};
+use crate::model::*;
+use crate::state::{Transaction, limits};
 
 impl Transaction<'_> {
     /// Adds a pool and makes it the default of the listeners that it names, or does nothing.

@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::core::model::*;
-use crate::core::network::{Wish, overlap};
-use crate::core::state::Transaction;
-use crate::core::state::limits;
+use crate::model::*;
+use crate::network::{Wish, overlap};
+use crate::state::Transaction;
+use crate::state::limits;
 
 impl Transaction<'_> {
     /// Makes the VIP's port, or takes the one that the caller brought.

@@ -4,8 +4,8 @@
 use std::net::IpAddr;
 
 use super::OfferAction;
-use crate::core::model::*;
-use crate::core::state::{Stored, Transaction};
+use crate::model::*;
+use crate::state::{Stored, Transaction};
 
 /// An import names every address that its source uses in a subnet.
 struct Spared(IpAddr);

@@ -1,9 +1,9 @@
 //! The TLS fields of listeners and pools.
 
-use crate::core::model::*;
-use crate::core::secrets::Purpose;
-use crate::core::state::Transaction;
-use crate::core::state::limits::SNI_CERTIFICATES;
+use crate::model::*;
+use crate::secrets::Purpose;
+use crate::state::Transaction;
+use crate::state::limits::SNI_CERTIFICATES;
 
 const DEFAULT: &str = "default_tls_container_ref";
 const SNI: &str = "sni_container_refs";

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::load_balancers::NamedPools;
-use crate::core::model::*;
-use crate::core::state::{Stored, Transaction};
+use crate::model::*;
+use crate::state::{Stored, Transaction};
 
 /// A list of a request, beside the children that are there.
 struct Listed<R> {

@@ -4,9 +4,9 @@
 use uuid::Uuid;
 
 use super::load_balancers::NamedPools;
-use crate::core::model::*;
-use crate::core::state::limits;
-use crate::core::state::{Records, Stored, Transaction};
+use crate::model::*;
+use crate::state::limits;
+use crate::state::{Records, Stored, Transaction};
 
 /// Fields have Octavia's names where it has the field.
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub enum V1Action {
 }
 
 impl V1Action {
-    pub(in crate::core::plugin) fn run(self, tx: &mut Transaction) -> Result<Uuid, Refusal> {
+    pub(in crate::plugin) fn run(self, tx: &mut Transaction) -> Result<Uuid, Refusal> {
         Ok(match self {
             Self::CreatePool(fields) => tx.create_v1_pool(fields)?.uuid(),
             Self::UpdatePool(id, mut fields) => {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::core::model::*;
-use crate::core::plugin::Action;
-use crate::core::testing::*;
+use crate::model::*;
+use crate::plugin::Action;
+use crate::testing::*;
 
 fn subnet(rig: &mut Rig, more: Value) -> Result<(NetworkId, SubnetId), Refusal> {
     let network = rig.run(Action::CreateNetwork(Fields::default()))?;

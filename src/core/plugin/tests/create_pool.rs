@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::core::model::*;
-use crate::core::plugin::Action;
-use crate::core::testing::*;
+use crate::model::*;
+use crate::plugin::Action;
+use crate::testing::*;
 
 fn with_listener(protocol: &str) -> (Rig, LoadBalancerId, ListenerId) {
     let mut rig = Rig::with_agent();

@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::core::model::ProvisioningStatus::*;
-use crate::core::model::*;
-use crate::core::plugin::{Action, Tracked};
-use crate::core::protocol::*;
-use crate::core::testing::*;
+use crate::model::ProvisioningStatus::*;
+use crate::model::*;
+use crate::plugin::{Action, Tracked};
+use crate::protocol::*;
+use crate::testing::*;
 
 fn rename(rig: &mut Rig, id: LoadBalancerId) {
     rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, fields(json!({ "name": "new" })))).unwrap();

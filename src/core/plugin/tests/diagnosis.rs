@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::core::model::*;
-use crate::core::plugin::{Action, Severity};
-use crate::core::secrets::sample::certificate_with_key;
-use crate::core::testing::*;
-use crate::core::time::Timestamp;
+use crate::model::*;
+use crate::plugin::{Action, Severity};
+use crate::secrets::sample::certificate_with_key;
+use crate::testing::*;
+use crate::time::Timestamp;
 
 fn problems(rig: &Rig, id: LoadBalancerId, seconds: i64) -> String {
     let remarks = rig.plugin.snapshot().explain(rig.records().get(id).unwrap(), Timestamp(seconds * 1_000_000));

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::core::model::*;
-use crate::core::plugin::*;
-use crate::core::protocol::*;
-use crate::core::state::Records;
-use crate::core::testing::*;
-use crate::core::{render, to_json};
+use crate::model::*;
+use crate::plugin::*;
+use crate::protocol::*;
+use crate::state::Records;
+use crate::testing::*;
+use crate::{render, to_json};
 
 const L2_LINK: LinkId = LinkId(9);
 

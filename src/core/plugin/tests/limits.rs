@@ -1,11 +1,11 @@
 use serde_json::{Value, json};
 
-use crate::core::model::*;
-use crate::core::plugin::*;
-use crate::core::secrets::PemFiles;
-use crate::core::secrets::sample::certificate_with_key;
-use crate::core::testing::*;
-use crate::core::time::Timestamp;
+use crate::model::*;
+use crate::plugin::*;
+use crate::secrets::PemFiles;
+use crate::secrets::sample::certificate_with_key;
+use crate::testing::*;
+use crate::time::Timestamp;
 
 fn many(count: usize, make: impl Fn(usize) -> Value) -> Vec<Value> {
     (1..=count).map(make).collect()

@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::core::model::ProvisioningStatus::*;
-use crate::core::model::*;
-use crate::core::plugin::{Action, Input, LinkId, Tracked};
-use crate::core::protocol::*;
-use crate::core::testing::*;
+use crate::model::ProvisioningStatus::*;
+use crate::model::*;
+use crate::plugin::{Action, Input, LinkId, Tracked};
+use crate::protocol::*;
+use crate::testing::*;
 
 /// With the hosts "a", "b", ..., past the pause that follows a start.
 fn cluster(size: u8) -> Rig {

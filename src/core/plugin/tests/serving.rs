@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::core::model::*;
-use crate::core::plugin::serving::ServingStatus::{self, NotServing, Partial, Pending, Serving, Unknown};
-use crate::core::plugin::{Action, Input, Serves, Severity, Tracked};
-use crate::core::protocol::*;
-use crate::core::secrets::sample::certificate_with_key;
-use crate::core::testing::*;
-use crate::core::time::Timestamp;
+use crate::model::*;
+use crate::plugin::serving::ServingStatus::{self, NotServing, Partial, Pending, Serving, Unknown};
+use crate::plugin::{Action, Input, Serves, Severity, Tracked};
+use crate::protocol::*;
+use crate::secrets::sample::certificate_with_key;
+use crate::testing::*;
+use crate::time::Timestamp;
 
 struct Case {
     rig: Rig,

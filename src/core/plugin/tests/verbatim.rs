@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::core::model::*;
-use crate::core::plugin::*;
-use crate::core::testing::*;
-use crate::core::time::Timestamp;
+use crate::model::*;
+use crate::plugin::*;
+use crate::testing::*;
+use crate::time::Timestamp;
 
 const ID: &str = "11111111-0000-4000-8000-000000000001";
 const OTHER: &str = "22222222-0000-4000-8000-000000000002";

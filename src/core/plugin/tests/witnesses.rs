@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::moves::{answer, deploy, disable, hosts};
-use crate::core::model::ProvisioningStatus::*;
-use crate::core::model::*;
-use crate::core::plugin::{Action, Input, LinkId, Tracked};
-use crate::core::protocol::*;
-use crate::core::testing::*;
+use crate::model::ProvisioningStatus::*;
+use crate::model::*;
+use crate::plugin::{Action, Input, LinkId, Tracked};
+use crate::protocol::*;
+use crate::testing::*;
 
 /// The hosts "a", "b", ..., which are all on the physical network "lan".
 struct Site {

@@ -4,11 +4,11 @@ mod networking;
 mod sizes;
 
 use super::*;
-use crate::core::model::{FlavorTerms, Id, ProcessKey, Secret, Terms};
-use crate::core::plugin::Action;
-use crate::core::protocol::{Health, Measurement};
-use crate::core::secrets::sample::certificate_with_key;
-use crate::core::testing::{Rig, fields, order_for, pair_order, tree, with};
+use crate::model::{FlavorTerms, Id, ProcessKey, Secret, Terms};
+use crate::plugin::Action;
+use crate::protocol::{Health, Measurement};
+use crate::secrets::sample::certificate_with_key;
+use crate::testing::{Rig, fields, order_for, pair_order, tree, with};
 
 fn spec(tree: Value) -> ProxySpec {
     order_for(tree).spec.clone().unwrap().proxy
@@ -66,7 +66,7 @@ fn configurations_match_their_snapshots() {
 }
 
 fn assert_snapshot(name: &str, text: &str) {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/snapshots");
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../snapshots");
     insta::with_settings!({ snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true }, {
         insta::assert_snapshot!(name, text);
     });

@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::*;
-use crate::core::l2::{Exit, Tunnel};
-use crate::core::model::*;
-use crate::core::protocol::*;
-use crate::core::testing::tunnel_end;
+use crate::l2::{Exit, Tunnel};
+use crate::model::*;
+use crate::protocol::*;
+use crate::testing::tunnel_end;
 
 #[test]
 fn port_rules_match_their_snapshots() {

@@ -1,7 +1,7 @@
 //! Large configurations, and the memory that a flavor allows.
 
 use super::*;
-use crate::core::model::{FromField, ProxySize, Weight};
+use crate::model::{FromField, ProxySize, Weight};
 
 fn pool_of(members: u16, weight: u16, settings: Value) -> Value {
     let member = |port| json!({ "address": "192.0.2.1", "protocol_port": port, "weight": weight });

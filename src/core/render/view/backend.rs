@@ -5,8 +5,8 @@ use std::num::NonZeroU16;
 use serde::Serialize;
 
 use super::{Mode, Table, argument, tls, words};
-use crate::core::model::*;
-use crate::core::protocol::{ListenerSpec, PoolSpec, ProxySpec};
+use crate::model::*;
+use crate::protocol::{ListenerSpec, PoolSpec, ProxySpec};
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Backend {

@@ -6,9 +6,9 @@ use serde::Serialize;
 use super::backend::Variants;
 use super::policies::PolicyLines;
 use super::{Mode, Table, TlsFiles, tls};
-use crate::core::model::*;
-use crate::core::protocol::{ListenerSpec, ProxySpec};
-use crate::core::render::access_ring;
+use crate::model::*;
+use crate::protocol::{ListenerSpec, ProxySpec};
+use crate::render::access_ring;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Frontend {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::num::NonZeroU16;
 
 use super::Backend;
-use crate::core::model::PoolId;
-use crate::core::protocol::ProxySpec;
+use crate::model::PoolId;
+use crate::protocol::ProxySpec;
 
 /// For all of a load balancer's hashed backends together. The first unit of each member is not counted, as no
 /// divisor takes it away.

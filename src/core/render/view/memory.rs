@@ -2,8 +2,8 @@
 //! rounded up.
 
 use super::Backend;
-use crate::core::model::{CheckKind, ClientAuthentication};
-use crate::core::protocol::{ListenerSpec, PoolSpec, ProxySpec};
+use crate::model::{CheckKind, ClientAuthentication};
+use crate::protocol::{ListenerSpec, PoolSpec, ProxySpec};
 
 /// A frontend or a backend.
 const SECTION: u64 = 32;

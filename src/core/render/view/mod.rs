@@ -16,9 +16,9 @@ pub use tls::TlsFiles;
 
 use self::backend::Variants;
 use self::frontend::Frontend;
-use crate::core::confinement::{Confinement, DEFAULT_CONNECTIONS};
-use crate::core::model::*;
-use crate::core::protocol::{Pair, ProxySpec};
+use crate::confinement::{Confinement, DEFAULT_CONNECTIONS};
+use crate::model::*;
+use crate::protocol::{Pair, ProxySpec};
 
 /// Unless a flavor says otherwise.
 const MOST_CONNECTIONS: u32 = 50_000;

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::{argument, literal_format, words};
-use crate::core::model::*;
-use crate::core::protocol::PolicySpec;
+use crate::model::*;
+use crate::protocol::PolicySpec;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct PolicyLines {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::words;
-use crate::core::model::*;
-use crate::core::render::{TLS_FOLDER, secret_path};
+use crate::model::*;
+use crate::render::{TLS_FOLDER, secret_path};
 
 /// The files that listeners' lines name, by their paths. A running haproxy knows a certificate by
 /// its path, so that is named for its place and not for its contents, and can be renewed.

@@ -11,9 +11,9 @@ use super::call::{Call, Visit, time_text};
 use super::error::ApiError;
 use super::listing::LARGEST_PAGE;
 use super::routes::Routes;
-use crate::core::model::*;
-use crate::core::plugin::Action;
-use crate::core::state::Stored;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::Stored;
 
 const DEFAULT_PAGE: usize = 10;
 

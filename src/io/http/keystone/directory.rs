@@ -5,14 +5,14 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::{DOMAIN, hash_password, plain_id};
-use crate::core::model::*;
-use crate::core::plugin::Action;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::error::Reply;
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     let grant = |granted| move |call: Call| set_role(call, granted);

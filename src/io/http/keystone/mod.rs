@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::call::Visit;
 use super::error::ApiError;
 use super::routes::Routes;
-use crate::core::identity::DOMAIN_ID;
-use crate::core::model::Id;
+use lbaasd_core::identity::DOMAIN_ID;
+use lbaasd_core::model::Id;
 
 pub const REGION: &str = "RegionOne";
 /// The one domain: its id and its name.

@@ -8,11 +8,11 @@ use argon2::password_hash::{PasswordHasher, PasswordVerifier, phc};
 use axum::http::StatusCode;
 use tokio::sync::Semaphore;
 
-use crate::core::identity::{Attempt, Throttle};
-use crate::core::model::{PasswordHash, Seed};
 use crate::io::clock::Clock;
 use crate::io::http::error::{ApiError, Cause};
 use crate::io::shares::{Shares, in_turn};
+use lbaasd_core::identity::{Attempt, Throttle};
+use lbaasd_core::model::{PasswordHash, Seed};
 
 /// Each hash takes 19 MiB and tens of milliseconds, so a burst waits its turn.
 const AT_ONCE: usize = 2;

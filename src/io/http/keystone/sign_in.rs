@@ -7,13 +7,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{DOMAIN, REGION, plain_id};
-use crate::core::identity::Attempt;
-use crate::core::model::{Access, Id, Key, Project, User};
-use crate::core::plugin::Action;
-use crate::core::state::{Records, Stored};
 use crate::io::http::call::{Call, Visit, time_text};
 use crate::io::http::error::ApiError;
 use crate::io::http::tokens::Claims;
+use lbaasd_core::identity::Attempt;
+use lbaasd_core::model::{Access, Id, Key, Project, User};
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::{Records, Stored};
 
 const SUBJECT_TOKEN: &str = "x-subject-token";
 /// Each service's type, name and path.

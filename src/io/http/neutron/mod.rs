@@ -13,9 +13,9 @@ use super::call::{Call, Visit, time_text};
 use super::collection::{Collection, Column, columns};
 use super::error::{ApiError, Cause};
 use super::routes::Routes;
-use crate::core::model::*;
-use crate::core::plugin::Action;
-use crate::core::state::Stored;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::Stored;
 
 const EMPTY: [(); 0] = [];
 

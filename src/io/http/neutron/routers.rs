@@ -4,12 +4,12 @@ use axum::Json;
 use serde_json::{Value, json};
 
 use super::{EMPTY, nameless, owned, tagged};
-use crate::core::model::*;
-use crate::core::plugin::Action;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::routes::Routes;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     let change = |action| move |call: Call| change_interface(call, action);

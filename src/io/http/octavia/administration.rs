@@ -5,13 +5,13 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::forms;
-use crate::core::model::*;
-use crate::core::plugin::Action;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::error::Reply;
 use crate::io::http::routes::{Routes, wrapped};
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     Routes::default()

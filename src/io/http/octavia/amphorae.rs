@@ -4,15 +4,15 @@ use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::core::model::*;
-use crate::core::plugin::{Action, Tracked};
-use crate::core::protocol::{LinkName, Pair};
-use crate::core::render::{Priority, VrrpRole};
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Column, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Action, Tracked};
+use lbaasd_core::protocol::{LinkName, Pair};
+use lbaasd_core::render::{Priority, VrrpRole};
 
 struct Amphora {
     placement: Placement,

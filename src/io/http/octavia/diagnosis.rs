@@ -4,14 +4,14 @@ use axum::Json;
 use serde_json::{Value, json};
 
 use super::status::{subject, whole};
-use crate::core::model::*;
-use crate::core::plugin::Severity;
-use crate::core::protocol::AccessLine;
-use crate::core::time::Timestamp;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::error::ApiError;
 use crate::io::http::error::Reply;
 use crate::io::http::routes::Routes;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Severity;
+use lbaasd_core::protocol::AccessLine;
+use lbaasd_core::time::Timestamp;
 
 pub fn routes() -> Routes {
     Routes::default()

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use crate::core::model::*;
 use crate::io::http::form::{Form, Forms, either, list_of};
+use lbaasd_core::model::*;
 
 type AnyId = Id<()>;
 

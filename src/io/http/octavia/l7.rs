@@ -2,10 +2,10 @@
 
 use super::forms;
 use super::resources::{links, parent_in_path, tracked};
-use crate::core::model::*;
-use crate::core::plugin::Action;
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::routes::Routes;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     policies().routes("/l7policies").merge(rules().routes("/l7policies/{parent}/rules"))

@@ -49,7 +49,7 @@ pub fn routes() -> Routes {
     Routes::default()
         .get("/", "List the API's versions", versions)
         // With or without `.json`, as any path.
-        .get("/openapi", "Show this document", async move || Json(Value::clone(&document)))
+        .get("/openapi", "Show this document", async move |()| Json(Value::clone(&document)))
         .merge(version.clone().under("/v2"))
         .merge(version.under("/v2.0"))
 }

@@ -4,13 +4,13 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::forms;
-use crate::core::model::*;
-use crate::core::plugin::{Action, Serves, Serving, Tracked};
-use crate::core::state::Stored;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, Column, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::routes::Routes;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Action, Serves, Serving, Tracked};
+use lbaasd_core::state::Stored;
 
 const NULL: Value = Value::Null;
 

@@ -4,12 +4,12 @@ use axum::Json;
 use serde_json::{Value, json};
 
 use super::resources::{children, parent_in_path, readable};
-use crate::core::model::*;
-use crate::core::plugin::{Statistics, Tracked};
-use crate::core::state::Stored;
 use crate::io::http::call::Call;
 use crate::io::http::error::Reply;
 use crate::io::http::routes::Routes;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Statistics, Tracked};
+use lbaasd_core::state::Stored;
 
 pub fn routes() -> Routes {
     Routes::default()

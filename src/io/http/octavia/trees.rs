@@ -7,14 +7,14 @@ use super::forms;
 use super::l7::{policies, rules};
 use super::resources::{children, listeners, load_balancers, members, monitors, pools};
 use super::status::{figures, member_figures, subject, whole};
-use crate::core::model::*;
-use crate::core::plugin::Action;
-use crate::core::state::Stored;
 use crate::io::http::call::Call;
 use crate::io::http::collection::Collection;
 use crate::io::http::error::Reply;
 use crate::io::http::listing;
 use crate::io::http::routes::{Routes, wrapped};
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::Stored;
 
 pub fn routes() -> Routes {
     let tree = || wrapped("loadbalancer", json!({ "type": "object" }));

@@ -4,9 +4,9 @@ use axum::http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::{Exit, Failure, Outcome};
-use crate::core::import::text;
-use crate::core::manifest::{Catalog, suggest};
 use crate::io::openstack::{Reply, Service, Session};
+use lbaasd_core::import::text;
+use lbaasd_core::manifest::{Catalog, suggest};
 
 pub struct Api(pub Session);
 

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::api::{Api, unwrap};
 use super::terminal::{Progress, cell, say, say_json, say_table};
 use super::{Exit, Failure, Options, Outcome, Wait};
-use crate::core::import::{items, text};
-use crate::core::manifest::{self, Mistake, Part, Plan};
-use crate::io::real::text::decode;
+use encoding_rs::UTF_8;
+use lbaasd_core::import::{items, text};
+use lbaasd_core::manifest::{self, Mistake, Part, Plan};
 
 /// One load balancer of the file.
 struct Job<'a> {
@@ -34,7 +34,7 @@ pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> 
         _ => (std::fs::read(file), file),
     };
     let bytes = bytes.map_err(|error| Failure(Exit::Mistake, format!("cannot read {}: {error}", file.display())))?;
-    let wanted = manifest::read(&decode(&bytes)).map_err(|mistake| in_file(file, &mistake))?;
+    let wanted = manifest::read(&UTF_8.decode(&bytes).0).map_err(|mistake| in_file(file, &mistake))?;
     let api = Api(options.sign_in.open()?);
     let mut jobs = plan(&api, file, wanted).await?;
     // So that a mistake near the end does not leave the file half applied.

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::api::{Api, unwrap};
 use super::terminal::{Progress, say, say_json};
 use super::{Exit, Failure, Outcome, Wait};
-use crate::core::import::text;
-use crate::core::manifest::suggest;
 use crate::io::openstack::Service;
+use lbaasd_core::import::text;
+use lbaasd_core::manifest::suggest;
 
 pub async fn run(api: &Api, host: &str, undo: bool, wait: &Wait, json: bool) -> Outcome {
     let mut agents = api.0.list(Service::LoadBalancer, "/octavia/agents", "agents").await?;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::api::{Api, name_of};
 use super::terminal::{cell, say, say_json, say_table};
 use super::{Exit, Failure, Outcome};
-use crate::core::import::{items, text};
+use lbaasd_core::import::{items, text};
 
 /// `--json` has them all.
 const MOST_EVENTS: usize = 15;

@@ -7,8 +7,8 @@ use anyhow::Context;
 use super::api::Api;
 use super::terminal::say;
 use super::{Exit, Failure, Outcome};
-use crate::core::import::text;
-use crate::core::manifest::{Manifest, Part};
+use lbaasd_core::import::text;
+use lbaasd_core::manifest::{Manifest, Part};
 
 pub async fn run(api: &Api, names: &[String], json: bool) -> Outcome {
     let directory = api.directory().await?;

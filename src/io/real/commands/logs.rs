@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::api::{Api, listener_label, unwrap};
 use super::terminal::{Progress, cell, say, tell};
 use super::{Exit, Failure, Outcome};
-use crate::core::import::{items, text};
 use crate::io::openstack::Service;
 use crate::io::real::client::PATIENCE;
+use lbaasd_core::import::{items, text};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Outcome;
 use super::api::{Api, listener_label, name_of};
 use super::terminal::{cell, say, say_json, say_table};
-use crate::core::import::{items, text};
+use lbaasd_core::import::{items, text};
 
 pub async fn list(api: &Api, json: bool) -> Outcome {
     let all = api.directory().await?.all;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use unicode_width::UnicodeWidthStr;
 
-use crate::core::manifest::steers_terminal;
+use lbaasd_core::manifest::steers_terminal;
 
 /// The escapes are JSON's.
 pub fn escaped(text: &str) -> String {

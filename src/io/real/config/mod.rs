@@ -5,6 +5,7 @@ mod file;
 mod tests;
 mod values;
 
+use lbaasd_core::choice;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -14,16 +15,16 @@ use anyhow::{Context, anyhow, bail};
 use ipnet::{IpNet, Ipv4Net};
 
 use self::values::*;
-use super::text::decode;
-use crate::core::model::*;
-use crate::core::plugin::Settings;
-use crate::core::protocol::{AgentTiming, PROTOCOLS};
-use crate::core::scheduler::Strategy;
-use crate::core::secrets::Vault;
 use crate::io::agent::AgentSetup;
 use crate::io::clock::Clock;
 use crate::io::real::postgres::DatabaseUrl;
 use crate::io::real::switch::OvsSettings;
+use encoding_rs::UTF_8;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Settings;
+use lbaasd_core::protocol::{AgentTiming, PROTOCOLS};
+use lbaasd_core::scheduler::Strategy;
+use lbaasd_core::secrets::Vault;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -156,7 +157,7 @@ impl Config {
             let bytes =
                 std::fs::read(file).with_context(|| format!("cannot read the configuration {}", file.display()))?;
             lines = config
-                .read(&decode(&bytes))
+                .read(&UTF_8.decode(&bytes).0)
                 .map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", file.display()))?;
         }
         for (name, text) in flags {

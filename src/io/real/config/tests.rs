@@ -1,5 +1,5 @@
 use super::*;
-use crate::core::manual::settings::{self, Unset};
+use lbaasd_core::manual::settings::{self, Unset};
 
 fn load(bytes: &[u8], flags: &[(&str, Option<&str>)]) -> Result<Config, String> {
     let file = tempfile::NamedTempFile::new().unwrap();

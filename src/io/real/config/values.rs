@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::core::model::{BridgeMappings, FromField, HostName, Subnet};
+use lbaasd_core::model::{BridgeMappings, FromField, HostName, Subnet};
 
 pub fn parse<T: FromStr>(text: &str, expected: &str) -> Result<T, String> {
     text.trim().parse().map_err(|_| format!("must be {expected}"))

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::core::protocol::{Digest, Measurement};
-use crate::core::render::{self, Objects, Ruleset, TABLE};
 use crate::io::real::namespace::Namespace;
 use crate::io::real::nftables;
 use crate::io::real::programs::{nft, run, succeeded};
 use crate::io::real::sysctls::Sysctls;
+use lbaasd_core::protocol::{Digest, Measurement};
+use lbaasd_core::render::{self, Objects, Ruleset, TABLE};
 
 pub struct Forwarding<'a>(pub &'a Namespace);
 

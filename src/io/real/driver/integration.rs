@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use tokio::sync::Mutex;
 
-use crate::core::agent::Device;
-use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{LinkName, PortSpec};
 use crate::io::real::namespace::Namespace;
 use crate::io::real::state_dir::{StateDir, write_durably};
 use crate::io::real::switch::OvsSettings;
+use lbaasd_core::agent::Device;
+use lbaasd_core::model::LoadBalancerId;
+use lbaasd_core::protocol::{LinkName, PortSpec};
 
 /// Tells `purge` that there may be ports to unplug.
 const FILE: &str = "integration-bridge";

@@ -26,11 +26,11 @@ use super::namespace::Namespace;
 use super::nftables::BridgeFilterCache;
 use super::process::owners_under;
 use super::state_dir::StateDir;
-use crate::core::agent::{Device, Event, Probe, ProbeResults, Step};
-use crate::core::drift::{Drift, in_words};
-use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{Measurement, Order};
 use crate::io::host::DeviceDriver;
+use lbaasd_core::agent::{Device, Event, Probe, ProbeResults, Step};
+use lbaasd_core::drift::{Drift, in_words};
+use lbaasd_core::model::LoadBalancerId;
+use lbaasd_core::protocol::{Measurement, Order};
 
 pub struct NamespaceDriver {
     orders: Orders,

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use tokio::task::spawn_blocking;
 
-use crate::core::agent::order_file::{self, Unusable};
-use crate::core::model::{Id, LoadBalancerId};
-use crate::core::protocol::Order;
 use crate::io::real::state_dir::{FORMAT_VERSION, create_private_dir, draft_of, found, sync_parent, write_durably};
+use lbaasd_core::agent::order_file::{self, Unusable};
+use lbaasd_core::model::{Id, LoadBalancerId};
+use lbaasd_core::protocol::Order;
 
 pub struct Orders(PathBuf);
 

@@ -16,13 +16,13 @@ use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
 
-use crate::core::agent::{Probe, ProbeResults};
-use crate::core::model::{Check, CheckKind, HttpCheck, HttpVersion, LoadBalancerId, MemberId};
-use crate::core::protocol::{CheckResult, Health};
 use crate::io::codec::ByteStream;
 use crate::io::real::ceilings::MOST_PROBES;
 use crate::io::real::namespace::Namespace;
 use crate::io::shares::Shares;
+use lbaasd_core::agent::{Probe, ProbeResults};
+use lbaasd_core::model::{Check, CheckKind, HttpCheck, HttpVersion, LoadBalancerId, MemberId};
+use lbaasd_core::protocol::{CheckResult, Health};
 
 /// Less than the time that a task gets.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);

@@ -1,14 +1,14 @@
 //! What a namespace held when it was last looked at, for as long as the kernel tells of no change.
 //! Looking at each again and again would be most of what an idle host does.
 
-use crate::core::agent::Device;
-use crate::core::render::TABLE;
 use crate::io::real::links::Links;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::Netlink;
 use crate::io::real::nftables;
 use crate::io::real::notices::Notices;
 use crate::io::real::sysctls::Sysctls;
+use lbaasd_core::agent::Device;
+use lbaasd_core::render::TABLE;
 
 pub struct Sight {
     /// While this keeps the namespace alive, no other gets its number.

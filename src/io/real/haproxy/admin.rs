@@ -11,8 +11,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use crate::core::agent::Failure;
-use crate::core::render::{ADMIN_SOCKET, HEALTH_RING, tells_of_health};
+use lbaasd_core::agent::Failure;
+use lbaasd_core::render::{ADMIN_SOCKET, HEALTH_RING, tells_of_health};
 
 const PROMPT: &[u8] = b"\n> ";
 /// For how long haproxy may say nothing. A long reply may take longer as a whole.

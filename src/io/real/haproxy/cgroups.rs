@@ -9,10 +9,10 @@ use std::{env, fs, io, thread};
 use anyhow::{Context, ensure};
 use nix::unistd::{AccessFlags, access};
 
-use crate::core::cgroups::{Hierarchy, has_controllers};
-use crate::core::confinement::Confinement;
 use crate::io::real::process::Process;
 use crate::io::real::state_dir::found;
+use lbaasd_core::cgroups::{Hierarchy, has_controllers};
+use lbaasd_core::confinement::Confinement;
 
 /// Set by a unit that has `Delegate=`, and that turns the controllers on once its own cgroup is empty.
 const DELEGATED: &str = "LBAASD_CGROUP_DELEGATED";

@@ -30,12 +30,12 @@ use self::starts::Starts;
 use super::namespace::Namespace;
 use super::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
-use crate::core::agent::{self, Event, Failure, Loaded};
-use crate::core::confinement::Confinement;
-use crate::core::model::{ListenerId, LoadBalancerId, ProcessKey};
-use crate::core::protocol::{AccessLine, Measurement, Secrets};
-use crate::core::render::{self, ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
-use crate::core::to_json;
+use lbaasd_core::agent::{self, Event, Failure, Loaded};
+use lbaasd_core::confinement::Confinement;
+use lbaasd_core::model::{ListenerId, LoadBalancerId, ProcessKey};
+use lbaasd_core::protocol::{AccessLine, Measurement, Secrets};
+use lbaasd_core::render::{self, ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
+use lbaasd_core::to_json;
 
 const PID_FILE: &str = "haproxy.pid";
 /// The last configuration that haproxy took.

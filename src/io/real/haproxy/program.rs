@@ -11,13 +11,13 @@ use tokio::process::Command;
 
 use super::Haproxy;
 use super::starts::Start;
-use crate::core::confinement::STACK_MEBIBYTES;
-use crate::core::doctor::{OLDEST_HAPROXY, haproxy_version};
-use crate::core::render::{ADMIN_SOCKET, CONFIG_FILE};
 use crate::io::real::namespace::Namespace;
 use crate::io::real::privileges::spawn_with_only;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::{create_private_dir, write_if_changed};
+use lbaasd_core::confinement::STACK_MEBIBYTES;
+use lbaasd_core::doctor::{OLDEST_HAPROXY, haproxy_version};
+use lbaasd_core::render::{ADMIN_SOCKET, CONFIG_FILE};
 
 /// The settings that depend on the host, and not on the load balancer.
 const HOST_FILE: &str = "host.cfg";

@@ -7,11 +7,11 @@ use tokio::sync::OnceCell;
 
 use super::admin::Admin;
 use super::session::SHOW_STATISTICS;
-use crate::core::confinement::MOST_RETIRED;
-use crate::core::model::ProcessKey;
-use crate::core::protocol::{Measurement, ProxySpec};
-use crate::core::render::{self, Tune};
 use crate::io::real::process::{Process, pid_files};
+use lbaasd_core::confinement::MOST_RETIRED;
+use lbaasd_core::model::ProcessKey;
+use lbaasd_core::protocol::{Measurement, ProxySpec};
+use lbaasd_core::render::{self, Tune};
 
 /// The processes that ran when this agent first looked, by their pid file. One look serves all load balancers.
 #[derive(Default)]

@@ -6,8 +6,8 @@ use std::path::Path;
 use tokio::task::JoinSet;
 
 use super::admin::Admin;
-use crate::core::model::ProcessKey;
-use crate::core::render::{MemberChange, Tune, Tunes};
+use lbaasd_core::model::ProcessKey;
+use lbaasd_core::render::{MemberChange, Tune, Tunes};
 
 /// Frontends and servers.
 pub const SHOW_STATISTICS: &str = "show stat -1 5 -1";

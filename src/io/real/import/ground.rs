@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::reader::{Reader, segment};
-use crate::core::import::{Draft, Prerequisite, items, text};
 use crate::io::openstack::Service::{Identity, KeyManager, LoadBalancer, Network};
+use lbaasd_core::import::{Draft, Prerequisite, items, text};
 
 pub struct Ground<'a> {
     source: &'a Reader,

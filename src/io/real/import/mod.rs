@@ -17,7 +17,7 @@ use self::writer::Writer;
 use super::client::{PATIENCE, SignIn};
 use super::clouds::{find_account, open_session};
 use super::commands::escaped;
-use crate::core::import::{items, text};
+use lbaasd_core::import::{items, text};
 
 const HERE: &str = "at the destination";
 const AGAIN: &str = "the import stopped; run it again to go on";

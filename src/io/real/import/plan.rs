@@ -10,9 +10,9 @@ use super::Import;
 use super::ground::Ground;
 use super::reader::Reader;
 use super::writer::Writer;
-use crate::core::import::{Draft, Prerequisite, differences, label, text};
 use crate::io::openstack::Service::{LoadBalancer, Network};
 use crate::io::real::commands::escaped;
+use lbaasd_core::import::{Draft, Prerequisite, differences, label, text};
 
 pub struct Entry {
     pub label: String,

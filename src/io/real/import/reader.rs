@@ -5,8 +5,8 @@ use axum::http::{Method, StatusCode};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::core::import::{Parts, items, text};
 use crate::io::openstack::{Reply, Service, Session};
+use lbaasd_core::import::{Parts, items, text};
 
 pub struct Reader {
     session: Session,

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::reader::segment;
-use crate::core::import::{Draft, Prerequisite, Spared, text};
 use crate::io::openstack::Service::LoadBalancer;
 use crate::io::openstack::Session;
+use lbaasd_core::import::{Draft, Prerequisite, Spared, text};
 
 /// The destination reports ERROR by itself long before, unless its `apply_timeout` is longer still.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);

@@ -16,8 +16,8 @@ use sha2::{Digest as _, Sha256};
 use self::socket::{Get, Object, Socket, attributes};
 use super::namespace::Namespace;
 use super::programs::nft;
-use crate::core::protocol::Digest;
-use crate::core::render::is_marker;
+use lbaasd_core::protocol::Digest;
+use lbaasd_core::render::is_marker;
 
 // The kernel's numbers for attributes. The first of every object is its table's name.
 const TABLE: u16 = 1;

@@ -8,8 +8,8 @@ use tokio_postgres::types::Type;
 
 use super::session::{Server, Session, Trouble};
 use super::{KeyPrint, check_fit};
-use crate::core::lease::{Lease, Swap, Swapped};
 use crate::io::store::{LeaseError, LeaseStore};
+use lbaasd_core::lease::{Lease, Swap, Swapped};
 
 /// Leaves time for another try within the term.
 const SWAP_LIMIT: Duration = Duration::from_secs(2);

@@ -17,9 +17,9 @@ pub use url::DatabaseUrl;
 use self::session::{Server, Session, Trouble};
 use super::keys::derive_secret;
 use super::sqlite::check_format;
-use crate::core::lease::Fence;
-use crate::core::state::{Change, Records, Row};
 use crate::io::store::{CommitError, RawRow, Store};
+use lbaasd_core::lease::Fence;
+use lbaasd_core::state::{Change, Records, Row};
 
 const COMMIT_LIMIT: Duration = Duration::from_secs(15);
 /// For all the records at once.

@@ -12,10 +12,10 @@ use self::sockets::{Listening, Received, Sockets};
 use self::uplinks::Uplinks;
 use super::netlink::{LinkInfo, Netlink};
 use super::switch::OvsSettings;
-use crate::core::model::{AgentProfile, BridgeMappings, Mac, VlanId};
-use crate::core::protocol::{LinkName, Neighbour, ProbeTarget, Reach, Round, RoundResult};
-use crate::core::render::frames::{self, Answer};
 use crate::io::host::Prober;
+use lbaasd_core::model::{AgentProfile, BridgeMappings, Mac, VlanId};
+use lbaasd_core::protocol::{LinkName, Neighbour, ProbeTarget, Reach, Round, RoundResult};
+use lbaasd_core::render::frames::{self, Answer};
 
 const GATEWAY_MAC_LASTS: Duration = Duration::from_secs(120);
 

@@ -10,9 +10,9 @@ use nix::libc;
 use nix::sys::socket::{LinkAddr, MsgFlags, SockaddrLike, recvfrom, sendto, setsockopt, sockopt};
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 
-use crate::core::model::{Id, Placement};
-use crate::core::protocol::ProbeTarget;
-use crate::core::render::frames::{self, Answer, NOTICE_TYPE, SYN_PORT};
+use lbaasd_core::model::{Id, Placement};
+use lbaasd_core::protocol::ProbeTarget;
+use lbaasd_core::render::frames::{self, Answer, NOTICE_TYPE, SYN_PORT};
 
 /// Tells our pings from others' on this host.
 const ECHO_ID: u16 = 0x6c62;

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use crate::core::model::{AgentProfile, BridgeMappings, SwitchKind};
-use crate::core::protocol::{HostNetwork, LinkName};
-use crate::core::witness::{BridgePort, bridge_fault};
 use crate::io::real::netlink::{LinkInfo, Netlink};
 use crate::io::real::notices::Notices;
 use crate::io::real::switch::OvsSettings;
+use lbaasd_core::model::{AgentProfile, BridgeMappings, SwitchKind};
+use lbaasd_core::protocol::{HostNetwork, LinkName};
+use lbaasd_core::witness::{BridgePort, bridge_fault};
 
 /// Listing every link of a full host is slow, and an operator's bridge seldom gets another port.
 const LISTING_LASTS: Duration = Duration::from_secs(10);

@@ -13,7 +13,6 @@ use tokio_rustls::client::TlsStream;
 
 use super::host::{Agents, tunnel_end};
 use super::{Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
-use crate::core::model::{PublicKey, SecretBytes, SwitchKind};
 use crate::io::clock::Clock;
 use crate::io::link::Dialer;
 use crate::io::real::config::Config;
@@ -22,6 +21,7 @@ use crate::io::real::keys::{random_secret, read_join_token};
 use crate::io::real::state_dir::{StateDir, found, write_durably};
 use crate::io::real::tls::{self, KeyPair};
 use crate::io::remote::{ANSWER_LIMIT, Line, Proof, RemoteDialer, first_to_answer};
+use lbaasd_core::model::{PublicKey, SecretBytes, SwitchKind};
 
 /// Runs this host's agents for a controller elsewhere, until SIGTERM or SIGINT.
 pub async fn agent(config: Config) -> anyhow::Result<()> {

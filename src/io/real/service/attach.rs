@@ -6,10 +6,10 @@ use anyhow::{Context, bail};
 use tokio::time::{Instant, sleep};
 
 use super::check_privileges;
-use crate::core::model::Id;
-use crate::core::protocol::{LinkName, Owner, Site};
 use crate::io::real::config::Config;
 use crate::io::real::switch::Host;
+use lbaasd_core::model::Id;
+use lbaasd_core::protocol::{LinkName, Owner, Site};
 
 /// The agent writes a new port to its disk a second after it has heard of it.
 const BOUND_WITHIN: Duration = Duration::from_secs(5);

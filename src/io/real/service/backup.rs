@@ -9,9 +9,6 @@ use anyhow::{Context, ensure};
 use super::DATABASE_FILE;
 use super::copy::{HELD, check_readable, release_lease, take_lease};
 use super::leading::opens_secrets;
-use crate::core::backup::{Backup, HEADING};
-use crate::core::secrets::Vault;
-use crate::core::state::Records;
 use crate::io::real::config::Config;
 use crate::io::real::keys::read_key;
 use crate::io::real::postgres::{DatabaseUrl, KeyPrint, Postgres};
@@ -20,6 +17,9 @@ use crate::io::real::state_dir::{
     StateDir, create_private_dir, draft_of, found, remove_files, sync_parent, write_durably,
 };
 use crate::io::store::RawRow;
+use lbaasd_core::backup::{Backup, HEADING};
+use lbaasd_core::secrets::Vault;
+use lbaasd_core::state::Records;
 
 const NO_STATE_DIR: &str = "name the controller's folder with --state-dir, or its settings with --config";
 

@@ -6,13 +6,13 @@ use anyhow::{Context, anyhow, ensure};
 use tokio::time::{Instant, sleep};
 
 use super::DATABASE_FILE;
-use crate::core::lease::{Fence, Lease, RENEW_AFTER, Swap, TAKE_OVER_AFTER};
-use crate::core::state::{Records, Row};
 use crate::io::real::keys::{random_holder, read_key};
 use crate::io::real::postgres::{DatabaseUrl, KeyPrint, Postgres};
 use crate::io::real::sqlite::Database;
 use crate::io::real::state_dir::StateDir;
 use crate::io::store::{LeaseStore, RawRow};
+use lbaasd_core::lease::{Fence, Lease, RENEW_AFTER, Swap, TAKE_OVER_AFTER};
+use lbaasd_core::state::{Records, Row};
 
 pub(super) const HELD: &str = "a running controller holds it: stop every controller first";
 

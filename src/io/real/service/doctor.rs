@@ -8,9 +8,6 @@ use nix::unistd::{AccessFlags, access};
 use rtnetlink::{LinkBridge, LinkVeth, LinkVlan, LinkVxlan};
 
 use super::settings_check::check_settings;
-use crate::core::doctor::{Facts, Feature, OVS_PROGRAMS, PROGRAMS, wanted_capacity};
-use crate::core::model::SwitchKind;
-use crate::core::to_json;
 use crate::io::real::ceilings::{ceilings, enough_for};
 use crate::io::real::config::Config;
 use crate::io::real::haproxy::{Cgroups, Users, banner};
@@ -18,6 +15,9 @@ use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::Netlink;
 use crate::io::real::nftables::bridge_filter;
 use crate::io::real::programs::{locate, run, succeeded};
+use lbaasd_core::doctor::{Facts, Feature, OVS_PROGRAMS, PROGRAMS, wanted_capacity};
+use lbaasd_core::model::SwitchKind;
+use lbaasd_core::to_json;
 
 const NAT_TRIAL: &str = "table inet lbaasd_doctor {
     chain trial { type nat hook prerouting priority -100; udp dport 9 dnat ip to 192.0.2.1; }

@@ -5,12 +5,12 @@ use std::io;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::core::model::HostName;
 use crate::io::controller::Controller;
 use crate::io::link::{AgentEnd, Dialer};
 use crate::io::real::channel::ChannelDialer;
 use crate::io::real::tls::{self, KeyPair};
 use crate::io::remote::{ANSWER_LIMIT, Proof, greet};
+use lbaasd_core::model::HostName;
 
 #[derive(Clone)]
 pub struct LeaderDialer {

@@ -8,12 +8,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::seats::Seats;
-use crate::core::protocol::PART_BYTES;
 use crate::io::controller::Controller;
 use crate::io::http::Peer;
 use crate::io::real::keys::read_join_token;
 use crate::io::real::tls::{self, KeyPair};
 use crate::io::remote::Reception;
+use lbaasd_core::protocol::PART_BYTES;
 
 /// What callers that have not yet shown who they are may take of the controller.
 const MOST_GREETINGS: usize = 512;

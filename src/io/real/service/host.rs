@@ -7,7 +7,6 @@ use anyhow::{Context, bail, ensure};
 use tokio::sync::mpsc;
 
 use super::Loops;
-use crate::core::model::{AgentProfile, Capability, SwitchKind, TunnelEnd};
 use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
 use crate::io::link::{Dialer, QUEUE};
 use crate::io::real::ceilings::{PORTS_ON_A_BRIDGE, ceilings};
@@ -19,6 +18,7 @@ use crate::io::real::prober::NetworkProber;
 use crate::io::real::programs::locate;
 use crate::io::real::state_dir::StateDir;
 use crate::io::real::switch::{Bridges, Host, HostSwitch, Ovs};
+use lbaasd_core::model::{AgentProfile, Capability, SwitchKind, TunnelEnd};
 
 const PROGRAMS: [(Capability, &[&str]); 2] =
     [(Capability::Nftables, &["nft", "conntrack"]), (Capability::Keepalived, &["keepalived"])];

@@ -14,11 +14,11 @@ use openssl::x509::{X509, X509VerifyResult};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 
-use crate::core::model::SecretBytes;
-use crate::core::secrets::{Purpose, to_pem};
 use crate::io::real::client_files::Endpoint;
 use crate::io::real::config::Config;
-use crate::io::real::text::decode;
+use encoding_rs::UTF_8;
+use lbaasd_core::model::SecretBytes;
+use lbaasd_core::secrets::{Purpose, to_pem};
 
 /// Each file's inode, and the time of its last change.
 type Stamp = [Option<(u64, i64, i64)>; 2];
@@ -84,7 +84,7 @@ fn stamp(files: &[PathBuf; 2]) -> Stamp {
 fn load([certificate, key]: &[PathBuf; 2]) -> anyhow::Result<(SslAcceptor, Vec<X509>)> {
     let read = |file: &Path| {
         let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-        let text = decode(&bytes).replace('\r', "\n").replace("\n\n", "\n");
+        let text = UTF_8.decode(&bytes).0.replace('\r', "\n").replace("\n\n", "\n");
         anyhow::Ok(SecretBytes::new(if text.contains("-----BEGIN") { text.into_bytes() } else { bytes }))
     };
     let (parts, named) = match key == certificate {

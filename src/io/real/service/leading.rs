@@ -7,11 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use tokio::time::sleep;
 
-use crate::core::model::{Claim, HostName, Listener, Pool, Secret};
-use crate::core::plugin::{Action, Command, Founding, Snapshot};
-use crate::core::protocol::LinkName;
-use crate::core::secrets::Vault;
-use crate::core::state::Records;
 use crate::io::controller::{CommandError, Controller};
 use crate::io::http::hash_password;
 use crate::io::real::client_files::{Endpoint, admin_password, write_client_files};
@@ -20,6 +15,11 @@ use crate::io::real::keys::random_seed;
 use crate::io::real::postgres::{KeyPrint, Postgres};
 use crate::io::real::state_dir::StateDir;
 use crate::io::real::switch::Host;
+use lbaasd_core::model::{Claim, HostName, Listener, Pool, Secret};
+use lbaasd_core::plugin::{Action, Command, Founding, Snapshot};
+use lbaasd_core::protocol::LinkName;
+use lbaasd_core::secrets::Vault;
+use lbaasd_core::state::Records;
 
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 

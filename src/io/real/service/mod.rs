@@ -32,7 +32,7 @@ use tokio::task::JoinSet;
 use super::config::Config;
 use super::namespace::Namespace;
 use super::state_dir::StateDir;
-use crate::core::model::HostName;
+use lbaasd_core::model::HostName;
 
 const DATABASE_FILE: &str = "lbaasd.db";
 

@@ -13,8 +13,6 @@ use super::https::Https;
 use super::leading::Duties;
 use super::listeners::{Servers, bind};
 use super::{DATABASE_FILE, Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
-use crate::core::lease::Candidate;
-use crate::core::model::TunnelEnd;
 use crate::io::clock::Clock;
 use crate::io::cloud::{self, Cloud, keep_claims};
 use crate::io::controller::Controller;
@@ -30,6 +28,8 @@ use crate::io::real::postgres::{KeyPrint, Postgres};
 use crate::io::real::sqlite::SqliteStore;
 use crate::io::real::state_dir::write_if_changed;
 use crate::io::real::tls::KeyPair;
+use lbaasd_core::lease::Candidate;
+use lbaasd_core::model::TunnelEnd;
 
 /// A lease that is not released by then runs out by itself.
 const RELEASE_LIMIT: Duration = Duration::from_secs(3);

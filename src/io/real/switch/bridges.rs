@@ -7,15 +7,15 @@ use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth, LinkVlan, LinkVxlan};
 
 use super::{Backend, Host, seal, tunnels};
-use crate::core::drift::Drift;
-use crate::core::l2::{Exit, Fence, HostLinks, Plug};
-use crate::core::model::{BridgeMappings, Capability, Mac, Physical};
-use crate::core::protocol::LinkName;
-use crate::core::{render, to_json};
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::LinkInfo;
 use crate::io::real::programs::locate;
 use crate::io::real::sysctls::Sysctls;
+use lbaasd_core::drift::Drift;
+use lbaasd_core::l2::{Exit, Fence, HostLinks, Plug};
+use lbaasd_core::model::{BridgeMappings, Capability, Mac, Physical};
+use lbaasd_core::protocol::LinkName;
+use lbaasd_core::{render, to_json};
 
 /// Jumbo frames, so that the operator's bridge is not made narrower by ours.
 const WIDE: u32 = 9216;

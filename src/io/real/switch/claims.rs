@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use socket2::{Domain, Socket, Type};
 
-use crate::core::protocol::LinkName;
+use lbaasd_core::protocol::LinkName;
 
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_millis(100);

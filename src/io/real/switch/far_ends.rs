@@ -7,15 +7,15 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::sites::Note;
-use crate::core::drift::Drift;
-use crate::core::l2::{FarEnd, Fitted};
-use crate::core::protocol::{LinkName, Owner};
 use crate::io::real::drift;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::LinkInfo;
 use crate::io::real::nftables::{self, Reading};
 use crate::io::real::routing::Routing;
 use crate::io::real::sysctls::Sysctls;
+use lbaasd_core::drift::Drift;
+use lbaasd_core::l2::{FarEnd, Fitted};
+use lbaasd_core::protocol::{LinkName, Owner};
 
 /// A guest's user can make its namespace slow to read, and a survey holds up every other port.
 const LOOK_LIMIT: Duration = Duration::from_millis(500);

@@ -32,12 +32,12 @@ use super::netlink::{LinkInfo, Netlink};
 use super::routing::Routing;
 use super::state_dir::{StateDir, found, read_json, write_durably};
 use super::sysctls::Sysctls;
-use crate::core::drift::{Drift, in_words};
-use crate::core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
-use crate::core::network::overlap;
-use crate::core::protocol::{LinkName, Wiring};
-use crate::core::to_json;
 use crate::io::host::Switch;
+use lbaasd_core::drift::{Drift, in_words};
+use lbaasd_core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
+use lbaasd_core::network::overlap;
+use lbaasd_core::protocol::{LinkName, Wiring};
+use lbaasd_core::to_json;
 
 const WIRING_FILE: &str = "wiring.json";
 const LOOKS_AT_ONCE: usize = 16;

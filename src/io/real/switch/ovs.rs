@@ -14,16 +14,16 @@ use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 
 use super::{Backend, Host, OvsSettings};
-use crate::core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent};
-use crate::core::model::{BridgeMappings, Mac};
-use crate::core::protocol::LinkName;
-use crate::core::render::{
-    CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
-};
-use crate::core::to_json;
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::LinkInfo;
 use crate::io::real::state_dir::{StateDir, found, read_json, write_if_changed};
+use lbaasd_core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent};
+use lbaasd_core::model::{BridgeMappings, Mac};
+use lbaasd_core::protocol::LinkName;
+use lbaasd_core::render::{
+    CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
+};
+use lbaasd_core::to_json;
 
 pub struct Ovs {
     settings: OvsSettings,

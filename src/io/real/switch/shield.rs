@@ -7,9 +7,9 @@ use std::io;
 use std::sync::Once;
 
 use super::Host;
-use crate::core::render;
 use crate::io::real::programs::{locate, nft};
 use crate::io::real::sysctls::Sysctls;
+use lbaasd_core::render;
 
 /// Must come before a link of the host that carries a tenant's frames is raised.
 pub fn seal(link: &str) -> io::Result<()> {

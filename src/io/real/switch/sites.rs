@@ -5,10 +5,6 @@ use rtnetlink::LinkUnspec;
 
 use super::Host;
 use super::far_ends::table_of;
-use crate::core::l2::Fitted;
-use crate::core::model::PortId;
-use crate::core::protocol::{Digest, LinkName, Owner, Site};
-use crate::core::{render, to_json};
 use crate::io::real::links::{self, Links};
 use crate::io::real::namespace::Namespace;
 use crate::io::real::netlink::{LinkInfo, RouteInfo};
@@ -16,6 +12,10 @@ use crate::io::real::programs::locate;
 use crate::io::real::routing::Routing;
 use crate::io::real::sysctls::Sysctls;
 use crate::io::real::{drift, nftables};
+use lbaasd_core::l2::Fitted;
+use lbaasd_core::model::PortId;
+use lbaasd_core::protocol::{Digest, LinkName, Owner, Site};
+use lbaasd_core::{render, to_json};
 
 /// What the alias of a port's link says: two JSON values, with a space between them.
 #[derive(Clone, Copy)]

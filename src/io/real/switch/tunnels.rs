@@ -17,11 +17,11 @@ use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rtnetlink::{LinkBridgePort, LinkUnspec, LinkVxlan};
 
 use super::{Host, seal};
-use crate::core::l2::Tunnel;
-use crate::core::model::{Mac, Segment};
-use crate::core::protocol::LinkName;
-use crate::core::render::VXLAN_PORT;
 use crate::io::real::netlink::{LinkInfo, Netlink, plain};
+use lbaasd_core::l2::Tunnel;
+use lbaasd_core::model::{Mac, Segment};
+use lbaasd_core::protocol::LinkName;
+use lbaasd_core::render::VXLAN_PORT;
 
 /// Its entries are the peers.
 const ANY: Mac = Mac([0; 6]);

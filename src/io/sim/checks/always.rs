@@ -7,8 +7,6 @@ use serde_json::Value;
 
 use super::service::{self, Port, Service, port_of};
 use super::{Checked, Rule, requests};
-use crate::core::model::{Id, Leftover, ListenerId, LoadBalancerId};
-use crate::core::protocol::ProxySpec;
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::{Audit, LBAAS, Shown, addresses};
 use crate::io::sim::clients::Clients;
@@ -17,6 +15,8 @@ use crate::io::sim::fake::FOREIGN_RANGE;
 use crate::io::sim::model::{Kind, Model};
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::situations::{Situation, reach_if};
+use lbaasd_core::model::{Id, Leftover, ListenerId, LoadBalancerId};
+use lbaasd_core::protocol::ProxySpec;
 
 #[derive(Default)]
 pub struct Watch {

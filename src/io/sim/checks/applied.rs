@@ -5,8 +5,8 @@
 use serde_json::{Value, json};
 
 use super::service::{Port, port, with_parts};
-use crate::core::model::*;
-use crate::core::protocol::{ListenerSpec, PolicySpec, PoolSpec, ProxySpec};
+use lbaasd_core::model::*;
+use lbaasd_core::protocol::{ListenerSpec, PolicySpec, PoolSpec, ProxySpec};
 
 pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
     // The first four decide where a request goes, and `checks/requests.rs` follows it.

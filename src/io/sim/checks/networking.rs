@@ -6,8 +6,6 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::{Checked, Rule};
-use crate::core::model::{Direction, Id};
-use crate::core::protocol::{LinkName, Owner, PortRules};
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::Audit;
 use crate::io::sim::door::{Door, vip_bridge};
@@ -16,6 +14,8 @@ use crate::io::sim::model::Kind;
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::situations::{Situation, reach, reach_if};
 use crate::io::sim::workload::parse;
+use lbaasd_core::model::{Direction, Id};
+use lbaasd_core::protocol::{LinkName, Owner, PortRules};
 
 /// No link is on another network's bridge, and no tunnel has another network's id.
 pub fn check_isolation(host: &FakeHost, name: &str) -> Checked<()> {

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::core::model::LoadBalancerId;
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::Audit;
 use crate::io::sim::door::{Door, vip_bridge};
@@ -11,6 +10,7 @@ use crate::io::sim::model::{Kind, Model};
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::request::Outcome;
 use crate::io::sim::situations::{Situation, reach, reach_if};
+use lbaasd_core::model::LoadBalancerId;
 
 /// A load balancer's name, id and VIP.
 type Subject<'a> = (&'a str, LoadBalancerId, IpAddr);

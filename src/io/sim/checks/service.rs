@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::applied;
-use crate::core::model::LoadBalancerId;
 use crate::io::sim::audit::Shown;
 use crate::io::sim::model::{Kind, Model, Name, Resource, Settings, object, transport};
 use crate::io::sim::nodes::AgentNode;
+use lbaasd_core::model::LoadBalancerId;
 
 /// For each port, the settings of its listener and of all that lies behind that. A member with no weight is left out,
 /// whether it is draining or set so.

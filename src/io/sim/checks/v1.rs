@@ -5,11 +5,11 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use crate::core::protocol::Owner;
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::door::{Door, vip_bridge};
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::situations::{Situation, reach};
+use lbaasd_core::protocol::Owner;
 
 /// The first thing that is not as the API says.
 pub fn unsettled_v1(door: &Door, hosts: &[AgentNode]) -> Option<String> {

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::QUOTA;
 use super::fake::{BROUGHT, FORGED, FakeCloud, GROUP};
 use super::workload::Call;
-use crate::core::model::*;
-use crate::core::plugin::{Snapshot, Tracked};
-use crate::core::state::Records;
 use crate::io::sim::checks::{Checked, Rule};
 use crate::io::sim::crowd::Held;
 use crate::io::sim::situations::{Situation, reach_if};
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Snapshot, Tracked};
+use lbaasd_core::state::Records;
 
 pub fn check_answer(call: &Call, status: u16) -> Checked<()> {
     tracing::info!("{} {} {}: {status}", call.method, call.path, call.body);

@@ -9,8 +9,8 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::core::model::Mac;
-use crate::core::secrets::sample::certificate_with_key;
+use lbaasd_core::model::Mac;
+use lbaasd_core::secrets::sample::certificate_with_key;
 
 const PAGE: usize = 2;
 const SERVICE: &str = "service";

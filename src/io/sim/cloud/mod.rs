@@ -31,13 +31,13 @@ use super::door::KEY;
 use super::process::Process;
 use super::scenario::{Scenario, Step};
 use super::situations::{self, Situation, elapsed, reach};
-use crate::core::model::{AgentKind, Capability, FromField, Limit, Limited, Listener, LoadBalancer, SwitchKind};
-use crate::core::plugin::{Settings, Snapshot};
 use crate::io::cloud::{Cloud, PATIENCE, keep_claims};
 use crate::io::controller::Controller;
 use crate::io::http::{self, Api, Tokens};
 use crate::io::openstack::{Account, Session, Web};
 use crate::io::real::config::Config;
+use lbaasd_core::model::{AgentKind, Capability, FromField, Limit, Limited, Listener, LoadBalancer, SwitchKind};
+use lbaasd_core::plugin::{Settings, Snapshot};
 
 const TICK: Duration = Duration::from_millis(100);
 const NAME: &str = "controller";
@@ -126,7 +126,7 @@ impl Outside {
                 (SwitchKind::OpenStack, Capability::ALL.map(|it| it.to_string()).into());
             loops.spawn(obey(setup, AgentKind::LoadBalancer, held, controller.clone()));
         }
-        let router = http::router(
+        let router = http::router_with_shared_routes(
             Api::new(controller.clone(), Tokens::new(&KEY, Duration::ZERO)?, clock, process.seed(), Some(cloud))
                 .without_threads(),
         );

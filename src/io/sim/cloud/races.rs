@@ -7,9 +7,9 @@ use bytes::Bytes;
 
 use super::workload::{self, CloudIntent};
 use super::{World, checks};
-use crate::core::model::{LoadBalancer, Pool};
 use crate::io::sim::checks::{Checked, Rule};
 use crate::io::sim::scenario::Step;
+use lbaasd_core::model::{LoadBalancer, Pool};
 
 /// What happens to the next call of one kind.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,13 +1,14 @@
 //! What tenants ask of lbaasd inside a cloud.
 
+use lbaasd_core::listed;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use super::fake::{BROUGHT, EXTERNAL, GROUP, OWN, SECOND, SECRET, SHARED};
-use crate::core::model::*;
-use crate::core::state::{Records, Stored};
 use crate::io::sim::audit::LBAAS;
+use lbaasd_core::model::*;
+use lbaasd_core::state::{Records, Stored};
 
 #[derive(Clone, Debug)]
 pub struct Call {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use super::proxies::Process;
-use crate::core::model::{Counters, ListenerId, MemberId, ProcessKey};
-use crate::core::protocol::{AccessLine, Measurement};
-use crate::core::time::Timestamp;
+use lbaasd_core::model::{Counters, ListenerId, MemberId, ProcessKey};
+use lbaasd_core::protocol::{AccessLine, Measurement};
+use lbaasd_core::time::Timestamp;
 
 #[derive(Default)]
 pub struct Answers {

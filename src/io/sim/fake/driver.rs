@@ -6,15 +6,15 @@ use anyhow::{Context, bail, ensure};
 use tokio::sync::mpsc;
 
 use super::{Fabric, FakeHost};
-use crate::core::agent::{Device, Event, Probe, ProbeResults, Step};
-use crate::core::l2::{HostLinks, SwitchEvent, SwitchTask};
-use crate::core::model::LoadBalancerId;
-use crate::core::protocol::{LinkName, Measurement, Order, Wiring};
 use crate::io::host::{DeviceDriver, Switch};
 use crate::io::sim::Shared;
 use crate::io::sim::process::Process;
 use crate::io::sim::situations::{Situation, reach, reach_if};
 use crate::io::sim::slow_start::SLOW_START;
+use lbaasd_core::agent::{Device, Event, Probe, ProbeResults, Step};
+use lbaasd_core::l2::{HostLinks, SwitchEvent, SwitchTask};
+use lbaasd_core::model::LoadBalancerId;
+use lbaasd_core::protocol::{LinkName, Measurement, Order, Wiring};
 
 #[derive(Clone)]
 pub struct FakeDriver {

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use std::sync::MutexGuard;
 
 use super::FakeHost;
-use crate::core::model::Mac;
-use crate::core::protocol::{LinkName, Owner};
 use crate::io::sim::Shared;
+use lbaasd_core::model::Mac;
+use lbaasd_core::protocol::{LinkName, Owner};
 
 /// That of a machine which is plugged into a bridge without a port.
 const STRANGER: Mac = Mac([2, 0, 0, 0, 0, 1]);

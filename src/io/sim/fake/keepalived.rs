@@ -6,11 +6,11 @@ use anyhow::Context;
 
 use super::FakeHost;
 use super::fabric::{Fabric, Station, View};
-use crate::core::agent::{Event, Keepalived};
-use crate::core::model::LoadBalancerId;
-use crate::core::protocol::LinkName;
-use crate::core::render::Vrrp;
 use crate::io::sim::situations::{Situation, reach_if};
+use lbaasd_core::agent::{Event, Keepalived};
+use lbaasd_core::model::LoadBalancerId;
+use lbaasd_core::protocol::LinkName;
+use lbaasd_core::render::Vrrp;
 
 /// A load balancer's copy, by the index of its host.
 type Holder = (usize, LoadBalancerId);

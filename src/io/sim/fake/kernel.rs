@@ -6,12 +6,12 @@ use std::net::IpAddr;
 use anyhow::{Context, ensure};
 use ipnet::IpNet;
 
-use crate::core::agent::{Device, Link};
-use crate::core::drift::Drift;
-use crate::core::l2::{Fence, HostLink, HostLinks};
-use crate::core::model::{Counters, ListenerId, LoadBalancerId, Mac, ProcessKey};
-use crate::core::protocol::{LinkName, PortSpec, ProxySpec, Route, Site};
-use crate::core::render::{Objects, Ruleset, is_marker, nftables};
+use lbaasd_core::agent::{Device, Link};
+use lbaasd_core::drift::Drift;
+use lbaasd_core::l2::{Fence, HostLink, HostLinks};
+use lbaasd_core::model::{Counters, ListenerId, LoadBalancerId, Mac, ProcessKey};
+use lbaasd_core::protocol::{LinkName, PortSpec, ProxySpec, Route, Site};
+use lbaasd_core::render::{Objects, Ruleset, is_marker, nftables};
 
 #[derive(Default)]
 pub struct Kernel {

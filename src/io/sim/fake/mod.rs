@@ -22,12 +22,12 @@ use tokio::sync::mpsc;
 
 use self::kernel::Kernel;
 use self::proxies::Proxies;
-use crate::core::agent::Event;
-use crate::core::l2::SwitchEvent;
-use crate::core::model::{Id, ListenerId, LoadBalancerId, Placement, PublicKey, Server, Transport, Weight};
-use crate::core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec, Wiring};
 use crate::io::sim::objections::Shortage;
 use crate::io::sim::situations::{Situation, reach_if};
+use lbaasd_core::agent::Event;
+use lbaasd_core::l2::SwitchEvent;
+use lbaasd_core::model::{Id, ListenerId, LoadBalancerId, Placement, PublicKey, Server, Transport, Weight};
+use lbaasd_core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec, Wiring};
 
 #[derive(Default)]
 pub struct FakeHost {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::fabric::{Fabric, View};
-use crate::core::model::{AgentKind, Transport};
-use crate::core::protocol::{LinkName, Neighbour, Owner, ProbeTarget, Reach, Round, RoundResult, SynProbe};
 use crate::io::host::Prober;
 use crate::io::sim::situations::{Situation, reach_if};
+use lbaasd_core::model::{AgentKind, Transport};
+use lbaasd_core::protocol::{LinkName, Neighbour, Owner, ProbeTarget, Reach, Round, RoundResult, SynProbe};
 
 pub struct FakeProber {
     fabric: Fabric,

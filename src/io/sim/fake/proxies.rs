@@ -8,11 +8,11 @@ use anyhow::Context;
 
 use super::answers::Answers;
 use super::kernel::Namespace;
-use crate::core::agent::{Failure, Loaded, Proxy};
-use crate::core::model::*;
-use crate::core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, Secrets};
-use crate::core::render::{CONFIG_FILE, MemberChange, Rendered, Tune, Tunes};
 use crate::io::sim::situations::{Situation, reach, reach_if};
+use lbaasd_core::agent::{Failure, Loaded, Proxy};
+use lbaasd_core::model::*;
+use lbaasd_core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, Secrets};
+use lbaasd_core::render::{CONFIG_FILE, MemberChange, Rendered, Tune, Tunes};
 
 #[derive(Default)]
 pub struct Proxies {

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use super::FakeHost;
 use super::kernel::Kernel;
-use crate::core::model::{Condition, LoadBalancerId, Verdict};
-use crate::core::protocol::LinkName;
 use crate::io::sim::request::{NextHop, Outcome, Request};
+use lbaasd_core::model::{Condition, LoadBalancerId, Verdict};
+use lbaasd_core::protocol::LinkName;
 
 impl FakeHost {
     pub fn outcome(&self, id: LoadBalancerId, request: &Request) -> Outcome {

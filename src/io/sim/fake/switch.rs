@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use anyhow::Context;
 
 use super::kernel::Kernel;
-use crate::core::agent::Link;
-use crate::core::l2::{FarEnd, Fitted, HostLink, Plug, SwitchTask, Tunnel};
-use crate::core::model::Mac;
-use crate::core::protocol::{Digest, LinkName, Owner, PortRules, Site};
+use lbaasd_core::agent::Link;
+use lbaasd_core::l2::{FarEnd, Fitted, HostLink, Plug, SwitchTask, Tunnel};
+use lbaasd_core::model::Mac;
+use lbaasd_core::protocol::{Digest, LinkName, Owner, PortRules, Site};
 
 /// The far end of a link that carries a bridge's traffic.
 pub struct Endpoint<'a> {

@@ -1,14 +1,15 @@
 //! Changes that somebody makes by hand to what lbaasd made, and finding those that are left.
 
+use lbaasd_core::listed;
 use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
 
 use super::FakeHost;
 use super::kernel::Kernel;
-use crate::core::drift::Drift;
-use crate::core::l2::HostLink;
-use crate::core::model::LoadBalancerId;
+use lbaasd_core::drift::Drift;
+use lbaasd_core::l2::HostLink;
+use lbaasd_core::model::LoadBalancerId;
 
 /// No simulated network uses it.
 pub const FOREIGN_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15));

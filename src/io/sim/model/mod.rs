@@ -7,6 +7,7 @@ mod answers;
 mod fields;
 mod tenancy;
 
+use lbaasd_core::listed;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::stage::STAGE;
-use crate::core::backup::Backup;
-use crate::core::manifest::{self, Manifest, Plan};
-use crate::core::manual::settings::commented_file;
-use crate::core::state::{Records, Row};
-use crate::core::to_json;
 use crate::io::real::config::Config;
-use crate::io::real::text::decode;
+use encoding_rs::UTF_8;
+use lbaasd_core::backup::Backup;
+use lbaasd_core::manifest::{self, Manifest, Plan};
+use lbaasd_core::manual::settings::commented_file;
+use lbaasd_core::state::{Records, Row};
+use lbaasd_core::to_json;
 
 /// An editor may show one more than the text ends.
 fn assert_is_a_line_of(text: &str, line: usize) {
@@ -18,7 +18,7 @@ fn assert_is_a_line_of(text: &str, line: usize) {
 
 /// A mistake has a line. A file without one means the same once it is exported, and asks for no change to itself.
 pub fn manifest(bytes: &[u8]) -> bool {
-    let text = decode(bytes);
+    let text = UTF_8.decode(bytes).0;
     let Ok(parts) = manifest::read(&text).map_err(|mistake| assert_is_a_line_of(&text, mistake.line as usize)) else {
         return false;
     };
@@ -82,7 +82,7 @@ pub fn backups() -> Vec<String> {
 
 /// A mistake has a line, and is told in one.
 pub fn settings(bytes: &[u8]) -> bool {
-    let text = decode(bytes);
+    let text = UTF_8.decode(bytes).0;
     match Config::default().read(&text) {
         Ok(lines) => lines.values().inspect(|line| assert_is_a_line_of(&text, **line)).count() > 0,
         Err((line, problem)) => {

@@ -10,17 +10,17 @@ use serde::de::DeserializeOwned;
 
 use super::stage::{L2_LINK, STAGE, block_on, controller, hello, read_everything};
 use super::{assert_round_trip, haproxy};
-use crate::core::agent::{Device, Event, Finding, LoadBalancerAgent, Task, Work};
-use crate::core::l2::{L2Agent, SwitchEvent};
-use crate::core::machine::Machine;
-use crate::core::model::*;
-use crate::core::plugin::{Effect, Input};
-use crate::core::protocol::*;
-use crate::core::state::{Records, Row};
-use crate::core::testing::{LINK, at, holding, profile};
-use crate::core::to_json;
 use crate::io::codec::{ByteStream, Frames};
 use crate::io::remote::{Reception, greet};
+use lbaasd_core::agent::{Device, Event, Finding, LoadBalancerAgent, Task, Work};
+use lbaasd_core::l2::{L2Agent, SwitchEvent};
+use lbaasd_core::machine::Machine;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Effect, Input};
+use lbaasd_core::protocol::*;
+use lbaasd_core::state::{Records, Row};
+use lbaasd_core::testing::{LINK, at, holding, profile};
+use lbaasd_core::to_json;
 
 const TOKEN: &str = "token";
 

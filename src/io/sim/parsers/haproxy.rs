@@ -2,9 +2,9 @@
 
 use super::stage::STAGE;
 use super::{assert_printable, assert_round_trip};
-use crate::core::model::{Id, ProcessKey};
-use crate::core::protocol::Measurement;
-use crate::core::render::{self, Rendered};
+use lbaasd_core::model::{Id, ProcessKey};
+use lbaasd_core::protocol::Measurement;
+use lbaasd_core::render::{self, Rendered};
 
 const PROCESS: ProcessKey = ProcessKey(1);
 

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use super::stage::{STAGE, block_on, clock, controller};
-use crate::core::model::{Key, LoadBalancer, Project, User};
-use crate::core::time::Timestamp;
 use crate::io::http::{self, Api, Claims, Tokens};
+use lbaasd_core::model::{Key, LoadBalancer, Project, User};
+use lbaasd_core::time::Timestamp;
 
 const LISTS: [(&str, &str); 4] = [
     ("/load-balancer/v2/lbaas/loadbalancers", "loadbalancers"),
@@ -39,7 +39,9 @@ static SERVICE: LazyLock<(Router, String)> = LazyLock::new(|| {
     });
     (
         block_on(async {
-            http::router(Api::new(controller(&rig).await.0, tokens, clock(), [0; 32], None).without_threads())
+            http::router_with_shared_routes(
+                Api::new(controller(&rig).await.0, tokens, clock(), [0; 32], None).without_threads(),
+            )
         }),
         token,
     )

@@ -35,8 +35,8 @@ pub const PARSERS: &[Parser] = &[
 
 /// What is written of a value reads back, and is then written the same.
 fn assert_round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) {
-    let written = crate::core::to_json(value);
-    assert_eq!(crate::core::to_json(&serde_json::from_str::<T>(&written).unwrap()), written);
+    let written = lbaasd_core::to_json(value);
+    assert_eq!(lbaasd_core::to_json(&serde_json::from_str::<T>(&written).unwrap()), written);
 }
 
 fn assert_printable(text: &str) {

@@ -1,6 +1,6 @@
 //! Small changes to whole words, which get further into a parser than changes to bytes do.
 
-use crate::core::model::Chance;
+use lbaasd_core::model::Chance;
 
 const NUMBERS: &str = "0 1 -1 33 129 256 65535 65536 999999999 2147483648 4294967295 9223372036854775807 \
                        -9223372036854775808 18446744073709551615 1e999 0.5";

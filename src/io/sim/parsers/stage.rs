@@ -4,16 +4,16 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::json;
 
-use crate::core::lease::Fence;
-use crate::core::model::*;
-use crate::core::plugin::{Effect, Input, LinkId, Plugin, Tracked};
-use crate::core::protocol::*;
-use crate::core::state::{Change, Records};
-use crate::core::testing::{Rig, as_pair, profile, tree, with};
-use crate::core::time::Timestamp;
 use crate::io::clock::Clock;
 use crate::io::controller::Controller;
 use crate::io::store::{CommitError, Store};
+use lbaasd_core::lease::Fence;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Effect, Input, LinkId, Plugin, Tracked};
+use lbaasd_core::protocol::*;
+use lbaasd_core::state::{Change, Records};
+use lbaasd_core::testing::{Rig, as_pair, profile, tree, with};
+use lbaasd_core::time::Timestamp;
 
 pub const L2_LINK: LinkId = LinkId(9);
 

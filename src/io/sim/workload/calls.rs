@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::core::model::{Fields, Id};
-use crate::core::plugin::Action;
 use crate::io::sim::audit::LBAAS;
 use crate::io::sim::model::{Edit, Entry, Kind, object};
+use lbaasd_core::model::{Fields, Id};
+use lbaasd_core::plugin::Action;
 
 /// One write: as HTTP, as a command, and as what the model makes of it.
 #[derive(Clone, Debug, Default)]

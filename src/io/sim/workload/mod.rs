@@ -8,6 +8,7 @@ mod tenancy;
 mod trees;
 mod v1;
 
+use lbaasd_core::listed;
 use serde_json::{Value, json};
 
 pub use self::calls::{Call, parse, purge};
@@ -16,7 +17,7 @@ use super::api::{Fixtures, ReadApi};
 use super::audit::{Audit, Shown};
 use super::door::{FAR_RANGE, VIP_RANGE};
 use super::model::{Edit, Kind, Name, object, pools_for};
-use crate::core::plugin::Action;
+use lbaasd_core::plugin::Action;
 
 /// Few, so that calls and faults keep meeting on the same ones.
 const MOST_LOAD_BALANCERS: usize = 5;

@@ -4,9 +4,9 @@
 use serde_json::{Value, json};
 
 use super::{Call, Workload};
-use crate::core::plugin::Founding;
 use crate::io::sim::door::VIP_RANGE;
 use crate::io::sim::model::{Edit, Kind};
+use lbaasd_core::plugin::Founding;
 
 const ROOT: &str = "/network/v2.0";
 const CHOSEN_GROUPS: &str = "security-groups?name=chosen";

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::calls::{Call, fields, post};
 use super::{Intent, Target, Workload};
-use crate::core::plugin::Action;
-use crate::core::secrets::sample::certificate_with_key;
 use crate::io::sim::model::{Edit, Entry, Kind, PAIR, TENANT, object};
 use crate::io::sim::nodes::ZONES;
+use lbaasd_core::plugin::Action;
+use lbaasd_core::secrets::sample::certificate_with_key;
 
 impl<'a> Workload<'a> {
     /// The fields of a new entry, which also serve to change one.

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::calls::{Call, fields, parse, post};
 use super::{Target, Workload};
-use crate::core::plugin::Action;
 use crate::io::sim::model::{Edit, Kind, Name, object};
+use lbaasd_core::plugin::Action;
 
 impl<'a> Workload<'a> {
     /// A pool for all the listeners of a load balancer, or one that names no parent, or two that disagree.

@@ -3,8 +3,8 @@
 use axum::http::StatusCode;
 
 use super::*;
-use crate::core::plugin::{Action, Status, Tracked, V1Action};
 use crate::io::http::octavia::{self, children};
+use lbaasd_core::plugin::{Action, Status, Tracked, V1Action};
 
 pub fn routes() -> Routes {
     let agent = async |call: Call| hosting_agent(&call, pools().find(&call)?.life.load_balancer);

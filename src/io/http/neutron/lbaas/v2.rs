@@ -3,8 +3,8 @@
 use axum::http::StatusCode;
 
 use super::*;
-use crate::core::plugin::Action;
 use crate::io::http::octavia::{self, children};
+use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     let agent = async |call: Call| {

@@ -1,6 +1,12 @@
 //! Every decision that lbaasd makes, as pure code: no clock, socket, file or thread.
 #![deny(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)]
+#![cfg_attr(test, allow(clippy::unwrap_used, clippy::expect_used))]
 
+#[cfg(feature = "sim")]
+#[macro_use]
+mod listed;
+#[macro_use]
+pub mod planted;
 #[macro_use]
 pub mod model;
 
@@ -27,7 +33,7 @@ pub mod scheduler;
 pub mod secrets;
 pub mod state;
 #[cfg(any(test, feature = "sim"))]
-#[cfg_attr(not(test), allow(dead_code, clippy::unwrap_used))]
+#[cfg_attr(not(test), allow(clippy::unwrap_used))]
 pub mod testing;
 pub mod time;
 pub mod wal;

@@ -1,0 +1,166 @@
+//! The bugs that a run can switch on in the product. `sim-tests/planted.toml` says what must catch each.
+
+use std::cell::Cell;
+
+listed! {
+    Bug {
+        // The API's rules
+        /// A refused command leaves what it had done so far.
+        RefusalKeepsItsChanges,
+        QuotaAllowsOneMore,
+        /// A new pool becomes the default of a listener of another load balancer.
+        PoolTakesAForeignListener,
+        /// A new pool becomes the default of a listener that has one.
+        PoolReplacesADefault,
+        /// A new pool becomes the default of a listener whose protocol it does not fit.
+        PoolFitsAnyListener,
+        /// A change to a whole tree leaves the listeners that it does not list.
+        TreeKeepsUnlistedListeners,
+
+        // Specs
+        FlavorIsIgnored,
+        /// Every member is sent its requests on one and the same port.
+        MembersGetTheWrongPort,
+        AllowedCidrsAreDropped,
+        NamespaceGetsNoRoutes,
+        HostRoutesAreDropped,
+        /// An order goes out without the certificates that its spec names.
+        OrderLacksItsSecrets,
+
+        // Scheduling and moves
+        CapacityIsIgnored,
+        PairOnOneHost,
+        /// Only a disabled host is cleared, and not a dead one.
+        DeadHostKeepsItsLoadBalancers,
+        /// A copy is moved for its agent's silence, although witnesses reach it.
+        MoveACopyThatServes,
+        /// A host that is cut off from a network keeps its copies for as long as its agent is well.
+        StayOnACutOffHost,
+        /// A controller that has just started gives hosts up without a pause.
+        MoveRightAfterAStart,
+        MoveWhenAllFallSilent,
+        /// Hosts that died long ago count as having fallen silent together with the next.
+        LongDeadHostsHoldMovesBack,
+        /// A move takes the old copy down before the new one is ready.
+        HandOverAtOnce,
+        /// A floating IP does not follow its VIP to another host.
+        FloatingIpStaysBehind,
+
+        // Orders and reports
+        /// A report counts for the awaited order, whichever order it is about.
+        AcceptAStaleReport,
+        /// A write that came while an order was in flight is not sent after the report.
+        SkipTheFoldedChange,
+        /// A pair is ACTIVE as soon as one copy has a change.
+        ActiveAfterOneCopy,
+        /// A change is ACTIVE while the copy that a move has replaced still serves without it.
+        OldCopyIsForgotten,
+        /// An inventory is believed by generation, without the digest.
+        TrustTheGenerationAlone,
+        /// An inventory that is in step is still answered with orders.
+        ResendAtEveryResync,
+        /// An agent obeys an order whatever its version, and a restored controller does not outrank it.
+        AcceptAnOlderOrder,
+        /// The controller does not rise above the epoch that an agent has seen.
+        KeepTheEpochAfterARestore,
+        /// A starting controller sets no deadline for what is pending.
+        NoDeadlineAfterARestart,
+        /// A link forgets the earlier parts of a long message.
+        ActOnTheLastPartAlone,
+        /// What the store has never heard of is removed from its host.
+        RemoveOrphans,
+        /// A tombstone is forgotten when its host returns, without telling the host.
+        TombstoneIsNeverSent,
+        /// A tombstone does not keep its addresses.
+        FreeAnAddressEarly,
+        /// A member subnet's port is freed by the first report, not by the one that drops it.
+        FreeAMemberPortEarly,
+
+        // Counters and logs
+        /// An agent's empty first reading clears what was already counted.
+        CountAgainAfterAnAgentRestart,
+        ShowUnsavedCounters,
+        /// A load balancer's counters stay in the store after it is deleted.
+        LeakTheTrafficRecord,
+        /// An observation without lines replaces the access log.
+        InventoryWipesTheAccessLog,
+        /// An agent reports none of the errors that members give their clients.
+        ErrorsAreNotReported,
+        ErrorsNeverClear,
+
+        // Commits and the lease
+        ReplyBeforeCommit,
+        /// A failed commit answers 503, and the change stays in memory.
+        KeepStateAfterAFailedCommit,
+        UnknownCommitTakenForFailed,
+        /// A leader that stood still answers reads until its loop has noticed.
+        ReadWithoutTheLease,
+        /// A controller takes the lease over while its holder may still serve.
+        TakeOverWithinTheTerm,
+
+        // The load-balancer agent
+        ActiveBeforeWired,
+        /// It does not try again after a failure.
+        ForgetARetry,
+        /// A proxy that dies waits for the next resync.
+        IgnoreADeadProxy,
+        /// A starting agent stops the proxy that it finds, and starts its own.
+        RestartInsteadOfAdopting,
+        /// After an interrupted change, the last good configuration is taken for the running one.
+        TrustAnInterruptedChange,
+        /// The runtime API is not told about removed members.
+        TuneForgetsRemovals,
+        /// A member that fails the agent's own check stays in the rules.
+        DownMemberKeepsItsFlows,
+        /// An order that cannot be saved ends the job, so a dead proxy waits for room on the disk.
+        UnsavedOrderHoldsUpARestart,
+        /// An agent whose link breaks removes what it holds.
+        RemoveEverythingWithoutAController,
+        /// An agent without a controller keeps a copy that it hears was replaced.
+        IgnoreANotice,
+        /// An active copy has no higher priority than a standby.
+        StandbyWinsByItsAddress,
+        /// What was changed by hand in a namespace stays so.
+        DriftIsNotMended,
+
+        // The L2 agent
+        /// A port is plugged into the first bridge that the host has.
+        PortOnTheWrongBridge,
+        /// A port keeps the first filter that it was given.
+        FilterIsNeverRenewed,
+        /// While a port has a successor, its traffic goes to both hosts.
+        FloodAMovingPort,
+        /// Other hosts go on listening to a host that has lost a port.
+        StaleHostIsNotFenced,
+        OneSwitchTaskAtATime,
+
+        // Inside OpenStack
+        /// A host is sent its order before Neutron has bound and opened the ports.
+        OrderBeforeNeutron,
+        /// A call to Neutron that got no answer is taken to have had no effect.
+        TrustAnUnansweredCall,
+        /// The ports of a request that is still under way are deleted as unused.
+        ForgetAnOpenIntent,
+        /// A caller's own port, which a late call has bound to a host again, is not given back again.
+        LateBindingStays,
+    }
+}
+
+thread_local! {
+    static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
+}
+
+impl Bug {
+    pub fn is_planted(self) -> bool {
+        PLANTED.get() == Some(self)
+    }
+}
+
+pub fn planted_bug() -> Option<Bug> {
+    PLANTED.get()
+}
+
+/// For every later run that this thread starts.
+pub fn plant(bug: Option<Bug>) {
+    PLANTED.set(bug);
+}
