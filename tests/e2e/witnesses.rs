@@ -183,6 +183,15 @@ fn a_host_that_is_cut_off_and_keeps_its_carrier_is_found_by_its_witnesses() {
         until("it answers", || answers(single.vip, SECOND));
         // With no copy left there to probe, the host's own probes still tell.
         assert_eq!(cluster.host_of(&cluster.load_balancer(fields)), 1);
+
+        // When the last host is cut off too, nobody can tell that from a gateway that is down.
+        sh("ip link set office-b nomaster");
+        let view = eventually("it is in doubt", || {
+            Some(cluster.show(&single.path())).filter(|view| view["serving_status"] == "UNKNOWN")
+        });
+        assert!(text(&view["serving_status_reason"]).contains("no longer answers b"), "{view}");
+        sh("ip link set office-b master office");
+        until("it is SERVING again", || cluster.show(&single.path())["serving_status"] == "SERVING");
     });
 }
 

@@ -30,6 +30,10 @@ listed! {
         // Scheduling and moves
         CapacityIsIgnored,
         PairOnOneHost,
+        /// A host with no bridge mapping for the physical network is given a copy.
+        UnmappedHostFits,
+        /// A host whose tunnel cannot carry the network's largest packets is given a copy.
+        NarrowTunnelFits,
         /// Only a disabled host is cleared, and not a dead one.
         DeadHostKeepsItsLoadBalancers,
         /// A copy is moved for its agent's silence, although witnesses reach it.
@@ -55,6 +59,8 @@ listed! {
         ActiveAfterOneCopy,
         /// A change is ACTIVE while the copy that a move has replaced still serves without it.
         OldCopyIsForgotten,
+        /// An old copy that still answers on a physical network counts as gone.
+        SecondAnswerIsIgnored,
         /// An inventory is believed by generation, without the digest.
         TrustTheGenerationAlone,
         /// An inventory that is in step is still answered with orders.
@@ -87,6 +93,8 @@ listed! {
         /// An agent reports none of the errors that members give their clients.
         ErrorsAreNotReported,
         ErrorsNeverClear,
+        /// The only host on a LAN hears nothing from its gateway any more, and its load balancers are SERVING.
+        SilentGatewayIsIgnored,
 
         // Commits and the lease
         ReplyBeforeCommit,
@@ -118,6 +126,10 @@ listed! {
         RemoveEverythingWithoutAController,
         /// An agent without a controller keeps a copy that it hears was replaced.
         IgnoreANotice,
+        /// A witness does not say that its uplink has no carrier.
+        LostCarrierIsNotReported,
+        /// Once an old copy has gone, the LAN's switch is not told again where its port is.
+        SwitchKeepsTheOldCopy,
         /// An active copy has no higher priority than a standby.
         StandbyWinsByItsAddress,
         /// What was changed by hand in a namespace stays so.

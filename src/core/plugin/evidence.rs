@@ -23,6 +23,9 @@ pub struct Evidence {
     pub hosts: BTreeMap<HostName, HostEvidence>,
     /// What became of the probes of copies whose agent is silent.
     pub copies: BTreeMap<Id<Placement>, Reach>,
+    /// Hosts that a physical network's gateway no longer answers, and that reach nobody else there. With no other host
+    /// to tell, either the host or the gateway may be at fault.
+    pub without_gateway: BTreeSet<(HostName, HostNetwork)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,6 +54,8 @@ struct Findings<'a> {
     unanswered: BTreeSet<(&'a HostName, HostNetwork)>,
     /// Those of the connected that were probed, and did not only probe.
     answered: BTreeSet<(&'a HostName, HostNetwork)>,
+    /// Those of the unanswered whose probe was for a gateway.
+    gateway_is_silent: BTreeSet<(&'a HostName, HostNetwork)>,
     uplink_faults: BTreeMap<(&'a HostName, HostNetwork), &'a str>,
     /// Each with the witness and the network of the probe.
     copies: Vec<(Id<Placement>, Reach, (&'a HostName, HostNetwork))>,
@@ -78,7 +83,10 @@ impl Plugin {
         let records = self.state.records.clone();
         let findings = self.findings(&sessions, &records);
         self.moves.ever_answered.extend(findings.answered.iter().map(|(host, it)| (HostName::clone(host), it.clone())));
-        let mut evidence = Evidence { hosts: self.judge_hosts(&findings), copies: BTreeMap::new() };
+        let mut evidence = Evidence { hosts: self.judge_hosts(&findings), ..Evidence::default() };
+        for (host, network) in findings.gateway_is_silent.difference(&findings.connected) {
+            evidence.without_gateway.insert((HostName::clone(host), network.clone()));
+        }
         for (copy, reach, (witness, network)) in &findings.copies {
             let is_cut_off = evidence.hosts.get(*witness).is_some_and(|host| host.cuts.contains_key(network));
             if *reach == Reach::Answered {
@@ -119,6 +127,9 @@ impl Plugin {
             for (target, reach) in session.testimony.findings.iter().filter(|(it, _)| watch.targets.contains(it)) {
                 if *reach == Reach::Answered {
                     all.answered.extend(target.host().zip(target.host_network()));
+                }
+                if let (ProbeTarget::Gateway(gateway), Reach::Unanswered) = (target, reach) {
+                    all.gateway_is_silent.insert((witness, gateway.host_network()));
                 }
                 match (target, target.host_network()) {
                     // The witness's switch port may lack that VLAN.

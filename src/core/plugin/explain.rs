@@ -90,7 +90,7 @@ impl Snapshot {
             } else if let Some(reason) = status.reason {
                 remarks.say(Severity::Warning, it, reason);
             }
-            if let Some(unknown) = self.unheard(it).or_else(|| self.uncounted(it)) {
+            if let Some(unknown) = self.uncertain(it) {
                 remarks.add(unknown);
             }
         }

@@ -112,6 +112,10 @@ impl Plugin {
         let (own_id, created_at) =
             known.map_or_else(|| (self.chance.id(), self.now.wall), |known| (known.id, known.created_at));
         let ports = holding.ports.clone();
+        // Its address has to be probed before it goes, which may be sooner than the next pulse.
+        if ports.iter().any(|port| self.state.records.physical(port.network).is_some()) {
+            self.review_soon();
+        }
         self.state.records.put(Leftover {
             id: own_id,
             load_balancer: id,

@@ -10,14 +10,14 @@ use super::labels::Labelled;
 use super::spec::policy_spec;
 use super::{Snapshot, Tracked};
 use crate::model::*;
-use crate::protocol::Health;
+use crate::protocol::{Health, HostNetwork};
 use crate::time::Timestamp;
 
 choice!(ServingStatus {
     Serving = "SERVING",
     /// It is not deployed yet, or no first check is in.
     Pending = "PENDING",
-    /// Nothing is known to be wrong, but its agent is not heard or does not count errors.
+    /// Nothing is known to be wrong, but its agent is not heard or does not count errors, or its gateway is silent.
     Unknown = "UNKNOWN",
     /// Some clients are not served.
     Partial = "PARTIAL",
@@ -130,7 +130,7 @@ impl Snapshot {
         }
         let serving = judge();
         match serving.status {
-            ServingStatus::Serving => self.unheard(load_balancer).or_else(|| self.uncounted(load_balancer)),
+            ServingStatus::Serving => self.uncertain(load_balancer),
             ServingStatus::Pending => self.unheard(load_balancer),
             _ => None,
         }
@@ -160,6 +160,11 @@ impl Snapshot {
         Some(Serving::new(ServingStatus::NotServing, it, sentences.join(" ")))
     }
 
+    /// Why it is not known to serve, although nothing is known to be wrong with it.
+    pub(super) fn uncertain(&self, it: &LoadBalancer) -> Option<Serving> {
+        self.unheard(it).or_else(|| self.without_gateway(it)).or_else(|| self.uncounted(it))
+    }
+
     pub(super) fn unheard(&self, it: &LoadBalancer) -> Option<Serving> {
         // A controller that has just started takes every agent for alive, before any has called.
         let is_heard = |agent: &AgentId| self.is_alive(*agent) && self.heard_at.contains_key(agent);
@@ -168,7 +173,23 @@ impl Snapshot {
         Some(Serving::new(ServingStatus::Unknown, it, text))
     }
 
-    pub(super) fn uncounted(&self, it: &LoadBalancer) -> Option<Serving> {
+    fn without_gateway(&self, it: &LoadBalancer) -> Option<Serving> {
+        if self.evidence.without_gateway.is_empty() || planted!(SilentGatewayIsIgnored) {
+            return None;
+        }
+        let agent = self.active_agent(it)?;
+        let host = self.records.host_of(agent)?;
+        let (networks, _) = self.records.networks_of(it.placement_on(agent)?);
+        let mut needed = networks.into_iter().map(|network| HostNetwork::carrying(network.physical.as_ref()));
+        let network =
+            needed.find(|network| self.evidence.without_gateway.contains(&(host.clone(), network.clone())))?;
+        let text = format!(
+            "The gateway on {network} no longer answers {host}. Either that host is cut off, or the gateway is down."
+        );
+        Some(Serving::new(ServingStatus::Unknown, it, text))
+    }
+
+    fn uncounted(&self, it: &LoadBalancer) -> Option<Serving> {
         let host = self.records.host_of(self.active_agent(it).filter(|_| !self.counts_outcomes(it))?)?;
         let text = format!("The agent on {host} is of an older release, which does not count errors.");
         Some(Serving::new(ServingStatus::Unknown, it, text))

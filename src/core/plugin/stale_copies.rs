@@ -107,7 +107,7 @@ impl Plugin {
             return (evidence.is_some() && has_clients).then_some(Clients::FromItsHost);
         };
         match records.successor_of(leftover).and_then(|(_, port)| *moved.get(&port)?) {
-            Some(Reach::AnsweredTwice) => Some(Clients::FromTheNetwork),
+            Some(Reach::AnsweredTwice) if !planted!(SecondAnswerIsIgnored) => Some(Clients::FromTheNetwork),
             Some(_) => None,
             None => {
                 let is_connected = !evidence?.cuts.contains_key(&HostNetwork::carrying(Some(physical)));

@@ -148,15 +148,16 @@ impl Witnesses<'_> {
     fn watch_moved_ports(&mut self, records: &Records) {
         let mut counts: BTreeMap<&HostName, usize> = BTreeMap::new();
         for leftover in records.all::<Leftover>() {
-            let Some((replaced, (host, port))) = leftover.replaced.zip(records.successor_of(leftover)) else {
-                continue;
-            };
-            let count = counts.entry(host).or_default();
-            *count += 1;
-            if let Some(witness) = self.0.get_mut(host).filter(|_| *count <= MOST_REPLACED) {
-                witness.watch.replaced.entry(port.network).or_default().insert(replaced.copy);
+            let Some((host, port)) = records.successor_of(leftover) else { continue };
+            if let Some(replaced) = leftover.replaced {
+                let count = counts.entry(host).or_default();
+                *count += 1;
+                if let Some(witness) = self.0.get_mut(host).filter(|_| *count <= MOST_REPLACED) {
+                    witness.watch.replaced.entry(port.network).or_default().insert(replaced.copy);
+                }
             }
-            // On other networks the old copy is fenced, and its answers reach nobody.
+            // On other networks the old copy is fenced, and its answers reach nobody. A copy that a restored backup
+            // does not know of was not replaced, but it too can leave a switch pointing at its host.
             if port.physical.is_some() {
                 self.assign(std::slice::from_ref(host), &ProbeTarget::Moved(port));
             }

@@ -118,10 +118,12 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
         (!profile.drivers.contains(&needs.driver)).then_some(Objection::LacksDriver(needs.driver)),
         (needs.in_cloud != (profile.switch == SwitchKind::OpenStack)).then_some(Objection::OtherSwitch),
         lacking.copied().map(Objection::Lacks),
-        needs.physical.iter().find(|physical| !profile.reaches(physical)).map(|physical| {
-            let is_mapped = profile.bridge_mappings.contains_key(&physical.name);
-            if is_mapped { Objection::Lacks(Capability::Vlan) } else { Objection::Unmapped(physical.name.clone()) }
-        }),
+        needs.physical.iter().find(|physical| !profile.reaches(physical) && !planted!(UnmappedHostFits)).map(
+            |physical| {
+                let is_mapped = profile.bridge_mappings.contains_key(&physical.name);
+                if is_mapped { Objection::Lacks(Capability::Vlan) } else { Objection::Unmapped(physical.name.clone()) }
+            },
+        ),
         (needs.zone.is_some() && needs.zone != profile.availability_zone).then_some(Objection::OtherZone),
         profile
             .capacity
@@ -144,7 +146,7 @@ fn out_of_reach(own: &AgentProfile, other: &AgentProfile, needed: Mtu) -> Option
         .filter(|(a, b)| a.address.is_ipv4() == b.address.is_ipv4() && a.address != b.address);
     match ends.map(|(a, b)| a.mtu.min(b.mtu)) {
         None => Some(Objection::NoTunnel(other.host.clone())),
-        Some(carries) if carries < u16::from(needed).into() => {
+        Some(carries) if carries < u16::from(needed).into() && !planted!(NarrowTunnelFits) => {
             Some(Objection::NarrowTunnel { to: other.host.clone(), carries, needed })
         }
         Some(_) => None,

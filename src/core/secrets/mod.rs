@@ -3,7 +3,7 @@
 mod certificates;
 mod reading;
 mod references;
-#[cfg(feature = "sim")]
+#[cfg(any(test, feature = "sim"))]
 pub mod sample;
 mod vault;
 

@@ -58,7 +58,8 @@ pub struct Witness {
 impl Witness {
     pub fn on_watch(&mut self, watch: Watch) {
         let dropped = self.records.extract_if(.., |target, _| !watch.targets.contains(target));
-        self.last_probes.extend(dropped.map(|(target, _)| target).filter(|it| matches!(it, ProbeTarget::Moved(_))));
+        let moved = dropped.map(|(target, _)| target).filter(|it| matches!(it, ProbeTarget::Moved(_)));
+        self.last_probes.extend(moved.filter(|_| !planted!(SwitchKeepsTheOldCopy)));
         for target in &watch.targets {
             let record = self.records.entry(target.clone()).or_default();
             record.has_answered |= watch.answered_before.contains(target);
@@ -153,7 +154,10 @@ impl Witness {
 
     fn testimony(&self) -> Testimony {
         let findings = self.records.iter().filter_map(|(target, record)| Some((target.clone(), record.reach()?)));
-        let lasting = self.uplink_faults.iter().filter(|(_, (_, rounds))| *rounds >= LOST_AFTER);
+        let lasting = self
+            .uplink_faults
+            .iter()
+            .filter(|(_, (_, rounds))| *rounds >= LOST_AFTER && !planted!(LostCarrierIsNotReported));
         Testimony {
             findings: findings.collect(),
             uplink_faults: lasting.map(|(network, (fault, _))| (network.clone(), fault.clone())).collect(),

@@ -22,6 +22,9 @@ use lbaasd_core::model::LoadBalancerId;
 use lbaasd_core::protocol::{LinkName, PortSpec, Route};
 
 const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
+/// Before each announcement of a port that has come from another host.
+pub const ARRIVAL_PAUSES: [Duration; 4] =
+    [Duration::ZERO, Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1_500)];
 
 pub struct Links {
     host: Netlink,
@@ -178,7 +181,7 @@ impl Links {
     /// Tells physical switches of a move. The link may be wired before or after its order arrives, and the old copy
     /// may speak last, so once is not enough.
     pub async fn announce_arrival(id: LoadBalancerId, port: PortSpec) -> anyhow::Result<()> {
-        for pause in [0, 100, 400, 1_500].map(Duration::from_millis) {
+        for pause in ARRIVAL_PAUSES {
             tokio::time::sleep(pause).await;
             Self::announce(&Namespace::require(id)?, &port).await?;
         }

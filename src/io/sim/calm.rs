@@ -51,6 +51,9 @@ impl World<'_> {
         }
         self.hold_trial(seed)?;
         self.hold_takeover(seed)?;
+        if seed % 9 == 7 {
+            self.check_attached_port(seed as usize / 9)?;
+        }
         self.check_requests()?;
 
         tracing::info!("everything is deleted");

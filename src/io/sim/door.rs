@@ -16,6 +16,7 @@ use tower::ServiceExt;
 
 use super::api::{Fixtures, ReadApi};
 use super::clients::Job;
+use super::fake::LAN;
 use super::model::{TENANT, object};
 use super::nodes::host_name;
 use super::process::Process;
@@ -32,6 +33,8 @@ use lbaasd_core::time::Timestamp;
 pub const VIP_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 26));
 pub const KEY: [u8; 32] = [0; 32];
 pub const FAR_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 88, 0, 0), 26));
+/// The default network's, when the VIPs are on a LAN.
+const UNUSED_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 99, 0, 0), 26));
 pub const SECOND_VIP_RANGE: &str = "fd77::/122";
 /// The name of the certificate that new listeners get. It also serves as an authority and as a revocation list.
 pub const FIXED_SECRET: &str = "fixed-secret";
@@ -64,6 +67,7 @@ impl Door {
         controller: &Controller,
         process: &Process,
         jobs: mpsc::UnboundedSender<Job>,
+        is_on_lan: bool,
     ) -> anyhow::Result<Self> {
         let store = Furnisher(controller);
         if !store.records()?.is_founded() {
@@ -71,7 +75,7 @@ impl Door {
             store
                 .execute(Action::Found(Founding {
                     admin_password: PasswordHash(String::new()),
-                    cidr: VIP_RANGE,
+                    cidr: if is_on_lan { UNUSED_RANGE } else { VIP_RANGE },
                     gateway_host,
                 }))
                 .await?;
@@ -79,6 +83,13 @@ impl Door {
         let project: Id<Project> = store.named(TENANT, json!({}), |fields| Action::SaveProject(None, fields)).await?;
         let user: Id<User> = store.named(TENANT, json!({}), |fields| Action::SaveUser(None, fields, None)).await?;
         let near = Founding::network_id(VIP_RANGE);
+        if is_on_lan {
+            // With the ids that the default network would have had, so that the rest need not tell them apart.
+            let network = json!({ "id": near, "provider:network_type": "flat", "provider:physical_network": LAN });
+            let _: NetworkId = store.named(LAN, network, Action::CreateNetwork).await?;
+            let subnet = json!({ "id": Founding::subnet_id(VIP_RANGE), "network_id": near, "cidr": VIP_RANGE });
+            let _: SubnetId = store.named(LAN, subnet, Action::CreateSubnet).await?;
+        }
         if store.records()?.caller(user, project).is_none() {
             store.execute(Action::UpdateNetwork(near, object(json!({ "shared": true })).into())).await?;
             store.execute(Action::SetRole { user, project, role: store.find("member")?, granted: true }).await?;
@@ -165,7 +176,8 @@ impl Furnisher<'_> {
     }
 
     async fn execute(&self, action: Action) -> anyhow::Result<uuid::Uuid> {
-        Ok(self.0.execute(Command::internal(action)).await?.id)
+        // So that a record can be given its id.
+        Ok(self.0.execute(Command { verbatim: true, ..Command::internal(action) }).await?.id)
     }
 
     fn find<R: Stored>(&self, name: &str) -> anyhow::Result<Id<R>> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::api::ReadApi;
 use super::checks::Checked;
 use super::disk::Backup;
-use super::fake::Tampering;
+use super::fake::{Cable, Tampering};
 use super::model::Model;
 use super::nodes::CONTROLLERS;
 use super::situations::{Situation, elapsed, reach};
@@ -26,10 +26,10 @@ listed! {
         Delay,
         /// Every link is broken, again and again.
         ReconnectStorm,
-        /// A partition that also cuts the host's tunnels.
+        /// A partition that also cuts the host from the other hosts, and from the LAN.
         IsolateHost,
-        /// Its tunnels carry nothing, and its link to the controller is another.
-        CutTunnels,
+        /// Nothing of the VIPs' network reaches the host. Its link to the controller is another.
+        CutFromNetwork,
         /// A host is silent for just long enough to be given up, comes back, and does so again.
         Flapping,
         AllHostsSilent,
@@ -117,8 +117,13 @@ impl World<'_> {
             Fault::IsolateHost => {
                 self.begin_fault(Fault::Partition, index, lasts)?;
                 node.host.lock().set_isolated(true);
+                node.host.lock().set_lan_cable(Cable::Dead);
             }
-            Fault::CutTunnels => node.host.lock().set_isolated(true),
+            Fault::CutFromNetwork if self.is_on_lan => {
+                let keeps_carrier = (pick / self.hosts.len()) % 2 == 1;
+                node.host.lock().set_lan_cable(if keeps_carrier { Cable::Dead } else { Cable::Pulled });
+            }
+            Fault::CutFromNetwork => node.host.lock().set_isolated(true),
             Fault::Flapping => {
                 for _ in 0..2 {
                     self.begin_fault(
@@ -215,7 +220,10 @@ impl World<'_> {
             }
             Fault::Delay => controllers.for_each(|to| self.sim.set_link_latency(name, to, USUAL_LATENCY)),
             Fault::ReconnectStorm => self.controllers[0].reset_links.notify_waiters(),
-            Fault::IsolateHost | Fault::CutTunnels => node.host.lock().set_isolated(false),
+            Fault::IsolateHost | Fault::CutFromNetwork => {
+                node.host.lock().set_isolated(false);
+                node.host.lock().set_lan_cable(Cable::Connected);
+            }
             Fault::PauseController => self.controllers[index].process.set_paused(false),
             Fault::CutFromDatabase => {
                 self.controllers[index].process.set_cut_off(false);

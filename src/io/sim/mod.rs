@@ -2,6 +2,7 @@
 //! says what it promises and how to extend it.
 
 mod api;
+mod attached_port;
 mod audit;
 mod calm;
 mod checks;
@@ -15,6 +16,7 @@ pub(super) mod disk;
 mod door;
 pub(super) mod fake;
 mod faults;
+mod lan_trials;
 pub(super) mod lease;
 mod model;
 mod nodes;

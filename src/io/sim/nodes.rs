@@ -15,7 +15,7 @@ use turmoil::net::{TcpListener, TcpStream};
 use super::Shared;
 use super::disk::{Disk, FaultyStore};
 use super::door::{Door, KEY};
-use super::fake::{Fabric, FakeDriver, FakeHost, FakeProber};
+use super::fake::{Fabric, FakeDriver, FakeHost, FakeProber, LAN, LAN_BRIDGE};
 use super::process::Process;
 use super::situations::{Situation, reach_if};
 use super::socket::{Socket, Sockets};
@@ -40,6 +40,7 @@ pub struct ControllerNode {
     pub process: Process,
     pub disk: Shared<Disk>,
     pub is_one_of_several: bool,
+    pub is_on_lan: bool,
     /// It is there before its door is.
     pub running: Shared<Option<Controller>>,
     pub door: Shared<Option<Door>>,
@@ -108,7 +109,7 @@ impl ControllerNode {
     async fn serve_clients(&self, controller: &Controller) -> anyhow::Result<()> {
         let (jobs, mut arriving) = mpsc::unbounded_channel();
         let door = loop {
-            match Door::furnish(controller, &self.process, jobs.clone()).await {
+            match Door::furnish(controller, &self.process, jobs.clone(), self.is_on_lan).await {
                 Ok(door) => break door,
                 Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
             }
@@ -225,6 +226,9 @@ impl AgentNode {
         setup.profile.availability_zone = Some(Name::builtin(self.zone));
         setup.profile.capabilities = [Capability::Nftables, Capability::Keepalived].map(|it| it.to_string()).into();
         setup.profile.tunnel = Some(TunnelEnd::over_link([172, 16, 0, u8::try_from(self.index + 1)?].into(), 1500));
+        if self.host.lock().lan_port.is_some() {
+            setup.profile.bridge_mappings.insert(LAN.parse().map_err(anyhow::Error::msg)?, LAN_BRIDGE.into());
+        }
 
         let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
         let driver = FakeDriver::new(self.fabric.clone(), self.index, self.process.clone(), sender, switch_sender);

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::checks::{Checked, Rule};
+use super::nodes::AgentNode;
 use super::situations::{Situation, reach};
 use super::world::{Node, TICK, World};
-use lbaasd_core::model::{AgentProfile, Capability, SwitchKind};
+use lbaasd_core::model::{AgentProfile, Capability, SwitchKind, TunnelEnd};
 
 /// For every agent to have called again.
 const RESTART_TIME: Duration = Duration::from_secs(3);
@@ -19,6 +20,9 @@ pub enum Shortage {
     NoNftables,
     NoRoomOnBridges,
     OtherSwitch,
+    NoBridgeMapping,
+    NoTunnel,
+    NarrowTunnel,
 }
 
 impl Shortage {
@@ -29,6 +33,22 @@ impl Shortage {
             Self::NoNftables => _ = profile.capabilities.remove(Capability::Nftables.as_str()),
             Self::NoRoomOnBridges => profile.ports_per_network = Some(0),
             Self::OtherSwitch => profile.switch = SwitchKind::OpenStack,
+            Self::NoBridgeMapping => profile.bridge_mappings.clear(),
+            Self::NoTunnel => profile.tunnel = None,
+            Self::NarrowTunnel => profile.tunnel = profile.tunnel.map(|end| TunnelEnd { mtu: 1_000, ..end }),
+        }
+    }
+
+    fn objection(self) -> &'static str {
+        match self {
+            Self::Capacity(_) => "is full",
+            Self::NoDriver => "lacks the haproxy driver",
+            Self::NoNftables => "lacks nftables",
+            Self::NoRoomOnBridges => "has no room",
+            Self::OtherSwitch => "has a 'switch' setting",
+            Self::NoBridgeMapping => "has no bridge mapping for the physical network",
+            Self::NoTunnel => "has no tunnel to host-1",
+            Self::NarrowTunnel => "has a tunnel to host-1 that carries 1000 bytes",
         }
     }
 }
@@ -36,14 +56,21 @@ impl Shortage {
 impl World<'_> {
     /// Needs a settled cluster, and leaves one.
     pub(super) fn check_objections(&mut self, pick: u64) -> Checked<()> {
-        let (shortage, objection): (fn(usize) -> Shortage, _) = match pick % 6 {
-            0 => (|_| Shortage::NoDriver, "lacks the haproxy driver"),
-            1 => (|_| Shortage::NoNftables, "lacks nftables"),
-            2 => (|_| Shortage::NoRoomOnBridges, "has no room"),
-            3 => (|_| Shortage::OtherSwitch, "has a 'switch' setting"),
-            _ => (Shortage::Capacity, "is full"),
-        };
-        self.restart_agents(|load| Some(shortage(load)))?;
+        let is_on_lan = self.is_on_lan;
+        self.restart_agents(|host, load| {
+            Some(match pick % 6 {
+                0 => Shortage::NoDriver,
+                1 => Shortage::NoNftables,
+                2 => Shortage::NoRoomOnBridges,
+                3 => Shortage::OtherSwitch,
+                _ if is_on_lan => Shortage::NoBridgeMapping,
+                // The gateway's host needs no tunnel to itself.
+                5 if host > 0 => [Shortage::NoTunnel, Shortage::NarrowTunnel][host % 2],
+                _ => Shortage::Capacity(load),
+            })
+        })?;
+        let objection = |node: &AgentNode| Some(format!("{} {}", node.name, node.host.lock().shortage?.objection()));
+        let objections: Vec<String> = self.hosts.iter().filter_map(objection).collect();
         let mut name = String::new();
         self.call(true, |workload| {
             let call = workload.create_udp_load_balancer();
@@ -54,24 +81,24 @@ impl World<'_> {
         self.expect_within(TICK, Rule::HostsTakeWhatFits, |world| {
             let Some(shown) = world.audit.shown.get(&name) else { return Ok(Some(format!("{name} was refused"))) };
             let (hosts, reason) = (shown.balancer().map(|(id, _)| world.hosts_of(id)), shown.text("status_reason"));
-            let is_explained = world.hosts.iter().all(|node| reason.contains(&format!("{} {objection}", node.name)));
+            let is_explained = objections.iter().all(|objection| reason.contains(objection));
             let waits = hosts.as_ref().is_some_and(|hosts| hosts.is_empty()) && is_explained;
-            Ok((!waits).then(|| format!("every host {objection}, and {name} is on {hosts:?}: '{reason}'")))
+            Ok((!waits).then(|| format!("{objections:?}, and {name} is on {hosts:?}: '{reason}'")))
         })?;
         reach(Situation::EveryHostObjected);
 
         // Room for one more is enough.
-        self.restart_agents(|load| Some(Shortage::Capacity(load + 1)))?;
+        self.restart_agents(|_, load| Some(Shortage::Capacity(load + 1)))?;
         self.converge()?;
-        self.restart_agents(|_| None)?;
+        self.restart_agents(|_, _| None)?;
         self.converge()
     }
 
-    /// `shortage` is given the number of load balancers that each host has.
-    fn restart_agents(&mut self, shortage: impl Fn(usize) -> Option<Shortage>) -> Checked<()> {
+    /// `shortage` is given each host's index, and the number of load balancers that it has.
+    fn restart_agents(&mut self, shortage: impl Fn(usize, usize) -> Option<Shortage>) -> Checked<()> {
         for index in 0..self.hosts.len() {
             let load = self.hosts[index].host.lock().orders.len();
-            self.hosts[index].host.lock().shortage = shortage(load);
+            self.hosts[index].host.lock().shortage = shortage(index, load);
             self.crash(Node::Host(index), TICK)?;
         }
         self.run_for(RESTART_TIME)

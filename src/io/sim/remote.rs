@@ -1,7 +1,8 @@
 //! The workload and the model, for a service that runs outside the simulation. `scripts/chaos` drives one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -19,6 +20,8 @@ pub use lbaasd_core::secrets::sample::certificate_with_key;
 
 /// Reads that are not made at one moment can meet a deletion that ends between two of them.
 const AUDIT_ATTEMPTS: usize = 5;
+/// For the change that ends a drain to be applied.
+const END_OF_A_DRAIN: Duration = Duration::from_secs(2);
 
 pub trait RemoteApi: ReadApi {
     /// The status and the body of the answer, if one came.
@@ -33,6 +36,8 @@ pub struct Caller<A> {
     clients: Clients,
     audit: Audit,
     last_name: u32,
+    /// Until when a session may still lead to each member of a load balancer. That outlasts a member that drains.
+    sticky: BTreeMap<(String, SocketAddr), Instant>,
 }
 
 /// A load balancer as the API last showed it, and what the model expects of it.
@@ -42,6 +47,7 @@ pub struct Subject {
     pub provisioning_status: String,
     pub serving_status: String,
     pub status_reason: String,
+    pub has_policies: bool,
     /// Empty for one that is being deleted.
     pub expectations: Vec<Expectation>,
 }
@@ -60,7 +66,15 @@ pub struct Expectation {
 
 impl<A: RemoteApi> Caller<A> {
     pub fn new(api: A, fixtures: Fixtures, hosts: usize) -> Self {
-        Self { api, fixtures, hosts, clients: Clients::new(), audit: Audit::default(), last_name: 0 }
+        Self {
+            api,
+            fixtures,
+            hosts,
+            clients: Clients::new(),
+            audit: Audit::default(),
+            last_name: 0,
+            sticky: BTreeMap::new(),
+        }
     }
 
     /// `note` is told of the call and its answer.
@@ -85,14 +99,25 @@ impl<A: RemoteApi> Caller<A> {
         self.audit = audit.map_err(|error| Rule::AnswersMatchTheModel.broken(format!("{error:#}")))?;
         self.clients.compare(&self.audit)?;
         let model = &self.clients.possible()[0];
+        let now = Instant::now();
+        self.sticky.retain(|_, until| now < *until);
+        for (name, _) in self.audit.of_kind(Kind::LoadBalancer) {
+            for (member, drain_time) in sticky_members(model, name) {
+                let until = self.sticky.entry((name.clone(), member)).or_insert(now);
+                *until = (now + drain_time).max(*until);
+            }
+        }
         let subjects = self.audit.of_kind(Kind::LoadBalancer).map(|(name, shown)| {
+            let sticky = self.sticky.keys().filter(|(root, _)| root == name);
+            let sticky: Vec<SocketAddr> = sticky.map(|(_, member)| *member).collect();
             let vip = shown.balancer().filter(|_| model.resources.contains_key(name));
             Subject {
                 name: name.clone(),
                 provisioning_status: shown.status().into(),
                 serving_status: shown.text("serving_status").into(),
                 status_reason: shown.text("status_reason").into(),
-                expectations: vip.map(|(_, vip)| expectations(model, name, vip)).unwrap_or_default(),
+                has_policies: self.audit.of_kind(Kind::Policy).any(|(_, policy)| policy.root == *name),
+                expectations: vip.map(|(_, vip)| expectations(model, name, vip, &sticky)).unwrap_or_default(),
             }
         });
         Ok(subjects.collect())
@@ -121,14 +146,25 @@ impl<A: RemoteApi> Caller<A> {
     }
 }
 
-fn expectations(model: &Model, name: &str, vip: IpAddr) -> Vec<Expectation> {
-    let sticky_pools = model.enabled(name, Kind::Pool).filter(|(_, pool)| !pool.get("session_persistence").is_null());
-    let sticky_members = sticky_pools.flat_map(|(pool, _)| model.enabled(pool, Kind::Member));
-    let sticky_members: Vec<SocketAddr> = sticky_members.filter_map(|(_, member)| member.endpoint()).collect();
+/// The members of the pools that keep sessions, each with how long it would go on serving them once deleted.
+fn sticky_members(model: &Model, name: &str) -> Vec<(SocketAddr, Duration)> {
+    let mut members = Vec::new();
+    for (pool_name, pool) in model.enabled(name, Kind::Pool) {
+        if !pool.get("session_persistence").is_null() {
+            let timeout = pool.get("drain_timeout").as_u64().map(Duration::from_secs);
+            let drain_time = timeout.map_or(Duration::ZERO, |timeout| timeout + END_OF_A_DRAIN);
+            let endpoints = model.enabled(pool_name, Kind::Member).filter_map(|(_, member)| member.endpoint());
+            members.extend(endpoints.map(|endpoint| (endpoint, drain_time)));
+        }
+    }
+    members
+}
+
+fn expectations(model: &Model, name: &str, vip: IpAddr, sticky_members: &[SocketAddr]) -> Vec<Expectation> {
     let expect = |request: Request| {
         let mut other_members = BTreeSet::new();
         if let Outcome::Members(members) = model.outcome(name, &request, None) {
-            other_members.extend(members.keys().chain(&sticky_members));
+            other_members.extend(members.keys().chain(sticky_members));
         }
         let needs_tls = model.children(name, Kind::Listener).any(|(_, listener)| {
             listener.get("protocol_port") == request.to.port() && listener.text("protocol") == "TERMINATED_HTTPS"

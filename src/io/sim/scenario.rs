@@ -24,6 +24,9 @@ pub struct Scenario {
     /// No host answers a ping, so most moves go by silence alone.
     #[serde(default)]
     pub drops_pings: bool,
+    /// The VIPs are on a physical network, and not on tunnels.
+    #[serde(default)]
+    pub is_on_lan: bool,
     /// Calls set any field of a resource, and not only the few that make calls meet each other.
     #[serde(default)]
     pub varies_settings: bool,
@@ -157,12 +160,16 @@ impl Scenario {
                 steps.extend(dice.random_bool(0.4).then_some(Step::Traffic));
             }
         }
+        let is_on_lan = matches!(seed % 11, 7 | 8);
+        // Only the default network is made anew with the id that it had.
+        steps.retain(|step| !(is_on_lan && matches!(step, Step::Fault { fault: Fault::EmptyDatabase, .. })));
         Self {
             seed,
             hosts: one_of(&mut dice, &[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7, 8]),
             controllers,
             has_old_agents: seed % 13 == 3,
             drops_pings: seed % 13 == 6,
+            is_on_lan,
             clients: dice.random_range(1..=4),
             varies_settings: dice.random(),
             in_cloud: false,
@@ -196,6 +203,7 @@ impl Scenario {
             controllers: 1,
             has_old_agents: false,
             drops_pings: false,
+            is_on_lan: false,
             varies_settings: false,
             in_cloud: false,
             clients: 1,

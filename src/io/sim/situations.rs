@@ -110,6 +110,9 @@ listed! {
         MemberShownDown,
         FailingMemberNamed,
         AccessLogKept,
+        OldCopyAnsweredOnTheLan,
+        LostCarrierNamed,
+        MachineReachedItsVips,
     }
 }
 

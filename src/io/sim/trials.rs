@@ -31,7 +31,7 @@ listed! {
 pub(super) struct Subject {
     pub name: String,
     pub id: LoadBalancerId,
-    vip: IpAddr,
+    pub vip: IpAddr,
     pub hosts: BTreeSet<usize>,
     /// Some other host fits it.
     pub can_move: bool,
@@ -41,12 +41,24 @@ pub(super) struct Subject {
 impl World<'_> {
     pub(super) fn hold_trial(&mut self, seed: u64) -> Checked<()> {
         let (pick, kinds) = (seed as usize, Trial::ALL.len());
-        let (trial, mut victim) = (Trial::ALL[pick % kinds], pick / kinds % self.hosts.len());
+        self.run_trial(Trial::ALL[pick % kinds], pick / kinds)?;
+        // Few seeds are on a LAN, and these two differ most there.
+        if self.is_on_lan {
+            // A host that the first has cut off is given nothing for a while.
+            self.run_for(MOVE_LIMIT)?;
+            self.run_trial([Trial::PulledCable, Trial::StoppedAgent][pick / 11 % 2], pick / 22)?;
+        }
+        Ok(())
+    }
+
+    fn run_trial(&mut self, trial: Trial, pick: usize) -> Checked<()> {
+        let mut victim = pick % self.hosts.len();
         if matches!(trial, Trial::StoppedAgent | Trial::BriefCut) && self.hosts.len() >= 3 {
             victim = self.host_of_a_pair(trial == Trial::StoppedAgent)?.unwrap_or(victim);
         }
         let subjects = self.subjects();
-        if subjects.is_empty() || self.hosts.len() == 1 && trial != Trial::Blackout {
+        let suits_one_host = trial == Trial::Blackout || trial == Trial::PulledCable && self.is_on_lan;
+        if subjects.is_empty() || self.hosts.len() == 1 && !suits_one_host {
             return Ok(());
         }
         tracing::info!("trial: {trial:?} (on {} where it applies)", self.hosts[victim].name);
@@ -54,7 +66,7 @@ impl World<'_> {
             Trial::PowerLoss => self.lose_power(victim, &subjects)?,
             Trial::Partition if self.has_witnesses() => self.cut_from_controller(victim, &subjects)?,
             Trial::StoppedAgent if self.has_witnesses() => self.stop_agent(victim, &subjects)?,
-            Trial::PulledCable if self.has_witnesses() => self.pull_cable(victim, &subjects)?,
+            Trial::PulledCable if self.has_witnesses() => self.pull_cable(victim, pick, &subjects)?,
             // Without witnesses, a host that is cut off from everything is moved for its silence.
             Trial::Partition | Trial::StoppedAgent | Trial::PulledCable => {
                 self.begin_fault(Fault::IsolateHost, victim, STEP_LIMIT)?;
@@ -139,10 +151,9 @@ impl World<'_> {
     pub(super) fn await_fences(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
         let is_replaced = |world: &Self, subject: &Subject| {
             let (view, bridge) = (world.fabric.view(), vip_bridge());
-            let mut others = (0..view.0.len()).filter(|host| *host != victim);
-            others.all(|host| {
-                view.answering(view.client(host, &bridge), subject.vip).iter().all(|((host, _), _)| *host != victim)
-            })
+            let others = (0..view.0.len()).filter(|host| *host != victim).map(|host| view.client(host, &bridge));
+            let mut clients = others.chain(world.is_on_lan.then(|| view.router(&bridge)));
+            clients.all(|client| view.answering(client, subject.vip).iter().all(|((host, _), _)| *host != victim))
         };
         self.watch_holders(MOVE_LIMIT, Some(victim), subjects, "the stale copies are silenced", |world| {
             subjects.iter().all(|it| !it.can_move || is_replaced(world, it) && world.is_reached(it, Some(victim)))
@@ -231,10 +242,12 @@ impl World<'_> {
         matches!(&Vec::from_iter(seen)[..], [holders] if holders.len() == 1 && Some(holders[0]) != stale)
     }
 
-    /// The hosts to which one host delivers a VIP.
+    /// The hosts to which one host delivers a VIP. On a LAN, that is the same for all clients.
     pub(super) fn holders(&self, host: usize, subject: &Subject) -> Vec<usize> {
         let view = self.fabric.view();
-        view.holders(view.client(host, &vip_bridge()), subject.vip).into_iter().map(|(host, _)| host).collect()
+        let bridge = vip_bridge();
+        let client = if self.is_on_lan { view.router(&bridge) } else { view.client(host, &bridge) };
+        view.holders(client, subject.vip).into_iter().map(|(host, _)| host).collect()
     }
 
     pub(super) fn hosts_of(&self, id: LoadBalancerId) -> BTreeSet<usize> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::api::ReadApi;
 use super::checks::{self, Checked, Rule};
+use super::fake::Cable;
 use super::faults::Fault;
 use super::situations::{Situation, elapsed, reach, reach_if};
 use super::trials::{MOVE_LIMIT, Subject};
@@ -26,13 +27,16 @@ impl World<'_> {
         self.kill_a_proxy(victim, subjects)?;
         // No agent removes the old copies, so only a fence silences them.
         self.disable_agent(victim)?;
+        if self.is_on_lan {
+            return self.expect_old_copies_to_show(victim, subjects);
+        }
         self.await_fences(victim, subjects)
     }
 
     /// Without its agent, nothing restarts it.
     fn kill_a_proxy(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
         let has_proxy = |it: &&Subject| self.hosts[victim].host.lock().proxies.running.contains_key(&it.id);
-        let singles = subjects.iter().filter(|it| it.hosts.len() == 1 && it.can_move && victim != GATEWAY);
+        let singles = subjects.iter().filter(|it| it.hosts.len() == 1 && it.can_move && !self.is_gateway(victim));
         let is_whole = |it: &&Subject| self.audit.shown[&it.name].status() == "ACTIVE";
         let Some(subject) = singles.filter(has_proxy).find(is_whole) else { return Ok(()) };
         self.watch.host_was_damaged(subject.id);
@@ -51,29 +55,40 @@ impl World<'_> {
         self.disable_agent(victim)?;
         self.await_fences(victim, subjects)?;
 
-        // Only a host that has a tunnel to the new copy's can hear from it.
+        // On tunnels, only a host that has one to the new copy's can hear from it.
         let has_gone = |world: &Self, it: &Subject| !world.hosts[victim].host.lock().traces().contains(&it.id);
-        let told: Vec<&Subject> = subjects.iter().filter(|it| it.can_move && self.has_tunnel(victim)).collect();
+        let can_hear = self.is_on_lan || self.has_tunnel(victim);
+        let told: Vec<&Subject> = subjects.iter().filter(|it| it.can_move && can_hear).collect();
         let started = elapsed();
         self.run_until(|world| told.iter().all(|it| has_gone(world, it)) || elapsed() > started + NOTICE_LIMIT)?;
         let stale = told.iter().find(|it| !has_gone(self, it)).map(|it| &it.name);
         Rule::StaleCopiesStop.holds(stale.is_none(), || format!("the old copy of {stale:?} still runs"))
     }
 
-    /// Its agent is well, and its tunnels carry nothing.
-    pub(super) fn pull_cable(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
-        self.begin_fault(Fault::CutTunnels, victim, STEP_LIMIT)?;
-        // Of two hosts either may be the one, and the gateway's own copies can still be reached.
-        if self.hosts.len() < 3 || victim == GATEWAY {
+    /// Its agent is well, and nothing of the VIPs' network reaches it.
+    pub(super) fn pull_cable(&mut self, victim: usize, pick: usize, subjects: &[Subject]) -> Checked<()> {
+        self.begin_fault(Fault::CutFromNetwork, victim + pick % 2 * self.hosts.len(), STEP_LIMIT)?;
+        // Of two hosts either may be the one, unless a LAN's router tells. The gateway's own copies can still be reached.
+        if self.hosts.len() < 3 && !self.is_on_lan || self.is_gateway(victim) {
             return Ok(());
         }
         self.expect_verdict(victim, subjects)?;
         self.watch_holders(MOVE_LIMIT, Some(victim), subjects, "all answer", |world| {
             subjects.iter().all(|it| !it.can_move || world.is_reached(it, Some(victim)))
         })?;
+        if self.is_on_lan {
+            self.run_for(VERDICT_LIMIT)?;
+        }
         self.audit_is_stale = true;
         self.run_for(TICK)?;
+        let cable = self.hosts[victim].host.lock().lan_cable();
+        if cable == Some(Cable::Dead) && self.hosts.len() == 1 {
+            return subjects.iter().try_for_each(|subject| self.expect_doubt_to_show(subject));
+        }
         for subject in subjects.iter().filter(|it| !it.can_move && it.hosts.contains(&victim)) {
+            if cable == Some(Cable::Pulled) {
+                self.expect_link_to_be_named(subject)?;
+            }
             let shown = &self.audit.shown[&subject.name];
             let is_said = shown.text("operating_status") != "ONLINE"
                 && shown.text("status_reason").contains(&self.hosts[victim].name);
@@ -87,7 +102,7 @@ impl World<'_> {
         let holder = |world: &Self, pair: &Subject| world.holders(GATEWAY, pair);
         let pairs = subjects.iter().filter(|it| it.hosts.len() == 2 && it.hosts.contains(&victim));
         let before: Vec<_> = pairs.map(|it| (it, holder(self, it))).filter(|(_, held)| *held != [victim]).collect();
-        self.begin_fault(Fault::CutTunnels, victim, Duration::from_millis(850))?;
+        self.begin_fault(Fault::CutFromNetwork, victim, Duration::from_millis(850))?;
         self.run_for(Duration::from_secs(5))?;
         reach_if(!before.is_empty(), Situation::StandbyWasCutBriefly);
         before.into_iter().try_for_each(|(pair, held)| {
@@ -148,6 +163,10 @@ impl World<'_> {
     pub(super) fn disable_agent(&mut self, victim: usize) -> Checked<()> {
         let agent = self.door().and_then(|door| door.agents(&format!("host={}", self.hosts[victim].name)).pop());
         self.call(true, |_| Some(Call::enable_agent(&agent?, false)))
+    }
+
+    fn is_gateway(&self, host: usize) -> bool {
+        host == GATEWAY && !self.is_on_lan
     }
 
     fn has_tunnel(&self, host: usize) -> bool {

@@ -12,7 +12,7 @@ use super::checks::{Checked, Rule, Watch};
 use super::clients::Clients;
 use super::disk::{Backup, Disk};
 use super::door::Door;
-use super::fake::{Answer, Fabric};
+use super::fake::{Answer, Fabric, SwitchPort};
 use super::faults::{Fault, SavedBackup};
 use super::nodes::{AgentNode, CONTROLLERS, ControllerNode, ZONES, host_name};
 use super::process::Process;
@@ -64,6 +64,7 @@ pub(super) struct World<'a> {
     pub disk: Shared<Disk>,
     pub hosts: Vec<AgentNode>,
     pub fabric: Fabric,
+    pub is_on_lan: bool,
     pub clients: Clients,
     pub watch: Watch,
     pub backups: Vec<SavedBackup>,
@@ -104,6 +105,7 @@ impl World<'_> {
                 process: process(dice),
                 disk: disk.clone(),
                 is_one_of_several: names.len() > 1,
+                is_on_lan: scenario.is_on_lan,
                 running: Shared::default(),
                 door: Shared::default(),
                 reset_links: Arc::clone(&reset_links),
@@ -128,6 +130,7 @@ impl World<'_> {
             };
             node.host.lock().proxies.last_key = (index as u64) << 32;
             node.host.lock().drops_pings = scenario.drops_pings;
+            node.host.lock().lan_port = scenario.is_on_lan.then(SwitchPort::default);
             hosts.push(node.clone());
             sim.host(host_name(index), move || futures::TryFutureExt::err_into(node.clone().run()));
         }
@@ -140,6 +143,7 @@ impl World<'_> {
             disk,
             hosts,
             fabric,
+            is_on_lan: scenario.is_on_lan,
             elected: 0,
             clients,
             watch,

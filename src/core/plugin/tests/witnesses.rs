@@ -7,7 +7,7 @@ use serde_json::json;
 use super::moves::{answer, deploy, disable, hosts};
 use crate::model::ProvisioningStatus::*;
 use crate::model::*;
-use crate::plugin::{Action, Input, LinkId, Tracked};
+use crate::plugin::{Action, Input, LinkId, Serves, Tracked};
 use crate::protocol::*;
 use crate::testing::*;
 
@@ -253,6 +253,30 @@ fn a_witness_that_is_cut_off_itself_moves_nothing_but_its_own() {
 }
 
 #[test]
+fn a_lone_host_that_its_gateway_no_longer_answers_does_not_claim_to_serve() {
+    let mut site = Site::new("a");
+    let on_lan = site.deploy_on_lan(json!({}));
+    let on_tunnels = deploy(&mut site.rig, json!({}));
+    let reason = |site: &Site, id: LoadBalancerId| {
+        site.rig.records().get(id).unwrap().serving(site.rig.plugin.snapshot(), Default::default()).reason()
+    };
+    let before = [on_lan, on_tunnels].map(|id| reason(&site, id));
+
+    site.cut.push(('a', lan()));
+    site.wait(2);
+    assert_eq!(
+        reason(&site, on_lan).unwrap(),
+        "The gateway on the physical network lan no longer answers a. Either that host is cut off, or the gateway is down."
+    );
+    assert_eq!(reason(&site, on_tunnels), before[1]);
+    assert_eq!(site.state(on_lan), ("a".into(), Active, OperatingStatus::Online));
+
+    site.cut.clear();
+    site.wait(2);
+    assert_eq!(reason(&site, on_lan), before[0]);
+}
+
+#[test]
 fn the_first_host_to_get_its_carrier_back_is_not_given_the_others_load_balancers() {
     let mut site = Site::new("abc");
     let ids = [(); 3].map(|()| site.deploy_on_lan(json!({})));
@@ -319,6 +343,23 @@ fn no_change_is_active_while_an_old_copy_answers_on_a_physical_network() {
 }
 
 /// "a" is the network's gateway, and "b" gets a machine.
+#[test]
+fn a_copy_that_the_store_never_placed_has_its_address_probed_so_that_the_switch_learns_of_the_right_one() {
+    let mut site = Site::new("ab");
+    site.rig.load_balancer(json!({ "vip_subnet_id": site.lan }));
+    let spare = holding(&site.rig.last_order());
+    answer(&mut site.rig);
+    let is_probed = |site: &Site| {
+        site.rig.watches[&link_of('a')].targets.iter().any(|target| matches!(target, ProbeTarget::Moved(_)))
+    };
+    site.rig.step(Input::Message(link_of('b'), ToController::Inventory(vec![spare])));
+    site.wait(1);
+    assert!(is_probed(&site));
+    assert_eq!(answer(&mut site.rig), ["b: remove"]);
+    site.wait(1);
+    assert!(!is_probed(&site));
+}
+
 #[test]
 fn no_change_is_active_while_an_old_copy_may_serve_the_machines_on_its_host() {
     for (index, host, others) in [(0, 'a', "bc"), (1, 'b', "ac")] {

@@ -76,12 +76,15 @@ impl Watch {
     ) {
         self.rewound = true;
         self.forget_all(hosts);
+        let is_on_lan = hosts[0].host.lock().lan_port.is_some();
         for (id, watched) in &mut self.balancers {
             watched.shown_connections = 0;
             // One that the backup knows goes back to what it was. Any other must serve on.
             if backed_up.contains(id) {
+                // That may be on another host, which on a LAN is a move with a gap.
                 watched.guarded.retain(|port| {
-                    possible.iter().all(|model| service::expected(model, &watched.name).contains_key(port))
+                    !is_on_lan
+                        && possible.iter().all(|model| service::expected(model, &watched.name).contains_key(port))
                 });
             }
         }
@@ -97,6 +100,11 @@ impl Watch {
             let mut host = node.host.lock();
             // A copy that takes over from a silent host has to do without what its own haproxy refuses.
             std::mem::take(&mut host.proxies.refused_anew).into_iter().for_each(|id| self.excuse(id));
+            // On a LAN the old port is lowered while the new one is raised. The trials limit how long that takes.
+            let staged = host.orders.values().filter(|order| order.spec.as_ref().is_some_and(|spec| spec.staged));
+            for order in staged.filter(|_| host.lan_port.is_some()) {
+                self.excuse(order.id);
+            }
             host.went_backwards
                 .iter()
                 .try_for_each(|how| Err(Rule::VersionsNeverGoBackwards.broken(format!("on {}, {how}", node.name))))?;

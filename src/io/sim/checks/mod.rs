@@ -27,6 +27,7 @@ pub enum Rule {
     ActiveWasApplied,
     RequestsMatchTheModel,
     HostsTakeWhatFits,
+    MachinesReachTheirVips,
     VersionsNeverGoBackwards,
     CountersNeverFall,
     CountersAreTrue,

@@ -60,9 +60,10 @@ fn unreachable(floating: &Value, door: &Door, hosts: &[AgentNode]) -> Option<Str
         (hosts[0].fabric.view(), LinkName::of_network(parse(&door.fixtures.far_network)), vip_bridge());
     let router = Owner::Router(Id::parse(floating["router_id"].as_str()?)?);
     let station = |host: usize, bridge| {
-        Some(Station { host, bridge, mac: view.0[host].kernel.wired_to(bridge).find(|end| end.owner == router)?.mac })
+        let mac = view.0[host].kernel.wired_to(bridge).find(|end| end.owner == router)?.mac;
+        Some(Station { host: Some(host), bridge, mac })
     };
-    let holder = view.holders(view.client(0, &near), vip).pop_first()?;
+    let holder = view.holders(view.router(&near), vip).pop_first()?;
     let translates = view.0[holder.0].kernel.wired_to(&far).any(
         |end| matches!(end.rules, Some(PortRules::Gateway { floating, .. }) if floating.get(&outside) == Some(&vip)),
     );

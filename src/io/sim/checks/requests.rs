@@ -50,7 +50,7 @@ fn disagreements(
     agree: impl Fn(&Outcome, &Outcome) -> bool,
 ) -> Vec<(usize, String)> {
     let view = hosts[0].fabric.view();
-    let holders = view.holders(view.client(0, &vip_bridge()), vip);
+    let holders = view.holders(view.router(&vip_bridge()), vip);
     let requests = model.requests(name, vip);
     let first_on = |host: usize| {
         requests.iter().find_map(|request| {

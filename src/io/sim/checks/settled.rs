@@ -34,7 +34,7 @@ pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Bac
                 return Some(format!("{name} should serve {expected:?} on {vip}, and serves {served:?}"));
             }
             let view = hosts[0].fabric.view();
-            let reached = view.holders(view.client(0, &vip_bridge()), vip);
+            let reached = view.holders(view.router(&vip_bridge()), vip);
             if !reached.iter().map(|(_, owner)| *owner).eq([id.into()]) {
                 return Some(format!("the gateway's packets for {name} at {vip} go to {reached:?}"));
             }

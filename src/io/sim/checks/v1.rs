@@ -51,7 +51,7 @@ fn address(view: &Value) -> Option<IpAddr> {
 /// The members, and how many checks, behind the one holder that the gateway reaches.
 fn served(vip: IpAddr, hosts: &[AgentNode]) -> Option<(BTreeSet<IpAddr>, usize)> {
     let view = hosts[0].fabric.view();
-    let [(host, Owner::LoadBalancer(id))] = Vec::from_iter(view.holders(view.client(0, &vip_bridge()), vip))[..] else {
+    let [(host, Owner::LoadBalancer(id))] = Vec::from_iter(view.holders(view.router(&vip_bridge()), vip))[..] else {
         return None;
     };
     let (listener, spec) = view.0[host].service(id, vip)?.pop()?;

@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 
 use super::{Fabric, FakeHost};
 use crate::io::host::{DeviceDriver, Switch};
+use crate::io::real::links::ARRIVAL_PAUSES;
 use crate::io::sim::Shared;
 use crate::io::sim::process::Process;
 use crate::io::sim::situations::{Situation, reach, reach_if};
@@ -14,7 +15,7 @@ use crate::io::sim::slow_start::SLOW_START;
 use lbaasd_core::agent::{Device, Event, Probe, ProbeResults, Step};
 use lbaasd_core::l2::{HostLinks, SwitchEvent, SwitchTask};
 use lbaasd_core::model::LoadBalancerId;
-use lbaasd_core::protocol::{LinkName, Measurement, Order, Wiring};
+use lbaasd_core::protocol::{LinkName, Measurement, Order, PortSpec, Wiring};
 
 #[derive(Clone)]
 pub struct FakeDriver {
@@ -135,6 +136,11 @@ impl DeviceDriver for FakeDriver {
                 self.host.lock().proxies.start_progress += 1;
             }
         }
+        if let Step::AnnounceArrival(port) = step
+            && self.host.lock().lan_port.is_some()
+        {
+            tokio::spawn(announce_arrival(self.host.clone(), port.clone()));
+        }
         if let Step::AwaitElection(vip) = step {
             while !self.fabric.view().is_elected((self.index, id), *vip) {
                 tokio::time::sleep(Duration::from_millis(50)).await;
@@ -150,6 +156,14 @@ impl DeviceDriver for FakeDriver {
             result
         })
         .await
+    }
+}
+
+/// With the real driver's pauses.
+async fn announce_arrival(host: Shared<FakeHost>, port: PortSpec) {
+    for pause in ARRIVAL_PAUSES {
+        tokio::time::sleep(pause).await;
+        host.lock().announce(&port);
     }
 }
 
@@ -218,7 +232,10 @@ impl FakeHost {
             Step::RunKeepalived(vrrp) => self.run_keepalived(id, vrrp, whole)?,
             Step::ReloadKeepalived(vrrp) => self.reload_keepalived(id, vrrp)?,
             Step::StopKeepalived => self.stop_keepalived(id, whole),
-            Step::Announce(port) => self.kernel.link(id, &port.link()).map(drop)?,
+            Step::Announce(port) => {
+                self.kernel.link(id, &port.link())?;
+                self.announce(port);
+            }
             Step::AnnounceArrival(_) => {}
             Step::RenameNamespace => {
                 reach(Situation::NamespaceRenamed);
@@ -264,6 +281,10 @@ impl FakeHost {
             Step::Forget => drop(self.orders.remove(&id)),
         }
         Ok(())
+    }
+
+    fn announce(&mut self, port: &PortSpec) {
+        self.broadcast_from(&LinkName::of_network(port.network), port.mac, Duration::ZERO);
     }
 
     fn save(&mut self, order: &Order) {

@@ -24,9 +24,16 @@ pub struct View<'a>(pub Vec<MutexGuard<'a, FakeHost>>);
 /// Where frames come from.
 #[derive(Clone, Copy)]
 pub struct Station<'a> {
-    pub host: usize,
+    /// `None` for a machine on the LAN that is no host.
+    pub host: Option<usize>,
     pub bridge: &'a LinkName,
     pub mac: Mac,
+}
+
+impl<'a> Station<'a> {
+    pub(super) fn outside(bridge: &'a LinkName) -> Self {
+        Self { host: None, bridge, mac: STRANGER }
+    }
 }
 
 impl Fabric {
@@ -38,17 +45,22 @@ impl Fabric {
 impl View<'_> {
     /// The gateway on its own host, and a stranger on any other.
     pub fn client<'a>(&self, host: usize, bridge: &'a LinkName) -> Station<'a> {
-        Station {
-            host,
-            bridge,
-            mac: if self.0[host].kernel.is_gateway(bridge) { bridge.gateway_mac() } else { STRANGER },
-        }
+        let mac = if self.0[host].kernel.is_gateway(bridge) { bridge.gateway_mac() } else { STRANGER };
+        Station { host: Some(host), bridge, mac }
+    }
+
+    /// Where requests come from: the gateway on the first host, or else the LAN's router.
+    pub fn router<'a>(&self, bridge: &'a LinkName) -> Station<'a> {
+        if self.0[0].lan_port.is_some() { Station::outside(bridge) } else { self.client(0, bridge) }
     }
 
     /// The hosts whose local ports are offered a frame. One without a destination is a broadcast.
     pub fn carry(&self, from: Station, to: Option<Mac>) -> Vec<usize> {
-        let sender = &self.0[from.host];
-        let Some(tunnel) = sender.kernel.tunnel_on(from.bridge) else { return vec![from.host] };
+        let Some(origin) = from.host.filter(|host| !self.0[*host].is_joined_to_lan(from.bridge)) else {
+            return self.carry_on_lan(from, to);
+        };
+        let sender = &self.0[origin];
+        let Some(tunnel) = sender.kernel.tunnel_on(from.bridge) else { return vec![origin] };
         let entry = to.and_then(|mac| tunnel.entries.get(&mac));
         let is_local = sender.kernel.wired_to(from.bridge).any(|end| Some(end.mac) == to);
         let takes_it = |other: &FakeHost| {
@@ -61,16 +73,19 @@ impl View<'_> {
             })
         };
         (0..self.0.len())
-            .filter(|host| if *host == from.host { entry.is_none() } else { takes_it(&self.0[*host]) })
+            .filter(|host| if *host == origin { entry.is_none() } else { takes_it(&self.0[*host]) })
             .collect()
     }
 
     /// Those whose answer is heard when a station asks who has an address.
     pub fn answering(&self, from: Station, address: IpAddr) -> Vec<(Holder, Mac)> {
         let mut heard = self.having(from, None, address);
-        heard.retain(|((host, _), mac)| {
-            self.carry(Station { host: *host, mac: *mac, ..from }, Some(from.mac)).contains(&from.host)
-        });
+        // A LAN that has carried the question has learnt the way back.
+        if let Some(asker) = from.host.filter(|host| !self.0[*host].is_joined_to_lan(from.bridge)) {
+            heard.retain(|((host, _), mac)| {
+                self.carry(Station { host: Some(*host), mac: *mac, ..from }, Some(from.mac)).contains(&asker)
+            });
+        }
         heard
     }
 
@@ -80,7 +95,7 @@ impl View<'_> {
         answers.flat_map(|(_, mac)| self.having(from, Some(mac), address)).map(|(holder, _)| holder).collect()
     }
 
-    fn having(&self, from: Station, to: Option<Mac>, address: IpAddr) -> Vec<(Holder, Mac)> {
+    pub(super) fn having(&self, from: Station, to: Option<Mac>, address: IpAddr) -> Vec<(Holder, Mac)> {
         let on = |host: usize| {
             let ports = self.0[host].kernel.wired_to(from.bridge);
             ports

@@ -1,6 +1,7 @@
 //! keepalived, as far as VRRP decides who has a pair's VIPs.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::Context;
 
@@ -85,6 +86,7 @@ impl Fabric {
         let copies: Vec<Holder> =
             (0..view.0.len()).flat_map(|host| view.0[host].keepaliveds.keys().map(move |id| (host, *id))).collect();
         let mut undecided = false;
+        view.advertise_on_lan(&copies);
         for (host, id) in copies.iter().copied() {
             let heard = view.master_heard_by((host, id), &copies);
             let host = &mut *view.0[host];
@@ -123,7 +125,17 @@ impl View<'_> {
     fn station_of(&self, (host, id): Holder) -> Option<(Station<'_>, &Daemon)> {
         let daemon = self.0[host].keepaliveds.get(&id)?.as_ref()?;
         let (bridge, mac) = self.0[host].kernel.plug_of(daemon.namespace, &daemon.link)?;
-        Some((Station { host, bridge, mac }, daemon))
+        Some((Station { host: Some(host), bridge, mac }, daemon))
+    }
+
+    /// A master's advertisements keep the switch informed. A standby sends none.
+    fn advertise_on_lan(&mut self, copies: &[Holder]) {
+        for copy in copies {
+            if let Some((station, _)) = self.station_of(*copy).filter(|(_, daemon)| daemon.is_master) {
+                let (bridge, mac) = (station.bridge.clone(), station.mac);
+                self.0[copy.0].broadcast_from(&bridge, mac, Duration::ZERO);
+            }
+        }
     }
 
     /// `None` when the copy is not on the network, and else the priority of a master that it hears.
@@ -134,7 +146,7 @@ impl View<'_> {
             others.filter(|(other, daemon)| daemon.is_master && other.mac != own.mac && other.bridge == own.bridge);
         Some(
             masters
-                .filter(|(other, _)| self.carry(*other, Some(own.mac)).contains(&own.host))
+                .filter(|(other, _)| self.carry(*other, Some(own.mac)).contains(&copy.0))
                 .map(|(_, daemon)| daemon.priority)
                 .max(),
         )

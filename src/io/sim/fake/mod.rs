@@ -5,6 +5,7 @@ mod driver;
 mod fabric;
 mod keepalived;
 mod kernel;
+mod lan;
 mod prober;
 mod proxies;
 mod requests;
@@ -16,6 +17,7 @@ use std::net::{IpAddr, SocketAddr};
 
 pub use driver::FakeDriver;
 pub use fabric::{Fabric, Station};
+pub use lan::{Cable, LAN, LAN_BRIDGE, SwitchPort};
 pub use prober::{FakeProber, NoProber};
 pub use tampering::{FOREIGN_RANGE, Tampering};
 use tokio::sync::mpsc;
@@ -25,9 +27,9 @@ use self::proxies::Proxies;
 use crate::io::sim::objections::Shortage;
 use crate::io::sim::situations::{Situation, reach_if};
 use lbaasd_core::agent::Event;
-use lbaasd_core::l2::SwitchEvent;
-use lbaasd_core::model::{Id, ListenerId, LoadBalancerId, Placement, PublicKey, Server, Transport, Weight};
-use lbaasd_core::protocol::{LinkName, ListenerSpec, Order, PoolSpec, ProxySpec, Wiring};
+use lbaasd_core::l2::{Fitted, HostLink, SwitchEvent};
+use lbaasd_core::model::{Id, ListenerId, LoadBalancerId, Placement, PortId, PublicKey, Server, Transport, Weight};
+use lbaasd_core::protocol::{Digest, LinkName, ListenerSpec, Order, Owner, PoolSpec, ProxySpec, Wiring};
 
 #[derive(Default)]
 pub struct FakeHost {
@@ -45,6 +47,8 @@ pub struct FakeHost {
     pub controller_key: Option<PublicKey>,
     /// Its tunnels carry nothing.
     isolated: bool,
+    /// In a run whose VIPs are on a LAN.
+    pub lan_port: Option<SwitchPort>,
     pub address: Option<IpAddr>,
     /// It has no power.
     pub is_off: bool,
@@ -184,6 +188,13 @@ impl FakeHost {
         self.settle([name.clone()]);
     }
 
+    /// As `lbaasd port attach` does.
+    pub fn attach(&mut self, port: PortId) {
+        let fitted = Some(Fitted(Owner::Guest(port), Digest::default()));
+        self.kernel.host_links.insert(LinkName::of_port(port), HostLink { fitted, ..HostLink::default() });
+        self.settle([LinkName::of_port(port)]);
+    }
+
     pub fn lower_link_by_hand(&mut self, name: &LinkName) {
         self.kernel.host_links.entry(name.clone()).and_modify(|link| link.up = false);
         self.settle([name.clone()]);
@@ -192,6 +203,9 @@ impl FakeHost {
     /// Only orders are synced to the disk, so the other files may or may not come back.
     pub fn reboot(&mut self, files_survive: bool) {
         self.kernel = Kernel::default();
+        if let Some(port) = &mut self.lan_port {
+            port.forget_macs();
+        }
         self.proxies.reboot(files_survive);
         self.keepaliveds.values_mut().for_each(|daemon| *daemon = None);
         self.activity += 1;

@@ -1,12 +1,16 @@
 //! A witness's probes, answered from what the fake hosts really hold.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use super::fabric::{Fabric, View};
+use super::fabric::{Fabric, Station, View};
+use super::lan::{Cable, LAN, LAN_BRIDGE, ROUTER};
 use crate::io::host::Prober;
 use crate::io::sim::situations::{Situation, reach_if};
 use lbaasd_core::model::{AgentKind, Transport};
-use lbaasd_core::protocol::{LinkName, Neighbour, Owner, ProbeTarget, Reach, Round, RoundResult, SynProbe};
+use lbaasd_core::protocol::{
+    HostNetwork, LinkName, Neighbour, Owner, ProbeTarget, Reach, Round, RoundResult, SynProbe,
+};
 
 pub struct FakeProber {
     fabric: Fabric,
@@ -28,7 +32,7 @@ impl Prober for FakeProber {
     async fn run(&mut self, round: Round) -> RoundResult {
         let mut view = self.fabric.view();
         let answer = |target: ProbeTarget| {
-            let reach = view.probe(self.index, &target).filter(|_| !view.0[self.index].cannot_probe);
+            let reach = if view.0[self.index].cannot_probe { None } else { view.probe(self.index, &target) };
             (target, reach)
         };
         let answers = std::mem::replace(&mut self.answers, round.targets.into_iter().map(answer).collect());
@@ -47,7 +51,13 @@ impl Prober for FakeProber {
             let mut specs = host.orders.values().flat_map(|order| &order.spec);
             reach_if(specs.any(|spec| replaced.contains(&spec.proxy.placement)), Situation::StaleCopyToldByAPeer);
         }
-        RoundResult { answers, replaced, ..RoundResult::default() }
+        let mut uplink_faults = BTreeMap::new();
+        if view.0[self.index].lan_cable() == Some(Cable::Pulled)
+            && let Ok(name) = LAN.parse()
+        {
+            uplink_faults.insert(HostNetwork::Physical(name), format!("{LAN_BRIDGE} has no carrier"));
+        }
+        RoundResult { answers, uplink_faults, replaced }
     }
 }
 
@@ -61,7 +71,7 @@ impl Prober for NoProber {
 }
 
 impl View<'_> {
-    fn probe(&self, from: usize, target: &ProbeTarget) -> Option<Reach> {
+    fn probe(&mut self, from: usize, target: &ProbeTarget) -> Option<Reach> {
         match target {
             ProbeTarget::Host(_, address) => {
                 let other = self.0.iter().find(|host| host.address == Some(*address))?;
@@ -69,16 +79,41 @@ impl View<'_> {
                 Some(if answers { Reach::Answered } else { Reach::Unanswered })
             }
             ProbeTarget::Copy { port, listener, .. } => self.ask(from, port, *listener),
-            ProbeTarget::Port(_, port) | ProbeTarget::Gateway(port) | ProbeTarget::Moved(port) => {
-                self.ask(from, port, None)
+            ProbeTarget::Port(_, port) => self.ask(from, port, None),
+            ProbeTarget::Gateway(router) => {
+                let answers = router.address == ROUTER && self.0[from].lan_cable() == Some(Cable::Connected);
+                Some(if answers { Reach::Answered } else { Reach::Unanswered })
             }
+            ProbeTarget::Moved(port) => self.ask_everybody(from, port),
         }
+    }
+
+    /// The answers are broadcast. An old copy's comes last, which leaves the switch pointing at it.
+    fn ask_everybody(&mut self, from: usize, port: &Neighbour) -> Option<Reach> {
+        let bridge = LinkName::of_network(port.network);
+        self.0[from].kernel.host_links.get(&bridge)?;
+        let answers = self.answering(self.client(from, &bridge), port.address);
+        for ((host, _), mac) in &answers {
+            self.0[*host].broadcast_from(&bridge, *mac, Duration::from_millis(u64::from(*host != from)));
+        }
+        Some(match answers.len() {
+            0 => Reach::Unanswered,
+            1 => Reach::Answered,
+            _ => Reach::AnsweredTwice,
+        })
     }
 
     fn ask(&self, from: usize, port: &Neighbour, syn: Option<SynProbe>) -> Option<Reach> {
         let bridge = LinkName::of_network(port.network);
-        self.0[from].kernel.host_links.get(&bridge)?;
-        let answers = self.answering(self.client(from, &bridge), port.address);
+        let answers = match port.physical {
+            // By the operator's bridge, and to the port's MAC.
+            Some(_) if self.0[from].lan_cable() != Some(Cable::Connected) => Vec::new(),
+            Some(_) => self.having(Station::outside(&bridge), port.mac, port.address),
+            None => {
+                self.0[from].kernel.host_links.get(&bridge)?;
+                self.answering(self.client(from, &bridge), port.address)
+            }
+        };
         let Some(((host, Owner::LoadBalancer(id)), _)) = answers.first().copied() else {
             return Some(Reach::Unanswered);
         };

@@ -2,7 +2,7 @@
 
 mod agents;
 mod calls;
-mod networking;
+pub mod networking;
 mod settings;
 mod tenancy;
 mod trees;

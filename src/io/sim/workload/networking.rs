@@ -12,7 +12,7 @@ const ROOT: &str = "/network/v2.0";
 const CHOSEN_GROUPS: &str = "security-groups?name=chosen";
 const ROUTER_PORTS: &str = "ports?name=for-router";
 
-pub(super) fn call(method: &'static str, path: &str, body: Value) -> Call {
+pub fn call(method: &'static str, path: &str, body: Value) -> Call {
     Call {
         method,
         path: format!("{ROOT}/{path}"),

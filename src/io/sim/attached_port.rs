@@ -1,0 +1,72 @@
+//! A machine that is attached to the VIPs' network reaches every load balancer, also after one has moved.
+
+use std::time::Duration;
+
+use lbaasd_core::model::{Id, PortId};
+use lbaasd_core::plugin::Founding;
+use lbaasd_core::protocol::{LinkName, Owner};
+use serde_json::{Value, json};
+
+use super::api::ReadApi;
+use super::checks::{Checked, Rule};
+use super::door::{VIP_RANGE, vip_bridge};
+use super::fake::Station;
+use super::situations::{Situation, reach};
+use super::workload::{Intent, networking};
+use super::world::World;
+
+const LIMIT: Duration = Duration::from_secs(10);
+
+impl World<'_> {
+    /// Needs a settled cluster, and leaves one.
+    pub(super) fn check_attached_port(&mut self, pick: usize) -> Checked<()> {
+        let host = pick % self.hosts.len();
+        let network = Founding::network_id(VIP_RANGE);
+        let port = json!({ "name": "machine", "network_id": network, "binding:host_id": self.hosts[host].name });
+        self.call(true, |_| Some(networking::call("POST", "ports", json!({ "port": port }))))?;
+        self.run_until(|world| world.clients.is_idle())?;
+        let shown = self.attached_port();
+        let Some(id) = shown["id"].as_str().and_then(Id::parse) else {
+            return Err(Rule::MachinesReachTheirVips.broken("the machine's port was refused"));
+        };
+        self.hosts[host].host.lock().attach(id);
+        self.expect_within(LIMIT, Rule::MachinesReachTheirVips, |world| Ok(world.unreached_from(host, id)))?;
+        reach(Situation::MachineReachedItsVips);
+
+        if !self.subjects().is_empty() {
+            self.call(true, |workload| Some(workload.call(Intent::FailOver)))?;
+            self.run_for(LIMIT)?;
+            self.expect_within(LIMIT, Rule::MachinesReachTheirVips, |world| Ok(world.unreached_from(host, id)))?;
+        }
+
+        self.call(true, |_| Some(networking::call("DELETE", &format!("ports/{id}"), Value::Null)))?;
+        self.expect_within(LIMIT, Rule::NothingLeaks, |world| {
+            let has_link = world.hosts[host].host.lock().kernel.host_links.contains_key(&LinkName::of_port(id));
+            Ok(has_link.then(|| "the link of a port that was deleted is still there".into()))
+        })?;
+        self.converge()
+    }
+
+    fn attached_port(&self) -> Value {
+        self.door().and_then(|door| door.network_list("ports?name=machine").pop()).unwrap_or_default()
+    }
+
+    fn unreached_from(&self, host: usize, port: PortId) -> Option<String> {
+        let shown = self.attached_port();
+        if shown["status"] != "ACTIVE" {
+            return Some(format!("the machine's port is {shown}"));
+        }
+        let subjects = self.subjects();
+        let view = self.fabric.view();
+        let bridge = vip_bridge();
+        let Some(end) = view.0[host].kernel.wired_to(&bridge).find(|end| end.owner == Owner::Guest(port)) else {
+            return Some("the machine's port is ACTIVE, and not wired".into());
+        };
+        let machine = Station { host: Some(host), bridge: &bridge, mac: end.mac };
+        subjects.iter().find_map(|subject| {
+            let reached = view.holders(machine, subject.vip);
+            let is_right = reached.iter().map(|(_, owner)| *owner).eq([subject.id.into()]);
+            (!is_right).then(|| format!("the machine's packets for {} go to {reached:?}", subject.name))
+        })
+    }
+}
