@@ -6,6 +6,8 @@ mod error_window;
 mod instance;
 pub mod order_file;
 mod plan;
+#[cfg(test)]
+mod plan_tests;
 mod priority;
 mod prober;
 #[cfg(test)]

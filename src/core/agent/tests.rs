@@ -6,14 +6,14 @@ use serde_json::json;
 use super::*;
 use crate::model::{AgentKind, Epoch, Generation};
 use crate::render;
-use crate::testing::{at, order_for, pair_order, tree};
+use crate::testing::{at, order_for, tree};
 
-fn order() -> Arc<Order> {
+pub(super) fn order() -> Arc<Order> {
     order_for(tree(json!({}), json!({})))
 }
 
 /// The device that a spec leads to.
-fn deployed(spec: &Spec) -> Device {
+pub(super) fn deployed(spec: &Spec) -> Device {
     let link = |port: &PortSpec| {
         (
             port.link(),
@@ -35,50 +35,6 @@ fn deployed(spec: &Spec) -> Device {
         proxy,
         ..Device::default()
     }
-}
-
-fn planned(spec: &Spec, device: &Device) -> Vec<String> {
-    let link = spec.ports[0].link().to_string();
-    plan(Some(spec), &Secrets::default(), Default::default(), device)
-        .unwrap()
-        .iter()
-        .map(|work| work.to_string().replace(&link, "the link"))
-        .collect()
-}
-
-#[test]
-fn an_empty_host_gets_every_step_in_order_and_a_finished_one_none() {
-    let spec = order().spec.clone().unwrap();
-    let steps = [
-        "create the namespace",
-        "create the link",
-        "configure the link",
-        "set the routes",
-        "get the link wired",
-        "announce the addresses of the link",
-        "run haproxy",
-    ];
-    assert_eq!(planned(&spec, &Device::default()), steps);
-    assert_eq!(planned(&spec, &deployed(&spec)), [""; 0]);
-}
-
-#[test]
-fn a_member_change_is_tuned_unless_an_earlier_change_was_interrupted() {
-    let mut spec = order().spec.clone().unwrap();
-    let mut device = deployed(&spec);
-    spec.proxy.pools.values_mut().for_each(|pool| pool.members.clear());
-    assert_eq!(planned(&spec, &device), ["change the running haproxy"]);
-    device.proxy.interrupted = true;
-    assert_eq!(planned(&spec, &device), ["read the statistics", "run haproxy"]);
-}
-
-#[test]
-fn a_pairs_copy_stands_for_election_only_once_it_can_serve_and_is_not_staged() {
-    let mut spec = pair_order(tree(json!({}), json!({}))).spec.clone().unwrap();
-    let last = ["run haproxy", "run keepalived", "get an answer from 10.77.0.80", "read the statistics"];
-    assert!(planned(&spec, &Device::default()).ends_with(&last.map(String::from)));
-    spec.staged = true;
-    assert_eq!(planned(&spec, &deployed(&spec)), [""; 0]);
 }
 
 fn connected(saved: Vec<Option<Order>>, welcome: Epoch) -> (LoadBalancerAgent, Vec<AgentEffect<Task>>) {

@@ -108,3 +108,53 @@ fn a_host_takes_no_more_than_its_lowest_ceiling_nor_more_ports_than_its_bridge()
         "No agent can host it: a is full; b has no room for another port of the network."
     );
 }
+
+fn objection_to(needs: &Needs, agent: &Agent) -> Option<Objection> {
+    objection(needs, &loaded(std::array::from_ref(agent), [0])[0])
+}
+
+#[test]
+fn a_zone_admits_only_its_own_hosts() {
+    let [mut agent] = agents(["a"]);
+    let in_the_east = Needs { zone: Some(Name::builtin("east")), ..needs() };
+    assert_eq!(objection_to(&in_the_east, &agent), Some(Objection::OtherZone));
+    agent.profile.availability_zone = Some(Name::builtin("east"));
+    assert_eq!([objection_to(&in_the_east, &agent), objection_to(&needs(), &agent)], [None, None]);
+}
+
+#[test]
+fn a_physical_network_needs_a_bridge_mapping_and_a_vlan_a_kernel_that_has_them() {
+    let [mut agent] = agents(["a"]);
+    let flat = Physical { name: "lan".parse().unwrap(), vlan: None };
+    let tagged = Physical { vlan: Some(VlanId::from_field(7.into()).unwrap()), ..flat.clone() };
+    let on = |physical, agent: &Agent| objection_to(&Needs { physical: vec![physical], ..needs() }, agent);
+    assert_eq!(on(&flat, &agent), Some(Objection::Unmapped(flat.name.clone())));
+    agent.profile.bridge_mappings.insert(flat.name.clone(), "br-lan".into());
+    assert_eq!([on(&flat, &agent), on(&tagged, &agent)], [None, Some(Objection::Lacks(Capability::Vlan))]);
+}
+
+#[test]
+fn a_tunnel_needs_two_different_addresses_of_one_family() {
+    let [agent, mut gateway] = agents(["a", "z"]);
+    for address in ["2001:db8::1".parse().unwrap(), crate::testing::tunnel_end("a")] {
+        gateway.profile.tunnel = Some(TunnelEnd::over_link(address, 9000));
+        let needs = Needs { neighbours: vec![(&gateway.profile, Mtu::default())], ..needs() };
+        assert_eq!(objection_to(&needs, &agent), Some(Objection::NoTunnel(gateway.profile.host.clone())));
+    }
+}
+
+#[test]
+fn a_pairs_second_copy_never_joins_the_first() {
+    let agents = agents(["a"]);
+    let [candidate] = loaded(&agents, [1]);
+    let needs = Needs { twin: Some(&agents[0].profile), ..needs() };
+    assert_eq!(objection(&needs, &Candidate { has_copy: true, ..candidate }), Some(Objection::HasCopy));
+}
+
+#[test]
+fn only_ten_objections_are_named() {
+    let mut agents = agents(["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"]);
+    agents.iter_mut().for_each(|agent| agent.admin_state_up = false);
+    let words = schedule(&needs(), loaded(&agents, [0; 12]).into_iter(), LEAST).unwrap_err().to_string();
+    assert!(words.ends_with("j is disabled; and 2 more."), "{words}");
+}

@@ -6,5 +6,6 @@ mod filters;
 mod limits;
 mod moves;
 mod serving;
+mod specs;
 mod verbatim;
 mod witnesses;

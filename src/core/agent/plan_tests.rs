@@ -1,0 +1,235 @@
+//! The steps that each difference between a spec and a host leads to.
+
+use ipnet::IpNet;
+use serde_json::json;
+
+use super::plan::{plan, saving};
+use super::tests::{deployed, order};
+use super::*;
+use crate::drift::Drift;
+use crate::model::{Generation, Id};
+use crate::render;
+use crate::testing::{order_for, pair_order, tree};
+
+const NOTHING: [&str; 0] = [];
+
+fn single() -> Spec {
+    order().spec.clone().unwrap()
+}
+
+/// With keepalived running, and the VIP on its link.
+fn deployed_pair() -> (Spec, Device) {
+    let spec = pair_order(tree(json!({}), json!({}))).spec.clone().unwrap();
+    let vrrp = render::keepalived(&spec, Default::default()).unwrap().unwrap();
+    let shared_vips = vrrp.vips.into_iter().collect();
+    let device = Device { keepalived: Keepalived::Running(vrrp.text), shared_vips, ..deployed(&spec) };
+    (spec, device)
+}
+
+fn first_link<'a>(spec: &Spec, device: &'a mut Device) -> &'a mut Link {
+    device.links.get_mut(&spec.ports[0].link()).unwrap()
+}
+
+fn add_second_port(spec: &mut Spec) {
+    spec.ports.push(PortSpec { id: Id::new(uuid::Uuid::max()), ..spec.ports[0].clone() });
+}
+
+fn planned(spec: &Spec, device: &Device) -> Vec<String> {
+    let words = |work: &Work| {
+        let mut words = work.to_string();
+        for (port, name) in spec.ports.iter().zip(["the link", "the second link"]) {
+            words = words.replace(port.link().as_str(), name);
+        }
+        words
+    };
+    plan(Some(spec), &Secrets::default(), Default::default(), device).unwrap().iter().map(words).collect()
+}
+
+#[test]
+fn an_empty_host_gets_every_step_in_order_and_a_finished_one_none() {
+    let spec = order().spec.clone().unwrap();
+    let steps = [
+        "create the namespace",
+        "create the link",
+        "configure the link",
+        "set the routes",
+        "get the link wired",
+        "announce the addresses of the link",
+        "run haproxy",
+    ];
+    assert_eq!(planned(&spec, &Device::default()), steps);
+    assert_eq!(planned(&spec, &deployed(&spec)), [""; 0]);
+}
+
+#[test]
+fn a_member_change_is_tuned_unless_an_earlier_change_was_interrupted() {
+    let mut spec = order().spec.clone().unwrap();
+    let mut device = deployed(&spec);
+    spec.proxy.pools.values_mut().for_each(|pool| pool.members.clear());
+    assert_eq!(planned(&spec, &device), ["change the running haproxy"]);
+    device.proxy.interrupted = true;
+    assert_eq!(planned(&spec, &device), ["read the statistics", "run haproxy"]);
+}
+
+#[test]
+fn a_pairs_copy_stands_for_election_only_once_it_can_serve_and_is_not_staged() {
+    let mut spec = pair_order(tree(json!({}), json!({}))).spec.clone().unwrap();
+    let last = ["run haproxy", "run keepalived", "get an answer from 10.77.0.80", "read the statistics"];
+    assert!(planned(&spec, &Device::default()).ends_with(&last.map(String::from)));
+    spec.staged = true;
+    assert_eq!(planned(&spec, &deployed(&spec)), [""; 0]);
+}
+
+#[test]
+fn a_removal_reads_the_counters_first_and_deletes_links_before_their_namespace() {
+    let removal = |device: &Device| {
+        let work = plan(None, &Secrets::default(), Default::default(), device).unwrap();
+        Vec::from_iter(work.iter().map(|work| work.to_string()))
+    };
+    let (spec, mut device) = deployed_pair();
+    let link = format!("delete {}", spec.ports[0].link());
+    let steps =
+        ["stop keepalived", "read the statistics", "stop haproxy", &link, "delete the namespace", "remove the files"];
+    assert_eq!(removal(&device), steps);
+    device.keepalived = Keepalived::Absent;
+    assert_eq!(removal(&device), steps[1..]);
+}
+
+#[test]
+fn a_spec_without_ports_has_nothing_on_its_host_and_keeps_its_order() {
+    let device = deployed(&single());
+    let spec = Spec { ports: Vec::new(), ..single() };
+    assert_eq!(planned(&spec, &Device::default()), NOTHING);
+    assert_eq!(planned(&spec, &device).last().unwrap(), "delete the namespace");
+}
+
+#[test]
+fn a_running_proxy_gets_its_namespace_named_again_before_anything_else() {
+    let spec = single();
+    let device = Device { proxy: deployed(&spec).proxy, ..Device::default() };
+    assert_eq!(planned(&spec, &device), ["name the namespace again", "inspect the host"]);
+}
+
+#[test]
+fn drift_and_missing_routes_are_mended_without_touching_the_proxy() {
+    let spec = single();
+    let drifted = Device { drift: [Drift::Sysctls].into(), ..deployed(&spec) };
+    assert_eq!(planned(&spec, &drifted), ["mend changed sysctls"]);
+    let without_routes = Device { routes: Default::default(), ..deployed(&spec) };
+    assert_eq!(planned(&spec, &without_routes), ["set the routes"]);
+}
+
+#[test]
+fn a_link_that_is_configured_anew_gets_its_routes_and_is_announced() {
+    let spec = single();
+    let mut device = deployed(&spec);
+    first_link(&spec, &mut device).mtu = 500;
+    assert_eq!(planned(&spec, &device), ["configure the link", "set the routes", "announce the addresses of the link"]);
+}
+
+#[test]
+fn only_an_enabled_port_waits_for_its_carrier() {
+    let mut spec = single();
+    let mut device = deployed(&spec);
+    first_link(&spec, &mut device).carrier = false;
+    assert_eq!(planned(&spec, &device), ["get the link wired", "announce the addresses of the link"]);
+    spec.ports[0].enabled = false;
+    assert_eq!(planned(&spec, &device), NOTHING);
+}
+
+#[test]
+fn a_new_member_port_is_wired_before_a_first_start_and_after_the_restart_of_a_dead_proxy() {
+    let mut spec = single();
+    add_second_port(&mut spec);
+    let mut device = deployed(&spec);
+    device.links.get_mut(&spec.ports[1].link()).unwrap().carrier = false;
+    let first = "announce the addresses of the link";
+    let [wire, announce] = ["get the second link wired", "announce the addresses of the second link"];
+
+    device.proxy.interrupted = true;
+    assert_eq!(planned(&spec, &device), ["read the statistics", wire, announce, "run haproxy"]);
+    device.proxy.running = false;
+    assert_eq!(planned(&spec, &device), [first, "run haproxy", wire, announce]);
+    device.proxy.last_good = None;
+    assert_eq!(planned(&spec, &device), [first, wire, announce, "run haproxy"]);
+}
+
+#[test]
+fn a_link_that_the_spec_no_longer_has_is_deleted() {
+    let mut wider = single();
+    add_second_port(&mut wider);
+    assert_eq!(planned(&single(), &deployed(&wider)), [format!("delete {}", wider.ports[1].link())]);
+}
+
+#[test]
+fn a_foreign_address_is_deleted_by_itself_unless_its_link_is_configured_anew() {
+    let spec = single();
+    let mut device = deployed(&spec);
+    let foreign: IpNet = "198.51.100.7/24".parse().unwrap();
+    first_link(&spec, &mut device).addresses.insert(foreign);
+    let work = plan(Some(&spec), &Secrets::default(), Default::default(), &device).unwrap();
+    assert!(
+        matches!(&work[..], [Work::Step(Step::DeleteAddresses(gone)), Work::Inspect] if *gone == [foreign].into()),
+        "{work:?}"
+    );
+    first_link(&spec, &mut device).up = false;
+    assert_eq!(planned(&spec, &device)[0], "configure the link");
+}
+
+#[test]
+fn a_shared_address_is_left_to_a_keepalived_that_may_have_it_in_its_configuration() {
+    let (spec, mut device) = deployed_pair();
+    assert_eq!(planned(&spec, &device), NOTHING);
+    device.shared_vips.insert("198.51.100.7".parse().unwrap());
+    let is_deleted = |keepalived| {
+        planned(&spec, &Device { keepalived, ..device.clone() }).contains(&"delete unwanted addresses".into())
+    };
+    let unknown = Keepalived::Running(String::new());
+    let states = [device.keepalived.clone(), Keepalived::Absent, unknown, Keepalived::Stopped];
+    assert_eq!(states.map(is_deleted), [true, true, false, false]);
+}
+
+#[test]
+fn keepalived_is_reloaded_for_a_change_and_started_anew_only_if_it_has_stopped_or_lost_its_link() {
+    let (mut spec, device) = deployed_pair();
+    let is_started = |device: &Device| planned(&spec, device).contains(&"run keepalived".into());
+    assert!(is_started(&Device { keepalived: Keepalived::Stopped, ..device.clone() }));
+    let mut without_link = device.clone();
+    first_link(&spec, &mut without_link).up = false;
+    assert!(is_started(&without_link));
+
+    let outdated = Device { keepalived: Keepalived::Running(String::new()), ..device.clone() };
+    assert_eq!(planned(&spec, &outdated), ["reload keepalived"]);
+    spec.staged = true;
+    assert_eq!(planned(&spec, &device), ["stop keepalived"]);
+}
+
+#[test]
+fn a_proxy_and_rules_come_and_go_with_the_listeners_that_need_them() {
+    let udp = order_for(tree(json!({ "protocol": "UDP" }), json!({ "protocol": "UDP", "members": [] })));
+    let udp = udp.spec.clone().unwrap();
+    let mut device = deployed(&single());
+    assert_eq!(planned(&udp, &device), ["read the statistics", "stop haproxy", "load the nftables rules"]);
+
+    device.rules = render::nftables(&udp.proxy).unwrap().map(|rules| rules.objects());
+    assert_eq!(planned(&single(), &device), ["read the statistics", "drop the nftables rules"]);
+    device.proxy = Proxy::default();
+    assert_eq!(planned(&udp, &device), NOTHING);
+}
+
+#[test]
+fn an_arrival_is_announced_only_when_a_staged_copy_starts_to_serve() {
+    let version = |generation: Generation, staged| {
+        let first = order();
+        Arc::new(Order::new(first.id, Version { generation, ..first.stamp.version }, Some(Spec { staged, ..single() })))
+    };
+    let first = Generation::NONE.next();
+    let announces = |was_staged, is_staged| {
+        let work = saving(Some(&version(first, was_staged)), &version(first.next(), is_staged));
+        assert!(matches!(work.last(), Some(Work::Step(Step::Save(_)))), "{work:?}");
+        matches!(work[0], Work::Step(Step::AnnounceArrival(_)))
+    };
+    assert!(announces(true, false));
+    assert_eq!([announces(true, true), announces(false, false), announces(false, true)], [false; 3]);
+    assert!(saving(Some(&version(first, false)), &version(first, false)).is_empty());
+}
