@@ -29,7 +29,9 @@ impl World<'_> {
         let Some(id) = shown["id"].as_str().and_then(Id::parse) else {
             return Err(Rule::MachinesReachTheirVips.broken("the machine's port was refused"));
         };
-        self.hosts[host].host.lock().attach(id);
+        self.expect_within(LIMIT, Rule::MachinesReachTheirVips, |world| {
+            Ok((!world.hosts[host].host.lock().attach(id)).then(|| "its host has not saved the machine's port".into()))
+        })?;
         self.expect_within(LIMIT, Rule::MachinesReachTheirVips, |world| Ok(world.unreached_from(host, id)))?;
         reach(Situation::MachineReachedItsVips);
 

@@ -134,7 +134,11 @@ impl World<'_> {
         // An order that was repeated to be safe may still be on its way.
         self.run_for(STATISTICS_LIMIT)?;
         tracing::info!("settled: nothing more may be deployed");
-        let activity = |world: &Self| (world.host_activity(), *world.controllers[0].orders_sent.lock());
+        let activity = |world: &Self| {
+            // A copy that has taken over gets the active copy's priority two minutes later.
+            let raised: u64 = world.hosts.iter().map(|node| node.host.lock().raised_priorities).sum();
+            (world.host_activity() - raised, *world.controllers[0].orders_sent.lock())
+        };
         let (started, before) = (elapsed(), activity(self));
         // A reading that hung before the faults stopped has timed out, and been made up for.
         self.run_for(STATISTICS_LIMIT)?;

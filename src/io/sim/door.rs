@@ -13,6 +13,8 @@ use ipnet::{IpNet, Ipv4Net};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tower::ServiceExt;
+use tracing::level_filters::LevelFilter;
+use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::api::{Fixtures, ReadApi};
 use super::clients::Job;
@@ -161,8 +163,10 @@ impl ReadApi for Door {
     /// Reads are served from a snapshot and never wait, so the simulation can stand still for one.
     fn get(&self, path: &str, key: &str) -> anyhow::Result<Value> {
         let read = || self.request(&self.admin, "GET", path, String::new()).now_or_never();
-        let (status, mut body) = tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), read)
-            .context("a read waited")??;
+        // A trace leaves these reads out.
+        let is_traced = LevelFilter::current() != LevelFilter::OFF;
+        let reply = if is_traced { with_default(NoSubscriber::new(), read) } else { read() };
+        let (status, mut body) = reply.context("a read waited")??;
         ensure!(status == 200, "GET {path} answered {status}: {body}");
         Ok(body[key].take())
     }

@@ -61,7 +61,9 @@ impl FakeHost {
 
     pub(super) fn reload_keepalived(&mut self, id: LoadBalancerId, vrrp: &Vrrp) -> anyhow::Result<()> {
         let daemon = self.keepaliveds.get_mut(&id).and_then(Option::as_mut).context("it is not running")?;
-        daemon.priority = setting(vrrp, "priority ")?.parse()?;
+        let priority = setting(vrrp, "priority ")?.parse()?;
+        self.raised_priorities += u64::from(priority > daemon.priority);
+        daemon.priority = priority;
         daemon.vrrp = vrrp.clone();
         Ok(())
     }

@@ -61,6 +61,8 @@ pub struct FakeHost {
     notices: Option<BTreeSet<Id<Placement>>>,
     /// Goes up with everything that is done to the host, so that checks know when to look.
     pub activity: u64,
+    /// The part of `activity` that gave a keepalived a higher priority.
+    pub raised_priorities: u64,
     /// An order that replaced a newer one on the disk.
     pub went_backwards: Option<String>,
     /// Where the running agents hear of events.
@@ -188,11 +190,15 @@ impl FakeHost {
         self.settle([name.clone()]);
     }
 
-    /// As `lbaasd port attach` does.
-    pub fn attach(&mut self, port: PortId) {
+    /// As `lbaasd port attach` does. Returns `false` while the saved wiring lacks the port.
+    pub fn attach(&mut self, port: PortId) -> bool {
+        if !self.wiring.as_ref().is_some_and(|wiring| wiring.ports.contains_key(&port)) {
+            return false;
+        }
         let fitted = Some(Fitted(Owner::Guest(port), Digest::default()));
         self.kernel.host_links.insert(LinkName::of_port(port), HostLink { fitted, ..HostLink::default() });
         self.settle([LinkName::of_port(port)]);
+        true
     }
 
     pub fn lower_link_by_hand(&mut self, name: &LinkName) {
