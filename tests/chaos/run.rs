@@ -245,7 +245,7 @@ fn check_active(subjects: Vec<Subject>) -> Checked<()> {
 
 /// At rest, every answer is the model's, and `serving_status` agrees with them.
 fn complaint_about(
-    Subject { name, provisioning_status, serving_status, status_reason, has_policies, expectations }: &Subject,
+    Subject { name, provisioning_status, serving_status, status_reason, has_serving_policy, expectations }: &Subject,
 ) -> Option<String> {
     let shown = format!("{name} is {provisioning_status} and {serving_status} ({status_reason})");
     if provisioning_status != "ACTIVE" {
@@ -257,7 +257,7 @@ fn complaint_about(
     }
     let is_true = match serving_status.as_str() {
         // A policy may serve only requests that no client here sends.
-        "SERVING" => *has_policies || answers.iter().any(|(_, answer)| !answer.is_failure()),
+        "SERVING" => *has_serving_policy || answers.iter().any(|(_, answer)| !answer.is_failure()),
         "NOT_SERVING" => !answers.iter().any(|(_, answer)| matches!(answer, Answer::Member(_))),
         _ => true,
     };

@@ -145,6 +145,8 @@ listed! {
         /// Other hosts go on listening to a host that has lost a port.
         StaleHostIsNotFenced,
         OneSwitchTaskAtATime,
+        /// Hosts hear of a machine's new port only at their next resync.
+        MachinesPortIsNotSent,
 
         // Inside OpenStack
         /// A host is sent its order before Neutron has bound and opened the ports.

@@ -22,6 +22,13 @@ impl Plugin {
         }
         let placed = self.state.records.ids::<LoadBalancer>(Key::Agent(Some(agent)));
         let leftovers: Vec<Leftover> = self.state.records.by_key(Key::Host(host)).cloned().collect();
+        // A spare copy on a physical network has to be probed before it goes, which may be at once.
+        let is_probed = |leftover: &Leftover| {
+            self.state.records.successor_of(leftover).is_some_and(|(_, port)| port.physical.is_some())
+        };
+        if leftovers.iter().any(|leftover| leftover.replaced.is_none() && is_probed(leftover)) {
+            self.assign_witnesses();
+        }
         let (orphans, tombstones): (Vec<_>, Vec<_>) = leftovers.into_iter().partition(Leftover::is_orphan);
         for orphan in orphans.iter().filter(|orphan| !held.contains_key(&orphan.load_balancer)) {
             self.forget_leftover(orphan.id);
@@ -112,10 +119,6 @@ impl Plugin {
         let (own_id, created_at) =
             known.map_or_else(|| (self.chance.id(), self.now.wall), |known| (known.id, known.created_at));
         let ports = holding.ports.clone();
-        // Its address has to be probed before it goes, which may be sooner than the next pulse.
-        if ports.iter().any(|port| self.state.records.physical(port.network).is_some()) {
-            self.review_soon();
-        }
         self.state.records.put(Leftover {
             id: own_id,
             load_balancer: id,

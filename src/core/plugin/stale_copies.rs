@@ -80,7 +80,14 @@ impl Plugin {
 
     fn worst_stale_copy(&self, id: LoadBalancerId, moved: &MovedPorts) -> Option<StaleCopy> {
         let stale = |leftover: &Leftover| {
-            Some((leftover.replaced?.applied, self.clients_of(leftover, moved)?, leftover.host.clone()))
+            let clients = self.clients_of(leftover, moved)?;
+            let applied = match (leftover.replaced, leftover.fate) {
+                (Some(replaced), _) => replaced.applied,
+                // One that a restored backup does not know of counts only while it is heard to answer.
+                _ if clients != Clients::FromTheNetwork => return None,
+                (None, Fate::Orphan { held: generation } | Fate::Tombstone { removal: generation }) => generation,
+            };
+            Some((applied, clients, leftover.host.clone()))
         };
         let all: Vec<_> = self.state.records.under::<Leftover, _>(id).filter_map(stale).collect();
         let applied = all.iter().map(|(applied, ..)| *applied).min()?;

@@ -48,6 +48,11 @@ impl Plugin {
     /// Follows from the records that this step changed, so no rule has to remember the L2 agents.
     pub(super) fn send_wiring_changes(&mut self) {
         let records = &self.state.records;
+        if planted!(MachinesPortIsNotSent)
+            && records.edits::<Port>().any(|edit| edit.after.is_some_and(|port| port.held_by.is_none()))
+        {
+            return;
+        }
         let mut ports: BTreeMap<PortId, NetworkId> = BTreeMap::new();
         ports.extend(records.edits::<Port>().filter_map(|edit| Some((edit.id, edit.after.or(edit.before)?.network))));
         let leftovers = records.edits::<Leftover>().flat_map(|edit| edit.versions());

@@ -11,11 +11,14 @@ use super::api::ReadApi;
 use super::checks::{Checked, Rule};
 use super::door::{VIP_RANGE, vip_bridge};
 use super::fake::Station;
-use super::situations::{Situation, reach};
+use super::situations::{Situation, elapsed, reach_if};
+use super::trials::DARK_LIMIT;
 use super::workload::{Intent, networking};
 use super::world::World;
 
 const LIMIT: Duration = Duration::from_secs(10);
+/// For as long as `lbaasd port attach` waits for that.
+const SAVED_WITHIN: Duration = Duration::from_secs(5);
 
 impl World<'_> {
     /// Needs a settled cluster, and leaves one.
@@ -29,17 +32,11 @@ impl World<'_> {
         let Some(id) = shown["id"].as_str().and_then(Id::parse) else {
             return Err(Rule::MachinesReachTheirVips.broken("the machine's port was refused"));
         };
-        self.expect_within(LIMIT, Rule::MachinesReachTheirVips, |world| {
+        self.expect_within(SAVED_WITHIN, Rule::MachinesReachTheirVips, |world| {
             Ok((!world.hosts[host].host.lock().attach(id)).then(|| "its host has not saved the machine's port".into()))
         })?;
         self.expect_within(LIMIT, Rule::MachinesReachTheirVips, |world| Ok(world.unreached_from(host, id)))?;
-        reach(Situation::MachineReachedItsVips);
-
-        if !self.subjects().is_empty() {
-            self.call(true, |workload| Some(workload.call(Intent::FailOver)))?;
-            self.run_for(LIMIT)?;
-            self.expect_within(LIMIT, Rule::MachinesReachTheirVips, |world| Ok(world.unreached_from(host, id)))?;
-        }
+        self.fail_over_in_sight_of(host, id)?;
 
         self.call(true, |_| Some(networking::call("DELETE", &format!("ports/{id}"), Value::Null)))?;
         self.expect_within(LIMIT, Rule::NothingLeaks, |world| {
@@ -47,6 +44,21 @@ impl World<'_> {
             Ok(has_link.then(|| "the link of a port that was deleted is still there".into()))
         })?;
         self.converge()
+    }
+
+    fn fail_over_in_sight_of(&mut self, host: usize, port: PortId) -> Checked<()> {
+        let before = self.subjects();
+        if before.is_empty() {
+            return Ok(());
+        }
+        self.call(true, |workload| Some(workload.call(Intent::FailOver)))?;
+        let end = elapsed() + LIMIT;
+        while elapsed() < end {
+            self.expect_within(DARK_LIMIT, Rule::MachinesReachTheirVips, |world| Ok(world.unreached_from(host, port)))?;
+            self.run_for(DARK_LIMIT / 8)?;
+        }
+        reach_if(before.iter().any(|it| self.hosts_of(it.id) != it.hosts), Situation::MachineFollowedAMove);
+        Ok(())
     }
 
     fn attached_port(&self) -> Value {

@@ -43,7 +43,9 @@ impl World<'_> {
     /// A lone host cannot tell a dead cable from a dead router.
     pub(super) fn expect_doubt_to_show(&self, subject: &Subject) -> Checked<()> {
         let status = self.audit.shown[&subject.name].text("serving_status");
-        Rule::StatusIsTrue.holds(status != "SERVING", || format!("nothing reaches {}, which is {status}", subject.name))
+        Rule::StatusIsTrue.holds(["UNKNOWN", "PARTIAL", "NOT_SERVING"].contains(&status), || {
+            format!("nothing reaches {}, which is {status}", subject.name)
+        })
     }
 
     /// What has no other host to go to names the link that has lost its carrier.

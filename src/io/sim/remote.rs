@@ -47,7 +47,8 @@ pub struct Subject {
     pub provisioning_status: String,
     pub serving_status: String,
     pub status_reason: String,
-    pub has_policies: bool,
+    /// An enabled policy on an open listener leads to a pool, or redirects.
+    pub has_serving_policy: bool,
     /// Empty for one that is being deleted.
     pub expectations: Vec<Expectation>,
 }
@@ -110,13 +111,15 @@ impl<A: RemoteApi> Caller<A> {
         let subjects = self.audit.of_kind(Kind::LoadBalancer).map(|(name, shown)| {
             let sticky = self.sticky.keys().filter(|(root, _)| root == name);
             let sticky: Vec<SocketAddr> = sticky.map(|(_, member)| *member).collect();
+            let mut policies =
+                model.open_listeners(name).flat_map(|(listener, _)| model.enabled(listener, Kind::Policy));
             let vip = shown.balancer().filter(|_| model.resources.contains_key(name));
             Subject {
                 name: name.clone(),
                 provisioning_status: shown.status().into(),
                 serving_status: shown.text("serving_status").into(),
                 status_reason: shown.text("status_reason").into(),
-                has_policies: self.audit.of_kind(Kind::Policy).any(|(_, policy)| policy.root == *name),
+                has_serving_policy: policies.any(|(_, policy)| policy.text("action") != "REJECT"),
                 expectations: vip.map(|(_, vip)| expectations(model, name, vip, &sticky)).unwrap_or_default(),
             }
         });

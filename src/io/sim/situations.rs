@@ -112,7 +112,7 @@ listed! {
         AccessLogKept,
         OldCopyAnsweredOnTheLan,
         LostCarrierNamed,
-        MachineReachedItsVips,
+        MachineFollowedAMove,
     }
 }
 

@@ -19,7 +19,7 @@ use lbaasd_core::model::{LoadBalancerId, Protocol};
 pub(super) const MOVE_LIMIT: Duration = Duration::from_secs(10);
 const TAKEOVER_LIMIT: Duration = Duration::from_secs(1);
 /// Each simulated step takes up to 90 ms, and an L2 agent takes one at a time for each network's tunnel.
-const DARK_LIMIT: Duration = Duration::from_secs(2);
+pub(super) const DARK_LIMIT: Duration = Duration::from_secs(2);
 /// The wait for a controller, and time to rebuild.
 const BLACKOUT_LIMIT: Duration = Duration::from_secs(45);
 

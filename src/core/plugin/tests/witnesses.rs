@@ -342,7 +342,6 @@ fn no_change_is_active_while_an_old_copy_answers_on_a_physical_network() {
     assert_eq!(site.state(id), ("b".into(), Active, OperatingStatus::Online));
 }
 
-/// "a" is the network's gateway, and "b" gets a machine.
 #[test]
 fn a_copy_that_the_store_never_placed_has_its_address_probed_so_that_the_switch_learns_of_the_right_one() {
     let mut site = Site::new("ab");
@@ -353,13 +352,30 @@ fn a_copy_that_the_store_never_placed_has_its_address_probed_so_that_the_switch_
         site.rig.watches[&link_of('a')].targets.iter().any(|target| matches!(target, ProbeTarget::Moved(_)))
     };
     site.rig.step(Input::Message(link_of('b'), ToController::Inventory(vec![spare])));
-    site.wait(1);
     assert!(is_probed(&site));
     assert_eq!(answer(&mut site.rig), ["b: remove"]);
     site.wait(1);
     assert!(!is_probed(&site));
 }
 
+#[test]
+fn a_copy_that_the_store_never_placed_is_named_while_it_answers_without_its_agent() {
+    let mut site = Site::new("abc");
+    let id = site.rig.load_balancer(json!({ "vip_subnet_id": site.lan }));
+    let spare = holding(&site.rig.last_order());
+    answer(&mut site.rig);
+    site.rig.step(Input::Message(link_of('b'), ToController::Inventory(vec![spare])));
+    site.heard = "ac";
+    site.copies = Some(Reach::AnsweredTwice);
+    site.wait(7);
+    assert_eq!(site.state(id), ("a".into(), Active, OperatingStatus::Degraded));
+    site.assert_reason_has(id, "Its old copy on b still answers");
+    site.copies = Some(Reach::Answered);
+    site.wait(1);
+    assert_eq!(site.state(id), ("a".into(), Active, OperatingStatus::Online));
+}
+
+/// "a" is the network's gateway, and "b" gets a machine.
 #[test]
 fn no_change_is_active_while_an_old_copy_may_serve_the_machines_on_its_host() {
     for (index, host, others) in [(0, 'a', "bc"), (1, 'b', "ac")] {

@@ -76,14 +76,14 @@ impl Watch {
     ) {
         self.rewound = true;
         self.forget_all(hosts);
-        let is_on_lan = hosts[0].host.lock().lan_port.is_some();
+        let may_move_on_lan = hosts.len() > 1 && hosts[0].host.lock().lan_port.is_some();
         for (id, watched) in &mut self.balancers {
             watched.shown_connections = 0;
             // One that the backup knows goes back to what it was. Any other must serve on.
             if backed_up.contains(id) {
                 // That may be on another host, which on a LAN is a move with a gap.
                 watched.guarded.retain(|port| {
-                    !is_on_lan
+                    !may_move_on_lan
                         && possible.iter().all(|model| service::expected(model, &watched.name).contains_key(port))
                 });
             }
