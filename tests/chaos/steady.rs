@@ -82,7 +82,11 @@ impl Steady {
     /// Whether that host really has a copy of it, and whether that copy has the VIP.
     pub fn is_on(&self, host: &Host) -> Option<bool> {
         let namespace = self.balancer.namespace();
-        let has_vip = || host.sh(&format!("ip -n {namespace} address")).contains(&format!(" {}/", self.balancer.vip));
-        host.namespace(&namespace).exists().then(has_vip)
+        if !host.namespace(&namespace).exists() {
+            return None;
+        }
+        // An old copy may have been removed since.
+        let addresses = host.sh(&format!("ip -n {namespace} address 2>/dev/null || true"));
+        (!addresses.is_empty()).then(|| addresses.contains(&format!(" {}/", self.balancer.vip)))
     }
 }
