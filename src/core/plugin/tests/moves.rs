@@ -71,6 +71,16 @@ fn a_dead_hosts_load_balancer_moves_with_its_port_and_is_taken_from_it_when_it_r
 }
 
 #[test]
+fn an_agent_is_heard_until_it_has_missed_a_heartbeat() {
+    let mut rig = cluster(1);
+    let id = agent(&rig, "a");
+    for is_heard in [true, false] {
+        rig.wait(1, false);
+        assert_eq!(rig.plugin.is_heard(id), is_heard);
+    }
+}
+
+#[test]
 fn a_drained_host_lets_go_only_once_the_next_is_ready() {
     let mut rig = cluster(2);
     let id = deploy(&mut rig, json!({}));
@@ -291,4 +301,56 @@ fn a_load_balancer_moves_to_the_host_that_reaches_a_network_which_it_comes_to_ne
     rig.wait_hearing(1, &[0, 1]);
     answer(&mut rig);
     assert_eq!(hosts(&rig, id), "b");
+}
+
+#[test]
+fn those_that_come_to_need_another_host_all_move_although_they_are_too_many_for_one_pulse() {
+    let mut rig = cluster(1);
+    let ids: Vec<_> = (0..60).map(|_| deploy(&mut rig, json!({}))).collect();
+    let lan = json!({ "provider:network_type": "flat", "provider:physical_network": "lan" });
+    let lan: NetworkId = rig.run(Action::CreateNetwork(fields(lan))).unwrap();
+    let subnet: SubnetId =
+        rig.run(Action::CreateSubnet(fields(json!({ "network_id": lan, "cidr": "198.51.100.0/24" })))).unwrap();
+    for id in &ids {
+        let member = fields(json!({ "address": "198.51.100.9", "protocol_port": 80, "subnet_id": subnet }));
+        rig.run::<Member>(Action::CreateMember(rig.records().ids(Key::under(*id))[0], member)).unwrap();
+    }
+    rig.wait(3, true);
+    rejoin(&mut rig, "b", |profile| profile.bridge_mappings = [("lan".parse().unwrap(), "br-lan".into())].into());
+    rig.wait_hearing(3, &[0, 1]);
+    answer(&mut rig);
+    assert_eq!(ids.iter().filter(|id| hosts(&rig, **id) == "b").count(), 60, "{}", rig.reason(ids[0]));
+}
+
+#[test]
+fn hosts_that_are_between_two_heartbeats_do_not_count_as_silent() {
+    let mut rig = cluster(3);
+    let id = deploy(&mut rig, json!({}));
+    for _ in 0..6 {
+        rig.wait(1, false);
+        for link in [1, 2] {
+            rig.step(Input::Message(LinkId(link), ToController::Heartbeat));
+        }
+    }
+    assert_eq!(hosts(&rig, id), "ab");
+}
+
+#[test]
+fn empty_hosts_that_fall_silent_together_hold_no_later_move_back() {
+    let mut rig = cluster(5);
+    let id = deploy(&mut rig, json!({}));
+    rig.wait_hearing(7, &[0, 1]);
+    rig.wait_hearing(6, &[1]);
+    assert_eq!(hosts(&rig, id), "ab");
+}
+
+#[test]
+fn hosts_that_fell_silent_together_before_a_start_are_still_held_after_it() {
+    let mut rig = cluster(3);
+    let id = deploy(&mut rig, json!({}));
+    rig.wait_hearing(7, &[2]);
+    rig.restart_from(rig.commits.len());
+    rig.join(2, Vec::new());
+    rig.wait_hearing(20, &[2]);
+    assert_eq!(hosts(&rig, id), "a");
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::model::*;
-use crate::plugin::{Action, spec};
+use crate::plugin::{Action, Command, Effect, Input, OfferAction, RequestId, V1Action, spec};
 use crate::protocol::*;
 use crate::secrets::sample::certificate_with_key;
 use crate::testing::*;
@@ -111,4 +111,42 @@ fn an_order_comes_with_the_certificates_that_it_names() {
     let listener = json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": secret });
     rig.load_balancer(tree(listener, json!({})));
     assert_ne!(spec::secrets(rig.plugin.snapshot(), &rig.last_order()), Secrets::default());
+}
+
+#[test]
+fn a_flavor_sizes_the_proxy() {
+    let mut rig = Rig::with_agent();
+    let data = json!({ "threads": 2 }).to_string();
+    let profile = fields(json!({ "name": "large", "provider_name": "haproxy", "flavor_data": data }));
+    let profile: Id<Flavor> = rig.run(Action::Flavors(OfferAction::SaveProfile(None, profile))).unwrap();
+    let flavor = fields(json!({ "name": "large", "flavor_profile_id": profile }));
+    let flavor: Id<Flavor> = rig.run(Action::Flavors(OfferAction::Save(None, flavor))).unwrap();
+    let id = rig.load_balancer(json!({ "flavor_id": flavor }));
+    assert_eq!(json!(built(&rig, id, false).proxy.size)["threads"], 2);
+}
+
+fn run_v1<R>(rig: &mut Rig, action: V1Action) -> Id<R> {
+    let command = Command { dialect: Dialect::NeutronV1, ..Command::new(rig.caller.clone(), Action::V1(action)) };
+    let reply = rig.step(Input::Command(RequestId(0), command)).into_iter().find_map(|effect| match effect {
+        Effect::Reply(_, result) => Some(result),
+        _ => None,
+    });
+    Id::new(reply.unwrap().unwrap().id)
+}
+
+/// haproxy makes only a pool's first check, and cannot ping.
+#[test]
+fn of_a_v1_pools_monitors_a_ping_comes_last() {
+    let mut rig = Rig::with_agent();
+    let pool = json!({ "subnet_id": rig.subnet, "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN" });
+    let pool: PoolId = run_v1(&mut rig, V1Action::CreatePool(fields(pool)));
+    let vip = json!({ "vip_subnet_id": rig.subnet, "protocol": "HTTP", "protocol_port": 80, "pool_id": pool });
+    run_v1::<Listener>(&mut rig, V1Action::CreateVip(fields(vip)));
+    for kind in ["PING", "TCP"] {
+        let monitor = fields(json!({ "type": kind, "delay": 5, "timeout": 1, "max_retries": 1 }));
+        let monitor: MonitorId = run_v1(&mut rig, V1Action::CreateMonitor(monitor));
+        run_v1::<Monitor>(&mut rig, V1Action::Associate(pool, monitor));
+    }
+    let id = rig.records().get(pool).unwrap().life.load_balancer;
+    assert_eq!(checks(&built(&rig, id, false)), [CheckKind::Tcp, CheckKind::Ping]);
 }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::moves::{answer, deploy, disable, hosts};
+use crate::machine::Machine;
 use crate::model::ProvisioningStatus::*;
 use crate::model::*;
+use crate::plugin::evidence::REVIEW_AFTER;
 use crate::plugin::{Action, Input, LinkId, Serves, Tracked};
 use crate::protocol::*;
 use crate::testing::*;
@@ -240,6 +242,23 @@ fn a_host_without_a_carrier_loses_its_singles_and_gets_no_more_and_its_pairs_are
     site.assert_reason_has(pair, "a, is cut off from the physical network lan: eth1 has no carrier.");
     let new = site.deploy_on_lan(json!({}));
     assert_eq!(hosts(&site.rig, new), "b");
+}
+
+#[test]
+fn a_move_begins_with_the_evidence_and_does_not_wait_for_the_next_pulse() {
+    let mut site = Site::new("abc");
+    let id = site.deploy_on_lan(json!({}));
+    site.uplink_faults.insert('a', "eth1 has no carrier".into());
+    let testimony = site.testimony('a').unwrap();
+    site.rig.step(Input::Message(link_of('a'), ToController::Witnessed(testimony)));
+    assert_eq!(hosts(&site.rig, id), "a");
+
+    let mut soon = at(site.rig.seconds);
+    soon.uptime = soon.uptime + REVIEW_AFTER;
+    while site.rig.plugin.deadline().is_some_and(|deadline| deadline <= soon.uptime) {
+        site.rig.plugin.handle(soon, Input::Tick);
+    }
+    assert_eq!(hosts(&site.rig, id), "ab");
 }
 
 #[test]
