@@ -50,9 +50,13 @@ impl StaleCopy {
     }
 
     /// That of a change which it lacks.
-    pub(super) fn status(&self) -> Status {
+    pub(super) fn status(&self, changed: &Lifecycle) -> Status {
         let waits = self.clients == Clients::Unknown && !self.is_overdue;
-        let provisioning = if waits { ProvisioningStatus::PendingUpdate } else { ProvisioningStatus::Error };
+        let provisioning = match (waits, changed.deleted) {
+            (true, true) => ProvisioningStatus::PendingDelete,
+            (true, false) => ProvisioningStatus::PendingUpdate,
+            (false, _) => ProvisioningStatus::Error,
+        };
         Status { provisioning, reason: Some(self.reason()) }
     }
 }

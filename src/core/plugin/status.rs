@@ -222,7 +222,7 @@ impl Snapshot {
         if life.changed <= parent.applied() && !parent.deleted {
             let stale = self.stale_copies.get(&parent.id);
             if let Some(stale) = stale.filter(|stale| life.changed.min(parent.requested) > stale.applied) {
-                return stale.status();
+                return stale.status(life);
             }
             return match within.and_then(|part| parent.rejection(part)) {
                 Some(rejected) if life.changed > rejected.applied => Status::error(rejected.reason.clone()),

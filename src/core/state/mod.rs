@@ -154,7 +154,7 @@ impl Records {
         self.under::<R, P>(parent).filter(|child| !child.life().deleted)
     }
 
-    pub fn len<R: Stored>(&self) -> usize {
+    pub fn count_all<R: Stored>(&self) -> usize {
         R::table(self).len()
     }
 

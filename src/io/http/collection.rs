@@ -177,7 +177,7 @@ impl<R: Stored> Collection<R> {
         let keys = (self.parent)(&call)?.map(|parent| vec![parent]).or_else(|| (self.narrow)(&call));
         let count = match &keys {
             Some(keys) => keys.iter().map(|key| call.records().count::<R>(key)).sum(),
-            None => call.records().len::<R>(),
+            None => call.records().count_all::<R>(),
         };
         call.visit.room.clone().scan(count, move || self.page(&call, keys)).await
     }

@@ -43,7 +43,8 @@ pub async fn scrape(Scrape { api, request }: Scrape) -> Result<Response, ApiErro
     caller.needs(Access::Read)?;
     let snapshot = api.controller.snapshot();
     // A listener may have certificates to read.
-    let size = |it: &Records| it.len::<Member>() + it.len::<LoadBalancer>() + it.len::<Listener>() * 100;
+    let size =
+        |it: &Records| it.count_all::<Member>() + it.count_all::<LoadBalancer>() + it.count_all::<Listener>() * 100;
     let size = snapshot.as_ref().map_or(0, |it| size(&it.records));
     let text = room.scan(size, move || {
         let mut sheet = Sheet::default();

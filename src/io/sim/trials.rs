@@ -214,7 +214,9 @@ impl World<'_> {
             Rule::SurvivesItsHost
                 .holds(elapsed() - started < limit, || format!("after {limit:?}, it is not so that {awaited}"))?;
             self.run_for(TICK)?;
-            if std::mem::replace(&mut checked, self.host_activity()) == checked {
+            // Nothing fences an old copy on a LAN, where a frame to a MAC that the switch has forgotten reaches both.
+            let is_unfenced = self.is_on_lan && stale.is_some();
+            if std::mem::replace(&mut checked, self.host_activity()) == checked || is_unfenced {
                 continue;
             }
             for subject in subjects.iter().filter(|subject| subject.hosts.len() == 1) {

@@ -48,5 +48,5 @@ fn the_history_keeps_the_latest_changes_and_goes_with_its_load_balancer() {
     assert!(changes[0].words.ends_with(r#"name from "n48" to "n49"."#), "{}", changes[0].words);
     rig.run::<LoadBalancer>(Action::DeleteLoadBalancer { id, cascade: true }).unwrap();
     rig.apply_all();
-    assert_eq!(rig.records().len::<Happening>(), 0);
+    assert_eq!(rig.records().count_all::<Happening>(), 0);
 }

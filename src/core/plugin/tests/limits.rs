@@ -105,7 +105,7 @@ fn a_command_keeps_nothing_until_its_certificates_have_been_read_for_it() {
         rig.step(Input::Command(RequestId(0), Command { pem_files: Some(pem_files.into()), ..command.clone() }))
     };
     let [Effect::Reply(_, Ok(done))] = &give(&mut rig, PemFiles::new())[..] else { panic!("it did more than reply") };
-    assert_eq!((done.unread.len(), rig.records().len::<LoadBalancer>()), (1, 0));
+    assert_eq!((done.unread.len(), rig.records().count_all::<LoadBalancer>()), (1, 0));
     give(&mut rig, done.unread.iter().map(|it| it.read(&vault)).collect());
     assert!(
         rig.records()

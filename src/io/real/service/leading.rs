@@ -116,7 +116,7 @@ fn check_setting(snapshot: &Snapshot) -> anyhow::Result<()> {
         (true, records) if records.is_founded() => {
             bail!("the database is a standalone one: drop the 'openstack' section, or start a new database")
         }
-        (false, records) if records.len::<Claim>() > 0 => {
+        (false, records) if records.count_all::<Claim>() > 0 => {
             bail!("the database is from inside OpenStack: put the 'openstack' section back")
         }
         _ => Ok(()),

@@ -27,7 +27,8 @@ pub fn check_answer(call: &Call, status: u16) -> Checked<()> {
 
 pub fn check_always(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held], acts_late: bool) -> Checked<()> {
     let records = &snapshot.records;
-    Rule::CloudAnswersAreClear.holds(records.len::<LoadBalancer>() <= QUOTA, || "the quota is exceeded".into())?;
+    Rule::CloudAnswersAreClear
+        .holds(records.count_all::<LoadBalancer>() <= QUOTA, || "the quota is exceeded".into())?;
     let in_use = hosts
         .iter()
         .flat_map(|held| held.lock().values().flat_map(|held| &held.ports).map(|port| port.id).collect::<Vec<_>>());
@@ -94,7 +95,7 @@ pub fn unsettled(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Opti
     let records = &snapshot.records;
     let needed: BTreeSet<PortId> = records.all().flat_map(LoadBalancer::ports).chain([Id::new(BROUGHT)]).collect();
     let counts = (
-        [needed.len(), records.len::<LoadBalancer>() + 1],
+        [needed.len(), records.count_all::<LoadBalancer>() + 1],
         ["ports", "security-groups"].map(|kind| cloud.all(kind).count()),
     );
     unserved(snapshot, cloud, hosts)
@@ -103,13 +104,13 @@ pub fn unsettled(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Opti
 
 pub fn leak(records: &Records, cloud: &FakeCloud) -> Option<String> {
     let kept = [
-        records.len::<LoadBalancer>(),
-        records.len::<Claim>(),
-        records.len::<Port>(),
-        records.len::<Network>(),
-        records.len::<Subnet>(),
-        records.len::<Secret>(),
-        records.len::<SecurityGroup>(),
+        records.count_all::<LoadBalancer>(),
+        records.count_all::<Claim>(),
+        records.count_all::<Port>(),
+        records.count_all::<Network>(),
+        records.count_all::<Subnet>(),
+        records.count_all::<Secret>(),
+        records.count_all::<SecurityGroup>(),
     ];
     let as_found = |port: &Value| {
         FakeCloud::brought_port().as_object().into_iter().flatten().all(|(name, value)| port[name] == *value)

@@ -29,7 +29,7 @@ fn create(token: &'static str, fields: Value) -> Call {
 }
 
 fn any<'a, R: Stored>(records: &'a Records, dice: &mut ChaCha8Rng) -> Option<&'a R> {
-    records.all().nth(dice.random_range(0..records.len::<R>().max(1)))
+    records.all().nth(dice.random_range(0..records.count_all::<R>().max(1)))
 }
 
 listed! {
