@@ -42,7 +42,7 @@ impl World<'_> {
     pub(super) fn hold_trial(&mut self, seed: u64) -> Checked<()> {
         let (pick, kinds) = (seed as usize, Trial::ALL.len());
         // The shift lets every trial meet what else depends on the seed's last digit, such as several controllers.
-        self.run_trial(Trial::ALL[(pick + pick / 200) % kinds], pick / kinds)?;
+        self.run_trial(Trial::ALL[(pick % kinds + pick / 200) % kinds], pick / kinds)?;
         // Few seeds are on a LAN, and these two differ most there.
         if self.is_on_lan {
             // A host that the first has cut off is given nothing for a while.
