@@ -16,6 +16,13 @@ fn cluster(size: u8) -> Rig {
     rig
 }
 
+/// Makes a flat network on the physical network "lan", and returns its subnet.
+pub fn add_lan(rig: &mut Rig, cidr: &str) -> SubnetId {
+    let network = json!({ "provider:network_type": "flat", "provider:physical_network": "lan" });
+    let network: NetworkId = rig.run(Action::CreateNetwork(fields(network))).unwrap();
+    rig.run(Action::CreateSubnet(fields(json!({ "network_id": network, "cidr": cidr })))).unwrap()
+}
+
 pub fn deploy(rig: &mut Rig, more: serde_json::Value) -> LoadBalancerId {
     let id = rig.load_balancer(with(tree(json!({}), json!({})), more));
     answer(rig);
@@ -289,10 +296,7 @@ fn a_host_that_was_gone_long_before_a_start_does_not_count_as_falling_with_other
 fn a_load_balancer_moves_to_the_host_that_reaches_a_network_which_it_comes_to_need() {
     let mut rig = cluster(1);
     let id = deploy(&mut rig, json!({}));
-    let lan = json!({ "provider:network_type": "flat", "provider:physical_network": "lan" });
-    let lan: NetworkId = rig.run(Action::CreateNetwork(fields(lan))).unwrap();
-    let subnet: SubnetId =
-        rig.run(Action::CreateSubnet(fields(json!({ "network_id": lan, "cidr": "192.0.2.0/24" })))).unwrap();
+    let subnet = add_lan(&mut rig, "192.0.2.0/24");
     let member = fields(json!({ "address": "192.0.2.9", "protocol_port": 80, "subnet_id": subnet }));
     rig.run::<Member>(Action::CreateMember(rig.records().ids(Key::under(id))[0], member)).unwrap();
     rig.wait(2, true);
@@ -307,10 +311,7 @@ fn a_load_balancer_moves_to_the_host_that_reaches_a_network_which_it_comes_to_ne
 fn those_that_come_to_need_another_host_all_move_although_they_are_too_many_for_one_pulse() {
     let mut rig = cluster(1);
     let ids: Vec<_> = (0..60).map(|_| deploy(&mut rig, json!({}))).collect();
-    let lan = json!({ "provider:network_type": "flat", "provider:physical_network": "lan" });
-    let lan: NetworkId = rig.run(Action::CreateNetwork(fields(lan))).unwrap();
-    let subnet: SubnetId =
-        rig.run(Action::CreateSubnet(fields(json!({ "network_id": lan, "cidr": "198.51.100.0/24" })))).unwrap();
+    let subnet = add_lan(&mut rig, "198.51.100.0/24");
     for id in &ids {
         let member = fields(json!({ "address": "198.51.100.9", "protocol_port": 80, "subnet_id": subnet }));
         rig.run::<Member>(Action::CreateMember(rig.records().ids(Key::under(*id))[0], member)).unwrap();

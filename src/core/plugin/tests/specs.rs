@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::moves::add_lan;
 use crate::model::*;
 use crate::plugin::{Action, Command, Effect, Input, OfferAction, RequestId, V1Action, spec};
 use crate::protocol::*;
@@ -69,10 +70,7 @@ fn only_an_enabled_monitor_checks_and_a_disabled_one_is_still_shown() {
 fn a_staged_copy_makes_no_checks_and_keeps_its_port_down_only_on_a_physical_network() {
     let mut rig = Rig::with_agent();
     let on_tunnels = rig.load_balancer(with_monitor(true));
-    let lan = json!({ "provider:network_type": "flat", "provider:physical_network": "lan" });
-    let lan: NetworkId = rig.run(Action::CreateNetwork(fields(lan))).unwrap();
-    let subnet = fields(json!({ "network_id": lan, "cidr": "192.0.2.0/24" }));
-    let subnet: SubnetId = rig.run(Action::CreateSubnet(subnet)).unwrap();
+    let subnet = add_lan(&mut rig, "192.0.2.0/24");
     let on_lan = rig.load_balancer(json!({ "vip_subnet_id": subnet }));
 
     assert_eq!(checks(&built(&rig, on_tunnels, true)), []);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::moves::{answer, deploy, disable, hosts};
+use super::moves::{add_lan, answer, deploy, disable, hosts};
 use crate::machine::Machine;
 use crate::model::ProvisioningStatus::*;
 use crate::model::*;
@@ -37,17 +37,8 @@ fn link_of(host: char) -> LinkId {
 impl Site {
     fn new(hosts: &'static str) -> Self {
         let mut rig = Rig::new();
-        let network = json!({ "provider:network_type": "flat", "provider:physical_network": "lan" });
-        let network: NetworkId = rig.run(Action::CreateNetwork(fields(network))).unwrap();
-        let lan = rig.run(Action::CreateSubnet(fields(json!({ "network_id": network, "cidr": "192.0.2.0/24" }))));
-        let mut site = Self {
-            rig,
-            lan: lan.unwrap(),
-            heard: hosts,
-            cut: Vec::new(),
-            copies: None,
-            uplink_faults: BTreeMap::new(),
-        };
+        let lan = add_lan(&mut rig, "192.0.2.0/24");
+        let mut site = Self { rig, lan, heard: hosts, cut: Vec::new(), copies: None, uplink_faults: BTreeMap::new() };
         hosts.chars().for_each(|host| site.connect(host, Protocol::NEWEST));
         site.wait(11);
         site
