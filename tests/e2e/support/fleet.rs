@@ -117,7 +117,8 @@ impl Fleet {
     #[track_caller]
     pub fn assert_in_hand(&self, api: &Api) {
         for (kind, balancer) in self.each() {
-            let spare = api.add(&balancer.members(), self.spare(kind));
+            // The greatest weight, since a test may have raised the other member's.
+            let spare = api.add(&balancer.members(), with(self.spare(kind), json!({ "weight": 256 })));
             until("the new member answers", || kind.ask(balancer.vip, PATIENCE).unwrap() == "b");
             api.delete(&spare);
             api.await_gone(&spare);
