@@ -316,6 +316,7 @@ fn those_that_come_to_need_another_host_all_move_although_they_are_too_many_for_
         let member = fields(json!({ "address": "198.51.100.9", "protocol_port": 80, "subnet_id": subnet }));
         rig.run::<Member>(Action::CreateMember(rig.records().ids(Key::under(*id))[0], member)).unwrap();
     }
+    answer(&mut rig);
     rig.wait(3, true);
     rejoin(&mut rig, "b", |profile| profile.bridge_mappings = [("lan".parse().unwrap(), "br-lan".into())].into());
     rig.wait_hearing(3, &[0, 1]);
