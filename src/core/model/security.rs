@@ -67,6 +67,14 @@ impl Packets {
         Self { ethertype, protocol: Some(IpProtocol(transport.to_string())), min: port, max: port }
     }
 
+    pub fn includes(&self, ethertype: Ethertype, transport: Transport, port: PortNumber) -> bool {
+        let (wanted, port) = (IpProtocol(transport.to_string()).number(), u16::from(port));
+        self.ethertype == ethertype
+            && self.protocol_number().is_none_or(|protocol| Some(protocol) == wanted)
+            && self.min.is_none_or(|min| u16::from(min) <= port)
+            && self.max.is_none_or(|max| port <= u16::from(max))
+    }
+
     /// As in Neutron, `icmp` in an IPv6 rule means ICMPv6.
     pub fn protocol_number(&self) -> Option<u8> {
         let number = self.protocol.as_ref()?.number()?;

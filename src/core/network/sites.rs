@@ -1,6 +1,7 @@
 //! What belongs in the namespace at the far end of a port: its filter, or a router's part.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
@@ -126,6 +127,23 @@ impl Records {
         vip_port.is_some_and(|port| port.security.is_some() && (own.is_none() || !port.groups().eq(own)))
     }
 
+    /// The VIPs on which no rule of their security groups lets any client reach a listener.
+    pub fn closed_vips(&self, load_balancer: &LoadBalancer, listener: &Listener) -> Vec<IpAddr> {
+        let port = load_balancer.vips.first().and_then(|vip| self.get(vip.port));
+        let Some(port) = port.filter(|port| port.security.is_some()) else { return Vec::new() };
+        // Its own group opens every listener.
+        if port.groups().any(|group| self.get(group).is_some_and(|group| group.mirrors == Some(load_balancer.id))) {
+            return Vec::new();
+        }
+        let is_open = |vip: &IpAddr| {
+            port.groups().flat_map(|group| self.under::<SecurityRule, _>(group)).any(|rule| {
+                rule.allows.direction == Direction::Ingress
+                    && rule.allows.packets.includes(Ethertype::of(*vip), listener.protocol.transport(), listener.port)
+            })
+        };
+        load_balancer.vips.iter().map(|vip| vip.address).filter(|vip| !is_open(vip)).collect()
+    }
+
     fn load_balancer_filter(
         &self,
         load_balancer: &LoadBalancer,
@@ -164,6 +182,7 @@ impl Records {
             let Allowance { direction, packets, remote_prefix, remote_group } = rule.allows.clone();
             let remotes = match remote_group {
                 Some(group) => Some(groups.addresses(self, group, packets.ethertype)),
+                None if planted!(RuleAdmitsAnyClient) => None,
                 None => remote_prefix.map(|prefix| AddressSet::from_iter([prefix])),
             };
             Permit { direction, packets, remotes }

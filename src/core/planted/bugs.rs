@@ -24,6 +24,8 @@ listed! {
         AllowedCidrsAreDropped,
         NamespaceGetsNoRoutes,
         HostRoutesAreDropped,
+        /// A security group's rule lets in every client, whatever its remote prefix.
+        RuleAdmitsAnyClient,
         /// An order goes out without the certificates that its spec names.
         OrderLacksItsSecrets,
 
@@ -95,6 +97,8 @@ listed! {
         ErrorsNeverClear,
         /// The only host on a LAN hears nothing from its gateway any more, and its load balancers are SERVING.
         SilentGatewayIsIgnored,
+        /// A listener whose port the VIP's security groups do not open is SERVING.
+        ClosedPortIsServing,
 
         // Commits and the lease
         ReplyBeforeCommit,

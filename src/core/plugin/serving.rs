@@ -236,6 +236,7 @@ impl Snapshot {
         if !leads_somewhere {
             faults.push(Serving::of(ServingStatus::NotServing, listener, "has no pool to send its clients to."));
         }
+        faults.extend(self.closed_by_security_groups(listener));
         if let Some(text) = self.reached_limit(listener) {
             faults.push(Serving::new(ServingStatus::Partial, listener, text));
         }
@@ -245,6 +246,21 @@ impl Snapshot {
         }
         faults.extend(self.undeployed(listener));
         faults
+    }
+
+    fn closed_by_security_groups(&self, listener: &Listener) -> Option<Serving> {
+        let load_balancer = self.records.get(listener.life.load_balancer)?;
+        let closed = self.records.closed_vips(load_balancer, listener);
+        let first = closed.first().filter(|_| !planted!(ClosedPortIsServing))?;
+        let status =
+            if closed.len() == load_balancer.vips.len() { ServingStatus::NotServing } else { ServingStatus::Partial };
+        let rest = format!(
+            "cannot be reached at {first}: no rule of the VIP's security groups lets in {} {} to port {}.",
+            Ethertype::of(*first),
+            listener.protocol.transport(),
+            listener.port
+        );
+        Some(Serving::of(status, listener, &rest))
     }
 
     /// `pools` holds those that have been judged, since many listeners may share a large one.

@@ -7,7 +7,8 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::api::{Fixtures, ReadApi};
-use super::model::{Entry, Kind, Model, Name, Resource, Settings, TENANT, object};
+use super::model::{Entry, IngressRule, Kind, Model, Name, Resource, Settings, TENANT, object};
+use super::workload::networking::CHOSEN_GROUPS;
 use lbaasd_core::model::{Id, LoadBalancerId};
 
 pub const LBAAS: &str = "/load-balancer/v2/lbaas";
@@ -87,6 +88,7 @@ pub struct Audit {
     pub ports: Vec<Value>,
     pub orphans: Vec<Value>,
     host_routes: Vec<Value>,
+    ingress_rules: BTreeSet<IngressRule>,
     tenant_project: String,
     /// Those behind v1's pools, which Octavia's API does not show.
     pub of_v1: BTreeSet<LoadBalancerId>,
@@ -95,19 +97,22 @@ pub struct Audit {
 impl Audit {
     pub fn take(api: &dyn ReadApi, fixtures: &Fixtures) -> anyhow::Result<Self> {
         let subnet = api.get(&format!("/network/v2.0/subnets/{}?fields=host_routes", fixtures.vip_subnet), "subnet")?;
+        let groups = api.list(&format!("/network/v2.0/{CHOSEN_GROUPS}"), "security_groups")?;
+        let rules = groups.iter().filter_map(|group| group["security_group_rules"].as_array()).flatten();
         let mut audit = Self {
             shown: BTreeMap::new(),
             catalog: BTreeMap::new(),
             ports: api.list("/network/v2.0/ports?fields=id,fixed_ips,device_id,status", "ports")?,
             orphans: api.list(&format!("{LBAAS}/orphans"), "orphans")?,
             host_routes: serde_json::from_value(subnet["host_routes"].clone())?,
+            ingress_rules: rules.filter_map(IngressRule::read).collect(),
             tenant_project: fixtures.tenant_project.clone(),
             of_v1: BTreeSet::new(),
         };
         for entry in Entry::ALL {
             audit.read_catalog(api, *entry)?;
         }
-        audit.read(api, Kind::LoadBalancer, "", "vip_address,vip_subnet_id,vip_port_id,vip_sg_ids")?;
+        audit.read(api, Kind::LoadBalancer, "", "vip_address,vip_subnet_id,vip_port_id")?;
         // Pools come before listeners, which refer to them.
         audit.read(api, Kind::Pool, "", "loadbalancers")?;
         audit.read(api, Kind::Listener, "", "loadbalancers")?;
@@ -193,6 +198,11 @@ impl Audit {
             (name.clone(), Resource { kind: shown.kind, parent: shown.parent.clone(), settings, former_names })
         };
         let resources = self.shown.iter().chain(&self.catalog).filter(is_there).map(resource).collect();
-        Model { resources, leaving: expected.leaving, host_routes: self.host_routes.clone() }
+        Model {
+            resources,
+            leaving: expected.leaving,
+            host_routes: self.host_routes.clone(),
+            ingress_rules: self.ingress_rules.clone(),
+        }
     }
 }

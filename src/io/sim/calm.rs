@@ -8,7 +8,7 @@ use super::checks::{self, Checked, Rule};
 use super::faults::Fault;
 use super::model::Kind;
 use super::situations::elapsed;
-use super::workload::{self, Call, Intent};
+use super::workload::{self, Call, Intent, Workload};
 use super::world::{STEP_LIMIT, World};
 use lbaasd_core::model::{LoadBalancerId, Protocol};
 
@@ -54,6 +54,9 @@ impl World<'_> {
         if seed % 9 == 7 {
             self.check_attached_port(seed as usize / 9)?;
         }
+        if seed % 4 == 2 {
+            self.check_security_groups(seed as usize / 4)?;
+        }
         self.check_requests()?;
 
         tracing::info!("everything is deleted");
@@ -86,10 +89,10 @@ impl World<'_> {
                 world.call(true, |_| Some(Call::enable_agent(&agent, true)))?;
                 return Ok(Some("an agent is disabled".into()));
             }
-            let unsettled =
-                checks::unsettled(&world.audit, &world.clients.possible()[0], &world.hosts, &world.stored()?);
+            let model = &world.clients.possible()[0];
+            let unsettled = checks::unsettled(&world.audit, model, &world.hosts, &world.stored()?);
             let of_v1 = || checks::unsettled_v1(&world.door()?, &world.hosts);
-            let untrue = || checks::wrong_serving_status(&world.door()?, &world.audit, &world.hosts);
+            let untrue = || checks::wrong_serving_status(&world.door()?, &world.audit, model, &world.hosts);
             Ok(unsettled
                 .or_else(of_v1)
                 .or_else(untrue)
@@ -127,6 +130,19 @@ impl World<'_> {
         self.expect_within(CONVERGENCE_LIMIT, Rule::RequestsMatchTheModel, |world| {
             Ok(checks::wrong_outcome(&world.audit, &world.clients.possible()[0], &world.hosts))
         })
+    }
+
+    /// It takes four calls to filter a VIP, which few scenarios make by chance.
+    fn check_security_groups(&mut self, knob: usize) -> Checked<()> {
+        let listener = self.audit.of_kind(Kind::Listener).next();
+        let Some(name) = listener.map(|(_, listener)| listener.root.clone()) else { return Ok(()) };
+        tracing::info!("{name} is put into a security group");
+        for step in 0..4 {
+            self.call(true, |workload| Workload { knob: knob + step, ..workload }.step_towards_a_filter(&name))?;
+            self.run_until(|world| world.clients.is_idle())?;
+        }
+        self.check_requests()?;
+        self.converge()
     }
 
     /// Also the one time at which counters can be held to an exact figure.

@@ -34,8 +34,7 @@ const STRUCTURE: [&str; 13] = [
 /// The API takes only one value for these.
 const CONSTANT: [&str; 2] = ["vip_qos_policy_id", "request_sriov"];
 /// `docs/simulation.md` lists these among what the model does not follow.
-const UNMODELLED: [&str; 6] =
-    ["provider", "vip_address", "vip_subnet_id", "vip_network_id", "vip_port_id", "vip_sg_ids"];
+const UNMODELLED: [&str; 5] = ["provider", "vip_address", "vip_subnet_id", "vip_network_id", "vip_port_id"];
 
 fn fields_of_requests(kind: Kind) -> BTreeSet<String> {
     let forms = match kind {
@@ -76,7 +75,20 @@ fn the_workload_varies_every_field_that_the_model_follows() {
     let intents = [
         [CreateFromCatalog, StockCatalog, SetBackup, CreateListener, CreatePool, CreateMember, CreateMonitor]
             .as_slice(),
-        &[CreatePolicy, CreatePolicy, CreateRule, Toggle, Toggle, Toggle, Update, Update, Update, Update],
+        &[
+            CreatePolicy,
+            CreatePolicy,
+            CreateRule,
+            Secure,
+            Secure,
+            Toggle,
+            Toggle,
+            Toggle,
+            Update,
+            Update,
+            Update,
+            Update,
+        ],
     ]
     .concat();
     let mut wanted: BTreeSet<(Kind, String)> =

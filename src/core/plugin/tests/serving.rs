@@ -96,6 +96,34 @@ fn with_no_member_to_serve_it_is_online_as_in_octavia_but_not_serving() {
 }
 
 #[test]
+fn a_listener_serves_only_once_a_rule_of_the_vips_groups_opens_its_port() {
+    let (closed, open) = (false, true);
+    for (rule, is_open) in [
+        (json!({ "protocol": "tcp", "port_range_min": 81, "port_range_max": 90 }), closed),
+        (json!({ "protocol": "tcp", "port_range_min": 70, "port_range_max": 79 }), closed),
+        (json!({ "protocol": "udp" }), closed),
+        (json!({ "protocol": "icmp" }), closed),
+        (json!({ "ethertype": "IPv6" }), closed),
+        (json!({ "direction": "egress", "protocol": "tcp" }), closed),
+        (json!({ "protocol": "tcp", "port_range_min": 80, "port_range_max": 80 }), open),
+        (json!({ "protocol": "6", "remote_ip_prefix": "198.51.100.0/24" }), open),
+        (json!({}), open),
+    ] {
+        let mut case = Case::with_members(&[json!({})], json!({}));
+        let group: SecurityGroupId = case.rig.run(Action::CreateSecurityGroup(fields(json!({})))).unwrap();
+        let chosen = fields(json!({ "vip_sg_ids": [group] }));
+        case.rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(case.id, chosen)).unwrap();
+        case.rig.apply_all();
+        let reason = case.expect(NotServing, OperatingStatus::Online);
+        assert!(reason.ends_with("no rule of the VIP's security groups lets in IPv4 tcp to port 80."), "{reason}");
+
+        let rule = with(json!({ "security_group_id": group, "direction": "ingress" }), rule);
+        case.rig.run::<SecurityRule>(Action::CreateSecurityRule(fields(rule))).unwrap();
+        case.expect(if is_open { Serving } else { NotServing }, OperatingStatus::Online);
+    }
+}
+
+#[test]
 fn a_second_listener_that_serves_makes_it_partial_unless_that_serves_only_metrics() {
     let mut case = Case::with_members(&[json!({})], json!({}));
     case.rig.listener(case.id, "TCP", 81);

@@ -80,9 +80,10 @@ fn wrongly_filtered(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> Option<S
         let rules = |group: &str| {
             door.network_list(&format!("security-group-rules?security_group_id={group}&direction=ingress"))
         };
-        let wanted: Option<BTreeSet<String>> = shown.view["vip_sg_ids"][0]
-            .as_str()
-            .map(|group| rules(group).iter().map(|rule| rule["port_range_min"].to_string()).collect());
+        let wanted: Option<BTreeSet<String>> = shown.view["vip_sg_ids"][0].as_str().map(|group| {
+            let to_all = rules(group).into_iter().filter(|rule| rule["remote_ip_prefix"].is_null());
+            to_all.map(|rule| rule["port_range_min"].to_string()).collect()
+        });
         wanted.iter().for_each(|_| reach(Situation::VipFiltered));
         let (id, bridge) = (shown.balancer()?.0, vip_bridge());
         let open = |rules: &PortRules| {

@@ -3,12 +3,12 @@
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::{Audit, LBAAS, Shown};
 use crate::io::sim::door::Door;
-use crate::io::sim::model::Kind;
+use crate::io::sim::model::{Kind, Model};
 use crate::io::sim::nodes::AgentNode;
 use lbaasd_core::model::{Id, Protocol};
 
 /// For a system that is at rest, and whose members fail no client.
-pub fn wrong_serving_status(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> Option<String> {
+pub fn wrong_serving_status(door: &Door, audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<String> {
     for (name, shown) in audit.of_kind(Kind::LoadBalancer) {
         let explanation = match door.get(&format!("{LBAAS}/loadbalancers/{}/explanation", shown.id), "explanation") {
             Ok(explanation) => explanation,
@@ -23,7 +23,12 @@ pub fn wrong_serving_status(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> 
     }
     for (name, listener) in audit.of_kind(Kind::Listener) {
         let has_policies = audit.of_kind(Kind::Policy).any(|(_, policy)| policy.parent.as_ref() == Some(name));
+        let load_balancer = &audit.shown[&listener.root];
+        // No rule of the workload opens the IPv6 address that an additional VIP has.
+        let has_a_closed_vip = model.is_filtered(&listener.root) && load_balancer.additional_vips().next().is_some();
         let allowed: &[&str] = match (has_a_member(audit, listener, hosts), has_policies) {
+            _ if !model.opens(&listener.root, name) => &["NOT_SERVING"],
+            (true, _) if has_a_closed_vip => &["PARTIAL"],
             (true, false) => &["SERVING"],
             (true, true) => &["SERVING", "PARTIAL"],
             (false, false) => &["NOT_SERVING"],

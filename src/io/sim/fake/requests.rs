@@ -2,14 +2,20 @@
 
 use std::net::IpAddr;
 
+use serde_json::json;
+
 use super::FakeHost;
 use super::kernel::Kernel;
+use crate::io::sim::door::vip_bridge;
 use crate::io::sim::request::{NextHop, Outcome, Request};
-use lbaasd_core::model::{Condition, LoadBalancerId, Verdict};
-use lbaasd_core::protocol::LinkName;
+use lbaasd_core::model::{Condition, Direction, Ethertype, LoadBalancerId, Packets, Verdict};
+use lbaasd_core::protocol::{AddressSet, LinkName, Permit, PortRules};
 
 impl FakeHost {
     pub fn outcome(&self, id: LoadBalancerId, request: &Request) -> Outcome {
+        if !self.filter_admits(id, request) {
+            return Outcome::Refused;
+        }
         let listeners = self.service(id, request.to.ip()).unwrap_or_default();
         let mut listeners = listeners.into_iter().map(|(listener, spec)| (&spec.listeners[&listener], spec));
         let Some((listener, spec)) = listeners.find(|(listener, _)| {
@@ -36,6 +42,24 @@ impl FakeHost {
         };
         let members = pool.and_then(|pool| spec.pools.get(&pool)).map(|pool| self.choices(spec, pool));
         Outcome::Members(members.into_iter().flatten().map(|it| (it, self.kernel.next_hop(id, it.ip()))).collect())
+    }
+
+    fn filter_admits(&self, id: LoadBalancerId, request: &Request) -> bool {
+        let admits = |permit: &Permit| {
+            let Packets { ethertype, protocol, min, max } = &permit.packets;
+            let has_client = |set: &AddressSet| set.ranges().iter().any(|range| range.contains(&request.client));
+            permit.direction == Direction::Ingress
+                && *ethertype == Ethertype::of(request.client)
+                && protocol.as_ref().is_none_or(|protocol| json!(protocol) == request.transport)
+                && (min.map_or(0, u16::from)..=max.map_or(u16::MAX, u16::from)).contains(&request.to.port())
+                && permit.remotes.as_ref().is_none_or(has_client)
+        };
+        let bridge = vip_bridge();
+        let mut links = self.kernel.wired_to(&bridge).filter(|link| link.owner == id.into());
+        links.all(|link| match link.rules {
+            Some(PortRules::Filter(filter)) => filter.permits.iter().any(admits),
+            _ => true,
+        })
     }
 }
 

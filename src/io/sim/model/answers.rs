@@ -31,13 +31,19 @@ impl Model {
         requests
     }
 
-    /// `sick` has the addresses that fail their checks. Where that is not known, any member with a weight may answer.
+    /// `sick` has the addresses that fail their checks. Amid faults that is not known, and any member with a weight
+    /// may answer. A host may then also have a security group's earlier rules.
     pub fn outcome(&self, load_balancer: &str, request: &Request, sick: Option<&BTreeSet<IpAddr>>) -> Outcome {
         let takes_it = |(_, listener): &(&Name, &Resource)| {
             transport(listener.text("protocol")) == request.transport
                 && listener.get("protocol_port") == request.to.port()
         };
         let Some((name, listener)) = self.open_listeners(load_balancer).find(takes_it) else { return Outcome::Refused };
+        let is_admitted =
+            if sick.is_some() { self.admits(load_balancer, request) } else { self.may_admit(load_balancer, request) };
+        if !is_admitted {
+            return Outcome::Refused;
+        }
         let has_client = |range: &Value| parsed::<IpNet>(range).is_some_and(|range| range.contains(&request.client));
         if listener.get("allowed_cidrs").as_array().is_some_and(|ranges| !ranges.iter().any(has_client)) {
             return Outcome::Refused;

@@ -5,6 +5,7 @@
 
 mod answers;
 mod fields;
+mod security;
 mod tenancy;
 
 use lbaasd_core::listed;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value, json};
 
 pub use self::fields::{monitors_for, pools_for, reads_http, transport};
+pub use self::security::{IngressRule, RULED_PORTS};
 
 pub type Name = String;
 pub type Settings = Map<String, Value>;
@@ -92,6 +94,10 @@ pub enum Edit {
         names: Vec<Name>,
     },
     SetHostRoutes(Vec<Value>),
+    AddIngressRule(IngressRule),
+    RemoveIngressRule(IngressRule),
+    /// By its id.
+    RemoveSecurityGroup(String),
     /// The pool's members become these. One whose address and port are already there stays the same member.
     ReplaceMembers {
         pool: Name,
@@ -119,6 +125,7 @@ pub struct Model {
     pub leaving: usize,
     /// Those of the VIPs' subnet.
     pub host_routes: Vec<Value>,
+    pub ingress_rules: BTreeSet<IngressRule>,
 }
 
 pub struct Prediction {
@@ -194,6 +201,9 @@ impl Model {
                 self.host_routes.clone_from(routes);
                 Ok(())
             }
+            Edit::AddIngressRule(rule) => self.ingress_rules.insert(rule.clone()).then_some(()).ok_or(&[409]),
+            Edit::RemoveIngressRule(rule) => self.ingress_rules.remove(rule).then_some(()).ok_or(&[404]),
+            Edit::RemoveSecurityGroup(id) => self.remove_security_group(id),
             Edit::Invalid => Err(&[400, 404, 409]),
             Edit::MayFail(_) | Edit::Use { .. } | Edit::AsTenant(_) | Edit::Forbidden => Ok(()),
         }
@@ -314,6 +324,9 @@ impl Model {
     pub fn difference(&self, api: &Self) -> Option<String> {
         if self.host_routes != api.host_routes {
             return Some(format!("the host routes should be {:?}, not {:?}", self.host_routes, api.host_routes));
+        }
+        if self.ingress_rules != api.ingress_rules {
+            return Some(format!("the rules should be {:?}, not {:?}", self.ingress_rules, api.ingress_rules));
         }
         let name = self
             .resources

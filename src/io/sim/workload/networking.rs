@@ -1,15 +1,16 @@
-//! Calls on routers, floating IPs and security groups. The model does not follow these: hosts are
-//! held to what the API shows of them.
+//! Calls on routers, floating IPs and security groups. The model follows the groups' rules. For the rest, hosts
+//! are held to what the API shows.
 
 use serde_json::{Value, json};
 
 use super::{Call, Workload};
 use crate::io::sim::door::VIP_RANGE;
-use crate::io::sim::model::{Edit, Kind};
+use crate::io::sim::model::{Edit, IngressRule, Kind, Name, RULED_PORTS};
+use crate::io::sim::request::CLIENTS;
 use lbaasd_core::plugin::Founding;
 
 const ROOT: &str = "/network/v2.0";
-const CHOSEN_GROUPS: &str = "security-groups?name=chosen";
+pub const CHOSEN_GROUPS: &str = "security-groups?name=chosen";
 const ROUTER_PORTS: &str = "ports?name=for-router";
 
 pub fn call(method: &'static str, path: &str, body: Value) -> Call {
@@ -71,12 +72,34 @@ impl Workload<'_> {
             call.edits.push(Edit::MayFail(400));
             return Some(call);
         }
-        let port = self.among([80, 81]);
-        let rule = json!({ "security_group_id": group["id"], "direction": "ingress", "protocol": "tcp", "port_range_min": port, "port_range_max": port });
-        Some(match group["security_group_rules"].as_array()?.iter().find(|rule| rule["port_range_min"] == port) {
-            Some(rule) => call("DELETE", &path("security-group-rules", rule), Value::Null),
-            None => call("POST", "security-group-rules", json!({ "security_group_rule": rule })),
-        })
+        let port = self.among(RULED_PORTS);
+        if let Some(rule) = group["security_group_rules"].as_array()?.iter().find(|it| it["port_range_min"] == port) {
+            let mut call = call("DELETE", &path("security-group-rules", rule), Value::Null);
+            call.edits.push(Edit::RemoveIngressRule(IngressRule::read(rule)?));
+            return Some(call);
+        }
+        self.add_rule(&group, port)
+    }
+
+    /// The next of the calls that put a load balancer into a group with a rule for each port that can have one.
+    pub fn step_towards_a_filter(mut self, load_balancer: &Name) -> Option<Call> {
+        let Some(group) = self.api.network_list(CHOSEN_GROUPS).pop() else { return self.secure() };
+        let rules = group["security_group_rules"].as_array()?;
+        if let Some(port) = RULED_PORTS.into_iter().find(|port| rules.iter().all(|it| it["port_range_min"] != *port)) {
+            return self.add_rule(&group, port);
+        }
+        Some(self.update(self.audit.shown.get_key_value(load_balancer)?, json!({ "vip_sg_ids": [group["id"]] })))
+    }
+
+    fn add_rule(&mut self, group: &Value, port: u16) -> Option<Call> {
+        let rule = json!({
+            "security_group_id": group["id"], "direction": "ingress", "protocol": self.among(["tcp", "tcp", "udp"]),
+            "port_range_min": port, "port_range_max": port,
+            "remote_ip_prefix": self.among([None, Some(CLIENTS[0])]).map(|client| format!("{client}/32")),
+        });
+        let mut call = call("POST", "security-group-rules", json!({ "security_group_rule": rule }));
+        call.edits.push(Edit::AddIngressRule(IngressRule::read(&rule)?));
+        Some(call)
     }
 
     /// Removes one of the things that the calls above have made.
@@ -92,8 +115,15 @@ impl Workload<'_> {
                 json!({ "port_id": port["id"] }),
             ))
         };
+        let delete_group = || {
+            let group = self.api.network_list(CHOSEN_GROUPS).pop()?;
+            let mut call = call("DELETE", &path("security-groups", &group), Value::Null);
+            call.edits.push(Edit::RemoveSecurityGroup(group["id"].as_str()?.into()));
+            Some(call)
+        };
         delete("floatingips")
             .or_else(unplug)
-            .or_else(|| [ROUTER_PORTS, "routers", CHOSEN_GROUPS].into_iter().find_map(delete))
+            .or_else(|| [ROUTER_PORTS, "routers"].into_iter().find_map(delete))
+            .or_else(delete_group)
     }
 }
