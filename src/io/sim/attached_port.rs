@@ -23,6 +23,8 @@ const SAVED_WITHIN: Duration = Duration::from_secs(5);
 impl World<'_> {
     /// Needs a settled cluster, and leaves one.
     pub(super) fn check_attached_port(&mut self, pick: usize) -> Checked<()> {
+        // A link that the last trial broke may not have timed out yet.
+        self.run_for(LIMIT)?;
         let host = pick % self.hosts.len();
         let network = Founding::network_id(VIP_RANGE);
         let port = json!({ "name": "machine", "network_id": network, "binding:host_id": self.hosts[host].name });
