@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error_window::ErrorWindow;
-use super::plan::saving;
+use super::plan::{saving, serving_ports};
 use super::priority::CurrentPriority;
 use super::prober::Prober;
 use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Proxy, Step, Work, plan};
@@ -21,6 +21,8 @@ const SILENCES_BEFORE_KILL: u8 = 3;
 pub enum Job {
     Converge,
     Measure,
+    /// Tells the network where its ports are.
+    Announce,
 }
 
 pub enum Progress {
@@ -29,7 +31,7 @@ pub enum Progress {
 }
 
 pub struct Ended {
-    /// How the order fared, unless the job only measured.
+    /// How the order fared, if the job was to converge on it.
     pub verdict: Option<(Stamp, Outcome)>,
     pub changed_host: bool,
 }
@@ -234,8 +236,9 @@ impl Instance {
         let (work, spec): (VecDeque<Work>, _) = match job {
             Job::Converge => (save.into_iter().chain([Work::Inspect]).collect(), order.spec.clone()),
             Job::Measure => ([Work::Measure].into(), None),
+            Job::Announce => (serving_ports(&order).map(Step::Announce).map(Work::Step).collect(), None),
         };
-        let first = work.front().cloned();
+        let first = work.front().cloned()?;
         self.run = Some(Run {
             job,
             secrets: order.secrets.clone(),
@@ -247,7 +250,7 @@ impl Instance {
             proxy: Proxy::default(),
             changed_host: false,
         });
-        first
+        Some(first)
     }
 
     /// Takes the result of the work under way.
@@ -261,9 +264,9 @@ impl Instance {
             self.run = Some(run);
             return Progress::Next(next);
         }
-        self.proxy_down &= run.job == Job::Measure || result.is_err() || run.spec.is_none();
+        self.proxy_down &= run.job != Job::Converge || result.is_err() || run.spec.is_none();
         let outcome = match run.unsaved.map_or(result, Err) {
-            _ if run.job == Job::Measure => None,
+            _ if run.job != Job::Converge => None,
             Err(reason) => Some(Outcome::Failed(reason)),
             Ok(()) if run.spec.is_none() => Some(Outcome::Removed),
             Ok(()) => Some(Outcome::Applied(run.rejected.into_iter().collect())),

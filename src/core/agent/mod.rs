@@ -46,6 +46,8 @@ const BEAT: Duration = Duration::from_millis(250);
 const MEASURE_AFTER_CHANGE: Duration = Duration::from_millis(500);
 /// Keeps a process that dies at once from being restarted in a tight loop.
 const RESTART_PAUSE: Duration = Duration::from_millis(250);
+/// From the first welcome. By then a copy that has been replaced has had its order to go.
+const ANNOUNCE_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub struct LoadBalancerAgent {
@@ -56,6 +58,9 @@ pub struct LoadBalancerAgent {
     /// Instances that have work and wait for a turn.
     waiting: VecDeque<LoadBalancerId>,
     busy: BTreeSet<LoadBalancerId>,
+    /// Those that it adopted on a host with a physical network. The last agent may have died in the middle of a move,
+    /// before that network's switch heard of it.
+    unannounced: Vec<LoadBalancerId>,
     turns: Timers<LoadBalancerId>,
     timers: Timers<(LoadBalancerId, Job)>,
     probes: Timers<(LoadBalancerId, ProbeId)>,
@@ -72,7 +77,9 @@ impl LoadBalancerAgent {
         now: Now,
     ) -> Self {
         let seen = saved.iter().filter_map(|(_, order)| Some(order.as_ref()?.stamp.version.epoch)).max();
+        let has_physical_network = !profile.bridge_mappings.is_empty();
         let mut agent = Self {
+            unannounced: saved.iter().filter(|_| has_physical_network).map(|(id, _)| *id).collect(),
             uplink: Uplink::new(profile, timing, seen.unwrap_or_default()),
             witness: Witness::default(),
             resync: timing.resync,
@@ -214,7 +221,9 @@ impl LoadBalancerAgent {
         }
         if instance.outcome == Outcome::Removed {
             self.instances.remove(&id);
-            return [Job::Converge, Job::Measure].into_iter().for_each(|job| self.timers.cancel(&(id, job)));
+            return [Job::Converge, Job::Measure, Job::Announce]
+                .into_iter()
+                .for_each(|job| self.timers.cancel(&(id, job)));
         }
         if instance.is_worth_measuring() {
             let again = if ended.changed_host {
@@ -299,6 +308,9 @@ impl Machine for LoadBalancerAgent {
                 self.send(ToController::Inventory(holdings));
                 if is_new_link {
                     self.send_access_logs();
+                    for id in std::mem::take(&mut self.unannounced) {
+                        self.timers.set((id, Job::Announce), now.uptime + ANNOUNCE_AFTER);
+                    }
                 }
             }
             Some(Duty::Obey(ToAgent::Order(order))) => self.on_order(order),

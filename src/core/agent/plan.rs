@@ -95,9 +95,14 @@ pub fn saving(saved: Option<&Order>, order: &Arc<Order>) -> Vec<Work> {
         return Vec::new();
     }
     let was_staged = saved.and_then(|saved| saved.spec.as_ref()).is_some_and(|spec| spec.staged);
-    let arrived = order.spec.iter().filter(|spec| was_staged && !spec.staged).flat_map(|spec| &spec.ports);
-    let announcements = arrived.filter(|port| port.enabled).cloned().map(Step::AnnounceArrival);
+    let announcements = serving_ports(order).filter(|_| was_staged).map(Step::AnnounceArrival);
     announcements.chain([Step::Save(order.clone())]).map(Work::Step).collect()
+}
+
+/// Those that should get traffic.
+pub fn serving_ports(order: &Order) -> impl Iterator<Item = PortSpec> {
+    let ports = order.spec.iter().filter(|spec| !spec.staged).flat_map(|spec| &spec.ports);
+    ports.filter(|port| port.enabled).cloned()
 }
 
 /// Addresses that can go without their link being configured anew, which would take a pair's VIPs from it.

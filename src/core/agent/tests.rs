@@ -106,6 +106,28 @@ fn a_move_is_announced_before_its_order_is_saved_also_by_an_agent_that_has_resta
 }
 
 #[test]
+fn a_restarted_agent_on_a_physical_network_announces_its_ports_once_a_controller_has_left_them_there() {
+    let (held, timing) = (order(), AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) });
+    let announces = |is_mapped: bool, is_welcomed: bool| {
+        let mut profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
+        profile.bridge_mappings.extend(is_mapped.then(|| ("lan".parse().unwrap(), "br-lan".into())));
+        let mut agent = LoadBalancerAgent::start(profile, timing, vec![(held.id, Some(Order::clone(&held)))], at(0));
+        agent.handle(at(0), AgentInput::Connected(crate::model::Protocol::NEWEST));
+        for finding in
+            [Finding::Device(deployed(held.spec.as_ref().unwrap())), Finding::Measurement(Measurement::default())]
+        {
+            agent.handle(at(0), AgentInput::Host(Event::Done(held.id, Ok(finding))));
+        }
+        if is_welcomed {
+            agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(held.stamp.version.epoch, timing.heartbeat)));
+        }
+        let effects = agent.handle(at(2), AgentInput::Tick);
+        effects.iter().any(|effect| matches!(effect, AgentEffect::Run(Task::Work(_, Work::Step(Step::Announce(_))))))
+    };
+    assert_eq!([announces(true, true), announces(true, false), announces(false, true)], [true, false, false]);
+}
+
+#[test]
 fn a_proxy_that_does_not_answer_gives_up_its_turn_and_other_slow_work_does_not() {
     let (held, timing) = (order(), AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) });
     let ids =
