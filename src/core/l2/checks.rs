@@ -67,6 +67,10 @@ impl L2Agent {
         let is_due = |site: &Site| up && (is_new(site) || far_end.is_some_and(|far_end| !far_end.matches(site)));
         let due = self.wanted.site(&port, wired).filter(|site| is_due(site));
         self.report(id, wired && up);
+        if wired && up {
+            let filtered = fitted.filter(|Fitted(owner, _)| matches!(owner, Owner::LoadBalancer(_)));
+            self.report_filter(id, filtered.map(|Fitted(_, site)| site));
+        }
         if let Some(site) = due.filter(|_| link.is_some() || self.wanted.is_routers(&name)) {
             return Some(SwitchTask::Fit(name, site));
         }

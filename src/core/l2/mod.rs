@@ -25,7 +25,7 @@ pub use switch::*;
 use self::schedule::{Chore, Rank, Running, Schedule};
 use self::wanted::Wanted;
 use super::machine::Machine;
-use super::model::{AgentProfile, Epoch, PortId};
+use super::model::{AgentProfile, Epoch, PortId, Protocol};
 use super::protocol::*;
 use super::time::{Backoff, Now, Timers, Uptime};
 use super::witness::Witness;
@@ -64,6 +64,8 @@ pub struct L2Agent {
     /// The links that the present controller has known of, so that its silence about one is no ignorance.
     mentioned: BTreeSet<LinkName>,
     ports_up: BTreeSet<PortId>,
+    /// Those of `ports_up` that are load balancers' and have a filter, each with the digest of its site.
+    filters: BTreeMap<PortId, Digest>,
     schedule: Schedule,
     later: Timers<Chore>,
     /// Links that had a task running when the survey began. Their own tasks tell how they stand.
@@ -90,6 +92,7 @@ impl L2Agent {
             broken: BTreeSet::new(),
             mentioned: BTreeSet::new(),
             ports_up: BTreeSet::new(),
+            filters: BTreeMap::new(),
             schedule: Schedule::default(),
             later,
             unsurveyed: BTreeSet::new(),
@@ -221,6 +224,28 @@ impl L2Agent {
         if changed {
             self.uplink.send(ToController::PortStatus { port, up }, &mut self.effects);
         }
+        if !up {
+            self.report_filter(port, None);
+        }
+    }
+
+    fn report_filter(&mut self, port: PortId, site: Option<Digest>) {
+        let before = match site {
+            Some(site) => self.filters.insert(port, site),
+            None => self.filters.remove(&port),
+        };
+        if before != site && self.uplink.protocol() >= Protocol::V2 {
+            self.uplink.send(ToController::PortFilter { port, site }, &mut self.effects);
+        }
+    }
+
+    fn on_sync(&mut self, is_new_link: bool) {
+        if is_new_link {
+            for (port, site) in std::mem::take(&mut self.filters) {
+                self.report_filter(port, Some(site));
+            }
+        }
+        self.uplink.send(ToController::PortsUp(self.ports_up.clone()), &mut self.effects);
     }
 }
 
@@ -236,8 +261,9 @@ impl Machine for L2Agent {
         if matches!(input, AgentInput::Connected(_)) {
             self.mentioned.clear();
         }
+        let is_new_link = matches!(input, AgentInput::Message(ToAgent::Welcome(..)));
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
-            Some(Duty::Sync) => self.uplink.send(ToController::PortsUp(self.ports_up.clone()), &mut self.effects),
+            Some(Duty::Sync) => self.on_sync(is_new_link),
             Some(Duty::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
             Some(Duty::Probed(result)) => _ = self.witness.on_probed(now.uptime, result),
             Some(Duty::Obey(message)) => self.on_message(now.uptime, message),

@@ -57,6 +57,8 @@ listed! {
         AcceptAStaleReport,
         /// A write that came while an order was in flight is not sent after the report.
         SkipTheFoldedChange,
+        /// A change of security groups is ACTIVE before the L2 agent has loaded their rules.
+        ActiveBeforeFiltered,
         /// A pair is ACTIVE as soon as one copy has a change.
         ActiveAfterOneCopy,
         /// A change is ACTIVE while the copy that a move has replaced still serves without it.

@@ -128,6 +128,9 @@ impl Plugin {
             Outcome::Applied(rejections) if is_successor => {
                 self.on_staged(agent, id, generation, rejections.is_empty())
             }
+            Outcome::Applied(_) if let Some(host) = self.host_that_lacks_filter(agent, id) => {
+                self.note_obstacle(id, format!("Its host, {host}, has not loaded the rules of its security groups."));
+            }
             Outcome::Applied(rejections) => {
                 let newest = planted!(SkipTheFoldedChange).then(|| self.wanted_generation(agent, id)).flatten();
                 self.on_applied(agent, id, newest.unwrap_or(generation), rejections);

@@ -7,6 +7,7 @@ mod counted;
 mod delivery;
 mod evidence;
 mod explain;
+mod filters;
 mod history;
 mod inventory;
 mod labels;

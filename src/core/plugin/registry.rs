@@ -7,7 +7,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::{Effect, LinkId, Plugin, Timer};
 use crate::model::*;
-use crate::protocol::{Hello, Stamp, Testimony, ToAgent, ToController, Watch};
+use crate::protocol::{Digest, Hello, Stamp, Testimony, ToAgent, ToController, Watch};
 use crate::state::Edit;
 
 const SAVE_HEARTBEATS_AFTER: Duration = Duration::from_secs(30);
@@ -28,6 +28,8 @@ pub(super) struct Session {
     pub in_flight: OrdSet<LoadBalancerId>,
     /// Those that an L2 agent has been told the ports of.
     pub networks: OrdSet<NetworkId>,
+    /// The ports at which an L2 agent has loaded a load balancer's filter, each with the digest of its site.
+    pub filters: OrdMap<PortId, Digest>,
     /// What it was last asked to probe, and what it has found.
     pub watch: Option<Arc<Watch>>,
     pub testimony: Arc<Testimony>,
@@ -47,6 +49,7 @@ impl Plugin {
             (AgentKind::LoadBalancer, ToController::Observed(id, seen)) => self.on_observation(agent, id, seen),
             (AgentKind::L2, ToController::PortsUp(ports)) => self.on_ports_up(agent, ports),
             (AgentKind::L2, ToController::PortStatus { port, up }) => self.on_port_status(agent, port, up),
+            (AgentKind::L2, ToController::PortFilter { port, site }) => self.on_port_filter(agent, port, site),
             _ => self.close(link),
         }
     }
@@ -78,6 +81,7 @@ impl Plugin {
             expected: OrdMap::new(),
             in_flight: OrdSet::new(),
             networks: OrdSet::new(),
+            filters: OrdMap::new(),
             watch: None,
             testimony: Arc::default(),
         };

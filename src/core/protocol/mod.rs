@@ -50,6 +50,11 @@ pub enum ToController {
         port: PortId,
         up: bool,
     },
+    /// The digest of the site whose filter a load balancer's port has now: on each new link, and when that changes.
+    PortFilter {
+        port: PortId,
+        site: Option<Digest>,
+    },
     Witnessed(Testimony),
 }
 

@@ -8,7 +8,7 @@ use super::checks::{self, Checked, Rule};
 use super::faults::Fault;
 use super::model::Kind;
 use super::situations::elapsed;
-use super::workload::{self, Call, Intent, Workload};
+use super::workload::{self, Call, Intent};
 use super::world::{STEP_LIMIT, World};
 use lbaasd_core::model::{LoadBalancerId, Protocol};
 
@@ -126,23 +126,10 @@ impl World<'_> {
         })
     }
 
-    fn check_requests(&mut self) -> Checked<()> {
+    pub(super) fn check_requests(&mut self) -> Checked<()> {
         self.expect_within(CONVERGENCE_LIMIT, Rule::RequestsMatchTheModel, |world| {
             Ok(checks::wrong_outcome(&world.audit, &world.clients.possible()[0], &world.hosts))
         })
-    }
-
-    /// It takes four calls to filter a VIP, which few scenarios make by chance.
-    fn check_security_groups(&mut self, knob: usize) -> Checked<()> {
-        let listener = self.audit.of_kind(Kind::Listener).next();
-        let Some(name) = listener.map(|(_, listener)| listener.root.clone()) else { return Ok(()) };
-        tracing::info!("{name} is put into a security group");
-        for step in 0..4 {
-            self.call(true, |workload| Workload { knob: knob + step, ..workload }.step_towards_a_filter(&name))?;
-            self.run_until(|world| world.clients.is_idle())?;
-        }
-        self.check_requests()?;
-        self.converge()
     }
 
     /// Also the one time at which counters can be held to an exact figure.

@@ -28,6 +28,7 @@ pub mod remote;
 mod request;
 mod scenario;
 mod search;
+mod security_groups;
 mod situations;
 mod slow_start;
 mod socket;

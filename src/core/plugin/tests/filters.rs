@@ -181,3 +181,29 @@ fn a_remote_group_cannot_grow_past_what_a_filter_that_admits_it_can_hold() {
     let refusal = groups.wide_port(remote, 1).unwrap_err().to_string();
     assert_eq!(refusal, "A port's filter can hold at most 100000 addresses of remote groups.");
 }
+
+#[test]
+fn a_change_of_groups_is_active_only_once_the_l2_agent_has_loaded_it() {
+    let mut groups = Groups::new();
+    let group = groups.group();
+    let rig = &mut groups.rig;
+    rig.join(0, Vec::new());
+    rig.step(Input::Hello(L2_LINK, None, Hello { profile: profile(AgentKind::L2, "a"), seen: Epoch::default() }));
+    let id = rig.load_balancer(json!({}));
+    rig.apply_all();
+    let port = rig.records().get(id).unwrap().vips[0].port;
+    for chosen in [vec![group], Vec::new()] {
+        rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, fields(json!({ "vip_sg_ids": chosen })))).unwrap();
+        rig.apply_all();
+        assert_eq!(rig.status(id), Some(ProvisioningStatus::PendingUpdate));
+        assert_eq!(rig.reason(id), "Its host, a, has not loaded the rules of its security groups.");
+
+        let site = rig.records().site_of(rig.records().get(port).unwrap(), &mut Default::default()).unwrap();
+        let site = (!chosen.is_empty()).then(|| Digest::of(&site));
+        let orders = rig.orders.len();
+        rig.step(Input::Message(L2_LINK, ToController::PortFilter { port, site }));
+        assert_eq!(rig.orders.len(), orders + 1);
+        rig.apply_all();
+        assert_eq!(rig.status(id), Some(ProvisioningStatus::Active));
+    }
+}

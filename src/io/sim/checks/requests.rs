@@ -10,7 +10,7 @@ use crate::io::sim::model::{Kind, Model};
 use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::request::Outcome;
 use crate::io::sim::situations::{Situation, reach, reach_if};
-use lbaasd_core::model::LoadBalancerId;
+use lbaasd_core::model::{LoadBalancerId, Protocol};
 
 /// A load balancer's name, id and VIP.
 type Subject<'a> = (&'a str, LoadBalancerId, IpAddr);
@@ -31,6 +31,10 @@ pub fn wrong_outcome(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Optio
 /// Amid faults a request may fail, and a member's health may be out of date. But no copy that the gateway
 /// reaches may serve a request in a way that the model rules out.
 pub fn forbidden_outcome(model: &Model, subject: Subject, hosts: &[AgentNode], door: &Door) -> Option<String> {
+    // An L2 agent of the first protocol does not say when it has loaded a filter.
+    if model.is_filtered(subject.0) && hosts.iter().any(|node| node.protocol == Protocol::V1) {
+        return None;
+    }
     let found = disagreements(model, subject, hosts, None, |expected, found| match (expected, found) {
         (_, Outcome::Refused) => true,
         (Outcome::Members(allowed), Outcome::Members(found)) => found.keys().all(|it| allowed.contains_key(it)),

@@ -90,7 +90,9 @@ pub fn to_controller(bytes: &[u8]) -> bool {
     let inputs = messages.into_iter().map(|message| match message {
         ToController::Hello(hello) if hello.profile.kind == AgentKind::L2 => Input::Hello(L2_LINK, None, hello),
         ToController::Hello(hello) => Input::Hello(LINK, None, hello),
-        ToController::PortsUp(_) | ToController::PortStatus { .. } => Input::Message(L2_LINK, message),
+        ToController::PortsUp(_) | ToController::PortStatus { .. } | ToController::PortFilter { .. } => {
+            Input::Message(L2_LINK, message)
+        }
         _ => Input::Message(LINK, message),
     });
     for (seconds, input) in inputs.map(|input| (0, input)).chain([1, 2].map(|seconds| (seconds, Input::Tick))) {
@@ -122,6 +124,7 @@ pub fn of_agents() -> Vec<String> {
     vec![
         lines(&[Hello(hello(AgentKind::LoadBalancer)), Inventory(vec![held, orphan]), Heartbeat]),
         lines(&[Hello(hello(AgentKind::L2)), PortsUp([port].into()), PortStatus { port, up: false }]),
+        lines(&[Hello(hello(AgentKind::L2)), PortFilter { port, site: Some(Digest::default()) }]),
         lines(&[report(Outcome::Failed("no".into())), report(Outcome::Applied(refused.collect()))]),
         lines(&[Observed(STAGE.order.id, observation.clone()), Observed(STAGE.order.id, observation)]),
     ]
