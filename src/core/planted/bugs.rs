@@ -101,6 +101,8 @@ listed! {
         SilentGatewayIsIgnored,
         /// A listener whose port the VIP's security groups do not open is SERVING.
         ClosedPortIsServing,
+        /// Inside OpenStack, a listener is NOT_SERVING for want of a rule that only Neutron has.
+        NeutronsGroupsSeemClosed,
 
         // Commits and the lease
         ReplyBeforeCommit,

@@ -249,6 +249,10 @@ impl Snapshot {
     }
 
     fn closed_by_security_groups(&self, listener: &Listener) -> Option<Serving> {
+        // The rules of Neutron's groups are not known here.
+        if self.settings.in_cloud && !planted!(NeutronsGroupsSeemClosed) {
+            return None;
+        }
         let load_balancer = self.records.get(listener.life.load_balancer)?;
         let closed = self.records.closed_vips(load_balancer, listener);
         let first = closed.first().filter(|_| !planted!(ClosedPortIsServing))?;

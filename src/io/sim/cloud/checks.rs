@@ -11,8 +11,9 @@ use crate::io::sim::checks::{Checked, Rule};
 use crate::io::sim::crowd::Held;
 use crate::io::sim::situations::{Situation, reach_if};
 use lbaasd_core::model::*;
-use lbaasd_core::plugin::{Snapshot, Tracked};
+use lbaasd_core::plugin::{Serves, Snapshot, Tracked};
 use lbaasd_core::state::Records;
+use lbaasd_core::time::Timestamp;
 
 pub fn check_answer(call: &Call, status: u16) -> Checked<()> {
     tracing::info!("{} {} {}: {status}", call.method, call.path, call.body);
@@ -82,7 +83,9 @@ pub fn unserved(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Optio
             (it.status(snapshot), hosts.iter().filter(|held| held.lock().contains_key(&it.id)).count());
         let is_served = status.provisioning == ProvisioningStatus::Active && copies == it.placements.len();
         if is_served {
-            difference(records, it, cloud)
+            // Every group in the fake cloud opens the listeners.
+            let reason = it.serving(snapshot, Timestamp(0)).reason();
+            difference(records, it, cloud).or(reason.filter(|reason| reason.contains("security groups")))
         } else {
             Some(format!("{} is {status:?} on {copies} hosts", it.id))
         }

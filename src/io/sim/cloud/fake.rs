@@ -58,6 +58,8 @@ impl FakeCloud {
             cloud.put("subnets", json!({ "id": id, "project_id": project, "network_id": id, "cidr": address(0) + "/24", "gateway_ip": address(1), "allocation_pools": pools }));
         }
         cloud.put("security-groups", json!({ "id": GROUP, "name": "own", "project_id": "alpha" }));
+        let admit_all = json!({ "id": GROUP, "security_group_id": GROUP, "direction": "ingress", "ethertype": "IPv4" });
+        cloud.put("security-group-rules", admit_all);
         cloud.put("ports", Self::brought_port());
         cloud
     }

@@ -55,7 +55,8 @@ fn try_call(intent: CloudIntent, records: &Records, dice: &mut ChaCha8Rng) -> Op
             json!({ "vip_subnet_id": OWN, "vip_address": "10.0.1.3", "pools": pools, "listeners": secure }),
         ),
         CloudIntent::CreateWithGroup => {
-            create("alpha", json!({ "vip_subnet_id": SHARED, "pools": pools, "vip_sg_ids": [GROUP] }))
+            let listeners = json!([{ "protocol": "HTTP", "protocol_port": 80, "default_pool": pools[0] }]);
+            create("alpha", json!({ "vip_subnet_id": SHARED, "listeners": listeners, "vip_sg_ids": [GROUP] }))
         }
         CloudIntent::CreateWithPort => create("alpha", json!({ "vip_port_id": BROUGHT, "pools": pools })),
         CloudIntent::CreatePair => match records.all::<Profile<FlavorTerms>>().next() {
