@@ -59,7 +59,9 @@ impl Transaction<'_> {
             let tombstone = self.entomb(&before, old, agent);
             // A successor that is called off has the id of the copy that stays.
             if let Some(tombstone) = tombstone.filter(|_| placing == Placing::HandOver) {
-                let replaced = ReplacedCopy { copy: old.id, applied: old.applied };
+                // A part that haproxy refused there has stayed as it was.
+                let applied = old.rejected.iter().map(|part| part.applied).fold(old.applied, Ord::min);
+                let replaced = ReplacedCopy { copy: old.id, applied };
                 self.records.update(tombstone, |tombstone| tombstone.replaced = Some(replaced));
             }
         }

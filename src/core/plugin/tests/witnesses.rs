@@ -411,6 +411,25 @@ fn no_change_is_active_while_an_old_copy_may_serve_the_machines_on_its_host() {
 }
 
 #[test]
+fn a_listener_that_the_old_copy_refused_is_not_active_while_that_copy_may_serve() {
+    let mut site = Site::new("abc");
+    let id = deploy(&mut site.rig, json!({}));
+    let listener = site.rig.listener(id, "TCP", 81);
+    let (order, link) = (site.rig.orders.remove(0), site.rig.recipients.remove(0));
+    let outcome = Outcome::Applied(vec![(Part::Listener(listener), "No.".into())]);
+    site.rig.step(Input::Message(link, ToController::Report(Report { id, stamp: order.stamp, outcome })));
+    site.heard = "bc";
+    site.wait(10);
+    site.rig.run::<LoadBalancer>(Action::FailOver(id, None)).unwrap();
+    answer(&mut site.rig);
+    assert_eq!(site.rig.status(listener), Some(Error));
+    site.assert_reason_has(id, "Its old copy on a may still serve the machines on that host");
+    site.lose_power('a');
+    site.wait(3);
+    assert_eq!(site.rig.status(listener), Some(Active));
+}
+
+#[test]
 fn probes_do_not_grow_with_load_balancers() {
     let mut site = Site::new("abc");
     let mut targets_with = |count| {
