@@ -113,12 +113,13 @@ impl Plugin {
             _ if planted!(RemoveOrphans) => Fate::Tombstone { removal: held.next() },
             _ => Fate::Orphan { held },
         };
-        if known.is_some_and(|leftover| leftover.fate == fate && leftover.ports == holding.ports) {
+        // An agent that cannot read its order names no ports, but the copy still has them.
+        let ports = known.filter(|_| holding.ports.is_empty()).map_or(&holding.ports, |known| &known.ports).clone();
+        if known.is_some_and(|leftover| leftover.fate == fate && leftover.ports == ports) {
             return;
         }
         let (own_id, created_at) =
             known.map_or_else(|| (self.chance.id(), self.now.wall), |known| (known.id, known.created_at));
-        let ports = holding.ports.clone();
         self.state.records.put(Leftover {
             id: own_id,
             load_balancer: id,

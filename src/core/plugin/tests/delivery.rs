@@ -158,3 +158,15 @@ fn what_the_store_has_never_heard_of_is_left_alone_until_it_is_purged() {
     rig.run::<Leftover>(Action::PurgeOrphan(orphan)).unwrap();
     assert!(rig.last_order().spec.is_none() && rig.last_order().stamp.version > order.stamp.version);
 }
+
+#[test]
+fn an_orphan_keeps_its_addresses_when_its_agent_can_no_longer_read_its_order() {
+    let (mut rig, id) = active();
+    let order = rig.last_order();
+    rig.restart_from(1);
+    rig.connect(order.stamp.version.epoch, vec![holding(&order)]);
+
+    let report = Report { id, stamp: Stamp::default(), outcome: Outcome::Working };
+    rig.say(ToController::Inventory(vec![Holding { report, ports: Vec::new(), observation: Default::default() }]));
+    assert_eq!(rig.records().all::<Leftover>().next().unwrap().ports, holding(&order).ports);
+}
