@@ -36,6 +36,8 @@ const WAIT_FOR_CONTROLLER: Duration = Duration::from_secs(30);
 /// keepalived takes to claim its VIPs.
 const FENCE_AFTER: Duration = Duration::from_millis(150);
 const REMEMBER_AFTER: Duration = Duration::from_secs(1);
+/// No task starts during a survey. Without this pause, surveys that take longer than a resync would leave time for none.
+const BETWEEN_SURVEYS: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Knowledge {
@@ -161,11 +163,14 @@ impl L2Agent {
         match task {
             SwitchTask::SetFence(fence) => self.unfenced = fence.is_empty(),
             SwitchTask::Remember(wiring) => self.remembered = Some(wiring),
-            _ => self.on_survey(links),
+            _ => self.on_survey(now, links),
         }
     }
 
-    fn on_survey(&mut self, mut links: HostLinks) {
+    fn on_survey(&mut self, now: Uptime, mut links: HostLinks) {
+        if self.schedule.withdraw(&Chore::Survey) {
+            self.later.set_at_latest(Chore::Survey, now + BETWEEN_SURVEYS);
+        }
         for name in std::mem::take(&mut self.unsurveyed) {
             match self.links.remove(&name) {
                 Some(known) => links.insert(name, known),
@@ -229,21 +234,25 @@ impl L2Agent {
         }
     }
 
-    fn report_filter(&mut self, port: PortId, site: Option<Digest>) {
-        let before = match site {
-            Some(site) => self.filters.insert(port, site),
+    fn report_filter(&mut self, port: PortId, digest: Option<Digest>) {
+        let before = match digest {
+            Some(digest) => self.filters.insert(port, digest),
             None => self.filters.remove(&port),
         };
-        if before != site && self.uplink.protocol() >= Protocol::V2 {
-            self.uplink.send(ToController::PortFilter { port, site }, &mut self.effects);
+        if before != digest {
+            self.send_filters([(port, digest)].into());
+        }
+    }
+
+    fn send_filters(&mut self, filters: BTreeMap<PortId, Option<Digest>>) {
+        if !filters.is_empty() && self.uplink.protocol() >= Protocol::V2 {
+            self.uplink.send(ToController::PortFilters(filters), &mut self.effects);
         }
     }
 
     fn on_sync(&mut self, is_new_link: bool) {
         if is_new_link {
-            for (port, site) in std::mem::take(&mut self.filters) {
-                self.report_filter(port, Some(site));
-            }
+            self.send_filters(self.filters.iter().map(|(port, digest)| (*port, Some(*digest))).collect());
         }
         self.uplink.send(ToController::PortsUp(self.ports_up.clone()), &mut self.effects);
     }

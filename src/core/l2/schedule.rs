@@ -151,6 +151,11 @@ impl Schedule {
         self.due.insert(chore);
     }
 
+    /// Says whether it was due.
+    pub fn withdraw(&mut self, chore: &Chore) -> bool {
+        self.due.remove(chore)
+    }
+
     /// The caller must [park](Self::park), [start](Self::start) or [drop](Self::drop_chore) it.
     pub fn next(&mut self) -> Option<Chore> {
         self.due.pop_first().or_else(|| Queue::ALL.into_iter().find_map(|queue| self.next_in(queue)))

@@ -63,7 +63,7 @@ pub struct Protocol(pub u32);
 
 impl Protocol {
     pub const V1: Self = Self(1);
-    /// Adds witnesses, and messages in parts.
+    /// Adds witnesses, reports of loaded filters, and messages in parts.
     pub const V2: Self = Self(2);
     pub const NEWEST: Self = Self::V2;
 }

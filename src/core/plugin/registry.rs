@@ -49,7 +49,9 @@ impl Plugin {
             (AgentKind::LoadBalancer, ToController::Observed(id, seen)) => self.on_observation(agent, id, seen),
             (AgentKind::L2, ToController::PortsUp(ports)) => self.on_ports_up(agent, ports),
             (AgentKind::L2, ToController::PortStatus { port, up }) => self.on_port_status(agent, port, up),
-            (AgentKind::L2, ToController::PortFilter { port, site }) => self.on_port_filter(agent, port, site),
+            (AgentKind::L2, ToController::PortFilters(filters)) => {
+                filters.into_iter().for_each(|(port, digest)| self.on_port_filter(agent, port, digest))
+            }
             _ => self.close(link),
         }
     }

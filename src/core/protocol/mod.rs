@@ -50,11 +50,9 @@ pub enum ToController {
         port: PortId,
         up: bool,
     },
-    /// The digest of the site whose filter a load balancer's port has now: on each new link, and when that changes.
-    PortFilter {
-        port: PortId,
-        site: Option<Digest>,
-    },
+    /// For load balancers' ports, the digest of the site whose filter is loaded, or `None` once there is no filter.
+    /// All are sent on each new link, and then those that change.
+    PortFilters(BTreeMap<PortId, Option<Digest>>),
     Witnessed(Testimony),
 }
 

@@ -60,6 +60,23 @@ fn a_change_or_a_survey_during_a_task_starts_no_second_one_on_its_link_and_is_no
 }
 
 #[test]
+fn surveys_that_take_longer_than_a_resync_still_let_a_port_be_wired() {
+    let mut host = Host::start(None).with_links([10]);
+    let resync = || AgentInput::Message(ToAgent::Wiring(wiring_of([(10, filtered(10, 1))])));
+    let is_survey = |effect: &AgentEffect<SwitchTask>| matches!(effect, AgentEffect::Run(SwitchTask::Survey));
+    host.step(AgentInput::Message(ToAgent::Welcome(Epoch::default(), Duration::MAX)));
+    assert!(host.agent.handle(at(0), resync()).iter().any(is_survey));
+    host.step(resync());
+
+    let surveyed = SwitchEvent::Done(SwitchTask::Survey.target(), Ok(host.links.clone()));
+    let effects = host.agent.handle(at(0), AgentInput::Host(surveyed));
+    assert!(effects.iter().any(|effect| matches!(effect, AgentEffect::Run(SwitchTask::Fit(..)))), "{effects:?}");
+    // The second survey is put off, and not lost.
+    assert!(!effects.iter().any(is_survey));
+    assert!(host.agent.handle(at(1), AgentInput::Tick).iter().any(is_survey));
+}
+
+#[test]
 fn a_port_waits_for_its_own_networks_tunnel_alone() {
     let mut host = Host::start(None).with_links([10, 11]);
     let staged = |number, network| PortWiring { network, at: Some(tunnel_end("b")), ..filtered(number, 1) };

@@ -201,7 +201,7 @@ fn a_change_of_groups_is_active_only_once_the_l2_agent_has_loaded_it() {
         let site = rig.records().site_of(rig.records().get(port).unwrap(), &mut Default::default()).unwrap();
         let site = (!chosen.is_empty()).then(|| Digest::of(&site));
         let orders = rig.orders.len();
-        rig.step(Input::Message(L2_LINK, ToController::PortFilter { port, site }));
+        rig.step(Input::Message(L2_LINK, ToController::PortFilters([(port, site)].into())));
         assert_eq!(rig.orders.len(), orders + 1);
         rig.apply_all();
         assert_eq!(rig.status(id), Some(ProvisioningStatus::Active));

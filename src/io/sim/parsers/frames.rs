@@ -90,7 +90,7 @@ pub fn to_controller(bytes: &[u8]) -> bool {
     let inputs = messages.into_iter().map(|message| match message {
         ToController::Hello(hello) if hello.profile.kind == AgentKind::L2 => Input::Hello(L2_LINK, None, hello),
         ToController::Hello(hello) => Input::Hello(LINK, None, hello),
-        ToController::PortsUp(_) | ToController::PortStatus { .. } | ToController::PortFilter { .. } => {
+        ToController::PortsUp(_) | ToController::PortStatus { .. } | ToController::PortFilters(_) => {
             Input::Message(L2_LINK, message)
         }
         _ => Input::Message(LINK, message),
@@ -124,7 +124,7 @@ pub fn of_agents() -> Vec<String> {
     vec![
         lines(&[Hello(hello(AgentKind::LoadBalancer)), Inventory(vec![held, orphan]), Heartbeat]),
         lines(&[Hello(hello(AgentKind::L2)), PortsUp([port].into()), PortStatus { port, up: false }]),
-        lines(&[Hello(hello(AgentKind::L2)), PortFilter { port, site: Some(Digest::default()) }]),
+        lines(&[Hello(hello(AgentKind::L2)), PortFilters([(port, Some(Digest::default()))].into())]),
         lines(&[report(Outcome::Failed("no".into())), report(Outcome::Applied(refused.collect()))]),
         lines(&[Observed(STAGE.order.id, observation.clone()), Observed(STAGE.order.id, observation)]),
     ]
