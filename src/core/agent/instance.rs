@@ -16,6 +16,8 @@ use crate::time::{Backoff, Uptime};
 
 /// Readings in a row that go unanswered before a proxy counts as hung, rather than as busy.
 const SILENCES_BEFORE_KILL: u8 = 3;
+/// Readings that keep failing point to damage, such as a namespace that was deleted by hand.
+const FAILED_READINGS_BEFORE_REPAIR: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
@@ -34,6 +36,8 @@ pub struct Ended {
     /// How the order fared, if the job was to converge on it.
     pub verdict: Option<(Stamp, Outcome)>,
     pub changed_host: bool,
+    /// It failed before it had announced a port.
+    pub missed_announcement: bool,
 }
 
 #[derive(Debug)]
@@ -55,6 +59,8 @@ pub struct Instance {
     repeats: u8,
     pub measured_at: Option<Uptime>,
     silences: u8,
+    /// Readings in a row that failed for another reason than silence.
+    failed_readings: u8,
     /// Its last work went unanswered.
     is_silent: bool,
     pub priority: CurrentPriority,
@@ -100,6 +106,7 @@ impl Instance {
             repeats: 0,
             measured_at: None,
             silences: 0,
+            failed_readings: 0,
             is_silent: false,
             priority: CurrentPriority::default(),
             prober: Prober::default(),
@@ -256,15 +263,17 @@ impl Instance {
     /// Takes the result of the work under way.
     pub fn advance(&mut self, result: Result<Finding, Failure>) -> Progress {
         let Some(mut run) = self.run.take() else {
-            return Progress::Ended(Ended { verdict: None, changed_host: false });
+            return Progress::Ended(Ended { verdict: None, changed_host: false, missed_announcement: false });
         };
         self.is_silent = matches!(result, Err(Failure::Unresponsive));
+        let has_to_announce = run.work.iter().any(|work| matches!(work, Work::Step(Step::Announce(_))));
         let result = run.work.pop_front().map_or(Ok(()), |work| self.absorb(&mut run, &work, result));
         if let (Ok(()), Some(next)) = (&result, run.work.front().cloned()) {
             self.run = Some(run);
             return Progress::Next(next);
         }
         self.proxy_down &= run.job != Job::Converge || result.is_err() || run.spec.is_none();
+        let missed_announcement = has_to_announce && result.is_err();
         let outcome = match run.unsaved.map_or(result, Err) {
             _ if run.job != Job::Converge => None,
             Err(reason) => Some(Outcome::Failed(reason)),
@@ -274,6 +283,7 @@ impl Instance {
         Progress::Ended(Ended {
             verdict: outcome.map(|outcome| (run.order.stamp, outcome)),
             changed_host: run.changed_host,
+            missed_announcement,
         })
     }
 
@@ -292,7 +302,12 @@ impl Instance {
                 self.request(Job::Converge);
             }
             // Missing statistics hold nothing up.
-            (Work::Measure, Err(_)) => {}
+            (Work::Measure, Err(_)) => {
+                self.failed_readings = self.failed_readings.saturating_add(1);
+                if self.failed_readings == FAILED_READINGS_BEFORE_REPAIR {
+                    self.request(Job::Converge);
+                }
+            }
             (Work::Step(Step::Save(order)), Ok(_)) => self.saved = Some(order.clone()),
             // A full disk holds up the change. It must not also keep a proxy that dies from being restarted.
             (Work::Step(Step::Save(order)), Err(failure))
@@ -326,7 +341,7 @@ impl Instance {
 
     fn on_measurement(&mut self, measurement: Measurement) {
         let now = self.measured_at.unwrap_or_default();
-        self.silences = 0;
+        (self.silences, self.failed_readings) = (0, 0);
         if measurement == self.measurement {
             self.repeats = self.repeats.saturating_add(1);
         } else {

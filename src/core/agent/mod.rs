@@ -46,7 +46,7 @@ const BEAT: Duration = Duration::from_millis(250);
 const MEASURE_AFTER_CHANGE: Duration = Duration::from_millis(500);
 /// Keeps a process that dies at once from being restarted in a tight loop.
 const RESTART_PAUSE: Duration = Duration::from_millis(250);
-/// From the first welcome. By then a copy that has been replaced has had its order to go.
+/// From a welcome, or from the end of a cut. By then a copy that has been replaced has had its order to go.
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
@@ -58,9 +58,10 @@ pub struct LoadBalancerAgent {
     /// Instances that have work and wait for a turn.
     waiting: VecDeque<LoadBalancerId>,
     busy: BTreeSet<LoadBalancerId>,
-    /// Those that it adopted on a host with a physical network. The last agent may have died in the middle of a move,
-    /// before that network's switch heard of it.
-    unannounced: Vec<LoadBalancerId>,
+    has_physical_network: bool,
+    /// A physical network's switch may have missed a move during which the last agent died, or the host was cut off.
+    /// These are announced when the controller is next heard, as an order to remove one would have come first.
+    unannounced: BTreeSet<LoadBalancerId>,
     turns: Timers<LoadBalancerId>,
     timers: Timers<(LoadBalancerId, Job)>,
     probes: Timers<(LoadBalancerId, ProbeId)>,
@@ -79,6 +80,7 @@ impl LoadBalancerAgent {
         let seen = saved.iter().filter_map(|(_, order)| Some(order.as_ref()?.stamp.version.epoch)).max();
         let has_physical_network = !profile.bridge_mappings.is_empty();
         let mut agent = Self {
+            has_physical_network,
             unannounced: saved.iter().filter(|_| has_physical_network).map(|(id, _)| *id).collect(),
             uplink: Uplink::new(profile, timing, seen.unwrap_or_default()),
             witness: Witness::default(),
@@ -121,13 +123,18 @@ impl LoadBalancerAgent {
     }
 
     fn on_round(&mut self, now: Uptime, result: RoundResult) {
+        let was_connected = self.witness.is_connected_everywhere();
         let mut replaced = self.witness.on_probed(now, result);
+        let is_connected = self.witness.is_connected_everywhere();
+        if self.has_physical_network && is_connected && !was_connected {
+            self.instances.keys().for_each(|id| self.timers.set((*id, Job::Announce), now + ANNOUNCE_AFTER));
+        }
         // A controller knows better, and sends its own order.
         if self.uplink.has_controller() || planted!(IgnoreANotice) {
             replaced.clear();
         }
         // Most rounds find all well, and a host may have thousands.
-        if replaced.is_empty() && self.witness.is_connected_everywhere() {
+        if replaced.is_empty() && is_connected {
             return;
         }
         let mut changed = Vec::new();
@@ -200,10 +207,13 @@ impl LoadBalancerAgent {
         self.turns.cancel(&id);
 
         let ended_well = matches!(ended.verdict, Some((_, Outcome::Applied(_))));
+        let mut announce_at = now + ANNOUNCE_AFTER;
         if let Some((stamp, outcome)) = ended.verdict {
             instance.converged_at = Some(now);
             let failed = matches!(outcome, Outcome::Failed(_));
             let again = if failed { now + instance.backoff.next_pause() } else { on_a_beat(now, self.resync) };
+            // After the next attempt, which announces nothing if the port has come up meanwhile.
+            announce_at = again + ANNOUNCE_AFTER;
             if !failed {
                 instance.backoff.reset();
                 instance.probes().for_each(|(probe, due)| self.probes.set_at_latest((id, probe), now + due));
@@ -218,6 +228,9 @@ impl LoadBalancerAgent {
             if !current || outcome != before.0 {
                 self.uplink.send(ToController::Report(Report { id, stamp, outcome }), &mut self.effects);
             }
+        }
+        if ended.missed_announcement && self.has_physical_network {
+            self.timers.set((id, Job::Announce), announce_at);
         }
         if instance.outcome == Outcome::Removed {
             self.instances.remove(&id);
@@ -316,12 +329,19 @@ impl Machine for LoadBalancerAgent {
             Some(Duty::Obey(ToAgent::Order(order))) => self.on_order(order),
             Some(Duty::Obey(ToAgent::UnreadableOrder(order))) => self.refuse(order),
             Some(Duty::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
+            Some(Duty::Obey(ToAgent::Heartbeat)) => {
+                std::mem::take(&mut self.unannounced).into_iter().for_each(|id| self.request(id, Job::Announce))
+            }
             Some(Duty::Probed(result)) => self.on_round(now.uptime, result),
             Some(Duty::Host(event)) => self.on_event(now.uptime, event),
             Some(Duty::Obey(_)) | None => {}
         }
         while let Some((id, job)) = self.timers.pop_due(now.uptime) {
-            self.request(id, job);
+            if job == Job::Announce {
+                self.unannounced.insert(id);
+            } else {
+                self.request(id, job);
+            }
         }
         while let Some((id, which)) = self.probes.pop_due(now.uptime) {
             if let Some((delay, probe)) = self.instances.get_mut(&id).and_then(|instance| instance.begin_probe(which)) {

@@ -105,26 +105,107 @@ fn a_move_is_announced_before_its_order_is_saved_also_by_an_agent_that_has_resta
     assert!(matches!(first_work(false), Work::Step(Step::Save(_))));
 }
 
+/// An agent that has found one load balancer as it should be, at time 0.
+fn agent_that_adopted(held: &Order, has_physical_network: bool) -> LoadBalancerAgent {
+    let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(300) };
+    let mut profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
+    profile.bridge_mappings.extend(has_physical_network.then(|| ("lan".parse().unwrap(), "br-lan".into())));
+    let mut agent = LoadBalancerAgent::start(profile, timing, vec![(held.id, Some(held.clone()))], at(0));
+    agent.handle(at(0), AgentInput::Connected(crate::model::Protocol::NEWEST));
+    agent.handle(
+        at(0),
+        AgentInput::Host(Event::Done(held.id, Ok(Finding::Device(deployed(held.spec.as_ref().unwrap()))))),
+    );
+    agent.handle(at(0), AgentInput::Host(Event::Done(held.id, Ok(Finding::Measurement(Measurement::default())))));
+    agent
+}
+
+/// Lets the agent hear a heartbeat and finish what is due, on a host that is as it should be.
+fn work_at(agent: &mut LoadBalancerAgent, seconds: u64, held: &Order, readings_fail: bool) -> Vec<Work> {
+    let (mut done, mut effects) = (Vec::new(), agent.handle(at(seconds), AgentInput::Tick));
+    effects.extend(agent.handle(at(seconds), AgentInput::Message(ToAgent::Heartbeat)));
+    while let Some(effect) = effects.pop() {
+        let AgentEffect::Run(Task::Work(id, work)) = effect else { continue };
+        let result = match work {
+            Work::Measure if readings_fail => Err(Failure::Other("the namespace has lost its name".into())),
+            Work::Measure => Ok(Finding::Measurement(Measurement::default())),
+            Work::Inspect => Ok(Finding::Device(deployed(held.spec.as_ref().unwrap()))),
+            Work::Step(_) => Ok(Finding::Stepped),
+        };
+        done.push(work);
+        effects.extend(agent.handle(at(seconds), AgentInput::Host(Event::Done(id, result))));
+    }
+    done
+}
+
+fn announces_at(agent: &mut LoadBalancerAgent, seconds: u64, held: &Order) -> bool {
+    let work = work_at(agent, seconds, held, false);
+    work.iter().any(|work| matches!(work, Work::Step(Step::Announce(_))))
+}
+
+fn welcome(held: &Order) -> AgentInput<Event> {
+    AgentInput::Message(ToAgent::Welcome(held.stamp.version.epoch, Duration::from_secs(1)))
+}
+
 #[test]
 fn a_restarted_agent_on_a_physical_network_announces_its_ports_once_a_controller_has_left_them_there() {
-    let (held, timing) = (order(), AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) });
-    let announces = |is_mapped: bool, is_welcomed: bool| {
-        let mut profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
-        profile.bridge_mappings.extend(is_mapped.then(|| ("lan".parse().unwrap(), "br-lan".into())));
-        let mut agent = LoadBalancerAgent::start(profile, timing, vec![(held.id, Some(Order::clone(&held)))], at(0));
-        agent.handle(at(0), AgentInput::Connected(crate::model::Protocol::NEWEST));
-        for finding in
-            [Finding::Device(deployed(held.spec.as_ref().unwrap())), Finding::Measurement(Measurement::default())]
-        {
-            agent.handle(at(0), AgentInput::Host(Event::Done(held.id, Ok(finding))));
+    let held = order();
+    let announces = |has_physical_network: bool, inputs: Vec<AgentInput<Event>>| {
+        let mut agent = agent_that_adopted(&held, has_physical_network);
+        for input in inputs {
+            agent.handle(at(0), input);
         }
-        if is_welcomed {
-            agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(held.stamp.version.epoch, timing.heartbeat)));
-        }
-        let effects = agent.handle(at(2), AgentInput::Tick);
-        effects.iter().any(|effect| matches!(effect, AgentEffect::Run(Task::Work(_, Work::Step(Step::Announce(_))))))
+        announces_at(&mut agent, 2, &held)
     };
-    assert_eq!([announces(true, true), announces(true, false), announces(false, true)], [true, false, false]);
+    assert!(announces(true, vec![welcome(&held)]));
+    assert!(!announces(true, Vec::new()));
+    assert!(!announces(true, vec![welcome(&held), AgentInput::Disconnected]));
+    assert!(!announces(false, vec![welcome(&held)]));
+}
+
+#[test]
+fn ports_are_announced_again_once_a_pulled_cable_is_back() {
+    let held = order();
+    let mut agent = agent_that_adopted(&held, true);
+    agent.handle(at(0), welcome(&held));
+    assert!(announces_at(&mut agent, 2, &held));
+
+    let uplink_faults = [(HostNetwork::Physical("lan".parse().unwrap()), "no carrier".into())].into();
+    agent.on_round(at(2).uptime, RoundResult { uplink_faults, ..RoundResult::default() });
+    assert!(!announces_at(&mut agent, 5, &held));
+    agent.on_round(at(5).uptime, RoundResult::default());
+    // The link may be dead without the agent knowing, so it waits to hear the controller.
+    let unheard = agent.handle(at(7), AgentInput::Tick);
+    assert!(!unheard.iter().any(|effect| matches!(effect, AgentEffect::Run(Task::Work(_, Work::Step(_))))));
+    agent.handle(at(7), AgentInput::Host(Event::Done(held.id, Ok(Finding::Measurement(Measurement::default())))));
+    assert!(announces_at(&mut agent, 7, &held));
+    agent.on_round(at(7).uptime, RoundResult::default());
+    assert!(!announces_at(&mut agent, 10, &held));
+}
+
+#[test]
+fn a_port_that_comes_up_between_two_attempts_is_still_announced() {
+    let held = order();
+    let mut agent = agent_that_adopted(&held, true);
+    agent.handle(at(0), welcome(&held));
+    assert!(announces_at(&mut agent, 2, &held));
+
+    let mut unwired = deployed(held.spec.as_ref().unwrap());
+    unwired.links.values_mut().for_each(|link| link.carrier = false);
+    agent.handle(at(2), AgentInput::Host(Event::ProxyExited(held.id)));
+    agent.handle(at(2), AgentInput::Host(Event::Done(held.id, Ok(Finding::Device(unwired)))));
+    agent.handle(at(7), AgentInput::Host(Event::Done(held.id, Err(Failure::Other("no carrier".into())))));
+    assert!(!announces_at(&mut agent, 8, &held));
+    assert!(announces_at(&mut agent, 10, &held));
+}
+
+#[test]
+fn the_second_failed_reading_in_a_row_has_the_host_inspected() {
+    let held = order();
+    let mut agent = agent_that_adopted(&held, false);
+    let inspected = [10, 20, 30]
+        .map(|seconds| work_at(&mut agent, seconds, &held, true).iter().any(|work| matches!(work, Work::Inspect)));
+    assert_eq!(inspected, [false, true, false]);
 }
 
 #[test]
