@@ -28,6 +28,10 @@ impl World<'_> {
         self.check_deadlines()?;
         tracing::info!("the faults stop");
         self.end_faults(|_| true)?;
+        // An agent of the first protocol cannot tell that its cable was out during a move. The switch forgets in time.
+        if self.hosts.iter().any(|node| node.protocol == Protocol::V1) {
+            self.hosts.iter().for_each(|node| node.host.lock().lan_port.iter_mut().for_each(|port| port.forget_macs()));
+        }
         self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
         self.converge()?;
         self.check_drift()?;
@@ -56,6 +60,9 @@ impl World<'_> {
         }
         if seed % 4 == 2 {
             self.check_security_groups(seed as usize / 4)?;
+        }
+        if seed % 8 == 5 {
+            self.check_reused_generation()?;
         }
         self.check_requests()?;
 

@@ -93,7 +93,9 @@ impl World<'_> {
 
     fn access_logs(&self) -> Checked<BTreeMap<Name, Value>> {
         let mut logs = BTreeMap::new();
-        for (name, listener) in self.audit.of_kind(Kind::Listener) {
+        // No proxy has the lines of a listener that is off, so a new controller cannot get them.
+        let running = self.audit.of_kind(Kind::Listener).filter(|(_, it)| it.text("operating_status") != "OFFLINE");
+        for (name, listener) in running {
             let mut log = self.read(&format!("listeners/{}/access_log", listener.id), "access_log")?;
             logs.insert(name.clone(), log["lines"].take());
         }

@@ -293,6 +293,11 @@ impl World<'_> {
             let tombstone = serde_json::from_str::<Leftover>(json).ok().filter(|leftover| !leftover.is_orphan());
             tombstone.into_iter().for_each(|tombstone| self.watch.excuse(tombstone.load_balancer));
         }
+        // So does the host of a successor that is called off, though that copy may have taken over since.
+        for [_, _, json] in of_kind(LoadBalancer::KIND) {
+            let moving = serde_json::from_str::<LoadBalancer>(json).ok().filter(LoadBalancer::is_moving);
+            moving.into_iter().for_each(|moving| self.watch.excuse(moving.id));
+        }
         let backed_up = of_kind(LoadBalancer::KIND).filter_map(|[_, id, _]| Id::parse(id)).collect();
         self.watch.store_was_replaced(&self.hosts, &possible, &backed_up);
         self.clients.reset_to(possible);

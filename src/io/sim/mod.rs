@@ -26,6 +26,7 @@ mod planted;
 pub(super) mod process;
 pub mod remote;
 mod request;
+mod restore;
 mod scenario;
 mod search;
 mod security_groups;

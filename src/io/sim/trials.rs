@@ -17,6 +17,8 @@ use super::world::{Node, STEP_LIMIT, TICK, World};
 use lbaasd_core::model::{LoadBalancerId, Protocol};
 
 pub(super) const MOVE_LIMIT: Duration = Duration::from_secs(10);
+/// An old copy whose port is lowered in the middle of a change can wait twice for a carrier, 5 s each, before it goes.
+const DRAIN_LIMIT: Duration = Duration::from_secs(12);
 const TAKEOVER_LIMIT: Duration = Duration::from_secs(1);
 /// Each simulated step takes up to 90 ms, and an L2 agent takes one at a time for each network's tunnel.
 pub(super) const DARK_LIMIT: Duration = Duration::from_secs(2);
@@ -164,7 +166,7 @@ impl World<'_> {
     fn drain(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
         self.disable_agent(victim)?;
         let mut last_reached = vec![elapsed(); subjects.len()];
-        self.watch_holders(MOVE_LIMIT, None, subjects, "the host is empty, with no VIP dark for long", |world| {
+        self.watch_holders(DRAIN_LIMIT, None, subjects, "the host is empty, with no VIP dark for long", |world| {
             for (subject, at) in subjects.iter().zip(&mut last_reached) {
                 if elapsed() - *at < DARK_LIMIT && !world.holders(0, subject).is_empty() {
                     *at = elapsed();

@@ -25,6 +25,8 @@ pub struct Watch {
     forgotten: BTreeSet<LoadBalancerId>,
     /// The store was replaced since the last audit, so what it shows has no history here.
     rewound: bool,
+    /// A host may serve a load balancer before an audit has seen it.
+    requests_taken: BTreeMap<LoadBalancerId, u64>,
 }
 
 struct Watched {
@@ -43,7 +45,6 @@ struct Watched {
     /// Its host was damaged, and it has not been seen whole since.
     damaged: bool,
     shown_connections: u64,
-    true_connections: u64,
 }
 
 impl Watch {
@@ -91,7 +92,7 @@ impl Watch {
     }
 
     pub fn count_request(&mut self, id: LoadBalancerId) {
-        self.balancers.entry(id).and_modify(|watched| watched.true_connections += 1);
+        *self.requests_taken.entry(id).or_default() += 1;
     }
 
     pub fn check_hosts(&mut self, hosts: &[AgentNode]) -> Checked<()> {
@@ -150,7 +151,8 @@ impl Watch {
             let watched = self.balancers.entry(id).or_insert_with(|| Watched::new(name, vip));
             let was_active = watched.status == "ACTIVE";
             watched.note_status(shown, clients);
-            watched.check_counters(&door.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?)?;
+            let statistics = door.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?;
+            watched.check_counters(&statistics, self.requests_taken.get(&id).copied().unwrap_or_default())?;
             if !self.forgotten.contains(&id) {
                 check_reserved(audit, door, id, hosts)?;
             }
@@ -272,7 +274,6 @@ impl Watched {
             guarded,
             damaged: false,
             shown_connections: 0,
-            true_connections: 0,
         }
     }
 
@@ -310,8 +311,8 @@ impl Watched {
         self.status = now.into();
     }
 
-    fn check_counters(&mut self, statistics: &Value) -> Checked<()> {
-        let (name, before, truth) = (&self.name, self.shown_connections, self.true_connections);
+    fn check_counters(&mut self, statistics: &Value, truth: u64) -> Checked<()> {
+        let (name, before) = (&self.name, self.shown_connections);
         let now = statistics["total_connections"].as_u64().unwrap_or_default();
         self.shown_connections = now;
         Rule::CountersNeverFall.holds(now >= before, || format!("{name} went from {before} connections to {now}"))?;

@@ -37,7 +37,7 @@ pub struct SwitchPort {
 }
 
 impl SwitchPort {
-    pub(super) fn forget_macs(&mut self) {
+    pub fn forget_macs(&mut self) {
         self.flushed_at = elapsed();
     }
 }
