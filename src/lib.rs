@@ -2,16 +2,20 @@
 //! library exports is for this package's own binaries and tests, and may change at any time.
 #![cfg_attr(test, allow(clippy::unwrap_used, clippy::expect_used))]
 
+mod cli;
+mod daemon;
 mod io;
 
 #[doc(hidden)]
-pub use io::real::{
-    commands::ClientCommand,
+pub use cli::{ClientCommand, Generate, Import, import};
+#[doc(hidden)]
+pub use daemon::{
+    agent, attach,
+    backup::{backup, restore},
     config::Config,
-    generate::Generate,
-    import::{Import, import},
+    copy_store, doctor,
     log::LogWriter,
-    service::{agent, attach, backup, copy_store, doctor, purge, restore, serve},
+    purge, serve,
 };
 #[cfg(feature = "sim")]
 #[doc(hidden)]

@@ -11,32 +11,23 @@ pub mod planted;
 pub mod model;
 
 pub mod agent;
-pub mod backup;
-pub mod cgroups;
 pub mod cloud;
-pub mod confinement;
-pub mod doctor;
+pub mod dataplane;
 pub mod drift;
 pub mod format;
-pub mod identity;
-pub mod import;
 pub mod l2;
 pub mod lease;
 pub mod machine;
-pub mod manifest;
-pub mod manual;
-pub mod network;
 pub mod plugin;
 pub mod protocol;
-pub mod render;
 pub mod scheduler;
 pub mod secrets;
 pub mod state;
 #[cfg(any(test, feature = "sim"))]
 #[cfg_attr(not(test), allow(clippy::unwrap_used))]
 pub mod testing;
+pub mod throttle;
 pub mod time;
-pub mod wal;
 pub mod witness;
 
 /// Encodes one of our own types.

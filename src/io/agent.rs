@@ -4,6 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use lbaasd_core::agent::{Event, LoadBalancerAgent};
+use lbaasd_core::l2::{L2Agent, SwitchEvent};
+use lbaasd_core::machine::Machine;
+use lbaasd_core::model::{AgentKind, AgentProfile, Protocol};
+use lbaasd_core::protocol::{AgentEffect, AgentInput, AgentTiming, ToAgent, ToController};
+use lbaasd_core::time::Backoff;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -12,12 +18,6 @@ use tracing::Instrument;
 use super::clock::Clock;
 use super::host::{DeviceDriver, Prober, Switch, run_device_task, run_switch_task};
 use super::link::{Dialer, QUEUE};
-use lbaasd_core::agent::{Event, LoadBalancerAgent};
-use lbaasd_core::l2::{L2Agent, SwitchEvent};
-use lbaasd_core::machine::Machine;
-use lbaasd_core::model::{AgentKind, AgentProfile, Protocol};
-use lbaasd_core::protocol::{AgentEffect, AgentInput, AgentTiming, ToAgent, ToController};
-use lbaasd_core::time::Backoff;
 
 #[derive(Clone)]
 pub struct AgentSetup {

@@ -1,9 +1,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tokio::time::Instant;
-
 use lbaasd_core::time::{Now, Timestamp, Uptime};
+use tokio::time::Instant;
 
 /// Uptime is tokio's, which the simulation controls. The wall clock is passed in.
 #[derive(Clone)]

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
-
 use lbaasd_core::agent::{Device, Event, Failure, Finding, Probe, ProbeResults, Step, Task, Work};
 use lbaasd_core::l2::{HostLinks, SwitchEvent, SwitchTask};
 use lbaasd_core::model::LoadBalancerId;
 use lbaasd_core::protocol::{Measurement, Order, Round, RoundResult, Wiring};
+use tokio::time::timeout;
 
 /// A task that takes longer is dropped, and counts as failed.
 const TASK_TIMEOUT: Duration = Duration::from_secs(10);

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
+use lbaasd_core::lease::{Candidate, Fence, Term};
+use lbaasd_core::time::Uptime;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::store::{LeaseError, LeaseStore};
-use lbaasd_core::lease::{Candidate, Fence, Term};
-use lbaasd_core::time::Uptime;
 
 /// A monotonic clock. The simulation gives each controller one with a rate of its own.
 pub type Stopwatch = Arc<dyn Fn() -> Uptime + Send + Sync>;

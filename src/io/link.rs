@@ -5,11 +5,10 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use futures::{Sink, SinkExt, Stream, StreamExt};
-use tokio::sync::mpsc;
-use tokio::time::timeout;
-
 use lbaasd_core::model::Protocol;
 use lbaasd_core::protocol::{ToAgent, ToController};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 /// Messages that may wait for one link. A peer that falls further behind is cut off, and catches
 /// up through the sync that starts its next link.

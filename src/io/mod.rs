@@ -8,7 +8,7 @@ pub mod codec;
 #[cfg(test)]
 mod contract;
 pub mod controller;
-mod frames;
+pub mod escape;
 pub mod host;
 pub mod http;
 pub mod leadership;

@@ -9,15 +9,15 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use lbaasd_core::model::{HostKey, HostName, Key, Protocol, PublicKey, Refusal, SecretBytes};
+use lbaasd_core::plugin::{Action, Command};
+use lbaasd_core::protocol::{Admission, Greeting, PROTOCOLS, negotiate};
 use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 
 use super::codec::{ByteStream, Frames};
 use super::controller::{CommandError, Controller};
 use super::link::{AgentEnd, ControllerEnd, Dialer};
-use lbaasd_core::model::{HostKey, HostName, Key, Protocol, PublicKey, Refusal, SecretBytes};
-use lbaasd_core::plugin::{Action, Command};
-use lbaasd_core::protocol::{Admission, Greeting, PROTOCOLS, negotiate};
 
 /// For a connection and its handshake, since the kernel of a controller that stands still goes on accepting.
 pub const ANSWER_LIMIT: Duration = Duration::from_millis(1500);

@@ -6,12 +6,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
+use crate::dataplane::haproxy::{Loaded, Rendered, Tunes};
+use crate::dataplane::keepalived::Vrrp;
+use crate::dataplane::nftables::{Objects, Ruleset};
+use crate::dataplane::{self, Link};
 use crate::drift::{Drift, in_words};
-use crate::model::{Check, LoadBalancerId, Mac, MemberId, PoolId};
-use crate::protocol::{CheckResult, Digest, LinkName, Measurement, Order, PortSpec, ProxySpec, Route, Secrets};
-use crate::render::{self, Objects, Rendered, Ruleset, Tunes, Vrrp};
+use crate::model::{Check, LoadBalancerId, MemberId, PoolId};
+use crate::protocol::{CheckResult, LinkName, Measurement, Order, PortSpec, Route, Secrets};
 
 #[derive(Debug)]
 pub enum Task {
@@ -148,27 +150,7 @@ impl Device {
     /// The members that the running rules and configuration leave out as down.
     pub fn down(&self) -> BTreeSet<MemberId> {
         let of_proxy = self.proxy.last_good.iter().flat_map(|loaded| loaded.spec.down.iter().copied());
-        of_proxy.chain(self.rules.iter().flat_map(render::members_left_out)).collect()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Link {
-    pub mac: Mac,
-    pub mtu: u32,
-    pub up: bool,
-    pub carrier: bool,
-    /// Without those that keepalived adds.
-    pub addresses: BTreeSet<IpNet>,
-}
-
-impl Link {
-    /// Whether it has all that the port needs. It may have more addresses.
-    pub fn carries(&self, port: &PortSpec) -> bool {
-        self.up
-            && self.mac == port.mac
-            && self.mtu == u32::from(u16::from(port.mtu))
-            && self.addresses.is_superset(&port.address_set())
+        of_proxy.chain(self.rules.iter().flat_map(dataplane::nftables::members_left_out)).collect()
     }
 }
 
@@ -179,13 +161,6 @@ pub struct Proxy {
     pub interrupted: bool,
     /// The last configuration that it took. It outlives a crash of the proxy, but not a stop.
     pub last_good: Option<Arc<Loaded>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Loaded {
-    pub spec: ProxySpec,
-    /// Of the text, which another release may render differently from the same spec.
-    pub digest: Digest,
 }
 
 /// Completes "Could not ...".

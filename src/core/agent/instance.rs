@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error_window::ErrorWindow;
-use super::plan::{saving, serving_ports};
+use super::plan::{self, saving, serving_ports};
 use super::priority::CurrentPriority;
 use super::prober::Prober;
-use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Proxy, Step, Work, plan};
+use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Proxy, Step, Work};
+use crate::dataplane;
 use crate::model::{ListenerId, LoadBalancerId, MemberId, Part};
 use crate::protocol::*;
-use crate::render;
 use crate::time::{Backoff, Uptime};
 
 /// Readings in a row that go unanswered before a proxy counts as hung, rather than as busy.
@@ -152,7 +152,7 @@ impl Instance {
 
     pub fn observation(&self) -> Observation {
         let mut measurement = self.measurement.clone();
-        render::trim_access_logs(&mut measurement.access_logs);
+        dataplane::haproxy::trim_access_logs(&mut measurement.access_logs);
         for (member, result) in self.prober.results() {
             let worst = measurement.checks.entry(member).or_insert_with(|| result.clone());
             *worst = result.min(worst.clone());
@@ -330,7 +330,7 @@ impl Instance {
                 run.work.push_front(Work::Step(Step::RunProxy(wanted.clone(), run.secrets.clone())))
             }
             (Work::Step(Step::RunProxy(tried, _)), Err(Failure::Rejected(complaint))) => {
-                let reason = format!("haproxy refused the configuration: {}", render::gist(&complaint));
+                let reason = format!("haproxy refused the configuration: {}", dataplane::haproxy::gist(&complaint));
                 let part = tried.blame(&complaint).ok_or_else(|| reason.clone())?;
                 return run.set_aside(part, reason);
             }
@@ -389,7 +389,8 @@ impl Instance {
             }
         }
         let priority = self.priority.adopt(run.spec.as_ref(), &device.keepalived);
-        run.work = plan(run.spec.as_ref(), &run.secrets, priority, &device).map_err(|error| error.to_string())?.into();
+        run.work =
+            plan::plan(run.spec.as_ref(), &run.secrets, priority, &device).map_err(|error| error.to_string())?.into();
         run.proxy = device.proxy;
         Ok(())
     }

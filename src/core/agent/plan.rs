@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Device, Keepalived, Link, Proxy, Step, Work};
+use super::{Device, Keepalived, Proxy, Step, Work};
+use crate::dataplane::keepalived::Priority;
+use crate::dataplane::{self, Link, RenderError};
 use crate::protocol::{Order, PortSpec, ProxySpec, Secrets, Spec};
-use crate::render::{self, Priority, RenderError};
 
 /// The work that makes a device match `spec`, or removes it. A device that matches needs none.
 pub fn plan(
@@ -62,14 +63,14 @@ pub fn plan(
     steps.extend(before.iter().flat_map(connect));
     steps.extend(proxy_step(&spec.proxy, secrets, proxy)?);
     steps.extend(after.iter().flat_map(connect));
-    steps.extend(match render::nftables(&spec.proxy)? {
+    steps.extend(match dataplane::nftables::forwarding(&spec.proxy)? {
         Some(rules) => (device.rules != Some(rules.objects())).then(|| Step::LoadRules(Arc::new(rules))),
         None => device.rules.is_some().then_some(Step::DropRules),
     });
 
     // Last, so that a copy can serve before it can get the VIPs.
     let link_is_new = !spec.ports.first().is_some_and(is_configured);
-    match render::keepalived(spec, priority)? {
+    match dataplane::keepalived::render(spec, priority)? {
         Some(vrrp) if link_is_new || !matches!(device.keepalived, Keepalived::Running(_)) => {
             let election = vrrp.vips.first().copied().map(Step::AwaitElection);
             steps.extend([Step::RunKeepalived(Arc::new(vrrp))].into_iter().chain(election));
@@ -138,8 +139,8 @@ fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Opti
     if loaded.is_some_and(|loaded| loaded.spec == *spec) {
         return Ok(None);
     }
-    let wanted = Arc::new(render::haproxy(spec)?);
-    Ok(Some(match loaded.and_then(|loaded| render::tunes(&loaded.spec, spec)) {
+    let wanted = Arc::new(dataplane::haproxy::render(spec)?);
+    Ok(Some(match loaded.and_then(|loaded| dataplane::haproxy::tunes(&loaded.spec, spec)) {
         Some(tunes) => Step::TuneProxy(wanted, tunes, secrets.clone()),
         None => Step::RunProxy(wanted, secrets.clone()),
     }))

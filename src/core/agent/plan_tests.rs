@@ -6,9 +6,9 @@ use serde_json::json;
 use super::plan::{plan, saving};
 use super::tests::{deployed, order};
 use super::*;
+use crate::dataplane::{self, Link};
 use crate::drift::Drift;
 use crate::model::{Generation, Id};
-use crate::render;
 use crate::testing::{order_for, pair_order, tree};
 
 const NOTHING: [&str; 0] = [];
@@ -20,7 +20,7 @@ fn single() -> Spec {
 /// With keepalived running, and the VIP on its link.
 fn deployed_pair() -> (Spec, Device) {
     let spec = pair_order(tree(json!({}), json!({}))).spec.clone().unwrap();
-    let vrrp = render::keepalived(&spec, Default::default()).unwrap().unwrap();
+    let vrrp = dataplane::keepalived::render(&spec, Default::default()).unwrap().unwrap();
     let shared_vips = vrrp.vips.into_iter().collect();
     let device = Device { keepalived: Keepalived::Running(vrrp.text), shared_vips, ..deployed(&spec) };
     (spec, device)
@@ -211,7 +211,7 @@ fn a_proxy_and_rules_come_and_go_with_the_listeners_that_need_them() {
     let mut device = deployed(&single());
     assert_eq!(planned(&udp, &device), ["read the statistics", "stop haproxy", "load the nftables rules"]);
 
-    device.rules = render::nftables(&udp.proxy).unwrap().map(|rules| rules.objects());
+    device.rules = dataplane::nftables::forwarding(&udp.proxy).unwrap().map(|rules| rules.objects());
     assert_eq!(planned(&single(), &device), ["read the statistics", "drop the nftables rules"]);
     device.proxy = Proxy::default();
     assert_eq!(planned(&udp, &device), NOTHING);

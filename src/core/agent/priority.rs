@@ -1,9 +1,9 @@
 //! Keeping up with the priority that a pair's copy should have.
 
 use super::Keepalived;
-use crate::protocol::Spec;
-use crate::render::{self, Priority, VrrpRole};
-use crate::witness::Connectivity;
+use crate::dataplane;
+use crate::dataplane::keepalived::{Priority, VrrpRole};
+use crate::protocol::{Connectivity, Spec};
 
 /// A copy that has taken over counts as the active one after this many readings, which take two minutes.
 const READINGS_UNTIL_ACTIVE: u8 = 40;
@@ -27,7 +27,9 @@ impl CurrentPriority {
             return *self.priority.insert(Priority { role: VrrpRole::Standby, ..self.priority.unwrap_or_default() });
         };
         let is_running = |priority: &Priority| {
-            spec.is_some_and(|spec| matches!(render::keepalived(spec, *priority), Ok(Some(vrrp)) if vrrp.text == *text))
+            spec.is_some_and(
+                |spec| matches!(dataplane::keepalived::render(spec, *priority), Ok(Some(vrrp)) if vrrp.text == *text),
+            )
         };
         if self.priority.is_none() {
             self.priority = Priority::all().find(is_running);

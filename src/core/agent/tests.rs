@@ -4,8 +4,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
+use crate::dataplane::{self, Link};
 use crate::model::{AgentKind, Epoch, Generation};
-use crate::render;
 use crate::testing::{at, order_for, tree};
 
 pub(super) fn order() -> Arc<Order> {
@@ -26,7 +26,7 @@ pub(super) fn deployed(spec: &Spec) -> Device {
             },
         )
     };
-    let last_good = Some(Arc::new(render::haproxy(&spec.proxy).unwrap().loaded));
+    let last_good = Some(Arc::new(dataplane::haproxy::render(&spec.proxy).unwrap().loaded));
     let proxy = Proxy { running: true, interrupted: false, last_good };
     Device {
         namespace: true,

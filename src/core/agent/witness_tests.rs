@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::priority::CurrentPriority;
 use super::*;
+use crate::dataplane;
 use crate::model::{AgentKind, Protocol};
-use crate::render;
+use crate::protocol::Connectivity;
+use crate::protocol::Connectivity::*;
 use crate::testing::{at, order_for, pair_order, profile, tree};
-use crate::witness::Connectivity::{self, *};
 
 fn agent_with(order: &Order, has_controller: bool) -> LoadBalancerAgent {
     let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
@@ -96,8 +97,8 @@ fn when_a_cut_heals_the_copy_that_clients_could_reach_wins_whatever_its_address(
 #[test]
 fn a_restarted_agent_keeps_the_priority_that_keepalived_has() {
     let spec = pair_order(tree(json!({}), json!({}))).spec.clone().unwrap();
-    for priority in render::Priority::all() {
-        let running = Keepalived::Running(render::keepalived(&spec, priority).unwrap().unwrap().text);
+    for priority in dataplane::keepalived::Priority::all() {
+        let running = Keepalived::Running(dataplane::keepalived::render(&spec, priority).unwrap().unwrap().text);
         assert_eq!(CurrentPriority::default().adopt(Some(&spec), &running), priority);
     }
 }

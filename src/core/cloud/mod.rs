@@ -5,10 +5,9 @@
 
 mod facts;
 mod supply;
-mod wanted;
 
 pub use facts::{Facts, Named};
-pub use supply::{MadePort, PortOrder, Supply};
+pub use supply::{MadePort, PortOrder, Supply, intents_of};
 
 use super::model::LoadBalancerId;
 

@@ -1,10 +1,9 @@
 //! Ports for a command, which only Neutron can make.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use crate::model::*;
-use crate::network::Wish;
 
 #[derive(Clone, Debug)]
 pub struct PortOrder {
@@ -71,9 +70,14 @@ impl Supply {
     }
 
     /// `None` for a port that is yet to be made.
-    pub fn address_for(&mut self, port: &Port, wish: &Wish) -> Result<Option<FixedIp>, Refusal> {
+    pub fn address_for(
+        &mut self,
+        port: &Port,
+        subnet: SubnetId,
+        address: Option<IpAddr>,
+    ) -> Result<Option<FixedIp>, Refusal> {
         if let Some((_, order)) = self.lacking.iter_mut().find(|(id, _)| *id == port.id) {
-            order.addresses.push((wish.subnet.id, wish.address));
+            order.addresses.push((subnet, address));
             return Ok(None);
         }
         let rule = "must be addresses that the port in 'vip_port_id' has";
@@ -81,11 +85,16 @@ impl Supply {
             .given
             .get(&port.id)
             .ok_or_else(|| Refusal::Invalid { field: "additional_vips".into(), rule: rule.into() })?;
-        let fits = |ip: &&FixedIp| ip.subnet_id == wish.subnet.id && wish.address.is_none_or(|it| it == ip.ip_address);
+        let fits = |ip: &&FixedIp| ip.subnet_id == subnet && address.is_none_or(|it| it == ip.ip_address);
         given.iter().find(fits).copied().map(Some).ok_or(Refusal::Overtaken)
     }
 
     pub fn take_orders(&mut self) -> Vec<PortOrder> {
         self.lacking.drain(..).map(|(_, order)| order).collect()
     }
+}
+
+/// The load balancers that these are for, each with the number of its intent.
+pub fn intents_of<'a>(orders: impl Iterator<Item = &'a PortOrder>) -> BTreeSet<(LoadBalancerId, u64)> {
+    orders.map(|order| (order.load_balancer, order.intent)).collect()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use crate::agent::Link;
+use crate::dataplane::Link;
 use crate::drift::Drift;
 use crate::protocol::{Owner, PortRules, PortSpec, Route, Site};
 

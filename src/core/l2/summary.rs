@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{Exit, SwitchTask};
+use super::SwitchTask;
+use crate::dataplane::Exit;
 use crate::drift::in_words;
 
 impl fmt::Display for SwitchTask {

@@ -7,8 +7,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::FarEnd;
+use crate::dataplane::{Exit, Fence, Tunnel};
 use crate::drift::Drift;
-use crate::model::{Mac, Physical, Segment};
+use crate::model::Mac;
 use crate::protocol::{Digest, LinkName, Owner, Site, Wiring};
 
 /// A link on the host, as the switch sees it.
@@ -46,20 +47,6 @@ impl Fitted {
     }
 }
 
-/// How a network leaves the host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Exit {
-    Tunnel(Tunnel),
-    Physical(Physical),
-}
-
-impl Exit {
-    pub fn tunnel(&self) -> Option<&Tunnel> {
-        if let Self::Tunnel(tunnel) = self { Some(tunnel) } else { None }
-    }
-}
-
 /// A port's link, and where it belongs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plug {
@@ -68,21 +55,6 @@ pub struct Plug {
     pub mac: Mac,
     pub owner: Option<Owner>,
 }
-
-/// One network's way to the other hosts. It learns nothing by itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tunnel {
-    pub segment: Segment,
-    pub local: IpAddr,
-    pub mtu: u32,
-    /// These get broadcasts, and frames for a MAC that has no entry.
-    pub peers: BTreeSet<IpAddr>,
-    #[serde(with = "as_pairs")]
-    pub entries: BTreeMap<Mac, IpAddr>,
-}
-
-/// Frames from this MAC are dropped when they come from this tunnel end.
-pub type Fence = BTreeSet<(IpAddr, Mac)>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SwitchTask {
@@ -153,17 +125,4 @@ pub enum SwitchEvent {
     LinkChanged(LinkName),
     /// Hints were lost, or the switch has forgotten its settings.
     Overrun,
-}
-
-/// JSON's keys are text, which a MAC is not.
-mod as_pairs {
-    use super::*;
-
-    pub fn serialize<S: serde::Serializer>(map: &BTreeMap<Mac, IpAddr>, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(map)
-    }
-
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<BTreeMap<Mac, IpAddr>, D::Error> {
-        Vec::<(Mac, IpAddr)>::deserialize(from).map(BTreeMap::from_iter)
-    }
 }

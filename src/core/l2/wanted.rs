@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Exit, Fence, Rank, Tunnel};
+use super::Rank;
+use crate::dataplane::{Exit, Fence, Tunnel};
 use crate::model::{NetworkId, PortId, Segment};
 use crate::protocol::{LinkName, Owner, PortRules, PortWiring, Site, Wiring};
 

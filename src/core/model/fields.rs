@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use serde_json::{Map, Value};
 
 use super::Refusal;
+use crate::time::Timestamp;
 
 /// A value that can be read from a request. The error is the rule that was broken.
 pub trait FromField: Sized {
@@ -279,5 +280,14 @@ impl<T: FromField> FromField for Vec<T> {
         }
         let read = |(index, item)| T::from_field(item).map_err(|rule| format!("has an item, at {index}, that {rule}"));
         items.into_iter().enumerate().map(read).collect()
+    }
+}
+
+impl FromField for Timestamp {
+    /// Octavia writes UTC with no suffix.
+    fn from_field(value: Value) -> Result<Self, String> {
+        let parse = |text: &str| text.parse::<jiff::Timestamp>().or_else(|_| format!("{text}Z").parse()).ok();
+        let time = value.as_str().and_then(parse).ok_or("must be a time such as 2020-01-31T12:00:00")?;
+        Ok(Self(time.as_microsecond()))
     }
 }

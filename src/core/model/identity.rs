@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{Description, Id, Key, Kind, Name, ProjectId, Record, Refusal};
 use crate::time::Timestamp;
 
+/// Standalone identity has one domain.
+pub const DOMAIN_ID: &str = "default";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Project {
     pub id: Id<Project>,

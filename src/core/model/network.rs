@@ -286,3 +286,7 @@ impl Record for Port {
 accessors!(Network: common);
 accessors!(Subnet: common);
 accessors!(Port: common);
+
+pub fn overlap(a: IpNet, b: IpNet) -> bool {
+    a.contains(&b) || b.contains(&a)
+}

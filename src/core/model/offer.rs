@@ -7,7 +7,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Fields, Id, Key, Kind, Name, NetworkId, Provider, Record, Refusal};
-use crate::confinement::Confinement;
 
 /// What a profile's JSON says.
 pub trait Terms: Clone + Debug + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -18,11 +17,6 @@ pub trait Terms: Clone + Debug + Default + PartialEq + Serialize + DeserializeOw
     const CAPABILITIES: &[(&str, &str)];
 
     fn read(fields: &mut Fields) -> Result<Self, Refusal>;
-
-    /// Checks that the values go together. Terms that are stored already are not asked again.
-    fn check(&self) -> Result<(), String> {
-        Ok(())
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -90,16 +84,6 @@ impl Terms for FlavorTerms {
             memory: fields.optional("memory_mb")?,
         };
         Ok(Self { topology: fields.optional("loadbalancer_topology")?.unwrap_or_default(), size })
-    }
-
-    fn check(&self) -> Result<(), String> {
-        let least = Confinement::least_flavor_mebibytes(self.size);
-        match self.size.memory {
-            Some(memory) if u64::from(u32::from(memory)) < least => {
-                Err(format!("has a 'memory_mb' that must be at least {least} for its 'threads' and 'max_connections'"))
-            }
-            _ => Ok(()),
-        }
     }
 }
 

@@ -7,7 +7,6 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::protocol::LinkName;
 
 pub trait Shape {
     fn shape() -> Value;
@@ -34,7 +33,6 @@ shapes! {
     for Description => Name::shape();
     for HttpVersion => json!({ "type": "number", "enum": [Self::V1_0.number(), Self::V1_1.number()] });
     for IpProtocol => <&str>::shape();
-    for LinkName => <&str>::shape();
     for Tags => Vec::<Name>::shape();
     for TlsVersions => Vec::<TlsVersion>::shape();
     for AlpnProtocols => Vec::<AlpnProtocol>::shape();

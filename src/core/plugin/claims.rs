@@ -4,38 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Plugin, Timer};
-use crate::cloud::{Errand, News, PortOrder, Supply};
+use crate::cloud::{News, PortOrder, intents_of};
 use crate::model::*;
-use crate::state::Transaction;
 
 /// After this long, a call that got no answer is taken to have had its effect or never to have one.
 const DOUBT: Duration = Duration::from_secs(120);
-
-impl Transaction<'_> {
-    /// Returns the ports that `work` lacked. If there are any, the transaction is of no further use.
-    pub(super) fn run_errand<T>(
-        &mut self,
-        errand: Errand,
-        work: impl FnOnce(&mut Self) -> Result<T, Refusal>,
-    ) -> Result<(T, Vec<PortOrder>), Refusal> {
-        let is_first_run = errand.made.is_empty();
-        for (id, intent) in intents_of(errand.made.iter().map(|(order, _)| order)) {
-            self.records
-                .get(Claim::id_for(id))
-                .filter(|claim| claim.intents.contains(&intent))
-                .ok_or(Refusal::Overtaken)?;
-            self.edit_claim(id, |claim| claim.close(|open| open == intent));
-        }
-        self.supply = Some(Supply::new(errand.made));
-        let result = self.knowing(&errand.facts, work)?;
-        let orders: Vec<PortOrder> = self.supply.iter_mut().flat_map(Supply::take_orders).collect();
-        if is_first_run || orders.is_empty() { Ok((result, orders)) } else { Err(Refusal::Overtaken) }
-    }
-}
-
-fn intents_of<'a>(orders: impl Iterator<Item = &'a PortOrder>) -> BTreeSet<(LoadBalancerId, u64)> {
-    orders.map(|order| (order.load_balancer, order.intent)).collect()
-}
 
 impl Plugin {
     /// Numbers the orders, and stores that they are about to be carried out.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::transaction::Transaction;
 use super::{Founding, OfferAction, Snapshot, V1Action};
 use crate::cloud::{Errand, News, PortOrder};
 use crate::model::*;
 use crate::secrets::{PemFiles, Unread};
-use crate::state::{Records, Transaction};
+use crate::state::Records;
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::labels::Labelled;
 use super::serving::{Serving, ServingStatus, days};
 use super::{Snapshot, Tracked};
-use crate::doctor::{BRIDGE_FILTER_REMEDY, bridge_filter_effect};
+use crate::dataplane::nftables::{BRIDGE_FILTER_REMEDY, bridge_filter_effect};
 use crate::model::*;
 use crate::time::Timestamp;
 

@@ -3,8 +3,8 @@
 //! A host's L2 agent loads a port's filter, so the load-balancer agent's report does not cover it.
 
 use super::Plugin;
+use super::rules::networking::RemoteGroups;
 use crate::model::*;
-use crate::network::RemoteGroups;
 use crate::protocol::Digest;
 
 impl Plugin {

@@ -28,6 +28,7 @@ mod statistics;
 mod status;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod wiring;
 mod witnesses;
 
@@ -44,13 +45,14 @@ pub use status::{Status, Tracked};
 
 use self::moves::Moves;
 use self::registry::Session;
+use self::transaction::Transaction;
 use super::cloud::News;
 use super::machine::Machine;
 use super::model::*;
 use super::protocol::{Hello, ToAgent, ToController};
 use super::scheduler::Strategy;
 use super::secrets::Vault;
-use super::state::{Change, Records, Transaction};
+use super::state::{Change, Records};
 use super::time::{Now, Timers, Uptime};
 
 #[derive(Clone, Debug)]

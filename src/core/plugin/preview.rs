@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use similar::TextDiff;
 
 use super::{Done, spec};
+use crate::dataplane::{self, RenderError};
 use crate::model::{Access, Caller, LoadBalancerId};
 use crate::protocol::ProxySpec;
-use crate::render::{self, RenderError};
 use crate::state::Records;
 
 #[derive(Debug)]
@@ -34,9 +34,13 @@ impl Done {
     fn preview(&self, id: LoadBalancerId) -> Result<Preview, RenderError> {
         let (before, after) = (&*self.before, &self.snapshot.records);
         let running = |records| proxy(records, id).filter(ProxySpec::needs_process);
-        let reloads = running(before).zip(running(after)).is_some_and(|(old, new)| render::tunes(&old, &new).is_none());
-        let files =
-            [render::CONFIG_FILE, "nftables"].into_iter().zip(before.configuration(id)?).zip(after.configuration(id)?);
+        let reloads = running(before)
+            .zip(running(after))
+            .is_some_and(|(old, new)| dataplane::haproxy::tunes(&old, &new).is_none());
+        let files = [dataplane::haproxy::CONFIG_FILE, "nftables"]
+            .into_iter()
+            .zip(before.configuration(id)?)
+            .zip(after.configuration(id)?);
         let diffs = files.map(|((name, old), new)| diff(name, &old, &new));
         Ok(Preview { load_balancer: id, diff: diffs.collect(), reloads })
     }
@@ -46,8 +50,9 @@ impl Records {
     /// What a load balancer's host is given for haproxy and for nftables. One that it does without is empty.
     pub fn configuration(&self, id: LoadBalancerId) -> Result<[String; 2], RenderError> {
         let Some(spec) = proxy(self, id) else { return Ok(Default::default()) };
-        let haproxy = spec.needs_process().then(|| render::haproxy(&spec)).transpose()?.map(|config| config.text);
-        Ok([haproxy, render::nftables(&spec)?.map(|rules| rules.text)].map(Option::unwrap_or_default))
+        let haproxy =
+            spec.needs_process().then(|| dataplane::haproxy::render(&spec)).transpose()?.map(|config| config.text);
+        Ok([haproxy, dataplane::nftables::forwarding(&spec)?.map(|rules| rules.text)].map(Option::unwrap_or_default))
     }
 }
 

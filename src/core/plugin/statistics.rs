@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::{Plugin, Statistics, Timer};
+use crate::dataplane::haproxy::merge_access_logs;
 use crate::model::*;
 use crate::protocol::Observation;
-use crate::render::merge_access_logs;
 
 /// Counters are shown only once saved, or a crash could make them fall.
 pub const SAVE_TRAFFIC_AFTER: Duration = Duration::from_secs(2);

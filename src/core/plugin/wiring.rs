@@ -7,9 +7,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::old_filters::fit_in_one_frame;
+use super::rules::networking::RemoteGroups;
 use super::{Effect, Plugin, Timer};
 use crate::model::*;
-use crate::network::RemoteGroups;
 use crate::protocol::{LinkName, PortWiring, ToAgent, Wiring};
 use crate::state::Records;
 

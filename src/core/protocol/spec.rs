@@ -249,3 +249,9 @@ impl fmt::Display for LinkName {
         f.write_str(&self.0)
     }
 }
+
+impl Shape for LinkName {
+    fn shape() -> serde_json::Value {
+        String::shape()
+    }
+}

@@ -152,3 +152,15 @@ pub struct RoundResult {
     /// The copies that other hosts say they have taken over.
     pub replaced: BTreeSet<Id<Placement>>,
 }
+
+/// How well this host is connected to a network, as far as it can tell by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Connectivity {
+    NoCarrier,
+    /// Several others have stopped answering, and none answers.
+    Isolated,
+    /// The only other has stopped answering, so either of the two may be cut off.
+    Unsure,
+    #[default]
+    Connected,
+}

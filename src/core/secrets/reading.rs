@@ -61,7 +61,7 @@ pub struct Desk {
 }
 
 impl Desk {
-    pub(super) fn look_up(&mut self, wanted: Unread, vault: &Vault) -> Reading {
+    pub fn look_up(&mut self, wanted: Unread, vault: &Vault) -> Reading {
         self.bytes += wanted.all().map(Sealed::size).sum::<usize>();
         if self.bytes > MOST_BYTES {
             return Err(format!("takes this request past the {MOST_BYTES} bytes of secrets that it may refer to"));

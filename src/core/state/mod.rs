@@ -1,15 +1,10 @@
 //! The controller's working copy of everything stored. Cloning it costs a few pointers, which is
 //! what makes snapshots, and commands that change nothing when refused, free.
 
-pub mod limits;
 mod rows;
-mod sizes;
 mod table;
-mod transaction;
-mod verbatim;
 
 pub use table::{Change, Edit, Table};
-pub use transaction::Transaction;
 
 use super::model::*;
 

@@ -23,18 +23,6 @@ const SLOW: usize = 5;
 const MOVED_PORTS_EACH_ROUND: usize = 2;
 const LAST_PROBES_EACH_ROUND: usize = 20;
 
-/// How well this host is connected to a network, as far as it can tell by itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Connectivity {
-    NoCarrier,
-    /// Several others have stopped answering, and none answers.
-    Isolated,
-    /// The only other has stopped answering, so either of the two may be cut off.
-    Unsure,
-    #[default]
-    Connected,
-}
-
 #[derive(Debug, Default)]
 pub struct Witness {
     /// Nothing is probed until a controller has said what.

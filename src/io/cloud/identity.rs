@@ -6,6 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode};
+use lbaasd_core::model::{Access, Caller, Name, Refusal};
+use lbaasd_core::time::{Timestamp, Uptime};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -13,8 +15,6 @@ use super::{Cloud, CloudError};
 use crate::io::controller::CommandError;
 use crate::io::openstack::{Service, UserToken};
 use crate::io::shares::Shares;
-use lbaasd_core::model::{Access, Caller, Name, Refusal};
-use lbaasd_core::time::{Timestamp, Uptime};
 
 /// So a revoked token, or a role that is taken away, works for at most this long.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);

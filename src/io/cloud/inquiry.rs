@@ -2,12 +2,12 @@
 
 use axum::http::{Method, StatusCode};
 use futures::{StreamExt, TryStreamExt, stream};
+use lbaasd_core::cloud::{Facts, Named};
+use lbaasd_core::model::*;
 use serde_json::Value;
 
 use super::{Cloud, CloudError, read};
 use crate::io::openstack::{Reply, Service, Trouble, UserToken};
-use lbaasd_core::cloud::{Facts, Named};
-use lbaasd_core::model::*;
 
 const MOST_NAMED: usize = 600;
 const AT_ONCE: usize = 8;

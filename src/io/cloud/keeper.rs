@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lbaasd_core::cloud::News;
+use lbaasd_core::model::{Claim, Key, LoadBalancerId, Network, NetworkId};
+use lbaasd_core::time::Backoff;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Cloud, tell};
 use crate::io::controller::Controller;
-use lbaasd_core::cloud::News;
-use lbaasd_core::model::{Claim, Key, LoadBalancerId, Network, NetworkId};
-use lbaasd_core::time::Backoff;
 
 const AT_ONCE: usize = 8;
 /// For what others have changed in Neutron: a network's MTU or routes, a port's binding or groups.

@@ -1,15 +1,15 @@
 //! Making ports in Neutron, and bringing it into line with a claim. Any call may be the last, or be repeated.
 
-use lbaasd_core::planted;
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::{Method, StatusCode};
+use lbaasd_core::cloud::{MadePort, PortOrder};
+use lbaasd_core::model::*;
+use lbaasd_core::planted;
 use serde_json::{Value, json};
 
 use super::{Cloud, CloudError, network_trouble, read};
 use crate::io::openstack::{Service, Trouble};
-use lbaasd_core::cloud::{MadePort, PortOrder};
-use lbaasd_core::model::*;
 
 const OWNER: &str = "Octavia";
 /// Followed by an intent's number, it is the description of every port that lbaasd made, and may delete.

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use lbaasd_core::drift::Drift;
+use lbaasd_core::l2::{HostLink, SwitchTask};
+use lbaasd_core::protocol::{Filter, LinkName, PortRules, Site};
+use lbaasd_core::testing::{order_for, tree};
 use serde_json::json;
 
 use super::rigs::Rig;
 use super::{Case, members};
 use crate::io::host::Switch;
-use crate::io::sim::fake::Tampering;
-use lbaasd_core::drift::Drift;
-use lbaasd_core::l2::{HostLink, SwitchTask};
-use lbaasd_core::protocol::{Filter, LinkName, PortRules, Site};
-use lbaasd_core::testing::{order_for, tree};
+use crate::io::sim::fakes::Tampering;
 
 /// The commands that do to a real host what the fake is told.
 pub fn script(tampering: Tampering, namespace: &str) -> String {
@@ -96,7 +96,7 @@ pub(super) async fn drift_on_the_switch_is_found_and_mended(case: Case<impl Rig>
 fn a_listing_is_whole_although_addresses_go_while_the_kernel_sends_it() {
     use std::process::Command;
 
-    use crate::io::real::netlink::Netlink;
+    use crate::io::real::host::netlink::Netlink;
 
     super::on_real(async {
         // The kernel resumes a listing by position, so each early address that goes would hide a later one.

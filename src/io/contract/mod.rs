@@ -13,18 +13,18 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lbaasd_core::agent::{Device, Event, Failure, Keepalived, Step, Work, plan};
+use lbaasd_core::dataplane::{self, Exit, Tunnel};
+use lbaasd_core::l2::{Fitted, Plug, SwitchEvent, SwitchTask};
+use lbaasd_core::model::{FromField, Id, Mac, Part, Segment, Weight};
+use lbaasd_core::protocol::{Health, LinkName, Order, Owner, PortRules, PortSpec, Route, Secrets, Site, Spec, Wiring};
+use lbaasd_core::testing::{order_for, pair_order, tree, tunnel_end};
 use serde_json::{Value, json};
 
 use self::drift::{drift_in_a_namespace_is_found_and_mended, drift_on_the_switch_is_found_and_mended};
 use self::rigs::{FakeRig, MEMBERS, RealRig, Rig};
 use super::host::{DeviceDriver, Switch};
-use super::sim::fake::Answer;
-use lbaasd_core::agent::{Device, Event, Failure, Keepalived, Step, Work, plan};
-use lbaasd_core::l2::{Exit, Fitted, Plug, SwitchEvent, SwitchTask, Tunnel};
-use lbaasd_core::model::{FromField, Id, Mac, Part, Segment, Weight};
-use lbaasd_core::protocol::{Health, LinkName, Order, Owner, PortRules, PortSpec, Route, Secrets, Site, Spec, Wiring};
-use lbaasd_core::render;
-use lbaasd_core::testing::{order_for, pair_order, tree, tunnel_end};
+use super::sim::fakes::Answer;
 
 macro_rules! contract {
     ($($case:ident),+ $(,)?) => {$(
@@ -196,7 +196,7 @@ async fn steps_out_of_order_are_refused(case: Case<impl Rig>) {
         (Step::SetRoutes(case.spec.routes.clone()), true),
         (
             Step::TuneProxy(
-                Arc::new(render::haproxy(&case.spec.proxy).unwrap()),
+                Arc::new(dataplane::haproxy::render(&case.spec.proxy).unwrap()),
                 Default::default(),
                 Default::default(),
             ),
@@ -209,7 +209,7 @@ async fn steps_out_of_order_are_refused(case: Case<impl Rig>) {
 
 async fn binding_an_absent_address_is_refused_and_blamed_on_the_listener(case: Case<impl Rig>) {
     case.apply(Step::CreateNamespace).await.unwrap();
-    let config = Arc::new(render::haproxy(&case.spec.proxy).unwrap());
+    let config = Arc::new(dataplane::haproxy::render(&case.spec.proxy).unwrap());
     let failure = case.apply(Step::RunProxy(config.clone(), Secrets::default())).await.unwrap_err().downcast();
     let Ok(Failure::Rejected(complaint)) = failure else { panic!("{failure:?}") };
     assert!(matches!(config.blame(&complaint), Some(Part::Listener(_))), "{complaint}");
@@ -300,7 +300,7 @@ async fn rules_are_loaded_found_again_with_who_is_down_and_dropped(case: Case<im
 async fn a_hung_proxy_refuses_changes_until_it_is_killed(case: Case<impl Rig>) {
     case.deploy().await;
     case.rig.hang_proxy(case.order.id);
-    let reload = Step::RunProxy(Arc::new(render::haproxy(&case.spec.proxy).unwrap()), Secrets::default());
+    let reload = Step::RunProxy(Arc::new(dataplane::haproxy::render(&case.spec.proxy).unwrap()), Secrets::default());
     for error in [case.rig.driver().measure(case.order.id).await.unwrap_err(), case.apply(reload).await.unwrap_err()] {
         assert_eq!(error.downcast::<Failure>().unwrap(), Failure::Unresponsive);
     }

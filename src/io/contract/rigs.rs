@@ -6,20 +6,20 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 
+use lbaasd_core::agent::Event;
+use lbaasd_core::l2::{SwitchEvent, SwitchTask};
+use lbaasd_core::model::{LoadBalancerId, Transport};
 use tokio::sync::mpsc::{Receiver, channel};
 
 use crate::io::host::{DeviceDriver, Switch};
 use crate::io::real::driver::NamespaceDriver;
 use crate::io::real::haproxy::find_program;
-use crate::io::real::namespace::Namespace;
+use crate::io::real::host::namespace::Namespace;
 use crate::io::real::state_dir::StateDir;
 use crate::io::real::switch::{Backend, Bridges, Host, HostSwitch, Ovs, OvsSettings};
-use crate::io::sim::fake::{Answer, Fabric, FakeDriver, FakeHost, Tampering};
-use crate::io::sim::process::Process;
+use crate::io::sim::fakes::process::Process;
+use crate::io::sim::fakes::{Answer, Fabric, FakeDriver, FakeHost, Tampering};
 use crate::io::sim::{Rates, Shared};
-use lbaasd_core::agent::Event;
-use lbaasd_core::l2::{SwitchEvent, SwitchTask};
-use lbaasd_core::model::{LoadBalancerId, Transport};
 
 pub const MEMBERS: [&str; 2] = ["10.77.0.1:8001", "10.77.0.1:8002"];
 /// How many requests one question takes: enough to meet every member.

@@ -7,21 +7,21 @@ mod server;
 use std::time::Duration;
 
 use futures::future::join_all;
+use lbaasd_core::lease::{Fence, Lease, Swap, Swapped};
+use lbaasd_core::model::{HostKey, Id, Kind, PublicKey, Record};
+use lbaasd_core::state::Change;
+use lbaasd_core::to_json;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use self::server::PostgresServer;
 use super::on_real;
-use crate::io::real::postgres::Postgres;
-use crate::io::real::sqlite::{Database, SqliteStore};
-use crate::io::sim::disk::{Disk, FaultyStore};
-use crate::io::sim::process::Process;
+use crate::io::real::store::postgres::Postgres;
+use crate::io::real::store::sqlite::{Database, SqliteStore};
+use crate::io::sim::fakes::disk::{Disk, FaultyStore};
+use crate::io::sim::fakes::process::Process;
 use crate::io::sim::{Rates, Shared};
 use crate::io::store::{CommitError, LeaseStore, Store};
-use lbaasd_core::lease::{Fence, Lease, Swap, Swapped};
-use lbaasd_core::model::{HostKey, Id, Kind, PublicKey, Record};
-use lbaasd_core::state::Change;
-use lbaasd_core::to_json;
 
 trait Rig {
     /// As a new process would have it.

@@ -2,19 +2,19 @@
 
 mod run;
 
-use lbaasd_core::planted;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use lbaasd_core::model::{PublicKey, Refusal};
+use lbaasd_core::planted;
+use lbaasd_core::plugin::{Command, Done, LinkId, Snapshot};
+use lbaasd_core::protocol::ToController;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::leadership::Leadership;
 use super::link::ControllerEnd;
 use super::meters::Meters;
-use lbaasd_core::model::{PublicKey, Refusal};
-use lbaasd_core::plugin::{Command, Done, LinkId, Snapshot};
-use lbaasd_core::protocol::ToController;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CommandError {

@@ -1,11 +1,18 @@
 //! The controller's loop: step the plugin, commit, and only then let anyone see the result.
 
-use lbaasd_core::planted;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
+use lbaasd_core::lease::{Fence, GIVE_WAY_FOR};
+use lbaasd_core::machine::Machine;
+use lbaasd_core::model::{Chance, PublicKey, Seed};
+use lbaasd_core::planted;
+use lbaasd_core::plugin::{Effect, Input, LinkId, Plugin, RequestId, Settings, Snapshot};
+use lbaasd_core::protocol::{Outcome, ToAgent, ToController};
+use lbaasd_core::state::Records;
+use lbaasd_core::time::{Backoff, Uptime};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -16,13 +23,6 @@ use crate::io::leadership::Leadership;
 use crate::io::link::{ControllerEnd, QUEUE};
 use crate::io::meters::Meters;
 use crate::io::store::{CommitError, Store};
-use lbaasd_core::lease::{Fence, GIVE_WAY_FOR};
-use lbaasd_core::machine::Machine;
-use lbaasd_core::model::{Chance, PublicKey, Seed};
-use lbaasd_core::plugin::{Effect, Input, LinkId, Plugin, RequestId, Settings, Snapshot};
-use lbaasd_core::protocol::{Outcome, ToAgent, ToController};
-use lbaasd_core::state::Records;
-use lbaasd_core::time::{Backoff, Uptime};
 
 /// What agents' messages, and then commands, may take of one commit. So neither starves the other, nor the heartbeats.
 const BATCH: usize = 256;

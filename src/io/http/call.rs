@@ -7,20 +7,20 @@ use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
-use serde_json::{Value, json};
-use uuid::Uuid;
-
-use super::error::{ApiError, Cause};
-use super::peer::Peer;
-use super::room::{LARGEST_BODY, Room, SMALL_BODY};
-use super::{Api, ApiState};
-use crate::io::openstack::UserToken;
-use crate::io::shares::Share;
 use lbaasd_core::cloud::Named;
 use lbaasd_core::model::{Access, Bulk, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
 use lbaasd_core::plugin::{Action, Command, Done, Snapshot};
 use lbaasd_core::state::{Records, Stored};
 use lbaasd_core::time::Timestamp;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::budget::{LARGEST_BODY, Room, SMALL_BODY};
+use super::error::{ApiError, Cause};
+use super::peer::Peer;
+use super::{Api, ApiState};
+use crate::io::openstack::UserToken;
+use crate::io::shares::Share;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-openstack-request-id");
 /// A name of 253 characters, with a port.

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use lbaasd_core::model::{Access, Fields, Generation, Id, Key, Refusal};
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -13,9 +16,6 @@ use super::error::ApiError;
 use super::form::Forms;
 use super::listing;
 use super::routes::{Routes, wrapped};
-use lbaasd_core::model::{Access, Fields, Generation, Id, Key, Refusal};
-use lbaasd_core::plugin::Action;
-use lbaasd_core::state::Stored;
 
 /// One field of a resource, as a dialect shows it. Filters and sorting read the same columns.
 pub struct Column<R> {

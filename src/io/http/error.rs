@@ -3,12 +3,12 @@
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, middleware};
+use lbaasd_core::model::{Class, Refusal};
 use serde_json::Value;
 
 use super::Api;
 use crate::io::cloud::CloudError;
 use crate::io::controller::CommandError;
-use lbaasd_core::model::{Class, Refusal};
 
 pub type Reply = Result<Json<Value>, ApiError>;
 

@@ -1,8 +1,7 @@
 //! The JSON Schema of an object in a request, built from the types that the rules read its fields as.
 
-use serde_json::{Value, json};
-
 use lbaasd_core::model::Shape;
+use serde_json::{Value, json};
 
 pub type Schema = fn() -> Value;
 /// Of the requests that create a resource, and that change it.

@@ -4,12 +4,12 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use axum::Json;
+use lbaasd_core::model::FromField;
 use serde_json::{Map, Value, json};
 
 use super::call::Call;
 use super::collection::Column;
 use super::error::ApiError;
-use lbaasd_core::model::FromField;
 
 /// As in Octavia.
 pub const LARGEST_PAGE: usize = 1_000;

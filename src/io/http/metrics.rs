@@ -6,15 +6,15 @@ use std::convert::Infallible;
 use axum::extract::{FromRequest, Request};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Serves, Snapshot, Statistics, Tracked};
+use lbaasd_core::state::Records;
+use lbaasd_core::time::Timestamp;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 
 use super::call::Call;
 use super::{Api, ApiError};
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::{Serves, Snapshot, Statistics, Tracked};
-use lbaasd_core::state::Records;
-use lbaasd_core::time::Timestamp;
 
 /// A request whose token has not been checked yet.
 pub struct Scrape {

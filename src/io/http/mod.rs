@@ -13,9 +13,9 @@ mod neutron;
 mod octavia;
 #[cfg(test)]
 pub use octavia::forms as octavia_forms;
+mod budget;
 mod peer;
 mod readers;
-mod room;
 mod routes;
 mod tokens;
 
@@ -62,7 +62,7 @@ pub struct ApiState {
     tokens: Tokens,
     clock: Clock,
     chance: Arc<Mutex<Chance>>,
-    room: room::Room,
+    room: budget::Room,
     readers: readers::Readers,
     sign_ins: keystone::SignIns,
     /// Without it, lbaasd serves identity, networks and secrets itself.

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use lbaasd_core::model::ProjectId;
+use lbaasd_core::secrets::{PemFiles, Unread, Vault};
 use rustix::process::{Pid, setpriority_process};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -10,8 +12,6 @@ use tokio::time::timeout;
 use super::ApiError;
 use crate::io::controller::CommandError;
 use crate::io::shares::Shares;
-use lbaasd_core::model::ProjectId;
-use lbaasd_core::secrets::{PemFiles, Unread, Vault};
 
 const LONGEST_READING: Duration = Duration::from_secs(10);
 const MOST_THREADS: usize = 256;

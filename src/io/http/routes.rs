@@ -9,11 +9,11 @@ use axum::extract::FromRequest;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{self, MethodFilter, MethodRouter};
 use futures::future::BoxFuture;
+use lbaasd_core::model::Shape;
 use serde_json::{Value, json};
 
 use super::Api;
 use super::form::{Form, Schema};
-use lbaasd_core::model::Shape;
 
 #[derive(Clone, Default)]
 pub struct Routes {

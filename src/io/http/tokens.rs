@@ -6,12 +6,11 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use hmac::{Hmac, KeyInit, Mac};
-use serde::{Deserialize, Serialize};
-use sha2::Sha256;
-
 use lbaasd_core::model::{Id, Project, TokenStamp, User};
 use lbaasd_core::time::Timestamp;
 use lbaasd_core::to_json;
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
 
 /// With its space, it is no body of a token.
 const METRICS: &str = "for metrics";

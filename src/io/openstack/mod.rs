@@ -3,8 +3,9 @@
 mod account;
 mod session;
 
-use lbaasd_core::choice;
 use std::io;
+
+use lbaasd_core::choice;
 
 pub use account::Account;
 use axum::http::{Request, Response, StatusCode};

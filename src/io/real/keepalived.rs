@@ -6,17 +6,17 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use lbaasd_core::agent::{self, Event};
+use lbaasd_core::model::LoadBalancerId;
 use rustix::thread::CapabilitySet;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
-use super::namespace::Namespace;
-use super::privileges::spawn_with_only;
-use super::process::{Process, Watch};
-use super::programs::require;
+use super::host::namespace::Namespace;
+use super::host::privileges::spawn_with_only;
+use super::host::process::{Process, Watch};
+use super::host::programs::require;
 use super::state_dir::{create_private_dir, found, write_if_changed};
-use lbaasd_core::agent::{self, Event};
-use lbaasd_core::model::LoadBalancerId;
 
 const CONFIG_FILE: &str = "keepalived.conf";
 /// Exists while keepalived may not have read its configuration.

@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::Sha256;
-
 use encoding_rs::UTF_8;
+use hmac::{Hmac, KeyInit, Mac};
 use lbaasd_core::model::{SecretBytes, Seed};
+use sha2::Sha256;
 
 pub fn random_seed() -> anyhow::Result<Seed> {
     let mut seed = Seed::default();

@@ -6,10 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use lbaasd_core::format;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
-
-use lbaasd_core::format;
 
 /// Of all the files but the database. Raised when an older release would misread one.
 pub const FORMAT_VERSION: u32 = 1;

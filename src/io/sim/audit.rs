@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use anyhow::ensure;
+use lbaasd_core::model::{Id, LoadBalancerId};
 use serde_json::{Value, json};
 
 use super::api::{Fixtures, ReadApi};
 use super::model::{Entry, IngressRule, Kind, Model, Name, Resource, Settings, TENANT, object};
-use super::workload::networking::CHOSEN_GROUPS;
-use lbaasd_core::model::{Id, LoadBalancerId};
+use super::site::CHOSEN_GROUPS;
 
 pub const LBAAS: &str = "/load-balancer/v2/lbaas";
 

@@ -94,7 +94,7 @@ fn the_workload_varies_every_field_that_the_model_follows() {
     let mut wanted: BTreeSet<(Kind, String)> =
         Kind::PARTS.iter().flat_map(|kind| kind.defaults().keys().map(|field| (*kind, field.clone()))).collect();
     let mut values = BTreeMap::new();
-    for seed in 0..40 {
+    for seed in 0..200 {
         let mut world = World::new(&Scenario { varies_settings: true, ..Scenario::quiet(seed, 1) }).unwrap();
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         for _ in 0..50 {

@@ -8,12 +8,12 @@ use serde_json::Value;
 
 pub use super::api::{Fixtures, ReadApi};
 use super::audit::Audit;
-use super::checks::{Checked, Rule};
-use super::clients::{Answer, Clients};
-pub use super::door::{FAR_RANGE, SECOND_VIP_RANGE, VIP_RANGE};
+use super::cluster::clients::{Answer, Clients};
 use super::model::{Kind, Model};
-pub use super::nodes::ZONES;
 pub use super::request::{CLIENTS, KEY, Outcome, Request};
+use super::rules::{Checked, Rule};
+pub use super::site::ZONES;
+pub use super::site::{FAR_RANGE, SECOND_VIP_RANGE, VIP_RANGE};
 use super::workload::{Call, Intent, Workload};
 pub use super::workload::{MEMBER_PORTS, member_addresses};
 pub use lbaasd_core::secrets::sample::certificate_with_key;

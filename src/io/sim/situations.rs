@@ -1,10 +1,10 @@
 //! What a run tells about itself: the rare situations that it reached, and its trace.
 
-use lbaasd_core::listed;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use lbaasd_core::listed;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;

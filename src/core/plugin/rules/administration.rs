@@ -1,7 +1,7 @@
 //! Quotas and orphans, which are for administrators.
 
 use crate::model::*;
-use crate::state::Transaction;
+use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
     pub fn update_quota(&mut self, project_id: ProjectId, mut fields: Fields) -> Result<Id<Quota>, Refusal> {

@@ -2,7 +2,7 @@
 
 use super::Placing;
 use crate::model::*;
-use crate::state::Transaction;
+use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
     /// Gives a name to the holder of a key, who has shown the join token.

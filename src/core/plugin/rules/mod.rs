@@ -1,23 +1,15 @@
-//! What each command checks and changes, one file a resource.
+//! What each command checks and changes, by subject. Every rule is a method of [`Transaction`](super::transaction::Transaction).
 
 mod administration;
 mod agents;
-mod founding;
-mod l7;
-mod listeners;
-mod load_balancers;
-mod members;
-mod monitors;
-mod offers;
-mod placements;
-mod pools;
-mod ports;
-mod prerequisites;
-mod tls;
-mod trees;
-mod v1;
+mod bootstrap;
+mod cloud;
+mod identity;
+pub mod limits;
+pub mod load_balancing;
+pub mod networking;
+mod secrets;
+mod verbatim;
 
-pub use founding::Founding;
-pub use offers::OfferAction;
-pub use placements::Placing;
-pub use v1::V1Action;
+pub use bootstrap::Founding;
+pub use load_balancing::{OfferAction, Placing, V1Action};

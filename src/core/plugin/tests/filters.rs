@@ -7,7 +7,7 @@ use crate::plugin::*;
 use crate::protocol::*;
 use crate::state::Records;
 use crate::testing::*;
-use crate::{render, to_json};
+use crate::{dataplane, to_json};
 
 const L2_LINK: LinkId = LinkId(9);
 
@@ -105,7 +105,8 @@ fn a_group_that_many_rules_admit_is_said_once_on_the_link_and_to_nftables() {
     let heavy = groups.heavy_group();
     let port = groups.port(&[heavy], bound()).unwrap();
     let (wiring, _) = groups.wiring(Protocol::V2);
-    let script = render::port_rules(&LinkName::of_port(port), wiring.ports[&port].site.as_deref()).unwrap();
+    let script =
+        dataplane::nftables::port_rules(&LinkName::of_port(port), wiring.ports[&port].site.as_deref()).unwrap();
     for text in [to_json(&wiring), script] {
         assert_eq!(text.matches("cccc:dddd:100f:107e").count(), 1);
         assert!(text.len() < 200_000, "{}", text.len());

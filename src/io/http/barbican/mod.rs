@@ -5,15 +5,15 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
 use super::call::{Call, Visit, time_text};
 use super::error::ApiError;
 use super::listing::LARGEST_PAGE;
 use super::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
-use lbaasd_core::state::Stored;
 
 const DEFAULT_PAGE: usize = 10;
 

@@ -2,17 +2,16 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
 use super::{DOMAIN, hash_password, plain_id};
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
-use crate::io::http::error::ApiError;
-use crate::io::http::error::Reply;
+use crate::io::http::error::{ApiError, Reply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     let grant = |granted| move |call: Call| set_role(call, granted);

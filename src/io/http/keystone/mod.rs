@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::call::Visit;
 use super::error::ApiError;
 use super::routes::Routes;
-use lbaasd_core::identity::DOMAIN_ID;
+use lbaasd_core::model::DOMAIN_ID;
 use lbaasd_core::model::Id;
 
 pub const REGION: &str = "RegionOne";

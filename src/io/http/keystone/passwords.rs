@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use argon2::Argon2;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier, phc};
 use axum::http::StatusCode;
+use lbaasd_core::model::{PasswordHash, Seed};
+use lbaasd_core::throttle::{Attempt, Throttle};
 use tokio::sync::Semaphore;
 
 use crate::io::clock::Clock;
 use crate::io::http::error::{ApiError, Cause};
 use crate::io::shares::{Shares, in_turn};
-use lbaasd_core::identity::{Attempt, Throttle};
-use lbaasd_core::model::{PasswordHash, Seed};
 
 /// Each hash takes 19 MiB and tens of milliseconds, so a burst waits its turn.
 const AT_ONCE: usize = 2;

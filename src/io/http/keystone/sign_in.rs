@@ -3,6 +3,10 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use lbaasd_core::model::{Access, Id, Key, Project, User};
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::{Records, Stored};
+use lbaasd_core::throttle::Attempt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,10 +14,6 @@ use super::{DOMAIN, REGION, plain_id};
 use crate::io::http::call::{Call, Visit, time_text};
 use crate::io::http::error::ApiError;
 use crate::io::http::tokens::Claims;
-use lbaasd_core::identity::Attempt;
-use lbaasd_core::model::{Access, Id, Key, Project, User};
-use lbaasd_core::plugin::Action;
-use lbaasd_core::state::{Records, Stored};
 
 const SUBJECT_TOKEN: &str = "x-subject-token";
 /// Each service's type, name and path.

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
+use lbaasd_core::time::Timestamp;
 use serde_json::{Value, json};
 
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
-use crate::io::http::error::ApiError;
-use crate::io::http::error::Reply;
+use crate::io::http::error::{ApiError, Reply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
-use lbaasd_core::time::Timestamp;
 
 pub fn routes() -> Routes {
     let create = async |call: Call| -> Reply {

@@ -7,15 +7,15 @@ mod routers;
 mod security;
 
 use axum::Json;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
 use super::call::{Call, Visit, time_text};
 use super::collection::{Collection, Column, columns};
 use super::error::{ApiError, Cause};
 use super::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
-use lbaasd_core::state::Stored;
 
 const EMPTY: [(); 0] = [];
 

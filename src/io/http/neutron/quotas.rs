@@ -2,14 +2,14 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
 use crate::io::http::call::Call;
 use crate::io::http::error::ApiError;
 use crate::io::http::octavia::{default_quota, list_quotas, project_in_path, reset_quota, show_quota};
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     let reset = async |call| reset_quota(call).await.map(|_| StatusCode::NO_CONTENT);

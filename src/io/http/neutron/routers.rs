@@ -1,6 +1,8 @@
 //! Routers and floating IPs.
 
 use axum::Json;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
 use super::{EMPTY, nameless, owned, tagged};
@@ -8,8 +10,6 @@ use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     let change = |action| move |call: Call| change_interface(call, action);

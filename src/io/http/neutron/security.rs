@@ -1,13 +1,13 @@
 //! Security groups and their rules.
 
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
 use serde_json::Value;
 
 use super::{nameless, owned, tagged};
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     tagged(groups(), "/security-groups").merge(rules().routes("/security-group-rules"))

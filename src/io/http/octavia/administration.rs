@@ -2,16 +2,15 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
 use super::forms;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
-use crate::io::http::error::ApiError;
-use crate::io::http::error::Reply;
+use crate::io::http::error::{ApiError, Reply};
 use crate::io::http::routes::{Routes, wrapped};
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     Routes::default()

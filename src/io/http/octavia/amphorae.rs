@@ -2,6 +2,10 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use lbaasd_core::dataplane::keepalived::{Priority, VrrpRole};
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Action, Tracked};
+use lbaasd_core::protocol::{LinkName, Pair};
 use serde_json::{Value, json};
 
 use crate::io::http::call::{Call, time_text};
@@ -9,10 +13,6 @@ use crate::io::http::collection::{Column, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::{Action, Tracked};
-use lbaasd_core::protocol::{LinkName, Pair};
-use lbaasd_core::render::{Priority, VrrpRole};
 
 struct Amphora {
     placement: Placement,

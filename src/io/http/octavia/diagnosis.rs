@@ -1,17 +1,16 @@
 //! For somebody who has been woken at night: why, what has happened, and who has been asking.
 
 use axum::Json;
-use serde_json::{Value, json};
-
-use super::status::{subject, whole};
-use crate::io::http::call::{Call, time_text};
-use crate::io::http::error::ApiError;
-use crate::io::http::error::Reply;
-use crate::io::http::routes::Routes;
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::Severity;
 use lbaasd_core::protocol::AccessLine;
 use lbaasd_core::time::Timestamp;
+use serde_json::{Value, json};
+
+use super::status::{subject, whole};
+use crate::io::http::call::{Call, time_text};
+use crate::io::http::error::{ApiError, Reply};
+use crate::io::http::routes::Routes;
 
 pub fn routes() -> Routes {
     Routes::default()

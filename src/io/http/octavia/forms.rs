@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use lbaasd_core::model::*;
 use serde_json::{Value, json};
 
 use crate::io::http::form::{Form, Forms, either, list_of};
-use lbaasd_core::model::*;
 
 type AnyId = Id<()>;
 

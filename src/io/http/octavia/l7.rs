@@ -1,11 +1,12 @@
 //! L7 policies and rules, field by field.
 
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
+
 use super::forms;
 use super::resources::{links, parent_in_path, tracked};
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     policies().routes("/l7policies").merge(rules().routes("/l7policies/{parent}/rules"))

@@ -1,18 +1,17 @@
 //! Providers, flavors, availability zones and their profiles.
 
 use axum::http::StatusCode;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Action, OfferAction};
+use lbaasd_core::state::Stored;
 use serde_json::json;
 
 use super::forms;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, Column, columns};
-use crate::io::http::error::ApiError;
-use crate::io::http::error::Reply;
+use crate::io::http::error::{ApiError, Reply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::{Action, OfferAction};
-use lbaasd_core::state::Stored;
 
 /// A name with its description.
 type Entry = (&'static str, &'static str);

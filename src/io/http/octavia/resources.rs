@@ -1,6 +1,9 @@
 //! A load balancer and its children, field by field.
 
 use axum::http::StatusCode;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Action, Serves, Serving, Tracked};
+use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
 use super::forms;
@@ -8,9 +11,6 @@ use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, Column, columns};
 use crate::io::http::error::ApiError;
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::{Action, Serves, Serving, Tracked};
-use lbaasd_core::state::Stored;
 
 const NULL: Value = Value::Null;
 

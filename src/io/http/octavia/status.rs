@@ -1,15 +1,15 @@
 //! The status tree and the statistics.
 
 use axum::Json;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Statistics, Tracked};
+use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
 use super::resources::{children, parent_in_path, readable};
 use crate::io::http::call::Call;
 use crate::io::http::error::Reply;
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::{Statistics, Tracked};
-use lbaasd_core::state::Stored;
 
 pub fn routes() -> Routes {
     Routes::default()

@@ -1,6 +1,9 @@
 //! A load balancer with all its parts, read at one moment and changed in one step.
 
 use axum::Json;
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::Action;
+use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
 use super::forms;
@@ -12,9 +15,6 @@ use crate::io::http::collection::Collection;
 use crate::io::http::error::Reply;
 use crate::io::http::listing;
 use crate::io::http::routes::{Routes, wrapped};
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::Action;
-use lbaasd_core::state::Stored;
 
 pub fn routes() -> Routes {
     let tree = || wrapped("loadbalancer", json!({ "type": "object" }));

@@ -2,31 +2,32 @@
 
 use std::collections::BTreeSet;
 
+use lbaasd_core::dataplane;
+use lbaasd_core::dataplane::nftables::{Objects, Ruleset, TABLE};
+use lbaasd_core::protocol::{Digest, Measurement};
 use serde_json::Value;
 
-use crate::io::real::namespace::Namespace;
+use crate::io::real::host::namespace::Namespace;
+use crate::io::real::host::programs::{nft, run, succeeded};
+use crate::io::real::host::sysctls::Sysctls;
 use crate::io::real::nftables;
-use crate::io::real::programs::{nft, run, succeeded};
-use crate::io::real::sysctls::Sysctls;
-use lbaasd_core::protocol::{Digest, Measurement};
-use lbaasd_core::render::{self, Objects, Ruleset, TABLE};
 
 pub struct Forwarding<'a>(pub &'a Namespace);
 
 impl Forwarding<'_> {
     pub async fn inspect(&self) -> anyhow::Result<Objects> {
         let (objects, content) = self.read().await?;
-        Ok(render::verified(objects, content))
+        Ok(dataplane::nftables::verified(objects, content))
     }
 
     pub async fn measure(&self, into: &mut Measurement) -> anyhow::Result<()> {
-        render::read_forwarding(&self.list_ruleset().await?, &self.flows().await?, self.0.number()?, into);
+        dataplane::nftables::read_forwarding(&self.list_ruleset().await?, &self.flows().await?, self.0.number()?, into);
         Ok(())
     }
 
     pub async fn load(&self, rules: &Ruleset) -> anyhow::Result<()> {
         let (present, content) = self.read().await?;
-        let script = if render::has_drifted(&present, content) {
+        let script = if dataplane::nftables::has_drifted(&present, content) {
             tracing::info!("mending changed nftables rules for {:?}", rules.spec.vips);
             // This wakes a dormant table, which the kernel does only in a transaction of its own.
             nft(Some(self.0), &format!("add table inet {TABLE}\n")).await?;
@@ -37,9 +38,10 @@ impl Forwarding<'_> {
         // The rules come first, since without them the namespace would forward anything.
         let loaded = nftables::load(Some(self.0), TABLE, &script).await?;
         self.set_forwarding(true).await?;
-        let stale =
-            render::read_flows(&self.flows().await?).filter(|flow| rules.disowns(flow)).collect::<BTreeSet<_>>();
-        for render::Flow { transport, to, reaches, .. } in stale {
+        let stale = dataplane::nftables::read_flows(&self.flows().await?)
+            .filter(|flow| rules.disowns(flow))
+            .collect::<BTreeSet<_>>();
+        for dataplane::nftables::Flow { transport, to, reaches, .. } in stale {
             let (vip, port, member, member_port) = (to.ip(), to.port(), reaches.ip(), reaches.port());
             let arguments = format!(
                 "-D -p {transport} -d {vip} --dport {port} --reply-src {member} --reply-port-src {member_port}"
@@ -59,7 +61,7 @@ impl Forwarding<'_> {
     }
 
     async fn read(&self) -> anyhow::Result<(Objects, Option<Digest>)> {
-        let objects = render::read_objects(&self.list_ruleset().await?);
+        let objects = dataplane::nftables::read_objects(&self.list_ruleset().await?);
         Ok((objects, nftables::read(Some(self.0), TABLE, None).await?.content))
     }
 

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use tokio::sync::Mutex;
-
-use crate::io::real::namespace::Namespace;
-use crate::io::real::state_dir::{StateDir, write_durably};
-use crate::io::real::switch::OvsSettings;
 use lbaasd_core::agent::Device;
 use lbaasd_core::model::LoadBalancerId;
 use lbaasd_core::protocol::{LinkName, PortSpec};
+use tokio::sync::Mutex;
+
+use crate::io::real::host::namespace::Namespace;
+use crate::io::real::state_dir::{StateDir, write_durably};
+use crate::io::real::switch::OvsSettings;
 
 /// Tells `purge` that there may be ports to unplug.
 const FILE: &str = "integration-bridge";

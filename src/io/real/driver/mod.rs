@@ -3,9 +3,9 @@
 mod forwarding;
 
 mod integration;
+mod namespace_cache;
 mod orders;
 mod probes;
-mod sight;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -16,15 +16,15 @@ use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use self::forwarding::Forwarding;
 pub use self::integration::IntegrationBridge;
+use self::namespace_cache::Sight;
 use self::orders::Orders;
-use self::sight::Sight;
-use super::drift;
 use super::haproxy::{Haproxy, Proxy};
+use super::host::drift;
+use super::host::links::Links;
+use super::host::namespace::Namespace;
+use super::host::process::owners_under;
 use super::keepalived::Keepalived;
-use super::links::Links;
-use super::namespace::Namespace;
 use super::nftables::BridgeFilterCache;
-use super::process::owners_under;
 use super::state_dir::StateDir;
 use crate::io::host::DeviceDriver;
 use lbaasd_core::agent::{Device, Event, Probe, ProbeResults, Step};

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use tokio::task::spawn_blocking;
-
-use crate::io::real::state_dir::{FORMAT_VERSION, create_private_dir, draft_of, found, sync_parent, write_durably};
 use lbaasd_core::agent::order_file::{self, Unusable};
 use lbaasd_core::model::{Id, LoadBalancerId};
 use lbaasd_core::protocol::Order;
+use tokio::task::spawn_blocking;
+
+use crate::io::real::state_dir::{FORMAT_VERSION, create_private_dir, draft_of, found, sync_parent, write_durably};
 
 pub struct Orders(PathBuf);
 

@@ -9,6 +9,9 @@ use anyhow::ensure;
 use axum::http::{Request, Version, header};
 use futures::future::{join_all, try_join_all};
 use hyper_util::rt::TokioIo;
+use lbaasd_core::agent::{Probe, ProbeResults};
+use lbaasd_core::model::{Check, CheckKind, HttpCheck, HttpVersion, LoadBalancerId, MemberId};
+use lbaasd_core::protocol::{CheckResult, Health};
 use nix::sys::socket::{setsockopt, sockopt};
 use openssl::ssl::{Ssl, SslContext, SslMethod};
 use socket2::{Domain, Protocol, Socket, Type};
@@ -17,12 +20,9 @@ use tokio::time::timeout;
 use tokio_openssl::SslStream;
 
 use crate::io::codec::ByteStream;
-use crate::io::real::ceilings::MOST_PROBES;
-use crate::io::real::namespace::Namespace;
+use crate::io::real::host::ceilings::MOST_PROBES;
+use crate::io::real::host::namespace::Namespace;
 use crate::io::shares::Shares;
-use lbaasd_core::agent::{Probe, ProbeResults};
-use lbaasd_core::model::{Check, CheckKind, HttpCheck, HttpVersion, LoadBalancerId, MemberId};
-use lbaasd_core::protocol::{CheckResult, Health};
 
 /// Less than the time that a task gets.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);

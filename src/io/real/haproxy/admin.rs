@@ -7,12 +7,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
+use lbaasd_core::agent::Failure;
+use lbaasd_core::dataplane::haproxy::{ADMIN_SOCKET, HEALTH_RING, tells_of_health};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
-
-use lbaasd_core::agent::Failure;
-use lbaasd_core::render::{ADMIN_SOCKET, HEALTH_RING, tells_of_health};
 
 const PROMPT: &[u8] = b"\n> ";
 /// For how long haproxy may say nothing. A long reply may take longer as a whole.

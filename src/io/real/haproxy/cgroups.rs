@@ -7,12 +7,12 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 
 use anyhow::{Context, ensure};
+use lbaasd_core::dataplane::haproxy::confinement::Confinement;
 use nix::unistd::{AccessFlags, access};
 
-use crate::io::real::process::Process;
+use super::cgroup_paths::{Hierarchy, has_controllers};
+use crate::io::real::host::process::Process;
 use crate::io::real::state_dir::found;
-use lbaasd_core::cgroups::{Hierarchy, has_controllers};
-use lbaasd_core::confinement::Confinement;
 
 /// Set by a unit that has `Delegate=`, and that turns the controllers on once its own cgroup is empty.
 const DELEGATED: &str = "LBAASD_CGROUP_DELEGATED";

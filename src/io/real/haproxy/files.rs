@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use crate::io::real::state_dir::{create_private_dir, found, write_if_changed};
+use lbaasd_core::dataplane::haproxy::{Rendered, TLS_FOLDER, TlsFiles, secret_path};
 use lbaasd_core::protocol::Secrets;
-use lbaasd_core::render::{Rendered, TLS_FOLDER, TlsFiles, secret_path};
+
+use crate::io::real::state_dir::{create_private_dir, found, write_if_changed};
 
 /// A secret that is not given belongs to a last good version, and is there already.
 pub fn write(folder: &Path, config: &Rendered, secrets: &Secrets) -> anyhow::Result<()> {

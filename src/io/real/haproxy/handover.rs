@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::admin::Admin;
-use crate::io::real::process::Process;
+use crate::io::real::host::process::Process;
 
 /// For how long a replaced process may go on listening.
 const STOP_LIMIT: Duration = Duration::from_secs(3);

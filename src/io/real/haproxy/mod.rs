@@ -2,6 +2,7 @@
 //! child, so it outlives lbaasd, and a new lbaasd finds it through that folder.
 
 mod admin;
+mod cgroup_paths;
 mod cgroups;
 mod files;
 mod handover;
@@ -16,8 +17,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+
+use super::host::users::Users;
 pub use cgroups::Cgroups;
-pub use program::{Users, banner, find_program};
+pub use program::{OLDEST_HAPROXY, banner, find_program, haproxy_version};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -27,14 +30,16 @@ use self::program::Launch;
 use self::retired::{Inherited, Retired};
 use self::session::Session;
 use self::starts::Starts;
-use super::namespace::Namespace;
-use super::process::{Process, Watch};
+use super::host::namespace::Namespace;
+use super::host::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
-use lbaasd_core::agent::{self, Event, Failure, Loaded};
-use lbaasd_core::confinement::Confinement;
+use lbaasd_core::agent::{self, Event, Failure};
+use lbaasd_core::dataplane;
+use lbaasd_core::dataplane::haproxy::Loaded;
+use lbaasd_core::dataplane::haproxy::confinement::Confinement;
+use lbaasd_core::dataplane::haproxy::{ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
 use lbaasd_core::model::{ListenerId, LoadBalancerId, ProcessKey};
 use lbaasd_core::protocol::{AccessLine, Measurement, Secrets};
-use lbaasd_core::render::{self, ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
 use lbaasd_core::to_json;
 
 const PID_FILE: &str = "haproxy.pid";
@@ -131,7 +136,7 @@ impl Proxy {
         let state = agent::Proxy { running: current.is_some(), interrupted, last_good };
         self.session.take_if(|session| Some(session.process) != current.as_ref().map(Process::key));
         if let Some(loaded) = &state.last_good {
-            self.confine(current.as_ref(), || render::limits(&loaded.spec))?;
+            self.confine(current.as_ref(), || dataplane::haproxy::limits(&loaded.spec))?;
         }
         self.watch.set(current);
         Ok(state)
@@ -163,15 +168,18 @@ impl Proxy {
         self.retired.is_complete |= replaced.is_empty();
         self.begin_change()?;
         // Without this file haproxy only starts by trusting its members.
-        if write_if_changed(&self.folder.join(HEALTH_FILE), render::carry_health_over(&health, &config.loaded.spec))
-            .is_err()
+        if write_if_changed(
+            &self.folder.join(HEALTH_FILE),
+            dataplane::haproxy::carry_health_over(&health, &config.loaded.spec),
+        )
+        .is_err()
         {
             found(fs::remove_file(self.folder.join(HEALTH_FILE)))?;
         }
         files::write(&self.folder, config, secrets)?;
         write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
 
-        let limits = render::limits(&config.loaded.spec);
+        let limits = dataplane::haproxy::limits(&config.loaded.spec);
         let launch = Launch {
             pid_file: self.pid_file(),
             take_sockets: old.is_some(),
@@ -184,7 +192,7 @@ impl Proxy {
         if let Err(complaint) = self.host.launch(namespace, &self.folder, launch, &start).await? {
             // haproxy reads all of its configuration before it touches the running process.
             if let Some((loaded, _)) = previous {
-                let previous = render::haproxy(&loaded.spec)?;
+                let previous = dataplane::haproxy::render(&loaded.spec)?;
                 files::write(&self.folder, &previous, &Secrets::default())?;
                 write_if_changed(&self.folder.join(CONFIG_FILE), &previous.text)?;
                 fs::remove_file(self.folder.join(CHANGING_FILE))?;
@@ -262,11 +270,11 @@ impl Proxy {
         let mut measurement = Measurement { access_logs: self.read_access_logs().await?, ..Measurement::default() };
         self.retired.measure(&mut measurement).await;
         if let Some((key, csv)) = current {
-            render::read_statistics(&csv, key, true, &mut measurement);
+            dataplane::haproxy::read_statistics(&csv, key, true, &mut measurement);
             self.retired.adopt(&self.host.inherited, key, &self.pid_file()).await?;
             if let Some((loaded, _)) = &self.loaded {
                 if !measurement.listeners.active.is_empty() {
-                    measurement.full_listeners = render::read_full_listeners(&csv, &loaded.spec);
+                    measurement.full_listeners = dataplane::haproxy::read_full_listeners(&csv, &loaded.spec);
                 }
                 self.retired.count_unasked(&loaded.spec, &mut measurement).await?;
             }
@@ -285,8 +293,8 @@ impl Proxy {
             .take(MOST_LOGS)
             .collect::<Vec<_>>()
         {
-            let ring = session.admin.ask(&format!("show events {}", render::access_ring(id))).await?;
-            logs.insert(id, render::read_access_log(&ring, self.earlier_logs.get(&id)));
+            let ring = session.admin.ask(&format!("show events {}", dataplane::haproxy::access_ring(id))).await?;
+            logs.insert(id, dataplane::haproxy::read_access_log(&ring, self.earlier_logs.get(&id)));
         }
         self.session = Some(session);
         Ok(logs)

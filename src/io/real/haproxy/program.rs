@@ -1,23 +1,21 @@
 //! Finding the haproxy program, and starting it with as few rights as the host allows.
 
-use std::fs;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, bail, ensure};
+use lbaasd_core::dataplane::haproxy::confinement::STACK_MEBIBYTES;
+use lbaasd_core::dataplane::haproxy::{ADMIN_SOCKET, CONFIG_FILE};
 use rustix::thread::CapabilitySet;
 use tokio::process::Command;
 
 use super::Haproxy;
 use super::starts::Start;
-use crate::io::real::namespace::Namespace;
-use crate::io::real::privileges::spawn_with_only;
-use crate::io::real::programs::locate;
+use crate::io::real::host::namespace::Namespace;
+use crate::io::real::host::privileges::spawn_with_only;
+use crate::io::real::host::programs::{locate, version};
+use crate::io::real::host::users::Users;
 use crate::io::real::state_dir::{create_private_dir, write_if_changed};
-use lbaasd_core::confinement::STACK_MEBIBYTES;
-use lbaasd_core::doctor::{OLDEST_HAPROXY, haproxy_version};
-use lbaasd_core::render::{ADMIN_SOCKET, CONFIG_FILE};
 
 /// The settings that depend on the host, and not on the load balancer.
 const HOST_FILE: &str = "host.cfg";
@@ -55,47 +53,6 @@ pub fn find_program(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
 pub fn banner(program: &Path) -> std::io::Result<String> {
     let output = std::process::Command::new(std::path::absolute(program)?).arg("-v").output()?;
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-/// Which user a proxy runs as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Users {
-    /// One for each namespace, from a range that no distribution hands out.
-    Own,
-    /// In a container with too few ids for that.
-    Nobody,
-    /// In a user namespace whose only id is already an ordinary user outside.
-    Unchanged,
-}
-
-impl Users {
-    const OWN: Range<u32> = 1_900_000_000..1_900_000_000 + (1 << 24);
-    const NOBODY: u32 = 65_534;
-
-    pub fn available() -> Self {
-        let of = |file| Self::within(&fs::read_to_string(file).unwrap_or_else(|_| format!("0 0 {}", u32::MAX)));
-        let (users, groups) = (of("/proc/self/uid_map"), of("/proc/self/gid_map"));
-        if users == groups { users } else { Self::Unchanged }
-    }
-
-    /// Whether lbaasd could have started a process that has this user.
-    pub fn include(user: u32) -> bool {
-        Self::OWN.contains(&user) || [Self::NOBODY, nix::unistd::geteuid().as_raw()].contains(&user)
-    }
-
-    fn within(id_map: &str) -> Self {
-        let covers = |ids: Range<u32>| {
-            id_map.lines().any(|line| match line.split_whitespace().flat_map(str::parse).collect::<Vec<u64>>()[..] {
-                [first, _, count] => first <= ids.start.into() && u64::from(ids.end) <= first + count,
-                _ => false,
-            })
-        };
-        match (covers(Self::OWN), covers(Self::NOBODY..Self::NOBODY + 1)) {
-            (true, _) => Self::Own,
-            (false, true) => Self::Nobody,
-            (false, false) => Self::Unchanged,
-        }
-    }
 }
 
 pub struct Launch {
@@ -156,14 +113,8 @@ impl Haproxy {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+pub const OLDEST_HAPROXY: (u32, u32) = (2, 6);
 
-    #[test]
-    fn the_user_depends_on_the_ids_that_are_mapped() {
-        assert_eq!(Users::within("         0          0 4294967295\n"), Users::Own);
-        assert_eq!(Users::within("0 1000 1\n1 100000 65536\n"), Users::Nobody);
-        assert_eq!(Users::within("0 1000 1\n"), Users::Unchanged);
-    }
+pub fn haproxy_version(banner: &str) -> Option<(u32, u32)> {
+    version(banner.split_once("Proxy version ")?.1)
 }

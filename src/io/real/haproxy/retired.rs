@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use lbaasd_core::dataplane;
+use lbaasd_core::dataplane::haproxy::Tune;
+use lbaasd_core::dataplane::haproxy::confinement::MOST_RETIRED;
+use lbaasd_core::model::ProcessKey;
+use lbaasd_core::protocol::{Measurement, ProxySpec};
 use tokio::sync::OnceCell;
 
 use super::admin::Admin;
 use super::session::SHOW_STATISTICS;
-use crate::io::real::process::{Process, pid_files};
-use lbaasd_core::confinement::MOST_RETIRED;
-use lbaasd_core::model::ProcessKey;
-use lbaasd_core::protocol::{Measurement, ProxySpec};
-use lbaasd_core::render::{self, Tune};
+use crate::io::real::host::process::{Process, pid_files};
 
 /// The processes that ran when this agent first looked, by their pid file. One look serves all load balancers.
 #[derive(Default)]
@@ -70,7 +71,7 @@ impl Retired {
             let Some(mut admin) = session.take() else { continue };
             let Ok(csv) = admin.ask(SHOW_STATISTICS).await else { continue };
             let before = active(into);
-            render::read_statistics(&csv, process.key(), false, into);
+            dataplane::haproxy::read_statistics(&csv, process.key(), false, into);
             // The session keeps the process alive, so it ends with the last client.
             *session = (active(into) > before).then_some(admin);
         }
@@ -84,7 +85,7 @@ impl Retired {
         // A file is missing when the process has just ended, or the kernel has no IPv6.
         let read = move |name| std::fs::read_to_string(format!("/proc/{pid}/net/{name}")).unwrap_or_default();
         let listing = tokio::task::spawn_blocking(move || read("tcp") + &read("tcp6")).await?;
-        render::read_open_sockets(&listing, spec, into);
+        dataplane::haproxy::read_open_sockets(&listing, spec, into);
         Ok(())
     }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use lbaasd_core::dataplane::haproxy::{MemberChange, Tune, Tunes};
+use lbaasd_core::model::ProcessKey;
 use tokio::task::JoinSet;
 
 use super::admin::Admin;
-use lbaasd_core::model::ProcessKey;
-use lbaasd_core::render::{MemberChange, Tune, Tunes};
 
 /// Frontends and servers.
 pub const SHOW_STATISTICS: &str = "show stat -1 5 -1";

@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::io::real::process::cpu_ticks;
 use lbaasd_core::model::LoadBalancerId;
+
+use crate::io::real::host::process::cpu_ticks;
 
 #[derive(Clone, Default)]
 pub struct Starts(Arc<Mutex<BTreeMap<LoadBalancerId, i32>>>);

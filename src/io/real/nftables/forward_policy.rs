@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::socket::{Get, Socket, attributes};
 use super::{CHAIN_HOOK, CHAIN_NAME, CHAIN_POLICY, RULE_EXPRESSIONS, TABLE, ask};
-use crate::io::real::programs::{run, succeeded};
+use crate::io::real::host::programs::{run, succeeded};
 
 const HOOK_NUMBER: u16 = 1;
 const FORWARD: [u8; 4] = 2u32.to_be_bytes();

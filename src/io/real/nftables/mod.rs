@@ -14,10 +14,10 @@ use nix::errno::Errno;
 use sha2::{Digest as _, Sha256};
 
 use self::socket::{Get, Object, Socket, attributes};
-use super::namespace::Namespace;
-use super::programs::nft;
+use super::host::namespace::Namespace;
+use super::host::programs::nft;
+use lbaasd_core::dataplane::nftables::is_marker;
 use lbaasd_core::protocol::Digest;
-use lbaasd_core::render::is_marker;
 
 // The kernel's numbers for attributes. The first of every object is its table's name.
 const TABLE: u16 = 1;

@@ -8,14 +8,15 @@ use std::io;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use self::sockets::{Listening, Received, Sockets};
-use self::uplinks::Uplinks;
-use super::netlink::{LinkInfo, Netlink};
-use super::switch::OvsSettings;
-use crate::io::host::Prober;
+use lbaasd_core::dataplane::frames::{self, Answer};
 use lbaasd_core::model::{AgentProfile, BridgeMappings, Mac, VlanId};
 use lbaasd_core::protocol::{LinkName, Neighbour, ProbeTarget, Reach, Round, RoundResult};
-use lbaasd_core::render::frames::{self, Answer};
+
+use self::sockets::{Listening, Received, Sockets};
+use self::uplinks::Uplinks;
+use super::host::netlink::{LinkInfo, Netlink};
+use super::switch::OvsSettings;
+use crate::io::host::Prober;
 
 const GATEWAY_MAC_LASTS: Duration = Duration::from_secs(120);
 

@@ -6,13 +6,12 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 
 use etherparse::{EtherType, IcmpEchoHeader, Icmpv4Header, Icmpv4Type, Icmpv6Header, Icmpv6Type};
+use lbaasd_core::dataplane::frames::{self, Answer, NOTICE_TYPE, SYN_PORT};
+use lbaasd_core::model::{Id, Placement};
+use lbaasd_core::protocol::ProbeTarget;
 use nix::libc;
 use nix::sys::socket::{LinkAddr, MsgFlags, SockaddrLike, recvfrom, sendto, setsockopt, sockopt};
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
-
-use lbaasd_core::model::{Id, Placement};
-use lbaasd_core::protocol::ProbeTarget;
-use lbaasd_core::render::frames::{self, Answer, NOTICE_TYPE, SYN_PORT};
 
 /// Tells our pings from others' on this host.
 const ECHO_ID: u16 = 0x6c62;

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use crate::io::real::netlink::{LinkInfo, Netlink};
-use crate::io::real::notices::Notices;
-use crate::io::real::switch::OvsSettings;
 use lbaasd_core::model::{AgentProfile, BridgeMappings, SwitchKind};
 use lbaasd_core::protocol::{HostNetwork, LinkName};
 use lbaasd_core::witness::{BridgePort, bridge_fault};
+
+use crate::io::real::host::netlink::{LinkInfo, Netlink};
+use crate::io::real::host::notices::Notices;
+use crate::io::real::switch::OvsSettings;
 
 /// Listing every link of a full host is slow, and an operator's bridge seldom gets another port.
 const LISTING_LASTS: Duration = Duration::from_secs(10);

@@ -3,19 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, ensure};
+use lbaasd_core::dataplane::{self, Exit, Fence};
+use lbaasd_core::drift::Drift;
+use lbaasd_core::l2::{HostLinks, Plug};
+use lbaasd_core::model::{BridgeMappings, Capability, Mac, Physical};
+use lbaasd_core::protocol::LinkName;
+use lbaasd_core::to_json;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth, LinkVlan, LinkVxlan};
 
-use super::{Backend, Host, seal, tunnels};
-use crate::io::real::namespace::Namespace;
-use crate::io::real::netlink::LinkInfo;
-use crate::io::real::programs::locate;
-use crate::io::real::sysctls::Sysctls;
-use lbaasd_core::drift::Drift;
-use lbaasd_core::l2::{Exit, Fence, HostLinks, Plug};
-use lbaasd_core::model::{BridgeMappings, Capability, Mac, Physical};
-use lbaasd_core::protocol::LinkName;
-use lbaasd_core::{render, to_json};
+use super::{Backend, Host, tunnels};
+use crate::io::real::host::namespace::Namespace;
+use crate::io::real::host::netlink::LinkInfo;
+use crate::io::real::host::programs::locate;
+use crate::io::real::host::sysctls::{Sysctls, harden_link};
 
 /// Jumbo frames, so that the operator's bridge is not made narrower by ours.
 const WIDE: u32 = 9216;
@@ -57,13 +58,13 @@ impl Bridges {
                 InfoVeth::Peer(LinkUnspec::new_with_name(&outer_end(name)).link_group(host.group).mtu(WIDE).build());
             let veth = LinkVeth::new(name.as_str(), &outer_end(name)).set_info_data(InfoData::Veth(outer));
             netlink.add(veth.link_group(host.group).mtu(WIDE)).await?;
-            seal(&outer_end(name))?;
+            harden_link(&outer_end(name))?;
             // A bridge without a MAC of its own takes its ports' lowest, so this is the highest.
             let outer = LinkUnspec::new_with_name(&outer_end(name)).address(vec![0xfe, 0xff, 0xff, 0xff, 0xff, 0xff]);
             netlink.set(outer).await?;
             netlink.set(LinkUnspec::new_with_name(&outer_end(name)).controller(mapped.index).up()).await?;
         }
-        seal(name.as_str())?;
+        harden_link(name.as_str())?;
         Ok(netlink
             .set(LinkUnspec::new_with_name(name.as_str()).alias(to_json(physical)).controller(bridge).up())
             .await?)
@@ -135,7 +136,7 @@ impl Backend for Bridges {
             return Ok(());
         }
         let table = format!("lbaasd_{}", host.group);
-        let script = render::fence(&table, fence)?;
+        let script = dataplane::nftables::fence(&table, fence)?;
         host.fence.set(table, script).await
     }
 
@@ -155,7 +156,7 @@ impl Backend for Bridges {
                 netlink.set(LinkUnspec::new_with_index(bridge.index).mtu(mtu)).await?;
             }
         } else if let Some(outer) = veth_peer(host, name).await? {
-            Sysctls::sealing(&outer.name).restore()?;
+            Sysctls::for_tenant_link(&outer.name).restore()?;
             for end in [name.as_str(), outer.name.as_str()] {
                 netlink.set(LinkUnspec::new_with_name(end).mtu(WIDE)).await?;
             }

@@ -7,9 +7,8 @@ use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use socket2::{Domain, Socket, Type};
-
 use lbaasd_core::protocol::LinkName;
+use socket2::{Domain, Socket, Type};
 
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_millis(100);

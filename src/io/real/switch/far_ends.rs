@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::time::timeout;
-
-use super::sites::Note;
-use crate::io::real::drift;
-use crate::io::real::namespace::Namespace;
-use crate::io::real::netlink::LinkInfo;
-use crate::io::real::nftables::{self, Reading};
-use crate::io::real::routing::Routing;
-use crate::io::real::sysctls::Sysctls;
 use lbaasd_core::drift::Drift;
 use lbaasd_core::l2::{FarEnd, Fitted};
 use lbaasd_core::protocol::{LinkName, Owner};
+use tokio::time::timeout;
+
+use super::sites::Note;
+use crate::io::real::host::drift;
+use crate::io::real::host::namespace::Namespace;
+use crate::io::real::host::netlink::LinkInfo;
+use crate::io::real::host::routing::Routing;
+use crate::io::real::host::sysctls::Sysctls;
+use crate::io::real::nftables::{self, Reading};
 
 /// A guest's user can make its namespace slow to read, and a survey holds up every other port.
 const LOOK_LIMIT: Duration = Duration::from_millis(500);

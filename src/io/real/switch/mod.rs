@@ -23,19 +23,19 @@ pub use ovs_tools::OvsSettings;
 use rtnetlink::packet_core::NetlinkPayload;
 use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::{LinkUnspec, MulticastGroup};
-pub use shield::seal;
 use tokio::sync::mpsc;
 
 use self::far_ends::FarEnds;
 use self::host_table::HostTable;
-use super::netlink::{LinkInfo, Netlink};
-use super::routing::Routing;
+use super::host::netlink::{LinkInfo, Netlink};
+use super::host::routing::Routing;
+use super::host::sysctls::Sysctls;
 use super::state_dir::{StateDir, found, read_json, write_durably};
-use super::sysctls::Sysctls;
 use crate::io::host::Switch;
+use lbaasd_core::dataplane::{Exit, Fence};
 use lbaasd_core::drift::{Drift, in_words};
-use lbaasd_core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
-use lbaasd_core::network::overlap;
+use lbaasd_core::l2::{HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
+use lbaasd_core::model::overlap;
 use lbaasd_core::protocol::{LinkName, Wiring};
 use lbaasd_core::to_json;
 
@@ -140,7 +140,9 @@ impl Host {
         links.retain(|link| self.name_of(link).is_some());
         for link in &links {
             self.netlink.delete(link.index).await?;
-            sites::fitted(link).into_iter().try_for_each(|fitted| super::namespace::Namespace::delete(fitted.0))?;
+            sites::fitted(link)
+                .into_iter()
+                .try_for_each(|fitted| super::host::namespace::Namespace::delete(fitted.0))?;
         }
         self.remove_shield().await?;
         Ok(links.len())
@@ -277,7 +279,7 @@ impl<B: Backend> HostSwitch<B> {
             bridge_sysctls(name, &routing.addresses_on(link.index)).restore()?;
             routing.restore_kernel_routes(&host.netlink, &link).await?;
         } else {
-            Sysctls::sealing(name.as_str()).restore()?;
+            Sysctls::for_tenant_link(name.as_str()).restore()?;
         }
         backend.mend(host, name).await
     }

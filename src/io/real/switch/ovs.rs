@@ -8,22 +8,23 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use lbaasd_core::dataplane::ovs::{
+    CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
+};
+use lbaasd_core::dataplane::{Exit, Fence};
+use lbaasd_core::l2::{HostLink, HostLinks, Plug, SwitchEvent};
+use lbaasd_core::model::{BridgeMappings, Mac};
+use lbaasd_core::protocol::LinkName;
+use lbaasd_core::to_json;
 use rtnetlink::LinkUnspec;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 
 use super::{Backend, Host, OvsSettings};
-use crate::io::real::namespace::Namespace;
-use crate::io::real::netlink::LinkInfo;
+use crate::io::real::host::namespace::Namespace;
+use crate::io::real::host::netlink::LinkInfo;
 use crate::io::real::state_dir::{StateDir, found, read_json, write_if_changed};
-use lbaasd_core::l2::{Exit, Fence, HostLink, HostLinks, Plug, SwitchEvent};
-use lbaasd_core::model::{BridgeMappings, Mac};
-use lbaasd_core::protocol::LinkName;
-use lbaasd_core::render::{
-    CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
-};
-use lbaasd_core::to_json;
 
 pub struct Ovs {
     settings: OvsSettings,

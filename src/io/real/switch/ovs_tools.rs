@@ -1,8 +1,9 @@
 //! Running Open vSwitch's programs, for the switch and for the driver inside OpenStack.
 
-use crate::io::real::namespace::Namespace;
-use crate::io::real::programs::{run, succeeded};
 use lbaasd_core::protocol::LinkName;
+
+use crate::io::real::host::namespace::Namespace;
+use crate::io::real::host::programs::{run, succeeded};
 
 #[derive(Clone, Debug)]
 pub struct OvsSettings {

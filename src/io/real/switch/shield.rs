@@ -3,25 +3,20 @@
 //! Linux takes a packet for any of its addresses on any link: one that is sent to a bridge's MAC,
 //! to everybody, or to a MAC that bridges do not forward. Open vSwitch in userspace leaves it all that a port sends.
 
-use std::io;
 use std::sync::Once;
 
-use super::Host;
-use crate::io::real::programs::{locate, nft};
-use crate::io::real::sysctls::Sysctls;
-use lbaasd_core::render;
+use lbaasd_core::dataplane;
 
-/// Must come before a link of the host that carries a tenant's frames is raised.
-pub fn seal(link: &str) -> io::Result<()> {
-    Sysctls::sealing(link).write()
-}
+use super::Host;
+use crate::io::real::host::programs::{locate, nft};
 
 impl Host {
-    /// Loads the rules for what [`seal`] lets through, unless they are intact. A host without nftables still serves.
+    /// Loads the rules for what [`harden_link`] lets through, unless they are intact. A host without nftables still serves.
     pub(super) async fn raise_shield(&self) {
         static COMPLAINT: Once = Once::new();
         let table = self.shield_table();
-        let load = async { self.shield.set(table.clone(), render::shield(&table, Some(self.group))?).await };
+        let load =
+            async { self.shield.set(table.clone(), dataplane::nftables::shield(&table, Some(self.group))?).await };
         if let Err(error) = load.await {
             COMPLAINT.call_once(|| tracing::warn!("tenants' broadcasts can reach this host's UDP ports: {error:#}"));
         }
@@ -29,7 +24,7 @@ impl Host {
 
     pub(super) async fn remove_shield(&self) -> anyhow::Result<()> {
         match locate("nft") {
-            Some(_) => nft(None, &render::shield(&self.shield_table(), None)?).await,
+            Some(_) => nft(None, &dataplane::nftables::shield(&self.shield_table(), None)?).await,
             None => Ok(()),
         }
     }

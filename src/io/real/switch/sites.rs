@@ -1,21 +1,22 @@
 //! The far ends of ports: routers' namespaces, guests' links, and the rules in all of them.
 
 use anyhow::Context;
+use lbaasd_core::l2::Fitted;
+use lbaasd_core::model::PortId;
+use lbaasd_core::protocol::{Digest, LinkName, Owner, Site};
+use lbaasd_core::{dataplane, to_json};
 use rtnetlink::LinkUnspec;
 
 use super::Host;
 use super::far_ends::table_of;
-use crate::io::real::links::{self, Links};
-use crate::io::real::namespace::Namespace;
-use crate::io::real::netlink::{LinkInfo, RouteInfo};
-use crate::io::real::programs::locate;
-use crate::io::real::routing::Routing;
-use crate::io::real::sysctls::Sysctls;
-use crate::io::real::{drift, nftables};
-use lbaasd_core::l2::Fitted;
-use lbaasd_core::model::PortId;
-use lbaasd_core::protocol::{Digest, LinkName, Owner, Site};
-use lbaasd_core::{render, to_json};
+use crate::io::real::host::drift;
+use crate::io::real::host::links::{self, Links};
+use crate::io::real::host::namespace::Namespace;
+use crate::io::real::host::netlink::{LinkInfo, RouteInfo};
+use crate::io::real::host::programs::locate;
+use crate::io::real::host::routing::Routing;
+use crate::io::real::host::sysctls::Sysctls;
+use crate::io::real::nftables;
 
 /// What the alias of a port's link says: two JSON values, with a space between them.
 #[derive(Clone, Copy)]
@@ -116,7 +117,8 @@ async fn set_rules(namespace: &Namespace, link: &LinkName, site: Option<&Site>) 
     if site.is_none_or(|site| site.rules.is_none()) && locate("nft").is_none() {
         return Ok(None);
     }
-    let loaded = nftables::load(Some(namespace), &table_of(link), &render::port_rules(link, site)?).await?;
+    let loaded =
+        nftables::load(Some(namespace), &table_of(link), &dataplane::nftables::port_rules(link, site)?).await?;
     Ok(loaded.and_then(|reading| reading.content))
 }
 

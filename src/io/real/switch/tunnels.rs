@@ -8,6 +8,9 @@ use std::io;
 use std::net::IpAddr;
 
 use anyhow::Context;
+use lbaasd_core::dataplane::{Tunnel, VXLAN_PORT};
+use lbaasd_core::model::{Mac, Segment};
+use lbaasd_core::protocol::LinkName;
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_REPLACE};
 use rtnetlink::packet_route::link::InfoVxlan;
 use rtnetlink::packet_route::neighbour::{
@@ -16,12 +19,9 @@ use rtnetlink::packet_route::neighbour::{
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rtnetlink::{LinkBridgePort, LinkUnspec, LinkVxlan};
 
-use super::{Host, seal};
-use crate::io::real::netlink::{LinkInfo, Netlink, plain};
-use lbaasd_core::l2::Tunnel;
-use lbaasd_core::model::{Mac, Segment};
-use lbaasd_core::protocol::LinkName;
-use lbaasd_core::render::VXLAN_PORT;
+use super::Host;
+use crate::io::real::host::netlink::{LinkInfo, Netlink, plain};
+use crate::io::real::host::sysctls::harden_link;
 
 /// Its entries are the peers.
 const ANY: Mac = Mac([0; 6]);
@@ -52,7 +52,7 @@ impl Host {
         let link = netlink.link(name).await?.context("the tunnel has gone")?;
         let change = || LinkUnspec::new_with_index(link.index);
         if !link.up || link.controller != Some(bridge) || link.mtu != tunnel.mtu {
-            seal(name.as_str())?;
+            harden_link(name.as_str())?;
             netlink.set(change().mtu(tunnel.mtu).controller(bridge)).await?;
             netlink
                 .0

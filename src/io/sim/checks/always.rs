@@ -3,20 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use serde_json::Value;
-
-use super::service::{self, Port, Service, port_of};
-use super::{Checked, Rule, requests};
-use crate::io::sim::api::ReadApi;
-use crate::io::sim::audit::{Audit, LBAAS, Shown, addresses};
-use crate::io::sim::clients::Clients;
-use crate::io::sim::door::Door;
-use crate::io::sim::fake::FOREIGN_RANGE;
-use crate::io::sim::model::{Kind, Model};
-use crate::io::sim::nodes::AgentNode;
-use crate::io::sim::situations::{Situation, reach_if};
 use lbaasd_core::model::{Id, Leftover, ListenerId, LoadBalancerId};
 use lbaasd_core::protocol::ProxySpec;
+use serde_json::Value;
+
+use super::requests;
+use super::service::{self, Port, Service, port_of};
+use crate::io::sim::api::ReadApi;
+use crate::io::sim::audit::{Audit, LBAAS, Shown, addresses};
+use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::clients::Clients;
+use crate::io::sim::cluster::nodes::AgentNode;
+use crate::io::sim::fakes::FOREIGN_RANGE;
+use crate::io::sim::model::{Kind, Model};
+use crate::io::sim::rules::{Checked, Rule};
+use crate::io::sim::situations::{Situation, reach_if};
 
 #[derive(Default)]
 pub struct Watch {

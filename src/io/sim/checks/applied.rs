@@ -2,11 +2,11 @@
 //!
 //! Every struct is taken apart without `..`, so a new field of a spec does not compile until it is compared.
 
+use lbaasd_core::model::*;
+use lbaasd_core::protocol::{ListenerSpec, PolicySpec, PoolSpec, ProxySpec};
 use serde_json::{Value, json};
 
 use super::service::{Port, port, with_parts};
-use lbaasd_core::model::*;
-use lbaasd_core::protocol::{ListenerSpec, PolicySpec, PoolSpec, ProxySpec};
 
 pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
     // The first four decide where a request goes, and `checks/requests.rs` follows it.

@@ -1,4 +1,4 @@
-//! The rules, and what has to be remembered to check them.
+//! Checking each rule against the model, the API and the fake hosts.
 
 mod always;
 mod applied;
@@ -9,8 +9,6 @@ mod serving;
 mod settled;
 mod v1;
 
-use std::fmt;
-
 pub use always::Watch;
 pub use networking::misrouted;
 pub use requests::wrong_outcome;
@@ -18,82 +16,3 @@ pub use service::is_any_copy_behind;
 pub use serving::wrong_serving_status;
 pub use settled::{leak, unsettled};
 pub use v1::unsettled_v1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
-pub enum Rule {
-    /// No acknowledged write is lost, and a refused one changes nothing.
-    AnswersMatchTheModel,
-    NoAddressIsGivenOutTwice,
-    ActiveWasApplied,
-    RequestsMatchTheModel,
-    HostsTakeWhatFits,
-    MachinesReachTheirVips,
-    VersionsNeverGoBackwards,
-    CountersNeverFall,
-    CountersAreTrue,
-    /// A member that fails its clients is named, and no longer once it has stopped.
-    ErrorsAreShown,
-    AccessLogsStay,
-    ServingNeverStops,
-    EveryWaitHasADeadline,
-    DeadProxiesAreRestarted,
-    OneHolder,
-    NetworksAreKeptApart,
-    OneTenantDelaysNoOther,
-    SurvivesItsHost,
-    SilenceMovesNothing,
-    StaleCopiesStop,
-    ActiveKeepsItsVips,
-    StatusIsTrue,
-    OldAgentsGetNothingNew,
-    /// No two controllers both commit, or both answer reads.
-    OneLeader,
-    AnotherTakesOver,
-    Converges,
-    /// What was changed by hand is put back.
-    DriftIsMended,
-    SettledIsQuiet,
-    NothingLeaks,
-    NothingPanics,
-    CloudAnswersAreClear,
-    CloudMatchesTheApi,
-    NothingLeaksInTheCloud,
-    /// A generated scenario makes enough calls, over enough time, to count.
-    RunsLongEnough,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Violation {
-    pub rule: Rule,
-    pub detail: String,
-}
-
-pub type Checked<T> = Result<T, Violation>;
-
-impl Rule {
-    /// These are checked in a run of their own.
-    pub fn is_about_the_cloud(self) -> bool {
-        matches!(self, Self::CloudAnswersAreClear | Self::CloudMatchesTheApi | Self::NothingLeaksInTheCloud)
-    }
-
-    pub fn broken(self, detail: impl Into<String>) -> Violation {
-        Violation { rule: self, detail: detail.into() }
-    }
-
-    pub fn holds(self, holds: bool, detail: impl FnOnce() -> String) -> Checked<()> {
-        if holds { Ok(()) } else { Err(self.broken(detail())) }
-    }
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.rule, self.detail)
-    }
-}
-
-/// An error that the simulation did not plan.
-impl From<anyhow::Error> for Violation {
-    fn from(error: anyhow::Error) -> Self {
-        Rule::NothingPanics.broken(format!("{error:#}"))
-    }
-}

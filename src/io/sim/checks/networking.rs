@@ -3,19 +3,20 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use serde_json::{Value, json};
-
-use super::{Checked, Rule};
-use crate::io::sim::api::ReadApi;
-use crate::io::sim::audit::Audit;
-use crate::io::sim::door::{Door, vip_bridge};
-use crate::io::sim::fake::{FakeHost, Station};
-use crate::io::sim::model::Kind;
-use crate::io::sim::nodes::AgentNode;
-use crate::io::sim::situations::{Situation, reach, reach_if};
-use crate::io::sim::workload::parse;
 use lbaasd_core::model::{Direction, Id};
 use lbaasd_core::protocol::{LinkName, Owner, PortRules};
+use serde_json::{Value, json};
+
+use crate::io::sim::api::ReadApi;
+use crate::io::sim::audit::Audit;
+use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::nodes::AgentNode;
+use crate::io::sim::fakes::{FakeHost, Station};
+use crate::io::sim::model::Kind;
+use crate::io::sim::rules::{Checked, Rule};
+use crate::io::sim::site::vip_bridge;
+use crate::io::sim::situations::{Situation, reach, reach_if};
+use crate::io::sim::workload::parse;
 
 /// No link is on another network's bridge, and no tunnel has another network's id.
 pub fn check_isolation(host: &FakeHost, name: &str) -> Checked<()> {

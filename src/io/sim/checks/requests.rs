@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use lbaasd_core::model::{LoadBalancerId, Protocol};
+
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::Audit;
-use crate::io::sim::door::{Door, vip_bridge};
+use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::nodes::AgentNode;
 use crate::io::sim::model::{Kind, Model};
-use crate::io::sim::nodes::AgentNode;
 use crate::io::sim::request::Outcome;
+use crate::io::sim::site::vip_bridge;
 use crate::io::sim::situations::{Situation, reach, reach_if};
-use lbaasd_core::model::{LoadBalancerId, Protocol};
 
 /// A load balancer's name, id and VIP.
 type Subject<'a> = (&'a str, LoadBalancerId, IpAddr);

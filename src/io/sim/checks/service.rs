@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use lbaasd_core::model::LoadBalancerId;
 use serde_json::{Value, json};
 
 use super::applied;
 use crate::io::sim::audit::Shown;
+use crate::io::sim::cluster::nodes::AgentNode;
 use crate::io::sim::model::{Kind, Model, Name, Resource, Settings, object, transport};
-use crate::io::sim::nodes::AgentNode;
-use lbaasd_core::model::LoadBalancerId;
 
 /// For each port, the settings of its listener and of all that lies behind that. A member with no weight is left out,
 /// whether it is draining or set so.

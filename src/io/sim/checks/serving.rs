@@ -1,11 +1,12 @@
 //! `serving_status`, held to what the hosts do and to the explanation.
 
+use lbaasd_core::model::{Id, Protocol};
+
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::{Audit, LBAAS, Shown};
-use crate::io::sim::door::Door;
+use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::nodes::AgentNode;
 use crate::io::sim::model::{Kind, Model};
-use crate::io::sim::nodes::AgentNode;
-use lbaasd_core::model::{Id, Protocol};
 
 /// For a system that is at rest, and whose members fail no client.
 pub fn wrong_serving_status(door: &Door, audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<String> {

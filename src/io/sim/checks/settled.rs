@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use lbaasd_core::model::{Drain, Id, Leftover, Record};
+use lbaasd_core::protocol::{LinkName, Owner};
 use serde_json::Value;
 
 use super::service;
 use crate::io::sim::audit::{Audit, Shown};
-use crate::io::sim::disk::Backup;
-use crate::io::sim::door::{FIXED_SECRET, vip_bridge};
+use crate::io::sim::cluster::nodes::AgentNode;
+use crate::io::sim::fakes::disk::Backup;
 use crate::io::sim::model::{Kind, Model};
-use crate::io::sim::nodes::AgentNode;
+use crate::io::sim::site::{FIXED_SECRET, vip_bridge};
 use crate::io::sim::situations::{Situation, reach_if};
-use lbaasd_core::model::{Drain, Id, Leftover, Record};
-use lbaasd_core::protocol::{LinkName, Owner};
 
 /// The first thing that has not come to rest, in words.
 pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Backup) -> Option<String> {

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use lbaasd_core::protocol::Owner;
 use serde_json::Value;
 
 use crate::io::sim::api::ReadApi;
-use crate::io::sim::door::{Door, vip_bridge};
-use crate::io::sim::nodes::AgentNode;
+use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::nodes::AgentNode;
+use crate::io::sim::site::vip_bridge;
 use crate::io::sim::situations::{Situation, reach};
-use lbaasd_core::protocol::Owner;
 
 /// The first thing that is not as the API says.
 pub fn unsettled_v1(door: &Door, hosts: &[AgentNode]) -> Option<String> {

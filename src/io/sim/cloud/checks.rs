@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use lbaasd_core::model::*;
+use lbaasd_core::plugin::{Serves, Snapshot, Tracked};
+use lbaasd_core::state::Records;
+use lbaasd_core::time::Timestamp;
 use serde_json::{Value, json};
 
 use super::QUOTA;
 use super::fake::{BROUGHT, FORGED, FakeCloud, GROUP};
 use super::workload::Call;
-use crate::io::sim::checks::{Checked, Rule};
-use crate::io::sim::crowd::Held;
+use crate::io::sim::fake_hosts::Held;
+use crate::io::sim::rules::{Checked, Rule};
 use crate::io::sim::situations::{Situation, reach_if};
-use lbaasd_core::model::*;
-use lbaasd_core::plugin::{Serves, Snapshot, Tracked};
-use lbaasd_core::state::Records;
-use lbaasd_core::time::Timestamp;
 
 pub fn check_answer(call: &Call, status: u16) -> Checked<()> {
     tracing::info!("{} {} {}: {status}", call.method, call.path, call.body);

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use axum::http::{Request, Response};
 use bytes::Bytes;
+use lbaasd_core::model::Mac;
+use lbaasd_core::secrets::sample::certificate_with_key;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use uuid::Uuid;
-
-use lbaasd_core::model::Mac;
-use lbaasd_core::secrets::sample::certificate_with_key;
 
 const PAGE: usize = 2;
 const SERVICE: &str = "service";

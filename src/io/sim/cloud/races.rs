@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use axum::http::Request;
 use bytes::Bytes;
-
-use super::workload::{self, CloudIntent};
-use super::{World, checks};
-use crate::io::sim::checks::{Checked, Rule};
-use crate::io::sim::scenario::Step;
 use lbaasd_core::model::{LoadBalancer, Pool};
+
+use super::{World, checks, workload};
+use crate::io::sim::rules::{Checked, Rule};
+use crate::io::sim::scenario::{CloudIntent, Step};
 
 /// What happens to the next call of one kind.
 #[derive(Clone, Copy, PartialEq, Eq)]

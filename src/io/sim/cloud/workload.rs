@@ -1,14 +1,14 @@
 //! What tenants ask of lbaasd inside a cloud.
 
-use lbaasd_core::listed;
+use lbaasd_core::model::*;
+use lbaasd_core::state::{Records, Stored};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use super::fake::{BROUGHT, EXTERNAL, GROUP, OWN, SECOND, SECRET, SHARED};
 use crate::io::sim::audit::LBAAS;
-use lbaasd_core::model::*;
-use lbaasd_core::state::{Records, Stored};
+use crate::io::sim::scenario::CloudIntent;
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -30,14 +30,6 @@ fn create(token: &'static str, fields: Value) -> Call {
 
 fn any<'a, R: Stored>(records: &'a Records, dice: &mut ChaCha8Rng) -> Option<&'a R> {
     records.all().nth(dice.random_range(0..records.count_all::<R>().max(1)))
-}
-
-listed! {
-    /// With nothing to work on, each creates a load balancer.
-    CloudIntent {
-        CreateWithAddress, CreateWithGroup, CreateWithPort, CreatePair, Trespass, AddMember, RemoveMember, AddListener,
-        RemoveListener, FailOver, Delete,
-    }
 }
 
 pub fn call_for(intent: CloudIntent, records: &Records, dice: &mut ChaCha8Rng) -> Call {

@@ -7,9 +7,8 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{Kind, Model, Name, Resource, transport};
-use crate::io::sim::door::{FAR_RANGE, VIP_RANGE};
 use crate::io::sim::request::{CLIENTS, NextHop, Outcome, Request};
-use crate::io::sim::workload::PORTS;
+use crate::io::sim::site::{FAR_RANGE, PORTS, VIP_RANGE};
 
 impl Model {
     /// One to every port that the workload uses. To each listener, also one from each client for each of its rules.

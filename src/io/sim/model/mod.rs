@@ -8,9 +8,9 @@ mod fields;
 mod security;
 mod tenancy;
 
-use lbaasd_core::listed;
 use std::collections::{BTreeMap, BTreeSet};
 
+use lbaasd_core::listed;
 use serde_json::{Map, Value, json};
 
 pub use self::fields::{monitors_for, pools_for, reads_http, transport};

@@ -1,15 +1,15 @@
 //! The files that people hand to lbaasd.
 
+use encoding_rs::UTF_8;
+use lbaasd_core::state::{Records, Row};
+use lbaasd_core::to_json;
 use serde_json::json;
 
 use super::stage::STAGE;
-use crate::io::real::config::Config;
-use encoding_rs::UTF_8;
-use lbaasd_core::backup::Backup;
-use lbaasd_core::manifest::{self, Manifest, Plan};
-use lbaasd_core::manual::settings::commented_file;
-use lbaasd_core::state::{Records, Row};
-use lbaasd_core::to_json;
+use crate::cli::manifest::{self, Manifest, Plan};
+use crate::cli::manual::settings::commented_file;
+use crate::daemon::backup::file::Backup;
+use crate::daemon::config::Config;
 
 /// An editor may show one more than the text ends.
 fn assert_is_a_line_of(text: &str, line: usize) {

@@ -5,13 +5,6 @@ use std::io::Cursor;
 use std::time::Duration;
 
 use futures::StreamExt;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use super::stage::{L2_LINK, STAGE, block_on, controller, hello, read_everything};
-use super::{assert_round_trip, haproxy};
-use crate::io::codec::{ByteStream, Frames};
-use crate::io::remote::{Reception, greet};
 use lbaasd_core::agent::{Device, Event, Finding, LoadBalancerAgent, Task, Work};
 use lbaasd_core::l2::{L2Agent, SwitchEvent};
 use lbaasd_core::machine::Machine;
@@ -21,6 +14,13 @@ use lbaasd_core::protocol::*;
 use lbaasd_core::state::{Records, Row};
 use lbaasd_core::testing::{LINK, at, holding, profile};
 use lbaasd_core::to_json;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::stage::{L2_LINK, STAGE, block_on, controller, hello, read_everything};
+use super::{assert_round_trip, haproxy};
+use crate::io::codec::{ByteStream, Frames};
+use crate::io::remote::{Reception, greet};
 
 const TOKEN: &str = "token";
 

@@ -1,24 +1,28 @@
 //! What haproxy says. It faces the network, so none of that is trusted.
 
-use super::stage::STAGE;
-use super::{assert_printable, assert_round_trip};
+use lbaasd_core::dataplane;
+use lbaasd_core::dataplane::haproxy::Rendered;
 use lbaasd_core::model::{Id, ProcessKey};
 use lbaasd_core::protocol::Measurement;
-use lbaasd_core::render::{self, Rendered};
+
+use super::stage::STAGE;
+use super::{assert_printable, assert_round_trip};
 
 const PROCESS: ProcessKey = ProcessKey(1);
 
 pub fn statistics(bytes: &[u8]) -> bool {
     let (text, mut read) = (String::from_utf8_lossy(bytes), Measurement::default());
     // The second reading adds to the first.
-    [false, true].into_iter().for_each(|current| render::read_statistics(&text, PROCESS, current, &mut read));
+    [false, true]
+        .into_iter()
+        .for_each(|current| dataplane::haproxy::read_statistics(&text, PROCESS, current, &mut read));
     let counted = read.listeners.readings[&PROCESS].len() + read.members.readings[&PROCESS].len();
     assert!(counted.max(read.checks.len()) <= text.lines().skip(1).count());
     for check in read.checks.values() {
         assert_printable(&check.words);
         assert!(check.words.len() < 100, "{}", check.words);
     }
-    read.full_listeners = render::read_full_listeners(&text, STAGE.proxy());
+    read.full_listeners = dataplane::haproxy::read_full_listeners(&text, STAGE.proxy());
     assert_round_trip(&read);
     counted > 0
 }
@@ -36,7 +40,7 @@ pub fn tables() -> Vec<String> {
 
 /// haproxy splits the file at any white space, and lets its later columns override the configuration.
 pub fn server_state(bytes: &[u8]) -> bool {
-    let file = render::carry_health_over(&String::from_utf8_lossy(bytes), STAGE.proxy());
+    let file = dataplane::haproxy::carry_health_over(&String::from_utf8_lossy(bytes), STAGE.proxy());
     let rows: Vec<&str> = file.strip_prefix("1\n").unwrap().lines().collect();
     assert!(rows.len() <= STAGE.members().count());
     for row in &rows {
@@ -44,7 +48,7 @@ pub fn server_state(bytes: &[u8]) -> bool {
         let columns: Vec<&str> = row.split_whitespace().collect();
         assert!(columns.len() == 20 && STAGE.members().any(|member| Id::parse(columns[3]) == Some(*member)), "{row}");
     }
-    assert_eq!(render::carry_health_over(&file, STAGE.proxy()), file);
+    assert_eq!(dataplane::haproxy::carry_health_over(&file, STAGE.proxy()), file);
     !rows.is_empty()
 }
 
@@ -56,15 +60,15 @@ pub fn states() -> Vec<String> {
 /// Lines of the access log, and complaints about a configuration.
 pub fn log(bytes: &[u8]) -> bool {
     static RENDERED: std::sync::LazyLock<Rendered> =
-        std::sync::LazyLock::new(|| render::haproxy(STAGE.proxy()).unwrap());
+        std::sync::LazyLock::new(|| dataplane::haproxy::render(STAGE.proxy()).unwrap());
     let text = String::from_utf8_lossy(bytes);
-    let lines = render::read_access_log(&text, None);
+    let lines = dataplane::haproxy::read_access_log(&text, None);
     assert!(lines.len() <= text.lines().count());
     lines.iter().flat_map(|line| [&line.request, &line.ending]).for_each(|words| assert_printable(words));
     assert_round_trip(&lines);
-    assert_eq!(render::read_access_log("", Some(&lines)), lines);
-    assert_eq!(render::read_access_log(&text, Some(&lines)).len(), (lines.len() * 2).min(200));
-    assert!(!render::gist(&text).contains('\n'));
+    assert_eq!(dataplane::haproxy::read_access_log("", Some(&lines)), lines);
+    assert_eq!(dataplane::haproxy::read_access_log(&text, Some(&lines)).len(), (lines.len() * 2).min(200));
+    assert!(!dataplane::haproxy::gist(&text).contains('\n'));
     RENDERED.blame(&text).is_some() || !lines.is_empty()
 }
 
@@ -78,8 +82,8 @@ pub fn logs() -> Vec<String> {
 
 /// What an agent makes of the samples.
 pub fn measurement() -> Measurement {
-    let access_logs = [(STAGE.listener(), render::read_access_log(&logs()[0], None))].into();
+    let access_logs = [(STAGE.listener(), dataplane::haproxy::read_access_log(&logs()[0], None))].into();
     let mut measurement = Measurement { access_logs, ..Measurement::default() };
-    render::read_statistics(&tables()[0], PROCESS, true, &mut measurement);
+    dataplane::haproxy::read_statistics(&tables()[0], PROCESS, true, &mut measurement);
     measurement
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::http::{Request, StatusCode};
+use lbaasd_core::model::{Key, LoadBalancer, Project, User};
+use lbaasd_core::time::Timestamp;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use super::stage::{STAGE, block_on, clock, controller};
 use crate::io::http::{self, Api, Claims, Tokens};
-use lbaasd_core::model::{Key, LoadBalancer, Project, User};
-use lbaasd_core::time::Timestamp;
 
 const LISTS: [(&str, &str); 4] = [
     ("/load-balancer/v2/lbaas/loadbalancers", "loadbalancers"),

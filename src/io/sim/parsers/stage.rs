@@ -2,11 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use serde_json::json;
-
-use crate::io::clock::Clock;
-use crate::io::controller::Controller;
-use crate::io::store::{CommitError, Store};
 use lbaasd_core::lease::Fence;
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::{Effect, Input, LinkId, Plugin, Tracked};
@@ -14,6 +9,11 @@ use lbaasd_core::protocol::*;
 use lbaasd_core::state::{Change, Records};
 use lbaasd_core::testing::{Rig, as_pair, profile, tree, with};
 use lbaasd_core::time::Timestamp;
+use serde_json::json;
+
+use crate::io::clock::Clock;
+use crate::io::controller::Controller;
+use crate::io::store::{CommitError, Store};
 
 pub const L2_LINK: LinkId = LinkId(9);
 

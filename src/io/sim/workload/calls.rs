@@ -1,11 +1,11 @@
 //! A call, and the command that does the same as its HTTP request.
 
+use lbaasd_core::model::{Fields, Id};
+use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
 use crate::io::sim::audit::LBAAS;
 use crate::io::sim::model::{Edit, Entry, Kind, object};
-use lbaasd_core::model::{Fields, Id};
-use lbaasd_core::plugin::Action;
 
 /// One write: as HTTP, as a command, and as what the model makes of it.
 #[derive(Clone, Debug, Default)]

@@ -11,18 +11,18 @@ mod v1;
 use lbaasd_core::listed;
 use serde_json::{Value, json};
 
+use super::site::PORTS;
+
 pub use self::calls::{Call, parse, purge};
 use self::calls::{delete_action, fields, post, update_action};
 use super::api::{Fixtures, ReadApi};
 use super::audit::{Audit, Shown};
-use super::door::{FAR_RANGE, VIP_RANGE};
 use super::model::{Edit, Kind, Name, object, pools_for};
+use super::site::{FAR_RANGE, VIP_RANGE};
 use lbaasd_core::plugin::Action;
 
 /// Few, so that calls and faults keep meeting on the same ones.
 const MOST_LOAD_BALANCERS: usize = 5;
-/// Those of listeners.
-pub const PORTS: [u16; 4] = [80, 81, 82, 83];
 /// Those of members, and of their checks.
 pub const MEMBER_PORTS: [u16; 3] = [8000, 8001, 9000];
 

@@ -1,16 +1,15 @@
 //! Calls on routers, floating IPs and security groups. The model follows the groups' rules. For the rest, hosts
 //! are held to what the API shows.
 
+use lbaasd_core::plugin::Founding;
 use serde_json::{Value, json};
 
 use super::{Call, Workload};
-use crate::io::sim::door::VIP_RANGE;
 use crate::io::sim::model::{Edit, IngressRule, Kind, Name, RULED_PORTS};
 use crate::io::sim::request::CLIENTS;
-use lbaasd_core::plugin::Founding;
+use crate::io::sim::site::{CHOSEN_GROUPS, VIP_RANGE};
 
 const ROOT: &str = "/network/v2.0";
-pub const CHOSEN_GROUPS: &str = "security-groups?name=chosen";
 const ROUTER_PORTS: &str = "ports?name=for-router";
 
 pub fn call(method: &'static str, path: &str, body: Value) -> Call {

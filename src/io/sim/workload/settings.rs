@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Workload, member_address};
-use crate::io::sim::door::FAR_RANGE;
 use crate::io::sim::model::{Kind, Settings, monitors_for, object, pools_for, reads_http, transport};
 use crate::io::sim::request::KEY;
+use crate::io::sim::site::FAR_RANGE;
 
 impl Workload<'_> {
     /// Gives a new resource any protocol or type, and some other settings.

@@ -1,13 +1,13 @@
 //! Calls on the catalog and on quotas, and calls by the second project.
 
+use lbaasd_core::plugin::Action;
+use lbaasd_core::secrets::sample::certificate_with_key;
 use serde_json::{Value, json};
 
 use super::calls::{Call, fields, post};
 use super::{Intent, Target, Workload};
 use crate::io::sim::model::{Edit, Entry, Kind, PAIR, TENANT, object};
-use crate::io::sim::nodes::ZONES;
-use lbaasd_core::plugin::Action;
-use lbaasd_core::secrets::sample::certificate_with_key;
+use crate::io::sim::site::ZONES;
 
 impl<'a> Workload<'a> {
     /// The fields of a new entry, which also serve to change one.

@@ -1,11 +1,11 @@
 //! Calls that name several parts of a load balancer at once.
 
+use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
 use super::calls::{Call, fields, parse, post};
 use super::{Target, Workload};
 use crate::io::sim::model::{Edit, Kind, Name, object};
-use lbaasd_core::plugin::Action;
 
 impl<'a> Workload<'a> {
     /// A pool for all the listeners of a load balancer, or one that names no parent, or two that disagree.

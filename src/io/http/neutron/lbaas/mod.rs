@@ -6,17 +6,16 @@ mod v2;
 
 use axum::response::Response;
 use axum::{Extension, Json, middleware};
+use lbaasd_core::model::*;
+use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
 use super::agents::agents;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
-use crate::io::http::error::Reply;
-use crate::io::http::error::{ApiError, Cause};
+use crate::io::http::error::{ApiError, Cause, Reply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
-use lbaasd_core::model::*;
-use lbaasd_core::state::Stored;
 
 pub fn routes() -> Routes {
     speaking(Dialect::NeutronV1, v1::routes(), v1::reword)

@@ -1,10 +1,10 @@
 //! LBaaS v1, under `/lb`.
 
 use axum::http::StatusCode;
+use lbaasd_core::plugin::{Action, Status, Tracked, V1Action};
 
 use super::*;
 use crate::io::http::octavia::{self, children};
-use lbaasd_core::plugin::{Action, Status, Tracked, V1Action};
 
 pub fn routes() -> Routes {
     let agent = async |call: Call| hosting_agent(&call, pools().find(&call)?.life.load_balancer);

@@ -1,10 +1,10 @@
 //! LBaaS v2, under `/lbaas`.
 
 use axum::http::StatusCode;
+use lbaasd_core::plugin::Action;
 
 use super::*;
 use crate::io::http::octavia::{self, children};
-use lbaasd_core::plugin::Action;
 
 pub fn routes() -> Routes {
     let agent = async |call: Call| {

@@ -1,0 +1,122 @@
+//! `lbaasd import`: a client of another cloud's API, and of our own.
+
+pub mod draft;
+mod plan;
+mod reader;
+mod references;
+mod writer;
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, ensure};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use self::draft::{items, text};
+use self::plan::{Entry, Fate, Plan};
+use self::reader::Reader;
+use self::writer::Writer;
+use super::sign_in::{PATIENCE, SignIn};
+use crate::io::escape::escaped;
+use crate::io::real::openstack::{find_account, open_session};
+
+const HERE: &str = "at the destination";
+const AGAIN: &str = "the import stopped; run it again to go on";
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// The source, as clouds.yaml names it
+    #[arg(long, value_name = "NAME")]
+    cloud: String,
+    #[command(flatten)]
+    destination: SignIn,
+    /// Read neutron-lbaas v2, even where there is an Octavia
+    #[arg(long)]
+    neutron_lbaas: bool,
+    /// Take only this load balancer. May be repeated
+    #[arg(long, value_name = "NAME|ID")]
+    only: Vec<String>,
+    /// Put what is in the source's subnet OLD into the subnet NEW, both by id. May be repeated
+    #[arg(long, value_name = "OLD=NEW", value_parser = pair_of_ids)]
+    subnet: Vec<(String, String)>,
+    /// The same for a VIP's security group
+    #[arg(long, value_name = "OLD=NEW", value_parser = pair_of_ids)]
+    security_group: Vec<(String, String)>,
+    /// Show the plan, and stop
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before acting
+    #[arg(long)]
+    yes: bool,
+}
+
+fn pair_of_ids(text: &str) -> Result<(String, String), &'static str> {
+    let id = |text: &str| Uuid::try_parse(text.trim()).ok().map(|id| id.to_string());
+    text.split_once('=').and_then(|(old, new)| id(old).zip(id(new))).ok_or("it must be two ids, with '=' between them")
+}
+
+/// A reader that has gone away, such as `head`, must not stop an import half way.
+macro_rules! say {
+    ($($words:tt)*) => { drop(writeln!(io::stdout(), "{}", escaped(&format!($($words)*)))) };
+}
+
+pub async fn import(options: Import) -> anyhow::Result<()> {
+    let source = Reader::new(open_session(find_account(&options.cloud, None)?, PATIENCE)?, "at the source");
+    let (here, mut writer) =
+        (Reader::new(options.destination.open()?, HERE), Writer::new(options.destination.open()?).await?);
+    say!("Reading the cloud '{}', and checking what it has.", options.cloud);
+    let mut plan = Plan::make(&options, &source, &here, &mut writer).await?;
+    plan.to_string().lines().for_each(|line| say!("{line}"));
+    let mut inactive = 0;
+    if !options.dry_run {
+        let new = plan.count(|fate| matches!(fate, Fate::New(_)));
+        ensure!(new == 0 || options.yes || is_confirmed(new)?, "nothing was imported");
+        create(&mut plan, new, &writer).await.context(AGAIN)?;
+        inactive = await_active(&plan, &writer).await.context(AGAIN)?;
+    }
+    let (incomplete, all) = (plan.incomplete(), plan.0.len());
+    ensure!(incomplete == 0, "load balancers that stay behind, whole or in part: {incomplete} of {all}");
+    ensure!(inactive == 0, "load balancers that are here but not ACTIVE: {inactive} of {all}");
+    Ok(())
+}
+
+/// A script is not asked.
+fn is_confirmed(new: usize) -> io::Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(true);
+    }
+    write!(io::stderr(), "Create {new} of them? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
+}
+
+async fn create(plan: &mut Plan, count: usize, writer: &Writer) -> anyhow::Result<()> {
+    let new = plan.0.iter_mut().filter(|entry| matches!(entry.fate, Fate::New(_)));
+    for (number, Entry { label, draft, fate }) in (1..).zip(new) {
+        let (Fate::New(needs), planned) = (&*fate, draft.changes.len()) else { continue };
+        match writer.create(draft, needs, false).await? {
+            Ok(()) => say!("[{number}/{count}] created {label}"),
+            Err(refusal) => {
+                say!("[{number}/{count}] refused {label}: {refusal}");
+                *fate = Fate::Left(refusal);
+            }
+        }
+        draft.changes.iter().skip(planned).for_each(|change| say!("           {change}"));
+    }
+    Ok(())
+}
+
+/// Also for those of an earlier run, which may have been cut short. Returns how many did not get there.
+async fn await_active(plan: &Plan, writer: &Writer) -> anyhow::Result<usize> {
+    let (began, mut inactive) = (Instant::now(), 0);
+    for Entry { label, draft, .. } in plan.0.iter().filter(|entry| matches!(entry.fate, Fate::New(_) | Fate::Present)) {
+        let view = writer.settled(text(&draft.body["id"]), began).await?;
+        let more = items(&view["additional_vips"]).map(|vip| text(&vip["ip_address"]));
+        let addresses = Vec::from_iter([text(&view["vip_address"])].into_iter().chain(more)).join(" and ");
+        let (status, reason) = (text(&view["provisioning_status"]), view["status_reason"].as_str());
+        say!("{status:8} {label} at {addresses}{}", reason.map(|reason| format!(": {reason}")).unwrap_or_default());
+        inactive += usize::from(status != "ACTIVE");
+    }
+    Ok(inactive)
+}

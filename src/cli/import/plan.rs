@@ -1,0 +1,157 @@
+//! What will become of each of the source's load balancers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use anyhow::Context;
+use serde_json::Value;
+
+use super::Import;
+use super::draft::{Draft, Prerequisite, differences, label, text};
+use super::reader::Reader;
+use super::references::Ground;
+use super::writer::Writer;
+use crate::io::escape::escaped;
+use crate::io::openstack::Service::{LoadBalancer, Network};
+
+pub struct Entry {
+    pub label: String,
+    pub draft: Draft,
+    pub fate: Fate,
+}
+
+pub enum Fate {
+    New(Vec<Prerequisite>),
+    Present,
+    Differs(Vec<String>),
+    Left(String),
+}
+
+impl Entry {
+    fn left(view: &Value, why: impl Into<String>) -> Self {
+        Self { label: label(view), draft: Draft::default(), fate: Fate::Left(why.into()) }
+    }
+}
+
+pub struct Plan(pub Vec<Entry>);
+
+impl Plan {
+    pub async fn make(options: &Import, source: &Reader, here: &Reader, writer: &mut Writer) -> anyhow::Result<Self> {
+        let mut entries = read(options, source).await?;
+        let new_ids = options.subnet.iter().chain(&options.security_group).cloned().collect();
+        for entry in &mut entries {
+            entry.draft.redirect(&new_ids);
+            writer.spared.add(&entry.draft);
+        }
+        let is_named = |entry: &Entry, name: &String| {
+            entry.label == *name
+                || entry.label.starts_with(&format!("{name} ("))
+                || entry.label.ends_with(&format!(" ({name})"))
+        };
+        if let Some(name) = options.only.iter().find(|name| !entries.iter().any(|entry| is_named(entry, name))) {
+            anyhow::bail!("the source shows no load balancer '{name}'");
+        }
+        entries.retain(|entry| options.only.is_empty() || options.only.iter().any(|name| is_named(entry, name)));
+
+        let present = here.load_balancers(LoadBalancer).await?.unwrap_or_default();
+        let present: BTreeMap<&str, &Value> = present.iter().map(|view| (text(&view["id"]), view)).collect();
+        let (parts, mut ground) = (here.parts(LoadBalancer).await?, Ground::new(source, here).await?);
+        for Entry { draft, fate, .. } in entries.iter_mut().filter(|entry| matches!(entry.fate, Fate::New(_))) {
+            let found = async {
+                ground.match_flavor(draft).await?;
+                let Some(view) = present.get(text(&draft.body["id"])) else {
+                    let needs = ground.prerequisites(draft).await?;
+                    return ground.yield_addresses(draft).await.map(|()| Fate::New(needs));
+                };
+                let found =
+                    parts.draft(view).map_or_else(|why| vec![format!("here, {why}")], |it| differences(draft, &it));
+                Ok(if found.is_empty() { Fate::Present } else { Fate::Differs(found) })
+            };
+            *fate = found.await.unwrap_or_else(|error| Fate::Left(format!("{error:#}")));
+            if let Fate::New(needs) = fate
+                && let Err(refusal) = writer.create(draft, needs, true).await?
+            {
+                *fate = Fate::Left(refusal);
+            }
+        }
+        Ok(Self(entries))
+    }
+
+    pub fn count(&self, is: fn(&Fate) -> bool) -> usize {
+        self.0.iter().filter(|entry| is(&entry.fate)).count()
+    }
+
+    /// How many stay behind, whole or in part.
+    pub fn incomplete(&self) -> usize {
+        let is_whole =
+            |entry: &&Entry| matches!(entry.fate, Fate::New(_) | Fate::Present) && entry.draft.omissions.is_empty();
+        self.0.len() - self.0.iter().filter(is_whole).count()
+    }
+}
+
+/// Every load balancer that the source shows, in any of its APIs.
+async fn read(options: &Import, source: &Reader) -> anyhow::Result<Vec<Entry>> {
+    let octavia = if options.neutron_lbaas { None } else { source.load_balancers(LoadBalancer).await? };
+    let (neutron, v1) = (source.load_balancers(Network).await?, source.list(Network, "/lb/pools", "pools").await?);
+    let (service, views, others) = match (octavia, neutron) {
+        (Some(views), others) => (LoadBalancer, views, others.unwrap_or_default()),
+        (None, views) => {
+            let views = views.or(v1.as_ref().map(|_| Vec::new()));
+            (
+                Network,
+                views.context("the source has no such load-balancer API: check its catalog, region and interface")?,
+                Vec::new(),
+            )
+        }
+    };
+    let (parts, ids) =
+        (source.parts(service).await?, views.iter().map(|view| text(&view["id"])).collect::<BTreeSet<_>>());
+    let entry = |view| match parts.draft(view) {
+        Ok(draft) => Entry { label: label(view), draft, fate: Fate::New(Vec::new()) },
+        Err(why) => Entry::left(view, why),
+    };
+    let others = others.iter().filter(|view| !ids.contains(text(&view["id"])));
+    let others = others.map(|view| Entry::left(view, "only neutron-lbaas has it: import it with --neutron-lbaas"));
+    let v1 = v1.iter().flatten().map(|view| Entry::left(view, "it is a pool of LBaaS v1, which is not imported"));
+    Ok(views
+        .iter()
+        .filter(|view| view["provisioning_status"] != "DELETED")
+        .map(entry)
+        .chain(others)
+        .chain(v1)
+        .collect())
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut told = BTreeSet::new();
+        for Entry { label, draft, fate } in &self.0 {
+            let (word, mut lines) = match fate {
+                Fate::New(needs) => {
+                    let first_told = needs.iter().filter(|need| told.insert(&need.summary));
+                    (
+                        "new",
+                        first_told
+                            .map(|need| format!("brings the {}", need.summary))
+                            .chain(draft.changes.clone())
+                            .collect(),
+                    )
+                }
+                Fate::Present => ("there", Vec::new()),
+                Fate::Differs(differences) => ("differs", differences.clone()),
+                Fate::Left(why) => ("cannot", vec![why.clone()]),
+            };
+            lines.extend(draft.omissions.iter().map(|omission| format!("leaves behind {omission}")));
+            writeln!(f, "{word:8} {label}")?;
+            lines.iter().try_for_each(|line| writeln!(f, "           {}", escaped(line)))?;
+        }
+        write!(
+            f,
+            "{} new, {} there already, {} different and left alone, {} that cannot be carried.",
+            self.count(|fate| matches!(fate, Fate::New(_))),
+            self.count(|fate| matches!(fate, Fate::Present)),
+            self.count(|fate| matches!(fate, Fate::Differs(_))),
+            self.count(|fate| matches!(fate, Fate::Left(_))),
+        )
+    }
+}

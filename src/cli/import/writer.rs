@@ -1,0 +1,76 @@
+//! Sending a load balancer to the destination, and waiting until it serves.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::http::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::draft::{Draft, Prerequisite, Spared, text};
+use super::reader::segment;
+use crate::io::openstack::Service::LoadBalancer;
+use crate::io::openstack::Session;
+
+/// The destination reports ERROR by itself long before, unless its `apply_timeout` is longer still.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+pub struct Writer {
+    session: Session,
+    pub spared: Spared,
+}
+
+impl Writer {
+    /// Octavia would ignore `dry_run` and create, so nothing is sent before a route of lbaasd's own has answered.
+    pub async fn new(session: Session) -> anyhow::Result<Self> {
+        let reply =
+            session.call(LoadBalancer, Method::GET, "/lbaas/orphans", &Value::Null).await.context(super::HERE)?;
+        anyhow::ensure!(reply.status != StatusCode::FORBIDDEN, "the destination's account needs the admin role");
+        anyhow::ensure!(
+            reply.status != StatusCode::NOT_FOUND,
+            "the destination is not lbaasd: name that with --to or --state-dir"
+        );
+        reply.accepted().context(super::HERE)?;
+        Ok(Self { session, spared: Spared::default() })
+    }
+
+    /// The inner error is the destination's refusal. A VIP that turns out to be taken is given up.
+    pub async fn create(
+        &self,
+        draft: &mut Draft,
+        needs: &[Prerequisite],
+        dry_run: bool,
+    ) -> anyhow::Result<Result<(), String>> {
+        let path = format!("/lbaas/loadbalancers?verbatim=true&dry_run={dry_run}");
+        let mut prerequisites = std::collections::BTreeMap::<&str, Vec<&Value>>::new();
+        needs.iter().for_each(|need| prerequisites.entry(&need.list).or_default().push(&need.body));
+        loop {
+            let mut body = draft.body.clone();
+            (body["prerequisites"], body["spared_addresses"]) =
+                (json!(prerequisites), json!(self.spared.around(draft)));
+            let body = json!({ "loadbalancer": body });
+            let reply = self.session.call(LoadBalancer, Method::POST, &path, &body).await.context(super::HERE)?;
+            match draft.vip_named_in(&reply.message()).filter(|_| reply.status == StatusCode::CONFLICT) {
+                _ if reply.status.is_success() => return Ok(Ok(())),
+                None => return Ok(Err(reply.message())),
+                Some(address) => {
+                    draft.changes.push(format!("{address} is taken, so it gets another address"));
+                    draft.give_up(address);
+                }
+            }
+        }
+    }
+
+    /// Its view once it is no longer pending, or has been for too long since `began`.
+    pub async fn settled(&self, id: &str, began: Instant) -> anyhow::Result<Value> {
+        let path = format!("/lbaas/loadbalancers/{}", segment(id)?);
+        loop {
+            let reply = self.session.call(LoadBalancer, Method::GET, &path, &Value::Null).await;
+            let view = reply.and_then(|reply| reply.accepted()).context(super::HERE)?["loadbalancer"].clone();
+            if !text(&view["provisioning_status"]).starts_with("PENDING") || began.elapsed() > LONGEST_WAIT {
+                return Ok(view);
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! `lbaasd logs`.
+
+use std::time::Duration;
+
+use axum::http::Method;
+use serde_json::{Value, json};
+
+use super::client::{Api, listener_label, unwrap};
+use super::import::draft::{items, text};
+use super::sign_in::PATIENCE;
+use super::terminal::{Progress, cell, say, tell};
+use super::{Exit, Failure, Outcome};
+use crate::io::openstack::Service;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Logs {
+    /// A load balancer or a listener, by name or id
+    name: String,
+    /// Only the listener on this port
+    #[arg(long)]
+    port: Option<u16>,
+    /// Keep showing new lines
+    #[arg(short, long)]
+    follow: bool,
+    /// Turn the log on
+    #[arg(long)]
+    on: bool,
+    /// Turn the log off
+    #[arg(long, conflicts_with_all = ["on", "follow"])]
+    off: bool,
+}
+
+impl Logs {
+    pub(super) async fn run(&self, api: &Api, json: bool) -> Outcome {
+        let mut listeners = self.listeners(api).await?;
+        if self.on || self.off {
+            for listener in &listeners {
+                switch(api, listener, self.on).await?;
+            }
+            if !self.follow {
+                return Ok(());
+            }
+        }
+        listeners.retain(|listener| self.on || listener["access_log"] == true);
+        if listeners.is_empty() {
+            let name = &self.name;
+            return Err(Failure(
+                Exit::NotFound,
+                format!("{name} keeps no access log: `lbaasd logs {name} --on` starts one"),
+            ));
+        }
+        let mut shown = vec![Vec::new(); listeners.len()];
+        loop {
+            let mut new = Vec::new();
+            for (listener, shown) in listeners.iter().zip(&mut shown) {
+                let log = api.show(&format!("listeners/{}/access_log", text(&listener["id"])), "access_log").await?;
+                let lines = Vec::from_iter(items(&log["lines"]).filter(|line| line.is_object()).cloned());
+                // An empty answer may only mean that the host has not reported yet.
+                if !lines.is_empty() {
+                    new.extend(unseen(shown, &lines).iter().map(|line| (listener, line.clone())));
+                    *shown = lines;
+                }
+            }
+            new.sort_by(|(_, one), (_, other)| text(&one["time"]).cmp(text(&other["time"])));
+            let is_read = new.into_iter().all(|(listener, line)| say(&written(listener, line, json)));
+            if !(self.follow && is_read) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn listeners(&self, api: &Api) -> Outcome<Vec<Value>> {
+        let mut all = match api.directory().await?.find(&self.name) {
+            Ok(view) => items(&api.tree(text(&view["id"])).await?["listeners"]).cloned().collect(),
+            Err(missing @ Failure(Exit::NotFound, _)) => {
+                let mut all = api.0.list(Service::LoadBalancer, "/lbaas/listeners", "listeners").await?;
+                all.retain(|listener| listener["name"] == *self.name || listener["id"] == *self.name);
+                match all.len() {
+                    0 => return Err(missing),
+                    1 => all,
+                    _ => {
+                        return Err(Failure(
+                            Exit::Mistake,
+                            "several listeners have that name: give the load balancer's".into(),
+                        ));
+                    }
+                }
+            }
+            Err(failure) => return Err(failure),
+        };
+        all.retain(|it| self.port.is_none_or(|port| it["protocol_port"] == port));
+        all.retain(|it| !matches!(text(&it["protocol"]), "UDP" | "SCTP"));
+        if all.is_empty() {
+            let port = self.port.map(|port| format!(" on port {port}")).unwrap_or_default();
+            return Err(Failure(Exit::NotFound, format!("{} has no TCP or HTTP listener{port}", self.name)));
+        }
+        Ok(all)
+    }
+}
+
+/// Returns once the host has it, so that the next request is logged.
+async fn switch(api: &Api, listener: &Value, on: bool) -> Outcome {
+    let (path, label) = (format!("listeners/{}", text(&listener["id"])), listener_label(listener));
+    if listener["access_log"] != on {
+        unwrap(&api.send(Method::PUT, &path, &json!({ "listener": { "access_log": on } }), &[]).await?, "listener")?;
+    }
+    let mut progress = Progress::new(PATIENCE);
+    loop {
+        let view = api.show(&path, "listener").await?;
+        let state = format!("{label} is {} {}", text(&view["provisioning_status"]), text(&view["status_reason"]));
+        match text(&view["provisioning_status"]) {
+            "ACTIVE" => break,
+            "ERROR" => return Err(Failure(Exit::Unwell, state)),
+            _ if progress.pause(&state).await => {}
+            _ => return Err(Failure(Exit::TimedOut, state)),
+        }
+    }
+    tell(&format!("The access log of {label} is {}.", if on { "on" } else { "off" }));
+    Ok(())
+}
+
+/// The log is a window that slides, so the last answer's end is this one's beginning.
+fn unseen<'a>(shown: &[Value], lines: &'a [Value]) -> &'a [Value] {
+    let overlap = (0..=shown.len().min(lines.len())).rev().find(|count| shown.ends_with(&lines[..*count]));
+    &lines[overlap.unwrap_or_default()..]
+}
+
+fn written(listener: &Value, mut line: Value, json: bool) -> String {
+    if json {
+        line["listener_id"] = listener["id"].clone();
+        return line.to_string();
+    }
+    let fields = ["time", "client", "member", "status", "bytes_out", "milliseconds", "ending", "request"];
+    let [time, client, member, status, bytes, took, ending, request] =
+        fields.map(|field| Some(cell(&line[field])).filter(|it| !it.is_empty()).unwrap_or("-".into()));
+    format!("{time} {} {client} -> {member} {status} {bytes}B {took}ms {ending} {request}", listener_label(listener))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn following_shows_each_line_once() {
+        let lines = |text: &str| Vec::from_iter(text.chars().map(|letter| json!(letter)));
+        for (shown, now, new) in [("", "ab", "ab"), ("ab", "ab", ""), ("abc", "bcde", "de"), ("ab", "xy", "xy")] {
+            assert_eq!(unseen(&lines(shown), &lines(now)), lines(new));
+        }
+    }
+}

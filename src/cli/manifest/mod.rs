@@ -1,0 +1,105 @@
+//! The file of `lbaasd apply` and `lbaasd export`, and the one request that makes a load balancer match it.
+
+mod document;
+mod plan;
+mod read;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod views;
+mod write;
+
+use std::collections::BTreeMap;
+
+pub use plan::Plan;
+pub use read::read;
+use serde_json::Value;
+pub use settings::Catalog;
+use settings::{Kind, Setting};
+pub use write::Manifest;
+
+/// A load balancer or a part of one, from a file or from the API. Two that mean the same have equal settings.
+#[derive(Clone, Debug)]
+pub struct Part {
+    kind: Kind,
+    /// Only those that differ from their defaults.
+    values: BTreeMap<&'static str, Value>,
+    children: Vec<Part>,
+    /// Empty in a file.
+    id: String,
+    line: u64,
+    /// Where the file gives each setting.
+    lines: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {words}")]
+pub struct Mistake {
+    pub line: u64,
+    pub words: String,
+}
+
+impl Part {
+    fn new(kind: Kind, line: u64) -> Self {
+        Self { kind, values: BTreeMap::new(), children: Vec::new(), id: String::new(), line, lines: BTreeMap::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        self.text("name")
+    }
+
+    fn set(&mut self, setting: &Setting, value: Value) {
+        let is_empty = value == "" || value == Value::Array(Vec::new()) || value == Value::Object(Default::default());
+        if !(is_empty || value.is_null() || value == setting.default) {
+            self.values.insert(setting.name, value);
+        }
+    }
+
+    /// The setting's value, or else its default.
+    fn get(&self, name: &str) -> &Value {
+        self.values.get(name).or_else(|| self.kind.setting(name).map(|it| &it.default)).unwrap_or(&Value::Null)
+    }
+
+    fn text(&self, name: &str) -> &str {
+        self.get(name).as_str().unwrap_or_default()
+    }
+
+    fn all(&self, kind: Kind) -> impl Iterator<Item = &Self> {
+        self.children.iter().filter(move |child| child.kind == kind)
+    }
+
+    /// At the setting's line, if the file gives it.
+    fn mistake(&self, setting: &str, words: impl Into<String>) -> Mistake {
+        Mistake { line: self.lines.get(setting).copied().unwrap_or(self.line), words: words.into() }
+    }
+
+    /// A member's address and port.
+    fn socket(&self) -> String {
+        let (address, port) = (self.text("address"), self.get("port"));
+        if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") }
+    }
+
+    fn label(&self) -> String {
+        let detail = match self.kind {
+            Kind::Listener => format!("{}:{}", self.text("protocol"), self.get("port")),
+            Kind::Member => self.socket(),
+            Kind::Monitor => self.text("type").into(),
+            Kind::Policy if self.name().is_empty() => self.text("action").into(),
+            Kind::Rule => [self.text("type"), self.text("compare_type"), self.text("value")].join(" "),
+            _ => self.name().into(),
+        };
+        format!("{} {detail}", self.kind.noun())
+    }
+}
+
+/// The end of a complaint about a word that is none of these.
+pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known = Vec::from_iter(known);
+    let likeness = |other: &str| strsim::jaro_winkler(&word.to_lowercase(), &other.to_lowercase());
+    match known.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other))) {
+        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean '{nearest}'?"),
+        Some(_) if known.len() > 30 => format!("choose from {}, ...", known[..30].join(", ")),
+        Some(_) => format!("choose from {}", known.join(", ")),
+        None => "there are none".into(),
+    }
+}

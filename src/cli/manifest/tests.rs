@@ -1,0 +1,162 @@
+use lbaasd_core::model::{LoadBalancer, Pool, Refusal};
+use lbaasd_core::plugin::Action;
+use lbaasd_core::testing::{Rig, fields};
+use serde_json::{Value, json};
+
+use super::*;
+
+const CLEAN: &str = "\
+load_balancers:
+- name: 网站
+  listeners:
+  - port: 80
+    pool: app
+  pools:
+  - name: app
+    algorithm: LEAST_CONNECTIONS
+    monitor: {type: HTTP, expected_codes: '204'}
+    members:
+    - 10.77.0.1:8080
+    - {address: '2001:db8::7', port: 8080, backup: true}
+";
+
+fn meaning(text: &str) -> Value {
+    json!(read(text).unwrap())
+}
+
+fn tree() -> Value {
+    let members = json!([
+        { "id": "m1", "address": "10.77.0.1", "protocol_port": 8080, "weight": 1 },
+        { "id": "m2", "address": "2001:DB8:0::7", "protocol_port": 8080, "backup": true },
+    ]);
+    let monitor =
+        json!({ "id": "h", "type": "HTTP", "delay": 5, "timeout": 3, "max_retries": 2, "expected_codes": "204" });
+    json!({
+        "id": "b", "vip_address": "10.77.0.9", "tags": [],
+        "listeners": [{ "id": "l", "protocol": "HTTP", "protocol_port": 80, "default_pool_id": "p" }],
+        "pools": [{
+            "id": "p", "name": "app", "protocol": "HTTP", "lb_algorithm": "LEAST_CONNECTIONS",
+            "members": members, "healthmonitor": monitor,
+        }],
+    })
+}
+
+fn plan(text: &str) -> Result<Plan, Mistake> {
+    Plan::new(&read(text)?[0], Some(&Part::of_tree(&tree(), "网站")))
+}
+
+#[test]
+fn files_as_people_save_them_mean_the_same() {
+    let variants = [
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "  # why\n\n"),
+        format!("\u{feff}---\n{CLEAN}"),
+        format!("x-port: &port 80\n{}", CLEAN.replace("port: 80\n", "port: *port\n")),
+        CLEAN.replace("port: 80\n", "Protocol-Port: \"80\"\n    protocol: hTTp\n"),
+        CLEAN.replace("LEAST_CONNECTIONS", "least-connections").replace("'204'", "204").replace("true", "Yes"),
+        CLEAN.replace("10.77.0.1:8080", "{address: 10.77.0.1, port: 8080, weight: 1, name: ''}"),
+        format!("{:#}", json!({ "load_balancers": meaning(CLEAN) })).replace("  ", "\t"),
+    ];
+    for variant in variants {
+        assert_eq!(meaning(&variant), meaning(CLEAN), "{variant}");
+    }
+}
+
+#[test]
+fn a_mistake_names_its_line_and_the_likely_fix() {
+    let cases = [
+        ("listeners:", "listners:", 3, "did you mean 'listeners'?"),
+        ("port: 80\n", "port: 80000\n", 4, "from 1 to 65535"),
+        ("port: 80\n", "name: x\n", 4, "lacks 'port'"),
+        ("pool: app", "pool: apps", 5, "did you mean 'app'?"),
+        ("pool: app", "pool: app\n    pool: app", 6, "given twice"),
+        ("pool: app", "pool: app\n  - {port: 80, protocol: tcp}", 6, "already on line 4"),
+        ("pool: app", "pool: app\n    protocol: udp", 8, "set the pool's 'protocol'"),
+        ("pool: app", "policies: [{action: reject, pool: app}]", 5, "remove it"),
+        ("    algorithm", "\talgorithm", 8, "indent with spaces"),
+        ("    members:", "  members:", 10, "check the indentation"),
+        ("10.77.0.1:8080", "backend:8080", 11, "such as 192.0.2.7:80"),
+        ("网站", "网站\n  address: 10.77.0.8", 3, "cannot be changed"),
+        ("网站", "\"a\\e[2J\"", 2, "control characters"),
+        (CLEAN, "", 1, "'load_balancers:'"),
+    ];
+    for (right, wrong, line, fix) in cases {
+        let mistake = plan(&CLEAN.replace(right, wrong)).unwrap_err();
+        assert!(mistake.line == line && mistake.words.contains(fix), "{wrong}: {mistake}");
+    }
+}
+
+#[test]
+fn a_refusal_is_laid_at_the_line_of_its_field() {
+    let mistake = read(CLEAN).unwrap()[0].blame("Invalid input: 'pools[0].members[1].protocol_port' is wrong");
+    assert_eq!(mistake.to_string(), "line 12: 'port' is wrong");
+}
+
+#[test]
+fn an_export_reads_back_the_same_whatever_the_names() {
+    for name in ["007", "no", "true", "null", "~", "1.10", "0x10", "a: b #c", " Ünï ", "[x]", "a\u{202e}b"] {
+        let mut tree = tree();
+        tree["description"] = "two\r\n\tlines\n".into();
+        let present = Part::of_tree(&tree, name);
+        let file = Manifest { load_balancers: vec![present.clone()] }.yaml().unwrap();
+        let wanted = &read(&file).unwrap()[0];
+        assert_eq!((wanted.name(), Plan::new(wanted, Some(&present)).unwrap().diff), (name, vec![]), "{file}");
+    }
+}
+
+#[test]
+fn a_plan_sends_only_what_differs() {
+    assert_eq!(plan(CLEAN).unwrap().diff, [""; 0]);
+    let plan = plan(&CLEAN.replace("0.1:8080", "0.2:8080").replace(", backup: true", "")).unwrap();
+    let members = json!([{ "address": "10.77.0.2", "protocol_port": 8080 }, { "id": "m2", "backup": null }]);
+    assert_eq!(plan.body, json!({ "pools": [{ "id": "p", "members": members }] }));
+    let diff = [
+        "  load balancer 网站",
+        "    pool app",
+        "-     member 10.77.0.1:8080",
+        "+     member 10.77.0.2:8080",
+        "~     member [2001:db8::7]:8080: backup true -> false",
+    ];
+    assert_eq!(plan.diff, diff);
+}
+
+#[test]
+fn a_tree_cannot_reach_another_load_balancers_parts() {
+    let mut rig = Rig::with_agent();
+    let (own, other) = (rig.load_balancer(json!({})), rig.load_balancer(json!({})));
+    let pool = json!({ "loadbalancer_id": other, "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN" });
+    let pool = rig.run::<Pool>(Action::CreatePool(fields(pool))).unwrap();
+    let request = fields(json!({ "name": "changed", "pools": [{ "id": pool, "name": "taken" }] }));
+    let refusal = rig.run::<LoadBalancer>(Action::UpdateTree(own, request));
+    assert!(matches!(&refusal, Err(Refusal::Invalid { field, .. }) if field == "pools[0].id"), "{refusal:?}");
+}
+
+#[test]
+fn a_small_file_cannot_stand_for_a_huge_one() {
+    let level = |at: usize| format!("x-{at}: &a{at} [{}]\n", format!("*a{},", at - 1).repeat(9));
+    let cases = [
+        (format!("x-0: &a0 a\n{}", (1..12).map(level).collect::<String>()), "at most 250000 values"),
+        (format!("x-a: &a {}\nx-b: [{}]", "a".repeat(1 << 16), "*a,".repeat(1 << 12)), "at most 16 MiB"),
+        (format!("x-a: {}", "[".repeat(100_000)), "at most 32 levels"),
+        (format!("x-a:\n{}a", "- ".repeat(100_000)), "at most 32 levels"),
+    ];
+    for (file, limit) in cases {
+        let mistake = read(&file).unwrap_err();
+        assert!(mistake.words.contains(limit), "{file:.50}: {mistake}");
+    }
+}
+
+#[test]
+fn one_anchor_may_serve_many_members() {
+    let members = (1..200).map(|port| format!("    - {{<<: *usual, port: {port}}}\n")).collect::<String>();
+    let file = format!("x-usual: &usual {{address: 192.0.2.1}}\n{CLEAN}{members}");
+    assert_eq!(meaning(&file)[0]["pools"][0]["members"][200], "192.0.2.1:199");
+}
+
+#[test]
+fn a_mistake_quotes_only_the_start_of_something_long() {
+    let long = "a".repeat(900);
+    for wrong in [format!("{long}: 1"), CLEAN.replace("algorithm", &long), CLEAN.replace("LEAST_CONNECTIONS", &long)] {
+        assert!(!read(&wrong).unwrap_err().words.contains(&long[..100]));
+    }
+}

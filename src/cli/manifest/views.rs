@@ -1,0 +1,111 @@
+//! Between a file's terms and the API's: its trees, its ids and its refusals.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::settings::{Catalog, Kind};
+use super::{Mistake, Part, suggest};
+use crate::cli::import::draft::{items, text};
+
+/// What a file calls one of these views: its name, or its id where the name does not tell it from the others.
+fn handle<'a>(view: &'a Value, all: &[Value]) -> &'a str {
+    let is_unique = !text(&view["name"]).is_empty() && all.iter().filter(|it| it["name"] == view["name"]).count() == 1;
+    text(&view[if is_unique { "name" } else { "id" }])
+}
+
+impl Part {
+    /// From `GET loadbalancers/ID/tree`.
+    pub fn of_tree(tree: &Value, name: &str) -> Self {
+        let pools = tree["pools"].as_array().map_or(&[][..], Vec::as_slice);
+        let handles = pools.iter().map(|pool| (text(&pool["id"]), handle(pool, pools))).collect();
+        let mut part = Self::of_view(Kind::LoadBalancer, tree, &handles);
+        part.values.insert("name", name.into());
+        part
+    }
+
+    fn of_view(kind: Kind, view: &Value, pools: &BTreeMap<&str, &str>) -> Self {
+        let mut part = Self { id: text(&view["id"]).into(), ..Self::new(kind, 0) };
+        for setting in kind.settings() {
+            let value = &view[setting.field];
+            let pool = match (kind, setting.name) {
+                (Kind::Pool, "name") => pools.get(&*part.id),
+                (_, "pool") => pools.get(text(value)),
+                _ => None,
+            };
+            match pool {
+                Some(pool) => part.set(setting, (*pool).into()),
+                None if value.is_null() => {}
+                None => part.set(setting, (setting.read)(value.clone()).unwrap_or_else(|_| value.clone())),
+            }
+        }
+        for child in kind.children() {
+            let nested = &view[child.field()];
+            let views = items(nested).chain(Some(nested).filter(|it| it.is_object()));
+            part.children.extend(views.map(|view| Self::of_view(*child, view, pools)));
+        }
+        part
+    }
+
+    /// A new load balancer that names no subnet goes in the one that a new store starts with.
+    pub fn default_to_subnet(&mut self, name: &str) {
+        self.values.entry("subnet").or_insert_with(|| name.into());
+    }
+
+    /// Those that it names anything in.
+    pub fn catalogs(&self) -> BTreeSet<Catalog> {
+        let own = self.values.keys().filter_map(|name| self.kind.setting(name)?.catalog);
+        own.chain(self.children.iter().flat_map(Self::catalogs)).collect()
+    }
+
+    pub fn names_to_ids(&mut self, catalog: Catalog, all: &[Value]) -> Result<(), Mistake> {
+        self.translate(catalog, &|setting, given| match Vec::from_iter(all.iter().filter(|it| it["name"] == given))[..]
+        {
+            _ if let Ok(id) = Uuid::try_parse(given) => Ok(id.to_string()),
+            [one] => Ok(text(&one["id"]).into()),
+            [] => {
+                let fix = suggest(given, all.iter().map(|it| handle(it, all)));
+                Err(format!("there is no {setting} '{given}', so set '{setting}' to another: {fix}"))
+            }
+            _ => Err(format!("several {setting}s are named '{given}': give an id")),
+        })
+    }
+
+    pub fn ids_to_names(&mut self, catalog: Catalog, all: &[Value]) -> Result<(), Mistake> {
+        self.translate(catalog, &|_, id| {
+            Ok(all.iter().find(|it| it["id"] == id).map_or(id, |it| handle(it, all)).into())
+        })
+    }
+
+    fn translate(
+        &mut self,
+        catalog: Catalog,
+        translate: &impl Fn(&str, &str) -> Result<String, String>,
+    ) -> Result<(), Mistake> {
+        for name in self.kind.settings().iter().filter(|it| it.catalog == Some(catalog)).map(|it| it.name) {
+            if let Some(given) = self.values.get(name) {
+                let other = translate(name, text(given)).map_err(|words| self.mistake(name, words))?;
+                self.values.insert(name, other.into());
+            }
+        }
+        self.children.iter_mut().try_for_each(|child| child.translate(catalog, translate))
+    }
+
+    /// Lays the API's refusal at its line. A request lists the parts in the file's order, so its paths lead there.
+    pub fn blame(&self, refusal: &str) -> Mistake {
+        let path = refusal.split('\'').nth(1).unwrap_or_default();
+        let mut part = self;
+        for step in path.split('.') {
+            let (field, index) = step.trim_end_matches(']').split_once('[').unwrap_or((step, "0"));
+            let mut children = part.children.iter().filter(|child| child.kind.field() == field);
+            if let Some(child) = index.parse().ok().and_then(|index| children.nth(index)) {
+                part = child;
+            } else if let Some(setting) = part.kind.settings().iter().find(|setting| setting.field == field) {
+                let words = refusal.trim_start_matches("Invalid input: ").replacen(path, setting.name, 1);
+                return part.mistake(setting.name, words);
+            }
+        }
+        part.mistake("", format!("the {} was refused: {refusal}", part.label()))
+    }
+}

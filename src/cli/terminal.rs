@@ -1,0 +1,83 @@
+//! All that the commands write. Others chose many of the words, so none of them may steer the terminal.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+use unicode_width::UnicodeWidthStr;
+
+use crate::io::escape::escaped;
+
+/// Writes one line, and says whether anybody still reads. If `head` has gone away, a change must still go on.
+pub fn say(line: &str) -> bool {
+    writeln!(io::stdout(), "{}", escaped(line)).is_ok()
+}
+
+/// On standard error.
+pub fn tell(line: &str) {
+    drop(writeln!(io::stderr(), "{}", escaped(line)));
+}
+
+pub fn say_json(value: &Value) {
+    format!("{value:#}").lines().all(say);
+}
+
+pub fn say_table(rows: &[Vec<String>]) {
+    table(rows).iter().all(|line| say(line));
+}
+
+fn table(rows: &[Vec<String>]) -> Vec<String> {
+    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| escaped(cell)).collect()).collect();
+    let width = |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.width()).max();
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let pad = |(cell, width): (&String, &usize)| format!("{cell}{}", " ".repeat(width + 2 - cell.width()));
+    rows.iter().map(|row| row.iter().zip(&widths).map(pad).collect::<String>().trim_end().into()).collect()
+}
+
+/// Text without its quotes, and nothing for null.
+pub fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// Paces a wait, and tells how a long one is going.
+pub struct Progress {
+    began: Instant,
+    limit: Duration,
+    next_word: Duration,
+}
+
+impl Progress {
+    pub fn new(limit: Duration) -> Self {
+        Self { began: Instant::now(), limit, next_word: Duration::from_secs(2) }
+    }
+
+    /// Sleeps until the next look, unless the time is up.
+    pub async fn pause(&mut self, state: &str) -> bool {
+        let waited = self.began.elapsed();
+        if waited >= self.limit {
+            return false;
+        }
+        if waited >= self.next_word {
+            tell(&format!("[{} s] {state}", waited.as_secs()));
+            self.next_word = waited + Duration::from_secs(5);
+        }
+        sleep((waited / 5).clamp(Duration::from_millis(20), Duration::from_secs(1))).await;
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_lines_up_any_script_and_shows_what_would_steer_the_terminal() {
+        let rows = [["网站", "a"], ["web", "\x1b[2J\n\u{9b}\u{202e}"]].map(|row| row.map(String::from).to_vec());
+        assert_eq!(table(&rows), ["网站  a", r"web   \u001b[2J\u000a\u009b\u202e"]);
+    }
+}

@@ -1,0 +1,104 @@
+//! haproxy's configuration, the changes that it takes while it runs, and the reading of its replies.
+
+mod access_log;
+pub mod confinement;
+mod replies;
+mod sockets;
+mod tune;
+mod view;
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+pub use access_log::{access_ring, merge_access_logs, read_access_log, trim_access_logs};
+pub use replies::{carry_health_over, gist, read_full_listeners, read_statistics, tells_of_health};
+use serde::{Deserialize, Serialize};
+pub use sockets::read_open_sockets;
+pub use tune::{MemberChange, Tune, Tunes, tunes};
+pub use view::{TlsFiles, member_number};
+
+use self::confinement::Confinement;
+use super::{RenderError, template};
+use crate::model::{Part, SecretDigest};
+use crate::protocol::{Digest, ProxySpec};
+
+/// The names of the files that a configuration refers to, within the proxy's own folder.
+pub const CONFIG_FILE: &str = "haproxy.cfg";
+pub const ADMIN_SOCKET: &str = "admin.sock";
+pub const HEALTH_FILE: &str = "health.state";
+pub const TLS_FOLDER: &str = "tls";
+/// Where haproxy logs changes of health.
+pub const HEALTH_RING: &str = "health";
+/// A tenant's text holds no line break, so it cannot pass for this.
+const MEMBERS_FOLLOW: &str = "\n    # Members\n";
+
+pub fn secret_path(digest: &SecretDigest) -> String {
+    format!("{TLS_FOLDER}/{}.pem", digest.0)
+}
+
+#[derive(Debug)]
+pub struct Rendered {
+    pub text: String,
+    pub files: TlsFiles,
+    pub loaded: Loaded,
+}
+
+pub fn render(spec: &ProxySpec) -> Result<Rendered, RenderError> {
+    let config = view::Config::of(spec);
+    let frame = template::render(template::HAPROXY, &config)?;
+    let (mut text, mut backends) = (String::new(), config.backends.iter());
+    // A pool may have thousands of members, for which the template would take ten times as long.
+    for section in frame.split_inclusive(MEMBERS_FOLLOW) {
+        text.push_str(section);
+        let Some((backend, pool)) = backends.next().and_then(|it| Some((it, spec.pools.get(&it.pool)?))) else {
+            continue;
+        };
+        let (words, mut numbers) = (backend.server_words.joined(template::words)?, BTreeSet::new());
+        for (member, server) in spec.members_up(pool) {
+            let settings =
+                words.settings(server, view::member_number(*member, &mut numbers), backend.check_timeout.is_some());
+            _ = writeln!(text, "    server {member} {settings} weight {}", backend.weight(server));
+        }
+    }
+    Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of_bytes(&text) }, text, files: config.files })
+}
+
+pub fn limits(spec: &ProxySpec) -> Confinement {
+    view::Config::of(spec).limits(spec)
+}
+
+/// The configuration that a haproxy has taken.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loaded {
+    pub spec: ProxySpec,
+    /// Of the text, which another release may render differently from the same spec.
+    pub digest: Digest,
+}
+
+impl Loaded {
+    /// Whether it was another release that wrote the text, and wrote it differently.
+    pub fn is_outdated(&self) -> bool {
+        !render(&self.spec).is_ok_and(|now| now.loaded.digest == self.digest)
+    }
+}
+
+impl Rendered {
+    /// The secrets that the text needs beside it.
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretDigest> {
+        let spec = &self.loaded.spec;
+        let of_listeners =
+            spec.listeners.values().flat_map(|listener| &listener.options.tls).flat_map(|tls| tls.secrets());
+        of_listeners.chain(spec.pools.values().flat_map(|pool| pool.options.tls.secrets())).map(|secret| &secret.digest)
+    }
+
+    /// The listener or pool that haproxy's complaint is about: by line number, or else by name.
+    pub fn blame(&self, complaint: &str) -> Option<Part> {
+        let named_in = |text: &str| self.loaded.spec.parts().find(|part| text.contains(&part.uuid().to_string()));
+        let section_of = |alert: &str| {
+            let (_, after) = alert.split_once(CONFIG_FILE)?;
+            let number = after.strip_prefix(':')?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+            self.text.lines().take(number).filter(|line| line.starts_with(char::is_alphabetic)).last()
+        };
+        replies::alerts(complaint).find_map(|alert| named_in(section_of(alert).unwrap_or(alert)))
+    }
+}

@@ -1,0 +1,154 @@
+//! A spec in haproxy's terms: what the template prints, and what runtime changes compare.
+
+mod backend;
+mod frontend;
+mod hash_weights;
+mod memory;
+mod policies;
+mod tls;
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+
+pub use backend::{Backend, Stickiness};
+use serde::Serialize;
+pub use tls::TlsFiles;
+
+use self::backend::Variants;
+use self::frontend::Frontend;
+use super::confinement::{Confinement, DEFAULT_CONNECTIONS};
+use crate::model::*;
+use crate::protocol::{Pair, ProxySpec};
+
+/// Unless a flavor says otherwise.
+const MOST_CONNECTIONS: u32 = 50_000;
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Config {
+    admin_socket: &'static str,
+    health_file: &'static str,
+    health_ring: &'static str,
+    placement: Id<Placement>,
+    size: ProxySize,
+    max_connections: u32,
+    max_tls_connections: Option<u64>,
+    /// A running process cannot be given more, so a change here takes a reload.
+    mebibytes: u64,
+    verifies_clients: bool,
+    peers: Vec<Peer>,
+    bind_options: &'static [&'static str],
+    frontends: Vec<Frontend>,
+    tables: BTreeSet<Table>,
+    pub backends: Vec<Backend>,
+    #[serde(skip)]
+    pub files: TlsFiles,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Mode {
+    Http,
+    Tcp,
+}
+
+/// A process that shares the stick tables.
+#[derive(Debug, PartialEq, Serialize)]
+struct Peer {
+    name: &'static str,
+    address: SocketAddr,
+}
+
+impl Peer {
+    /// This copy comes first. Both copies of a pair must use the same names.
+    fn all(pair: Option<Pair>) -> Vec<Self> {
+        let peer = |name, address| Self { name, address: SocketAddr::new(address, 1025) };
+        match pair {
+            None => vec![peer("self", Ipv4Addr::LOCALHOST.into())],
+            Some(Pair { own, other }) if own < other => vec![peer("one", own), peer("two", other)],
+            Some(Pair { own, other }) => vec![peer("two", own), peer("one", other)],
+        }
+    }
+}
+
+/// A stick table. It stands apart, so that all of a pool's backends share it and none renames it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Table {
+    name: String,
+    layout: &'static [&'static str],
+}
+
+impl Config {
+    pub fn of(spec: &ProxySpec) -> Self {
+        let (mut variants, mut files) = (Variants::default(), TlsFiles::default());
+        let frontends: Vec<_> = spec
+            .proxied()
+            .map(|(id, listener)| Frontend::new(spec, *id, listener, &mut variants, &mut files))
+            .collect();
+        let mut backends = variants.backends(spec);
+        hash_weights::divide_to_fit(spec, &mut backends);
+        let tables =
+            frontends.iter().map(Frontend::table).chain(backends.iter().map(Backend::table)).flatten().collect();
+        let shared = frontends.iter().any(|frontend| frontend.max_connections.is_none()).then_some(DEFAULT_CONNECTIONS);
+        let limits = frontends.iter().filter_map(|frontend| frontend.max_connections).chain(shared);
+        let needed = limits.fold(0, u32::saturating_add).min(MOST_CONNECTIONS);
+        let max_connections = spec.size.connections.map_or(needed, u32::from);
+        let limits = confinement(spec, &backends, max_connections);
+        Self {
+            admin_socket: super::ADMIN_SOCKET,
+            health_file: super::HEALTH_FILE,
+            health_ring: super::HEALTH_RING,
+            placement: spec.placement,
+            size: spec.size,
+            verifies_clients: spec
+                .listeners
+                .values()
+                .flat_map(|listener| &listener.options.tls)
+                .any(|tls| tls.client_authentication != ClientAuthentication::None),
+            max_connections,
+            max_tls_connections: limits.tls_connections(),
+            mebibytes: limits.process_mebibytes(),
+            peers: Peer::all(spec.pair),
+            // The standby listens on VIPs that it does not have.
+            bind_options: if spec.pair.is_some() { &["transparent"] } else { &[] },
+            frontends,
+            tables,
+            backends,
+            files,
+        }
+    }
+
+    pub fn limits(&self, spec: &ProxySpec) -> Confinement {
+        confinement(spec, &self.backends, self.max_connections)
+    }
+}
+
+fn confinement(spec: &ProxySpec, backends: &[Backend], connections: u32) -> Confinement {
+    Confinement {
+        size: spec.size,
+        connections,
+        configuration_kibibytes: memory::configuration_kibibytes(spec, backends),
+    }
+}
+
+/// A member's own number, or the next that is free. Numbers can meet across pools, and when v1 moves a member.
+pub fn member_number(member: MemberId, taken: &mut BTreeSet<u32>) -> u32 {
+    let mut number = Member::number(member);
+    while !taken.insert(number) {
+        number += 1;
+    }
+    number
+}
+
+/// haproxy parses the arguments of a fetch a second time. A token has no `"` to end these quotes.
+fn argument(token: &Token) -> String {
+    format!("\"{token}\"")
+}
+
+/// For the places where haproxy expands `%` even inside quotes.
+fn literal_format(text: &str) -> String {
+    text.replace('%', "%%")
+}
+
+fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
+    words.map(String::from).into()
+}

@@ -1,0 +1,16 @@
+//! The programs that carry clients' traffic. Each has its templates, its commands and the reading of its replies together.
+
+pub mod frames;
+pub mod haproxy;
+pub mod keepalived;
+mod links;
+pub mod nftables;
+pub mod ovs;
+mod template;
+#[cfg(test)]
+mod tests;
+
+pub use links::{Exit, Fence, Link, Tunnel};
+pub use template::RenderError;
+
+pub const VXLAN_PORT: u16 = 4789;

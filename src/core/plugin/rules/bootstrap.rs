@@ -1,0 +1,69 @@
+//! What a new standalone store starts with.
+
+use ipnet::IpNet;
+use sha2::{Digest, Sha256};
+
+use crate::model::*;
+use crate::plugin::transaction::Transaction;
+use crate::state::Records;
+
+#[derive(Clone, Debug)]
+pub struct Founding {
+    pub admin_password: PasswordHash,
+    pub cidr: IpNet,
+    pub gateway_host: HostName,
+}
+
+impl Founding {
+    pub fn network_id(cidr: IpNet) -> NetworkId {
+        derived_id("network", cidr)
+    }
+
+    pub fn subnet_id(cidr: IpNet) -> SubnetId {
+        derived_id("subnet", cidr)
+    }
+}
+
+/// The default network's ids follow from its range. A store that is made anew then finds the old
+/// bridge, and keeps clear of the addresses of the load balancers that still serve on it.
+fn derived_id<R>(kind: &str, cidr: IpNet) -> Id<R> {
+    let hash: [u8; 32] = Sha256::digest(format!("default {kind} {cidr}")).into();
+    Id::new(uuid::Builder::from_random_bytes(hash.as_chunks().0[0]).into_uuid())
+}
+
+impl Transaction<'_> {
+    pub fn found(&mut self, founding: Founding) -> Result<Id<Project>, Refusal> {
+        self.caller.needs(Access::Administer)?;
+        if self.records.is_founded() {
+            return Err(Refusal::Forbidden);
+        }
+        let name = Name::builtin("admin");
+        let project =
+            Project { id: self.chance.id(), name: name.clone(), description: Description::default(), enabled: true };
+        let password = Some(founding.admin_password);
+        let user = User { name, password, default_project: Some(project.id), ..User::new(self.chance.id()) };
+        for (name, _) in Access::ROLES {
+            let role = Role { id: self.chance.id(), name: Name::builtin(name) };
+            self.records.put(Assignment { id: self.chance.id(), user: user.id, project: project.id, role: role.id });
+            self.records.put(role);
+        }
+        let limits = Limited::ALL.map(|limited| (limited, Limit::default())).into();
+        self.records.put(Quota { id: self.chance.id(), project_id: project.project_id(), limits });
+
+        let common = Common { name: Name::builtin("default"), ..Common::new(project.project_id(), self.now) };
+        let (id, cidr) = (Founding::network_id(founding.cidr), founding.cidr);
+        self.records.put(Subnet::new(Founding::subnet_id(cidr), common.clone(), id, cidr));
+        self.default_group(&common.project_id);
+        self.records.put(Network { gateway_host: Some(founding.gateway_host), ..Network::new(id, common) });
+        let id = project.id;
+        self.records.put(project);
+        self.records.put(user);
+        Ok(id)
+    }
+}
+
+impl Records {
+    pub fn is_founded(&self) -> bool {
+        self.all::<Role>().next().is_some() || self.all::<User>().next().is_some()
+    }
+}

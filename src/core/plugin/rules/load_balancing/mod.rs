@@ -1,0 +1,19 @@
+//! The rules for load balancers and their parts, one file a resource.
+
+mod l7;
+mod listeners;
+mod load_balancers;
+mod members;
+mod monitors;
+mod offers;
+mod placements;
+mod pools;
+mod ports;
+mod prerequisites;
+mod tls;
+mod trees;
+mod v1;
+
+pub use offers::OfferAction;
+pub use placements::Placing;
+pub use v1::V1Action;

@@ -1,0 +1,113 @@
+//! What each step of placing and moving a copy changes in the records.
+
+use crate::model::*;
+use crate::plugin::transaction::Transaction;
+use crate::state::Records;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placing {
+    /// Gives a copy that has no host its first.
+    Assign(AgentId),
+    /// Names a successor.
+    Stage(AgentId),
+    /// Leaves the present host, for the successor if there is one.
+    HandOver,
+    /// Calls a move off. A failover then replaces the proxy where it is.
+    Stay,
+    Lose,
+    /// The host of a lost copy is back.
+    Regain,
+}
+
+impl Transaction<'_> {
+    pub fn place(&mut self, id: LoadBalancerId, placement: Id<Placement>, placing: Placing) {
+        let find = |records: &Records| {
+            let load_balancer = records.get(id)?.clone();
+            Some((load_balancer.placements.iter().position(|own| own.id == placement)?, load_balancer))
+        };
+        let was_overdue = self.records.get(id).is_some_and(|load_balancer| load_balancer.overdue);
+        // A copy that waits for a host is pending already.
+        let is_awaited = |(index, it): (usize, LoadBalancer)| !it.placements[index].lost && it.is_pending();
+        if !matches!(placing, Placing::Assign(_)) || !find(&self.records).is_some_and(is_awaited) {
+            self.touch(id);
+        }
+        let Some((index, mut load_balancer)) = find(&self.records) else { return };
+        // Only a client's write earns a new deadline. Retried moves would keep it PENDING for ever.
+        load_balancer.overdue = was_overdue;
+        let (before, applied) = (load_balancer.clone(), load_balancer.applied());
+        let own = &mut load_balancer.placements[index];
+        let left = match placing {
+            Placing::Assign(agent) => own.agent.replace(agent),
+            Placing::Stage(agent) => own.successor.replace(agent),
+            Placing::HandOver => std::mem::replace(&mut own.agent, own.successor.take()),
+            Placing::Stay => own.successor.take(),
+            Placing::Lose | Placing::Regain => None,
+        };
+        match placing {
+            Placing::Lose => (own.lost, own.rejected) = (true, Vec::new()),
+            Placing::Stage(_) | Placing::Stay => {}
+            _ if own.agent.is_none() => {}
+            // What its twin has applied meanwhile must not turn pending again.
+            _ => (own.lost, own.applied) = (false, own.applied.max(applied)),
+        }
+        if placing == Placing::HandOver || placing == Placing::Stay && own.leaving {
+            (own.id, own.created_at, own.leaving) = (self.chance.id(), self.now, false);
+        }
+        // A copy that the store had forgotten is put to use again.
+        own.agents().for_each(|agent| self.records.remove_all::<Leftover>(Key::pair(agent, id)));
+        if let Some(agent) = left {
+            let old = &before.placements[index];
+            let tombstone = self.entomb(&before, old, agent);
+            // A successor that is called off has the id of the copy that stays.
+            if let Some(tombstone) = tombstone.filter(|_| placing == Placing::HandOver) {
+                // A part that haproxy refused there has stayed as it was.
+                let applied = old.rejected.iter().map(|part| part.applied).fold(old.applied, Ord::min);
+                let replaced = ReplacedCopy { copy: old.id, applied };
+                self.records.update(tombstone, |tombstone| tombstone.replaced = Some(replaced));
+            }
+        }
+        self.records.bind_ports(own);
+        // A copy that is given up no longer holds a deletion back.
+        crate::plugin::settle::reap(&mut self.records, &load_balancer);
+        self.records.put(load_balancer);
+    }
+
+    /// Has an agent remove its copy, and keeps the copy's addresses until it has.
+    pub fn entomb(
+        &mut self,
+        load_balancer: &LoadBalancer,
+        placement: &Placement,
+        agent: AgentId,
+    ) -> Option<Id<Leftover>> {
+        let host = self.records.host_of(agent).cloned()?;
+        // The host may not have dropped the ports that were released.
+        let ports = placement.ports.iter().map(|attachment| Attachment { released: None, ..*attachment }).collect();
+        let spec =
+            crate::plugin::spec::build(&self.records, load_balancer, &Placement { ports, ..placement.clone() }, false);
+        Some(self.records.insert(Leftover {
+            id: self.chance.id(),
+            load_balancer: load_balancer.id,
+            agent,
+            host,
+            ports: spec.held(),
+            fate: Fate::Tombstone { removal: load_balancer.generation },
+            created_at: self.now,
+            replaced: None,
+        }))
+    }
+}
+
+impl Records {
+    pub fn host_of(&self, agent: AgentId) -> Option<&HostName> {
+        self.get(agent).map(|agent| &agent.profile.host)
+    }
+
+    pub(super) fn bind_ports(&mut self, placement: &Placement) {
+        let [host, next_host] = [placement.agent, placement.successor].map(|agent| self.host_of(agent?).cloned());
+        for attachment in &placement.ports {
+            if self.get(attachment.port).is_some_and(|port| (&port.host, &port.next_host) != (&host, &next_host)) {
+                self.update(attachment.port, |port| (port.host, port.next_host) = (host.clone(), next_host.clone()));
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+use std::collections::BTreeSet;
+
+use crate::model::*;
+use crate::plugin::rules::limits;
+use crate::plugin::transaction::Transaction;
+
+impl Transaction<'_> {
+    /// Adds a pool and makes it the default of the listeners that it names, or does nothing.
+    pub fn create_pool(&mut self, mut fields: Fields) -> Result<PoolId, Refusal> {
+        let mut ids: BTreeSet<ListenerId> = fields.optional("listener_id")?.into_iter().collect();
+        for mut reference in fields.nested_list("listeners")? {
+            ids.insert(reference.required("id")?);
+            reference.finish()?;
+        }
+        let listeners = ids.into_iter().map(|id| self.open_child(id)).collect::<Result<Vec<Listener>, _>>()?;
+        let implied = listeners.first().map(|listener| listener.life.load_balancer);
+        let load_balancer = fields.optional("loadbalancer_id")?.or(implied).ok_or(Refusal::PoolWithoutLoadBalancer)?;
+        self.open(load_balancer)?;
+        for listener in &listeners {
+            if listener.life.load_balancer != load_balancer && !planted!(PoolTakesAForeignListener) {
+                return Err(Refusal::ListenerOnOtherLoadBalancer { listener: listener.id, load_balancer });
+            }
+            if let Some(pool) = listener.default_pool.filter(|_| !planted!(PoolReplacesADefault)) {
+                return Err(Refusal::DefaultPoolAlreadySet { listener: listener.id, pool });
+            }
+        }
+        let id = self.add_pool(load_balancer, fields)?;
+        for listener in listeners {
+            if !planted!(PoolFitsAnyListener) {
+                listener.protocol.check_pool(self.records.require(id)?.protocol)?;
+            }
+            self.save(Listener { default_pool: Some(id), ..listener });
+        }
+        Ok(id)
+    }
+
+    /// Adds a pool with the members and the monitor that it brings.
+    pub(super) fn add_pool(&mut self, parent: LoadBalancerId, mut fields: Fields) -> Result<PoolId, Refusal> {
+        let (common, life) = self.new_child(parent, &mut fields)?;
+        let protocol = fields.required("protocol")?;
+        let options = PoolOptions::new(fields.required("lb_algorithm")?);
+        let mut pool =
+            Pool { id: self.new_id(&mut fields)?, common, life, protocol, options, keyring: Keyring::new(), v1: None };
+        let (members, monitor) = (fields.nested_list("members")?, fields.nested("healthmonitor")?);
+        pool.edit(&mut fields)?;
+        self.edit_pool_tls(&mut pool, &mut fields)?;
+        fields.finish()?;
+        self.make_room::<Pool, _>(parent, limits::POOLS)?;
+        self.check_quota::<Pool>(Limited::Pool, &pool.common)?;
+        let id = self.save(pool);
+        for member in members {
+            self.create_member(id, member)?;
+        }
+        monitor.map(|monitor| self.add_monitor(id, monitor)).transpose()?;
+        Ok(id)
+    }
+
+    pub fn update_pool(&mut self, id: PoolId, mut fields: Fields) -> Result<PoolId, Refusal> {
+        let mut pool = self.open_child(id)?;
+        pool.common.updated_at = Some(self.now);
+        pool.edit(&mut fields)?;
+        self.edit_pool_tls(&mut pool, &mut fields)?;
+        fields.finish()?;
+        Ok(self.save(pool))
+    }
+
+    pub fn delete_pool(&mut self, id: PoolId) -> Result<PoolId, Refusal> {
+        let pool = self.deletable(id)?;
+        self.records.check_unused::<Pool, Policy>(id)?;
+        let monitors = self.alive_copies::<Association, _>(id);
+        if let (Dialect::NeutronV2, Some(association)) = (self.dialect, monitors.first()) {
+            return Err(Refusal::in_use(id, association.monitor));
+        }
+        for listener in self.alive_copies::<Listener, _>(id) {
+            self.save(Listener { default_pool: None, ..listener });
+        }
+        for member in self.alive_copies::<Member, _>(id) {
+            self.drop_member(member);
+        }
+        for drain in self.records.ids::<Drain>(Key::under(id)) {
+            self.end_drain(drain);
+        }
+        for association in monitors {
+            self.mark_deleted(association);
+        }
+        Ok(self.mark_deleted(pool))
+    }
+}

@@ -1,0 +1,196 @@
+//! The ports that a load balancer holds: one for its VIPs, one for each copy of a pair, and one for
+//! each other member subnet.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use crate::model::*;
+use crate::plugin::rules::limits;
+use crate::plugin::rules::networking::Wish;
+use crate::plugin::transaction::Transaction;
+
+impl Transaction<'_> {
+    /// Makes the VIP's port, or takes the one that the caller brought.
+    pub(super) fn take_vip_port(
+        &mut self,
+        id: LoadBalancerId,
+        common: &Common,
+        fields: &mut Fields,
+    ) -> Result<(PortId, Vec<Vip>), Refusal> {
+        let brought = fields.optional("vip_port_id")?.map(|port| self.brought_port(port, fields)).transpose()?;
+        let network = self.vip_network(brought.as_ref(), fields)?;
+        let (mut port, main) = match brought {
+            Some(port) => {
+                let main = main_address_of(&port, fields)?;
+                (Port { held_by: Some(Holder { load_balancer: id, brought: true }), ..port }, main)
+            }
+            None => {
+                let wish = self.wish(network, fields, "vip_subnet_id", "vip_address")?;
+                let mut port = self.new_held_port(id, common, network, format!("octavia-lb-{id}"));
+                let main = self.add_address(&mut port, &wish)?;
+                (port, main)
+            }
+        };
+        let mut addresses = vec![main];
+        let additional = fields.nested_list("additional_vips")?;
+        limits::check("A load balancer", additional.len(), limits::ADDITIONAL_VIPS, "additional VIPs")?;
+        for mut entry in additional {
+            entry.peek::<SubnetId>("subnet_id")?.ok_or_else(|| entry.invalid("subnet_id", "is required"))?;
+            let wish = self.read_wish(network, &mut entry)?;
+            if addresses.iter().any(|ip| ip.subnet_id == wish.subnet.id) {
+                return Err(entry.invalid("subnet_id", "already has a VIP of this load balancer"));
+            }
+            let present = port.fixed_ips.iter().copied().find(|ip| fits(*ip, Some(wish.subnet.id), wish.address));
+            addresses.push(present.map_or_else(|| self.add_address(&mut port, &wish), Ok)?);
+        }
+        let vip = |ip: FixedIp| Vip { address: ip.ip_address, subnet: ip.subnet_id, network, port: port.id };
+        let result = (port.id, addresses.into_iter().map(vip).collect());
+        self.records.put(port);
+        Ok(result)
+    }
+
+    /// A port for one copy of a pair, with an address in each subnet that the VIP's port has one in.
+    pub(super) fn new_pair_port(
+        &mut self,
+        id: LoadBalancerId,
+        common: &Common,
+        vip_port: PortId,
+    ) -> Result<PortId, Refusal> {
+        let vip_port = self.records.require(vip_port)?.clone();
+        let mut port = self.new_held_port(id, common, vip_port.network, format!("octavia-lb-vrrp-{id}"));
+        for subnet in vip_port.fixed_ips.iter().map(|ip| ip.subnet_id).collect::<BTreeSet<_>>() {
+            self.add_address(
+                &mut port,
+                &Wish { subnet: self.records.require(subnet)?.clone(), address: None, is_open: false },
+            )?;
+        }
+        Ok(self.records.insert(port))
+    }
+
+    /// Makes sure that each copy of the load balancer has an address in a member's subnet.
+    pub(super) fn plug_member_subnet(
+        &mut self,
+        id: LoadBalancerId,
+        subnet: Subnet,
+        fields: &Fields,
+    ) -> Result<(), Refusal> {
+        let mut load_balancer = self.open(id)?;
+        if load_balancer.vips.iter().any(|vip| vip.subnet == subnet.id) {
+            return Ok(());
+        }
+        // Two routes to one range would send the replies to some clients out of the wrong port.
+        let attached = load_balancer
+            .placements
+            .iter()
+            .flat_map(|placement| &placement.ports)
+            .filter(|port| port.released.is_none());
+        let attached =
+            attached.filter_map(|attachment| self.records.get(attachment.port)).flat_map(|port| &port.fixed_ips);
+        let mut others = attached.filter_map(|ip| self.records.get(ip.subnet_id)).filter(|other| other.id != subnet.id);
+        if let Some(other) = others.find(|other| overlap(other.cidr, subnet.cidr)) {
+            return Err(fields.invalid(
+                "subnet_id",
+                format!("overlaps {}, where the load balancer already has an address", other.cidr),
+            ));
+        }
+        let member_subnet = Some(subnet.id);
+        let wish = Wish { subnet, address: None, is_open: false };
+        for placement in &mut load_balancer.placements {
+            if let Some(attachment) = placement.ports.iter_mut().find(|port| port.member_subnet == member_subnet) {
+                attachment.released = None;
+                continue;
+            }
+            let plugged = placement.ports.iter().filter(|port| port.member_subnet.is_some() && port.released.is_none());
+            limits::check("A load balancer", plugged.count() + 1, limits::MEMBER_SUBNETS, "member subnets")?;
+            let name = format!("octavia-lb-member-{id}");
+            let mut port = self.new_held_port(id, &load_balancer.common, wish.subnet.network, name);
+            self.add_address(&mut port, &wish)?;
+            placement.ports.push(Attachment { port: self.records.insert(port), member_subnet, released: None });
+            self.records.bind_ports(placement);
+        }
+        self.records.put(load_balancer);
+        Ok(())
+    }
+
+    /// Gives a member subnet's ports back once no member needs them.
+    pub(super) fn unplug_member_subnet(&mut self, id: LoadBalancerId, subnet: SubnetId) {
+        if self.records.find::<Member>(Key::pair(id, subnet)).is_some()
+            || self.records.find::<Drain>(Key::pair(id, subnet)).is_some()
+        {
+            return;
+        }
+        let generation = self.touch(id);
+        self.records.update(id, |load_balancer| {
+            let attachments = load_balancer.placements.iter_mut().flat_map(|placement| &mut placement.ports);
+            for attachment in attachments.filter(|attachment| attachment.member_subnet == Some(subnet)) {
+                attachment.released = Some(generation);
+            }
+        });
+    }
+
+    fn new_held_port(&mut self, id: LoadBalancerId, owner: &Common, network: NetworkId, name: String) -> Port {
+        let common = Common { name: Name::builtin(name), ..Common::new(owner.project_id.clone(), self.now) };
+        let mut port = Port {
+            device_id: Name::builtin(format!("lb-{id}")),
+            device_owner: Name::builtin("Octavia"),
+            held_by: Some(Holder { load_balancer: id, brought: false }),
+            ..self.new_port(common, network)
+        };
+        self.supply.iter_mut().for_each(|supply| supply.provide(id, &mut port));
+        port
+    }
+
+    fn brought_port(&self, id: PortId, fields: &Fields) -> Result<Port, Refusal> {
+        let port = self.writable(id).map_err(|_| fields.invalid("vip_port_id", "must be a port of your project"))?;
+        port.check_is_free()?;
+        if self.settings.in_cloud && self.records.usable_network(self.caller, port.network).is_none() {
+            return Err(fields.invalid("vip_port_id", "must be on a network that you can use"));
+        }
+        if port.host.is_some() { Err(fields.invalid("vip_port_id", "must not be bound to a host")) } else { Ok(port) }
+    }
+
+    /// The one network that the VIP's port, subnet and network all imply.
+    fn vip_network(&self, brought: Option<&Port>, fields: &mut Fields) -> Result<NetworkId, Refusal> {
+        let mut networks: Vec<NetworkId> = brought.iter().map(|port| port.network).collect();
+        if let Some(id) = fields.peek("vip_subnet_id")? {
+            let subnet = self.records.usable_subnet(self.caller, id);
+            networks.push(
+                subnet.ok_or_else(|| fields.invalid("vip_subnet_id", "must be a subnet that you can use"))?.network,
+            );
+        }
+        if let Some(id) = fields.optional("vip_network_id")? {
+            let network = self.records.usable_network(self.caller, id);
+            networks.push(
+                network.ok_or_else(|| fields.invalid("vip_network_id", "must be a network that you can use"))?.id,
+            );
+        }
+        networks.dedup();
+        match networks[..] {
+            [network] => Ok(network),
+            [] => {
+                Err(fields.invalid("vip_subnet_id", "is required, unless 'vip_network_id' or 'vip_port_id' is given"))
+            }
+            _ => {
+                Err(fields
+                    .invalid("vip_subnet_id", "must be on the same network as 'vip_network_id' and 'vip_port_id'"))
+            }
+        }
+    }
+}
+
+fn fits(ip: FixedIp, subnet: Option<SubnetId>, address: Option<IpAddr>) -> bool {
+    subnet.is_none_or(|subnet| subnet == ip.subnet_id) && address.is_none_or(|address| address == ip.ip_address)
+}
+
+fn main_address_of(port: &Port, fields: &mut Fields) -> Result<FixedIp, Refusal> {
+    let (subnet, address) = (fields.optional("vip_subnet_id")?, fields.optional("vip_address")?);
+    let fitting: Vec<FixedIp> = port.fixed_ips.iter().copied().filter(|ip| fits(*ip, subnet, address)).collect();
+    match fitting[..] {
+        [ip] => Ok(ip),
+        [] => Err(fields.invalid("vip_port_id", "has no address that fits this request")),
+        _ => {
+            Err(fields
+                .invalid("vip_port_id", "has several addresses: choose one with 'vip_subnet_id' or 'vip_address'"))
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Following a listener's or pool's references to secrets. Each is read once, when it is set.
+
+use crate::model::*;
+use crate::plugin::transaction::Transaction;
+use crate::secrets::{Purpose, Unread};
+use crate::state::Stored;
+
+impl Transaction<'_> {
+    /// Reads a field that refers to one secret. Dropping or repeating a reference reads nothing.
+    pub fn edit_reference(
+        &mut self,
+        (fields, name): (&mut Fields, &str),
+        purpose: Purpose,
+        reference: &mut Option<SecretRef>,
+        keyring: &mut Keyring,
+    ) -> Result<(), Refusal> {
+        fields.blank_as_null(name);
+        if fields.mentions(name) {
+            let url = fields.optional(name)?;
+            let followed = url.map(|url| self.follow(url, purpose, reference.as_slice(), keyring)).transpose();
+            *reference = followed.map_err(|rule| fields.invalid(name, rule))?;
+        }
+        Ok(())
+    }
+
+    pub fn edit_trust(
+        &mut self,
+        fields: &mut Fields,
+        [authority, revocations]: [&str; 2],
+        trust: &mut Trust,
+        keyring: &mut Keyring,
+    ) -> Result<(), Refusal> {
+        self.edit_reference((fields, authority), Purpose::Authority, &mut trust.authority, keyring)?;
+        self.edit_reference((fields, revocations), Purpose::Revocations, &mut trust.revocations, keyring)?;
+        if trust.revocations.is_some() && trust.authority.is_none() {
+            return Err(fields.invalid(revocations, format!("needs a '{authority}'")));
+        }
+        Ok(())
+    }
+
+    /// The error completes "'the field' ...".
+    pub fn follow(
+        &mut self,
+        url: Name,
+        purpose: Purpose,
+        known: &[SecretRef],
+        keyring: &mut Keyring,
+    ) -> Result<SecretRef, String> {
+        if let Some(known) = known.iter().find(|known| known.url == url) {
+            return Ok(known.clone());
+        }
+        let (parts, passphrase) = match self.visible::<Container>(Id::at_end_of(&url)) {
+            Some(container) => {
+                let parts = ["certificate", "private_key", "intermediates"]
+                    .into_iter()
+                    .filter_map(|name| container.entry(name));
+                let passphrase =
+                    container.entry("private_key_passphrase").map(|id| self.payload(Some(id))).transpose()?;
+                (parts.map(|id| self.payload(Some(id))).collect::<Result<Vec<_>, _>>()?, passphrase)
+            }
+            None => (vec![self.payload(Id::at_end_of(&url))?], None),
+        };
+        let (digest, pem) = self.desk.look_up(Unread { purpose, parts, passphrase }, &self.settings.vault)?;
+        keyring.insert(digest.clone(), pem);
+        Ok(SecretRef { url, digest })
+    }
+
+    fn payload(&self, id: Option<Id<Secret>>) -> Result<Sealed, String> {
+        let secret =
+            self.visible(id).ok_or("must refer to a secret or container of your project, with all its parts")?;
+        Ok(secret.payload.as_ref().ok_or("refers to a secret that has no payload")?.sealed.clone())
+    }
+
+    fn visible<R: Stored + Owned>(&self, id: Option<Id<R>>) -> Option<&R> {
+        self.records.get(id?).filter(|record| self.caller.needs_in(&record.common().project_id, Access::Write).is_ok())
+    }
+}

@@ -1,0 +1,180 @@
+//! One command's view of the records, and the checks that every command shares.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use crate::cloud::Supply;
+use crate::model::*;
+use crate::plugin::Settings;
+use crate::secrets::Desk;
+use crate::state::{Records, Stored};
+use crate::time::Timestamp;
+
+/// Works on a copy of the records, which is thrown away when the command is refused.
+pub struct Transaction<'a> {
+    pub records: Records,
+    pub caller: &'a Caller,
+    pub dialect: Dialect,
+    pub now: Timestamp,
+    pub chance: &'a mut Chance,
+    pub settings: &'a Settings,
+    pub touched: BTreeSet<LoadBalancerId>,
+    /// New records take their ids and times from the request.
+    pub verbatim: bool,
+    /// Addresses that are given only to those who ask for them.
+    pub spared: BTreeSet<IpAddr>,
+    /// Inside OpenStack, where new ports come from.
+    pub supply: Option<Supply>,
+    pub desk: Desk,
+    /// No fewer than the children of each kind that a parent has.
+    pub tallies: BTreeMap<(Kind, uuid::Uuid), usize>,
+}
+
+impl Transaction<'_> {
+    /// A copy of a record that the caller may change.
+    pub fn writable<R: Stored + Owned>(&self, id: Id<R>) -> Result<R, Refusal> {
+        let record = self.records.require(id)?;
+        self.caller.needs_in(&record.common().project_id, Access::Write)?;
+        Ok(record.clone())
+    }
+
+    /// A copy of a record that only administrators change or, with no id, a new one.
+    pub fn administered<R: Stored>(
+        &mut self,
+        id: Option<Id<R>>,
+        fields: &mut Fields,
+        new: impl FnOnce(Id<R>) -> R,
+    ) -> Result<R, Refusal> {
+        self.caller.needs(Access::Administer)?;
+        match id {
+            Some(id) => self.records.require(id).cloned(),
+            None => self.new_id(fields).map(new),
+        }
+    }
+
+    pub fn edit_unique_name<R: Stored>(&self, id: Id<R>, name: &mut Name, fields: &mut Fields) -> Result<(), Refusal> {
+        fields.edit_required("name", name)?;
+        match self.records.find::<R>(Key::Name(name.to_string())) {
+            _ if name.is_empty() => Err(fields.invalid("name", "is required")),
+            Some(other) if other.id() != id => Err(Refusal::NameTaken { kind: R::KIND, name: name.clone() }),
+            _ => Ok(()),
+        }
+    }
+
+    /// A load balancer whose tree the caller may change.
+    pub fn open(&self, id: LoadBalancerId) -> Result<LoadBalancer, Refusal> {
+        let load_balancer = self.writable(id)?;
+        self.check_family(id, load_balancer.family)?;
+        if load_balancer.deleted {
+            return Err(Refusal::being_deleted(id));
+        }
+        Ok(load_balancer)
+    }
+
+    pub fn check_family<R: Record>(&self, id: Id<R>, family: ApiFamily) -> Result<(), Refusal> {
+        if family == self.dialect.family() {
+            Ok(())
+        } else {
+            Err(Refusal::OtherFamily { kind: R::KIND, id: id.uuid(), family })
+        }
+    }
+
+    /// A child that the caller may change, or add to.
+    pub fn open_child<R: Stored + Owned + Child>(&self, id: Id<R>) -> Result<R, Refusal> {
+        let child = self.writable(id)?;
+        self.check_alive(id, child.life())?;
+        Ok(child)
+    }
+
+    pub fn check_alive<R: Record>(&self, id: Id<R>, life: &Lifecycle) -> Result<(), Refusal> {
+        self.open(life.load_balancer)?;
+        if life.deleted { Err(Refusal::being_deleted(id)) } else { Ok(()) }
+    }
+
+    pub fn deletable<R: Stored + Owned + Child>(&self, id: Id<R>) -> Result<R, Refusal> {
+        let child = self.writable(id)?;
+        self.check_deletable(id, child.life())?;
+        Ok(child)
+    }
+
+    /// Like [`Self::check_alive`], but a deletion that has gone to ERROR may be asked for again.
+    pub fn check_deletable<R: Record>(&self, id: Id<R>, life: &Lifecycle) -> Result<(), Refusal> {
+        let parent = self.open(life.load_balancer)?;
+        let failed = parent.overdue || life.changed <= parent.applied();
+        if life.deleted && !failed { Err(Refusal::being_deleted(id)) } else { Ok(()) }
+    }
+
+    pub fn alive_copies<R: Stored + Child, P>(&self, parent: Id<P>) -> Vec<R> {
+        self.records.alive_under(parent).cloned().collect()
+    }
+
+    /// Raises a load balancer's generation, once however often a command calls this.
+    pub fn touch(&mut self, id: LoadBalancerId) -> Generation {
+        if self.touched.insert(id) {
+            self.records.update(id, LoadBalancer::begin_generation);
+        }
+        self.records.get(id).map(|load_balancer| load_balancer.generation).unwrap_or_default()
+    }
+
+    /// Stores a child as changed by this command.
+    pub fn save<R: Stored + Child>(&mut self, mut child: R) -> Id<R> {
+        child.life_mut().changed = self.touch(child.life().load_balancer);
+        self.records.insert(child)
+    }
+
+    pub fn mark_deleted<R: Stored + Child>(&mut self, mut child: R) -> Id<R> {
+        child.life_mut().deleted = true;
+        self.save(child)
+    }
+
+    /// The common part of a new top-level resource, in the project that the request names.
+    pub fn new_common(&self, fields: &mut Fields) -> Result<Common, Refusal> {
+        let project = named_project(fields)?.unwrap_or_else(|| self.caller.project.clone());
+        self.caller.needs_in(&project, Access::Write)?;
+        self.dated(project, fields)
+    }
+
+    /// The common parts of a new child, which belongs to its load balancer's project.
+    pub fn new_child(&mut self, parent: LoadBalancerId, fields: &mut Fields) -> Result<(Common, Lifecycle), Refusal> {
+        let project = self.open(parent)?.common.project_id;
+        // Clients fill in their own project whatever they are working on.
+        if named_project(fields)?.is_some_and(|named| named != project && named != self.caller.project) {
+            return Err(fields.invalid("project_id", "must be the load balancer's project"));
+        }
+        Ok((self.dated(project, fields)?, Lifecycle::new(parent, self.touch(parent))))
+    }
+
+    /// Checks that the project has room for one more record of this kind.
+    pub fn check_quota<R: Stored>(&self, limited: Limited, common: &Common) -> Result<(), Refusal> {
+        let limits = self.records.limits(&common.project_id, &self.settings.default_limits);
+        let reserved =
+            if limited == Limited::LoadBalancer { self.records.count::<Claim>(&common.project_key()) } else { 0 };
+        match limits.get(&limited).and_then(|limit| limit.ceiling()) {
+            Some(limit)
+                if self.records.count::<R>(&common.project_key()) + reserved
+                    >= limit + usize::from(planted!(QuotaAllowsOneMore)) =>
+            {
+                Err(Refusal::OverQuota { kind: R::KIND, limit })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Records {
+    /// The limits in force for a project.
+    pub fn limits(&self, project: &ProjectId, defaults: &Quotas) -> Quotas {
+        let mut limits = defaults.clone();
+        limits.extend(self.find::<Quota>(Key::Project(project.clone())).iter().flat_map(|quota| &quota.limits));
+        limits
+    }
+}
+
+fn named_project(fields: &mut Fields) -> Result<Option<ProjectId>, Refusal> {
+    match (fields.optional("project_id")?, fields.optional("tenant_id")?) {
+        (Some(project), Some(tenant)) if project != tenant => {
+            Err(fields.invalid("tenant_id", "must equal 'project_id'"))
+        }
+        (project, tenant) => Ok(project.or(tenant)),
+    }
+}

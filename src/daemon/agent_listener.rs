@@ -1,0 +1,72 @@
+//! Where other hosts call the controller.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lbaasd_core::protocol::PART_BYTES;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+
+use super::connection_limiter::Seats;
+use crate::io::controller::Controller;
+use crate::io::http::Peer;
+use crate::io::real::keys::read_join_token;
+use crate::io::real::link::tls::{self, KeyPair};
+use crate::io::remote::Reception;
+
+/// What callers that have not yet shown who they are may take of the controller.
+const MOST_GREETINGS: usize = 512;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Gate {
+    reception: Reception,
+    key: KeyPair,
+    join_token_file: PathBuf,
+}
+
+impl Gate {
+    pub fn new(controller: Controller, secret: &[u8], join_token_file: PathBuf) -> anyhow::Result<Self> {
+        let key = KeyPair::derive(secret)?;
+        read_join_token(&join_token_file)?;
+        Ok(Self {
+            reception: Reception { controller, key: key.public(), part_bytes: PART_BYTES },
+            key,
+            join_token_file,
+        })
+    }
+
+    pub async fn accept_hosts(self, listener: TcpListener) -> anyhow::Result<()> {
+        let (gate, seats) = (Arc::new(self), Seats::new(MOST_GREETINGS));
+        loop {
+            let Ok((stream, from)) = listener.accept().await else {
+                // Out of descriptors, most likely.
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            // Before TLS, so that a host that calls every controller at once gets an answer only from the leader.
+            if gate.reception.controller.snapshot().is_none() {
+                continue;
+            }
+            let Some(seat) = seats.take(Peer { address: from.ip(), uses_tls: true }.client()) else { continue };
+            let gate = gate.clone();
+            tokio::spawn(seat.during(async move {
+                if let Err(error) =
+                    timeout(GREETING_TIMEOUT, gate.admit(stream)).await.unwrap_or_else(|late| Err(late.into()))
+                {
+                    tracing::warn!("a host at {} was not admitted: {error}", from.ip());
+                }
+            }));
+        }
+    }
+
+    async fn admit(&self, stream: TcpStream) -> anyhow::Result<()> {
+        stream.set_nodelay(true)?;
+        let join_token = read_join_token(&self.join_token_file).ok();
+        let (stream, peer) = tls::accept(stream, &self.key, join_token.as_ref()).await?;
+        if let Some(link) = self.reception.admit(stream, &peer, join_token.as_ref()).await? {
+            self.reception.controller.accept(link, Some(peer).filter(|peer| *peer != self.reception.key)).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! What a new standalone store hands to its owner. There is no default password.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use crate::io::real::keys::random_secret;
+use crate::io::real::state_dir::{StateDir, found, write_durably};
+
+const ROOT_FILE: &str = "api-ca.crt";
+/// What the files were last given, while that is no plain URL.
+const HTTPS_URL_FILE: &str = "api-url";
+
+/// Where a client on this host reaches the API.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub url: String,
+    /// The authority that vouches for its certificate, as PEM, if that came with it.
+    pub root: Option<Vec<u8>>,
+}
+
+pub fn local_address(mut listen: SocketAddr) -> SocketAddr {
+    match listen.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => listen.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => listen.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    listen
+}
+
+/// A database that went missing may come back, so the password that opens it is not replaced.
+pub fn admin_password(state: &StateDir) -> anyhow::Result<String> {
+    exported(state, "PASSWORD").map_or_else(random_secret, Ok)
+}
+
+fn exported(state: &StateDir, name: &str) -> Option<String> {
+    let (openrc, start) = (std::fs::read_to_string(state.join("openrc")).ok()?, format!("export OS_{name}="));
+    openrc.lines().find_map(|line| line.strip_prefix(&start)).filter(|value| !value.is_empty()).map(String::from)
+}
+
+/// When TLS has been turned on or off, the files would otherwise lead nowhere. A URL of the operator's own stays.
+pub fn follow_scheme(state: &StateDir, local: SocketAddr, endpoint: &Endpoint) -> anyhow::Result<()> {
+    let last = std::fs::read_to_string(state.join(HTTPS_URL_FILE)).unwrap_or_else(|_| format!("http://{local}"));
+    let is_ours = exported(state, "AUTH_URL") == Some(format!("{last}/identity/v3"));
+    let is_same_root = std::fs::read(state.join(ROOT_FILE)).ok() == endpoint.root;
+    match exported(state, "PASSWORD").filter(|_| is_ours && (last != endpoint.url || !is_same_root)) {
+        Some(password) => write_client_files(state, endpoint, &password),
+        None => Ok(()),
+    }
+}
+
+pub fn write_client_files(state: &StateDir, endpoint: &Endpoint, password: &str) -> anyhow::Result<()> {
+    let auth_url = format!("{}/identity/v3", endpoint.url);
+    let auth = [
+        ("auth_url", auth_url.as_str()),
+        ("username", "admin"),
+        ("password", password),
+        ("project_name", "admin"),
+        ("user_domain_name", "Default"),
+        ("project_domain_name", "Default"),
+    ];
+    let keep = |name, text: Option<&str>| match text {
+        Some(text) => write_durably(&state.join(name), text),
+        None => Ok(found(std::fs::remove_file(state.join(name))).map(drop)?),
+    };
+    keep(ROOT_FILE, endpoint.root.as_deref().map(String::from_utf8_lossy).as_deref())?;
+    keep(HTTPS_URL_FILE, Some(&*endpoint.url).filter(|url| url.starts_with("https:")))?;
+    let authority = endpoint.root.as_ref().map(|_| state.join(ROOT_FILE).display().to_string());
+    let mut general = vec![("region_name", crate::io::http::REGION), ("identity_api_version", "3")];
+    general.extend(authority.as_deref().map(|file| ("cacert", file)));
+    let export = |(name, value): &(&str, &str)| match *name {
+        "cacert" => format!("export OS_CACERT='{}'\n", value.replace('\'', r"'\''")),
+        _ => format!("export OS_{}={value}\n", name.to_uppercase()),
+    };
+    write_durably(&state.join("openrc"), &auth.iter().chain(&general).map(export).collect::<String>())?;
+
+    let entries = |indent: &str, pairs: &[(&str, &str)]| -> String {
+        pairs.iter().map(|(name, value)| format!("{indent}{name}: {}\n", lbaasd_core::to_json(value))).collect()
+    };
+    let clouds = format!("clouds:\n  lbaasd:\n{}    auth:\n{}", entries("    ", &general), entries("      ", &auth));
+    write_durably(&state.join("clouds.yaml"), &clouds)
+}

@@ -1,0 +1,64 @@
+//! Messages on a byte stream: each is a length, and that much JSON.
+
+mod frames;
+
+use std::io;
+
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt};
+use lbaasd_core::model::Protocol;
+use lbaasd_core::protocol::ToAgent;
+use lbaasd_core::to_json;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use super::link::{AgentEnd, Link};
+
+/// Before the other side has shown who it is.
+const LARGEST_GREETING: usize = 4 << 10;
+
+pub trait ByteStream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> ByteStream for S {}
+
+/// A stream that is not yet a link, and takes only small frames.
+pub struct Frames<S>(Framed<S, LengthDelimitedCodec>, Option<usize>);
+
+impl<S: ByteStream> Frames<S> {
+    pub fn new(stream: S) -> Self {
+        Self(LengthDelimitedCodec::builder().max_frame_length(LARGEST_GREETING).new_framed(stream), None)
+    }
+
+    /// Its link will send a longer message in parts. With `None`, the other side takes none.
+    pub fn in_parts_of(self, part_bytes: Option<usize>) -> Self {
+        Self(self.0, part_bytes)
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.0.send(Bytes::from(to_json(message))).await
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        Ok(serde_json::from_slice(&self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)?)
+    }
+
+    pub fn into_link<Out: Serialize + 'static, In: DeserializeOwned + 'static>(
+        self,
+        protocol: Protocol,
+    ) -> Link<Out, In> {
+        frames::link(self.0, protocol, self.1, |frame| serde_json::from_slice(frame))
+    }
+
+    /// What the agent does not understand costs it that part, and not the link.
+    pub fn into_agent_end(self, protocol: Protocol) -> AgentEnd {
+        frames::link(self.0, protocol, self.1, |frame| {
+            let (message, left_out) = ToAgent::read(frame)?;
+            if let Some(left_out) = left_out {
+                tracing::warn!("this agent does not understand {left_out}; upgrade it");
+            }
+            Ok(message)
+        })
+    }
+}

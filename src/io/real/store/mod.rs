@@ -1,0 +1,5 @@
+//! The two databases.
+
+pub mod postgres;
+pub mod sqlite;
+mod wal;

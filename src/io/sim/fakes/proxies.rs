@@ -1,0 +1,261 @@
+//! haproxy's processes and files: what each would serve, and what it has counted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use lbaasd_core::agent::{Failure, Proxy};
+use lbaasd_core::dataplane::haproxy::{CONFIG_FILE, Loaded, MemberChange, Rendered, Tune, Tunes};
+use lbaasd_core::model::*;
+use lbaasd_core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, Secrets};
+
+use super::answers::Answers;
+use super::kernel::Namespace;
+use crate::io::sim::situations::{Situation, reach, reach_if};
+
+#[derive(Default)]
+pub struct Proxies {
+    pub running: BTreeMap<LoadBalancerId, Process>,
+    folders: BTreeMap<LoadBalancerId, Folder>,
+    /// What only the running agent knows: whom it watches, and replaced processes' last counts.
+    watched: BTreeSet<LoadBalancerId>,
+    retired: BTreeMap<LoadBalancerId, Readings<Listener>>,
+    /// Members at these addresses fail their checks.
+    pub sick_members: BTreeSet<IpAddr>,
+    /// Members at these addresses fail their clients, whatever their checks say.
+    pub failing_members: BTreeSet<IpAddr>,
+    /// This haproxy refuses pools that are not round robin, and a connection limit of 1001.
+    pub fussy: bool,
+    /// Those that it refused with no good version to fall back on, since the checks last looked.
+    pub refused_anew: BTreeSet<LoadBalancerId>,
+    /// These take longer to start than a step has.
+    pub slow_to_start: BTreeSet<LoadBalancerId>,
+    /// Goes up while any of them is starting.
+    pub start_progress: u64,
+    /// Keeps process keys apart from those of other hosts.
+    pub last_key: u64,
+}
+
+#[derive(Default)]
+struct Folder {
+    changing: bool,
+    loaded: Option<Arc<Loaded>>,
+    secrets: BTreeSet<SecretDigest>,
+}
+
+pub struct Process {
+    key: ProcessKey,
+    pub namespace: u64,
+    pub spec: ProxySpec,
+    pub counters: BTreeMap<ListenerId, Counters>,
+    pub answers: Answers,
+    pub hung: bool,
+}
+
+impl Proxies {
+    pub fn owners(&self) -> impl Iterator<Item = LoadBalancerId> {
+        self.running.keys().chain(self.folders.keys()).copied()
+    }
+
+    pub fn forget_agent(&mut self) {
+        (self.watched, self.retired) = Default::default();
+    }
+
+    pub fn reboot(&mut self, files_survive: bool) {
+        self.running.clear();
+        if !files_survive {
+            self.folders.values_mut().for_each(|folder| *folder = Folder::default());
+        }
+    }
+
+    /// Returns whether the agent gets to hear of it.
+    pub fn kill(&mut self, id: LoadBalancerId) -> bool {
+        self.running.remove(&id).is_some() & self.watched.remove(&id)
+    }
+
+    pub fn inspect(&mut self, id: LoadBalancerId) -> Proxy {
+        let (running, folder) = (self.running.contains_key(&id), self.folders.get(&id));
+        let interrupted = folder.is_some_and(|folder| folder.changing);
+        reach_if(running && self.watched.insert(id) && !interrupted, Situation::AdoptionAfterRestart);
+        Proxy { running, interrupted, last_good: folder.and_then(|folder| folder.loaded.clone()) }
+    }
+
+    /// Returns whether an earlier change was left unfinished.
+    pub fn begin_change(&mut self, id: LoadBalancerId) -> bool {
+        std::mem::replace(&mut self.folders.entry(id).or_default().changing, true)
+    }
+
+    pub fn end_change(&mut self, id: LoadBalancerId, config: &Rendered) {
+        let (loaded, secrets) = (Some(Arc::new(config.loaded.clone())), config.secrets().cloned().collect());
+        self.folders.insert(id, Folder { changing: false, loaded, secrets });
+        self.watched.insert(id);
+    }
+
+    pub fn launch(
+        &mut self,
+        id: LoadBalancerId,
+        namespace: &Namespace,
+        config: &Rendered,
+        secrets: &Secrets,
+    ) -> Result<(), Failure> {
+        self.check_answers(id)?;
+        let (interrupted, spec) = (self.begin_change(id), &config.loaded.spec);
+        let on_disk = &mut self.folders.entry(id).or_default().secrets;
+        on_disk.extend(secrets.keys().cloned());
+        let missing = config
+            .secrets()
+            .find(|digest| !on_disk.contains(digest))
+            .map(|digest| format!("unable to load {digest:?}"));
+        if let Some(complaint) = missing.or_else(|| self.complaint(namespace, config)) {
+            let folder = self.folders.entry(id).or_default();
+            folder.changing = interrupted || folder.loaded.is_none();
+            self.refused_anew.extend((self.fussy && folder.loaded.is_none()).then_some(id));
+            return Err(Failure::Rejected(format!("[ALERT]    (1) : {complaint}")));
+        }
+        reach_if(interrupted, Situation::InterruptedChangeRedone);
+        reach_if(spec.listeners.values().any(|listener| listener.policies.len() > 1), Situation::PolicyServed);
+        reach_if(u8::from(spec.size.threads) > 1, Situation::FlavorServed);
+        reach_if(spec.vips.len() > 1, Situation::AdditionalVipServed);
+        reach_if(config.secrets().next().is_some(), Situation::SecretDelivered);
+        let new = Process {
+            key: self.new_key(),
+            namespace: namespace.serial,
+            spec: spec.clone(),
+            counters: BTreeMap::new(),
+            answers: Answers::default(),
+            hung: false,
+        };
+        self.watched.remove(&id);
+        if let Some(old) = self.running.insert(id, new) {
+            reach(Situation::Reloaded);
+            self.retired.entry(id).or_default().insert(old.key, old.counters);
+        }
+        Ok(())
+    }
+
+    pub fn new_key(&mut self) -> ProcessKey {
+        self.last_key += 1;
+        ProcessKey(self.last_key)
+    }
+
+    fn check_answers(&self, id: LoadBalancerId) -> Result<(), Failure> {
+        if self.running.get(&id).is_some_and(|process| process.hung) { Err(Failure::Unresponsive) } else { Ok(()) }
+    }
+
+    fn complaint(&self, namespace: &Namespace, config: &Rendered) -> Option<String> {
+        let spec = &config.loaded.spec;
+        let is_disliked =
+            |line: &str| ["balance leastconn", "balance source", "maxconn 1001"].iter().any(|end| line.ends_with(end));
+        let mut lines = config.text.lines().enumerate().skip_while(|(_, line)| !line.starts_with("frontend"));
+        if let Some((index, _)) = lines.find(|(_, line)| self.fussy && is_disliked(line)) {
+            return Some(format!("config : parsing [{CONFIG_FILE}:{}] : not today", index + 1));
+        }
+        let listener = spec
+            .proxied()
+            .map(|(id, _)| id)
+            .next()
+            .filter(|_| spec.pair.is_none() && !spec.vips.iter().all(|vip| namespace.has(*vip)))?;
+        Some(format!("Binding for frontend {listener}: cannot bind socket (Cannot assign requested address)"))
+    }
+
+    /// Changes only what the tunes say, so a wrong or missing one shows in what is served.
+    pub fn tune(
+        &mut self,
+        id: LoadBalancerId,
+        config: &Rendered,
+        tunes: &Tunes,
+        secrets: &Secrets,
+    ) -> anyhow::Result<()> {
+        let mut wanted = config.loaded.spec.clone();
+        self.running.get(&id).context("haproxy's admin socket is missing")?;
+        self.check_answers(id)?;
+        self.begin_change(id);
+        let on_disk = &mut self.folders.entry(id).or_default().secrets;
+        on_disk.extend(secrets.keys().filter(|_| !tunes.renewals.is_empty()).cloned());
+        anyhow::ensure!(config.secrets().all(|digest| on_disk.contains(digest)), "No such file or directory");
+        let spec = &mut self.running.get_mut(&id).context("haproxy has gone")?.spec;
+        for (id, listener) in
+            wanted.listeners.iter_mut().filter(|(id, _)| tunes.renewals.iter().all(|(own, _)| own != *id))
+        {
+            let old = spec.listeners.get(id).and_then(|old| old.options.tls.as_ref());
+            let stale = listener
+                .options
+                .tls
+                .as_mut()
+                .zip(old)
+                .filter(|(new, old)| new.certificate.digest != old.certificate.digest);
+            stale.into_iter().for_each(|(new, old)| new.certificate = old.certificate.clone());
+        }
+        // Only which servers it has, and their weights, can differ from the text that it read.
+        let mut servers: BTreeMap<PoolId, BTreeMap<MemberId, Server>> = spec
+            .pools
+            .iter()
+            .map(|(id, pool)| (*id, spec.members_up(pool).map(|(id, server)| (*id, *server)).collect()))
+            .collect();
+        for Tune { pool, member, change, .. } in &tunes.members {
+            let members = servers.get_mut(pool).context("No such backend.")?;
+            match change {
+                MemberChange::Add(_) => {
+                    members.extend(wanted.pools.get(pool).and_then(|pool| pool.members.get_key_value(member)))
+                }
+                MemberChange::Reweight(weight) => members.get_mut(member).context("No such server.")?.weight = *weight,
+                MemberChange::Remove { .. } => members.retain(|other, _| other != member),
+            }
+        }
+        *spec = wanted;
+        for (id, pool) in &mut spec.pools {
+            let mut running = servers.remove(id).unwrap_or_default();
+            // haproxy is not told where to check a member that it does not check.
+            for (member, wanted) in pool.members.iter().filter(|_| pool.proxy_check().is_none()) {
+                running.entry(*member).and_modify(|server| {
+                    (server.monitor_address, server.monitor_port) = (wanted.monitor_address, wanted.monitor_port);
+                });
+            }
+            spec.down.retain(|member| !running.contains_key(member));
+            pool.members.retain(|member, _| spec.down.contains(member));
+            pool.members.extend(running);
+        }
+        Ok(())
+    }
+
+    pub fn stop(&mut self, id: LoadBalancerId, with_files: bool) {
+        self.kill(id);
+        self.retired.remove(&id);
+        self.folders.retain(|other, _| *other != id || !with_files);
+    }
+
+    pub fn measure(&mut self, id: LoadBalancerId) -> Result<Measurement, Failure> {
+        self.check_answers(id)?;
+        let mut measurement = Measurement::default();
+        measurement.listeners.readings = self.retired.remove(&id).unwrap_or_default();
+        if let Some(process) = self.running.get(&id) {
+            measurement.listeners.readings.insert(process.key, process.counters.clone());
+            process.answers.measure(process.key, &mut measurement);
+            let checked =
+                process.spec.pools.values().filter(|pool| pool.proxy_check().is_some()).flat_map(|pool| &pool.members);
+            measurement
+                .checks
+                .extend(checked.map(|(member, server)| (*member, self.check(server.monitor_socket().ip()))));
+        }
+        Ok(measurement)
+    }
+
+    pub fn check(&self, member: IpAddr) -> CheckResult {
+        CheckResult { health: if self.is_sick(member) { Health::Down } else { Health::Up }, words: String::new() }
+    }
+
+    /// The load balancers whose haproxy checks one of these addresses, and has an agent listening.
+    pub fn checking(&self, addresses: &BTreeSet<IpAddr>) -> impl Iterator<Item = LoadBalancerId> {
+        let checks = |pool: &PoolSpec| {
+            pool.proxy_check().is_some()
+                && pool.members.values().any(|server| addresses.contains(&server.monitor_socket().ip()))
+        };
+        let watched = self.running.iter().filter(|(id, process)| self.watched.contains(id) && !process.hung);
+        watched.filter(move |(_, process)| process.spec.pools.values().any(checks)).map(|(id, _)| *id)
+    }
+
+    pub fn is_sick(&self, member: IpAddr) -> bool {
+        self.sick_members.contains(&member)
+    }
+}
