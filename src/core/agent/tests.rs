@@ -194,9 +194,9 @@ fn a_port_that_comes_up_between_two_attempts_is_still_announced() {
     unwired.links.values_mut().for_each(|link| link.carrier = false);
     agent.handle(at(2), AgentInput::Host(Event::ProxyExited(held.id)));
     agent.handle(at(2), AgentInput::Host(Event::Done(held.id, Ok(Finding::Device(unwired)))));
-    agent.handle(at(7), AgentInput::Host(Event::Done(held.id, Err(Failure::Other("no carrier".into())))));
-    assert!(!announces_at(&mut agent, 8, &held));
-    assert!(announces_at(&mut agent, 10, &held));
+    agent.handle(at(3), AgentInput::Host(Event::Done(held.id, Err(Failure::Other("no carrier".into())))));
+    assert!(!announces_at(&mut agent, 4, &held));
+    assert!(announces_at(&mut agent, 6, &held));
 }
 
 #[test]
