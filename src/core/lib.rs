@@ -11,6 +11,7 @@ pub mod planted;
 pub mod model;
 
 pub mod agent;
+pub mod api;
 pub mod cloud;
 pub mod dataplane;
 pub mod drift;

@@ -12,11 +12,16 @@ use super::protocol::*;
 use super::secrets::Vault;
 use super::state::{Change, Records, Row, Stored};
 use super::time::{Now, Timestamp, Uptime};
+use crate::api::{self, Request};
 
 pub const LINK: LinkId = LinkId(0);
 
 pub fn fields(value: Value) -> Fields {
     Fields::from_field(value).unwrap()
+}
+
+pub fn request<T: Request>(value: Value) -> Arc<T> {
+    api::parse(&fields(value))
 }
 
 pub fn with(mut base: Value, more: Value) -> Value {
@@ -174,18 +179,18 @@ impl Rig {
     }
 
     pub fn load_balancer(&mut self, more: Value) -> LoadBalancerId {
-        self.run(Action::CreateLoadBalancer(fields(with(json!({ "vip_subnet_id": self.subnet }), more)))).unwrap()
+        self.run(Action::CreateLoadBalancer(request(with(json!({ "vip_subnet_id": self.subnet }), more)))).unwrap()
     }
 
     pub fn listener(&mut self, parent: LoadBalancerId, protocol: &str, port: u16) -> ListenerId {
-        self.run(Action::CreateListener(fields(
+        self.run(Action::CreateListener(request(
             json!({ "loadbalancer_id": parent, "protocol": protocol, "protocol_port": port }),
         )))
         .unwrap()
     }
 
     pub fn pool(&mut self, more: Value) -> Result<PoolId, Refusal> {
-        self.run(Action::CreatePool(fields(with(json!({ "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN" }), more))))
+        self.run(Action::CreatePool(request(with(json!({ "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN" }), more))))
     }
 
     pub fn records(&self) -> &Records {
@@ -239,10 +244,10 @@ pub fn holding(order: &Order) -> Holding {
 /// Makes a flavor, and returns the field with which a load balancer becomes a pair.
 pub fn as_pair(rig: &mut Rig) -> Value {
     let data = json!({ "loadbalancer_topology": "ACTIVE_STANDBY" }).to_string();
-    let profile = fields(json!({ "name": "pair", "provider_name": "haproxy", "flavor_data": data }));
-    let profile: Id<Flavor> = rig.run(Action::Flavors(OfferAction::SaveProfile(None, profile))).unwrap();
-    let flavor = fields(json!({ "name": "pair", "flavor_profile_id": profile }));
-    json!({ "flavor_id": rig.run::<Flavor>(Action::Flavors(OfferAction::Save(None, flavor))).unwrap() })
+    let profile = request(json!({ "name": "pair", "provider_name": "haproxy", "flavor_data": data }));
+    let profile: Id<Flavor> = rig.run(Action::Flavors(OfferAction::CreateProfile(profile))).unwrap();
+    let flavor = request(json!({ "name": "pair", "flavor_profile_id": profile }));
+    json!({ "flavor_id": rig.run::<Flavor>(Action::Flavors(OfferAction::Create(flavor))).unwrap() })
 }
 
 /// The order for the first copy of a pair.

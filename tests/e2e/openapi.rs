@@ -228,7 +228,7 @@ fn the_document_gives_each_request_the_fields_that_the_rules_read() {
             untruths.extend([trial.untruths(&at, schema), trial.unlisted(&at, schema)].concat());
             tried.insert((method.to_lowercase(), template));
         }
-        assert!(untruths.is_empty(), "see src/io/http/octavia/forms.rs:\n{}", untruths.join("\n"));
+        assert!(untruths.is_empty(), "see the requests in src/core/api:\n{}", untruths.join("\n"));
         let operations = paths.as_object().unwrap().iter().flat_map(|(path, item)| {
             let with_body = ["post", "put"].into_iter().filter(|method| item[*method]["requestBody"].is_object());
             with_body.map(|method| (method.to_owned(), path.clone()))

@@ -6,6 +6,7 @@ mod read;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod values;
 mod views;
 mod write;
 

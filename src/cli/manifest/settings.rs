@@ -1,19 +1,19 @@
 //! What each part of a file may set. The API's own types judge the values, and give each its one spelling.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
+use lbaasd_core::api::{self, ListenerSettings, PoolSettings};
 use lbaasd_core::model::{
-    Algorithm, AlpnProtocols, CheckKind, Ciphers, ClientAuthentication, Comparison, ConnectionLimit, Description,
-    ExpectedCodes, FromField, HostName, HstsSeconds, HttpMethod, HttpVersion, InsertHeaders, ListenerOptions,
-    ListenerProtocol, MemberAddress, Milliseconds, Name, PersistenceKind, PolicyAction, PoolProtocol, PortNumber,
-    RateLimit, RedirectCode, RedirectUrl, Retries, RuleValue, Seconds, Subject, TlsVersions, Token, UrlPath, Weight,
-    object,
+    Algorithm, AlpnProtocols, CheckKind, Ciphers, Comparison, Description, ExpectedCodes, FromField, HostName,
+    HttpMethod, HttpVersion, ListenerProtocol, MemberAddress, Name, PolicyAction, PoolProtocol, PortNumber,
+    RedirectCode, RedirectUrl, Retries, RuleValue, Seconds, SecretUrl, Subject, TlsVersions, Token, UrlPath, Weight,
 };
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
+
+use super::values::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -43,13 +43,14 @@ pub enum Change {
     IsRefused,
 }
 
-type Reader = fn(Value) -> Result<Value, String>;
+/// Checks a value, and gives it its one spelling. The error is the rule that it breaks.
+type Reader = dyn Fn(Value) -> Result<Value, String> + Send + Sync;
 
 pub struct Setting {
     pub name: &'static str,
     /// The API's name for it.
     pub field: &'static str,
-    pub read: Reader,
+    pub read: Box<Reader>,
     pub default: Value,
     /// The API needs a value, so the file or the default must give one.
     pub is_required: bool,
@@ -57,11 +58,11 @@ pub struct Setting {
     pub catalog: Option<Catalog>,
 }
 
-fn setting(name: &'static str, read: Reader) -> Setting {
+fn setting(name: &'static str, read: impl Fn(Value) -> Result<Value, String> + Send + Sync + 'static) -> Setting {
     Setting {
         name,
         field: name,
-        read,
+        read: Box::new(read),
         default: Value::Null,
         is_required: false,
         change: Change::Updates,
@@ -69,7 +70,7 @@ fn setting(name: &'static str, read: Reader) -> Setting {
     }
 }
 
-fn typed<T: FromField + Serialize + Default>(name: &'static str) -> Setting {
+fn typed<T: FromField + Serialize + Default + 'static>(name: &'static str) -> Setting {
     setting(name, exact::<T>).or(T::default())
 }
 
@@ -181,34 +182,15 @@ fn load_balancer() -> Vec<Setting> {
 }
 
 fn listener() -> Vec<Setting> {
-    let defaults = ListenerOptions::default();
-    vec![
+    let mut settings = vec![
         name(),
         description(),
         port(),
         setting("protocol", word::<ListenerProtocol>).or("HTTP").required().identifying(),
         setting("pool", text::<Name>).sent_as("default_pool_id"),
-        switch("access_log"),
-        typed::<ConnectionLimit>("connection_limit"),
-        setting("rate_limit", exact::<RateLimit>),
-        setting("allowed_cidrs", |value| exact::<Vec<IpNet>>(listed(value).into())),
-        setting("insert_headers", headers),
-        setting("timeout_client_data", exact::<Milliseconds>).or(defaults.timeout_client_data),
-        setting("timeout_member_connect", exact::<Milliseconds>).or(defaults.timeout_member_connect),
-        setting("timeout_member_data", exact::<Milliseconds>).or(defaults.timeout_member_data),
-        setting("timeout_tcp_inspect", exact::<Milliseconds>).or(defaults.timeout_tcp_inspect),
-        setting("certificate", text::<Name>).sent_as("default_tls_container_ref"),
-        setting("sni_container_refs", texts),
-        setting("client_authentication", word::<ClientAuthentication>).or(ClientAuthentication::default()),
-        setting("client_ca_tls_container_ref", text::<Name>),
-        setting("client_crl_container_ref", text::<Name>),
-        typed::<Ciphers>("tls_ciphers"),
-        typed::<TlsVersions>("tls_versions"),
-        typed::<AlpnProtocols>("alpn_protocols"),
-        setting("hsts_max_age", exact::<HstsSeconds>),
-        switch("hsts_include_subdomains"),
-        switch("hsts_preload"),
-    ]
+    ];
+    settings.extend(ListenerSettings::all().into_iter().map(of_api));
+    settings
 }
 
 fn policy() -> Vec<Setting> {
@@ -234,22 +216,34 @@ fn rule() -> Vec<Setting> {
 }
 
 fn pool() -> Vec<Setting> {
-    vec![
+    let mut settings = vec![
         name().required().identifying(),
         description(),
         setting("protocol", word::<PoolProtocol>).or("HTTP").required().identifying(),
-        setting("algorithm", word::<Algorithm>).sent_as("lb_algorithm").or("ROUND_ROBIN").required(),
-        setting("session_persistence", persistence),
-        setting("drain_timeout", exact::<Seconds>),
-        setting("slow_start", exact::<Seconds>),
-        switch("tls_enabled"),
-        setting("tls_container_ref", text::<Name>),
-        setting("ca_tls_container_ref", text::<Name>),
-        setting("crl_container_ref", text::<Name>),
-        typed::<Ciphers>("tls_ciphers"),
-        typed::<TlsVersions>("tls_versions"),
-        typed::<AlpnProtocols>("alpn_protocols"),
-    ]
+    ];
+    settings.extend(PoolSettings::all().into_iter().map(of_api));
+    settings
+}
+
+/// A file takes a listener's or a pool's settings as the API does, but for those that are named here.
+fn of_api<R: 'static>(field: api::Setting<R>) -> Setting {
+    let name = field.name;
+    match name {
+        "default_tls_container_ref" => setting("certificate", text::<SecretUrl>).sent_as(name),
+        "lb_algorithm" => setting("algorithm", word::<Algorithm>).sent_as(name).or("ROUND_ROBIN").required(),
+        "allowed_cidrs" => setting(name, |value| exact::<Vec<IpNet>>(listed(value).into())),
+        "insert_headers" => setting(name, headers),
+        "sni_container_refs" => setting(name, texts),
+        "session_persistence" => setting(name, persistence),
+        // The API shows the defaults of these only once TLS is on.
+        "tls_ciphers" => setting(name, ciphers).or(Ciphers::default()),
+        "tls_versions" => typed::<TlsVersions>(name),
+        "alpn_protocols" => typed::<AlpnProtocols>(name),
+        _ => {
+            let spelling = Spelling::for_schema(&(field.request_schema)());
+            setting(name, move |value| spelling.read(value, field.normalize)).or((field.initial)())
+        }
+    }
 }
 
 fn member() -> Vec<Setting> {
@@ -279,90 +273,4 @@ fn monitor() -> Vec<Setting> {
         setting("http_version", exact::<HttpVersion>),
         setting("domain_name", text::<HostName>),
     ]
-}
-
-fn exact<T: FromField + Serialize>(value: Value) -> Result<Value, String> {
-    T::from_field(value).map(|value| json!(value))
-}
-
-/// A choice, in any letter case, and with '-' or '_'.
-fn word<T: FromField + Serialize>(value: Value) -> Result<Value, String> {
-    let word = value.as_str().unwrap_or_default().trim().to_uppercase();
-    exact::<T>(word.replace(['-', ' '], "_").into()).or_else(|_| exact::<T>(word.replace('_', "-").into()))
-}
-
-/// Text that YAML may have taken for something else.
-fn text<T: FromField + Serialize>(value: Value) -> Result<Value, String> {
-    match value {
-        // Its last zeros are lost by now.
-        Value::Number(number) if number.is_f64() => Err("must be put in quotes".into()),
-        Value::Number(_) | Value::Bool(_) => exact::<T>(value.to_string().into()),
-        _ => exact::<T>(value),
-    }
-}
-
-fn flag(value: Value) -> Result<Value, String> {
-    match value.as_str().map(str::to_lowercase).as_deref() {
-        Some("yes" | "on") => Ok(true.into()),
-        Some("no" | "off") => Ok(false.into()),
-        _ => exact::<bool>(value),
-    }
-}
-
-/// One item may stand for a list of one.
-fn listed(value: Value) -> Vec<Value> {
-    if let Value::Array(items) = value { items } else { vec![value] }
-}
-
-fn texts(value: Value) -> Result<Value, String> {
-    let mut seen = BTreeSet::new();
-    listed(value).into_iter().filter(|item| seen.insert(item.to_string())).map(text::<Name>).collect()
-}
-
-fn sorted(list: Value) -> Value {
-    let mut items = listed(list);
-    items.sort_by_key(Value::to_string);
-    items.into()
-}
-
-/// The API's object, or a list of the headers that are wanted.
-fn headers(value: Value) -> Result<Value, String> {
-    let switches: Map<String, Value> = match value {
-        Value::Object(switches) => switches,
-        names => listed(names).iter().map(|name| (name.as_str().unwrap_or_default().into(), true.into())).collect(),
-    };
-    let headers = InsertHeaders::from_field(switches.into())?;
-    Ok(headers.enabled().map(|header| (header.as_str(), true)).collect())
-}
-
-/// The API's object, or only its type.
-fn persistence(value: Value) -> Result<Value, String> {
-    let mut value = if value.is_object() { value } else { json!({ "type": value }) };
-    value["type"] =
-        word::<PersistenceKind>(value["type"].take()).map_err(|rule| format!("has a 'type' that {rule}"))?;
-    object(value, |fields| {
-        Ok(without_nulls(json!({
-            "type": fields.required::<PersistenceKind>("type")?,
-            "cookie_name": fields.optional::<Token>("cookie_name")?,
-            "persistence_timeout": fields.optional::<Seconds>("persistence_timeout")?,
-            "persistence_granularity": fields.optional::<IpAddr>("persistence_granularity")?,
-        })))
-    })
-}
-
-fn additional_vips(value: Value) -> Result<Value, String> {
-    let read = |vip| {
-        object(vip, |fields| {
-            // The API shows it, but does not take it.
-            fields.optional::<String>("port_id")?;
-            let (subnet, address) = (fields.required::<Name>("subnet_id")?, fields.optional::<IpAddr>("ip_address")?);
-            Ok(without_nulls(json!({ "subnet_id": subnet, "ip_address": address })))
-        })
-    };
-    listed(value).into_iter().map(read).collect()
-}
-
-fn without_nulls(mut value: Value) -> Value {
-    value.as_object_mut().into_iter().for_each(|entries| entries.retain(|_, value| !value.is_null()));
-    value
 }

@@ -1,6 +1,6 @@
 use lbaasd_core::model::{LoadBalancer, Pool, Refusal};
 use lbaasd_core::plugin::Action;
-use lbaasd_core::testing::{Rig, fields};
+use lbaasd_core::testing::{Rig, request};
 use serde_json::{Value, json};
 
 use super::*;
@@ -125,9 +125,9 @@ fn a_tree_cannot_reach_another_load_balancers_parts() {
     let mut rig = Rig::with_agent();
     let (own, other) = (rig.load_balancer(json!({})), rig.load_balancer(json!({})));
     let pool = json!({ "loadbalancer_id": other, "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN" });
-    let pool = rig.run::<Pool>(Action::CreatePool(fields(pool))).unwrap();
-    let request = fields(json!({ "name": "changed", "pools": [{ "id": pool, "name": "taken" }] }));
-    let refusal = rig.run::<LoadBalancer>(Action::UpdateTree(own, request));
+    let pool = rig.run::<Pool>(Action::CreatePool(request(pool))).unwrap();
+    let changes = request(json!({ "name": "changed", "pools": [{ "id": pool, "name": "taken" }] }));
+    let refusal = rig.run::<LoadBalancer>(Action::UpdateTree(own, changes));
     assert!(matches!(&refusal, Err(Refusal::Invalid { field, .. }) if field == "pools[0].id"), "{refusal:?}");
 }
 
@@ -158,5 +158,25 @@ fn a_mistake_quotes_only_the_start_of_something_long() {
     let long = "a".repeat(900);
     for wrong in [format!("{long}: 1"), CLEAN.replace("algorithm", &long), CLEAN.replace("LEAST_CONNECTIONS", &long)] {
         assert!(!read(&wrong).unwrap_err().words.contains(&long[..100]));
+    }
+}
+
+#[test]
+fn a_file_can_set_all_that_a_request_can_change() {
+    use lbaasd_core::api::*;
+
+    let requests = [
+        (Kind::LoadBalancer, field_names::<LoadBalancerChanges>()),
+        (Kind::Listener, field_names::<ListenerChanges>()),
+        (Kind::Policy, field_names::<PolicyChanges>()),
+        (Kind::Rule, field_names::<RuleChanges>()),
+        (Kind::Pool, field_names::<PoolChanges>()),
+        (Kind::Member, field_names::<MemberChanges>()),
+        (Kind::Monitor, field_names::<MonitorChanges>()),
+    ];
+    for (kind, mut fields) in requests {
+        // A file gives a policy's position by the order of its list.
+        fields.retain(|field| *field != "position" && kind.settings().iter().all(|setting| setting.field != *field));
+        assert_eq!(fields, [""; 0], "add these of a {} to settings.rs", kind.noun());
     }
 }

@@ -79,12 +79,14 @@ mod tests {
 
     use super::*;
     use crate::model::Id;
-    use crate::testing::fields;
+    use crate::testing::request;
 
     #[test]
     fn only_an_unbroken_run_of_checks_changes_a_members_health() {
         let check =
-            Check::read(&mut fields(json!({ "type": "PING", "delay": 1, "timeout": 1, "max_retries": 2 }))).unwrap();
+            request::<crate::api::NewMonitor>(json!({ "type": "PING", "delay": 1, "timeout": 1, "max_retries": 2 }))
+                .check()
+                .unwrap();
         let mut prober = Prober::default();
         let step = |result: char| {
             let health = if result == '+' { Health::Up } else { Health::Down };
@@ -97,7 +99,9 @@ mod tests {
     #[test]
     fn a_failing_check_keeps_its_verdict_when_the_one_before_it_goes() {
         let checks = ["PING", "TCP"].map(|kind| {
-            Check::read(&mut fields(json!({ "type": kind, "delay": 1, "timeout": 1, "max_retries": 2 }))).unwrap()
+            request::<crate::api::NewMonitor>(json!({ "type": kind, "delay": 1, "timeout": 1, "max_retries": 2 }))
+                .check()
+                .unwrap()
         });
         let (member, mut prober) = (Id::new(uuid::Uuid::nil()), Prober::default());
         for (index, health) in [Health::Up, Health::Down].into_iter().enumerate() {

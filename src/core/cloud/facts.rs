@@ -1,9 +1,9 @@
 //! What a request names in the cloud, and taking in what the cloud says of that.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use serde_json::Value;
 
 use crate::model::*;
 use crate::state::Records;
@@ -20,23 +20,23 @@ pub struct Named {
 }
 
 impl Named {
-    /// From a request's body, at any depth. What is missed here cannot be used, so this decides no access.
-    pub fn add(&mut self, name: &str, value: &Value, records: &Records) {
-        match value {
-            Value::Object(fields) => fields.iter().for_each(|(name, value)| self.add(name, value, records)),
-            Value::Array(items) => items.iter().for_each(|item| self.add(name, item, records)),
-            Value::String(text) => match name {
-                "vip_network_id" => self.networks.extend(Id::parse(text)),
-                "subnet_id" | "vip_subnet_id" => self.subnets.extend(Id::parse(text)),
-                "vip_port_id" => self.ports.extend(Id::parse(text)),
-                "vip_sg_ids" => self.groups.extend(Id::parse(text)),
-                "pool_id" => self
-                    .subnets
-                    .extend(Id::<Pool>::parse(text).and_then(|id| Some(records.get(id)?.v1.as_ref()?.subnet))),
-                _ if name.contains("container_") => self.secrets.extend(Id::at_end_of(text)),
-                _ => {}
-            },
-            _ => {}
+    /// Notes one value of a request, if its type is that of a reference to something in the cloud.
+    pub fn add(&mut self, value: &dyn Any, records: &Records) {
+        self.networks.extend(value.downcast_ref::<NetworkId>());
+        self.subnets.extend(value.downcast_ref::<SubnetId>());
+        self.ports.extend(value.downcast_ref::<PortId>());
+        if let Some(groups) = value.downcast_ref::<Vec<SecurityGroupId>>() {
+            self.groups.extend(groups);
+        }
+        if let Some(url) = value.downcast_ref::<SecretUrl>() {
+            self.secrets.extend(Id::at_end_of(url));
+        }
+        if let Some(urls) = value.downcast_ref::<Vec<SecretUrl>>() {
+            self.secrets.extend(urls.iter().filter_map(|url| Id::at_end_of(url)));
+        }
+        // A v1 pool's VIP gets a port in the pool's subnet.
+        if let Some(pool) = value.downcast_ref::<PoolId>().and_then(|id| records.get(*id)) {
+            self.subnets.extend(pool.v1.as_ref().map(|v1| v1.subnet));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Description, Fields, Key, LoadBalancerId, Name, ProjectId, Refusal, Tags};
+use super::{Description, Key, LoadBalancerId, Name, ProjectId, Tags};
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,24 +29,6 @@ impl Common {
             created_at: now,
             updated_at: None,
         }
-    }
-
-    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        fields.edit("description", &mut self.description)?;
-        self.edit_without_description(fields)
-    }
-
-    /// For a resource that cannot be disabled.
-    pub fn edit_labels(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        fields.edit("name", &mut self.name)?;
-        fields.edit("description", &mut self.description)?;
-        fields.edit("tags", &mut self.tags)
-    }
-
-    pub fn edit_without_description(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        fields.edit("name", &mut self.name)?;
-        fields.edit("tags", &mut self.tags)?;
-        fields.edit_or("admin_state_up", &mut self.admin_state_up, true)
     }
 
     pub fn project_key(&self) -> Key {

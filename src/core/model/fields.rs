@@ -1,4 +1,4 @@
-//! Reading a request's fields: one set of rules for every resource and dialect.
+//! Reading values from JSON, with messages that name the field and the rule.
 
 use std::net::IpAddr;
 
@@ -15,7 +15,7 @@ pub trait FromField: Sized {
     fn from_field(value: Value) -> Result<Self, String>;
 }
 
-/// The fields of a request that have not been read yet.
+/// The fields of a JSON object that have not been read yet. A dialect edits a request in this form, before it is parsed.
 #[derive(Clone, Debug, Default)]
 pub struct Fields {
     /// Where these fields sit in the request, such as `listeners[1].`.
@@ -37,20 +37,16 @@ impl From<Fields> for Value {
 
 impl Fields {
     pub fn invalid(&self, name: &str, rule: impl Into<String>) -> Refusal {
-        Refusal::Invalid { field: self.path_of(name), rule: rule.into() }
+        Refusal::invalid(format!("{}{name}", self.path), rule)
     }
 
-    pub fn path_of(&self, name: &str) -> String {
-        format!("{}{name}", self.path)
+    pub fn values(&self) -> &Map<String, Value> {
+        &self.values
     }
 
     /// Whether the field is present and not null.
     pub fn has(&self, name: &str) -> bool {
         self.values.get(name).is_some_and(|value| !value.is_null())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.values.is_empty()
     }
 
     pub fn mentions(&self, name: &str) -> bool {
@@ -75,43 +71,6 @@ impl Fields {
         self.optional(name)?.ok_or_else(|| self.invalid(name, "is required"))
     }
 
-    /// Keeps the value when the field is absent, and resets it when the field is null.
-    pub fn edit<T: FromField + Default>(&mut self, name: &str, value: &mut T) -> Result<(), Refusal> {
-        self.edit_or(name, value, T::default())
-    }
-
-    pub fn edit_or<T: FromField>(&mut self, name: &str, value: &mut T, default: T) -> Result<(), Refusal> {
-        if self.mentions(name) {
-            *value = self.optional(name)?.unwrap_or(default);
-        }
-        Ok(())
-    }
-
-    /// Like [`Self::edit`], for a value that has no default.
-    pub fn edit_required<T: FromField>(&mut self, name: &str, value: &mut T) -> Result<(), Refusal> {
-        if self.mentions(name) {
-            *value = self.required(name)?;
-        }
-        Ok(())
-    }
-
-    pub fn nested(&mut self, name: &str) -> Result<Option<Self>, Refusal> {
-        let fields: Option<Self> = self.optional(name)?;
-        Ok(fields.map(|fields| Self { path: format!("{}{name}.", self.path), ..fields }))
-    }
-
-    /// Lets `change` work on each object of a list, which stays in the request.
-    pub fn each_nested(
-        &mut self,
-        name: &str,
-        change: impl FnMut(&mut Self) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        let mut list = self.nested_list(name)?;
-        list.iter_mut().try_for_each(change)?;
-        self.insert(name, list);
-        Ok(())
-    }
-
     pub fn nested_list(&mut self, name: &str) -> Result<Vec<Self>, Refusal> {
         let mut list: Vec<Self> = self.optional(name)?.unwrap_or_default();
         for (index, fields) in list.iter_mut().enumerate() {
@@ -120,23 +79,15 @@ impl Fields {
         Ok(list)
     }
 
-    /// Takes out a nested object that holds more than a name, and leaves its name, or else its path, in its place.
-    pub fn hoist_definition(&mut self, name: &str) -> Result<Option<Self>, Refusal> {
-        let Some(nested) = self.nested(name)? else { return Ok(None) };
-        self.insert(
-            name,
-            serde_json::json!({ "name": nested.values.get("name").unwrap_or(&nested.path.as_str().into()) }),
-        );
-        Ok(nested.values.keys().any(|key| key != "name").then_some(nested))
-    }
-
     /// Gives a field the name that the core knows it by.
     pub fn rename(&mut self, from: &str, to: &str) {
-        self.values.remove(from).into_iter().for_each(|value| self.insert(to, value));
+        if let Some(value) = self.values.remove(from) {
+            self.insert(to, value);
+        }
     }
 
     /// Takes out the named fields, and leaves the rest.
-    pub fn split_off(&mut self, names: &[&str]) -> Self {
+    fn split_off(&mut self, names: &[&str]) -> Self {
         Self {
             path: self.path.clone(),
             values: names.iter().filter_map(|name| self.values.remove_entry(*name)).collect(),
@@ -154,43 +105,11 @@ impl Fields {
         self.values.get_mut(name).filter(|value| **value == default).map(Value::take);
     }
 
-    /// Clients that have nothing to say send an empty string as readily as null.
-    pub fn blank_as_null(&mut self, name: &str) {
-        self.null_if(name, "".into());
-    }
-
-    /// Refuses a field that asks for something that lbaasd does not do.
-    pub fn unsupported(&mut self, name: &str, reason: &'static str) -> Result<(), Refusal> {
-        if self.asks_for(name) {
-            Err(Refusal::Unsupported { field: format!("{}{name}", self.path), reason })
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Refuses fields that have no meaning for this resource.
-    pub fn out_of_place(&mut self, names: &[&str], rule: &str) -> Result<(), Refusal> {
-        names.iter().try_for_each(|name| if self.asks_for(name) { Err(self.invalid(name, rule)) } else { Ok(()) })
-    }
-
-    /// Takes a field. Clients send empty values all the time, and those ask for nothing.
-    fn asks_for(&mut self, name: &str) -> bool {
-        match self.values.remove(name) {
-            None | Some(Value::Null | Value::Bool(false)) => false,
-            Some(Value::String(text)) => !text.is_empty(),
-            Some(Value::Array(items)) => !items.is_empty(),
-            Some(_) => true,
-        }
-    }
-
     /// Refuses whatever was not read.
     pub fn finish(&self) -> Result<(), Refusal> {
         match self.values.keys().next() {
             None => Ok(()),
-            Some(name) => {
-                let name: String = name.chars().take(64).collect();
-                Err(self.invalid(&name, "is unknown, or cannot be set in this request"))
-            }
+            Some(name) => Err(Refusal::unknown_field(&format!("{}{name:.64}", self.path))),
         }
     }
 
@@ -250,10 +169,12 @@ impl FromField for bool {
     }
 }
 
+pub const NOT_AN_ADDRESS: &str = "must be an IPv4 or IPv6 address";
+
 impl FromField for IpAddr {
     fn from_field(value: Value) -> Result<Self, String> {
         let address = value.as_str().and_then(|text| text.parse::<Self>().ok());
-        address.map(|address| address.to_canonical()).ok_or_else(|| "must be an IPv4 or IPv6 address".into())
+        address.map(|address| address.to_canonical()).ok_or_else(|| NOT_AN_ADDRESS.into())
     }
 }
 
@@ -266,21 +187,27 @@ impl FromField for IpNet {
     }
 }
 
-impl<T: FromField> FromField for Option<T> {
-    fn from_field(value: Value) -> Result<Self, String> {
-        T::from_field(value).map(Some)
-    }
-}
-
 impl<T: FromField> FromField for Vec<T> {
     fn from_field(value: Value) -> Result<Self, String> {
         let Value::Array(items) = value else { return Err("must be a list".into()) };
-        if items.len() > T::MOST_IN_A_LIST {
-            return Err(format!("must list at most {}", T::MOST_IN_A_LIST));
-        }
-        let read = |(index, item)| T::from_field(item).map_err(|rule| format!("has an item, at {index}, that {rule}"));
-        items.into_iter().enumerate().map(read).collect()
+        read_list(items.into_iter(), T::MOST_IN_A_LIST, |_, item| T::from_field(item))
     }
+}
+
+/// Reads each item, given its index. The error is the rule that the list breaks.
+pub fn read_list<Item, T>(
+    items: impl ExactSizeIterator<Item = Item>,
+    most: usize,
+    read: impl Fn(usize, Item) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
+    if items.len() > most {
+        return Err(format!("must list at most {most}"));
+    }
+    let mut list = Vec::with_capacity(items.len());
+    for (index, item) in items.enumerate() {
+        list.push(read(index, item).map_err(|rule| format!("has an item, at {index}, that {rule}"))?);
+    }
+    Ok(list)
 }
 
 impl FromField for Timestamp {

@@ -134,6 +134,18 @@ choice!(InsertedHeader {
 pub struct InsertHeaders(BTreeMap<InsertedHeader, String>);
 
 impl InsertHeaders {
+    /// The error is the rule that they break on a listener with this protocol.
+    pub fn fitting(self, protocol: ListenerProtocol) -> Result<Self, &'static str> {
+        if !self.0.is_empty() && !protocol.reads_http() {
+            return Err("needs a listener that reads HTTP");
+        }
+        let is_about_tls = |header: &InsertedHeader| *header >= InsertedHeader::ClientVerify;
+        if self.0.keys().any(is_about_tls) && protocol != ListenerProtocol::TerminatedHttps {
+            return Err("can have X-SSL headers only on a TERMINATED_HTTPS listener");
+        }
+        Ok(self)
+    }
+
     pub fn enabled(&self) -> impl Iterator<Item = InsertedHeader> {
         self.0.iter().filter(|(_, switch)| switch.eq_ignore_ascii_case("true")).map(|(header, _)| *header)
     }
@@ -151,36 +163,6 @@ impl FromField for InsertHeaders {
             }
         };
         entries.into_iter().map(read).collect::<Result<_, _>>().map(Self)
-    }
-}
-
-impl Listener {
-    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        self.common.edit(fields)?;
-        let (options, defaults) = (&mut self.options, ListenerOptions::default());
-        fields.edit("connection_limit", &mut options.connection_limit)?;
-        fields.edit_or("timeout_client_data", &mut options.timeout_client_data, defaults.timeout_client_data)?;
-        fields.edit_or(
-            "timeout_member_connect",
-            &mut options.timeout_member_connect,
-            defaults.timeout_member_connect,
-        )?;
-        fields.edit_or("timeout_member_data", &mut options.timeout_member_data, defaults.timeout_member_data)?;
-        fields.edit_or("timeout_tcp_inspect", &mut options.timeout_tcp_inspect, defaults.timeout_tcp_inspect)?;
-        fields.edit("allowed_cidrs", &mut options.allowed_cidrs)?;
-        fields.edit("insert_headers", &mut options.insert_headers)?;
-        if !options.insert_headers.0.is_empty() && !self.protocol.reads_http() {
-            return Err(fields.invalid("insert_headers", "needs a listener that reads HTTP"));
-        }
-        let is_about_tls = |header: &InsertedHeader| *header >= InsertedHeader::ClientVerify;
-        if options.insert_headers.0.keys().any(is_about_tls) && self.protocol != ListenerProtocol::TerminatedHttps {
-            return Err(fields.invalid("insert_headers", "can have X-SSL headers only on a TERMINATED_HTTPS listener"));
-        }
-        if self.protocol.transport() != Transport::Tcp {
-            fields.out_of_place(&["access_log"], "is not kept for a UDP or SCTP listener")?;
-        }
-        fields.edit("access_log", &mut options.access_log)?;
-        fields.edit("rate_limit", &mut options.rate_limit)
     }
 }
 

@@ -10,8 +10,8 @@ macro_rules! choice {
             $($(#[$attribute])* #[serde(rename = $text)] $variant),+
         }
 
-        impl $crate::model::Shape for $name {
-            fn shape() -> serde_json::Value {
+        impl $crate::model::Schema for $name {
+            fn schema() -> serde_json::Value {
                 serde_json::json!({ "type": "string", "enum": [$($text),+] })
             }
         }
@@ -46,8 +46,8 @@ macro_rules! bounded {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         pub struct $name($inner);
 
-        impl $crate::model::Shape for $name {
-            fn shape() -> serde_json::Value {
+        impl $crate::model::Schema for $name {
+            fn schema() -> serde_json::Value {
                 serde_json::json!({ "type": "integer", "minimum": $min as i64, "maximum": $max as i64 })
             }
         }
@@ -90,8 +90,8 @@ macro_rules! text {
         // Shared, as every write copies index nodes that are full of these.
         pub struct $name(std::sync::Arc<str>);
 
-        impl $crate::model::Shape for $name {
-            fn shape() -> serde_json::Value {
+        impl $crate::model::Schema for $name {
+            fn schema() -> serde_json::Value {
                 serde_json::json!({ "type": "string", "maxLength": $max $(, "description": concat!("It ", $rule, "."))? })
             }
         }

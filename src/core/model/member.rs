@@ -99,34 +99,30 @@ pub struct MemberAddress(IpAddr);
 impl MemberAddress {
     const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
-    pub fn ip(self) -> IpAddr {
-        self.0
-    }
-
-    /// neutron-lbaas took loopback addresses. They lead to the load balancer's own namespace, where nothing listens.
-    pub fn read(fields: &mut Fields, dialect: Dialect) -> Result<Self, Refusal> {
-        match fields.peek::<IpAddr>("address")? {
-            Some(address) if address.is_loopback() && dialect != Dialect::Octavia => {
-                fields.required("address").map(Self)
-            }
-            _ => fields.required("address"),
-        }
-    }
-}
-
-impl FromField for MemberAddress {
-    fn from_field(value: Value) -> Result<Self, String> {
-        let address = IpAddr::from_field(value)?;
-        let local = match address {
+    /// The error is the rule that the address breaks.
+    pub fn new(address: IpAddr, dialect: Dialect) -> Result<Self, String> {
+        // neutron-lbaas took loopback addresses. They lead to the load balancer's own namespace, where nothing listens.
+        let is_refused_loopback = address.is_loopback() && dialect == Dialect::Octavia;
+        let is_local = match address {
             IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast(),
             IpAddr::V6(v6) => v6.is_unicast_link_local() || v6 == Self::METADATA_V6,
         };
-        if local || address.is_loopback() || address.is_unspecified() || address.is_multicast() {
+        if is_local || is_refused_loopback || address.is_unspecified() || address.is_multicast() {
             return Err(
                 "must not be a reserved address (loopback, link-local, metadata, multicast or unspecified)".into()
             );
         }
         Ok(Self(address))
+    }
+
+    pub fn ip(self) -> IpAddr {
+        self.0
+    }
+}
+
+impl FromField for MemberAddress {
+    fn from_field(value: Value) -> Result<Self, String> {
+        Self::new(IpAddr::from_field(value)?, Dialect::Octavia)
     }
 }
 
@@ -143,17 +139,6 @@ impl Member {
 
     pub fn endpoint_key(pool: PoolId, address: MemberAddress, port: PortNumber) -> Key {
         Key::Endpoint(pool.uuid(), address.ip(), port.into())
-    }
-
-    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        self.common.edit_without_description(fields)?;
-        fields.edit("weight", &mut self.server.weight)?;
-        fields.edit("backup", &mut self.server.backup)?;
-        if fields.mentions("monitor_address") {
-            self.monitor_address_text = fields.peek("monitor_address")?;
-        }
-        fields.edit("monitor_address", &mut self.server.monitor_address)?;
-        fields.edit("monitor_port", &mut self.server.monitor_port)
     }
 }
 

@@ -130,55 +130,6 @@ impl FromField for HttpVersion {
     }
 }
 
-impl HttpCheck {
-    pub const FIELDS: [&str; 5] = ["http_method", "url_path", "expected_codes", "http_version", "domain_name"];
-}
-
-impl Check {
-    pub fn read(fields: &mut Fields) -> Result<Self, Refusal> {
-        let kind = fields.required("type")?;
-        Ok(Self {
-            kind,
-            delay: fields.required("delay")?,
-            timeout: fields.required("timeout")?,
-            max_retries: fields.required("max_retries")?,
-            max_retries_down: Retries::default(),
-            http: matches!(kind, CheckKind::Http | CheckKind::Https).then(HttpCheck::default),
-        })
-    }
-}
-
-impl Monitor {
-    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        self.common.edit_without_description(fields)?;
-        let check = &mut self.check;
-        fields.edit_required("delay", &mut check.delay)?;
-        fields.edit_required("timeout", &mut check.timeout)?;
-        fields.edit_required("max_retries", &mut check.max_retries)?;
-        fields.edit("max_retries_down", &mut check.max_retries_down)?;
-
-        // It takes that long to learn that nothing answers on an address.
-        if check.kind == CheckKind::UdpConnect && u32::from(check.delay) < 3 {
-            return Err(fields.invalid("delay", "must be at least 3 for a monitor of type UDP-CONNECT"));
-        }
-
-        if let (None, Some(name)) = (&check.http, HttpCheck::FIELDS.iter().find(|name| fields.has(name))) {
-            return Err(fields.invalid(name, "needs a monitor of type HTTP or HTTPS"));
-        }
-        let mut unused = HttpCheck::default();
-        let http = check.http.as_mut().unwrap_or(&mut unused);
-        fields.edit("http_method", &mut http.method)?;
-        fields.edit("url_path", &mut http.path)?;
-        fields.edit("expected_codes", &mut http.expected_codes)?;
-        fields.edit("http_version", &mut http.version)?;
-        fields.edit("domain_name", &mut http.domain_name)?;
-        if http.domain_name.is_some() && http.version != Some(HttpVersion::V1_1) {
-            return Err(fields.invalid("domain_name", "needs 'http_version' 1.1"));
-        }
-        Ok(())
-    }
-}
-
 impl Record for Monitor {
     const KIND: Kind = Kind("health_monitor");
 

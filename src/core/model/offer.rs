@@ -12,6 +12,8 @@ use super::{Description, Fields, Id, Key, Kind, Name, NetworkId, Provider, Recor
 pub trait Terms: Clone + Debug + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// How the API's fields begin.
     const NOUN: &str;
+    const DATA_FIELD: &str;
+    const PROFILE_FIELD: &str;
     const PROFILE_KIND: Kind;
     /// Each key that the JSON may have, with its meaning.
     const CAPABILITIES: &[(&str, &str)];
@@ -68,6 +70,8 @@ bounded!(Mebibytes(u32): 64..=1_048_576);
 
 impl Terms for FlavorTerms {
     const NOUN: &str = "flavor";
+    const DATA_FIELD: &str = "flavor_data";
+    const PROFILE_FIELD: &str = "flavor_profile_id";
     const PROFILE_KIND: Kind = Kind("flavor_profile");
     const CAPABILITIES: &[(&str, &str)] = &[
         ("loadbalancer_topology", "SINGLE or ACTIVE_STANDBY"),
@@ -96,6 +100,8 @@ pub struct ZoneTerms {
 
 impl Terms for ZoneTerms {
     const NOUN: &str = "availability_zone";
+    const DATA_FIELD: &str = "availability_zone_data";
+    const PROFILE_FIELD: &str = "availability_zone_profile_id";
     const PROFILE_KIND: Kind = Kind("availability_zone_profile");
     const CAPABILITIES: &[(&str, &str)] = &[
         ("compute_zone", "The availability_zone setting of the hosts to use"),

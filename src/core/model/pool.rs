@@ -83,53 +83,25 @@ pub struct Persistence {
 }
 
 impl Persistence {
-    fn read(mut fields: Fields, transport: Transport) -> Result<Self, Refusal> {
-        fields.blank_as_null("cookie_name");
-        let persistence = Self {
-            kind: fields.required("type")?,
-            cookie_name: fields.optional("cookie_name")?,
-            timeout: fields.optional("persistence_timeout")?,
-            granularity: fields.optional("persistence_granularity")?,
-        };
-        fields.finish()?;
-        let (kind, has_name) = (persistence.kind, persistence.cookie_name.is_some());
-        let is_tuned = persistence.timeout.is_some() || persistence.granularity.is_some();
-        let rules = [
-            (
-                transport != Transport::Tcp && kind != PersistenceKind::SourceIp,
-                "of a UDP or SCTP pool must be of type SOURCE_IP",
-            ),
-            (transport == Transport::Tcp && is_tuned, "takes a timeout or a granularity only on a UDP or SCTP pool"),
-            (kind == PersistenceKind::AppCookie && !has_name, "of type APP_COOKIE needs a 'cookie_name'"),
-            (kind != PersistenceKind::AppCookie && has_name, "takes a 'cookie_name' only with type APP_COOKIE"),
-            (
-                persistence.granularity.is_some_and(|mask| ipnet::ip_mask_to_prefix(mask).is_err()),
-                "needs a netmask as its granularity",
-            ),
-        ];
-        rules
-            .into_iter()
-            .find(|(broken, _)| *broken)
-            .map_or(Ok(persistence), |(_, rule)| Err(Refusal::BadPersistence(rule)))
-    }
-}
-
-impl Pool {
-    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        self.common.edit(fields)?;
-        let (options, transport) = (&mut self.options, self.protocol.transport());
-        fields.edit_required("lb_algorithm", &mut options.algorithm)?;
-        if fields.mentions("session_persistence") {
-            let persistence = fields.nested("session_persistence")?;
-            options.persistence = persistence.map(|fields| Persistence::read(fields, transport)).transpose()?;
+    /// The error is the rule that it breaks on a pool with this transport.
+    pub fn check(&self, transport: Transport) -> Result<(), &'static str> {
+        let is_tcp = transport == Transport::Tcp;
+        if !is_tcp && self.kind != PersistenceKind::SourceIp {
+            return Err("of a UDP or SCTP pool must be of type SOURCE_IP");
         }
-        if transport != Transport::Tcp {
-            fields.out_of_place(&["slow_start", "tls_enabled"], "has no meaning on a UDP or SCTP pool")?;
+        if is_tcp && (self.timeout.is_some() || self.granularity.is_some()) {
+            return Err("takes a timeout or a granularity only on a UDP or SCTP pool");
         }
-        fields.edit("drain_timeout", &mut options.drain_timeout)?;
-        fields.edit("slow_start", &mut options.slow_start)?;
-        fields.edit("tls_enabled", &mut options.tls.enabled)?;
-        options.tls.handshake.edit(fields)
+        if self.kind == PersistenceKind::AppCookie && self.cookie_name.is_none() {
+            return Err("of type APP_COOKIE needs a 'cookie_name'");
+        }
+        if self.kind != PersistenceKind::AppCookie && self.cookie_name.is_some() {
+            return Err("takes a 'cookie_name' only with type APP_COOKIE");
+        }
+        if self.granularity.is_some_and(|mask| ipnet::ip_mask_to_prefix(mask).is_err()) {
+            return Err("needs a netmask as its granularity");
+        }
+        Ok(())
     }
 }
 

@@ -92,6 +92,14 @@ pub enum Class {
 }
 
 impl Refusal {
+    pub fn invalid(field: impl Into<String>, rule: impl Into<String>) -> Self {
+        Self::Invalid { field: field.into(), rule: rule.into() }
+    }
+
+    pub fn unknown_field(field: &str) -> Self {
+        Self::invalid(field, "is unknown, or cannot be set in this request")
+    }
+
     pub fn not_found<R: Record>(id: impl ToString) -> Self {
         Self::NotFound { kind: R::KIND, id: id.to_string() }
     }

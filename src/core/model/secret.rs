@@ -78,11 +78,16 @@ impl Sealed {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SecretDigest(pub String);
 
+text!(
+    /// A reference to a secret or a container. Only the id at its end is used.
+    SecretUrl, at most 255
+);
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SecretRef {
     /// As the client gave it.
-    pub url: Name,
+    pub url: SecretUrl,
     pub digest: SecretDigest,
 }
 

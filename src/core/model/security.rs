@@ -136,6 +136,7 @@ pub struct PortSecurity {
 }
 
 /// A CIDR, or one address.
+#[derive(Clone, Copy, Debug)]
 pub struct Prefix(pub IpNet);
 
 impl FromField for Prefix {

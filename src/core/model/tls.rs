@@ -6,7 +6,7 @@ use openssl::ssl::{SslContext, SslMethod};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Fields, FromField, Refusal, SecretRef};
+use super::{FromField, SecretRef};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,6 +39,17 @@ pub struct Trust {
 }
 
 impl ListenerTls {
+    pub fn new(certificate: SecretRef) -> Self {
+        Self {
+            certificate,
+            sni_certificates: Vec::new(),
+            client_authentication: ClientAuthentication::default(),
+            client_trust: Trust::default(),
+            handshake: Handshake::default(),
+            hsts: Hsts::default(),
+        }
+    }
+
     pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
         [&self.certificate].into_iter().chain(&self.sni_certificates).chain(self.client_trust.secrets())
     }
@@ -71,35 +82,12 @@ pub struct Hsts {
 
 bounded!(HstsSeconds(u32): 0..=2_147_483_647);
 
-impl Hsts {
-    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        fields.edit("hsts_max_age", &mut self.max_age)?;
-        if self.max_age.is_none() {
-            *self = Self::default();
-        }
-        fields.edit("hsts_include_subdomains", &mut self.include_subdomains)?;
-        fields.edit("hsts_preload", &mut self.preload)?;
-        if self.max_age.is_none() && *self != Self::default() {
-            return Err(fields.invalid("hsts_max_age", "is required with 'hsts_include_subdomains' or 'hsts_preload'"));
-        }
-        Ok(())
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Handshake {
     pub ciphers: Ciphers,
     pub versions: TlsVersions,
     pub alpn: AlpnProtocols,
-}
-
-impl Handshake {
-    pub fn edit(&mut self, fields: &mut Fields) -> Result<(), Refusal> {
-        fields.edit("tls_ciphers", &mut self.ciphers)?;
-        fields.edit("tls_versions", &mut self.versions)?;
-        fields.edit("alpn_protocols", &mut self.alpn)
-    }
 }
 
 /// Each is tried on OpenSSL, within the step.
@@ -110,6 +98,24 @@ const MOST_CIPHERS: usize = 64;
 pub struct Ciphers(String);
 
 impl Ciphers {
+    /// This is slow, so it is left out of parsing, where a request could ask for it without limit.
+    pub fn check_with_openssl(&self) -> Result<(), String> {
+        let mut context = SslContext::builder(SslMethod::tls()).map_err(|error| error.to_string())?;
+        // OpenSSL skips a name that it does not know for as long as one other is right.
+        for name in self.0.split(':').filter(|name| !name.starts_with(['!', '-', '+', '@'])) {
+            let known =
+                if name.starts_with("TLS_") { context.set_ciphersuites(name) } else { context.set_cipher_list(name) };
+            if known.is_err() || name.is_empty() {
+                return Err(format!("names '{name}', which is no cipher that OpenSSL offers"));
+            }
+        }
+        let [_, older] = self.split();
+        if !older.is_empty() && context.set_cipher_list(&older).is_err() {
+            return Err("leaves no cipher to use".into());
+        }
+        Ok(())
+    }
+
     /// The suites for TLS 1.3, and the list for older versions. OpenSSL takes them apart.
     pub fn split(&self) -> [String; 2] {
         [true, false].map(|modern| {
@@ -141,22 +147,7 @@ impl FromField for Ciphers {
         if ciphers.0.split(':').count() > MOST_CIPHERS {
             return Err(format!("must have at most {MOST_CIPHERS} names"));
         }
-        let mut context = SslContext::builder(SslMethod::tls()).map_err(|error| error.to_string())?;
-        // OpenSSL skips a name that it does not know for as long as one other is right.
-        for name in ciphers.0.split(':').filter(|name| !name.starts_with(['!', '-', '+', '@'])) {
-            let known =
-                if name.starts_with("TLS_") { context.set_ciphersuites(name) } else { context.set_cipher_list(name) };
-            known
-                .ok()
-                .filter(|()| !name.is_empty())
-                .ok_or_else(|| format!("names '{name}', which is no cipher that OpenSSL offers"))?;
-        }
-        match ciphers.split() {
-            [_, older] if !older.is_empty() && context.set_cipher_list(&older).is_err() => {
-                Err("leaves no cipher to use".into())
-            }
-            _ => Ok(ciphers),
-        }
+        Ok(ciphers)
     }
 }
 

@@ -170,7 +170,10 @@ impl Snapshot {
     }
 
     /// For each certificate that a listener presents, once for its reference: when the first of its chain expires.
-    pub fn certificate_expiries<'a>(&'a self, listener: &'a Listener) -> impl Iterator<Item = (&'a Name, Timestamp)> {
+    pub fn certificate_expiries<'a>(
+        &'a self,
+        listener: &'a Listener,
+    ) -> impl Iterator<Item = (&'a SecretUrl, Timestamp)> {
         let presented =
             listener.options.tls.iter().flat_map(|tls| [&tls.certificate].into_iter().chain(&tls.sni_certificates));
         let mut expiries = std::collections::BTreeMap::new();

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use crate::api::{NewId, Optional, Ownership};
 use crate::cloud::Supply;
 use crate::model::*;
 use crate::plugin::Settings;
@@ -38,24 +39,29 @@ impl Transaction<'_> {
         Ok(record.clone())
     }
 
-    /// A copy of a record that only administrators change or, with no id, a new one.
-    pub fn administered<R: Stored>(
-        &mut self,
-        id: Option<Id<R>>,
-        fields: &mut Fields,
-        new: impl FnOnce(Id<R>) -> R,
-    ) -> Result<R, Refusal> {
+    /// A copy of a record that only administrators change.
+    pub fn administered<R: Stored>(&self, id: Id<R>) -> Result<R, Refusal> {
         self.caller.needs(Access::Administer)?;
-        match id {
-            Some(id) => self.records.require(id).cloned(),
-            None => self.new_id(fields).map(new),
-        }
+        self.records.require(id).cloned()
     }
 
-    pub fn edit_unique_name<R: Stored>(&self, id: Id<R>, name: &mut Name, fields: &mut Fields) -> Result<(), Refusal> {
-        fields.edit_required("name", name)?;
+    /// The id of a new record that only administrators make.
+    pub fn new_administered_id<R>(&mut self, given: &NewId<R>) -> Result<Id<R>, Refusal> {
+        self.caller.needs(Access::Administer)?;
+        self.new_id(given)
+    }
+
+    pub fn apply_unique_name<R: Stored>(
+        &self,
+        id: Id<R>,
+        field: &Optional<Name>,
+        name: &mut Name,
+    ) -> Result<(), Refusal> {
+        field.apply_required(name)?;
+        if name.is_empty() {
+            return Err(field.invalid("is required"));
+        }
         match self.records.find::<R>(Key::Name(name.to_string())) {
-            _ if name.is_empty() => Err(fields.invalid("name", "is required")),
             Some(other) if other.id() != id => Err(Refusal::NameTaken { kind: R::KIND, name: name.clone() }),
             _ => Ok(()),
         }
@@ -128,20 +134,21 @@ impl Transaction<'_> {
     }
 
     /// The common part of a new top-level resource, in the project that the request names.
-    pub fn new_common(&self, fields: &mut Fields) -> Result<Common, Refusal> {
-        let project = named_project(fields)?.unwrap_or_else(|| self.caller.project.clone());
+    pub fn new_common(&self, ownership: &Ownership) -> Result<Common, Refusal> {
+        let project = ownership.project()?.unwrap_or_else(|| self.caller.project.clone());
         self.caller.needs_in(&project, Access::Write)?;
-        self.dated(project, fields)
+        ownership.new_common(project, self.now)
     }
 
     /// The common parts of a new child, which belongs to its load balancer's project.
-    pub fn new_child(&mut self, parent: LoadBalancerId, fields: &mut Fields) -> Result<(Common, Lifecycle), Refusal> {
+    pub fn new_child(&mut self, parent: LoadBalancerId, ownership: &Ownership) -> Result<(Common, Lifecycle), Refusal> {
         let project = self.open(parent)?.common.project_id;
         // Clients fill in their own project whatever they are working on.
-        if named_project(fields)?.is_some_and(|named| named != project && named != self.caller.project) {
-            return Err(fields.invalid("project_id", "must be the load balancer's project"));
+        if ownership.project()?.is_some_and(|named| named != project && named != self.caller.project) {
+            return Err(ownership.project_id.invalid("must be the load balancer's project"));
         }
-        Ok((self.dated(project, fields)?, Lifecycle::new(parent, self.touch(parent))))
+        let common = ownership.new_common(project, self.now)?;
+        Ok((common, Lifecycle::new(parent, self.touch(parent))))
     }
 
     /// Checks that the project has room for one more record of this kind.
@@ -167,14 +174,5 @@ impl Records {
         let mut limits = defaults.clone();
         limits.extend(self.find::<Quota>(Key::Project(project.clone())).iter().flat_map(|quota| &quota.limits));
         limits
-    }
-}
-
-fn named_project(fields: &mut Fields) -> Result<Option<ProjectId>, Refusal> {
-    match (fields.optional("project_id")?, fields.optional("tenant_id")?) {
-        (Some(project), Some(tenant)) if project != tenant => {
-            Err(fields.invalid("tenant_id", "must equal 'project_id'"))
-        }
-        (project, tenant) => Ok(project.or(tenant)),
     }
 }

@@ -250,8 +250,8 @@ impl fmt::Display for LinkName {
     }
 }
 
-impl Shape for LinkName {
-    fn shape() -> serde_json::Value {
-        String::shape()
+impl Schema for LinkName {
+    fn schema() -> serde_json::Value {
+        String::schema()
     }
 }

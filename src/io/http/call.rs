@@ -7,7 +7,7 @@ use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
-use lbaasd_core::cloud::Named;
+use lbaasd_core::api;
 use lbaasd_core::model::{Access, Bulk, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
 use lbaasd_core::plugin::{Action, Command, Done, Snapshot};
 use lbaasd_core::state::{Records, Stored};
@@ -196,6 +196,16 @@ impl Call {
         flag.map(Option::unwrap_or_default).map_err(|rule| Refusal::Invalid { field: name.into(), rule })
     }
 
+    pub fn parse<T: api::Request>(&self, fields: &Fields) -> Arc<T> {
+        // `execute` refuses a flag that is neither true nor false.
+        if self.query_flag("verbatim") == Ok(true) { api::parse_verbatim(fields) } else { api::parse(fields) }
+    }
+
+    /// The request inside a body such as `{"pool": {...}}`.
+    pub fn request<T: api::Request>(&self, wrapper: &str) -> Result<Arc<T>, ApiError> {
+        Ok(self.parse(&self.visit.wrapped(wrapper)?))
+    }
+
     /// Returns once the change is durable.
     pub async fn execute(&mut self, action: Action) -> Result<Uuid, ApiError> {
         let (dry_run, verbatim) = (self.query_flag("dry_run")?, self.query_flag("verbatim")?);
@@ -231,8 +241,7 @@ impl Call {
         let ApiState { controller, cloud, .. } = &*self.visit.api;
         let Some(cloud) = cloud else { return Ok(controller.execute(command).await?) };
         self.caller.needs(Access::Write)?;
-        let mut named = Named::default();
-        named.add("", &self.visit.body().map(Value::from).unwrap_or_default(), self.records());
+        let named = command.action.cloud_references(self.records());
         Ok(cloud.execute(controller, command, named, token_in(&self.visit.headers)?).await?)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use lbaasd_core::api::{Request, Setting, schema_of};
 use lbaasd_core::model::{Access, Fields, Generation, Id, Key, Refusal};
 use lbaasd_core::plugin::Action;
 use lbaasd_core::state::Stored;
@@ -13,17 +14,36 @@ use uuid::Uuid;
 
 use super::call::Call;
 use super::error::ApiError;
-use super::form::Forms;
 use super::listing;
 use super::routes::{Routes, wrapped};
 
 /// One field of a resource, as a dialect shows it. Filters and sorting read the same columns.
 pub struct Column<R> {
     pub name: &'static str,
-    pub value: fn(&Call, &R) -> Value,
-    pub shape: fn() -> Value,
+    pub source: Source<R>,
+    pub schema: fn() -> Value,
     /// Otherwise it only serves as a filter.
     pub shown: bool,
+}
+
+pub enum Source<R> {
+    Computed(fn(&Call, &R) -> Value),
+    Setting(fn(&R) -> Value),
+}
+
+impl<R> Column<R> {
+    pub fn value(&self, call: &Call, record: &R) -> Value {
+        match self.source {
+            Source::Computed(compute) => compute(call, record),
+            Source::Setting(shown) => shown(record),
+        }
+    }
+}
+
+impl<R> From<Setting<R>> for Column<R> {
+    fn from(setting: Setting<R>) -> Self {
+        Self { name: setting.name, source: Source::Setting(setting.shown), schema: setting.shown_schema, shown: true }
+    }
 }
 
 /// `columns![call, pool: "id" => pool.id, ...]`, and `; filters: ...` for those that are not shown.
@@ -38,10 +58,10 @@ macro_rules! columns {
         $crate::io::http::collection::Column::<$type> {
             name: $name,
             #[allow(unused_variables)]
-            value: |$call, $record| serde_json::json!($value),
+            source: $crate::io::http::collection::Source::Computed(|$call, $record| serde_json::json!($value)),
             #[allow(unused_variables)]
-            shape: || {
-                $crate::io::http::routes::shape_of(|$call: &'static $crate::io::http::call::Call, $record: &'static $type| {
+            schema: || {
+                $crate::io::http::routes::schema_of_expression(|$call: &'static $crate::io::http::call::Call, $record: &'static $type| {
                     $crate::io::http::routes::type_of(&$value)
                 })
             },
@@ -52,7 +72,29 @@ macro_rules! columns {
 pub(super) use columns;
 
 type Outcome<T> = Result<T, ApiError>;
-type ToAction<From> = fn(&Call, From) -> Outcome<Action>;
+type ToDeletion<R> = fn(&Call, Id<R>) -> Outcome<Action>;
+type ToAction<Target> = Arc<dyn Fn(&Call, Target, &Fields) -> Outcome<Action> + Send + Sync>;
+
+/// A route that takes a body: the schema of its request, and how that becomes an action.
+pub struct Write<Target> {
+    schema: fn() -> Value,
+    pub action: ToAction<Target>,
+}
+
+pub fn creates<T: Request>(action: fn(Arc<T>) -> Action) -> Option<Write<()>> {
+    Some(Write { schema: schema_of::<T>, action: Arc::new(move |call, (), fields| Ok(action(call.parse(fields)))) })
+}
+
+/// For a collection whose path has a `{parent}`.
+pub fn creates_under<P: Stored, T: Request>(action: fn(Id<P>, Arc<T>) -> Action) -> Option<Write<()>> {
+    let action =
+        move |call: &Call, (), fields: &Fields| Ok(action(call.named_in_path::<P>("parent")?.id(), call.parse(fields)));
+    Some(Write { schema: schema_of::<T>, action: Arc::new(action) })
+}
+
+pub fn updates<R: Stored, T: Request>(action: fn(Id<R>, Arc<T>) -> Action) -> Option<Write<Id<R>>> {
+    Some(Write { schema: schema_of::<T>, action: Arc::new(move |call, id, fields| Ok(action(id, call.parse(fields)))) })
+}
 
 pub struct Collection<R> {
     pub singular: &'static str,
@@ -71,11 +113,9 @@ pub struct Collection<R> {
     pub etag: fn(&Call, &R) -> Option<Generation>,
     /// Turns a request's fields into those that the core knows. It is told whether they are for a new record.
     pub translate: fn(&Call, Fields, bool) -> Result<Fields, Refusal>,
-    /// For the OpenAPI document.
-    pub forms: Forms,
-    pub create: Option<ToAction<Fields>>,
-    pub update: Option<fn(Id<R>, Fields) -> Action>,
-    pub delete: Option<ToAction<Id<R>>>,
+    pub create: Option<Write<()>>,
+    pub update: Option<Write<Id<R>>>,
+    pub delete: Option<ToDeletion<R>>,
 }
 
 impl<R: Stored> Collection<R> {
@@ -92,7 +132,6 @@ impl<R: Stored> Collection<R> {
             age: |_| 0,
             etag: |_, _| None,
             translate: |_, fields, _| Ok(fields),
-            forms: [|| json!({ "type": "object" }); 2],
             create: None,
             update: None,
             delete: None,
@@ -113,7 +152,7 @@ impl<R: Stored> Collection<R> {
         for column in &this.columns {
             filters.push(column.name);
             if column.shown {
-                fields.insert(column.name.into(), (column.shape)());
+                fields.insert(column.name.into(), (column.schema)());
             }
         }
         let (single, list) = reply_schemas(singular, plural, fields);
@@ -123,17 +162,18 @@ impl<R: Stored> Collection<R> {
             .asking(filters)
             .get(&one, &format!("Show one {singular}"), handler!(show))
             .answering(200, single.clone());
-        let [new, changed] = this.forms;
-        if let Some(action) = this.create {
+        if let Some(Write { schema, action }) = &this.create {
+            let action = action.clone();
             routes = routes
                 .post(path, &format!("Create one {singular}"), handler!(create, action))
-                .taking(singular, new)
+                .taking(singular, *schema)
                 .answering(201, single.clone());
         }
-        if let Some(action) = this.update {
+        if let Some(Write { schema, action }) = &this.update {
+            let action = action.clone();
             routes = routes
                 .put(&one, &format!("Change one {singular}"), handler!(update, action))
-                .taking(singular, changed)
+                .taking(singular, *schema)
                 .answering(200, single);
         }
         if let Some(action) = this.delete {
@@ -169,7 +209,7 @@ impl<R: Stored> Collection<R> {
     /// What a path or a marker calls a record.
     fn handle(&self, call: &Call, record: &R) -> String {
         let column = self.columns.iter().find(|column| column.name == if self.by_name { "name" } else { "id" });
-        column.and_then(|column| (column.value)(call, record).as_str().map(String::from)).unwrap_or_default()
+        column.and_then(|column| column.value(call, record).as_str().map(String::from)).unwrap_or_default()
     }
 
     async fn list(self: Arc<Self>, call: Call) -> Outcome<Json<Value>> {
@@ -204,19 +244,20 @@ impl<R: Stored> Collection<R> {
         Ok(self.reply(StatusCode::OK, &call, self.find(&call)?))
     }
 
-    async fn create(&self, mut call: Call, action: ToAction<Fields>) -> Outcome<Response> {
-        let id =
-            call.execute(action(&call, (self.translate)(&call, call.visit.wrapped(self.singular)?, true)?)?).await?;
+    async fn create(&self, mut call: Call, action: ToAction<()>) -> Outcome<Response> {
+        let fields = (self.translate)(&call, call.visit.wrapped(self.singular)?, true)?;
+        let id = call.execute(action(&call, (), &fields)?).await?;
         Ok(self.reply(StatusCode::CREATED, &call, call.records().require(Id::new(id))?))
     }
 
-    async fn update(&self, mut call: Call, action: fn(Id<R>, Fields) -> Action) -> Outcome<Response> {
+    async fn update(&self, mut call: Call, action: ToAction<Id<R>>) -> Outcome<Response> {
         let id = self.find(&call)?.id();
-        call.execute(action(id, (self.translate)(&call, call.visit.wrapped(self.singular)?, false)?)).await?;
+        let fields = (self.translate)(&call, call.visit.wrapped(self.singular)?, false)?;
+        call.execute(action(&call, id, &fields)?).await?;
         Ok(self.reply(StatusCode::OK, &call, call.records().require(id)?))
     }
 
-    async fn delete(&self, mut call: Call, action: ToAction<Id<R>>) -> Outcome<StatusCode> {
+    async fn delete(&self, mut call: Call, action: ToDeletion<R>) -> Outcome<StatusCode> {
         call.execute(action(&call, self.find(&call)?.id())?).await?;
         Ok(StatusCode::NO_CONTENT)
     }

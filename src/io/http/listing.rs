@@ -25,7 +25,7 @@ pub fn view<R>(call: &Call, columns: &[Column<R>], record: &R) -> Value {
     let mut fields = Map::new();
     for column in columns {
         if column.shown && call.fields.as_ref().is_none_or(|asked_for| asked_for.contains(column.name)) {
-            fields.insert(column.name.into(), (column.value)(call, record));
+            fields.insert(column.name.into(), column.value(call, record));
         }
     }
     fields.into()
@@ -43,7 +43,7 @@ pub fn list<R>(
     let table = Table {
         row_count: records.len(),
         column_names: columns.iter().map(|column| column.name).collect(),
-        cell: &|row, column| (columns[column].value)(call, records[row]),
+        cell: &|row, column| columns[column].value(call, records[row]),
         id: &|row| id(records[row]),
         view: &|row| view(call, columns, records[row]),
     };

@@ -1,19 +1,16 @@
 //! The HTTP APIs, one folder a dialect. Routers translate, and decide nothing.
 
 mod barbican;
+mod budget;
 mod call;
 mod collection;
 mod dashboard;
 mod error;
-mod form;
 mod keystone;
 mod listing;
 mod metrics;
 mod neutron;
 mod octavia;
-#[cfg(test)]
-pub use octavia::forms as octavia_forms;
-mod budget;
 mod peer;
 mod readers;
 mod routes;

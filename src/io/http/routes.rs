@@ -9,11 +9,10 @@ use axum::extract::FromRequest;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{self, MethodFilter, MethodRouter};
 use futures::future::BoxFuture;
-use lbaasd_core::model::Shape;
+use lbaasd_core::model::Schema;
 use serde_json::{Value, json};
 
 use super::Api;
-use super::form::{Form, Schema};
 
 #[derive(Clone, Default)]
 pub struct Routes {
@@ -28,7 +27,7 @@ struct Operation {
     /// OpenAPI's Operation Object, without the path's parameters. Null keeps it out of the document.
     text: Value,
     /// The body's one field, and its schema. That is large, so it is made only for the document.
-    request: Option<(&'static str, Schema)>,
+    request: Option<(&'static str, fn() -> Value)>,
 }
 
 /// Handlers are boxed, or axum's machinery would be compiled again for each of some two hundred.
@@ -110,7 +109,7 @@ impl Routes {
         )
     }
 
-    pub fn taking(mut self, wrapper: &'static str, schema: Schema) -> Self {
+    pub fn taking(mut self, wrapper: &'static str, schema: fn() -> Value) -> Self {
         if let Some(last) = self.operations.last_mut() {
             last.request = Some((wrapper, schema));
         }
@@ -147,8 +146,9 @@ impl Routes {
             let item = paths.entry(path).or_default();
             (item["parameters"], item[method]) = (names.map(|name| parameter(name, "path")).collect(), text.clone());
             if let Some((wrapper, schema)) = request {
-                let body = Form::new().required::<Value>(wrapper).field(wrapper, schema());
-                item[method]["requestBody"] = json!({ "required": true, "content": content(body.into()) });
+                let mut body = wrapped(wrapper, schema());
+                body["additionalProperties"] = false.into();
+                item[method]["requestBody"] = json!({ "required": true, "content": content(body) });
             }
         }
         json!({
@@ -172,8 +172,8 @@ impl From<Routes> for Router<Api> {
 }
 
 /// With [`type_of`], gives the schema of an expression that is never run.
-pub fn shape_of<A, B, T: Shape>(_: impl FnOnce(A, B) -> PhantomData<T>) -> Value {
-    T::shape()
+pub fn schema_of_expression<A, B, T: Schema>(_: impl FnOnce(A, B) -> PhantomData<T>) -> Value {
+    T::schema()
 }
 
 pub fn type_of<T>(_: &T) -> PhantomData<T> {
@@ -190,9 +190,9 @@ fn content(schema: Value) -> Value {
 
 fn parameter(name: &str, place: &str) -> Value {
     let schema = match name {
-        "limit" => i32::shape(),
-        "additive_only" | "page_reverse" => bool::shape(),
-        _ => String::shape(),
+        "limit" => i32::schema(),
+        "additive_only" | "page_reverse" => bool::schema(),
+        _ => String::schema(),
     };
     json!({ "name": name, "in": place, "required": place == "path", "schema": schema })
 }

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lbaasd_core::api::{self, field_names};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -13,7 +14,6 @@ use super::model::Kind;
 use super::scenario::{Scenario, Step};
 use super::workload::Intent::*;
 use super::world::World;
-use crate::io::http::octavia_forms as forms;
 
 /// These say which resource is meant, or hold other resources.
 const STRUCTURE: [&str; 13] = [
@@ -31,25 +31,23 @@ const STRUCTURE: [&str; 13] = [
     "l7policies",
     "rules",
 ];
-/// The API takes only one value for these.
-const CONSTANT: [&str; 2] = ["vip_qos_policy_id", "request_sriov"];
 /// `docs/simulation.md` lists these among what the model does not follow.
 const UNMODELLED: [&str; 5] = ["provider", "vip_address", "vip_subnet_id", "vip_network_id", "vip_port_id"];
 
+/// A request that creates a resource has every field of the one that changes it.
 fn fields_of_requests(kind: Kind) -> BTreeSet<String> {
-    let forms = match kind {
-        Kind::LoadBalancer => forms::LOAD_BALANCER,
-        Kind::Listener => forms::LISTENER,
-        Kind::Pool => forms::POOL,
-        Kind::Member => forms::MEMBER,
-        Kind::Monitor => forms::MONITOR,
-        Kind::Policy => forms::POLICY,
-        Kind::Rule => forms::RULE,
+    let fields = match kind {
+        Kind::LoadBalancer => field_names::<api::NewLoadBalancer>(),
+        Kind::Listener => field_names::<api::CreateListener>(),
+        Kind::Pool => field_names::<api::CreatePool>(),
+        Kind::Member => field_names::<api::NewMember>(),
+        Kind::Monitor => field_names::<api::CreateMonitor>(),
+        Kind::Policy => field_names::<api::CreatePolicy>(),
+        Kind::Rule => field_names::<api::NewRule>(),
         Kind::Catalog(_) => unreachable!(),
     };
-    let fields = forms.into_iter().flat_map(|form| super::model::object(form()["properties"].take()));
-    let is_exempt = |field: &str| [&STRUCTURE[..], &CONSTANT, &UNMODELLED].concat().contains(&field);
-    fields.map(|(field, _)| field).filter(|field| !is_exempt(field)).collect()
+    let is_exempt = |field: &&str| STRUCTURE.contains(field) || UNMODELLED.contains(field);
+    fields.into_iter().filter(|field| !is_exempt(field)).map(String::from).collect()
 }
 
 fn note_values(audit: &Audit, values: &mut BTreeMap<(Kind, String), BTreeSet<String>>) {

@@ -6,8 +6,9 @@ use std::{fmt, io};
 
 use anyhow::{Context, ensure};
 use futures::{SinkExt, StreamExt, future};
-use lbaasd_core::model::{Fields, LoadBalancer};
+use lbaasd_core::model::LoadBalancer;
 use lbaasd_core::plugin::{Action, Command};
+use lbaasd_core::testing::request;
 use lbaasd_core::to_json;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -19,7 +20,6 @@ use super::fake_hosts::numbered_host;
 use super::fakes::disk::{Disk, FaultyStore};
 use super::fakes::process::{Process, Rates};
 use super::fakes::{Fabric, FakeDriver, NoProber};
-use super::model::object;
 use crate::daemon::config::Config;
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
 use crate::io::controller::Controller;
@@ -79,17 +79,16 @@ async fn run(hosts: u16) -> anyhow::Result<Storm> {
     converge().await?;
 
     let execute = async |action: Action| anyhow::Ok(controller.execute(Command::internal(action)).await?.id);
-    let fields = |value: Value| Fields::from(object(value));
     let load_balancers = usize::from(hosts) * LOAD_BALANCERS_EACH;
     for first in (0..load_balancers).step_by(ON_EACH_NETWORK) {
-        let network = execute(Action::CreateNetwork(Fields::default())).await?;
+        let network = execute(Action::CreateNetwork(request(json!({})))).await?;
         let subnet =
-            execute(Action::CreateSubnet(fields(json!({ "network_id": network, "cidr": "10.0.0.0/24" })))).await?;
+            execute(Action::CreateSubnet(request(json!({ "network_id": network, "cidr": "10.0.0.0/24" })))).await?;
         let members: Vec<Value> =
             (1..=10).map(|port| json!({ "address": "192.0.2.1", "protocol_port": port })).collect();
         let pool = json!({ "name": "pool", "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN", "members": members });
         let tree = json!({ "vip_subnet_id": subnet, "listeners": [{ "protocol": "HTTP", "protocol_port": 80, "default_pool": pool }] });
-        let create = |_| execute(Action::CreateLoadBalancer(fields(tree.clone())));
+        let create = |_| execute(Action::CreateLoadBalancer(request(tree.clone())));
         future::try_join_all((first..load_balancers).take(ON_EACH_NETWORK).map(create)).await?;
     }
     converge().await?;
@@ -97,7 +96,7 @@ async fn run(hosts: u16) -> anyhow::Result<Storm> {
     is_up.send_replace(false);
     sleep(OUTAGE).await;
     let snapshot = controller.snapshot().context("the store is not loaded")?;
-    let rename = |it: &LoadBalancer| execute(Action::UpdateLoadBalancer(it.id, fields(json!({ "name": "changed" }))));
+    let rename = |it: &LoadBalancer| execute(Action::UpdateLoadBalancer(it.id, request(json!({ "name": "changed" }))));
     let changed = future::try_join_all(snapshot.records.all().step_by(CHANGED_SHARE).map(rename)).await?.len();
     counts.lock().clear();
     is_up.send_replace(true);

@@ -7,13 +7,28 @@ use serde_json::Value;
 use super::{Draft, is_blank, items, label, text};
 
 /// Addresses may have been given up, and a change that was undone is none.
-const IGNORED: &str = "vip_address ip_address created_at updated_at";
+const IGNORED: &[&str] = &["vip_address", "ip_address", "created_at", "updated_at"];
 /// Null asks for the default, which then shows.
-const DEFAULTED: &str = "provider tls_ciphers tls_versions alpn_protocols client_authentication connection_limit \
-    timeout_client_data timeout_member_connect timeout_member_data timeout_tcp_inspect redirect_http_code \
-    max_retries_down http_method url_path expected_codes weight";
-const HANDSHAKE: &str = "tls_ciphers tls_versions alpn_protocols";
-const PARTS: &str = "listeners pools members l7policies rules";
+const DEFAULTED: &[&str] = &[
+    "provider",
+    "tls_ciphers",
+    "tls_versions",
+    "alpn_protocols",
+    "client_authentication",
+    "connection_limit",
+    "timeout_client_data",
+    "timeout_member_connect",
+    "timeout_member_data",
+    "timeout_tcp_inspect",
+    "redirect_http_code",
+    "max_retries_down",
+    "http_method",
+    "url_path",
+    "expected_codes",
+    "weight",
+];
+const HANDSHAKE: &[&str] = &["tls_ciphers", "tls_versions", "alpn_protocols"];
+const PARTS: &[&str] = &["listeners", "pools", "members", "l7policies", "rules"];
 
 /// Only fields that the source has are compared.
 pub fn differences(source: &Draft, here: &Draft) -> Vec<String> {
@@ -24,7 +39,8 @@ pub fn differences(source: &Draft, here: &Draft) -> Vec<String> {
 
 fn compare(place: &str, source: &Value, here: &Value, found: &mut Vec<String>) {
     for (name, wanted) in source.as_object().into_iter().flatten() {
-        let (present, among) = (&here[name], |names: &str| names.split_whitespace().any(|it| it == name));
+        let present = &here[name];
+        let among = |names: &[&str]| names.contains(&name.as_str());
         if among(PARTS) {
             let find = |list, id: &str| items(list).find(|part| part["id"] == id);
             let ids: BTreeSet<&str> = items(wanted).chain(items(present)).map(|part| text(&part["id"])).collect();

@@ -43,7 +43,7 @@ fn is_blank(value: &Value) -> bool {
 }
 
 /// Those of the named fields that the view has. Old APIs call a project a tenant.
-fn pick(view: &Value, names: &str) -> Value {
-    let get = |name| view.get(name).or_else(|| view.get("tenant_id").filter(|_| name == "project_id"));
-    Value::Object(names.split_whitespace().filter_map(|name| Some((name.into(), get(name)?.clone()))).collect())
+fn pick(view: &Value, names: &[&str]) -> Value {
+    let get = |name: &str| view.get(name).or_else(|| view.get("tenant_id").filter(|_| name == "project_id"));
+    Value::Object(names.iter().filter_map(|name| Some((name.to_string(), get(name)?.clone()))).collect())
 }

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lbaasd_core::model::{FromField, HttpCheck, Id, Member, MemberId, Provider};
+use lbaasd_core::api::{HttpCheckFields, field_names};
+use lbaasd_core::model::{FromField, Id, Member, MemberId, Provider};
 use serde_json::Value;
 
 use super::shapes::{self, Shape};
 use super::{is_blank, items, label, pick, text};
 
-const IDENTITIES: &str = "default_tls_container_ref sni_container_refs tls_container_ref";
-const AUTHORITIES: &str = "client_ca_tls_container_ref client_crl_container_ref ca_tls_container_ref crl_container_ref";
+const IDENTITIES: &[&str] = &["default_tls_container_ref", "sni_container_refs", "tls_container_ref"];
+const AUTHORITIES: &[&str] =
+    &["client_ca_tls_container_ref", "client_crl_container_ref", "ca_tls_container_ref", "crl_container_ref"];
 
 /// Listeners, pools and all below them, as Octavia or neutron-lbaas v2 shows them.
 #[derive(Default)]
@@ -42,7 +44,7 @@ impl Parts {
             draft.changes.push(format!("the provider {} becomes haproxy", body["provider"].take()));
         }
         if let Some(vips) = view.get("additional_vips") {
-            body["additional_vips"] = items(vips).map(|vip| pick(vip, "subnet_id ip_address")).collect();
+            body["additional_vips"] = items(vips).map(|vip| pick(vip, &["subnet_id", "ip_address"])).collect();
         }
         let mut listeners = Vec::new();
         for listener in self.linked(&shapes::LISTENER, ids(&view["listeners"]))? {
@@ -83,7 +85,7 @@ impl Parts {
             let mut body = shapes::MONITOR.body(view, &mut draft.omissions);
             // neutron-lbaas shows these on every type.
             if !text(&view["type"]).starts_with("HTTP") {
-                for name in HttpCheck::FIELDS {
+                for name in field_names::<HttpCheckFields>() {
                     body.get_mut(name).map(Value::take);
                 }
             }
@@ -144,7 +146,7 @@ impl Draft {
     /// Its references to secrets and containers.
     pub fn certificates(&self) -> BTreeSet<String> {
         let parts = items(&self.body["listeners"]).chain(items(&self.body["pools"]));
-        let fields = parts.flat_map(|part| IDENTITIES.split(' ').chain(AUTHORITIES.split(' ')).map(|name| &part[name]));
+        let fields = parts.flat_map(|part| IDENTITIES.iter().chain(AUTHORITIES).map(|name| &part[name]));
         let references = fields.flat_map(|field| items(field).chain([field])).map(text);
         references.filter(|url| !url.is_empty()).map(String::from).collect()
     }

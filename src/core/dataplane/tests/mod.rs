@@ -15,7 +15,7 @@ use crate::plugin::Action;
 use crate::protocol::ProxySpec;
 use crate::protocol::{Health, Measurement};
 use crate::secrets::sample::certificate_with_key;
-use crate::testing::{Rig, fields, order_for, pair_order, tree, with};
+use crate::testing::{Rig, fields, order_for, pair_order, request, tree, with};
 
 fn spec(tree: Value) -> ProxySpec {
     order_for(tree).spec.clone().unwrap().proxy
@@ -130,7 +130,7 @@ fn tls_at_both_ends_matches_its_snapshot_and_its_order_carries_the_secrets_unpri
     let mut rig = Rig::with_agent();
     let [first, second] = [1, 2].map(|number| {
         let secret = json!({ "payload": certificate_with_key(number).unwrap(), "payload_content_type": "text/plain" });
-        rig.run::<Secret>(Action::CreateSecret(fields(secret))).unwrap()
+        rig.run::<Secret>(Action::CreateSecret(request(secret))).unwrap()
     });
     let listener = json!({
         "protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": first, "sni_container_refs": [second],

@@ -1,23 +1,14 @@
 //! Quotas and orphans, which are for administrators.
 
+use crate::api::QuotaChanges;
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
-    pub fn update_quota(&mut self, project_id: ProjectId, mut fields: Fields) -> Result<Id<Quota>, Refusal> {
+    pub fn update_quota(&mut self, project_id: ProjectId, changes: &QuotaChanges) -> Result<Id<Quota>, Refusal> {
         let mut quota = self.take_quota(project_id)?;
-        for limited in Limited::ALL {
-            let name = limited.to_string();
-            for name in limited.alias().into_iter().chain([name.as_str()]) {
-                let mut limit = quota.limits.remove(&limited);
-                fields.edit(name, &mut limit)?;
-                quota.limits.extend(limit.map(|limit| (limited, limit)));
-            }
-        }
-        fields.finish()?;
-        let id = quota.id;
-        self.records.put(quota);
-        Ok(id)
+        changes.apply_to(&mut quota.limits)?;
+        Ok(self.records.insert(quota))
     }
 
     pub fn reset_quota(&mut self, project_id: ProjectId) -> Result<Id<Quota>, Refusal> {

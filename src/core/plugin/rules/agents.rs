@@ -1,6 +1,7 @@
 //! Hosts joining, and what administrators do to their agents.
 
 use super::Placing;
+use crate::api::AgentChanges;
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 
@@ -21,12 +22,9 @@ impl Transaction<'_> {
         }
     }
 
-    pub fn update_agent(&mut self, id: AgentId, mut fields: Fields) -> Result<AgentId, Refusal> {
-        self.caller.needs(Access::Administer)?;
-        let mut agent = self.records.require(id)?.clone();
-        fields.edit_required("admin_state_up", &mut agent.admin_state_up)?;
-        fields.edit("description", &mut agent.description)?;
-        fields.finish()?;
+    pub fn update_agent(&mut self, id: AgentId, changes: &AgentChanges) -> Result<AgentId, Refusal> {
+        let mut agent = self.administered(id)?;
+        changes.apply_to(&mut agent)?;
         Ok(self.records.insert(agent))
     }
 

@@ -8,8 +8,8 @@ mod identity;
 pub mod limits;
 pub mod load_balancing;
 pub mod networking;
+mod new_ids;
 mod secrets;
-mod verbatim;
 
 pub use bootstrap::Founding;
 pub use load_balancing::{OfferAction, Placing, V1Action};

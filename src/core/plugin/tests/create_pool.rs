@@ -100,7 +100,7 @@ fn session_persistence_must_be_consistent() {
 #[test]
 fn the_quota_must_allow_it_and_a_deleted_pool_frees_its_share_at_once() {
     let (mut rig, load_balancer, _) = with_listener("HTTP");
-    rig.run::<Quota>(Action::UpdateQuota(rig.caller.project.clone(), fields(json!({ "pool": 1 })))).unwrap();
+    rig.run::<Quota>(Action::UpdateQuota(rig.caller.project.clone(), request(json!({ "pool": 1 })))).unwrap();
     let pool = rig.pool(json!({ "loadbalancer_id": load_balancer })).unwrap();
     assert_eq!(
         rig.pool(json!({ "loadbalancer_id": load_balancer })),

@@ -9,7 +9,7 @@ use crate::protocol::*;
 use crate::testing::*;
 
 fn rename(rig: &mut Rig, id: LoadBalancerId) {
-    rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, fields(json!({ "name": "new" })))).unwrap();
+    rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, request(json!({ "name": "new" })))).unwrap();
 }
 
 fn active() -> (Rig, LoadBalancerId) {
@@ -50,7 +50,7 @@ fn a_report_counts_only_for_its_exact_version_and_digest() {
 fn adding_a_member_writes_only_the_member_its_load_balancer_and_a_line_of_history() {
     let (mut rig, id) = active();
     let pool = rig.records().ids::<Pool>(Key::under(id))[0];
-    rig.run::<Member>(Action::CreateMember(pool, fields(json!({ "address": "192.0.2.9", "protocol_port": "80" }))))
+    rig.run::<Member>(Action::CreateMember(pool, request(json!({ "address": "192.0.2.9", "protocol_port": "80" }))))
         .unwrap();
     assert_eq!(
         rig.commits.last().unwrap().iter().map(|change| change.kind).collect::<Vec<_>>(),
@@ -63,7 +63,7 @@ fn a_deleted_child_frees_its_port_at_once_and_vanishes_as_its_parent_turns_activ
     let (mut rig, id) = active();
     let old = rig.records().ids::<Listener>(Key::under(id))[0];
     rig.run::<Listener>(Action::DeleteListener(old)).unwrap();
-    assert_eq!(rig.run::<Listener>(Action::UpdateListener(old, fields(json!({})))), Err(Refusal::being_deleted(old)));
+    assert_eq!(rig.run::<Listener>(Action::UpdateListener(old, request(json!({})))), Err(Refusal::being_deleted(old)));
     rig.listener(id, "TCP", 80);
     assert_eq!(rig.status(old), Some(PendingDelete));
     rig.apply_all();
@@ -109,7 +109,7 @@ fn a_silent_host_changes_only_the_operating_status() {
 fn on_a_dead_host_a_deletion_completes_and_keeps_the_address_until_the_host_lets_go() {
     let (mut rig, id) = active();
     let (held, address) = (holding(&rig.last_order()), rig.records().get(id).unwrap().vips[0].address);
-    let again = Action::CreateLoadBalancer(fields(json!({ "vip_subnet_id": rig.subnet, "vip_address": address })));
+    let again = Action::CreateLoadBalancer(request(json!({ "vip_subnet_id": rig.subnet, "vip_address": address })));
     rig.wait(5, false);
     rig.run::<LoadBalancer>(Action::DeleteLoadBalancer { id, cascade: true }).unwrap();
     assert_eq!(rig.status(id), None);

@@ -24,7 +24,7 @@ fn it_says_that_there_is_no_host() {
 fn it_says_that_a_certificate_has_expired() {
     let mut rig = Rig::with_agent();
     let secret = json!({ "payload": certificate_with_key(1).unwrap(), "payload_content_type": "text/plain" });
-    let secret = rig.run::<Secret>(Action::CreateSecret(fields(secret))).unwrap();
+    let secret = rig.run::<Secret>(Action::CreateSecret(request(secret))).unwrap();
     let id = rig
         .load_balancer(tree(json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": secret }), json!({})));
     rig.apply_all();
@@ -38,7 +38,7 @@ fn the_history_keeps_the_latest_changes_and_goes_with_its_load_balancer() {
     let mut rig = Rig::with_agent();
     let id = rig.load_balancer(json!({}));
     for number in 0..50 {
-        rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, fields(json!({ "name": format!("n{number}") }))))
+        rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, request(json!({ "name": format!("n{number}") }))))
             .unwrap();
         rig.apply_all();
     }

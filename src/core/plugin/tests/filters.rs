@@ -19,17 +19,17 @@ struct Groups {
 impl Groups {
     fn new() -> Self {
         let mut rig = Rig::new();
-        let network = rig.run(Action::CreateNetwork(Fields::default())).unwrap();
+        let network = rig.run(Action::CreateNetwork(request(json!({})))).unwrap();
         Self { rig, network }
     }
 
     fn group(&mut self) -> SecurityGroupId {
-        self.rig.run(Action::CreateSecurityGroup(Fields::default())).unwrap()
+        self.rig.run(Action::CreateSecurityGroup(request(json!({})))).unwrap()
     }
 
     fn port(&mut self, groups: &[SecurityGroupId], more: Value) -> Result<PortId, Refusal> {
         let port = with(json!({ "network_id": self.network, "security_groups": groups }), more);
-        self.rig.run(Action::CreatePort(fields(port)))
+        self.rig.run(Action::CreatePort(request(port)))
     }
 
     /// A port of 64 addresses.
@@ -42,7 +42,7 @@ impl Groups {
     fn rule(&mut self, group: SecurityGroupId, remote: SecurityGroupId) -> Result<Id<SecurityRule>, Refusal> {
         let rule = json!({ "security_group_id": group, "remote_group_id": remote, "direction": "ingress",
             "ethertype": "IPv6", "protocol": "tcp", "port_range_min": 1, "port_range_max": 1 });
-        self.rig.run(Action::CreateSecurityRule(fields(rule)))
+        self.rig.run(Action::CreateSecurityRule(request(rule)))
     }
 
     /// Puts records in the store past all checks, as an older release may have.
@@ -160,7 +160,7 @@ fn a_filter_cannot_pass_its_limit_of_rules_but_one_that_is_past_it_can_shrink() 
     groups.rules(large, remote, 10_001);
     let limit = "A port's filter can hold at most 10000 rules.";
     assert_eq!(groups.port(&[large], json!({})).unwrap_err().to_string(), limit);
-    let join = Action::UpdatePort(port, fields(json!({ "security_groups": [large, small] })));
+    let join = Action::UpdatePort(port, request(json!({ "security_groups": [large, small] })));
     assert_eq!(groups.rig.run::<Port>(join).unwrap_err().to_string(), limit);
     let rule = groups.rig.records().under::<SecurityRule, _>(large).next().unwrap().id;
     groups.rig.run::<SecurityRule>(Action::DeleteSecurityRule(rule)).unwrap();
@@ -194,7 +194,7 @@ fn a_change_of_groups_is_active_only_once_the_l2_agent_has_loaded_it() {
     rig.apply_all();
     let port = rig.records().get(id).unwrap().vips[0].port;
     for chosen in [vec![group], Vec::new()] {
-        rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, fields(json!({ "vip_sg_ids": chosen })))).unwrap();
+        rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, request(json!({ "vip_sg_ids": chosen })))).unwrap();
         rig.apply_all();
         assert_eq!(rig.status(id), Some(ProvisioningStatus::PendingUpdate));
         assert_eq!(rig.reason(id), "Its host, a, has not loaded the rules of its security groups.");

@@ -28,11 +28,11 @@ fn pools(count: usize) -> Value {
 }
 
 fn secret(rig: &mut Rig, payload: String) -> Result<Id<Secret>, Refusal> {
-    rig.run(Action::CreateSecret(fields(json!({ "payload": payload, "payload_content_type": "text/plain" }))))
+    rig.run(Action::CreateSecret(request(json!({ "payload": payload, "payload_content_type": "text/plain" }))))
 }
 
 fn creation(rig: &Rig, tree: Value) -> Action {
-    Action::CreateLoadBalancer(fields(with(json!({ "vip_subnet_id": rig.subnet }), tree)))
+    Action::CreateLoadBalancer(request(with(json!({ "vip_subnet_id": rig.subnet }), tree)))
 }
 
 #[test]
@@ -76,17 +76,17 @@ fn a_full_pool_takes_no_more_but_can_swap_a_member() {
     let mut rig = Rig::new();
     let id = rig.load_balancer(json!({}));
     let pool = rig.pool(json!({ "loadbalancer_id": id, "members": many(10_000, member) })).unwrap();
-    let mut add = |port| rig.run::<Member>(Action::CreateMember(pool, fields(member(port))));
+    let mut add = |port| rig.run::<Member>(Action::CreateMember(pool, request(member(port))));
     assert_eq!(add(10_001).unwrap_err().to_string(), format!("The pool {pool} can hold at most 10000 members."));
     let first = rig.records().all::<Member>().next().unwrap().id;
     rig.run::<Member>(Action::DeleteMember(first)).unwrap();
-    rig.run::<Member>(Action::CreateMember(pool, fields(member(10_001)))).unwrap();
+    rig.run::<Member>(Action::CreateMember(pool, request(member(10_001)))).unwrap();
 }
 
 #[test]
 fn what_has_no_quota_is_limited_for_a_tenant_who_can_still_shrink() {
     let mut rig = Rig::new();
-    let create = |rig: &mut Rig| rig.run::<Router>(Action::CreateRouter(Fields::default()));
+    let create = |rig: &mut Rig| rig.run::<Router>(Action::CreateRouter(request(json!({}))));
     let routers: Vec<_> = (0..102).map(|_| create(&mut rig).unwrap()).collect();
     rig.caller.access = Access::Write;
     assert_eq!(create(&mut rig).unwrap_err().to_string(), "A project can hold at most 100 routers.");
@@ -134,13 +134,13 @@ fn revocations_are_forgotten_when_they_expire_and_too_many_end_every_token() {
 fn rules_that_admit_a_group_count_for_each_of_its_addresses_on_each_port() {
     let mut rig = Rig::new();
     rig.caller.access = Access::Write;
-    let network: NetworkId = rig.run(Action::CreateNetwork(Fields::default())).unwrap();
-    let group: SecurityGroupId = rig.run(Action::CreateSecurityGroup(Fields::default())).unwrap();
+    let network: NetworkId = rig.run(Action::CreateNetwork(request(json!({})))).unwrap();
+    let group: SecurityGroupId = rig.run(Action::CreateSecurityGroup(request(json!({})))).unwrap();
     let pairs = many(64, |it| json!({ "ip_address": format!("192.0.2.{it}") }));
     let port = json!({ "network_id": network, "security_groups": [group], "allowed_address_pairs": pairs });
-    (0..50).for_each(|_| _ = rig.run::<Port>(Action::CreatePort(fields(port.clone()))).unwrap());
+    (0..50).for_each(|_| _ = rig.run::<Port>(Action::CreatePort(request(port.clone()))).unwrap());
     let rule = |protocol| json!({ "security_group_id": group, "remote_group_id": group, "direction": "ingress", "protocol": protocol });
-    let mut add = |protocol| rig.run::<SecurityRule>(Action::CreateSecurityRule(fields(rule(protocol))));
+    let mut add = |protocol| rig.run::<SecurityRule>(Action::CreateSecurityRule(request(rule(protocol))));
     (1..=6).for_each(|protocol| _ = add(json!(100 + protocol)).unwrap());
     assert!(add(json!(107)).unwrap_err().to_string().contains("at most 1000000 entries"));
     assert!(add(json!(format!("{:0>99}", 6))).unwrap_err().to_string().contains("'protocol' must be"));

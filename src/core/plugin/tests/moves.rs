@@ -19,8 +19,8 @@ fn cluster(size: u8) -> Rig {
 /// Makes a flat network on the physical network "lan", and returns its subnet.
 pub fn add_lan(rig: &mut Rig, cidr: &str) -> SubnetId {
     let network = json!({ "provider:network_type": "flat", "provider:physical_network": "lan" });
-    let network: NetworkId = rig.run(Action::CreateNetwork(fields(network))).unwrap();
-    rig.run(Action::CreateSubnet(fields(json!({ "network_id": network, "cidr": cidr })))).unwrap()
+    let network: NetworkId = rig.run(Action::CreateNetwork(request(network))).unwrap();
+    rig.run(Action::CreateSubnet(request(json!({ "network_id": network, "cidr": cidr })))).unwrap()
 }
 
 pub fn deploy(rig: &mut Rig, more: serde_json::Value) -> LoadBalancerId {
@@ -54,7 +54,7 @@ fn agent(rig: &Rig, host: &str) -> AgentId {
 }
 
 pub fn disable(rig: &mut Rig, host: &str) {
-    rig.run::<Agent>(Action::UpdateAgent(agent(rig, host), fields(json!({ "admin_state_up": false })))).unwrap();
+    rig.run::<Agent>(Action::UpdateAgent(agent(rig, host), request(json!({ "admin_state_up": false })))).unwrap();
     rig.step(Input::Tick);
 }
 
@@ -297,7 +297,7 @@ fn a_load_balancer_moves_to_the_host_that_reaches_a_network_which_it_comes_to_ne
     let mut rig = cluster(1);
     let id = deploy(&mut rig, json!({}));
     let subnet = add_lan(&mut rig, "192.0.2.0/24");
-    let member = fields(json!({ "address": "192.0.2.9", "protocol_port": 80, "subnet_id": subnet }));
+    let member = request(json!({ "address": "192.0.2.9", "protocol_port": 80, "subnet_id": subnet }));
     rig.run::<Member>(Action::CreateMember(rig.records().ids(Key::under(id))[0], member)).unwrap();
     rig.wait(2, true);
     assert!(rig.reason(id).contains("lacks a network"), "{}", rig.reason(id));
@@ -313,7 +313,7 @@ fn those_that_come_to_need_another_host_all_move_although_they_are_too_many_for_
     let ids: Vec<_> = (0..60).map(|_| deploy(&mut rig, json!({}))).collect();
     let subnet = add_lan(&mut rig, "198.51.100.0/24");
     for id in &ids {
-        let member = fields(json!({ "address": "198.51.100.9", "protocol_port": 80, "subnet_id": subnet }));
+        let member = request(json!({ "address": "198.51.100.9", "protocol_port": 80, "subnet_id": subnet }));
         rig.run::<Member>(Action::CreateMember(rig.records().ids(Key::under(*id))[0], member)).unwrap();
     }
     answer(&mut rig);

@@ -110,15 +110,15 @@ fn a_listener_serves_only_once_a_rule_of_the_vips_groups_opens_its_port() {
         (json!({}), open),
     ] {
         let mut case = Case::with_members(&[json!({})], json!({}));
-        let group: SecurityGroupId = case.rig.run(Action::CreateSecurityGroup(fields(json!({})))).unwrap();
-        let chosen = fields(json!({ "vip_sg_ids": [group] }));
+        let group: SecurityGroupId = case.rig.run(Action::CreateSecurityGroup(request(json!({})))).unwrap();
+        let chosen = request(json!({ "vip_sg_ids": [group] }));
         case.rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(case.id, chosen)).unwrap();
         case.rig.apply_all();
         let reason = case.expect(NotServing, OperatingStatus::Online);
         assert!(reason.ends_with("no rule of the VIP's security groups lets in IPv4 tcp to port 80."), "{reason}");
 
         let rule = with(json!({ "security_group_id": group, "direction": "ingress" }), rule);
-        case.rig.run::<SecurityRule>(Action::CreateSecurityRule(fields(rule))).unwrap();
+        case.rig.run::<SecurityRule>(Action::CreateSecurityRule(request(rule))).unwrap();
         case.expect(if is_open { Serving } else { NotServing }, OperatingStatus::Online);
     }
 }
@@ -166,7 +166,7 @@ fn errors_count_from_one_in_twenty_and_only_if_they_reach_clients() {
     case.count(&[(1, answered(u64::MAX, u64::MAX))]);
     case.expect(Partial, OperatingStatus::Degraded);
 
-    case.rig.run::<Member>(Action::UpdateMember(case.member(1), fields(json!({ "weight": 0 })))).unwrap();
+    case.rig.run::<Member>(Action::UpdateMember(case.member(1), request(json!({ "weight": 0 })))).unwrap();
     case.expect(Serving, OperatingStatus::Online);
 }
 
@@ -199,7 +199,7 @@ fn an_agent_that_counts_no_errors_leaves_it_unknown() {
 fn a_certificate_that_is_presented_twice_expires_once() {
     let mut rig = Rig::with_agent();
     let secret = json!({ "payload": certificate_with_key(1).unwrap(), "payload_content_type": "text/plain" });
-    let secret = rig.run::<Secret>(Action::CreateSecret(fields(secret))).unwrap();
+    let secret = rig.run::<Secret>(Action::CreateSecret(request(secret))).unwrap();
     let tls =
         json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": secret, "sni_container_refs": [secret] });
     rig.load_balancer(tree(tls, json!({})));

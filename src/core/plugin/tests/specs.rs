@@ -85,7 +85,7 @@ fn a_disabled_vip_port_lowers_the_port_of_a_staged_copy_and_of_a_pairs_copy() {
     for id in [rig.load_balancer(json!({})), rig.load_balancer(pair)] {
         assert!(built(&rig, id, false).ports[0].enabled);
         let port = rig.records().get(id).unwrap().vips[0].port;
-        rig.run::<Port>(Action::UpdatePort(port, fields(json!({ "admin_state_up": false })))).unwrap();
+        rig.run::<Port>(Action::UpdatePort(port, request(json!({ "admin_state_up": false })))).unwrap();
         assert_eq!([false, true].map(|staged| built(&rig, id, staged).ports[0].enabled), [false; 2]);
     }
 }
@@ -105,7 +105,7 @@ fn a_member_that_drains_stays_with_no_weight() {
 fn an_order_comes_with_the_certificates_that_it_names() {
     let mut rig = Rig::with_agent();
     let secret = json!({ "payload": certificate_with_key(0).unwrap(), "payload_content_type": "text/plain" });
-    let secret: Id<Secret> = rig.run(Action::CreateSecret(fields(secret))).unwrap();
+    let secret: Id<Secret> = rig.run(Action::CreateSecret(request(secret))).unwrap();
     let listener = json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": secret });
     rig.load_balancer(tree(listener, json!({})));
     assert_ne!(spec::secrets(rig.plugin.snapshot(), &rig.last_order()), Secrets::default());
@@ -115,10 +115,10 @@ fn an_order_comes_with_the_certificates_that_it_names() {
 fn a_flavor_sizes_the_proxy() {
     let mut rig = Rig::with_agent();
     let data = json!({ "threads": 2 }).to_string();
-    let profile = fields(json!({ "name": "large", "provider_name": "haproxy", "flavor_data": data }));
-    let profile: Id<Flavor> = rig.run(Action::Flavors(OfferAction::SaveProfile(None, profile))).unwrap();
-    let flavor = fields(json!({ "name": "large", "flavor_profile_id": profile }));
-    let flavor: Id<Flavor> = rig.run(Action::Flavors(OfferAction::Save(None, flavor))).unwrap();
+    let profile = request(json!({ "name": "large", "provider_name": "haproxy", "flavor_data": data }));
+    let profile: Id<Flavor> = rig.run(Action::Flavors(OfferAction::CreateProfile(profile))).unwrap();
+    let flavor = request(json!({ "name": "large", "flavor_profile_id": profile }));
+    let flavor: Id<Flavor> = rig.run(Action::Flavors(OfferAction::Create(flavor))).unwrap();
     let id = rig.load_balancer(json!({ "flavor_id": flavor }));
     assert_eq!(json!(built(&rig, id, false).proxy.size)["threads"], 2);
 }
@@ -137,11 +137,11 @@ fn run_v1<R>(rig: &mut Rig, action: V1Action) -> Id<R> {
 fn of_a_v1_pools_monitors_a_ping_comes_last() {
     let mut rig = Rig::with_agent();
     let pool = json!({ "subnet_id": rig.subnet, "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN" });
-    let pool: PoolId = run_v1(&mut rig, V1Action::CreatePool(fields(pool)));
+    let pool: PoolId = run_v1(&mut rig, V1Action::CreatePool(request(pool)));
     let vip = json!({ "vip_subnet_id": rig.subnet, "protocol": "HTTP", "protocol_port": 80, "pool_id": pool });
-    run_v1::<Listener>(&mut rig, V1Action::CreateVip(fields(vip)));
+    run_v1::<Listener>(&mut rig, V1Action::CreateVip(request(vip)));
     for kind in ["PING", "TCP"] {
-        let monitor = fields(json!({ "type": kind, "delay": 5, "timeout": 1, "max_retries": 1 }));
+        let monitor = request(json!({ "type": kind, "delay": 5, "timeout": 1, "max_retries": 1 }));
         let monitor: MonitorId = run_v1(&mut rig, V1Action::CreateMonitor(monitor));
         run_v1::<Monitor>(&mut rig, V1Action::Associate(pool, monitor));
     }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::api::{parse, parse_verbatim};
 use crate::model::*;
 use crate::plugin::*;
 use crate::testing::*;
@@ -11,7 +12,8 @@ const ID: &str = "11111111-0000-4000-8000-000000000001";
 const OTHER: &str = "22222222-0000-4000-8000-000000000002";
 
 fn create(rig: &mut Rig, verbatim: bool, more: Value) -> Result<LoadBalancerId, Refusal> {
-    let action = Action::CreateLoadBalancer(fields(with(json!({ "vip_subnet_id": rig.subnet }), more)));
+    let fields = fields(with(json!({ "vip_subnet_id": rig.subnet }), more));
+    let action = Action::CreateLoadBalancer(if verbatim { parse_verbatim(&fields) } else { parse(&fields) });
     let effects =
         rig.step(Input::Command(RequestId(0), Command { verbatim, ..Command::new(rig.caller.clone(), action) }));
     let reply =

@@ -187,7 +187,7 @@ fn disabling_its_port_does_not_move_a_copy_from_a_silent_agent() {
     site.heard = "bc";
     site.wait(20);
     let port = site.rig.records().get(id).unwrap().vips[0].port;
-    site.rig.run::<Port>(Action::UpdatePort(port, fields(json!({ "admin_state_up": false })))).unwrap();
+    site.rig.run::<Port>(Action::UpdatePort(port, request(json!({ "admin_state_up": false })))).unwrap();
     site.wait(10);
     assert_eq!(hosts(&site.rig, id), "a");
 }
@@ -393,7 +393,7 @@ fn no_change_is_active_while_an_old_copy_may_serve_the_machines_on_its_host() {
         let id = [(); 2].map(|()| deploy(&mut site.rig, json!({})))[index];
         let network = site.rig.records().get(id).unwrap().vips[0].network;
         let machine = json!({ "network_id": network, "binding:host_id": "b" });
-        site.rig.run::<Port>(Action::CreatePort(fields(machine))).unwrap();
+        site.rig.run::<Port>(Action::CreatePort(request(machine))).unwrap();
         site.heard = others;
         site.wait(10);
         site.rig.run::<LoadBalancer>(Action::FailOver(id, None)).unwrap();

@@ -1,10 +1,13 @@
 //! Barbican's API for secrets and containers. Its bodies have no wrapper, and its lists go by offset.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use lbaasd_core::api::{NewContainer, NewSecret, Request};
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::Action;
 use lbaasd_core::state::Stored;
@@ -48,7 +51,8 @@ fn version(visit: &Visit) -> Value {
 }
 
 trait Kept: Stored + Owned {
-    const CREATE: fn(Fields) -> Action;
+    type New: Request;
+    const CREATE: fn(Arc<Self::New>) -> Action;
     const DELETE: fn(Id<Self>) -> Action;
 
     /// The client takes any key that it does not know for an error.
@@ -56,7 +60,8 @@ trait Kept: Stored + Owned {
 }
 
 impl Kept for Secret {
-    const CREATE: fn(Fields) -> Action = Action::CreateSecret;
+    type New = NewSecret;
+    const CREATE: fn(Arc<NewSecret>) -> Action = Action::CreateSecret;
     const DELETE: fn(Id<Self>) -> Action = Action::DeleteSecret;
 
     fn own_view(&self, _: &Call) -> Value {
@@ -71,7 +76,8 @@ impl Kept for Secret {
 }
 
 impl Kept for Container {
-    const CREATE: fn(Fields) -> Action = Action::CreateContainer;
+    type New = NewContainer;
+    const CREATE: fn(Arc<NewContainer>) -> Action = Action::CreateContainer;
     const DELETE: fn(Id<Self>) -> Action = Action::DeleteContainer;
 
     fn own_view(&self, call: &Call) -> Value {
@@ -131,7 +137,7 @@ async fn list<R: Kept>(call: Call) -> Reply {
 }
 
 async fn create<R: Kept>(mut call: Call) -> Reply {
-    let id = Id::<R>::new(call.execute(R::CREATE(call.visit.body()?)).await?);
+    let id = Id::<R>::new(call.execute(R::CREATE(call.parse(&call.visit.body()?))).await?);
     Ok((StatusCode::CREATED, Json(json!({ format!("{}_ref", R::KIND): url(&call, id) }))).into_response())
 }
 
@@ -161,7 +167,8 @@ async fn payload(call: Call) -> Reply {
 }
 
 async fn set_payload(mut call: Call) -> Reply {
-    let (visit, mut fields) = (&call.visit, Fields::default());
+    let visit = &call.visit;
+    let mut fields = Fields::default();
     let is_encoded = visit.header(header::CONTENT_ENCODING.as_str()) == Some("base64");
     fields.insert(
         "payload",
@@ -169,6 +176,6 @@ async fn set_payload(mut call: Call) -> Reply {
     );
     fields.insert("payload_content_encoding", "base64");
     fields.insert("payload_content_type", visit.header(header::CONTENT_TYPE.as_str()));
-    call.execute(Action::SetPayload(find::<Secret>(&call, Access::Read)?.id, fields)).await?;
+    call.execute(Action::SetPayload(find::<Secret>(&call, Access::Read)?.id, call.parse(&fields))).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{DOMAIN, hash_password, plain_id};
 use crate::io::http::call::Call;
-use crate::io::http::collection::{Collection, columns};
+use crate::io::http::collection::{Collection, columns, creates};
 use crate::io::http::error::{ApiError, Reply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
@@ -42,7 +42,7 @@ fn projects() -> Collection<Project> {
     }];
     Collection {
         readable: |call, project| call.caller.needs_in(&project.project_id(), Access::Nothing),
-        create: Some(|_, fields| Ok(Action::SaveProject(None, fields))),
+        create: creates(Action::CreateProject),
         delete: Some(|_, id| Ok(Action::DeleteProject(id))),
         ..Collection::new("project", "projects", columns)
     }
@@ -50,7 +50,7 @@ fn projects() -> Collection<Project> {
 
 async fn update_project(mut call: Call) -> Reply {
     let id = projects().find(&call)?.id;
-    call.execute(Action::SaveProject(Some(id), call.visit.wrapped("project")?)).await?;
+    call.execute(Action::UpdateProject(id, call.request("project")?)).await?;
     Ok(projects().wrapped(&call, call.records().require(id)?))
 }
 
@@ -89,7 +89,11 @@ async fn save_user(mut call: Call, id: Option<Id<User>>) -> Reply {
         }
         None => None,
     };
-    let id = Id::new(call.execute(Action::SaveUser(id, fields, password)).await?);
+    let action = match id {
+        Some(id) => Action::UpdateUser(id, call.parse(&fields), password),
+        None => Action::CreateUser(call.parse(&fields), password),
+    };
+    let id = Id::new(call.execute(action).await?);
     Ok(users().wrapped(&call, call.records().require(id)?))
 }
 
@@ -97,7 +101,7 @@ fn roles() -> Collection<Role> {
     let columns =
         columns![call, role: Role { "id" => plain_id(role.id), "name" => role.name, "domain_id" => Value::Null }];
     Collection {
-        create: Some(|_, fields| Ok(Action::CreateRole(fields))),
+        create: creates(Action::CreateRole),
         delete: Some(|_, id| Ok(Action::DeleteRole(id))),
         ..Collection::new("role", "roles", columns)
     }

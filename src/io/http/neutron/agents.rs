@@ -8,7 +8,7 @@ use lbaasd_core::time::Timestamp;
 use serde_json::{Value, json};
 
 use crate::io::http::call::{Call, time_text};
-use crate::io::http::collection::{Collection, columns};
+use crate::io::http::collection::{Collection, columns, updates};
 use crate::io::http::error::{ApiError, Reply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
@@ -53,7 +53,7 @@ pub fn agents() -> Collection<Agent> {
     Collection {
         parent: |call| Ok(call.caller.needs(Access::Administer).map(|()| None)?),
         age: |agent| agent.created_at.0,
-        update: Some(Action::UpdateAgent),
+        update: updates(Action::UpdateAgent),
         delete: Some(|_, id| Ok(Action::DeleteAgent(id))),
         ..Collection::new("agent", "agents", columns)
     }

@@ -16,6 +16,7 @@ use super::call::{Call, Visit, time_text};
 use super::collection::{Collection, Column, columns};
 use super::error::{ApiError, Cause};
 use super::routes::Routes;
+use crate::io::http::collection::{creates, updates};
 
 const EMPTY: [(); 0] = [];
 
@@ -69,13 +70,15 @@ pub fn routes(standalone: bool) -> Routes {
 
 /// A collection's routes, with the one by which clients set its tags.
 fn tagged<R: Stored + Owned>(collection: Collection<R>, path: &str) -> Routes {
-    let (readable, update) = (collection.readable, collection.update);
+    let readable = collection.readable;
+    let update = collection.update.as_ref().map(|update| update.action.clone());
     let set_tags = move |mut call: Call| async move {
         let record: &R = call.named_in_path("id")?;
         readable(&call, record)?;
-        let (id, mut fields) = (record.id(), Fields::default());
+        let id = record.id();
+        let mut fields = Fields::default();
         fields.insert("tags", call.visit.body()?.required::<Vec<String>>("tags")?);
-        call.execute(update.ok_or(Refusal::Forbidden)?(id, fields)).await?;
+        call.execute(update.ok_or(Refusal::Forbidden)?(&call, id, &fields)?).await?;
         Ok::<_, ApiError>(Json(json!({ "tags": call.records().require(id)?.common().tags })))
     };
     collection.routes(path).put(&format!("{path}/{{id}}/tags"), "Replace its tags", set_tags)
@@ -200,8 +203,8 @@ fn networks() -> Collection<Network> {
         readable: |call, network| {
             hidden_unless(call.records().visible_network(&call.caller, network.id).is_some(), network)
         },
-        create: Some(|_, fields| Ok(Action::CreateNetwork(fields))),
-        update: Some(Action::UpdateNetwork),
+        create: creates(Action::CreateNetwork),
+        update: updates(Action::UpdateNetwork),
         delete: Some(|_, id| Ok(Action::DeleteNetwork(id))),
         ..owned("network", "networks", columns)
     }
@@ -224,8 +227,8 @@ fn subnets() -> Collection<Subnet> {
     }];
     Collection {
         readable: |call, subnet| hidden_unless(call.records().usable_subnet(&call.caller, subnet.id).is_some(), subnet),
-        create: Some(|_, fields| Ok(Action::CreateSubnet(fields))),
-        update: Some(Action::UpdateSubnet),
+        create: creates(Action::CreateSubnet),
+        update: updates(Action::UpdateSubnet),
         delete: Some(|_, id| Ok(Action::DeleteSubnet(id))),
         ..owned("subnet", "subnets", columns)
     }
@@ -251,8 +254,8 @@ fn ports() -> Collection<Port> {
             hidden_unless(!matches!(port.service, Some(Service::Leg { .. })), port).and(in_own_project(call, port))
         },
         narrow: |call| (!call.caller.is_admin()).then(|| vec![Key::Project(call.caller.project.clone())]),
-        create: Some(|_, fields| Ok(Action::CreatePort(fields))),
-        update: Some(Action::UpdatePort),
+        create: creates(Action::CreatePort),
+        update: updates(Action::UpdatePort),
         delete: Some(|_, id| Ok(Action::DeletePort(id))),
         ..owned("port", "ports", columns)
     }

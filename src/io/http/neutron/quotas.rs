@@ -30,7 +30,7 @@ async fn update(mut call: Call) -> Result<Json<Value>, ApiError> {
         return Err(fields.invalid("vip", "is the same quota as 'listener': give one of them").into());
     }
     fields.rename("vip", Limited::Listener.as_str());
-    call.execute(Action::UpdateQuota(project_in_path(&call)?, fields)).await?;
+    call.execute(Action::UpdateQuota(project_in_path(&call)?, call.parse(&fields))).await?;
     show(call).await
 }
 

@@ -1,13 +1,16 @@
 //! Routers and floating IPs.
 
+use std::sync::Arc;
+
 use axum::Json;
+use lbaasd_core::api::RouterInterface;
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
 use super::{EMPTY, nameless, owned, tagged};
 use crate::io::http::call::Call;
-use crate::io::http::collection::{Collection, columns};
+use crate::io::http::collection::{Collection, columns, creates, updates};
 use crate::io::http::error::ApiError;
 use crate::io::http::routes::Routes;
 
@@ -37,16 +40,20 @@ fn routers() -> Collection<Router> {
         "routes" => EMPTY,
     }];
     Collection {
-        create: Some(|_, fields| Ok(Action::CreateRouter(fields))),
-        update: Some(Action::UpdateRouter),
+        create: creates(Action::CreateRouter),
+        update: updates(Action::UpdateRouter),
         delete: Some(|_, id| Ok(Action::DeleteRouter(id))),
         ..owned("router", "routers", columns)
     }
 }
 
-async fn change_interface(mut call: Call, action: fn(RouterId, Fields) -> Action) -> Result<Json<Value>, ApiError> {
-    let (router, before) = (routers().find(&call)?.clone(), call.snapshot.clone());
-    let id: PortId = Id::new(call.execute(action(router.id, call.visit.body()?)).await?);
+async fn change_interface(
+    mut call: Call,
+    action: fn(RouterId, Arc<RouterInterface>) -> Action,
+) -> Result<Json<Value>, ApiError> {
+    let router = routers().find(&call)?.clone();
+    let before = call.snapshot.clone();
+    let id: PortId = Id::new(call.execute(action(router.id, call.parse(&call.visit.body()?))).await?);
     let port = call.records().get(id).or(before.records.get(id));
     let subnets: Vec<SubnetId> = port.iter().flat_map(|port| &port.fixed_ips).map(|ip| ip.subnet_id).collect();
     Ok(Json(json!({
@@ -74,8 +81,8 @@ fn floating_ips() -> Collection<FloatingIp> {
         "status" => if is_served(call, floating) { "ACTIVE" } else { "DOWN" },
     }];
     Collection {
-        create: Some(|_, fields| Ok(Action::CreateFloatingIp(fields))),
-        update: Some(Action::UpdateFloatingIp),
+        create: creates(Action::CreateFloatingIp),
+        update: updates(Action::UpdateFloatingIp),
         delete: Some(|_, id| Ok(Action::DeleteFloatingIp(id))),
         ..nameless(owned("floatingip", "floatingips", columns))
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{nameless, owned, tagged};
 use crate::io::http::call::Call;
-use crate::io::http::collection::{Collection, columns};
+use crate::io::http::collection::{Collection, columns, creates, updates};
 use crate::io::http::routes::Routes;
 
 pub fn routes() -> Routes {
@@ -16,7 +16,7 @@ pub fn routes() -> Routes {
 fn groups() -> Collection<SecurityGroup> {
     fn rules_of(call: &Call, group: &SecurityGroup) -> Vec<Value> {
         let columns = rules().columns;
-        let view = |rule| columns.iter().map(|column| (column.name, (column.value)(call, rule))).collect();
+        let view = |rule| columns.iter().map(|column| (column.name, column.value(call, rule))).collect();
         call.records().under(group.id).map(view).collect()
     }
     let columns = columns![call, group: SecurityGroup {
@@ -25,8 +25,8 @@ fn groups() -> Collection<SecurityGroup> {
         "security_group_rules" => rules_of(call, group),
     }];
     Collection {
-        create: Some(|_, fields| Ok(Action::CreateSecurityGroup(fields))),
-        update: Some(Action::UpdateSecurityGroup),
+        create: creates(Action::CreateSecurityGroup),
+        update: updates(Action::UpdateSecurityGroup),
         delete: Some(|_, id| Ok(Action::DeleteSecurityGroup(id))),
         ..owned("security_group", "security_groups", columns)
     }
@@ -44,7 +44,7 @@ fn rules() -> Collection<SecurityRule> {
         "remote_group_id" => rule.allows.remote_group,
     }];
     Collection {
-        create: Some(|_, fields| Ok(Action::CreateSecurityRule(fields))),
+        create: creates(Action::CreateSecurityRule),
         delete: Some(|_, id| Ok(Action::DeleteSecurityRule(id))),
         ..nameless(owned("security_group_rule", "security_group_rules", columns))
     }

@@ -2,11 +2,11 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use lbaasd_core::api::{QuotaChanges, schema_of};
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
-use super::forms;
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
 use crate::io::http::error::{ApiError, Reply};
@@ -18,7 +18,7 @@ pub fn routes() -> Routes {
         .get("/quotas/defaults", "Show the default quota", default_quota)
         .get("/quotas/{project}", "Show a project's quota", show_quota)
         .put("/quotas/{project}", "Change a project's quota", update_quota)
-        .taking("quota", forms::quota)
+        .taking("quota", schema_of::<QuotaChanges>)
         .answering(202, wrapped("quota", json!({ "type": "object" })))
         .delete("/quotas/{project}", "Return to the default quota", reset_quota)
         .answering(202, Value::Null)
@@ -87,7 +87,7 @@ pub async fn show_quota(call: Call) -> Reply {
 }
 
 async fn update_quota(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiError> {
-    call.execute(Action::UpdateQuota(project_in_path(&call)?, call.visit.wrapped("quota")?)).await?;
+    call.execute(Action::UpdateQuota(project_in_path(&call)?, call.request("quota")?)).await?;
     Ok((StatusCode::ACCEPTED, show_quota(call).await?))
 }
 

@@ -3,9 +3,8 @@
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::Action;
 
-use super::forms;
 use super::resources::{links, parent_in_path, tracked};
-use crate::io::http::collection::{Collection, columns};
+use crate::io::http::collection::{Collection, columns, creates, creates_under, updates};
 use crate::io::http::routes::Routes;
 
 pub fn routes() -> Routes {
@@ -28,10 +27,9 @@ pub fn policies() -> Collection<Policy> {
         "rules" => links::<Rule, _>(call, policy.id),
     }];
     Collection {
-        create: Some(|_, fields| Ok(Action::CreatePolicy(fields))),
-        update: Some(Action::UpdatePolicy),
+        create: creates(Action::CreatePolicy),
+        update: updates(Action::UpdatePolicy),
         delete: Some(|_, id| Ok(Action::DeletePolicy(id))),
-        forms: forms::POLICY,
         ..tracked("l7policy", "l7policies", columns)
     }
 }
@@ -49,10 +47,9 @@ pub fn rules() -> Collection<Rule> {
     }];
     let mut rules = Collection {
         parent: |call| Ok(Some(Key::under(parent_in_path::<Policy>(call)?))),
-        create: Some(|call, fields| Ok(Action::CreateRule(call.named_in_path::<Policy>("parent")?.id, fields))),
-        update: Some(Action::UpdateRule),
+        create: creates_under(Action::CreateRule),
+        update: updates(Action::UpdateRule),
         delete: Some(|_, id| Ok(Action::DeleteRule(id))),
-        forms: forms::RULE,
         ..tracked("rule", "rules", columns)
     };
     rules.columns.retain(|column| column.name != "name");

@@ -3,7 +3,6 @@
 mod administration;
 mod amphorae;
 mod diagnosis;
-pub mod forms;
 mod l7;
 mod offers;
 mod resources;
@@ -20,10 +19,9 @@ use serde_json::{Value, json};
 pub use status::{load_balancer_statistics, tree};
 
 use super::call::Visit;
-use super::collection::Collection;
 use super::error::{ApiError, Cause};
-use super::form::either;
 use super::routes::{Routes, wrapped};
+use lbaasd_core::api::either;
 
 /// Clients turn features on by the newest version.
 const NEWEST_MINOR_VERSION: u32 = 29;
@@ -40,7 +38,7 @@ pub fn routes() -> Routes {
     .into_iter()
     .fold(resources::routes(), Routes::merge);
     // Inside OpenStack the catalog's network service is Neutron, so `lbaasd drain` finds the agents here.
-    let agents = Collection { forms: forms::AGENT, ..super::neutron::agents::agents() }.routes("/octavia/agents");
+    let agents = super::neutron::agents::agents().routes("/octavia/agents");
     let version = amphorae::routes().merge(agents).merge(lbaas.under("/lbaas"));
     let [refused, misrouted] = ["faultstring", "description"].map(|name| wrapped(name, json!({ "type": "string" })));
     let (described, refusal) = (version.clone(), either(refused, misrouted));

@@ -6,9 +6,8 @@ use lbaasd_core::plugin::{Action, OfferAction};
 use lbaasd_core::state::Stored;
 use serde_json::json;
 
-use super::forms;
 use crate::io::http::call::Call;
-use crate::io::http::collection::{Collection, Column, columns};
+use crate::io::http::collection::{Collection, Column, Source, columns, creates, updates};
 use crate::io::http::error::{ApiError, Reply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
@@ -35,24 +34,18 @@ pub fn routes() -> Routes {
 trait Worded: Terms {
     const OFFER: [&str; 2];
     const PROFILE: [&str; 2];
-    const PROFILE_FIELD: &str;
-    const DATA_FIELD: &str;
     const ACTION: fn(OfferAction<Self>) -> Action;
 }
 
 impl Worded for FlavorTerms {
     const OFFER: [&str; 2] = ["flavor", "flavors"];
     const PROFILE: [&str; 2] = ["flavorprofile", "flavorprofiles"];
-    const PROFILE_FIELD: &str = "flavor_profile_id";
-    const DATA_FIELD: &str = "flavor_data";
     const ACTION: fn(OfferAction<Self>) -> Action = Action::Flavors;
 }
 
 impl Worded for ZoneTerms {
     const OFFER: [&str; 2] = ["availability_zone", "availability_zones"];
     const PROFILE: [&str; 2] = ["availability_zone_profile", "availability_zone_profiles"];
-    const PROFILE_FIELD: &str = "availability_zone_profile_id";
-    const DATA_FIELD: &str = "availability_zone_data";
     const ACTION: fn(OfferAction<Self>) -> Action = Action::Zones;
 }
 
@@ -63,16 +56,15 @@ where
     let mut columns = columns![call, profile: Profile<T> { "id" => profile.id, "name" => profile.name, "provider_name" => profile.provider }];
     columns.push(Column {
         name: T::DATA_FIELD,
-        value: |_, profile| json!(profile.json),
-        shape: String::shape,
+        source: Source::Computed(|_, profile| json!(profile.json)),
+        schema: String::schema,
         shown: true,
     });
     Collection {
         parent: |call| Ok(call.caller.needs(Access::Administer).map(|()| None)?),
-        create: Some(|_, fields| Ok(T::ACTION(OfferAction::SaveProfile(None, fields)))),
-        update: Some(|id, fields| T::ACTION(OfferAction::SaveProfile(Some(id), fields))),
+        create: creates(|request| T::ACTION(OfferAction::CreateProfile(request))),
+        update: updates(|id, changes| T::ACTION(OfferAction::UpdateProfile(id, changes))),
         delete: Some(|_, id| Ok(T::ACTION(OfferAction::DeleteProfile(id)))),
-        forms: forms::profile::<T>(),
         ..Collection::new(T::PROFILE[0], T::PROFILE[1], columns)
     }
 }
@@ -86,16 +78,15 @@ where
     }];
     columns.push(Column {
         name: T::PROFILE_FIELD,
-        value: |_, offer| json!(offer.profile),
-        shape: Id::<()>::shape,
+        source: Source::Computed(|_, offer| json!(offer.profile)),
+        schema: Id::<()>::schema,
         shown: true,
     });
     Collection {
         readable: |call, _| call.caller.needs(Access::Read),
-        create: Some(|_, fields| Ok(T::ACTION(OfferAction::Save(None, fields)))),
-        update: Some(|id, fields| T::ACTION(OfferAction::Save(Some(id), fields))),
+        create: creates(|request| T::ACTION(OfferAction::Create(request))),
+        update: updates(|id, changes| T::ACTION(OfferAction::Update(id, changes))),
         delete: Some(|_, id| Ok(T::ACTION(OfferAction::Delete(id)))),
-        forms: forms::offer::<T>(),
         ..Collection::new(T::OFFER[0], T::OFFER[1], columns)
     }
 }

@@ -1,14 +1,14 @@
 //! A load balancer and its children, field by field.
 
 use axum::http::StatusCode;
+use lbaasd_core::api::{ListenerSettings, NewMember, PoolSettings, list_of, schema_of};
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::{Action, Serves, Serving, Tracked};
 use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
-use super::forms;
 use crate::io::http::call::{Call, time_text};
-use crate::io::http::collection::{Collection, Column, columns};
+use crate::io::http::collection::{Collection, Column, columns, creates, creates_under, updates};
 use crate::io::http::error::ApiError;
 use crate::io::http::routes::Routes;
 
@@ -21,7 +21,7 @@ pub fn routes() -> Routes {
         .merge(pools().routes("/pools"))
         .merge(members().routes("/pools/{parent}/members"))
         .put("/pools/{parent}/members", "Set all of a pool's members", set_members)
-        .taking("members", forms::members)
+        .taking("members", || list_of(schema_of::<NewMember>()))
         .asking(["additive_only"])
         .merge(monitors().routes("/healthmonitors"))
 }
@@ -137,102 +137,50 @@ pub fn load_balancers() -> Collection<LoadBalancer> {
         "pools" => links::<Pool, _>(call, load_balancer.id),
     }];
     Collection {
-        create: Some(|_, fields| Ok(Action::CreateLoadBalancer(fields))),
-        update: Some(Action::UpdateLoadBalancer),
+        create: creates(Action::CreateLoadBalancer),
+        update: updates(Action::UpdateLoadBalancer),
         delete: Some(|call, id| Ok(Action::DeleteLoadBalancer { id, cascade: call.query_flag("cascade")? })),
-        forms: forms::LOAD_BALANCER,
         ..serving("loadbalancer", "loadbalancers", columns)
     }
 }
 
-fn url(secret: &Option<SecretRef>) -> Option<&Name> {
-    secret.as_ref().map(|secret| &secret.url)
-}
-
 pub fn listeners() -> Collection<Listener> {
-    fn tls(listener: &Listener) -> Option<&ListenerTls> {
-        listener.options.tls.as_ref()
-    }
-    let columns = columns![call, listener: Listener {
+    let mut columns = columns![call, listener: Listener {
         "description" => listener.common.description,
         "loadbalancers" => [link(listener.life.load_balancer)],
         "protocol" => listener.protocol,
         "protocol_port" => listener.port,
         "default_pool_id" => listener.default_pool,
-        "connection_limit" => listener.options.connection_limit,
-        "timeout_client_data" => listener.options.timeout_client_data,
-        "timeout_member_connect" => listener.options.timeout_member_connect,
-        "timeout_member_data" => listener.options.timeout_member_data,
-        "timeout_tcp_inspect" => listener.options.timeout_tcp_inspect,
-        "insert_headers" => listener.options.insert_headers,
-        "allowed_cidrs" => Some(&listener.options.allowed_cidrs).filter(|ranges| !ranges.is_empty()),
-        "rate_limit" => listener.options.rate_limit,
-        "access_log" => listener.options.access_log,
         "l7policies" => links::<Policy, _>(call, listener.id),
-        "default_tls_container_ref" => tls(listener).map(|tls| &tls.certificate.url),
-        "sni_container_refs" => tls(listener).iter().flat_map(|tls| &tls.sni_certificates).map(|secret| &secret.url).collect::<Vec<_>>(),
-        "client_authentication" => tls(listener).map(|tls| tls.client_authentication).unwrap_or_default(),
-        "client_ca_tls_container_ref" => tls(listener).and_then(|tls| url(&tls.client_trust.authority)),
-        "client_crl_container_ref" => tls(listener).and_then(|tls| url(&tls.client_trust.revocations)),
-        "tls_ciphers" => tls(listener).map(|tls| &tls.handshake.ciphers),
-        "tls_versions" => tls(listener).map(|tls| &tls.handshake.versions),
-        "alpn_protocols" => tls(listener).map(|tls| &tls.handshake.alpn),
-        "hsts_max_age" => tls(listener).and_then(|tls| tls.hsts.max_age),
-        "hsts_include_subdomains" => tls(listener).is_some_and(|tls| tls.hsts.include_subdomains),
-        "hsts_preload" => tls(listener).is_some_and(|tls| tls.hsts.preload),
     }];
+    columns.extend(ListenerSettings::all().into_iter().map(Column::from));
     Collection {
-        create: Some(|_, fields| Ok(Action::CreateListener(fields))),
-        update: Some(Action::UpdateListener),
+        create: creates(Action::CreateListener),
+        update: updates(Action::UpdateListener),
         delete: Some(|_, id| Ok(Action::DeleteListener(id))),
-        forms: forms::LISTENER,
         ..serving("listener", "listeners", columns)
     }
 }
 
 pub fn pools() -> Collection<Pool> {
-    fn persistence(persistence: &Persistence) -> Value {
-        json!({
-            "type": persistence.kind,
-            "cookie_name": persistence.cookie_name,
-            "persistence_timeout": persistence.timeout,
-            "persistence_granularity": persistence.granularity,
-        })
-    }
     fn listeners(call: &Call, pool: &Pool) -> Vec<Value> {
         call.records().listeners_of(pool.id).iter().map(|listener| link(listener.id)).collect()
     }
-    /// The defaults show only once they apply.
-    fn handshake(pool: &Pool) -> Option<&Handshake> {
-        let tls = &pool.options.tls;
-        Some(&tls.handshake).filter(|handshake| tls.enabled || **handshake != Handshake::default())
-    }
-    let columns = columns![call, pool: Pool {
+    let mut columns = columns![call, pool: Pool {
         "description" => pool.common.description,
         "loadbalancers" => [link(pool.life.load_balancer)],
         "listeners" => listeners(call, pool),
         "members" => links::<Member, _>(call, pool.id),
         "healthmonitor_id" => call.records().shown_monitor(pool.id).map(|monitor| monitor.id),
         "protocol" => pool.protocol,
-        "lb_algorithm" => pool.options.algorithm,
-        "session_persistence" => pool.options.persistence.as_ref().map(persistence),
-        "drain_timeout" => pool.options.drain_timeout,
-        "slow_start" => pool.options.slow_start,
-        "tls_enabled" => pool.options.tls.enabled,
-        "tls_container_ref" => url(&pool.options.tls.certificate),
-        "ca_tls_container_ref" => url(&pool.options.tls.trust.authority),
-        "crl_container_ref" => url(&pool.options.tls.trust.revocations),
-        "tls_ciphers" => handshake(pool).map(|handshake| &handshake.ciphers),
-        "tls_versions" => handshake(pool).map(|handshake| &handshake.versions),
-        "alpn_protocols" => handshake(pool).map(|handshake| &handshake.alpn),
     } filters {
         "listener_id" => listeners(call, pool),
     }];
+    columns.extend(PoolSettings::all().into_iter().map(Column::from));
     Collection {
-        create: Some(|_, fields| Ok(Action::CreatePool(fields))),
-        update: Some(Action::UpdatePool),
+        create: creates(Action::CreatePool),
+        update: updates(Action::UpdatePool),
         delete: Some(|_, id| Ok(Action::DeletePool(id))),
-        forms: forms::POOL,
         ..serving("pool", "pools", columns)
     }
 }
@@ -252,10 +200,9 @@ pub fn members() -> Collection<Member> {
     }];
     Collection {
         parent: |call| Ok(Some(Key::under(parent_in_path::<Pool>(call)?))),
-        create: Some(|call, fields| Ok(Action::CreateMember(call.named_in_path::<Pool>("parent")?.id, fields))),
-        update: Some(Action::UpdateMember),
+        create: creates_under(Action::CreateMember),
+        update: updates(Action::UpdateMember),
         delete: Some(|_, id| Ok(Action::DeleteMember(id))),
-        forms: forms::MEMBER,
         ..serving("member", "members", columns)
     }
 }
@@ -268,7 +215,7 @@ pub fn parent_in_path<R: Stored + Owned + Tracked>(call: &Call) -> Result<Id<R>,
 
 async fn set_members(mut call: Call) -> Result<StatusCode, ApiError> {
     let (pool, additive_only) = (parent_in_path(&call)?, call.query_flag("additive_only")?);
-    call.execute(Action::SetMembers { pool, fields: call.visit.body()?, additive_only }).await?;
+    call.execute(Action::SetMembers { pool, request: call.parse(&call.visit.body()?), additive_only }).await?;
     Ok(StatusCode::ACCEPTED)
 }
 
@@ -292,10 +239,9 @@ pub fn monitors() -> Collection<Monitor> {
         "pool_id" => pools(call, monitor),
     }];
     Collection {
-        create: Some(|_, fields| Ok(Action::CreateMonitor(fields))),
-        update: Some(Action::UpdateMonitor),
+        create: creates(Action::CreateMonitor),
+        update: updates(Action::UpdateMonitor),
         delete: Some(|_, id| Ok(Action::DeleteMonitor(id))),
-        forms: forms::MONITOR,
         ..tracked("healthmonitor", "healthmonitors", columns)
     }
 }

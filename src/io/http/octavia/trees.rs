@@ -1,12 +1,12 @@
 //! A load balancer with all its parts, read at one moment and changed in one step.
 
 use axum::Json;
+use lbaasd_core::api::{TreeChanges, schema_of};
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::Action;
 use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
-use super::forms;
 use super::l7::{policies, rules};
 use super::resources::{children, listeners, load_balancers, members, monitors, pools};
 use super::status::{figures, member_figures, subject, whole};
@@ -22,13 +22,13 @@ pub fn routes() -> Routes {
         .get("/loadbalancers/{id}/tree", "Show it with all its parts", show)
         .answering(200, tree())
         .put("/loadbalancers/{id}/tree", "Change any of its parts in one step", update)
-        .taking("loadbalancer", forms::tree)
+        .taking("loadbalancer", schema_of::<TreeChanges>)
         .answering(200, tree())
 }
 
 async fn update(mut call: Call) -> Reply {
     let id = subject::<LoadBalancer>(&call)?.id;
-    call.execute(Action::UpdateTree(id, call.visit.wrapped("loadbalancer")?)).await?;
+    call.execute(Action::UpdateTree(id, call.request("loadbalancer")?)).await?;
     // Not in turn: a refusal now would be taken for one of the change.
     tree_view(&call, subject(&call)?)
 }

@@ -69,7 +69,7 @@ fn handshake(Handshake { ciphers, versions, alpn }: &Handshake) -> Value {
     json!({ "tls_ciphers": ciphers, "tls_versions": versions, "alpn_protocols": alpn })
 }
 
-fn url(secret: &Option<SecretRef>) -> Option<&Name> {
+fn url(secret: &Option<SecretRef>) -> Option<&SecretUrl> {
     secret.as_ref().map(|secret| &secret.url)
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -10,10 +11,12 @@ use axum::body::Body;
 use axum::http::Request;
 use futures::FutureExt;
 use ipnet::{IpNet, Ipv4Net};
+use lbaasd_core::api;
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::{Action, Command, Founding};
 use lbaasd_core::secrets::sample::{REVOCATION_LIST, certificate_with_key};
 use lbaasd_core::state::{Records, Stored};
+use lbaasd_core::testing::request;
 use lbaasd_core::time::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -70,8 +73,8 @@ impl Door {
                 }))
                 .await?;
         }
-        let project: Id<Project> = store.named(TENANT, json!({}), |fields| Action::SaveProject(None, fields)).await?;
-        let user: Id<User> = store.named(TENANT, json!({}), |fields| Action::SaveUser(None, fields, None)).await?;
+        let project: Id<Project> = store.named(TENANT, json!({}), Action::CreateProject).await?;
+        let user: Id<User> = store.named(TENANT, json!({}), |user| Action::CreateUser(user, None)).await?;
         let near = Founding::network_id(VIP_RANGE);
         if is_on_lan {
             // With the ids that the default network would have had, so that the rest need not tell them apart.
@@ -81,7 +84,7 @@ impl Door {
             let _: SubnetId = store.named(LAN, subnet, Action::CreateSubnet).await?;
         }
         if store.records()?.caller(user, project).is_none() {
-            store.execute(Action::UpdateNetwork(near, object(json!({ "shared": true })).into())).await?;
+            store.execute(Action::UpdateNetwork(near, request(json!({ "shared": true })))).await?;
             store.execute(Action::SetRole { user, project, role: store.find("member")?, granted: true }).await?;
         }
         let far: NetworkId =
@@ -178,17 +181,17 @@ impl Furnisher<'_> {
     }
 
     /// The record of this name, which is made from `fields` if there is none.
-    async fn named<R: Stored>(
+    async fn named<R: Stored, T: api::Request>(
         &self,
         name: &str,
         mut fields: Value,
-        create: fn(Fields) -> Action,
+        create: fn(Arc<T>) -> Action,
     ) -> anyhow::Result<Id<R>> {
         self.records()?;
         if let Ok(id) = self.find(name) {
             return Ok(id);
         }
         fields["name"] = json!(name);
-        self.execute(create(object(fields).into())).await.map(Id::new)
+        self.execute(create(api::parse_verbatim(&object(fields).into()))).await.map(Id::new)
     }
 }

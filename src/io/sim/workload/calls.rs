@@ -1,6 +1,9 @@
 //! A call, and the command that does the same as its HTTP request.
 
-use lbaasd_core::model::{Fields, Id};
+use std::sync::Arc;
+
+use lbaasd_core::api::{self, Request};
+use lbaasd_core::model::Id;
 use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
@@ -38,33 +41,33 @@ pub fn purge(orphan: &Value) -> Call {
 }
 
 pub fn post(kind: Kind, parent_id: &str, body: Value, edits: Vec<Edit>, subject: Option<String>) -> Call {
-    let action = create_action(kind, parent_id, fields(&body));
+    let action = create_action(kind, parent_id, &body);
     let body = if kind == Kind::Catalog(Entry::Secret) { body } else { json!({ kind.singular(): body }) };
     Call { method: "POST", path: kind.path(parent_id), body, action, edits, subject, ..Call::default() }
 }
 
-fn create_action(kind: Kind, parent_id: &str, fields: Fields) -> Option<Action> {
+fn create_action(kind: Kind, parent_id: &str, body: &Value) -> Option<Action> {
     Some(match kind {
-        Kind::LoadBalancer => Action::CreateLoadBalancer(fields),
-        Kind::Listener => Action::CreateListener(fields),
-        Kind::Pool => Action::CreatePool(fields),
-        Kind::Member => Action::CreateMember(parse(parent_id), fields),
-        Kind::Monitor => Action::CreateMonitor(fields),
-        Kind::Policy => Action::CreatePolicy(fields),
-        Kind::Rule => Action::CreateRule(parse(parent_id), fields),
+        Kind::LoadBalancer => Action::CreateLoadBalancer(request(body)),
+        Kind::Listener => Action::CreateListener(request(body)),
+        Kind::Pool => Action::CreatePool(request(body)),
+        Kind::Member => Action::CreateMember(parse(parent_id), request(body)),
+        Kind::Monitor => Action::CreateMonitor(request(body)),
+        Kind::Policy => Action::CreatePolicy(request(body)),
+        Kind::Rule => Action::CreateRule(parse(parent_id), request(body)),
         Kind::Catalog(_) => return None,
     })
 }
 
-pub fn update_action(kind: Kind, id: &str, fields: Fields) -> Option<Action> {
+pub fn update_action(kind: Kind, id: &str, body: &Value) -> Option<Action> {
     Some(match kind {
-        Kind::LoadBalancer => Action::UpdateLoadBalancer(parse(id), fields),
-        Kind::Listener => Action::UpdateListener(parse(id), fields),
-        Kind::Pool => Action::UpdatePool(parse(id), fields),
-        Kind::Member => Action::UpdateMember(parse(id), fields),
-        Kind::Monitor => Action::UpdateMonitor(parse(id), fields),
-        Kind::Policy => Action::UpdatePolicy(parse(id), fields),
-        Kind::Rule => Action::UpdateRule(parse(id), fields),
+        Kind::LoadBalancer => Action::UpdateLoadBalancer(parse(id), request(body)),
+        Kind::Listener => Action::UpdateListener(parse(id), request(body)),
+        Kind::Pool => Action::UpdatePool(parse(id), request(body)),
+        Kind::Member => Action::UpdateMember(parse(id), request(body)),
+        Kind::Monitor => Action::UpdateMonitor(parse(id), request(body)),
+        Kind::Policy => Action::UpdatePolicy(parse(id), request(body)),
+        Kind::Rule => Action::UpdateRule(parse(id), request(body)),
         Kind::Catalog(_) => return None,
     })
 }
@@ -82,8 +85,8 @@ pub fn delete_action(kind: Kind, id: &str, cascade: bool) -> Option<Action> {
     })
 }
 
-pub fn fields(body: &Value) -> Fields {
-    object(body.clone()).into()
+pub fn request<T: Request>(body: &Value) -> Arc<T> {
+    api::parse(&object(body.clone()).into())
 }
 
 pub fn parse<R>(id: &str) -> Id<R> {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::site::PORTS;
 
 pub use self::calls::{Call, parse, purge};
-use self::calls::{delete_action, fields, post, update_action};
+use self::calls::{delete_action, post, request, update_action};
 use super::api::{Fixtures, ReadApi};
 use super::audit::{Audit, Shown};
 use super::model::{Edit, Kind, Name, object, pools_for};
@@ -289,11 +289,11 @@ impl<'a> Workload<'a> {
     }
 
     pub fn update(&self, (name, shown): Target, changes: Value) -> Call {
-        let (id, fields) = (&shown.id, fields(&changes));
+        let id = &shown.id;
         Call {
             method: "PUT",
             path: self.path(shown),
-            action: update_action(shown.kind, id, fields),
+            action: update_action(shown.kind, id, &changes),
             by_tenant: false,
             subject: self.root_id(shown),
             may_stop_traffic: shown.kind <= Kind::Listener && changes["admin_state_up"] == false,
@@ -328,7 +328,7 @@ impl<'a> Workload<'a> {
         Call {
             method: "PUT",
             path: Kind::Member.path(&shown.id),
-            action: Some(Action::SetMembers { pool: parse(&shown.id), fields: fields(&body), additive_only: false }),
+            action: Some(Action::SetMembers { pool: parse(&shown.id), request: request(&body), additive_only: false }),
             body,
             edits: vec![Edit::ReplaceMembers { pool: pool.clone(), members }],
             subject: self.root_id(shown),
@@ -369,7 +369,7 @@ impl<'a> Workload<'a> {
         Call {
             method: "PUT",
             path: format!("/network/v2.0/subnets/{}", self.fixtures.vip_subnet),
-            action: Some(Action::UpdateSubnet(parse(&self.fixtures.vip_subnet), fields(&changes))),
+            action: Some(Action::UpdateSubnet(parse(&self.fixtures.vip_subnet), request(&changes))),
             body: json!({ "subnet": changes }),
             edits: vec![Edit::SetHostRoutes(routes)],
             ..Call::default()

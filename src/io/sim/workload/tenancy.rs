@@ -4,7 +4,7 @@ use lbaasd_core::plugin::Action;
 use lbaasd_core::secrets::sample::certificate_with_key;
 use serde_json::{Value, json};
 
-use super::calls::{Call, fields, post};
+use super::calls::{Call, post, request};
 use super::{Intent, Target, Workload};
 use crate::io::sim::model::{Edit, Entry, Kind, PAIR, TENANT, object};
 use crate::io::sim::site::ZONES;
@@ -142,7 +142,7 @@ impl<'a> Workload<'a> {
             call.edits.extend(entry.map(|entry| Edit::Use { entry: entry.into(), by: name.clone() }));
             call.edits.push(Edit::Set(name.clone(), object(json!({ field: modelled }))));
         }
-        call.action = Some(Action::CreateLoadBalancer(fields(body)));
+        call.action = Some(Action::CreateLoadBalancer(request(body)));
         call
     }
 

@@ -3,7 +3,7 @@
 use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
-use super::calls::{Call, fields, parse, post};
+use super::calls::{Call, parse, post, request};
 use super::{Target, Workload};
 use crate::io::sim::model::{Edit, Kind, Name, object};
 
@@ -59,7 +59,7 @@ impl<'a> Workload<'a> {
         Some(Call {
             method: "PUT",
             path: format!("{}/tree", self.path(shown)),
-            action: Some(Action::UpdateTree(parse(&shown.id), fields(&tree))),
+            action: Some(Action::UpdateTree(parse(&shown.id), request(&tree))),
             body: json!({ "loadbalancer": tree }),
             by_tenant: false,
             edits: edits.concat(),

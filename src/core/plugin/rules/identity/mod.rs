@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use crate::api::{NewProject, NewRole, NewUser, ProjectChanges, UserChanges};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::state::{Records, Stored};
@@ -10,7 +11,6 @@ use crate::time::Timestamp;
 
 /// For each user, of sign-ins that have not expired. One more ends all of theirs.
 const MOST_REVOKED: usize = 1_000;
-const ONE_DOMAIN: &str = "there is one domain, and projects are not nested";
 
 impl Records {
     pub fn roles_in(&self, user: Id<User>, project: Id<Project>) -> impl Iterator<Item = &Role> {
@@ -26,41 +26,51 @@ impl Records {
 }
 
 impl Transaction<'_> {
-    /// Creates a project, or changes the one with this id.
-    pub fn save_project(&mut self, id: Option<Id<Project>>, mut fields: Fields) -> Result<Id<Project>, Refusal> {
-        let new = |id| Project { id, name: Name::default(), description: Description::default(), enabled: true };
-        let mut project = self.administered(id, &mut fields, new)?;
-        self.edit_unique_name(project.id, &mut project.name, &mut fields)?;
-        fields.edit("description", &mut project.description)?;
-        fields.edit_or("enabled", &mut project.enabled, true)?;
-        check_domain(&mut fields, "parent_id")?;
-        fields.unsupported("is_domain", ONE_DOMAIN)?;
-        fields.unsupported("tags", "projects have no tags")?;
-        self.finish_identity(project, fields)
+    pub fn create_project(&mut self, request: &NewProject) -> Result<Id<Project>, Refusal> {
+        let id = self.new_administered_id(&request.id)?;
+        let project = Project { id, name: Name::default(), description: Description::default(), enabled: true };
+        self.edit_project(project, &request.changes)
+    }
+
+    pub fn update_project(&mut self, id: Id<Project>, changes: &ProjectChanges) -> Result<Id<Project>, Refusal> {
+        self.edit_project(self.administered(id)?, changes)
+    }
+
+    fn edit_project(&mut self, mut project: Project, changes: &ProjectChanges) -> Result<Id<Project>, Refusal> {
+        self.apply_unique_name(project.id, &changes.name, &mut project.name)?;
+        changes.apply_to(&mut project)?;
+        self.save_identity(project)
     }
 
     /// The password arrives hashed, since hashing is too slow for a step.
-    pub fn save_user(
+    pub fn create_user(&mut self, request: &NewUser, password: Option<PasswordHash>) -> Result<Id<User>, Refusal> {
+        let user = User { password, ..User::new(self.new_administered_id(&request.id)?) };
+        self.edit_user(user, &request.changes, None)
+    }
+
+    pub fn update_user(
         &mut self,
-        id: Option<Id<User>>,
-        mut fields: Fields,
+        id: Id<User>,
+        changes: &UserChanges,
         password: Option<PasswordHash>,
     ) -> Result<Id<User>, Refusal> {
-        let mut user = self.administered(id, &mut fields, User::new)?;
-        let replaces_password = id.is_some() && password.is_some();
-        if password.is_some() {
-            user.password = password;
-        }
-        self.edit_unique_name(user.id, &mut user.name, &mut fields)?;
-        fields.edit("description", &mut user.description)?;
-        fields.edit("email", &mut user.email)?;
-        fields.edit_or("enabled", &mut user.enabled, true)?;
+        self.edit_user(self.administered(id)?, changes, password)
+    }
+
+    fn edit_user(
+        &mut self,
+        mut user: User,
+        changes: &UserChanges,
+        new_password: Option<PasswordHash>,
+    ) -> Result<Id<User>, Refusal> {
+        self.apply_unique_name(user.id, &changes.name, &mut user.name)?;
+        changes.apply_to(&mut user)?;
         // A disabled user's tokens would otherwise work again once the user is enabled.
-        if replaces_password || !user.enabled {
+        if new_password.is_some() || !user.enabled {
             user.end_all_tokens(self.now);
         }
-        fields.edit("default_project_id", &mut user.default_project)?;
-        self.finish_identity(user, fields)
+        user.password = new_password.or(user.password);
+        self.save_identity(user)
     }
 
     /// Ends the token of one sign-in, and all that were made from it. The API has seen that the caller holds one.
@@ -77,10 +87,11 @@ impl Transaction<'_> {
         Ok(self.records.insert(user))
     }
 
-    pub fn create_role(&mut self, mut fields: Fields) -> Result<Id<Role>, Refusal> {
-        let mut role = self.administered(None, &mut fields, |id| Role { id, name: Name::default() })?;
-        self.edit_unique_name(role.id, &mut role.name, &mut fields)?;
-        self.finish_identity(role, fields)
+    pub fn create_role(&mut self, request: &NewRole) -> Result<Id<Role>, Refusal> {
+        let mut role = Role { id: self.new_administered_id(&request.id)?, name: Name::default() };
+        self.apply_unique_name(role.id, &request.name, &mut role.name)?;
+        request.keystone.check()?;
+        self.save_identity(role)
     }
 
     /// As in Keystone, what a deleted project owned stays, for an administrator to see to.
@@ -112,12 +123,10 @@ impl Transaction<'_> {
         self.check_an_administrator_remains().map(|()| role)
     }
 
-    fn finish_identity<R: Stored>(&mut self, record: R, mut fields: Fields) -> Result<Id<R>, Refusal> {
-        check_domain(&mut fields, "domain_id")?;
-        fields.nested("options")?.as_ref().map(Fields::finish).transpose()?;
-        fields.finish()?;
+    fn save_identity<R: Stored>(&mut self, record: R) -> Result<Id<R>, Refusal> {
         let id = self.records.insert(record);
-        self.check_an_administrator_remains().map(|()| id)
+        self.check_an_administrator_remains()?;
+        Ok(id)
     }
 
     /// Nobody could undo the loss of the last one.
@@ -126,14 +135,5 @@ impl Transaction<'_> {
         let mut assignments = role.into_iter().flat_map(|role| self.records.under::<Assignment, _>(role.id));
         let remains = assignments.any(|assignment| self.records.caller(assignment.user, assignment.project).is_some());
         if remains { Ok(()) } else { Err(Refusal::LastAdministrator) }
-    }
-}
-
-fn check_domain(fields: &mut Fields, name: &str) -> Result<(), Refusal> {
-    match fields.optional::<Name>(name)? {
-        Some(domain) if &*domain != DOMAIN_ID => {
-            Err(fields.invalid(name, format!("must be '{DOMAIN_ID}': {ONE_DOMAIN}")))
-        }
-        _ => Ok(()),
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::MOST_REVOKED;
 use crate::model::{Id, PasswordHash, TokenStamp, User};
 use crate::plugin::Action;
-use crate::testing::{Rig, at, fields};
+use crate::testing::{Rig, at, request};
 use crate::time::Timestamp;
 
 const HOUR: u64 = 3_600;
@@ -29,7 +29,7 @@ impl Account {
     fn new() -> Self {
         let mut rig = Rig::new();
         let password = Some(PasswordHash("first".into()));
-        let id = rig.run(Action::SaveUser(None, fields(json!({ "name": "ada" })), password)).unwrap();
+        let id = rig.run(Action::CreateUser(request(json!({ "name": "ada" })), password)).unwrap();
         Self { rig, id }
     }
 
@@ -51,11 +51,11 @@ impl Account {
     }
 
     fn edit(&mut self, clock: u64, changes: Value) {
-        self.run(clock, Action::SaveUser(Some(self.id), fields(changes), None));
+        self.run(clock, Action::UpdateUser(self.id, request(changes), None));
     }
 
     fn change_password(&mut self, clock: u64) {
-        self.run(clock, Action::SaveUser(Some(self.id), fields(json!({})), Some(PasswordHash("next".into()))));
+        self.run(clock, Action::UpdateUser(self.id, request(json!({})), Some(PasswordHash("next".into()))));
     }
 
     fn disable_and_enable(&mut self, clock: u64) {

@@ -1,23 +1,23 @@
-use super::load_balancers::NamedPools;
+use super::load_balancers::{NamedPools, referenced_pool};
+use crate::api::{CreatePolicy, NewPolicy, NewRule, PolicyChanges, PoolReference, RuleChanges};
 use crate::model::*;
 use crate::plugin::rules::limits;
 use crate::plugin::transaction::Transaction;
 use crate::state::Records;
 
 impl Transaction<'_> {
-    pub fn create_policy(&mut self, mut fields: Fields) -> Result<PolicyId, Refusal> {
-        let listener = fields.required("listener_id")?;
-        self.add_policy(listener, fields, &NamedPools::new())
+    pub fn create_policy(&mut self, request: &CreatePolicy) -> Result<PolicyId, Refusal> {
+        self.add_policy(request.listener_id.required()?, &request.policy, &NamedPools::new())
     }
 
     pub(super) fn add_policy(
         &mut self,
         listener: ListenerId,
-        mut fields: Fields,
+        request: &NewPolicy<impl PoolReference>,
         named: &NamedPools,
     ) -> Result<PolicyId, Refusal> {
         let parent = self.open_child(listener)?;
-        let (common, life) = self.new_child(parent.life.load_balancer, &mut fields)?;
+        let (common, life) = self.new_child(parent.life.load_balancer, &request.ownership)?;
         if !parent.protocol.reads_http() {
             return Err(Refusal::Unsupported {
                 field: "listener_id".into(),
@@ -26,20 +26,23 @@ impl Transaction<'_> {
         }
         self.make_room::<Policy, _>(listener, limits::POLICIES_ON_A_LISTENER)?;
         self.make_room::<Policy, _>(life.load_balancer, limits::POLICIES)?;
-        let verdict = Verdict::edited(None, self.referenced_pool(&mut fields, "redirect_pool", named)?, &mut fields)?;
-        let rules = fields.nested_list("rules")?;
+        let pool = referenced_pool(&request.changes.redirect_pool_id, &request.redirect_pool, named)?;
+        let verdict = request.changes.verdict(None, pool)?;
+        let rules = request.rules.items()?;
         self.check_quota::<Policy>(Limited::L7Policy, &common)?;
-        let policy = Policy { id: self.new_id(&mut fields)?, common, life, listener, position: usize::MAX, verdict };
-        let id = self.edit_policy(policy, fields)?;
-        rules.into_iter().try_for_each(|rule| self.create_rule(id, rule).map(drop))?;
+        let policy = Policy { id: self.new_id(&request.id)?, common, life, listener, position: usize::MAX, verdict };
+        let id = self.edit_policy(policy, &request.changes)?;
+        for rule in rules {
+            self.create_rule(id, rule)?;
+        }
         Ok(id)
     }
 
-    pub fn update_policy(&mut self, id: PolicyId, mut fields: Fields) -> Result<PolicyId, Refusal> {
+    pub fn update_policy(&mut self, id: PolicyId, changes: &PolicyChanges) -> Result<PolicyId, Refusal> {
         let mut policy = self.open_child(id)?;
         policy.common.updated_at = Some(self.now);
-        policy.verdict = Verdict::edited(Some(&policy.verdict), fields.optional("redirect_pool_id")?, &mut fields)?;
-        self.edit_policy(policy, fields)
+        policy.verdict = changes.verdict(Some(&policy.verdict), changes.redirect_pool_id.get()?)?;
+        self.edit_policy(policy, changes)
     }
 
     pub fn delete_policy(&mut self, id: PolicyId) -> Result<PolicyId, Refusal> {
@@ -57,16 +60,13 @@ impl Transaction<'_> {
         self.mark_deleted(policy);
     }
 
-    fn edit_policy(&mut self, mut policy: Policy, mut fields: Fields) -> Result<PolicyId, Refusal> {
-        policy.common.edit(&mut fields)?;
-        let wanted =
-            fields.optional::<Position>("position")?.map_or(policy.position, |position| u32::from(position) as usize);
-        fields.finish()?;
+    fn edit_policy(&mut self, mut policy: Policy, changes: &PolicyChanges) -> Result<PolicyId, Refusal> {
+        changes.common.apply_to(&mut policy.common)?;
+        let wanted = changes.position.get()?.map_or(policy.position, |position| u32::from(position) as usize);
+        changes.unknown.refuse()?;
         if let Some(pool) = policy.verdict.pool() {
-            self.records
-                .require(policy.listener)?
-                .protocol
-                .check_pool(self.sibling_pool(&policy.life, pool)?.protocol)?;
+            let listener = self.records.require(policy.listener)?;
+            listener.protocol.check_pool(self.sibling_pool(&policy.life, pool)?.protocol)?;
         }
         let others = self.records.policies_of(policy.listener).into_iter().map(|other| other.id);
         let mut order: Vec<PolicyId> = others.filter(|other| *other != policy.id).collect();
@@ -84,34 +84,29 @@ impl Transaction<'_> {
         }
     }
 
-    pub fn create_rule(&mut self, policy: PolicyId, mut fields: Fields) -> Result<RuleId, Refusal> {
+    pub fn create_rule(&mut self, policy: PolicyId, request: &NewRule) -> Result<RuleId, Refusal> {
         let parent = self.open_child(policy)?;
-        let (common, life) = self.new_child(parent.life.load_balancer, &mut fields)?;
-        let condition = Condition::read(&mut fields)?;
+        let (common, life) = self.new_child(parent.life.load_balancer, &request.ownership)?;
+        let condition = request.condition()?;
         self.make_room::<Rule, _>(policy, limits::RULES_IN_A_POLICY)?;
         self.make_room::<Rule, _>(life.load_balancer, limits::RULES)?;
         self.check_quota::<Rule>(Limited::L7Rule, &common)?;
-        let rule = Rule { id: self.new_id(&mut fields)?, common, life, listener: parent.listener, policy, condition };
-        self.edit_rule(rule, fields)
+        let id = self.new_id(&request.id)?;
+        let mut rule = Rule { id, common, life, listener: parent.listener, policy, condition };
+        request.changes.apply_to(&mut rule)?;
+        Ok(self.save(rule))
     }
 
-    pub fn update_rule(&mut self, id: RuleId, fields: Fields) -> Result<RuleId, Refusal> {
+    pub fn update_rule(&mut self, id: RuleId, changes: &RuleChanges) -> Result<RuleId, Refusal> {
         let mut rule = self.open_child(id)?;
         rule.common.updated_at = Some(self.now);
-        self.edit_rule(rule, fields)
+        changes.apply_to(&mut rule)?;
+        Ok(self.save(rule))
     }
 
     pub fn delete_rule(&mut self, id: RuleId) -> Result<RuleId, Refusal> {
         let rule = self.deletable(id)?;
         Ok(self.mark_deleted(rule))
-    }
-
-    fn edit_rule(&mut self, mut rule: Rule, mut fields: Fields) -> Result<RuleId, Refusal> {
-        fields.edit("tags", &mut rule.common.tags)?;
-        fields.edit_or("admin_state_up", &mut rule.common.admin_state_up, true)?;
-        rule.condition.edit(&mut fields)?;
-        fields.finish()?;
-        Ok(self.save(rule))
     }
 }
 

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::offers::chosen;
+use crate::api::{LoadBalancerChanges, NamedPool, NewLoadBalancer, Optional, PoolReference, stand_in_name};
 use crate::cloud::Supply;
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
@@ -9,22 +10,25 @@ use crate::plugin::transaction::Transaction;
 pub(super) type NamedPools = BTreeMap<Name, PoolId>;
 
 impl Transaction<'_> {
-    pub fn create_load_balancer(&mut self, mut fields: Fields) -> Result<LoadBalancerId, Refusal> {
-        let common = self.new_common(&mut fields)?;
+    pub fn create_load_balancer(&mut self, request: &NewLoadBalancer) -> Result<LoadBalancerId, Refusal> {
+        let common = self.new_common(&request.ownership)?;
         self.check_quota::<LoadBalancer>(Limited::LoadBalancer, &common)?;
-        self.prepare_ground(&mut fields)?;
-        let drawn = self.supply.as_ref().and_then(Supply::reserved_id).filter(|_| !fields.has("id"));
-        let id = drawn.map_or_else(|| self.new_id(&mut fields), Ok)?;
-        let flavor = chosen(&mut fields, "flavor_id", self.verbatim, |id| self.records.get(id))?;
-        let zone = chosen(&mut fields, "availability_zone", self.verbatim, |name: Name| {
-            self.records.find(Key::Name(name.to_string()))
-        })?;
-        fields.blank_as_null("provider");
-        let provider = fields.optional("provider")?.unwrap_or_default();
-        let (port, vips) = self.take_vip_port(id, &common, &mut fields)?;
+        self.create_prerequisites(request)?;
+        let id = match self.supply.as_ref().and_then(Supply::reserved_id) {
+            Some(reserved) if !request.id.is_set() => reserved,
+            _ => self.new_id(&request.id)?,
+        };
+        let flavor = chosen(&request.flavor_id, self.verbatim, |id| self.records.get(id))?;
+        let zone =
+            chosen(&request.availability_zone, self.verbatim, |name| self.records.find(Key::Name(name.to_string())))?;
+        let provider = request.provider.get()?.unwrap_or_default();
+        let (port, vips) = self.take_vip_port(id, &common, &request.vip)?;
         let allowed = self.records.terms::<ZoneTerms>(zone).vip_networks;
         if !allowed.is_empty() && !vips.iter().all(|vip| allowed.contains(&vip.network)) {
-            return Err(fields.invalid("vip_network_id", "must be one of the availability zone's 'valid_vip_networks'"));
+            return Err(request
+                .vip
+                .vip_network_id
+                .invalid("must be one of the availability zone's 'valid_vip_networks'"));
         }
         let ports = match self.records.terms::<FlavorTerms>(flavor).topology {
             Topology::Single => vec![port],
@@ -39,9 +43,21 @@ impl Transaction<'_> {
             vips,
             ..self.new_load_balancer(id, common, ports.into_iter().map(Some))
         };
-        let (pools, listeners) = (fields.nested_list("pools")?, fields.nested_list("listeners")?);
-        self.edit_load_balancer(load_balancer, fields)?;
-        self.create_tree(id, pools, listeners)?;
+        let pools = request.pools.items()?;
+        let listeners = request.listeners.items()?;
+        self.edit_load_balancer(load_balancer, &request.changes)?;
+
+        let mut pools = Vec::from_iter(pools);
+        for listener in listeners {
+            pools.extend(listener.default_pool.get_ref()?.and_then(|pool| pool.definition.as_ref()));
+            for policy in listener.l7policies.items()? {
+                pools.extend(policy.redirect_pool.get_ref()?.and_then(|pool| pool.definition.as_ref()));
+            }
+        }
+        let named = self.add_named_pools(id, pools)?;
+        for listener in listeners {
+            self.add_listener(id, listener, &named)?;
+        }
         Ok(id)
     }
 
@@ -64,29 +80,32 @@ impl Transaction<'_> {
             applied: Generation::NONE,
             rejected: Vec::new(),
         };
-        let (provider, flavor, zone, vips, security_groups, generation) = Default::default();
         let placements = ports.map(placement).collect();
         LoadBalancer {
             id,
             common,
             family,
-            provider,
-            flavor,
-            zone,
-            vips,
-            security_groups,
+            provider: Provider::default(),
+            flavor: None,
+            zone: None,
+            vips: Vec::new(),
+            security_groups: Vec::new(),
             placements,
-            generation,
+            generation: Generation::NONE,
             deleted: false,
             overdue: false,
             requested: Generation::NONE,
         }
     }
 
-    pub fn update_load_balancer(&mut self, id: LoadBalancerId, fields: Fields) -> Result<LoadBalancerId, Refusal> {
+    pub fn update_load_balancer(
+        &mut self,
+        id: LoadBalancerId,
+        changes: &LoadBalancerChanges,
+    ) -> Result<LoadBalancerId, Refusal> {
         let mut load_balancer = self.open(id)?;
         load_balancer.common.updated_at = Some(self.now);
-        self.edit_load_balancer(load_balancer, fields)?;
+        self.edit_load_balancer(load_balancer, changes)?;
         Ok(id)
     }
 
@@ -119,58 +138,49 @@ impl Transaction<'_> {
         Ok(id)
     }
 
-    fn edit_load_balancer(&mut self, mut load_balancer: LoadBalancer, mut fields: Fields) -> Result<(), Refusal> {
-        load_balancer.common.edit(&mut fields)?;
-        fields.unsupported("vip_qos_policy_id", "a namespace's port has no QoS policy")?;
-        let regroups = fields.mentions("vip_sg_ids") || load_balancer.generation == Generation::NONE;
-        fields.edit("vip_sg_ids", &mut load_balancer.security_groups)?;
-        fields.finish()?;
-        let id = load_balancer.id;
-        self.records.put(load_balancer);
+    fn edit_load_balancer(
+        &mut self,
+        mut load_balancer: LoadBalancer,
+        changes: &LoadBalancerChanges,
+    ) -> Result<(), Refusal> {
+        let LoadBalancerChanges { common, vip_qos_policy_id, vip_sg_ids, unknown } = changes;
+        common.apply_to(&mut load_balancer.common)?;
+        vip_qos_policy_id.refuse("a namespace's port has no QoS policy")?;
+        let regroups = vip_sg_ids.is_present() || load_balancer.generation == Generation::NONE;
+        vip_sg_ids.apply(&mut load_balancer.security_groups)?;
+        unknown.refuse()?;
+        let id = self.records.insert(load_balancer);
         self.touch(id);
-        if regroups { self.secure_vips(id, &fields) } else { Ok(()) }
+        if regroups { self.secure_vips(id) } else { Ok(()) }
     }
 
-    /// A pool is defined once, at the top or inside a listener, and may be named anywhere.
-    fn create_tree(
-        &mut self,
-        id: LoadBalancerId,
-        mut pools: Vec<Fields>,
-        mut listeners: Vec<Fields>,
-    ) -> Result<(), Refusal> {
-        for listener in &mut listeners {
-            pools.extend(listener.hoist_definition("default_pool")?);
-            listener.each_nested("l7policies", |policy| {
-                policy.hoist_definition("redirect_pool").map(|pool| pools.extend(pool))
-            })?;
-        }
+    /// Adds a new load balancer's pools. Each needs a name of its own, unless it has brought its id.
+    fn add_named_pools(&mut self, id: LoadBalancerId, pools: Vec<&NamedPool>) -> Result<NamedPools, Refusal> {
         let mut named = NamedPools::new();
-        for fields in pools {
-            if self.verbatim && fields.has("id") {
-                self.add_pool(id, fields)?;
+        for NamedPool { name: field, pool } in pools {
+            if pool.id.is_set() {
+                self.add_pool(id, pool)?;
                 continue;
             }
-            let unnamed = (self.dialect == Dialect::NeutronV2).then(|| Name::builtin(fields.path_of("")));
-            let name =
-                fields.peek::<Name>("name")?.or(unnamed).filter(|name| !name.is_empty() && !named.contains_key(name));
-            let name = name.ok_or_else(|| fields.invalid("name", "is required, and must be unique in this request"))?;
-            named.insert(name, self.add_pool(id, fields)?);
+            let stand_in = (self.dialect == Dialect::NeutronV2).then(|| stand_in_name(field.path()));
+            let name = field.get()?.or(stand_in).filter(|name| !name.is_empty() && !named.contains_key(name));
+            let name = name.ok_or_else(|| field.invalid("is required, and must be unique in this request"))?;
+            named.insert(name, self.add_pool(id, pool)?);
         }
-        listeners.into_iter().try_for_each(|fields| self.add_listener(id, fields, &named).map(drop))
+        Ok(named)
     }
+}
 
-    /// The pool that a request gives by id, or by its name in the same request.
-    pub(super) fn referenced_pool(
-        &self,
-        fields: &mut Fields,
-        name: &str,
-        named: &NamedPools,
-    ) -> Result<Option<PoolId>, Refusal> {
-        let by_id = fields.optional(&format!("{name}_id"))?;
-        let Some(mut reference) = fields.nested(name)? else { return Ok(by_id) };
-        match named.get(&reference.required("name")?) {
-            Some(pool) if by_id.is_none() => Ok(Some(*pool)),
-            _ => Err(reference.invalid("name", "must name a pool that this request defines")),
-        }
+/// The pool that a request gives by id, or by its name in the same request.
+pub(super) fn referenced_pool(
+    by_id: &Optional<PoolId>,
+    by_name: &impl PoolReference,
+    named: &NamedPools,
+) -> Result<Option<PoolId>, Refusal> {
+    let by_id = by_id.get()?;
+    let Some((name, field)) = by_name.name()? else { return Ok(by_id) };
+    match named.get(&name) {
+        Some(pool) if by_id.is_none() => Ok(Some(*pool)),
+        _ => Err(field.invalid("must name a pool that this request defines")),
     }
 }

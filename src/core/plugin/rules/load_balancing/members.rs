@@ -1,20 +1,20 @@
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use crate::api::{MemberChanges, NewId, NewMember, SetMembers};
 
 use crate::model::*;
 use crate::plugin::rules::limits;
 use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
-    pub fn create_member(&mut self, pool: PoolId, mut fields: Fields) -> Result<MemberId, Refusal> {
+    pub fn create_member(&mut self, pool: PoolId, request: &NewMember) -> Result<MemberId, Refusal> {
         let parent = self.open_child(pool)?.life.load_balancer;
-        let (common, life) = self.new_child(parent, &mut fields)?;
-        let address_text = fields.peek("address")?.unwrap_or_default();
-        let server = Server::new(MemberAddress::read(&mut fields, self.dialect)?, fields.required("protocol_port")?);
-        let subnet = fields.optional("subnet_id")?;
+        let (common, life) = self.new_child(parent, &request.ownership)?;
+        let address_text = request.address.required()?.text;
+        let server = request.server(self.dialect)?;
+        let subnet = request.subnet_id.get()?;
         let mut member = Member {
-            id: self.new_member_id(pool, &mut fields)?,
+            id: self.new_member_id(pool, &request.id)?,
             common,
             life,
             pool,
@@ -23,12 +23,12 @@ impl Transaction<'_> {
             address_text,
             monitor_address_text: None,
         };
-        member.edit(&mut fields)?;
-        fields.unsupported("request_sriov", "a namespace's port is a veth")?;
-        fields.finish()?;
+        request.changes.apply_to(&mut member)?;
+        request.refuse_sriov()?;
+        request.changes.unknown.refuse()?;
 
         if self.records.require(parent)?.has_vip(server.address.ip()) {
-            return Err(fields.invalid("address", "must not be a VIP of the member's own load balancer"));
+            return Err(request.address.invalid("must not be a VIP of the member's own load balancer"));
         }
         if self.records.find::<Member>(Member::endpoint_key(pool, server.address, server.port)).is_some() {
             return Err(Refusal::DuplicateMember { address: server.address.ip(), port: server.port });
@@ -42,25 +42,25 @@ impl Transaction<'_> {
         }
         if let Some(id) = subnet {
             let usable = self.records.usable_subnet(self.caller, id).cloned();
-            let subnet = usable.ok_or_else(|| fields.invalid("subnet_id", "must be a subnet that you can use"))?;
-            self.plug_member_subnet(parent, subnet, &fields)?;
+            let subnet = usable.ok_or_else(|| request.subnet_id.invalid("must be a subnet that you can use"))?;
+            self.plug_member_subnet(parent, subnet, request.subnet_id.path())?;
         }
         Ok(self.save(member))
     }
 
     /// Two members with one number could only be told apart by a reload.
-    fn new_member_id(&mut self, pool: PoolId, fields: &mut Fields) -> Result<MemberId, Refusal> {
-        self.new_id_where(fields, "gives the same server number as another member of the pool", |records, id| {
+    fn new_member_id(&mut self, pool: PoolId, given: &NewId<Member>) -> Result<MemberId, Refusal> {
+        self.new_id_where(given, "gives the same server number as another member of the pool", |records, id| {
             let key = || Member::number_key(pool, id);
             records.find::<Member>(key()).is_none() && records.find::<Drain>(key()).is_none()
         })
     }
 
-    pub fn update_member(&mut self, id: MemberId, mut fields: Fields) -> Result<MemberId, Refusal> {
+    pub fn update_member(&mut self, id: MemberId, changes: &MemberChanges) -> Result<MemberId, Refusal> {
         let mut member = self.open_child(id)?;
         member.common.updated_at = Some(self.now);
-        member.edit(&mut fields)?;
-        fields.finish()?;
+        changes.apply_to(&mut member)?;
+        changes.unknown.refuse()?;
         Ok(self.save(member))
     }
 
@@ -71,32 +71,30 @@ impl Transaction<'_> {
     }
 
     /// Makes the pool's members the listed ones. A member is known by its address and port.
-    pub fn set_members(&mut self, pool: PoolId, mut fields: Fields, additive_only: bool) -> Result<PoolId, Refusal> {
+    pub fn set_members(&mut self, pool: PoolId, request: &SetMembers, additive_only: bool) -> Result<PoolId, Refusal> {
         let parent = self.open_child(pool)?.life.load_balancer;
         self.touch(parent);
-        if !fields.has("members") {
-            return Err(fields.invalid("members", "must be a list"));
-        }
-        let entries = fields.nested_list("members")?;
-        fields.finish()?;
+        let entries = request.members.get_ref()?.ok_or_else(|| request.members.invalid("must be a list"))?;
+        request.unknown.refuse()?;
 
-        let (mut kept, mut new) = (BTreeSet::new(), Vec::new());
-        for mut entry in entries {
-            let key = entry.peek("address")?.zip(entry.peek("protocol_port")?);
-            let existing =
-                key.and_then(|(address, port)| self.records.find::<Member>(Member::endpoint_key(pool, address, port)));
-            let Some(&Member { id, subnet, .. }) = existing else {
+        let mut kept = BTreeSet::new();
+        let mut new = Vec::new();
+        for entry in entries {
+            let key = entry.address_and_port()?.map(|(address, port)| Member::endpoint_key(pool, address, port));
+            let Some(&Member { id, subnet, .. }) = key.and_then(|key| self.records.find(key)) else {
                 new.push(entry);
                 continue;
             };
             if !kept.insert(id) {
-                return Err(entry.invalid("address", "is listed twice with this 'protocol_port'"));
+                return Err(entry.address.invalid("is listed twice with this 'protocol_port'"));
             }
-            self.new_child(parent, &mut entry)?;
-            if entry.optional("subnet_id")?.is_some_and(|given| Some(given) != subnet) {
-                return Err(entry.invalid("subnet_id", "cannot be changed on an existing member"));
+            self.new_child(parent, &entry.ownership)?;
+            if entry.subnet_id.get()?.is_some_and(|given| Some(given) != subnet) {
+                return Err(entry.subnet_id.invalid("cannot be changed on an existing member"));
             }
-            self.update_member(id, as_replacement(entry)?)?;
+            entry.refuse_sriov()?;
+            self.update_member(id, &entry.as_replacement())?;
+            entry.id.refuse_as_unknown()?;
         }
         // Removals come before additions, so that a swap fits in a full quota.
         if !additive_only {
@@ -104,7 +102,9 @@ impl Transaction<'_> {
                 self.drop_member(member);
             }
         }
-        new.into_iter().try_for_each(|entry| self.create_member(pool, entry).map(drop))?;
+        for entry in new {
+            self.create_member(pool, entry)?;
+        }
         Ok(pool)
     }
 
@@ -112,7 +112,9 @@ impl Transaction<'_> {
         if let Some(Drain { member, .. }) = self.records.get(id).cloned() {
             self.records.remove(id);
             self.touch(member.life.load_balancer);
-            member.subnet.into_iter().for_each(|subnet| self.unplug_member_subnet(member.life.load_balancer, subnet));
+            if let Some(subnet) = member.subnet {
+                self.unplug_member_subnet(member.life.load_balancer, subnet);
+            }
         }
     }
 
@@ -127,18 +129,4 @@ impl Transaction<'_> {
             self.unplug_member_subnet(parent, subnet);
         }
     }
-}
-
-/// Turns a batch entry into an update. As in Octavia, settings that it leaves out are reset, while
-/// the name and the tags are kept.
-fn as_replacement(mut entry: Fields) -> Result<Fields, Refusal> {
-    entry.required::<MemberAddress>("address")?;
-    entry.required::<PortNumber>("protocol_port")?;
-    entry.unsupported("request_sriov", "a namespace's port is a veth")?;
-    for name in ["admin_state_up", "weight", "backup", "monitor_address", "monitor_port"] {
-        if !entry.mentions(name) {
-            entry.insert(name, Value::Null);
-        }
-    }
-    Ok(entry)
 }

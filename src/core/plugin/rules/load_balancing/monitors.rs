@@ -1,21 +1,20 @@
+use crate::api::{CreateMonitor, MonitorChanges, NewMonitor};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
-    pub fn create_monitor(&mut self, mut fields: Fields) -> Result<MonitorId, Refusal> {
-        let pool = fields.required("pool_id")?;
-        self.add_monitor(pool, fields)
+    pub fn create_monitor(&mut self, request: &CreateMonitor) -> Result<MonitorId, Refusal> {
+        self.add_monitor(request.pool_id.required()?, &request.monitor)
     }
 
-    pub(super) fn add_monitor(&mut self, pool: PoolId, mut fields: Fields) -> Result<MonitorId, Refusal> {
+    pub(super) fn add_monitor(&mut self, pool: PoolId, request: &NewMonitor) -> Result<MonitorId, Refusal> {
         let Pool { life: Lifecycle { load_balancer: parent, .. }, protocol, .. } = self.open_child(pool)?;
-        let (common, life) = self.new_child(parent, &mut fields)?;
-        let id = self.new_id(&mut fields)?;
-        let mut monitor = Monitor { id, common, family: ApiFamily::V2, check: Check::read(&mut fields)? };
-        monitor.edit(&mut fields)?;
-        fields.finish()?;
+        let (common, life) = self.new_child(parent, &request.ownership)?;
+        let id = self.new_id(&request.id)?;
+        let mut monitor = Monitor { id, common, family: ApiFamily::V2, check: request.check()? };
+        request.changes.apply_to(&mut monitor)?;
         if !monitor.check.kind.fits(protocol) {
-            return Err(fields.invalid("type", format!("cannot be {} on a {protocol} pool", monitor.check.kind)));
+            return Err(request.kind.invalid(format!("cannot be {} on a {protocol} pool", monitor.check.kind)));
         }
         if self.records.alive_under::<Association, _>(pool).next().is_some() {
             return Err(Refusal::DuplicateMonitor(pool));
@@ -26,7 +25,7 @@ impl Transaction<'_> {
         Ok(id)
     }
 
-    pub fn update_monitor(&mut self, id: MonitorId, mut fields: Fields) -> Result<MonitorId, Refusal> {
+    pub fn update_monitor(&mut self, id: MonitorId, changes: &MonitorChanges) -> Result<MonitorId, Refusal> {
         let mut monitor = self.writable(id)?;
         self.check_family(id, monitor.family)?;
         for association in self.associations_of(id) {
@@ -38,8 +37,7 @@ impl Transaction<'_> {
             }
         }
         monitor.common.updated_at = Some(self.now);
-        monitor.edit(&mut fields)?;
-        fields.finish()?;
+        changes.apply_to(&mut monitor)?;
         self.records.put(monitor);
         Ok(id)
     }

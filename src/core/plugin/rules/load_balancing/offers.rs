@@ -1,19 +1,12 @@
 //! Flavors, availability zones and their profiles.
 
+use std::sync::Arc;
+
+use crate::api::{NewOffer, NewProfile, OfferChanges, Optional, ProfileChanges};
 use crate::dataplane::haproxy::confinement::Confinement;
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::state::{Records, Stored};
-
-/// A command on the flavors or on the zones.
-#[derive(Clone, Debug)]
-pub enum OfferAction<T> {
-    /// Creates one, or changes the one with this id.
-    SaveProfile(Option<Id<Profile<T>>>, Fields),
-    DeleteProfile(Id<Profile<T>>),
-    Save(Option<Id<Offer<T>>>, Fields),
-    Delete(Id<Offer<T>>),
-}
 
 /// Checks that a profile's values go together. Terms that are stored already are not asked again.
 pub trait CheckedTerms: Terms {
@@ -30,6 +23,17 @@ impl CheckedTerms for FlavorTerms {
     }
 }
 
+/// A command on the flavors or on the zones.
+#[derive(Clone, Debug)]
+pub enum OfferAction<T: Terms> {
+    CreateProfile(Arc<NewProfile<T>>),
+    UpdateProfile(Id<Profile<T>>, Arc<ProfileChanges<T>>),
+    DeleteProfile(Id<Profile<T>>),
+    Create(Arc<NewOffer<T>>),
+    Update(Id<Offer<T>>, Arc<OfferChanges>),
+    Delete(Id<Offer<T>>),
+}
+
 impl<T: CheckedTerms> OfferAction<T>
 where
     Profile<T>: Stored,
@@ -37,60 +41,77 @@ where
 {
     pub(in crate::plugin) fn run(self, tx: &mut Transaction) -> Result<uuid::Uuid, Refusal> {
         match self {
-            Self::SaveProfile(id, fields) => Self::save_profile(tx, id, fields).map(Id::uuid),
-            Self::Save(id, fields) => Self::save(tx, id, fields).map(Id::uuid),
+            Self::CreateProfile(request) => Self::create_profile(tx, &request).map(Id::uuid),
+            Self::UpdateProfile(id, changes) => {
+                let profile = tx.administered(id)?;
+                Self::edit_profile(tx, profile, &changes).map(Id::uuid)
+            }
             Self::DeleteProfile(id) => delete_unless_used::<_, Offer<T>>(tx, id),
+            Self::Create(request) => Self::create(tx, &request).map(Id::uuid),
+            Self::Update(id, changes) => {
+                let offer = tx.administered(id)?;
+                Self::edit(tx, offer, &changes).map(Id::uuid)
+            }
             Self::Delete(id) => delete_unless_used::<_, LoadBalancer>(tx, id),
         }
     }
 
-    fn save_profile(
+    pub(super) fn create_profile(tx: &mut Transaction, request: &NewProfile<T>) -> Result<Id<Profile<T>>, Refusal> {
+        request.name.check_is_set()?;
+        request.provider_name.check_is_set()?;
+        request.data.check_is_set()?;
+        let profile = Profile {
+            id: tx.new_administered_id(&request.id)?,
+            name: Name::default(),
+            provider: Provider::default(),
+            json: String::new(),
+            terms: T::default(),
+        };
+        Self::edit_profile(tx, profile, &request.changes)
+    }
+
+    fn edit_profile(
         tx: &mut Transaction,
-        id: Option<Id<Profile<T>>>,
-        mut fields: Fields,
+        before: Profile<T>,
+        changes: &ProfileChanges<T>,
     ) -> Result<Id<Profile<T>>, Refusal> {
-        let data_field = format!("{}_data", T::NOUN);
-        if let Some(name) = ["name", "provider_name", &data_field].iter().find(|name| id.is_none() && !fields.has(name))
-        {
-            return Err(fields.invalid(name, "is required"));
-        }
-        let (name, provider, json, terms) = Default::default();
-        let before: Profile<T> = tx.administered(id, &mut fields, |id| Profile { id, name, provider, json, terms })?;
+        let ProfileChanges { name, provider_name, data, unknown } = changes;
         let mut profile = before.clone();
-        fields.edit_required("name", &mut profile.name)?;
-        fields.edit_required("provider_name", &mut profile.provider)?;
-        fields.edit_required(&data_field, &mut profile.json)?;
-        fields.finish()?;
-        let data = serde_json::from_str(&profile.json).map_err(|_| "must be a string of JSON".into());
-        profile.terms =
-            data.and_then(|data| object(data, T::read)).map_err(|rule| fields.invalid(&data_field, rule))?;
+        name.apply_required(&mut profile.name)?;
+        provider_name.apply_required(&mut profile.provider)?;
+        let given = if data.is_present() { Some(data.required()?) } else { None };
+        unknown.refuse()?;
+        if let Some(given) = given {
+            profile.json = given.json;
+            profile.terms = given.terms.map_err(|rule| data.invalid(rule))?;
+        }
         if profile.terms != before.terms {
-            profile.terms.check().map_err(|rule| fields.invalid(&data_field, rule))?;
+            profile.terms.check().map_err(|rule| data.invalid(rule))?;
         }
         // Load balancers were made under these terms.
-        if (&profile.terms, profile.provider) != (&before.terms, before.provider) {
+        if profile.terms != before.terms || profile.provider != before.provider {
             tx.records.check_unused::<_, Offer<T>>(profile.id)?;
         }
         Ok(tx.records.insert(profile))
     }
 
-    fn save(tx: &mut Transaction, id: Option<Id<Offer<T>>>, mut fields: Fields) -> Result<Id<Offer<T>>, Refusal> {
+    pub(super) fn create(tx: &mut Transaction, request: &NewOffer<T>) -> Result<Id<Offer<T>>, Refusal> {
         tx.caller.needs(Access::Administer)?;
-        let profile = match id {
-            Some(id) => tx.records.require(id)?.profile,
-            None => {
-                let name = format!("{}_profile_id", T::NOUN);
-                let profile = tx.records.get::<Profile<T>>(fields.required(&name)?);
-                profile.ok_or_else(|| fields.invalid(&name, "names nothing that exists"))?.id
-            }
-        };
-        let (name, description) = Default::default();
-        let mut offer =
-            tx.administered(id, &mut fields, |id| Offer { id, name, description, enabled: true, profile })?;
-        tx.edit_unique_name(offer.id, &mut offer.name, &mut fields)?;
-        fields.edit("description", &mut offer.description)?;
-        fields.edit_or("enabled", &mut offer.enabled, true)?;
-        fields.finish()?;
+        let profile = request.profile_id.required()?;
+        if tx.records.get(profile).is_none() {
+            return Err(request.profile_id.invalid("names nothing that exists"));
+        }
+        let id = tx.new_id(&request.id)?;
+        let offer = Offer { id, name: Name::default(), description: Description::default(), enabled: true, profile };
+        Self::edit(tx, offer, &request.changes)
+    }
+
+    fn edit(tx: &mut Transaction, mut offer: Offer<T>, changes: &OfferChanges) -> Result<Id<Offer<T>>, Refusal> {
+        let OfferChanges { name, description, enabled, unknown } = changes;
+        tx.apply_unique_name(offer.id, name, &mut offer.name)?;
+        description.apply(&mut offer.description)?;
+        enabled.apply_or(&mut offer.enabled, true)?;
+        unknown.refuse()?;
         Ok(tx.records.insert(offer))
     }
 }
@@ -118,17 +139,12 @@ impl Records {
 }
 
 /// The enabled flavor or zone that a field names, if it names any.
-pub(super) fn chosen<'a, T: Terms, V: FromField>(
-    fields: &mut Fields,
-    name: &str,
+pub(super) fn chosen<'a, T: Terms, V: Clone>(
+    field: &Optional<V>,
     even_disabled: bool,
     find: impl FnOnce(V) -> Option<&'a Offer<T>>,
 ) -> Result<Option<Id<Offer<T>>>, Refusal> {
-    fields.blank_as_null(name);
-    match fields.optional(name)?.map(find) {
-        None => Ok(None),
-        Some(Some(offer)) if offer.enabled || even_disabled => Ok(Some(offer.id)),
-        Some(Some(_)) => Err(fields.invalid(name, "names one that is disabled")),
-        Some(None) => Err(fields.invalid(name, "names nothing that exists")),
-    }
+    let Some(given) = field.get()? else { return Ok(None) };
+    let offer = find(given).ok_or_else(|| field.invalid("names nothing that exists"))?;
+    if offer.enabled || even_disabled { Ok(Some(offer.id)) } else { Err(field.invalid("names one that is disabled")) }
 }

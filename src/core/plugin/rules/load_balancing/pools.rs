@@ -1,20 +1,21 @@
 use std::collections::BTreeSet;
 
+use crate::api::{CreatePool, NewPool, PoolChanges};
 use crate::model::*;
 use crate::plugin::rules::limits;
 use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
     /// Adds a pool and makes it the default of the listeners that it names, or does nothing.
-    pub fn create_pool(&mut self, mut fields: Fields) -> Result<PoolId, Refusal> {
-        let mut ids: BTreeSet<ListenerId> = fields.optional("listener_id")?.into_iter().collect();
-        for mut reference in fields.nested_list("listeners")? {
-            ids.insert(reference.required("id")?);
-            reference.finish()?;
+    pub fn create_pool(&mut self, request: &CreatePool) -> Result<PoolId, Refusal> {
+        let mut ids: BTreeSet<ListenerId> = request.listener_id.get()?.into_iter().collect();
+        for link in request.listeners.items()? {
+            ids.insert(link.id.required()?);
+            link.unknown.refuse()?;
         }
         let listeners = ids.into_iter().map(|id| self.open_child(id)).collect::<Result<Vec<Listener>, _>>()?;
         let implied = listeners.first().map(|listener| listener.life.load_balancer);
-        let load_balancer = fields.optional("loadbalancer_id")?.or(implied).ok_or(Refusal::PoolWithoutLoadBalancer)?;
+        let load_balancer = request.loadbalancer_id.get()?.or(implied).ok_or(Refusal::PoolWithoutLoadBalancer)?;
         self.open(load_balancer)?;
         for listener in &listeners {
             if listener.life.load_balancer != load_balancer && !planted!(PoolTakesAForeignListener) {
@@ -24,7 +25,7 @@ impl Transaction<'_> {
                 return Err(Refusal::DefaultPoolAlreadySet { listener: listener.id, pool });
             }
         }
-        let id = self.add_pool(load_balancer, fields)?;
+        let id = self.add_pool(load_balancer, &request.pool)?;
         for listener in listeners {
             if !planted!(PoolFitsAnyListener) {
                 listener.protocol.check_pool(self.records.require(id)?.protocol)?;
@@ -35,33 +36,40 @@ impl Transaction<'_> {
     }
 
     /// Adds a pool with the members and the monitor that it brings.
-    pub(super) fn add_pool(&mut self, parent: LoadBalancerId, mut fields: Fields) -> Result<PoolId, Refusal> {
-        let (common, life) = self.new_child(parent, &mut fields)?;
-        let protocol = fields.required("protocol")?;
-        let options = PoolOptions::new(fields.required("lb_algorithm")?);
-        let mut pool =
-            Pool { id: self.new_id(&mut fields)?, common, life, protocol, options, keyring: Keyring::new(), v1: None };
-        let (members, monitor) = (fields.nested_list("members")?, fields.nested("healthmonitor")?);
-        pool.edit(&mut fields)?;
-        self.edit_pool_tls(&mut pool, &mut fields)?;
-        fields.finish()?;
+    pub(super) fn add_pool(&mut self, parent: LoadBalancerId, request: &NewPool) -> Result<PoolId, Refusal> {
+        let (common, life) = self.new_child(parent, &request.ownership)?;
+        let protocol = request.protocol.required()?;
+        let options = PoolOptions::new(request.lb_algorithm.required()?);
+        let id = self.new_id(&request.id)?;
+        let members = request.members.items()?;
+        let monitor = request.healthmonitor.get_ref()?;
+        let mut pool = Pool { id, common, life, protocol, options, keyring: Keyring::new(), v1: None };
+        self.edit_pool(&mut pool, &request.changes)?;
         self.make_room::<Pool, _>(parent, limits::POOLS)?;
         self.check_quota::<Pool>(Limited::Pool, &pool.common)?;
-        let id = self.save(pool);
+        self.save(pool);
         for member in members {
             self.create_member(id, member)?;
         }
-        monitor.map(|monitor| self.add_monitor(id, monitor)).transpose()?;
+        if let Some(monitor) = monitor {
+            self.add_monitor(id, monitor)?;
+        }
         Ok(id)
     }
 
-    pub fn update_pool(&mut self, id: PoolId, mut fields: Fields) -> Result<PoolId, Refusal> {
+    pub fn update_pool(&mut self, id: PoolId, changes: &PoolChanges) -> Result<PoolId, Refusal> {
         let mut pool = self.open_child(id)?;
         pool.common.updated_at = Some(self.now);
-        pool.edit(&mut fields)?;
-        self.edit_pool_tls(&mut pool, &mut fields)?;
-        fields.finish()?;
+        self.edit_pool(&mut pool, changes)?;
         Ok(self.save(pool))
+    }
+
+    fn edit_pool(&mut self, pool: &mut Pool, changes: &PoolChanges) -> Result<(), Refusal> {
+        let PoolChanges { common, settings, unknown } = changes;
+        common.apply_to(&mut pool.common)?;
+        settings.apply_to(&mut pool.options, pool.protocol)?;
+        self.edit_pool_tls(pool, settings)?;
+        unknown.refuse()
     }
 
     pub fn delete_pool(&mut self, id: PoolId) -> Result<PoolId, Refusal> {

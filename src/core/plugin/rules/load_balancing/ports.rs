@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use crate::api::{FieldPath, VipFields};
 use crate::model::*;
 use crate::plugin::rules::limits;
 use crate::plugin::rules::networking::Wish;
@@ -15,30 +16,30 @@ impl Transaction<'_> {
         &mut self,
         id: LoadBalancerId,
         common: &Common,
-        fields: &mut Fields,
+        request: &VipFields,
     ) -> Result<(PortId, Vec<Vip>), Refusal> {
-        let brought = fields.optional("vip_port_id")?.map(|port| self.brought_port(port, fields)).transpose()?;
-        let network = self.vip_network(brought.as_ref(), fields)?;
+        let brought = request.vip_port_id.get()?.map(|port| self.brought_port(port, request)).transpose()?;
+        let network = self.vip_network(brought.as_ref(), request)?;
         let (mut port, main) = match brought {
             Some(port) => {
-                let main = main_address_of(&port, fields)?;
+                let main = main_address_of(&port, request)?;
                 (Port { held_by: Some(Holder { load_balancer: id, brought: true }), ..port }, main)
             }
             None => {
-                let wish = self.wish(network, fields, "vip_subnet_id", "vip_address")?;
+                let wish = self.wish(network, &request.vip_subnet_id, &request.vip_address)?;
                 let mut port = self.new_held_port(id, common, network, format!("octavia-lb-{id}"));
                 let main = self.add_address(&mut port, &wish)?;
                 (port, main)
             }
         };
         let mut addresses = vec![main];
-        let additional = fields.nested_list("additional_vips")?;
+        let additional = request.additional_vips.items()?;
         limits::check("A load balancer", additional.len(), limits::ADDITIONAL_VIPS, "additional VIPs")?;
-        for mut entry in additional {
-            entry.peek::<SubnetId>("subnet_id")?.ok_or_else(|| entry.invalid("subnet_id", "is required"))?;
-            let wish = self.read_wish(network, &mut entry)?;
+        for entry in additional {
+            entry.subnet_id.required()?;
+            let wish = self.read_wish(network, &entry.address)?;
             if addresses.iter().any(|ip| ip.subnet_id == wish.subnet.id) {
-                return Err(entry.invalid("subnet_id", "already has a VIP of this load balancer"));
+                return Err(entry.subnet_id.invalid("already has a VIP of this load balancer"));
             }
             let present = port.fixed_ips.iter().copied().find(|ip| fits(*ip, Some(wish.subnet.id), wish.address));
             addresses.push(present.map_or_else(|| self.add_address(&mut port, &wish), Ok)?);
@@ -72,7 +73,7 @@ impl Transaction<'_> {
         &mut self,
         id: LoadBalancerId,
         subnet: Subnet,
-        fields: &Fields,
+        field: &FieldPath,
     ) -> Result<(), Refusal> {
         let mut load_balancer = self.open(id)?;
         if load_balancer.vips.iter().any(|vip| vip.subnet == subnet.id) {
@@ -88,10 +89,9 @@ impl Transaction<'_> {
             attached.filter_map(|attachment| self.records.get(attachment.port)).flat_map(|port| &port.fixed_ips);
         let mut others = attached.filter_map(|ip| self.records.get(ip.subnet_id)).filter(|other| other.id != subnet.id);
         if let Some(other) = others.find(|other| overlap(other.cidr, subnet.cidr)) {
-            return Err(fields.invalid(
-                "subnet_id",
-                format!("overlaps {}, where the load balancer already has an address", other.cidr),
-            ));
+            return Err(
+                field.invalid(format!("overlaps {}, where the load balancer already has an address", other.cidr))
+            );
         }
         let member_subnet = Some(subnet.id);
         let wish = Wish { subnet, address: None, is_open: false };
@@ -136,43 +136,41 @@ impl Transaction<'_> {
             held_by: Some(Holder { load_balancer: id, brought: false }),
             ..self.new_port(common, network)
         };
-        self.supply.iter_mut().for_each(|supply| supply.provide(id, &mut port));
+        if let Some(supply) = &mut self.supply {
+            supply.provide(id, &mut port);
+        }
         port
     }
 
-    fn brought_port(&self, id: PortId, fields: &Fields) -> Result<Port, Refusal> {
-        let port = self.writable(id).map_err(|_| fields.invalid("vip_port_id", "must be a port of your project"))?;
+    fn brought_port(&self, id: PortId, request: &VipFields) -> Result<Port, Refusal> {
+        let port = self.writable(id).map_err(|_| request.vip_port_id.invalid("must be a port of your project"))?;
         port.check_is_free()?;
         if self.settings.in_cloud && self.records.usable_network(self.caller, port.network).is_none() {
-            return Err(fields.invalid("vip_port_id", "must be on a network that you can use"));
+            return Err(request.vip_port_id.invalid("must be on a network that you can use"));
         }
-        if port.host.is_some() { Err(fields.invalid("vip_port_id", "must not be bound to a host")) } else { Ok(port) }
+        if port.host.is_some() { Err(request.vip_port_id.invalid("must not be bound to a host")) } else { Ok(port) }
     }
 
     /// The one network that the VIP's port, subnet and network all imply.
-    fn vip_network(&self, brought: Option<&Port>, fields: &mut Fields) -> Result<NetworkId, Refusal> {
+    fn vip_network(&self, brought: Option<&Port>, request: &VipFields) -> Result<NetworkId, Refusal> {
         let mut networks: Vec<NetworkId> = brought.iter().map(|port| port.network).collect();
-        if let Some(id) = fields.peek("vip_subnet_id")? {
+        if let Some(id) = request.vip_subnet_id.get()? {
             let subnet = self.records.usable_subnet(self.caller, id);
             networks.push(
-                subnet.ok_or_else(|| fields.invalid("vip_subnet_id", "must be a subnet that you can use"))?.network,
+                subnet.ok_or_else(|| request.vip_subnet_id.invalid("must be a subnet that you can use"))?.network,
             );
         }
-        if let Some(id) = fields.optional("vip_network_id")? {
+        if let Some(id) = request.vip_network_id.get()? {
             let network = self.records.usable_network(self.caller, id);
-            networks.push(
-                network.ok_or_else(|| fields.invalid("vip_network_id", "must be a network that you can use"))?.id,
-            );
+            networks
+                .push(network.ok_or_else(|| request.vip_network_id.invalid("must be a network that you can use"))?.id);
         }
         networks.dedup();
         match networks[..] {
             [network] => Ok(network),
-            [] => {
-                Err(fields.invalid("vip_subnet_id", "is required, unless 'vip_network_id' or 'vip_port_id' is given"))
-            }
+            [] => Err(request.vip_subnet_id.invalid("is required, unless 'vip_network_id' or 'vip_port_id' is given")),
             _ => {
-                Err(fields
-                    .invalid("vip_subnet_id", "must be on the same network as 'vip_network_id' and 'vip_port_id'"))
+                Err(request.vip_subnet_id.invalid("must be on the same network as 'vip_network_id' and 'vip_port_id'"))
             }
         }
     }
@@ -182,15 +180,15 @@ fn fits(ip: FixedIp, subnet: Option<SubnetId>, address: Option<IpAddr>) -> bool 
     subnet.is_none_or(|subnet| subnet == ip.subnet_id) && address.is_none_or(|address| address == ip.ip_address)
 }
 
-fn main_address_of(port: &Port, fields: &mut Fields) -> Result<FixedIp, Refusal> {
-    let (subnet, address) = (fields.optional("vip_subnet_id")?, fields.optional("vip_address")?);
+fn main_address_of(port: &Port, request: &VipFields) -> Result<FixedIp, Refusal> {
+    let subnet = request.vip_subnet_id.get()?;
+    let address = request.vip_address.get()?;
     let fitting: Vec<FixedIp> = port.fixed_ips.iter().copied().filter(|ip| fits(*ip, subnet, address)).collect();
     match fitting[..] {
         [ip] => Ok(ip),
-        [] => Err(fields.invalid("vip_port_id", "has no address that fits this request")),
+        [] => Err(request.vip_port_id.invalid("has no address that fits this request")),
         _ => {
-            Err(fields
-                .invalid("vip_port_id", "has several addresses: choose one with 'vip_subnet_id' or 'vip_address'"))
+            Err(request.vip_port_id.invalid("has several addresses: choose one with 'vip_subnet_id' or 'vip_address'"))
         }
     }
 }

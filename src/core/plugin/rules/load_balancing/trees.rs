@@ -1,137 +1,182 @@
 //! Many changes to one load balancer in one command, each by its usual rule.
-//!
-//! A list that a request gives is the whole list: an entry with an `id` is changed, one without is made, and a
-//! child with no entry is deleted. A list that it leaves out stays as it is.
 
 use std::collections::BTreeSet;
 
-use super::load_balancers::NamedPools;
+use super::load_balancers::{NamedPools, referenced_pool};
+use crate::api::{Entry, List, ListenerTreeChanges, PolicyTreeChanges, PoolTreeChanges, Request, TreeChanges};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::state::Stored;
 
-/// A list of a request, beside the children that are there.
-struct Listed<R> {
-    entries: Vec<(Option<Id<R>>, Fields)>,
-    unlisted: Vec<Id<R>>,
+/// A list of a request, matched with the parts that are there.
+struct MatchedList<'a, R, Changes, New> {
+    entries: Vec<Matched<'a, R, Changes, New>>,
+    /// These are to be deleted.
+    unlisted: BTreeSet<Id<R>>,
 }
 
-impl<R> Listed<R> {
-    fn new(entries: Vec<Fields>, mut present: BTreeSet<Id<R>>) -> Result<Self, Refusal>
-    where
-        R: Record,
-    {
-        let identify = |mut entry: Fields| match entry.optional::<Id<R>>("id")? {
-            Some(id) if !present.remove(&id) => {
-                Err(entry.invalid("id", "must be of a part that is here, and listed once"))
-            }
-            id => Ok((id, entry)),
-        };
-        let entries = entries.into_iter().map(identify).collect::<Result<_, _>>()?;
-        Ok(Self { entries, unlisted: present.into_iter().collect() })
+enum Matched<'a, R, Changes, New> {
+    Changed(Id<R>, &'a Changes),
+    New(&'a New),
+}
+
+impl<'a, R, Changes, New> MatchedList<'a, R, Changes, New> {
+    fn new(given: &'a [Entry<R, Changes, New>], present: BTreeSet<Id<R>>) -> Result<Self, Refusal> {
+        let mut list = Self { entries: Vec::new(), unlisted: present };
+        for entry in given {
+            list.entries.push(match entry {
+                Entry::New(new) => Matched::New(new),
+                Entry::Changed(field, changes) => {
+                    let id = field.required()?;
+                    if !list.unlisted.remove(&id) {
+                        return Err(field.invalid("must be of a part that is here, and listed once"));
+                    }
+                    Matched::Changed(id, changes)
+                }
+            });
+        }
+        Ok(list)
     }
 }
 
-/// A rule that is given one record's id, and makes or changes an `R`.
-type Edit<T, Given, R> = fn(&mut T, Id<Given>, Fields) -> Result<Id<R>, Refusal>;
+/// A rule that is given one record's id and a request, and makes or changes an `R`.
+type Edit<Tx, Given, Request, R> = fn(&mut Tx, Id<Given>, &Request) -> Result<Id<R>, Refusal>;
 
 impl Transaction<'_> {
-    pub fn update_tree(&mut self, id: LoadBalancerId, mut fields: Fields) -> Result<LoadBalancerId, Refusal> {
+    pub fn update_tree(&mut self, id: LoadBalancerId, tree: &TreeChanges) -> Result<LoadBalancerId, Refusal> {
         self.open(id)?;
-        let (pools, listeners) = (self.listed(id, &mut fields, "pools")?, self.listed(id, &mut fields, "listeners")?);
-        self.update_if_asked(id, fields, Self::update_load_balancer)?;
+        let pools = self.match_list(id, &tree.pools)?;
+        let listeners = self.match_list(id, &tree.listeners)?;
+        self.update_if_asked(id, &tree.changes, Self::update_load_balancer)?;
         if !planted!(TreeKeepsUnlistedListeners) {
-            listeners.unlisted.into_iter().try_for_each(|listener| self.delete_listener(listener).map(drop))?;
+            for listener in listeners.unlisted {
+                self.delete_listener(listener)?;
+            }
         }
         let mut named = NamedPools::new();
-        for (pool, entry) in pools.entries {
-            match (pool, entry.peek::<Name>("name")?) {
-                (Some(pool), _) => self.update_pool_tree(pool, entry)?,
-                (None, Some(name)) if named.contains_key(&name) => {
-                    return Err(entry.invalid("name", "must be unique in this request"));
-                }
-                (None, name) => {
-                    let pool = self.add_pool(id, entry)?;
+        for entry in pools.entries {
+            match entry {
+                Matched::Changed(pool, changes) => self.update_pool_tree(pool, changes)?,
+                Matched::New(new) => {
+                    let field = &new.changes.common.name;
+                    let name = field.get()?;
+                    if name.as_ref().is_some_and(|name| named.contains_key(name)) {
+                        return Err(field.invalid("must be unique in this request"));
+                    }
+                    let pool = self.add_pool(id, new)?;
                     named.extend(name.map(|name| (name, pool)));
                 }
             }
         }
-        for (listener, entry) in listeners.entries {
-            match listener {
-                Some(listener) => self.update_listener_tree(listener, entry, &named)?,
-                None => _ = self.add_listener(id, entry, &named)?,
+        for entry in listeners.entries {
+            match entry {
+                Matched::Changed(listener, changes) => self.update_listener_tree(listener, changes, &named)?,
+                Matched::New(new) => _ = self.add_listener(id, new, &named)?,
             }
         }
         // Only now do no policies lead to them.
-        pools.unlisted.into_iter().try_for_each(|pool| self.delete_pool(pool).map(drop))?;
+        for pool in pools.unlisted {
+            self.delete_pool(pool)?;
+        }
         Ok(id)
     }
 
-    fn update_pool_tree(&mut self, id: PoolId, mut fields: Fields) -> Result<(), Refusal> {
-        let members = self.listed(id, &mut fields, "members")?;
-        let present = self.records.alive_under::<Association, _>(id).map(|association| association.monitor);
-        let present = present.filter(|_| fields.mentions("healthmonitor")).collect();
-        let monitors = Listed::new(Vec::from_iter(fields.nested("healthmonitor")?), present)?;
-        self.update_if_asked(id, fields, Self::update_pool)?;
-        self.settle_list(id, members, Self::create_member, Self::update_member, Self::delete_member)?;
-        self.settle_list(id, monitors, Self::add_monitor, Self::update_monitor, Self::delete_monitor)
+    fn update_pool_tree(&mut self, id: PoolId, tree: &PoolTreeChanges) -> Result<(), Refusal> {
+        let members = self.match_list(id, &tree.members)?;
+        let mut present = BTreeSet::new();
+        if tree.healthmonitor.is_present() {
+            present.extend(self.records.alive_under::<Association, _>(id).map(|association| association.monitor));
+        }
+        let monitor = tree.healthmonitor.get_ref()?.map(std::slice::from_ref);
+        let monitors = MatchedList::new(monitor.unwrap_or_default(), present)?;
+        self.update_if_asked(id, &tree.changes, Self::update_pool)?;
+        self.apply_list(id, members, Self::create_member, Self::update_member, Self::delete_member)?;
+        self.apply_list(id, monitors, Self::add_monitor, Self::update_monitor, Self::delete_monitor)
     }
 
-    fn update_listener_tree(&mut self, id: ListenerId, mut fields: Fields, named: &NamedPools) -> Result<(), Refusal> {
-        let policies = self.listed(id, &mut fields, "l7policies")?;
-        self.pool_to_id(&mut fields, "default_pool", named)?;
-        self.update_if_asked(id, fields, Self::update_listener)?;
-        policies.unlisted.into_iter().try_for_each(|policy| self.delete_policy(policy).map(drop))?;
-        for (policy, mut entry) in policies.entries {
-            let Some(policy) = policy else {
-                self.add_policy(id, entry, named)?;
-                continue;
-            };
-            let rules = self.listed(policy, &mut entry, "rules")?;
-            self.pool_to_id(&mut entry, "redirect_pool", named)?;
-            self.update_if_asked(policy, entry, Self::update_policy)?;
-            self.settle_list(policy, rules, Self::create_rule, Self::update_rule, Self::delete_rule)?;
+    fn update_listener_tree(
+        &mut self,
+        id: ListenerId,
+        tree: &ListenerTreeChanges,
+        named: &NamedPools,
+    ) -> Result<(), Refusal> {
+        let policies = self.match_list(id, &tree.l7policies)?;
+        let mut changes = tree.changes.clone();
+        // An update takes a pool only by id, which a new one did not have when the request was written.
+        if tree.default_pool.is_set() {
+            changes.default_pool_id.set(referenced_pool(&tree.changes.default_pool_id, &tree.default_pool, named)?);
+        }
+        self.update_if_asked(id, &changes, Self::update_listener)?;
+        for policy in policies.unlisted {
+            self.delete_policy(policy)?;
+        }
+        for entry in policies.entries {
+            match entry {
+                Matched::Changed(policy, changes) => self.update_policy_tree(policy, changes, named)?,
+                Matched::New(new) => _ = self.add_policy(id, new, named)?,
+            }
         }
         Ok(())
     }
 
-    fn listed<R: Stored + Child, P>(
+    fn update_policy_tree(
+        &mut self,
+        id: PolicyId,
+        tree: &PolicyTreeChanges,
+        named: &NamedPools,
+    ) -> Result<(), Refusal> {
+        let rules = self.match_list(id, &tree.rules)?;
+        let mut changes = tree.changes.clone();
+        if tree.redirect_pool.is_set() {
+            changes.redirect_pool_id.set(referenced_pool(&tree.changes.redirect_pool_id, &tree.redirect_pool, named)?);
+        }
+        self.update_if_asked(id, &changes, Self::update_policy)?;
+        self.apply_list(id, rules, Self::create_rule, Self::update_rule, Self::delete_rule)
+    }
+
+    /// A list that the request leaves out deletes nothing.
+    fn match_list<'a, R: Stored + Child, P, Changes, New>(
         &self,
         parent: Id<P>,
-        fields: &mut Fields,
-        name: &str,
-    ) -> Result<Listed<R>, Refusal> {
-        let present = self.records.alive_under::<R, P>(parent).map(R::id);
-        let present = present.filter(|_| fields.has(name)).collect();
-        Listed::new(fields.nested_list(name)?, present)
+        list: &'a List<Entry<R, Changes, New>>,
+    ) -> Result<MatchedList<'a, R, Changes, New>, Refusal> {
+        let mut present = BTreeSet::new();
+        if list.is_set() {
+            present.extend(self.records.alive_under::<R, P>(parent).map(R::id));
+        }
+        MatchedList::new(list.items()?, present)
     }
 
     /// Removals come first, so that a swap fits in a full quota.
-    fn settle_list<R, P>(
+    fn apply_list<R, P, Changes: Request, New>(
         &mut self,
         parent: Id<P>,
-        list: Listed<R>,
-        create: Edit<Self, P, R>,
-        update: Edit<Self, R, R>,
+        list: MatchedList<R, Changes, New>,
+        create: Edit<Self, P, New, R>,
+        update: Edit<Self, R, Changes, R>,
         delete: fn(&mut Self, Id<R>) -> Result<Id<R>, Refusal>,
     ) -> Result<(), Refusal> {
-        list.unlisted.into_iter().try_for_each(|id| delete(self, id).map(drop))?;
-        list.entries.into_iter().try_for_each(|(id, entry)| match id {
-            Some(id) => self.update_if_asked(id, entry, update),
-            None => create(self, parent, entry).map(drop),
-        })
+        for id in list.unlisted {
+            delete(self, id)?;
+        }
+        for entry in list.entries {
+            match entry {
+                Matched::Changed(id, changes) => self.update_if_asked(id, changes, update)?,
+                Matched::New(new) => _ = create(self, parent, new)?,
+            }
+        }
+        Ok(())
     }
 
     /// A part that is only listed keeps its status and its time of change.
-    fn update_if_asked<R>(&mut self, id: Id<R>, fields: Fields, update: Edit<Self, R, R>) -> Result<(), Refusal> {
-        if fields.is_empty() { Ok(()) } else { update(self, id, fields).map(drop) }
-    }
-
-    /// An update takes a pool only by id, which a new one did not have when the request was written.
-    fn pool_to_id(&self, fields: &mut Fields, name: &str, named: &NamedPools) -> Result<(), Refusal> {
-        if fields.has(name) {
-            let pool = self.referenced_pool(fields, name, named)?;
-            fields.insert(&format!("{name}_id"), pool.map(|pool| pool.to_string()));
+    fn update_if_asked<R, Changes: Request>(
+        &mut self,
+        id: Id<R>,
+        changes: &Changes,
+        update: Edit<Self, R, Changes, R>,
+    ) -> Result<(), Refusal> {
+        if !changes.is_absent() {
+            update(self, id, changes)?;
         }
         Ok(())
     }

@@ -1,27 +1,29 @@
 //! What LBaaS v1 does differently. A pool has a load balancer to itself, and a VIP is that load
 //! balancer's address and its one listener. All checks of single fields are the other rules'.
 
+use std::sync::Arc;
+
 use uuid::Uuid;
 
 use super::load_balancers::NamedPools;
+use crate::api::*;
 use crate::model::*;
 use crate::plugin::rules::limits;
 use crate::plugin::transaction::Transaction;
 use crate::state::{Records, Stored};
 
-/// Fields have Octavia's names where it has the field.
 #[derive(Clone, Debug)]
 pub enum V1Action {
-    CreatePool(Fields),
-    UpdatePool(PoolId, Fields),
+    CreatePool(Arc<NewV1Pool>),
+    UpdatePool(PoolId, Arc<V1PoolChanges>),
     DeletePool(PoolId),
-    CreateVip(Fields),
-    UpdateVip(ListenerId, Fields),
+    CreateVip(Arc<NewVip>),
+    UpdateVip(ListenerId, Arc<VipChanges>),
     DeleteVip(ListenerId),
-    CreateMember(Fields),
-    UpdateMember(MemberId, Fields),
-    CreateMonitor(Fields),
-    UpdateMonitor(MonitorId, Fields),
+    CreateMember(Arc<NewV1Member>),
+    UpdateMember(MemberId, Arc<V1MemberChanges>),
+    CreateMonitor(Arc<NewMonitor>),
+    UpdateMonitor(MonitorId, Arc<MonitorChanges>),
     DeleteMonitor(MonitorId),
     Associate(PoolId, MonitorId),
     Dissociate(PoolId, MonitorId),
@@ -30,37 +32,25 @@ pub enum V1Action {
 impl V1Action {
     pub(in crate::plugin) fn run(self, tx: &mut Transaction) -> Result<Uuid, Refusal> {
         Ok(match self {
-            Self::CreatePool(fields) => tx.create_v1_pool(fields)?.uuid(),
-            Self::UpdatePool(id, mut fields) => {
-                tx.set_monitors(id, &mut fields)?;
-                tx.update_pool(id, fields)?.uuid()
+            Self::CreatePool(request) => tx.create_v1_pool(&request)?.uuid(),
+            Self::UpdatePool(id, request) => {
+                tx.set_monitors(id, &request.health_monitors)?;
+                tx.update_pool(id, &request.changes)?.uuid()
             }
-            Self::DeletePool(id) => {
-                let parent = tx.open_child(id)?.life.load_balancer;
-                tx.records.vip_of(id).iter().try_for_each(|vip| Err(Refusal::in_use(id, vip.id)))?;
-                tx.delete_load_balancer(parent, true).map(|_| id.uuid())?
-            }
-            Self::CreateVip(fields) => tx.create_vip(fields)?.uuid(),
-            Self::UpdateVip(id, fields) => tx.update_vip(id, fields)?.uuid(),
+            Self::DeletePool(id) => tx.delete_v1_pool(id)?.uuid(),
+            Self::CreateVip(request) => tx.create_vip(&request)?.uuid(),
+            Self::UpdateVip(id, request) => tx.update_vip(id, &request)?.uuid(),
             Self::DeleteVip(id) => tx.delete_vip(id)?.uuid(),
-            Self::CreateMember(mut fields) => tx.create_member(fields.required("pool_id")?, fields)?.uuid(),
-            Self::UpdateMember(id, mut fields) => {
-                fields.optional("pool_id")?.into_iter().try_for_each(|pool| tx.move_member(id, pool))?;
-                tx.update_member(id, fields)?.uuid()
+            Self::CreateMember(request) => tx.create_member(request.pool_id.required()?, &request.member)?.uuid(),
+            Self::UpdateMember(id, request) => {
+                if let Some(pool) = request.pool_id.get()? {
+                    tx.move_member(id, pool)?;
+                }
+                tx.update_member(id, &request.changes)?.uuid()
             }
-            Self::CreateMonitor(mut fields) => {
-                let (common, check) = (tx.new_common(&mut fields)?, Check::read(&mut fields)?);
-                tx.check_quota::<Monitor>(Limited::Monitor, &common)?;
-                let id = tx.records.insert(Monitor { id: tx.chance.id(), common, family: ApiFamily::V1, check });
-                tx.update_v1_monitor(id, fields)?.uuid()
-            }
-            Self::UpdateMonitor(id, fields) => tx.update_v1_monitor(id, fields)?.uuid(),
-            Self::DeleteMonitor(id) => {
-                tx.check_family(id, tx.writable(id)?.family)?;
-                tx.records.pools_of(id).try_for_each(|association| Err(Refusal::in_use(id, association.pool)))?;
-                tx.records.remove(id);
-                id.uuid()
-            }
+            Self::CreateMonitor(request) => tx.create_v1_monitor(&request)?.uuid(),
+            Self::UpdateMonitor(id, changes) => tx.update_v1_monitor(id, &changes)?.uuid(),
+            Self::DeleteMonitor(id) => tx.delete_v1_monitor(id)?.uuid(),
             Self::Associate(pool, monitor) => tx.associate(pool, monitor).map(|()| pool.uuid())?,
             Self::Dissociate(pool, monitor) => tx.dissociate(pool, monitor).map(|()| pool.uuid())?,
         })
@@ -80,58 +70,81 @@ impl Records {
 }
 
 impl Transaction<'_> {
-    fn create_v1_pool(&mut self, mut fields: Fields) -> Result<PoolId, Refusal> {
-        let (common, subnet) = (self.new_common(&mut fields)?, fields.required("subnet_id")?);
+    fn create_v1_pool(&mut self, request: &NewV1Pool) -> Result<PoolId, Refusal> {
+        let common = self.new_common(&request.pool.ownership)?;
+        let subnet = request.subnet_id.required()?;
         self.records.usable_subnet(self.caller, subnet).ok_or_else(|| Refusal::not_found::<Subnet>(subnet))?;
         self.check_quota::<LoadBalancer>(Limited::LoadBalancer, &common)?;
-        let (parent, provider) = (self.chance.id(), fields.optional("provider")?.unwrap_or_default());
+        let parent = self.chance.id();
+        let provider = request.provider.get()?.unwrap_or_default();
         let load_balancer = LoadBalancer { provider, ..self.new_load_balancer(parent, common, [None].into_iter()) };
         self.records.put(load_balancer);
 
-        let mut monitors = fields.split_off(&["health_monitors"]);
-        let id = self.add_pool(parent, fields)?;
+        let id = self.add_pool(parent, &request.pool)?;
         self.records.update(id, |pool| {
             pool.v1 = Some(V1Pool { subnet, brought: Counters::default(), found: Counters::default() })
         });
-        self.set_monitors(id, &mut monitors).map(|()| id)
+        self.set_monitors(id, &request.health_monitors)?;
+        Ok(id)
     }
 
-    fn create_vip(&mut self, mut fields: Fields) -> Result<ListenerId, Refusal> {
-        let pool = self.pool_for_vip(fields.required("pool_id")?, fields.peek("protocol")?)?;
+    fn delete_v1_pool(&mut self, id: PoolId) -> Result<PoolId, Refusal> {
+        let parent = self.open_child(id)?.life.load_balancer;
+        if let Some(vip) = self.records.vip_of(id) {
+            return Err(Refusal::in_use(id, vip.id));
+        }
+        self.delete_load_balancer(parent, true)?;
+        Ok(id)
+    }
+
+    fn create_vip(&mut self, request: &NewVip) -> Result<ListenerId, Refusal> {
+        let pool = self.pool_for_vip(request.pool_id.required()?, request.listener.protocol.get()?)?;
         let mut parent = self.open(pool.life.load_balancer)?;
-        let (port, vips) = self.take_vip_port(parent.id, &parent.common, &mut fields)?;
+        let (port, vips) = self.take_vip_port(parent.id, &parent.common, &request.vip)?;
         for placement in &mut parent.placements {
             placement.ports.insert(0, Attachment { port, member_subnet: None, released: None });
             self.records.bind_ports(placement);
         }
-        let (vip, parent) = (vips.first().copied(), self.records.insert(LoadBalancer { vips, ..parent }));
-        self.secure_vips(parent, &fields)?;
-        self.reach_members(pool.id, &fields)?;
+        let vip = vips.first().copied();
+        let parent = self.records.insert(LoadBalancer { vips, ..parent });
+        self.secure_vips(parent)?;
+        self.reach_members(pool.id)?;
 
-        self.update_pool(pool.id, fields.split_off(&["session_persistence"]))?;
-        fields.insert("default_pool_id", pool.id.to_string());
-        let id = self.add_listener(parent, fields, &NamedPools::new())?;
+        self.set_persistence(pool.id, &request.session_persistence)?;
+        let mut listener = request.listener.clone();
+        listener.changes.default_pool_id.set(Some(pool.id));
+        let id = self.add_listener(parent, &listener, &NamedPools::new())?;
         self.records.update(id, |listener| listener.vip = vip);
         Ok(id)
     }
 
-    fn update_vip(&mut self, id: ListenerId, mut fields: Fields) -> Result<ListenerId, Refusal> {
+    fn update_vip(&mut self, id: ListenerId, request: &VipChanges) -> Result<ListenerId, Refusal> {
         let vip = self.open_child(id)?;
         let mut pool = vip.default_pool.ok_or_else(|| Refusal::not_found::<Listener>(id))?;
-        if let Some(other) = fields.optional("pool_id")?.filter(|other| *other != pool) {
-            let (old, new) = (self.open_child(pool)?, self.pool_for_vip(other, Some(vip.protocol))?);
-            self.check_same_project(&vip, &new, &fields)?;
+        let mut changes = request.changes.clone();
+        if let Some(other) = request.pool_id.get()?.filter(|other| *other != pool) {
+            let old = self.open_child(pool)?;
+            let new = self.pool_for_vip(other, Some(vip.protocol))?;
+            check_same_project(&vip, &new)?;
             self.exchange_providers(old.life.load_balancer, new.life.load_balancer)?;
             self.put_pool_in_place_of(old.clone(), &new);
             self.put_pool_in_place_of(new, &old);
-            self.reach_members(other, &fields)?;
-            fields.insert("default_pool_id", other.to_string());
+            self.reach_members(other)?;
+            changes.default_pool_id.set(Some(other));
             pool = other;
         }
-        if fields.mentions("session_persistence") {
-            self.update_pool(pool, fields.split_off(&["session_persistence"]))?;
+        if request.session_persistence.is_present() {
+            self.set_persistence(pool, &request.session_persistence)?;
         }
-        self.update_listener(id, fields)
+        self.update_listener(id, &changes)
+    }
+
+    fn set_persistence(&mut self, id: PoolId, field: &Nested<PersistenceFields>) -> Result<(), Refusal> {
+        let mut pool = self.open_child(id)?;
+        pool.common.updated_at = Some(self.now);
+        apply_persistence(field, &mut pool.options.persistence, pool.protocol)?;
+        self.save(pool);
+        Ok(())
     }
 
     /// Its ports are given back once the host has let go of them.
@@ -166,7 +179,7 @@ impl Transaction<'_> {
     }
 
     /// Gives the load balancer a port in its pool's subnet, unless the VIP is there, and in no other.
-    fn reach_members(&mut self, pool: PoolId, fields: &Fields) -> Result<(), Refusal> {
+    fn reach_members(&mut self, pool: PoolId) -> Result<(), Refusal> {
         let Pool { life, v1: Some(V1Pool { subnet, .. }), .. } = self.records.require(pool)?.clone() else {
             return Ok(());
         };
@@ -181,16 +194,16 @@ impl Transaction<'_> {
         self.plug_member_subnet(
             life.load_balancer,
             usable.ok_or_else(|| Refusal::not_found::<Subnet>(subnet))?,
-            fields,
+            &FieldPath::at_top("subnet_id"),
         )?;
-        self.check_no_loop(life.load_balancer, pool, fields)
+        self.check_no_loop(life.load_balancer, pool)
     }
 
     /// Members come before the VIP here, and move, so the check of a new member is not enough.
-    fn check_no_loop(&self, parent: LoadBalancerId, pool: PoolId, fields: &Fields) -> Result<(), Refusal> {
+    fn check_no_loop(&self, parent: LoadBalancerId, pool: PoolId) -> Result<(), Refusal> {
         let parent = self.records.require(parent)?;
         if self.records.alive_under::<Member, _>(pool).any(|member| parent.has_vip(member.server.address.ip())) {
-            return Err(fields.invalid("pool_id", "must not be a pool that would have its own VIP as a member"));
+            return Err(Refusal::invalid("pool_id", "must not be a pool that would have its own VIP as a member"));
         }
         Ok(())
     }
@@ -220,7 +233,7 @@ impl Transaction<'_> {
 
     fn move_member(&mut self, id: MemberId, pool: PoolId) -> Result<(), Refusal> {
         let (member, pool) = (self.open_child(id)?, self.open_child(pool)?);
-        self.check_same_project(&member, &pool, &Fields::default())?;
+        check_same_project(&member, &pool)?;
         let Server { address, port, .. } = member.server;
         if self.records.find::<Member>(Member::endpoint_key(pool.id, address, port)).is_some_and(|other| other.id != id)
         {
@@ -231,7 +244,7 @@ impl Transaction<'_> {
         }
         self.touch(member.life.load_balancer);
         self.adopt(pool.life.load_balancer, Member { pool: pool.id, ..member });
-        self.check_no_loop(pool.life.load_balancer, pool.id, &Fields::default())
+        self.check_no_loop(pool.life.load_balancer, pool.id)
     }
 
     /// Makes a child another load balancer's, where it shows as being updated.
@@ -240,13 +253,16 @@ impl Transaction<'_> {
         self.save(child);
     }
 
-    fn check_same_project(&self, own: &impl Owned, pool: &Pool, fields: &Fields) -> Result<(), Refusal> {
-        let is_same = own.common().project_id == pool.common.project_id;
-        if is_same { Ok(()) } else { Err(fields.invalid("pool_id", "must be a pool of the same project")) }
+    fn create_v1_monitor(&mut self, request: &NewMonitor) -> Result<MonitorId, Refusal> {
+        let common = self.new_common(&request.ownership)?;
+        let check = request.check()?;
+        self.check_quota::<Monitor>(Limited::Monitor, &common)?;
+        let id = self.records.insert(Monitor { id: self.chance.id(), common, family: ApiFamily::V1, check });
+        self.update_v1_monitor(id, &request.changes)
     }
 
-    fn update_v1_monitor(&mut self, id: MonitorId, fields: Fields) -> Result<MonitorId, Refusal> {
-        self.update_monitor(id, fields)?;
+    fn update_v1_monitor(&mut self, id: MonitorId, changes: &MonitorChanges) -> Result<MonitorId, Refusal> {
+        self.update_monitor(id, changes)?;
         // v1 has one number for both ways.
         self.records.update(id, |monitor| monitor.check.max_retries_down = monitor.check.max_retries);
         let Check { delay, timeout, .. } = self.records.require(id)?.check;
@@ -257,17 +273,31 @@ impl Transaction<'_> {
         }
     }
 
-    fn set_monitors(&mut self, pool: PoolId, fields: &mut Fields) -> Result<(), Refusal> {
-        let Some(wanted) = fields.optional::<Vec<MonitorId>>("health_monitors")? else { return Ok(()) };
+    fn delete_v1_monitor(&mut self, id: MonitorId) -> Result<MonitorId, Refusal> {
+        self.check_family(id, self.writable(id)?.family)?;
+        if let Some(association) = self.records.pools_of(id).next() {
+            return Err(Refusal::in_use(id, association.pool));
+        }
+        self.records.remove(id);
+        Ok(id)
+    }
+
+    fn set_monitors(&mut self, pool: PoolId, field: &Optional<Vec<MonitorId>>) -> Result<(), Refusal> {
+        let Some(wanted) = field.get_ref()? else { return Ok(()) };
         let present: Vec<MonitorId> = self.records.alive_under::<Association, _>(pool).map(|it| it.monitor).collect();
-        present.iter().filter(|it| !wanted.contains(it)).try_for_each(|monitor| self.dissociate(pool, *monitor))?;
-        wanted.iter().filter(|it| !present.contains(it)).try_for_each(|monitor| self.associate(pool, *monitor))
+        for monitor in present.iter().filter(|monitor| !wanted.contains(monitor)) {
+            self.dissociate(pool, *monitor)?;
+        }
+        for monitor in wanted.iter().filter(|monitor| !present.contains(monitor)) {
+            self.associate(pool, *monitor)?;
+        }
+        Ok(())
     }
 
     fn associate(&mut self, pool: PoolId, monitor: MonitorId) -> Result<(), Refusal> {
         let (own, parent) = (self.writable(monitor)?, self.open_child(pool)?);
         self.check_family(monitor, own.family)?;
-        self.check_same_project(&own, &parent, &Fields::default())?;
+        check_same_project(&own, &parent)?;
         if self.records.pools_of(monitor).any(|association| association.pool == pool) {
             return Err(Class::Conflict
                 .named("PoolMonitorAssociationExists", format!("The pool {pool} already has the monitor {monitor}.")));
@@ -291,4 +321,9 @@ impl Transaction<'_> {
         self.mark_deleted(association);
         Ok(())
     }
+}
+
+fn check_same_project(own: &impl Owned, pool: &Pool) -> Result<(), Refusal> {
+    let is_same = own.common().project_id == pool.common.project_id;
+    if is_same { Ok(()) } else { Err(Refusal::invalid("pool_id", "must be a pool of the same project")) }
 }

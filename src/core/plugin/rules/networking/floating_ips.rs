@@ -1,29 +1,39 @@
 use std::net::IpAddr;
 
 use super::routers::{bad_request, serving};
+use crate::api::{FloatingIpChanges, NewFloatingIp};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
-    pub fn create_floating_ip(&mut self, mut fields: Fields) -> Result<Id<FloatingIp>, Refusal> {
-        let common = self.new_common(&mut fields)?;
-        let network = self.external_network(fields.required("floating_network_id")?)?.id;
-        ["floating_ip_address", "subnet_id"].into_iter().for_each(|name| fields.blank_as_null(name));
-        let wish = self.wish(network, &mut fields, "subnet_id", "floating_ip_address")?;
-        wish.address.iter().try_for_each(|_| self.caller.needs(Access::Administer))?;
+    pub fn create_floating_ip(&mut self, request: &NewFloatingIp) -> Result<Id<FloatingIp>, Refusal> {
+        let common = self.new_common(&request.ownership)?;
+        let network = self.external_network(request.floating_network_id.required()?)?.id;
+        let wish = self.wish(network, &request.subnet_id, &request.floating_ip_address)?;
+        if wish.address.is_some() {
+            self.caller.needs(Access::Administer)?;
+        }
         if wish.subnet.cidr.addr().is_ipv6() {
             return Err(bad_request("A floating IP needs an IPv4 subnet."));
         }
-        let (id, mut port) = (self.chance.id(), self.new_port(common.clone(), network));
+        let id = self.chance.id();
+        let mut port = self.new_port(common.clone(), network);
         let address = self.add_address(&mut port, &wish)?;
         let port = self.records.insert(serving(port, Service::Floating(id)));
-        self.edit_floating_ip(FloatingIp { id, common, network, address, port, target: None, host: None }, fields)
+        self.edit_floating_ip(
+            FloatingIp { id, common, network, address, port, target: None, host: None },
+            &request.changes,
+        )
     }
 
-    pub fn update_floating_ip(&mut self, id: Id<FloatingIp>, fields: Fields) -> Result<Id<FloatingIp>, Refusal> {
+    pub fn update_floating_ip(
+        &mut self,
+        id: Id<FloatingIp>,
+        changes: &FloatingIpChanges,
+    ) -> Result<Id<FloatingIp>, Refusal> {
         let mut floating = self.own(id)?;
         floating.common.updated_at = Some(self.now);
-        self.edit_floating_ip(floating, fields)
+        self.edit_floating_ip(floating, changes)
     }
 
     pub fn delete_floating_ip(&mut self, id: Id<FloatingIp>) -> Result<Id<FloatingIp>, Refusal> {
@@ -32,19 +42,23 @@ impl Transaction<'_> {
         Ok(id)
     }
 
-    fn edit_floating_ip(&mut self, mut floating: FloatingIp, mut fields: Fields) -> Result<Id<FloatingIp>, Refusal> {
-        fields.edit("description", &mut floating.common.description)?;
-        fields.edit("tags", &mut floating.common.tags)?;
-        ["port_id", "fixed_ip_address"].into_iter().for_each(|name| fields.blank_as_null(name));
-        let address = fields.optional("fixed_ip_address")?;
-        if fields.mentions("port_id") || address.is_some() {
-            floating.target = match fields.optional("port_id")? {
+    fn edit_floating_ip(
+        &mut self,
+        mut floating: FloatingIp,
+        changes: &FloatingIpChanges,
+    ) -> Result<Id<FloatingIp>, Refusal> {
+        let FloatingIpChanges { description, tags, port_id, fixed_ip_address, unknown } = changes;
+        description.apply(&mut floating.common.description)?;
+        tags.apply(&mut floating.common.tags)?;
+        let address = fixed_ip_address.get()?;
+        if port_id.is_present() || address.is_some() {
+            floating.target = match port_id.get()? {
                 Some(port) => Some(self.find_target(&floating, port, address)?),
                 None if address.is_some() => return Err(bad_request("A 'fixed_ip_address' needs a 'port_id'.")),
                 None => None,
             };
         }
-        fields.finish()?;
+        unknown.refuse()?;
         Ok(self.records.insert(floating))
     }
 

@@ -3,12 +3,11 @@
 use std::net::IpAddr;
 
 use super::addresses::contains;
+use crate::api::{FixedIpFields, NewPort, Optional, PortChanges};
 use crate::model::*;
 use crate::plugin::rules::limits;
 use crate::plugin::transaction::Transaction;
 use crate::state::Records;
-
-const BINDING: &str = "binding:host_id";
 
 /// An address to put on a port: this one, or any in the subnet.
 #[derive(Clone, Debug)]
@@ -20,71 +19,76 @@ pub struct Wish {
 }
 
 impl Transaction<'_> {
-    pub fn create_port(&mut self, mut fields: Fields) -> Result<PortId, Refusal> {
-        let common = self.new_common(&mut fields)?;
-        let network: NetworkId = fields.required("network_id")?;
+    pub fn create_port(&mut self, request: &NewPort) -> Result<PortId, Refusal> {
+        let common = self.new_common(&request.ownership)?;
+        let network: NetworkId = request.network_id.required()?;
         self.records.usable_network(self.caller, network).ok_or_else(|| Refusal::not_found::<Network>(network))?;
         let mut port = self.new_port(common, network);
-        if let Some(mac) = fields.optional::<Mac>("mac_address")? {
+        if let Some(mac) = request.mac_address.get()? {
             self.needs_owner_of(network)?;
             if self.records.find::<Port>(mac.key(network)).is_some() {
-                return Err(fields.invalid("mac_address", "is in use on this network"));
+                return Err(request.mac_address.invalid("is in use on this network"));
             }
             port.mac = mac;
         }
-        self.add_wished_addresses(&mut port, &mut fields, "fixed_ips")?;
+        self.add_wished_addresses(&mut port, request.fixed_ips.get_ref()?)?;
         let by_default = self.records.require(network)?.port_security;
-        let filtered = fields.peek("port_security_enabled")?.unwrap_or(by_default);
+        let filtered = request.changes.port_security_enabled.get()?.unwrap_or(by_default);
         if by_default && !filtered {
             self.needs_owner_of(network)?;
         }
         port.security = filtered.then(|| self.default_security(&port.common.project_id));
-        self.edit_port(port, fields)
+        self.edit_port(port, &request.changes)
     }
 
-    /// Adds the addresses that a field lists or else, as in Neutron, one of each family.
+    /// Adds the addresses that a request lists or else, as in Neutron, one of each family.
     pub(super) fn add_wished_addresses(
         &mut self,
         port: &mut Port,
-        fields: &mut Fields,
-        name: &str,
+        listed: Option<&Vec<FixedIpFields>>,
     ) -> Result<(), Refusal> {
-        let wishes = if fields.has(name) {
-            let entries = fields.nested_list(name)?.into_iter();
-            limits::check("A port", entries.len(), limits::ADDRESSES_ON_A_PORT, "'fixed_ips'")?;
-            entries.map(|mut entry| self.read_wish(port.network, &mut entry)).collect::<Result<_, _>>()?
-        } else {
-            fields.optional::<Fields>(name)?;
-            let mut subnets = self.records.subnets_of(port.network);
-            subnets.dedup_by_key(|subnet| subnet.cidr.addr().is_ipv4());
-            subnets
-                .into_iter()
-                .map(|subnet| Wish { subnet: subnet.clone(), address: None, is_open: true })
-                .collect::<Vec<_>>()
+        let wishes: Vec<Wish> = match listed {
+            Some(entries) => {
+                limits::check("A port", entries.len(), limits::ADDRESSES_ON_A_PORT, "'fixed_ips'")?;
+                entries.iter().map(|entry| self.read_wish(port.network, entry)).collect::<Result<_, _>>()?
+            }
+            None => {
+                let mut subnets = self.records.subnets_of(port.network);
+                subnets.dedup_by_key(|subnet| subnet.cidr.addr().is_ipv4());
+                subnets
+                    .into_iter()
+                    .map(|subnet| Wish { subnet: subnet.clone(), address: None, is_open: true })
+                    .collect()
+            }
         };
-        wishes.iter().try_for_each(|wish| self.add_address(port, wish).map(drop))
+        for wish in &wishes {
+            self.add_address(port, wish)?;
+        }
+        Ok(())
     }
 
-    pub fn update_port(&mut self, id: PortId, fields: Fields) -> Result<PortId, Refusal> {
+    pub fn update_port(&mut self, id: PortId, changes: &PortChanges) -> Result<PortId, Refusal> {
         let mut port = self.own(id)?;
         port.common.updated_at = Some(self.now);
-        if ["device_id", "device_owner", BINDING].iter().any(|name| fields.mentions(name)) {
+        let sets_device =
+            changes.device_id.is_present() || changes.device_owner.is_present() || changes.host.is_present();
+        let sets_admin_state = changes.common.admin_state_up.is_present();
+        let could_stop_routing =
+            port.service.is_some() && (sets_admin_state || changes.port_security_enabled.is_present());
+        if sets_device || could_stop_routing {
             port.check_is_free()?;
         }
-        if port.service.is_some()
-            && ["admin_state_up", "port_security_enabled"].iter().any(|name| fields.mentions(name))
-        {
-            port.check_is_free()?;
+        let Some(Holder { load_balancer, .. }) = port.held_by else { return self.edit_port(port, changes) };
+        let has_chosen_groups =
+            self.records.get(load_balancer).is_some_and(|holder| !holder.security_groups.is_empty());
+        if has_chosen_groups && changes.security_groups.is_present() {
+            return Err(changes.security_groups.invalid("follow its load balancer's 'vip_sg_ids'"));
         }
-        let holder = port.held_by.map(|holder| holder.load_balancer);
-        let chosen_there =
-            holder.and_then(|holder| self.records.get(holder)).is_some_and(|holder| !holder.security_groups.is_empty());
-        if chosen_there && fields.mentions("security_groups") {
-            return Err(fields.invalid("security_groups", "follow its load balancer's 'vip_sg_ids'"));
+        if sets_admin_state {
+            self.touch(load_balancer);
         }
-        holder.filter(|_| fields.mentions("admin_state_up")).into_iter().for_each(|holder| _ = self.touch(holder));
-        self.edit_port(port, fields)?;
-        holder.into_iter().for_each(|holder| self.share_vip_security(holder));
+        self.edit_port(port, changes)?;
+        self.share_vip_security(load_balancer);
         Ok(id)
     }
 
@@ -129,10 +133,9 @@ impl Transaction<'_> {
         Ok(ip)
     }
 
-    /// Reads `{subnet_id, ip_address}`, either of which implies the other.
-    pub fn read_wish(&self, network: NetworkId, fields: &mut Fields) -> Result<Wish, Refusal> {
-        let wish = self.wish(network, fields, "subnet_id", "ip_address")?;
-        fields.finish()?;
+    pub fn read_wish(&self, network: NetworkId, entry: &FixedIpFields) -> Result<Wish, Refusal> {
+        let wish = self.wish(network, &entry.subnet_id, &entry.ip_address)?;
+        entry.unknown.refuse()?;
         Ok(wish)
     }
 
@@ -140,43 +143,40 @@ impl Transaction<'_> {
     pub fn wish(
         &self,
         network: NetworkId,
-        fields: &mut Fields,
-        subnet_field: &str,
-        address_field: &str,
+        subnet_field: &Optional<SubnetId>,
+        address_field: &Optional<IpAddr>,
     ) -> Result<Wish, Refusal> {
-        let named: Option<SubnetId> = fields.optional(subnet_field)?;
-        let address: Option<IpAddr> = fields.optional(address_field)?;
+        let named = subnet_field.get()?;
+        let address = address_field.get()?;
         let mut subnets = self.records.subnets_of(network);
         subnets.retain(|subnet| named.is_none_or(|id| id == subnet.id));
         if subnets.is_empty() {
-            return Err(fields.invalid(subnet_field, format!("must be a subnet of the network {network}")));
+            return Err(subnet_field.invalid(format!("must be a subnet of the network {network}")));
         }
         match subnets.into_iter().find(|subnet| address.is_none_or(|address| subnet.holds(address))) {
             Some(subnet) => Ok(Wish { subnet: subnet.clone(), address, is_open: named.is_none() && address.is_none() }),
-            None => {
-                Err(Refusal::AddressOutside { field: fields.path_of(address_field), subnet_is_named: named.is_some() })
-            }
+            None => Err(Refusal::AddressOutside {
+                field: address_field.path().to_string(),
+                subnet_is_named: named.is_some(),
+            }),
         }
     }
 
-    fn edit_port(&mut self, mut port: Port, mut fields: Fields) -> Result<PortId, Refusal> {
-        let id = port.id;
-        port.common.edit(&mut fields)?;
-        fields.edit("device_id", &mut port.device_id)?;
-        fields.edit("device_owner", &mut port.device_owner)?;
-        fields.blank_as_null(BINDING);
-        let host = port.host.clone();
-        fields.edit(BINDING, &mut port.host)?;
-        if port.host != host {
+    fn edit_port(&mut self, mut port: Port, changes: &PortChanges) -> Result<PortId, Refusal> {
+        changes.common.apply_to(&mut port.common)?;
+        changes.device_id.apply(&mut port.device_id)?;
+        changes.device_owner.apply(&mut port.device_owner)?;
+        let old_host = port.host.clone();
+        changes.host.apply_optional(&mut port.host)?;
+        if port.host != old_host {
             self.caller.needs(Access::Administer)?;
         }
-        if fields.optional::<String>("binding:vnic_type")?.is_some_and(|kind| kind != "normal") {
-            return Err(fields.invalid("binding:vnic_type", "must be normal"));
+        if changes.vnic_type.get()?.is_some_and(|kind| kind != "normal") {
+            return Err(changes.vnic_type.invalid("must be normal"));
         }
-        self.edit_port_security(&mut port, &mut fields)?;
-        fields.finish()?;
-        self.records.put(port);
-        Ok(id)
+        self.edit_port_security(&mut port, changes)?;
+        changes.unknown.refuse()?;
+        Ok(self.records.insert(port))
     }
 }
 

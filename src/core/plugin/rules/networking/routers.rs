@@ -1,36 +1,37 @@
 //! Routers, with their interfaces and external gateways.
 
+use crate::api::{FixedIpFields, GatewayFields, NewRouter, RouterChanges, RouterInterface};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::state::Records;
 
-const GATEWAY: &str = "external_gateway_info";
-
 impl Transaction<'_> {
-    pub fn create_router(&mut self, mut fields: Fields) -> Result<RouterId, Refusal> {
-        let common = self.new_common(&mut fields)?;
+    pub fn create_router(&mut self, request: &NewRouter) -> Result<RouterId, Refusal> {
+        let common = self.new_common(&request.ownership)?;
         let router = Router { id: self.chance.id(), common, external_network: None, snat: true };
-        self.edit_router(router, fields)
+        self.edit_router(router, &request.changes)
     }
 
-    pub fn update_router(&mut self, id: RouterId, fields: Fields) -> Result<RouterId, Refusal> {
+    pub fn update_router(&mut self, id: RouterId, changes: &RouterChanges) -> Result<RouterId, Refusal> {
         let mut router = self.own(id)?;
         router.common.updated_at = Some(self.now);
-        self.edit_router(router, fields)
+        self.edit_router(router, changes)
     }
 
     pub fn delete_router(&mut self, id: RouterId) -> Result<RouterId, Refusal> {
         self.own(id)?;
-        self.records.interfaces_of(id).try_for_each(|interface| Err(Refusal::in_use(id, interface.id)))?;
+        if let Some(interface) = self.records.interfaces_of(id).next() {
+            return Err(Refusal::in_use(id, interface.id));
+        }
         self.records.remove_all::<Port>(Key::under(id));
         self.records.remove(id);
         Ok(id)
     }
 
     /// Takes a subnet's gateway address, or a port that the caller has made.
-    pub fn add_router_interface(&mut self, id: RouterId, mut fields: Fields) -> Result<PortId, Refusal> {
+    pub fn add_router_interface(&mut self, id: RouterId, request: &RouterInterface) -> Result<PortId, Refusal> {
         let router = self.own(id)?;
-        let port = match read_interface(&mut fields)? {
+        let port = match request.port_and_subnet()? {
             (None, Some(subnet)) => self.port_at_gateway(&router, subnet)?,
             (Some(port), None) => self.own::<Port>(port)?,
             _ => return Err(bad_request("Name either a 'subnet_id' or a 'port_id'.")),
@@ -44,9 +45,9 @@ impl Transaction<'_> {
         Ok(self.records.insert(serving(port, Service::Interface(id))))
     }
 
-    pub fn remove_router_interface(&mut self, id: RouterId, mut fields: Fields) -> Result<PortId, Refusal> {
+    pub fn remove_router_interface(&mut self, id: RouterId, request: &RouterInterface) -> Result<PortId, Refusal> {
         self.own(id)?;
-        let (port, subnet) = read_interface(&mut fields)?;
+        let (port, subnet) = request.port_and_subnet()?;
         if (port, subnet) == (None, None) {
             return Err(bad_request("Name a 'subnet_id' or a 'port_id'."));
         }
@@ -70,10 +71,10 @@ impl Transaction<'_> {
         &mut self,
         router: &Router,
         network: NetworkId,
-        fields: &mut Fields,
+        addresses: Option<&Vec<FixedIpFields>>,
     ) -> Result<Port, Refusal> {
         let mut port = self.new_port(Common::new(router.common.project_id.clone(), self.now), network);
-        self.add_wished_addresses(&mut port, fields, "external_fixed_ips")?;
+        self.add_wished_addresses(&mut port, addresses)?;
         Ok(serving(port, Service::Gateway { router: router.id, host: None }))
     }
 
@@ -82,45 +83,58 @@ impl Transaction<'_> {
         if network.external { Ok(network) } else { Err(bad_request(format!("The network {id} is not external."))) }
     }
 
-    fn edit_router(&mut self, mut router: Router, mut fields: Fields) -> Result<RouterId, Refusal> {
-        router.common.edit(&mut fields)?;
-        if fields.optional("distributed")? == Some(false) {
+    fn edit_router(&mut self, mut router: Router, changes: &RouterChanges) -> Result<RouterId, Refusal> {
+        let RouterChanges { common, distributed, ha, routes, external_gateway_info, unknown } = changes;
+        common.apply_to(&mut router.common)?;
+        if distributed.get()? == Some(false) {
             return Err(Refusal::Unsupported { field: "distributed".into(), reason: "every router is distributed" });
         }
-        fields.unsupported("ha", "a router runs on every host that uses it")?;
-        fields.unsupported("routes", "use a subnet's 'host_routes'")?;
-        if fields.mentions(GATEWAY) {
-            let gateway = fields.nested(GATEWAY)?.unwrap_or_default();
-            self.set_gateway(&mut router, gateway)?;
+        ha.refuse("a router runs on every host that uses it")?;
+        routes.refuse("use a subnet's 'host_routes'")?;
+        if external_gateway_info.is_present() {
+            let no_gateway = crate::api::parse(&Fields::default());
+            self.set_gateway(&mut router, external_gateway_info.get_ref()?.unwrap_or(&no_gateway))?;
         }
-        fields.finish()?;
+        unknown.refuse()?;
         Ok(self.records.insert(router))
     }
 
-    fn set_gateway(&mut self, router: &mut Router, mut fields: Fields) -> Result<(), Refusal> {
-        let (network, snat) = (fields.optional("network_id")?, fields.optional("enable_snat")?.unwrap_or(true));
-        let wishes_addresses = fields.has("external_fixed_ips");
-        if wishes_addresses || !snat && router.snat {
+    fn set_gateway(&mut self, router: &mut Router, gateway: &GatewayFields) -> Result<(), Refusal> {
+        let GatewayFields { network_id, enable_snat, external_fixed_ips, unknown } = gateway;
+        let network = network_id.get()?;
+        let snat = enable_snat.get()?.unwrap_or(true);
+        if external_fixed_ips.is_set() || !snat && router.snat {
             self.caller.needs(Access::Administer)?;
         }
-        if network != router.external_network || wishes_addresses {
-            if let Some(floating) =
-                self.records.under::<FloatingIp, _>(router.id).find(|it| Some(it.network) != network)
-            {
-                let message = format!("The floating IP {} needs the present gateway.", floating.id);
-                return Err(Class::Conflict.named("RouterExternalGatewayInUseByFloatingIp", message));
-            }
-            let old: Vec<PortId> = self.records.gateways_of(router.id).map(Port::id).collect();
-            old.into_iter().for_each(|port| self.records.remove(port));
-            if let Some(network) = network {
+        let is_new = network != router.external_network || external_fixed_ips.is_set();
+        if is_new {
+            self.remove_gateways(router.id, network)?;
+        }
+        match network {
+            Some(network) if is_new => {
                 self.external_network(network)?;
-                let port = self.new_gateway(router, network, &mut fields)?;
+                let port = self.new_gateway(router, network, external_fixed_ips.get_ref()?)?;
                 self.check_no_overlap(router.id, &port)?;
                 self.records.put(port);
             }
+            _ => external_fixed_ips.refuse_as_unknown()?,
         }
-        (router.external_network, router.snat) = (network, snat);
-        fields.finish()
+        router.external_network = network;
+        router.snat = snat;
+        unknown.refuse()
+    }
+
+    /// The floating IPs that stay must be on `next_network`.
+    fn remove_gateways(&mut self, router: RouterId, next_network: Option<NetworkId>) -> Result<(), Refusal> {
+        if let Some(floating) = self.records.under::<FloatingIp, _>(router).find(|it| Some(it.network) != next_network)
+        {
+            let message = format!("The floating IP {} needs the present gateway.", floating.id);
+            return Err(Class::Conflict.named("RouterExternalGatewayInUseByFloatingIp", message));
+        }
+        for port in Vec::from_iter(self.records.gateways_of(router).map(Port::id)) {
+            self.records.remove(port);
+        }
+        Ok(())
     }
 
     fn port_at_gateway(&mut self, router: &Router, id: SubnetId) -> Result<Port, Refusal> {
@@ -180,9 +194,4 @@ pub(super) fn serving(port: Port, service: Service) -> Port {
 
 pub(super) fn bad_request(message: impl Into<String>) -> Refusal {
     Class::Invalid.named("BadRequest", message)
-}
-
-fn read_interface(fields: &mut Fields) -> Result<(Option<PortId>, Option<SubnetId>), Refusal> {
-    let named = (fields.optional("port_id")?, fields.optional("subnet_id")?);
-    fields.finish().map(|()| named)
 }

@@ -1,22 +1,27 @@
 //! Security groups: the ones that callers make, and each project's default.
 
+use crate::api::{AddressPair, NewSecurityGroup, NewSecurityRule, PortChanges, SecurityGroupChanges};
 use crate::model::*;
 use crate::plugin::rules::limits;
 use crate::plugin::transaction::Transaction;
 use crate::state::Records;
 
 impl Transaction<'_> {
-    pub fn create_security_group(&mut self, mut fields: Fields) -> Result<SecurityGroupId, Refusal> {
-        let common = self.new_common(&mut fields)?;
+    pub fn create_security_group(&mut self, request: &NewSecurityGroup) -> Result<SecurityGroupId, Refusal> {
+        let common = self.new_common(&request.ownership)?;
         self.default_group(&common.project_id);
         let id = self.new_group(common, None);
-        self.edit_group(self.records.require(id)?.clone(), fields)
+        self.edit_group(self.records.require(id)?.clone(), &request.changes)
     }
 
-    pub fn update_security_group(&mut self, id: SecurityGroupId, fields: Fields) -> Result<SecurityGroupId, Refusal> {
+    pub fn update_security_group(
+        &mut self,
+        id: SecurityGroupId,
+        changes: &SecurityGroupChanges,
+    ) -> Result<SecurityGroupId, Refusal> {
         let mut group = self.changeable_group(id)?;
         group.common.updated_at = Some(self.now);
-        self.edit_group(group, fields)
+        self.edit_group(group, changes)
     }
 
     pub fn delete_security_group(&mut self, id: SecurityGroupId) -> Result<SecurityGroupId, Refusal> {
@@ -30,13 +35,15 @@ impl Transaction<'_> {
         Ok(id)
     }
 
-    pub fn create_security_rule(&mut self, mut fields: Fields) -> Result<Id<SecurityRule>, Refusal> {
-        let group = self.changeable_group(fields.required("security_group_id")?)?;
-        let mut common = Common { project_id: group.common.project_id, ..self.new_common(&mut fields)? };
-        fields.edit("description", &mut common.description)?;
-        let allows = read_allowance(&mut fields)?;
-        fields.finish()?;
-        allows.remote_group.into_iter().try_for_each(|remote| self.own(remote).map(drop))?;
+    pub fn create_security_rule(&mut self, request: &NewSecurityRule) -> Result<Id<SecurityRule>, Refusal> {
+        let group = self.changeable_group(request.security_group_id.required()?)?;
+        let mut common = Common { project_id: group.common.project_id, ..self.new_common(&request.ownership)? };
+        request.description.apply(&mut common.description)?;
+        let allows = request.allowance()?;
+        request.unknown.refuse()?;
+        if let Some(remote) = allows.remote_group {
+            self.own(remote)?;
+        }
         if let Some(same) = self.records.under::<SecurityRule, _>(group.id).find(|rule| rule.allows == allows) {
             return Err(Class::Conflict.named("SecurityGroupRuleExists", format!("The rule {} is the same.", same.id)));
         }
@@ -72,30 +79,26 @@ impl Transaction<'_> {
         PortSecurity { groups: [self.default_group(project)].into(), address_pairs: Vec::new() }
     }
 
-    pub(super) fn edit_port_security(&mut self, port: &mut Port, fields: &mut Fields) -> Result<(), Refusal> {
-        let enabled = fields.optional("port_security_enabled")?.unwrap_or(port.security.is_some());
-        if port.security.is_some() && !enabled
-            || fields.peek::<Vec<Fields>>("allowed_address_pairs")?.is_some_and(|pairs| !pairs.is_empty())
-        {
+    pub(super) fn edit_port_security(&mut self, port: &mut Port, changes: &PortChanges) -> Result<(), Refusal> {
+        let PortChanges { port_security_enabled, security_groups, allowed_address_pairs, .. } = changes;
+        let enabled = port_security_enabled.get()?.unwrap_or(port.security.is_some());
+        if port.security.is_some() && !enabled || !allowed_address_pairs.items()?.is_empty() {
             self.needs_owner_of(port.network)?;
         }
         let mut security = port.security.take().unwrap_or_default();
-        if fields.mentions("security_groups") {
-            let groups: Vec<SecurityGroupId> = fields.optional("security_groups")?.unwrap_or_default();
-            groups
-                .iter()
-                .filter(|id| !security.groups.contains(id))
-                .try_for_each(|id| self.changeable_group(*id).map(drop))?;
+        if security_groups.is_present() {
+            let groups = security_groups.get()?.unwrap_or_default();
+            for added in groups.iter().filter(|id| !security.groups.contains(id)) {
+                self.changeable_group(*added)?;
+            }
             security.groups = groups.into_iter().collect();
         }
-        if fields.mentions("allowed_address_pairs") {
-            let read = |mut pair: Fields| {
-                let found =
-                    (pair.optional("mac_address")?.unwrap_or(port.mac), pair.required::<Prefix>("ip_address")?.0);
-                pair.finish().map(|()| found)
-            };
-            security.address_pairs =
-                fields.nested_list("allowed_address_pairs")?.into_iter().map(read).collect::<Result<_, _>>()?;
+        if allowed_address_pairs.is_present() {
+            security.address_pairs.clear();
+            for AddressPair { mac_address, ip_address, unknown } in allowed_address_pairs.items()? {
+                security.address_pairs.push((mac_address.get()?.unwrap_or(port.mac), ip_address.required()?.0));
+                unknown.refuse()?;
+            }
         }
         limits::check("A port", security.address_pairs.len(), limits::ADDRESSES_ON_A_PORT, "'allowed_address_pairs'")?;
         if !enabled && security != PortSecurity::default() {
@@ -111,13 +114,17 @@ impl Transaction<'_> {
         group.mirrors.map_or(Ok(group), |load_balancer| Err(Refusal::in_use(id, load_balancer)))
     }
 
-    fn edit_group(&mut self, mut group: SecurityGroup, mut fields: Fields) -> Result<SecurityGroupId, Refusal> {
+    fn edit_group(
+        &mut self,
+        mut group: SecurityGroup,
+        changes: &SecurityGroupChanges,
+    ) -> Result<SecurityGroupId, Refusal> {
         let was_default = group.is_default();
-        group.common.edit_labels(&mut fields)?;
-        if fields.optional("stateful")? == Some(false) {
+        changes.labels.apply_to(&mut group.common)?;
+        if changes.stateful.get()? == Some(false) {
             return Err(Refusal::Unsupported { field: "stateful".into(), reason: "all groups are stateful" });
         }
-        fields.finish()?;
+        changes.unknown.refuse()?;
         match (was_default, group.is_default()) {
             (true, false) => {
                 Err(Class::Conflict.named("SecurityGroupCannotUpdateDefault", "A default group keeps its name."))
@@ -157,41 +164,4 @@ impl Records {
         self.remove_all::<SecurityRule>(Key::Remote(id));
         self.remove(id);
     }
-}
-
-fn read_allowance(fields: &mut Fields) -> Result<Allowance, Refusal> {
-    ["protocol", "remote_ip_prefix", "remote_group_id"].into_iter().for_each(|name| fields.blank_as_null(name));
-    fields.unsupported("remote_address_group_id", "there are no address groups")?;
-    let packets = Packets {
-        ethertype: fields.optional("ethertype")?.unwrap_or(Ethertype::V4),
-        protocol: fields.optional("protocol")?,
-        min: fields.optional("port_range_min")?,
-        max: fields.optional("port_range_max")?,
-    };
-    let remote_prefix = fields.optional::<Prefix>("remote_ip_prefix")?.map(|prefix| prefix.0);
-    let remote_group = fields.optional("remote_group_id")?;
-    let invalid = |name, message: &str| Err(Class::Invalid.named(name, format!("Invalid input: {message}.")));
-    match [packets.min, packets.max].map(|number| number.map(u16::from)) {
-        _ if remote_prefix.is_some() && remote_group.is_some() => {
-            invalid("SecurityGroupMultipleRemoteEntites", "give 'remote_ip_prefix' or 'remote_group_id', not both")
-        }
-        _ if remote_prefix.is_some_and(|prefix| Ethertype::of(prefix.addr()) != packets.ethertype) => {
-            invalid("SecurityGroupRuleParameterConflict", "'remote_ip_prefix' must be of the rule's 'ethertype'")
-        }
-        _ if packets.protocol_number() == Some(58) && packets.ethertype == Ethertype::V4 => {
-            invalid("SecurityGroupEthertypeConflictWithProtocol", "this 'protocol' needs the 'ethertype' IPv6")
-        }
-        [None, None] => Ok(()),
-        [Some(..=255), None | Some(..=255)] if packets.is_icmp() => Ok(()),
-        _ if packets.is_icmp() => invalid(
-            "SecurityGroupInvalidIcmpValue",
-            "ICMP needs a type in 'port_range_min', and both it and a code are at most 255",
-        ),
-        [Some(min @ 1..), Some(max)] if packets.has_ports() && min <= max => Ok(()),
-        _ if packets.has_ports() => {
-            invalid("SecurityGroupInvalidPortRange", "'port_range_min' must be from 1 to 'port_range_max'")
-        }
-        _ => invalid("SecurityGroupProtocolRequiredWithPorts", "a range of ports needs a 'protocol' that has ports"),
-    }?;
-    Ok(Allowance { direction: fields.required("direction")?, packets, remote_prefix, remote_group })
 }

@@ -80,7 +80,7 @@ impl Transaction<'_> {
     fn add_gateway(&mut self, router: &Router, host: &HostName) -> Option<()> {
         let spare = Some(Service::Gateway { router: router.id, host: None });
         let spare = self.records.gateways_of(router.id).find(|port| port.service == spare).cloned();
-        let port = spare.or_else(|| self.new_gateway(router, router.external_network?, &mut Fields::default()).ok())?;
+        let port = spare.or_else(|| self.new_gateway(router, router.external_network?, None).ok())?;
         self.assign_gateway(&port, Some(host), true);
         Some(())
     }

@@ -3,6 +3,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::addresses::{contains, default_pools, host_range};
+use crate::api::{NewSubnet, Optional, SubnetChanges};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 
@@ -49,59 +50,60 @@ impl Subnet {
         Ok(())
     }
 
-    fn check(&self, fields: &Fields) -> Result<(), Refusal> {
+    fn check(&self, changes: &SubnetChanges) -> Result<(), Refusal> {
         let outside = format!("must stay within the host addresses of {}", self.cidr);
         let pools = &self.allocation_pools;
         if pools.iter().any(|pool| !self.holds(pool.start) || !self.holds(pool.end) || pool.start > pool.end) {
-            return Err(fields.invalid("allocation_pools", outside));
+            return Err(changes.allocation_pools.invalid(outside));
         }
         if pools.array_windows().any(|[low, high]| low.end >= high.start) {
-            return Err(fields.invalid("allocation_pools", "must not overlap"));
+            return Err(changes.allocation_pools.invalid("must not overlap"));
         }
         if self.gateway.is_some_and(|gateway| pools.iter().any(|pool| contains(*pool, gateway))) {
-            return Err(fields.invalid("gateway_ip", "must not be in an allocation pool"));
+            return Err(changes.gateway_ip.invalid("must not be in an allocation pool"));
         }
         let usable = |route: &HostRoute| {
             self.holds(route.nexthop) && route.destination.addr().is_ipv4() == route.nexthop.is_ipv4()
         };
         if !self.host_routes.iter().all(usable) {
-            return Err(fields
-                .invalid("host_routes", format!("need a next hop in {}, and a destination of its family", self.cidr)));
+            return Err(changes
+                .host_routes
+                .invalid(format!("need a next hop in {}, and a destination of its family", self.cidr)));
         }
         Ok(())
     }
 }
 
 impl Transaction<'_> {
-    pub fn create_subnet(&mut self, mut fields: Fields) -> Result<SubnetId, Refusal> {
-        let common = self.new_common(&mut fields)?;
-        let network = self.own::<Network>(fields.required("network_id")?)?.id;
-        fields.unsupported("subnetpool_id", "there are no subnet pools")?;
-        let cidr: IpNet = fields.required("cidr")?;
-        Subnet::check_cidr(cidr).map_err(|rule| fields.invalid("cidr", rule))?;
+    pub fn create_subnet(&mut self, request: &NewSubnet) -> Result<SubnetId, Refusal> {
+        let common = self.new_common(&request.ownership)?;
+        let network = self.own::<Network>(request.network_id.required()?)?.id;
+        request.subnetpool_id.refuse("there are no subnet pools")?;
+        let cidr = request.cidr.required()?;
+        Subnet::check_cidr(cidr).map_err(|rule| request.cidr.invalid(rule))?;
         let version = if cidr.addr().is_ipv4() { 4 } else { 6 };
-        if fields.optional::<IpVersion>("ip_version")?.is_some_and(|given| u8::from(given) != version) {
-            return Err(fields.invalid("ip_version", format!("must be {version} for {cidr}")));
+        if request.ip_version.get()?.is_some_and(|given| u8::from(given) != version) {
+            return Err(request.ip_version.invalid(format!("must be {version} for {cidr}")));
         }
         if self.records.under::<Subnet, _>(network).any(|other| overlap(other.cidr, cidr)) {
             return Err(Refusal::SubnetOverlaps { cidr, network });
         }
-        let mut subnet = Subnet::new(self.new_id(&mut fields)?, common, network, cidr);
-        subnet.ipv6_address_mode = fields.optional("ipv6_address_mode")?;
-        subnet.ipv6_ra_mode = fields.optional("ipv6_ra_mode")?;
-        self.edit_gateway(&mut subnet, &mut fields)?;
+        let mut subnet = Subnet::new(self.new_id(&request.id)?, common, network, cidr);
+        subnet.ipv6_address_mode = request.ipv6_address_mode.get()?;
+        subnet.ipv6_ra_mode = request.ipv6_ra_mode.get()?;
+        self.edit_gateway(&mut subnet, &request.changes.gateway_ip)?;
         subnet.allocation_pools = default_pools(cidr, subnet.gateway);
-        self.edit_subnet(subnet, fields)
+        self.edit_subnet(subnet, &request.changes)
     }
 
-    pub fn update_subnet(&mut self, id: SubnetId, mut fields: Fields) -> Result<SubnetId, Refusal> {
+    pub fn update_subnet(&mut self, id: SubnetId, changes: &SubnetChanges) -> Result<SubnetId, Refusal> {
         let mut subnet = self.own(id)?;
         subnet.common.updated_at = Some(self.now);
-        if fields.mentions("gateway_ip") || fields.mentions("host_routes") {
+        if changes.gateway_ip.is_present() || changes.host_routes.is_present() {
             self.touch_users_of(id);
         }
-        self.edit_gateway(&mut subnet, &mut fields)?;
-        self.edit_subnet(subnet, fields)
+        self.edit_gateway(&mut subnet, &changes.gateway_ip)?;
+        self.edit_subnet(subnet, changes)
     }
 
     pub fn delete_subnet(&mut self, id: SubnetId) -> Result<SubnetId, Refusal> {
@@ -112,9 +114,9 @@ impl Transaction<'_> {
         Ok(id)
     }
 
-    fn edit_gateway(&self, subnet: &mut Subnet, fields: &mut Fields) -> Result<(), Refusal> {
+    fn edit_gateway(&self, subnet: &mut Subnet, field: &Optional<IpAddr>) -> Result<(), Refusal> {
         let before = self.records.get(subnet.id).and_then(|stored| stored.gateway);
-        fields.edit("gateway_ip", &mut subnet.gateway)?;
+        field.apply_optional(&mut subnet.gateway)?;
         if subnet.gateway == before {
             return Ok(());
         }
@@ -126,7 +128,7 @@ impl Transaction<'_> {
         }
         let Some(address) = subnet.gateway else { return Ok(()) };
         if !subnet.holds(address) {
-            return Err(fields.invalid("gateway_ip", format!("must be a host address of {}", subnet.cidr)));
+            return Err(field.invalid(format!("must be a host address of {}", subnet.cidr)));
         }
         if self.records.is_taken(FixedIp { subnet_id: subnet.id, ip_address: address }) {
             return Err(Refusal::AddressInUse { address, subnet: subnet.id });
@@ -134,18 +136,16 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    fn edit_subnet(&mut self, mut subnet: Subnet, mut fields: Fields) -> Result<SubnetId, Refusal> {
-        let id = subnet.id;
-        subnet.common.edit_labels(&mut fields)?;
-        fields.edit_or("enable_dhcp", &mut subnet.enable_dhcp, true)?;
-        fields.edit("dns_nameservers", &mut subnet.dns_nameservers)?;
-        fields.edit("host_routes", &mut subnet.host_routes)?;
-        fields.edit_or("allocation_pools", &mut subnet.allocation_pools, default_pools(subnet.cidr, subnet.gateway))?;
-        fields.unsupported("service_types", "any port may use any subnet")?;
-        fields.finish()?;
+    fn edit_subnet(&mut self, mut subnet: Subnet, changes: &SubnetChanges) -> Result<SubnetId, Refusal> {
+        changes.labels.apply_to(&mut subnet.common)?;
+        changes.enable_dhcp.apply_or(&mut subnet.enable_dhcp, true)?;
+        changes.dns_nameservers.apply(&mut subnet.dns_nameservers)?;
+        changes.host_routes.apply(&mut subnet.host_routes)?;
+        changes.allocation_pools.apply_or(&mut subnet.allocation_pools, default_pools(subnet.cidr, subnet.gateway))?;
+        changes.service_types.refuse("any port may use any subnet")?;
+        changes.unknown.refuse()?;
         subnet.allocation_pools.sort();
-        subnet.check(&fields)?;
-        self.records.put(subnet);
-        Ok(id)
+        subnet.check(changes)?;
+        Ok(self.records.insert(subnet))
     }
 }

@@ -24,19 +24,19 @@ impl Routed {
             ));
         }
         let outside = rig.records().get(rig.subnet).unwrap().network;
-        rig.run::<Network>(Action::UpdateNetwork(outside, fields(json!({ "router:external": true })))).unwrap();
-        let inside = rig.run(Action::CreateNetwork(Fields::default())).unwrap();
+        rig.run::<Network>(Action::UpdateNetwork(outside, request(json!({ "router:external": true })))).unwrap();
+        let inside = rig.run(Action::CreateNetwork(request(json!({})))).unwrap();
         let subnet: SubnetId =
-            rig.run(Action::CreateSubnet(fields(json!({ "network_id": inside, "cidr": "192.0.2.0/24" })))).unwrap();
+            rig.run(Action::CreateSubnet(request(json!({ "network_id": inside, "cidr": "192.0.2.0/24" })))).unwrap();
         let router = rig
-            .run(Action::CreateRouter(fields(json!({ "external_gateway_info": { "network_id": outside } }))))
+            .run(Action::CreateRouter(request(json!({ "external_gateway_info": { "network_id": outside } }))))
             .unwrap();
-        rig.run::<Port>(Action::AddRouterInterface(router, fields(json!({ "subnet_id": subnet })))).unwrap();
+        rig.run::<Port>(Action::AddRouterInterface(router, request(json!({ "subnet_id": subnet })))).unwrap();
         Self { rig, router, inside, outside }
     }
 
     fn port(&mut self, more: Value) -> PortId {
-        self.rig.run(Action::CreatePort(fields(with(json!({ "network_id": self.inside }), more)))).unwrap()
+        self.rig.run(Action::CreatePort(request(with(json!({ "network_id": self.inside }), more)))).unwrap()
     }
 
     /// The hosts of the router's links, in order.
@@ -53,14 +53,14 @@ fn a_router_runs_where_its_subnets_have_ports_and_a_floating_ip_follows_its_targ
     let mut routed = Routed::new();
     assert_eq!(routed.hosts(), "");
     let port = routed.port(json!({ "binding:host_id": "a" }));
-    let floating = fields(json!({ "floating_network_id": routed.outside, "port_id": port }));
+    let floating = request(json!({ "floating_network_id": routed.outside, "port_id": port }));
     let floating: Id<FloatingIp> = routed.rig.run(Action::CreateFloatingIp(floating)).unwrap();
     let state = |routed: &Routed| {
         (routed.hosts(), routed.rig.records().get(floating).unwrap().host.as_ref().map(ToString::to_string))
     };
     assert_eq!(state(&routed), ("aa".into(), Some("a".into())));
 
-    routed.rig.run::<Port>(Action::UpdatePort(port, fields(json!({ "binding:host_id": "b" })))).unwrap();
+    routed.rig.run::<Port>(Action::UpdatePort(port, request(json!({ "binding:host_id": "b" })))).unwrap();
     assert_eq!(state(&routed), ("bb".into(), Some("b".into())));
     assert_eq!(routed.rig.records().gateways_of(routed.router).count(), 2, "a may still be using its address");
     routed.rig.run::<Port>(Action::DeletePort(port)).unwrap();
@@ -119,10 +119,10 @@ fn a_vips_own_group_follows_its_listeners_and_goes_with_it() {
 fn on_a_shared_network_only_its_owner_may_pass_for_another() {
     let Routed { mut rig, inside, .. } = Routed::new();
     let pools = json!({ "allocation_pools": [{ "start": "192.0.2.100", "end": "192.0.2.199" }] });
-    rig.run::<Subnet>(Action::UpdateSubnet(rig.records().ids(Key::under(inside))[0], fields(pools))).unwrap();
-    rig.run::<Network>(Action::UpdateNetwork(inside, fields(json!({ "shared": true })))).unwrap();
+    rig.run::<Subnet>(Action::UpdateSubnet(rig.records().ids(Key::under(inside))[0], request(pools))).unwrap();
+    rig.run::<Network>(Action::UpdateNetwork(inside, request(json!({ "shared": true })))).unwrap();
     rig.caller = Caller { project: "other".parse().unwrap(), access: Access::Write };
-    let mut port = |more| rig.run::<Port>(Action::CreatePort(fields(with(json!({ "network_id": inside }), more))));
+    let mut port = |more| rig.run::<Port>(Action::CreatePort(request(with(json!({ "network_id": inside }), more))));
     for more in [
         json!({ "fixed_ips": [{ "ip_address": "192.0.2.30" }] }),
         json!({ "mac_address": "02:00:00:00:00:01" }),
@@ -132,9 +132,9 @@ fn on_a_shared_network_only_its_owner_may_pass_for_another() {
         assert_eq!(port(more), Err(Refusal::Forbidden));
     }
     let own = port(json!({ "fixed_ips": [{ "ip_address": "192.0.2.130" }] })).unwrap();
-    let router = rig.run(Action::CreateRouter(Fields::default())).unwrap();
+    let router = rig.run(Action::CreateRouter(request(json!({})))).unwrap();
     assert_eq!(
-        rig.run::<Port>(Action::AddRouterInterface(router, fields(json!({ "port_id": own })))),
+        rig.run::<Port>(Action::AddRouterInterface(router, request(json!({ "port_id": own })))),
         Err(Refusal::Forbidden)
     );
 }
@@ -143,11 +143,11 @@ fn on_a_shared_network_only_its_owner_may_pass_for_another() {
 fn a_gateway_that_found_no_address_gets_one_from_a_new_subnet() {
     let mut routed = Routed::new();
     let taken = routed.rig.records().gateways_of(routed.router).next().unwrap().fixed_ips[0].ip_address;
-    let full = fields(json!({ "allocation_pools": [{ "start": taken, "end": taken }] }));
+    let full = request(json!({ "allocation_pools": [{ "start": taken, "end": taken }] }));
     routed.rig.run::<Subnet>(Action::UpdateSubnet(routed.rig.subnet, full)).unwrap();
     ["a", "b"].into_iter().for_each(|host| _ = routed.port(json!({ "binding:host_id": host })));
     assert_eq!(routed.hosts(), "aab");
-    let more = fields(json!({ "network_id": routed.outside, "cidr": "198.51.100.0/24" }));
+    let more = request(json!({ "network_id": routed.outside, "cidr": "198.51.100.0/24" }));
     routed.rig.run::<Subnet>(Action::CreateSubnet(more)).unwrap();
     assert_eq!(routed.hosts(), "aabb");
 }
@@ -155,12 +155,12 @@ fn a_gateway_that_found_no_address_gets_one_from_a_new_subnet() {
 #[test]
 fn a_brought_port_keeps_its_groups_and_they_also_close_the_member_subnets_ports() {
     let mut routed = Routed::new();
-    let group: SecurityGroupId = routed.rig.run(Action::CreateSecurityGroup(Fields::default())).unwrap();
+    let group: SecurityGroupId = routed.rig.run(Action::CreateSecurityGroup(request(json!({})))).unwrap();
     let port = routed.port(json!({ "security_groups": [group] }));
     let rig = &mut routed.rig;
     let members = json!({ "members": [{ "address": "10.77.0.9", "protocol_port": 80, "subnet_id": rig.subnet }] });
     let id: LoadBalancerId = rig
-        .run(Action::CreateLoadBalancer(fields(with(tree(json!({}), members), json!({ "vip_port_id": port })))))
+        .run(Action::CreateLoadBalancer(request(with(tree(json!({}), members), json!({ "vip_port_id": port })))))
         .unwrap();
     let records = rig.records();
     let filtered = records

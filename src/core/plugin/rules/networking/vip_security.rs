@@ -9,9 +9,9 @@ use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
     /// Puts a load balancer's VIPs into the groups that its owner has chosen, or else into its own.
-    pub fn secure_vips(&mut self, id: LoadBalancerId, fields: &Fields) -> Result<(), Refusal> {
+    pub fn secure_vips(&mut self, id: LoadBalancerId) -> Result<(), Refusal> {
         let LoadBalancer { common, vips, security_groups: chosen, .. } = self.records.require(id)?.clone();
-        let refusal = |_| fields.invalid("vip_sg_ids", "must be security groups of your project");
+        let refusal = |_| Refusal::invalid("vip_sg_ids", "must be security groups of your project");
         chosen.iter().try_for_each(|group| self.changeable_group(*group).map(drop)).map_err(refusal)?;
         let own = self.records.find(Key::under(id)).map(SecurityGroup::id);
         // A port that the caller has brought keeps the groups that they gave it.

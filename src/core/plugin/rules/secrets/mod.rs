@@ -2,35 +2,33 @@
 
 mod references;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-
 use super::limits::{self, SECRET_BYTES};
+use crate::api::{ContainerEntry, DecodedPayload, NewContainer, NewSecret, PayloadFields};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::state::Stored;
 
 impl Transaction<'_> {
-    pub fn create_secret(&mut self, mut fields: Fields) -> Result<Id<Secret>, Refusal> {
-        let mut common = self.new_common(&mut fields)?;
-        fields.edit("name", &mut common.name)?;
-        fields.unsupported("expiration", "secrets do not expire")?;
+    pub fn create_secret(&mut self, request: &NewSecret) -> Result<Id<Secret>, Refusal> {
+        let mut common = self.new_common(&request.ownership)?;
+        request.name.apply(&mut common.name)?;
+        request.expiration.refuse("secrets do not expire")?;
         let secret = Secret {
-            id: self.new_id(&mut fields)?,
+            id: self.new_id(&request.id)?,
             common,
-            secret_type: fields.optional("secret_type")?.unwrap_or_default(),
-            algorithm: fields.optional("algorithm")?,
-            bit_length: fields.optional("bit_length")?,
-            mode: fields.optional("mode")?,
-            payload: self.read_payload(&mut fields)?,
+            secret_type: request.secret_type.get()?.unwrap_or_default(),
+            algorithm: request.algorithm.get()?,
+            bit_length: request.bit_length.get()?,
+            mode: request.mode.get()?,
+            payload: self.encrypt_payload(&request.payload)?,
         };
-        fields.finish()?;
+        request.unknown.refuse()?;
         Ok(self.records.insert(secret))
     }
 
-    pub fn set_payload(&mut self, id: Id<Secret>, mut fields: Fields) -> Result<Id<Secret>, Refusal> {
+    pub fn set_payload(&mut self, id: Id<Secret>, request: &PayloadFields) -> Result<Id<Secret>, Refusal> {
         let mut secret = self.writable(id)?;
-        let payload = self.read_payload(&mut fields)?.ok_or_else(|| fields.invalid("payload", "is required"))?;
+        let payload = self.encrypt_payload(request)?.ok_or_else(|| request.payload.invalid("is required"))?;
         if secret.payload.replace(payload).is_some() {
             return Err(Refusal::PayloadAlreadySet(id.uuid()));
         }
@@ -38,26 +36,26 @@ impl Transaction<'_> {
         Ok(self.records.insert(secret))
     }
 
-    pub fn create_container(&mut self, mut fields: Fields) -> Result<Id<Container>, Refusal> {
-        let mut common = self.new_common(&mut fields)?;
-        fields.edit("name", &mut common.name)?;
+    pub fn create_container(&mut self, request: &NewContainer) -> Result<Id<Container>, Refusal> {
+        let mut common = self.new_common(&request.ownership)?;
+        request.name.apply(&mut common.name)?;
         let mut container =
-            Container { id: self.new_id(&mut fields)?, common, kind: fields.required("type")?, entries: Vec::new() };
-        let entries = fields.nested_list("secret_refs")?;
+            Container { id: self.new_id(&request.id)?, common, kind: request.kind.required()?, entries: Vec::new() };
+        let entries = request.secret_refs.items()?;
         limits::check("A container", entries.len(), limits::SECRETS_IN_A_CONTAINER, "secrets")?;
-        for mut entry in entries {
-            let (name, url): (Name, Name) =
-                (entry.optional("name")?.unwrap_or_default(), entry.required("secret_ref")?);
-            entry.finish()?;
+        for ContainerEntry { name: name_field, secret_ref, unknown } in entries {
+            let name = name_field.get()?.unwrap_or_default();
+            let url = secret_ref.required()?;
+            unknown.refuse()?;
             if !name.is_empty() && container.entry(&name).is_some() {
-                return Err(entry.invalid("name", "is listed twice"));
+                return Err(name_field.invalid("is listed twice"));
             }
             let secret = Id::at_end_of(&url).ok_or_else(|| Refusal::not_found::<Secret>(&url))?;
             container.entries.push((name, self.writable::<Secret>(secret)?.id));
         }
-        fields.finish()?;
+        request.unknown.refuse()?;
         if container.kind == ContainerKind::Certificate && container.entry("certificate").is_none() {
-            return Err(fields.invalid("secret_refs", "must have one named 'certificate'"));
+            return Err(request.secret_refs.invalid("must have one named 'certificate'"));
         }
         Ok(self.records.insert(container))
     }
@@ -69,22 +67,10 @@ impl Transaction<'_> {
         Ok(id)
     }
 
-    fn read_payload(&self, fields: &mut Fields) -> Result<Option<Payload>, Refusal> {
-        let content_type: Option<Name> = fields.optional("payload_content_type")?;
-        let encoding: Option<Name> = fields.optional("payload_content_encoding")?;
-        let Some(text) = fields.optional::<String>("payload")? else { return Ok(None) };
-        let is_text = content_type
-            .ok_or_else(|| fields.invalid("payload_content_type", "is required"))?
-            .starts_with("text/plain");
-        let bytes = match encoding.as_deref() {
-            Some("base64") => BASE64
-                .decode(text.replace(char::is_whitespace, ""))
-                .map_err(|_| fields.invalid("payload", "is not base64"))?,
-            None if is_text => text.into_bytes(),
-            _ => return Err(fields.invalid("payload_content_encoding", "must be base64, or absent for text/plain")),
-        };
+    fn encrypt_payload(&self, request: &PayloadFields) -> Result<Option<Payload>, Refusal> {
+        let Some(DecodedPayload { is_text, bytes }) = request.decode()? else { return Ok(None) };
         if !(1..=SECRET_BYTES).contains(&bytes.len()) {
-            return Err(fields.invalid("payload", format!("must be from 1 to {SECRET_BYTES} bytes long")));
+            return Err(request.payload.invalid(format!("must be from 1 to {SECRET_BYTES} bytes long")));
         }
         Ok(Some(Payload { is_text, sealed: self.settings.vault.seal(&SecretBytes::new(bytes))? }))
     }

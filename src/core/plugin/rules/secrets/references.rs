@@ -1,5 +1,6 @@
 //! Following a listener's or pool's references to secrets. Each is read once, when it is set.
 
+use crate::api::Optional;
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::secrets::{Purpose, Unread};
@@ -9,31 +10,29 @@ impl Transaction<'_> {
     /// Reads a field that refers to one secret. Dropping or repeating a reference reads nothing.
     pub fn edit_reference(
         &mut self,
-        (fields, name): (&mut Fields, &str),
+        field: &Optional<SecretUrl>,
         purpose: Purpose,
         reference: &mut Option<SecretRef>,
         keyring: &mut Keyring,
     ) -> Result<(), Refusal> {
-        fields.blank_as_null(name);
-        if fields.mentions(name) {
-            let url = fields.optional(name)?;
-            let followed = url.map(|url| self.follow(url, purpose, reference.as_slice(), keyring)).transpose();
-            *reference = followed.map_err(|rule| fields.invalid(name, rule))?;
+        if field.is_present() {
+            let followed = field.get()?.map(|url| self.follow(url, purpose, reference.as_slice(), keyring));
+            *reference = followed.transpose().map_err(|rule| field.invalid(rule))?;
         }
         Ok(())
     }
 
     pub fn edit_trust(
         &mut self,
-        fields: &mut Fields,
-        [authority, revocations]: [&str; 2],
+        authority: &Optional<SecretUrl>,
+        revocations: &Optional<SecretUrl>,
         trust: &mut Trust,
         keyring: &mut Keyring,
     ) -> Result<(), Refusal> {
-        self.edit_reference((fields, authority), Purpose::Authority, &mut trust.authority, keyring)?;
-        self.edit_reference((fields, revocations), Purpose::Revocations, &mut trust.revocations, keyring)?;
+        self.edit_reference(authority, Purpose::Authority, &mut trust.authority, keyring)?;
+        self.edit_reference(revocations, Purpose::Revocations, &mut trust.revocations, keyring)?;
         if trust.revocations.is_some() && trust.authority.is_none() {
-            return Err(fields.invalid(revocations, format!("needs a '{authority}'")));
+            return Err(revocations.invalid(format!("needs a '{}'", authority.path().name())));
         }
         Ok(())
     }
@@ -41,7 +40,7 @@ impl Transaction<'_> {
     /// The error completes "'the field' ...".
     pub fn follow(
         &mut self,
-        url: Name,
+        url: SecretUrl,
         purpose: Purpose,
         known: &[SecretRef],
         keyring: &mut Keyring,

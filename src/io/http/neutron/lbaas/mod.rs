@@ -42,17 +42,28 @@ fn speaking(dialect: Dialect, routes: Routes, reword: fn(Refusal) -> Refusal) ->
 }
 
 /// Keeps the fields that every resource has, and these. The rest still serve as filters.
-fn showing<R>(mut collection: Collection<R>, names: &str) -> Collection<R> {
-    let is_shown =
-        |name| "id tenant_id project_id admin_state_up".split(' ').chain(names.split(' ')).any(|shown| shown == name);
-    collection.columns.iter_mut().for_each(|column| column.shown = is_shown(column.name));
+fn showing<R>(mut collection: Collection<R>, names: &[&str]) -> Collection<R> {
+    const COMMON: [&str; 4] = ["id", "tenant_id", "project_id", "admin_state_up"];
+    for column in &mut collection.columns {
+        column.shown = COMMON.contains(&column.name) || names.contains(&column.name);
+    }
     collection
 }
 
 /// Refuses any field but `changeable` and, for a new resource, `fixed`.
-fn accepting(call: &Call, fields: Fields, is_new: bool, changeable: &str, fixed: &str) -> Result<Fields, Refusal> {
-    let fixed = fixed.split(' ').chain(["tenant_id", "project_id"]).filter(|_| is_new);
-    let mut fields = fields.only(&changeable.split(' ').chain(fixed).chain(["admin_state_up"]).collect::<Vec<_>>())?;
+fn accepting(
+    call: &Call,
+    fields: Fields,
+    is_new: bool,
+    changeable: &[&str],
+    fixed: &[&str],
+) -> Result<Fields, Refusal> {
+    let mut accepted = [changeable, &["admin_state_up"]].concat();
+    if is_new {
+        accepted.extend(fixed);
+        accepted.extend(["tenant_id", "project_id"]);
+    }
+    let mut fields = fields.only(&accepted)?;
     for name in ["tenant_id", "project_id"] {
         if fields.peek::<ProjectId>(name)?.is_some_and(|project| project != call.caller.project)
             && !call.caller.is_admin()
@@ -67,23 +78,25 @@ fn accepting(call: &Call, fields: Fields, is_new: bool, changeable: &str, fixed:
         ("url_path", json!("/")),
         ("expected_codes", json!("200")),
     ];
-    defaults.into_iter().for_each(|(name, default)| fields.null_if(name, default));
+    for (name, default) in defaults {
+        fields.null_if(name, default);
+    }
     Ok(fields)
 }
 
 /// Refuses a value that only Octavia's API has.
-fn one_of(fields: Fields, name: &str, values: &str) -> Result<Fields, Refusal> {
+fn one_of(fields: Fields, name: &str, values: &[&str]) -> Result<Fields, Refusal> {
     match fields.peek::<String>(name)? {
-        Some(value) if !values.split(", ").any(|known| known == value) => {
-            Err(fields.invalid(name, format!("must be one of {values}")))
+        Some(value) if !values.contains(&value.as_str()) => {
+            Err(fields.invalid(name, format!("must be one of {}", values.join(", "))))
         }
         _ => Ok(fields),
     }
 }
 
-const ALGORITHMS: &str = "ROUND_ROBIN, LEAST_CONNECTIONS, SOURCE_IP";
-const PROTOCOLS: &str = "TCP, HTTP, HTTPS";
-const MONITOR_TYPES: &str = "PING, TCP, HTTP, HTTPS";
+const ALGORITHMS: &[&str] = &["ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP"];
+const PROTOCOLS: &[&str] = &["TCP", "HTTP", "HTTPS"];
+const MONITOR_TYPES: &[&str] = &["PING", "TCP", "HTTP", "HTTPS"];
 
 fn persistence(pool: &Pool) -> Option<Value> {
     pool.options

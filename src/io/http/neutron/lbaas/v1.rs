@@ -4,6 +4,7 @@ use axum::http::StatusCode;
 use lbaasd_core::plugin::{Action, Status, Tracked, V1Action};
 
 use super::*;
+use crate::io::http::collection::{creates, updates};
 use crate::io::http::octavia::{self, children};
 
 pub fn routes() -> Routes {
@@ -72,7 +73,7 @@ fn association_view(call: &Call, association: &Association, name: &str, id: uuid
 }
 
 fn pools() -> Collection<Pool> {
-    let mut pools = with_status(showing(octavia::pools(), "name description protocol"));
+    let mut pools = with_status(showing(octavia::pools(), &["name", "description", "protocol"]));
     pools.columns.extend(columns![call, pool: Pool {
         "subnet_id" => pool.v1.as_ref().map(|v1| v1.subnet),
         "lb_method" => pool.options.algorithm,
@@ -88,23 +89,25 @@ fn pools() -> Collection<Pool> {
                 call,
                 fields,
                 is_new,
-                "name description lb_method health_monitors",
-                "subnet_id protocol provider",
+                &["name", "description", "lb_method", "health_monitors"],
+                &["subnet_id", "protocol", "provider"],
             )?;
             let mut fields = one_of(one_of(fields, "protocol", PROTOCOLS)?, "lb_method", ALGORITHMS)?;
             fields.rename("lb_method", "lb_algorithm");
             Ok(fields)
         },
-        create: Some(|_, fields| Ok(Action::V1(V1Action::CreatePool(fields)))),
-        update: Some(|id, fields| Action::V1(V1Action::UpdatePool(id, fields))),
+        create: creates(|request| Action::V1(V1Action::CreatePool(request))),
+        update: updates(|id, changes| Action::V1(V1Action::UpdatePool(id, changes))),
         delete: Some(|_, id| Ok(Action::V1(V1Action::DeletePool(id)))),
         ..pools
     }
 }
 
 fn vips() -> Collection<Listener> {
-    let mut vips =
-        with_status(showing(octavia::listeners(), "name description protocol protocol_port connection_limit"));
+    let mut vips = with_status(showing(
+        octavia::listeners(),
+        &["name", "description", "protocol", "protocol_port", "connection_limit"],
+    ));
     vips.columns.extend(columns![call, listener: Listener {
         "pool_id" => listener.default_pool,
         "subnet_id" => listener.vip.map(|vip| vip.subnet),
@@ -116,16 +119,19 @@ fn vips() -> Collection<Listener> {
         singular: "vip",
         plural: "vips",
         translate: |call, fields, is_new| {
-            let changeable = "name description pool_id session_persistence connection_limit";
-            let mut fields = accepting(call, fields, is_new, changeable, "subnet_id address protocol protocol_port")?;
+            let changeable = &["name", "description", "pool_id", "session_persistence", "connection_limit"];
+            let mut fields =
+                accepting(call, fields, is_new, changeable, &["subnet_id", "address", "protocol", "protocol_port"])?;
             if is_new && !fields.has("subnet_id") {
                 return Err(fields.invalid("subnet_id", "is required"));
             }
-            RENAMED.into_iter().for_each(|(own, core)| fields.rename(own, core));
+            for (own, core) in RENAMED {
+                fields.rename(own, core);
+            }
             one_of(fields, "protocol", PROTOCOLS)
         },
-        create: Some(|_, fields| Ok(Action::V1(V1Action::CreateVip(fields)))),
-        update: Some(|id, fields| Action::V1(V1Action::UpdateVip(id, fields))),
+        create: creates(|request| Action::V1(V1Action::CreateVip(request))),
+        update: updates(|id, changes| Action::V1(V1Action::UpdateVip(id, changes))),
         delete: Some(|_, id| Ok(Action::V1(V1Action::DeleteVip(id)))),
         ..vips
     }
@@ -134,16 +140,18 @@ fn vips() -> Collection<Listener> {
 fn members() -> Collection<Member> {
     Collection {
         parent: |_| Ok(None),
-        translate: |call, fields, is_new| accepting(call, fields, is_new, "pool_id weight", "address protocol_port"),
-        create: Some(|_, fields| Ok(Action::V1(V1Action::CreateMember(fields)))),
-        update: Some(|id, fields| Action::V1(V1Action::UpdateMember(id, fields))),
-        ..with_status(showing(octavia::members(), "pool_id address protocol_port weight"))
+        translate: |call, fields, is_new| {
+            accepting(call, fields, is_new, &["pool_id", "weight"], &["address", "protocol_port"])
+        },
+        create: creates(|request| Action::V1(V1Action::CreateMember(request))),
+        update: updates(|id, changes| Action::V1(V1Action::UpdateMember(id, changes))),
+        ..with_status(showing(octavia::members(), &["pool_id", "address", "protocol_port", "weight"]))
     }
 }
 
 fn monitors() -> Collection<Monitor> {
-    const CHANGEABLE: &str = "delay timeout max_retries http_method url_path expected_codes";
-    let mut monitors = showing(octavia::monitors(), &format!("{CHANGEABLE} type"));
+    const CHANGEABLE: &[&str] = &["delay", "timeout", "max_retries", "http_method", "url_path", "expected_codes"];
+    let mut monitors = showing(octavia::monitors(), &[CHANGEABLE, &["type"]].concat());
     monitors.columns.extend(columns![call, monitor: Monitor {
         "pools" => call.records().pools_of(monitor.id).map(|it| association_view(call, it, "pool_id", it.pool.uuid())).collect::<Vec<_>>(),
     }]);
@@ -151,17 +159,17 @@ fn monitors() -> Collection<Monitor> {
         singular: "health_monitor",
         plural: "health_monitors",
         translate: |call, fields, is_new| {
-            one_of(accepting(call, fields, is_new, CHANGEABLE, "type")?, "type", MONITOR_TYPES)
+            one_of(accepting(call, fields, is_new, CHANGEABLE, &["type"])?, "type", MONITOR_TYPES)
         },
-        create: Some(|_, fields| Ok(Action::V1(V1Action::CreateMonitor(fields)))),
-        update: Some(|id, fields| Action::V1(V1Action::UpdateMonitor(id, fields))),
+        create: creates(|request| Action::V1(V1Action::CreateMonitor(request))),
+        update: updates(|id, changes| Action::V1(V1Action::UpdateMonitor(id, changes))),
         delete: Some(|_, id| Ok(Action::V1(V1Action::DeleteMonitor(id)))),
         ..monitors
     }
 }
 
 async fn associate(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiError> {
-    let monitor = accepting(&call, call.visit.wrapped("health_monitor")?, true, "id", "id")?.required("id")?;
+    let monitor = accepting(&call, call.visit.wrapped("health_monitor")?, true, &["id"], &["id"])?.required("id")?;
     call.execute(Action::V1(V1Action::Associate(pools().find(&call)?.id, monitor))).await?;
     Ok((StatusCode::CREATED, Json(json!({ "health_monitor": {} }))))
 }

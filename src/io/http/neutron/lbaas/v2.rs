@@ -46,18 +46,31 @@ pub fn reword(refusal: Refusal) -> Refusal {
 }
 
 fn load_balancers() -> Collection<LoadBalancer> {
-    let shown = "name description provider vip_address vip_port_id vip_subnet_id vip_network_id flavor_id listeners pools \
-        provisioning_status operating_status status_reason";
+    let shown = &[
+        "name",
+        "description",
+        "provider",
+        "vip_address",
+        "vip_port_id",
+        "vip_subnet_id",
+        "vip_network_id",
+        "flavor_id",
+        "listeners",
+        "pools",
+        "provisioning_status",
+        "operating_status",
+        "status_reason",
+    ];
     Collection {
         translate: |call, fields, is_new| {
             let fields = accepting(
                 call,
                 fields,
                 is_new,
-                "name description",
-                "vip_subnet_id vip_network_id vip_address provider flavor_id",
+                &["name", "description"],
+                &["vip_subnet_id", "vip_network_id", "vip_address", "provider", "flavor_id"],
             )?;
-            one_of(fields, "provider", "haproxy, octavia, amphora")
+            one_of(fields, "provider", &["haproxy", "octavia", "amphora"])
         },
         delete: Some(|_, id| Ok(Action::DeleteLoadBalancer { id, cascade: false })),
         ..showing(octavia::load_balancers(), shown)
@@ -65,24 +78,43 @@ fn load_balancers() -> Collection<LoadBalancer> {
 }
 
 fn listeners() -> Collection<Listener> {
-    const CHANGEABLE: &str =
-        "name description default_pool_id connection_limit default_tls_container_ref sni_container_refs";
+    const CHANGEABLE: &[&str] = &[
+        "name",
+        "description",
+        "default_pool_id",
+        "connection_limit",
+        "default_tls_container_ref",
+        "sni_container_refs",
+    ];
     Collection {
         translate: |call, fields, is_new| {
-            let mut fields = accepting(call, fields, is_new, CHANGEABLE, "loadbalancer_id protocol protocol_port")?;
+            let mut fields =
+                accepting(call, fields, is_new, CHANGEABLE, &["loadbalancer_id", "protocol", "protocol_port"])?;
             if let Some(pool) =
                 fields.peek::<PoolId>("default_pool_id")?.filter(|_| is_new && !fields.has("loadbalancer_id"))
             {
                 fields.insert("loadbalancer_id", call.records().require(pool)?.life.load_balancer.to_string());
             }
-            one_of(fields, "protocol", "TCP, HTTP, HTTPS, TERMINATED_HTTPS")
+            one_of(fields, "protocol", &["TCP", "HTTP", "HTTPS", "TERMINATED_HTTPS"])
         },
-        ..showing(octavia::listeners(), &format!("{CHANGEABLE} loadbalancers protocol protocol_port l7policies"))
+        ..showing(
+            octavia::listeners(),
+            &[CHANGEABLE, &["loadbalancers", "protocol", "protocol_port", "l7policies"]].concat(),
+        )
     }
 }
 
 fn pools() -> Collection<Pool> {
-    let shown = "name description loadbalancers listeners members healthmonitor_id protocol lb_algorithm";
+    let shown = &[
+        "name",
+        "description",
+        "loadbalancers",
+        "listeners",
+        "members",
+        "healthmonitor_id",
+        "protocol",
+        "lb_algorithm",
+    ];
     let mut pools = showing(octavia::pools(), shown);
     pools.columns.extend(columns![call, pool: Pool { "session_persistence" => persistence(pool) }]);
     Collection {
@@ -91,8 +123,8 @@ fn pools() -> Collection<Pool> {
                 call,
                 fields,
                 is_new,
-                "name description lb_algorithm session_persistence",
-                "listener_id loadbalancer_id protocol",
+                &["name", "description", "lb_algorithm", "session_persistence"],
+                &["listener_id", "loadbalancer_id", "protocol"],
             )?;
             one_of(one_of(fields, "protocol", PROTOCOLS)?, "lb_algorithm", ALGORITHMS)
         },
@@ -103,39 +135,41 @@ fn pools() -> Collection<Pool> {
 fn members() -> Collection<Member> {
     Collection {
         translate: |call, fields, is_new| {
-            let fields = accepting(call, fields, is_new, "name weight", "address protocol_port subnet_id")?;
+            let fields =
+                accepting(call, fields, is_new, &["name", "weight"], &["address", "protocol_port", "subnet_id"])?;
             if is_new && !fields.has("subnet_id") {
                 Err(fields.invalid("subnet_id", "is required"))
             } else {
                 Ok(fields)
             }
         },
-        ..showing(octavia::members(), "name address protocol_port subnet_id weight")
+        ..showing(octavia::members(), &["name", "address", "protocol_port", "subnet_id", "weight"])
     }
 }
 
 fn monitors() -> Collection<Monitor> {
-    const CHANGEABLE: &str = "name delay timeout max_retries max_retries_down http_method url_path expected_codes";
+    const CHANGEABLE: &[&str] =
+        &["name", "delay", "timeout", "max_retries", "max_retries_down", "http_method", "url_path", "expected_codes"];
     Collection {
         translate: |call, fields, is_new| {
-            one_of(accepting(call, fields, is_new, CHANGEABLE, "pool_id type")?, "type", MONITOR_TYPES)
+            one_of(accepting(call, fields, is_new, CHANGEABLE, &["pool_id", "type"])?, "type", MONITOR_TYPES)
         },
-        ..showing(octavia::monitors(), &format!("{CHANGEABLE} pools type"))
+        ..showing(octavia::monitors(), &[CHANGEABLE, &["pools", "type"]].concat())
     }
 }
 
 fn policies() -> Collection<Policy> {
-    const CHANGEABLE: &str = "name description action position redirect_pool_id redirect_url";
+    const CHANGEABLE: &[&str] = &["name", "description", "action", "position", "redirect_pool_id", "redirect_url"];
     Collection {
-        translate: |call, fields, is_new| accepting(call, fields, is_new, CHANGEABLE, "listener_id"),
-        ..showing(octavia::policies(), &format!("{CHANGEABLE} listener_id rules"))
+        translate: |call, fields, is_new| accepting(call, fields, is_new, CHANGEABLE, &["listener_id"]),
+        ..showing(octavia::policies(), &[CHANGEABLE, &["listener_id", "rules"]].concat())
     }
 }
 
 fn rules() -> Collection<Rule> {
-    const CHANGEABLE: &str = "type compare_type key value invert";
+    const CHANGEABLE: &[&str] = &["type", "compare_type", "key", "value", "invert"];
     Collection {
-        translate: |call, fields, is_new| accepting(call, fields, is_new, CHANGEABLE, "tenant_id"),
+        translate: |call, fields, is_new| accepting(call, fields, is_new, CHANGEABLE, &["tenant_id"]),
         ..showing(octavia::rules(), CHANGEABLE)
     }
 }
@@ -147,7 +181,7 @@ async fn create_graph(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiEr
     if let Some(project) = graph.optional::<String>("project_id")?.or(graph.optional("tenant_id")?) {
         fields.insert("project_id", project);
     }
-    let id: LoadBalancerId = Id::new(call.execute(Action::CreateLoadBalancer(fields)).await?);
+    let id: LoadBalancerId = Id::new(call.execute(Action::CreateLoadBalancer(call.parse(&fields))).await?);
     let (call, records) = (&call, call.records());
     let pool = |id: Option<PoolId>| {
         let pool = records.get(id?)?;

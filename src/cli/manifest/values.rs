@@ -1,0 +1,133 @@
+//! Reading a setting's value as people write it in YAML. Each function's error is the rule that the value breaks.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use lbaasd_core::model::{Ciphers, FromField, InsertHeaders, Name, PersistenceKind, Seconds, Token, object};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+/// The ways in which a file is more forgiving than the API.
+#[derive(Clone, Copy)]
+pub enum Spelling {
+    Exact,
+    /// A choice, in any letter case, and with '-' or '_'.
+    Word,
+    /// Text that YAML may have taken for something else.
+    Text,
+    /// Also yes, no, on and off.
+    Flag,
+}
+
+impl Spelling {
+    pub fn for_schema(schema: &Value) -> Self {
+        match schema["type"].as_str() {
+            Some("boolean") => Self::Flag,
+            Some("string") if schema["enum"].is_array() => Self::Word,
+            Some("string") => Self::Text,
+            _ => Self::Exact,
+        }
+    }
+
+    /// `strict` reads a value as the API does.
+    pub fn read(self, value: Value, strict: fn(Value) -> Result<Value, String>) -> Result<Value, String> {
+        match (self, &value) {
+            (Self::Word, _) => {
+                let given = value.as_str().unwrap_or_default().trim();
+                let capitals = given.to_uppercase();
+                strict(capitals.replace(['-', ' '], "_").into())
+                    .or_else(|_| strict(capitals.replace('_', "-").into()))
+                    .or_else(|_| strict(given.into()))
+            }
+            // Its last zeros are lost by now.
+            (Self::Text, Value::Number(number)) if number.is_f64() => Err("must be put in quotes".into()),
+            (Self::Text, Value::Number(_) | Value::Bool(_)) => strict(value.to_string().into()),
+            (Self::Flag, Value::String(text)) => match text.to_lowercase().as_str() {
+                "yes" | "on" => Ok(true.into()),
+                "no" | "off" => Ok(false.into()),
+                _ => strict(value),
+            },
+            _ => strict(value),
+        }
+    }
+}
+
+pub fn exact<T: FromField + Serialize>(value: Value) -> Result<Value, String> {
+    T::from_field(value).map(|value| json!(value))
+}
+
+pub fn word<T: FromField + Serialize>(value: Value) -> Result<Value, String> {
+    Spelling::Word.read(value, exact::<T>)
+}
+
+pub fn text<T: FromField + Serialize>(value: Value) -> Result<Value, String> {
+    Spelling::Text.read(value, exact::<T>)
+}
+
+pub fn flag(value: Value) -> Result<Value, String> {
+    Spelling::Flag.read(value, exact::<bool>)
+}
+
+pub fn ciphers(value: Value) -> Result<Value, String> {
+    let ciphers = Ciphers::from_field(value)?;
+    ciphers.check_with_openssl()?;
+    Ok(json!(ciphers))
+}
+
+/// One item may stand for a list of one.
+pub fn listed(value: Value) -> Vec<Value> {
+    if let Value::Array(items) = value { items } else { vec![value] }
+}
+
+pub fn texts(value: Value) -> Result<Value, String> {
+    let mut seen = BTreeSet::new();
+    listed(value).into_iter().filter(|item| seen.insert(item.to_string())).map(text::<Name>).collect()
+}
+
+pub fn sorted(list: Value) -> Value {
+    let mut items = listed(list);
+    items.sort_by_key(Value::to_string);
+    items.into()
+}
+
+/// The API's object, or a list of the headers that are wanted.
+pub fn headers(value: Value) -> Result<Value, String> {
+    let switches: Map<String, Value> = match value {
+        Value::Object(switches) => switches,
+        names => listed(names).iter().map(|name| (name.as_str().unwrap_or_default().into(), true.into())).collect(),
+    };
+    let headers = InsertHeaders::from_field(switches.into())?;
+    Ok(headers.enabled().map(|header| (header.as_str(), true)).collect())
+}
+
+/// The API's object, or only its type.
+pub fn persistence(value: Value) -> Result<Value, String> {
+    let mut value = if value.is_object() { value } else { json!({ "type": value }) };
+    value["type"] =
+        word::<PersistenceKind>(value["type"].take()).map_err(|rule| format!("has a 'type' that {rule}"))?;
+    object(value, |fields| {
+        Ok(without_nulls(json!({
+            "type": fields.required::<PersistenceKind>("type")?,
+            "cookie_name": fields.optional::<Token>("cookie_name")?,
+            "persistence_timeout": fields.optional::<Seconds>("persistence_timeout")?,
+            "persistence_granularity": fields.optional::<IpAddr>("persistence_granularity")?,
+        })))
+    })
+}
+
+pub fn additional_vips(value: Value) -> Result<Value, String> {
+    let read = |vip| {
+        object(vip, |fields| {
+            // The API shows it, but does not take it.
+            fields.optional::<String>("port_id")?;
+            let (subnet, address) = (fields.required::<Name>("subnet_id")?, fields.optional::<IpAddr>("ip_address")?);
+            Ok(without_nulls(json!({ "subnet_id": subnet, "ip_address": address })))
+        })
+    };
+    listed(value).into_iter().map(read).collect()
+}
+
+fn without_nulls(mut value: Value) -> Value {
+    value.as_object_mut().into_iter().for_each(|entries| entries.retain(|_, value| !value.is_null()));
+    value
+}

@@ -1,0 +1,157 @@
+//! Requests that create and change listeners.
+
+use ipnet::IpNet;
+
+use super::*;
+use crate::model::*;
+
+settings! {
+    /// In the order in which `lbaasd export` writes them.
+    pub struct ListenerSettings for Listener, where options starts as ListenerOptions::default();
+    access_log: Optional<bool> => options.access_log,
+    connection_limit: Optional<ConnectionLimit> => options.connection_limit,
+    rate_limit: Optional<RateLimit> => options.rate_limit,
+    allowed_cidrs: Optional<Vec<IpNet>> => Some(&options.allowed_cidrs).filter(|ranges| !ranges.is_empty()),
+    insert_headers: Optional<InsertHeaders> => options.insert_headers,
+    timeout_client_data: Optional<Milliseconds> => options.timeout_client_data,
+    timeout_member_connect: Optional<Milliseconds> => options.timeout_member_connect,
+    timeout_member_data: Optional<Milliseconds> => options.timeout_member_data,
+    timeout_tcp_inspect: Optional<Milliseconds> => options.timeout_tcp_inspect,
+    default_tls_container_ref: Blankable<SecretUrl> => tls(options).map(|tls| &tls.certificate.url),
+    sni_container_refs: Optional<Vec<SecretUrl>> => sni_urls(options),
+    client_authentication: Optional<ClientAuthentication> => tls(options).map(|tls| tls.client_authentication).unwrap_or_default(),
+    client_ca_tls_container_ref: Blankable<SecretUrl> => tls(options).and_then(|tls| url_of(&tls.client_trust.authority)),
+    client_crl_container_ref: Blankable<SecretUrl> => tls(options).and_then(|tls| url_of(&tls.client_trust.revocations)),
+    tls_ciphers: Optional<Ciphers> => tls(options).map(|tls| &tls.handshake.ciphers),
+    tls_versions: Optional<TlsVersions> => tls(options).map(|tls| &tls.handshake.versions),
+    alpn_protocols: Optional<AlpnProtocols> => tls(options).map(|tls| &tls.handshake.alpn),
+    hsts_max_age: Optional<HstsSeconds> => tls(options).and_then(|tls| tls.hsts.max_age),
+    hsts_include_subdomains: Optional<bool> => tls(options).is_some_and(|tls| tls.hsts.include_subdomains),
+    hsts_preload: Optional<bool> => tls(options).is_some_and(|tls| tls.hsts.preload),
+}
+
+request! {
+    pub struct CreateListener {
+        loadbalancer_id: Required<LoadBalancerId>,
+        listener: NewListener<NoPoolReference>,
+    }
+
+    /// `P` is how the request that it is in can name a pool that has no id yet.
+    pub struct NewListener<P: PoolReference> {
+        ownership: Ownership,
+        id: NewId<Listener>,
+        protocol: Required<ListenerProtocol>,
+        protocol_port: Required<PortNumber>,
+        default_pool: P,
+        l7policies: List<NewPolicy<P>>,
+        changes: ListenerChanges,
+    }
+
+    pub struct ListenerChanges {
+        common: CommonFields,
+        default_pool_id: Optional<PoolId>,
+        settings: ListenerSettings,
+        unknown: Unknown,
+    }
+}
+
+impl ListenerSettings {
+    /// TLS needs secrets from the store, so the plugin's rules see to that.
+    pub fn apply_to(&self, options: &mut ListenerOptions, protocol: ListenerProtocol) -> Result<(), Refusal> {
+        // Both lists are complete, so that the compiler finds a field that one of the two types lacks.
+        let Self {
+            access_log,
+            connection_limit,
+            rate_limit,
+            allowed_cidrs,
+            insert_headers,
+            timeout_client_data,
+            timeout_member_connect,
+            timeout_member_data,
+            timeout_tcp_inspect,
+            default_tls_container_ref: _,
+            sni_container_refs: _,
+            client_authentication: _,
+            client_ca_tls_container_ref: _,
+            client_crl_container_ref: _,
+            tls_ciphers: _,
+            tls_versions: _,
+            alpn_protocols: _,
+            hsts_max_age: _,
+            hsts_include_subdomains: _,
+            hsts_preload: _,
+        } = self;
+        let old = options.clone();
+        let default = ListenerOptions::default();
+        let is_tcp = protocol.transport() == Transport::Tcp;
+        *options = ListenerOptions {
+            connection_limit: connection_limit.updated(old.connection_limit, default.connection_limit)?,
+            timeout_client_data: timeout_client_data.updated(old.timeout_client_data, default.timeout_client_data)?,
+            timeout_member_connect: timeout_member_connect
+                .updated(old.timeout_member_connect, default.timeout_member_connect)?,
+            timeout_member_data: timeout_member_data.updated(old.timeout_member_data, default.timeout_member_data)?,
+            timeout_tcp_inspect: timeout_tcp_inspect.updated(old.timeout_tcp_inspect, default.timeout_tcp_inspect)?,
+            allowed_cidrs: allowed_cidrs.updated(old.allowed_cidrs, default.allowed_cidrs)?,
+            insert_headers: insert_headers
+                .updated(old.insert_headers, default.insert_headers)?
+                .fitting(protocol)
+                .map_err(|rule| insert_headers.invalid(rule))?,
+            access_log: if is_tcp {
+                access_log.updated(old.access_log, default.access_log)?
+            } else {
+                access_log.refuse_unless_empty("is not kept for a UDP or SCTP listener")?;
+                old.access_log
+            },
+            rate_limit: rate_limit.updated_optional(old.rate_limit)?,
+            tls: old.tls,
+        };
+        Ok(())
+    }
+
+    pub fn handshake(&self) -> HandshakeFields<'_> {
+        HandshakeFields { ciphers: &self.tls_ciphers, versions: &self.tls_versions, alpn: &self.alpn_protocols }
+    }
+
+    pub fn apply_to_hsts(&self, hsts: &mut Hsts) -> Result<(), Refusal> {
+        self.hsts_max_age.apply_optional(&mut hsts.max_age)?;
+        if hsts.max_age.is_none() {
+            *hsts = Hsts::default();
+        }
+        self.hsts_include_subdomains.apply(&mut hsts.include_subdomains)?;
+        self.hsts_preload.apply(&mut hsts.preload)?;
+        if hsts.max_age.is_none() && *hsts != Hsts::default() {
+            return Err(self.hsts_max_age.invalid("is required with 'hsts_include_subdomains' or 'hsts_preload'"));
+        }
+        Ok(())
+    }
+
+    /// For a listener that does not end TLS.
+    pub fn refuse_tls(&self) -> Result<(), Refusal> {
+        const RULE: &str = "needs a TERMINATED_HTTPS listener";
+        if self.client_authentication.get()?.unwrap_or_default() != ClientAuthentication::None {
+            return Err(self.client_authentication.invalid(RULE));
+        }
+        self.default_tls_container_ref.refuse_unless_empty(RULE)?;
+        self.sni_container_refs.refuse_unless_empty(RULE)?;
+        self.client_ca_tls_container_ref.refuse_unless_empty(RULE)?;
+        self.client_crl_container_ref.refuse_unless_empty(RULE)?;
+        self.tls_ciphers.refuse_unless_empty(RULE)?;
+        self.tls_versions.refuse_unless_empty(RULE)?;
+        self.alpn_protocols.refuse_unless_empty(RULE)?;
+        self.hsts_max_age.refuse_unless_empty(RULE)?;
+        self.hsts_include_subdomains.refuse_unless_empty(RULE)?;
+        self.hsts_preload.refuse_unless_empty(RULE)
+    }
+}
+
+fn tls(options: &ListenerOptions) -> Option<&ListenerTls> {
+    options.tls.as_ref()
+}
+
+fn sni_urls(options: &ListenerOptions) -> Vec<&SecretUrl> {
+    options.tls.iter().flat_map(|tls| &tls.sni_certificates).map(|secret| &secret.url).collect()
+}
+
+pub(super) fn url_of(secret: &Option<SecretRef>) -> Option<&SecretUrl> {
+    secret.as_ref().map(|secret| &secret.url)
+}

@@ -1,0 +1,141 @@
+//! Requests that create and change pools.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::listener::url_of;
+use super::*;
+use crate::model::*;
+
+settings! {
+    /// In the order in which `lbaasd export` writes them.
+    pub struct PoolSettings for Pool, where options starts as PoolOptions::new(Algorithm::RoundRobin);
+    lb_algorithm: NotNull<Algorithm> => options.algorithm,
+    session_persistence: Nested<PersistenceFields> => options.persistence.as_ref().map(persistence_view),
+    drain_timeout: Optional<Seconds> => options.drain_timeout,
+    slow_start: Optional<Seconds> => options.slow_start,
+    tls_enabled: Optional<bool> => options.tls.enabled,
+    tls_container_ref: Blankable<SecretUrl> => url_of(&options.tls.certificate),
+    ca_tls_container_ref: Blankable<SecretUrl> => url_of(&options.tls.trust.authority),
+    crl_container_ref: Blankable<SecretUrl> => url_of(&options.tls.trust.revocations),
+    tls_ciphers: Optional<Ciphers> => shown_handshake(options).map(|handshake| &handshake.ciphers),
+    tls_versions: Optional<TlsVersions> => shown_handshake(options).map(|handshake| &handshake.versions),
+    alpn_protocols: Optional<AlpnProtocols> => shown_handshake(options).map(|handshake| &handshake.alpn),
+}
+
+request! {
+    /// The pool becomes the default of the listeners that it names.
+    pub struct CreatePool {
+        loadbalancer_id: Optional<LoadBalancerId>,
+        listener_id: Optional<ListenerId>,
+        listeners: List<ListenerLink>,
+        pool: NewPool,
+    }
+
+    pub struct ListenerLink {
+        id: Required<ListenerId>,
+        unknown: Unknown,
+    }
+
+    pub struct NewPool {
+        ownership: Ownership,
+        id: NewId<Pool>,
+        protocol: Required<PoolProtocol>,
+        lb_algorithm: Required<Algorithm>,
+        members: List<NewMember>,
+        healthmonitor: Nested<NewMonitor>,
+        changes: PoolChanges,
+    }
+
+    pub struct PoolChanges {
+        common: CommonFields,
+        settings: PoolSettings,
+        unknown: Unknown,
+    }
+
+    pub struct PersistenceFields {
+        kind("type"): Required<PersistenceKind>,
+        cookie_name: Blankable<Token>,
+        persistence_timeout: Optional<Seconds>,
+        persistence_granularity: Optional<IpAddr>,
+        unknown: Unknown,
+    }
+}
+
+impl PoolSettings {
+    /// The references to secrets need the store, so the plugin's rules see to those.
+    pub fn apply_to(&self, options: &mut PoolOptions, protocol: PoolProtocol) -> Result<(), Refusal> {
+        // Both lists are complete, so that the compiler finds a field that one of the two types lacks.
+        let Self {
+            lb_algorithm,
+            session_persistence,
+            drain_timeout,
+            slow_start,
+            tls_enabled,
+            tls_container_ref: _,
+            ca_tls_container_ref: _,
+            crl_container_ref: _,
+            tls_ciphers,
+            tls_versions,
+            alpn_protocols,
+        } = self;
+        let PoolOptions { algorithm, persistence, tls, drain_timeout: drain_seconds, slow_start: slow_start_seconds } =
+            options;
+        let is_tcp = protocol.transport() == Transport::Tcp;
+        lb_algorithm.apply_required(algorithm)?;
+        apply_persistence(session_persistence, persistence, protocol)?;
+        if !is_tcp {
+            const RULE: &str = "has no meaning on a UDP or SCTP pool";
+            slow_start.refuse_unless_empty(RULE)?;
+            tls_enabled.refuse_unless_empty(RULE)?;
+        }
+        drain_timeout.apply_optional(drain_seconds)?;
+        if is_tcp {
+            slow_start.apply_optional(slow_start_seconds)?;
+            tls_enabled.apply(&mut tls.enabled)?;
+        }
+        HandshakeFields { ciphers: tls_ciphers, versions: tls_versions, alpn: alpn_protocols }
+            .apply_to(&mut tls.handshake)
+    }
+}
+
+pub fn apply_persistence(
+    field: &Nested<PersistenceFields>,
+    persistence: &mut Option<Persistence>,
+    protocol: PoolProtocol,
+) -> Result<(), Refusal> {
+    if field.is_present() {
+        *persistence = field.get_ref()?.map(|fields| fields.read(protocol)).transpose()?;
+    }
+    Ok(())
+}
+
+impl PersistenceFields {
+    fn read(&self, protocol: PoolProtocol) -> Result<Persistence, Refusal> {
+        let persistence = Persistence {
+            kind: self.kind.required()?,
+            cookie_name: self.cookie_name.get()?,
+            timeout: self.persistence_timeout.get()?,
+            granularity: self.persistence_granularity.get()?,
+        };
+        self.unknown.refuse()?;
+        persistence.check(protocol.transport()).map_err(Refusal::BadPersistence)?;
+        Ok(persistence)
+    }
+}
+
+fn persistence_view(persistence: &Persistence) -> Value {
+    json!({
+        "type": persistence.kind,
+        "cookie_name": persistence.cookie_name,
+        "persistence_timeout": persistence.timeout,
+        "persistence_granularity": persistence.granularity,
+    })
+}
+
+/// The defaults show only once they apply.
+fn shown_handshake(options: &PoolOptions) -> Option<&Handshake> {
+    let PoolTls { enabled, handshake, .. } = &options.tls;
+    (*enabled || *handshake != Handshake::default()).then_some(handshake)
+}
