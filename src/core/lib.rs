@@ -16,6 +16,7 @@ pub mod cloud;
 pub mod dataplane;
 pub mod drift;
 pub mod format;
+pub mod hash;
 pub mod l2;
 pub mod lease;
 pub mod machine;

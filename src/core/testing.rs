@@ -24,6 +24,11 @@ pub fn request<T: Request>(value: Value) -> Arc<T> {
     api::parse(&fields(value))
 }
 
+pub fn committed_id<R>(outcome: CommandOutcome) -> Id<R> {
+    let CommandOutcome::Committed(committed) = outcome else { panic!("not committed: {outcome:?}") };
+    Id::new(committed.id)
+}
+
 pub fn with(mut base: Value, more: Value) -> Value {
     base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     base
@@ -175,7 +180,7 @@ impl Rig {
             panic!("no reply")
         };
         assert!(result.is_ok() || effects.is_empty(), "{effects:?}");
-        result.map(|done| Id::new(done.id))
+        result.map(committed_id)
     }
 
     pub fn load_balancer(&mut self, more: Value) -> LoadBalancerId {

@@ -109,7 +109,7 @@ impl Held {
         match self {
             Self::Sqlite(_, state) => {
                 let file = state.as_ref().map(|state| state.join("key")).filter(|file| file.exists());
-                file.map(|file| Ok(KeyPrint::new(&read_key(&file)?, &file)?.as_str().into())).transpose()
+                file.map(|file| Ok(KeyPrint::new(&read_key(&file)?, &file).as_str().into())).transpose()
             }
             Self::Postgres(database, ..) => database.settle_key(None).await,
         }

@@ -4,12 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use lbaasd_core::model::{Claim, HostName, Listener, Pool, Secret};
-use lbaasd_core::plugin::{Action, Command, Founding, Snapshot};
+use anyhow::{Context, anyhow};
+use lbaasd_core::model::HostName;
+use lbaasd_core::plugin::{Action, Command, Founding, StartError};
 use lbaasd_core::protocol::LinkName;
-use lbaasd_core::secrets::Vault;
-use lbaasd_core::state::Records;
 use tokio::time::sleep;
 
 use super::client_files::{Endpoint, admin_password, write_client_files};
@@ -38,14 +36,13 @@ impl Duties {
     /// the process.
     pub async fn upon_leading(&self) -> anyhow::Result<()> {
         let snapshot = self.controller.snapshot().ok_or(CommandError::NotStored)?;
-        self.check_key(&snapshot)?;
-        check_setting(&snapshot)?;
+        snapshot.check_start().map_err(|error| self.explain(error))?;
         if let Some((database, print)) = &self.shared {
             // Only now, so that a wrong key cannot shut the right one out. The lease's loop refuses any other.
             let settled = database.settle_key(Some(print.as_str())).await.context(CommandError::NotStored)?;
             settled.filter(|settled| settled == print.as_str()).ok_or(CommandError::NotStored)?;
         }
-        if !snapshot.settings.in_cloud && !snapshot.records.is_founded() {
+        if snapshot.needs_bootstrap() {
             self.found().await?;
         }
         Ok(())
@@ -72,14 +69,20 @@ impl Duties {
         }
     }
 
-    /// Under another key, every load balancer that terminates TLS would fail at its next change.
-    fn check_key(&self, snapshot: &Snapshot) -> anyhow::Result<()> {
-        ensure!(
-            opens_secrets(&snapshot.settings.vault, &snapshot.records) != Some(false),
-            "{} is not the key that the database's secrets are under: restore the right one",
-            self.key_file.display()
-        );
-        Ok(())
+    /// With the remedy.
+    fn explain(&self, error: StartError) -> anyhow::Error {
+        match error {
+            StartError::WrongKey => anyhow!(
+                "{} is not the key that the database's secrets are under: restore the right one",
+                self.key_file.display()
+            ),
+            StartError::StoreIsStandalone => {
+                anyhow!("the database is a standalone one: drop the 'openstack' section, or start a new database")
+            }
+            StartError::StoreIsFromOpenStack => {
+                anyhow!("the database is from inside OpenStack: put the 'openstack' section back")
+            }
+        }
     }
 
     /// The files come before the commit, so that no store has a password that nobody holds.
@@ -95,30 +98,8 @@ impl Duties {
             cidr,
             gateway_host: host.clone(),
         };
-        controller.execute(Command::internal(Action::Found(founding))).await?;
+        controller.commit(Command::internal(Action::Found(founding))).await?;
         tracing::info!("made a new store; to sign in: . {}", state.join("openrc").display());
         Ok(())
-    }
-}
-
-/// Nothing, if there are none.
-pub(super) fn opens_secrets(vault: &Vault, records: &Records) -> Option<bool> {
-    let keyrings = records
-        .all::<Listener>()
-        .map(|listener| &listener.keyring)
-        .chain(records.all::<Pool>().map(|pool| &pool.keyring));
-    let payloads = records.all::<Secret>().flat_map(|secret| &secret.payload).map(|payload| &payload.sealed);
-    payloads.chain(keyrings.flat_map(|keyring| keyring.values())).next().map(|sealed| vault.open(sealed).is_ok())
-}
-
-fn check_setting(snapshot: &Snapshot) -> anyhow::Result<()> {
-    match (snapshot.settings.in_cloud, &snapshot.records) {
-        (true, records) if records.is_founded() => {
-            bail!("the database is a standalone one: drop the 'openstack' section, or start a new database")
-        }
-        (false, records) if records.count_all::<Claim>() > 0 => {
-            bail!("the database is from inside OpenStack: put the 'openstack' section back")
-        }
-        _ => Ok(()),
     }
 }

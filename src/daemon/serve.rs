@@ -84,12 +84,12 @@ pub async fn serve_beside(
     let (tokens, settings) = (Tokens::new(key.as_bytes(), config.token_lifetime)?, config.plugin(key.as_bytes()));
     write_if_changed(&state.join("metrics-token"), tokens.for_metrics() + "\n")?;
     let shared = match &config.database {
-        Some(url) => Some((Postgres::new(url)?, KeyPrint::new(&key, &key_file)?)),
+        Some(url) => Some((Postgres::new(url)?, KeyPrint::new(&key, &key_file))),
         None => None,
     };
     if !state.join("join-token").exists() {
         // A host may join through any controller.
-        let token = || if shared.is_some() { derive_secret(&key, "lbaasd join token") } else { random_secret() };
+        let token = || if shared.is_some() { Ok(derive_secret(&key, "lbaasd join token")) } else { random_secret() };
         state.read_or_create("join-token", token)?;
     }
 

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use lbaasd_core::hash::sha256;
 use lbaasd_core::model::{HostKey, HostName, Key, Protocol, PublicKey, Refusal, SecretBytes};
 use lbaasd_core::plugin::{Action, Command};
 use lbaasd_core::protocol::{Admission, Greeting, PROTOCOLS, negotiate};
-use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 
 use super::codec::{ByteStream, Frames};
@@ -155,7 +155,7 @@ impl Reception {
                 Err(reason) => return Ok(Admission::Refused(reason)),
             };
         // Comparing digests tells nothing by its timing.
-        let digest = |token: &SecretBytes| Sha256::digest(token.reveal());
+        let digest = |token: &SecretBytes| sha256(token.reveal());
         let outcome = match greeting.join_token {
             Some(shown) if Some(digest(&shown)) != join_token.map(digest) => {
                 return Ok(Admission::Refused("The join token is wrong.".into()));

@@ -4,9 +4,12 @@
 //! If it then needs ports, it keeps nothing but an intent, and is run again once they have been made.
 
 mod facts;
+pub mod neutron;
+mod reconciler;
 mod supply;
 
 pub use facts::{Facts, Named};
+pub use reconciler::{CloudTask, Reconciler, ReconcilerEffect, ReconcilerInput};
 pub use supply::{MadePort, PortOrder, Supply, intents_of};
 
 use super::model::LoadBalancerId;

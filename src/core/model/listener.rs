@@ -28,9 +28,26 @@ choice!(ListenerProtocol {
 });
 
 choice!(
-    /// Each has port numbers of its own. haproxy carries TCP, and nftables the other two.
+    /// Each has port numbers of its own.
     Transport { Tcp = "tcp", Udp = "udp", Sctp = "sctp" }
 );
+
+/// What carries a listener's traffic to its members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Haproxy,
+    /// By nftables rules.
+    Kernel,
+}
+
+impl Transport {
+    pub fn engine(self) -> Engine {
+        match self {
+            Self::Tcp => Engine::Haproxy,
+            Self::Udp | Self::Sctp => Engine::Kernel,
+        }
+    }
+}
 
 impl ListenerProtocol {
     /// Whether the load balancer passes on requests, rather than bytes.
@@ -163,6 +180,12 @@ impl FromField for InsertHeaders {
             }
         };
         entries.into_iter().map(read).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Listener {
+    pub fn engine(&self) -> Engine {
+        self.protocol.transport().engine()
     }
 }
 

@@ -16,6 +16,8 @@ pub struct LoadBalancer {
     pub family: ApiFamily,
     pub provider: Provider,
     pub flavor: Option<Id<Flavor>>,
+    #[serde(default)]
+    pub topology: Topology,
     pub zone: Option<Id<Zone>>,
     /// The first is the main VIP, and the others are the API's `additional_vips`.
     pub vips: Vec<Vip>,
@@ -170,7 +172,7 @@ impl LoadBalancer {
     }
 
     pub fn is_pair(&self) -> bool {
-        self.placements.len() > 1
+        self.topology == Topology::ActiveStandby
     }
 
     pub fn rejection(&self, part: Part) -> Option<&RejectedPart> {
@@ -215,6 +217,13 @@ impl Record for LoadBalancer {
         let placements = self.placements.iter().map(|placement| Key::under(placement.id));
         let offers = self.flavor.map(Key::under).into_iter().chain(self.zone.map(Key::under));
         agents.chain(placements).chain(offers).chain([self.common.project_key()]).collect()
+    }
+
+    /// Earlier releases stored no topology, and gave only a pair a second copy.
+    fn upgrade(&mut self) {
+        if self.topology == Topology::Single && self.placements.len() > 1 {
+            self.topology = Topology::ActiveStandby;
+        }
     }
 }
 

@@ -105,6 +105,13 @@ impl Persistence {
     }
 }
 
+impl Pool {
+    /// That of the listeners that can use it.
+    pub fn engine(&self) -> Engine {
+        self.protocol.transport().engine()
+    }
+}
+
 impl Record for Pool {
     const KIND: Kind = Kind("pool");
 

@@ -20,6 +20,9 @@ pub trait Record: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
     fn keys(&self) -> Vec<Key> {
         Vec::new()
     }
+
+    /// Called as it is loaded. It fills in what an earlier release did not store, and what has no fixed default.
+    fn upgrade(&mut self) {}
 }
 
 /// A record that belongs to a project.

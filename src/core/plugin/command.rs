@@ -5,9 +5,9 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::transaction::Transaction;
-use super::{Founding, OfferAction, Snapshot, V1Action};
+use super::{DryRun, Founding, OfferAction, Snapshot, V1Action};
 use crate::api::*;
-use crate::cloud::{Errand, Named, News, PortOrder};
+use crate::cloud::{Errand, MadePort, Named, News, PortOrder};
 use crate::model::*;
 use crate::secrets::{PemFiles, Unread};
 use crate::state::Records;
@@ -47,23 +47,53 @@ impl Command {
         }
     }
 
-    /// One that lbaasd gives itself.
+    pub fn provide(&mut self, provided: Provided) {
+        match provided {
+            Provided::PemFiles(files) => Arc::make_mut(self.pem_files.get_or_insert_default()).extend(files),
+            Provided::Ports(ports) => self.errand.get_or_insert_default().made = ports,
+        }
+    }
+
+    /// Those that Neutron has made for it.
+    pub fn provided_ports(&self) -> Vec<PortOrder> {
+        self.errand.iter().flat_map(|errand| &errand.made).map(|(order, _)| order.clone()).collect()
+    }
+
+    /// One that lbaasd gives itself. It needs nothing from outside.
     pub fn internal(action: Action) -> Self {
         Self::new(Caller::internal(), action)
     }
 }
 
-/// An accepted command: what it made or changed, and the world just after it.
+/// How a command that was not refused has ended.
 #[derive(Clone, Debug)]
-pub struct Done {
+pub enum CommandOutcome {
+    Committed(Committed),
+    /// It was a dry run.
+    Previewed(DryRun),
+    /// It has changed nothing yet. It is to be given again, with [what it needs](Command::provide).
+    Needs(Need),
+}
+
+#[derive(Clone, Debug)]
+pub struct Committed {
+    /// Of the record that it made or changed.
     pub id: Uuid,
+    /// The state just after it.
     pub snapshot: Box<Snapshot>,
-    pub before: Box<Records>,
-    pub touched: Vec<LoadBalancerId>,
-    /// If there are any, nothing is done yet. The command is to be given again once these are made.
-    pub orders: Vec<PortOrder>,
-    /// Likewise, once these are read.
-    pub unread: Vec<Unread>,
+}
+
+/// Work that is too slow for the controller's loop, or that only another service can do.
+#[derive(Clone, Debug)]
+pub enum Need {
+    PemFiles(Vec<Unread>),
+    Ports(Vec<PortOrder>),
+}
+
+/// The result of that work.
+pub enum Provided {
+    PemFiles(PemFiles),
+    Ports(Vec<(PortOrder, MadePort)>),
 }
 
 /// Its requests have Octavia's and Neutron's fields. Another dialect renames its own to these.

@@ -3,9 +3,11 @@
 
 mod claims;
 mod command;
+mod commits;
 mod counted;
 mod delivery;
 mod evidence;
+mod execution;
 mod explain;
 mod filters;
 mod history;
@@ -24,6 +26,7 @@ mod settle;
 mod snapshot;
 mod spec;
 mod stale_copies;
+mod start;
 mod statistics;
 mod status;
 #[cfg(test)]
@@ -35,18 +38,19 @@ mod witnesses;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use command::{Action, Command, Done};
+pub use command::{Action, Command, CommandOutcome, Committed, Need, Provided};
 pub use explain::Severity;
 use imbl::{OrdMap, OrdSet};
+pub use preview::DryRun;
 pub use rules::{Founding, OfferAction, V1Action};
 pub use serving::{Serves, Serving};
 pub use snapshot::{Snapshot, Statistics};
+pub use start::StartError;
 pub use status::{Status, Tracked};
 
 use self::moves::Moves;
 use self::registry::Session;
 use self::transaction::Transaction;
-use super::cloud::News;
 use super::machine::Machine;
 use super::model::*;
 use super::protocol::{Hello, ToAgent, ToController};
@@ -83,12 +87,16 @@ pub enum Input {
     Hello(LinkId, Option<PublicKey>, Hello),
     Message(LinkId, ToController),
     Closed(LinkId),
+    /// All that was asked for since the last of these two has been stored.
+    CommitSucceeded,
+    /// None of it has, and none of its other effects was carried out.
+    CommitFailed,
 }
 
 #[derive(Clone, Debug)]
 pub enum Effect {
     Commit(Vec<Change>),
-    Reply(RequestId, Result<Done, Refusal>),
+    Reply(RequestId, Result<CommandOutcome, Refusal>),
     Send(LinkId, ToAgent),
     Close(LinkId),
     /// Something that an operator will want to find in the log.
@@ -114,7 +122,7 @@ enum Timer {
     SaveHeartbeats,
 }
 
-/// Cloning is cheap, so the loop keeps a copy to return to when a commit fails.
+/// Cloning is cheap, so it keeps a copy of itself to return to when a commit fails.
 #[derive(Clone, Debug)]
 pub struct Plugin {
     state: Snapshot,
@@ -135,6 +143,11 @@ pub struct Plugin {
     starting: bool,
     /// L2 agents that have yet to hear that the start is over.
     to_rewire: OrdSet<AgentId>,
+    as_last_committed: Option<Arc<Self>>,
+    /// Links whose messages would be lost if the next commit failed.
+    heard_since_commit: OrdSet<LinkId>,
+    /// No timer fires before this.
+    ticks_from: Uptime,
     effects: Vec<Effect>,
 }
 
@@ -158,6 +171,9 @@ impl Plugin {
             physical_networks: records.all::<Network>().filter(|it| it.physical.is_some()).map(Network::id).collect(),
             starting: true,
             to_rewire: OrdSet::new(),
+            as_last_committed: None,
+            heard_since_commit: OrdSet::new(),
+            ticks_from: Uptime::default(),
             effects: Vec::new(),
         };
         plugin.take_epoch_above(stored_epoch);
@@ -178,79 +194,9 @@ impl Plugin {
         &self.state
     }
 
-    /// After a failed commit: keeps routine saves from failing every later step with them.
-    pub fn postpone_saves(&mut self, now: Now) {
-        self.timers.cancel(&Timer::SaveHeartbeats);
-        for timer in [Timer::SaveTraffic, Timer::Pulse] {
-            self.timers.set(timer, now.uptime + statistics::SAVE_TRAFFIC_AFTER);
-        }
-        // Agents are cut off with the commit, so their silence is our own doing.
-        self.pause_moves();
-    }
-
     fn take_epoch_above(&mut self, other: Epoch) {
         self.epoch.number = other.number.saturating_add(1);
         self.state.records.put(self.epoch);
-    }
-
-    fn on_command(&mut self, command: Command) -> Result<Done, Refusal> {
-        // A shared network that has changed touches others' load balancers, which are no part of this command.
-        if let Some(errand) = &command.errand {
-            self.on_cloud_news(News::Refreshed(errand.facts.of_networks()));
-        }
-        let before = Box::new(self.state.records.clone());
-        let done = |id, state: Snapshot, touched, orders| {
-            Ok(Done { id, snapshot: Box::new(state), before, touched, orders, unread: Vec::new() })
-        };
-        match command.action {
-            Action::DeleteAgent(agent) => {
-                command.caller.needs(Access::Administer).and_then(|()| self.check_can_vacate(agent))?
-            }
-            Action::Cloud(news) => {
-                self.on_cloud_news(news);
-                return done(Default::default(), self.state.clone(), Vec::new(), Vec::new());
-            }
-            _ => {}
-        }
-        let only_moves = matches!(command.action, Action::FailOver(..) | Action::DeleteAgent(_));
-        let (result, mut records, touched) = self.transact(&command.caller, |transaction| {
-            transaction.dialect = command.dialect;
-            transaction.desk.pem_files = command.pem_files;
-            transaction.set_verbatim(command.verbatim)?;
-            let start = transaction.records.clone();
-            let run = |transaction: &mut Transaction| {
-                command.action.run(transaction).and_then(|id| transaction.check_growth(&start).map(|()| id))
-            };
-            let (id, orders) = match command.errand {
-                Some(errand) => transaction.run_errand(errand, run)?,
-                None => (run(transaction)?, Vec::new()),
-            };
-            Ok((id, orders, transaction.desk.take_unread()))
-        });
-        if planted!(RefusalKeepsItsChanges) && result.is_err() {
-            self.state.records = records.clone();
-        }
-        let (id, mut orders, unread) = result?;
-        if !unread.is_empty() {
-            return done(id, self.state.clone(), Vec::new(), Vec::new()).map(|done| Done { unread, ..done });
-        }
-        let mut generations_before = touched.iter().filter_map(|id| Some(self.state.records.get(*id)?.generation));
-        if command.if_match.is_some_and(|expected| generations_before.any(|generation| generation != expected)) {
-            return Err(Refusal::Stale);
-        }
-        if command.dry_run {
-            return done(id, Snapshot { records, ..self.state.clone() }, touched, Vec::new());
-        }
-        if orders.is_empty() {
-            self.note_change(&mut records, &touched, &command.caller, command.author.as_ref());
-            for id in touched.iter().filter(|_| !only_moves) {
-                records.update(*id, |load_balancer| load_balancer.requested = load_balancer.generation);
-            }
-            self.keep(records, &touched);
-        } else {
-            self.open_intents(&mut orders);
-        }
-        done(id, self.state.clone(), touched, orders)
     }
 
     /// A change that the plugin makes of its own accord.
@@ -320,6 +266,14 @@ impl Machine for Plugin {
     type Effect = Effect;
 
     fn handle(&mut self, now: Now, input: Input) -> Vec<Effect> {
+        match input {
+            Input::CommitSucceeded => return self.on_commit_succeeded(),
+            Input::CommitFailed => return self.on_commit_failed(now),
+            Input::Hello(link, ..) | Input::Message(link, _) | Input::Closed(link) => {
+                self.heard_since_commit.insert(link);
+            }
+            Input::Tick | Input::Command(..) => {}
+        }
         let absence = now.uptime.since(std::mem::replace(&mut self.now, now).uptime);
         if absence > self.state.settings.agent_down_after / 2 {
             self.on_own_absence(absence);
@@ -332,6 +286,7 @@ impl Machine for Plugin {
             Input::Hello(link, key, hello) => self.on_hello(link, key, hello),
             Input::Message(link, message) => self.on_message(link, message),
             Input::Closed(link) => self.forget_link(link),
+            Input::CommitSucceeded | Input::CommitFailed => {}
             Input::Tick => {
                 let mut ended = Vec::new();
                 while let Some(timer) = self.timers.pop_due(now.uptime) {
@@ -354,6 +309,6 @@ impl Machine for Plugin {
     }
 
     fn deadline(&self) -> Option<Uptime> {
-        self.timers.next()
+        self.timers.next().map(|deadline| deadline.max(self.ticks_from))
     }
 }

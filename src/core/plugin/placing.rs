@@ -171,8 +171,7 @@ impl Plugin {
                     .filter(matters)
                     .map(move |agent| (&agent.profile, if is_down { Mtu::SMALLEST } else { network.mtu }))
             });
-        let forwards =
-            records.alive_under::<Listener, _>(id).any(|listener| listener.protocol.transport() != Transport::Tcp);
+        let forwards = records.alive_under::<Listener, _>(id).any(|listener| listener.engine() == Engine::Kernel);
 
         let is_filtered = !placement.ports.is_empty() && records.needs_filter(load_balancer);
         // Fencing, which a pair cannot do without, needs nftables too.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use similar::TextDiff;
 
-use super::{Done, spec};
+use super::spec;
 use crate::dataplane::{self, RenderError};
 use crate::model::{Access, Caller, LoadBalancerId};
 use crate::protocol::ProxySpec;
@@ -19,20 +19,29 @@ pub struct Preview {
     pub reloads: bool,
 }
 
-impl Done {
+/// The records before and after a command that was only tried.
+#[derive(Clone, Debug)]
+pub struct DryRun {
+    pub(super) before: Box<Records>,
+    pub(super) after: Box<Records>,
+    pub(super) touched: Vec<LoadBalancerId>,
+}
+
+impl DryRun {
     /// A change to a shared network also touches others' load balancers, which are left out.
     pub fn previews(&self, caller: &Caller) -> Result<Vec<Preview>, RenderError> {
-        let touched = self.touched.iter().filter_map(|id| self.snapshot.records.get(*id).or(self.before.get(*id)));
+        let touched = self.touched.iter().filter_map(|id| self.after.get(*id).or(self.before.get(*id)));
         let own = touched.filter(|it| caller.needs_in(&it.common.project_id, Access::Read).is_ok());
         own.map(|it| self.preview(it.id)).collect()
     }
 
-    pub fn heft(&self, id: LoadBalancerId) -> usize {
-        self.before.heft(id) + self.snapshot.records.heft(id)
+    /// About how many records' worth of work the previews are.
+    pub fn heft(&self) -> usize {
+        self.touched.iter().map(|id| self.before.heft(*id) + self.after.heft(*id)).sum()
     }
 
     fn preview(&self, id: LoadBalancerId) -> Result<Preview, RenderError> {
-        let (before, after) = (&*self.before, &self.snapshot.records);
+        let Self { before, after, .. } = self;
         let running = |records| proxy(records, id).filter(ProxySpec::needs_process);
         let reloads = running(before)
             .zip(running(after))

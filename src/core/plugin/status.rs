@@ -291,8 +291,7 @@ impl Snapshot {
 
     /// nftables cannot translate between IP versions.
     pub(super) fn lacks_a_vip(&self, member: &Member) -> bool {
-        let is_forwarded =
-            self.records.get(member.pool).is_some_and(|pool| pool.protocol.transport() != Transport::Tcp);
+        let is_forwarded = self.records.get(member.pool).is_some_and(|pool| pool.engine() == Engine::Kernel);
         let mut vips = self.records.get(member.life.load_balancer).into_iter().flat_map(|parent| &parent.vips);
         is_forwarded && !vips.any(|vip| vip.address.is_ipv4() == member.server.address.ip().is_ipv4())
     }

@@ -278,7 +278,7 @@ impl Records {
     fn syn_probe(&self, load_balancer: &LoadBalancer, copy: &Placement) -> Option<SynProbe> {
         let vip = load_balancer.vips.first().filter(|_| load_balancer.common.admin_state_up)?;
         let is_open = |listener: &&Listener| {
-            listener.protocol.transport() == Transport::Tcp
+            listener.engine() == Engine::Haproxy
                 && listener.common.admin_state_up
                 && listener.life.changed <= copy.applied
                 && load_balancer.rejection(Part::Listener(listener.id)).is_none()

@@ -19,12 +19,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::hash::sha256;
+
 pub use filter::*;
 pub use greeting::*;
 pub use observation::*;
 pub use parts::*;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 pub use site::*;
 pub use spec::*;
 pub use tolerance::*;
@@ -103,7 +104,7 @@ impl Digest {
     }
 
     pub fn of_bytes(bytes: impl AsRef<[u8]>) -> Self {
-        let hash: [u8; 32] = Sha256::digest(bytes).into();
+        let hash = sha256(bytes);
         let (words, _) = hash.as_chunks();
         Self([0, 1].map(|index| u64::from_le_bytes(words[index])))
     }

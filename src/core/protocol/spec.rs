@@ -123,16 +123,12 @@ impl ProxySpec {
 
     /// The listeners that haproxy carries.
     pub fn proxied(&self) -> impl Iterator<Item = (&ListenerId, &ListenerSpec)> {
-        self.listeners
-            .iter()
-            .filter(|(_, listener)| listener.protocol.transport() == Transport::Tcp && !self.vips.is_empty())
+        self.listeners.iter().filter(|(_, listener)| listener.engine() == Engine::Haproxy && !self.vips.is_empty())
     }
 
     /// The listeners that nftables carries.
     pub fn forwarded(&self) -> impl Iterator<Item = (&ListenerId, &ListenerSpec)> {
-        self.listeners
-            .iter()
-            .filter(|(_, listener)| listener.protocol.transport() != Transport::Tcp && !self.vips.is_empty())
+        self.listeners.iter().filter(|(_, listener)| listener.engine() == Engine::Kernel && !self.vips.is_empty())
     }
 
     pub fn members_up<'a>(&'a self, pool: &'a PoolSpec) -> impl Iterator<Item = (&'a MemberId, &'a Server)> + Clone {
@@ -153,6 +149,12 @@ pub struct ListenerSpec {
     pub options: ListenerOptions,
     /// In the order in which they are tried.
     pub policies: Vec<PolicySpec>,
+}
+
+impl ListenerSpec {
+    pub fn engine(&self) -> Engine {
+        self.protocol.transport().engine()
+    }
 }
 
 impl ListenerSpec {
@@ -179,9 +181,13 @@ pub struct PoolSpec {
 }
 
 impl PoolSpec {
+    pub fn engine(&self) -> Engine {
+        self.protocol.transport().engine()
+    }
+
     /// haproxy makes one check at the most. It cannot ping, and never sees UDP or SCTP.
     pub fn proxy_check(&self) -> Option<&Check> {
-        self.checks.first().filter(|check| check.kind != CheckKind::Ping && self.protocol.transport() == Transport::Tcp)
+        self.checks.first().filter(|check| check.kind != CheckKind::Ping && self.engine() == Engine::Haproxy)
     }
 
     /// The rest, which the agent makes.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
+use crate::hash::sha256;
 
 use super::{Purpose, Vault, certificates};
 use crate::model::{Sealed, SecretBytes, SecretDigest};
@@ -36,7 +36,7 @@ impl Unread {
             let passphrase = self.passphrase.as_ref().map(open).transpose()?;
             let passphrase = passphrase.as_ref().map_or(&[][..], |it| it.reveal());
             let pem = certificates::to_pem(self.purpose, &parts, passphrase.strip_suffix(b"\n").unwrap_or(passphrase))?;
-            let digest = SecretDigest(hex::encode(&Sha256::digest(pem.reveal())[..16]));
+            let digest = SecretDigest(hex::encode(&sha256(pem.reveal())[..16]));
             Ok((digest, vault.seal(&pem).map_err(|refusal| refusal.to_string())?))
         };
         (self.mark(), read())

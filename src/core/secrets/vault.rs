@@ -1,9 +1,8 @@
 //! Encrypts secrets for the store, with AES-256-GCM under the state folder's key.
 
-use hmac::{Hmac, KeyInit, Mac};
 use openssl::symm::{Cipher, decrypt_aead, encrypt_aead};
-use sha2::Sha256;
 
+use crate::hash::hmac_sha256;
 use crate::model::{Refusal, Sealed, SecretBytes};
 
 const NONCE: usize = 12;
@@ -19,16 +18,17 @@ impl Vault {
 
     /// The nonce follows from the bytes. A drawn one could repeat after a step that was undone.
     pub fn seal(&self, secret: &SecretBytes) -> Result<Sealed, Refusal> {
-        let (nonce, mut tag) = (self.derive("nonce ", secret.reveal())?, [0; TAG]);
+        let nonce = self.derive("nonce ", secret.reveal());
+        let mut tag = [0; TAG];
         let encrypted =
-            encrypt_aead(Cipher::aes_256_gcm(), &self.key()?, Some(&nonce[..NONCE]), &[], secret.reveal(), &mut tag);
+            encrypt_aead(Cipher::aes_256_gcm(), &self.key(), Some(&nonce[..NONCE]), &[], secret.reveal(), &mut tag);
         Ok(Sealed::new(SecretBytes::new([&nonce[..NONCE], &tag, &encrypted.map_err(|_| Refusal::WrongKey)?].concat())))
     }
 
     pub fn open(&self, sealed: &Sealed) -> Result<SecretBytes, Refusal> {
         let (nonce, rest) = sealed.0.reveal().split_at_checked(NONCE).ok_or(Refusal::WrongKey)?;
         let (tag, encrypted) = rest.split_at_checked(TAG).ok_or(Refusal::WrongKey)?;
-        decrypt_aead(Cipher::aes_256_gcm(), &self.key()?, Some(nonce), &[], encrypted, tag)
+        decrypt_aead(Cipher::aes_256_gcm(), &self.key(), Some(nonce), &[], encrypted, tag)
             .map(SecretBytes::new)
             .map_err(|_| Refusal::WrongKey)
     }
@@ -38,13 +38,12 @@ impl Vault {
         sealed.0.reveal().get(..NONCE + TAG).unwrap_or_default()
     }
 
-    fn key(&self) -> Result<[u8; 32], Refusal> {
+    fn key(&self) -> [u8; 32] {
         self.derive("secrets ", &[])
     }
 
-    fn derive(&self, label: &str, bytes: &[u8]) -> Result<[u8; 32], Refusal> {
-        let mac = Hmac::<Sha256>::new_from_slice(self.0.reveal()).map_err(|_| Refusal::WrongKey)?;
-        Ok(mac.chain_update(label).chain_update(bytes).finalize().into_bytes().into())
+    fn derive(&self, label: &str, bytes: &[u8]) -> [u8; 32] {
+        hmac_sha256(self.0.reveal(), &[label.as_bytes(), bytes])
     }
 }
 

@@ -73,7 +73,8 @@ impl<R: Record> Table<R> {
     }
 
     pub(super) fn load(&mut self, json: &str) -> serde_json::Result<()> {
-        let record: R = serde_json::from_str(json)?;
+        let mut record: R = serde_json::from_str(json)?;
+        record.upgrade();
         self.rows.replace(record.id().uuid(), Some(Arc::new(record)));
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! A backup's file: a line that says what it is, a line with the checksum of the rest, and then JSON.
 
 use lbaasd_core::format::{self, NewerFormat, Versioned};
+use lbaasd_core::hash::sha256;
 use lbaasd_core::to_json;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 pub const HEADING: &str = "lbaasd backup\n";
 
@@ -48,7 +48,7 @@ impl Backup {
 }
 
 fn checksum_line(body: &[u8]) -> String {
-    format!("sha256 {}\n", hex::encode(Sha256::digest(body)))
+    format!("sha256 {}\n", hex::encode(sha256(body)))
 }
 
 #[cfg(test)]

@@ -14,7 +14,6 @@ use self::file::{Backup, HEADING};
 use super::DATABASE_FILE;
 use super::config::Config;
 use super::copy::{HELD, check_readable, release_lease, take_lease};
-use super::leading::opens_secrets;
 use crate::io::real::keys::read_key;
 use crate::io::real::state_dir::{
     StateDir, create_private_dir, draft_of, found, remove_files, sync_parent, write_durably,
@@ -170,9 +169,9 @@ fn key_file(config: &Config) -> anyhow::Result<PathBuf> {
 }
 
 fn opens(key_file: &Path, records: &Records) -> anyhow::Result<Option<bool>> {
-    Ok(opens_secrets(&Vault::new(read_key(key_file)?.as_bytes()), records))
+    Ok(records.secrets_open_with(&Vault::new(read_key(key_file)?.as_bytes())))
 }
 
 fn key_print(file: &Path) -> anyhow::Result<String> {
-    Ok(KeyPrint::new(&read_key(file)?, file)?.as_str().into())
+    Ok(KeyPrint::new(&read_key(file)?, file).as_str().into())
 }

@@ -6,10 +6,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode};
+use lbaasd_core::hash::sha256;
 use lbaasd_core::model::{Access, Caller, Name, Refusal};
 use lbaasd_core::time::{Timestamp, Uptime};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::{Cloud, CloudError};
 use crate::io::controller::CommandError;
@@ -68,7 +68,7 @@ impl Cloud {
         UserToken(token): UserToken<'_>,
         client: Option<IpAddr>,
     ) -> Result<Somebody, CloudError> {
-        let (fingerprint, now) = (Sha256::digest(token).into(), self.clock.now());
+        let (fingerprint, now) = (sha256(token), self.clock.now());
         if let Some((caller, _)) = self.tokens.lock().callers.get(&fingerprint).filter(|(_, until)| now.uptime < *until)
         {
             return Ok(caller.clone());
@@ -103,7 +103,7 @@ mod tests {
 
     #[test]
     fn the_cache_forgets_its_oldest_token_when_it_is_full() {
-        let (mut known, token) = (Known::default(), |number: usize| Sha256::digest(number.to_string()).into());
+        let (mut known, token) = (Known::default(), |number: usize| sha256(number.to_string()));
         (0..=MOST_CACHED)
             .chain([5])
             .for_each(|number| known.keep(token(number), (Caller::internal(), None), Uptime::default()));

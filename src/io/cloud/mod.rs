@@ -2,14 +2,14 @@
 
 mod identity;
 mod inquiry;
-mod keeper;
 mod ports;
+mod reconciler;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Method;
-pub use keeper::keep_claims;
+pub use reconciler::keep_claims;
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -17,9 +17,9 @@ use self::identity::TokenCache;
 use super::clock::Clock;
 use super::controller::{CommandError, Controller};
 use super::openstack::{Reply, Service, Session, Trouble, UserToken};
-use lbaasd_core::cloud::{Errand, Named, News};
+use lbaasd_core::cloud::{Errand, MadePort, Named, News, PortOrder};
 use lbaasd_core::model::{Fields, FromField, Refusal};
-use lbaasd_core::plugin::{Action, Command, Done};
+use lbaasd_core::plugin::{Action, Command};
 
 /// For one answer of a service.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -53,47 +53,27 @@ impl Cloud {
         Arc::new(Self { session, tokens: TokenCache::default(), clock })
     }
 
-    /// Runs a command with what the cloud shows its caller, and has the ports made that it needs.
-    pub async fn execute(
-        self: &Arc<Self>,
-        controller: &Controller,
-        command: Command,
-        named: Named,
-        user: UserToken<'_>,
-    ) -> Result<Done, CloudError> {
+    /// What the cloud shows a caller of the things that their request names.
+    pub async fn context(&self, named: Named, user: UserToken<'_>) -> Result<Errand, CloudError> {
         let facts = in_time(self.inquire(named, user)).await?;
-        let (cloud, controller) = (self.clone(), controller.clone());
-        // A client that hangs up must not leave the intent open.
-        let finish =
-            tokio::spawn(async move { cloud.run(&controller, command, Errand { facts, made: Vec::new() }).await });
-        finish.await.unwrap_or(Err(CommandError::Unknown.into()))
+        Ok(Errand { facts, made: Vec::new() })
     }
 
-    async fn run(&self, controller: &Controller, command: Command, mut errand: Errand) -> Result<Done, CloudError> {
-        let run = |errand| controller.execute(Command { errand: Some(errand), ..command.clone() });
-        let first = run(errand.clone()).await?;
-        if first.orders.is_empty() {
-            return Ok(first);
-        }
+    pub async fn make_ports(
+        &self,
+        controller: &Controller,
+        orders: Vec<PortOrder>,
+    ) -> Result<Vec<(PortOrder, MadePort)>, CloudError> {
         let make_all = async {
-            for order in &first.orders {
-                errand.made.push((order.clone(), self.make_port(order).await?));
+            let mut made = Vec::new();
+            for order in &orders {
+                made.push((order.clone(), self.make_port(order).await?));
             }
-            Ok(())
+            Ok(made)
         };
-        let result = match in_time(make_all).await {
-            Ok(()) => run(errand).await.map_err(CloudError::from),
-            Err(error) => Err(error),
-        };
+        let result = in_time(make_all).await;
         if let Err(error) = &result {
-            // If this is lost too, the intent runs out.
-            drop(
-                tell(
-                    controller,
-                    News::Abandoned { in_doubt: matches!(error, CloudError::Trouble(_)), orders: first.orders },
-                )
-                .await,
-            );
+            abandon(controller, orders, matches!(error, CloudError::Trouble(_))).await;
         }
         result
     }
@@ -103,8 +83,16 @@ impl Cloud {
     }
 }
 
-async fn tell(controller: &Controller, news: News) -> Result<Done, CommandError> {
-    controller.execute(Command::internal(Action::Cloud(news))).await
+/// Has the ports of a failed request deleted. With `in_doubt`, Neutron may yet make one of them.
+pub async fn abandon(controller: &Controller, orders: Vec<PortOrder>, in_doubt: bool) {
+    if !orders.is_empty() {
+        // If this is lost too, the intent runs out.
+        drop(tell(controller, News::Abandoned { orders, in_doubt }).await);
+    }
+}
+
+async fn tell(controller: &Controller, news: News) -> Result<(), CommandError> {
+    controller.commit(Command::internal(Action::Cloud(news))).await.map(drop)
 }
 
 async fn in_time<T>(stage: impl Future<Output = Result<T, CloudError>>) -> Result<T, CloudError> {

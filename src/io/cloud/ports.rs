@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::{Method, StatusCode};
+use lbaasd_core::cloud::neutron::{self, Disposal, is_ours_or_free, label};
 use lbaasd_core::cloud::{MadePort, PortOrder};
 use lbaasd_core::model::*;
 use lbaasd_core::planted;
@@ -11,41 +12,14 @@ use serde_json::{Value, json};
 use super::{Cloud, CloudError, network_trouble, read};
 use crate::io::openstack::{Service, Trouble};
 
-const OWNER: &str = "Octavia";
-/// Followed by an intent's number, it is the description of every port that lbaasd made, and may delete.
-const MARK: &str = "Made by lbaasd for request ";
-
-/// The `device_id` of its ports, and the name of its group.
-fn label(id: LoadBalancerId) -> String {
-    format!("lb-{id}")
-}
-
 fn id_of<R>(view: &Value) -> Result<Id<R>, Trouble> {
     view["id"].as_str().and_then(Id::parse).ok_or_else(|| network_trouble("sent a resource without an id"))
-}
-
-fn is_ours_or_free(port: &Value, id: LoadBalancerId) -> bool {
-    ["", &label(id)].contains(&port["device_id"].as_str().unwrap_or_default())
 }
 
 impl Cloud {
     /// It is tried once. If that may have worked, the port is found later by its `device_id`.
     pub(super) async fn make_port(&self, order: &PortOrder) -> Result<MadePort, CloudError> {
-        let fixed = |(subnet, address): &(SubnetId, Option<_>)| {
-            address.map_or(json!({ "subnet_id": subnet }), |address| {
-                json!(FixedIp { subnet_id: *subnet, ip_address: address })
-            })
-        };
-        let port = json!({
-            "name": order.name,
-            "description": format!("{MARK}{}", order.intent),
-            "project_id": order.project,
-            "network_id": order.network,
-            "fixed_ips": order.addresses.iter().map(fixed).collect::<Vec<_>>(),
-            "device_id": label(order.load_balancer),
-            "device_owner": OWNER,
-        });
-        let reply = self.neutron(Method::POST, "/ports", json!({ "port": port })).await?;
+        let reply = self.neutron(Method::POST, "/ports", json!({ "port": neutron::new_port(order) })).await?;
         let class = match reply.status {
             StatusCode::CONFLICT if reply.json()["NeutronError"]["type"] == "OverQuota" => Class::Forbidden,
             StatusCode::CONFLICT => Class::Conflict,
@@ -71,10 +45,12 @@ impl Cloud {
             };
             self.align_rules(&group, &claim.wanted.admits).await?;
             let ports = self.wanted_ports(claim, &present).await?;
-            // An address that the load balancer has lost may be another tenant's by now.
-            let held = ports.iter().flat_map(|(port, _)| gist(&port["fixed_ips"])).collect();
+            let held = neutron::addresses_of(ports.iter().map(|(port, _)| port));
             for (port, settings) in &ports {
-                self.align_port(port, settings, &held, &label, id_of(&group)?).await?;
+                if let Some(changes) = neutron::port_changes(port, claim.load_balancer, settings, id_of(&group)?, &held)
+                {
+                    self.change_port(id_of(port)?, changes).await?;
+                }
             }
         }
         Ok(self.clear_away(claim, present, &groups).await)
@@ -123,24 +99,14 @@ impl Cloud {
         for id in claim.brought.keys().filter(|id| !claim.wanted.ports.contains_key(id) && !planted!(LateBindingStays))
         {
             let found = self.ports_with(&format!("id={id}")).await?;
-            ports.extend(found.into_iter().filter(|(_, port)| !gist(&port["binding:host_id"]).is_empty()));
+            ports.extend(found.into_iter().filter(|(_, port)| neutron::is_bound(port)));
         }
         for (&id, port) in ports.iter().filter(|(id, _)| !claim.wanted.ports.contains_key(id)) {
-            let (path, is_ours) = (format!("/ports/{id}"), is_ours_or_free(port, claim.load_balancer));
-            let intent = port["description"].as_str().and_then(|text| text.strip_prefix(MARK)?.parse().ok());
-            // Anybody can write the mark and the label on a port of their own.
-            let is_made = is_ours && port["project_id"] == json!(claim.project_id);
-            let (doomed, others): (Vec<_>, Vec<_>) =
-                gist(&port["security_groups"]).into_iter().partition(|group| groups.contains(&&**group));
-            match claim.brought.get(&id) {
-                Some(groups) if is_ours => self.give_back(id, groups, port).await?,
-                None if is_made && intent.is_some_and(|intent| claim.disowns(id, intent)) => self.delete(&path).await?,
-                _ if doomed.is_empty() => {}
-                _ => drop(
-                    self.neutron(Method::PUT, &path, json!({ "port": { "security_groups": others } }))
-                        .await?
-                        .accepted()?,
-                ),
+            match neutron::disposal(claim, id, port, &groups) {
+                Disposal::GiveBack(groups) => self.give_back(id, groups, port).await?,
+                Disposal::Delete => self.delete(&format!("/ports/{id}")).await?,
+                Disposal::KeepOnlyGroups(others) => self.change_port(id, json!({ "security_groups": others })).await?,
+                Disposal::Leave => {}
             }
         }
         for group in groups {
@@ -149,60 +115,23 @@ impl Cloud {
         Ok(())
     }
 
-    /// What is new comes first, so that a port that is open before and after is never closed.
     async fn align_rules(&self, group: &Value, wanted: &BTreeSet<Opening>) -> Result<(), Trouble> {
-        let rules = group["security_group_rules"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|rule| rule["direction"] == "ingress");
-        let opening = |rule: &Value| {
-            serde_json::from_value::<Opening>(rule.clone()).ok().filter(|_| rule["remote_group_id"].is_null())
-        };
-        let present: Vec<_> = rules.map(|rule| (rule, opening(rule))).collect();
-        for opening in wanted.iter().filter(|wanted| present.iter().all(|(_, own)| own.as_ref() != Some(wanted))) {
-            let mut rule = json!(opening);
-            (rule["security_group_id"], rule["direction"]) = (group["id"].clone(), json!("ingress"));
+        let changes = neutron::rule_changes(group, wanted);
+        for rule in changes.missing {
             self.create("/security-group-rules", "security_group_rule", rule).await?;
         }
-        for (rule, _) in present.iter().filter(|(_, own)| !own.as_ref().is_some_and(|own| wanted.contains(own))) {
+        for rule in changes.unwanted {
             self.delete(&format!("/security-group-rules/{}", id_of::<SecurityRule>(rule)?)).await?;
         }
         Ok(())
     }
 
-    async fn align_port(
-        &self,
-        port: &Value,
-        settings: &PortSettings,
-        held: &BTreeSet<String>,
-        label: &str,
-        own_group: SecurityGroupId,
-    ) -> Result<(), Trouble> {
-        let id: PortId = id_of(port)?;
-        let path = format!("/ports/{id}");
-        let mut wanted = json!({ "admin_state_up": true, "device_id": label, "device_owner": OWNER, "binding:host_id": settings.host.as_deref().unwrap_or_default() });
-        // Where the network is not filtered, Neutron refuses these.
-        if port["port_security_enabled"] != false {
-            wanted["security_groups"] = json!(settings.groups.iter().chain([&own_group]).collect::<Vec<_>>());
-            wanted["allowed_address_pairs"] = settings
-                .address_pairs
-                .iter()
-                .filter(|address| held.contains(&address.to_string()))
-                .map(|address| json!({ "ip_address": address }))
-                .collect();
-        }
-        wanted
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|name, value| gist(value) != gist(&port[name])));
-        if wanted != json!({}) {
-            let port = self.neutron(Method::PUT, &path, json!({ "port": wanted })).await?.accepted()?;
-            if port["port"]["binding:vif_type"] == "binding_failed" {
-                tracing::warn!(
-                    "Neutron cannot bind the port {id}: see that 'host' is that host's name in `openstack network agent list`"
-                );
-            }
+    async fn change_port(&self, id: PortId, changes: Value) -> Result<(), Trouble> {
+        let reply = self.neutron(Method::PUT, &format!("/ports/{id}"), json!({ "port": changes })).await?.accepted()?;
+        if reply["port"]["binding:vif_type"] == "binding_failed" {
+            tracing::warn!(
+                "Neutron cannot bind the port {id}: see that 'host' is that host's name in `openstack network agent list`"
+            );
         }
         Ok(())
     }
@@ -210,10 +139,7 @@ impl Cloud {
     async fn give_back(&self, id: PortId, groups: &[SecurityGroupId], port: &Value) -> Result<(), Trouble> {
         let path = format!("/ports/{id}");
         for groups in [groups, &[]] {
-            let mut fields = json!({ "device_id": "", "device_owner": "", "binding:host_id": "" });
-            if port["port_security_enabled"] != false {
-                fields["security_groups"] = json!(groups);
-            }
+            let fields = neutron::given_back(port, groups);
             let reply = self.neutron(Method::PUT, &path, json!({ "port": fields })).await?;
             // One of the groups may have been deleted since, or the port itself.
             if reply.status != StatusCode::NOT_FOUND {
@@ -230,15 +156,5 @@ impl Cloud {
     async fn delete(&self, path: &str) -> Result<(), Trouble> {
         let reply = self.neutron(Method::DELETE, path, Value::Null).await?;
         if reply.status == StatusCode::NOT_FOUND { Ok(()) } else { reply.accepted().map(drop) }
-    }
-}
-
-/// A port's field without what does not matter: the order of a list, a pair's MAC, and null for empty.
-fn gist(value: &Value) -> BTreeSet<String> {
-    match value {
-        Value::Array(items) => items.iter().flat_map(gist).collect(),
-        Value::Object(_) => gist(&value["ip_address"]),
-        Value::Bool(is_set) => [is_set.to_string()].into(),
-        other => other.as_str().filter(|text| !text.is_empty()).map(String::from).into_iter().collect(),
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use lbaasd_core::model::{PublicKey, Refusal};
 use lbaasd_core::planted;
-use lbaasd_core::plugin::{Command, Done, LinkId, Snapshot};
+use lbaasd_core::plugin::{Command, CommandOutcome, Committed, LinkId, Snapshot};
 use lbaasd_core::protocol::ToController;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -28,7 +28,7 @@ pub enum CommandError {
     Busy,
 }
 
-type Replier = oneshot::Sender<Result<Done, CommandError>>;
+type Replier = oneshot::Sender<Result<CommandOutcome, CommandError>>;
 
 enum Arrival {
     Command(Box<Command>, Replier, Instant),
@@ -125,13 +125,21 @@ impl Controller {
         }
     }
 
-    pub async fn execute(&self, command: Command) -> Result<Done, CommandError> {
+    pub async fn execute(&self, command: Command) -> Result<CommandOutcome, CommandError> {
         let (replier, reply) = oneshot::channel();
         self.inbox
             .commands
             .try_send(Arrival::Command(Box::new(command), replier, Instant::now()))
             .map_err(|_| CommandError::Busy)?;
         reply.await.unwrap_or(Err(CommandError::Unknown))
+    }
+
+    /// For [lbaasd's own commands](Command::internal), which are no dry runs and need nothing from outside.
+    pub async fn commit(&self, command: Command) -> Result<Committed, CommandError> {
+        match self.execute(command).await? {
+            CommandOutcome::Committed(committed) => Ok(committed),
+            CommandOutcome::Previewed(_) | CommandOutcome::Needs(_) => Err(CommandError::NotStored),
+        }
     }
 
     /// A controller that has stopped drops the link, which its agent sees as any other break.

@@ -1,6 +1,6 @@
 //! The controller's loop: step the plugin, commit, and only then let anyone see the result.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -30,8 +30,6 @@ const BATCH_TIME: Duration = Duration::from_millis(10);
 /// Commands beyond these are turned away, as their clients would give up anyway.
 const MOST_WAITING: usize = 1_024;
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
-/// Keeps timers that need the store from spinning while it is down.
-const TICK_PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 impl Controller {
     /// Loads the store and commits a new epoch. Nothing is served until the loop is run.
@@ -79,7 +77,6 @@ impl Controller {
             is_for_clients: false,
             meters: meters.clone(),
         };
-        let (links, pumps, last_id, ticks_from) = Default::default();
         (
             controller,
             ControllerLoop {
@@ -90,10 +87,9 @@ impl Controller {
                 inbox,
                 arrivals,
                 publisher,
-                links,
-                pumps,
-                last_id,
-                ticks_from,
+                links: BTreeMap::new(),
+                pumps: JoinSet::new(),
+                last_id: 0,
                 leadership,
                 meters,
             },
@@ -112,7 +108,6 @@ pub struct ControllerLoop<S> {
     links: BTreeMap<LinkId, (mpsc::Sender<ToAgent>, Option<PublicKey>)>,
     pumps: JoinSet<()>,
     last_id: u64,
-    ticks_from: Uptime,
     leadership: Option<Leadership>,
     meters: Meters,
 }
@@ -122,8 +117,6 @@ pub struct ControllerLoop<S> {
 struct Batch {
     effects: Vec<Effect>,
     repliers: BTreeMap<RequestId, Replier>,
-    /// Links whose messages would be lost if the batch were undone.
-    heard: BTreeSet<LinkId>,
 }
 
 impl<S: Store> ControllerLoop<S> {
@@ -134,7 +127,7 @@ impl<S: Store> ControllerLoop<S> {
                 self.reload(Batch::default()).await;
                 continue;
             }
-            let tick_at = self.plugin.deadline().map(|deadline| deadline.max(self.ticks_from));
+            let tick_at = self.plugin.deadline();
             let first = tokio::select! {
                 biased;
                 arrival = self.arrivals.next() => arrival,
@@ -142,9 +135,11 @@ impl<S: Store> ControllerLoop<S> {
                 () = lost(&self.leadership) => continue,
                 () = self.clock.sleep_until(tick_at) => None,
             };
-            let (checkpoint, now) = (self.plugin.clone(), self.clock.now());
+            let now = self.clock.now();
             let mut batch = Batch::default();
-            first.into_iter().for_each(|arrival| self.step(arrival, &mut batch));
+            if let Some(arrival) = first {
+                self.step(arrival, &mut batch);
+            }
             // Waiting heartbeats go before the tick, or our own delay would pass for an agent's silence.
             self.drain(|lanes| &mut lanes.vital, (QUEUE, Duration::MAX), &mut batch);
             self.drain(|lanes| &mut lanes.messages, (BATCH, BATCH_TIME), &mut batch);
@@ -154,21 +149,22 @@ impl<S: Store> ControllerLoop<S> {
             }
             if planted!(ReplyBeforeCommit) {
                 let effects = batch.effects.extract_if(.., |effect| matches!(effect, Effect::Reply(..))).collect();
-                self.release(Batch { effects, repliers: std::mem::take(&mut batch.repliers), ..Batch::default() });
+                self.release(Batch { effects, repliers: std::mem::take(&mut batch.repliers) });
             }
             match self.commit(&mut batch).await {
-                Ok(()) => self.release(batch),
+                Ok(()) => {
+                    self.plugin.handle(self.clock.now(), Input::CommitSucceeded);
+                    self.release(batch);
+                }
                 Err(error) => {
                     tracing::error!("could not commit: {error}");
                     match error {
                         CommitError::Deposed => {
-                            self.undo(batch, checkpoint);
+                            self.undo(batch);
                             self.reload(Batch::default()).await;
                         }
-                        CommitError::Failed(_) => self.undo(batch, checkpoint),
-                        CommitError::Unknown(_) if planted!(UnknownCommitTakenForFailed) => {
-                            self.undo(batch, checkpoint)
-                        }
+                        CommitError::Failed(_) => self.undo(batch),
+                        CommitError::Unknown(_) if planted!(UnknownCommitTakenForFailed) => self.undo(batch),
                         CommitError::Unknown(_) => self.reload(batch).await,
                     }
                 }
@@ -235,7 +231,6 @@ impl<S: Store> ControllerLoop<S> {
             Arrival::Message(link, message) => {
                 let (_, key) = self.links.get(&link)?;
                 log(&message);
-                batch.heard.insert(link);
                 Some(match *message {
                     ToController::Hello(hello) => Input::Hello(link, key.clone(), hello),
                     message => Input::Message(link, message),
@@ -243,7 +238,6 @@ impl<S: Store> ControllerLoop<S> {
             }
             Arrival::Closed(link) => {
                 self.links.remove(&link);
-                batch.heard.insert(link);
                 Some(Input::Closed(link))
             }
         }
@@ -298,19 +292,16 @@ impl<S: Store> ControllerLoop<S> {
         }
     }
 
-    /// Returns to the last commit. Agents that were heard since then reconnect and say it again.
-    fn undo(&mut self, batch: Batch, checkpoint: Plugin) {
-        let now = self.clock.now();
-        if !planted!(KeepStateAfterAFailedCommit) {
-            self.plugin = checkpoint;
+    /// Drops the batch's effects, and tells its clients that nothing was stored.
+    fn undo(&mut self, batch: Batch) {
+        for effect in self.plugin.handle(self.clock.now(), Input::CommitFailed) {
+            if let Effect::Close(link) = effect {
+                self.links.remove(&link);
+            }
         }
-        self.plugin.postpone_saves(now);
-        self.ticks_from = now.uptime + TICK_PAUSE_AFTER_FAILURE;
-        for link in batch.heard {
-            self.links.remove(&link);
-            self.plugin.handle(now, Input::Closed(link));
+        for replier in batch.repliers.into_values() {
+            drop(replier.send(Err(CommandError::NotStored)));
         }
-        batch.repliers.into_values().for_each(|replier| drop(replier.send(Err(CommandError::NotStored))));
     }
 
     /// Only the store knows what happened, so start again from it.
@@ -393,6 +384,7 @@ async fn load(
     let records = store.load(fence).await.context("could not read the store")?;
     let mut plugin = Plugin::start(records, settings.clone(), chance.seed(), clock.now());
     commit(store, &mut plugin.handle(clock.now(), Input::Tick)).await.context("could not write to the store")?;
+    plugin.handle(clock.now(), Input::CommitSucceeded);
     Ok(plugin)
 }
 

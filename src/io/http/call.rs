@@ -3,22 +3,25 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
 use lbaasd_core::api;
 use lbaasd_core::model::{Access, Bulk, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
-use lbaasd_core::plugin::{Action, Command, Done, Snapshot};
+use lbaasd_core::plugin::{Action, Command, DryRun, Snapshot};
 use lbaasd_core::state::{Records, Stored};
 use lbaasd_core::time::Timestamp;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::Api;
 use super::budget::{LARGEST_BODY, Room, SMALL_BODY};
-use super::error::{ApiError, Cause};
+use super::error::ApiError;
+use super::execution::Finished;
 use super::peer::Peer;
-use super::{Api, ApiState};
 use crate::io::openstack::UserToken;
 use crate::io::shares::Share;
 
@@ -26,6 +29,8 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-openstack-request-
 /// A name of 253 characters, with a port.
 const LONGEST_HOST: usize = 260;
 const LONGEST_TOKEN: usize = 4 << 10;
+
+type BoxedReply<'a> = Box<dyn FnOnce(&Call, Uuid) -> Result<Response, ApiError> + Send + 'a>;
 
 /// The tidied path and query, before routers cut their prefixes off.
 #[derive(Clone)]
@@ -206,43 +211,55 @@ impl Call {
         Ok(self.parse(&self.visit.wrapped(wrapper)?))
     }
 
-    /// Returns once the change is durable.
-    pub async fn execute(&mut self, action: Action) -> Result<Uuid, ApiError> {
-        let (dry_run, verbatim) = (self.query_flag("dry_run")?, self.query_flag("verbatim")?);
+    /// Runs a command. Once its change is durable, `reply` is given the state after it and the id of what it made or
+    /// changed. A dry run is answered with its preview instead.
+    pub fn execute<'a, T: IntoResponse>(
+        &'a mut self,
+        action: Action,
+        reply: impl FnOnce(&Self, Uuid) -> Result<T, ApiError> + Send + 'a,
+    ) -> impl Future<Output = Result<Response, ApiError>> + 'a {
+        // Boxed, so that the rest is not compiled again for each handler.
+        self.execute_boxed(action, Box::new(|call, id| reply(call, id).map(T::into_response)))
+    }
+
+    /// Like [`Self::execute`], for a reply without a body.
+    pub async fn execute_with_status(&mut self, action: Action, status: StatusCode) -> Result<Response, ApiError> {
+        self.execute(action, move |_, _| Ok(status)).await
+    }
+
+    async fn execute_boxed(&mut self, action: Action, reply: BoxedReply<'_>) -> Result<Response, ApiError> {
+        let command = self.command(action).await?;
+        match self.visit.api.clone().run_to_end(command).await? {
+            Finished::Committed(committed) => {
+                self.snapshot = committed.snapshot.into();
+                reply(self, committed.id)
+            }
+            Finished::Previewed(dry_run) => {
+                let caller = self.caller.clone();
+                let body = self.visit.room.scan(dry_run.heft(), move || preview(&dry_run, &caller)).await?;
+                Ok(body.into_response())
+            }
+        }
+    }
+
+    async fn command(&self, action: Action) -> Result<Command, ApiError> {
         let if_match = self.visit.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
-        // A tag that we never gave out matches no generation.
-        let if_match = if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation));
         let mut command = Command {
             pem_files: Some(Arc::default()),
             author: self.user_name.clone(),
             dialect: self.dialect,
-            if_match,
-            dry_run,
-            verbatim,
+            // A tag that we never gave out matches no generation.
+            if_match: if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation)),
+            dry_run: self.query_flag("dry_run")?,
+            verbatim: self.query_flag("verbatim")?,
             ..Command::new(self.caller.clone(), action)
         };
-        let done = loop {
-            let done = self.submit(command.clone()).await?;
-            if done.unread.is_empty() {
-                break done;
-            }
-            let read = self.visit.api.readers.read(&self.caller.project, &self.snapshot.settings.vault, done.unread);
-            Arc::make_mut(command.pem_files.get_or_insert_default()).extend(read.await?);
-        };
-        if dry_run {
-            let (caller, heft) = (self.caller.clone(), done.touched.iter().map(|id| done.heft(*id)).sum());
-            return Err(self.visit.room.scan(heft, move || Ok(preview(&done, &caller))).await?);
+        if let Some(cloud) = &self.visit.api.cloud {
+            self.caller.needs(Access::Write)?;
+            let named = command.action.cloud_references(self.records());
+            command.errand = Some(cloud.context(named, token_in(&self.visit.headers)?).await?);
         }
-        self.snapshot = done.snapshot.into();
-        Ok(done.id)
-    }
-
-    async fn submit(&self, command: Command) -> Result<Done, ApiError> {
-        let ApiState { controller, cloud, .. } = &*self.visit.api;
-        let Some(cloud) = cloud else { return Ok(controller.execute(command).await?) };
-        self.caller.needs(Access::Write)?;
-        let named = command.action.cloud_references(self.records());
-        Ok(cloud.execute(controller, command, named, token_in(&self.visit.headers)?).await?)
+        Ok(command)
     }
 }
 
@@ -251,16 +268,12 @@ fn token_in(headers: &HeaderMap) -> Result<UserToken<'_>, ApiError> {
     token.filter(|token| (1..=LONGEST_TOKEN).contains(&token.len())).map(UserToken).ok_or_else(ApiError::unauthorized)
 }
 
-fn preview(done: &Done, caller: &Caller) -> ApiError {
-    let previews = match done.previews(caller) {
-        Ok(previews) => previews,
-        Err(error) => return ApiError::bad_request(error.to_string()),
-    };
+fn preview(dry_run: &DryRun, caller: &Caller) -> Result<Json<Value>, ApiError> {
+    let previews = dry_run.previews(caller).map_err(|error| ApiError::bad_request(error.to_string()))?;
     let changes = previews.iter().map(
         |change| json!({ "loadbalancer_id": change.load_balancer, "reload": change.reloads, "diff": change.diff }),
     );
-    let body = json!({ "dry_run": { "changes": changes.collect::<Vec<_>>() } });
-    ApiError { status: StatusCode::OK, message: String::new(), cause: Cause::DryRun(Box::new(body)) }
+    Ok(Json(json!({ "dry_run": { "changes": changes.collect::<Vec<_>>() } })))
 }
 
 /// A time as the OpenStack APIs write it. Each adds its own suffix.

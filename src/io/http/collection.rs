@@ -246,20 +246,21 @@ impl<R: Stored> Collection<R> {
 
     async fn create(&self, mut call: Call, action: ToAction<()>) -> Outcome<Response> {
         let fields = (self.translate)(&call, call.visit.wrapped(self.singular)?, true)?;
-        let id = call.execute(action(&call, (), &fields)?).await?;
-        Ok(self.reply(StatusCode::CREATED, &call, call.records().require(Id::new(id))?))
+        let action = action(&call, (), &fields)?;
+        call.execute(action, |call, id| Ok(self.reply(StatusCode::CREATED, call, call.records().require(Id::new(id))?)))
+            .await
     }
 
     async fn update(&self, mut call: Call, action: ToAction<Id<R>>) -> Outcome<Response> {
         let id = self.find(&call)?.id();
         let fields = (self.translate)(&call, call.visit.wrapped(self.singular)?, false)?;
-        call.execute(action(&call, id, &fields)?).await?;
-        Ok(self.reply(StatusCode::OK, &call, call.records().require(id)?))
+        let action = action(&call, id, &fields)?;
+        call.execute(action, |call, _| Ok(self.reply(StatusCode::OK, call, call.records().require(id)?))).await
     }
 
-    async fn delete(&self, mut call: Call, action: ToDeletion<R>) -> Outcome<StatusCode> {
-        call.execute(action(&call, self.find(&call)?.id())?).await?;
-        Ok(StatusCode::NO_CONTENT)
+    async fn delete(&self, mut call: Call, action: ToDeletion<R>) -> Outcome<Response> {
+        let action = action(&call, self.find(&call)?.id())?;
+        call.execute_with_status(action, StatusCode::NO_CONTENT).await
     }
 
     fn reply(&self, status: StatusCode, call: &Call, record: &R) -> Response {

@@ -11,6 +11,8 @@ use crate::io::cloud::CloudError;
 use crate::io::controller::CommandError;
 
 pub type Reply = Result<Json<Value>, ApiError>;
+/// Of a request that changes something, which may also be a dry run.
+pub type WriteReply = Result<Response, ApiError>;
 
 #[derive(Clone, Debug)]
 pub struct ApiError {
@@ -24,8 +26,6 @@ pub enum Cause {
     Refused(Box<Refusal>),
     /// The request names no resource or operation, which Octavia answers in another shape.
     Routing,
-    /// No error: a dry run ends here, with this body, whichever handler it was in.
-    DryRun(Box<Value>),
     /// It may be tried again after so many seconds.
     TooOften(u64),
     Other,
@@ -88,9 +88,6 @@ impl From<CloudError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        if let Cause::DryRun(preview) = self.cause {
-            return Json(preview).into_response();
-        }
         let mut response = self.status.into_response();
         response.extensions_mut().insert(self);
         response

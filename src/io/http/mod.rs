@@ -6,6 +6,7 @@ mod call;
 mod collection;
 mod dashboard;
 mod error;
+mod execution;
 mod keystone;
 mod listing;
 mod metrics;

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use hmac::{Hmac, KeyInit, Mac};
 use lbaasd_core::model::{Id, Project, TokenStamp, User};
 use lbaasd_core::time::Timestamp;
 use lbaasd_core::to_json;
+use ring::hmac;
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
 
+/// It keeps these signatures apart from any other use of the key.
+const LABEL: &[u8] = b"token ";
 /// With its space, it is no body of a token.
 const METRICS: &str = "for metrics";
 
@@ -28,36 +29,45 @@ pub struct Claims {
 
 #[derive(Clone)]
 pub struct Tokens {
-    signer: Hmac<Sha256>,
+    key: hmac::Key,
     pub lifetime: Duration,
 }
 
 impl Tokens {
     pub fn new(key: &[u8], lifetime: Duration) -> anyhow::Result<Self> {
         anyhow::ensure!(key.len() >= 32, "the key file is damaged: restore it from a backup");
-        // The label keeps these signatures apart from any other use of the key.
-        Ok(Self { signer: Hmac::new_from_slice(key)?.chain_update("token "), lifetime })
+        Ok(Self { key: hmac::Key::new(hmac::HMAC_SHA256, key), lifetime })
     }
 
     pub fn issue(&self, claims: &Claims) -> String {
         let body = BASE64.encode(to_json(claims));
-        let signature = self.signer.clone().chain_update(&body).finalize().into_bytes();
-        format!("{body}.{}", BASE64.encode(signature))
+        format!("{body}.{}", self.sign(&body))
     }
 
     /// The one that never expires, and only opens `/metrics`. A user's has a dot, and this has none.
     pub fn for_metrics(&self) -> String {
-        BASE64.encode(self.signer.clone().chain_update(METRICS).finalize().into_bytes())
+        self.sign(METRICS)
     }
 
     pub fn is_for_metrics(&self, token: &str) -> bool {
-        BASE64.decode(token).is_ok_and(|bytes| self.signer.clone().chain_update(METRICS).verify_slice(&bytes).is_ok())
+        self.is_signed(METRICS, token)
     }
 
     pub fn check(&self, token: &str, now: Timestamp) -> Option<Claims> {
         let (body, signature) = token.split_once('.')?;
-        self.signer.clone().chain_update(body).verify_slice(&BASE64.decode(signature).ok()?).ok()?;
+        if !self.is_signed(body, signature) {
+            return None;
+        }
         serde_json::from_slice(&BASE64.decode(body).ok()?).ok().filter(|claims: &Claims| now < claims.expires_at)
+    }
+
+    fn sign(&self, body: &str) -> String {
+        BASE64.encode(hmac::sign(&self.key, &[LABEL, body.as_bytes()].concat()))
+    }
+
+    fn is_signed(&self, body: &str, signature: &str) -> bool {
+        let Ok(signature) = BASE64.decode(signature) else { return false };
+        hmac::verify(&self.key, &[LABEL, body.as_bytes()].concat(), &signature).is_ok()
     }
 }
 

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use encoding_rs::UTF_8;
-use hmac::{Hmac, KeyInit, Mac};
+use lbaasd_core::hash::hmac_sha256;
 use lbaasd_core::model::{SecretBytes, Seed};
-use sha2::Sha256;
 
 pub fn random_seed() -> anyhow::Result<Seed> {
     let mut seed = Seed::default();
@@ -24,8 +23,8 @@ pub fn random_holder() -> anyhow::Result<i64> {
 }
 
 /// A secret for one purpose, which is the same wherever the key is.
-pub fn derive_secret(key: &str, purpose: &str) -> anyhow::Result<String> {
-    Ok(hex::encode(Hmac::<Sha256>::new_from_slice(key.as_bytes())?.chain_update(purpose).finalize().into_bytes()))
+pub fn derive_secret(key: &str, purpose: &str) -> String {
+    hex::encode(hmac_sha256(key.as_bytes(), &[purpose.as_bytes()]))
 }
 
 /// A key that was named is never made anew: a new one would open no secret.

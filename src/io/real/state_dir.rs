@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use lbaasd_core::format;
+use lbaasd_core::hash::sha256;
 use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 
 /// Of all the files but the database. Raised when an older release would misread one.
 pub const FORMAT_VERSION: u32 = 1;
@@ -85,7 +85,7 @@ impl StateDir {
     }
 
     pub fn link_group_of(path: &Path) -> u32 {
-        let hash: [u8; 32] = Sha256::digest(path.as_os_str().as_encoded_bytes()).into();
+        let hash = sha256(path.as_os_str().as_encoded_bytes());
         (u32::from_le_bytes(hash.as_chunks().0[0]) >> 1) | (1 << 30)
     }
 

@@ -78,7 +78,7 @@ async fn run(hosts: u16) -> anyhow::Result<Storm> {
     };
     converge().await?;
 
-    let execute = async |action: Action| anyhow::Ok(controller.execute(Command::internal(action)).await?.id);
+    let execute = async |action: Action| anyhow::Ok(controller.commit(Command::internal(action)).await?.id);
     let load_balancers = usize::from(hosts) * LOAD_BALANCERS_EACH;
     for first in (0..load_balancers).step_by(ON_EACH_NETWORK) {
         let network = execute(Action::CreateNetwork(request(json!({})))).await?;

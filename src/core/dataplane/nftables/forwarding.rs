@@ -222,7 +222,7 @@ struct Side {
 impl Rules {
     fn of(spec: &ProxySpec) -> Self {
         let (mut members, mut marks) = (BTreeMap::new(), BTreeSet::new());
-        for pool in spec.pools.values().filter(|pool| pool.protocol.transport() != Transport::Tcp) {
+        for pool in spec.pools.values().filter(|pool| pool.engine() == Engine::Kernel) {
             for (id, server) in spec.members_up(pool) {
                 let (mark, address) = (member_number(*id, &mut marks), server.address.ip());
                 let rules = MemberRules {

@@ -1,8 +1,8 @@
 //! What a new standalone store starts with.
 
 use ipnet::IpNet;
-use sha2::{Digest, Sha256};
 
+use crate::hash::sha256;
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::state::Records;
@@ -27,7 +27,7 @@ impl Founding {
 /// The default network's ids follow from its range. A store that is made anew then finds the old
 /// bridge, and keeps clear of the addresses of the load balancers that still serve on it.
 fn derived_id<R>(kind: &str, cidr: IpNet) -> Id<R> {
-    let hash: [u8; 32] = Sha256::digest(format!("default {kind} {cidr}")).into();
+    let hash = sha256(format!("default {kind} {cidr}"));
     Id::new(uuid::Builder::from_random_bytes(hash.as_chunks().0[0]).into_uuid())
 }
 

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use crate::model::*;
 use crate::plugin::*;
+use crate::plugin::{CommandOutcome, Need};
 use crate::secrets::PemFiles;
 use crate::secrets::sample::certificate_with_key;
 use crate::testing::*;
@@ -104,9 +105,12 @@ fn a_command_keeps_nothing_until_its_certificates_have_been_read_for_it() {
     let give = |rig: &mut Rig, pem_files: PemFiles| {
         rig.step(Input::Command(RequestId(0), Command { pem_files: Some(pem_files.into()), ..command.clone() }))
     };
-    let [Effect::Reply(_, Ok(done))] = &give(&mut rig, PemFiles::new())[..] else { panic!("it did more than reply") };
-    assert_eq!((done.unread.len(), rig.records().count_all::<LoadBalancer>()), (1, 0));
-    give(&mut rig, done.unread.iter().map(|it| it.read(&vault)).collect());
+    let [Effect::Reply(_, Ok(CommandOutcome::Needs(Need::PemFiles(needed))))] = &give(&mut rig, PemFiles::new())[..]
+    else {
+        panic!("it did more than ask for the keys")
+    };
+    assert_eq!((needed.len(), rig.records().count_all::<LoadBalancer>()), (1, 0));
+    give(&mut rig, needed.iter().map(|it| it.read(&vault)).collect());
     assert!(
         rig.records()
             .all::<Listener>()

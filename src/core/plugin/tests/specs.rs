@@ -7,6 +7,7 @@ use crate::model::*;
 use crate::plugin::{Action, Command, Effect, Input, OfferAction, RequestId, V1Action, spec};
 use crate::protocol::*;
 use crate::secrets::sample::certificate_with_key;
+use crate::testing::committed_id;
 use crate::testing::*;
 
 fn proxy_of(tree: Value) -> ProxySpec {
@@ -129,7 +130,7 @@ fn run_v1<R>(rig: &mut Rig, action: V1Action) -> Id<R> {
         Effect::Reply(_, result) => Some(result),
         _ => None,
     });
-    Id::new(reply.unwrap().unwrap().id)
+    committed_id(reply.unwrap().unwrap())
 }
 
 /// haproxy makes only a pool's first check, and cannot ping.

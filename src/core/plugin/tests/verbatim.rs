@@ -18,7 +18,7 @@ fn create(rig: &mut Rig, verbatim: bool, more: Value) -> Result<LoadBalancerId, 
         rig.step(Input::Command(RequestId(0), Command { verbatim, ..Command::new(rig.caller.clone(), action) }));
     let reply =
         effects.into_iter().find_map(|effect| if let Effect::Reply(_, reply) = effect { Some(reply) } else { None });
-    reply.unwrap().map(|done| Id::new(done.id))
+    reply.unwrap().map(committed_id)
 }
 
 #[test]

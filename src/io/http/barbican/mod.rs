@@ -137,8 +137,11 @@ async fn list<R: Kept>(call: Call) -> Reply {
 }
 
 async fn create<R: Kept>(mut call: Call) -> Reply {
-    let id = Id::<R>::new(call.execute(R::CREATE(call.parse(&call.visit.body()?))).await?);
-    Ok((StatusCode::CREATED, Json(json!({ format!("{}_ref", R::KIND): url(&call, id) }))).into_response())
+    let action = R::CREATE(call.parse(&call.visit.body()?));
+    let reply = |call: &Call, id| {
+        Ok((StatusCode::CREATED, Json(json!({ format!("{}_ref", R::KIND): url(call, Id::<R>::new(id)) }))))
+    };
+    call.execute(action, reply).await
 }
 
 async fn show<R: Kept>(call: Call) -> Reply {
@@ -154,8 +157,7 @@ async fn show_secret(call: Call) -> Reply {
 }
 
 async fn delete<R: Kept>(mut call: Call) -> Reply {
-    call.execute(R::DELETE(find::<R>(&call, Access::Read)?.id())).await?;
-    Ok(StatusCode::NO_CONTENT.into_response())
+    call.execute_with_status(R::DELETE(find::<R>(&call, Access::Read)?.id()), StatusCode::NO_CONTENT).await
 }
 
 async fn payload(call: Call) -> Reply {
@@ -176,6 +178,9 @@ async fn set_payload(mut call: Call) -> Reply {
     );
     fields.insert("payload_content_encoding", "base64");
     fields.insert("payload_content_type", visit.header(header::CONTENT_TYPE.as_str()));
-    call.execute(Action::SetPayload(find::<Secret>(&call, Access::Read)?.id, call.parse(&fields))).await?;
-    Ok(StatusCode::NO_CONTENT.into_response())
+    call.execute_with_status(
+        Action::SetPayload(find::<Secret>(&call, Access::Read)?.id, call.parse(&fields)),
+        StatusCode::NO_CONTENT,
+    )
+    .await
 }

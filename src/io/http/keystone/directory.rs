@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use super::{DOMAIN, hash_password, plain_id};
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns, creates};
-use crate::io::http::error::{ApiError, Reply};
+use crate::io::http::error::{ApiError, Reply, WriteReply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 
 pub fn routes() -> Routes {
     let grant = |granted| move |call: Call| set_role(call, granted);
-    let create_user = async |call: Call| save_user(call, None).await.map(|user| (StatusCode::CREATED, user));
+    let create_user = |call: Call| save_user(call, None);
     projects()
         .routes("/projects")
         .patch("/projects/{id}", "Change a project", update_project)
@@ -48,10 +48,10 @@ fn projects() -> Collection<Project> {
     }
 }
 
-async fn update_project(mut call: Call) -> Reply {
+async fn update_project(mut call: Call) -> WriteReply {
     let id = projects().find(&call)?.id;
-    call.execute(Action::UpdateProject(id, call.request("project")?)).await?;
-    Ok(projects().wrapped(&call, call.records().require(id)?))
+    let action = Action::UpdateProject(id, call.request("project")?);
+    call.execute(action, |call, _| Ok(projects().wrapped(call, call.records().require(id)?))).await
 }
 
 fn users() -> Collection<User> {
@@ -73,12 +73,12 @@ fn users() -> Collection<User> {
     }
 }
 
-async fn update_user(call: Call) -> Reply {
+async fn update_user(call: Call) -> WriteReply {
     let id = users().find(&call)?.id;
     save_user(call, Some(id)).await
 }
 
-async fn save_user(mut call: Call, id: Option<Id<User>>) -> Reply {
+async fn save_user(mut call: Call, id: Option<Id<User>>) -> WriteReply {
     call.caller.needs(Access::Administer)?;
     let mut fields = call.visit.wrapped("user")?;
     let password = match fields.optional::<Name>("password")? {
@@ -89,12 +89,11 @@ async fn save_user(mut call: Call, id: Option<Id<User>>) -> Reply {
         }
         None => None,
     };
-    let action = match id {
-        Some(id) => Action::UpdateUser(id, call.parse(&fields), password),
-        None => Action::CreateUser(call.parse(&fields), password),
+    let (action, status) = match id {
+        Some(id) => (Action::UpdateUser(id, call.parse(&fields), password), StatusCode::OK),
+        None => (Action::CreateUser(call.parse(&fields), password), StatusCode::CREATED),
     };
-    let id = Id::new(call.execute(action).await?);
-    Ok(users().wrapped(&call, call.records().require(id)?))
+    call.execute(action, |call, id| Ok((status, users().wrapped(call, call.records().require(Id::new(id))?)))).await
 }
 
 fn roles() -> Collection<Role> {
@@ -107,11 +106,14 @@ fn roles() -> Collection<Role> {
     }
 }
 
-async fn set_role(mut call: Call, granted: bool) -> Result<StatusCode, ApiError> {
+async fn set_role(mut call: Call, granted: bool) -> WriteReply {
     call.caller.needs(Access::Administer)?;
     let (user, project) = (call.named_in_path::<User>("user")?.id, call.named_in_path::<Project>("id")?.id);
-    call.execute(Action::SetRole { user, project, role: call.named_in_path::<Role>("role")?.id, granted }).await?;
-    Ok(StatusCode::NO_CONTENT)
+    call.execute_with_status(
+        Action::SetRole { user, project, role: call.named_in_path::<Role>("role")?.id, granted },
+        StatusCode::NO_CONTENT,
+    )
+    .await
 }
 
 async fn assignments(mut call: Call) -> Reply {

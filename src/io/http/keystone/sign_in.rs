@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{DOMAIN, REGION, plain_id};
 use crate::io::http::call::{Call, Visit, time_text};
-use crate::io::http::error::ApiError;
+use crate::io::http::error::{ApiError, WriteReply};
 use crate::io::http::tokens::Claims;
 
 const SUBJECT_TOKEN: &str = "x-subject-token";
@@ -121,9 +121,9 @@ pub async fn describe_token(call: Call) -> Result<Response, ApiError> {
     Ok(([(SUBJECT_TOKEN, token.to_owned())], view).into_response())
 }
 
-pub async fn revoke_token(mut call: Call) -> Result<StatusCode, ApiError> {
+pub async fn revoke_token(mut call: Call) -> WriteReply {
     let (_, Claims { user, expires_at, .. }) = subject(&call)?;
-    call.execute(Action::RevokeSignIn { user, expires_at }).await.map(|_| StatusCode::NO_CONTENT)
+    call.execute_with_status(Action::RevokeSignIn { user, expires_at }, StatusCode::NO_CONTENT).await
 }
 
 /// The token that a request is about: one of the caller's own, unless that is an administrator.

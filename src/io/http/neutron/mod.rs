@@ -78,8 +78,8 @@ fn tagged<R: Stored + Owned>(collection: Collection<R>, path: &str) -> Routes {
         let id = record.id();
         let mut fields = Fields::default();
         fields.insert("tags", call.visit.body()?.required::<Vec<String>>("tags")?);
-        call.execute(update.ok_or(Refusal::Forbidden)?(&call, id, &fields)?).await?;
-        Ok::<_, ApiError>(Json(json!({ "tags": call.records().require(id)?.common().tags })))
+        let action = update.ok_or(Refusal::Forbidden)?(&call, id, &fields)?;
+        call.execute(action, |call, _| Ok(Json(json!({ "tags": call.records().require(id)?.common().tags })))).await
     };
     collection.routes(path).put(&format!("{path}/{{id}}/tags"), "Replace its tags", set_tags)
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{EMPTY, nameless, owned, tagged};
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns, creates, updates};
-use crate::io::http::error::ApiError;
+use crate::io::http::error::WriteReply;
 use crate::io::http::routes::Routes;
 
 pub fn routes() -> Routes {
@@ -47,24 +47,25 @@ fn routers() -> Collection<Router> {
     }
 }
 
-async fn change_interface(
-    mut call: Call,
-    action: fn(RouterId, Arc<RouterInterface>) -> Action,
-) -> Result<Json<Value>, ApiError> {
+async fn change_interface(mut call: Call, action: fn(RouterId, Arc<RouterInterface>) -> Action) -> WriteReply {
     let router = routers().find(&call)?.clone();
     let before = call.snapshot.clone();
-    let id: PortId = Id::new(call.execute(action(router.id, call.parse(&call.visit.body()?))).await?);
-    let port = call.records().get(id).or(before.records.get(id));
-    let subnets: Vec<SubnetId> = port.iter().flat_map(|port| &port.fixed_ips).map(|ip| ip.subnet_id).collect();
-    Ok(Json(json!({
-        "id": router.id,
-        "project_id": router.common.project_id,
-        "tenant_id": router.common.project_id,
-        "port_id": id,
-        "network_id": port.map(|port| port.network),
-        "subnet_id": subnets.first(),
-        "subnet_ids": subnets,
-    })))
+    let action = action(router.id, call.parse(&call.visit.body()?));
+    let reply = |call: &Call, id| {
+        let id = PortId::new(id);
+        let port = call.records().get(id).or(before.records.get(id));
+        let subnets: Vec<SubnetId> = port.iter().flat_map(|port| &port.fixed_ips).map(|ip| ip.subnet_id).collect();
+        Ok(Json(json!({
+            "id": router.id,
+            "project_id": router.common.project_id,
+            "tenant_id": router.common.project_id,
+            "port_id": id,
+            "network_id": port.map(|port| port.network),
+            "subnet_id": subnets.first(),
+            "subnet_ids": subnets,
+        })))
+    };
+    call.execute(action, reply).await
 }
 
 fn floating_ips() -> Collection<FloatingIp> {

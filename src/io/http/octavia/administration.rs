@@ -9,18 +9,18 @@ use serde_json::{Value, json};
 
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns};
-use crate::io::http::error::{ApiError, Reply};
+use crate::io::http::error::{Reply, WriteReply};
 use crate::io::http::routes::{Routes, wrapped};
 
 pub fn routes() -> Routes {
     Routes::default()
         .get("/quotas", "List the projects' own quotas", list_quotas)
         .get("/quotas/defaults", "Show the default quota", default_quota)
-        .get("/quotas/{project}", "Show a project's quota", show_quota)
+        .get("/quotas/{project}", "Show a project's quota", async |call: Call| project_quota(&call))
         .put("/quotas/{project}", "Change a project's quota", update_quota)
         .taking("quota", schema_of::<QuotaChanges>)
         .answering(202, wrapped("quota", json!({ "type": "object" })))
-        .delete("/quotas/{project}", "Return to the default quota", reset_quota)
+        .delete("/quotas/{project}", "Return to the default quota", |call| reset_quota(call, StatusCode::ACCEPTED))
         .answering(202, Value::Null)
         .get("/quotas/{project}/default", "Show the default quota", default_quota)
         .merge(orphans().routes("/orphans"))
@@ -82,16 +82,15 @@ pub async fn default_quota(call: Call) -> Reply {
     Ok(Json(json!({ "quota": quota_view(project.as_ref(), &call.snapshot.settings.default_limits) })))
 }
 
-pub async fn show_quota(call: Call) -> Reply {
-    Ok(Json(json!({ "quota": quota_in_force(&call, &project_in_path(&call)?) })))
+pub fn project_quota(call: &Call) -> Reply {
+    Ok(Json(json!({ "quota": quota_in_force(call, &project_in_path(call)?) })))
 }
 
-async fn update_quota(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiError> {
-    call.execute(Action::UpdateQuota(project_in_path(&call)?, call.request("quota")?)).await?;
-    Ok((StatusCode::ACCEPTED, show_quota(call).await?))
+async fn update_quota(mut call: Call) -> WriteReply {
+    let action = Action::UpdateQuota(project_in_path(&call)?, call.request("quota")?);
+    call.execute(action, |call, _| Ok((StatusCode::ACCEPTED, project_quota(call)?))).await
 }
 
-pub async fn reset_quota(mut call: Call) -> Result<StatusCode, ApiError> {
-    call.execute(Action::ResetQuota(project_in_path(&call)?)).await?;
-    Ok(StatusCode::ACCEPTED)
+pub async fn reset_quota(mut call: Call, status: StatusCode) -> WriteReply {
+    call.execute_with_status(Action::ResetQuota(project_in_path(&call)?), status).await
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Column, columns};
-use crate::io::http::error::ApiError;
+use crate::io::http::error::{ApiError, WriteReply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 
@@ -126,13 +126,12 @@ async fn statistics(call: Call) -> Result<Json<Value>, ApiError> {
     Ok(Json(json!({ "amphora_stats": call.records().under(parent.id).map(entry).collect::<Vec<_>>() })))
 }
 
-async fn fail_over(mut call: Call) -> Result<StatusCode, ApiError> {
+async fn fail_over(mut call: Call) -> WriteReply {
     let Amphora { placement, parent } = find(&call)?;
-    call.execute(Action::FailOver(parent.id, Some(placement.id))).await.map(|_| StatusCode::ACCEPTED)
+    call.execute_with_status(Action::FailOver(parent.id, Some(placement.id)), StatusCode::ACCEPTED).await
 }
 
-async fn fail_over_load_balancer(mut call: Call) -> Result<StatusCode, ApiError> {
-    call.execute(Action::FailOver(call.named_in_path::<LoadBalancer>("id")?.id, None))
+async fn fail_over_load_balancer(mut call: Call) -> WriteReply {
+    call.execute_with_status(Action::FailOver(call.named_in_path::<LoadBalancer>("id")?.id, None), StatusCode::ACCEPTED)
         .await
-        .map(|_| StatusCode::ACCEPTED)
 }

@@ -11,7 +11,7 @@ mod trees;
 
 use std::sync::{Arc, LazyLock};
 
-pub use administration::{default_quota, list_quotas, project_in_path, reset_quota, show_quota};
+pub use administration::{default_quota, list_quotas, project_in_path, project_quota, reset_quota};
 use axum::Json;
 pub use l7::{policies, rules};
 pub use resources::{children, listeners, load_balancers, members, monitors, pools};

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, Column, columns, creates, creates_under, updates};
-use crate::io::http::error::ApiError;
+use crate::io::http::error::{ApiError, WriteReply};
 use crate::io::http::routes::Routes;
 
 const NULL: Value = Value::Null;
@@ -213,10 +213,13 @@ pub fn parent_in_path<R: Stored + Owned + Tracked>(call: &Call) -> Result<Id<R>,
     Ok(parent.id())
 }
 
-async fn set_members(mut call: Call) -> Result<StatusCode, ApiError> {
+async fn set_members(mut call: Call) -> WriteReply {
     let (pool, additive_only) = (parent_in_path(&call)?, call.query_flag("additive_only")?);
-    call.execute(Action::SetMembers { pool, request: call.parse(&call.visit.body()?), additive_only }).await?;
-    Ok(StatusCode::ACCEPTED)
+    call.execute_with_status(
+        Action::SetMembers { pool, request: call.parse(&call.visit.body()?), additive_only },
+        StatusCode::ACCEPTED,
+    )
+    .await
 }
 
 pub fn monitors() -> Collection<Monitor> {

@@ -12,7 +12,7 @@ use super::resources::{children, listeners, load_balancers, members, monitors, p
 use super::status::{figures, member_figures, subject, whole};
 use crate::io::http::call::Call;
 use crate::io::http::collection::Collection;
-use crate::io::http::error::Reply;
+use crate::io::http::error::{Reply, WriteReply};
 use crate::io::http::listing;
 use crate::io::http::routes::{Routes, wrapped};
 
@@ -26,11 +26,11 @@ pub fn routes() -> Routes {
         .answering(200, tree())
 }
 
-async fn update(mut call: Call) -> Reply {
+async fn update(mut call: Call) -> WriteReply {
     let id = subject::<LoadBalancer>(&call)?.id;
-    call.execute(Action::UpdateTree(id, call.request("loadbalancer")?)).await?;
-    // Not in turn: a refusal now would be taken for one of the change.
-    tree_view(&call, subject(&call)?)
+    let action = Action::UpdateTree(id, call.request("loadbalancer")?);
+    // This read does not queue with other long ones, as a 503 now would be taken for a refusal of the change.
+    call.execute(action, |call, _| tree_view(call, subject(call)?)).await
 }
 
 async fn show(call: Call) -> Reply {

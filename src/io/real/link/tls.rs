@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
-use hmac::{Hmac, KeyInit, Mac};
+use lbaasd_core::hash::hmac_sha256;
 use lbaasd_core::model::{PublicKey, SecretBytes};
 use openssl::pkey::{Id, PKey};
 use rustls::client::AlwaysResolvesClientRawPublicKeys;
@@ -32,8 +32,7 @@ pub struct KeyPair(Arc<CertifiedKey>);
 impl KeyPair {
     /// The same secret always gives the same pair, and one that serves no other purpose.
     pub fn derive(secret: &[u8]) -> anyhow::Result<Self> {
-        let seed =
-            Hmac::<sha2::Sha256>::new_from_slice(secret)?.chain_update("lbaasd link key").finalize().into_bytes();
+        let seed = hmac_sha256(secret, &[b"lbaasd link key"]);
         let key = PKey::private_key_from_raw_bytes(&seed, Id::ED25519)?;
         let signer = ring::sign::any_eddsa_type(&key.private_key_to_pkcs8()?.into())?;
         Ok(Self(Arc::new(CertifiedKey::new(vec![key.public_key_to_der()?.into()], signer))))

@@ -9,9 +9,10 @@ mod socket;
 use std::collections::BTreeSet;
 use std::io;
 
+use ring::digest::{Context, SHA256};
+
 pub use forward_policy::{BridgeFilterCache, bridge_filter};
 use nix::errno::Errno;
-use sha2::{Digest as _, Sha256};
 
 use self::socket::{Get, Object, Socket, attributes};
 use super::host::namespace::Namespace;
@@ -121,10 +122,10 @@ fn content(socket: &Socket, name: &str) -> io::Result<Option<Digest>> {
     if tables.is_empty() {
         return Ok(None);
     }
-    let mut hash = Sha256::new();
+    let mut hash = Context::new(&SHA256);
     let mut add = |object: &Object, kinds: &[u16]| {
         for kind in kinds {
-            hash.update(object.bytes(*kind).len().to_le_bytes());
+            hash.update(&object.bytes(*kind).len().to_le_bytes());
             hash.update(object.bytes(*kind));
         }
     };
@@ -150,7 +151,7 @@ fn content(socket: &Socket, name: &str) -> io::Result<Option<Digest>> {
         }
     }
     for element in elements {
-        hash.update(element);
+        hash.update(&element);
     }
-    Ok(Some(Digest::of_bytes(hash.finalize())))
+    Ok(Some(Digest::of_bytes(hash.finish())))
 }

@@ -63,7 +63,9 @@ impl Door {
         is_on_lan: bool,
     ) -> anyhow::Result<Self> {
         let store = Furnisher(controller);
-        if !store.records()?.is_founded() {
+        let snapshot = controller.snapshot().context("not loaded")?;
+        ensure!(snapshot.check_start().is_ok(), "the controller would refuse its own store");
+        if snapshot.needs_bootstrap() {
             let gateway_host = host_name(0).parse().map_err(anyhow::Error::msg)?;
             store
                 .execute(Action::Found(Founding {
@@ -172,7 +174,7 @@ impl Furnisher<'_> {
 
     async fn execute(&self, action: Action) -> anyhow::Result<uuid::Uuid> {
         // So that a record can be given its id.
-        Ok(self.0.execute(Command { verbatim: true, ..Command::internal(action) }).await?.id)
+        Ok(self.0.commit(Command { verbatim: true, ..Command::internal(action) }).await?.id)
     }
 
     fn find<R: Stored>(&self, name: &str) -> anyhow::Result<Id<R>> {

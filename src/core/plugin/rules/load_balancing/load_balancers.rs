@@ -30,7 +30,8 @@ impl Transaction<'_> {
                 .vip_network_id
                 .invalid("must be one of the availability zone's 'valid_vip_networks'"));
         }
-        let ports = match self.records.terms::<FlavorTerms>(flavor).topology {
+        let topology = self.records.terms::<FlavorTerms>(flavor).topology;
+        let ports = match topology {
             Topology::Single => vec![port],
             Topology::ActiveStandby => {
                 vec![self.new_pair_port(id, &common, port)?, self.new_pair_port(id, &common, port)?]
@@ -39,6 +40,7 @@ impl Transaction<'_> {
         let load_balancer = LoadBalancer {
             provider,
             flavor,
+            topology,
             zone,
             vips,
             ..self.new_load_balancer(id, common, ports.into_iter().map(Some))
@@ -87,6 +89,7 @@ impl Transaction<'_> {
             family,
             provider: Provider::default(),
             flavor: None,
+            topology: Topology::Single,
             zone: None,
             vips: Vec::new(),
             security_groups: Vec::new(),

@@ -1,7 +1,6 @@
 use std::collections::BTreeSet;
 
 use crate::api::{MemberChanges, NewId, NewMember, SetMembers};
-
 use crate::model::*;
 use crate::plugin::rules::limits;
 use crate::plugin::transaction::Transaction;

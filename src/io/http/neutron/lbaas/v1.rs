@@ -5,6 +5,7 @@ use lbaasd_core::plugin::{Action, Status, Tracked, V1Action};
 
 use super::*;
 use crate::io::http::collection::{creates, updates};
+use crate::io::http::error::WriteReply;
 use crate::io::http::octavia::{self, children};
 
 pub fn routes() -> Routes {
@@ -168,15 +169,15 @@ fn monitors() -> Collection<Monitor> {
     }
 }
 
-async fn associate(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiError> {
+async fn associate(mut call: Call) -> WriteReply {
     let monitor = accepting(&call, call.visit.wrapped("health_monitor")?, true, &["id"], &["id"])?.required("id")?;
-    call.execute(Action::V1(V1Action::Associate(pools().find(&call)?.id, monitor))).await?;
-    Ok((StatusCode::CREATED, Json(json!({ "health_monitor": {} }))))
+    let action = Action::V1(V1Action::Associate(pools().find(&call)?.id, monitor));
+    call.execute(action, |_, _| Ok((StatusCode::CREATED, Json(json!({ "health_monitor": {} }))))).await
 }
 
-async fn dissociate(mut call: Call) -> Result<StatusCode, ApiError> {
+async fn dissociate(mut call: Call) -> WriteReply {
     let (pool, monitor) = (pools().find(&call)?.id, call.named_in_path::<Monitor>("monitor")?.id);
-    call.execute(Action::V1(V1Action::Dissociate(pool, monitor))).await.map(|_| StatusCode::NO_CONTENT)
+    call.execute_with_status(Action::V1(V1Action::Dissociate(pool, monitor)), StatusCode::NO_CONTENT).await
 }
 
 async fn statistics(call: Call) -> Reply {

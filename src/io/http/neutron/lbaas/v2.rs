@@ -4,6 +4,7 @@ use axum::http::StatusCode;
 use lbaasd_core::plugin::Action;
 
 use super::*;
+use crate::io::http::error::WriteReply;
 use crate::io::http::octavia::{self, children};
 
 pub fn routes() -> Routes {
@@ -174,15 +175,19 @@ fn rules() -> Collection<Rule> {
     }
 }
 
-/// The answer is the whole tree, with each part in place of its id.
-async fn create_graph(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiError> {
+async fn create_graph(mut call: Call) -> WriteReply {
     let mut graph = call.visit.wrapped("graph")?.only(&["loadbalancer", "tenant_id", "project_id"])?;
     let mut fields: Fields = graph.required("loadbalancer")?;
     if let Some(project) = graph.optional::<String>("project_id")?.or(graph.optional("tenant_id")?) {
         fields.insert("project_id", project);
     }
-    let id: LoadBalancerId = Id::new(call.execute(Action::CreateLoadBalancer(call.parse(&fields))).await?);
-    let (call, records) = (&call, call.records());
+    let action = Action::CreateLoadBalancer(call.parse(&fields));
+    call.execute(action, |call, id| Ok((StatusCode::CREATED, graph_view(call, Id::new(id))?))).await
+}
+
+/// The whole tree, with each part in place of its id.
+fn graph_view(call: &Call, id: LoadBalancerId) -> Reply {
+    let records = call.records();
     let pool = |id: Option<PoolId>| {
         let pool = records.get(id?)?;
         let mut whole = view(call, pools(), pool);
@@ -204,7 +209,7 @@ async fn create_graph(mut call: Call) -> Result<(StatusCode, Json<Value>), ApiEr
     };
     let mut whole = view(call, load_balancers(), records.require(id)?);
     whole["listeners"] = children(call, id).into_iter().map(listener).collect();
-    Ok((StatusCode::CREATED, Json(json!({ "graph": { "loadbalancer": whole } }))))
+    Ok(Json(json!({ "graph": { "loadbalancer": whole } })))
 }
 
 fn view<R>(call: &Call, collection: Collection<R>, record: &R) -> Value {

@@ -58,8 +58,8 @@ pub struct KeyPrint {
 }
 
 impl KeyPrint {
-    pub fn new(key: &str, file: &Path) -> anyhow::Result<Self> {
-        Ok(Self { print: derive_secret(key, "lbaasd key fingerprint")?, file: file.into() })
+    pub fn new(key: &str, file: &Path) -> Self {
+        Self { print: derive_secret(key, "lbaasd key fingerprint"), file: file.into() }
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,0 +1,151 @@
+//! From what Neutron shows and what a claim wants, to the requests that close the gap.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::PortOrder;
+use crate::model::*;
+
+const OWNER: &str = "Octavia";
+
+/// Followed by an intent's number, it is the description of every port that lbaasd made, and may delete.
+const MARK: &str = "Made by lbaasd for request ";
+
+/// The `device_id` of its ports, and the name of its group.
+pub fn label(id: LoadBalancerId) -> String {
+    format!("lb-{id}")
+}
+
+pub fn is_ours_or_free(port: &Value, id: LoadBalancerId) -> bool {
+    ["", &label(id)].contains(&port["device_id"].as_str().unwrap_or_default())
+}
+
+/// The body that has Neutron make a port.
+pub fn new_port(order: &PortOrder) -> Value {
+    let fixed_ip = |(subnet, address): &(SubnetId, Option<_>)| match *address {
+        Some(ip_address) => json!(FixedIp { subnet_id: *subnet, ip_address }),
+        None => json!({ "subnet_id": subnet }),
+    };
+    json!({
+        "name": order.name,
+        "description": format!("{MARK}{}", order.intent),
+        "project_id": order.project,
+        "network_id": order.network,
+        "fixed_ips": order.addresses.iter().map(fixed_ip).collect::<Vec<_>>(),
+        "device_id": label(order.load_balancer),
+        "device_owner": OWNER,
+    })
+}
+
+pub struct RuleChanges<'a> {
+    /// The bodies of new rules. They come first, so that a port that is open before and after is never closed.
+    pub missing: Vec<Value>,
+    pub unwanted: Vec<&'a Value>,
+}
+
+/// For a load balancer's own security group.
+pub fn rule_changes<'a>(group: &'a Value, wanted: &BTreeSet<Opening>) -> RuleChanges<'a> {
+    let mut missing = wanted.clone();
+    let mut unwanted = Vec::new();
+    let rules = group["security_group_rules"].as_array().into_iter().flatten();
+    for rule in rules.filter(|rule| rule["direction"] == "ingress") {
+        match serde_json::from_value::<Opening>(rule.clone()) {
+            Ok(opening) if rule["remote_group_id"].is_null() && wanted.contains(&opening) => {
+                missing.remove(&opening);
+            }
+            _ => unwanted.push(rule),
+        }
+    }
+    let body = |opening: Opening| {
+        let mut rule = json!(opening);
+        rule["security_group_id"] = group["id"].clone();
+        rule["direction"] = "ingress".into();
+        rule
+    };
+    RuleChanges { missing: missing.into_iter().map(body).collect(), unwanted }
+}
+
+/// The addresses that these ports have.
+pub fn addresses_of<'a>(ports: impl Iterator<Item = &'a Value>) -> BTreeSet<String> {
+    ports.flat_map(|port| gist(&port["fixed_ips"])).collect()
+}
+
+/// The fields of a wanted port that have to change, if any do.
+///
+/// Only the addresses in `held` become address pairs. One that the load balancer has lost may be another tenant's by now.
+pub fn port_changes(
+    port: &Value,
+    load_balancer: LoadBalancerId,
+    settings: &PortSettings,
+    own_group: SecurityGroupId,
+    held: &BTreeSet<String>,
+) -> Option<Value> {
+    let mut wanted = json!({
+        "admin_state_up": true,
+        "device_id": label(load_balancer),
+        "device_owner": OWNER,
+        "binding:host_id": settings.host.as_deref().unwrap_or_default(),
+    });
+    if takes_security_groups(port) {
+        wanted["security_groups"] = json!(settings.groups.iter().chain([&own_group]).collect::<Vec<_>>());
+        let pairs = settings.address_pairs.iter().filter(|address| held.contains(&address.to_string()));
+        wanted["allowed_address_pairs"] = pairs.map(|address| json!({ "ip_address": address })).collect();
+    }
+    let fields = wanted.as_object_mut()?;
+    fields.retain(|name, value| gist(value) != gist(&port[name]));
+    (!fields.is_empty()).then_some(wanted)
+}
+
+/// What is to become of a port that leads to a claim, but that the claim does not want.
+pub enum Disposal<'a> {
+    /// The caller brought it, with these security groups.
+    GiveBack(&'a [SecurityGroupId]),
+    Delete,
+    /// It is somebody else's, and has to leave the groups that are about to be deleted. These are its others.
+    KeepOnlyGroups(Vec<String>),
+    Leave,
+}
+
+pub fn disposal<'a>(claim: &'a Claim, id: PortId, port: &Value, groups_to_delete: &[&str]) -> Disposal<'a> {
+    let is_ours = is_ours_or_free(port, claim.load_balancer);
+    let intent = port["description"].as_str().and_then(|text| text.strip_prefix(MARK)?.parse().ok());
+    // Anybody can write the mark and the label on a port of their own.
+    let is_made = is_ours && port["project_id"] == json!(claim.project_id);
+    let (to_delete, others): (Vec<_>, Vec<_>) =
+        gist(&port["security_groups"]).into_iter().partition(|group| groups_to_delete.contains(&group.as_str()));
+    match claim.brought.get(&id) {
+        Some(groups) if is_ours => Disposal::GiveBack(groups),
+        None if is_made && intent.is_some_and(|intent| claim.disowns(id, intent)) => Disposal::Delete,
+        _ if to_delete.is_empty() => Disposal::Leave,
+        _ => Disposal::KeepOnlyGroups(others),
+    }
+}
+
+/// The fields that give a port back to the caller who brought it.
+pub fn given_back(port: &Value, groups: &[SecurityGroupId]) -> Value {
+    let mut fields = json!({ "device_id": "", "device_owner": "", "binding:host_id": "" });
+    if takes_security_groups(port) {
+        fields["security_groups"] = json!(groups);
+    }
+    fields
+}
+
+pub fn is_bound(port: &Value) -> bool {
+    !gist(&port["binding:host_id"]).is_empty()
+}
+
+/// Where the network is not filtered, Neutron refuses groups and address pairs.
+fn takes_security_groups(port: &Value) -> bool {
+    port["port_security_enabled"] != false
+}
+
+/// A port's field without what does not matter: the order of a list, a pair's MAC, and null for empty.
+fn gist(value: &Value) -> BTreeSet<String> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(gist).collect(),
+        Value::Object(_) => gist(&value["ip_address"]),
+        Value::Bool(is_set) => [is_set.to_string()].into(),
+        other => other.as_str().filter(|text| !text.is_empty()).map(String::from).into_iter().collect(),
+    }
+}

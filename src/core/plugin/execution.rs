@@ -1,0 +1,95 @@
+//! Running one command, from its rules to its outcome.
+
+use uuid::Uuid;
+
+use super::transaction::Transaction;
+use super::{Action, Command, CommandOutcome, Committed, DryRun, Need, Plugin};
+use crate::cloud::{Errand, News};
+use crate::model::*;
+
+impl Plugin {
+    pub(super) fn on_command(&mut self, command: Command) -> Result<CommandOutcome, Refusal> {
+        let Command { caller, author, dialect, action, if_match, dry_run, verbatim, errand, pem_files } = command;
+        // A shared network that has changed touches others' load balancers, which are no part of this command.
+        if let Some(errand) = &errand {
+            self.on_cloud_news(News::Refreshed(errand.facts.of_networks()));
+        }
+        if let Action::Cloud(news) = action {
+            self.on_cloud_news(news);
+            return Ok(self.committed(Uuid::nil()));
+        }
+        if let Action::DeleteAgent(agent) = action {
+            caller.needs(Access::Administer)?;
+            self.check_can_vacate(agent)?;
+        }
+        let only_moves = matches!(action, Action::FailOver(..) | Action::DeleteAgent(_));
+        let (result, mut records, touched) = self.transact(&caller, |transaction| {
+            transaction.dialect = dialect;
+            transaction.desk.pem_files = pem_files;
+            transaction.set_verbatim(verbatim)?;
+            transaction.run(action, errand)
+        });
+        if planted!(RefusalKeepsItsChanges) && result.is_err() {
+            self.state.records = records.clone();
+        }
+        let (id, need) = result?;
+        // Until its keys are read, it is not known whether the command is valid.
+        if let Some(need @ Need::PemFiles(_)) = need {
+            return Ok(CommandOutcome::Needs(need));
+        }
+        if let Some(expected) = if_match {
+            self.check_generation(&touched, expected)?;
+        }
+        if dry_run {
+            let before = Box::new(self.state.records.clone());
+            return Ok(CommandOutcome::Previewed(DryRun { before, after: Box::new(records), touched }));
+        }
+        if let Some(Need::Ports(mut orders)) = need {
+            self.open_intents(&mut orders);
+            return Ok(CommandOutcome::Needs(Need::Ports(orders)));
+        }
+        self.note_change(&mut records, &touched, &caller, author.as_ref());
+        if !only_moves {
+            for id in &touched {
+                records.update(*id, |load_balancer| load_balancer.requested = load_balancer.generation);
+            }
+        }
+        self.keep(records, &touched);
+        Ok(self.committed(id))
+    }
+
+    fn check_generation(&self, touched: &[LoadBalancerId], expected: Generation) -> Result<(), Refusal> {
+        let mut present = touched.iter().filter_map(|id| self.state.records.get(*id));
+        if present.all(|load_balancer| load_balancer.generation == expected) { Ok(()) } else { Err(Refusal::Stale) }
+    }
+
+    fn committed(&self, id: Uuid) -> CommandOutcome {
+        CommandOutcome::Committed(Committed { id, snapshot: Box::new(self.state.clone()) })
+    }
+}
+
+impl Transaction<'_> {
+    /// A rule that lacks a PEM file or a port goes on with a stand-in, so that one run finds all that is lacking.
+    /// If anything is, the transaction is of no further use.
+    fn run(&mut self, action: Action, errand: Option<Errand>) -> Result<(Uuid, Option<Need>), Refusal> {
+        let start = self.records.clone();
+        let run = |transaction: &mut Self| {
+            let id = action.run(transaction)?;
+            transaction.check_growth(&start)?;
+            Ok(id)
+        };
+        let (id, orders) = match errand {
+            Some(errand) => self.run_errand(errand, run)?,
+            None => (run(self)?, Vec::new()),
+        };
+        let unread = self.desk.take_unread();
+        let need = if !unread.is_empty() {
+            Some(Need::PemFiles(unread))
+        } else if !orders.is_empty() {
+            Some(Need::Ports(orders))
+        } else {
+            None
+        };
+        Ok((id, need))
+    }
+}
