@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::client::{Api, unwrap};
 use super::import::draft::{items, text};
-use super::manifest::{self, Mistake, Part, Plan};
+use super::manifest::{self, FileError, Part, Plan};
 use super::terminal::{Progress, cell, say, say_json, say_table};
 use super::{Exit, Failure, Options, Outcome, Wait};
 
@@ -24,8 +24,8 @@ struct Job<'a> {
     view: Value,
 }
 
-fn in_file(file: &Path, mistake: &Mistake) -> Failure {
-    Failure(Exit::Mistake, format!("{}, {mistake}", file.display()))
+fn in_file(file: &Path, mistake: &FileError) -> Failure {
+    Failure(Exit::FileError, format!("{}, {mistake}", file.display()))
 }
 
 pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> Outcome {
@@ -33,7 +33,7 @@ pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> 
         Some("-") => (read_input(), Path::new("standard input")),
         _ => (std::fs::read(file), file),
     };
-    let bytes = bytes.map_err(|error| Failure(Exit::Mistake, format!("cannot read {}: {error}", file.display())))?;
+    let bytes = bytes.map_err(|error| Failure(Exit::FileError, format!("cannot read {}: {error}", file.display())))?;
     let wanted = manifest::read(&UTF_8.decode(&bytes).0).map_err(|mistake| in_file(file, &mistake))?;
     let api = Api(options.sign_in.open()?);
     let mut jobs = plan(&api, file, wanted).await?;

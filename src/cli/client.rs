@@ -6,9 +6,9 @@ use serde_json::Value;
 use super::import::draft::text;
 use super::manifest::{Catalog, suggest};
 use super::{Exit, Failure, Outcome};
-use crate::io::openstack::{Reply, Service, Session};
+use crate::io::openstack::{CloudSession, Reply, Service};
 
-pub struct Api(pub Session);
+pub struct Api(pub CloudSession);
 
 impl Api {
     /// `path` is under `/lbaas/`.
@@ -77,7 +77,7 @@ impl Directory {
             (None, []) => Ok(None),
             (None, several) => {
                 let ids = Vec::from_iter(several.iter().map(|view| text(&view["id"]))).join(", ");
-                Err(Failure(Exit::Mistake, format!("several load balancers are named '{name}': give one of {ids}")))
+                Err(Failure(Exit::FileError, format!("several load balancers are named '{name}': give one of {ids}")))
             }
         }
     }

@@ -82,7 +82,7 @@ impl Logs {
                     1 => all,
                     _ => {
                         return Err(Failure(
-                            Exit::Mistake,
+                            Exit::FileError,
                             "several listeners have that name: give the load balancer's".into(),
                         ));
                     }

@@ -21,7 +21,7 @@ use self::client::Api;
 pub use self::generate::Generate;
 pub use self::import::{Import, import};
 use self::sign_in::SignIn;
-use crate::io::openstack::Trouble;
+use crate::io::openstack::ServiceError;
 
 #[derive(clap::Subcommand)]
 pub enum ClientCommand {
@@ -110,7 +110,7 @@ impl Wait {
 enum Exit {
     Failed = 1,
     /// As for a wrong flag.
-    Mistake = 2,
+    FileError = 2,
     NotFound = 3,
     Unwell = 4,
     TimedOut = 5,
@@ -120,8 +120,8 @@ struct Failure(Exit, String);
 
 type Outcome<T = ()> = Result<T, Failure>;
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
+impl From<ServiceError> for Failure {
+    fn from(trouble: ServiceError) -> Self {
         Self(Exit::Failed, trouble.to_string())
     }
 }

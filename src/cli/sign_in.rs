@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 
-use crate::io::openstack::{Account, Session};
+use crate::io::openstack::{Account, CloudSession};
 use crate::io::real::openstack::{find_account, open_session};
 
 /// How long a command waits for each answer.
@@ -26,7 +26,7 @@ pub struct SignIn {
 }
 
 impl SignIn {
-    pub fn open(&self) -> anyhow::Result<Session> {
+    pub fn open(&self) -> anyhow::Result<CloudSession> {
         let variable = |name: &str| env::var(name).ok().filter(|text| !text.is_empty());
         // Variables that are only half set must not make an administrator of a tenant.
         let names_nobody =

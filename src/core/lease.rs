@@ -28,14 +28,14 @@ pub struct Lease {
 
 /// What the lease must still say for a commit to count. The holder is part of it, as a restore can repeat an epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fence {
+pub struct FencingToken {
     pub epoch: i64,
     pub holder: i64,
 }
 
 impl Lease {
-    pub fn fence(&self) -> Option<Fence> {
-        self.holder.map(|holder| Fence { epoch: self.epoch, holder })
+    pub fn fence(&self) -> Option<FencingToken> {
+        self.holder.map(|holder| FencingToken { epoch: self.epoch, holder })
     }
 
     pub fn renewed(&self) -> Self {
@@ -67,7 +67,7 @@ pub struct Swapped {
 /// Leave to serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term {
-    pub fence: Fence,
+    pub fence: FencingToken,
     pub until: Uptime,
 }
 

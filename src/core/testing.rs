@@ -71,7 +71,7 @@ impl Rig {
     pub fn new() -> Self {
         let cidr = "10.77.0.0/16".parse().unwrap();
         let caller = Caller { project: "tenant".parse().unwrap(), access: Access::Administer };
-        let (plugin, subnet) = (start(Records::default(), 0), Founding::subnet_id(cidr));
+        let (plugin, subnet) = (start(Records::default(), 0), BootstrapSettings::subnet_id(cidr));
         let mut rig = Self {
             plugin,
             caller,
@@ -82,9 +82,9 @@ impl Rig {
             recipients: Vec::new(),
             watches: Default::default(),
         };
-        let founding =
-            Founding { admin_password: PasswordHash(String::new()), cidr, gateway_host: "a".parse().unwrap() };
-        rig.run::<Project>(Action::Found(founding)).unwrap();
+        let bootstrap =
+            BootstrapSettings { admin_password: PasswordHash(String::new()), cidr, gateway_host: "a".parse().unwrap() };
+        rig.run::<Project>(Action::Bootstrap(bootstrap)).unwrap();
         rig
     }
 

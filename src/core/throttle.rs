@@ -17,13 +17,13 @@ pub struct Attempt {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Debtor {
+enum ThrottleKey {
     Both(Attempt),
     Account(String),
     Address(IpAddr),
 }
 
-impl Debtor {
+impl ThrottleKey {
     /// So many failures at once, and then one in so long.
     fn allowance(&self) -> (u32, Duration) {
         match self {
@@ -37,7 +37,7 @@ impl Debtor {
 #[derive(Default)]
 pub struct Throttle {
     /// When each one's failures will all be forgotten.
-    debts: BTreeMap<Debtor, Uptime>,
+    debts: BTreeMap<ThrottleKey, Uptime>,
     /// When each last succeeded.
     familiar: BTreeMap<Attempt, Uptime>,
 }
@@ -45,7 +45,7 @@ pub struct Throttle {
 impl Throttle {
     /// For how long its password must not even be looked at.
     pub fn wait(&self, now: Uptime, attempt: &Attempt) -> Option<Duration> {
-        let wait = |debtor: Debtor| {
+        let wait = |debtor: ThrottleKey| {
             let (burst, each) = debtor.allowance();
             Some(self.debts.get(&debtor)?.since(now).saturating_sub(each * (burst - 1)))
         };
@@ -70,10 +70,10 @@ impl Throttle {
         }
     }
 
-    fn debtors(&self, attempt: &Attempt) -> impl Iterator<Item = Debtor> {
-        let wider = [Debtor::Account(attempt.account.clone()), Debtor::Address(attempt.from)];
+    fn debtors(&self, attempt: &Attempt) -> impl Iterator<Item = ThrottleKey> {
+        let wider = [ThrottleKey::Account(attempt.account.clone()), ThrottleKey::Address(attempt.from)];
         let is_stranger = !self.familiar.contains_key(attempt);
-        wider.into_iter().filter(move |_| is_stranger).chain([Debtor::Both(attempt.clone())])
+        wider.into_iter().filter(move |_| is_stranger).chain([ThrottleKey::Both(attempt.clone())])
     }
 }
 

@@ -21,7 +21,7 @@ use crate::io::real::haproxy::{Cgroups, find_program};
 use crate::io::real::keys::{random_secret, read_join_token};
 use crate::io::real::link::tls::{self, KeyPair};
 use crate::io::real::state_dir::{StateDir, found, write_durably};
-use crate::io::remote::{ANSWER_LIMIT, Line, Proof, RemoteDialer, first_to_answer};
+use crate::io::remote::{ANSWER_LIMIT, Proof, RemoteDialer, Transport, first_to_answer};
 
 /// Runs this host's agents for a controller elsewhere, until SIGTERM or SIGINT.
 pub async fn agent(config: Config) -> anyhow::Result<()> {
@@ -32,7 +32,7 @@ pub async fn agent(config: Config) -> anyhow::Result<()> {
     // Before anything slow, as the unit waits only some seconds for this.
     tokio::task::spawn_blocking(Cgroups::prepare).await?;
     let state = lock_state_dir(&config)?;
-    let mut dialer = RemoteDialer { line: TlsLine::new(&config, &state)?, host: host_name(&config, &state)? };
+    let mut dialer = RemoteDialer { line: TlsTransport::new(&config, &state)?, host: host_name(&config, &state)? };
     let (mut loops, mut source) = (Loops::new(), source_towards(&config.controllers).await);
     let run = async {
         tunnel_end(config.local_ip, None, &state).await?;
@@ -72,7 +72,7 @@ pub async fn agent(config: Config) -> anyhow::Result<()> {
 }
 
 /// A host that has never joined has nothing to keep running, so a refusal ends it.
-async fn first_join(dialer: &mut RemoteDialer<TlsLine>, state: &StateDir) -> anyhow::Result<()> {
+async fn first_join(dialer: &mut RemoteDialer<TlsTransport>, state: &StateDir) -> anyhow::Result<()> {
     dialer.line.join_token()?;
     let mut last_complaint = String::new();
     loop {
@@ -119,7 +119,7 @@ async fn source_towards(controllers: &[String]) -> Option<IpAddr> {
 }
 
 #[derive(Clone)]
-struct TlsLine {
+struct TlsTransport {
     controllers: Vec<String>,
     key: KeyPair,
     join_token_file: Option<PathBuf>,
@@ -127,7 +127,7 @@ struct TlsLine {
     controller_key_file: PathBuf,
 }
 
-impl TlsLine {
+impl TlsTransport {
     fn new(config: &Config, state: &StateDir) -> anyhow::Result<Self> {
         let controller_key_file = state.join("controller-key");
         let kept = found(std::fs::read_to_string(&controller_key_file))?.map(|text| PublicKey(text.trim().into()));
@@ -141,7 +141,7 @@ impl TlsLine {
     }
 }
 
-impl Line for TlsLine {
+impl Transport for TlsTransport {
     type Stream = TlsStream<TcpStream>;
 
     async fn connect(&mut self, proof: &Proof) -> io::Result<Self::Stream> {

@@ -8,36 +8,32 @@ use lbaasd_core::protocol::PART_BYTES;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::connection_limiter::Seats;
+use super::connection_limiter::ConnectionLimiter;
 use crate::io::controller::Controller;
 use crate::io::http::Peer;
 use crate::io::real::keys::read_join_token;
 use crate::io::real::link::tls::{self, KeyPair};
-use crate::io::remote::Reception;
+use crate::io::remote::Acceptor;
 
 /// What callers that have not yet shown who they are may take of the controller.
 const MOST_GREETINGS: usize = 512;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Gate {
-    reception: Reception,
+pub struct AgentListener {
+    reception: Acceptor,
     key: KeyPair,
     join_token_file: PathBuf,
 }
 
-impl Gate {
+impl AgentListener {
     pub fn new(controller: Controller, secret: &[u8], join_token_file: PathBuf) -> anyhow::Result<Self> {
         let key = KeyPair::derive(secret)?;
         read_join_token(&join_token_file)?;
-        Ok(Self {
-            reception: Reception { controller, key: key.public(), part_bytes: PART_BYTES },
-            key,
-            join_token_file,
-        })
+        Ok(Self { reception: Acceptor { controller, key: key.public(), part_bytes: PART_BYTES }, key, join_token_file })
     }
 
     pub async fn accept_hosts(self, listener: TcpListener) -> anyhow::Result<()> {
-        let (gate, seats) = (Arc::new(self), Seats::new(MOST_GREETINGS));
+        let (gate, limiter) = (Arc::new(self), ConnectionLimiter::new(MOST_GREETINGS));
         loop {
             let Ok((stream, from)) = listener.accept().await else {
                 // Out of descriptors, most likely.
@@ -48,9 +44,9 @@ impl Gate {
             if gate.reception.controller.snapshot().is_none() {
                 continue;
             }
-            let Some(seat) = seats.take(Peer { address: from.ip(), uses_tls: true }.client()) else { continue };
+            let Some(slot) = limiter.take(Peer { address: from.ip(), uses_tls: true }.client()) else { continue };
             let gate = gate.clone();
-            tokio::spawn(seat.during(async move {
+            tokio::spawn(slot.during(async move {
                 if let Err(error) =
                     timeout(GREETING_TIMEOUT, gate.admit(stream)).await.unwrap_or_else(|late| Err(late.into()))
                 {

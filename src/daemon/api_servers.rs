@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
-use super::connection_limiter::Seats;
+use super::connection_limiter::ConnectionLimiter;
 use super::https::Https;
 use crate::io::codec::ByteStream;
 use crate::io::http::{self, Peer};
@@ -52,7 +52,7 @@ impl Servers {
     ) -> anyhow::Result<Self> {
         let mut servers = Self { runtime: None, stop: watch::Sender::new(()) };
         let runtime = servers.runtime.insert(Builder::new_multi_thread().thread_name("api").enable_all().build()?);
-        let (https, seats) = (https.map(Arc::new), Seats::new(MOST_CONNECTIONS));
+        let (https, limiter) = (https.map(Arc::new), ConnectionLimiter::new(MOST_CONNECTIONS));
         for (listener, router) in all {
             let address = listener.local_addr()?;
             if https.is_none() && !address.ip().to_canonical().is_loopback() {
@@ -67,7 +67,7 @@ impl Servers {
             })?;
             let server =
                 Server { router, https: https.clone(), proxies: proxies.into(), stopped: servers.stop.subscribe() };
-            runtime.spawn(server.accept(listener, seats.clone()));
+            runtime.spawn(server.accept(listener, limiter.clone()));
         }
         Ok(servers)
     }
@@ -94,7 +94,7 @@ struct Server {
 }
 
 impl Server {
-    async fn accept(mut self, listener: TcpListener, seats: Seats) {
+    async fn accept(mut self, listener: TcpListener, limiter: ConnectionLimiter) {
         let (refusals, refuser) =
             (Arc::new(Semaphore::new(MOST_REFUSALS)), Self { router: refusing(), ..self.clone() });
         loop {
@@ -108,8 +108,8 @@ impl Server {
                 continue;
             };
             let peer = Peer { address: from.ip(), uses_tls: self.https.is_some() };
-            if let Some(seat) = seats.take(peer.client()) {
-                tokio::spawn(seat.during(self.clone().serve(stream, peer)));
+            if let Some(slot) = limiter.take(peer.client()) {
+                tokio::spawn(slot.during(self.clone().serve(stream, peer)));
             } else if let Ok(place) = refusals.clone().try_acquire_owned() {
                 let refusal = timeout(REFUSAL_TIME, refuser.clone().serve(stream, peer));
                 tokio::spawn(async move { drop((refusal.await, place)) });

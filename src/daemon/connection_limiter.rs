@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::oneshot;
 
 #[derive(Default)]
-struct Taken {
+struct OpenConnections {
     /// Each client's, oldest first. Dropping one tells its connection to close.
     by_client: BTreeMap<IpAddr, BTreeMap<u64, oneshot::Sender<()>>>,
     count: usize,
@@ -16,7 +16,7 @@ struct Taken {
     last_number: u64,
 }
 
-impl Taken {
+impl OpenConnections {
     fn free(&mut self, client: IpAddr, number: u64) {
         let Some(own) = self.by_client.get_mut(&client) else { return };
         self.count -= usize::from(own.remove(&number).is_some());
@@ -27,22 +27,22 @@ impl Taken {
 }
 
 #[derive(Clone)]
-pub struct Seats(Arc<Mutex<Taken>>);
+pub struct ConnectionLimiter(Arc<Mutex<OpenConnections>>);
 
-pub struct Seat {
-    seats: Seats,
+pub struct ConnectionSlot {
+    limiter: ConnectionLimiter,
     client: IpAddr,
     number: u64,
     /// Ends when the seat has been given to another.
     lost: oneshot::Receiver<()>,
 }
 
-impl Seats {
+impl ConnectionLimiter {
     pub fn new(most: usize) -> Self {
-        Self(Arc::new(Mutex::new(Taken { most, ..Taken::default() })))
+        Self(Arc::new(Mutex::new(OpenConnections { most, ..OpenConnections::default() })))
     }
 
-    pub fn take(&self, client: IpAddr) -> Option<Seat> {
+    pub fn take(&self, client: IpAddr) -> Option<ConnectionSlot> {
         let mut taken = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if taken.count >= taken.most {
             let own = taken.by_client.get(&client).map_or(0, BTreeMap::len);
@@ -54,11 +54,11 @@ impl Seats {
         let ((keeper, lost), number) = (oneshot::channel(), taken.last_number + 1);
         (taken.count, taken.last_number) = (taken.count + 1, number);
         taken.by_client.entry(client).or_default().insert(number, keeper);
-        Some(Seat { seats: self.clone(), client, number, lost })
+        Some(ConnectionSlot { limiter: self.clone(), client, number, lost })
     }
 }
 
-impl Seat {
+impl ConnectionSlot {
     /// Keeps the seat while `work` lasts, and cuts that short if the seat is lost.
     pub async fn during(mut self, work: impl Future<Output = ()>) {
         tokio::select! {
@@ -68,8 +68,8 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
-        self.seats.0.lock().unwrap_or_else(PoisonError::into_inner).free(self.client, self.number);
+        self.limiter.0.lock().unwrap_or_else(PoisonError::into_inner).free(self.client, self.number);
     }
 }

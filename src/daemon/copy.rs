@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use lbaasd_core::lease::{Fence, Lease, RENEW_AFTER, Swap, TAKE_OVER_AFTER};
+use lbaasd_core::lease::{FencingToken, Lease, RENEW_AFTER, Swap, TAKE_OVER_AFTER};
 use lbaasd_core::state::{Records, Row};
 use tokio::time::{Instant, sleep};
 
@@ -94,7 +94,7 @@ impl Place {
 /// A store that no controller writes to meanwhile, or not unnoticed.
 enum Held {
     Sqlite(Database, Option<StateDir>),
-    Postgres(Box<Postgres>, Fence, Lease),
+    Postgres(Box<Postgres>, FencingToken, Lease),
 }
 
 impl Held {
@@ -136,7 +136,7 @@ pub(super) fn check_readable(rows: &[RawRow]) -> anyhow::Result<Records> {
 }
 
 /// Waits out the lease of a controller that has died, and refuses that of one that runs.
-pub(super) async fn take_lease(database: &Postgres) -> anyhow::Result<(Fence, Lease)> {
+pub(super) async fn take_lease(database: &Postgres) -> anyhow::Result<(FencingToken, Lease)> {
     let (mut lease, holder) = (database.lease(None), random_holder()?);
     let from = lease.swap(None).await?.present;
     let seen_at = Instant::now();
@@ -146,7 +146,7 @@ pub(super) async fn take_lease(database: &Postgres) -> anyhow::Result<(Fence, Le
     }
     let to = from.taken(holder, None);
     ensure!(lease.swap(Some(Swap { from, to: to.clone() })).await?.won, HELD);
-    Ok((Fence { epoch: to.epoch, holder }, to))
+    Ok((FencingToken { epoch: to.epoch, holder }, to))
 }
 
 pub(super) async fn release_lease(database: &Postgres, from: Lease) -> anyhow::Result<()> {

@@ -21,12 +21,12 @@ use super::client_files::Endpoint;
 use super::config::Config;
 
 /// Each file's inode, and the time of its last change.
-type Stamp = [Option<(u64, i64, i64)>; 2];
+type FileVersions = [Option<(u64, i64, i64)>; 2];
 
 pub struct Https {
     /// The certificate's and the key's, which may be one.
     files: [PathBuf; 2],
-    current: Mutex<(Stamp, SslAcceptor)>,
+    current: Mutex<(FileVersions, SslAcceptor)>,
     chain: Vec<X509>,
 }
 
@@ -77,7 +77,7 @@ impl Https {
     }
 }
 
-fn stamp(files: &[PathBuf; 2]) -> Stamp {
+fn stamp(files: &[PathBuf; 2]) -> FileVersions {
     files.each_ref().map(|file| fs::metadata(file).ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec())))
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use lbaasd_core::model::HostName;
-use lbaasd_core::plugin::{Action, Command, Founding, StartError};
+use lbaasd_core::plugin::{Action, BootstrapSettings, Command, StartError};
 use lbaasd_core::protocol::LinkName;
 use tokio::time::sleep;
 
@@ -21,7 +21,7 @@ use crate::io::real::switch::Host;
 
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
-pub struct Duties {
+pub struct LeaderDuties {
     pub config: Config,
     pub state: Arc<StateDir>,
     pub controller: Controller,
@@ -31,7 +31,7 @@ pub struct Duties {
     pub shared: Option<(Postgres, KeyPrint)>,
 }
 
-impl Duties {
+impl LeaderDuties {
     /// It may be cut short, and is then run again. A [`CommandError`] that is no refusal says so; any other error ends
     /// the process.
     pub async fn upon_leading(&self) -> anyhow::Result<()> {
@@ -43,7 +43,7 @@ impl Duties {
             settled.filter(|settled| settled == print.as_str()).ok_or(CommandError::NotStored)?;
         }
         if snapshot.needs_bootstrap() {
-            self.found().await?;
+            self.bootstrap().await?;
         }
         Ok(())
     }
@@ -86,19 +86,20 @@ impl Duties {
     }
 
     /// The files come before the commit, so that no store has a password that nobody holds.
-    async fn found(&self) -> anyhow::Result<()> {
+    async fn bootstrap(&self) -> anyhow::Result<()> {
         let Self { config, state, controller, endpoint, host, .. } = self;
         let cidr = config.default_subnet;
-        let clash = Host::new(state)?.check_no_clash(&LinkName::of_network(Founding::network_id(cidr)), cidr).await;
+        let clash =
+            Host::new(state)?.check_no_clash(&LinkName::of_network(BootstrapSettings::network_id(cidr)), cidr).await;
         clash.map_err(|error| anyhow!("{error}: choose another with --default-subnet"))?;
         let password = admin_password(state)?;
         write_client_files(state, endpoint, &password)?;
-        let founding = Founding {
+        let bootstrap = BootstrapSettings {
             admin_password: hash_password(password, random_seed()?).await?,
             cidr,
             gateway_host: host.clone(),
         };
-        controller.commit(Command::internal(Action::Found(founding))).await?;
+        controller.commit(Command::internal(Action::Bootstrap(bootstrap))).await?;
         tracing::info!("made a new store; to sign in: . {}", state.join("openrc").display());
         Ok(())
     }

@@ -8,14 +8,14 @@ use lbaasd_core::lease::Candidate;
 use lbaasd_core::model::TunnelEnd;
 use tokio::time::timeout;
 
-use super::agent_listener::Gate;
+use super::agent_listener::AgentListener;
 use super::api_servers::{Servers, bind};
 use super::client_files::{Endpoint, follow_scheme, local_address};
 use super::config::Config;
 use super::host::{Agents, tunnel_end};
 use super::https::Https;
 use super::leader_dialer::LeaderDialer;
-use super::leading::Duties;
+use super::leading::LeaderDuties;
 use super::{DATABASE_FILE, Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
 use crate::io::clock::Clock;
 use crate::io::cloud::{self, Cloud, keep_claims};
@@ -109,7 +109,7 @@ pub async fn serve_beside(
         loops.spawn(controller_loop.run());
         controller
     };
-    let duties = Duties {
+    let duties = LeaderDuties {
         config: config.clone(),
         state: state.clone(),
         controller: controller.clone(),
@@ -130,7 +130,9 @@ pub async fn serve_beside(
         agents.start(&mut loops, &config, &state, dialer).await?;
     }
     if let Some(listener) = agent_listener {
-        loops.spawn(Gate::new(controller.clone(), key.as_bytes(), state.join("join-token"))?.accept_hosts(listener));
+        loops.spawn(
+            AgentListener::new(controller.clone(), key.as_bytes(), state.join("join-token"))?.accept_hosts(listener),
+        );
     }
 
     more(&controller, &mut loops);

@@ -77,7 +77,7 @@ async fn run_work(driver: &impl DeviceDriver, id: LoadBalancerId, work: Work) ->
         (Work::Step(_), Ok(_)) => tracing::debug!(load_balancer = %id, "done: {work}"),
         (_, Ok(_)) => {}
         // A reload follows.
-        (Work::Step(Step::TuneProxy(..)), Err(failure)) => {
+        (Work::Step(Step::UpdateAtRuntime(..)), Err(failure)) => {
             tracing::debug!(load_balancer = %id, "could not {work}: {failure}")
         }
         (_, Err(failure)) => tracing::warn!(load_balancer = %id, "could not {work}: {failure}"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use lbaasd_core::lease::{Candidate, Fence, Term};
+use lbaasd_core::lease::{Candidate, FencingToken, Term};
 use lbaasd_core::time::Uptime;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
@@ -18,7 +18,7 @@ pub type Stopwatch = Arc<dyn Fn() -> Uptime + Send + Sync>;
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Default)]
-struct Standing {
+struct LeaseState {
     term: Option<Term>,
     /// Whether the last swap was answered.
     in_touch: bool,
@@ -26,7 +26,7 @@ struct Standing {
     other: Option<Option<String>>,
 }
 
-enum Wish {
+enum LeaseRequest {
     GiveUp(i64, Duration),
     Leave,
 }
@@ -34,8 +34,8 @@ enum Wish {
 /// A controller's view of the lease.
 #[derive(Clone)]
 pub struct Leadership {
-    standing: watch::Receiver<Standing>,
-    wishes: mpsc::UnboundedSender<Wish>,
+    standing: watch::Receiver<LeaseState>,
+    wishes: mpsc::UnboundedSender<LeaseRequest>,
     /// The epoch in which the controller last began to load.
     epoch: Arc<AtomicI64>,
     now: Stopwatch,
@@ -49,7 +49,7 @@ impl Leadership {
         now: Stopwatch,
     ) -> (Self, impl Future<Output = anyhow::Result<()>> + Send) {
         let ((publisher, standing), (wishes, wished)) =
-            (watch::channel(Standing::default()), mpsc::unbounded_channel());
+            (watch::channel(LeaseState::default()), mpsc::unbounded_channel());
         let leadership = Self { standing, wishes, epoch: Arc::default(), now: now.clone() };
         (leadership, campaign(store, candidate, now, publisher, wished))
     }
@@ -76,10 +76,10 @@ impl Leadership {
     }
 
     /// Ends the present term, leaves the lease to others for `pause`, and waits for a term with a new epoch.
-    pub async fn next_term(&self, pause: Duration) -> Fence {
+    pub async fn next_term(&self, pause: Duration) -> FencingToken {
         let (spent, mut standing) = (self.epoch(), self.standing.clone());
-        drop(self.wishes.send(Wish::GiveUp(spent, pause)));
-        let is_new = |standing: &Standing| standing.term.is_some_and(|term| term.fence.epoch > spent);
+        drop(self.wishes.send(LeaseRequest::GiveUp(spent, pause)));
+        let is_new = |standing: &LeaseState| standing.term.is_some_and(|term| term.fence.epoch > spent);
         let term = standing.wait_for(is_new).await.ok().and_then(|standing| standing.term);
         let Some(Term { fence, .. }) = term else { return std::future::pending().await };
         self.epoch.store(fence.epoch, Ordering::SeqCst);
@@ -88,7 +88,7 @@ impl Leadership {
 
     /// Stops serving, and releases the lease so that another need not wait for it.
     pub async fn leave(&self) {
-        drop(self.wishes.send(Wish::Leave));
+        drop(self.wishes.send(LeaseRequest::Leave));
         self.wishes.closed().await;
     }
 
@@ -100,8 +100,8 @@ impl Leadership {
 
     pub fn why_not_serving(&self) -> &'static str {
         match *self.standing.borrow() {
-            Standing { in_touch: false, .. } => "This controller cannot reach its database.",
-            Standing { other: Some(_), .. } => "This controller stands by. Another one leads.",
+            LeaseState { in_touch: false, .. } => "This controller cannot reach its database.",
+            LeaseState { other: Some(_), .. } => "This controller stands by. Another one leads.",
             _ => "This controller does not lead just now.",
         }
     }
@@ -111,8 +111,8 @@ async fn campaign(
     mut store: impl LeaseStore,
     mut candidate: Candidate,
     now: Stopwatch,
-    publisher: watch::Sender<Standing>,
-    mut wishes: mpsc::UnboundedReceiver<Wish>,
+    publisher: watch::Sender<LeaseState>,
+    mut wishes: mpsc::UnboundedReceiver<LeaseRequest>,
 ) -> anyhow::Result<()> {
     let (mut leaving, mut last_news) = (false, String::new());
     loop {
@@ -133,7 +133,7 @@ async fn campaign(
                 if std::mem::replace(&mut last_news, news) != last_news && !last_news.is_empty() {
                     tracing::info!("{last_news}");
                 }
-                publisher.send_replace(Standing { term: candidate.term(), in_touch: true, other });
+                publisher.send_replace(LeaseState { term: candidate.term(), in_touch: true, other });
             }
             Err(LeaseError::Refused(reason)) => anyhow::bail!(reason),
             Err(LeaseError::Unreachable(_)) if leaving => return Ok(()),
@@ -151,8 +151,8 @@ async fn campaign(
             tokio::select! {
                 biased;
                 Some(wish) = wishes.recv() => match wish {
-                    Wish::GiveUp(epoch, pause) => candidate.give_up(now(), epoch, pause),
-                    Wish::Leave => {
+                    LeaseRequest::GiveUp(epoch, pause) => candidate.give_up(now(), epoch, pause),
+                    LeaseRequest::Leave => {
                         leaving = true;
                         candidate.leave(now());
                     }

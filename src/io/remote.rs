@@ -29,7 +29,7 @@ pub enum Proof {
 }
 
 /// A host's way to its controller, and what it keeps to know that controller by.
-pub trait Line: Send + 'static {
+pub trait Transport: Send + 'static {
     type Stream: ByteStream;
 
     /// Fails with [`ErrorKind::PermissionDenied`] when the other end lacks the proof.
@@ -45,7 +45,7 @@ pub struct RemoteDialer<L> {
     pub host: HostName,
 }
 
-impl<L: Line> Dialer for RemoteDialer<L> {
+impl<L: Transport> Dialer for RemoteDialer<L> {
     async fn dial(&mut self) -> io::Result<AgentEnd> {
         if let Some(key) = self.line.controller_key() {
             match self.greet(Proof::Key(key)).await {
@@ -58,7 +58,7 @@ impl<L: Line> Dialer for RemoteDialer<L> {
     }
 }
 
-impl<L: Line> RemoteDialer<L> {
+impl<L: Transport> RemoteDialer<L> {
     async fn greet(&mut self, proof: Proof) -> io::Result<AgentEnd> {
         let stream = self.line.connect(&proof).await?;
         let join_token = if let Proof::JoinToken(token) = proof { Some(token) } else { None };
@@ -115,13 +115,13 @@ pub async fn first_to_answer<S>(calls: Vec<(String, impl Future<Output = io::Res
 
 /// The controller's end.
 #[derive(Clone)]
-pub struct Reception {
+pub struct Acceptor {
     pub controller: Controller,
     pub key: PublicKey,
     pub part_bytes: usize,
 }
 
-impl Reception {
+impl Acceptor {
     /// `peer` is the key that the other end has proved to hold. With no `join_token`, nobody joins.
     pub async fn admit(
         &self,

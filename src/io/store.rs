@@ -1,11 +1,11 @@
-use lbaasd_core::lease::{Fence, Swap, Swapped};
+use lbaasd_core::lease::{FencingToken, Swap, Swapped};
 use lbaasd_core::state::{Change, Records};
 
 /// Makes the plugin's records durable.
 pub trait Store: Send + 'static {
     /// A store that controllers share is read, and from then on written, only while its lease bears `fence`.
     /// One that a single controller holds has no lease, and is given none.
-    fn load(&mut self, fence: Option<Fence>) -> impl Future<Output = anyhow::Result<Records>> + Send;
+    fn load(&mut self, fence: Option<FencingToken>) -> impl Future<Output = anyhow::Result<Records>> + Send;
 
     /// Applies all the changes, in order, or none.
     fn commit(&mut self, changes: Vec<Change>) -> impl Future<Output = Result<(), CommitError>> + Send;

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use self::draft::{items, text};
-use self::plan::{Entry, Fate, Plan};
+use self::plan::{Entry, ImportAction, Plan};
 use self::reader::Reader;
 use self::writer::Writer;
 use super::sign_in::{PATIENCE, SignIn};
@@ -69,7 +69,7 @@ pub async fn import(options: Import) -> anyhow::Result<()> {
     plan.to_string().lines().for_each(|line| say!("{line}"));
     let mut inactive = 0;
     if !options.dry_run {
-        let new = plan.count(|fate| matches!(fate, Fate::New(_)));
+        let new = plan.count(|fate| matches!(fate, ImportAction::New(_)));
         ensure!(new == 0 || options.yes || is_confirmed(new)?, "nothing was imported");
         create(&mut plan, new, &writer).await.context(AGAIN)?;
         inactive = await_active(&plan, &writer).await.context(AGAIN)?;
@@ -92,14 +92,14 @@ fn is_confirmed(new: usize) -> io::Result<bool> {
 }
 
 async fn create(plan: &mut Plan, count: usize, writer: &Writer) -> anyhow::Result<()> {
-    let new = plan.0.iter_mut().filter(|entry| matches!(entry.fate, Fate::New(_)));
+    let new = plan.0.iter_mut().filter(|entry| matches!(entry.fate, ImportAction::New(_)));
     for (number, Entry { label, draft, fate }) in (1..).zip(new) {
-        let (Fate::New(needs), planned) = (&*fate, draft.changes.len()) else { continue };
+        let (ImportAction::New(needs), planned) = (&*fate, draft.changes.len()) else { continue };
         match writer.create(draft, needs, false).await? {
             Ok(()) => say!("[{number}/{count}] created {label}"),
             Err(refusal) => {
                 say!("[{number}/{count}] refused {label}: {refusal}");
-                *fate = Fate::Left(refusal);
+                *fate = ImportAction::Left(refusal);
             }
         }
         draft.changes.iter().skip(planned).for_each(|change| say!("           {change}"));
@@ -110,7 +110,9 @@ async fn create(plan: &mut Plan, count: usize, writer: &Writer) -> anyhow::Resul
 /// Also for those of an earlier run, which may have been cut short. Returns how many did not get there.
 async fn await_active(plan: &Plan, writer: &Writer) -> anyhow::Result<usize> {
     let (began, mut inactive) = (Instant::now(), 0);
-    for Entry { label, draft, .. } in plan.0.iter().filter(|entry| matches!(entry.fate, Fate::New(_) | Fate::Present)) {
+    for Entry { label, draft, .. } in
+        plan.0.iter().filter(|entry| matches!(entry.fate, ImportAction::New(_) | ImportAction::Present))
+    {
         let view = writer.settled(text(&draft.body["id"]), began).await?;
         let more = items(&view["additional_vips"]).map(|vip| text(&vip["ip_address"]));
         let addresses = Vec::from_iter([text(&view["vip_address"])].into_iter().chain(more)).join(" and ");

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Import;
 use super::draft::{Draft, Prerequisite, differences, label, text};
 use super::reader::Reader;
-use super::references::Ground;
+use super::references::ReferenceResolver;
 use super::writer::Writer;
 use crate::io::escape::escaped;
 use crate::io::openstack::Service::{LoadBalancer, Network};
@@ -17,10 +17,10 @@ use crate::io::openstack::Service::{LoadBalancer, Network};
 pub struct Entry {
     pub label: String,
     pub draft: Draft,
-    pub fate: Fate,
+    pub fate: ImportAction,
 }
 
-pub enum Fate {
+pub enum ImportAction {
     New(Vec<Prerequisite>),
     Present,
     Differs(Vec<String>),
@@ -29,7 +29,7 @@ pub enum Fate {
 
 impl Entry {
     fn left(view: &Value, why: impl Into<String>) -> Self {
-        Self { label: label(view), draft: Draft::default(), fate: Fate::Left(why.into()) }
+        Self { label: label(view), draft: Draft::default(), fate: ImportAction::Left(why.into()) }
     }
 }
 
@@ -55,36 +55,37 @@ impl Plan {
 
         let present = here.load_balancers(LoadBalancer).await?.unwrap_or_default();
         let present: BTreeMap<&str, &Value> = present.iter().map(|view| (text(&view["id"]), view)).collect();
-        let (parts, mut ground) = (here.parts(LoadBalancer).await?, Ground::new(source, here).await?);
-        for Entry { draft, fate, .. } in entries.iter_mut().filter(|entry| matches!(entry.fate, Fate::New(_))) {
+        let (parts, mut ground) = (here.parts(LoadBalancer).await?, ReferenceResolver::new(source, here).await?);
+        for Entry { draft, fate, .. } in entries.iter_mut().filter(|entry| matches!(entry.fate, ImportAction::New(_))) {
             let found = async {
                 ground.match_flavor(draft).await?;
                 let Some(view) = present.get(text(&draft.body["id"])) else {
                     let needs = ground.prerequisites(draft).await?;
-                    return ground.yield_addresses(draft).await.map(|()| Fate::New(needs));
+                    return ground.yield_addresses(draft).await.map(|()| ImportAction::New(needs));
                 };
                 let found =
                     parts.draft(view).map_or_else(|why| vec![format!("here, {why}")], |it| differences(draft, &it));
-                Ok(if found.is_empty() { Fate::Present } else { Fate::Differs(found) })
+                Ok(if found.is_empty() { ImportAction::Present } else { ImportAction::Differs(found) })
             };
-            *fate = found.await.unwrap_or_else(|error| Fate::Left(format!("{error:#}")));
-            if let Fate::New(needs) = fate
+            *fate = found.await.unwrap_or_else(|error| ImportAction::Left(format!("{error:#}")));
+            if let ImportAction::New(needs) = fate
                 && let Err(refusal) = writer.create(draft, needs, true).await?
             {
-                *fate = Fate::Left(refusal);
+                *fate = ImportAction::Left(refusal);
             }
         }
         Ok(Self(entries))
     }
 
-    pub fn count(&self, is: fn(&Fate) -> bool) -> usize {
+    pub fn count(&self, is: fn(&ImportAction) -> bool) -> usize {
         self.0.iter().filter(|entry| is(&entry.fate)).count()
     }
 
     /// How many stay behind, whole or in part.
     pub fn incomplete(&self) -> usize {
-        let is_whole =
-            |entry: &&Entry| matches!(entry.fate, Fate::New(_) | Fate::Present) && entry.draft.omissions.is_empty();
+        let is_whole = |entry: &&Entry| {
+            matches!(entry.fate, ImportAction::New(_) | ImportAction::Present) && entry.draft.omissions.is_empty()
+        };
         self.0.len() - self.0.iter().filter(is_whole).count()
     }
 }
@@ -107,7 +108,7 @@ async fn read(options: &Import, source: &Reader) -> anyhow::Result<Vec<Entry>> {
     let (parts, ids) =
         (source.parts(service).await?, views.iter().map(|view| text(&view["id"])).collect::<BTreeSet<_>>());
     let entry = |view| match parts.draft(view) {
-        Ok(draft) => Entry { label: label(view), draft, fate: Fate::New(Vec::new()) },
+        Ok(draft) => Entry { label: label(view), draft, fate: ImportAction::New(Vec::new()) },
         Err(why) => Entry::left(view, why),
     };
     let others = others.iter().filter(|view| !ids.contains(text(&view["id"])));
@@ -127,7 +128,7 @@ impl fmt::Display for Plan {
         let mut told = BTreeSet::new();
         for Entry { label, draft, fate } in &self.0 {
             let (word, mut lines) = match fate {
-                Fate::New(needs) => {
+                ImportAction::New(needs) => {
                     let first_told = needs.iter().filter(|need| told.insert(&need.summary));
                     (
                         "new",
@@ -137,9 +138,9 @@ impl fmt::Display for Plan {
                             .collect(),
                     )
                 }
-                Fate::Present => ("there", Vec::new()),
-                Fate::Differs(differences) => ("differs", differences.clone()),
-                Fate::Left(why) => ("cannot", vec![why.clone()]),
+                ImportAction::Present => ("there", Vec::new()),
+                ImportAction::Differs(differences) => ("differs", differences.clone()),
+                ImportAction::Left(why) => ("cannot", vec![why.clone()]),
             };
             lines.extend(draft.omissions.iter().map(|omission| format!("leaves behind {omission}")));
             writeln!(f, "{word:8} {label}")?;
@@ -148,10 +149,10 @@ impl fmt::Display for Plan {
         write!(
             f,
             "{} new, {} there already, {} different and left alone, {} that cannot be carried.",
-            self.count(|fate| matches!(fate, Fate::New(_))),
-            self.count(|fate| matches!(fate, Fate::Present)),
-            self.count(|fate| matches!(fate, Fate::Differs(_))),
-            self.count(|fate| matches!(fate, Fate::Left(_))),
+            self.count(|fate| matches!(fate, ImportAction::New(_))),
+            self.count(|fate| matches!(fate, ImportAction::Present)),
+            self.count(|fate| matches!(fate, ImportAction::Differs(_))),
+            self.count(|fate| matches!(fate, ImportAction::Left(_))),
         )
     }
 }

@@ -6,16 +6,16 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::draft::{Parts, items, text};
-use crate::io::openstack::{Reply, Service, Session};
+use crate::io::openstack::{CloudSession, Reply, Service};
 
 pub struct Reader {
-    session: Session,
+    session: CloudSession,
     /// What messages call it.
     name: &'static str,
 }
 
 impl Reader {
-    pub fn new(session: Session, name: &'static str) -> Self {
+    pub fn new(session: CloudSession, name: &'static str) -> Self {
         Self { session, name }
     }
 

@@ -11,7 +11,7 @@ use super::draft::{Draft, Prerequisite, items, text};
 use super::reader::{Reader, segment};
 use crate::io::openstack::Service::{Identity, KeyManager, LoadBalancer, Network};
 
-pub struct Ground<'a> {
+pub struct ReferenceResolver<'a> {
     source: &'a Reader,
     here: &'a Reader,
     /// What has to be made for each reference, which many load balancers may share.
@@ -30,7 +30,7 @@ enum Reference<'a> {
     Zone,
 }
 
-impl<'a> Ground<'a> {
+impl<'a> ReferenceResolver<'a> {
     pub async fn new(source: &'a Reader, here: &'a Reader) -> anyhow::Result<Self> {
         let flavors = here.all(LoadBalancer, "/lbaas/flavors", "flavors").await?;
         Ok(Self { source, here, needs: BTreeMap::new(), subnets: BTreeMap::new(), flavors })

@@ -7,22 +7,22 @@ use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::draft::{Draft, Prerequisite, Spared, text};
+use super::draft::{Draft, Prerequisite, ReservedAddresses, text};
 use super::reader::segment;
+use crate::io::openstack::CloudSession;
 use crate::io::openstack::Service::LoadBalancer;
-use crate::io::openstack::Session;
 
 /// The destination reports ERROR by itself long before, unless its `apply_timeout` is longer still.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 pub struct Writer {
-    session: Session,
-    pub spared: Spared,
+    session: CloudSession,
+    pub spared: ReservedAddresses,
 }
 
 impl Writer {
     /// Octavia would ignore `dry_run` and create, so nothing is sent before a route of lbaasd's own has answered.
-    pub async fn new(session: Session) -> anyhow::Result<Self> {
+    pub async fn new(session: CloudSession) -> anyhow::Result<Self> {
         let reply =
             session.call(LoadBalancer, Method::GET, "/lbaas/orphans", &Value::Null).await.context(super::HERE)?;
         anyhow::ensure!(reply.status != StatusCode::FORBIDDEN, "the destination's account needs the admin role");
@@ -31,7 +31,7 @@ impl Writer {
             "the destination is not lbaasd: name that with --to or --state-dir"
         );
         reply.accepted().context(super::HERE)?;
-        Ok(Self { session, spared: Spared::default() })
+        Ok(Self { session, spared: ReservedAddresses::default() })
     }
 
     /// The inner error is the destination's refusal. A VIP that turns out to be taken is given up.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 use serde_saphyr::budget::BudgetBreach;
 
-use super::Mistake;
+use super::FileError;
 
 /// What an alias stands for counts each time, so a small file cannot fill the memory.
 const MOST_VALUES: usize = 250_000;
@@ -20,7 +20,7 @@ pub enum Node {
     Map(Vec<(Spanned<String>, Node)>),
 }
 
-pub fn parse(text: &str) -> Result<Node, Mistake> {
+pub fn parse(text: &str) -> Result<Node, FileError> {
     let budget = serde_saphyr::budget! {
         max_nodes: MOST_VALUES,
         max_total_scalar_bytes: MOST_MEBIBYTES << 20,
@@ -54,7 +54,7 @@ pub fn parse(text: &str) -> Result<Node, Mistake> {
         let line = error.location().map_or(1, |at| at.line());
         // The parser blames a tab on the value before it.
         let tabbed = (1..).zip(text.lines()).find(|(number, text)| *number >= line && text.trim_start_matches(' ').starts_with('\t'));
-        Mistake { line: tabbed.filter(|_| cause.contains("a tab")).map_or(line, |(number, _)| number), words }
+        FileError { line: tabbed.filter(|_| cause.contains("a tab")).map_or(line, |(number, _)| number), words }
     })
 }
 

@@ -35,7 +35,7 @@ pub struct Part {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {words}")]
-pub struct Mistake {
+pub struct FileError {
     pub line: u64,
     pub words: String,
 }
@@ -70,8 +70,8 @@ impl Part {
     }
 
     /// At the setting's line, if the file gives it.
-    fn mistake(&self, setting: &str, words: impl Into<String>) -> Mistake {
-        Mistake { line: self.lines.get(setting).copied().unwrap_or(self.line), words: words.into() }
+    fn mistake(&self, setting: &str, words: impl Into<String>) -> FileError {
+        FileError { line: self.lines.get(setting).copied().unwrap_or(self.line), words: words.into() }
     }
 
     /// A member's address and port.

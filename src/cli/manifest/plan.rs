@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde_json::{Value, json};
 
 use super::settings::{Change, Kind};
-use super::{Mistake, Part};
+use super::{FileError, Part};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -22,7 +22,7 @@ type KeptPools<'a> = BTreeMap<&'a str, &'a str>;
 type Pair<'a> = (&'a Part, Option<&'a Part>);
 
 impl Plan {
-    pub fn new(wanted: &Part, present: Option<&Part>) -> Result<Self, Mistake> {
+    pub fn new(wanted: &Part, present: Option<&Part>) -> Result<Self, FileError> {
         present.map(|present| check_fixed(wanted, present)).transpose()?;
         let (pairs, _) = pair(Kind::Pool, wanted, present);
         let pools = pairs.into_iter().filter_map(|(wanted, present)| Some((wanted.name(), &*present?.id))).collect();
@@ -126,7 +126,7 @@ fn identity(part: &Part) -> String {
 }
 
 /// To make the load balancer anew would drop its clients, so that is left to its owner.
-fn check_fixed(wanted: &Part, present: &Part) -> Result<(), Mistake> {
+fn check_fixed(wanted: &Part, present: &Part) -> Result<(), FileError> {
     for name in wanted.kind.settings().iter().filter(|it| it.change == Change::IsRefused).map(|it| it.name) {
         if wanted.values.get(name).is_some_and(|value| !is_met(value, present.get(name))) {
             let old = shown(present.get(name));

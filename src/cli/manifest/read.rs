@@ -8,13 +8,13 @@ use serde_json::Value;
 
 use super::document::{Node, parse};
 use super::settings::{Kind, Setting};
-use super::{Mistake, Part, suggest};
+use super::{FileError, Part, suggest};
 
-pub fn read(text: &str) -> Result<Vec<Part>, Mistake> {
+pub fn read(text: &str) -> Result<Vec<Part>, FileError> {
     const TOP: Kind = Kind::LoadBalancer;
     let mut entries = match parse(text)? {
         Node::Map(entries) if !entries.is_empty() => entries,
-        _ => return Err(Mistake { line: 1, words: "the file must begin with 'load_balancers:'".into() }),
+        _ => return Err(FileError { line: 1, words: "the file must begin with 'load_balancers:'".into() }),
     };
     // These hold anchors, as in other tools' files.
     entries.retain(|(key, _)| !key.value.starts_with("x-"));
@@ -24,7 +24,7 @@ pub fn read(text: &str) -> Result<Vec<Part>, Mistake> {
         if ![TOP.key(), TOP.field()].contains(&&*spelling(&key.value)) {
             let words =
                 format!("'{:.64}' has no meaning here: the file is one list, under 'load_balancers:'", key.value);
-            return Err(Mistake { line, words });
+            return Err(FileError { line, words });
         }
         all.extend(parts(TOP, &node, line)?);
     }
@@ -35,19 +35,19 @@ fn spelling(key: &str) -> String {
     key.to_lowercase().replace('-', "_")
 }
 
-fn parts(kind: Kind, node: &Node, line: u64) -> Result<Vec<Part>, Mistake> {
+fn parts(kind: Kind, node: &Node, line: u64) -> Result<Vec<Part>, FileError> {
     match node {
         Node::Scalar(Value::Null) => Ok(Vec::new()),
         _ if kind == Kind::Monitor => Ok(vec![part(kind, node, line)?]),
         Node::List(items) => items.iter().map(|item| part(kind, &item.value, item.referenced.line())).collect(),
-        _ => Err(Mistake {
+        _ => Err(FileError {
             line,
             words: format!("'{}' must be a list: begin each {} with '- '", kind.key(), kind.noun()),
         }),
     }
 }
 
-fn part(kind: Kind, node: &Node, line: u64) -> Result<Part, Mistake> {
+fn part(kind: Kind, node: &Node, line: u64) -> Result<Part, FileError> {
     let mut part = Part::new(kind, line);
     match (node, kind) {
         (Node::Map(entries), _) => {
@@ -70,7 +70,7 @@ fn part(kind: Kind, node: &Node, line: u64) -> Result<Part, Mistake> {
 }
 
 /// Among siblings of one kind.
-fn check_distinct<'a>(parts: impl Iterator<Item = &'a Part>) -> Result<(), Mistake> {
+fn check_distinct<'a>(parts: impl Iterator<Item = &'a Part>) -> Result<(), FileError> {
     let mut seen = BTreeMap::new();
     for part in parts.filter(|part| !matches!(part.kind, Kind::Policy | Kind::Rule)) {
         let label = match ListenerProtocol::from_field(part.get("protocol").clone()) {
@@ -88,7 +88,7 @@ fn check_distinct<'a>(parts: impl Iterator<Item = &'a Part>) -> Result<(), Mista
 
 impl Part {
     /// The API's names are taken too.
-    fn take(&mut self, key: &str, node: &Node, line: u64) -> Result<(), Mistake> {
+    fn take(&mut self, key: &str, node: &Node, line: u64) -> Result<(), FileError> {
         let (kind, name) = (self.kind, spelling(key));
         if let Some(child) = kind.children().iter().find(|child| [child.key(), child.field()].contains(&&*name)) {
             self.children.extend(parts(*child, node, line)?);
@@ -105,20 +105,21 @@ impl Part {
                 }
                 (fix, _) => fix,
             };
-            return Err(Mistake { line, words: format!("a {} has no '{key:.64}': {fix}", kind.noun()) });
+            return Err(FileError { line, words: format!("a {} has no '{key:.64}': {fix}", kind.noun()) });
         };
         if let Some(first) = self.lines.insert(setting.name, line) {
-            return Err(Mistake { line, words: format!("'{key}' is already set on line {first}: remove one") });
+            return Err(FileError { line, words: format!("'{key}' is already set on line {first}: remove one") });
         }
         let value = Value::from(node);
         if !(value.is_null() || value == "") {
-            let complain = |rule| Mistake { line, words: format!("'{key}' is {:.80}, but {rule}", value.to_string()) };
+            let complain =
+                |rule| FileError { line, words: format!("'{key}' is {:.80}, but {rule}", value.to_string()) };
             self.set(setting, (setting.read)(value.clone()).map_err(complain)?);
         }
         Ok(())
     }
 
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), FileError> {
         let is_missing = |it: &&Setting| it.is_required && self.get(it.name).is_null();
         if let Some(Setting { name, .. }) = self.kind.settings().iter().find(is_missing) {
             return Err(self.mistake(name, format!("this {} lacks '{name}': add it", self.kind.noun())));
@@ -131,7 +132,7 @@ impl Part {
         }
     }
 
-    fn check_pools_of(&self, listener: &Self) -> Result<(), Mistake> {
+    fn check_pools_of(&self, listener: &Self) -> Result<(), FileError> {
         for user in [listener].into_iter().chain(listener.all(Kind::Policy)).filter(|it| !it.text("pool").is_empty()) {
             let name = user.text("pool");
             let Some(pool) = self.all(Kind::Pool).find(|pool| pool.name() == name) else {
@@ -150,7 +151,7 @@ impl Part {
     }
 
     /// The API would drop a target that the action has no use for, and the file would then never match.
-    fn check_target(&self) -> Result<(), Mistake> {
+    fn check_target(&self) -> Result<(), FileError> {
         let action = self.text("action");
         let uses: [(&str, &[&str]); 4] = [
             ("pool", &["REDIRECT_TO_POOL"]),

@@ -41,7 +41,7 @@ fn tree() -> Value {
     })
 }
 
-fn plan(text: &str) -> Result<Plan, Mistake> {
+fn plan(text: &str) -> Result<Plan, FileError> {
     Plan::new(&read(text)?[0], Some(&Part::of_tree(&tree(), "网站")))
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::settings::{Catalog, Kind};
-use super::{Mistake, Part, suggest};
+use super::{FileError, Part, suggest};
 use crate::cli::import::draft::{items, text};
 
 /// What a file calls one of these views: its name, or its id where the name does not tell it from the others.
@@ -59,7 +59,7 @@ impl Part {
         own.chain(self.children.iter().flat_map(Self::catalogs)).collect()
     }
 
-    pub fn names_to_ids(&mut self, catalog: Catalog, all: &[Value]) -> Result<(), Mistake> {
+    pub fn names_to_ids(&mut self, catalog: Catalog, all: &[Value]) -> Result<(), FileError> {
         self.translate(catalog, &|setting, given| match Vec::from_iter(all.iter().filter(|it| it["name"] == given))[..]
         {
             _ if let Ok(id) = Uuid::try_parse(given) => Ok(id.to_string()),
@@ -72,7 +72,7 @@ impl Part {
         })
     }
 
-    pub fn ids_to_names(&mut self, catalog: Catalog, all: &[Value]) -> Result<(), Mistake> {
+    pub fn ids_to_names(&mut self, catalog: Catalog, all: &[Value]) -> Result<(), FileError> {
         self.translate(catalog, &|_, id| {
             Ok(all.iter().find(|it| it["id"] == id).map_or(id, |it| handle(it, all)).into())
         })
@@ -82,7 +82,7 @@ impl Part {
         &mut self,
         catalog: Catalog,
         translate: &impl Fn(&str, &str) -> Result<String, String>,
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), FileError> {
         for name in self.kind.settings().iter().filter(|it| it.catalog == Some(catalog)).map(|it| it.name) {
             if let Some(given) = self.values.get(name) {
                 let other = translate(name, text(given)).map_err(|words| self.mistake(name, words))?;
@@ -93,7 +93,7 @@ impl Part {
     }
 
     /// Lays the API's refusal at its line. A request lists the parts in the file's order, so its paths lead there.
-    pub fn blame(&self, refusal: &str) -> Mistake {
+    pub fn blame(&self, refusal: &str) -> FileError {
         let path = refusal.split('\'').nth(1).unwrap_or_default();
         let mut part = self;
         for step in path.split('.') {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use crate::dataplane::haproxy::{Loaded, Rendered, Tunes};
+use crate::dataplane::haproxy::{Loaded, Rendered, RuntimeChanges};
 use crate::dataplane::keepalived::Vrrp;
 use crate::dataplane::nftables::{Objects, Ruleset};
 use crate::dataplane::{self, Link};
@@ -70,7 +70,7 @@ pub enum Step {
     /// Starts the proxy, taking the sockets over from one that runs.
     RunProxy(Arc<Rendered>, Secrets),
     /// Brings the running proxy to this configuration without a reload.
-    TuneProxy(Arc<Rendered>, Tunes, Secrets),
+    UpdateAtRuntime(Arc<Rendered>, RuntimeChanges, Secrets),
     /// Ends a proxy that has stopped answering, and keeps its files.
     KillProxy,
     StopProxy,
@@ -191,7 +191,7 @@ impl fmt::Display for Work {
             Step::StopKeepalived => f.write_str("stop keepalived"),
             Step::AwaitElection(vip) => write!(f, "get an answer from {vip}"),
             Step::RunProxy(..) => f.write_str("run haproxy"),
-            Step::TuneProxy(..) => f.write_str("change the running haproxy"),
+            Step::UpdateAtRuntime(..) => f.write_str("change the running haproxy"),
             Step::StopProxy => f.write_str("stop haproxy"),
             Step::DeleteLink(link) => write!(f, "delete {link}"),
             Step::DeleteNamespace => f.write_str("delete the namespace"),

@@ -215,7 +215,7 @@ impl Instance {
             Work::Measure => {
                 self.silences > 0 || self.spec().is_some_and(|spec| spec.proxy.forwarded().next().is_none())
             }
-            Work::Step(Step::TuneProxy(..)) => true,
+            Work::Step(Step::UpdateAtRuntime(..)) => true,
             Work::Step(Step::RunProxy(..)) => self.is_silent,
             _ => false,
         }
@@ -326,7 +326,7 @@ impl Instance {
                 self.reloads += u64::from(run.proxy.running && matches!(work, Work::Step(Step::RunProxy(..))));
             }
             // What the runtime API cannot do just now, such as taking a very long certificate, a reload can.
-            (Work::Step(Step::TuneProxy(wanted, ..)), Err(_)) => {
+            (Work::Step(Step::UpdateAtRuntime(wanted, ..)), Err(_)) => {
                 run.work.push_front(Work::Step(Step::RunProxy(wanted.clone(), run.secrets.clone())))
             }
             (Work::Step(Step::RunProxy(tried, _)), Err(Failure::Rejected(complaint))) => {

@@ -316,7 +316,7 @@ impl Machine for LoadBalancerAgent {
         }
         let is_new_link = matches!(input, AgentInput::Message(ToAgent::Welcome(..)));
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
-            Some(Duty::Sync) => {
+            Some(UplinkEvent::Sync) => {
                 let holdings = self.instances.iter().map(|(id, instance)| instance.holding(*id)).collect();
                 self.send(ToController::Inventory(holdings));
                 if is_new_link {
@@ -326,15 +326,15 @@ impl Machine for LoadBalancerAgent {
                     }
                 }
             }
-            Some(Duty::Obey(ToAgent::Order(order))) => self.on_order(order),
-            Some(Duty::Obey(ToAgent::UnreadableOrder(order))) => self.refuse(order),
-            Some(Duty::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
-            Some(Duty::Obey(ToAgent::Heartbeat)) => {
+            Some(UplinkEvent::Obey(ToAgent::Order(order))) => self.on_order(order),
+            Some(UplinkEvent::Obey(ToAgent::UnreadableOrder(order))) => self.refuse(order),
+            Some(UplinkEvent::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
+            Some(UplinkEvent::Obey(ToAgent::Heartbeat)) => {
                 std::mem::take(&mut self.unannounced).into_iter().for_each(|id| self.request(id, Job::Announce))
             }
-            Some(Duty::Probed(result)) => self.on_round(now.uptime, result),
-            Some(Duty::Host(event)) => self.on_event(now.uptime, event),
-            Some(Duty::Obey(_)) | None => {}
+            Some(UplinkEvent::Probed(result)) => self.on_round(now.uptime, result),
+            Some(UplinkEvent::Host(event)) => self.on_event(now.uptime, event),
+            Some(UplinkEvent::Obey(_)) | None => {}
         }
         while let Some((id, job)) = self.timers.pop_due(now.uptime) {
             if job == Job::Announce {

@@ -140,8 +140,8 @@ fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Opti
         return Ok(None);
     }
     let wanted = Arc::new(dataplane::haproxy::render(spec)?);
-    Ok(Some(match loaded.and_then(|loaded| dataplane::haproxy::tunes(&loaded.spec, spec)) {
-        Some(tunes) => Step::TuneProxy(wanted, tunes, secrets.clone()),
+    Ok(Some(match loaded.and_then(|loaded| dataplane::haproxy::runtime_changes(&loaded.spec, spec)) {
+        Some(runtime_changes) => Step::UpdateAtRuntime(wanted, runtime_changes, secrets.clone()),
         None => Step::RunProxy(wanted, secrets.clone()),
     }))
 }

@@ -7,10 +7,10 @@ use crate::protocol::{CheckResult, Health, ProxySpec};
 
 /// By member, and which of its pool's checks.
 #[derive(Debug, Default)]
-pub struct Prober(BTreeMap<(MemberId, usize), Standing>);
+pub struct Prober(BTreeMap<(MemberId, usize), MemberHealth>);
 
 #[derive(Debug)]
-struct Standing {
+struct MemberHealth {
     /// What was checked. It is unknown for a standing taken over from an earlier agent.
     check: Option<Check>,
     result: CheckResult,
@@ -22,7 +22,7 @@ impl Prober {
     /// As in haproxy, a member's first check decides alone.
     pub fn record(&mut self, check: &Check, key: (MemberId, usize), result: CheckResult) {
         let standing =
-            self.0.entry(key).or_insert_with(|| Standing { check: None, result: result.clone(), contrary: 0 });
+            self.0.entry(key).or_insert_with(|| MemberHealth { check: None, result: result.clone(), contrary: 0 });
         standing.check = Some(check.clone());
         standing.contrary = if result.health == standing.result.health { 0 } else { standing.contrary + 1 };
         let needed = if result.health == Health::Up { check.max_retries } else { check.max_retries_down };
@@ -36,7 +36,7 @@ impl Prober {
     pub fn assume_down(&mut self, members: &BTreeSet<MemberId>) {
         for member in members {
             let result = CheckResult { health: Health::Down, words: "It was down when the agent started.".into() };
-            self.0.entry((*member, 0)).or_insert(Standing { check: None, result, contrary: 0 });
+            self.0.entry((*member, 0)).or_insert(MemberHealth { check: None, result, contrary: 0 });
         }
     }
 

@@ -54,10 +54,10 @@ request! {
 impl PolicyChanges {
     /// The verdict after this request, which leads to `pool` if it names one. As in Octavia a target alone implies
     /// its action, and targets that the action has no use for are dropped.
-    pub fn verdict(&self, old: Option<&Verdict>, pool: Option<PoolId>) -> Result<Verdict, Refusal> {
+    pub fn verdict(&self, old: Option<&PolicyTarget>, pool: Option<PoolId>) -> Result<PolicyTarget, Refusal> {
         let url = self.redirect_url.get()?;
         let prefix = self.redirect_prefix.get()?;
-        let mut code = old.and_then(Verdict::redirect).map(|(_, code)| code).unwrap_or_default();
+        let mut code = old.and_then(PolicyTarget::redirect).map(|(_, code)| code).unwrap_or_default();
         self.redirect_http_code.apply(&mut code)?;
         if (304..=306).contains(&u16::from(code)) {
             return Err(self.redirect_http_code.invalid("must be 301, 302, 303, 307 or 308"));
@@ -72,17 +72,19 @@ impl PolicyChanges {
             (None, ..) => return Err(self.action.invalid("is required when several targets are given")),
         };
         let kept = old.filter(|old| old.action() == action);
-        let kept_url = kept.and_then(Verdict::redirect).map(|(url, _)| url.clone());
+        let kept_url = kept.and_then(PolicyTarget::redirect).map(|(url, _)| url.clone());
         let missing = |field: &FieldPath| field.invalid(format!("is required with the action {action}"));
         Ok(match action {
-            PolicyAction::Reject => Verdict::Reject,
+            PolicyAction::Reject => PolicyTarget::Reject,
             PolicyAction::Pool => {
-                let pool = pool.or(kept.and_then(Verdict::pool));
-                Verdict::Pool(pool.ok_or_else(|| missing(self.redirect_pool_id.path()))?)
+                let pool = pool.or(kept.and_then(PolicyTarget::pool));
+                PolicyTarget::Pool(pool.ok_or_else(|| missing(self.redirect_pool_id.path()))?)
             }
-            PolicyAction::Url => Verdict::Url(url.or(kept_url).ok_or_else(|| missing(self.redirect_url.path()))?, code),
+            PolicyAction::Url => {
+                PolicyTarget::Url(url.or(kept_url).ok_or_else(|| missing(self.redirect_url.path()))?, code)
+            }
             PolicyAction::Prefix => {
-                Verdict::Prefix(prefix.or(kept_url).ok_or_else(|| missing(self.redirect_prefix.path()))?, code)
+                PolicyTarget::Prefix(prefix.or(kept_url).ok_or_else(|| missing(self.redirect_prefix.path()))?, code)
             }
         })
     }

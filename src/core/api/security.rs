@@ -32,7 +32,7 @@ request! {
 }
 
 impl NewSecurityRule {
-    pub fn allowance(&self) -> Result<Allowance, Refusal> {
+    pub fn allowance(&self) -> Result<TrafficRule, Refusal> {
         self.remote_address_group_id.refuse("there are no address groups")?;
         let packets = Packets {
             ethertype: self.ethertype.get()?.unwrap_or(Ethertype::V4),
@@ -67,6 +67,6 @@ impl NewSecurityRule {
                 invalid("SecurityGroupProtocolRequiredWithPorts", "a range of ports needs a 'protocol' that has ports")
             }
         }?;
-        Ok(Allowance { direction: self.direction.required()?, packets, remote_prefix, remote_group })
+        Ok(TrafficRule { direction: self.direction.required()?, packets, remote_prefix, remote_group })
     }
 }

@@ -3,28 +3,28 @@
 //! The rules are the standalone ones. A command is given what the cloud says of all that it names.
 //! If it then needs ports, it keeps nothing but an intent, and is run again once they have been made.
 
-mod facts;
 pub mod neutron;
 mod reconciler;
+mod records;
 mod supply;
 
-pub use facts::{Facts, Named};
 pub use reconciler::{CloudTask, Reconciler, ReconcilerEffect, ReconcilerInput};
-pub use supply::{MadePort, PortOrder, Supply, intents_of};
+pub use records::{CloudRecords, CloudReferences};
+pub use supply::{MadePort, PortOrder, PortSupply, intents_of};
 
 use super::model::LoadBalancerId;
 
 /// What comes with a command.
 #[derive(Clone, Debug, Default)]
-pub struct Errand {
-    pub facts: Facts,
+pub struct CloudContext {
+    pub facts: CloudRecords,
     /// The ports that its first run ordered.
     pub made: Vec<(PortOrder, MadePort)>,
 }
 
 /// What lbaasd itself has to say of the cloud.
 #[derive(Clone, Debug)]
-pub enum News {
+pub enum CloudEvent {
     /// The request that these were ordered for has failed.
     Abandoned {
         orders: Vec<PortOrder>,
@@ -39,5 +39,5 @@ pub enum News {
         is_tidy: bool,
     },
     Failed(LoadBalancerId, String),
-    Refreshed(Facts),
+    Refreshed(CloudRecords),
 }

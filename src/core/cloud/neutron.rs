@@ -45,19 +45,19 @@ pub struct RuleChanges<'a> {
 }
 
 /// For a load balancer's own security group.
-pub fn rule_changes<'a>(group: &'a Value, wanted: &BTreeSet<Opening>) -> RuleChanges<'a> {
+pub fn rule_changes<'a>(group: &'a Value, wanted: &BTreeSet<NeutronRule>) -> RuleChanges<'a> {
     let mut missing = wanted.clone();
     let mut unwanted = Vec::new();
     let rules = group["security_group_rules"].as_array().into_iter().flatten();
     for rule in rules.filter(|rule| rule["direction"] == "ingress") {
-        match serde_json::from_value::<Opening>(rule.clone()) {
+        match serde_json::from_value::<NeutronRule>(rule.clone()) {
             Ok(opening) if rule["remote_group_id"].is_null() && wanted.contains(&opening) => {
                 missing.remove(&opening);
             }
             _ => unwanted.push(rule),
         }
     }
-    let body = |opening: Opening| {
+    let body = |opening: NeutronRule| {
         let mut rule = json!(opening);
         rule["security_group_id"] = group["id"].clone();
         rule["direction"] = "ingress".into();

@@ -35,13 +35,13 @@ impl MadePort {
 /// Gives a command the ports that were made for it, and notes those that it lacks. These it goes on
 /// with as a standalone one would, so that all its other checks come before anything is made.
 #[derive(Debug, Default)]
-pub struct Supply {
+pub struct PortSupply {
     made: Vec<(PortOrder, MadePort)>,
     given: BTreeMap<PortId, Vec<FixedIp>>,
     lacking: Vec<(PortId, PortOrder)>,
 }
 
-impl Supply {
+impl PortSupply {
     pub fn new(made: Vec<(PortOrder, MadePort)>) -> Self {
         Self { made, ..Self::default() }
     }

@@ -57,7 +57,7 @@ pub struct Tunnel {
 }
 
 /// Frames from this MAC are dropped when they come from this tunnel end.
-pub type Fence = BTreeSet<(IpAddr, Mac)>;
+pub type MacFilter = BTreeSet<(IpAddr, Mac)>;
 
 /// JSON's keys are text, which a MAC is not.
 mod as_pairs {

@@ -10,7 +10,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 
-pub use links::{Exit, Fence, Link, Tunnel};
+pub use links::{Exit, Link, MacFilter, Tunnel};
 pub use template::RenderError;
 
 pub const VXLAN_PORT: u16 = 4789;

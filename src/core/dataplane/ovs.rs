@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::{Exit, Fence, Tunnel};
+use super::{Exit, MacFilter, Tunnel};
 use crate::model::{BridgeMappings, Mac};
 use crate::protocol::Digest;
 
@@ -20,7 +20,7 @@ pub const CANARY: &str = "table=23";
 
 pub struct Layout<'a> {
     pub networks: Vec<LocalNetwork<'a>>,
-    pub fence: &'a Fence,
+    pub fence: &'a MacFilter,
     pub mappings: &'a BridgeMappings,
 }
 

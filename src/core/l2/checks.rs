@@ -62,14 +62,15 @@ impl L2Agent {
         }
         let wired = link.as_ref().is_some_and(|link| link.bridge.as_ref() == Some(&bridge) && link.up == up);
         let fitted = link.as_ref().and_then(|link| link.fitted);
-        let is_new = |site: &Site| Fitted::of(site) != fitted && !(planted!(FilterIsNeverRenewed) && fitted.is_some());
+        let is_new =
+            |site: &Site| AppliedSite::of(site) != fitted && !(planted!(FilterIsNeverRenewed) && fitted.is_some());
         let far_end = link.as_ref().and_then(|link| link.far_end.as_ref());
         let is_due = |site: &Site| up && (is_new(site) || far_end.is_some_and(|far_end| !far_end.matches(site)));
         let due = self.wanted.site(&port, wired).filter(|site| is_due(site));
         self.report(id, wired && up);
         if wired && up {
-            let filtered = fitted.filter(|Fitted(owner, _)| matches!(owner, Owner::LoadBalancer(_)));
-            self.report_filter(id, filtered.map(|Fitted(_, site)| site));
+            let filtered = fitted.filter(|AppliedSite(owner, _)| matches!(owner, Owner::LoadBalancer(_)));
+            self.report_filter(id, filtered.map(|AppliedSite(_, site)| site));
         }
         if let Some(site) = due.filter(|_| link.is_some() || self.wanted.is_routers(&name)) {
             return Some(SwitchTask::Fit(name, site));
@@ -82,7 +83,7 @@ impl L2Agent {
         }
         let plug = Plug { link: name, bridge, mac: port.mac, owner: port.site.as_ref().map(|site| site.owner) };
         match self.knowledge {
-            Knowledge::Remembered if up && self.links.contains_key(&port.exit()) => {
+            WiringState::Remembered if up && self.links.contains_key(&port.exit()) => {
                 let mut addresses = port.addresses;
                 if let Some(PortRules::Gateway { floating, .. }) = port.site.and_then(|site| site.rules) {
                     addresses.extend(floating.into_keys());
@@ -96,7 +97,7 @@ impl L2Agent {
     /// A load balancer's link stays as it is: the agent that made it removes it.
     fn check_unwanted(&mut self, name: LinkName) -> Option<SwitchTask> {
         match self.links.get(&name).and_then(|link| link.fitted) {
-            Some(Fitted(owner @ (Owner::Guest(_) | Owner::Router(_)), _)) => (!self.wanted.wiring.partial
+            Some(AppliedSite(owner @ (Owner::Guest(_) | Owner::Router(_)), _)) => (!self.wanted.wiring.partial
                 || self.mentioned.contains(&name))
             .then_some(SwitchTask::Unfit(name, owner)),
             _ => {

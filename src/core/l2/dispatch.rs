@@ -30,26 +30,26 @@ impl L2Agent {
     /// No link is judged while a survey may tell otherwise, nor probed for before the remembered fence is up.
     fn is_paused(&self) -> bool {
         self.schedule.is_running(&Target::AllLinks)
-            || self.knowledge == Knowledge::Remembered && self.schedule.is_running(&Target::Fence)
+            || self.knowledge == WiringState::Remembered && self.schedule.is_running(&Target::MacFilter)
     }
 
     /// Chores come in their order, so any that this one depends on is done, running or parked by now.
-    fn awaited_by(&self, chore: &Chore) -> Option<Target> {
+    fn awaited_by(&self, chore: &TaskKind) -> Option<Target> {
         let own = chore.target();
         if self.schedule.is_running(&own) {
             return Some(own);
         }
-        let Chore::Check(rank, name) = chore else { return None };
+        let TaskKind::Check(rank, name) = chore else { return None };
         if self.schedule.is_idle() {
             return None;
         }
-        if self.schedule.is_parked(&Chore::Look(name.clone())) {
+        if self.schedule.is_parked(&TaskKind::Look(name.clone())) {
             return Some(own);
         }
         let is_unsettled = |(rank, link): &(Rank, LinkName)| {
             self.schedule.is_running(&Target::Link(link.clone()))
-                || self.schedule.is_parked(&Chore::Look(link.clone()))
-                || self.schedule.is_parked(&Chore::Check(*rank, link.clone()))
+                || self.schedule.is_parked(&TaskKind::Look(link.clone()))
+                || self.schedule.is_parked(&TaskKind::Check(*rank, link.clone()))
         };
         self.wanted.prerequisites(*rank, name).into_iter().find(is_unsettled).map(|(_, link)| Target::Link(link))
     }

@@ -5,6 +5,7 @@
 //! and this one notices the link and wires it.
 
 mod checks;
+mod desired;
 mod dispatch;
 mod far_end;
 mod schedule;
@@ -12,7 +13,6 @@ mod summary;
 mod switch;
 #[cfg(test)]
 mod tests;
-mod wanted;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -22,8 +22,8 @@ pub use far_end::FarEnd;
 pub use schedule::Target;
 pub use switch::*;
 
-use self::schedule::{Chore, Rank, Running, Schedule};
-use self::wanted::Wanted;
+use self::desired::DesiredState;
+use self::schedule::{Rank, Running, Schedule, TaskKind};
 use super::machine::Machine;
 use super::model::{AgentProfile, Epoch, PortId, Protocol};
 use super::protocol::*;
@@ -40,7 +40,7 @@ const REMEMBER_AFTER: Duration = Duration::from_secs(1);
 const BETWEEN_SURVEYS: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Knowledge {
+enum WiringState {
     /// Nothing is changed.
     None,
     /// Ports may have moved since, so each is raised only if nobody else answers for it.
@@ -54,8 +54,8 @@ pub struct L2Agent {
     witness: Witness,
     resync: Duration,
     tunnel_end: Option<IpAddr>,
-    knowledge: Knowledge,
-    wanted: Wanted,
+    knowledge: WiringState,
+    wanted: DesiredState,
     /// What the disk holds.
     remembered: Option<Wiring>,
     links: HostLinks,
@@ -69,7 +69,7 @@ pub struct L2Agent {
     /// Those of `ports_up` that are load balancers' and have a filter, each with the digest of its site.
     filters: BTreeMap<PortId, Digest>,
     schedule: Schedule,
-    later: Timers<Chore>,
+    later: Timers<TaskKind>,
     /// Links that had a task running when the survey began. Their own tasks tell how they stand.
     unsurveyed: BTreeSet<LinkName>,
     /// Each has its own pause, so one that keeps failing does not slow another's retry.
@@ -80,14 +80,14 @@ pub struct L2Agent {
 impl L2Agent {
     pub fn start(profile: AgentProfile, timing: AgentTiming, remembered: Option<Wiring>, now: Now) -> Self {
         let mut later = Timers::default();
-        later.set(Chore::Recall, now.uptime + WAIT_FOR_CONTROLLER);
+        later.set(TaskKind::Recall, now.uptime + WAIT_FOR_CONTROLLER);
         Self {
             tunnel_end: profile.tunnel.map(|tunnel| tunnel.address),
             uplink: Uplink::new(profile, timing, Epoch::default()),
             witness: Witness::default(),
             resync: timing.resync,
-            knowledge: Knowledge::None,
-            wanted: Wanted::default(),
+            knowledge: WiringState::None,
+            wanted: DesiredState::default(),
             remembered,
             links: HostLinks::new(),
             unfenced: false,
@@ -106,8 +106,8 @@ impl L2Agent {
     fn on_message(&mut self, now: Uptime, message: ToAgent) {
         match message {
             ToAgent::Wiring(wiring) => {
-                self.later.cancel(&Chore::Survey);
-                self.go_by(wiring, Knowledge::Told);
+                self.later.cancel(&TaskKind::Survey);
+                self.go_by(wiring, WiringState::Told);
                 self.mentioned.extend(self.wanted.names().filter(|name| self.wanted.port(name).is_some()));
             }
             ToAgent::Ports(changes) => {
@@ -122,8 +122,8 @@ impl L2Agent {
             }
             _ => return,
         }
-        self.later.set_at_latest(Chore::Fence, now + FENCE_AFTER);
-        self.later.set_at_latest(Chore::Remember, now + REMEMBER_AFTER);
+        self.later.set_at_latest(TaskKind::MacFilter, now + FENCE_AFTER);
+        self.later.set_at_latest(TaskKind::Remember, now + REMEMBER_AFTER);
     }
 
     fn check(&mut self, names: impl IntoIterator<Item = LinkName>) {
@@ -134,22 +134,22 @@ impl L2Agent {
                 name if self.wanted.is_routers(name) => Rank::Router,
                 _ => Rank::Port,
             };
-            self.schedule.add(Chore::Check(rank, name));
+            self.schedule.add(TaskKind::Check(rank, name));
         }
     }
 
-    fn go_by(&mut self, wiring: Wiring, knowledge: Knowledge) {
+    fn go_by(&mut self, wiring: Wiring, knowledge: WiringState) {
         let has_left = |id: &PortId| wiring.ports.get(id).is_none_or(|port| port.up.is_none());
         self.ports_up.clone().into_iter().filter(has_left).for_each(|id| self.report(id, false));
-        (self.wanted, self.knowledge) = (Wanted::new(wiring), knowledge);
-        self.schedule.add(Chore::Survey);
+        (self.wanted, self.knowledge) = (DesiredState::new(wiring), knowledge);
+        self.schedule.add(TaskKind::Survey);
     }
 
     fn on_done(&mut self, now: Uptime, target: Target, result: Result<HostLinks, String>) {
         let Some(Running { chore, task, .. }) = self.schedule.finish(&target) else { return };
         let Ok(links) = result else {
             let retry_at = now + self.failures.entry(target).or_default().next_pause();
-            task.subject().into_iter().for_each(|link| self.later.set(Chore::Look(link.clone()), retry_at));
+            task.subject().into_iter().for_each(|link| self.later.set(TaskKind::Look(link.clone()), retry_at));
             self.later.set(chore, retry_at);
             if let SwitchTask::SetExit { link, .. } = task {
                 self.broken.insert(link);
@@ -168,8 +168,8 @@ impl L2Agent {
     }
 
     fn on_survey(&mut self, now: Uptime, mut links: HostLinks) {
-        if self.schedule.withdraw(&Chore::Survey) {
-            self.later.set_at_latest(Chore::Survey, now + BETWEEN_SURVEYS);
+        if self.schedule.withdraw(&TaskKind::Survey) {
+            self.later.set_at_latest(TaskKind::Survey, now + BETWEEN_SURVEYS);
         }
         for name in std::mem::take(&mut self.unsurveyed) {
             match self.links.remove(&name) {
@@ -194,30 +194,30 @@ impl L2Agent {
         self.check(left.into_iter().chain(changed.then(|| name.clone())));
     }
 
-    fn task_for(&mut self, chore: Chore) -> Option<SwitchTask> {
+    fn task_for(&mut self, chore: TaskKind) -> Option<SwitchTask> {
         match chore {
-            Chore::Recall => {
-                let wiring = self.remembered.clone().filter(|_| self.knowledge == Knowledge::None)?;
-                self.go_by(Wiring { partial: true, ..wiring }, Knowledge::Remembered);
-                self.schedule.add(Chore::Fence);
+            TaskKind::Recall => {
+                let wiring = self.remembered.clone().filter(|_| self.knowledge == WiringState::None)?;
+                self.go_by(Wiring { partial: true, ..wiring }, WiringState::Remembered);
+                self.schedule.add(TaskKind::MacFilter);
                 None
             }
-            Chore::Survey => {
+            TaskKind::Survey => {
                 self.schedule.drop_looks();
                 self.unsurveyed = self.schedule.busy_links();
                 Some(SwitchTask::Survey)
             }
-            Chore::Fence => {
+            TaskKind::MacFilter => {
                 let fence = Some(self.wanted.fence()).filter(|fence| !(fence.is_empty() && self.unfenced))?;
                 self.unfenced = false;
                 Some(SwitchTask::SetFence(fence))
             }
-            Chore::Look(name) => Some(SwitchTask::Look(name)),
-            Chore::Check(..) if self.knowledge == Knowledge::None => None,
-            Chore::Check(Rank::Bridge, name) => self.check_bridge(name),
-            Chore::Check(Rank::Exit, name) => self.check_exit(name),
-            Chore::Check(_, name) => self.check_port(name),
-            Chore::Remember => {
+            TaskKind::Look(name) => Some(SwitchTask::Look(name)),
+            TaskKind::Check(..) if self.knowledge == WiringState::None => None,
+            TaskKind::Check(Rank::Bridge, name) => self.check_bridge(name),
+            TaskKind::Check(Rank::Exit, name) => self.check_exit(name),
+            TaskKind::Check(_, name) => self.check_port(name),
+            TaskKind::Remember => {
                 let wiring = &self.wanted.wiring;
                 (self.remembered.as_ref() != Some(wiring)).then(|| SwitchTask::Remember(wiring.clone()))
             }
@@ -263,22 +263,22 @@ impl Machine for L2Agent {
     type Effect = AgentEffect<SwitchTask>;
 
     fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
-        if self.knowledge != Knowledge::None {
+        if self.knowledge != WiringState::None {
             // Each resync's wiring brings a survey. Without a controller this does, a little later.
-            self.later.set_at_latest(Chore::Survey, now.uptime + self.resync.mul_f64(1.1));
+            self.later.set_at_latest(TaskKind::Survey, now.uptime + self.resync.mul_f64(1.1));
         }
         if matches!(input, AgentInput::Connected(_)) {
             self.mentioned.clear();
         }
         let is_new_link = matches!(input, AgentInput::Message(ToAgent::Welcome(..)));
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
-            Some(Duty::Sync) => self.on_sync(is_new_link),
-            Some(Duty::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
-            Some(Duty::Probed(result)) => _ = self.witness.on_probed(now.uptime, result),
-            Some(Duty::Obey(message)) => self.on_message(now.uptime, message),
-            Some(Duty::Host(SwitchEvent::Done(target, result))) => self.on_done(now.uptime, target, result),
-            Some(Duty::Host(SwitchEvent::LinkChanged(name))) => self.schedule.add(Chore::Look(name)),
-            Some(Duty::Host(SwitchEvent::Overrun)) => self.schedule.add(Chore::Survey),
+            Some(UplinkEvent::Sync) => self.on_sync(is_new_link),
+            Some(UplinkEvent::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
+            Some(UplinkEvent::Probed(result)) => _ = self.witness.on_probed(now.uptime, result),
+            Some(UplinkEvent::Obey(message)) => self.on_message(now.uptime, message),
+            Some(UplinkEvent::Host(SwitchEvent::Done(target, result))) => self.on_done(now.uptime, target, result),
+            Some(UplinkEvent::Host(SwitchEvent::LinkChanged(name))) => self.schedule.add(TaskKind::Look(name)),
+            Some(UplinkEvent::Host(SwitchEvent::Overrun)) => self.schedule.add(TaskKind::Survey),
             None => {}
         }
         while let Some(chore) = self.later.pop_due(now.uptime) {

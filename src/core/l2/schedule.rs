@@ -13,10 +13,10 @@ const SMALL_FILTER: usize = 256;
 
 /// In the order in which they are started.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Chore {
+pub enum TaskKind {
     Recall,
     Survey,
-    Fence,
+    MacFilter,
     Look(LinkName),
     /// Compares a link with what is wanted.
     Check(Rank, LinkName),
@@ -36,7 +36,7 @@ pub enum Rank {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
     AllLinks,
-    Fence,
+    MacFilter,
     WiringFile,
     Link(LinkName),
 }
@@ -45,18 +45,18 @@ impl SwitchTask {
     pub fn target(&self) -> Target {
         match (self, self.subject()) {
             (_, Some(link)) => Target::Link(link.clone()),
-            (Self::SetFence(_), None) => Target::Fence,
+            (Self::SetFence(_), None) => Target::MacFilter,
             (Self::Remember(_), None) => Target::WiringFile,
             (_, None) => Target::AllLinks,
         }
     }
 }
 
-impl Chore {
+impl TaskKind {
     pub fn target(&self) -> Target {
         match self {
             Self::Recall | Self::Survey => Target::AllLinks,
-            Self::Fence => Target::Fence,
+            Self::MacFilter => Target::MacFilter,
             Self::Look(link) | Self::Check(_, link) => Target::Link(link.clone()),
             Self::Remember => Target::WiringFile,
         }
@@ -126,12 +126,12 @@ pub enum Lock {
 pub enum Wait {
     Target(Target),
     Lock(Lock),
-    Room(Queue),
+    RequestBudget(Queue),
 }
 
 #[derive(Debug)]
 pub struct Running {
-    pub chore: Chore,
+    pub chore: TaskKind,
     pub task: SwitchTask,
     pub queue: Option<Queue>,
     pub lock: Option<Lock>,
@@ -139,30 +139,30 @@ pub struct Running {
 
 #[derive(Debug, Default)]
 pub struct Schedule {
-    due: BTreeSet<Chore>,
-    parked: BTreeMap<Chore, Wait>,
+    due: BTreeSet<TaskKind>,
+    parked: BTreeMap<TaskKind, Wait>,
     /// The parked chores in the order of their coming. It may still list one that has moved on.
-    waiting: BTreeMap<Wait, VecDeque<Chore>>,
+    waiting: BTreeMap<Wait, VecDeque<TaskKind>>,
     running: BTreeMap<Target, Running>,
 }
 
 impl Schedule {
-    pub fn add(&mut self, chore: Chore) {
+    pub fn add(&mut self, chore: TaskKind) {
         self.due.insert(chore);
     }
 
     /// Says whether it was due.
-    pub fn withdraw(&mut self, chore: &Chore) -> bool {
+    pub fn withdraw(&mut self, chore: &TaskKind) -> bool {
         self.due.remove(chore)
     }
 
     /// The caller must [park](Self::park), [start](Self::start) or [drop](Self::drop_chore) it.
-    pub fn next(&mut self) -> Option<Chore> {
+    pub fn next(&mut self) -> Option<TaskKind> {
         self.due.pop_first().or_else(|| Queue::ALL.into_iter().find_map(|queue| self.next_in(queue)))
     }
 
-    fn next_in(&mut self, queue: Queue) -> Option<Chore> {
-        let wait = Wait::Room(queue);
+    fn next_in(&mut self, queue: Queue) -> Option<TaskKind> {
+        let wait = Wait::RequestBudget(queue);
         while self.waiting.contains_key(&wait) && self.has_room(queue) {
             let Some(chore) = self.waiting.get_mut(&wait)?.pop_front() else {
                 self.waiting.remove(&wait);
@@ -177,7 +177,7 @@ impl Schedule {
     }
 
     /// One that already waits for this keeps its place.
-    pub fn park(&mut self, chore: Chore, wait: Wait) {
+    pub fn park(&mut self, chore: TaskKind, wait: Wait) {
         if self.parked.insert(chore.clone(), wait.clone()).as_ref() != Some(&wait) {
             self.waiting.entry(wait).or_default().push_back(chore);
         }
@@ -188,7 +188,7 @@ impl Schedule {
         let is_held = |lock: &Lock| self.running.values().any(|other| other.lock.as_ref() == Some(lock));
         let wait = match (&running.lock, running.queue) {
             (Some(lock), _) if is_held(lock) => Wait::Lock(lock.clone()),
-            (_, Some(queue)) if !self.has_room(queue) => Wait::Room(queue),
+            (_, Some(queue)) if !self.has_room(queue) => Wait::RequestBudget(queue),
             _ => {
                 self.parked.remove(&running.chore);
                 self.running.insert(running.task.target(), running);
@@ -200,7 +200,7 @@ impl Schedule {
     }
 
     /// For one that needs no task.
-    pub fn drop_chore(&mut self, chore: &Chore) {
+    pub fn drop_chore(&mut self, chore: &TaskKind) {
         self.parked.remove(chore);
         self.release(Wait::Target(chore.target()));
     }
@@ -235,7 +235,7 @@ impl Schedule {
         self.running.contains_key(target)
     }
 
-    pub fn is_parked(&self, chore: &Chore) -> bool {
+    pub fn is_parked(&self, chore: &TaskKind) -> bool {
         self.parked.contains_key(chore)
     }
 
@@ -245,8 +245,8 @@ impl Schedule {
 
     /// A survey that starts now sees all that these would have, but for links that are being changed.
     pub fn drop_looks(&mut self) {
-        let looks = self.due.iter().filter(|chore| matches!(chore, Chore::Look(_)));
-        let needless: Vec<Chore> = looks.filter(|look| !self.is_running(&look.target())).cloned().collect();
+        let looks = self.due.iter().filter(|chore| matches!(chore, TaskKind::Look(_)));
+        let needless: Vec<TaskKind> = looks.filter(|look| !self.is_running(&look.target())).cloned().collect();
         for look in needless {
             self.due.remove(&look);
             self.drop_chore(&look);

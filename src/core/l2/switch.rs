@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::FarEnd;
-use crate::dataplane::{Exit, Fence, Tunnel};
+use crate::dataplane::{Exit, MacFilter, Tunnel};
 use crate::drift::Drift;
 use crate::model::Mac;
 use crate::protocol::{Digest, LinkName, Owner, Site, Wiring};
@@ -21,7 +21,7 @@ pub struct HostLink {
     /// Of a bridge: the host's own addresses on it.
     pub addresses: BTreeSet<IpNet>,
     pub exit: Option<Exit>,
-    pub fitted: Option<Fitted>,
+    pub fitted: Option<AppliedSite>,
     /// Of a port.
     pub mtu: Option<u32>,
     /// What is wrong with the link itself, whatever the wiring.
@@ -38,9 +38,9 @@ impl HostLink {
 
 /// What was last set up at a port's far end. It is noted on the link, and so goes with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fitted(pub Owner, pub Digest);
+pub struct AppliedSite(pub Owner, pub Digest);
 
-impl Fitted {
+impl AppliedSite {
     /// Most load balancers' ports need nothing.
     pub fn of(site: &Site) -> Option<Self> {
         (site.port.is_some() || site.rules.is_some()).then(|| Self(site.owner, Digest::of(site)))
@@ -92,7 +92,7 @@ pub enum SwitchTask {
         drift: BTreeSet<Drift>,
         mtu: Option<u32>,
     },
-    SetFence(Fence),
+    SetFence(MacFilter),
     /// Keeps the wiring on the disk, for a start without a controller.
     Remember(Wiring),
 }

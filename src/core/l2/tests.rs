@@ -86,7 +86,7 @@ impl Host {
             SwitchTask::WireIfUnclaimed { plug, .. } => (Some("probe"), Some(plugged(plug.bridge, true, None))),
             SwitchTask::Fit(link, site) => (
                 Some("fit"),
-                Some(HostLink { fitted: Fitted::of(&site), ..self.links.remove(&link).unwrap_or_default() }),
+                Some(HostLink { fitted: AppliedSite::of(&site), ..self.links.remove(&link).unwrap_or_default() }),
             ),
             SwitchTask::Unfit(link, _) => (self.links.remove(&link).map(|_| "unfit"), None),
             SwitchTask::SetFence(fence) => ((!fence.is_empty()).then_some("fence"), None),

@@ -19,7 +19,7 @@ pub struct Claim {
     pub reserves_quota: bool,
     /// The groups to give back to a port that the caller brought.
     pub brought: BTreeMap<PortId, Vec<SecurityGroupId>>,
-    pub wanted: Wanted,
+    pub wanted: NeutronState,
     /// Goes up whenever Neutron has to be brought into line.
     pub version: u64,
     /// The version at which `wanted` last changed. Hosts wait for that one.
@@ -30,11 +30,11 @@ pub struct Claim {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wanted {
+pub struct NeutronState {
     /// One without settings is only kept, for a host that may still use its address.
     pub ports: BTreeMap<PortId, Option<PortSettings>>,
     /// What the load balancer's own security group lets in. It has one for as long as it has ports.
-    pub admits: BTreeSet<Opening>,
+    pub admits: BTreeSet<NeutronRule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ pub struct PortSettings {
 
 /// An ingress rule, under Neutron's names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Opening {
+pub struct NeutronRule {
     pub ethertype: Ethertype,
     pub protocol: Option<IpProtocol>,
     pub port_range_min: Option<RuleNumber>,
@@ -55,7 +55,7 @@ pub struct Opening {
     pub remote_ip_prefix: Option<ipnet::IpNet>,
 }
 
-impl Opening {
+impl NeutronRule {
     /// Neutron takes a range of all addresses for a duplicate of none.
     pub fn new(packets: Packets, from: Option<ipnet::IpNet>) -> Self {
         let Packets { ethertype, protocol, min, max } = packets;

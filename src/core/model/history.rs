@@ -6,9 +6,9 @@ use super::*;
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Happening {
+pub struct HistoryEntry {
     pub load_balancer: LoadBalancerId,
-    pub kind: HappeningKind,
+    pub kind: HistoryKind,
     /// Counts those of its kind.
     pub number: u64,
     pub at: Timestamp,
@@ -20,14 +20,14 @@ pub struct Happening {
 
 choice!(
     /// Each has room of its own, so that a member that flaps cannot push out who changed what.
-    HappeningKind { Change = "change", Outcome = "outcome", Health = "health" }
+    HistoryKind { Change = "change", Outcome = "outcome", Health = "health" }
 );
 
-impl Happening {
+impl HistoryEntry {
     pub const KEPT_OF_EACH_KIND: u64 = 32;
 }
 
-impl Record for Happening {
+impl Record for HistoryEntry {
     const KIND: Kind = Kind("happening");
 
     /// It takes the place of the one that many before it.

@@ -89,9 +89,9 @@ pub type Seed = [u8; 32];
 
 /// The only source of chance in the core: the same seed gives the same ids and addresses.
 #[derive(Clone, Debug)]
-pub struct Chance(ChaCha8Rng);
+pub struct Rng(ChaCha8Rng);
 
-impl Chance {
+impl Rng {
     pub fn new(seed: Seed) -> Self {
         Self(ChaCha8Rng::from_seed(seed))
     }

@@ -16,14 +16,14 @@ pub struct Policy {
     pub listener: ListenerId,
     /// From 1, with no gaps.
     pub position: usize,
-    pub verdict: Verdict,
+    pub verdict: PolicyTarget,
 }
 
 bounded!(Position(u32): 1..=2_147_483_647);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Verdict {
+pub enum PolicyTarget {
     Reject,
     Pool(PoolId),
     Url(RedirectUrl, RedirectCode),
@@ -38,7 +38,7 @@ text!(RedirectUrl, at most 2048, "must be an http or https URL of visible ASCII 
 });
 bounded!(RedirectCode(u16): 301..=308, default 302);
 
-impl Verdict {
+impl PolicyTarget {
     pub fn action(&self) -> PolicyAction {
         match self {
             Self::Reject => PolicyAction::Reject,

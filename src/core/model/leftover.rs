@@ -12,7 +12,7 @@ pub struct Leftover {
     pub agent: AgentId,
     pub host: HostName,
     pub ports: Vec<HeldPort>,
-    pub fate: Fate,
+    pub fate: LeftoverKind,
     pub created_at: Timestamp,
     /// Of a copy that served until another took its place.
     #[serde(default)]
@@ -27,7 +27,7 @@ pub struct ReplacedCopy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fate {
+pub enum LeftoverKind {
     /// The store has never heard of it, so it keeps serving until an operator decides.
     Orphan { held: Generation },
     /// It is to be removed, under this generation.
@@ -48,13 +48,13 @@ pub struct HeldPort {
 
 impl Leftover {
     pub fn is_orphan(&self) -> bool {
-        matches!(self.fate, Fate::Orphan { .. })
+        matches!(self.fate, LeftoverKind::Orphan { .. })
     }
 
     /// Turns an orphan into a tombstone.
-    pub fn condemn(&mut self) {
-        if let Fate::Orphan { held } = self.fate {
-            self.fate = Fate::Tombstone { removal: held.next() };
+    pub fn make_tombstone(&mut self) {
+        if let LeftoverKind::Orphan { held } = self.fate {
+            self.fate = LeftoverKind::Tombstone { removal: held.next() };
         }
     }
 

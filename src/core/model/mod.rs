@@ -7,13 +7,13 @@
 mod macros;
 
 mod agent;
-mod bulk;
 mod claim;
 mod common;
 mod fields;
 mod history;
 mod id;
 mod identity;
+mod json_size;
 mod l7;
 mod leftover;
 mod listener;
@@ -35,13 +35,13 @@ mod traffic;
 mod values;
 
 pub use agent::*;
-pub use bulk::Bulk;
 pub use claim::*;
 pub use common::*;
 pub use fields::*;
 pub use history::*;
 pub use id::*;
 pub use identity::*;
+pub use json_size::JsonSize;
 pub use l7::*;
 pub use leftover::*;
 pub use listener::*;

@@ -49,17 +49,17 @@ impl<'de> Deserialize<'de> for SecretBytes {
 /// Secret bytes under the vault's key: the only form in which a record holds them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Sealed(pub SecretBytes, #[serde(skip)] std::sync::OnceLock<Option<Timestamp>>);
+pub struct Encrypted(pub SecretBytes, #[serde(skip)] std::sync::OnceLock<Option<Timestamp>>);
 
-impl Eq for Sealed {}
+impl Eq for Encrypted {}
 
-impl PartialEq for Sealed {
+impl PartialEq for Encrypted {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
     }
 }
 
-impl Sealed {
+impl Encrypted {
     pub fn new(bytes: SecretBytes) -> Self {
         Self(bytes, Default::default())
     }
@@ -92,7 +92,7 @@ pub struct SecretRef {
 }
 
 /// A listener's or pool's own copies of what it refers to, so that it needs no secret again.
-pub type Keyring = BTreeMap<SecretDigest, Sealed>;
+pub type Keyring = BTreeMap<SecretDigest, Encrypted>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Secret {
@@ -119,7 +119,8 @@ bounded!(BitLength(u32): 1..=65_535);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Payload {
     pub is_text: bool,
-    pub sealed: Sealed,
+    #[serde(rename = "sealed")]
+    pub encrypted: Encrypted,
 }
 
 impl Payload {

@@ -36,12 +36,12 @@ pub struct SecurityRule {
     pub id: Id<SecurityRule>,
     pub common: Common,
     pub group: SecurityGroupId,
-    pub allows: Allowance,
+    pub allows: TrafficRule,
     pub listener: Option<ListenerId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Allowance {
+pub struct TrafficRule {
     pub direction: Direction,
     pub packets: Packets,
     pub remote_prefix: Option<IpNet>,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Plugin, Timer};
-use crate::cloud::{News, PortOrder, intents_of};
+use crate::cloud::{CloudEvent, PortOrder, intents_of};
 use crate::model::*;
 
 /// After this long, a call that got no answer is taken to have had its effect or never to have one.
@@ -28,14 +28,14 @@ impl Plugin {
         }
     }
 
-    pub(super) fn on_cloud_news(&mut self, news: News) {
+    pub(super) fn on_cloud_news(&mut self, news: CloudEvent) {
         match news {
-            News::Abandoned { orders, in_doubt } => {
+            CloudEvent::Abandoned { orders, in_doubt } => {
                 for (id, intent) in intents_of(orders.iter()) {
                     self.update_claim(id, in_doubt, |claim| claim.close(|open| open == intent));
                 }
             }
-            News::Confirmed { load_balancer: id, version, in_doubt, is_tidy } => {
+            CloudEvent::Confirmed { load_balancer: id, version, in_doubt, is_tidy } => {
                 self.update_claim(id, in_doubt, |claim| {
                     // An untidy one stays due, and confirms only what hosts wait for.
                     let version = if is_tidy { version } else { version.min(claim.needed) };
@@ -52,13 +52,13 @@ impl Plugin {
                 let tombstones: Vec<AgentId> = self.state.records.under::<Leftover, _>(id).map(|it| it.agent).collect();
                 tombstones.into_iter().for_each(|agent| self.enqueue(agent, id));
             }
-            News::Failed(id, reason)
+            CloudEvent::Failed(id, reason)
                 if self.state.records.get(id).is_some() && !self.state.records.is_ready_in_cloud(id) =>
             {
                 self.note_obstacle(id, reason)
             }
-            News::Failed(..) => {}
-            News::Refreshed(facts) => self.change(|transaction| drop(transaction.knowing(&facts, |_| Ok(())))),
+            CloudEvent::Failed(..) => {}
+            CloudEvent::Refreshed(facts) => self.change(|transaction| drop(transaction.knowing(&facts, |_| Ok(())))),
         }
     }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::transaction::Transaction;
-use super::{DryRun, Founding, OfferAction, Snapshot, V1Action};
+use super::{BootstrapSettings, DryRun, OfferAction, Snapshot, V1Action};
 use crate::api::*;
-use crate::cloud::{Errand, MadePort, Named, News, PortOrder};
+use crate::cloud::{CloudContext, CloudEvent, CloudReferences, MadePort, PortOrder};
 use crate::model::*;
-use crate::secrets::{PemFiles, Unread};
+use crate::secrets::{PemFiles, PemSource};
 use crate::state::Records;
 use crate::time::Timestamp;
 
@@ -27,7 +27,7 @@ pub struct Command {
     /// For administrators: what it makes has the ids and times that its fields give.
     pub verbatim: bool,
     /// Inside OpenStack, every command of a tenant has one.
-    pub errand: Option<Errand>,
+    pub cloud_context: Option<CloudContext>,
     /// The secrets that have been read for it. With none, it reads them itself.
     pub pem_files: Option<Arc<PemFiles>>,
 }
@@ -42,7 +42,7 @@ impl Command {
             if_match: None,
             dry_run: false,
             verbatim: false,
-            errand: None,
+            cloud_context: None,
             pem_files: None,
         }
     }
@@ -50,13 +50,17 @@ impl Command {
     pub fn provide(&mut self, provided: Provided) {
         match provided {
             Provided::PemFiles(files) => Arc::make_mut(self.pem_files.get_or_insert_default()).extend(files),
-            Provided::Ports(ports) => self.errand.get_or_insert_default().made = ports,
+            Provided::Ports(ports) => self.cloud_context.get_or_insert_default().made = ports,
         }
     }
 
     /// Those that Neutron has made for it.
     pub fn provided_ports(&self) -> Vec<PortOrder> {
-        self.errand.iter().flat_map(|errand| &errand.made).map(|(order, _)| order.clone()).collect()
+        self.cloud_context
+            .iter()
+            .flat_map(|cloud_context| &cloud_context.made)
+            .map(|(order, _)| order.clone())
+            .collect()
     }
 
     /// One that lbaasd gives itself. It needs nothing from outside.
@@ -86,7 +90,7 @@ pub struct Committed {
 /// Work that is too slow for the controller's loop, or that only another service can do.
 #[derive(Clone, Debug)]
 pub enum Need {
-    PemFiles(Vec<Unread>),
+    PemFiles(Vec<PemSource>),
     Ports(Vec<PortOrder>),
 }
 
@@ -99,8 +103,8 @@ pub enum Provided {
 /// Its requests have Octavia's and Neutron's fields. Another dialect renames its own to these.
 #[derive(Clone, Debug)]
 pub enum Action {
-    Found(Founding),
-    Cloud(News),
+    Bootstrap(BootstrapSettings),
+    Cloud(CloudEvent),
     CreateLoadBalancer(Arc<NewLoadBalancer>),
     UpdateLoadBalancer(LoadBalancerId, Arc<LoadBalancerChanges>),
     UpdateTree(LoadBalancerId, Arc<TreeChanges>),
@@ -175,8 +179,8 @@ pub enum Action {
 
 impl Action {
     /// What it names in an OpenStack cloud. What is missed here cannot be used, so this decides no access.
-    pub fn cloud_references(&self, records: &Records) -> Named {
-        let mut named = Named::default();
+    pub fn cloud_references(&self, records: &Records) -> CloudReferences {
+        let mut named = CloudReferences::default();
         let visitor = &mut |value: &dyn std::any::Any| named.add(value, records);
         match self {
             Self::CreateLoadBalancer(request) => request.visit_values(visitor),
@@ -202,7 +206,7 @@ impl Action {
         // Anyone may sign out.
         tx.caller.needs(if matches!(self, Self::RevokeSignIn { .. }) { Access::Nothing } else { Access::Write })?;
         Ok(match self {
-            Self::Found(founding) => tx.found(founding)?.uuid(),
+            Self::Bootstrap(bootstrap) => tx.bootstrap(bootstrap)?.uuid(),
             // The plugin takes this in itself.
             Self::Cloud(_) => return Err(Refusal::Forbidden),
             Self::CreateLoadBalancer(request) => tx.create_load_balancer(&request)?.uuid(),

@@ -23,13 +23,13 @@ impl Plugin {
             && !load_balancer.agents().any(|agent| self.state.alive.contains(&agent))
             && !has_ports_to_give_back()
         {
-            return self.bury(id);
+            return self.finish_delete(id);
         }
         self.pending_since.entry(id).or_insert(self.now.uptime);
         if !load_balancer.overdue {
             self.timers.set_at_latest(Timer::Deadline(id), self.now.uptime + self.state.settings.apply_timeout);
         }
-        self.rehouse(id, false);
+        self.reschedule(id, false);
         for agent in self.state.records.get(id).iter().flat_map(|placed| placed.agents()).collect::<Vec<_>>() {
             self.enqueue(agent, id);
         }
@@ -83,8 +83,8 @@ impl Plugin {
                 Some(spec::build(records, load_balancer, placement, placement.successor == Some(agent))),
             ),
             None => match records.find::<Leftover>(Key::pair(agent, id))?.fate {
-                Fate::Tombstone { removal } => (removal, None),
-                Fate::Orphan { .. } => return None,
+                LeftoverKind::Tombstone { removal } => (removal, None),
+                LeftoverKind::Orphan { .. } => return None,
             },
         };
         Some(Order::new(id, Version { epoch: self.epoch, generation }, spec))
@@ -139,7 +139,7 @@ impl Plugin {
                     self.timers.set_at_latest(Timer::Review, self.now.uptime + WATCH_NEW_PORTS_AFTER);
                 }
                 self.remove_spare_copies(id);
-                self.rehouse(id, false);
+                self.reschedule(id, false);
             }
             Outcome::Failed(reason) => self.on_failed(agent, id, reason),
             Outcome::Removed => self.on_removed(agent, id),
@@ -153,7 +153,7 @@ impl Plugin {
 
     pub(super) fn wanted_generation(&self, agent: AgentId, id: LoadBalancerId) -> Option<Generation> {
         match self.state.records.find::<Leftover>(Key::pair(agent, id)).map(|leftover| leftover.fate) {
-            Some(Fate::Tombstone { removal }) => Some(removal),
+            Some(LeftoverKind::Tombstone { removal }) => Some(removal),
             _ => self.state.records.get(id).map(|load_balancer| load_balancer.generation),
         }
     }
@@ -182,7 +182,7 @@ impl Plugin {
 
     pub(super) fn on_deadline(&mut self, id: LoadBalancerId) {
         match self.state.records.get(id) {
-            Some(load_balancer) if load_balancer.deleted => self.bury(id),
+            Some(load_balancer) if load_balancer.deleted => self.finish_delete(id),
             Some(load_balancer) if load_balancer.is_pending() || load_balancer.is_moving() => {
                 self.state.records.update(id, |load_balancer| load_balancer.overdue = true);
                 let reason = self.state.records.get(id).and_then(|it| it.status(&self.state).reason);

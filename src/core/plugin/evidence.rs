@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use imbl::OrdMap;
 
-use super::registry::Session;
+use super::registry::AgentSession;
 use super::stale_copies::MovedPorts;
 use super::{Effect, Plugin, Timer};
 use crate::model::*;
@@ -107,7 +107,7 @@ impl Plugin {
     }
 
     /// Only what agents that are heard have found, of what they are still asked to watch.
-    fn findings<'a>(&self, sessions: &'a OrdMap<AgentId, Session>, records: &'a Records) -> Findings<'a> {
+    fn findings<'a>(&self, sessions: &'a OrdMap<AgentId, AgentSession>, records: &'a Records) -> Findings<'a> {
         let mut all = Findings::default();
         for (agent, session) in sessions {
             let Some((watch, witness)) = session.watch.as_ref().zip(records.host_of(*agent)) else { continue };

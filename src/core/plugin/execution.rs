@@ -4,15 +4,16 @@ use uuid::Uuid;
 
 use super::transaction::Transaction;
 use super::{Action, Command, CommandOutcome, Committed, DryRun, Need, Plugin};
-use crate::cloud::{Errand, News};
+use crate::cloud::{CloudContext, CloudEvent};
 use crate::model::*;
 
 impl Plugin {
     pub(super) fn on_command(&mut self, command: Command) -> Result<CommandOutcome, Refusal> {
-        let Command { caller, author, dialect, action, if_match, dry_run, verbatim, errand, pem_files } = command;
+        let Command { caller, author, dialect, action, if_match, dry_run, verbatim, cloud_context, pem_files } =
+            command;
         // A shared network that has changed touches others' load balancers, which are no part of this command.
-        if let Some(errand) = &errand {
-            self.on_cloud_news(News::Refreshed(errand.facts.of_networks()));
+        if let Some(cloud_context) = &cloud_context {
+            self.on_cloud_news(CloudEvent::Refreshed(cloud_context.facts.of_networks()));
         }
         if let Action::Cloud(news) = action {
             self.on_cloud_news(news);
@@ -25,9 +26,9 @@ impl Plugin {
         let only_moves = matches!(action, Action::FailOver(..) | Action::DeleteAgent(_));
         let (result, mut records, touched) = self.transact(&caller, |transaction| {
             transaction.dialect = dialect;
-            transaction.desk.pem_files = pem_files;
+            transaction.pem_cache.pem_files = pem_files;
             transaction.set_verbatim(verbatim)?;
-            transaction.run(action, errand)
+            transaction.run(action, cloud_context)
         });
         if planted!(RefusalKeepsItsChanges) && result.is_err() {
             self.state.records = records.clone();
@@ -71,18 +72,18 @@ impl Plugin {
 impl Transaction<'_> {
     /// A rule that lacks a PEM file or a port goes on with a stand-in, so that one run finds all that is lacking.
     /// If anything is, the transaction is of no further use.
-    fn run(&mut self, action: Action, errand: Option<Errand>) -> Result<(Uuid, Option<Need>), Refusal> {
+    fn run(&mut self, action: Action, cloud_context: Option<CloudContext>) -> Result<(Uuid, Option<Need>), Refusal> {
         let start = self.records.clone();
         let run = |transaction: &mut Self| {
             let id = action.run(transaction)?;
             transaction.check_growth(&start)?;
             Ok(id)
         };
-        let (id, orders) = match errand {
-            Some(errand) => self.run_errand(errand, run)?,
+        let (id, orders) = match cloud_context {
+            Some(cloud_context) => self.run_in_cloud(cloud_context, run)?,
             None => (run(self)?, Vec::new()),
         };
-        let unread = self.desk.take_unread();
+        let unread = self.pem_cache.take_unread();
         let need = if !unread.is_empty() {
             Some(Need::PemFiles(unread))
         } else if !orders.is_empty() {

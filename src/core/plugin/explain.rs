@@ -19,7 +19,7 @@ choice!(
 );
 
 #[derive(Debug, serde::Serialize)]
-pub struct Remark {
+pub struct Diagnostic {
     pub severity: Severity,
     /// The id of the resource that it is about.
     pub subject: uuid::Uuid,
@@ -27,11 +27,11 @@ pub struct Remark {
 }
 
 #[derive(Default)]
-struct Remarks(Vec<Remark>);
+struct Diagnostics(Vec<Diagnostic>);
 
-impl Remarks {
+impl Diagnostics {
     fn say(&mut self, severity: Severity, subject: &impl Record, text: String) {
-        self.0.push(Remark { severity, subject: subject.id().uuid(), text });
+        self.0.push(Diagnostic { severity, subject: subject.id().uuid(), text });
     }
 
     /// The sentence starts with the subject's label.
@@ -44,14 +44,14 @@ impl Remarks {
     }
 
     fn add_as(&mut self, severity: Severity, serving: Serving) {
-        self.0.extend(serving.sentences.into_iter().map(|(subject, text)| Remark { severity, subject, text }));
+        self.0.extend(serving.sentences.into_iter().map(|(subject, text)| Diagnostic { severity, subject, text }));
     }
 }
 
 impl Snapshot {
     /// Problems first. With none, all is well.
-    pub fn explain(&self, load_balancer: &LoadBalancer, now: Timestamp) -> Vec<Remark> {
-        let mut remarks = Remarks::default();
+    pub fn explain(&self, load_balancer: &LoadBalancer, now: Timestamp) -> Vec<Diagnostic> {
+        let mut remarks = Diagnostics::default();
         self.about_itself(load_balancer, &mut remarks);
         if let Some(text) = self.about_host_firewall(load_balancer) {
             remarks.say(Severity::Warning, load_balancer, text);
@@ -64,7 +64,7 @@ impl Snapshot {
         for pool in self.records.alive_under(load_balancer.id) {
             self.about_pool(pool, is_observed, &mut remarks);
         }
-        let Remarks(mut remarks) = remarks;
+        let Diagnostics(mut remarks) = remarks;
         remarks.sort_by_key(|remark| remark.severity);
         // A pool's own reason names one of its members.
         let mut said = BTreeSet::new();
@@ -78,7 +78,7 @@ impl Snapshot {
         Some(format!("On the host {host}, {}. To mend that, {BRIDGE_FILTER_REMEDY}.", bridge_filter_effect(chain)))
     }
 
-    fn about_itself(&self, it: &LoadBalancer, remarks: &mut Remarks) {
+    fn about_itself(&self, it: &LoadBalancer, remarks: &mut Diagnostics) {
         if let Some(down) = self.down(it) {
             remarks.add(down);
         } else {
@@ -99,7 +99,7 @@ impl Snapshot {
         }
     }
 
-    fn about_listener(&self, listener: &Listener, now: Timestamp, remarks: &mut Remarks) {
+    fn about_listener(&self, listener: &Listener, now: Timestamp, remarks: &mut Diagnostics) {
         let faults = self.listener_faults(listener, now);
         let serves_some = faults.iter().all(|fault| fault.status != ServingStatus::NotServing);
         for fault in faults {
@@ -124,7 +124,7 @@ impl Snapshot {
         }
     }
 
-    fn about_pool(&self, pool: &Pool, is_observed: bool, remarks: &mut Remarks) {
+    fn about_pool(&self, pool: &Pool, is_observed: bool, remarks: &mut Diagnostics) {
         if let Some(unused) = self.unused(pool) {
             return remarks.add_as(Severity::Warning, unused);
         }
@@ -178,9 +178,9 @@ impl Snapshot {
             listener.options.tls.iter().flat_map(|tls| [&tls.certificate].into_iter().chain(&tls.sni_certificates));
         let mut expiries = std::collections::BTreeMap::new();
         for secret in presented {
-            let Some(sealed) = listener.keyring.get(&secret.digest) else { continue };
-            let read = || crate::secrets::expiry(&self.settings.vault.open(sealed).ok()?);
-            let Some(expiry) = sealed.expiry(read) else { continue };
+            let Some(encrypted) = listener.keyring.get(&secret.digest) else { continue };
+            let read = || crate::secrets::expiry(&self.settings.vault.decrypt(encrypted).ok()?);
+            let Some(expiry) = encrypted.expiry(read) else { continue };
             // A container that was read twice may have changed in between.
             let first = expiries.entry(&secret.url).or_insert(expiry);
             *first = expiry.min(*first);

@@ -43,12 +43,12 @@ impl Plugin {
             // The owner of a shared network is nobody to those who use it.
             let is_own =
                 records.get(*id).is_some_and(|it| caller.needs_in(&it.common.project_id, Access::Read).is_ok());
-            records.note(self.happening(*id, HappeningKind::Change, words, author.filter(|_| is_own).cloned()));
+            records.note(self.history_entry(*id, HistoryKind::Change, words, author.filter(|_| is_own).cloned()));
         }
     }
 
     pub(super) fn note_outcome(&mut self, id: LoadBalancerId, words: String) {
-        self.state.records.note(self.happening(id, HappeningKind::Outcome, words, None));
+        self.state.records.note(self.history_entry(id, HistoryKind::Outcome, words, None));
     }
 
     /// It is saved with the counters, so that showing a member's health never waits for the store.
@@ -72,42 +72,45 @@ impl Plugin {
             phrases.extend(few(changed.filter_map(phrase).collect(), |count| format!("{count} members {verb}")));
         }
         if !phrases.is_empty() {
-            self.unsaved_history.push_back(self.happening(id, HappeningKind::Health, sentence(&phrases), None));
+            self.unsaved_history.push_back(self.history_entry(id, HistoryKind::Health, sentence(&phrases), None));
             // They pile up while the store is down.
             self.unsaved_history = self.unsaved_history.skip(self.unsaved_history.len().saturating_sub(10_000));
             self.save_soon();
         }
     }
 
-    fn happening(
+    fn history_entry(
         &self,
         load_balancer: LoadBalancerId,
-        kind: HappeningKind,
+        kind: HistoryKind,
         words: String,
         author: Option<Name>,
-    ) -> Happening {
-        Happening { load_balancer, kind, number: 0, at: self.now.wall, author, generation: Generation::NONE, words }
+    ) -> HistoryEntry {
+        HistoryEntry { load_balancer, kind, number: 0, at: self.now.wall, author, generation: Generation::NONE, words }
     }
 }
 
 impl Records {
-    pub(super) fn note(&mut self, happening: Happening) {
-        let Some(generation) = self.get(happening.load_balancer).map(|it| it.generation) else { return };
-        let earlier =
-            self.under::<Happening, _>(happening.load_balancer).filter(|earlier| earlier.kind == happening.kind);
-        self.put(Happening {
+    pub(super) fn note(&mut self, history_entry: HistoryEntry) {
+        let Some(generation) = self.get(history_entry.load_balancer).map(|it| it.generation) else { return };
+        let earlier = self
+            .under::<HistoryEntry, _>(history_entry.load_balancer)
+            .filter(|earlier| earlier.kind == history_entry.kind);
+        self.put(HistoryEntry {
             number: earlier.map(|earlier| earlier.number + 1).max().unwrap_or_default(),
             generation,
-            ..happening
+            ..history_entry
         });
     }
 }
 
 impl Snapshot {
     /// Newest first.
-    pub fn history(&self, id: LoadBalancerId) -> Vec<&Happening> {
-        let mut all: Vec<&Happening> = self.records.under(id).collect();
-        all.sort_by_key(|happening| std::cmp::Reverse((happening.at, happening.kind, happening.number)));
+    pub fn history(&self, id: LoadBalancerId) -> Vec<&HistoryEntry> {
+        let mut all: Vec<&HistoryEntry> = self.records.under(id).collect();
+        all.sort_by_key(|history_entry| {
+            std::cmp::Reverse((history_entry.at, history_entry.kind, history_entry.number))
+        });
         all
     }
 }

@@ -108,10 +108,10 @@ impl Plugin {
                 return self.place(id, vacant.id, Placing::Assign(agent));
             }
             Some(load_balancer) if load_balancer.deleted || self.serves(load_balancer) => {
-                Fate::Tombstone { removal: held.next() }
+                LeftoverKind::Tombstone { removal: held.next() }
             }
-            _ if planted!(RemoveOrphans) => Fate::Tombstone { removal: held.next() },
-            _ => Fate::Orphan { held },
+            _ if planted!(RemoveOrphans) => LeftoverKind::Tombstone { removal: held.next() },
+            _ => LeftoverKind::Orphan { held },
         };
         // An agent that cannot read its order names no ports, but the copy still has them.
         let ports = known.filter(|_| holding.ports.is_empty()).map_or(&holding.ports, |known| &known.ports).clone();
@@ -119,7 +119,7 @@ impl Plugin {
             return;
         }
         let (own_id, created_at) =
-            known.map_or_else(|| (self.chance.id(), self.now.wall), |known| (known.id, known.created_at));
+            known.map_or_else(|| (self.rng.id(), self.now.wall), |known| (known.id, known.created_at));
         self.state.records.put(Leftover {
             id: own_id,
             load_balancer: id,
@@ -138,7 +138,7 @@ impl Plugin {
         let spare: Vec<_> = records.under::<Leftover, _>(id).filter(|it| it.is_orphan()).map(Leftover::id).collect();
         if !spare.is_empty() && records.get(id).is_some_and(|load_balancer| self.serves(load_balancer)) {
             self.change(|transaction| {
-                spare.into_iter().for_each(|id| transaction.records.update(id, Leftover::condemn))
+                spare.into_iter().for_each(|id| transaction.records.update(id, Leftover::make_tombstone))
             });
         }
     }

@@ -42,14 +42,14 @@ pub use command::{Action, Command, CommandOutcome, Committed, Need, Provided};
 pub use explain::Severity;
 use imbl::{OrdMap, OrdSet};
 pub use preview::DryRun;
-pub use rules::{Founding, OfferAction, V1Action};
+pub use rules::{BootstrapSettings, OfferAction, V1Action};
 pub use serving::{Serves, Serving};
 pub use snapshot::{Snapshot, Statistics};
 pub use start::StartError;
 pub use status::{Status, Tracked};
 
 use self::moves::Moves;
-use self::registry::Session;
+use self::registry::AgentSession;
 use self::transaction::Transaction;
 use super::machine::Machine;
 use super::model::*;
@@ -127,13 +127,13 @@ enum Timer {
 pub struct Plugin {
     state: Snapshot,
     epoch: Epoch,
-    chance: Chance,
+    rng: Rng,
     now: Now,
-    sessions: OrdMap<AgentId, Session>,
+    sessions: OrdMap<AgentId, AgentSession>,
     links: OrdMap<LinkId, AgentId>,
     timers: Timers<Timer>,
     unsaved_traffic: OrdMap<LoadBalancerId, Arc<Traffic>>,
-    unsaved_history: imbl::Vector<Happening>,
+    unsaved_history: imbl::Vector<HistoryEntry>,
     /// Since when each load balancer has had a change on its way.
     pending_since: OrdMap<LoadBalancerId, Uptime>,
     moves: Moves,
@@ -155,11 +155,11 @@ impl Plugin {
     /// A restart is this constructor over the stored records. The first step commits a new epoch.
     pub fn start(records: Records, settings: Arc<Settings>, seed: Seed, now: Now) -> Self {
         let stored_epoch = records.get(Epoch::ID).copied().unwrap_or_default();
-        let mut chance = Chance::new(seed);
+        let mut rng = Rng::new(seed);
         let mut plugin = Self {
             state: Snapshot::new(records.clone(), settings),
-            epoch: Epoch { number: 0, run: chance.number() },
-            chance,
+            epoch: Epoch { number: 0, run: rng.number() },
+            rng,
             now,
             sessions: OrdMap::new(),
             links: OrdMap::new(),
@@ -215,13 +215,13 @@ impl Plugin {
             caller,
             dialect: Dialect::default(),
             now: self.now.wall,
-            chance: &mut self.chance,
+            rng: &mut self.rng,
             settings: &self.state.settings,
             touched: Default::default(),
             verbatim: false,
             spared: Default::default(),
             supply: None,
-            desk: Default::default(),
+            pem_cache: Default::default(),
             tallies: Default::default(),
         };
         (run(&mut transaction), transaction.records, Vec::from_iter(transaction.touched))

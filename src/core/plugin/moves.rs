@@ -173,7 +173,7 @@ impl Plugin {
                 continue;
             }
             self.state.stranded.remove(&id);
-            match self.rehouse(id, queue == Queue::Outage && !planted!(DeadHostKeepsItsLoadBalancers)) {
+            match self.reschedule(id, queue == Queue::Outage && !planted!(DeadHostKeepsItsLoadBalancers)) {
                 Attempt::Idle => {}
                 Attempt::Stepped => *moves_left -= 1,
                 Attempt::Failed => {

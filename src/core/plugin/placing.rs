@@ -25,13 +25,13 @@ pub(super) enum Attempt {
 
 impl Plugin {
     /// Takes the next step for each copy. Only with `evict` does one leave a host because it does not serve there.
-    pub(super) fn rehouse(&mut self, id: LoadBalancerId, evict: bool) -> Attempt {
+    pub(super) fn reschedule(&mut self, id: LoadBalancerId, evict: bool) -> Attempt {
         let copies = self.state.records.get(id).map_or(0, |load_balancer| load_balancer.placements.len());
-        (0..copies).map(|index| self.rehouse_copy(id, index, evict)).max().unwrap_or(Attempt::Idle)
+        (0..copies).map(|index| self.reschedule_copy(id, index, evict)).max().unwrap_or(Attempt::Idle)
     }
 
-    fn rehouse_copy(&mut self, id: LoadBalancerId, index: usize, evict: bool) -> Attempt {
-        let draw = self.chance.number();
+    fn reschedule_copy(&mut self, id: LoadBalancerId, index: usize, evict: bool) -> Attempt {
+        let draw = self.rng.number();
         let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { return Attempt::Idle };
         let placement = &load_balancer.placements[index];
         let state = self.state.copy_state(load_balancer, placement);

@@ -36,8 +36,8 @@ impl DryRun {
     }
 
     /// About how many records' worth of work the previews are.
-    pub fn heft(&self) -> usize {
-        self.touched.iter().map(|id| self.before.heft(*id) + self.after.heft(*id)).sum()
+    pub fn render_cost(&self) -> usize {
+        self.touched.iter().map(|id| self.before.render_cost(*id) + self.after.render_cost(*id)).sum()
     }
 
     fn preview(&self, id: LoadBalancerId) -> Result<Preview, RenderError> {
@@ -45,7 +45,7 @@ impl DryRun {
         let running = |records| proxy(records, id).filter(ProxySpec::needs_process);
         let reloads = running(before)
             .zip(running(after))
-            .is_some_and(|(old, new)| dataplane::haproxy::tunes(&old, &new).is_none());
+            .is_some_and(|(old, new)| dataplane::haproxy::runtime_changes(&old, &new).is_none());
         let files = [dataplane::haproxy::CONFIG_FILE, "nftables"]
             .into_iter()
             .zip(before.configuration(id)?)

@@ -14,7 +14,7 @@ const SAVE_HEARTBEATS_AFTER: Duration = Duration::from_secs(30);
 
 /// What is known of an agent for as long as one link lasts.
 #[derive(Clone, Debug)]
-pub(super) struct Session {
+pub(super) struct AgentSession {
     pub link: LinkId,
     pub kind: AgentKind,
     pub protocol: Protocol,
@@ -74,7 +74,7 @@ impl Plugin {
         if let Some(older) = self.sessions.get(&agent) {
             self.close(older.link);
         }
-        let session = Session {
+        let session = AgentSession {
             link,
             kind,
             protocol,
@@ -116,7 +116,7 @@ impl Plugin {
                 ..known
             }),
             None => {
-                let id = self.chance.id();
+                let id = self.rng.id();
                 // What a deleted agent of this host held is the new one's to drop.
                 for leftover in records
                     .ids::<Leftover>(Key::Host(profile.host.clone()))

@@ -219,7 +219,7 @@ impl Snapshot {
     }
 
     /// What the policies that can match do with a request.
-    pub(super) fn verdicts(&self, listener: &Listener) -> Vec<Verdict> {
+    pub(super) fn verdicts(&self, listener: &Listener) -> Vec<PolicyTarget> {
         let policies = self.records.policies_of(listener.id).into_iter();
         policies.filter_map(|policy| Some(policy_spec(&self.records, policy)?.verdict)).collect()
     }
@@ -274,7 +274,7 @@ impl Snapshot {
             return own;
         }
         let verdicts = self.verdicts(listener);
-        let ids = listener.default_pool.into_iter().chain(verdicts.iter().filter_map(Verdict::pool));
+        let ids = listener.default_pool.into_iter().chain(verdicts.iter().filter_map(PolicyTarget::pool));
         let mut parts = Vec::new();
         for pool in ids.filter_map(|id| self.records.get(id)) {
             parts.push(pools.entry(pool.id).or_insert_with(|| self.pool_serving(pool)).clone());

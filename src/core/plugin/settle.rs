@@ -84,16 +84,16 @@ impl Plugin {
     }
 
     /// Ends a deleted load balancer in the API. A host that has not let go of it gets a tombstone.
-    pub(super) fn bury(&mut self, id: LoadBalancerId) {
+    pub(super) fn finish_delete(&mut self, id: LoadBalancerId) {
         let Some(load_balancer) = self.state.records.get(id).cloned() else { return };
-        let (_, entombed, _) = self.transact(&Caller::internal(), |transaction| {
+        let (_, with_tombstone, _) = self.transact(&Caller::internal(), |transaction| {
             for placement in &load_balancer.placements {
                 for agent in placement.agents() {
-                    transaction.entomb(&load_balancer, placement, agent);
+                    transaction.add_tombstone(&load_balancer, placement, agent);
                 }
             }
         });
-        self.state.records = entombed;
+        self.state.records = with_tombstone;
         let records = &mut self.state.records;
         load_balancer.ports().for_each(|port| records.release_port(port));
         for association in records.ids::<Association>(Key::under(id)) {
@@ -108,7 +108,7 @@ impl Plugin {
         if !planted!(LeakTheTrafficRecord) {
             records.remove(Traffic::id_for(id));
         }
-        records.remove_all::<Happening>(Key::under(id));
+        records.remove_all::<HistoryEntry>(Key::under(id));
         records.ids(Key::under(id)).into_iter().for_each(|group| records.remove_group(group));
         records.remove(id);
 

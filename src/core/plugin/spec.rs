@@ -97,9 +97,11 @@ pub fn secrets(state: &Snapshot, order: &Order) -> Secrets {
         Part::Listener(id) => state.records.get(id).map(|listener| &listener.keyring),
         Part::Pool(id) => state.records.get(id).map(|pool| &pool.keyring),
     };
-    let sealed = order.spec.iter().flat_map(|spec| spec.proxy.parts()).filter_map(keyring).flatten();
+    let encrypted = order.spec.iter().flat_map(|spec| spec.proxy.parts()).filter_map(keyring).flatten();
     Secrets::new(
-        sealed.filter_map(|(digest, sealed)| Some((digest.clone(), state.settings.vault.open(sealed).ok()?))).collect(),
+        encrypted
+            .filter_map(|(digest, encrypted)| Some((digest.clone(), state.settings.vault.decrypt(encrypted).ok()?)))
+            .collect(),
     )
 }
 

@@ -89,7 +89,9 @@ impl Plugin {
                 (Some(replaced), _) => replaced.applied,
                 // One that a restored backup does not know of counts only while it is heard to answer.
                 _ if clients != Clients::FromTheNetwork => return None,
-                (None, Fate::Orphan { held: generation } | Fate::Tombstone { removal: generation }) => generation,
+                (None, LeftoverKind::Orphan { held: generation } | LeftoverKind::Tombstone { removal: generation }) => {
+                    generation
+                }
             };
             Some((applied, clients, leftover.host.clone()))
         };

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use crate::api::{NewId, Optional, Ownership};
-use crate::cloud::Supply;
+use crate::cloud::PortSupply;
 use crate::model::*;
 use crate::plugin::Settings;
-use crate::secrets::Desk;
+use crate::secrets::PemCache;
 use crate::state::{Records, Stored};
 use crate::time::Timestamp;
 
@@ -17,7 +17,7 @@ pub struct Transaction<'a> {
     pub caller: &'a Caller,
     pub dialect: Dialect,
     pub now: Timestamp,
-    pub chance: &'a mut Chance,
+    pub rng: &'a mut Rng,
     pub settings: &'a Settings,
     pub touched: BTreeSet<LoadBalancerId>,
     /// New records take their ids and times from the request.
@@ -25,8 +25,8 @@ pub struct Transaction<'a> {
     /// Addresses that are given only to those who ask for them.
     pub spared: BTreeSet<IpAddr>,
     /// Inside OpenStack, where new ports come from.
-    pub supply: Option<Supply>,
-    pub desk: Desk,
+    pub supply: Option<PortSupply>,
+    pub pem_cache: PemCache,
     /// No fewer than the children of each kind that a parent has.
     pub tallies: BTreeMap<(Kind, uuid::Uuid), usize>,
 }

@@ -166,7 +166,7 @@ impl ListenerSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PolicySpec {
-    pub verdict: Verdict,
+    pub verdict: PolicyTarget,
     pub conditions: Vec<Condition>,
 }
 

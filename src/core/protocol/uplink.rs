@@ -37,7 +37,7 @@ pub struct AgentTiming {
 }
 
 /// What is left for the agent to do once the uplink has seen an input.
-pub enum Duty<Event> {
+pub enum UplinkEvent<Event> {
     /// Tell the controller everything.
     Sync,
     Obey(ToAgent),
@@ -51,11 +51,11 @@ pub struct Uplink {
     timing: AgentTiming,
     seen: Epoch,
     /// Present from the controller's welcome until the link breaks.
-    session: Option<Session>,
+    session: Option<ControllerSession>,
 }
 
 #[derive(Debug)]
-struct Session {
+struct ControllerSession {
     heartbeat: Duration,
     heartbeat_at: Uptime,
     resync_at: Uptime,
@@ -71,7 +71,7 @@ impl Uplink {
         now: Uptime,
         input: AgentInput<Event>,
         effects: &mut Vec<AgentEffect<Task>>,
-    ) -> Option<Duty<Event>> {
+    ) -> Option<UplinkEvent<Event>> {
         match input {
             AgentInput::Connected(protocol) => {
                 self.profile.protocol = protocol;
@@ -92,15 +92,15 @@ impl Uplink {
                 // Hosts that connect together, as after a controller's start, must not go on comparing together.
                 let share = 0.5 + Digest::of(&(&self.profile.host, self.profile.kind)).fraction() / 2.0;
                 let resync_at = now + self.timing.resync.mul_f64(share);
-                self.session = Some(Session { heartbeat, heartbeat_at: now + heartbeat, resync_at });
-                Some(Duty::Sync)
+                self.session = Some(ControllerSession { heartbeat, heartbeat_at: now + heartbeat, resync_at });
+                Some(UplinkEvent::Sync)
             }
             AgentInput::Message(message) => {
                 self.session.as_ref()?;
                 if let ToAgent::Order(order) = &message {
                     self.seen = self.seen.max(order.stamp.version.epoch);
                 }
-                Some(Duty::Obey(message))
+                Some(UplinkEvent::Obey(message))
             }
             AgentInput::Tick => {
                 let session = self.session.as_mut()?;
@@ -110,11 +110,11 @@ impl Uplink {
                 }
                 (session.resync_at <= now).then(|| {
                     session.resync_at = now + self.timing.resync;
-                    Duty::Sync
+                    UplinkEvent::Sync
                 })
             }
-            AgentInput::Host(event) => Some(Duty::Host(event)),
-            AgentInput::Probed(result) => Some(Duty::Probed(result)),
+            AgentInput::Host(event) => Some(UplinkEvent::Host(event)),
+            AgentInput::Probed(result) => Some(UplinkEvent::Probed(result)),
         }
     }
 

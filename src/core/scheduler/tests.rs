@@ -16,12 +16,12 @@ fn needs<'a>() -> Needs<'a> {
 }
 
 fn agents<const N: usize>(hosts: [&str; N]) -> [Agent; N] {
-    let mut chance = Chance::new([0; 32]);
+    let mut rng = Rng::new([0; 32]);
     hosts.map(|host| {
         let (description, created_at, started_at, heartbeat_at) = Default::default();
         let profile = crate::testing::profile(AgentKind::LoadBalancer, host);
         Agent {
-            id: chance.id(),
+            id: rng.id(),
             profile,
             description,
             admin_state_up: true,

@@ -7,5 +7,5 @@ pub mod sample;
 mod vault;
 
 pub use certificates::{Purpose, expiry, to_pem};
-pub use reading::{Desk, PemFiles, Unread};
+pub use reading::{PemCache, PemFiles, PemSource};
 pub use vault::Vault;

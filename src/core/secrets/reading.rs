@@ -4,76 +4,80 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::hash::sha256;
-
 use super::{Purpose, Vault, certificates};
-use crate::model::{Sealed, SecretBytes, SecretDigest};
+use crate::hash::sha256;
+use crate::model::{Encrypted, SecretBytes, SecretDigest};
 
 /// Of the secrets that one command refers to, counted at each reference.
 const MOST_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]
-pub struct Unread {
+pub struct PemSource {
     pub purpose: Purpose,
     /// One secret, or a container's certificate, key and intermediates.
-    pub parts: Vec<Sealed>,
-    pub passphrase: Option<Sealed>,
+    pub parts: Vec<Encrypted>,
+    pub passphrase: Option<Encrypted>,
 }
 
 /// The same for the same bytes, whichever secrets hold them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mark(Purpose, Vec<Vec<u8>>, bool);
+pub struct PemKey(Purpose, Vec<Vec<u8>>, bool);
 
 /// A PEM file, or what completes "'the field' ...".
-pub type Reading = Result<(SecretDigest, Sealed), String>;
-pub type PemFiles = BTreeMap<Mark, Reading>;
+pub type PemResult = Result<(SecretDigest, Encrypted), String>;
+pub type PemFiles = BTreeMap<PemKey, PemResult>;
 
-impl Unread {
-    pub fn read(&self, vault: &Vault) -> (Mark, Reading) {
-        let open = |sealed| vault.open(sealed).map_err(|_| "refers to a secret that lbaasd's key does not open");
+impl PemSource {
+    pub fn read(&self, vault: &Vault) -> (PemKey, PemResult) {
+        let open =
+            |encrypted| vault.decrypt(encrypted).map_err(|_| "refers to a secret that lbaasd's key does not open");
         let read = || {
             let parts = self.parts.iter().map(open).collect::<Result<Vec<_>, _>>()?;
             let passphrase = self.passphrase.as_ref().map(open).transpose()?;
             let passphrase = passphrase.as_ref().map_or(&[][..], |it| it.reveal());
             let pem = certificates::to_pem(self.purpose, &parts, passphrase.strip_suffix(b"\n").unwrap_or(passphrase))?;
             let digest = SecretDigest(hex::encode(&sha256(pem.reveal())[..16]));
-            Ok((digest, vault.seal(&pem).map_err(|refusal| refusal.to_string())?))
+            Ok((digest, vault.encrypt(&pem).map_err(|refusal| refusal.to_string())?))
         };
         (self.mark(), read())
     }
 
-    fn all(&self) -> impl Iterator<Item = &Sealed> {
+    fn all(&self) -> impl Iterator<Item = &Encrypted> {
         self.parts.iter().chain(&self.passphrase)
     }
 
-    fn mark(&self) -> Mark {
-        Mark(self.purpose, self.all().map(|sealed| Vault::mark(sealed).into()).collect(), self.passphrase.is_some())
+    fn mark(&self) -> PemKey {
+        PemKey(
+            self.purpose,
+            self.all().map(|encrypted| Vault::mark(encrypted).into()).collect(),
+            self.passphrase.is_some(),
+        )
     }
 }
 
 /// One command's PEM files, and those that it lacks.
 #[derive(Default)]
-pub struct Desk {
+pub struct PemCache {
     /// With none, secrets are read on the spot. That is for lbaasd's own commands.
     pub pem_files: Option<Arc<PemFiles>>,
-    unread: BTreeMap<Mark, Unread>,
+    unread: BTreeMap<PemKey, PemSource>,
     bytes: usize,
 }
 
-impl Desk {
-    pub fn look_up(&mut self, wanted: Unread, vault: &Vault) -> Reading {
-        self.bytes += wanted.all().map(Sealed::size).sum::<usize>();
+impl PemCache {
+    pub fn look_up(&mut self, wanted: PemSource, vault: &Vault) -> PemResult {
+        self.bytes += wanted.all().map(Encrypted::size).sum::<usize>();
         if self.bytes > MOST_BYTES {
             return Err(format!("takes this request past the {MOST_BYTES} bytes of secrets that it may refer to"));
         }
         let Some(pem_files) = &self.pem_files else { return wanted.read(vault).1 };
         pem_files.get(&wanted.mark()).cloned().unwrap_or_else(|| {
             self.unread.insert(wanted.mark(), wanted);
-            Ok((SecretDigest(String::new()), Sealed::new(SecretBytes::new([]))))
+            Ok((SecretDigest(String::new()), Encrypted::new(SecretBytes::new([]))))
         })
     }
 
-    pub fn take_unread(&mut self) -> Vec<Unread> {
+    pub fn take_unread(&mut self) -> Vec<PemSource> {
         std::mem::take(&mut self.unread).into_values().collect()
     }
 }

@@ -3,7 +3,7 @@
 use openssl::symm::{Cipher, decrypt_aead, encrypt_aead};
 
 use crate::hash::hmac_sha256;
-use crate::model::{Refusal, Sealed, SecretBytes};
+use crate::model::{Encrypted, Refusal, SecretBytes};
 
 const NONCE: usize = 12;
 const TAG: usize = 16;
@@ -17,16 +17,18 @@ impl Vault {
     }
 
     /// The nonce follows from the bytes. A drawn one could repeat after a step that was undone.
-    pub fn seal(&self, secret: &SecretBytes) -> Result<Sealed, Refusal> {
+    pub fn encrypt(&self, secret: &SecretBytes) -> Result<Encrypted, Refusal> {
         let nonce = self.derive("nonce ", secret.reveal());
         let mut tag = [0; TAG];
         let encrypted =
             encrypt_aead(Cipher::aes_256_gcm(), &self.key(), Some(&nonce[..NONCE]), &[], secret.reveal(), &mut tag);
-        Ok(Sealed::new(SecretBytes::new([&nonce[..NONCE], &tag, &encrypted.map_err(|_| Refusal::WrongKey)?].concat())))
+        Ok(Encrypted::new(SecretBytes::new(
+            [&nonce[..NONCE], &tag, &encrypted.map_err(|_| Refusal::WrongKey)?].concat(),
+        )))
     }
 
-    pub fn open(&self, sealed: &Sealed) -> Result<SecretBytes, Refusal> {
-        let (nonce, rest) = sealed.0.reveal().split_at_checked(NONCE).ok_or(Refusal::WrongKey)?;
+    pub fn decrypt(&self, encrypted: &Encrypted) -> Result<SecretBytes, Refusal> {
+        let (nonce, rest) = encrypted.0.reveal().split_at_checked(NONCE).ok_or(Refusal::WrongKey)?;
         let (tag, encrypted) = rest.split_at_checked(TAG).ok_or(Refusal::WrongKey)?;
         decrypt_aead(Cipher::aes_256_gcm(), &self.key(), Some(nonce), &[], encrypted, tag)
             .map(SecretBytes::new)
@@ -34,8 +36,8 @@ impl Vault {
     }
 
     /// A few bytes that differ for any two secrets.
-    pub fn mark(sealed: &Sealed) -> &[u8] {
-        sealed.0.reveal().get(..NONCE + TAG).unwrap_or_default()
+    pub fn mark(encrypted: &Encrypted) -> &[u8] {
+        encrypted.0.reveal().get(..NONCE + TAG).unwrap_or_default()
     }
 
     fn key(&self) -> [u8; 32] {
@@ -54,10 +56,13 @@ mod tests {
     #[test]
     fn only_the_same_key_opens_an_untouched_secret() {
         let (vault, secret) = (Vault::new(b"one"), SecretBytes::new("the private key"));
-        let sealed = vault.seal(&secret).unwrap();
-        assert!(!String::from_utf8_lossy(sealed.0.reveal()).contains("private"));
-        assert_eq!(vault.open(&sealed), Ok(secret));
-        assert_eq!(Vault::new(b"two").open(&sealed), Err(Refusal::WrongKey));
-        assert_eq!(vault.open(&Sealed::new(SecretBytes::new(&sealed.0.reveal()[1..]))), Err(Refusal::WrongKey));
+        let encrypted = vault.encrypt(&secret).unwrap();
+        assert!(!String::from_utf8_lossy(encrypted.0.reveal()).contains("private"));
+        assert_eq!(vault.decrypt(&encrypted), Ok(secret));
+        assert_eq!(Vault::new(b"two").decrypt(&encrypted), Err(Refusal::WrongKey));
+        assert_eq!(
+            vault.decrypt(&Encrypted::new(SecretBytes::new(&encrypted.0.reveal()[1..]))),
+            Err(Refusal::WrongKey)
+        );
     }
 }

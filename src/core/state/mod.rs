@@ -97,7 +97,7 @@ records! {
     secrets: Secret,
     containers: Container,
     traffic: Traffic,
-    history: Happening,
+    history: HistoryEntry,
     leftovers: Leftover,
     claims: Claim,
     quotas: Quota,

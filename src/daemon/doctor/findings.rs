@@ -44,7 +44,7 @@ impl Feature {
 
 /// What was seen on a host. An `Err` holds what the system said.
 #[derive(Clone, Debug)]
-pub struct Facts {
+pub struct HostFacts {
     pub kernel: String,
     pub privileges: Result<(), String>,
     /// The program's path, and what it printed for `-v`.
@@ -68,7 +68,7 @@ pub struct Facts {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Severity {
     Ok,
     /// Load balancers run, but not every kind, or not as many.
     Warning,
@@ -78,17 +78,17 @@ pub enum Verdict {
 #[derive(Debug, Serialize)]
 pub struct Finding {
     check: String,
-    verdict: Verdict,
+    verdict: Severity,
     found: String,
     remedy: Option<String>,
 }
 
 impl Finding {
     fn fine(check: &str, found: impl Into<String>) -> Self {
-        Self { check: check.into(), verdict: Verdict::Ok, found: found.into(), remedy: None }
+        Self { check: check.into(), verdict: Severity::Ok, found: found.into(), remedy: None }
     }
 
-    fn fault(verdict: Verdict, check: &str, found: impl Into<String>, remedy: impl Into<String>) -> Self {
+    fn fault(verdict: Severity, check: &str, found: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { verdict, remedy: Some(remedy.into()), ..Self::fine(check, found) }
     }
 }
@@ -103,7 +103,7 @@ pub fn wanted_capacity(configured: Option<usize>) -> usize {
     configured.unwrap_or(USUAL_CAPACITY)
 }
 
-impl Facts {
+impl HostFacts {
     pub fn diagnose(&self) -> Diagnosis {
         let findings: Vec<Finding> = [self.kernel(), self.privileges(), self.haproxy(), self.users(), self.cgroups()]
             .into_iter()
@@ -113,7 +113,7 @@ impl Facts {
             .chain(self.firewall())
             .chain(self.settings())
             .collect();
-        Diagnosis { fit: findings.iter().all(|finding| finding.verdict != Verdict::Failure), findings }
+        Diagnosis { fit: findings.iter().all(|finding| finding.verdict != Severity::Failure), findings }
     }
 
     fn kernel(&self) -> Finding {
@@ -121,8 +121,8 @@ impl Facts {
         let remedy = format!("run Linux {major}.{minor} or newer");
         match version(&self.kernel) {
             Some(version) if version >= OLDEST_KERNEL => Finding::fine("kernel", found),
-            Some(_) => Finding::fault(Verdict::Failure, "kernel", found + " is too old", remedy),
-            None => Finding::fault(Verdict::Warning, "kernel", "its version is not known", remedy),
+            Some(_) => Finding::fault(Severity::Failure, "kernel", found + " is too old", remedy),
+            None => Finding::fault(Severity::Warning, "kernel", "its version is not known", remedy),
         }
     }
 
@@ -130,7 +130,7 @@ impl Facts {
         match &self.privileges {
             Ok(()) => Finding::fine("privileges", "may make network namespaces"),
             Err(error) => Finding::fault(
-                Verdict::Failure,
+                Severity::Failure,
                 "privileges",
                 format!("{error}, so the kernel's features were not tried"),
                 "run lbaasd as root; in a container, grant CAP_SYS_ADMIN and CAP_NET_ADMIN",
@@ -152,7 +152,7 @@ impl Facts {
         };
         let (major, minor) = OLDEST_HAPROXY;
         let remedy = format!("apt-get install haproxy, or name version {major}.{minor} or newer with --haproxy");
-        Finding::fault(Verdict::Failure, "haproxy", found, remedy)
+        Finding::fault(Severity::Failure, "haproxy", found, remedy)
     }
 
     fn users(&self) -> Finding {
@@ -160,14 +160,14 @@ impl Facts {
             return Finding::fine("users", "each haproxy has its own");
         }
         let found = "too few user ids are mapped, so all haproxy processes share one";
-        Finding::fault(Verdict::Warning, "users", found, "to keep tenants apart, run lbaasd outside a user namespace")
+        Finding::fault(Severity::Warning, "users", found, "to keep tenants apart, run lbaasd outside a user namespace")
     }
 
     fn cgroups(&self) -> Finding {
         match &self.cgroups {
             Ok(folders) => Finding::fine("cgroups", format!("made in {}", folders.join(" and "))),
             Err(error) => Finding::fault(
-                Verdict::Warning,
+                Severity::Warning,
                 "cgroups",
                 format!("{error}: started from here, lbaasd limits only each process"),
                 "nothing, if lbaasd runs from the package's unit: that delegates a cgroup to it, which a shell lacks",
@@ -180,7 +180,7 @@ impl Facts {
         (!self.uses_ovs).then(|| match &self.bridge_filter {
             None => Finding::fine("br_netfilter", "no forward chain's policy drops bridged packets"),
             Some(chain) => {
-                Finding::fault(Verdict::Warning, "br_netfilter", bridge_filter_effect(chain), BRIDGE_FILTER_REMEDY)
+                Finding::fault(Severity::Warning, "br_netfilter", bridge_filter_effect(chain), BRIDGE_FILTER_REMEDY)
             }
         })
     }
@@ -189,15 +189,15 @@ impl Facts {
         self.settings.iter().map(|(name, tried)| match tried {
             Ok(()) => Finding::fine(name, "fits this host"),
             Err(error) => {
-                Finding::fault(Verdict::Failure, name, error, "lbaasd does not start until this is put right")
+                Finding::fault(Severity::Failure, name, error, "lbaasd does not start until this is put right")
             }
         })
     }
 
     fn programs(&self) -> impl Iterator<Item = Finding> {
         let for_ovs =
-            OVS_PROGRAMS.map(|name| (Verdict::Failure, (name, "openvswitch-switch", "ports on Open vSwitch")));
-        let all = PROGRAMS.map(|program| (Verdict::Warning, program)).into_iter();
+            OVS_PROGRAMS.map(|name| (Severity::Failure, (name, "openvswitch-switch", "ports on Open vSwitch")));
+        let all = PROGRAMS.map(|program| (Severity::Warning, program)).into_iter();
         all.chain(for_ovs.into_iter().filter(|_| self.uses_ovs)).map(|(verdict, (name, package, purpose))| {
             if self.programs.contains(name) {
                 return Finding::fine(name, "installed");
@@ -213,7 +213,7 @@ impl Facts {
             let (module, purpose) = feature.describe();
             let Err(error) = tried else { return Finding::fine(module, "the kernel has it") };
             let verdict =
-                if matches!(feature, Feature::Veth | Feature::Bridge) { Verdict::Failure } else { Verdict::Warning };
+                if matches!(feature, Feature::Veth | Feature::Bridge) { Severity::Failure } else { Severity::Warning };
             let remedy = format!("modprobe {module}, or run a kernel that has it");
             Finding::fault(verdict, module, format!("the kernel refuses it ({error}): {purpose} need it"), remedy)
         })
@@ -229,7 +229,7 @@ impl Facts {
                 "nofile" => format!("ulimit -n {enough}, or LimitNOFILE={enough} in a systemd unit"),
                 _ => format!("sysctl -w {name}={enough}, and keep that in /etc/sysctl.d"),
             };
-            let verdict = if room == 0 { Verdict::Failure } else { Verdict::Warning };
+            let verdict = if room == 0 { Severity::Failure } else { Severity::Warning };
             Finding::fault(verdict, name, found, format!("for {}: {how}", self.wanted))
         })
     }
@@ -240,9 +240,9 @@ impl Diagnosis {
         let width = self.findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
         let lines = self.findings.iter().map(|Finding { check, verdict, found, remedy }| {
             let verdict = match verdict {
-                Verdict::Ok => "ok",
-                Verdict::Warning => "warning",
-                Verdict::Failure => "FAILURE",
+                Severity::Ok => "ok",
+                Severity::Warning => "warning",
+                Severity::Failure => "FAILURE",
             };
             let remedy = remedy.as_ref().map(|remedy| format!("{:9}{:width$}  -> {remedy}\n", "", ""));
             format!("{verdict:9}{check:width$}  {found}\n{}", remedy.unwrap_or_default())
@@ -256,8 +256,8 @@ mod tests {
     use super::*;
 
     /// Whether a healthy host is still fit after a change, and each remedy.
-    fn after(change: impl FnOnce(&mut Facts)) -> (bool, String) {
-        let mut facts = Facts {
+    fn after(change: impl FnOnce(&mut HostFacts)) -> (bool, String) {
+        let mut facts = HostFacts {
             kernel: "6.1.0-9-amd64".into(),
             privileges: Ok(()),
             haproxy: Some(("/usr/sbin/haproxy".into(), Ok("HAProxy version 2.10.1".into()))),

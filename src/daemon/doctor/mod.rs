@@ -11,7 +11,7 @@ use lbaasd_core::to_json;
 use nix::unistd::{AccessFlags, access};
 use rtnetlink::{LinkBridge, LinkVeth, LinkVlan, LinkVxlan};
 
-use self::findings::{Facts, Feature, OVS_PROGRAMS, PROGRAMS, wanted_capacity};
+use self::findings::{Feature, HostFacts, OVS_PROGRAMS, PROGRAMS, wanted_capacity};
 use super::config::Config;
 use super::settings_check::check_settings;
 use crate::io::real::haproxy::{Cgroups, banner};
@@ -36,12 +36,12 @@ pub async fn doctor(config: Config, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn examine(config: &Config) -> Facts {
+async fn examine(config: &Config) -> HostFacts {
     let (scratch, wanted) = (scratch().await, wanted_capacity(config.capacity));
     let haproxy = config.haproxy.clone().or_else(|| locate("haproxy"));
     let programs = PROGRAMS.map(|(name, ..)| name).into_iter().chain(OVS_PROGRAMS);
     let with_remedy = |(name, room): (String, usize)| (name.clone(), (room, enough_for(&name, wanted)));
-    Facts {
+    HostFacts {
         kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().into(),
         haproxy: haproxy.map(|path| (path.display().to_string(), banner(&path).map_err(|error| error.to_string()))),
         programs: programs.filter(|name| locate(name).is_some()).collect(),

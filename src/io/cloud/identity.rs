@@ -24,7 +24,7 @@ const MOST_QUESTIONS: usize = 64;
 
 type Fingerprint = [u8; 32];
 /// With the user's name.
-type Somebody = (Caller, Option<Name>);
+type TokenOwner = (Caller, Option<Name>);
 
 pub struct TokenCache {
     known: Mutex<Known>,
@@ -33,7 +33,7 @@ pub struct TokenCache {
 
 #[derive(Default)]
 struct Known {
-    callers: BTreeMap<Fingerprint, (Somebody, Uptime)>,
+    callers: BTreeMap<Fingerprint, (TokenOwner, Uptime)>,
     oldest_first: VecDeque<Fingerprint>,
 }
 
@@ -50,7 +50,7 @@ impl TokenCache {
 }
 
 impl Known {
-    fn keep(&mut self, token: Fingerprint, caller: Somebody, until: Uptime) {
+    fn keep(&mut self, token: Fingerprint, caller: TokenOwner, until: Uptime) {
         if self.callers.insert(token, (caller, until)).is_none() {
             self.oldest_first.push_back(token);
         }
@@ -67,7 +67,7 @@ impl Cloud {
         &self,
         UserToken(token): UserToken<'_>,
         client: Option<IpAddr>,
-    ) -> Result<Somebody, CloudError> {
+    ) -> Result<TokenOwner, CloudError> {
         let (fingerprint, now) = (sha256(token), self.clock.now());
         if let Some((caller, _)) = self.tokens.lock().callers.get(&fingerprint).filter(|(_, until)| now.uptime < *until)
         {

@@ -2,12 +2,12 @@
 
 use axum::http::{Method, StatusCode};
 use futures::{StreamExt, TryStreamExt, stream};
-use lbaasd_core::cloud::{Facts, Named};
+use lbaasd_core::cloud::{CloudRecords, CloudReferences};
 use lbaasd_core::model::*;
 use serde_json::Value;
 
 use super::{Cloud, CloudError, read};
-use crate::io::openstack::{Reply, Service, Trouble, UserToken};
+use crate::io::openstack::{Reply, Service, ServiceError, UserToken};
 
 const MOST_NAMED: usize = 600;
 const AT_ONCE: usize = 8;
@@ -15,13 +15,17 @@ const JSON: &str = "application/json";
 
 impl Cloud {
     /// What the caller may not see is left out, and so does not exist for the rules.
-    pub(super) async fn inquire(&self, named: Named, user: UserToken<'_>) -> Result<Facts, CloudError> {
-        let Named { mut networks, subnets, ports, groups, secrets } = named;
+    pub(super) async fn inquire(
+        &self,
+        named: CloudReferences,
+        user: UserToken<'_>,
+    ) -> Result<CloudRecords, CloudError> {
+        let CloudReferences { mut networks, subnets, ports, groups, secrets } = named;
         if networks.len() + subnets.len() + ports.len() + groups.len() + secrets.len() > MOST_NAMED {
             let rule = format!("must name at most {MOST_NAMED} networks, ports, groups and secrets");
             return Err(Refusal::Invalid { field: "body".into(), rule }.into());
         }
-        let mut facts = Facts::default();
+        let mut facts = CloudRecords::default();
         let show = async |path: String, wrapper: &str| {
             Ok::<_, CloudError>(
                 self.show(user, Service::Network, &path, JSON).await?.map(|reply| reply.json()[wrapper].clone()),
@@ -55,27 +59,27 @@ impl Cloud {
     }
 
     /// A network that is in use, as it is now.
-    pub(super) async fn refresh(&self, id: NetworkId) -> Result<Facts, Trouble> {
+    pub(super) async fn refresh(&self, id: NetworkId) -> Result<CloudRecords, ServiceError> {
         let (mut facts, reply) =
-            (Facts::default(), self.neutron(Method::GET, &format!("/networks/{id}"), Value::Null).await?);
+            (CloudRecords::default(), self.neutron(Method::GET, &format!("/networks/{id}"), Value::Null).await?);
         self.add_network(&mut facts, id, reply.accepted()?["network"].clone()).await.map(|()| facts)
     }
 
-    async fn add_network(&self, facts: &mut Facts, id: NetworkId, view: Value) -> Result<(), Trouble> {
+    async fn add_network(&self, facts: &mut CloudRecords, id: NetworkId, view: Value) -> Result<(), ServiceError> {
         let subnets = self.session.list(Service::Network, &format!("/subnets?network_id={id}"), "subnets").await?;
         let subnets = subnets.into_iter().map(|view| read(view, Ok)).collect::<Result<_, _>>()?;
         read(view, |view| facts.add_network(view, subnets))
     }
 
     /// A secret, or else a container with its parts.
-    async fn fetch_secret(&self, user: UserToken<'_>, id: Id<Secret>) -> Result<Facts, CloudError> {
+    async fn fetch_secret(&self, user: UserToken<'_>, id: Id<Secret>) -> Result<CloudRecords, CloudError> {
         let payload = async |id: Id<Secret>| {
             let reply = self
                 .show(user, Service::KeyManager, &format!("/secrets/{id}/payload"), "application/octet-stream")
                 .await?;
             Ok::<_, CloudError>(reply.map(|reply| (id, SecretBytes::new(reply.body))))
         };
-        let mut facts = Facts::default();
+        let mut facts = CloudRecords::default();
         facts.secrets.extend(payload(id).await?);
         if facts.secrets.is_empty()
             && let Some(reply) = self.show(user, Service::KeyManager, &format!("/containers/{id}"), JSON).await?

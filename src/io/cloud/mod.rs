@@ -16,8 +16,8 @@ use tokio::time::timeout;
 use self::identity::TokenCache;
 use super::clock::Clock;
 use super::controller::{CommandError, Controller};
-use super::openstack::{Reply, Service, Session, Trouble, UserToken};
-use lbaasd_core::cloud::{Errand, MadePort, Named, News, PortOrder};
+use super::openstack::{CloudSession, Reply, Service, ServiceError, UserToken};
+use lbaasd_core::cloud::{CloudContext, CloudEvent, CloudReferences, MadePort, PortOrder};
 use lbaasd_core::model::{Fields, FromField, Refusal};
 use lbaasd_core::plugin::{Action, Command};
 
@@ -27,7 +27,7 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 const STAGE_LIMIT: Duration = Duration::from_secs(20);
 
 pub struct Cloud {
-    session: Session,
+    session: CloudSession,
     tokens: TokenCache,
     clock: Clock,
 }
@@ -37,7 +37,7 @@ pub enum CloudError {
     #[error("The token is not valid.")]
     Unauthorized,
     #[error("{0} Nothing was changed. Try again.")]
-    Trouble(#[from] Trouble),
+    ServiceError(#[from] ServiceError),
     #[error(transparent)]
     Command(#[from] CommandError),
 }
@@ -49,14 +49,14 @@ impl From<Refusal> for CloudError {
 }
 
 impl Cloud {
-    pub fn new(session: Session, clock: Clock) -> Arc<Self> {
+    pub fn new(session: CloudSession, clock: Clock) -> Arc<Self> {
         Arc::new(Self { session, tokens: TokenCache::default(), clock })
     }
 
     /// What the cloud shows a caller of the things that their request names.
-    pub async fn context(&self, named: Named, user: UserToken<'_>) -> Result<Errand, CloudError> {
+    pub async fn context(&self, named: CloudReferences, user: UserToken<'_>) -> Result<CloudContext, CloudError> {
         let facts = in_time(self.inquire(named, user)).await?;
-        Ok(Errand { facts, made: Vec::new() })
+        Ok(CloudContext { facts, made: Vec::new() })
     }
 
     pub async fn make_ports(
@@ -73,12 +73,12 @@ impl Cloud {
         };
         let result = in_time(make_all).await;
         if let Err(error) = &result {
-            abandon(controller, orders, matches!(error, CloudError::Trouble(_))).await;
+            abandon(controller, orders, matches!(error, CloudError::ServiceError(_))).await;
         }
         result
     }
 
-    async fn neutron(&self, method: Method, path: &str, body: Value) -> Result<Reply, Trouble> {
+    async fn neutron(&self, method: Method, path: &str, body: Value) -> Result<Reply, ServiceError> {
         self.session.call(Service::Network, method, path, &body).await
     }
 }
@@ -87,11 +87,11 @@ impl Cloud {
 pub async fn abandon(controller: &Controller, orders: Vec<PortOrder>, in_doubt: bool) {
     if !orders.is_empty() {
         // If this is lost too, the intent runs out.
-        drop(tell(controller, News::Abandoned { orders, in_doubt }).await);
+        drop(tell(controller, CloudEvent::Abandoned { orders, in_doubt }).await);
     }
 }
 
-async fn tell(controller: &Controller, news: News) -> Result<(), CommandError> {
+async fn tell(controller: &Controller, news: CloudEvent) -> Result<(), CommandError> {
     controller.commit(Command::internal(Action::Cloud(news))).await.map(drop)
 }
 
@@ -101,12 +101,12 @@ async fn in_time<T>(stage: impl Future<Output = Result<T, CloudError>>) -> Resul
     timeout(STAGE_LIMIT, stage).await.map_err(late)?
 }
 
-fn network_trouble(problem: impl Into<String>) -> Trouble {
-    Trouble { service: Service::Network, problem: problem.into() }
+fn network_trouble(problem: impl Into<String>) -> ServiceError {
+    ServiceError { service: Service::Network, problem: problem.into() }
 }
 
 /// Reads one of Neutron's views. A refusal is then not the caller's fault.
-fn read<T>(view: Value, read: impl FnOnce(Fields) -> Result<T, Refusal>) -> Result<T, Trouble> {
+fn read<T>(view: Value, read: impl FnOnce(Fields) -> Result<T, Refusal>) -> Result<T, ServiceError> {
     let result = Fields::from_field(view).and_then(|fields| read(fields).map_err(|refusal| refusal.to_string()));
     result.map_err(|why| network_trouble(format!("sent what lbaasd cannot use ({})", why.trim_end_matches('.'))))
 }

@@ -10,9 +10,9 @@ use lbaasd_core::planted;
 use serde_json::{Value, json};
 
 use super::{Cloud, CloudError, network_trouble, read};
-use crate::io::openstack::{Service, Trouble};
+use crate::io::openstack::{Service, ServiceError};
 
-fn id_of<R>(view: &Value) -> Result<Id<R>, Trouble> {
+fn id_of<R>(view: &Value) -> Result<Id<R>, ServiceError> {
     view["id"].as_str().and_then(Id::parse).ok_or_else(|| network_trouble("sent a resource without an id"))
 }
 
@@ -30,7 +30,7 @@ impl Cloud {
     }
 
     /// The outer result is for what hosts wait for. The inner one is for clearing away what is no longer wanted.
-    pub(super) async fn align(&self, claim: &Claim) -> Result<Result<(), Trouble>, Trouble> {
+    pub(super) async fn align(&self, claim: &Claim) -> Result<Result<(), ServiceError>, ServiceError> {
         let label = label(claim.load_balancer);
         let present = self.ports_with(&format!("device_id={label}")).await?;
         // In our own project, where no tenant can change it or put another in its place.
@@ -56,7 +56,7 @@ impl Cloud {
         Ok(self.clear_away(claim, present, &groups).await)
     }
 
-    async fn ports_with(&self, filter: &str) -> Result<BTreeMap<PortId, Value>, Trouble> {
+    async fn ports_with(&self, filter: &str) -> Result<BTreeMap<PortId, Value>, ServiceError> {
         let ports = self.session.list(Service::Network, &format!("/ports?{filter}"), "ports").await?;
         ports.into_iter().map(|port| Ok((id_of(&port)?, port))).collect()
     }
@@ -66,7 +66,7 @@ impl Cloud {
         &self,
         claim: &'a Claim,
         present: &BTreeMap<PortId, Value>,
-    ) -> Result<Vec<(Value, &'a PortSettings)>, Trouble> {
+    ) -> Result<Vec<(Value, &'a PortSettings)>, ServiceError> {
         let (mut ports, load_balancer) = (Vec::new(), claim.load_balancer);
         for (id, settings) in claim.wanted.ports.iter().filter_map(|(id, settings)| Some((id, settings.as_ref()?))) {
             let port = match present.get(id) {
@@ -89,7 +89,7 @@ impl Cloud {
         claim: &Claim,
         mut ports: BTreeMap<PortId, Value>,
         groups: &[Value],
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ServiceError> {
         let groups: Vec<&str> = groups.iter().filter_map(|group| group["id"].as_str()).collect();
         // A tenant may have changed a port's `device_id`.
         for group in &groups {
@@ -115,7 +115,7 @@ impl Cloud {
         Ok(())
     }
 
-    async fn align_rules(&self, group: &Value, wanted: &BTreeSet<Opening>) -> Result<(), Trouble> {
+    async fn align_rules(&self, group: &Value, wanted: &BTreeSet<NeutronRule>) -> Result<(), ServiceError> {
         let changes = neutron::rule_changes(group, wanted);
         for rule in changes.missing {
             self.create("/security-group-rules", "security_group_rule", rule).await?;
@@ -126,7 +126,7 @@ impl Cloud {
         Ok(())
     }
 
-    async fn change_port(&self, id: PortId, changes: Value) -> Result<(), Trouble> {
+    async fn change_port(&self, id: PortId, changes: Value) -> Result<(), ServiceError> {
         let reply = self.neutron(Method::PUT, &format!("/ports/{id}"), json!({ "port": changes })).await?.accepted()?;
         if reply["port"]["binding:vif_type"] == "binding_failed" {
             tracing::warn!(
@@ -136,7 +136,7 @@ impl Cloud {
         Ok(())
     }
 
-    async fn give_back(&self, id: PortId, groups: &[SecurityGroupId], port: &Value) -> Result<(), Trouble> {
+    async fn give_back(&self, id: PortId, groups: &[SecurityGroupId], port: &Value) -> Result<(), ServiceError> {
         let path = format!("/ports/{id}");
         for groups in [groups, &[]] {
             let fields = neutron::given_back(port, groups);
@@ -149,11 +149,11 @@ impl Cloud {
         Ok(())
     }
 
-    async fn create(&self, path: &str, wrapper: &str, fields: Value) -> Result<Value, Trouble> {
+    async fn create(&self, path: &str, wrapper: &str, fields: Value) -> Result<Value, ServiceError> {
         Ok(self.neutron(Method::POST, path, json!({ wrapper: fields })).await?.accepted()?[wrapper].clone())
     }
 
-    async fn delete(&self, path: &str) -> Result<(), Trouble> {
+    async fn delete(&self, path: &str) -> Result<(), ServiceError> {
         let reply = self.neutron(Method::DELETE, path, Value::Null).await?;
         if reply.status == StatusCode::NOT_FOUND { Ok(()) } else { reply.accepted().map(drop) }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lbaasd_core::cloud::{CloudTask, News, Reconciler, ReconcilerEffect, ReconcilerInput};
+use lbaasd_core::cloud::{CloudEvent, CloudTask, Reconciler, ReconcilerEffect, ReconcilerInput};
 use lbaasd_core::machine::Machine;
 use lbaasd_core::model::{Claim, LoadBalancerId};
 use tokio::task::JoinSet;
@@ -49,7 +49,7 @@ impl Cloud {
         match task {
             CloudTask::Align(id) => self.align_and_report(controller, id, is_retry).await,
             CloudTask::Refresh(id) => match self.refresh(id).await {
-                Ok(facts) => tell(controller, News::Refreshed(facts)).await.is_ok(),
+                Ok(facts) => tell(controller, CloudEvent::Refreshed(facts)).await.is_ok(),
                 Err(_) => false,
             },
         }
@@ -59,12 +59,12 @@ impl Cloud {
         let claim = controller.snapshot().and_then(|it| it.records.get(Claim::id_for(load_balancer)).cloned());
         let Some(claim) = claim else { return true };
         let confirmed =
-            |is_tidy| News::Confirmed { load_balancer, version: claim.version, in_doubt: is_retry, is_tidy };
+            |is_tidy| CloudEvent::Confirmed { load_balancer, version: claim.version, in_doubt: is_retry, is_tidy };
         let (news, error) = match self.align(&claim).await {
             Ok(Ok(())) if !claim.is_due() && !is_retry => return true,
             Ok(Ok(())) => return tell(controller, confirmed(true)).await.is_ok(),
             Ok(Err(error)) => (confirmed(false), error),
-            Err(error) => (News::Failed(load_balancer, error.to_string()), error),
+            Err(error) => (CloudEvent::Failed(load_balancer, error.to_string()), error),
         };
         if !is_retry {
             tracing::warn!(%load_balancer, "{error}");

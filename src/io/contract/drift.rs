@@ -23,7 +23,7 @@ pub fn script(tampering: Tampering, namespace: &str) -> String {
         Tampering::ChangeSysctl => "ip netns exec $ns sh -c 'echo 8 > /proc/sys/net/ipv4/conf/all/arp_ignore'",
         Tampering::FlushRules => "ip netns exec $ns nft flush chain inet lbaasd balance",
         Tampering::FlushFilter => "ip netns exec $ns nft flush chain inet lbaasd_$port of_ingress",
-        Tampering::Unseal => "echo 0 > /proc/sys/net/ipv4/conf/$port/rp_filter",
+        Tampering::DisableRpFilter => "echo 0 > /proc/sys/net/ipv4/conf/$port/rp_filter",
         Tampering::ChangeHostMtu => "ip link set $port mtu 1300",
         Tampering::FlushBridgeRoutes => "ip route flush 10.77.0.0/16",
     };
@@ -64,7 +64,7 @@ pub(super) async fn drift_on_the_switch_is_found_and_mended(case: Case<impl Rig>
     case.deploy().await;
     let switch = case.rig.switch();
     for (tampering, link, drift) in [
-        (Tampering::Unseal, case.link(), Drift::Sysctls),
+        (Tampering::DisableRpFilter, case.link(), Drift::Sysctls),
         (Tampering::FlushBridgeRoutes, case.bridge(), Drift::MissingRoutes),
     ] {
         assert_eq!(case.surveyed(&link).await.drift, BTreeSet::new());

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use lbaasd_core::agent::{Device, Event, Failure, Keepalived, Step, Work, plan};
 use lbaasd_core::dataplane::{self, Exit, Tunnel};
-use lbaasd_core::l2::{Fitted, Plug, SwitchEvent, SwitchTask};
+use lbaasd_core::l2::{AppliedSite, Plug, SwitchEvent, SwitchTask};
 use lbaasd_core::model::{FromField, Id, Mac, Part, Segment, Weight};
 use lbaasd_core::protocol::{Health, LinkName, Order, Owner, PortRules, PortSpec, Route, Secrets, Site, Spec, Wiring};
 use lbaasd_core::testing::{order_for, pair_order, tree, tunnel_end};
@@ -195,7 +195,7 @@ async fn steps_out_of_order_are_refused(case: Case<impl Rig>) {
         (Step::SetRoutes([far_route].into()), false),
         (Step::SetRoutes(case.spec.routes.clone()), true),
         (
-            Step::TuneProxy(
+            Step::UpdateAtRuntime(
                 Arc::new(dataplane::haproxy::render(&case.spec.proxy).unwrap()),
                 Default::default(),
                 Default::default(),
@@ -397,7 +397,7 @@ async fn a_routers_link_is_made_by_fitting_it_and_goes_when_it_is_unfitted(case:
             .unwrap()
             .remove(&case.link())
             .unwrap();
-        assert_eq!((link.up, link.fitted), (false, Fitted::of(&site)));
+        assert_eq!((link.up, link.fitted), (false, AppliedSite::of(&site)));
     }
     assert_eq!(switch.run(&SwitchTask::Unfit(case.link(), site.owner)).await.unwrap().len(), 0);
 }

@@ -7,7 +7,7 @@ mod server;
 use std::time::Duration;
 
 use futures::future::join_all;
-use lbaasd_core::lease::{Fence, Lease, Swap, Swapped};
+use lbaasd_core::lease::{FencingToken, Lease, Swap, Swapped};
 use lbaasd_core::model::{HostKey, Id, Kind, PublicKey, Record};
 use lbaasd_core::state::Change;
 use lbaasd_core::to_json;
@@ -27,7 +27,7 @@ trait Rig {
     /// As a new process would have it.
     fn open(&self) -> impl Store;
     /// Makes the store ready for a load.
-    async fn begin_term(&self) -> Option<Fence>;
+    async fn begin_term(&self) -> Option<FencingToken>;
     /// Makes every write of a record whose JSON has this word fail.
     fn refuse(&self, word: &str);
 }
@@ -44,7 +44,7 @@ impl Rig for tempfile::TempDir {
         SqliteStore::open(&self.path().join("db")).unwrap()
     }
 
-    async fn begin_term(&self) -> Option<Fence> {
+    async fn begin_term(&self) -> Option<FencingToken> {
         None
     }
 
@@ -59,7 +59,7 @@ impl Rig for Shared<Disk> {
         FaultyStore::new(self.clone(), Process::new(0, Rates::default()))
     }
 
-    async fn begin_term(&self) -> Option<Fence> {
+    async fn begin_term(&self) -> Option<FencingToken> {
         take(&mut self.lease()).await.fence()
     }
 
@@ -105,7 +105,7 @@ impl Rig for PostgresRig {
         self.1.store()
     }
 
-    async fn begin_term(&self) -> Option<Fence> {
+    async fn begin_term(&self) -> Option<FencingToken> {
         take(&mut self.lease()).await.fence()
     }
 

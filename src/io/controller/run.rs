@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
-use lbaasd_core::lease::{Fence, GIVE_WAY_FOR};
+use lbaasd_core::lease::{FencingToken, GIVE_WAY_FOR};
 use lbaasd_core::machine::Machine;
-use lbaasd_core::model::{Chance, PublicKey, Seed};
+use lbaasd_core::model::{PublicKey, Rng, Seed};
 use lbaasd_core::planted;
 use lbaasd_core::plugin::{Effect, Input, LinkId, Plugin, RequestId, Settings, Snapshot};
 use lbaasd_core::protocol::{Outcome, ToAgent, ToController};
@@ -39,9 +39,9 @@ impl Controller {
         seed: Seed,
         clock: Clock,
     ) -> anyhow::Result<(Self, ControllerLoop<S>)> {
-        let (settings, mut chance) = (Arc::new(settings), Chance::new(seed));
-        let plugin = load(&mut store, None, &settings, &mut chance, &clock).await?;
-        Ok(Self::assemble(plugin, store, chance, clock, None))
+        let (settings, mut rng) = (Arc::new(settings), Rng::new(seed));
+        let plugin = load(&mut store, None, &settings, &mut rng, &clock).await?;
+        Ok(Self::assemble(plugin, store, rng, clock, None))
     }
 
     /// One of several controllers. Its loop loads the store each time that it comes to lead.
@@ -52,15 +52,15 @@ impl Controller {
         clock: Clock,
         leadership: Leadership,
     ) -> (Self, ControllerLoop<S>) {
-        let mut chance = Chance::new(seed);
-        let unloaded = Plugin::start(Records::default(), Arc::new(settings), chance.seed(), clock.now());
-        Self::assemble(unloaded, store, chance, clock, Some(leadership))
+        let mut rng = Rng::new(seed);
+        let unloaded = Plugin::start(Records::default(), Arc::new(settings), rng.seed(), clock.now());
+        Self::assemble(unloaded, store, rng, clock, Some(leadership))
     }
 
     fn assemble<S>(
         plugin: Plugin,
         store: S,
-        chance: Chance,
+        rng: Rng,
         clock: Clock,
         leadership: Option<Leadership>,
     ) -> (Self, ControllerLoop<S>) {
@@ -82,7 +82,7 @@ impl Controller {
             ControllerLoop {
                 plugin,
                 store,
-                chance,
+                rng,
                 clock,
                 inbox,
                 arrivals,
@@ -100,7 +100,7 @@ impl Controller {
 pub struct ControllerLoop<S> {
     plugin: Plugin,
     store: S,
-    chance: Chance,
+    rng: Rng,
     clock: Clock,
     inbox: Lanes<mpsc::Sender<Arrival>>,
     arrivals: Lanes<mpsc::Receiver<Arrival>>,
@@ -314,7 +314,7 @@ impl<S: Store> ControllerLoop<S> {
         }
         let (settings, mut backoff) = (self.plugin.snapshot().settings.clone(), Backoff::default());
         self.plugin = loop {
-            match load(&mut self.store, None, &settings, &mut self.chance, &self.clock).await {
+            match load(&mut self.store, None, &settings, &mut self.rng, &self.clock).await {
                 Ok(plugin) => break plugin,
                 Err(error) => tracing::error!("{error:#}"),
             }
@@ -325,14 +325,14 @@ impl<S: Store> ControllerLoop<S> {
 
     /// The new epoch comes before the load, so that no commit of an earlier one can land after it.
     async fn await_term(&mut self, leadership: &Leadership) {
-        let Self { store, chance, clock, arrivals, .. } = self;
+        let Self { store, rng, clock, arrivals, .. } = self;
         let (settings, mut pause) = (self.plugin.snapshot().settings.clone(), Duration::ZERO);
         let lead = async {
             loop {
                 let fence = leadership.next_term(pause).await;
                 tokio::select! {
                     biased;
-                    loaded = load(store, Some(fence), &settings, chance, clock) => match loaded {
+                    loaded = load(store, Some(fence), &settings, rng, clock) => match loaded {
                         Ok(plugin) => break plugin,
                         Err(error) => tracing::error!("{error:#}"),
                     },
@@ -376,13 +376,13 @@ async fn lost(leadership: &Option<Leadership>) {
 
 async fn load(
     store: &mut impl Store,
-    fence: Option<Fence>,
+    fence: Option<FencingToken>,
     settings: &Arc<Settings>,
-    chance: &mut Chance,
+    rng: &mut Rng,
     clock: &Clock,
 ) -> anyhow::Result<Plugin> {
     let records = store.load(fence).await.context("could not read the store")?;
-    let mut plugin = Plugin::start(records, settings.clone(), chance.seed(), clock.now());
+    let mut plugin = Plugin::start(records, settings.clone(), rng.seed(), clock.now());
     commit(store, &mut plugin.handle(clock.now(), Input::Tick)).await.context("could not write to the store")?;
     plugin.handle(clock.now(), Input::CommitSucceeded);
     Ok(plugin)

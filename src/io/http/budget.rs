@@ -7,7 +7,7 @@ use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
 use axum::response::Response;
 use http_body_util::BodyExt;
-use lbaasd_core::model::{Bulk, ProjectId};
+use lbaasd_core::model::{JsonSize, ProjectId};
 use tokio::time::sleep;
 
 use super::ApiError;
@@ -34,7 +34,7 @@ type Owner = Option<ProjectId>;
 
 /// Each request has a handle of its own, in its extensions.
 #[derive(Clone)]
-pub struct Room {
+pub struct RequestBudget {
     owner: Arc<OnceLock<ProjectId>>,
     bodies: Shares<Owner>,
     replies: Shares<Owner>,
@@ -42,7 +42,7 @@ pub struct Room {
     running_scan: Shares<Owner>,
 }
 
-impl Default for Room {
+impl Default for RequestBudget {
     fn default() -> Self {
         let [bodies, replies, waiting_scans] =
             [LARGEST_BODY, REPLY_BYTES, WAITING_SCANS].map(|each| Shares::new(each * SHARES, each));
@@ -50,7 +50,7 @@ impl Default for Room {
     }
 }
 
-impl Room {
+impl RequestBudget {
     pub fn for_a_request(&self) -> Self {
         Self { owner: Arc::default(), ..self.clone() }
     }
@@ -99,7 +99,7 @@ impl Room {
     }
 
     /// What a body of `length` bytes needs beyond the shares that it was read with.
-    pub fn share_to_parse(&self, bulk: Bulk, length: usize) -> Result<Option<Share>, ApiError> {
+    pub fn share_to_parse(&self, bulk: JsonSize, length: usize) -> Result<Option<Share>, ApiError> {
         let more = (bulk.bytes() / SWELLING).checked_sub(length.max(SMALL_BODY));
         more.map(|more| self.take(&self.bodies, more)).transpose()
     }
@@ -154,11 +154,12 @@ mod tests {
 
     #[tokio::test]
     async fn replies_that_are_not_taken_keep_out_only_their_projects_large_ones() {
-        let room = Room { replies: Shares::new(SMALL_REPLY * 9, SMALL_REPLY * 3), ..Room::default() };
+        let budget =
+            RequestBudget { replies: Shares::new(SMALL_REPLY * 9, SMALL_REPLY * 3), ..RequestBudget::default() };
         let reply = async |project: &str, length| {
-            let room = room.for_a_request();
-            room.charge_to(&project.parse().unwrap());
-            room.hold_reply(Response::new(vec![0; length].into())).await
+            let budget = budget.for_a_request();
+            budget.charge_to(&project.parse().unwrap());
+            budget.hold_reply(Response::new(vec![0; length].into())).await
         };
         let untaken = reply("a", SMALL_REPLY * 2).await.unwrap();
         assert_eq!(reply("a", SMALL_REPLY * 2).await.unwrap_err().status, 503);
@@ -170,8 +171,8 @@ mod tests {
     #[test]
     fn a_short_body_of_many_objects_counts_as_a_long_one() {
         let json = format!("[{}]", vec!["{}"; 99_000].join(","));
-        let (room, bulk) = (Room::default(), Bulk::of(json.as_bytes()).unwrap());
-        let shares: Vec<_> = (0..50).map_while(|_| room.share_to_parse(bulk, json.len()).ok()).collect();
+        let (budget, bulk) = (RequestBudget::default(), JsonSize::of(json.as_bytes()).unwrap());
+        let shares: Vec<_> = (0..50).map_while(|_| budget.share_to_parse(bulk, json.len()).ok()).collect();
         assert_eq!(shares.len(), 2);
     }
 }

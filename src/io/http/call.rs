@@ -10,7 +10,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use lbaasd_core::api;
-use lbaasd_core::model::{Access, Bulk, Caller, Dialect, Fields, FromField, Generation, Id, Name, Refusal, User};
+use lbaasd_core::model::{Access, Caller, Dialect, Fields, FromField, Generation, Id, JsonSize, Name, Refusal, User};
 use lbaasd_core::plugin::{Action, Command, DryRun, Snapshot};
 use lbaasd_core::state::{Records, Stored};
 use lbaasd_core::time::Timestamp;
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Api;
-use super::budget::{LARGEST_BODY, Room, SMALL_BODY};
+use super::budget::{LARGEST_BODY, RequestBudget, SMALL_BODY};
 use super::error::ApiError;
 use super::execution::Finished;
 use super::peer::Peer;
@@ -37,20 +37,20 @@ type BoxedReply<'a> = Box<dyn FnOnce(&Call, Uuid) -> Result<Response, ApiError> 
 pub struct FullUri(pub Uri);
 
 /// A request that needs no token.
-pub struct Visit {
+pub struct RequestContext {
     pub api: Api,
     pub headers: HeaderMap,
     pub uri: Uri,
     pub bytes: Bytes,
     pub peer: Peer,
-    pub room: Room,
+    pub budget: RequestBudget,
     _shares: Vec<Share>,
     parsed_share: OnceLock<Option<Share>>,
 }
 
 /// A request with a valid token.
 pub struct Call {
-    pub visit: Visit,
+    pub request: RequestContext,
     /// Unless it is a cloud's.
     pub user: Option<Id<User>>,
     user_name: Option<Name>,
@@ -65,7 +65,7 @@ pub struct Call {
     path_values: Vec<(String, String)>,
 }
 
-impl FromRequest<Api> for Visit {
+impl FromRequest<Api> for RequestContext {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Api) -> Result<Self, ApiError> {
@@ -86,12 +86,12 @@ impl FromRequest<Api> for Call {
         };
         let project = in_cloud.as_ref().map(|(caller, _)| caller.project.clone());
         let project = project.or_else(|| Some(claims?.project?.uuid().into())).ok_or_else(ApiError::unauthorized)?;
-        parts.extensions.get().into_iter().for_each(|room: &Room| room.charge_to(&project));
+        parts.extensions.get().into_iter().for_each(|budget: &RequestBudget| budget.charge_to(&project));
         let path = RawPathParams::from_request_parts(&mut parts, api)
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;
         let dialect = parts.extensions.get().copied().unwrap_or_default();
-        let visit = Visit::read(Request::from_parts(parts, body), api, LARGEST_BODY).await?;
+        let request = RequestContext::read(Request::from_parts(parts, body), api, LARGEST_BODY).await?;
         let snapshot = api.snapshot()?;
         let own = |claims: super::tokens::Claims| {
             Some((
@@ -101,12 +101,12 @@ impl FromRequest<Api> for Call {
         };
         let (caller, user_name) = in_cloud.or_else(|| own(claims?)).ok_or_else(ApiError::unauthorized)?;
         let query: Vec<(String, String)> =
-            form_urlencoded::parse(visit.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+            form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let fields = query.iter().filter(|(name, _)| name == "fields").flat_map(|(_, list)| list.split(','));
         let fields = Some(BTreeSet::from_iter(fields.map(String::from))).filter(|fields| !fields.is_empty());
         let path_values = path.iter().map(|(name, value)| (name.into(), value.into())).collect();
         Ok(Self {
-            visit,
+            request,
             user: claims.map(|claims| claims.user),
             user_name,
             dialect,
@@ -119,11 +119,11 @@ impl FromRequest<Api> for Call {
     }
 }
 
-impl Visit {
+impl RequestContext {
     async fn read(request: Request, api: &Api, largest: usize) -> Result<Self, ApiError> {
         let (mut parts, body) = request.into_parts();
-        let room: Room = parts.extensions.remove().unwrap_or_else(|| api.room.for_a_request());
-        let (bytes, _shares) = room.read_body(body, largest).await?;
+        let budget: RequestBudget = parts.extensions.remove().unwrap_or_else(|| api.budget.for_a_request());
+        let (bytes, _shares) = budget.read_body(body, largest).await?;
         let uri = parts.extensions.remove::<FullUri>().map_or(parts.uri, |uri| uri.0);
         let peer = parts.extensions.remove().unwrap_or_default();
         Ok(Self {
@@ -132,7 +132,7 @@ impl Visit {
             uri,
             bytes,
             peer,
-            room,
+            budget,
             _shares,
             parsed_share: OnceLock::new(),
         })
@@ -160,8 +160,8 @@ impl Visit {
         }
         let json = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
         if self.parsed_share.get().is_none() {
-            let bulk = Bulk::of(json).map_err(|rule| ApiError::bad_request(format!("The body {rule}.")))?;
-            drop(self.parsed_share.set(self.room.share_to_parse(bulk, json.len())?));
+            let bulk = JsonSize::of(json).map_err(|rule| ApiError::bad_request(format!("The body {rule}.")))?;
+            drop(self.parsed_share.set(self.budget.share_to_parse(bulk, json.len())?));
         }
         let value: Value = serde_json::from_slice(json)
             .map_err(|error| ApiError::bad_request(format!("The body is not JSON: {error}.")))?;
@@ -208,7 +208,7 @@ impl Call {
 
     /// The request inside a body such as `{"pool": {...}}`.
     pub fn request<T: api::Request>(&self, wrapper: &str) -> Result<Arc<T>, ApiError> {
-        Ok(self.parse(&self.visit.wrapped(wrapper)?))
+        Ok(self.parse(&self.request.wrapped(wrapper)?))
     }
 
     /// Runs a command. Once its change is durable, `reply` is given the state after it and the id of what it made or
@@ -229,21 +229,21 @@ impl Call {
 
     async fn execute_boxed(&mut self, action: Action, reply: BoxedReply<'_>) -> Result<Response, ApiError> {
         let command = self.command(action).await?;
-        match self.visit.api.clone().run_to_end(command).await? {
+        match self.request.api.clone().run_to_end(command).await? {
             Finished::Committed(committed) => {
                 self.snapshot = committed.snapshot.into();
                 reply(self, committed.id)
             }
             Finished::Previewed(dry_run) => {
                 let caller = self.caller.clone();
-                let body = self.visit.room.scan(dry_run.heft(), move || preview(&dry_run, &caller)).await?;
+                let body = self.request.budget.scan(dry_run.render_cost(), move || preview(&dry_run, &caller)).await?;
                 Ok(body.into_response())
             }
         }
     }
 
     async fn command(&self, action: Action) -> Result<Command, ApiError> {
-        let if_match = self.visit.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
+        let if_match = self.request.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
         let mut command = Command {
             pem_files: Some(Arc::default()),
             author: self.user_name.clone(),
@@ -254,10 +254,10 @@ impl Call {
             verbatim: self.query_flag("verbatim")?,
             ..Command::new(self.caller.clone(), action)
         };
-        if let Some(cloud) = &self.visit.api.cloud {
+        if let Some(cloud) = &self.request.api.cloud {
             self.caller.needs(Access::Write)?;
             let named = command.action.cloud_references(self.records());
-            command.errand = Some(cloud.context(named, token_in(&self.visit.headers)?).await?);
+            command.cloud_context = Some(cloud.context(named, token_in(&self.request.headers)?).await?);
         }
         Ok(command)
     }

@@ -219,7 +219,7 @@ impl<R: Stored> Collection<R> {
             Some(keys) => keys.iter().map(|key| call.records().count::<R>(key)).sum(),
             None => call.records().count_all::<R>(),
         };
-        call.visit.room.clone().scan(count, move || self.page(&call, keys)).await
+        call.request.budget.clone().scan(count, move || self.page(&call, keys)).await
     }
 
     fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> Outcome<Json<Value>> {
@@ -245,7 +245,7 @@ impl<R: Stored> Collection<R> {
     }
 
     async fn create(&self, mut call: Call, action: ToAction<()>) -> Outcome<Response> {
-        let fields = (self.translate)(&call, call.visit.wrapped(self.singular)?, true)?;
+        let fields = (self.translate)(&call, call.request.wrapped(self.singular)?, true)?;
         let action = action(&call, (), &fields)?;
         call.execute(action, |call, id| Ok(self.reply(StatusCode::CREATED, call, call.records().require(Id::new(id))?)))
             .await
@@ -253,7 +253,7 @@ impl<R: Stored> Collection<R> {
 
     async fn update(&self, mut call: Call, action: ToAction<Id<R>>) -> Outcome<Response> {
         let id = self.find(&call)?.id();
-        let fields = (self.translate)(&call, call.visit.wrapped(self.singular)?, false)?;
+        let fields = (self.translate)(&call, call.request.wrapped(self.singular)?, false)?;
         let action = action(&call, id, &fields)?;
         call.execute(action, |call, _| Ok(self.reply(StatusCode::OK, call, call.records().require(id)?))).await
     }

@@ -80,7 +80,7 @@ impl From<CloudError> for ApiError {
     fn from(error: CloudError) -> Self {
         match error {
             CloudError::Unauthorized => Self::unauthorized(),
-            CloudError::Trouble(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+            CloudError::ServiceError(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
             CloudError::Command(error) => error.into(),
         }
     }

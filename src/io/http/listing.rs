@@ -40,7 +40,7 @@ pub fn list<R>(
     records: Vec<&R>,
     id: impl Fn(&R) -> String,
 ) -> Result<Json<Value>, ApiError> {
-    let table = Table {
+    let table = Listable {
         row_count: records.len(),
         column_names: columns.iter().map(|column| column.name).collect(),
         cell: &|row, column| columns[column].value(call, records[row]),
@@ -51,7 +51,7 @@ pub fn list<R>(
 }
 
 /// Records of any type, by the numbers of their rows and columns. So what follows is compiled once.
-struct Table<'a> {
+struct Listable<'a> {
     row_count: usize,
     column_names: Vec<&'static str>,
     cell: &'a dyn Fn(usize, usize) -> Value,
@@ -59,7 +59,7 @@ struct Table<'a> {
     view: &'a dyn Fn(usize) -> Value,
 }
 
-impl Table<'_> {
+impl Listable<'_> {
     fn column(&self, name: &str, role: &str) -> Result<usize, ApiError> {
         // A dialect's own column comes after the one that it replaces.
         let found = self.column_names.iter().rposition(|column| *column == name);
@@ -67,7 +67,7 @@ impl Table<'_> {
     }
 }
 
-fn page(call: &Call, plural: &str, table: &Table) -> Result<Json<Value>, ApiError> {
+fn page(call: &Call, plural: &str, table: &Listable) -> Result<Json<Value>, ApiError> {
     let filters = filters(call, table)?;
     let limit = limit(call)?;
     let mut rows = sorted_rows(call, table)?;
@@ -111,14 +111,14 @@ struct Filter<'a> {
 }
 
 impl Filter<'_> {
-    fn keeps(&self, table: &Table, row: usize) -> bool {
+    fn keeps(&self, table: &Listable, row: usize) -> bool {
         let value = (table.cell)(row, self.column);
         let mut results = self.wanted.iter().map(|wanted| matches(&value, wanted));
         self.keeps_matches == if self.needs_all { results.all(|found| found) } else { results.any(|found| found) }
     }
 }
 
-fn filters<'a>(call: &'a Call, table: &Table) -> Result<Vec<Filter<'a>>, ApiError> {
+fn filters<'a>(call: &'a Call, table: &Listable) -> Result<Vec<Filter<'a>>, ApiError> {
     let mut by_name: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (name, value) in
         call.query.iter().filter(|(name, _)| !PAGING.contains(&&**name) && !NOT_FILTERS.contains(&&**name))
@@ -161,7 +161,7 @@ fn matches(value: &Value, wanted: &str) -> bool {
     }
 }
 
-fn sorted_rows(call: &Call, table: &Table) -> Result<Vec<usize>, ApiError> {
+fn sorted_rows(call: &Call, table: &Listable) -> Result<Vec<usize>, ApiError> {
     let list = |name| call.query_values(name).flat_map(|list| list.split(','));
     let octavia = list("sort").map(|key| key.split_once(':').unwrap_or((key, "asc")));
     let neutron = list("sort_key").zip(list("sort_dir").chain(std::iter::repeat("asc")));
@@ -195,13 +195,13 @@ fn compare(a: &Value, b: &Value) -> Ordering {
 fn limit(call: &Call) -> Result<Option<usize>, ApiError> {
     let limit = call.query_values("limit").last().map(str::parse::<i64>).transpose();
     let limit = limit.map_err(|_| ApiError::bad_request("The 'limit' must be a whole number.").in_routing())?;
-    let largest = (!call.visit.uri.path().starts_with("/identity/")).then_some(LARGEST_PAGE);
+    let largest = (!call.request.uri.path().starts_with("/identity/")).then_some(LARGEST_PAGE);
     Ok(limit.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0).into_iter().chain(largest).min())
 }
 
 fn link(call: &Call, limit: Option<usize>, relation: &str, marker: String, suffix: &str) -> Value {
     let marker: String = form_urlencoded::byte_serialize(marker.as_bytes()).collect();
-    let uri = &call.visit.uri;
+    let uri = &call.request.uri;
     let is_kept = |pair: &&str| form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| !PAGING.contains(&&*name));
     let kept = uri.query().unwrap_or_default().split('&').filter(is_kept).map(String::from);
     let query: Vec<String> = limit
@@ -210,5 +210,5 @@ fn link(call: &Call, limit: Option<usize>, relation: &str, marker: String, suffi
         .chain(kept)
         .chain([format!("marker={marker}")])
         .collect();
-    json!({ "rel": relation, "href": format!("{}{}?{}{suffix}", call.visit.origin(), uri.path(), query.join("&")) })
+    json!({ "rel": relation, "href": format!("{}{}?{}{suffix}", call.request.origin(), uri.path(), query.join("&")) })
 }

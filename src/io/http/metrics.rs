@@ -1,6 +1,7 @@
 //! `/metrics`, in Prometheus's format. All but the [meters](crate::io::meters) is read from the snapshot.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::convert::Infallible;
 
 use axum::extract::{FromRequest, Request};
@@ -10,8 +11,8 @@ use lbaasd_core::model::*;
 use lbaasd_core::plugin::{Serves, Snapshot, Statistics, Tracked};
 use lbaasd_core::state::Records;
 use lbaasd_core::time::Timestamp;
-use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
-use prometheus::{TEXT_FORMAT, TextEncoder};
+use prometheus::proto::MetricFamily;
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 
 use super::call::Call;
 use super::{Api, ApiError};
@@ -34,55 +35,64 @@ impl FromRequest<Api> for Scrape {
 pub async fn scrape(Scrape { api, request }: Scrape) -> Result<Response, ApiError> {
     let bearer =
         request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let room = request.extensions().get().cloned().unwrap_or_else(|| api.room.for_a_request());
+    let budget = request.extensions().get().cloned().unwrap_or_else(|| api.budget.for_a_request());
     let caller = match bearer {
         Some(token) if api.tokens.is_for_metrics(token.trim()) => Caller::internal(),
         _ => Call::from_request(request, &api).await?.caller,
     };
-    room.charge_to(&caller.project);
+    budget.charge_to(&caller.project);
     caller.needs(Access::Read)?;
     let snapshot = api.controller.snapshot();
     // A listener may have certificates to read.
     let size =
         |it: &Records| it.count_all::<Member>() + it.count_all::<LoadBalancer>() + it.count_all::<Listener>() * 100;
     let size = snapshot.as_ref().map_or(0, |it| size(&it.records));
-    let text = room.scan(size, move || {
-        let mut sheet = Sheet::default();
-        sheet.put("leader", "Whether this controller leads", &[], snapshot.is_some());
-        snapshot.iter().for_each(|snapshot| sheet.fill(snapshot, &caller, api.clock.now().wall));
-        let meters = if caller.is_admin() { api.controller.meters.registry.gather() } else { Vec::new() };
-        let families: Vec<MetricFamily> = meters.into_iter().chain(sheet.0.into_values()).collect();
-        TextEncoder
-            .encode_to_string(&families)
+    let text = budget.scan(size, move || {
+        render(&api, snapshot.as_deref(), &caller)
             .map_err(|error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
     });
     Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], text.await?).into_response())
 }
 
+fn render(api: &Api, snapshot: Option<&Snapshot>, caller: &Caller) -> prometheus::Result<String> {
+    let mut collectors = Collectors::default();
+    collectors.put("leader", "Whether this controller leads", &[], snapshot.is_some())?;
+    if let Some(snapshot) = snapshot {
+        collectors.fill(snapshot, caller, api.clock.now().wall)?;
+    }
+    let mut families = if caller.is_admin() { api.controller.meters.registry.gather() } else { Vec::new() };
+    families.extend(collectors.gather()?);
+    TextEncoder.encode_to_string(&families)
+}
+
+/// The metrics of one scrape, by name. They are made anew each time, so a deleted resource leaves no series.
 #[derive(Default)]
-struct Sheet(BTreeMap<String, MetricFamily>);
+struct Collectors(BTreeMap<String, Metric>);
+
+enum Metric {
+    Counter(CounterVec),
+    Gauge(GaugeVec),
+}
 
 type Labels<'a> = &'a [(&'a str, String)];
 
-impl Sheet {
-    fn fill(&mut self, snapshot: &Snapshot, caller: &Caller, now: Timestamp) {
+impl Collectors {
+    fn fill(&mut self, snapshot: &Snapshot, caller: &Caller, now: Timestamp) -> prometheus::Result<()> {
         let records = &snapshot.records;
         for agent in records.all::<Agent>().filter(|_| caller.is_admin()) {
             let labels = [("host", agent.profile.host.to_string()), ("kind", agent.profile.kind.to_string())];
-            self.put("agent_up", "Whether an agent is heard", &labels, snapshot.is_alive(agent.id));
-            self.put("agent_enabled", "Whether it takes load balancers", &labels, agent.admin_state_up);
+            self.put("agent_up", "Whether an agent is heard", &labels, snapshot.is_alive(agent.id))?;
+            self.put("agent_enabled", "Whether it takes load balancers", &labels, agent.admin_state_up)?;
             if agent.profile.kind == AgentKind::LoadBalancer {
                 self.put(
                     "agent_load_balancers",
                     "How many a host has",
                     &labels,
                     records.count::<LoadBalancer>(&Key::Agent(Some(agent.id))) as f64,
-                );
-                agent
-                    .profile
-                    .capacity
-                    .into_iter()
-                    .for_each(|most| self.put("agent_capacity", "How many it takes", &labels, most as f64));
+                )?;
+                if let Some(most) = agent.profile.capacity {
+                    self.put("agent_capacity", "How many it takes", &labels, most as f64)?;
+                }
             }
         }
         for it in
@@ -103,14 +113,14 @@ impl Sheet {
                 "Always 1: the statuses are in the labels",
                 &[&own[..], &statuses].concat(),
                 true,
-            );
+            )?;
             self.put(
                 "load_balancer_serving_status",
                 "Always 1: the status is in the label",
                 &[&own[..], &[("serving_status", it.serving(snapshot, now).status.to_string())]].concat(),
                 true,
-            );
-            self.put("load_balancer_reloads_total", "Reloads of its haproxy", &own, snapshot.reloads(it) as f64);
+            )?;
+            self.put("load_balancer_reloads_total", "Reloads of its haproxy", &own, snapshot.reloads(it) as f64)?;
             for listener in records.alive_under::<Listener, _>(it.id) {
                 let labels = [
                     &own[..],
@@ -121,10 +131,10 @@ impl Sheet {
                 ]
                 .concat();
                 let statistics = snapshot.listener_statistics(listener);
-                self.traffic("listener", &labels, statistics);
+                self.traffic("listener", &labels, statistics)?;
                 let outcomes = statistics.counters.outcomes;
                 if outcomes.all_responses() > 0 || listener.protocol.reads_http() && snapshot.counts_outcomes(it) {
-                    self.responses("listener", &labels, outcomes);
+                    self.responses("listener", &labels, outcomes)?;
                 }
                 let status = listener.operating_status(snapshot);
                 self.put(
@@ -132,7 +142,7 @@ impl Sheet {
                     "Whether it is ONLINE, or only at a connection limit",
                     &labels,
                     matches!(status, OperatingStatus::Online | OperatingStatus::Degraded),
-                );
+                )?;
                 for (url, expiry) in snapshot.certificate_expiries(listener) {
                     let labels = [&labels[..], &[("secret", url.to_string())]].concat();
                     self.put(
@@ -140,7 +150,7 @@ impl Sheet {
                         "When a certificate, or one of its chain, expires",
                         &labels,
                         expiry.0 as f64 / 1e6,
-                    );
+                    )?;
                 }
             }
             for member in records.alive_under::<Member, _>(it.id) {
@@ -148,21 +158,27 @@ impl Sheet {
                     [&own[..], &[("pool", member.pool.to_string()), ("member", member.server.socket().to_string())]]
                         .concat();
                 let statistics = snapshot.member_statistics(member);
-                self.traffic("member", &labels, statistics);
-                self.member_outcomes(&labels, statistics.counters.outcomes);
+                self.traffic("member", &labels, statistics)?;
+                self.member_outcomes(&labels, statistics.counters.outcomes)?;
                 if snapshot.last_check(member).is_some() {
                     self.put(
                         "member_up",
                         "Whether it passes its check",
                         &labels,
                         member.operating_status(snapshot) != OperatingStatus::Error,
-                    );
+                    )?;
                 }
             }
         }
+        Ok(())
     }
 
-    fn traffic(&mut self, of: &str, labels: Labels, Statistics { counters, active_connections }: Statistics) {
+    fn traffic(
+        &mut self,
+        of: &str,
+        labels: Labels,
+        Statistics { counters, active_connections }: Statistics,
+    ) -> prometheus::Result<()> {
         let figures = [
             ("received_bytes_total", "Bytes from clients", counters.bytes_in),
             ("sent_bytes_total", "Bytes to clients", counters.bytes_out),
@@ -170,22 +186,24 @@ impl Sheet {
             ("request_errors_total", "Requests that could not be read", counters.request_errors),
             ("open_connections", "Connections that are open now", active_connections),
         ];
-        figures
-            .into_iter()
-            .for_each(|(name, help, value)| self.put(&format!("{of}_{name}"), help, labels, value as f64));
+        for (name, help, value) in figures {
+            self.put(&format!("{of}_{name}"), help, labels, value as f64)?;
+        }
+        Ok(())
     }
 
-    fn responses(&mut self, of: &str, labels: Labels, outcomes: Outcomes) {
+    fn responses(&mut self, of: &str, labels: Labels, outcomes: Outcomes) -> prometheus::Result<()> {
         for (class, count) in outcomes.responses_by_class() {
             let labels = [labels, &[("code", class.into())]].concat();
-            self.put(&format!("{of}_responses_total"), "HTTP responses by class", &labels, count as f64);
+            self.put(&format!("{of}_responses_total"), "HTTP responses by class", &labels, count as f64)?;
         }
+        Ok(())
     }
 
     /// A series starts with its first count, since a pool may have thousands of members with none.
-    fn member_outcomes(&mut self, labels: Labels, outcomes: Outcomes) {
+    fn member_outcomes(&mut self, labels: Labels, outcomes: Outcomes) -> prometheus::Result<()> {
         if outcomes.all_responses() > 0 {
-            self.responses("member", labels, outcomes);
+            self.responses("member", labels, outcomes)?;
         }
         let errors = [
             ("member_response_errors_total", "Requests that got no valid response in time", outcomes.response_errors),
@@ -196,36 +214,42 @@ impl Sheet {
             ),
         ];
         for (name, help, count) in errors.into_iter().filter(|(.., count)| *count > 0) {
-            self.put(name, help, labels, count as f64);
+            self.put(name, help, labels, count as f64)?;
         }
+        Ok(())
     }
 
     /// A name that ends in `_total` is a counter's.
-    fn put(&mut self, name: &str, help: &str, labels: Labels, value: impl Into<f64>) {
-        let is_counter = name.ends_with("_total");
-        let family = self.0.entry(name.into()).or_insert_with(|| {
-            let mut family = MetricFamily::default();
-            family.set_name(format!("lbaasd_{name}"));
-            family.set_help(help.into());
-            family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
-            family
-        });
-        let pair = |(name, value): &(&str, String)| {
-            let mut pair = LabelPair::default();
-            pair.set_name((*name).into());
-            pair.set_value(value.clone());
-            pair
+    fn put(&mut self, name: &str, help: &str, labels: Labels, value: impl Into<f64>) -> prometheus::Result<()> {
+        let collector = match self.0.entry(name.into()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let options = Opts::new(name, help).namespace("lbaasd");
+                let names: Vec<&str> = labels.iter().map(|(name, _)| *name).collect();
+                new.insert(if name.ends_with("_total") {
+                    Metric::Counter(CounterVec::new(options, &names)?)
+                } else {
+                    Metric::Gauge(GaugeVec::new(options, &names)?)
+                })
+            }
         };
-        let mut metric = Metric::from_label(labels.iter().map(pair).collect());
-        if is_counter {
-            let mut counter = Counter::default();
-            counter.set_value(value.into());
-            metric.set_counter(counter);
-        } else {
-            let mut gauge = Gauge::default();
-            gauge.set_value(value.into());
-            metric.set_gauge(gauge);
+        let values: Vec<&str> = labels.iter().map(|(_, value)| value.as_str()).collect();
+        match collector {
+            Metric::Counter(counters) => counters.get_metric_with_label_values(&values)?.inc_by(value.into()),
+            Metric::Gauge(gauges) => gauges.get_metric_with_label_values(&values)?.set(value.into()),
         }
-        family.mut_metric().push(metric);
+        Ok(())
+    }
+
+    /// A registry sorts the series, which the collectors keep in no order.
+    fn gather(self) -> prometheus::Result<Vec<MetricFamily>> {
+        let registry = Registry::new();
+        for metric in self.0.into_values() {
+            match metric {
+                Metric::Counter(counters) => registry.register(Box::new(counters))?,
+                Metric::Gauge(gauges) => registry.register(Box::new(gauges))?,
+            }
+        }
+        Ok(registry.gather())
     }
 }

@@ -13,7 +13,7 @@ mod metrics;
 mod neutron;
 mod octavia;
 mod peer;
-mod readers;
+mod pem_readers;
 mod routes;
 mod tokens;
 
@@ -38,7 +38,7 @@ use self::routes::Routes;
 use super::clock::Clock;
 use super::cloud::Cloud;
 use super::controller::Controller;
-use lbaasd_core::model::{Chance, Id, Seed};
+use lbaasd_core::model::{Id, Rng, Seed};
 use lbaasd_core::plugin::Snapshot;
 use lbaasd_core::state::Records;
 
@@ -59,9 +59,9 @@ pub struct ApiState {
     controller: Controller,
     tokens: Tokens,
     clock: Clock,
-    chance: Arc<Mutex<Chance>>,
-    room: budget::Room,
-    readers: readers::Readers,
+    rng: Arc<Mutex<Rng>>,
+    budget: budget::RequestBudget,
+    readers: pem_readers::PemReaders,
     sign_ins: keystone::SignIns,
     /// Without it, lbaasd serves identity, networks and secrets itself.
     cloud: Option<Arc<Cloud>>,
@@ -73,18 +73,18 @@ impl Api {
             controller,
             tokens,
             clock,
-            room: Default::default(),
+            budget: Default::default(),
             readers: Default::default(),
             sign_ins: Default::default(),
             cloud,
-            chance: Arc::new(Mutex::new(Chance::new(seed))),
+            rng: Arc::new(Mutex::new(Rng::new(seed))),
         }))
     }
 
     /// A thread of its own would make a simulation's runs differ.
     #[cfg(feature = "sim")]
     pub fn without_threads(self) -> Self {
-        Self(Arc::new(ApiState { readers: readers::Readers::InPlace, ..Arc::unwrap_or_clone(self.0) }))
+        Self(Arc::new(ApiState { readers: pem_readers::PemReaders::InPlace, ..Arc::unwrap_or_clone(self.0) }))
     }
 
     fn snapshot(&self) -> Result<Arc<Snapshot>, ApiError> {
@@ -98,8 +98,8 @@ impl Api {
         records.get(claims.user)?.accepts_token(claims.stamp, claims.issued_at, claims.expires_at).then_some(claims)
     }
 
-    fn draw<T>(&self, draw: impl FnOnce(&mut Chance) -> T) -> T {
-        draw(&mut self.chance.lock().unwrap_or_else(PoisonError::into_inner))
+    fn draw<T>(&self, draw: impl FnOnce(&mut Rng) -> T) -> T {
+        draw(&mut self.rng.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -158,27 +158,27 @@ fn with_health(routes: Routes) -> Routes {
 }
 
 fn on_a_port(routes: Router<Api>, error_body: fn(&ApiError) -> Value, api: Api) -> Router {
-    let routes = routes.layer(middleware::from_fn_with_state(api.clone(), within_room));
+    let routes = routes.layer(middleware::from_fn_with_state(api.clone(), within_budget));
     let routes = error::shaped(routes, error_body).with_state(api.clone());
     // A router's own layers run after it has matched the path, so tidying needs one outside it.
     Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(api, front))
 }
 
 /// The reply to a read needs room, and a controller that still leads, even if it came from no snapshot.
-async fn within_room(State(api): State<Api>, mut request: Request, next: Next) -> Result<Response, ApiError> {
-    let (room, is_read) = (api.room.for_a_request(), request.method().is_safe());
-    request.extensions_mut().insert(room.clone());
+async fn within_budget(State(api): State<Api>, mut request: Request, next: Next) -> Result<Response, ApiError> {
+    let (budget, is_read) = (api.budget.for_a_request(), request.method().is_safe());
+    request.extensions_mut().insert(budget.clone());
     let response = next.run(request).await;
     if !is_read || response.status().is_server_error() {
         return Ok(response);
     }
     api.snapshot()?;
-    room.hold_reply(response).await
+    budget.hold_reply(response).await
 }
 
 /// Tidies the path, and gives the request an id that is in its logs and its reply.
 async fn front(State(api): State<Api>, mut request: Request, next: Next) -> Response {
-    let id = format!("req-{}", api.draw(|chance| -> Id<()> { chance.id() }));
+    let id = format!("req-{}", api.draw(|rng| -> Id<()> { rng.id() }));
     if let Some(uri) = tidied(request.uri()) {
         *request.uri_mut() = uri;
     }

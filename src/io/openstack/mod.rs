@@ -12,10 +12,10 @@ use axum::http::{Request, Response, StatusCode};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde_json::Value;
-pub use session::{Session, UserToken};
+pub use session::{CloudSession, UserToken};
 
 /// Carries one request. It follows no redirect, since the request holds a token.
-pub trait Web: Send + Sync + 'static {
+pub trait HttpTransport: Send + Sync + 'static {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Bytes>>>;
 }
 
@@ -39,7 +39,7 @@ impl Service {
 /// A service was down or slow, or answered in a way that the caller cannot mend. It holds no URL or token.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("The {service} service {problem}.")]
-pub struct Trouble {
+pub struct ServiceError {
     pub service: Service,
     pub problem: String,
 }
@@ -65,11 +65,14 @@ impl Reply {
     }
 
     /// The body of a success.
-    pub fn accepted(&self) -> Result<Value, Trouble> {
+    pub fn accepted(&self) -> Result<Value, ServiceError> {
         if self.status.is_success() { Ok(self.json()) } else { Err(self.unexpected()) }
     }
 
-    pub fn unexpected(&self) -> Trouble {
-        Trouble { service: self.service, problem: format!("answered {}: {}", self.status.as_u16(), self.message()) }
+    pub fn unexpected(&self) -> ServiceError {
+        ServiceError {
+            service: self.service,
+            problem: format!("answered {}: {}", self.status.as_u16(), self.message()),
+        }
     }
 }

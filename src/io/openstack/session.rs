@@ -9,14 +9,14 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::{Account, Reply, Service, Trouble, Web};
+use super::{Account, HttpTransport, Reply, Service, ServiceError};
 
 /// Somebody else's token, with which a service shows what that user may see.
 #[derive(Clone, Copy)]
 pub struct UserToken<'a>(pub &'a str);
 
-pub struct Session {
-    web: Arc<dyn Web>,
+pub struct CloudSession {
+    web: Arc<dyn HttpTransport>,
     account: Account,
     patience: Duration,
     /// It is used until a service refuses it, so no clock has to agree with Keystone's.
@@ -30,23 +30,29 @@ struct Grant {
     details: Value,
 }
 
-impl Session {
+impl CloudSession {
     /// `patience` is how long each answer may take.
-    pub fn new(web: Arc<dyn Web>, account: Account, patience: Duration) -> Self {
+    pub fn new(web: Arc<dyn HttpTransport>, account: Account, patience: Duration) -> Self {
         Self { web, account, patience, grant: Mutex::default() }
     }
 
     /// The account's project, unless there is no Keystone to name it.
-    pub async fn project(&self) -> Result<Option<String>, Trouble> {
+    pub async fn project(&self) -> Result<Option<String>, ServiceError> {
         Ok(self.grant(None).await?.details["project"]["id"].as_str().map(String::from))
     }
 
-    pub async fn offers(&self, service: Service) -> Result<bool, Trouble> {
+    pub async fn offers(&self, service: Service) -> Result<bool, ServiceError> {
         Ok(self.url(service, &*self.grant(None).await?).is_ok())
     }
 
     /// `path` comes after the API's version. A null `body` is none.
-    pub async fn call(&self, service: Service, method: Method, path: &str, body: &Value) -> Result<Reply, Trouble> {
+    pub async fn call(
+        &self,
+        service: Service,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> Result<Reply, ServiceError> {
         self.call_with(service, method, path, body, &[]).await
     }
 
@@ -57,7 +63,7 @@ impl Session {
         path: &str,
         body: &Value,
         headers: &[(&str, &str)],
-    ) -> Result<Reply, Trouble> {
+    ) -> Result<Reply, ServiceError> {
         let mut grant = self.grant(None).await?;
         let mut is_retry = self.account.is_direct();
         loop {
@@ -78,16 +84,16 @@ impl Session {
         service: Service,
         path: &str,
         accept: &str,
-    ) -> Result<Reply, Trouble> {
+    ) -> Result<Reply, ServiceError> {
         let url = self.url(service, &*self.grant(None).await?)? + path;
         let headers = [("x-auth-token", user.0), ("accept", accept)];
         reply(service, self.send(service, Method::GET, &url, &Value::Null, &headers).await?)
     }
 
     /// Every page of a collection. Only the query of a link is used, as its host may be one that we cannot reach or trust.
-    pub async fn list(&self, service: Service, path: &str, plural: &str) -> Result<Vec<Value>, Trouble> {
+    pub async fn list(&self, service: Service, path: &str, plural: &str) -> Result<Vec<Value>, ServiceError> {
         let (mut all, mut page) = (Vec::new(), path.to_owned());
-        let malformed = || Trouble { service, problem: format!("sent a malformed list of {plural}") };
+        let malformed = || ServiceError { service, problem: format!("sent a malformed list of {plural}") };
         loop {
             let mut body = self.call(service, Method::GET, &page, &Value::Null).await?.accepted()?;
             let Some(Value::Array(items)) = body.get_mut(plural).map(Value::take) else { return Err(malformed()) };
@@ -106,8 +112,8 @@ impl Session {
         }
     }
 
-    async fn grant(&self, refused: Option<&Arc<Grant>>) -> Result<Arc<Grant>, Trouble> {
-        let trouble = |problem: String| Trouble { service: Service::Identity, problem };
+    async fn grant(&self, refused: Option<&Arc<Grant>>) -> Result<Arc<Grant>, ServiceError> {
+        let trouble = |problem: String| ServiceError { service: Service::Identity, problem };
         let mut kept = timeout(self.patience, self.grant.lock()).await.map_err(|_| self.late(Service::Identity))?;
         if let Some(grant) = kept.clone().filter(|grant| refused.is_none_or(|refused| !Arc::ptr_eq(grant, refused))) {
             return Ok(grant);
@@ -133,7 +139,7 @@ impl Session {
         Ok(kept.insert(Arc::new(grant)).clone())
     }
 
-    fn url(&self, service: Service, grant: &Grant) -> Result<String, Trouble> {
+    fn url(&self, service: Service, grant: &Grant) -> Result<String, ServiceError> {
         let interface = self.account.interface.as_deref().unwrap_or("public").trim_end_matches("URL");
         let entries =
             grant.details["catalog"].as_array().into_iter().flatten().filter(|entry| entry["type"] == service.as_str());
@@ -149,7 +155,7 @@ impl Session {
             .find(|endpoint| endpoint["interface"] == interface && is_here(endpoint));
         let url = self.account.fixed_url(service).or_else(|| listed?["url"].as_str());
         let url = url
-            .ok_or_else(|| Trouble { service, problem: format!("has no {interface} endpoint in the catalog") })?
+            .ok_or_else(|| ServiceError { service, problem: format!("has no {interface} endpoint in the catalog") })?
             .trim_end_matches('/');
         let versions = service.versions();
         Ok(if versions.iter().any(|version| url.ends_with(version)) {
@@ -166,24 +172,25 @@ impl Session {
         url: &str,
         body: &Value,
         headers: &[(&str, &str)],
-    ) -> Result<Response<Bytes>, Trouble> {
+    ) -> Result<Response<Bytes>, ServiceError> {
         let mut request = Request::builder().method(method).uri(url).header(header::CONTENT_TYPE, "application/json");
         if headers.iter().all(|(name, _)| *name != "accept") {
             request = request.header(header::ACCEPT, "application/json");
         }
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let request = request.body(if body.is_null() { Bytes::new() } else { body.to_string().into() });
-        let request = request.map_err(|error| Trouble { service, problem: format!("cannot be asked: {error}") })?;
+        let request =
+            request.map_err(|error| ServiceError { service, problem: format!("cannot be asked: {error}") })?;
         let response = timeout(self.patience, self.web.send(request)).await.map_err(|_| self.late(service))?;
-        response.map_err(|error| Trouble { service, problem: format!("cannot be reached: {error}") })
+        response.map_err(|error| ServiceError { service, problem: format!("cannot be reached: {error}") })
     }
 
-    fn late(&self, service: Service) -> Trouble {
-        Trouble { service, problem: format!("did not answer within {} s", self.patience.as_secs()) }
+    fn late(&self, service: Service) -> ServiceError {
+        ServiceError { service, problem: format!("did not answer within {} s", self.patience.as_secs()) }
     }
 }
 
-fn reply(service: Service, response: Response<Bytes>) -> Result<Reply, Trouble> {
+fn reply(service: Service, response: Response<Bytes>) -> Result<Reply, ServiceError> {
     let reply = Reply { service, status: response.status(), body: response.into_body() };
     let is_trouble = reply.status.is_server_error() && reply.status != StatusCode::NOT_IMPLEMENTED
         || reply.status == StatusCode::TOO_MANY_REQUESTS;

@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Limited};
 use serde::Deserialize;
 
-use crate::io::openstack::{Account, Session, Web};
+use crate::io::openstack::{Account, CloudSession, HttpTransport};
 
 const LARGEST_ANSWER: usize = 256 << 20;
 
@@ -69,7 +69,7 @@ fn read(file: &Path) -> anyhow::Result<BTreeMap<String, Account>> {
     Ok(parsed.clouds)
 }
 
-pub fn open_session(account: Account, patience: Duration) -> anyhow::Result<Session> {
+pub fn open_session(account: Account, patience: Duration) -> anyhow::Result<CloudSession> {
     let read = |path: &String| {
         let at_home = path.strip_prefix("~/").and_then(|rest| Some(env::home_dir()?.join(rest)));
         fs::read(at_home.unwrap_or(path.into())).with_context(|| format!("cannot read {path}"))
@@ -86,10 +86,10 @@ pub fn open_session(account: Account, patience: Duration) -> anyhow::Result<Sess
         let key = openssl::pkey::PKey::private_key_from_pem(&read(account.key.as_ref().unwrap_or(path))?)?;
         client = client.identity(reqwest::Identity::from_pkcs8_pem(&read(path)?, &key.private_key_to_pem_pkcs8()?)?);
     }
-    Ok(Session::new(Arc::new(client.build()?), account, patience))
+    Ok(CloudSession::new(Arc::new(client.build()?), account, patience))
 }
 
-impl Web for reqwest::Client {
+impl HttpTransport for reqwest::Client {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Bytes>>> {
         // Only the innermost cause says what went wrong, and it names no URL.
         let plain =

@@ -74,9 +74,9 @@ impl Machine for Obedient {
     fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
         let mut effects = Vec::new();
         let message = match self.uplink.handle(now.uptime, input, &mut effects) {
-            Some(Duty::Sync) if self.kind == AgentKind::L2 => ToController::PortsUp(Default::default()),
-            Some(Duty::Sync) => ToController::Inventory(self.held.lock().values().cloned().collect()),
-            Some(Duty::Obey(ToAgent::Order(order))) => {
+            Some(UplinkEvent::Sync) if self.kind == AgentKind::L2 => ToController::PortsUp(Default::default()),
+            Some(UplinkEvent::Sync) => ToController::Inventory(self.held.lock().values().cloned().collect()),
+            Some(UplinkEvent::Obey(ToAgent::Order(order))) => {
                 let outcome = if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed };
                 let report = Report { id: order.id, stamp: order.stamp, outcome };
                 self.held.lock().remove(&order.id);

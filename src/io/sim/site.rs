@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
-use lbaasd_core::plugin::Founding;
+use lbaasd_core::plugin::BootstrapSettings;
 use lbaasd_core::protocol::LinkName;
 
 /// Small, so that addresses are soon used again.
@@ -27,7 +27,7 @@ pub const PORTS: [u16; 4] = [80, 81, 82, 83];
 pub const CHOSEN_GROUPS: &str = "security-groups?name=chosen";
 
 pub fn vip_bridge() -> LinkName {
-    LinkName::of_network(Founding::network_id(VIP_RANGE))
+    LinkName::of_network(BootstrapSettings::network_id(VIP_RANGE))
 }
 
 pub fn host_name(index: usize) -> String {

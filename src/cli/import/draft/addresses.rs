@@ -34,9 +34,9 @@ impl Draft {
 
 /// By subnet, the source's VIPs and members. The destination does not know of them yet, and might give them away.
 #[derive(Default)]
-pub struct Spared(BTreeMap<String, BTreeSet<IpAddr>>);
+pub struct ReservedAddresses(BTreeMap<String, BTreeSet<IpAddr>>);
 
-impl Spared {
+impl ReservedAddresses {
     pub fn add(&mut self, draft: &Draft) {
         let main = text(&draft.body["vip_subnet_id"]);
         let members =

@@ -8,7 +8,7 @@ mod shapes;
 mod tests;
 mod tree;
 
-pub use addresses::Spared;
+pub use addresses::ReservedAddresses;
 pub use compare::differences;
 pub use prerequisites::Prerequisite;
 use serde_json::Value;

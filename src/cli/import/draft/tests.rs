@@ -67,7 +67,7 @@ fn members_with_one_server_number_are_told_apart() {
 
 #[test]
 fn others_addresses_are_spared_only_where_one_will_be_drawn() {
-    let (mut draft, mut spared) = (plain(), Spared::default());
+    let (mut draft, mut spared) = (plain(), ReservedAddresses::default());
     draft.redirect(&[("far".into(), "new".into())].into());
     spared.add(&draft);
     assert_eq!(json!(spared.around(&draft)), json!(["10.1.0.9"]));

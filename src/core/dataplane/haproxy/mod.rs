@@ -3,8 +3,8 @@
 mod access_log;
 pub mod confinement;
 mod replies;
+mod runtime;
 mod sockets;
-mod tune;
 mod view;
 
 use std::collections::BTreeSet;
@@ -12,9 +12,9 @@ use std::fmt::Write;
 
 pub use access_log::{access_ring, merge_access_logs, read_access_log, trim_access_logs};
 pub use replies::{carry_health_over, gist, read_full_listeners, read_statistics, tells_of_health};
+pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, runtime_changes};
 use serde::{Deserialize, Serialize};
 pub use sockets::read_open_sockets;
-pub use tune::{MemberChange, Tune, Tunes, tunes};
 pub use view::{TlsFiles, member_number};
 
 use self::confinement::Confinement;

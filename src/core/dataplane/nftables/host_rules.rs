@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::dataplane::{Fence, RenderError, VXLAN_PORT, template};
+use crate::dataplane::{MacFilter, RenderError, VXLAN_PORT, template};
 
 /// A script that replaces the table, or removes it when there is nothing to fence.
-pub fn fence(table: &str, fence: &Fence) -> Result<String, RenderError> {
+pub fn fence(table: &str, fence: &MacFilter) -> Result<String, RenderError> {
     let side = |header: &str, is_ipv4: bool| {
         let pairs = fence.iter().filter(|(end, _)| end.is_ipv4() == is_ipv4);
         json!({ "header": header, "pairs": pairs.map(|(end, mac)| json!([end, hex::encode(mac.0)])).collect::<Vec<_>>() })

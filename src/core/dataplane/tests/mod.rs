@@ -257,7 +257,7 @@ fn thousands_of_members_are_added_without_a_reload_as_each_has_a_number_of_its_o
     let large = spec(tree(json!({}), json!({ "members": members })));
     let mut empty = large.clone();
     empty.pools.values_mut().for_each(|pool| pool.members.clear());
-    let added = tunes(&empty, &large).unwrap().members;
+    let added = runtime_changes(&empty, &large).unwrap().members;
     let numbers: BTreeSet<_> = added.iter().map(|tune| tune.settings.split(' ').nth(2)).collect();
     assert_eq!(numbers.len(), 3_000);
     let text = haproxy::render(&large).unwrap().text;

@@ -51,16 +51,16 @@ fn only_the_weights_of_a_heavy_hashed_pool_are_divided() {
 #[test]
 fn a_member_joins_a_divided_pool_at_its_divided_weight_and_a_new_divisor_takes_a_reload() {
     let spec = hashed(1500, 256);
-    let added = tunes(&without_members(&spec, 1), &spec).unwrap().members[0].change;
+    let added = runtime_changes(&without_members(&spec, 1), &spec).unwrap().members[0].change;
     assert_eq!(added, MemberChange::Add(Weight::from_field(json!(64)).unwrap()));
-    assert_eq!(tunes(&without_members(&spec, 1000), &spec), None);
+    assert_eq!(runtime_changes(&without_members(&spec, 1000), &spec), None);
 }
 
 #[test]
 fn many_additions_to_a_large_pool_with_inserted_cookies_take_a_reload() {
     let spec = spec(tree(json!({}), pool_of(1000, 1, json!({ "session_persistence": { "type": "HTTP_COOKIE" } }))));
-    assert!(tunes(&without_members(&spec, 1), &spec).is_some());
-    assert_eq!(tunes(&without_members(&spec, 100), &spec), None);
+    assert!(runtime_changes(&without_members(&spec, 1), &spec).is_some());
+    assert_eq!(runtime_changes(&without_members(&spec, 100), &spec), None);
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_configuration_that_outgrows_its_memory_is_reloaded_with_more() {
     let small = without_members(&large, 2900);
     assert_eq!(limits(&small).process_mebibytes(), 64);
     assert!(limits(&large).process_mebibytes() > 64);
-    assert_eq!(tunes(&small, &large), None);
+    assert_eq!(runtime_changes(&small, &large), None);
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn a_change_or_a_survey_during_a_task_starts_no_second_one_on_its_link_and_is_no
     assert_eq!(host.hanging.len(), 1);
     host.resume();
     assert_eq!(host.done, ["fit", "fit", "up"]);
-    assert_eq!(host.links[&link(10)].fitted, Fitted::of(&filtered(10, 2).site.unwrap()));
+    assert_eq!(host.links[&link(10)].fitted, AppliedSite::of(&filtered(10, 2).site.unwrap()));
 }
 
 #[test]

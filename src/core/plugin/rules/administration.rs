@@ -18,7 +18,7 @@ impl Transaction<'_> {
     fn take_quota(&mut self, project_id: ProjectId) -> Result<Quota, Refusal> {
         self.caller.needs(Access::Administer)?;
         let stored = self.records.find::<Quota>(Key::Project(project_id.clone())).cloned();
-        let quota = stored.unwrap_or_else(|| Quota { id: self.chance.id(), project_id, limits: Quotas::new() });
+        let quota = stored.unwrap_or_else(|| Quota { id: self.rng.id(), project_id, limits: Quotas::new() });
         self.records.remove(quota.id);
         Ok(quota)
     }
@@ -28,7 +28,7 @@ impl Transaction<'_> {
         if !self.records.require(id)?.is_orphan() {
             return Err(Refusal::not_found::<Leftover>(id));
         }
-        self.records.update(id, Leftover::condemn);
+        self.records.update(id, Leftover::make_tombstone);
         Ok(id)
     }
 }

@@ -18,7 +18,7 @@ impl Transaction<'_> {
             {
                 Err(Refusal::HostNameTaken(host))
             }
-            None => Ok(self.records.insert(HostKey { id: self.chance.id(), host, key })),
+            None => Ok(self.records.insert(HostKey { id: self.rng.id(), host, key })),
         }
     }
 
@@ -43,7 +43,7 @@ impl Transaction<'_> {
         // Its addresses are free from now on. The tombstones stay, in case it returns.
         let held = self.records.by_key::<Leftover>(Key::Host(host.clone())).filter(|leftover| leftover.agent == id);
         for mut leftover in held.cloned().collect::<Vec<_>>() {
-            leftover.condemn();
+            leftover.make_tombstone();
             leftover.ports.iter_mut().for_each(|port| port.fixed_ips.clear());
             self.records.put(leftover);
         }

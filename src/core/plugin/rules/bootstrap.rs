@@ -8,13 +8,13 @@ use crate::plugin::transaction::Transaction;
 use crate::state::Records;
 
 #[derive(Clone, Debug)]
-pub struct Founding {
+pub struct BootstrapSettings {
     pub admin_password: PasswordHash,
     pub cidr: IpNet,
     pub gateway_host: HostName,
 }
 
-impl Founding {
+impl BootstrapSettings {
     pub fn network_id(cidr: IpNet) -> NetworkId {
         derived_id("network", cidr)
     }
@@ -32,29 +32,29 @@ fn derived_id<R>(kind: &str, cidr: IpNet) -> Id<R> {
 }
 
 impl Transaction<'_> {
-    pub fn found(&mut self, founding: Founding) -> Result<Id<Project>, Refusal> {
+    pub fn bootstrap(&mut self, bootstrap: BootstrapSettings) -> Result<Id<Project>, Refusal> {
         self.caller.needs(Access::Administer)?;
-        if self.records.is_founded() {
+        if self.records.is_bootstrapped() {
             return Err(Refusal::Forbidden);
         }
         let name = Name::builtin("admin");
         let project =
-            Project { id: self.chance.id(), name: name.clone(), description: Description::default(), enabled: true };
-        let password = Some(founding.admin_password);
-        let user = User { name, password, default_project: Some(project.id), ..User::new(self.chance.id()) };
+            Project { id: self.rng.id(), name: name.clone(), description: Description::default(), enabled: true };
+        let password = Some(bootstrap.admin_password);
+        let user = User { name, password, default_project: Some(project.id), ..User::new(self.rng.id()) };
         for (name, _) in Access::ROLES {
-            let role = Role { id: self.chance.id(), name: Name::builtin(name) };
-            self.records.put(Assignment { id: self.chance.id(), user: user.id, project: project.id, role: role.id });
+            let role = Role { id: self.rng.id(), name: Name::builtin(name) };
+            self.records.put(Assignment { id: self.rng.id(), user: user.id, project: project.id, role: role.id });
             self.records.put(role);
         }
         let limits = Limited::ALL.map(|limited| (limited, Limit::default())).into();
-        self.records.put(Quota { id: self.chance.id(), project_id: project.project_id(), limits });
+        self.records.put(Quota { id: self.rng.id(), project_id: project.project_id(), limits });
 
         let common = Common { name: Name::builtin("default"), ..Common::new(project.project_id(), self.now) };
-        let (id, cidr) = (Founding::network_id(founding.cidr), founding.cidr);
-        self.records.put(Subnet::new(Founding::subnet_id(cidr), common.clone(), id, cidr));
+        let (id, cidr) = (BootstrapSettings::network_id(bootstrap.cidr), bootstrap.cidr);
+        self.records.put(Subnet::new(BootstrapSettings::subnet_id(cidr), common.clone(), id, cidr));
         self.default_group(&common.project_id);
-        self.records.put(Network { gateway_host: Some(founding.gateway_host), ..Network::new(id, common) });
+        self.records.put(Network { gateway_host: Some(bootstrap.gateway_host), ..Network::new(id, common) });
         let id = project.id;
         self.records.put(project);
         self.records.put(user);
@@ -63,7 +63,7 @@ impl Transaction<'_> {
 }
 
 impl Records {
-    pub fn is_founded(&self) -> bool {
+    pub fn is_bootstrapped(&self) -> bool {
         self.all::<Role>().next().is_some() || self.all::<User>().next().is_some()
     }
 }

@@ -11,5 +11,5 @@ pub mod networking;
 mod new_ids;
 mod secrets;
 
-pub use bootstrap::Founding;
+pub use bootstrap::BootstrapSettings;
 pub use load_balancing::{OfferAction, Placing, V1Action};

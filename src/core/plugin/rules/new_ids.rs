@@ -30,7 +30,7 @@ impl Transaction<'_> {
             Some(id) if fits(&self.records, id) => Ok(id),
             Some(_) => Err(given.invalid(rule)),
             None => loop {
-                let id = self.chance.id();
+                let id = self.rng.id();
                 if fits(&self.records, id) {
                     break Ok(id);
                 }

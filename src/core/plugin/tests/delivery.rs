@@ -54,7 +54,7 @@ fn adding_a_member_writes_only_the_member_its_load_balancer_and_a_line_of_histor
         .unwrap();
     assert_eq!(
         rig.commits.last().unwrap().iter().map(|change| change.kind).collect::<Vec<_>>(),
-        [LoadBalancer::KIND, Member::KIND, Happening::KIND]
+        [LoadBalancer::KIND, Member::KIND, HistoryEntry::KIND]
     );
 }
 

@@ -43,10 +43,10 @@ fn the_history_keeps_the_latest_changes_and_goes_with_its_load_balancer() {
         rig.apply_all();
     }
     let history = rig.plugin.snapshot().history(id);
-    let changes: Vec<_> = history.iter().filter(|it| it.kind == HappeningKind::Change).collect();
+    let changes: Vec<_> = history.iter().filter(|it| it.kind == HistoryKind::Change).collect();
     assert_eq!((changes.len(), history.len()), (32, 64));
     assert!(changes[0].words.ends_with(r#"name from "n48" to "n49"."#), "{}", changes[0].words);
     rig.run::<LoadBalancer>(Action::DeleteLoadBalancer { id, cascade: true }).unwrap();
     rig.apply_all();
-    assert_eq!(rig.records().count_all::<Happening>(), 0);
+    assert_eq!(rig.records().count_all::<HistoryEntry>(), 0);
 }

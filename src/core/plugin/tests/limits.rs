@@ -114,7 +114,7 @@ fn a_command_keeps_nothing_until_its_certificates_have_been_read_for_it() {
     assert!(
         rig.records()
             .all::<Listener>()
-            .map(|it| it.keyring.values().all(|pem| vault.open(pem).is_ok()))
+            .map(|it| it.keyring.values().all(|pem| vault.decrypt(pem).is_ok()))
             .eq([true, true])
     );
 }

@@ -121,7 +121,7 @@ fn a_dead_host_is_given_up_before_its_agent_counts_as_down() {
     site.wait(2);
     assert_eq!(hosts(&site.rig, id), "ab");
     answer(&mut site.rig);
-    let history = json!(Vec::from_iter(site.rig.records().under::<Happening, _>(id))).to_string();
+    let history = json!(Vec::from_iter(site.rig.records().under::<HistoryEntry, _>(id))).to_string();
     assert!(history.contains("It was moved from a to b. Its host, a, does not answer"), "{history}");
 }
 

@@ -13,7 +13,7 @@ use lbaasd_core::plugin::Action;
 use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
-use super::call::{Call, Visit, time_text};
+use super::call::{Call, RequestContext, time_text};
 use super::error::ApiError;
 use super::listing::LARGEST_PAGE;
 use super::routes::Routes;
@@ -23,10 +23,12 @@ const DEFAULT_PAGE: usize = 10;
 type Reply = Result<Response, ApiError>;
 
 pub fn routes() -> Routes {
-    let versions = async |visit: Visit| (StatusCode::MULTIPLE_CHOICES, Json(json!({ "versions": [version(&visit)] })));
+    let versions = async |request: RequestContext| {
+        (StatusCode::MULTIPLE_CHOICES, Json(json!({ "versions": [version(&request)] })))
+    };
     Routes::default()
         .get("/", "List the API's versions", versions)
-        .get("/v1", "Show this version", async |visit: Visit| Json(json!({ "version": version(&visit) })))
+        .get("/v1", "Show this version", async |request: RequestContext| Json(json!({ "version": version(&request) })))
         .merge(kept::<Secret>())
         .get("/v1/secrets/{id}", "Show one, or its payload", show_secret)
         .put("/v1/secrets/{id}", "Give it its payload", set_payload)
@@ -45,8 +47,8 @@ pub fn error_body(error: &ApiError) -> Value {
     json!({ "code": error.status.as_u16(), "title": error.title(), "description": error.message })
 }
 
-fn version(visit: &Visit) -> Value {
-    let links = json!([{ "rel": "self", "href": format!("{}/key-manager/v1/", visit.origin()) }]);
+fn version(request: &RequestContext) -> Value {
+    let links = json!([{ "rel": "self", "href": format!("{}/key-manager/v1/", request.origin()) }]);
     json!({ "id": "v1", "status": "CURRENT", "min_version": "1.0", "max_version": "1.1", "links": links })
 }
 
@@ -91,7 +93,7 @@ impl Kept for Container {
 }
 
 fn url<R: Record>(call: &Call, id: Id<R>) -> String {
-    format!("{}/key-manager/v1/{}s/{id}", call.visit.origin(), R::KIND)
+    format!("{}/key-manager/v1/{}s/{id}", call.request.origin(), R::KIND)
 }
 
 fn view<R: Kept>(call: &Call, record: &R) -> Value {
@@ -131,13 +133,13 @@ async fn list<R: Kept>(call: Call) -> Reply {
             .extend_pairs(filters)
             .append_pair("offset", &next.to_string())
             .finish();
-        body["next"] = format!("{}{}?{query}", call.visit.origin(), call.visit.uri.path()).into();
+        body["next"] = format!("{}{}?{query}", call.request.origin(), call.request.uri.path()).into();
     }
     Ok(Json(body).into_response())
 }
 
 async fn create<R: Kept>(mut call: Call) -> Reply {
-    let action = R::CREATE(call.parse(&call.visit.body()?));
+    let action = R::CREATE(call.parse(&call.request.body()?));
     let reply = |call: &Call, id| {
         Ok((StatusCode::CREATED, Json(json!({ format!("{}_ref", R::KIND): url(call, Id::<R>::new(id)) }))))
     };
@@ -150,7 +152,7 @@ async fn show<R: Kept>(call: Call) -> Reply {
 
 /// Older clients ask for the payload here, by its media type.
 async fn show_secret(call: Call) -> Reply {
-    match call.visit.header(header::ACCEPT.as_str()) {
+    match call.request.header(header::ACCEPT.as_str()) {
         Some("text/plain" | "application/octet-stream") => payload(call).await,
         _ => show::<Secret>(call).await,
     }
@@ -164,20 +166,20 @@ async fn payload(call: Call) -> Reply {
     let secret: &Secret = find(&call, Access::Write)?;
     let payload =
         secret.payload.as_ref().ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "The secret has no payload."))?;
-    let bytes = call.snapshot.settings.vault.open(&payload.sealed)?;
+    let bytes = call.snapshot.settings.vault.decrypt(&payload.encrypted)?;
     Ok(([(header::CONTENT_TYPE, payload.content_type())], bytes.reveal().to_vec()).into_response())
 }
 
 async fn set_payload(mut call: Call) -> Reply {
-    let visit = &call.visit;
+    let request = &call.request;
     let mut fields = Fields::default();
-    let is_encoded = visit.header(header::CONTENT_ENCODING.as_str()) == Some("base64");
+    let is_encoded = request.header(header::CONTENT_ENCODING.as_str()) == Some("base64");
     fields.insert(
         "payload",
-        if is_encoded { String::from_utf8_lossy(&visit.bytes).into_owned() } else { BASE64.encode(&visit.bytes) },
+        if is_encoded { String::from_utf8_lossy(&request.bytes).into_owned() } else { BASE64.encode(&request.bytes) },
     );
     fields.insert("payload_content_encoding", "base64");
-    fields.insert("payload_content_type", visit.header(header::CONTENT_TYPE.as_str()));
+    fields.insert("payload_content_type", request.header(header::CONTENT_TYPE.as_str()));
     call.execute_with_status(
         Action::SetPayload(find::<Secret>(&call, Access::Read)?.id, call.parse(&fields)),
         StatusCode::NO_CONTENT,

@@ -80,11 +80,11 @@ async fn update_user(call: Call) -> WriteReply {
 
 async fn save_user(mut call: Call, id: Option<Id<User>>) -> WriteReply {
     call.caller.needs(Access::Administer)?;
-    let mut fields = call.visit.wrapped("user")?;
+    let mut fields = call.request.wrapped("user")?;
     let password = match fields.optional::<Name>("password")? {
         Some(password) if password.is_empty() => return Err(fields.invalid("password", "must not be empty").into()),
         Some(password) => {
-            let hash = hash_password(password.to_string(), call.visit.api.draw(Chance::seed)).await;
+            let hash = hash_password(password.to_string(), call.request.api.draw(Rng::seed)).await;
             Some(hash.map_err(|error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?)
         }
         None => None,

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 pub use passwords::{SignIns, hash_password};
 use serde_json::{Value, json};
 
-use super::call::Visit;
+use super::call::RequestContext;
 use super::error::ApiError;
 use super::routes::Routes;
 use lbaasd_core::model::DOMAIN_ID;
@@ -20,12 +20,12 @@ pub const REGION: &str = "RegionOne";
 const DOMAIN: (&str, &str) = (DOMAIN_ID, "Default");
 
 pub fn routes() -> Routes {
-    let versions = async |visit: Visit| {
-        (StatusCode::MULTIPLE_CHOICES, Json(json!({ "versions": { "values": [version(&visit)] } })))
+    let versions = async |request: RequestContext| {
+        (StatusCode::MULTIPLE_CHOICES, Json(json!({ "versions": { "values": [version(&request)] } })))
     };
     Routes::default()
         .get("/", "List the API's versions", versions)
-        .get("/v3", "Show this version", async |visit: Visit| Json(json!({ "version": version(&visit) })))
+        .get("/v3", "Show this version", async |request: RequestContext| Json(json!({ "version": version(&request) })))
         .post("/v3/auth/tokens", "Sign in", sign_in::sign_in)
         .get("/v3/auth/tokens", "Describe a token", sign_in::describe_token)
         .delete("/v3/auth/tokens", "Revoke a token", sign_in::revoke_token)
@@ -36,12 +36,12 @@ pub fn error_body(error: &ApiError) -> Value {
     json!({ "error": { "code": error.status.as_u16(), "title": error.title(), "message": error.message } })
 }
 
-fn version(visit: &Visit) -> Value {
+fn version(request: &RequestContext) -> Value {
     json!({
         "id": "v3.14",
         "status": "stable",
         "updated": "2020-04-07T00:00:00Z",
-        "links": [{ "rel": "self", "href": format!("{}/identity/v3/", visit.origin()) }],
+        "links": [{ "rel": "self", "href": format!("{}/identity/v3/", request.origin()) }],
     })
 }
 

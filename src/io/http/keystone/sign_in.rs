@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{DOMAIN, REGION, plain_id};
-use crate::io::http::call::{Call, Visit, time_text};
+use crate::io::http::call::{Call, RequestContext, time_text};
 use crate::io::http::error::{ApiError, WriteReply};
 use crate::io::http::tokens::Claims;
 
@@ -66,15 +66,15 @@ impl Reference {
     }
 }
 
-pub async fn sign_in(visit: Visit) -> Result<Response, ApiError> {
+pub async fn sign_in(request: RequestContext) -> Result<Response, ApiError> {
     // serde's own message may quote the value, which may be the password.
     let malformed = |_| {
         ApiError::bad_request(
             "'auth' must hold an 'identity' with a 'password' or a 'token', and optionally a 'scope'.",
         )
     };
-    let auth: Auth = serde_json::from_value(visit.wrapped("auth")?.into()).map_err(malformed)?;
-    let (snapshot, now) = (visit.api.snapshot()?, visit.api.clock.now().wall);
+    let auth: Auth = serde_json::from_value(request.wrapped("auth")?.into()).map_err(malformed)?;
+    let (snapshot, now) = (request.api.snapshot()?, request.api.clock.now().wall);
     let records = &snapshot.records;
     let (user, issued_at, expires_at): (Option<&User>, _, _) = match (auth.identity.password, auth.identity.token) {
         (Some(PasswordMethod { user: reference }), _) => {
@@ -88,13 +88,17 @@ pub async fn sign_in(visit: Visit) -> Result<Response, ApiError> {
             };
             let account = user.map_or_else(unknown, |user| plain_id(user.id));
             let (attempt, known) =
-                (Attempt { account, from: visit.peer.client() }, user.and_then(|user| user.password.clone()));
-            visit.api.sign_ins.check(&visit.api.clock, attempt, reference.password.unwrap_or_default(), known).await?;
-            (user, now, now + visit.api.tokens.lifetime)
+                (Attempt { account, from: request.peer.client() }, user.and_then(|user| user.password.clone()));
+            request
+                .api
+                .sign_ins
+                .check(&request.api.clock, attempt, reference.password.unwrap_or_default(), known)
+                .await?;
+            (user, now, now + request.api.tokens.lifetime)
         }
         (None, token) => {
             let claims = token
-                .and_then(|token| visit.api.check_token(&token.id?, records))
+                .and_then(|token| request.api.check_token(&token.id?, records))
                 .ok_or_else(ApiError::unauthorized)?;
             // Otherwise a token could renew itself for ever, or outlive its revocation.
             (records.get(claims.user), claims.issued_at, claims.expires_at)
@@ -111,13 +115,13 @@ pub async fn sign_in(visit: Visit) -> Result<Response, ApiError> {
         }
     };
     let claims = Claims { user: user.id, project, issued_at, expires_at, stamp: Some(user.token_stamp()) };
-    let body = token_view(&visit, records, &claims).ok_or_else(ApiError::unauthorized)?;
-    Ok((StatusCode::CREATED, [(SUBJECT_TOKEN, visit.api.tokens.issue(&claims))], body).into_response())
+    let body = token_view(&request, records, &claims).ok_or_else(ApiError::unauthorized)?;
+    Ok((StatusCode::CREATED, [(SUBJECT_TOKEN, request.api.tokens.issue(&claims))], body).into_response())
 }
 
 pub async fn describe_token(call: Call) -> Result<Response, ApiError> {
     let (token, claims) = subject(&call)?;
-    let view = token_view(&call.visit, call.records(), &claims).ok_or_else(no_such_token)?;
+    let view = token_view(&call.request, call.records(), &claims).ok_or_else(no_such_token)?;
     Ok(([(SUBJECT_TOKEN, token.to_owned())], view).into_response())
 }
 
@@ -128,8 +132,8 @@ pub async fn revoke_token(mut call: Call) -> WriteReply {
 
 /// The token that a request is about: one of the caller's own, unless that is an administrator.
 fn subject(call: &Call) -> Result<(&str, Claims), ApiError> {
-    let token = call.visit.header(SUBJECT_TOKEN).ok_or_else(no_such_token)?;
-    let claims = call.visit.api.check_token(token, call.records()).ok_or_else(no_such_token)?;
+    let token = call.request.header(SUBJECT_TOKEN).ok_or_else(no_such_token)?;
+    let claims = call.request.api.check_token(token, call.records()).ok_or_else(no_such_token)?;
     call.caller.needs(if Some(claims.user) == call.user { Access::Nothing } else { Access::Administer })?;
     Ok((token, claims))
 }
@@ -139,7 +143,7 @@ fn no_such_token() -> ApiError {
 }
 
 /// Nothing, when the user is disabled or has no role in the project.
-fn token_view(visit: &Visit, records: &Records, claims: &Claims) -> Option<Json<Value>> {
+fn token_view(request: &RequestContext, records: &Records, claims: &Claims) -> Option<Json<Value>> {
     let user = records.get(claims.user).filter(|user| user.enabled)?;
     let domain = json!({ "id": DOMAIN.0, "name": DOMAIN.1 });
     let mut token = json!({
@@ -154,14 +158,14 @@ fn token_view(visit: &Visit, records: &Records, claims: &Claims) -> Option<Json<
         token["project"] = json!({ "id": plain_id(id), "name": records.get(id)?.name, "domain": domain });
         token["roles"] =
             records.roles_in(user.id, id).map(|role| json!({ "id": plain_id(role.id), "name": role.name })).collect();
-        token["catalog"] = CATALOG.into_iter().map(|service| catalog_entry(visit, service)).collect();
+        token["catalog"] = CATALOG.into_iter().map(|service| catalog_entry(request, service)).collect();
     }
     Some(Json(json!({ "token": token })))
 }
 
-fn catalog_entry(visit: &Visit, (kind, name, path): (&str, &str, &str)) -> Value {
+fn catalog_entry(request: &RequestContext, (kind, name, path): (&str, &str, &str)) -> Value {
     let endpoint = |interface| {
-        let url = format!("{}{path}", visit.origin());
+        let url = format!("{}{path}", request.origin());
         json!({ "id": format!("{name}-{interface}"), "interface": interface, "region": REGION, "region_id": REGION, "url": url })
     };
     json!({ "id": name, "type": kind, "name": name, "endpoints": (["public", "internal", "admin"].map(endpoint)) })

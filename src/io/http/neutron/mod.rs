@@ -12,7 +12,7 @@ use lbaasd_core::plugin::Action;
 use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
-use super::call::{Call, Visit, time_text};
+use super::call::{Call, RequestContext, time_text};
 use super::collection::{Collection, Column, columns};
 use super::error::{ApiError, Cause};
 use super::routes::Routes;
@@ -77,7 +77,7 @@ fn tagged<R: Stored + Owned>(collection: Collection<R>, path: &str) -> Routes {
         readable(&call, record)?;
         let id = record.id();
         let mut fields = Fields::default();
-        fields.insert("tags", call.visit.body()?.required::<Vec<String>>("tags")?);
+        fields.insert("tags", call.request.body()?.required::<Vec<String>>("tags")?);
         let action = update.ok_or(Refusal::Forbidden)?(&call, id, &fields)?;
         call.execute(action, |call, _| Ok(Json(json!({ "tags": call.records().require(id)?.common().tags })))).await
     };
@@ -108,8 +108,8 @@ pub fn error_body(error: &ApiError) -> Value {
     json!({ "NeutronError": { "type": kind, "message": error.message, "detail": "" } })
 }
 
-async fn versions(visit: Visit) -> Json<Value> {
-    let links = json!([{ "rel": "self", "href": format!("{}{}/v2.0/", visit.origin(), visit.uri.path().trim_end_matches('/')) }]);
+async fn versions(request: RequestContext) -> Json<Value> {
+    let links = json!([{ "rel": "self", "href": format!("{}{}/v2.0/", request.origin(), request.uri.path().trim_end_matches('/')) }]);
     Json(json!({ "versions": [{ "id": "v2.0", "status": "CURRENT", "links": links }] }))
 }
 

@@ -50,7 +50,7 @@ fn routers() -> Collection<Router> {
 async fn change_interface(mut call: Call, action: fn(RouterId, Arc<RouterInterface>) -> Action) -> WriteReply {
     let router = routers().find(&call)?.clone();
     let before = call.snapshot.clone();
-    let action = action(router.id, call.parse(&call.visit.body()?));
+    let action = action(router.id, call.parse(&call.request.body()?));
     let reply = |call: &Call, id| {
         let id = PortId::new(id);
         let port = call.records().get(id).or(before.records.get(id));

@@ -100,7 +100,7 @@ fn find(call: &Call) -> Result<Amphora, Refusal> {
 
 async fn list(call: Call) -> Result<Json<Value>, ApiError> {
     call.caller.needs(Access::Administer)?;
-    call.visit.room.clone().scan(call.records().count_all::<LoadBalancer>(), move || page(&call)).await
+    call.request.budget.clone().scan(call.records().count_all::<LoadBalancer>(), move || page(&call)).await
 }
 
 fn page(call: &Call) -> Result<Json<Value>, ApiError> {

@@ -25,13 +25,13 @@ fn exact_time(time: Timestamp) -> String {
 }
 
 fn explanation(call: &Call, load_balancer: &LoadBalancer) -> Reply {
-    let remarks = call.snapshot.explain(load_balancer, call.visit.api.clock.now().wall);
+    let remarks = call.snapshot.explain(load_balancer, call.request.api.clock.now().wall);
     let is_serving = remarks.iter().all(|remark| remark.severity != Severity::Problem);
     Ok(Json(json!({ "explanation": { "serving": is_serving, "remarks": remarks } })))
 }
 
 async fn events(call: Call) -> Reply {
-    let view = |it: &Happening| json!({ "time": exact_time(it.at), "kind": it.kind, "user": it.author, "generation": it.generation, "text": it.words });
+    let view = |it: &HistoryEntry| json!({ "time": exact_time(it.at), "kind": it.kind, "user": it.author, "generation": it.generation, "text": it.words });
     let history = call.snapshot.history(subject::<LoadBalancer>(&call)?.id);
     Ok(Json(json!({ "events": history.into_iter().map(view).collect::<Vec<_>>() })))
 }

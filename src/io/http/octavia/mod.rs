@@ -18,7 +18,7 @@ pub use resources::{children, listeners, load_balancers, members, monitors, pool
 use serde_json::{Value, json};
 pub use status::{load_balancer_statistics, tree};
 
-use super::call::Visit;
+use super::call::RequestContext;
 use super::error::{ApiError, Cause};
 use super::routes::{Routes, wrapped};
 use lbaasd_core::api::either;
@@ -64,13 +64,13 @@ pub fn error_body(error: &ApiError) -> Value {
     }
 }
 
-async fn versions(visit: Visit) -> Json<Value> {
+async fn versions(request: RequestContext) -> Json<Value> {
     let version = |minor| {
         json!({
             "id": format!("v2.{minor}"),
             "status": if minor == NEWEST_MINOR_VERSION { "CURRENT" } else { "SUPPORTED" },
             "updated": "2026-12-25T00:00:00Z",
-            "links": [{ "rel": "self", "href": format!("{}/load-balancer/v2", visit.origin()) }],
+            "links": [{ "rel": "self", "href": format!("{}/load-balancer/v2", request.origin()) }],
         })
     };
     Json(json!({ "versions": (0..=NEWEST_MINOR_VERSION).map(version).collect::<Vec<_>>() }))

@@ -77,7 +77,7 @@ fn serving<R: Stored + Owned + Tracked + Serves>(
     mut own: Vec<Column<R>>,
 ) -> Collection<R> {
     fn judge(call: &Call, record: &impl Serves) -> Serving {
-        record.serving(&call.snapshot, call.visit.api.clock.now().wall)
+        record.serving(&call.snapshot, call.request.api.clock.now().wall)
     }
     own.extend(columns![call, record: R {
         "serving_status" => judge(call, record).status,
@@ -216,7 +216,7 @@ pub fn parent_in_path<R: Stored + Owned + Tracked>(call: &Call) -> Result<Id<R>,
 async fn set_members(mut call: Call) -> WriteReply {
     let (pool, additive_only) = (parent_in_path(&call)?, call.query_flag("additive_only")?);
     call.execute_with_status(
-        Action::SetMembers { pool, request: call.parse(&call.visit.body()?), additive_only },
+        Action::SetMembers { pool, request: call.parse(&call.request.body()?), additive_only },
         StatusCode::ACCEPTED,
     )
     .await

@@ -26,8 +26,8 @@ pub fn subject<R: Stored + Owned + Tracked>(call: &Call) -> Result<&R, Refusal> 
 
 /// Runs a read of the whole of the load balancer in the path.
 pub async fn whole(call: Call, read: fn(&Call, &LoadBalancer) -> Reply) -> Reply {
-    let heft = call.records().heft(subject::<LoadBalancer>(&call)?.id);
-    call.visit.room.clone().scan(heft, move || read(&call, subject(&call)?)).await
+    let render_cost = call.records().render_cost(subject::<LoadBalancer>(&call)?.id);
+    call.request.budget.clone().scan(render_cost, move || read(&call, subject(&call)?)).await
 }
 
 pub async fn load_balancer_statistics(call: Call) -> Reply {

@@ -16,7 +16,7 @@ use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use self::forwarding::Forwarding;
 pub use self::integration::IntegrationBridge;
-use self::namespace_cache::Sight;
+use self::namespace_cache::NamespaceCache;
 use self::orders::Orders;
 use super::haproxy::{Haproxy, Proxy};
 use super::host::drift;
@@ -48,16 +48,16 @@ pub struct NamespaceDriver {
 struct Daemons {
     proxy: Proxy,
     keepalived: Keepalived,
-    sight: Option<Sight>,
+    sight: Option<NamespaceCache>,
 }
 
 impl Daemons {
-    async fn look(&mut self, id: LoadBalancerId) -> anyhow::Result<Option<(Namespace, &Sight)>> {
+    async fn look(&mut self, id: LoadBalancerId) -> anyhow::Result<Option<(Namespace, &NamespaceCache)>> {
         let Some(namespace) = Namespace::open(id)? else {
             self.sight = None;
             return Ok(None);
         };
-        let sight = Sight::refresh(&mut self.sight, &namespace).await?;
+        let sight = NamespaceCache::refresh(&mut self.sight, &namespace).await?;
         Ok(Some((namespace, sight)))
     }
 
@@ -111,12 +111,12 @@ impl NamespaceDriver {
     }
 
     /// Adds to a sight what the kernel sends no notices about.
-    async fn inspect_namespace(&self, namespace: &Namespace, sight: &Sight) -> anyhow::Result<Device> {
+    async fn inspect_namespace(&self, namespace: &Namespace, sight: &NamespaceCache) -> anyhow::Result<Device> {
         let mut device = sight.device.clone();
         if sight.forwards {
             device.rules = Some(Forwarding(namespace).inspect().await?);
         }
-        if namespace.visit(|| sight.sysctls_in_use().have_drifted())? {
+        if namespace.request(|| sight.sysctls_in_use().have_drifted())? {
             device.drift.insert(Drift::Sysctls);
         }
         if self.bridge.is_some() {
@@ -252,7 +252,9 @@ impl DeviceDriver for NamespaceDriver {
             Step::ReloadKeepalived(vrrp) => daemons.keepalived.reload(&vrrp.text),
             Step::StopKeepalived => daemons.stop_keepalived(id).await,
             Step::AwaitElection(vip) => probes::await_answer(&Namespace::require(id)?, *vip).await,
-            Step::TuneProxy(config, tunes, secrets) => proxy.tune(config, tunes, secrets).await,
+            Step::UpdateAtRuntime(config, runtime_changes, secrets) => {
+                proxy.tune(config, runtime_changes, secrets).await
+            }
             Step::StopProxy => proxy.stop().await,
             Step::DeleteLink(name) => {
                 if let Some(bridge) = &self.bridge {

@@ -11,7 +11,7 @@ use crate::io::real::host::notices::Notices;
 use crate::io::real::host::sysctls::Sysctls;
 use crate::io::real::nftables;
 
-pub struct Sight {
+pub struct NamespaceCache {
     /// While this keeps the namespace alive, no other gets its number.
     notices: Notices,
     number: u32,
@@ -21,13 +21,13 @@ pub struct Sight {
     pub forwards: bool,
 }
 
-impl Sight {
+impl NamespaceCache {
     pub async fn refresh<'a>(kept: &'a mut Option<Self>, namespace: &Namespace) -> anyhow::Result<&'a Self> {
         let number = namespace.number()?;
         if let Some(sight) = kept.take().filter(|sight| sight.number == number && !sight.notices.take()) {
             return Ok(kept.insert(sight));
         }
-        let (notices, inside) = namespace.visit(|| Ok((Notices::subscribe(Notices::ALL)?, Netlink::connect()?)))?;
+        let (notices, inside) = namespace.request(|| Ok((Notices::subscribe(Notices::ALL)?, Netlink::connect()?)))?;
         let device = Links::inspect(&inside).await?;
         let forwards = nftables::has_table(namespace, TABLE).await?;
         Ok(kept.insert(Self { notices, number, device, forwards }))

@@ -20,13 +20,13 @@ const DELEGATED: &str = "LBAASD_CGROUP_DELEGATED";
 const SERVICE: &str = "lbaasd";
 
 /// lbaasd's own cgroup in one tree.
-struct Home {
+struct OwnCgroup {
     tree: Hierarchy,
     cgroup: PathBuf,
     folder: PathBuf,
 }
 
-pub struct Cgroups(Vec<Home>);
+pub struct Cgroups(Vec<OwnCgroup>);
 
 /// A process has one place in the tree, however often it starts its agents.
 static IN_USE: OnceLock<anyhow::Result<Cgroups>> = OnceLock::new();
@@ -34,7 +34,7 @@ static IN_USE: OnceLock<anyhow::Result<Cgroups>> = OnceLock::new();
 impl Cgroups {
     /// The first call makes them ready, if it can.
     pub fn prepare() {
-        let prepare = |cgroups: Self| cgroups.0.iter().try_for_each(Home::vacate).map(|()| cgroups);
+        let prepare = |cgroups: Self| cgroups.0.iter().try_for_each(OwnCgroup::vacate).map(|()| cgroups);
         IN_USE.get_or_init(|| Self::find().and_then(prepare));
     }
 
@@ -51,7 +51,7 @@ impl Cgroups {
         let (own, mounts) = (fs::read_to_string("/proc/self/cgroup")?, fs::read_to_string("/proc/self/mountinfo")?);
         let home = |tree: Hierarchy| {
             let cgroup = tree.membership(&own)?;
-            Some(Home { tree, cgroup: cgroup.into(), folder: tree.folder(&mounts, cgroup)? })
+            Some(OwnCgroup { tree, cgroup: cgroup.into(), folder: tree.folder(&mounts, cgroup)? })
         };
         let separate = [Hierarchy::Memory, Hierarchy::Pids].into_iter().map(home).collect::<Option<Vec<_>>>();
         let homes = separate.or_else(|| Some(vec![home(Hierarchy::Unified)?])).context("none is mounted")?;
@@ -117,7 +117,7 @@ impl Cgroups {
     }
 }
 
-impl Home {
+impl OwnCgroup {
     fn lists(&self, file: &str) -> bool {
         fs::read_to_string(self.folder.join(file)).is_ok_and(|list| has_controllers(&list))
     }
@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn a_delegated_cgroup_is_emptied_and_only_its_children_are_written_to() {
         let folder = tempfile::tempdir().unwrap();
-        let home = Home { tree: Hierarchy::Unified, cgroup: "/unit".into(), folder: folder.path().into() };
+        let home = OwnCgroup { tree: Hierarchy::Unified, cgroup: "/unit".into(), folder: folder.path().into() };
         let read = |file: &str| fs::read_to_string(folder.path().join(file)).unwrap_or_default();
         fs::write(folder.path().join("cgroup.procs"), "7\n").unwrap();
         thread::scope(|scope| {

@@ -28,7 +28,7 @@ use self::admin::Admin;
 use self::handover::ListeningSockets;
 use self::program::Launch;
 use self::retired::{Inherited, Retired};
-use self::session::Session;
+use self::session::AdminSession;
 use self::starts::Starts;
 use super::host::namespace::Namespace;
 use super::host::process::{Process, Watch};
@@ -37,7 +37,7 @@ use lbaasd_core::agent::{self, Event, Failure};
 use lbaasd_core::dataplane;
 use lbaasd_core::dataplane::haproxy::Loaded;
 use lbaasd_core::dataplane::haproxy::confinement::Confinement;
-use lbaasd_core::dataplane::haproxy::{ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, Tunes};
+use lbaasd_core::dataplane::haproxy::{ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, RuntimeChanges};
 use lbaasd_core::model::{ListenerId, LoadBalancerId, ProcessKey};
 use lbaasd_core::protocol::{AccessLine, Measurement, Secrets};
 use lbaasd_core::to_json;
@@ -94,7 +94,7 @@ pub struct Proxy {
     folder: PathBuf,
     id: LoadBalancerId,
     watch: Watch,
-    session: Option<Session>,
+    session: Option<AdminSession>,
     retired: Retired,
     /// The loaded file, which is read once, and whether it is outdated.
     loaded: Option<(Arc<Loaded>, bool)>,
@@ -221,16 +221,23 @@ impl Proxy {
         self.end_change(config)
     }
 
-    pub async fn tune(&mut self, config: &Rendered, tunes: &Tunes, secrets: &Secrets) -> anyhow::Result<()> {
+    pub async fn tune(
+        &mut self,
+        config: &Rendered,
+        runtime_changes: &RuntimeChanges,
+        secrets: &Secrets,
+    ) -> anyhow::Result<()> {
         let mut session = self.take_session().await?.context("haproxy is not running")?;
         self.begin_change()?;
-        for tune in tunes.members.iter().filter(|tune| tune.change == MemberChange::Remove { end_sessions: true }) {
+        for tune in
+            runtime_changes.members.iter().filter(|tune| tune.change == MemberChange::Remove { end_sessions: true })
+        {
             self.retired.end_sessions(tune).await;
         }
-        if !tunes.renewals.is_empty() {
+        if !runtime_changes.renewals.is_empty() {
             files::write(&self.folder, config, secrets)?;
         }
-        session.tune(&self.folder, tunes).await?;
+        session.tune(&self.folder, runtime_changes).await?;
         self.session = Some(session);
         write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
         self.end_change(config)
@@ -307,7 +314,7 @@ impl Proxy {
     }
 
     /// The caller puts it back once it has had its replies.
-    async fn take_session(&mut self) -> anyhow::Result<Option<Session>> {
+    async fn take_session(&mut self) -> anyhow::Result<Option<AdminSession>> {
         if self.session.is_some() {
             return Ok(self.session.take());
         }
@@ -321,7 +328,7 @@ impl Proxy {
         let (id, events) = (self.id, self.host.events.clone());
         // If there is no room for the hint, the next reading tells.
         let tell = move || drop(events.try_send(Event::HealthChanged(id)));
-        Session::open(&self.folder, process.key(), tell).await.map(Some)
+        AdminSession::open(&self.folder, process.key(), tell).await.map(Some)
     }
 
     async fn read_health(&self) -> anyhow::Result<(Admin, String)> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use lbaasd_core::dataplane;
-use lbaasd_core::dataplane::haproxy::Tune;
+use lbaasd_core::dataplane::haproxy::MemberUpdate;
 use lbaasd_core::dataplane::haproxy::confinement::MOST_RETIRED;
 use lbaasd_core::model::ProcessKey;
 use lbaasd_core::protocol::{Measurement, ProxySpec};
@@ -90,7 +90,7 @@ impl Retired {
     }
 
     /// These refuse commands that name a server, but not a session.
-    pub async fn end_sessions(&mut self, tune: &Tune) {
+    pub async fn end_sessions(&mut self, tune: &MemberUpdate) {
         for admin in self.processes.iter_mut().flat_map(|(_, admin)| admin) {
             // One may have ended by itself.
             for command in tune.end_each_session(&admin.ask("show sess").await.unwrap_or_default()) {

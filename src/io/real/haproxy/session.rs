@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use lbaasd_core::dataplane::haproxy::{MemberChange, Tune, Tunes};
+use lbaasd_core::dataplane::haproxy::{MemberChange, MemberUpdate, RuntimeChanges};
 use lbaasd_core::model::ProcessKey;
 use tokio::task::JoinSet;
 
@@ -14,7 +14,7 @@ pub const SHOW_STATISTICS: &str = "show stat -1 5 -1";
 const DELETED: &str = "Server deleted.";
 
 /// It must be dropped when a call fails or is dropped, as a reply may still be on its way.
-pub struct Session {
+pub struct AdminSession {
     pub process: ProcessKey,
     pub admin: Admin,
     listener: JoinSet<anyhow::Result<()>>,
@@ -22,7 +22,7 @@ pub struct Session {
     lingering: BTreeMap<String, String>,
 }
 
-impl Session {
+impl AdminSession {
     pub async fn open(
         folder: &Path,
         process: ProcessKey,
@@ -43,13 +43,13 @@ impl Session {
         Ok(statistics)
     }
 
-    pub async fn tune(&mut self, folder: &Path, tunes: &Tunes) -> anyhow::Result<()> {
-        for (_, path) in &tunes.renewals {
+    pub async fn tune(&mut self, folder: &Path, runtime_changes: &RuntimeChanges) -> anyhow::Result<()> {
+        for (_, path) in &runtime_changes.renewals {
             let pem = std::fs::read_to_string(folder.join(path))?;
             self.admin.expect(&format!("set ssl cert {path} <<\n{}\n", pem.trim()), "Transaction created").await?;
             self.admin.expect(&format!("commit ssl cert {path}"), "Success!").await?;
         }
-        for Tune { server, settings, change, commands, .. } in &tunes.members {
+        for MemberUpdate { server, settings, change, commands, .. } in &runtime_changes.members {
             if let MemberChange::Add(weight) = change {
                 if self.lingering.get(server).is_some_and(|kept| kept != settings) {
                     self.delete(server).await?;

@@ -58,7 +58,7 @@ impl Links {
         let mut drift = BTreeSet::new();
         for (name, inner) in &device.links {
             let Some(outer) = self.host.link(name).await? else { continue };
-            if !outer.is_sealed {
+            if !outer.is_hardened {
                 drift.insert(Drift::Sysctls);
             }
             if outer.mtu != inner.mtu {
@@ -119,7 +119,7 @@ impl Links {
         }
         inside.set(LinkUnspec::new_with_index(inner.index).address(port.mac.0.into()).mtu(mtu).arp(true).up()).await?;
         if port.addresses.iter().any(|(_, address)| address.addr().is_ipv6()) {
-            namespace.visit(|| Sysctls::default().ipv6_on(port.link().as_str(), true).restore())?;
+            namespace.request(|| Sysctls::default().ipv6_on(port.link().as_str(), true).restore())?;
         }
         Ok((inside, inner.index))
     }

@@ -98,7 +98,7 @@ impl Namespace {
     }
 
     /// Like [`Self::enter`] without its thread, for work that neither waits nor panics.
-    pub fn visit<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    pub fn request<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let home = File::open("/proc/thread-self/ns/net")?;
         setns(&*self.0, CloneFlags::CLONE_NEWNET)?;
         let result = work();
@@ -111,7 +111,7 @@ impl Namespace {
     }
 
     pub fn netlink(&self) -> io::Result<Netlink> {
-        self.visit(Netlink::connect)
+        self.request(Netlink::connect)
     }
 
     pub fn descriptor(&self) -> RawFd {

@@ -51,7 +51,7 @@ pub struct LinkInfo {
     pub running: bool,
     pub uses_arp: bool,
     /// It has the values of `Sysctls::for_tenant_link`. They come with a link, and cost far more to read from `/proc`.
-    pub is_sealed: bool,
+    pub is_hardened: bool,
     pub is_bridge: bool,
     /// It is a network card, or a bond or a VLAN of some.
     pub is_hardware: bool,
@@ -331,7 +331,7 @@ impl From<&LinkMessage> for LinkInfo {
             is_hardware: true,
             alias: String::new(),
             vxlan: Vec::new(),
-            is_sealed: true,
+            is_hardened: true,
             uses_arp: !flags.contains(LinkFlags::Noarp),
             up: flags.contains(LinkFlags::Up),
             running: flags.contains(LinkFlags::Running | LinkFlags::LowerUp),
@@ -341,7 +341,7 @@ impl From<&LinkMessage> for LinkInfo {
                 LinkAttribute::IfName(name) => link.name.clone_from(name),
                 LinkAttribute::Address(bytes) => link.mac = Mac(bytes.as_slice().try_into().unwrap_or_default()),
                 LinkAttribute::IfAlias(alias) => link.alias.clone_from(alias),
-                LinkAttribute::AfSpecUnspec(families) => link.is_sealed = families.iter().all(is_sealed),
+                LinkAttribute::AfSpecUnspec(families) => link.is_hardened = families.iter().all(is_hardened),
                 LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
                 LinkAttribute::Group(group) => link.group = *group,
                 LinkAttribute::LinkInfo(details) => {
@@ -364,7 +364,7 @@ impl From<&LinkMessage> for LinkInfo {
     }
 }
 
-fn is_sealed(family: &AfSpecUnspec) -> bool {
+fn is_hardened(family: &AfSpecUnspec) -> bool {
     match family {
         AfSpecUnspec::Inet(parts) => parts.iter().all(|part| match part {
             AfSpecInet::DevConf(settings) => settings.rp_filter == 1 && settings.arp_ignore == 1,

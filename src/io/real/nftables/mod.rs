@@ -86,7 +86,7 @@ async fn ask<T: Default + Send + 'static>(
     namespace: Option<&Namespace>,
     question: impl Fn(&Socket) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    let socket = match namespace.map_or_else(Socket::open, |namespace| namespace.visit(Socket::open)) {
+    let socket = match namespace.map_or_else(Socket::open, |namespace| namespace.request(Socket::open)) {
         Err(error) if error.raw_os_error() == Some(Errno::EPROTONOSUPPORT as i32) => return Ok(T::default()),
         other => other?,
     };

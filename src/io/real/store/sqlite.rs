@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{anyhow, bail, ensure};
 use lbaasd_core::format;
-use lbaasd_core::lease::Fence;
+use lbaasd_core::lease::FencingToken;
 use lbaasd_core::state::{Change, LoadError, Records, Row};
 use nix::sys::statvfs::statvfs;
 use rusqlite::config::DbConfig;
@@ -192,7 +192,7 @@ impl SqliteStore {
 }
 
 impl Store for SqliteStore {
-    async fn load(&mut self, _: Option<Fence>) -> anyhow::Result<Records> {
+    async fn load(&mut self, _: Option<FencingToken>) -> anyhow::Result<Records> {
         let load = |database: &mut Database| {
             let records = database.load()?;
             database.0.set_db_config(KEEP_THE_LOG, false)?;

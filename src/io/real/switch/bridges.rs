@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, ensure};
-use lbaasd_core::dataplane::{self, Exit, Fence};
+use lbaasd_core::dataplane::{self, Exit, MacFilter};
 use lbaasd_core::drift::Drift;
 use lbaasd_core::l2::{HostLinks, Plug};
 use lbaasd_core::model::{BridgeMappings, Capability, Mac, Physical};
@@ -131,7 +131,7 @@ impl Backend for Bridges {
         host.delete(link).await
     }
 
-    async fn set_fence(&self, host: &Host, fence: &Fence) -> anyhow::Result<()> {
+    async fn set_fence(&self, host: &Host, fence: &MacFilter) -> anyhow::Result<()> {
         if fence.is_empty() && locate("nft").is_none() {
             return Ok(());
         }
@@ -194,7 +194,7 @@ impl Backend for Bridges {
                 if [seen.mtu, outer.mtu] != [WIDE; 2] {
                     link.drift.insert(Drift::Mtu);
                 }
-                if !outer.is_sealed {
+                if !outer.is_hardened {
                     link.drift.insert(Drift::Sysctls);
                 }
             }

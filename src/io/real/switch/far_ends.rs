@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use lbaasd_core::drift::Drift;
-use lbaasd_core::l2::{FarEnd, Fitted};
+use lbaasd_core::l2::{AppliedSite, FarEnd};
 use lbaasd_core::protocol::{LinkName, Owner};
 use tokio::time::timeout;
 
@@ -42,7 +42,7 @@ impl FarEnds {
     }
 
     async fn try_to_look(&self, name: &LinkName, index: u32, note: Note) -> anyhow::Result<Option<FarEnd>> {
-        let Fitted(owner, _) = note.fitted;
+        let AppliedSite(owner, _) = note.fitted;
         let Some(namespace) = Namespace::open(owner)? else { return Ok(None) };
         let mut far_end = FarEnd::default();
         // A load balancer's own agent looks after all but its filter.
@@ -55,7 +55,7 @@ impl FarEnds {
             far_end.routed_elsewhere = routing.routed_elsewhere(inner.index);
             if matches!(owner, Owner::Router(_)) {
                 far_end.drift = drift::find(&inside, &routing).await?;
-                if namespace.visit(|| Sysctls::of_router().forwarding_on(name.as_str()).have_drifted())? {
+                if namespace.request(|| Sysctls::of_router().forwarding_on(name.as_str()).have_drifted())? {
                     far_end.drift.insert(Drift::Sysctls);
                 }
             } else {

@@ -5,9 +5,9 @@ use tokio::sync::Mutex;
 use crate::io::real::nftables::{self, Reading};
 
 #[derive(Default)]
-pub struct HostTable(Mutex<Option<Wanted>>);
+pub struct HostTable(Mutex<Option<DesiredRules>>);
 
-struct Wanted {
+struct DesiredRules {
     table: String,
     script: String,
     /// The table as the script left it, if that is known.
@@ -19,7 +19,7 @@ impl HostTable {
     pub async fn set(&self, table: String, script: String) -> anyhow::Result<()> {
         let mut wanted = self.0.lock().await;
         let loaded = wanted.as_ref().filter(|wanted| wanted.script == script).and_then(|wanted| wanted.loaded);
-        wanted.insert(Wanted { table, script, loaded }).apply().await
+        wanted.insert(DesiredRules { table, script, loaded }).apply().await
     }
 
     /// Does nothing before the first [`Self::set`].
@@ -31,7 +31,7 @@ impl HostTable {
     }
 }
 
-impl Wanted {
+impl DesiredRules {
     async fn apply(&mut self) -> anyhow::Result<()> {
         if let Some(loaded) = self.loaded.take() {
             let present = nftables::read(None, &self.table, Some(loaded)).await?;

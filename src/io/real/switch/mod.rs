@@ -32,7 +32,7 @@ use super::host::routing::Routing;
 use super::host::sysctls::Sysctls;
 use super::state_dir::{StateDir, found, read_json, write_durably};
 use crate::io::host::Switch;
-use lbaasd_core::dataplane::{Exit, Fence};
+use lbaasd_core::dataplane::{Exit, MacFilter};
 use lbaasd_core::drift::{Drift, in_words};
 use lbaasd_core::l2::{HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
 use lbaasd_core::model::overlap;
@@ -54,7 +54,7 @@ pub trait Backend: Send + Sync + 'static {
     fn plug(&self, host: &Host, plug: &Plug, up: bool) -> impl Done;
     fn set_exit(&self, host: &Host, link: &LinkName, bridge: &LinkName, exit: &Exit) -> impl Done;
     fn delete_exit(&self, host: &Host, link: &LinkName) -> impl Done;
-    fn set_fence(&self, host: &Host, fence: &Fence) -> impl Done;
+    fn set_fence(&self, host: &Host, fence: &MacFilter) -> impl Done;
     /// Puts back whatever it may have lost. It comes before each survey.
     fn repair(&self, host: &Host) -> impl Done;
     /// Mends the drift that [`Self::describe`] has added to a link.
@@ -134,7 +134,7 @@ impl Host {
 
     /// Deletes all that is ours, and says how many links there were.
     pub async fn purge(&self) -> anyhow::Result<usize> {
-        Bridges::default().set_fence(self, &Fence::new()).await?;
+        Bridges::default().set_fence(self, &MacFilter::new()).await?;
         found(std::fs::remove_file(&self.wiring_file))?;
         let mut links = self.netlink.links().await?;
         links.retain(|link| self.name_of(link).is_some());
@@ -176,7 +176,7 @@ impl Host {
             ..HostLink::default()
         };
         // A link is sealed just after it is made, and before it is raised.
-        if link.up && !link.is_sealed {
+        if link.up && !link.is_hardened {
             port.drift.insert(Drift::Sysctls);
         }
         port

@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use lbaasd_core::dataplane::ovs::{
     CANARY, COOKIE, INTEGRATION_BRIDGE, Layout, LocalNetwork, PATCH_PREFIXES, TUNNEL_BRIDGE, VXLAN, openflow, patch,
 };
-use lbaasd_core::dataplane::{Exit, Fence};
+use lbaasd_core::dataplane::{Exit, MacFilter};
 use lbaasd_core::l2::{HostLink, HostLinks, Plug, SwitchEvent};
 use lbaasd_core::model::{BridgeMappings, Mac};
 use lbaasd_core::protocol::LinkName;
@@ -44,7 +44,7 @@ struct State {
 struct Kept {
     /// Each with its bridge.
     exits: BTreeMap<LinkName, (LinkName, Exit)>,
-    fence: Fence,
+    fence: MacFilter,
     /// Of the ports that are up.
     macs: BTreeMap<LinkName, Mac>,
 }
@@ -243,7 +243,7 @@ impl Backend for Ovs {
         self.change(&mut *self.state.lock().await, |kept| _ = kept.exits.remove(link)).await
     }
 
-    async fn set_fence(&self, host: &Host, fence: &Fence) -> anyhow::Result<()> {
+    async fn set_fence(&self, host: &Host, fence: &MacFilter) -> anyhow::Result<()> {
         // Flows that are written before the ports are known would leave those out.
         if self.state.lock().await.ports.is_empty() {
             self.repair(host).await?;

@@ -1,7 +1,7 @@
 //! The far ends of ports: routers' namespaces, guests' links, and the rules in all of them.
 
 use anyhow::Context;
-use lbaasd_core::l2::Fitted;
+use lbaasd_core::l2::AppliedSite;
 use lbaasd_core::model::PortId;
 use lbaasd_core::protocol::{Digest, LinkName, Owner, Site};
 use lbaasd_core::{dataplane, to_json};
@@ -21,7 +21,7 @@ use crate::io::real::nftables;
 /// What the alias of a port's link says: two JSON values, with a space between them.
 #[derive(Clone, Copy)]
 pub struct Note {
-    pub fitted: Fitted,
+    pub fitted: AppliedSite,
     /// The content of the port's nftables tables, as it was read back when they were loaded.
     pub rules: Option<Digest>,
 }
@@ -34,11 +34,11 @@ impl Note {
 
     /// Says whose the link is, and that it is unfinished.
     fn unfinished(owner: Owner) -> Self {
-        Self { fitted: Fitted(owner, Digest::default()), rules: None }
+        Self { fitted: AppliedSite(owner, Digest::default()), rules: None }
     }
 }
 
-pub fn fitted(link: &LinkInfo) -> Option<Fitted> {
+pub fn fitted(link: &LinkInfo) -> Option<AppliedSite> {
     Note::on(link).map(|note| note.fitted)
 }
 
@@ -54,7 +54,7 @@ impl Host {
             }
         }
         let namespace = Namespace::require(site.owner)?;
-        let wanted = Fitted::of(site);
+        let wanted = AppliedSite::of(site);
         let is_mending = wanted.is_some() && fitted(&self.require(link).await?) == wanted;
         if is_mending {
             tracing::info!("mending the far end of {link}, in {}", site.owner);

@@ -11,7 +11,7 @@ use super::requests;
 use super::service::{self, Port, Service, port_of};
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::{Audit, LBAAS, Shown, addresses};
-use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::api_client::ApiClient;
 use crate::io::sim::cluster::clients::Clients;
 use crate::io::sim::cluster::nodes::AgentNode;
 use crate::io::sim::fakes::FOREIGN_RANGE;
@@ -138,7 +138,7 @@ impl Watch {
         &mut self,
         audit: &Audit,
         before: &Audit,
-        door: &Door,
+        client: &ApiClient,
         clients: &Clients,
         hosts: &[AgentNode],
     ) -> Checked<()> {
@@ -152,10 +152,10 @@ impl Watch {
             let watched = self.balancers.entry(id).or_insert_with(|| Watched::new(name, vip));
             let was_active = watched.status == "ACTIVE";
             watched.note_status(shown, clients);
-            let statistics = door.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?;
+            let statistics = client.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?;
             watched.check_counters(&statistics, self.requests_taken.get(&id).copied().unwrap_or_default())?;
             if !self.forgotten.contains(&id) {
-                check_reserved(audit, door, id, hosts)?;
+                check_reserved(audit, client, id, hosts)?;
             }
             let model = &clients.possible()[0];
             let expected = service::expected(model, name);
@@ -175,7 +175,7 @@ impl Watch {
                 watched.check_active(audit)?;
                 let is_whole = audit.shown.values().all(|part| part.root != *name || part.status() == "ACTIVE");
                 if (has_changed || !was_active) && is_whole && !self.forgotten.contains(&id) {
-                    let found = requests::forbidden_outcome(model, (name, id, vip), hosts, door);
+                    let found = requests::forbidden_outcome(model, (name, id, vip), hosts, client);
                     found
                         .map_or(Ok(()), |how| Err(Rule::RequestsMatchTheModel.broken(format!("ACTIVE, but {how}"))))?;
                 }
@@ -238,16 +238,16 @@ impl Watch {
 }
 
 /// An address stays its port's, or a tombstone's, for as long as a host has it, so that nobody else can be given it.
-fn check_reserved(audit: &Audit, door: &Door, id: LoadBalancerId, hosts: &[AgentNode]) -> Checked<()> {
-    let is_entombed = |address: &IpAddr| {
-        door.controller.snapshot().is_some_and(|snapshot| {
+fn check_reserved(audit: &Audit, client: &ApiClient, id: LoadBalancerId, hosts: &[AgentNode]) -> Checked<()> {
+    let has_tombstone = |address: &IpAddr| {
+        client.controller.snapshot().is_some_and(|snapshot| {
             snapshot.records.under(id).flat_map(Leftover::fixed_ips).any(|ip| ip.ip_address == *address)
         })
     };
     let is_reserved = |address: &IpAddr| {
         let has_port = audit.ports.iter().any(|port| addresses(&port["fixed_ips"]).any(|own| own == *address));
         // One that somebody added by hand was never given out.
-        has_port || is_entombed(address) || FOREIGN_RANGE.contains(address)
+        has_port || has_tombstone(address) || FOREIGN_RANGE.contains(address)
     };
     hosts.iter().try_for_each(|node| {
         let loose = node.host.lock().kernel.addresses().find(|(owner, address)| *owner == id && !is_reserved(address));

@@ -138,12 +138,12 @@ fn policy(PolicySpec { verdict, conditions }: &PolicySpec, pool: Option<Value>) 
         (value.to_string(), json!({ "type": subject, "compare_type": comparison, "key": key, "invert": invert }))
     };
     let target = match verdict {
-        Verdict::Reject => json!({ "action": "REJECT" }),
-        Verdict::Pool(_) => json!({ "action": "REDIRECT_TO_POOL" }),
-        Verdict::Url(url, code) => {
+        PolicyTarget::Reject => json!({ "action": "REJECT" }),
+        PolicyTarget::Pool(_) => json!({ "action": "REDIRECT_TO_POOL" }),
+        PolicyTarget::Url(url, code) => {
             json!({ "action": "REDIRECT_TO_URL", "redirect_url": url, "redirect_http_code": code })
         }
-        Verdict::Prefix(url, code) => {
+        PolicyTarget::Prefix(url, code) => {
             json!({ "action": "REDIRECT_PREFIX", "redirect_prefix": url, "redirect_http_code": code })
         }
     };

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::Audit;
-use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::api_client::ApiClient;
 use crate::io::sim::cluster::nodes::AgentNode;
 use crate::io::sim::fakes::{FakeHost, Station};
 use crate::io::sim::model::Kind;
@@ -35,8 +35,8 @@ pub fn check_isolation(host: &FakeHost, name: &str) -> Checked<()> {
 }
 
 /// The first thing about routers, floating IPs or filters that is not as the API says.
-pub fn misrouted(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> Option<String> {
-    let interfaces = door.network_list("ports?device_owner=network:router_interface_distributed").len();
+pub fn misrouted(client: &ApiClient, audit: &Audit, hosts: &[AgentNode]) -> Option<String> {
+    let interfaces = client.network_list("ports?device_owner=network:router_interface_distributed").len();
     let routing = |node: &AgentNode| {
         let host = node.host.lock();
         let found = host
@@ -48,17 +48,18 @@ pub fn misrouted(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> Option<Stri
         let (found, wanted) = (found.count(), if host.kernel.owners().next().is_none() { 0 } else { interfaces * 2 });
         (found != wanted).then(|| format!("{} has {found} links for routers, not {wanted}", node.name))
     };
-    let floating = door.network_list("floatingips").into_iter().filter(|floating| !floating["port_id"].is_null());
-    let mut complaints = hosts.iter().map(routing).chain(floating.map(|floating| unreachable(&floating, door, hosts)));
-    complaints.find_map(|complaint| complaint).or_else(|| wrongly_filtered(door, audit, hosts))
+    let floating = client.network_list("floatingips").into_iter().filter(|floating| !floating["port_id"].is_null());
+    let mut complaints =
+        hosts.iter().map(routing).chain(floating.map(|floating| unreachable(&floating, client, hosts)));
+    complaints.find_map(|complaint| complaint).or_else(|| wrongly_filtered(client, audit, hosts))
 }
 
 /// From every host's gateway, it must lead to the router beside the VIP's holder, and from there to the VIP.
-fn unreachable(floating: &Value, door: &Door, hosts: &[AgentNode]) -> Option<String> {
+fn unreachable(floating: &Value, client: &ApiClient, hosts: &[AgentNode]) -> Option<String> {
     let address = |field: &str| floating[field].as_str()?.parse::<IpAddr>().ok();
     let (outside, vip) = address("floating_ip_address").zip(address("fixed_ip_address"))?;
     let (view, far, near) =
-        (hosts[0].fabric.view(), LinkName::of_network(parse(&door.fixtures.far_network)), vip_bridge());
+        (hosts[0].fabric.view(), LinkName::of_network(parse(&client.fixtures.far_network)), vip_bridge());
     let router = Owner::Router(Id::parse(floating["router_id"].as_str()?)?);
     let station = |host: usize, bridge| {
         let mac = view.0[host].kernel.wired_to(bridge).find(|end| end.owner == router)?.mac;
@@ -76,10 +77,10 @@ fn unreachable(floating: &Value, door: &Door, hosts: &[AgentNode]) -> Option<Str
     (!is_reached || floating["status"] != "ACTIVE").then(|| format!("{floating} does not lead to {holder:?}"))
 }
 
-fn wrongly_filtered(door: &Door, audit: &Audit, hosts: &[AgentNode]) -> Option<String> {
+fn wrongly_filtered(client: &ApiClient, audit: &Audit, hosts: &[AgentNode]) -> Option<String> {
     audit.of_kind(Kind::LoadBalancer).find_map(|(name, shown)| {
         let rules = |group: &str| {
-            door.network_list(&format!("security-group-rules?security_group_id={group}&direction=ingress"))
+            client.network_list(&format!("security-group-rules?security_group_id={group}&direction=ingress"))
         };
         let wanted: Option<BTreeSet<String>> = shown.view["vip_sg_ids"][0].as_str().map(|group| {
             let to_all = rules(group).into_iter().filter(|rule| rule["remote_ip_prefix"].is_null());

@@ -7,7 +7,7 @@ use lbaasd_core::model::{LoadBalancerId, Protocol};
 
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::Audit;
-use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::api_client::ApiClient;
 use crate::io::sim::cluster::nodes::AgentNode;
 use crate::io::sim::model::{Kind, Model};
 use crate::io::sim::request::Outcome;
@@ -32,7 +32,7 @@ pub fn wrong_outcome(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Optio
 
 /// Amid faults a request may fail, and a member's health may be out of date. But no copy that the gateway
 /// reaches may serve a request in a way that the model rules out.
-pub fn forbidden_outcome(model: &Model, subject: Subject, hosts: &[AgentNode], door: &Door) -> Option<String> {
+pub fn forbidden_outcome(model: &Model, subject: Subject, hosts: &[AgentNode], client: &ApiClient) -> Option<String> {
     // An L2 agent of the first protocol does not say when it has loaded a filter.
     if model.is_filtered(subject.0) && hosts.iter().any(|node| node.protocol == Protocol::V1) {
         return None;
@@ -43,7 +43,7 @@ pub fn forbidden_outcome(model: &Model, subject: Subject, hosts: &[AgentNode], d
         _ => expected == found,
     });
     // A host whose agent is down may have been taken for dead, and the gateway may not have heard of that.
-    let is_alive = |host: &str| door.agents(&format!("host={host}")).iter().any(|agent| agent["alive"] == true);
+    let is_alive = |host: &str| client.agents(&format!("host={host}")).iter().any(|agent| agent["alive"] == true);
     found.into_iter().find(|(host, _)| is_alive(&hosts[*host].name)).map(|(_, how)| how)
 }
 

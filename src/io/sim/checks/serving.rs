@@ -4,14 +4,14 @@ use lbaasd_core::model::{Id, Protocol};
 
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::{Audit, LBAAS, Shown};
-use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::api_client::ApiClient;
 use crate::io::sim::cluster::nodes::AgentNode;
 use crate::io::sim::model::{Kind, Model};
 
 /// For a system that is at rest, and whose members fail no client.
-pub fn wrong_serving_status(door: &Door, audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<String> {
+pub fn wrong_serving_status(client: &ApiClient, audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<String> {
     for (name, shown) in audit.of_kind(Kind::LoadBalancer) {
-        let explanation = match door.get(&format!("{LBAAS}/loadbalancers/{}/explanation", shown.id), "explanation") {
+        let explanation = match client.get(&format!("{LBAAS}/loadbalancers/{}/explanation", shown.id), "explanation") {
             Ok(explanation) => explanation,
             Err(error) => return Some(error.to_string()),
         };

@@ -7,20 +7,20 @@ use lbaasd_core::protocol::Owner;
 use serde_json::Value;
 
 use crate::io::sim::api::ReadApi;
-use crate::io::sim::cluster::api_client::Door;
+use crate::io::sim::cluster::api_client::ApiClient;
 use crate::io::sim::cluster::nodes::AgentNode;
 use crate::io::sim::site::vip_bridge;
 use crate::io::sim::situations::{Situation, reach};
 
 /// The first thing that is not as the API says.
-pub fn unsettled_v1(door: &Door, hosts: &[AgentNode]) -> Option<String> {
-    let [pools, vips, members] = ["pools", "vips", "members"].map(|name| door.network_list(&format!("lb/{name}")));
+pub fn unsettled_v1(client: &ApiClient, hosts: &[AgentNode]) -> Option<String> {
+    let [pools, vips, members] = ["pools", "vips", "members"].map(|name| client.network_list(&format!("lb/{name}")));
     if let Some(busy) =
         pools.iter().chain(&vips).chain(&members).find(|it| it["status"] != "ACTIVE" && it["status"] != "INACTIVE")
     {
         return Some(format!("{busy} is not ACTIVE"));
     }
-    let own = door.v1_load_balancers();
+    let own = client.v1_load_balancers();
     let mut deployed = 0;
     for node in hosts {
         let kernel = &node.host.lock().kernel;

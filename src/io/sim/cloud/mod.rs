@@ -36,7 +36,7 @@ use crate::daemon::config::Config;
 use crate::io::cloud::{Cloud, PATIENCE, keep_claims};
 use crate::io::controller::Controller;
 use crate::io::http::{self, Api, Tokens};
-use crate::io::openstack::{Account, Session, Web};
+use crate::io::openstack::{Account, CloudSession, HttpTransport};
 
 const TICK: Duration = Duration::from_millis(100);
 const NAME: &str = "controller";
@@ -58,12 +58,12 @@ struct Outside {
     late: Shared<Vec<(Duration, Request<Bytes>)>>,
     delay: Shared<Option<Delay>>,
     hosts: [Held; 3],
-    door: Shared<Option<(Controller, mpsc::UnboundedSender<Call>)>>,
+    client: Shared<Option<(Controller, mpsc::UnboundedSender<Call>)>>,
     answers: Shared<Vec<(Call, u16)>>,
 }
 
 /// The rates of a host's steps stand for the cloud's calls here.
-impl Web for Outside {
+impl HttpTransport for Outside {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Bytes>>> {
         Box::pin(async move {
             let process = &self.process;
@@ -113,7 +113,7 @@ impl Outside {
                 .then(|| "http://cloud".into())
         };
         let cloud = Cloud::new(
-            Session::new(Arc::new(self.clone()), Account::from_variables(&variable), PATIENCE),
+            CloudSession::new(Arc::new(self.clone()), Account::from_variables(&variable), PATIENCE),
             clock.clone(),
         );
         let mut loops = JoinSet::new();
@@ -130,7 +130,7 @@ impl Outside {
                 .without_threads(),
         );
         let (calls, mut arriving) = mpsc::unbounded_channel();
-        *self.door.lock() = Some((controller, calls));
+        *self.client.lock() = Some((controller, calls));
         loop {
             let call: Call = tokio::select! {
                 Some(ended) = loops.join_next() => anyhow::bail!("a loop ended: {ended:?}"),
@@ -147,11 +147,11 @@ impl Outside {
     }
 
     fn snapshot(&self) -> Option<Arc<Snapshot>> {
-        self.door.lock().as_ref()?.0.snapshot()
+        self.client.lock().as_ref()?.0.snapshot()
     }
 
     fn send(&self, call: Call) {
-        self.door.lock().iter().for_each(|(_, calls)| drop(calls.send(call.clone())));
+        self.client.lock().iter().for_each(|(_, calls)| drop(calls.send(call.clone())));
     }
 }
 
@@ -166,9 +166,9 @@ struct World<'a> {
 pub fn run(scenario: &Scenario) -> Checked<()> {
     let Scenario { seed, rates, .. } = *scenario;
     let mut dice = ChaCha8Rng::seed_from_u64(seed);
-    let (late, delay, hosts, door, answers) = Default::default();
+    let (late, delay, hosts, client, answers) = Default::default();
     let (disk, cloud) = (Shared::new(Disk::new()?), Shared::new(FakeCloud::new("http://cloud")));
-    let outside = Outside { process: Process::new(seed, rates), disk, cloud, late, delay, hosts, door, answers };
+    let outside = Outside { process: Process::new(seed, rates), disk, cloud, late, delay, hosts, client, answers };
     let mut sim = turmoil::Builder::new()
         .rng_seed(seed)
         .epoch(SystemTime::UNIX_EPOCH)
@@ -240,7 +240,7 @@ impl World<'_> {
         if outside.process.is_dying() {
             tracing::info!("the controller crashes");
             self.sim.crash(NAME);
-            *outside.door.lock() = None;
+            *outside.client.lock() = None;
             outside.process.reset();
             self.sim.bounce(NAME);
         }

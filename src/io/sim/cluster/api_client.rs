@@ -13,7 +13,7 @@ use futures::FutureExt;
 use ipnet::{IpNet, Ipv4Net};
 use lbaasd_core::api;
 use lbaasd_core::model::*;
-use lbaasd_core::plugin::{Action, Command, Founding};
+use lbaasd_core::plugin::{Action, BootstrapSettings, Command};
 use lbaasd_core::secrets::sample::{REVOCATION_LIST, certificate_with_key};
 use lbaasd_core::state::{Records, Stored};
 use lbaasd_core::testing::request;
@@ -44,7 +44,7 @@ pub struct Account {
 
 /// How clients reach a controller that is up.
 #[derive(Clone)]
-pub struct Door {
+pub struct ApiClient {
     pub controller: Controller,
     pub router: Router,
     pub admin: Account,
@@ -54,7 +54,7 @@ pub struct Door {
     pub fixtures: Fixtures,
 }
 
-impl Door {
+impl ApiClient {
     /// It may be cut short at any point, and then goes on from there.
     pub async fn furnish(
         controller: &Controller,
@@ -62,13 +62,13 @@ impl Door {
         jobs: mpsc::UnboundedSender<Job>,
         is_on_lan: bool,
     ) -> anyhow::Result<Self> {
-        let store = Furnisher(controller);
+        let store = FixtureBuilder(controller);
         let snapshot = controller.snapshot().context("not loaded")?;
         ensure!(snapshot.check_start().is_ok(), "the controller would refuse its own store");
         if snapshot.needs_bootstrap() {
             let gateway_host = host_name(0).parse().map_err(anyhow::Error::msg)?;
             store
-                .execute(Action::Found(Founding {
+                .execute(Action::Bootstrap(BootstrapSettings {
                     admin_password: PasswordHash(String::new()),
                     cidr: if is_on_lan { UNUSED_RANGE } else { VIP_RANGE },
                     gateway_host,
@@ -77,12 +77,13 @@ impl Door {
         }
         let project: Id<Project> = store.named(TENANT, json!({}), Action::CreateProject).await?;
         let user: Id<User> = store.named(TENANT, json!({}), |user| Action::CreateUser(user, None)).await?;
-        let near = Founding::network_id(VIP_RANGE);
+        let near = BootstrapSettings::network_id(VIP_RANGE);
         if is_on_lan {
             // With the ids that the default network would have had, so that the rest need not tell them apart.
             let network = json!({ "id": near, "provider:network_type": "flat", "provider:physical_network": LAN });
             let _: NetworkId = store.named(LAN, network, Action::CreateNetwork).await?;
-            let subnet = json!({ "id": Founding::subnet_id(VIP_RANGE), "network_id": near, "cidr": VIP_RANGE });
+            let subnet =
+                json!({ "id": BootstrapSettings::subnet_id(VIP_RANGE), "network_id": near, "cidr": VIP_RANGE });
             let _: SubnetId = store.named(LAN, subnet, Action::CreateSubnet).await?;
         }
         if store.records()?.caller(user, project).is_none() {
@@ -125,7 +126,7 @@ impl Door {
             ),
             jobs,
             fixtures: Fixtures {
-                vip_subnet: Founding::subnet_id(VIP_RANGE).to_string(),
+                vip_subnet: BootstrapSettings::subnet_id(VIP_RANGE).to_string(),
                 second_vip_subnet: second_vip_subnet.to_string(),
                 far_subnet: far_subnet.to_string(),
                 far_network: far.to_string(),
@@ -152,7 +153,7 @@ impl Door {
     }
 }
 
-impl ReadApi for Door {
+impl ReadApi for ApiClient {
     /// Reads are served from a snapshot and never wait, so the simulation can stand still for one.
     fn get(&self, path: &str, key: &str) -> anyhow::Result<Value> {
         let read = || self.request(&self.admin, "GET", path, String::new()).now_or_never();
@@ -165,9 +166,9 @@ impl ReadApi for Door {
     }
 }
 
-struct Furnisher<'a>(&'a Controller);
+struct FixtureBuilder<'a>(&'a Controller);
 
-impl Furnisher<'_> {
+impl FixtureBuilder<'_> {
     fn records(&self) -> anyhow::Result<Records> {
         self.0.snapshot().map(|snapshot| snapshot.records.clone()).context("not loaded")
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use lbaasd_core::plugin::Command;
 
-use super::api_client::Door;
+use super::api_client::ApiClient;
 use crate::io::controller::CommandError;
 use crate::io::http::ApiError;
 use crate::io::sim::Shared;
@@ -43,21 +43,21 @@ pub struct Job {
 }
 
 impl Job {
-    pub async fn run(self, door: Door) {
+    pub async fn run(self, client: ApiClient) {
         // Its client hung up before a paused controller had read it.
         if self.number <= *self.abandoned.lock() {
             return;
         }
-        let who = if self.call.by_tenant { &door.tenant } else { &door.admin };
+        let who = if self.call.by_tenant { &client.tenant } else { &client.admin };
         let (status, message) = match self.call.action.filter(|_| !self.over_http) {
             Some(action) => {
-                let result = door.controller.execute(Command::new(who.caller.clone(), action)).await;
+                let result = client.controller.execute(Command::new(who.caller.clone(), action)).await;
                 result
                     .map_err(ApiError::from)
                     .map_or_else(|error| (error.status.as_u16(), error.message), |_| (200, String::new()))
             }
             None => {
-                let reply = door.request(who, self.call.method, &self.call.path, self.call.body.to_string()).await;
+                let reply = client.request(who, self.call.method, &self.call.path, self.call.body.to_string()).await;
                 reply.map_or((500, String::new()), |(status, body)| (status, body.to_string()))
             }
         };
@@ -109,11 +109,11 @@ impl Clients {
         self.possible = possible;
     }
 
-    pub fn send(&mut self, door: &Door, call: Call, over_http: bool) {
+    pub fn send(&mut self, client: &ApiClient, call: Call, over_http: bool) {
         self.calls += 1;
         tracing::info!("call {}: {} {} {}", self.calls, call.method, call.path, call.body);
         self.under_way.insert(self.calls, call.clone());
-        drop(door.jobs.send(Job {
+        drop(client.jobs.send(Job {
             number: self.calls,
             call,
             over_http,

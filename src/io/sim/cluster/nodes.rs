@@ -15,13 +15,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use turmoil::net::{TcpListener, TcpStream};
 
-use super::api_client::Door;
+use super::api_client::ApiClient;
 use crate::daemon::config::Config;
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
 use crate::io::controller::Controller;
 use crate::io::leadership::Leadership;
 use crate::io::link::{AgentEnd, ControllerEnd, Dialer, Link, QUEUE};
-use crate::io::remote::{Line, Proof, Reception, RemoteDialer, first_to_answer};
+use crate::io::remote::{Acceptor, Proof, RemoteDialer, Transport, first_to_answer};
 use crate::io::sim::Shared;
 use crate::io::sim::fakes::disk::{Disk, FaultyStore};
 use crate::io::sim::fakes::process::Process;
@@ -42,7 +42,7 @@ pub struct ControllerNode {
     pub is_on_lan: bool,
     /// It is there before its door is.
     pub running: Shared<Option<Controller>>,
-    pub door: Shared<Option<Door>>,
+    pub client: Shared<Option<ApiClient>>,
     /// Breaks every link at once.
     pub reset_links: Arc<Notify>,
     pub orders_sent: Shared<u64>,
@@ -98,7 +98,7 @@ impl ControllerNode {
         }
         // Every other host's address is odd, and there most messages go in parts, between which any fault can strike.
         let part_bytes = if peer.0.ends_with(['1', '3', '5', '7', '9']) { TINY_PART } else { PART_BYTES };
-        let reception = Reception { controller: controller.clone(), key: PublicKey(CONTROLLERS[0].into()), part_bytes };
+        let reception = Acceptor { controller: controller.clone(), key: PublicKey(CONTROLLERS[0].into()), part_bytes };
         if let Ok(Some(link)) = reception.admit(stream, &peer, Some(&join_token())).await {
             let epoch = controller.snapshot().and_then(|snapshot| snapshot.records.get(Epoch::ID).copied());
             controller.accept(self.tapped(link, epoch.unwrap_or_default()), Some(peer)).await;
@@ -107,15 +107,15 @@ impl ControllerNode {
 
     async fn serve_clients(&self, controller: &Controller) -> anyhow::Result<()> {
         let (jobs, mut arriving) = mpsc::unbounded_channel();
-        let door = loop {
-            match Door::furnish(controller, &self.process, jobs.clone(), self.is_on_lan).await {
-                Ok(door) => break door,
+        let client = loop {
+            match ApiClient::furnish(controller, &self.process, jobs.clone(), self.is_on_lan).await {
+                Ok(client) => break client,
                 Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
             }
         };
-        *self.door.lock() = Some(door.clone());
+        *self.client.lock() = Some(client.clone());
         while let Some(job) = arriving.recv().await {
-            tokio::spawn(job.run(door.clone()));
+            tokio::spawn(job.run(client.clone()));
         }
         Ok(())
     }
@@ -228,7 +228,7 @@ impl AgentNode {
         let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
         let driver = FakeDriver::new(self.fabric.clone(), self.index, self.process.clone(), sender, switch_sender);
         let dialer =
-            RemoteDialer { line: TcpLine(self.host.clone(), Sockets::of(&self.process), self.controllers), host };
+            RemoteDialer { line: TcpTransport(self.host.clone(), Sockets::of(&self.process), self.controllers), host };
         let dialer = SpeakingUpTo(self.protocol, dialer);
         let prober = |kind| FakeProber::new(self.fabric.clone(), self.index, kind);
         self.host.lock().address = setup.profile.address();
@@ -254,9 +254,9 @@ impl<D: Dialer> Dialer for SpeakingUpTo<D> {
 }
 
 #[derive(Clone)]
-struct TcpLine(Shared<FakeHost>, Sockets, &'static [&'static str]);
+struct TcpTransport(Shared<FakeHost>, Sockets, &'static [&'static str]);
 
-impl Line for TcpLine {
+impl Transport for TcpTransport {
     type Stream = Socket;
 
     async fn connect(&mut self, _: &Proof) -> io::Result<Socket> {

@@ -1,7 +1,7 @@
 //! The controller's store: the real SQLite code, in memory, behind a disk that misbehaves.
 
 use anyhow::{Context, ensure};
-use lbaasd_core::lease::Fence;
+use lbaasd_core::lease::FencingToken;
 use lbaasd_core::model::{Drain, LoadBalancer, Record};
 use lbaasd_core::state::{Change, Records};
 use rusqlite::Connection;
@@ -71,7 +71,7 @@ impl FaultyStore {
 }
 
 impl Store for FaultyStore {
-    async fn load(&mut self, fence: Option<Fence>) -> anyhow::Result<Records> {
+    async fn load(&mut self, fence: Option<FencingToken>) -> anyhow::Result<Records> {
         self.process.take_time().await;
         ensure!(!self.process.strikes(|rates| rates.commit_fails), "simulated read error");
         let mut disk = self.disk.lock();

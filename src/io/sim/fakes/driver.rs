@@ -257,11 +257,11 @@ impl FakeHost {
                 reach_if(restarted && !self.connected, Situation::ProxyRestartedWithoutController);
                 whole.then(|| self.proxies.end_change(id, config));
             }
-            Step::TuneProxy(config, tunes, secrets) => {
-                let mut done = tunes.clone();
-                done.members.truncate(if whole { usize::MAX } else { tunes.members.len().div_ceil(2) });
+            Step::UpdateAtRuntime(config, runtime_changes, secrets) => {
+                let mut done = runtime_changes.clone();
+                done.members.truncate(if whole { usize::MAX } else { runtime_changes.members.len().div_ceil(2) });
                 self.proxies.tune(id, config, &done, secrets)?;
-                reach_if(whole && !tunes.renewals.is_empty(), Situation::CertificateRenewed);
+                reach_if(whole && !runtime_changes.renewals.is_empty(), Situation::CertificateRenewed);
                 reach_if(whole, Situation::TunedWithoutReload);
                 whole.then(|| self.proxies.end_change(id, config));
             }

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use ipnet::IpNet;
 use lbaasd_core::agent::Device;
 use lbaasd_core::dataplane::nftables::{Objects, Ruleset, forwarding, is_marker};
-use lbaasd_core::dataplane::{Fence, Link};
+use lbaasd_core::dataplane::{Link, MacFilter};
 use lbaasd_core::drift::Drift;
 use lbaasd_core::l2::{HostLink, HostLinks};
 use lbaasd_core::model::{Counters, ListenerId, LoadBalancerId, Mac, ProcessKey};
@@ -19,7 +19,7 @@ pub struct Kernel {
     pub(super) namespaces: Vec<Namespace>,
     /// Bridges, tunnels, and the host's end of each veth.
     pub host_links: HostLinks,
-    pub fence: Fence,
+    pub fence: MacFilter,
     /// What was last set up at the far end of each link.
     pub(super) sites: BTreeMap<LinkName, Site>,
     last_serial: u64,

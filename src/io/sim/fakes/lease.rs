@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lbaasd_core::lease::{Fence, Lease, Swap, Swapped};
+use lbaasd_core::lease::{FencingToken, Lease, Swap, Swapped};
 use lbaasd_core::state::Change;
 
 use super::disk::{Disk, FaultyStore};
@@ -27,7 +27,7 @@ pub struct Sharing {
 /// What a store's commits carry, from its last load.
 #[derive(Clone, Copy, Default)]
 pub struct Ticket {
-    fence: Option<Fence>,
+    fence: Option<FencingToken>,
     load: u64,
 }
 
@@ -38,7 +38,7 @@ pub enum Delayed {
 
 impl Sharing {
     /// A disk that is not shared has no holder, and its one controller no fence.
-    pub fn admit_load(&mut self, fence: Option<Fence>) -> Option<Ticket> {
+    pub fn admit_load(&mut self, fence: Option<FencingToken>) -> Option<Ticket> {
         (self.lease.fence() == fence).then(|| {
             self.loads += 1;
             Ticket { fence, load: self.loads }

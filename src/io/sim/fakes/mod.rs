@@ -33,7 +33,7 @@ use self::proxies::Proxies;
 pub use self::shortage::Shortage;
 use crate::io::sim::situations::{Situation, reach_if};
 use lbaasd_core::agent::Event;
-use lbaasd_core::l2::{Fitted, HostLink, SwitchEvent};
+use lbaasd_core::l2::{AppliedSite, HostLink, SwitchEvent};
 use lbaasd_core::model::{Id, ListenerId, LoadBalancerId, Placement, PortId, PublicKey, Server, Transport, Weight};
 use lbaasd_core::protocol::{Digest, LinkName, ListenerSpec, Order, Owner, PoolSpec, ProxySpec, Wiring};
 
@@ -201,7 +201,7 @@ impl FakeHost {
         if !self.wiring.as_ref().is_some_and(|wiring| wiring.ports.contains_key(&port)) {
             return false;
         }
-        let fitted = Some(Fitted(Owner::Guest(port), Digest::default()));
+        let fitted = Some(AppliedSite(Owner::Guest(port), Digest::default()));
         self.kernel.host_links.insert(LinkName::of_port(port), HostLink { fitted, ..HostLink::default() });
         self.settle([LinkName::of_port(port)]);
         true

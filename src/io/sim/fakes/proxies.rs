@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use lbaasd_core::agent::{Failure, Proxy};
-use lbaasd_core::dataplane::haproxy::{CONFIG_FILE, Loaded, MemberChange, Rendered, Tune, Tunes};
+use lbaasd_core::dataplane::haproxy::{CONFIG_FILE, Loaded, MemberChange, MemberUpdate, Rendered, RuntimeChanges};
 use lbaasd_core::model::*;
 use lbaasd_core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, Secrets};
 
@@ -164,7 +164,7 @@ impl Proxies {
         &mut self,
         id: LoadBalancerId,
         config: &Rendered,
-        tunes: &Tunes,
+        runtime_changes: &RuntimeChanges,
         secrets: &Secrets,
     ) -> anyhow::Result<()> {
         let mut wanted = config.loaded.spec.clone();
@@ -172,11 +172,11 @@ impl Proxies {
         self.check_answers(id)?;
         self.begin_change(id);
         let on_disk = &mut self.folders.entry(id).or_default().secrets;
-        on_disk.extend(secrets.keys().filter(|_| !tunes.renewals.is_empty()).cloned());
+        on_disk.extend(secrets.keys().filter(|_| !runtime_changes.renewals.is_empty()).cloned());
         anyhow::ensure!(config.secrets().all(|digest| on_disk.contains(digest)), "No such file or directory");
         let spec = &mut self.running.get_mut(&id).context("haproxy has gone")?.spec;
         for (id, listener) in
-            wanted.listeners.iter_mut().filter(|(id, _)| tunes.renewals.iter().all(|(own, _)| own != *id))
+            wanted.listeners.iter_mut().filter(|(id, _)| runtime_changes.renewals.iter().all(|(own, _)| own != *id))
         {
             let old = spec.listeners.get(id).and_then(|old| old.options.tls.as_ref());
             let stale = listener
@@ -193,7 +193,7 @@ impl Proxies {
             .iter()
             .map(|(id, pool)| (*id, spec.members_up(pool).map(|(id, server)| (*id, *server)).collect()))
             .collect();
-        for Tune { pool, member, change, .. } in &tunes.members {
+        for MemberUpdate { pool, member, change, .. } in &runtime_changes.members {
             let members = servers.get_mut(pool).context("No such backend.")?;
             match change {
                 MemberChange::Add(_) => {

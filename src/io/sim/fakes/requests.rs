@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use lbaasd_core::model::{Condition, Direction, Ethertype, LoadBalancerId, Packets, Verdict};
+use lbaasd_core::model::{Condition, Direction, Ethertype, LoadBalancerId, Packets, PolicyTarget};
 use lbaasd_core::protocol::{AddressSet, LinkName, Permit, PortRules};
 use serde_json::json;
 
@@ -35,10 +35,12 @@ impl FakeHost {
         let redirected = |code, location| Outcome::Redirected { code: u64::from(code), location };
         let pool = match policy.map(|policy| &policy.verdict) {
             None => listener.default_pool,
-            Some(Verdict::Pool(pool)) => Some(*pool),
-            Some(Verdict::Reject) => return Outcome::Rejected,
-            Some(Verdict::Url(url, code)) => return redirected(u16::from(*code), url.to_string()),
-            Some(Verdict::Prefix(url, code)) => return redirected(u16::from(*code), format!("{url}{}", request.path)),
+            Some(PolicyTarget::Pool(pool)) => Some(*pool),
+            Some(PolicyTarget::Reject) => return Outcome::Rejected,
+            Some(PolicyTarget::Url(url, code)) => return redirected(u16::from(*code), url.to_string()),
+            Some(PolicyTarget::Prefix(url, code)) => {
+                return redirected(u16::from(*code), format!("{url}{}", request.path));
+            }
         };
         let members = pool.and_then(|pool| spec.pools.get(&pool)).map(|pool| self.choices(spec, pool));
         Outcome::Members(members.into_iter().flatten().map(|it| (it, self.kernel.next_hop(id, it.ip()))).collect())

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Context;
 use lbaasd_core::dataplane::{Link, Tunnel};
-use lbaasd_core::l2::{FarEnd, Fitted, HostLink, Plug, SwitchTask};
+use lbaasd_core::l2::{AppliedSite, FarEnd, HostLink, Plug, SwitchTask};
 use lbaasd_core::model::Mac;
 use lbaasd_core::protocol::{Digest, LinkName, Owner, PortRules, Site};
 
@@ -51,7 +51,8 @@ impl Kernel {
                     Owner::Guest(_) => {}
                 }
                 let link = self.host_links.get_mut(name).context("No such device")?;
-                link.fitted = if whole { Fitted::of(site) } else { Some(Fitted(site.owner, Digest::default())) };
+                link.fitted =
+                    if whole { AppliedSite::of(site) } else { Some(AppliedSite(site.owner, Digest::default())) };
                 link.far_end = link.fitted.map(|_| FarEnd { has_rules: site.rules.is_some(), ..FarEnd::default() });
                 self.sites.extend(whole.then(|| (name.clone(), Site::clone(site))));
             }

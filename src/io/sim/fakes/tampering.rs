@@ -26,7 +26,7 @@ listed! {
         /// Those for UDP listeners.
         FlushRules,
         FlushFilter,
-        Unseal,
+        DisableRpFilter,
         ChangeHostMtu,
         FlushBridgeRoutes,
     }
@@ -88,7 +88,7 @@ impl Kernel {
             Tampering::FlushFilter => {
                 self.first_port(id)?.far_end.as_mut()?.drift.insert(Drift::Nftables);
             }
-            Tampering::Unseal => {
+            Tampering::DisableRpFilter => {
                 self.first_port(id)?.drift.insert(Drift::Sysctls);
             }
             Tampering::ChangeHostMtu => self.first_port(id)?.mtu = Some(WRONG_MTU),

@@ -137,7 +137,7 @@ pub struct Prediction {
 
 /// What is deleted answers 409 until its host has dropped it, and 404 from then on.
 const GONE: &[u16] = &[404, 409];
-type Verdict = Result<(), &'static [u16]>;
+type Expected = Result<(), &'static [u16]>;
 
 impl Model {
     pub fn predict(&self, edits: &[Edit]) -> Prediction {
@@ -162,7 +162,7 @@ impl Model {
             .filter(move |(_, resource)| resource.kind == kind && resource.parent.as_deref() == Some(parent))
     }
 
-    fn apply(&mut self, edit: &Edit) -> Verdict {
+    fn apply(&mut self, edit: &Edit) -> Expected {
         match edit {
             Edit::Add { name, kind, parent, settings } => {
                 parent.iter().try_for_each(|parent| self.resources.get(parent).map(drop).ok_or(GONE))?;
@@ -216,7 +216,7 @@ impl Model {
             .map(|(name, _)| name.clone())
     }
 
-    fn set(&mut self, name: &str, settings: &Settings) -> Verdict {
+    fn set(&mut self, name: &str, settings: &Settings) -> Expected {
         let resource = self.resources.get_mut(name).ok_or(GONE)?;
         for (field, default) in resource.kind.defaults() {
             if let Some(value) = settings.get(field) {
@@ -249,7 +249,7 @@ impl Model {
         }
     }
 
-    fn check(&self, name: &str) -> Verdict {
+    fn check(&self, name: &str) -> Expected {
         let resource = &self.resources[name];
         let parent = resource.parent.as_ref().map_or(resource, |parent| &self.resources[parent]);
         let listener = if resource.kind == Kind::Policy { parent } else { resource };
@@ -277,7 +277,7 @@ impl Model {
         if siblings.any(|(other, sibling)| other != name && clashes(sibling)) { Err(&[409]) } else { Ok(()) }
     }
 
-    fn remove(&mut self, name: &str, cascade: bool) -> Verdict {
+    fn remove(&mut self, name: &str, cascade: bool) -> Expected {
         let children: Vec<Name> = self
             .resources
             .iter()
@@ -300,7 +300,7 @@ impl Model {
         Ok(())
     }
 
-    fn replace_members(&mut self, pool: &Name, members: &[(Name, Settings)]) -> Verdict {
+    fn replace_members(&mut self, pool: &Name, members: &[(Name, Settings)]) -> Expected {
         self.resources.get(pool).ok_or(GONE)?;
         let is_member =
             |_: &Name, resource: &mut Resource| resource.kind == Kind::Member && resource.parent.as_ref() == Some(pool);

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Model, Verdict, transport};
+use super::{Expected, Model, transport};
 use crate::io::sim::request::Request;
 
 /// The workload's rules open no others.
@@ -59,7 +59,7 @@ impl Model {
         !self.is_filtered(load_balancer) || RULED_PORTS.contains(&request.to.port())
     }
 
-    pub(super) fn remove_security_group(&mut self, id: &str) -> Verdict {
+    pub(super) fn remove_security_group(&mut self, id: &str) -> Expected {
         if self.resources.keys().any(|name| self.groups_of(name).any(|group| group == id)) {
             return Err(&[409]);
         }

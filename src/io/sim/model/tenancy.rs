@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Edit, Entry, Kind, Model, PAIR, Prediction, Resource, Settings, TENANT, Verdict, object};
+use super::{Edit, Entry, Expected, Kind, Model, PAIR, Prediction, Resource, Settings, TENANT, object};
 
 const LIMITED: [Kind; 4] = [Kind::LoadBalancer, Kind::Listener, Kind::Pool, Kind::Member];
 
@@ -19,7 +19,7 @@ impl Entry {
 }
 
 impl Model {
-    pub(super) fn check_tenancy(&self, edit: &Edit) -> Verdict {
+    pub(super) fn check_tenancy(&self, edit: &Edit) -> Expected {
         let is_entry = |name: &str| self.resources.get(name).is_some_and(|it| matches!(it.kind, Kind::Catalog(_)));
         match edit {
             Edit::Forbidden => Err(&[403, 404]),

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use super::stage::{L2_LINK, STAGE, block_on, controller, hello, read_everything};
 use super::{assert_round_trip, haproxy};
 use crate::io::codec::{ByteStream, Frames};
-use crate::io::remote::{Reception, greet};
+use crate::io::remote::{Acceptor, greet};
 
 const TOKEN: &str = "token";
 
@@ -50,7 +50,7 @@ pub fn greeting(bytes: &[u8]) -> bool {
         let (controller, running) = controller(&STAGE.rig).await;
         tokio::spawn(running);
         let (reception, mut is_taken) =
-            (Reception { controller, key: PublicKey("00".into()), part_bytes: PART_BYTES }, false);
+            (Acceptor { controller, key: PublicKey("00".into()), part_bytes: PART_BYTES }, false);
         for stream in streams(bytes) {
             let admitted = reception.admit(stream, &PublicKey("01".into()), Some(&SecretBytes::new(TOKEN))).await;
             if let Ok(Some(_)) = admitted {

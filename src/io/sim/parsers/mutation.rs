@@ -1,6 +1,6 @@
 //! Small changes to whole words, which get further into a parser than changes to bytes do.
 
-use lbaasd_core::model::Chance;
+use lbaasd_core::model::Rng;
 
 const NUMBERS: &str = "0 1 -1 33 129 256 65535 65536 999999999 2147483648 4294967295 9223372036854775807 \
                        -9223372036854775808 18446744073709551615 1e999 0.5";
@@ -33,7 +33,7 @@ const WORDS: [&str; 24] = [
 
 /// The same `choice` always makes the same change.
 pub fn mutate(bytes: &[u8], choice: u32) -> Vec<u8> {
-    let mut chance = Chance::new(std::array::from_fn(|at| choice.to_le_bytes()[at % 4]));
+    let mut chance = Rng::new(std::array::from_fn(|at| choice.to_le_bytes()[at % 4]));
     let mut below = |count: usize| (chance.number() % count as u64) as usize;
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
     let mut pieces: Vec<&[u8]> = bytes.chunk_by(|a, b| is_word(a) && is_word(b)).chain([&[][..]]).collect();

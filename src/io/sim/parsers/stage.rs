@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use lbaasd_core::lease::Fence;
+use lbaasd_core::lease::FencingToken;
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::{Effect, Input, LinkId, Plugin, Tracked};
 use lbaasd_core::protocol::*;
@@ -78,7 +78,7 @@ pub fn read_everything(plugin: &Plugin) {
 struct Forgetful(Records);
 
 impl Store for Forgetful {
-    async fn load(&mut self, _: Option<Fence>) -> anyhow::Result<Records> {
+    async fn load(&mut self, _: Option<FencingToken>) -> anyhow::Result<Records> {
         Ok(self.0.clone())
     }
 

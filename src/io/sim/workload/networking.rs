@@ -1,7 +1,7 @@
 //! Calls on routers, floating IPs and security groups. The model follows the groups' rules. For the rest, hosts
 //! are held to what the API shows.
 
-use lbaasd_core::plugin::Founding;
+use lbaasd_core::plugin::BootstrapSettings;
 use serde_json::{Value, json};
 
 use super::{Call, Workload};
@@ -35,7 +35,7 @@ impl Workload<'_> {
             return Some(call("POST", "routers", json!({ "router": { "external_gateway_info": gateway } })));
         };
         let Some(port) = api.network_list(ROUTER_PORTS).pop() else {
-            let port = json!({ "name": "for-router", "network_id": Founding::network_id(VIP_RANGE), "fixed_ips": [{ "subnet_id": fixtures.vip_subnet }] });
+            let port = json!({ "name": "for-router", "network_id": BootstrapSettings::network_id(VIP_RANGE), "fixed_ips": [{ "subnet_id": fixtures.vip_subnet }] });
             return Some(call("POST", "ports", json!({ "port": port })));
         };
         if port["device_id"] == "" {

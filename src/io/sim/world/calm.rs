@@ -94,18 +94,18 @@ impl World<'_> {
             for orphan in world.audit.orphans.clone() {
                 world.call(true, |_| Some(workload::purge(&orphan)))?;
             }
-            if let Some(agent) = world.door().and_then(|door| door.agents("admin_state_up=false").pop()) {
+            if let Some(agent) = world.client().and_then(|client| client.agents("admin_state_up=false").pop()) {
                 world.call(true, |_| Some(Call::enable_agent(&agent, true)))?;
                 return Ok(Some("an agent is disabled".into()));
             }
             let model = &world.clients.possible()[0];
             let unsettled = checks::unsettled(&world.audit, model, &world.hosts, &world.stored()?);
-            let of_v1 = || checks::unsettled_v1(&world.door()?, &world.hosts);
-            let untrue = || checks::wrong_serving_status(&world.door()?, &world.audit, model, &world.hosts);
+            let of_v1 = || checks::unsettled_v1(&world.client()?, &world.hosts);
+            let untrue = || checks::wrong_serving_status(&world.client()?, &world.audit, model, &world.hosts);
             Ok(unsettled
                 .or_else(of_v1)
                 .or_else(untrue)
-                .or_else(|| checks::misrouted(&world.door()?, &world.audit, &world.hosts)))
+                .or_else(|| checks::misrouted(&world.client()?, &world.audit, &world.hosts)))
         })
     }
 
@@ -173,8 +173,8 @@ impl World<'_> {
     }
 
     fn shown_connections(&self, id: LoadBalancerId) -> Checked<u64> {
-        let door = self.door().ok_or_else(|| Rule::Converges.broken("the controller is down"))?;
-        Ok(door.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?["total_connections"]
+        let client = self.client().ok_or_else(|| Rule::Converges.broken("the controller is down"))?;
+        Ok(client.get(&format!("{LBAAS}/loadbalancers/{id}/stats"), "stats")?["total_connections"]
             .as_u64()
             .unwrap_or_default())
     }

@@ -191,7 +191,7 @@ impl World<'_> {
     /// Nothing else is asked meanwhile, so that it is known which load balancers this may touch.
     fn delete_agent(&mut self, host: &str) -> Checked<()> {
         self.run_until(|world| world.clients.is_idle() && !world.audit_is_stale)?;
-        let Some(agent) = self.door().and_then(|door| door.agents(&format!("host={host}")).pop()) else {
+        let Some(agent) = self.client().and_then(|client| client.agents(&format!("host={host}")).pop()) else {
             return Ok(());
         };
         reach(Situation::AgentDeleted);

@@ -16,7 +16,7 @@ use self::faults::SavedBackup;
 use super::Shared;
 use super::audit::Audit;
 use super::checks::Watch;
-use super::cluster::api_client::Door;
+use super::cluster::api_client::ApiClient;
 use super::cluster::clients::Clients;
 use super::cluster::nodes::{AgentNode, CONTROLLERS, ControllerNode};
 use super::fakes::disk::{Backup, Disk};
@@ -114,7 +114,7 @@ impl World<'_> {
                 is_one_of_several: names.len() > 1,
                 is_on_lan: scenario.is_on_lan,
                 running: Shared::default(),
-                door: Shared::default(),
+                client: Shared::default(),
                 reset_links: Arc::clone(&reset_links),
                 orders_sent: orders_sent.clone(),
                 too_new: Shared::default(),
@@ -184,11 +184,11 @@ impl World<'_> {
 
     pub fn call(&mut self, over_http: bool, make: impl FnOnce(Workload) -> Option<Call>) -> Checked<()> {
         self.run_until(|world| world.clients.under_way().len() < world.most_calls && !world.audit_is_stale)?;
-        let Some(door) = self.door() else { return Ok(()) };
+        let Some(client) = self.client() else { return Ok(()) };
         let workload = Workload {
             audit: &self.audit,
-            api: &door,
-            fixtures: &door.fixtures,
+            api: &client,
+            fixtures: &client.fixtures,
             hosts: self.hosts.len(),
             last_name: &mut self.last_name,
             pick: 0,
@@ -205,7 +205,7 @@ impl World<'_> {
                 self.watch.excuse(id);
             }
         }
-        self.clients.send(&door, call, over_http);
+        self.clients.send(&client, call, over_http);
         Ok(())
     }
 
@@ -237,7 +237,7 @@ impl World<'_> {
         self.sim.crash(self.name(node));
         self.process(node).reset();
         if let Node::Controller(index) = node {
-            (*self.controllers[index].door.lock(), *self.controllers[index].running.lock()) = (None, None);
+            (*self.controllers[index].client.lock(), *self.controllers[index].running.lock()) = (None, None);
             if index == self.leader {
                 self.audit_is_stale = true;
                 self.clients.abandon_calls()?;
@@ -268,8 +268,8 @@ impl World<'_> {
         (0..self.hosts.len()).map(Node::Host).chain((0..self.controllers.len()).map(Node::Controller))
     }
 
-    pub fn door(&self) -> Option<Door> {
-        self.controllers[self.leader].door.lock().clone().filter(|door| door.controller.snapshot().is_some())
+    pub fn client(&self) -> Option<ApiClient> {
+        self.controllers[self.leader].client.lock().clone().filter(|client| client.controller.snapshot().is_some())
     }
 
     pub fn stored(&self) -> Checked<Backup> {
@@ -327,11 +327,11 @@ impl World<'_> {
         if !self.audit_is_stale {
             return Ok(());
         }
-        let Some(door) = self.door() else { return Ok(()) };
-        let mut audit = Audit::take(&door, &door.fixtures)?;
-        audit.of_v1 = door.v1_load_balancers();
+        let Some(client) = self.client() else { return Ok(()) };
+        let mut audit = Audit::take(&client, &client.fixtures)?;
+        audit.of_v1 = client.v1_load_balancers();
         self.clients.compare(&audit)?;
-        self.watch.check_audit(&audit, &self.audit, &door, &self.clients, &self.hosts)?;
+        self.watch.check_audit(&audit, &self.audit, &client, &self.clients, &self.hosts)?;
         (self.audit, self.audit_is_stale) = (audit, false);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use serde::Serialize;
 
-use super::{Mode, Table, argument, tls, words};
+use super::{Mode, StickTable, argument, tls, words};
 use crate::model::*;
 use crate::protocol::{ListenerSpec, PoolSpec, ProxySpec};
 
@@ -159,14 +159,14 @@ impl Backend {
         matches!(self.algorithm, Algorithm::SourceIp | Algorithm::SourceIpPort)
     }
 
-    pub(super) fn table(&self) -> Option<Table> {
+    pub(super) fn table(&self) -> Option<StickTable> {
         let layout: &[&str] = match self.sticks_by? {
             // This type holds IPv4 addresses too.
             Stickiness::Source => &["ipv6"],
             Stickiness::ApplicationCookie => &["string", "len", "128"],
             Stickiness::InsertedCookie => return None,
         };
-        Some(Table { name: self.table.clone(), layout })
+        Some(StickTable { name: self.table.clone(), layout })
     }
 }
 

@@ -1,11 +1,10 @@
 use std::net::SocketAddr;
 
-use ipnet::IpNet;
 use serde::Serialize;
 
 use super::backend::Variants;
 use super::policies::PolicyLines;
-use super::{Mode, Table, TlsFiles, tls};
+use super::{Mode, StickTable, TlsFiles, tls};
 use crate::dataplane::haproxy::access_ring;
 use crate::model::*;
 use crate::protocol::{ListenerSpec, ProxySpec};
@@ -17,10 +16,7 @@ pub struct Frontend {
     addresses: Vec<SocketAddr>,
     tls: Vec<String>,
     pub max_connections: Option<u32>,
-    timeout_client: Milliseconds,
-    inspect_delay: Milliseconds,
-    allowed: Vec<IpNet>,
-    rate_limit: Option<RateLimit>,
+    options: ListenerOptions,
     counts_requests: bool,
     rate_table: String,
     forwards_for: bool,
@@ -58,10 +54,7 @@ impl Frontend {
             addresses: spec.vips.iter().map(|vip| SocketAddr::new(*vip, listener.port.into())).collect(),
             tls: options.tls.as_ref().map(|settings| tls::bind_words(name, settings, files)).unwrap_or_default(),
             max_connections: options.connection_limit.ceiling(),
-            timeout_client: options.timeout_client_data,
-            inspect_delay: options.timeout_tcp_inspect,
-            allowed: options.allowed_cidrs.clone(),
-            rate_limit: options.rate_limit,
+            options: plain_options(options),
             counts_requests: listener.protocol.reads_http(),
             rate_table: format!("{name}:rates"),
             forwards_for: options.insert_headers.enabled().any(|header| header == InsertedHeader::For),
@@ -77,12 +70,26 @@ impl Frontend {
         }
     }
 
-    pub(super) fn table(&self) -> Option<Table> {
+    pub(super) fn table(&self) -> Option<StickTable> {
         let layout: &[&str] = match self.counts_requests {
             true => &["ipv6", "expire", "10s", "store", "http_req_rate(1s)"],
             false => &["ipv6", "expire", "10s", "store", "conn_rate(1s)"],
         };
-        self.rate_limit.map(|_| Table { name: self.rate_table.clone(), layout })
+        self.options.rate_limit.map(|_| StickTable { name: self.rate_table.clone(), layout })
+    }
+}
+
+/// The options that the template reads as they are. haproxy is reloaded when two views differ, so an option that
+/// reaches the template in another form is reset here: a renewed certificate, for example, needs no reload.
+fn plain_options(options: &ListenerOptions) -> ListenerOptions {
+    let default = ListenerOptions::default();
+    ListenerOptions {
+        tls: default.tls,
+        connection_limit: default.connection_limit,
+        insert_headers: default.insert_headers,
+        timeout_member_connect: default.timeout_member_connect,
+        timeout_member_data: default.timeout_member_data,
+        ..options.clone()
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Config {
     peers: Vec<Peer>,
     bind_options: &'static [&'static str],
     frontends: Vec<Frontend>,
-    tables: BTreeSet<Table>,
+    tables: BTreeSet<StickTable>,
     pub backends: Vec<Backend>,
     #[serde(skip)]
     pub files: TlsFiles,
@@ -72,7 +72,7 @@ impl Peer {
 
 /// A stick table. It stands apart, so that all of a pool's backends share it and none renames it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Table {
+struct StickTable {
     name: String,
     layout: &'static [&'static str],
 }

@@ -33,12 +33,12 @@ impl PolicyLines {
                 .map(|(index, rule)| format!("{}{}", if rule.invert { "!" } else { "" }, name(index)))
                 .collect(),
             action: match &policy.verdict {
-                Verdict::Reject => words(["deny"]),
-                Verdict::Url(url, code) => redirect("location", url, code),
-                Verdict::Prefix(url, code) => redirect("prefix", url, code),
+                PolicyTarget::Reject => words(["deny"]),
+                PolicyTarget::Url(url, code) => redirect("location", url, code),
+                PolicyTarget::Prefix(url, code) => redirect("prefix", url, code),
                 // Its pool is disabled. The default pool was not meant to see these requests.
-                Verdict::Pool(_) if backend.is_none() => words(["deny", "deny_status", "503"]),
-                Verdict::Pool(_) => Vec::new(),
+                PolicyTarget::Pool(_) if backend.is_none() => words(["deny", "deny_status", "503"]),
+                PolicyTarget::Pool(_) => Vec::new(),
             },
             backend,
         }

@@ -2,29 +2,29 @@
 
 mod wanted;
 
-use crate::cloud::{Errand, Facts, PortOrder, Supply, intents_of};
+use crate::cloud::{CloudContext, CloudRecords, PortOrder, PortSupply, intents_of};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::state::Records;
 
 impl Transaction<'_> {
     /// Returns the ports that `work` lacked. If there are any, the transaction is of no further use.
-    pub fn run_errand<T>(
+    pub fn run_in_cloud<T>(
         &mut self,
-        errand: Errand,
+        cloud_context: CloudContext,
         work: impl FnOnce(&mut Self) -> Result<T, Refusal>,
     ) -> Result<(T, Vec<PortOrder>), Refusal> {
-        let is_first_run = errand.made.is_empty();
-        for (id, intent) in intents_of(errand.made.iter().map(|(order, _)| order)) {
+        let is_first_run = cloud_context.made.is_empty();
+        for (id, intent) in intents_of(cloud_context.made.iter().map(|(order, _)| order)) {
             self.records
                 .get(Claim::id_for(id))
                 .filter(|claim| claim.intents.contains(&intent))
                 .ok_or(Refusal::Overtaken)?;
             self.edit_claim(id, |claim| claim.close(|open| open == intent));
         }
-        self.supply = Some(Supply::new(errand.made));
-        let result = self.knowing(&errand.facts, work)?;
-        let orders: Vec<PortOrder> = self.supply.iter_mut().flat_map(Supply::take_orders).collect();
+        self.supply = Some(PortSupply::new(cloud_context.made));
+        let result = self.knowing(&cloud_context.facts, work)?;
+        let orders: Vec<PortOrder> = self.supply.iter_mut().flat_map(PortSupply::take_orders).collect();
         if is_first_run || orders.is_empty() { Ok((result, orders)) } else { Err(Refusal::Overtaken) }
     }
 }
@@ -33,7 +33,7 @@ impl Transaction<'_> {
     /// Runs `work` with the facts among the records. Afterwards only the networks and ports that are in use stay.
     pub fn knowing<T>(
         &mut self,
-        facts: &Facts,
+        facts: &CloudRecords,
         work: impl FnOnce(&mut Self) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         self.learn_networks(facts);
@@ -50,7 +50,7 @@ impl Transaction<'_> {
         facts.groups.iter().for_each(|group| self.records.put(group.clone()));
         let common = Common::new(self.caller.project.clone(), self.now);
         for (id, bytes) in &facts.secrets {
-            let payload = Some(Payload { is_text: false, sealed: self.settings.vault.seal(bytes)? });
+            let payload = Some(Payload { is_text: false, encrypted: self.settings.vault.encrypt(bytes)? });
             let (secret_type, algorithm, bit_length, mode) = Default::default();
             self.records.put(Secret {
                 id: *id,
@@ -87,7 +87,7 @@ impl Transaction<'_> {
         Ok(result)
     }
 
-    fn learn_networks(&mut self, facts: &Facts) {
+    fn learn_networks(&mut self, facts: &CloudRecords) {
         for network in &facts.networks {
             if self.records.get(network.id).is_some_and(|known| known.mtu != network.mtu) {
                 self.touch_users_of(network.id);

@@ -4,12 +4,12 @@ use crate::model::*;
 use crate::state::Records;
 
 impl Records {
-    pub fn wanted_in_cloud(&self, id: LoadBalancerId) -> Wanted {
+    pub fn wanted_in_cloud(&self, id: LoadBalancerId) -> NeutronState {
         let left = self
             .under::<Leftover, _>(id)
             .flat_map(|leftover| &leftover.ports)
             .filter(|port| !port.fixed_ips.is_empty());
-        let mut wanted = Wanted { ports: left.map(|port| (port.id, None)).collect(), ..Wanted::default() };
+        let mut wanted = NeutronState { ports: left.map(|port| (port.id, None)).collect(), ..NeutronState::default() };
         let Some(load_balancer) = self.get(id).filter(|it| !it.deleted || it.agents().next().is_some()) else {
             // The copies of a pair also use the address of the VIP's own port.
             let claim = self.get(Claim::id_for(id)).filter(|_| !wanted.ports.is_empty());
@@ -29,16 +29,18 @@ impl Records {
             wanted.ports.insert(port.id, Some(settings));
             // For VRRP, and the sessions that the copies share.
             let own = port.fixed_ips.iter().map(|ip| ip.ip_address).filter(|_| is_copys);
-            wanted
-                .admits
-                .extend(own.map(|address| Opening::new(Packets::all(Ethertype::of(address)), Some(address.into()))));
+            wanted.admits.extend(
+                own.map(|address| NeutronRule::new(Packets::all(Ethertype::of(address)), Some(address.into()))),
+            );
         }
         let group = self.find::<SecurityGroup>(Key::under(id)).filter(|_| load_balancer.security_groups.is_empty());
         let rules = group
             .into_iter()
             .flat_map(|group| self.under::<SecurityRule, _>(group.id))
             .filter(|rule| rule.listener.is_some());
-        wanted.admits.extend(rules.map(|rule| Opening::new(rule.allows.packets.clone(), rule.allows.remote_prefix)));
+        wanted
+            .admits
+            .extend(rules.map(|rule| NeutronRule::new(rule.allows.packets.clone(), rule.allows.remote_prefix)));
         wanted
     }
 

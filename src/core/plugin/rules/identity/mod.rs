@@ -115,7 +115,7 @@ impl Transaction<'_> {
         let existing =
             self.records.by_key::<Assignment>(Key::pair(user, project)).find(|assignment| assignment.role == role);
         match (existing.map(|assignment| assignment.id), granted) {
-            (None, true) => self.records.put(Assignment { id: self.chance.id(), user, project, role }),
+            (None, true) => self.records.put(Assignment { id: self.rng.id(), user, project, role }),
             (Some(id), false) => self.records.remove(id),
             (None, false) => return Err(Refusal::not_found::<Assignment>(role)),
             (Some(_), true) => {}

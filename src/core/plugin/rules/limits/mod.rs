@@ -55,7 +55,11 @@ pub fn check(holder: &str, count: usize, most: usize, what: &str) -> Result<(), 
 
 impl Transaction<'_> {
     /// Checks that a parent has room for one more child, which is about to be made.
-    pub fn make_room<R: Stored + Child, P: Record>(&mut self, parent: Id<P>, most: usize) -> Result<(), Refusal> {
+    pub fn check_child_limit<R: Stored + Child, P: Record>(
+        &mut self,
+        parent: Id<P>,
+        most: usize,
+    ) -> Result<(), Refusal> {
         // Counting anew for each of a batch would be quadratic. The tally may be too high, so it is not trusted to refuse.
         let tally = self.tallies.entry((R::KIND, parent.uuid()));
         let tally = tally.or_insert_with(|| self.records.count::<R>(&Key::under(parent)));

@@ -7,7 +7,7 @@ use crate::state::Records;
 
 impl Records {
     /// About how many records' worth of work it is to show or render all of it.
-    pub fn heft(&self, id: LoadBalancerId) -> usize {
+    pub fn render_cost(&self, id: LoadBalancerId) -> usize {
         let parts = self.count::<Rule>(&Key::under(id)) + self.count::<Listener>(&Key::under(id));
         parts + self.servers(id) + self.allowed_ranges(id) + self.certificate_bytes(id) / 100
     }
@@ -30,7 +30,7 @@ impl Records {
     pub(super) fn certificate_bytes(&self, id: LoadBalancerId) -> usize {
         let keyrings = self.alive_under(id).map(|it: &Listener| &it.keyring);
         let keyrings = keyrings.chain(self.alive_under(id).map(|it: &Pool| &it.keyring));
-        keyrings.flat_map(Keyring::values).map(Sealed::size).sum()
+        keyrings.flat_map(Keyring::values).map(Encrypted::size).sum()
     }
 
     pub(super) fn secret_references(&self, id: LoadBalancerId) -> usize {
@@ -38,7 +38,7 @@ impl Records {
     }
 
     pub(super) fn payload_bytes(&self, project: &Key) -> usize {
-        self.by_key(project.clone()).flat_map(|it: &Secret| &it.payload).map(|it| it.sealed.size()).sum()
+        self.by_key(project.clone()).flat_map(|it: &Secret| &it.payload).map(|it| it.encrypted.size()).sum()
     }
 
     /// Whether a group that a caller made has other rules or ports than at the last commit.

@@ -24,8 +24,8 @@ impl Transaction<'_> {
                 reason: "L7 policies need an HTTP or TERMINATED_HTTPS listener",
             });
         }
-        self.make_room::<Policy, _>(listener, limits::POLICIES_ON_A_LISTENER)?;
-        self.make_room::<Policy, _>(life.load_balancer, limits::POLICIES)?;
+        self.check_child_limit::<Policy, _>(listener, limits::POLICIES_ON_A_LISTENER)?;
+        self.check_child_limit::<Policy, _>(life.load_balancer, limits::POLICIES)?;
         let pool = referenced_pool(&request.changes.redirect_pool_id, &request.redirect_pool, named)?;
         let verdict = request.changes.verdict(None, pool)?;
         let rules = request.rules.items()?;
@@ -88,8 +88,8 @@ impl Transaction<'_> {
         let parent = self.open_child(policy)?;
         let (common, life) = self.new_child(parent.life.load_balancer, &request.ownership)?;
         let condition = request.condition()?;
-        self.make_room::<Rule, _>(policy, limits::RULES_IN_A_POLICY)?;
-        self.make_room::<Rule, _>(life.load_balancer, limits::RULES)?;
+        self.check_child_limit::<Rule, _>(policy, limits::RULES_IN_A_POLICY)?;
+        self.check_child_limit::<Rule, _>(life.load_balancer, limits::RULES)?;
         self.check_quota::<Rule>(Limited::L7Rule, &common)?;
         let id = self.new_id(&request.id)?;
         let mut rule = Rule { id, common, life, listener: parent.listener, policy, condition };

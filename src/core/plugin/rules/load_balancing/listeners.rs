@@ -30,7 +30,7 @@ impl Transaction<'_> {
         };
         self.edit_listener(&mut listener, &request.changes)?;
         self.check_port_is_free(&listener)?;
-        self.make_room::<Listener, _>(parent, limits::LISTENERS)?;
+        self.check_child_limit::<Listener, _>(parent, limits::LISTENERS)?;
         self.check_quota::<Listener>(Limited::Listener, &listener.common)?;
         let id = self.save(listener);
         self.mirror_listener(id);

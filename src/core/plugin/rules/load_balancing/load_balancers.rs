@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use super::offers::chosen;
 use crate::api::{LoadBalancerChanges, NamedPool, NewLoadBalancer, Optional, PoolReference, stand_in_name};
-use crate::cloud::Supply;
+use crate::cloud::PortSupply;
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 
@@ -14,7 +14,7 @@ impl Transaction<'_> {
         let common = self.new_common(&request.ownership)?;
         self.check_quota::<LoadBalancer>(Limited::LoadBalancer, &common)?;
         self.create_prerequisites(request)?;
-        let id = match self.supply.as_ref().and_then(Supply::reserved_id) {
+        let id = match self.supply.as_ref().and_then(PortSupply::reserved_id) {
             Some(reserved) if !request.id.is_set() => reserved,
             _ => self.new_id(&request.id)?,
         };
@@ -72,7 +72,7 @@ impl Transaction<'_> {
     ) -> LoadBalancer {
         let family = self.dialect.family();
         let placement = |port: Option<PortId>| Placement {
-            id: self.chance.id(),
+            id: self.rng.id(),
             created_at: self.now,
             agent: None,
             successor: None,

@@ -32,8 +32,8 @@ impl Transaction<'_> {
         if self.records.find::<Member>(Member::endpoint_key(pool, server.address, server.port)).is_some() {
             return Err(Refusal::DuplicateMember { address: server.address.ip(), port: server.port });
         }
-        self.make_room::<Member, _>(pool, limits::MEMBERS_IN_A_POOL)?;
-        self.make_room::<Member, _>(parent, limits::MEMBERS)?;
+        self.check_child_limit::<Member, _>(pool, limits::MEMBERS_IN_A_POOL)?;
+        self.check_child_limit::<Member, _>(parent, limits::MEMBERS)?;
         self.check_quota::<Member>(Limited::Member, &member.common)?;
         // It is wanted after all.
         for drain in self.records.ids::<Drain>(Member::endpoint_key(pool, server.address, server.port)) {

@@ -21,7 +21,7 @@ impl Transaction<'_> {
         }
         self.check_quota::<Monitor>(Limited::Monitor, &monitor.common)?;
         self.records.put(monitor);
-        self.records.put(Association { id: self.chance.id(), life, monitor: id, pool });
+        self.records.put(Association { id: self.rng.id(), life, monitor: id, pool });
         Ok(id)
     }
 

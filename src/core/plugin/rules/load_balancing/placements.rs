@@ -51,13 +51,13 @@ impl Transaction<'_> {
             _ => (own.lost, own.applied) = (false, own.applied.max(applied)),
         }
         if placing == Placing::HandOver || placing == Placing::Stay && own.leaving {
-            (own.id, own.created_at, own.leaving) = (self.chance.id(), self.now, false);
+            (own.id, own.created_at, own.leaving) = (self.rng.id(), self.now, false);
         }
         // A copy that the store had forgotten is put to use again.
         own.agents().for_each(|agent| self.records.remove_all::<Leftover>(Key::pair(agent, id)));
         if let Some(agent) = left {
             let old = &before.placements[index];
-            let tombstone = self.entomb(&before, old, agent);
+            let tombstone = self.add_tombstone(&before, old, agent);
             // A successor that is called off has the id of the copy that stays.
             if let Some(tombstone) = tombstone.filter(|_| placing == Placing::HandOver) {
                 // A part that haproxy refused there has stayed as it was.
@@ -73,7 +73,7 @@ impl Transaction<'_> {
     }
 
     /// Has an agent remove its copy, and keeps the copy's addresses until it has.
-    pub fn entomb(
+    pub fn add_tombstone(
         &mut self,
         load_balancer: &LoadBalancer,
         placement: &Placement,
@@ -85,12 +85,12 @@ impl Transaction<'_> {
         let spec =
             crate::plugin::spec::build(&self.records, load_balancer, &Placement { ports, ..placement.clone() }, false);
         Some(self.records.insert(Leftover {
-            id: self.chance.id(),
+            id: self.rng.id(),
             load_balancer: load_balancer.id,
             agent,
             host,
             ports: spec.held(),
-            fate: Fate::Tombstone { removal: load_balancer.generation },
+            fate: LeftoverKind::Tombstone { removal: load_balancer.generation },
             created_at: self.now,
             replaced: None,
         }))

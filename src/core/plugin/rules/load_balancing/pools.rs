@@ -45,7 +45,7 @@ impl Transaction<'_> {
         let monitor = request.healthmonitor.get_ref()?;
         let mut pool = Pool { id, common, life, protocol, options, keyring: Keyring::new(), v1: None };
         self.edit_pool(&mut pool, &request.changes)?;
-        self.make_room::<Pool, _>(parent, limits::POOLS)?;
+        self.check_child_limit::<Pool, _>(parent, limits::POOLS)?;
         self.check_quota::<Pool>(Limited::Pool, &pool.common)?;
         self.save(pool);
         for member in members {

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use crate::api::{FieldPath, VipFields};
 use crate::model::*;
 use crate::plugin::rules::limits;
-use crate::plugin::rules::networking::Wish;
+use crate::plugin::rules::networking::AddressRequest;
 use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
@@ -62,7 +62,7 @@ impl Transaction<'_> {
         for subnet in vip_port.fixed_ips.iter().map(|ip| ip.subnet_id).collect::<BTreeSet<_>>() {
             self.add_address(
                 &mut port,
-                &Wish { subnet: self.records.require(subnet)?.clone(), address: None, is_open: false },
+                &AddressRequest { subnet: self.records.require(subnet)?.clone(), address: None, is_open: false },
             )?;
         }
         Ok(self.records.insert(port))
@@ -94,7 +94,7 @@ impl Transaction<'_> {
             );
         }
         let member_subnet = Some(subnet.id);
-        let wish = Wish { subnet, address: None, is_open: false };
+        let wish = AddressRequest { subnet, address: None, is_open: false };
         for placement in &mut load_balancer.placements {
             if let Some(attachment) = placement.ports.iter_mut().find(|port| port.member_subnet == member_subnet) {
                 attachment.released = None;

@@ -75,7 +75,7 @@ impl Transaction<'_> {
         let subnet = request.subnet_id.required()?;
         self.records.usable_subnet(self.caller, subnet).ok_or_else(|| Refusal::not_found::<Subnet>(subnet))?;
         self.check_quota::<LoadBalancer>(Limited::LoadBalancer, &common)?;
-        let parent = self.chance.id();
+        let parent = self.rng.id();
         let provider = request.provider.get()?.unwrap_or_default();
         let load_balancer = LoadBalancer { provider, ..self.new_load_balancer(parent, common, [None].into_iter()) };
         self.records.put(load_balancer);
@@ -240,7 +240,7 @@ impl Transaction<'_> {
             return Err(Refusal::DuplicateMember { address: address.ip(), port });
         }
         if pool.id != member.pool {
-            self.make_room::<Member, _>(pool.id, limits::MEMBERS_IN_A_POOL)?;
+            self.check_child_limit::<Member, _>(pool.id, limits::MEMBERS_IN_A_POOL)?;
         }
         self.touch(member.life.load_balancer);
         self.adopt(pool.life.load_balancer, Member { pool: pool.id, ..member });
@@ -257,7 +257,7 @@ impl Transaction<'_> {
         let common = self.new_common(&request.ownership)?;
         let check = request.check()?;
         self.check_quota::<Monitor>(Limited::Monitor, &common)?;
-        let id = self.records.insert(Monitor { id: self.chance.id(), common, family: ApiFamily::V1, check });
+        let id = self.records.insert(Monitor { id: self.rng.id(), common, family: ApiFamily::V1, check });
         self.update_v1_monitor(id, &request.changes)
     }
 
@@ -302,9 +302,9 @@ impl Transaction<'_> {
             return Err(Class::Conflict
                 .named("PoolMonitorAssociationExists", format!("The pool {pool} already has the monitor {monitor}.")));
         }
-        self.make_room::<Association, _>(pool, limits::MONITORS_ON_A_POOL)?;
+        self.check_child_limit::<Association, _>(pool, limits::MONITORS_ON_A_POOL)?;
         let life = Lifecycle::new(parent.life.load_balancer, self.touch(parent.life.load_balancer));
-        self.records.put(Association { id: self.chance.id(), life, monitor, pool });
+        self.records.put(Association { id: self.rng.id(), life, monitor, pool });
         Ok(())
     }
 

@@ -67,7 +67,7 @@ impl Transaction<'_> {
             let free = Some(fixed(address)).filter(|ip| is_free(ip) && subnet.gateway != wanted);
             return free.ok_or(Refusal::AddressInUse { address, subnet: subnet.id });
         }
-        let draw = u128::from(self.chance.number());
+        let draw = u128::from(self.rng.number());
         let numbers = subnet.allocation_pools.iter().flat_map(|pool| {
             let (first, last) = (to_number(pool.start), to_number(pool.end));
             let start = first + draw % (last - first).saturating_add(1).min(WINDOW);

@@ -16,7 +16,7 @@ impl Transaction<'_> {
         if wish.subnet.cidr.addr().is_ipv6() {
             return Err(bad_request("A floating IP needs an IPv4 subnet."));
         }
-        let id = self.chance.id();
+        let id = self.rng.id();
         let mut port = self.new_port(common.clone(), network);
         let address = self.add_address(&mut port, &wish)?;
         let port = self.records.insert(serving(port, Service::Floating(id)));

@@ -13,7 +13,7 @@ mod subnets;
 mod tests;
 mod vip_security;
 
-pub use ports::Wish;
+pub use ports::AddressRequest;
 pub use sites::RemoteGroups;
 
 use crate::model::*;

@@ -11,7 +11,7 @@ use crate::state::Records;
 
 /// An address to put on a port: this one, or any in the subnet.
 #[derive(Clone, Debug)]
-pub struct Wish {
+pub struct AddressRequest {
     pub subnet: Subnet,
     pub address: Option<IpAddr>,
     /// Nobody has named the subnet, so another of its IP version will do.
@@ -47,7 +47,7 @@ impl Transaction<'_> {
         port: &mut Port,
         listed: Option<&Vec<FixedIpFields>>,
     ) -> Result<(), Refusal> {
-        let wishes: Vec<Wish> = match listed {
+        let wishes: Vec<AddressRequest> = match listed {
             Some(entries) => {
                 limits::check("A port", entries.len(), limits::ADDRESSES_ON_A_PORT, "'fixed_ips'")?;
                 entries.iter().map(|entry| self.read_wish(port.network, entry)).collect::<Result<_, _>>()?
@@ -57,7 +57,7 @@ impl Transaction<'_> {
                 subnets.dedup_by_key(|subnet| subnet.cidr.addr().is_ipv4());
                 subnets
                     .into_iter()
-                    .map(|subnet| Wish { subnet: subnet.clone(), address: None, is_open: true })
+                    .map(|subnet| AddressRequest { subnet: subnet.clone(), address: None, is_open: true })
                     .collect()
             }
         };
@@ -100,14 +100,14 @@ impl Transaction<'_> {
 
     /// A port with a fresh MAC and no address. It is not stored yet.
     pub fn new_port(&mut self, common: Common, network: NetworkId) -> Port {
-        let mut mac = Mac::generated(self.chance.number());
+        let mut mac = Mac::generated(self.rng.number());
         while self.records.find::<Port>(mac.key(network)).is_some() {
-            mac = Mac::generated(self.chance.number());
+            mac = Mac::generated(self.rng.number());
         }
-        Port::new(self.chance.id(), common, network, mac)
+        Port::new(self.rng.id(), common, network, mac)
     }
 
-    pub fn add_address(&mut self, port: &mut Port, wish: &Wish) -> Result<FixedIp, Refusal> {
+    pub fn add_address(&mut self, port: &mut Port, wish: &AddressRequest) -> Result<FixedIp, Refusal> {
         limits::check("A port", port.fixed_ips.len() + 1, limits::ADDRESSES_ON_A_PORT, "'fixed_ips'")?;
         if let Some(ip) = self
             .supply
@@ -133,7 +133,7 @@ impl Transaction<'_> {
         Ok(ip)
     }
 
-    pub fn read_wish(&self, network: NetworkId, entry: &FixedIpFields) -> Result<Wish, Refusal> {
+    pub fn read_wish(&self, network: NetworkId, entry: &FixedIpFields) -> Result<AddressRequest, Refusal> {
         let wish = self.wish(network, &entry.subnet_id, &entry.ip_address)?;
         entry.unknown.refuse()?;
         Ok(wish)
@@ -145,7 +145,7 @@ impl Transaction<'_> {
         network: NetworkId,
         subnet_field: &Optional<SubnetId>,
         address_field: &Optional<IpAddr>,
-    ) -> Result<Wish, Refusal> {
+    ) -> Result<AddressRequest, Refusal> {
         let named = subnet_field.get()?;
         let address = address_field.get()?;
         let mut subnets = self.records.subnets_of(network);
@@ -154,7 +154,9 @@ impl Transaction<'_> {
             return Err(subnet_field.invalid(format!("must be a subnet of the network {network}")));
         }
         match subnets.into_iter().find(|subnet| address.is_none_or(|address| subnet.holds(address))) {
-            Some(subnet) => Ok(Wish { subnet: subnet.clone(), address, is_open: named.is_none() && address.is_none() }),
+            Some(subnet) => {
+                Ok(AddressRequest { subnet: subnet.clone(), address, is_open: named.is_none() && address.is_none() })
+            }
             None => Err(Refusal::AddressOutside {
                 field: address_field.path().to_string(),
                 subnet_is_named: named.is_some(),

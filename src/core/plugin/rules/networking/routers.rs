@@ -8,7 +8,7 @@ use crate::state::Records;
 impl Transaction<'_> {
     pub fn create_router(&mut self, request: &NewRouter) -> Result<RouterId, Refusal> {
         let common = self.new_common(&request.ownership)?;
-        let router = Router { id: self.chance.id(), common, external_network: None, snat: true };
+        let router = Router { id: self.rng.id(), common, external_network: None, snat: true };
         self.edit_router(router, &request.changes)
     }
 

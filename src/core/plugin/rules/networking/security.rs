@@ -49,7 +49,7 @@ impl Transaction<'_> {
         }
         let rules = self.records.count::<SecurityRule>(&Key::under(group.id));
         limits::check("A security group", rules + 1, limits::RULES_IN_A_GROUP, "rules")?;
-        Ok(self.records.insert(SecurityRule { id: self.chance.id(), common, group: group.id, allows, listener: None }))
+        Ok(self.records.insert(SecurityRule { id: self.rng.id(), common, group: group.id, allows, listener: None }))
     }
 
     pub fn delete_security_rule(&mut self, id: Id<SecurityRule>) -> Result<Id<SecurityRule>, Refusal> {
@@ -68,7 +68,7 @@ impl Transaction<'_> {
         for packets in Ethertype::ALL.map(Packets::all) {
             self.add_rule_to(
                 id,
-                Allowance { direction: Direction::Ingress, packets, remote_prefix: None, remote_group: Some(id) },
+                TrafficRule { direction: Direction::Ingress, packets, remote_prefix: None, remote_group: Some(id) },
                 None,
             );
         }
@@ -137,22 +137,22 @@ impl Transaction<'_> {
     }
 
     pub(super) fn new_group(&mut self, common: Common, mirrors: Option<LoadBalancerId>) -> SecurityGroupId {
-        let id = self.records.insert(SecurityGroup { id: self.chance.id(), common, mirrors });
+        let id = self.records.insert(SecurityGroup { id: self.rng.id(), common, mirrors });
         for packets in Ethertype::ALL.map(Packets::all) {
             self.add_rule_to(
                 id,
-                Allowance { direction: Direction::Egress, packets, remote_prefix: None, remote_group: None },
+                TrafficRule { direction: Direction::Egress, packets, remote_prefix: None, remote_group: None },
                 None,
             );
         }
         id
     }
 
-    pub(super) fn add_rule_to(&mut self, group: SecurityGroupId, allows: Allowance, listener: Option<ListenerId>) {
+    pub(super) fn add_rule_to(&mut self, group: SecurityGroupId, allows: TrafficRule, listener: Option<ListenerId>) {
         if let Some(common) =
             self.records.get(group).map(|group| Common::new(group.common.project_id.clone(), self.now))
         {
-            self.records.put(SecurityRule { id: self.chance.id(), common, group, allows, listener });
+            self.records.put(SecurityRule { id: self.rng.id(), common, group, allows, listener });
         }
     }
 }

@@ -179,7 +179,7 @@ impl Records {
     fn filter(&self, port: &Port, groups: &mut RemoteGroups) -> Option<Filter> {
         port.security.as_ref()?;
         let permit = |rule: &SecurityRule| {
-            let Allowance { direction, packets, remote_prefix, remote_group } = rule.allows.clone();
+            let TrafficRule { direction, packets, remote_prefix, remote_group } = rule.allows.clone();
             let remotes = match remote_group {
                 Some(group) => Some(groups.addresses(self, group, packets.ethertype)),
                 None if planted!(RuleAdmitsAnyClient) => None,

@@ -72,6 +72,6 @@ impl Transaction<'_> {
         if !(1..=SECRET_BYTES).contains(&bytes.len()) {
             return Err(request.payload.invalid(format!("must be from 1 to {SECRET_BYTES} bytes long")));
         }
-        Ok(Some(Payload { is_text, sealed: self.settings.vault.seal(&SecretBytes::new(bytes))? }))
+        Ok(Some(Payload { is_text, encrypted: self.settings.vault.encrypt(&SecretBytes::new(bytes))? }))
     }
 }

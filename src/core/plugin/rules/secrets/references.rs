@@ -3,7 +3,7 @@
 use crate::api::Optional;
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
-use crate::secrets::{Purpose, Unread};
+use crate::secrets::{PemSource, Purpose};
 use crate::state::Stored;
 
 impl Transaction<'_> {
@@ -59,15 +59,15 @@ impl Transaction<'_> {
             }
             None => (vec![self.payload(Id::at_end_of(&url))?], None),
         };
-        let (digest, pem) = self.desk.look_up(Unread { purpose, parts, passphrase }, &self.settings.vault)?;
+        let (digest, pem) = self.pem_cache.look_up(PemSource { purpose, parts, passphrase }, &self.settings.vault)?;
         keyring.insert(digest.clone(), pem);
         Ok(SecretRef { url, digest })
     }
 
-    fn payload(&self, id: Option<Id<Secret>>) -> Result<Sealed, String> {
+    fn payload(&self, id: Option<Id<Secret>>) -> Result<Encrypted, String> {
         let secret =
             self.visible(id).ok_or("must refer to a secret or container of your project, with all its parts")?;
-        Ok(secret.payload.as_ref().ok_or("refers to a secret that has no payload")?.sealed.clone())
+        Ok(secret.payload.as_ref().ok_or("refers to a secret that has no payload")?.encrypted.clone())
     }
 
     fn visible<R: Stored + Owned>(&self, id: Option<Id<R>>) -> Option<&R> {

@@ -176,7 +176,7 @@ fn rules() -> Collection<Rule> {
 }
 
 async fn create_graph(mut call: Call) -> WriteReply {
-    let mut graph = call.visit.wrapped("graph")?.only(&["loadbalancer", "tenant_id", "project_id"])?;
+    let mut graph = call.request.wrapped("graph")?.only(&["loadbalancer", "tenant_id", "project_id"])?;
     let mut fields: Fields = graph.required("loadbalancer")?;
     if let Some(project) = graph.optional::<String>("project_id")?.or(graph.optional("tenant_id")?) {
         fields.insert("project_id", project);

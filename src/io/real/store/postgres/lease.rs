@@ -7,7 +7,7 @@ use lbaasd_core::lease::{Lease, Swap, Swapped};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::session::{Server, Session, Trouble};
+use super::session::{Connection, PostgresError, Server};
 use super::{KeyPrint, check_fit};
 use crate::io::store::{LeaseError, LeaseStore};
 
@@ -24,7 +24,7 @@ const SWAP: &str = "
     FROM lbaasd_lease, lbaasd_store";
 
 pub struct PostgresLease {
-    session: Session,
+    session: Connection,
     key: Option<KeyPrint>,
     has_answered: bool,
 }
@@ -76,7 +76,7 @@ impl LeaseStore for PostgresLease {
                 LeaseError::Refused(format!("cannot use the database {}: {error:#}", self.session.server.name))
             }),
             // At the start it is a mistake in the settings. Later it is more likely one on the server, and passes.
-            Err(Trouble::Rejected(reason)) if !self.has_answered => {
+            Err(PostgresError::Rejected(reason)) if !self.has_answered => {
                 Err(LeaseError::Refused(format!("cannot use the database {reason}")))
             }
             Err(trouble) => Err(LeaseError::Unreachable(trouble.to_string())),

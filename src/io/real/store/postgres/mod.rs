@@ -14,11 +14,11 @@ pub use lease::PostgresLease;
 use tokio_postgres::types::Type;
 pub use url::DatabaseUrl;
 
-use self::session::{Server, Session, Trouble};
+use self::session::{Connection, PostgresError, Server};
 use super::sqlite::check_format;
 use crate::io::real::keys::derive_secret;
 use crate::io::store::{CommitError, RawRow, Store};
-use lbaasd_core::lease::Fence;
+use lbaasd_core::lease::FencingToken;
 use lbaasd_core::state::{Change, Records, Row};
 
 const COMMIT_LIMIT: Duration = Duration::from_secs(15);
@@ -92,7 +92,7 @@ impl Postgres {
         Ok(rows.first().context("the table lbaasd_store is empty")?.try_get(0)?)
     }
 
-    pub async fn dump(&self, fence: Fence) -> anyhow::Result<Vec<RawRow>> {
+    pub async fn dump(&self, fence: FencingToken) -> anyhow::Result<Vec<RawRow>> {
         let mut session = self.0.session(BULK_LIMIT);
         let sql = "SELECT format FROM lbaasd_store, lbaasd_lease WHERE epoch = $1 AND holder = $2";
         let held = session.run(sql, &[(&fence.epoch, Type::INT8), (&fence.holder, Type::INT8)]).await?;
@@ -109,7 +109,13 @@ impl Postgres {
     }
 
     /// Puts `new` in the place of `old` in one step, and then records the key that they are under.
-    pub async fn replace(&self, fence: Fence, old: &[RawRow], new: &[RawRow], print: &str) -> anyhow::Result<()> {
+    pub async fn replace(
+        &self,
+        fence: FencingToken,
+        old: &[RawRow],
+        new: &[RawRow],
+        print: &str,
+    ) -> anyhow::Result<()> {
         let mut last: BTreeMap<_, _> = old.iter().map(|[kind, id, _]| ((kind.as_str(), id.as_str()), None)).collect();
         last.extend(new.iter().map(|[kind, id, json]| ((kind.as_str(), id.as_str()), Some(json.as_str()))));
         let mut session = self.0.session(BULK_LIMIT);
@@ -118,19 +124,19 @@ impl Postgres {
         Ok(())
     }
 
-    pub async fn fill(&self, fence: Fence, rows: &[RawRow]) -> anyhow::Result<()> {
+    pub async fn fill(&self, fence: FencingToken, rows: &[RawRow]) -> anyhow::Result<()> {
         let rows = rows.iter().map(|[kind, id, json]| (kind.as_str(), id.as_str(), Some(json.as_str())));
         Ok(write(&mut self.0.session(BULK_LIMIT), fence, rows.collect()).await?)
     }
 }
 
 pub struct PostgresStore {
-    session: Session,
-    fence: Option<Fence>,
+    session: Connection,
+    fence: Option<FencingToken>,
 }
 
 impl Store for PostgresStore {
-    async fn load(&mut self, fence: Option<Fence>) -> anyhow::Result<Records> {
+    async fn load(&mut self, fence: Option<FencingToken>) -> anyhow::Result<Records> {
         // The connection of an earlier term may have died without a word.
         let database = Postgres(self.session.server.clone());
         *self = Self { fence, ..database.store() };
@@ -150,12 +156,16 @@ impl Store for PostgresStore {
 }
 
 /// One statement, and so one moment.
-async fn read(session: &mut Session) -> anyhow::Result<Vec<RawRow>> {
+async fn read(session: &mut Connection) -> anyhow::Result<Vec<RawRow>> {
     let rows = session.run("SELECT kind, id, json FROM lbaasd_records ORDER BY kind, id", &[]).await?;
     rows.iter().map(|row| Ok([row.try_get(0)?, row.try_get(1)?, row.try_get(2)?])).collect()
 }
 
-async fn write(session: &mut Session, fence: Fence, rows: Vec<(&str, &str, Option<&str>)>) -> Result<(), CommitError> {
+async fn write(
+    session: &mut Connection,
+    fence: FencingToken,
+    rows: Vec<(&str, &str, Option<&str>)>,
+) -> Result<(), CommitError> {
     let (kinds, ids, jsons): (Vec<_>, Vec<_>, Vec<_>) = rows.into_iter().collect();
     let (number, texts) = (|| Type::INT8, || Type::TEXT_ARRAY);
     let written = session
@@ -173,8 +183,8 @@ async fn write(session: &mut Session, fence: Fence, rows: Vec<(&str, &str, Optio
     match written {
         Ok(fences) if fences.is_empty() => Err(CommitError::Deposed),
         Ok(_) => Ok(()),
-        Err(Trouble::Rejected(reason) | Trouble::Failed(reason)) => Err(CommitError::Failed(reason)),
-        Err(Trouble::Unknown(reason)) => Err(CommitError::Unknown(reason)),
+        Err(PostgresError::Rejected(reason) | PostgresError::Failed(reason)) => Err(CommitError::Failed(reason)),
+        Err(PostgresError::Unknown(reason)) => Err(CommitError::Unknown(reason)),
     }
 }
 

@@ -26,7 +26,7 @@ const GRACE: Duration = Duration::from_millis(500);
 const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Trouble {
+pub enum PostgresError {
     /// The server turned the connection down, for a reason that somebody has to mend.
     #[error("{0}")]
     Rejected(String),
@@ -68,20 +68,20 @@ impl Server {
     }
 
     /// `limit` is for each statement.
-    pub fn session(&self, limit: Duration) -> Session {
-        Session { server: self.clone(), limit, open: None }
+    pub fn session(&self, limit: Duration) -> Connection {
+        Connection { server: self.clone(), limit, open: None }
     }
 
     /// Connects to a host that takes writes. If none does, the last one's trouble is returned.
-    async fn connect(&self, limit: Duration) -> Result<Open, Trouble> {
+    async fn connect(&self, limit: Duration) -> Result<Open, PostgresError> {
         let first = self.preferred.load(Ordering::Relaxed);
-        let mut trouble = Trouble::Failed(format!("{}: no host has an address", self.name));
+        let mut trouble = PostgresError::Failed(format!("{}: no host has an address", self.name));
         for (index, host) in self.hosts.iter().enumerate().cycle().skip(first).take(self.hosts.len()) {
             let lookup = timeout(self.sign_in_limit, hosts::each_address(host)).await;
             let addresses = match lookup.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(addresses) => addresses,
                 Err(error) => {
-                    trouble = Trouble::Failed(format!("{}: {error}", self.name));
+                    trouble = PostgresError::Failed(format!("{}: {error}", self.name));
                     continue;
                 }
             };
@@ -92,7 +92,7 @@ impl Server {
                         return Ok(open);
                     }
                     Ok(Err(error)) => trouble = self.not_connected(error),
-                    Err(_) => trouble = Trouble::Failed(self.no_answer()),
+                    Err(_) => trouble = PostgresError::Failed(self.no_answer()),
                 }
             }
         }
@@ -129,16 +129,16 @@ impl Server {
         }
     }
 
-    fn not_connected(&self, error: Error) -> Trouble {
+    fn not_connected(&self, error: Error) -> PostgresError {
         // A wrong password, database, schema or privilege.
         let is_denied =
             error.code().is_some_and(|code| ["28", "3D", "3F", "42"].iter().any(|it| code.code().starts_with(it)));
         let reason = self.describe(error);
         let is_unfit = ["certificate verify failed", "does not support TLS", "invalid configuration"];
         if is_denied || is_unfit.iter().any(|words| reason.contains(words)) {
-            Trouble::Rejected(reason)
+            PostgresError::Rejected(reason)
         } else {
-            Trouble::Failed(reason)
+            PostgresError::Failed(reason)
         }
     }
 }
@@ -149,15 +149,15 @@ struct Open {
     _task: JoinSet<Result<(), Error>>,
 }
 
-pub struct Session {
+pub struct Connection {
     pub server: Server,
     limit: Duration,
     open: Option<Open>,
 }
 
-impl Session {
+impl Connection {
     /// Runs one statement as a transaction of its own. It is sent whole, so a client that stands still holds no lock.
-    pub async fn run(&mut self, sql: &str, values: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>, Trouble> {
+    pub async fn run(&mut self, sql: &str, values: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>, PostgresError> {
         let (server, limit) = (&self.server, self.limit);
         // It is put back only after a clear answer, so a caller that gives up closes it too.
         let open = match self.open.take().filter(|open| !open.client.is_closed()) {
@@ -169,9 +169,9 @@ impl Session {
                 self.open = Some(open);
                 Ok(rows)
             }
-            Ok(Err(error)) if was_rolled_back(&error) => Err(Trouble::Failed(server.describe(error))),
-            Ok(Err(error)) => Err(Trouble::Unknown(server.describe(error))),
-            Err(_) => Err(Trouble::Unknown(server.no_answer())),
+            Ok(Err(error)) if was_rolled_back(&error) => Err(PostgresError::Failed(server.describe(error))),
+            Ok(Err(error)) => Err(PostgresError::Unknown(server.describe(error))),
+            Err(_) => Err(PostgresError::Unknown(server.no_answer())),
         }
     }
 }

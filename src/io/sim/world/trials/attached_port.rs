@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lbaasd_core::model::{Id, PortId};
-use lbaasd_core::plugin::Founding;
+use lbaasd_core::plugin::BootstrapSettings;
 use lbaasd_core::protocol::{LinkName, Owner};
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ impl World<'_> {
         // A link that the last trial broke may not have timed out yet.
         self.run_for(LIMIT)?;
         let host = pick % self.hosts.len();
-        let network = Founding::network_id(VIP_RANGE);
+        let network = BootstrapSettings::network_id(VIP_RANGE);
         let port = json!({ "name": "machine", "network_id": network, "binding:host_id": self.hosts[host].name });
         self.call(true, |_| Some(networking::call("POST", "ports", json!({ "port": port }))))?;
         self.run_until(|world| world.clients.is_idle())?;
@@ -64,7 +64,7 @@ impl World<'_> {
     }
 
     fn attached_port(&self) -> Value {
-        self.door().and_then(|door| door.network_list("ports?name=machine").pop()).unwrap_or_default()
+        self.client().and_then(|client| client.network_list("ports?name=machine").pop()).unwrap_or_default()
     }
 
     fn unreached_from(&self, host: usize, port: PortId) -> Option<String> {

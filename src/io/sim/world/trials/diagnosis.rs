@@ -103,7 +103,7 @@ impl World<'_> {
     }
 
     fn read(&self, path: &str, key: &str) -> Checked<Value> {
-        let door = self.door().ok_or_else(|| Rule::Converges.broken("the controller is down"))?;
-        Ok(door.get(&format!("{LBAAS}/{path}"), key)?)
+        let client = self.client().ok_or_else(|| Rule::Converges.broken("the controller is down"))?;
+        Ok(client.get(&format!("{LBAAS}/{path}"), key)?)
     }
 }

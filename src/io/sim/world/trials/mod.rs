@@ -113,7 +113,7 @@ impl World<'_> {
         self.crash(Node::Controller(self.leader), TICK)?;
         self.run_for(2 * TICK)?;
         let end = elapsed() + MOVE_LIMIT;
-        self.run_until(|world| world.door().is_some() || elapsed() >= end)?;
+        self.run_until(|world| world.client().is_some() || elapsed() >= end)?;
         self.expect_no_move(Duration::from_millis(6_500), subjects)?;
         self.end_faults(|_| true)?;
         self.expect_no_move(Duration::from_secs(6), subjects)?;

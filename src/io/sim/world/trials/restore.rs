@@ -19,7 +19,7 @@ impl World<'_> {
 
         (0..self.hosts.len()).try_for_each(|index| self.begin_fault(Fault::Partition, index, STEP_LIMIT))?;
         self.begin_fault(Fault::RestoreBackup, self.backups.len() - 1, TICK)?;
-        self.run_until(|world| world.door().is_some() && !world.audit_is_stale)?;
+        self.run_until(|world| world.client().is_some() && !world.audit_is_stale)?;
         self.set_connection_limit(&name, 2222)?;
         self.end_faults(|_| true)?;
         self.converge()

@@ -33,7 +33,7 @@ impl World<'_> {
             self.clients.abandon_calls()?;
             (self.leader, self.audit_is_stale) = (next, true);
         }
-        self.audit_is_stale |= self.door().is_none();
+        self.audit_is_stale |= self.client().is_none();
         Ok(())
     }
 
@@ -54,7 +54,7 @@ impl World<'_> {
             _ => self.begin_fault(fault, 0, STEP_LIMIT)?,
         }
         let end = elapsed() + TAKEOVER_LIMIT;
-        let serves = |world: &Self| world.door().is_some() && (world.leader != old || fault == Fault::DatabaseDown);
+        let serves = |world: &Self| world.client().is_some() && (world.leader != old || fault == Fault::DatabaseDown);
         self.run_until(|world| serves(world) || elapsed() >= end)?;
         Rule::AnotherTakesOver.holds(serves(self), || format!("none serves {TAKEOVER_LIMIT:?} after {fault:?}"))?;
         self.expect_no_move(WATCH, &subjects)?;

@@ -162,7 +162,7 @@ impl World<'_> {
     }
 
     pub fn disable_agent(&mut self, victim: usize) -> Checked<()> {
-        let agent = self.door().and_then(|door| door.agents(&format!("host={}", self.hosts[victim].name)).pop());
+        let agent = self.client().and_then(|client| client.agents(&format!("host={}", self.hosts[victim].name)).pop());
         self.call(true, |_| Some(Call::enable_agent(&agent?, false)))
     }
 

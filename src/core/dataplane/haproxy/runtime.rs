@@ -11,14 +11,14 @@ use crate::protocol::ProxySpec;
 const MOST_COOKIE_COMPARISONS: usize = 4_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tunes {
-    pub members: Vec<Tune>,
+pub struct RuntimeChanges {
+    pub members: Vec<MemberUpdate>,
     /// The paths of the certificates whose contents are new.
     pub renewals: Vec<(ListenerId, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tune {
+pub struct MemberUpdate {
     pub pool: PoolId,
     pub member: MemberId,
     pub change: MemberChange,
@@ -29,7 +29,7 @@ pub struct Tune {
     pub commands: Vec<String>,
 }
 
-impl Tune {
+impl MemberUpdate {
     /// The commands that end the member's sessions one by one, given haproxy's `show sess`.
     pub fn end_each_session(&self, sessions: &str) -> Vec<String> {
         let server = format!(" srv={} ", self.member);
@@ -49,15 +49,17 @@ pub enum MemberChange {
 }
 
 /// The runtime changes from `loaded` to `wanted`, or `None` when it takes a reload.
-pub fn tunes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Tunes> {
+pub fn runtime_changes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<RuntimeChanges> {
     let (mut old, mut new) = (Config::of(loaded), Config::of(wanted));
     let (old_certificates, certificates) = (take(&mut old.files.certificates), take(&mut new.files.certificates));
     if old != new {
         return None;
     }
     let renewed = certificates.into_iter().filter(|(path, contents)| old_certificates.get(path) != Some(contents));
-    let mut tunes =
-        Tunes { members: Vec::new(), renewals: renewed.map(|(path, (listener, _))| (listener, path)).collect() };
+    let mut runtime_changes = RuntimeChanges {
+        members: Vec::new(),
+        renewals: renewed.map(|(path, (listener, _))| (listener, path)).collect(),
+    };
     let mut comparisons = 0;
     for backend in &new.backends {
         let Ok(words) = backend.server_words.joined(|words| Ok::<_, Infallible>(words.join(" ")));
@@ -70,7 +72,7 @@ pub fn tunes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Tunes> {
             return None;
         }
         let mut add = |member, server: &Server, change| {
-            tunes.members.push(tune(backend, member, settings(member, server), change))
+            runtime_changes.members.push(tune(backend, member, settings(member, server), change))
         };
         let mut before = loaded.members_up(old_pool).peekable();
         let removal = |server: &Server| MemberChange::Remove {
@@ -91,8 +93,8 @@ pub fn tunes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Tunes> {
         before.filter(|_| !planted!(TuneForgetsRemovals)).for_each(|(gone, old)| add(*gone, old, removal(old)));
     }
     // Additions first, so that swapping a pool's only member never leaves it empty.
-    tunes.members.sort_by_key(|tune| tune.change);
-    Some(tunes)
+    runtime_changes.members.sort_by_key(|tune| tune.change);
+    Some(runtime_changes)
 }
 
 /// To give an added member its cookie, haproxy compares the cookies of all members with each other, and serves nobody
@@ -108,7 +110,7 @@ fn cookie_comparisons(backend: &Backend, loaded: &ProxySpec, wanted: &ProxySpec)
     }
 }
 
-fn tune(backend: &Backend, member: MemberId, settings: String, change: MemberChange) -> Tune {
+fn tune(backend: &Backend, member: MemberId, settings: String, change: MemberChange) -> MemberUpdate {
     let server = format!("{}/{member}", backend.name);
     let commands = match change {
         MemberChange::Add(_) => vec![
@@ -125,5 +127,12 @@ fn tune(backend: &Backend, member: MemberId, settings: String, change: MemberCha
             ]
         }
     };
-    Tune { pool: backend.pool, member, change, server, settings, commands: commands.into_iter().flatten().collect() }
+    MemberUpdate {
+        pool: backend.pool,
+        member,
+        change,
+        server,
+        settings,
+        commands: commands.into_iter().flatten().collect(),
+    }
 }

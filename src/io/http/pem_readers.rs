@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use lbaasd_core::model::ProjectId;
-use lbaasd_core::secrets::{PemFiles, Unread, Vault};
+use lbaasd_core::secrets::{PemFiles, PemSource, Vault};
 use rustix::process::{Pid, setpriority_process};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -18,20 +18,20 @@ const MOST_THREADS: usize = 256;
 const LOWEST_PRIORITY: i32 = 19;
 
 #[derive(Clone)]
-pub enum Readers {
+pub enum PemReaders {
     Threads(Shares<ProjectId>),
     #[cfg(feature = "sim")]
     InPlace,
 }
 
-impl Default for Readers {
+impl Default for PemReaders {
     fn default() -> Self {
         Self::Threads(Shares::new(MOST_THREADS, 1))
     }
 }
 
-impl Readers {
-    pub async fn read(&self, project: &ProjectId, vault: &Vault, unread: Vec<Unread>) -> Result<PemFiles, ApiError> {
+impl PemReaders {
+    pub async fn read(&self, project: &ProjectId, vault: &Vault, unread: Vec<PemSource>) -> Result<PemFiles, ApiError> {
         let turns = match self {
             #[cfg(feature = "sim")]
             Self::InPlace => return Ok(unread.iter().map(|it| it.read(vault)).collect()),

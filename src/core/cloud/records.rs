@@ -10,7 +10,7 @@ use crate::state::Records;
 use crate::time::Timestamp;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Named {
+pub struct CloudReferences {
     pub networks: BTreeSet<NetworkId>,
     pub subnets: BTreeSet<SubnetId>,
     pub ports: BTreeSet<PortId>,
@@ -19,7 +19,7 @@ pub struct Named {
     pub secrets: BTreeSet<Id<Secret>>,
 }
 
-impl Named {
+impl CloudReferences {
     /// Notes one value of a request, if its type is that of a reference to something in the cloud.
     pub fn add(&mut self, value: &dyn Any, records: &Records) {
         self.networks.extend(value.downcast_ref::<NetworkId>());
@@ -45,7 +45,7 @@ type Entries = Vec<(Name, Id<Secret>)>;
 
 /// Only what the caller's own token was shown.
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct CloudRecords {
     pub networks: Vec<Network>,
     pub subnets: Vec<Subnet>,
     pub ports: Vec<Port>,
@@ -55,7 +55,7 @@ pub struct Facts {
 }
 
 /// These read Neutron's views. The error is a field that is not as its API reference has it.
-impl Facts {
+impl CloudRecords {
     pub fn add_network(&mut self, mut view: Fields, subnets: Vec<Fields>) -> Result<(), Refusal> {
         let mut network = Network::new(view.required("id")?, common(&mut view)?);
         // Neutron works this out for the caller's project. A network that is only external is visible, but not usable.

@@ -6,12 +6,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::Rank;
-use crate::dataplane::{Exit, Fence, Tunnel};
+use crate::dataplane::{Exit, MacFilter, Tunnel};
 use crate::model::{NetworkId, PortId, Segment};
 use crate::protocol::{LinkName, Owner, PortRules, PortWiring, Site, Wiring};
 
 #[derive(Debug, Default)]
-pub struct Wanted {
+pub struct DesiredState {
     pub wiring: Wiring,
     ports: BTreeMap<LinkName, PortId>,
     /// By the names of their bridges and of their exits.
@@ -20,7 +20,7 @@ pub struct Wanted {
     routers: BTreeSet<LinkName>,
 }
 
-impl Wanted {
+impl DesiredState {
     pub fn new(wiring: Wiring) -> Self {
         let mut wanted = Self::default();
         wiring.gateways.keys().for_each(|network| wanted.name(*network));
@@ -160,7 +160,7 @@ impl Wanted {
         (!tunnel.peers.is_empty()).then_some(tunnel)
     }
 
-    pub fn fence(&self) -> Fence {
+    pub fn fence(&self) -> MacFilter {
         let ports = self.wiring.ports.values().filter(|_| !planted!(StaleHostIsNotFenced));
         ports.flat_map(|port| port.fenced.iter().map(|end| (*end, port.mac))).collect()
     }

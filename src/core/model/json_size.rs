@@ -5,13 +5,13 @@ const MOST_VALUES: usize = 500_000;
 const MOST_CONTAINERS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Bulk {
+pub struct JsonSize {
     values: usize,
     /// Objects and lists.
     containers: usize,
 }
 
-impl Bulk {
+impl JsonSize {
     /// The error is the limit that the text is past. What is not JSON is left for the parser to refuse.
     pub fn of(json: &[u8]) -> Result<Self, String> {
         let (mut bulk, mut depth, mut in_string, mut bytes) = (Self::default(), 0_usize, false, json.iter());
@@ -50,7 +50,7 @@ mod tests {
     #[test]
     fn what_is_inside_a_string_counts_for_nothing() {
         let json = format!(r#"{{"a":"\\\"{}","b":[1,2]}}"#, "[{,".repeat(99));
-        assert_eq!(Bulk::of(json.as_bytes()), Ok(Bulk { values: 4, containers: 2 }));
+        assert_eq!(JsonSize::of(json.as_bytes()), Ok(JsonSize { values: 4, containers: 2 }));
     }
 
     #[test]
@@ -61,7 +61,7 @@ mod tests {
             (list("0", MOST_VALUES), list("0", MOST_VALUES + 1)),
             (list("{}", MOST_CONTAINERS - 1), list("{}", MOST_CONTAINERS)),
         ] {
-            assert_eq!([within, past].map(|json| Bulk::of(json.as_bytes()).is_ok()), [true, false]);
+            assert_eq!([within, past].map(|json| JsonSize::of(json.as_bytes()).is_ok()), [true, false]);
         }
     }
 }
