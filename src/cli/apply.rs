@@ -69,7 +69,9 @@ fn read_input() -> io::Result<Vec<u8>> {
 }
 
 async fn plan<'a>(api: &Api, file: &'a Path, all: Vec<Part>) -> Outcome<Vec<Job<'a>>> {
-    let (directory, mut catalogs, mut jobs) = (api.directory().await?, BTreeMap::new(), Vec::new());
+    let directory = api.directory().await?;
+    let mut catalogs = BTreeMap::new();
+    let mut jobs = Vec::new();
     for mut wanted in all {
         let tree = match directory.own(wanted.name())? {
             Some(view) => Some(api.tree(text(&view["id"])).await?),
@@ -93,7 +95,8 @@ async fn plan<'a>(api: &Api, file: &'a Path, all: Vec<Part>) -> Outcome<Vec<Job<
 }
 
 async fn await_all(api: &Api, jobs: &mut [Job<'_>], wait: &Wait) -> Outcome {
-    let (mut progress, count) = (Progress::new(wait.limit()), jobs.len());
+    let mut progress = Progress::new(wait.limit());
+    let count = jobs.len();
     for (number, job) in (1..).zip(jobs) {
         loop {
             job.view = api.tree(text(&job.view["id"])).await?;
@@ -121,7 +124,8 @@ impl Job<'_> {
     }
 
     async fn send(&self, api: &Api, dry_run: bool) -> Outcome<Value> {
-        let (body, query) = (json!({ "loadbalancer": self.plan.body }), if dry_run { "?dry_run=true" } else { "" });
+        let body = json!({ "loadbalancer": self.plan.body });
+        let query = if dry_run { "?dry_run=true" } else { "" };
         let reply = if self.is_new {
             api.send(Method::POST, &format!("loadbalancers{query}"), &body, &[]).await?
         } else {

@@ -13,10 +13,12 @@ const MOST_EVENTS: usize = 15;
 pub async fn run(api: &Api, name: &str, json: bool) -> Outcome {
     let directory = api.directory().await?;
     let view = directory.find(name)?;
-    let (id, name) = (text(&view["id"]), name_of(view));
+    let id = text(&view["id"]);
+    let name = name_of(view);
     let explanation = api.show(&format!("loadbalancers/{id}/explanation"), "explanation").await?;
     let events = api.show(&format!("loadbalancers/{id}/events"), "events").await?;
-    let (is_serving, remarks) = (explanation["serving"] == true, &explanation["remarks"]);
+    let is_serving = explanation["serving"] == true;
+    let remarks = &explanation["remarks"];
     if json {
         say_json(
             &json!({ "id": id, "name": view["name"], "serving": is_serving, "serving_status": view["serving_status"], "remarks": remarks, "events": events }),

@@ -20,9 +20,11 @@ pub async fn run(api: &Api, names: &[String], json: bool) -> Outcome {
             .collect(),
         _ => names.iter().map(|name| directory.find(name)).collect::<Outcome<Vec<_>>>()?,
     };
-    let (mut load_balancers, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut load_balancers = Vec::new();
+    let mut seen = BTreeSet::new();
     for view in views.into_iter().filter(|view| seen.insert(text(&view["id"]))) {
-        let (id, name) = (text(&view["id"]), text(&view["name"]));
+        let id = text(&view["id"]);
+        let name = text(&view["name"]);
         // `apply` has to find it again.
         let is_known_by_name = matches!(directory.own(name), Ok(Some(found)) if found["id"] == id);
         load_balancers.push(Part::of_tree(&api.tree(id).await?, if is_known_by_name { name } else { id }));

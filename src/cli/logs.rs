@@ -102,7 +102,8 @@ impl Logs {
 
 /// Returns once the host has it, so that the next request is logged.
 async fn switch(api: &Api, listener: &Value, on: bool) -> Outcome {
-    let (path, label) = (format!("listeners/{}", text(&listener["id"])), listener_label(listener));
+    let path = format!("listeners/{}", text(&listener["id"]));
+    let label = listener_label(listener);
     if listener["access_log"] != on {
         unwrap(&api.send(Method::PUT, &path, &json!({ "listener": { "access_log": on } }), &[]).await?, "listener")?;
     }

@@ -178,7 +178,9 @@ mod tests {
 
     /// A leader, and another that has seen it, at time zero.
     fn two() -> (Candidate, Candidate, Lease) {
-        let (mut leader, mut other, mut row) = (Candidate::new(1, None), Candidate::new(2, None), Lease::default());
+        let mut leader = Candidate::new(1, None);
+        let mut other = Candidate::new(2, None);
+        let mut row = Lease::default();
         assert_eq!([ask(&mut leader, &mut row, 0), ask(&mut leader, &mut row, 0)], [None, Some(1)]);
         assert_eq!(ask(&mut other, &mut row, 0), None);
         (leader, other, row)

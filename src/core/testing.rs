@@ -71,7 +71,8 @@ impl Rig {
     pub fn new() -> Self {
         let cidr = "10.77.0.0/16".parse().unwrap();
         let caller = Caller { project: "tenant".parse().unwrap(), access: Access::Administer };
-        let (plugin, subnet) = (start(Records::default(), 0), BootstrapSettings::subnet_id(cidr));
+        let plugin = start(Records::default(), 0);
+        let subnet = BootstrapSettings::subnet_id(cidr);
         let mut rig = Self {
             plugin,
             caller,
@@ -146,7 +147,9 @@ impl Rig {
     pub fn wait_hearing(&mut self, seconds: u64, links: &[u64]) {
         for _ in 0..seconds {
             self.seconds += 1;
-            links.iter().for_each(|link| drop(self.step(Input::Message(LinkId(*link), ToController::Heartbeat))));
+            for link in links {
+                self.step(Input::Message(LinkId(*link), ToController::Heartbeat));
+            }
             self.step(Input::Tick);
         }
     }
@@ -162,7 +165,8 @@ impl Rig {
     /// Answers orders until no more come.
     pub fn apply_all(&mut self) {
         loop {
-            let (order, count) = (self.last_order(), self.orders.len());
+            let order = self.last_order();
+            let count = self.orders.len();
             self.report(&order, if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed });
             if self.orders.len() == count {
                 return;

@@ -96,7 +96,8 @@ mod tests {
 
     #[test]
     fn guesses_come_ten_at_once_and_then_one_in_half_a_minute() {
-        let (mut throttle, many) = (Throttle::default(), || (0..99).map(|_| attempt("a", 1)));
+        let mut throttle = Throttle::default();
+        let many = || (0..99).map(|_| attempt("a", 1));
         assert_eq!([0, 29, 30, 90, 999].map(|second| guess(&mut throttle, at(second), many())), [10, 0, 1, 2, 10]);
         assert_eq!(throttle.wait(at(1000), &attempt("a", 1)), Some(Duration::from_secs(29)));
         assert_eq!([attempt("a", 2), attempt("b", 1)].map(|other| throttle.wait(at(1000), &other)), [None, None]);
@@ -104,7 +105,8 @@ mod tests {
 
     #[test]
     fn spreading_over_accounts_or_addresses_is_limited_and_locks_no_regular_out() {
-        let (mut throttle, regular) = (Throttle::default(), attempt("a", 1));
+        let mut throttle = Throttle::default();
+        let regular = attempt("a", 1);
         throttle.note(at(0), &regular, true);
         assert_eq!(guess(&mut throttle, at(0), (0..200).map(|account| attempt(account, 1))), 50);
         assert_eq!(guess(&mut throttle, at(0), (2..200).map(|host| attempt("a", host))), 50);

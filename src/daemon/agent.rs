@@ -33,17 +33,16 @@ pub async fn agent(config: Config) -> anyhow::Result<()> {
     tokio::task::spawn_blocking(Cgroups::prepare).await?;
     let state = lock_state_dir(&config)?;
     let mut dialer = RemoteDialer { line: TlsTransport::new(&config, &state)?, host: host_name(&config, &state)? };
-    let (mut loops, mut source) = (Loops::new(), source_towards(&config.controllers).await);
+    let mut loops = Loops::new();
+    let mut source = source_towards(&config.controllers).await;
     let run = async {
         tunnel_end(config.local_ip, None, &state).await?;
         if dialer.line.controller_key().is_none() {
             first_join(&mut dialer, &state).await?;
         }
         loop {
-            let (setup, tunnel) = (
-                config.agent(dialer.host.clone(), Clock::system()),
-                tunnel_end(config.local_ip, source, &state).await?,
-            );
+            let setup = config.agent(dialer.host.clone(), Clock::system());
+            let tunnel = tunnel_end(config.local_ip, source, &state).await?;
             match tunnel {
                 Some(tunnel) => {
                     tracing::info!("running the agents of {}, with tunnels at {}", dialer.host, tunnel.address)

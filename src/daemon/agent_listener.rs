@@ -33,7 +33,8 @@ impl AgentListener {
     }
 
     pub async fn accept_hosts(self, listener: TcpListener) -> anyhow::Result<()> {
-        let (gate, limiter) = (Arc::new(self), ConnectionLimiter::new(MOST_GREETINGS));
+        let gate = Arc::new(self);
+        let limiter = ConnectionLimiter::new(MOST_GREETINGS);
         loop {
             let Ok((stream, from)) = listener.accept().await else {
                 // Out of descriptors, most likely.

@@ -52,7 +52,8 @@ impl Servers {
     ) -> anyhow::Result<Self> {
         let mut servers = Self { runtime: None, stop: watch::Sender::new(()) };
         let runtime = servers.runtime.insert(Builder::new_multi_thread().thread_name("api").enable_all().build()?);
-        let (https, limiter) = (https.map(Arc::new), ConnectionLimiter::new(MOST_CONNECTIONS));
+        let https = https.map(Arc::new);
+        let limiter = ConnectionLimiter::new(MOST_CONNECTIONS);
         for (listener, router) in all {
             let address = listener.local_addr()?;
             if https.is_none() && !address.ip().to_canonical().is_loopback() {
@@ -95,8 +96,8 @@ struct Server {
 
 impl Server {
     async fn accept(mut self, listener: TcpListener, limiter: ConnectionLimiter) {
-        let (refusals, refuser) =
-            (Arc::new(Semaphore::new(MOST_REFUSALS)), Self { router: refusing(), ..self.clone() });
+        let refusals = Arc::new(Semaphore::new(MOST_REFUSALS));
+        let refuser = Self { router: refusing(), ..self.clone() };
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept() => accepted,

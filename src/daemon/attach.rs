@@ -40,7 +40,8 @@ pub async fn attach(config: Config, port: &str, namespace: &str) -> anyhow::Resu
         pid if pid.parse::<u32>().is_ok() => format!("/proc/{pid}/ns/net"),
         name => format!("/run/netns/{name}"),
     };
-    let (inside, link) = (host.attach(id, &file).await?.netlink()?, LinkName::of_port(id));
+    let inside = host.attach(id, &file).await?.netlink()?;
+    let link = LinkName::of_port(id);
     if !spec.enabled {
         return Ok(format!("{link} is attached, and stays down while its port or network is disabled."));
     }

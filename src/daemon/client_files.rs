@@ -32,7 +32,8 @@ pub fn admin_password(state: &StateDir) -> anyhow::Result<String> {
 }
 
 fn exported(state: &StateDir, name: &str) -> Option<String> {
-    let (openrc, start) = (std::fs::read_to_string(state.join("openrc")).ok()?, format!("export OS_{name}="));
+    let openrc = std::fs::read_to_string(state.join("openrc")).ok()?;
+    let start = format!("export OS_{name}=");
     openrc.lines().find_map(|line| line.strip_prefix(&start)).filter(|value| !value.is_empty()).map(String::from)
 }
 

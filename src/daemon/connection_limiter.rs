@@ -51,7 +51,8 @@ impl ConnectionLimiter {
             let oldest = *theirs.keys().next()?;
             taken.free(other, oldest);
         }
-        let ((keeper, lost), number) = (oneshot::channel(), taken.last_number + 1);
+        let (keeper, lost) = oneshot::channel();
+        let number = taken.last_number + 1;
         (taken.count, taken.last_number) = (taken.count + 1, number);
         taken.by_client.entry(client).or_default().insert(number, keeper);
         Some(ConnectionSlot { limiter: self.clone(), client, number, lost })

@@ -18,7 +18,8 @@ pub(super) const HELD: &str = "a running controller holds it: stop every control
 
 /// Copies every record into an empty store. Each end is a URL, a state folder or a SQLite file.
 pub async fn copy_store(from: &str, to: &str) -> anyhow::Result<String> {
-    let (from, to) = (Place::parse(from, "source")?, Place::parse(to, "target")?);
+    let from = Place::parse(from, "source")?;
+    let to = Place::parse(to, "target")?;
     ensure!(from.name() != to.name(), "the source and the target are the same");
     if let Place::File(file) = &from {
         ensure!(file.is_file(), "there is no database at {}", file.display());
@@ -37,7 +38,8 @@ pub async fn copy_store(from: &str, to: &str) -> anyhow::Result<String> {
 }
 
 async fn copy(source: &mut Held, to: &Place) -> anyhow::Result<usize> {
-    let (rows, print) = (source.dump().await?, source.key_print().await?);
+    let rows = source.dump().await?;
+    let print = source.key_print().await?;
     ensure!(!rows.is_empty(), "the source is empty");
     check_readable(&rows)?;
     let mut target = to.hold().await?;
@@ -137,7 +139,8 @@ pub(super) fn check_readable(rows: &[RawRow]) -> anyhow::Result<Records> {
 
 /// Waits out the lease of a controller that has died, and refuses that of one that runs.
 pub(super) async fn take_lease(database: &Postgres) -> anyhow::Result<(FencingToken, Lease)> {
-    let (mut lease, holder) = (database.lease(None), random_holder()?);
+    let mut lease = database.lease(None);
+    let holder = random_holder()?;
     let from = lease.swap(None).await?.present;
     let seen_at = Instant::now();
     while from.holder.is_some() && seen_at.elapsed() < TAKE_OVER_AFTER {

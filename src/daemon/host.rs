@@ -105,7 +105,9 @@ fn start_l2_agent(
     state: &StateDir,
     dialer: impl Dialer,
 ) -> anyhow::Result<()> {
-    let (host, mappings, (sender, events)) = (Host::new(state)?, config.bridge_mappings.clone(), mpsc::channel(QUEUE));
+    let host = Host::new(state)?;
+    let mappings = config.bridge_mappings.clone();
+    let (sender, events) = mpsc::channel(QUEUE);
     host.watch(sender.clone())?;
     let prober = NetworkProber::new(&setup.profile, state.link_group(), config.ovs.clone())?;
     if config.switch == SwitchKind::Ovs {
@@ -136,7 +138,8 @@ pub async fn tunnel_end_among(
 ) -> anyhow::Result<Option<TunnelEnd>> {
     let Some(wanted) = set.or(used).filter(|address| !address.is_loopback()) else { return Ok(None) };
     let netlink = Netlink::connect()?;
-    let (links, addresses) = (netlink.links().await?, netlink.addresses().await?);
+    let links = netlink.links().await?;
+    let addresses = netlink.addresses().await?;
     let ends = links.iter().filter(|link| Some(link.group) != own_group).flat_map(|link| {
         let own = addresses.get(&link.index).into_iter().flatten();
         own.map(|address| (link.index, TunnelEnd::over_link(address.addr(), link.mtu)))

@@ -37,7 +37,8 @@ impl Https {
             (None, Some(_)) => bail!("'tls_key' needs a 'tls_certificate'"),
             (Some(certificate), key) => [certificate.clone(), key.as_ref().unwrap_or(certificate).clone()],
         };
-        let (stamp, (acceptor, chain)) = (stamp(&files), load(&files)?);
+        let stamp = stamp(&files);
+        let (acceptor, chain) = load(&files)?;
         Ok(Some(Self { files, current: Mutex::new((stamp, acceptor)), chain }))
     }
 
@@ -65,7 +66,8 @@ impl Https {
     }
 
     fn acceptor(&self) -> SslAcceptor {
-        let (now, mut current) = (stamp(&self.files), self.current.lock().unwrap_or_else(PoisonError::into_inner));
+        let now = stamp(&self.files);
+        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if std::mem::replace(&mut current.0, now) != now {
             match load(&self.files) {
                 Ok((acceptor, _)) => current.1 = acceptor,
@@ -92,8 +94,8 @@ fn load([certificate, key]: &[PathBuf; 2]) -> anyhow::Result<(SslAcceptor, Vec<X
         false => (vec![read(certificate)?, read(key)?], format!("{}, with {},", certificate.display(), key.display())),
     };
     let pem = to_pem(Purpose::Identity, &parts, &[]).map_err(|rule| anyhow!("{named} {rule}"))?;
-    let (chain, mut acceptor) =
-        (X509::stack_from_pem(pem.reveal())?, SslAcceptor::mozilla_intermediate_v5(SslMethod::tls())?);
+    let chain = X509::stack_from_pem(pem.reveal())?;
+    let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls())?;
     let (own, others) = chain.split_first().context("there is no certificate")?;
     acceptor.set_certificate(own)?;
     acceptor.set_private_key(&*PKey::private_key_from_pem(pem.reveal())?)?;

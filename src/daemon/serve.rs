@@ -67,7 +67,9 @@ pub async fn serve_beside(
         OptionFuture::from(config.agent_listen.map(|at| bind(at, "agent-listen"))).await.transpose()?;
     let tunnel =
         tunnel_end(config.local_ip, config.agent_listen.filter(|_| is_wired).map(|at| at.ip()), &state).await?;
-    let (local, host, clock) = (local_address(listener.local_addr()?), host_name(&config, &state)?, Clock::system());
+    let local = local_address(listener.local_addr()?);
+    let host = host_name(&config, &state)?;
+    let clock = Clock::system();
     let plain = || Endpoint { url: format!("http://{local}"), root: None };
     let endpoint = https.as_ref().map_or_else(plain, |https| https.endpoint(local));
     follow_scheme(&state, local, &endpoint)?;
@@ -81,7 +83,8 @@ pub async fn serve_beside(
         state.read_or_create("key", random_secret)?;
     }
     let key = read_key(&key_file)?;
-    let (tokens, settings) = (Tokens::new(key.as_bytes(), config.token_lifetime)?, config.plugin(key.as_bytes()));
+    let tokens = Tokens::new(key.as_bytes(), config.token_lifetime)?;
+    let settings = config.plugin(key.as_bytes());
     write_if_changed(&state.join("metrics-token"), tokens.for_metrics() + "\n")?;
     let shared = match &config.database {
         Some(url) => Some((Postgres::new(url)?, KeyPrint::new(&key, &key_file))),
@@ -95,7 +98,8 @@ pub async fn serve_beside(
 
     let mut loops = Loops::new();
     let controller = if let Some((database, print)) = &shared {
-        let (candidate, uptime) = (Candidate::new(random_holder()?, agent_address(&config, tunnel)?), clock.clone());
+        let candidate = Candidate::new(random_holder()?, agent_address(&config, tunnel)?);
+        let uptime = clock.clone();
         let (leadership, lease_loop) =
             Leadership::start(database.lease(Some(print.clone())), candidate, Arc::new(move || uptime.now().uptime));
         let (controller, controller_loop) =

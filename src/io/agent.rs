@@ -39,7 +39,8 @@ pub async fn run_load_balancer_agent(
 ) -> anyhow::Result<()> {
     let profile = setup.profile.clone();
     let machine = LoadBalancerAgent::start(profile, setup.timing, driver.saved_orders().await?, setup.clock.now());
-    let (span, driver) = (tracing::info_span!("agent", host = %setup.profile.host), Arc::new(driver));
+    let span = tracing::info_span!("agent", host = %setup.profile.host);
+    let driver = Arc::new(driver);
     run(machine, &setup, dialer, prober, events, |task| run_device_task(driver.clone(), task)).instrument(span).await
 }
 
@@ -53,7 +54,8 @@ pub async fn run_l2_agent(
     let profile =
         AgentProfile { kind: AgentKind::L2, capacity: None, drivers: Default::default(), ..setup.profile.clone() };
     let machine = L2Agent::start(profile, setup.timing, switch.remembered(), setup.clock.now());
-    let (span, switch) = (tracing::info_span!("l2", host = %setup.profile.host), Arc::new(switch));
+    let span = tracing::info_span!("l2", host = %setup.profile.host);
+    let switch = Arc::new(switch);
     run(machine, &setup, dialer, prober, events, |task| run_switch_task(switch.clone(), task)).instrument(span).await
 }
 
@@ -113,7 +115,8 @@ pub(super) async fn run<Event: Send + 'static, Task, Running: Future<Output = Ev
 }
 
 async fn stay_connected(mut dialer: impl Dialer, events: mpsc::Sender<LinkEvent>, patience: Duration) -> Option<()> {
-    let (mut backoff, mut last_complaint) = (Backoff::default(), None);
+    let mut backoff = Backoff::default();
+    let mut last_complaint = None;
     loop {
         match timeout(patience, dialer.dial()).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Err(error) if last_complaint.replace(error.to_string()) == Some(error.to_string()) => {}

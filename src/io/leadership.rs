@@ -48,8 +48,8 @@ impl Leadership {
         candidate: Candidate,
         now: Stopwatch,
     ) -> (Self, impl Future<Output = anyhow::Result<()>> + Send) {
-        let ((publisher, standing), (wishes, wished)) =
-            (watch::channel(LeaseState::default()), mpsc::unbounded_channel());
+        let (publisher, standing) = watch::channel(LeaseState::default());
+        let (wishes, wished) = mpsc::unbounded_channel();
         let leadership = Self { standing, wishes, epoch: Arc::default(), now: now.clone() };
         (leadership, campaign(store, candidate, now, publisher, wished))
     }
@@ -77,7 +77,8 @@ impl Leadership {
 
     /// Ends the present term, leaves the lease to others for `pause`, and waits for a term with a new epoch.
     pub async fn next_term(&self, pause: Duration) -> FencingToken {
-        let (spent, mut standing) = (self.epoch(), self.standing.clone());
+        let spent = self.epoch();
+        let mut standing = self.standing.clone();
         drop(self.wishes.send(LeaseRequest::GiveUp(spent, pause)));
         let is_new = |standing: &LeaseState| standing.term.is_some_and(|term| term.fence.epoch > spent);
         let term = standing.wait_for(is_new).await.ok().and_then(|standing| standing.term);
@@ -114,7 +115,8 @@ async fn campaign(
     publisher: watch::Sender<LeaseState>,
     mut wishes: mpsc::UnboundedReceiver<LeaseRequest>,
 ) -> anyhow::Result<()> {
-    let (mut leaving, mut last_news) = (false, String::new());
+    let mut leaving = false;
+    let mut last_news = String::new();
     loop {
         let swap = candidate.propose(now());
         // This controller must have stopped serving before a release is sent.

@@ -91,7 +91,9 @@ pub async fn greet(
 pub async fn first_to_answer<S>(calls: Vec<(String, impl Future<Output = io::Result<S>>)>) -> io::Result<S> {
     // With no other to turn to, a busy controller is waited for.
     let limit = if calls.len() > 1 { ANSWER_LIMIT } else { Duration::MAX };
-    let (mut under_way, mut kind, mut complaints) = (FuturesUnordered::new(), ErrorKind::Other, BTreeSet::new());
+    let mut under_way = FuturesUnordered::new();
+    let mut kind = ErrorKind::Other;
+    let mut complaints = BTreeSet::new();
     for (address, call) in calls {
         under_way.push(timeout(limit, call).map(|answer| (address, answer)));
     }

@@ -62,8 +62,8 @@ macro_rules! say {
 
 pub async fn import(options: Import) -> anyhow::Result<()> {
     let source = Reader::new(open_session(find_account(&options.cloud, None)?, PATIENCE)?, "at the source");
-    let (here, mut writer) =
-        (Reader::new(options.destination.open()?, HERE), Writer::new(options.destination.open()?).await?);
+    let here = Reader::new(options.destination.open()?, HERE);
+    let mut writer = Writer::new(options.destination.open()?).await?;
     say!("Reading the cloud '{}', and checking what it has.", options.cloud);
     let mut plan = Plan::make(&options, &source, &here, &mut writer).await?;
     plan.to_string().lines().for_each(|line| say!("{line}"));
@@ -74,7 +74,8 @@ pub async fn import(options: Import) -> anyhow::Result<()> {
         create(&mut plan, new, &writer).await.context(AGAIN)?;
         inactive = await_active(&plan, &writer).await.context(AGAIN)?;
     }
-    let (incomplete, all) = (plan.incomplete(), plan.0.len());
+    let incomplete = plan.incomplete();
+    let all = plan.0.len();
     ensure!(incomplete == 0, "load balancers that stay behind, whole or in part: {incomplete} of {all}");
     ensure!(inactive == 0, "load balancers that are here but not ACTIVE: {inactive} of {all}");
     Ok(())
@@ -109,14 +110,16 @@ async fn create(plan: &mut Plan, count: usize, writer: &Writer) -> anyhow::Resul
 
 /// Also for those of an earlier run, which may have been cut short. Returns how many did not get there.
 async fn await_active(plan: &Plan, writer: &Writer) -> anyhow::Result<usize> {
-    let (began, mut inactive) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut inactive = 0;
     for Entry { label, draft, .. } in
         plan.0.iter().filter(|entry| matches!(entry.fate, ImportAction::New(_) | ImportAction::Present))
     {
         let view = writer.settled(text(&draft.body["id"]), began).await?;
         let more = items(&view["additional_vips"]).map(|vip| text(&vip["ip_address"]));
         let addresses = Vec::from_iter([text(&view["vip_address"])].into_iter().chain(more)).join(" and ");
-        let (status, reason) = (text(&view["provisioning_status"]), view["status_reason"].as_str());
+        let status = text(&view["provisioning_status"]);
+        let reason = view["status_reason"].as_str();
         say!("{status:8} {label} at {addresses}{}", reason.map(|reason| format!(": {reason}")).unwrap_or_default());
         inactive += usize::from(status != "ACTIVE");
     }

@@ -55,7 +55,8 @@ impl Plan {
 
         let present = here.load_balancers(LoadBalancer).await?.unwrap_or_default();
         let present: BTreeMap<&str, &Value> = present.iter().map(|view| (text(&view["id"]), view)).collect();
-        let (parts, mut ground) = (here.parts(LoadBalancer).await?, ReferenceResolver::new(source, here).await?);
+        let parts = here.parts(LoadBalancer).await?;
+        let mut ground = ReferenceResolver::new(source, here).await?;
         for Entry { draft, fate, .. } in entries.iter_mut().filter(|entry| matches!(entry.fate, ImportAction::New(_))) {
             let found = async {
                 ground.match_flavor(draft).await?;
@@ -93,7 +94,8 @@ impl Plan {
 /// Every load balancer that the source shows, in any of its APIs.
 async fn read(options: &Import, source: &Reader) -> anyhow::Result<Vec<Entry>> {
     let octavia = if options.neutron_lbaas { None } else { source.load_balancers(LoadBalancer).await? };
-    let (neutron, v1) = (source.load_balancers(Network).await?, source.list(Network, "/lb/pools", "pools").await?);
+    let neutron = source.load_balancers(Network).await?;
+    let v1 = source.list(Network, "/lb/pools", "pools").await?;
     let (service, views, others) = match (octavia, neutron) {
         (Some(views), others) => (LoadBalancer, views, others.unwrap_or_default()),
         (None, views) => {
@@ -105,8 +107,8 @@ async fn read(options: &Import, source: &Reader) -> anyhow::Result<Vec<Entry>> {
             )
         }
     };
-    let (parts, ids) =
-        (source.parts(service).await?, views.iter().map(|view| text(&view["id"])).collect::<BTreeSet<_>>());
+    let parts = source.parts(service).await?;
+    let ids = views.iter().map(|view| text(&view["id"])).collect::<BTreeSet<_>>();
     let entry = |view| match parts.draft(view) {
         Ok(draft) => Entry { label: label(view), draft, fate: ImportAction::New(Vec::new()) },
         Err(why) => Entry::left(view, why),

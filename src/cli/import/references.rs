@@ -49,7 +49,9 @@ impl<'a> ReferenceResolver<'a> {
     }
 
     pub async fn prerequisites(&mut self, draft: &Draft) -> anyhow::Result<Vec<Prerequisite>> {
-        let (field, subnets, certificates) = (|name| text(&draft.body[name]), draft.subnets(), draft.certificates());
+        let field = |name| text(&draft.body[name]);
+        let subnets = draft.subnets();
+        let certificates = draft.certificates();
         let single = [
             (Reference::Project, "project_id"),
             (Reference::Flavor, "flavor_id"),
@@ -135,7 +137,8 @@ impl<'a> ReferenceResolver<'a> {
             return Ok(Vec::new());
         }
         let subnet = &self.source.show(Network, &path).await?["subnet"];
-        let (path, mut all) = (format!("/networks/{}", segment(text(&subnet["network_id"]))?), Vec::new());
+        let path = format!("/networks/{}", segment(text(&subnet["network_id"]))?);
+        let mut all = Vec::new();
         if self.here.lacks(Network, &path).await? {
             all.push(Prerequisite::network(&self.source.show(Network, &path).await?["network"]));
         }
@@ -149,7 +152,8 @@ impl<'a> ReferenceResolver<'a> {
         if !url.contains("/containers/") {
             return Ok(Vec::from_iter(self.secret(id, project).await?));
         }
-        let (path, mut all) = (format!("/containers/{id}"), Vec::new());
+        let path = format!("/containers/{id}");
+        let mut all = Vec::new();
         if self.here.lacks(KeyManager, &path).await? {
             let view = self.source.show(KeyManager, &path).await?;
             for entry in items(&view["secret_refs"]) {

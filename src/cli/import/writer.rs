@@ -43,7 +43,9 @@ impl Writer {
     ) -> anyhow::Result<Result<(), String>> {
         let path = format!("/lbaas/loadbalancers?verbatim=true&dry_run={dry_run}");
         let mut prerequisites = std::collections::BTreeMap::<&str, Vec<&Value>>::new();
-        needs.iter().for_each(|need| prerequisites.entry(&need.list).or_default().push(&need.body));
+        for need in needs {
+            prerequisites.entry(&need.list).or_default().push(&need.body);
+        }
         loop {
             let mut body = draft.body.clone();
             (body["prerequisites"], body["spared_addresses"]) =

@@ -76,7 +76,8 @@ impl Part {
 
     /// A member's address and port.
     fn socket(&self) -> String {
-        let (address, port) = (self.text("address"), self.get("port"));
+        let address = self.text("address");
+        let port = self.get("port");
         if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") }
     }
 

@@ -71,9 +71,12 @@ impl Plan {
 
 /// The fields to send for a part itself, and the words for them.
 fn own_changes(wanted: &Part, present: Option<&Part>, pools: &KeptPools) -> (Value, Vec<String>) {
-    let (mut body, mut words) = (present.map_or_else(|| json!({}), |it| json!({ "id": it.id })), Vec::new());
+    let mut body = present.map_or_else(|| json!({}), |it| json!({ "id": it.id }));
+    let mut words = Vec::new();
     for setting in wanted.kind.settings() {
-        let (name, value, given) = (setting.name, wanted.get(setting.name), wanted.values.get(setting.name));
+        let name = setting.name;
+        let value = wanted.get(setting.name);
+        let given = wanted.values.get(setting.name);
         let pool = given.and_then(Value::as_str).filter(|_| name == "pool").map(|pool| pools.get(pool));
         match present.map(|present| present.get(name)) {
             None if given.is_none() && !setting.is_required => continue,
@@ -111,7 +114,9 @@ fn pair<'a>(kind: Kind, wanted: &'a Part, present: Option<&'a Part>) -> (Vec<Pai
         if kind == Kind::Policy { &[|it| json!(it).to_string(), |it| it.name().into()] } else { &[identity] };
     for key in keys {
         let mut by_key: BTreeMap<String, VecDeque<&Part>> = BTreeMap::new();
-        left.into_iter().for_each(|part| by_key.entry(key(part)).or_default().push_back(part));
+        for part in left {
+            by_key.entry(key(part)).or_default().push_back(part);
+        }
         for (wanted, found) in pairs.iter_mut().filter(|(_, found)| found.is_none()) {
             *found = by_key.get_mut(&key(wanted)).and_then(VecDeque::pop_front);
         }

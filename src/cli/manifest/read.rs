@@ -89,7 +89,8 @@ fn check_distinct<'a>(parts: impl Iterator<Item = &'a Part>) -> Result<(), FileE
 impl Part {
     /// The API's names are taken too.
     fn take(&mut self, key: &str, node: &Node, line: u64) -> Result<(), FileError> {
-        let (kind, name) = (self.kind, spelling(key));
+        let kind = self.kind;
+        let name = spelling(key);
         if let Some(child) = kind.children().iter().find(|child| [child.key(), child.field()].contains(&&*name)) {
             self.children.extend(parts(*child, node, line)?);
             return Ok(());

@@ -123,7 +123,8 @@ fn a_plan_sends_only_what_differs() {
 #[test]
 fn a_tree_cannot_reach_another_load_balancers_parts() {
     let mut rig = Rig::with_agent();
-    let (own, other) = (rig.load_balancer(json!({})), rig.load_balancer(json!({})));
+    let own = rig.load_balancer(json!({}));
+    let other = rig.load_balancer(json!({}));
     let pool = json!({ "loadbalancer_id": other, "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN" });
     let pool = rig.run::<Pool>(Action::CreatePool(request(pool))).unwrap();
     let changes = request(json!({ "name": "changed", "pools": [{ "id": pool, "name": "taken" }] }));

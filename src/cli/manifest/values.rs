@@ -120,7 +120,8 @@ pub fn additional_vips(value: Value) -> Result<Value, String> {
         object(vip, |fields| {
             // The API shows it, but does not take it.
             fields.optional::<String>("port_id")?;
-            let (subnet, address) = (fields.required::<Name>("subnet_id")?, fields.optional::<IpAddr>("ip_address")?);
+            let subnet = fields.required::<Name>("subnet_id")?;
+            let address = fields.optional::<IpAddr>("ip_address")?;
             Ok(without_nulls(json!({ "subnet_id": subnet, "ip_address": address })))
         })
     };
@@ -128,6 +129,8 @@ pub fn additional_vips(value: Value) -> Result<Value, String> {
 }
 
 fn without_nulls(mut value: Value) -> Value {
-    value.as_object_mut().into_iter().for_each(|entries| entries.retain(|_, value| !value.is_null()));
+    if let Some(entries) = value.as_object_mut() {
+        entries.retain(|_, value| !value.is_null());
+    }
     value
 }

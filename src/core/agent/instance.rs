@@ -194,7 +194,9 @@ impl Instance {
         let Some(spec) = self.order.as_ref().and_then(|order| order.spec.as_ref()) else { return false };
         let before = self.prober.down();
         if let Some(check) = spec.proxy.pools.get(&pool).and_then(|pool| pool.agent_checks().get(index)) {
-            results.into_iter().for_each(|(member, result)| self.prober.record(check, (member, index), result));
+            for (member, result) in results {
+                self.prober.record(check, (member, index), result);
+            }
         }
         self.prober.keep_only_members_of(&spec.proxy);
         self.prober.down() != before

@@ -150,7 +150,9 @@ impl LoadBalancerAgent {
                 changed.push(*id);
             }
         }
-        changed.into_iter().for_each(|id| self.request(id, Job::Converge));
+        for id in changed {
+            self.request(id, Job::Converge);
+        }
     }
 
     fn on_event(&mut self, now: Uptime, event: Event) {
@@ -174,7 +176,8 @@ impl LoadBalancerAgent {
 
     fn on_probed(&mut self, id: LoadBalancerId, probe: ProbeId, results: ProbeResults) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
-        let (before, health_changed) = (instance.fingerprint(), instance.end_probe(probe, results));
+        let before = instance.fingerprint();
+        let health_changed = instance.end_probe(probe, results);
         if instance.fingerprint() != before {
             self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
         }
@@ -234,9 +237,10 @@ impl LoadBalancerAgent {
         }
         if instance.outcome == Outcome::Removed {
             self.instances.remove(&id);
-            return [Job::Converge, Job::Measure, Job::Announce]
-                .into_iter()
-                .for_each(|job| self.timers.cancel(&(id, job)));
+            for job in [Job::Converge, Job::Measure, Job::Announce] {
+                self.timers.cancel(&(id, job));
+            }
+            return;
         }
         if instance.is_worth_measuring() {
             let again = if ended.changed_host {

@@ -103,7 +103,8 @@ mod tests {
                 .check()
                 .unwrap()
         });
-        let (member, mut prober) = (Id::new(uuid::Uuid::nil()), Prober::default());
+        let member = Id::new(uuid::Uuid::nil());
+        let mut prober = Prober::default();
         for (index, health) in [Health::Up, Health::Down].into_iter().enumerate() {
             prober.record(&checks[index], (member, index), CheckResult { health, words: String::new() });
         }

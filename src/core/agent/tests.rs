@@ -122,7 +122,8 @@ fn agent_that_adopted(held: &Order, has_physical_network: bool) -> LoadBalancerA
 
 /// Lets the agent hear a heartbeat and finish what is due, on a host that is as it should be.
 fn work_at(agent: &mut LoadBalancerAgent, seconds: u64, held: &Order, readings_fail: bool) -> Vec<Work> {
-    let (mut done, mut effects) = (Vec::new(), agent.handle(at(seconds), AgentInput::Tick));
+    let mut done = Vec::new();
+    let mut effects = agent.handle(at(seconds), AgentInput::Tick);
     effects.extend(agent.handle(at(seconds), AgentInput::Message(ToAgent::Heartbeat)));
     while let Some(effect) = effects.pop() {
         let AgentEffect::Run(Task::Work(id, work)) = effect else { continue };
@@ -210,7 +211,8 @@ fn the_second_failed_reading_in_a_row_has_the_host_inspected() {
 
 #[test]
 fn a_proxy_that_does_not_answer_gives_up_its_turn_and_other_slow_work_does_not() {
-    let (held, timing) = (order(), AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) });
+    let held = order();
+    let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
     let ids =
         Vec::from_iter((0..2 * MOST_BUSY as u128).map(|number| LoadBalancerId::new(uuid::Uuid::from_u128(number))));
     let saved = ids.iter().map(|id| (*id, Some(Order::new(*id, held.stamp.version, held.spec.clone())))).collect();

@@ -64,7 +64,8 @@ fn a_port_or_a_message_that_cannot_be_read_is_left_out_and_nothing_is_removed_fo
 
 /// The VRRP priority that a copy has after these readings: whether it held the VIPs, and how its host was connected.
 fn priority_after(readings: &[(bool, Connectivity)], is_lower_address: bool) -> u8 {
-    let (mut priority, running) = (CurrentPriority::default(), Keepalived::Running(String::new()));
+    let mut priority = CurrentPriority::default();
+    let running = Keepalived::Running(String::new());
     priority.adopt(None, &running);
     for (holds_vips, connectivity) in readings {
         priority.lower_to(*connectivity);
@@ -77,7 +78,8 @@ fn priority_after(readings: &[(bool, Connectivity)], is_lower_address: bool) -> 
 
 #[test]
 fn when_a_cut_heals_the_copy_that_clients_could_reach_wins_whatever_its_address() {
-    let (active, standby) = ((true, Connected), (false, Connected));
+    let active = (true, Connected);
+    let standby = (false, Connected);
     let wins = |winner: &[_], loser: &[_]| priority_after(winner, false) > priority_after(loser, true);
     assert!(wins(&[active], &[standby]));
     assert!(wins(&[active], &[standby, active, active]), "no probe saw the cut");

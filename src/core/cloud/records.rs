@@ -64,7 +64,8 @@ impl CloudRecords {
         for mut view in subnets {
             let mut subnet =
                 Subnet::new(view.required("id")?, common(&mut view)?, network.id, view.required::<IpNet>("cidr")?);
-            let (gateway, routes) = (view.optional("gateway_ip")?, view.optional::<Vec<HostRoute>>("host_routes")?);
+            let gateway = view.optional("gateway_ip")?;
+            let routes = view.optional::<Vec<HostRoute>>("host_routes")?;
             let is_on_link = |hop: &std::net::IpAddr| {
                 subnet.holds(*hop) || matches!(hop, std::net::IpAddr::V6(v6) if v6.is_unicast_link_local())
             };
@@ -80,8 +81,8 @@ impl CloudRecords {
 
     /// Returns its network.
     pub fn add_port(&mut self, mut view: Fields) -> Result<NetworkId, Refusal> {
-        let (network, super::MadePort { id, mac, fixed_ips }) =
-            (view.required("network_id")?, super::MadePort::read(&mut view)?);
+        let network = view.required("network_id")?;
+        let super::MadePort { id, mac, fixed_ips } = super::MadePort::read(&mut view)?;
         let groups = view.optional::<Vec<SecurityGroupId>>("security_groups")?.into_iter().flatten().collect();
         self.ports.push(Port {
             fixed_ips,

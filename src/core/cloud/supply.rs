@@ -52,7 +52,8 @@ impl PortSupply {
     }
 
     pub fn provide(&mut self, load_balancer: LoadBalancerId, port: &mut Port) {
-        let (name, network) = (port.common.name.clone(), port.network);
+        let name = port.common.name.clone();
+        let network = port.network;
         match self.made.iter().position(|(order, _)| (&order.name, order.network) == (&name, network)) {
             Some(index) => {
                 let (_, made) = self.made.remove(index);

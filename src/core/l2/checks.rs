@@ -56,7 +56,9 @@ impl L2Agent {
             return self.check_unwanted(name);
         };
 
-        let (mut bridge, up, link) = (LinkName::of_network(port.network), port.up?, self.links.get(&name).cloned());
+        let mut bridge = LinkName::of_network(port.network);
+        let up = port.up?;
+        let link = self.links.get(&name).cloned();
         if planted!(PortOnTheWrongBridge) {
             bridge = self.links.keys().find(|name| name.is_bridge()).cloned().unwrap_or(bridge);
         }

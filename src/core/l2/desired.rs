@@ -35,7 +35,9 @@ impl DesiredState {
         let link = LinkName::of_port(id);
         self.ports.remove(&link);
         self.routers.remove(&link);
-        port.iter().for_each(|port| self.index(id, port));
+        if let Some(port) = &port {
+            self.index(id, port);
+        }
         let Some(network) = port.as_ref().or(self.wiring.ports.get(&id)).map(|port| port.network) else {
             return Vec::new();
         };

@@ -149,7 +149,9 @@ impl L2Agent {
         let Some(Running { chore, task, .. }) = self.schedule.finish(&target) else { return };
         let Ok(links) = result else {
             let retry_at = now + self.failures.entry(target).or_default().next_pause();
-            task.subject().into_iter().for_each(|link| self.later.set(TaskKind::Look(link.clone()), retry_at));
+            if let Some(link) = task.subject() {
+                self.later.set(TaskKind::Look(link.clone()), retry_at);
+            }
             self.later.set(chore, retry_at);
             if let SwitchTask::SetExit { link, .. } = task {
                 self.broken.insert(link);
@@ -187,10 +189,8 @@ impl L2Agent {
         let before = self.links.remove(name);
         self.links.extend(found);
         let after = self.links.get(name);
-        let (left, changed) = (
-            before.as_ref().filter(|_| after.is_none()).and_then(|link| link.bridge.clone()),
-            after != before.as_ref(),
-        );
+        let left = before.as_ref().filter(|_| after.is_none()).and_then(|link| link.bridge.clone());
+        let changed = after != before.as_ref();
         self.check(left.into_iter().chain(changed.then(|| name.clone())));
     }
 

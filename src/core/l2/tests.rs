@@ -106,7 +106,8 @@ impl Host {
 
 /// The port is up here, and `at` gets its traffic.
 fn wiring(at: Option<&str>, fenced: &[&str]) -> Wiring {
-    let (at, fenced) = (at.map(tunnel_end), fenced.iter().copied().map(tunnel_end).collect());
+    let at = at.map(tunnel_end);
+    let fenced = fenced.iter().copied().map(tunnel_end).collect();
     let port = PortWiring {
         network: NETWORK,
         mtu: Mtu::default(),
@@ -182,7 +183,8 @@ fn a_port_is_filtered_before_it_is_raised_and_stays_so_when_the_controller_has_f
 
 #[test]
 fn a_routers_link_is_removed_by_a_controller_that_knows_and_not_by_one_that_may_not() {
-    let (mut host, unsure) = (Host::start(None), Wiring { partial: true, ..Wiring::default() });
+    let mut host = Host::start(None);
+    let unsure = Wiring { partial: true, ..Wiring::default() };
     host.tell(with_site(Owner::Router(Id::new(PORT.uuid()))));
     host.step(AgentInput::Connected(crate::model::Protocol::NEWEST));
     host.tell(unsure.clone());

@@ -14,7 +14,10 @@ pub struct JsonSize {
 impl JsonSize {
     /// The error is the limit that the text is past. What is not JSON is left for the parser to refuse.
     pub fn of(json: &[u8]) -> Result<Self, String> {
-        let (mut bulk, mut depth, mut in_string, mut bytes) = (Self::default(), 0_usize, false, json.iter());
+        let mut bulk = Self::default();
+        let mut depth = 0_usize;
+        let mut in_string = false;
+        let mut bytes = json.iter();
         while let Some(byte) = bytes.next() {
             match (byte, in_string) {
                 (b'"', _) => in_string = !in_string,

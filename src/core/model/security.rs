@@ -68,7 +68,8 @@ impl Packets {
     }
 
     pub fn includes(&self, ethertype: Ethertype, transport: Transport, port: PortNumber) -> bool {
-        let (wanted, port) = (IpProtocol(transport.to_string()).number(), u16::from(port));
+        let wanted = IpProtocol(transport.to_string()).number();
+        let port = u16::from(port);
         self.ethertype == ethertype
             && self.protocol_number().is_none_or(|protocol| Some(protocol) == wanted)
             && self.min.is_none_or(|min| u16::from(min) <= port)

@@ -50,7 +50,9 @@ impl Plugin {
                     self.pursue(id);
                 }
                 let tombstones: Vec<AgentId> = self.state.records.under::<Leftover, _>(id).map(|it| it.agent).collect();
-                tombstones.into_iter().for_each(|agent| self.enqueue(agent, id));
+                for agent in tombstones {
+                    self.enqueue(agent, id);
+                }
             }
             CloudEvent::Failed(id, reason)
                 if self.state.records.get(id).is_some() && !self.state.records.is_ready_in_cloud(id) =>
@@ -91,7 +93,8 @@ impl Plugin {
 
     /// Follows from the records that this step changed.
     pub(super) fn follow_cloud_changes(&mut self) {
-        let (before, records) = (self.state.records.clone(), &mut self.state.records);
+        let before = self.state.records.clone();
+        let records = &mut self.state.records;
         let holders = before
             .edits::<Port>()
             .flat_map(|edit| edit.versions())

@@ -105,7 +105,9 @@ impl Plugin {
                 self.state.records.by_key::<Leftover>(ip.key()).find(|other| other.load_balancer != order.id)?;
             let remedy =
                 if other.is_orphan() { "An administrator can purge that orphan" } else { "It is being removed" };
-            let (address, holder, host) = (ip.ip_address, other.load_balancer, &other.host);
+            let address = ip.ip_address;
+            let holder = other.load_balancer;
+            let host = &other.host;
             Some(format!("The address {address} is still held by the load balancer {holder} on {host}. {remedy}."))
         })
     }

@@ -146,7 +146,9 @@ fn edits_of<R: Stored + Labelled>(
     is_own: impl Fn(&R) -> bool,
     is_deleted: fn(&R) -> bool,
 ) -> Vec<String> {
-    let (mut added, mut changed, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
+    let mut added = Vec::new();
+    let mut changed = Vec::new();
+    let mut deleted = Vec::new();
     for (before, after) in
         records.edits::<R>().filter_map(|edit| Some((edit.before, edit.after.filter(|it| is_own(it))?)))
     {

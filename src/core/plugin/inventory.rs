@@ -34,7 +34,9 @@ impl Plugin {
             self.forget_leftover(orphan.id);
         }
         if planted!(TombstoneIsNeverSent) {
-            tombstones.iter().for_each(|tombstone| self.forget_leftover(tombstone.id));
+            for tombstone in &tombstones {
+                self.forget_leftover(tombstone.id);
+            }
         }
         // A tombstone needs an answer to its own order, as an older one may still be on its way.
         for id in tombstones.iter().map(|tombstone| tombstone.load_balancer).chain(placed) {
@@ -89,7 +91,8 @@ impl Plugin {
     /// Decides about a load balancer that a host holds without being placed there. Nothing is
     /// deleted on missing knowledge: only a copy of one that is known to serve elsewhere goes.
     fn account_for(&mut self, agent: AgentId, host: &HostName, holding: &Holding) {
-        let (id, held) = (holding.report.id, holding.report.stamp.version.generation);
+        let id = holding.report.id;
+        let held = holding.report.stamp.version.generation;
         let records = &self.state.records;
         let known = records.find::<Leftover>(Key::pair(agent, id));
         let is_vacant = |placement: &&Placement| {

@@ -235,7 +235,9 @@ impl Plugin {
         for tombstone in records.edits::<Leftover>().filter_map(|edit| edit.after) {
             self.enqueue(tombstone.agent, tombstone.load_balancer);
         }
-        touched.iter().for_each(|id| self.pursue(*id));
+        for id in touched {
+            self.pursue(*id);
+        }
     }
 
     fn await_end_of(&mut self, drain: &Drain) {

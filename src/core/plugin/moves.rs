@@ -77,7 +77,9 @@ impl Plugin {
     /// The pulse did not come in time, so this process was stopped. Every agent gets its full time to call.
     pub(super) fn on_own_absence(&mut self, absence: Duration) {
         self.effects.push(Effect::Note(format!("the controller stood still for {:.1} s", absence.as_secs_f64())));
-        self.state.alive.clone().into_iter().for_each(|agent| self.mark_alive(agent));
+        for agent in self.state.alive.clone() {
+            self.mark_alive(agent);
+        }
         self.pause_moves();
     }
 

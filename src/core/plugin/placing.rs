@@ -122,7 +122,8 @@ impl Plugin {
         draw: u64,
         planned: &[AgentId],
     ) -> Result<AgentId, NoAgent> {
-        let (records, id) = (&self.state.records, load_balancer.id);
+        let records = &self.state.records;
+        let id = load_balancer.id;
         let agents = || records.all::<Agent>().filter(|agent| agent.profile.kind == AgentKind::LoadBalancer);
         let tombstones: Vec<AgentId> =
             records.under::<Leftover, _>(id).filter(|it| !it.is_orphan()).map(|it| it.agent).collect();
@@ -214,7 +215,9 @@ impl Plugin {
         if placing == Placing::HandOver {
             self.recheck_stale_copies(id);
         }
-        outcome.into_iter().for_each(|words| self.note_outcome(id, words));
+        if let Some(words) = outcome {
+            self.note_outcome(id, words);
+        }
         if let Placing::Assign(agent) = placing {
             self.enqueue(agent, id);
         }

@@ -69,7 +69,8 @@ impl Records {
 fn diff(name: &str, old: &str, new: &str) -> String {
     const MOST_WORK: usize = 100_000_000;
     let [before, after] = [old, new].map(|text| BTreeSet::from_iter(text.lines()));
-    let (lines, differing) = (before.len().min(after.len()), before.symmetric_difference(&after).count());
+    let lines = before.len().min(after.len());
+    let differing = before.symmetric_difference(&after).count();
     if lines.saturating_mul(differing) > MOST_WORK {
         return format!("{name}: {differing} lines differ, which is too many to show\n");
     }

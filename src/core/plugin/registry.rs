@@ -91,12 +91,15 @@ impl Plugin {
         self.links.insert(link, agent);
         self.hear(agent);
         let left = self.state.records.by_key::<Leftover>(Key::Host(host)).map(|leftover| leftover.load_balancer);
-        Vec::from_iter(left).into_iter().for_each(|id| self.recheck_stale_copies(id));
+        for id in Vec::from_iter(left) {
+            self.recheck_stale_copies(id);
+        }
         self.effects.push(Effect::Send(link, ToAgent::Welcome(self.epoch, self.state.settings.heartbeat)));
     }
 
     fn register(&mut self, profile: AgentProfile, local: bool) -> AgentId {
-        let (records, now) = (&mut self.state.records, self.now.wall);
+        let records = &mut self.state.records;
+        let now = self.now.wall;
         let known = records.find::<Agent>(Agent::key(profile.kind, &profile.host)).cloned();
         let restarted = known.as_ref().is_some_and(|known| known.profile.run != profile.run);
         let news = match &known {
@@ -150,7 +153,9 @@ impl Plugin {
                 // The host's identity went with it, so its other agent has to show the token again too.
                 let others = self.state.records.ids::<Agent>(Key::Host(deleted.profile.host.clone()));
                 let links = others.iter().chain([&edit.id]).filter_map(|agent| Some(self.sessions.get(agent)?.link));
-                links.collect::<Vec<_>>().into_iter().for_each(|link| self.close(link));
+                for link in links.collect::<Vec<_>>() {
+                    self.close(link);
+                }
                 self.state.forget(edit.id);
                 self.moves.heard.remove(&edit.id);
                 self.moves.reconnected.remove(&deleted.profile.host);

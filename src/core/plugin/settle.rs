@@ -109,7 +109,9 @@ impl Plugin {
             records.remove(Traffic::id_for(id));
         }
         records.remove_all::<HistoryEntry>(Key::under(id));
-        records.ids(Key::under(id)).into_iter().for_each(|group| records.remove_group(group));
+        for group in records.ids(Key::under(id)) {
+            records.remove_group(group);
+        }
         records.remove(id);
 
         self.state.observations.remove(&id);
@@ -129,7 +131,9 @@ impl Plugin {
         let holders: Vec<Holder> = addresses.filter_map(|ip| records.find::<Port>(ip.key())?.held_by).collect();
         let left_by = records.get(id).map(|leftover| leftover.load_balancer);
         self.state.records.remove(id);
-        left_by.into_iter().for_each(|load_balancer| self.recheck_stale_copies(load_balancer));
+        if let Some(load_balancer) = left_by {
+            self.recheck_stale_copies(load_balancer);
+        }
         for Holder { load_balancer, .. } in holders {
             if self.state.records.get(load_balancer).is_some_and(LoadBalancer::is_pending) {
                 self.pursue(load_balancer);
@@ -145,9 +149,13 @@ pub(super) fn reap(records: &mut Records, load_balancer: &LoadBalancer) {
         deleted.filter(|child| child.life().changed <= parent.applied_to(child.part())).map(R::id).collect()
     }
     fn remove<R: Stored + Child>(records: &mut Records, parent: &LoadBalancer) {
-        gone::<R>(records, parent).into_iter().for_each(|id| records.remove(id));
+        for id in gone::<R>(records, parent) {
+            records.remove(id);
+        }
     }
-    gone(records, load_balancer).into_iter().for_each(|id| remove_association(records, id));
+    for id in gone(records, load_balancer) {
+        remove_association(records, id);
+    }
     for remove in [remove::<Member>, remove::<Pool>, remove::<Rule>, remove::<Policy>, remove::<Listener>] {
         remove(records, load_balancer);
     }

@@ -163,7 +163,8 @@ impl Snapshot {
         tally: fn(&Traffic) -> &Tally<R>,
         gauges: fn(&Measurement) -> &Gauges<R>,
     ) -> Statistics {
-        let (id, parent) = (child.id(), child.life().load_balancer);
+        let id = child.id();
+        let parent = child.life().load_balancer;
         let counters = self.records.get(Traffic::id_for(parent)).and_then(|traffic| tally(traffic).sums.get(&id));
         let active = self.measurement(parent).and_then(|measurement| gauges(measurement).active.get(&id));
         Statistics {

@@ -17,7 +17,9 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
         proxy.pools.values_mut().for_each(|pool| pool.checks.clear());
         // On a physical network nothing would keep the traffic from it, and a cloud binds a port to one host.
         let in_cloud = records.get(Claim::id_for(load_balancer.id)).is_some();
-        ports.iter_mut().for_each(|port| port.enabled &= !in_cloud && records.physical(port.network).is_none());
+        for port in &mut ports {
+            port.enabled &= !in_cloud && records.physical(port.network).is_none();
+        }
     }
     let shared_vips = load_balancer.vips.iter().filter(|_| load_balancer.is_pair());
     // A pair's VIPs answer on each copy's own port, which stands in for theirs.
@@ -50,7 +52,9 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
     for listener in listeners.filter(|listener| listener.common.admin_state_up && load_balancer.common.admin_state_up) {
         let policies =
             records.policies_of(listener.id).into_iter().filter_map(|policy| policy_spec(records, policy)).collect();
-        let (protocol, port, options) = (listener.protocol, listener.port, listener.options.clone());
+        let protocol = listener.protocol;
+        let port = listener.port;
+        let options = listener.options.clone();
         let own = ListenerSpec { protocol, port, default_pool: listener.default_pool, options, policies };
         for pool in own.pools().filter_map(|pool| records.get(pool)).filter(|pool| pool.common.admin_state_up) {
             spec.pools.entry(pool.id).or_insert_with(|| pool_spec(records, pool));
@@ -109,7 +113,8 @@ impl Records {
     /// The two copies' own addresses in the main VIP's subnet.
     pub fn pair(&self, load_balancer: &LoadBalancer, placement: &Placement) -> Option<Pair> {
         let address = |placement: &Placement| {
-            let (port, subnet) = (self.get(placement.ports.first()?.port)?, load_balancer.vips.first()?.subnet);
+            let port = self.get(placement.ports.first()?.port)?;
+            let subnet = load_balancer.vips.first()?.subnet;
             port.fixed_ips.iter().find(|ip| ip.subnet_id == subnet).map(|ip| ip.ip_address)
         };
         Some(Pair { other: address(load_balancer.twin_of(placement)?)?, own: address(placement)? })

@@ -111,7 +111,8 @@ impl Plugin {
         if self.state.is_alive(leftover.agent) {
             return Some(Clients::Unknown);
         }
-        let (records, host) = (&self.state.records, &leftover.host);
+        let records = &self.state.records;
+        let host = &leftover.host;
         let network = records.get(leftover.ports.first()?.network)?;
         let evidence = self.state.evidence.hosts.get(host).filter(|evidence| evidence.runs);
         let Some(physical) = &network.physical else {

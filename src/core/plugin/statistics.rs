@@ -90,9 +90,9 @@ impl Plugin {
     }
 
     pub(super) fn save_traffic(&mut self) {
-        std::mem::take(&mut self.unsaved_history)
-            .into_iter()
-            .for_each(|history_entry| self.state.records.note(history_entry));
+        for history_entry in std::mem::take(&mut self.unsaved_history) {
+            self.state.records.note(history_entry);
+        }
         for (_, traffic) in std::mem::take(&mut self.unsaved_traffic) {
             let mut traffic = Arc::unwrap_or_clone(traffic);
             traffic.listeners.sums.retain(|listener, _| self.state.records.get(*listener).is_some());

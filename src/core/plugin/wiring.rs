@@ -107,7 +107,9 @@ impl Plugin {
             }
             if !changes.is_empty() {
                 self.send_ports(agent, ToAgent::Ports(changes));
-                self.sessions.get_mut(&agent).into_iter().for_each(|session| session.networks = now_on.clone());
+                if let Some(session) = self.sessions.get_mut(&agent) {
+                    session.networks = now_on.clone();
+                }
             }
         }
     }
@@ -126,7 +128,9 @@ impl Plugin {
         let partial = self.starting || records.by_key(Key::Host(host.clone())).any(Leftover::is_orphan);
         let mut wiring = Wiring { partial, ..Wiring::default() };
         let groups = &mut RemoteGroups::default();
-        session.networks.iter().for_each(|network| add_network(records, *network, host, groups, &mut wiring));
+        for network in &session.networks {
+            add_network(records, *network, host, groups, &mut wiring);
+        }
         self.send_ports(agent, ToAgent::Wiring(wiring));
     }
 
@@ -158,7 +162,9 @@ fn add_network(records: &Records, network: NetworkId, here: &HostName, groups: &
         .filter(|port| port.network == network);
     let ports = held.map(|port| port.id).chain(records.under::<Port, _>(network).map(Port::id));
     wiring.ports.extend(ports.filter_map(|id| Some((id, port_wiring(records, id, here, groups)?))));
-    records.get(network).into_iter().for_each(|network| add_gateway(records, network, here, wiring));
+    if let Some(network) = records.get(network) {
+        add_gateway(records, network, here, wiring);
+    }
 }
 
 /// To other hosts, the gateway is a port with the network's own id.
@@ -168,8 +174,8 @@ fn add_gateway(records: &Records, network: &Network, here: &HostName, wiring: &m
         let address = |subnet: &Subnet| IpNet::new(subnet.gateway?, subnet.cidr.prefix_len()).ok();
         wiring.gateways.insert(id, records.under(id).filter_map(address).collect());
     } else if let Some(at) = network.gateway_host.as_ref().and_then(|host| records.tunnel_end(host)) {
-        let (mac, (up, addresses, fenced, physical, site)) =
-            (LinkName::of_network(id).gateway_mac(), Default::default());
+        let mac = LinkName::of_network(id).gateway_mac();
+        let (up, addresses, fenced, physical, site) = Default::default();
         wiring.ports.insert(
             Id::new(id.uuid()),
             PortWiring { network: id, mtu, mac, up, addresses, at: Some(at), fenced, physical, site },
@@ -202,18 +208,16 @@ fn port_wiring(records: &Records, id: PortId, here: &HostName, groups: &mut Remo
         .or(port.and_then(|port| port.host.as_ref()));
 
     let is_here = |(leftover, _): &&(&Leftover, &HeldPort)| leftover.host == *here;
-    let (local, physical) =
-        (port.filter(|port| port.hosts().any(|host| host == here)), records.physical(network).cloned());
+    let local = port.filter(|port| port.hosts().any(|host| host == here));
+    let physical = records.physical(network).cloned();
     let up = match local {
         _ if tombstones.iter().any(|held| is_here(&held)) => Some(false),
         Some(port) => Some(records.is_enabled(port) && (physical.is_none() || port.host.as_ref() == Some(here))),
         None => orphans.iter().find(is_here).map(|(_, held)| held.enabled),
     };
     let tunnel_to = |host: &HostName| records.tunnel_end(host).filter(|_| host != here && physical.is_none());
-    let (at, fenced) = (
-        holder.and_then(tunnel_to),
-        tombstones.iter().filter_map(|(it, _)| tunnel_to(&it.host)).collect::<BTreeSet<_>>(),
-    );
+    let at = holder.and_then(tunnel_to);
+    let fenced = tombstones.iter().filter_map(|(it, _)| tunnel_to(&it.host)).collect::<BTreeSet<_>>();
     let addresses = fixed_ips.iter().filter(|_| up == Some(true)).map(|ip| ip.ip_address).collect();
     (up.is_some() || at.is_some() || !fenced.is_empty()).then_some(PortWiring {
         network,

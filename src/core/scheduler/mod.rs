@@ -84,7 +84,8 @@ pub fn schedule<'a>(
     candidates: impl Iterator<Item = Candidate<'a>>,
     (strategy, draw): (Strategy, u64),
 ) -> Result<AgentId, NoAgent> {
-    let (mut objections, mut fitting) = (Vec::new(), Vec::new());
+    let mut objections = Vec::new();
+    let mut fitting = Vec::new();
     for candidate in candidates {
         match objection(needs, &candidate) {
             Some(objection) => objections.push((candidate.agent.profile.host.clone(), objection)),

@@ -73,13 +73,16 @@ fn a_second_copy_goes_to_another_zone_even_if_that_is_busier() {
 
 #[test]
 fn each_agent_that_does_not_fit_is_named_with_its_reason() {
-    let ([gateway], mut agents) = (agents(["z"]), agents(["a", "b", "c", "d", "e", "f", "g", "h"]));
+    let [gateway] = agents(["z"]);
+    let mut agents = agents(["a", "b", "c", "d", "e", "f", "g", "h"]);
     agents[1].admin_state_up = false;
     agents[2].profile.drivers.clear();
     agents[3].profile.capacity = Some(1);
     agents[4].profile.capabilities.clear();
     agents[5].profile.tunnel = None;
-    agents[6].profile.tunnel.iter_mut().for_each(|tunnel| tunnel.mtu = 1400);
+    if let Some(tunnel) = &mut agents[6].profile.tunnel {
+        tunnel.mtu = 1400;
+    }
     let mut candidates = loaded(&agents, [1; 8]);
     (candidates[0].ready, candidates[7].has_copy) = (false, true);
     let needs = Needs {
@@ -154,7 +157,9 @@ fn a_pairs_second_copy_never_joins_the_first() {
 #[test]
 fn only_ten_objections_are_named() {
     let mut agents = agents(["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"]);
-    agents.iter_mut().for_each(|agent| agent.admin_state_up = false);
+    for agent in &mut agents {
+        agent.admin_state_up = false;
+    }
     let words = schedule(&needs(), loaded(&agents, [0; 12]).into_iter(), LEAST).unwrap_err().to_string();
     assert!(words.ends_with("j is disabled; and 2 more."), "{words}");
 }

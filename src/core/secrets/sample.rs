@@ -19,7 +19,8 @@ pub fn certificate_with_key(number: u8) -> anyhow::Result<String> {
     let key = PKey::private_key_from_raw_bytes(&[number; 32], Id::ED25519)?;
     let mut name = X509Name::builder()?;
     name.append_entry_by_text("CN", &format!("site-{number}.example"))?;
-    let (name, mut certificate) = (name.build(), X509::builder()?);
+    let name = name.build();
+    let mut certificate = X509::builder()?;
     certificate.set_subject_name(&name)?;
     certificate.set_issuer_name(&name)?;
     certificate.set_pubkey(&key)?;

@@ -55,7 +55,8 @@ mod tests {
 
     #[test]
     fn only_the_same_key_opens_an_untouched_secret() {
-        let (vault, secret) = (Vault::new(b"one"), SecretBytes::new("the private key"));
+        let vault = Vault::new(b"one");
+        let secret = SecretBytes::new("the private key");
         let encrypted = vault.encrypt(&secret).unwrap();
         assert!(!String::from_utf8_lossy(encrypted.0.reveal()).contains("private"));
         assert_eq!(vault.decrypt(&encrypted), Ok(secret));

@@ -62,8 +62,8 @@ mod tests {
         let bytes = backup.encode().into_bytes();
         assert_eq!(Backup::decode(&bytes, 1), Ok(backup));
         for at in 0..bytes.len() {
-            let (mut flipped, why) =
-                (bytes.clone(), || if at < HEADING.len() { Unusable::Foreign } else { Unusable::Damaged });
+            let mut flipped = bytes.clone();
+            let why = || if at < HEADING.len() { Unusable::Foreign } else { Unusable::Damaged };
             flipped[at] ^= 1;
             assert_eq!((Backup::decode(&flipped, 1), Backup::decode(&bytes[..at], 1)), (Err(why()), Err(why())));
         }

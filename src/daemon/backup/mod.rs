@@ -47,7 +47,8 @@ pub async fn backup(config: Config, file: &Path) -> anyhow::Result<String> {
         "{} is not the store's key: name the right one with --key-file",
         key_file.display()
     );
-    let (count, print) = (rows.len(), recorded.map_or_else(|| key_print(&key_file), Ok)?);
+    let count = rows.len();
+    let print = recorded.map_or_else(|| key_print(&key_file), Ok)?;
     write(file, rows, print).with_context(|| format!("cannot back up to {}", file.display()))?;
     Ok(format!(
         "Wrote {count} records to {}.\nKeep the key {} too, and apart from it: no restore works without.",
@@ -59,7 +60,8 @@ pub async fn backup(config: Config, file: &Path) -> anyhow::Result<String> {
 /// Puts a backup in the store's place. Nothing is touched until the file and the key have been checked.
 pub async fn restore(config: Config, file: &Path) -> anyhow::Result<String> {
     let restore = async {
-        let (folder, key_file) = (config.state_dir.as_ref().context(NO_STATE_DIR)?, key_file(&config)?);
+        let folder = config.state_dir.as_ref().context(NO_STATE_DIR)?;
+        let key_file = key_file(&config)?;
         let mut backup = Backup::decode(&fs::read(file)?, FORMAT_VERSION)?;
         let records = check_readable(&backup.rows)?;
         let remedy = "put the one that was kept with the backup there, or name it with --key-file";
@@ -122,7 +124,8 @@ async fn into_postgres(url: &DatabaseUrl, state: &StateDir, backup: &Backup) -> 
     let database = Postgres::new(url)?;
     let (fence, lease) = take_lease(&database).await?;
     let replace = async {
-        let (old, print) = (database.dump(fence).await?, database.settle_key(None).await?);
+        let old = database.dump(fence).await?;
+        let print = database.settle_key(None).await?;
         let kept = keep(state, old.clone(), print.unwrap_or_else(|| backup.key_print.clone()))?;
         database.replace(fence, &old, &backup.rows, &backup.key_print).await?;
         ensure!(database.dump(fence).await? == backup.rows, "the database reads back differently: restore again");

@@ -39,7 +39,8 @@ impl Config {
         settings.sort_by_key(|(offset, ..)| *offset);
         let mut lines = BTreeMap::new();
         for (offset, name, value) in settings {
-            let (name, line) = (usual_spelling(&name), line_at(offset));
+            let name = usual_spelling(&name);
+            let line = line_at(offset);
             if let Some(earlier) = lines.insert(name.clone(), line) {
                 return Err((line, format!("'{}' is set on line {earlier} too: keep one", name.escape_debug())));
             }

@@ -152,7 +152,8 @@ const SETTINGS: &[(&str, Setter)] = &[
 impl Config {
     /// Each flag is a setting's name with the text given for it.
     pub fn load(file: Option<&Path>, flags: &[(&str, Option<&str>)]) -> anyhow::Result<Self> {
-        let (mut config, mut lines) = (Self::default(), BTreeMap::new());
+        let mut config = Self::default();
+        let mut lines = BTreeMap::new();
         if let Some(file) = file {
             let bytes =
                 std::fs::read(file).with_context(|| format!("cannot read the configuration {}", file.display()))?;

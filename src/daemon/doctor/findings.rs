@@ -117,7 +117,8 @@ impl HostFacts {
     }
 
     fn kernel(&self) -> Finding {
-        let (found, (major, minor)) = (format!("Linux {}", self.kernel), OLDEST_KERNEL);
+        let found = format!("Linux {}", self.kernel);
+        let (major, minor) = OLDEST_KERNEL;
         let remedy = format!("run Linux {major}.{minor} or newer");
         match version(&self.kernel) {
             Some(version) if version >= OLDEST_KERNEL => Finding::fine("kernel", found),

@@ -37,7 +37,8 @@ pub async fn doctor(config: Config, json: bool) -> anyhow::Result<()> {
 }
 
 async fn examine(config: &Config) -> HostFacts {
-    let (scratch, wanted) = (scratch().await, wanted_capacity(config.capacity));
+    let scratch = scratch().await;
+    let wanted = wanted_capacity(config.capacity);
     let haproxy = config.haproxy.clone().or_else(|| locate("haproxy"));
     let programs = PROGRAMS.map(|(name, ..)| name).into_iter().chain(OVS_PROGRAMS);
     let with_remedy = |(name, room): (String, usize)| (name.clone(), (room, enough_for(&name, wanted)));

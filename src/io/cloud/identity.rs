@@ -68,7 +68,8 @@ impl Cloud {
         UserToken(token): UserToken<'_>,
         client: Option<IpAddr>,
     ) -> Result<TokenOwner, CloudError> {
-        let (fingerprint, now) = (sha256(token), self.clock.now());
+        let fingerprint = sha256(token);
+        let now = self.clock.now();
         if let Some((caller, _)) = self.tokens.lock().callers.get(&fingerprint).filter(|(_, until)| now.uptime < *until)
         {
             return Ok(caller.clone());
@@ -103,7 +104,8 @@ mod tests {
 
     #[test]
     fn the_cache_forgets_its_oldest_token_when_it_is_full() {
-        let (mut known, token) = (Known::default(), |number: usize| sha256(number.to_string()));
+        let mut known = Known::default();
+        let token = |number: usize| sha256(number.to_string());
         (0..=MOST_CACHED)
             .chain([5])
             .for_each(|number| known.keep(token(number), (Caller::internal(), None), Uptime::default()));

@@ -60,8 +60,8 @@ impl Cloud {
 
     /// A network that is in use, as it is now.
     pub(super) async fn refresh(&self, id: NetworkId) -> Result<CloudRecords, ServiceError> {
-        let (mut facts, reply) =
-            (CloudRecords::default(), self.neutron(Method::GET, &format!("/networks/{id}"), Value::Null).await?);
+        let mut facts = CloudRecords::default();
+        let reply = self.neutron(Method::GET, &format!("/networks/{id}"), Value::Null).await?;
         self.add_network(&mut facts, id, reply.accepted()?["network"].clone()).await.map(|()| facts)
     }
 

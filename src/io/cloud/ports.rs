@@ -67,7 +67,8 @@ impl Cloud {
         claim: &'a Claim,
         present: &BTreeMap<PortId, Value>,
     ) -> Result<Vec<(Value, &'a PortSettings)>, ServiceError> {
-        let (mut ports, load_balancer) = (Vec::new(), claim.load_balancer);
+        let mut ports = Vec::new();
+        let load_balancer = claim.load_balancer;
         for (id, settings) in claim.wanted.ports.iter().filter_map(|(id, settings)| Some((id, settings.as_ref()?))) {
             let port = match present.get(id) {
                 Some(port) => Some(port.clone()),

@@ -220,7 +220,8 @@ async fn binding_an_absent_address_is_refused_and_blamed_on_the_listener(case: C
 async fn tuning_changes_the_members_in_the_same_process(case: Case<impl Rig>) {
     case.deploy().await;
     let is_first = |server: &lbaasd_core::model::Server| MEMBERS[0].ends_with(&server.port.to_string());
-    let (mut without, mut drained) = (case.spec.clone(), case.spec.clone());
+    let mut without = case.spec.clone();
+    let mut drained = case.spec.clone();
     without.proxy.pools.values_mut().for_each(|pool| pool.members.retain(|_, server| !is_first(server)));
     let servers = drained.proxy.pools.values_mut().flat_map(|pool| pool.members.values_mut());
     servers
@@ -310,9 +311,12 @@ async fn a_hung_proxy_refuses_changes_until_it_is_killed(case: Case<impl Rig>) {
 }
 
 async fn a_tunnel_and_the_wiring_read_back_as_they_were_set(case: Case<impl Rig>) {
-    let (port, switch) = (&case.spec.ports[0], case.rig.switch());
-    let (link, [a, b, c]) = (LinkName::of_tunnel(port.network), ["a", "b", "c"].map(tunnel_end));
-    let (mac, segment) = (port.mac, Segment::of(port.network));
+    let port = &case.spec.ports[0];
+    let switch = case.rig.switch();
+    let link = LinkName::of_tunnel(port.network);
+    let [a, b, c] = ["a", "b", "c"].map(tunnel_end);
+    let mac = port.mac;
+    let segment = Segment::of(port.network);
     for (peers, entries) in [(vec![b], vec![(mac, b)]), (vec![b, c], vec![(mac, c)]), (vec![c], vec![])] {
         let tunnel = Tunnel {
             segment,

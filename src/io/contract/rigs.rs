@@ -54,7 +54,8 @@ impl FakeRig {
     }
 
     fn on(host: Shared<FakeHost>) -> Self {
-        let ((sender, events), (switch_sender, switch_events)) = (channel(64), channel(64));
+        let (sender, events) = channel(64);
+        let (switch_sender, switch_events) = channel(64);
         let fabric = Fabric(vec![host.clone()]);
         let driver = FakeDriver::new(fabric.clone(), 0, Process::new(0, Rates::default()), sender, switch_sender);
         tokio::spawn(async move {
@@ -140,7 +141,8 @@ impl<B: Backend> RealRig<B> {
             tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).into_future());
         }
         let state = StateDir::lock("/run/state".as_ref()).unwrap();
-        let (switch, (sender, switch_events)) = (HostSwitch(Host::new(&state).unwrap(), backend(&state)), channel(64));
+        let switch = HostSwitch(Host::new(&state).unwrap(), backend(&state));
+        let (sender, switch_events) = channel(64);
         switch.run(&SwitchTask::Survey).await.unwrap();
         switch.0.watch(sender).unwrap();
         let (driver, events) = new_driver(&state);

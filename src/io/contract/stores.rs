@@ -189,7 +189,8 @@ async fn take(lease: &mut impl LeaseStore) -> Lease {
 
 async fn what_is_committed_is_loaded_and_the_last_change_wins(rig: impl Rig) {
     assert_eq!(stored(&rig).await, [""; 0]);
-    let (mut store, odd) = (loaded(&rig).await, format!("'\"\\\0{{,}}NULL caf\u{e9} \u{1f980}{}", "x".repeat(1 << 20)));
+    let mut store = loaded(&rig).await;
+    let odd = format!("'\"\\\0{{,}}NULL caf\u{e9} \u{1f980}{}", "x".repeat(1 << 20));
     store.commit((1..5_000).map(|number| put(number, "old")).collect()).await.unwrap();
     store.commit((5..6_000).map(delete).collect()).await.unwrap();
     let changes = [put(1, "lost"), put(1, "new"), delete(2), put(2, &odd), put(3, "lost"), delete(3)];
@@ -225,7 +226,8 @@ async fn of_first_starts_at_one_moment_exactly_one_takes_the_lease(rig: impl Sha
 async fn a_fence_holds_through_renewals_and_ends_with_a_takeover_or_a_release(rig: impl SharedRig) {
     let restored = |lease: &Lease| Lease { holder: Some(8), ..lease.renewed() };
     for end in [|lease: &Lease| lease.taken(8, None), |lease: &Lease| lease.taken(7, None), Lease::released, restored] {
-        let (mut store, mut lease) = (loaded(&rig).await, rig.lease());
+        let mut store = loaded(&rig).await;
+        let mut lease = rig.lease();
         let fence = write(&mut lease, Lease::renewed).await.fence();
         store.commit(vec![put(1, "kept")]).await.unwrap();
         write(&mut lease, end).await;
@@ -240,7 +242,8 @@ async fn a_fence_holds_through_renewals_and_ends_with_a_takeover_or_a_release(ri
 fn on_postgresql_a_commit_under_way_holds_up_a_takeover_and_no_renewal() {
     on_real(async {
         let rig = PostgresRig::new();
-        let (mut store, mut lease) = (loaded(&rig).await, rig.lease());
+        let mut store = loaded(&rig).await;
+        let mut lease = rig.lease();
         rig.upon_writing(
             "WHILE NOT EXISTS (SELECT FROM lbaasd_store WHERE key = 'go') LOOP PERFORM pg_sleep(0.05); END LOOP",
         );

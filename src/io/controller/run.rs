@@ -39,7 +39,8 @@ impl Controller {
         seed: Seed,
         clock: Clock,
     ) -> anyhow::Result<(Self, ControllerLoop<S>)> {
-        let (settings, mut rng) = (Arc::new(settings), Rng::new(seed));
+        let settings = Arc::new(settings);
+        let mut rng = Rng::new(seed);
         let plugin = load(&mut store, None, &settings, &mut rng, &clock).await?;
         Ok(Self::assemble(plugin, store, rng, clock, None))
     }
@@ -245,7 +246,8 @@ impl<S: Store> ControllerLoop<S> {
 
     fn open(&mut self, id: LinkId, link: ControllerEnd, key: Option<PublicKey>) {
         let (sender, outgoing) = mpsc::channel(QUEUE);
-        let (inbox, patience) = (self.inbox.clone(), self.plugin.snapshot().settings.agent_down_after);
+        let inbox = self.inbox.clone();
+        let patience = self.plugin.snapshot().settings.agent_down_after;
         self.links.insert(id, (sender, key));
         self.pumps.spawn(async move {
             let peer = OnceLock::new();
@@ -312,7 +314,8 @@ impl<S: Store> ControllerLoop<S> {
         if let Some(leadership) = self.leadership.clone() {
             return self.await_term(&leadership).await;
         }
-        let (settings, mut backoff) = (self.plugin.snapshot().settings.clone(), Backoff::default());
+        let settings = self.plugin.snapshot().settings.clone();
+        let mut backoff = Backoff::default();
         self.plugin = loop {
             match load(&mut self.store, None, &settings, &mut self.rng, &self.clock).await {
                 Ok(plugin) => break plugin,
@@ -326,7 +329,8 @@ impl<S: Store> ControllerLoop<S> {
     /// The new epoch comes before the load, so that no commit of an earlier one can land after it.
     async fn await_term(&mut self, leadership: &Leadership) {
         let Self { store, rng, clock, arrivals, .. } = self;
-        let (settings, mut pause) = (self.plugin.snapshot().settings.clone(), Duration::ZERO);
+        let settings = self.plugin.snapshot().settings.clone();
+        let mut pause = Duration::ZERO;
         let lead = async {
             loop {
                 let fence = leadership.next_term(pause).await;
@@ -404,7 +408,8 @@ fn log(message: &ToController) {
             tracing::debug!(host = %hello.profile.host, kind = %hello.profile.kind, "an agent connected")
         }
         ToController::Report(report) => {
-            let (load_balancer, version) = (report.id, report.stamp.version);
+            let load_balancer = report.id;
+            let version = report.stamp.version;
             match &report.outcome {
                 Outcome::Working => {}
                 Outcome::Applied(rejected) => {

@@ -65,7 +65,8 @@ impl RequestBudget {
 
     pub async fn read_body(&self, mut body: Body, largest: usize) -> Result<(Bytes, Vec<Share>), ApiError> {
         let read = async {
-            let (mut kept, mut length) = (Some((Vec::new(), Vec::new())), 0);
+            let mut kept = Some((Vec::new(), Vec::new()));
+            let mut length = 0;
             while let Some(frame) = body.frame().await {
                 let frame = frame.map_err(|_| ApiError::bad_request("The body was cut short."))?;
                 let data = frame.into_data().unwrap_or_default();
@@ -119,7 +120,8 @@ impl RequestBudget {
         if length <= SMALL_REPLY {
             return Ok(reply);
         }
-        let (_share, (head, body)) = (self.take(&self.replies, length.min(REPLY_BYTES))?, reply.into_parts());
+        let _share = self.take(&self.replies, length.min(REPLY_BYTES))?;
+        let (head, body) = reply.into_parts();
         let bytes = body.collect().await.map_err(|_| Busy)?.to_bytes();
         Ok(Response::from_parts(head, Bytes::from_owner(Held { bytes, _share }).into()))
     }
@@ -171,7 +173,8 @@ mod tests {
     #[test]
     fn a_short_body_of_many_objects_counts_as_a_long_one() {
         let json = format!("[{}]", vec!["{}"; 99_000].join(","));
-        let (budget, bulk) = (RequestBudget::default(), JsonSize::of(json.as_bytes()).unwrap());
+        let budget = RequestBudget::default();
+        let bulk = JsonSize::of(json.as_bytes()).unwrap();
         let shares: Vec<_> = (0..50).map_while(|_| budget.share_to_parse(bulk, json.len()).ok()).collect();
         assert_eq!(shares.len(), 2);
     }

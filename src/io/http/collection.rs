@@ -146,7 +146,8 @@ impl<R: Stored> Collection<R> {
                 move |call: Call| async move { this.$method(call $(, $argument)?).await }
             }};
         }
-        let (one, Self { singular, plural, .. }) = (format!("{path}/{{id}}"), &*this);
+        let one = format!("{path}/{{id}}");
+        let Self { singular, plural, .. } = &*this;
         let mut fields = serde_json::Map::new();
         let mut filters = [listing::PAGING.as_slice(), &listing::NOT_FILTERS].concat();
         for column in &this.columns {

@@ -166,7 +166,8 @@ fn on_a_port(routes: Router<Api>, error_body: fn(&ApiError) -> Value, api: Api) 
 
 /// The reply to a read needs room, and a controller that still leads, even if it came from no snapshot.
 async fn within_budget(State(api): State<Api>, mut request: Request, next: Next) -> Result<Response, ApiError> {
-    let (budget, is_read) = (api.budget.for_a_request(), request.method().is_safe());
+    let budget = api.budget.for_a_request();
+    let is_read = request.method().is_safe();
     request.extensions_mut().insert(budget.clone());
     let response = next.run(request).await;
     if !is_read || response.status().is_server_error() {
@@ -182,12 +183,14 @@ async fn front(State(api): State<Api>, mut request: Request, next: Next) -> Resp
     if let Some(uri) = tidied(request.uri()) {
         *request.uri_mut() = uri;
     }
-    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let method = request.method().clone();
+    let uri = request.uri().clone();
     request.extensions_mut().insert(call::FullUri(uri.clone()));
     let span = tracing::info_span!("request", %id);
     let started = tokio::time::Instant::now();
     let mut response = next.run(request).instrument(span.clone()).await;
-    let (path, status) = (uri.path(), response.status().as_u16());
+    let path = uri.path();
+    let status = response.status().as_u16();
     // A client can make up methods, and each would be a series.
     let known =
         ["GET", "POST", "PUT", "PATCH", "DELETE"].into_iter().find(|known| method == **known).unwrap_or("other");

@@ -37,14 +37,17 @@ impl PemReaders {
             Self::InPlace => return Ok(unread.iter().map(|it| it.read(vault)).collect()),
             Self::Threads(turns) => turns,
         };
-        let (turn, vault) = (timeout(LONGEST_READING, turns.take(project, 1)).await, vault.clone());
+        let turn = timeout(LONGEST_READING, turns.take(project, 1)).await;
+        let vault = vault.clone();
         let turn = turn.ok().flatten().ok_or_else(|| {
             let message = "An earlier certificate or key of this project is still being read. Try again.";
             ApiError { message: message.into(), ..CommandError::Busy.into() }
         })?;
-        let ((started, thread), (finished, pem_files)) = (oneshot::channel(), oneshot::channel());
+        let (started, thread) = oneshot::channel();
+        let (finished, pem_files) = oneshot::channel();
         let work = move || {
-            let (_turn, _) = (turn, started.send(rustix::thread::gettid()));
+            let _turn = turn;
+            let _ = started.send(rustix::thread::gettid());
             let pem_files = unread.iter().take_while(|_| !finished.is_closed()).map(|it| it.read(&vault)).collect();
             drop(finished.send(pem_files));
         };

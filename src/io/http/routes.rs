@@ -27,8 +27,10 @@ struct Operation {
     /// OpenAPI's Operation Object, without the path's parameters. Null keeps it out of the document.
     text: Value,
     /// The body's one field, and its schema. That is large, so it is made only for the document.
-    request: Option<(&'static str, fn() -> Value)>,
+    request: Option<(&'static str, MakeSchema)>,
 }
+
+type MakeSchema = fn() -> Value;
 
 /// Handlers are boxed, or axum's machinery would be compiled again for each of some two hundred.
 type BoxedHandler<Input> = Arc<dyn Fn(Input) -> BoxFuture<'static, Response> + Send + Sync>;
@@ -134,7 +136,9 @@ impl Routes {
     }
 
     pub fn under(mut self, prefix: &str) -> Self {
-        self.operations.iter_mut().for_each(|operation| operation.path.insert_str(0, prefix));
+        for operation in &mut self.operations {
+            operation.path.insert_str(0, prefix);
+        }
         Self { router: Router::new().nest(prefix, self.router), ..self }
     }
 

@@ -67,8 +67,8 @@ impl CloudSession {
         let mut grant = self.grant(None).await?;
         let mut is_retry = self.account.is_direct();
         loop {
-            let (url, headers) =
-                (self.url(service, &grant)? + path, [headers, &[("x-auth-token", &grant.token)]].concat());
+            let url = self.url(service, &grant)? + path;
+            let headers = [headers, &[("x-auth-token", &grant.token)]].concat();
             let reply = reply(service, self.send(service, method.clone(), &url, body, &headers).await?)?;
             // A refused token has had no effect, so any method can be repeated.
             if reply.status != StatusCode::UNAUTHORIZED || std::mem::replace(&mut is_retry, true) {
@@ -92,7 +92,8 @@ impl CloudSession {
 
     /// Every page of a collection. Only the query of a link is used, as its host may be one that we cannot reach or trust.
     pub async fn list(&self, service: Service, path: &str, plural: &str) -> Result<Vec<Value>, ServiceError> {
-        let (mut all, mut page) = (Vec::new(), path.to_owned());
+        let mut all = Vec::new();
+        let mut page = path.to_owned();
         let malformed = || ServiceError { service, problem: format!("sent a malformed list of {plural}") };
         loop {
             let mut body = self.call(service, Method::GET, &page, &Value::Null).await?.accepted()?;

@@ -29,7 +29,8 @@ pub fn derive_secret(key: &str, purpose: &str) -> String {
 
 /// A key that was named is never made anew: a new one would open no secret.
 pub fn read_key(file: &Path) -> anyhow::Result<String> {
-    let (shown, remedy) = (file.display(), "copy the controllers' key, or make the first with `openssl rand -hex 32`");
+    let shown = file.display();
+    let remedy = "copy the controllers' key, or make the first with `openssl rand -hex 32`";
     let bytes =
         std::fs::read(file).map_err(|error| anyhow::anyhow!("cannot read the key {shown} ({error}): {remedy}"))?;
     // `openssl rand -base64` wraps a long key.

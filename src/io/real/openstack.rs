@@ -119,7 +119,8 @@ mod tests {
     #[test]
     fn a_password_that_looks_like_a_number_stays_as_it_was_written() {
         let text = "\u{feff}clouds:\r\n  a:\r\n    verify: False\r\n    regions: [x]\r\n    auth: {auth_url: u, username: n, project_id: 1e3, password: 007}\r\n";
-        let (account, expected) = (account(text).unwrap(), ("007", "1e3", false));
+        let account = account(text).unwrap();
+        let expected = ("007", "1e3", false);
         let auth = &account.credentials().unwrap()["auth"];
         let found = (
             auth["identity"]["password"]["user"]["password"].as_str().unwrap(),

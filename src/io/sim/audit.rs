@@ -141,10 +141,8 @@ impl Audit {
                 .name_of(view[link][0]["id"].as_str().or(view["listener_id"].as_str()).unwrap_or(parent_id))
                 .cloned();
             ensure!(parent.is_some() || kind == Kind::LoadBalancer, "{view} has no parent");
-            let (name, id) = (
-                view["name"].as_str().or(view["value"].as_str()).unwrap_or_default().to_owned(),
-                view["id"].as_str().unwrap_or_default().into(),
-            );
+            let name = view["name"].as_str().or(view["value"].as_str()).unwrap_or_default().to_owned();
+            let id = view["id"].as_str().unwrap_or_default().into();
             let root = parent.as_ref().map_or_else(|| name.clone(), |parent| self.shown[parent].root.clone());
             let other = self.shown.insert(name.clone(), Shown { kind, id, parent, root, view: object(view) });
             ensure!(other.is_none(), "{name} exists twice");

@@ -55,7 +55,8 @@ pub(super) async fn obey(setup: AgentSetup, kind: AgentKind, held: Held, control
 
 pub(super) fn numbered_host(config: &Config, index: u16, clock: Clock) -> anyhow::Result<AgentSetup> {
     let host: HostName = super::site::host_name(index.into()).parse().map_err(anyhow::Error::msg)?;
-    let (mut setup, [high, low]) = (config.agent(host, clock), index.to_be_bytes());
+    let mut setup = config.agent(host, clock);
+    let [high, low] = index.to_be_bytes();
     setup.profile.tunnel = Some(TunnelEnd::over_link(Ipv4Addr::new(172, 16, high, low).into(), 1500));
     setup.profile.ports_per_network = Some(PORTS_ON_A_BRIDGE);
     Ok(setup)

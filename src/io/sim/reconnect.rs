@@ -51,17 +51,20 @@ pub fn reconnect(hosts: u16) -> anyhow::Result<Storm> {
 }
 
 async fn run(hosts: u16) -> anyhow::Result<Storm> {
-    let (config, process) = (Config::default(), Process::new(0, Rates::default()));
+    let config = Config::default();
+    let process = Process::new(0, Rates::default());
     let store = FaultyStore::new(Shared::new(Disk::new()?), process.clone());
     let (controller, controller_loop) =
         Controller::start(store, config.plugin(&[]), process.seed(), process.clock()).await?;
     tokio::spawn(controller_loop.run());
-    let (is_up, counts) = (watch::Sender::new(true), Shared::<Counts>::default());
+    let is_up = watch::Sender::new(true);
+    let counts = Shared::<Counts>::default();
     let dialer =
         CountingDialer { inner: ChannelDialer(controller.clone()), is_up: is_up.subscribe(), counts: counts.clone() };
     for index in 0..hosts {
         let setup = numbered_host(&config, index, process.clock())?;
-        let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(64), mpsc::channel(64));
+        let (sender, events) = mpsc::channel(64);
+        let (switch_sender, switch_events) = mpsc::channel(64);
         let driver = FakeDriver::new(Fabric(vec![Shared::default()]), 0, process.clone(), sender, switch_sender);
         tokio::spawn(run_load_balancer_agent(setup.clone(), dialer.clone(), NoProber, driver.clone(), events));
         tokio::spawn(run_l2_agent(setup, dialer.clone(), NoProber, driver, switch_events));
@@ -115,8 +118,10 @@ struct CountingDialer {
 impl Dialer for CountingDialer {
     async fn dial(&mut self) -> io::Result<AgentEnd> {
         self.is_up.wait_for(|is_up| *is_up).await.map(drop).map_err(io::Error::other)?;
-        let (link, mut is_up) = (self.inner.dial().await?, self.is_up.clone());
-        let (sent, heard) = (self.counts.clone(), self.counts.clone());
+        let link = self.inner.dial().await?;
+        let mut is_up = self.is_up.clone();
+        let sent = self.counts.clone();
+        let heard = self.counts.clone();
         let sink = link.sink.with(move |message| {
             note(&sent, &message);
             future::ok(message)

@@ -34,7 +34,9 @@ impl Tally {
     fn add(&mut self, seed: u64, summary: Summary) {
         self.calls += summary.calls;
         self.simulated += summary.simulated;
-        summary.reached.into_iter().for_each(|(situation, count)| *self.reached.entry(situation).or_default() += count);
+        for (situation, count) in summary.reached {
+            *self.reached.entry(situation).or_default() += count;
+        }
         match summary.result {
             Ok(()) => self.passed += 1,
             Err(violation) => drop(self.failed.insert(seed, violation)),
@@ -49,17 +51,17 @@ pub fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
 
 pub fn run_seed(seed: u64) -> Summary {
     let mut summary = run(&Scenario::generate(seed));
-    let (calls, simulated) = (summary.calls, summary.simulated);
+    let calls = summary.calls;
+    let simulated = summary.simulated;
     let long_enough = calls >= FEWEST_CALLS && simulated >= SHORTEST_RUN;
     summary.result =
         summary.result.and(Rule::RunsLongEnough.holds(long_enough, || format!("{calls} calls in {simulated:?}")));
     if summary.result.is_ok() {
         let second = run_in_cloud(seed);
         summary.result = second.result;
-        second
-            .reached
-            .into_iter()
-            .for_each(|(situation, count)| *summary.reached.entry(situation).or_default() += count);
+        for (situation, count) in second.reached {
+            *summary.reached.entry(situation).or_default() += count;
+        }
     }
     summary
 }
@@ -91,7 +93,9 @@ fn run_with(
     seeds: Range<u64>,
     mut progress: impl FnMut(&Tally) -> bool,
 ) -> Tally {
-    let (next, stopped, (sender, summaries)) = (AtomicU64::new(seeds.start), AtomicBool::new(false), mpsc::channel());
+    let next = AtomicU64::new(seeds.start);
+    let stopped = AtomicBool::new(false);
+    let (sender, summaries) = mpsc::channel();
     let take_seed = || {
         Some(next.fetch_add(1, Ordering::Relaxed))
             .filter(|seed| seeds.contains(seed) && !stopped.load(Ordering::Relaxed))

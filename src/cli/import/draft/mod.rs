@@ -26,7 +26,8 @@ pub fn text(value: &Value) -> &str {
 
 /// Its name and id, fit for a terminal.
 pub fn label(view: &Value) -> String {
-    let (name, id) = (text(&view["name"]), text(&view["id"]));
+    let name = text(&view["name"]);
+    let id = text(&view["id"]);
     let label = if name.is_empty() || id.is_empty() { format!("{name}{id}") } else { format!("{name} ({id})") };
     label.replace(char::is_control, " ")
 }

@@ -25,7 +25,8 @@ fn plain() -> Draft {
 #[test]
 fn an_old_tree_becomes_one_request() {
     let draft = plain();
-    let (pool, policies) = (&draft.body["pools"][0], &draft.body["listeners"][0]["l7policies"]);
+    let pool = &draft.body["pools"][0];
+    let policies = &draft.body["listeners"][0]["l7policies"];
     assert_eq!((&draft.body["project_id"], &pool["session_persistence"]), (&json!("t"), &Value::Null));
     assert_eq!(pool["healthmonitor"], json!({ "id": "h", "type": "TCP", "url_path": null }));
     assert_eq!(
@@ -67,7 +68,8 @@ fn members_with_one_server_number_are_told_apart() {
 
 #[test]
 fn others_addresses_are_spared_only_where_one_will_be_drawn() {
-    let (mut draft, mut spared) = (plain(), ReservedAddresses::default());
+    let mut draft = plain();
+    let mut spared = ReservedAddresses::default();
     draft.redirect(&[("far".into(), "new".into())].into());
     spared.add(&draft);
     assert_eq!(json!(spared.around(&draft)), json!(["10.1.0.9"]));

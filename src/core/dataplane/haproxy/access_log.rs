@@ -85,7 +85,9 @@ mod tests {
     #[test]
     fn the_logs_of_many_listeners_are_bounded_together_and_keep_their_latest_lines() {
         let address = "ffff:".repeat(7) + "ffff";
-        let (member, most, path) = (uuid::Uuid::max(), u64::MAX, "\"".repeat(900));
+        let member = uuid::Uuid::max();
+        let most = u64::MAX;
+        let path = "\"".repeat(900);
         let ring: String =
             (0..200).map(|at| format!("{at} {address} 65535 {member} {most} {most} SC 503 GET /{path}\n")).collect();
         let log = read_access_log(&ring, None);

@@ -46,14 +46,16 @@ pub struct Rendered {
 pub fn render(spec: &ProxySpec) -> Result<Rendered, RenderError> {
     let config = view::Config::of(spec);
     let frame = template::render(template::HAPROXY, &config)?;
-    let (mut text, mut backends) = (String::new(), config.backends.iter());
+    let mut text = String::new();
+    let mut backends = config.backends.iter();
     // A pool may have thousands of members, for which the template would take ten times as long.
     for section in frame.split_inclusive(MEMBERS_FOLLOW) {
         text.push_str(section);
         let Some((backend, pool)) = backends.next().and_then(|it| Some((it, spec.pools.get(&it.pool)?))) else {
             continue;
         };
-        let (words, mut numbers) = (backend.server_words.joined(template::words)?, BTreeSet::new());
+        let words = backend.server_words.joined(template::words)?;
+        let mut numbers = BTreeSet::new();
         for (member, server) in spec.members_up(pool) {
             let settings =
                 words.settings(server, view::member_number(*member, &mut numbers), backend.check_timeout.is_some());

@@ -149,7 +149,9 @@ pub fn carry_health_over(state: &str, spec: &ProxySpec) -> String {
             let weight = backend.weight(server).to_string();
             let Some(mut row) = rows.get(member).copied() else { continue };
             row[BACKEND] = &backend.name;
-            WEIGHTS.iter().for_each(|column| row[*column] = &weight);
+            for column in &WEIGHTS {
+                row[*column] = &weight;
+            }
             file.extend([&row.join(" "), "\n"]);
         }
     }

@@ -50,8 +50,10 @@ pub enum MemberChange {
 
 /// The runtime changes from `loaded` to `wanted`, or `None` when it takes a reload.
 pub fn runtime_changes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<RuntimeChanges> {
-    let (mut old, mut new) = (Config::of(loaded), Config::of(wanted));
-    let (old_certificates, certificates) = (take(&mut old.files.certificates), take(&mut new.files.certificates));
+    let mut old = Config::of(loaded);
+    let mut new = Config::of(wanted);
+    let old_certificates = take(&mut old.files.certificates);
+    let certificates = take(&mut new.files.certificates);
     if old != new {
         return None;
     }
@@ -66,7 +68,8 @@ pub fn runtime_changes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Runtime
         let settings = |member, server: &Server| {
             words.settings(server, Member::number(member), backend.check_timeout.is_some()).to_string()
         };
-        let (old_pool, pool) = (loaded.pools.get(&backend.pool)?, wanted.pools.get(&backend.pool)?);
+        let old_pool = loaded.pools.get(&backend.pool)?;
+        let pool = wanted.pools.get(&backend.pool)?;
         comparisons += cookie_comparisons(backend, loaded, wanted);
         if comparisons > MOST_COOKIE_COMPARISONS {
             return None;

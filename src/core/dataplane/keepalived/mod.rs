@@ -62,7 +62,8 @@ impl Priority {
 pub fn render(spec: &Spec, priority: Priority) -> Result<Option<Vrrp>, RenderError> {
     let port = spec.ports.first().filter(|port| port.enabled && !spec.staged);
     let Some((port, pair)) = port.zip(spec.proxy.pair) else { return Ok(None) };
-    let (link, vips) = (port.link(), spec.proxy.vips.clone());
+    let link = port.link();
+    let vips = spec.proxy.vips.clone();
     // With the longest prefix they add no route, and members see the copy's own address.
     let addresses: Vec<IpNet> = vips.iter().copied().map(IpNet::from).collect();
     let (main, others) = addresses.split_at(addresses.len().min(1));

@@ -63,7 +63,8 @@ pub fn read_forwarding(listing: &Value, flows: &str, namespace: u32, into: &mut 
     for (_, counter) in items(listing).filter(|(kind, _)| *kind == "counter") {
         let name: Vec<&str> = counter["name"].as_str().unwrap_or_default().split('_').collect();
         let [kind, id, flow_key, what] = name[..] else { continue };
-        let (number, zero) = (|field: &str| counter[field].as_u64().unwrap_or_default(), Counters::default());
+        let number = |field: &str| counter[field].as_u64().unwrap_or_default();
+        let zero = Counters::default();
         let (counters, active) = match what {
             "flows" => (
                 Counters { total_connections: number("packets"), ..zero },

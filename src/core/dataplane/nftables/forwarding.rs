@@ -221,10 +221,12 @@ struct Side {
 
 impl Rules {
     fn of(spec: &ProxySpec) -> Self {
-        let (mut members, mut marks) = (BTreeMap::new(), BTreeSet::new());
+        let mut members = BTreeMap::new();
+        let mut marks = BTreeSet::new();
         for pool in spec.pools.values().filter(|pool| pool.engine() == Engine::Kernel) {
             for (id, server) in spec.members_up(pool) {
-                let (mark, address) = (member_number(*id, &mut marks), server.address.ip());
+                let mark = member_number(*id, &mut marks);
+                let address = server.address.ip();
                 let rules = MemberRules {
                     chain: format!("member_{id}"),
                     family: Family::of(address),
@@ -279,7 +281,8 @@ fn listener_rules(
     listener: &ListenerSpec,
     members: &BTreeMap<MemberId, MemberRules>,
 ) -> ListenerRules {
-    let (options, transport) = (&listener.options, listener.protocol.transport());
+    let options = &listener.options;
+    let transport = listener.protocol.transport();
     let pool = listener.default_pool.and_then(|pool| spec.pools.get(&pool));
     let side = |family: Family| {
         let servers =
@@ -288,9 +291,11 @@ fn listener_rules(
         if servers.iter().any(|(server, _)| !server.backup && server.weight != Weight::ZERO) {
             servers.retain(|(server, _)| !server.backup);
         }
-        let (mut total_weight, mut slots) = (0, Vec::new());
+        let mut total_weight = 0;
+        let mut slots = Vec::new();
         for (server, member) in servers.iter().filter(|(server, _)| server.weight != Weight::ZERO) {
-            let (first, last) = (total_weight, total_weight + u32::from(u16::from(server.weight)) - 1);
+            let first = total_weight;
+            let last = total_weight + u32::from(u16::from(server.weight)) - 1;
             slots.push((
                 if first == last { first.to_string() } else { format!("{first}-{last}") },
                 member.chain.clone(),

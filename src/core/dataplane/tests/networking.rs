@@ -53,7 +53,8 @@ fn port_rules_match_their_snapshots() {
 
 #[test]
 fn flows_match_their_snapshots() {
-    let ([a, b, c], mac) = (["a", "b", "c"].map(tunnel_end), Mac::generated);
+    let [a, b, c] = ["a", "b", "c"].map(tunnel_end);
+    let mac = Mac::generated;
     let tunnel = Tunnel {
         segment: Segment(7000),
         local: a,
@@ -71,7 +72,8 @@ fn flows_match_their_snapshots() {
         ports: ports.into_iter().collect(),
         exit: Some(exit),
     });
-    let (fence, mappings) = ([(b, mac(3))].into(), [("lan".parse().unwrap(), "br-lan".into())].into());
+    let fence = [(b, mac(3))].into();
+    let mappings = [("lan".parse().unwrap(), "br-lan".into())].into();
     for (bridge, bundle) in openflow(&Layout { networks: networks.collect(), fence: &fence, mappings: &mappings }) {
         assert_snapshot(&format!("flows_{bridge}"), &bundle);
     }

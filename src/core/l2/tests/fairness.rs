@@ -89,7 +89,8 @@ fn a_port_waits_for_its_own_networks_tunnel_alone() {
 
 #[test]
 fn a_port_waits_for_its_router_and_not_for_one_that_only_has_a_gateway_on_its_network() {
-    let (inside, router) = (id(3), Owner::Router(id(4)));
+    let inside = id(3);
+    let router = Owner::Router(id(4));
     let leg = port(inside, router, PortRules::Leg { answers: BTreeSet::new(), answers_strangers: false });
     let gateway = port(NETWORK, router, PortRules::Gateway { snat: true, floating: BTreeMap::new() });
     let routed = PortWiring { network: inside, ..filtered(10, 1) };

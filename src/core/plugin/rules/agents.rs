@@ -44,7 +44,9 @@ impl Transaction<'_> {
         let held = self.records.by_key::<Leftover>(Key::Host(host.clone())).filter(|leftover| leftover.agent == id);
         for mut leftover in held.cloned().collect::<Vec<_>>() {
             leftover.make_tombstone();
-            leftover.ports.iter_mut().for_each(|port| port.fixed_ips.clear());
+            for port in &mut leftover.ports {
+                port.fixed_ips.clear();
+            }
             self.records.put(leftover);
         }
         self.records.remove_all::<HostKey>(Key::Host(host));

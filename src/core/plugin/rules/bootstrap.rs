@@ -51,7 +51,8 @@ impl Transaction<'_> {
         self.records.put(Quota { id: self.rng.id(), project_id: project.project_id(), limits });
 
         let common = Common { name: Name::builtin("default"), ..Common::new(project.project_id(), self.now) };
-        let (id, cidr) = (BootstrapSettings::network_id(bootstrap.cidr), bootstrap.cidr);
+        let id = BootstrapSettings::network_id(bootstrap.cidr);
+        let cidr = bootstrap.cidr;
         self.records.put(Subnet::new(BootstrapSettings::subnet_id(cidr), common.clone(), id, cidr));
         self.default_group(&common.project_id);
         self.records.put(Network { gateway_host: Some(bootstrap.gateway_host), ..Network::new(id, common) });

@@ -18,7 +18,8 @@ fn one_step_adds_the_pool_binds_its_listeners_and_raises_the_generation_once() {
     let (mut rig, load_balancer, first) = with_listener("HTTP");
     let second = rig.listener(load_balancer, "TCP", 81);
     rig.apply_all();
-    let (generation, commits) = (rig.records().get(load_balancer).unwrap().generation, rig.commits.len());
+    let generation = rig.records().get(load_balancer).unwrap().generation;
+    let commits = rig.commits.len();
     let pool = rig.pool(json!({ "listeners": [{ "id": first }, { "id": second }] })).unwrap();
     assert_eq!(rig.commits.len(), commits + 1);
     assert_eq!(rig.last_order().stamp.version.generation, generation.next());

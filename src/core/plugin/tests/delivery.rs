@@ -108,7 +108,8 @@ fn a_silent_host_changes_only_the_operating_status() {
 #[test]
 fn on_a_dead_host_a_deletion_completes_and_keeps_the_address_until_the_host_lets_go() {
     let (mut rig, id) = active();
-    let (held, address) = (holding(&rig.last_order()), rig.records().get(id).unwrap().vips[0].address);
+    let held = holding(&rig.last_order());
+    let address = rig.records().get(id).unwrap().vips[0].address;
     let again = Action::CreateLoadBalancer(request(json!({ "vip_subnet_id": rig.subnet, "vip_address": address })));
     rig.wait(5, false);
     rig.run::<LoadBalancer>(Action::DeleteLoadBalancer { id, cascade: true }).unwrap();

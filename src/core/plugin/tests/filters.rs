@@ -78,7 +78,8 @@ impl Groups {
     fn wiring(&mut self, protocol: Protocol) -> (Wiring, Vec<String>) {
         let profile = AgentProfile { protocol, ..profile(AgentKind::L2, "a") };
         self.rig.step(Input::Hello(L2_LINK, None, Hello { profile, seen: Epoch::default() }));
-        let (mut wiring, mut warnings) = (None, Vec::new());
+        let mut wiring = None;
+        let mut warnings = Vec::new();
         for effect in self.rig.step(Input::Message(L2_LINK, ToController::PortsUp(Default::default()))) {
             match effect {
                 Effect::Send(_, ToAgent::Wiring(sent)) => wiring = Some(sent),

@@ -91,7 +91,9 @@ fn what_has_no_quota_is_limited_for_a_tenant_who_can_still_shrink() {
     let routers: Vec<_> = (0..102).map(|_| create(&mut rig).unwrap()).collect();
     rig.caller.access = Access::Write;
     assert_eq!(create(&mut rig).unwrap_err().to_string(), "A project can hold at most 100 routers.");
-    routers[..3].iter().for_each(|id| _ = rig.run::<Router>(Action::DeleteRouter(*id)).unwrap());
+    for id in &routers[..3] {
+        rig.run::<Router>(Action::DeleteRouter(*id)).unwrap();
+    }
     create(&mut rig).unwrap();
 }
 
@@ -101,7 +103,8 @@ fn a_command_keeps_nothing_until_its_certificates_have_been_read_for_it() {
     let id = secret(&mut rig, certificate_with_key(1).unwrap()).unwrap();
     let action =
         creation(&rig, listeners(2, json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": id })));
-    let (command, vault) = (Command::new(rig.caller.clone(), action), rig.plugin.snapshot().settings.vault.clone());
+    let command = Command::new(rig.caller.clone(), action);
+    let vault = rig.plugin.snapshot().settings.vault.clone();
     let give = |rig: &mut Rig, pem_files: PemFiles| {
         rig.step(Input::Command(RequestId(0), Command { pem_files: Some(pem_files.into()), ..command.clone() }))
     };
@@ -121,7 +124,8 @@ fn a_command_keeps_nothing_until_its_certificates_have_been_read_for_it() {
 
 #[test]
 fn revocations_are_forgotten_when_they_expire_and_too_many_end_every_token() {
-    let (mut rig, hour) = (Rig::new(), at(3_600).wall.0);
+    let mut rig = Rig::new();
+    let hour = at(3_600).wall.0;
     let user = rig.records().all::<User>().next().unwrap().id;
     let mut revoke = |seconds, expires_at| {
         rig.seconds = seconds;

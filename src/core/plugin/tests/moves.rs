@@ -33,7 +33,8 @@ pub fn deploy(rig: &mut Rig, more: serde_json::Value) -> LoadBalancerId {
 pub fn answer(rig: &mut Rig) -> Vec<String> {
     let mut seen = Vec::new();
     while !rig.orders.is_empty() {
-        let (order, link) = (rig.orders.remove(0), rig.recipients.remove(0));
+        let order = rig.orders.remove(0);
+        let link = rig.recipients.remove(0);
         let (what, outcome) = match &order.spec {
             None => ("remove", Outcome::Removed),
             Some(spec) => (if spec.staged { "stage" } else { "serve" }, Outcome::Applied(Vec::new())),
@@ -220,7 +221,8 @@ fn a_pair_goes_on_without_a_lost_copy_and_replaces_it_when_it_can() {
 fn a_deleted_agent_that_returns_drops_what_it_held_and_registers_anew() {
     let mut rig = cluster(2);
     let id = rig.load_balancer(json!({}));
-    let (held, old) = (holding(&rig.last_order()), agent(&rig, "a"));
+    let held = holding(&rig.last_order());
+    let old = agent(&rig, "a");
     answer(&mut rig);
     rig.run::<Agent>(Action::DeleteAgent(old)).unwrap();
     assert_eq!((answer(&mut rig), hosts(&rig, id)), (vec!["b: serve".into()], "b".into()));
@@ -231,7 +233,8 @@ fn a_deleted_agent_that_returns_drops_what_it_held_and_registers_anew() {
 
 #[test]
 fn only_the_holder_of_a_hosts_key_may_speak_for_it() {
-    let (mut rig, key) = (cluster(1), |text: &str| PublicKey(text.into()));
+    let mut rig = cluster(1);
+    let key = |text: &str| PublicKey(text.into());
     let mut join = |host: &str, text| rig.run::<HostKey>(Action::Join(host.parse().unwrap(), key(text))).map(drop);
     assert_eq!((join("b", "b's"), join("c", "c's")), (Ok(()), Ok(())));
     assert!(matches!(join("b", "new"), Err(Refusal::HostNameTaken(_))));
@@ -245,7 +248,8 @@ fn only_the_holder_of_a_hosts_key_may_speak_for_it() {
 }
 
 fn rejoin(rig: &mut Rig, host: &str, change: fn(&mut AgentProfile)) {
-    let (mut profile, link) = (profile(AgentKind::LoadBalancer, host), LinkId((host.as_bytes()[0] - b'a').into()));
+    let mut profile = profile(AgentKind::LoadBalancer, host);
+    let link = LinkId((host.as_bytes()[0] - b'a').into());
     change(&mut profile);
     rig.step(Input::Hello(link, None, Hello { profile, seen: Epoch::default() }));
     rig.step(Input::Message(link, ToController::Inventory(Vec::new())));

@@ -97,7 +97,8 @@ fn with_no_member_to_serve_it_is_online_as_in_octavia_but_not_serving() {
 
 #[test]
 fn a_listener_serves_only_once_a_rule_of_the_vips_groups_opens_its_port() {
-    let (closed, open) = (false, true);
+    let closed = false;
+    let open = true;
     for (rule, is_open) in [
         (json!({ "protocol": "tcp", "port_range_min": 81, "port_range_max": 90 }), closed),
         (json!({ "protocol": "tcp", "port_range_min": 70, "port_range_max": 79 }), closed),

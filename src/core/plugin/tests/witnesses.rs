@@ -224,7 +224,8 @@ fn a_lost_copy_that_answers_again_holds_changes_up_again() {
 fn a_host_without_a_carrier_loses_its_singles_and_gets_no_more_and_its_pairs_are_degraded() {
     let mut site = Site::new("ab");
     let pair = as_pair(&mut site.rig);
-    let (single, pair) = (site.deploy_on_lan(json!({})), site.deploy_on_lan(pair));
+    let single = site.deploy_on_lan(json!({}));
+    let pair = site.deploy_on_lan(pair);
     site.uplink_faults.insert('a', "eth1 has no carrier".into());
     site.wait(1);
     answer(&mut site.rig);
@@ -415,7 +416,8 @@ fn a_listener_that_the_old_copy_refused_is_not_active_while_that_copy_may_serve(
     let mut site = Site::new("abc");
     let id = deploy(&mut site.rig, json!({}));
     let listener = site.rig.listener(id, "TCP", 81);
-    let (order, link) = (site.rig.orders.remove(0), site.rig.recipients.remove(0));
+    let order = site.rig.orders.remove(0);
+    let link = site.rig.recipients.remove(0);
     let outcome = Outcome::Applied(vec![(Part::Listener(listener), "No.".into())]);
     site.rig.step(Input::Message(link, ToController::Report(Report { id, stamp: order.stamp, outcome })));
     site.heard = "bc";

@@ -97,7 +97,8 @@ fn url<R: Record>(call: &Call, id: Id<R>) -> String {
 }
 
 fn view<R: Kept>(call: &Call, record: &R) -> Value {
-    let (mut view, common) = (record.own_view(call), record.common());
+    let mut view = record.own_view(call);
+    let common = record.common();
     view[format!("{}_ref", R::KIND)] = url(call, record.id()).into();
     view["name"] = json!(Some(&common.name).filter(|name| !name.is_empty()));
     view["status"] = "ACTIVE".into();
@@ -117,7 +118,8 @@ async fn list<R: Kept>(call: Call) -> Reply {
         let given = call.query_values(name).last().map_or(Ok(default), str::parse::<usize>);
         given.map_err(|_| ApiError::bad_request(format!("The '{name}' must be a whole number.")))
     };
-    let (offset, limit) = (number("offset", 0)?, number("limit", DEFAULT_PAGE)?.min(LARGEST_PAGE));
+    let offset = number("offset", 0)?;
+    let limit = number("limit", DEFAULT_PAGE)?.min(LARGEST_PAGE);
     let mut records: Vec<&R> = call.records().by_key(Key::Project(call.caller.project.clone())).collect();
     records.sort_by_key(|record| record.common().created_at);
     let mut views: Vec<Value> = records.into_iter().map(|record| view(&call, record)).collect();

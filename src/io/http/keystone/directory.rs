@@ -108,7 +108,8 @@ fn roles() -> Collection<Role> {
 
 async fn set_role(mut call: Call, granted: bool) -> WriteReply {
     call.caller.needs(Access::Administer)?;
-    let (user, project) = (call.named_in_path::<User>("user")?.id, call.named_in_path::<Project>("id")?.id);
+    let user = call.named_in_path::<User>("user")?.id;
+    let project = call.named_in_path::<Project>("id")?.id;
     call.execute_with_status(
         Action::SetRole { user, project, role: call.named_in_path::<Role>("role")?.id, granted },
         StatusCode::NO_CONTENT,

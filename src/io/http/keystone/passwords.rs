@@ -47,7 +47,8 @@ impl SignIns {
         let turn = self.turns.take(&attempt.from, 1).await;
         // Those before it in the queue may have used the allowance up.
         self.check_pace(clock, &attempt)?;
-        let (this, clock) = (self.clone(), clock.clone());
+        let this = self.clone();
+        let clock = clock.clone();
         let is_correct = in_turn(turn, move || {
             let is_correct = match known.and_then(|known| phc::PasswordHash::new(&known.0).ok()) {
                 Some(known) => Argon2::default().verify_password(password.as_bytes(), &known).is_ok(),

@@ -74,7 +74,8 @@ pub async fn sign_in(request: RequestContext) -> Result<Response, ApiError> {
         )
     };
     let auth: Auth = serde_json::from_value(request.wrapped("auth")?.into()).map_err(malformed)?;
-    let (snapshot, now) = (request.api.snapshot()?, request.api.clock.now().wall);
+    let snapshot = request.api.snapshot()?;
+    let now = request.api.clock.now().wall;
     let records = &snapshot.records;
     let (user, issued_at, expires_at): (Option<&User>, _, _) = match (auth.identity.password, auth.identity.token) {
         (Some(PasswordMethod { user: reference }), _) => {
@@ -87,8 +88,8 @@ pub async fn sign_in(request: RequestContext) -> Result<Response, ApiError> {
                 }
             };
             let account = user.map_or_else(unknown, |user| plain_id(user.id));
-            let (attempt, known) =
-                (Attempt { account, from: request.peer.client() }, user.and_then(|user| user.password.clone()));
+            let attempt = Attempt { account, from: request.peer.client() };
+            let known = user.and_then(|user| user.password.clone());
             request
                 .api
                 .sign_ins

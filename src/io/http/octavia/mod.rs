@@ -41,7 +41,8 @@ pub fn routes() -> Routes {
     let agents = super::neutron::agents::agents().routes("/octavia/agents");
     let version = amphorae::routes().merge(agents).merge(lbaas.under("/lbaas"));
     let [refused, misrouted] = ["faultstring", "description"].map(|name| wrapped(name, json!({ "type": "string" })));
-    let (described, refusal) = (version.clone(), either(refused, misrouted));
+    let described = version.clone();
+    let refusal = either(refused, misrouted);
     let document =
         Arc::new(LazyLock::new(move || described.document("lbaasd's load balancer API", "/load-balancer/v2", refusal)));
     Routes::default()

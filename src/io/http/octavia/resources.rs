@@ -214,7 +214,8 @@ pub fn parent_in_path<R: Stored + Owned + Tracked>(call: &Call) -> Result<Id<R>,
 }
 
 async fn set_members(mut call: Call) -> WriteReply {
-    let (pool, additive_only) = (parent_in_path(&call)?, call.query_flag("additive_only")?);
+    let pool = parent_in_path(&call)?;
+    let additive_only = call.query_flag("additive_only")?;
     call.execute_with_status(
         Action::SetMembers { pool, request: call.parse(&call.request.body()?), additive_only },
         StatusCode::ACCEPTED,

@@ -42,7 +42,10 @@ impl Forwarding<'_> {
             .filter(|flow| rules.disowns(flow))
             .collect::<BTreeSet<_>>();
         for dataplane::nftables::Flow { transport, to, reaches, .. } in stale {
-            let (vip, port, member, member_port) = (to.ip(), to.port(), reaches.ip(), reaches.port());
+            let vip = to.ip();
+            let port = to.port();
+            let member = reaches.ip();
+            let member_port = reaches.port();
             let arguments = format!(
                 "-D -p {transport} -d {vip} --dport {port} --reply-src {member} --reply-port-src {member_port}"
             );

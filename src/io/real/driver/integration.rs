@@ -46,7 +46,8 @@ impl IntegrationBridge {
 
     /// It is a new port each time, so that the cloud's agent wires it anew.
     pub async fn plug(&self, id: LoadBalancerId, namespace: &Namespace, port: &PortSpec) -> anyhow::Result<()> {
-        let (link, bridge) = (port.link(), &self.ovs.integration_bridge);
+        let link = port.link();
+        let bridge = &self.ovs.integration_bridge;
         self.ovs.prepare(namespace, &link).await?;
         self.unplug(&link).await?;
         let ids = [
@@ -71,7 +72,9 @@ impl IntegrationBridge {
             *listing = names.map(|names| (Instant::now(), names.lines().filter_map(LinkName::recognise).collect()));
         }
         if let Some((_, plugged)) = &*listing {
-            device.links.iter_mut().for_each(|(name, link)| link.carrier &= plugged.contains(name));
+            for (name, link) in &mut device.links {
+                link.carrier &= plugged.contains(name);
+            }
         }
     }
 

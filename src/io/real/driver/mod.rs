@@ -155,7 +155,8 @@ impl NamespaceDriver {
 
 impl DeviceDriver for NamespaceDriver {
     async fn saved_orders(&self) -> anyhow::Result<Vec<(LoadBalancerId, Option<Order>)>> {
-        let (mut orders, mut running) = (self.orders.list()?, self.running_load_balancers()?);
+        let mut orders = self.orders.list()?;
+        let mut running = self.running_load_balancers()?;
         running.retain(|id| orders.iter().all(|(known, _)| known != id));
         // One lost file is no worse than a damaged one.
         for id in running.extract_if(.., |id| self.folders.iter().any(|folder| folder.join(id.to_string()).exists())) {

@@ -53,7 +53,8 @@ async fn check_all(
     batch: &[(MemberId, SocketAddr)],
     wait: Duration,
 ) -> anyhow::Result<ProbeResults> {
-    let (kind, targets) = (how.kind, batch.to_vec());
+    let kind = how.kind;
+    let targets = batch.to_vec();
     let sockets =
         namespace.enter(move || targets.iter().map(|(_, target)| open(kind, *target)).collect::<io::Result<Vec<_>>>());
     let checks = sockets.await?.into_iter().zip(batch).map(|(socket, (member, target))| async move {
@@ -141,7 +142,9 @@ async fn send(socket: Socket, target: SocketAddr, packet: &[u8]) -> io::Result<U
 /// An INIT leaves no state in a listening peer, which answers it with an INIT ACK (RFC 9260).
 async fn sctp(socket: Socket, target: SocketAddr) -> anyhow::Result<String> {
     let tag = (getrandom::u32().map_err(|error| anyhow::anyhow!("{error}"))? | 0x8000_0000).to_be_bytes();
-    let (port, window, streams) = (target.port().to_be_bytes(), 65_535u32.to_be_bytes(), [0, 1, 0, 1]);
+    let port = target.port().to_be_bytes();
+    let window = 65_535u32.to_be_bytes();
+    let streams = [0, 1, 0, 1];
     let mut packet = [&tag[..2], &port, &[0; 8], &[1, 0, 0, 20], &tag, &window, &streams, &tag].concat();
     let checksum = crc32c::crc32c(&packet).to_le_bytes();
     packet[8..12].copy_from_slice(&checksum);

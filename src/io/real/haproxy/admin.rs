@@ -45,7 +45,8 @@ impl Admin {
     pub async fn follow_health(mut self, tell: impl Fn()) -> anyhow::Result<()> {
         self.ask("set timeout cli 2000000").await?;
         self.0.write_all(format!("show events {HEALTH_RING} -w\n").as_bytes()).await?;
-        let (mut log, mut line) = (BufReader::with_capacity(1024, self.0), Vec::new());
+        let mut log = BufReader::with_capacity(1024, self.0);
+        let mut line = Vec::new();
         while (&mut log).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
             if tells_of_health(&String::from_utf8_lossy(&line)) {
                 tell();
@@ -58,7 +59,8 @@ impl Admin {
     pub async fn expect(&mut self, command: &str, success: &str) -> anyhow::Result<()> {
         let reply = self.ask(command).await?;
         // Further lines are a payload, which may be a key.
-        let (shown, outcome) = (command.lines().next().unwrap_or_default(), reply.trim());
+        let shown = command.lines().next().unwrap_or_default();
+        let outcome = reply.trim();
         let is_success = if success.is_empty() { outcome.is_empty() } else { outcome.contains(success) };
         ensure!(is_success, "'{shown}' answered '{outcome}'");
         Ok(())

@@ -24,8 +24,12 @@ impl Hierarchy {
     pub fn folder(self, mounts: &str, cgroup: &Path) -> Option<PathBuf> {
         mounts.lines().find_map(|line| {
             let (place, source) = line.split_once(" - ")?;
-            let (mut place, mut source) = (place.split(' ').skip(3), source.split(' '));
-            let (root, mounted_at, kind, options) = (place.next()?, place.next()?, source.next()?, source.nth(1)?);
+            let mut place = place.split(' ').skip(3);
+            let mut source = source.split(' ');
+            let root = place.next()?;
+            let mounted_at = place.next()?;
+            let kind = source.next()?;
+            let options = source.nth(1)?;
             let is_ours = match self {
                 Self::Unified => kind == "cgroup2",
                 _ => kind == "cgroup" && options.split(',').any(|name| name == self.controller()),

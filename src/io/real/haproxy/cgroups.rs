@@ -48,7 +48,8 @@ impl Cgroups {
 
     /// Changes nothing.
     pub fn find() -> anyhow::Result<Self> {
-        let (own, mounts) = (fs::read_to_string("/proc/self/cgroup")?, fs::read_to_string("/proc/self/mountinfo")?);
+        let own = fs::read_to_string("/proc/self/cgroup")?;
+        let mounts = fs::read_to_string("/proc/self/mountinfo")?;
         let home = |tree: Hierarchy| {
             let cgroup = tree.membership(&own)?;
             Some(OwnCgroup { tree, cgroup: cgroup.into(), folder: tree.folder(&mounts, cgroup)? })
@@ -149,7 +150,8 @@ impl OwnCgroup {
     }
 
     fn limit(&self, cgroup: &Path, limits: Confinement) -> anyhow::Result<()> {
-        let (bytes, tasks) = (limits.cgroup_bytes(), limits.cgroup_tasks());
+        let bytes = limits.cgroup_bytes();
+        let tasks = limits.cgroup_tasks();
         let settings: &[_] = match self.tree {
             Hierarchy::Memory => &[("memory.limit_in_bytes", bytes)],
             Hierarchy::Pids => &[("pids.max", tasks)],

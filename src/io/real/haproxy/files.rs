@@ -18,7 +18,8 @@ pub fn write(folder: &Path, config: &Rendered, secrets: &Secrets) -> anyhow::Res
         write_if_changed(&folder.join(path), bytes)?;
     }
     for (path, (_, digest)) in &config.files.certificates {
-        let (link, target) = (folder.join(path), Path::new("..").join(secret_path(digest)));
+        let link = folder.join(path);
+        let target = Path::new("..").join(secret_path(digest));
         if fs::read_link(&link).ok().as_ref() != Some(&target) {
             found(fs::remove_file(&link))?;
             std::os::unix::fs::symlink(target, link)?;

@@ -325,7 +325,8 @@ impl Proxy {
                 _ => Ok(None),
             };
         };
-        let (id, events) = (self.id, self.host.events.clone());
+        let id = self.id;
+        let events = self.host.events.clone();
         // If there is no room for the hint, the next reading tells.
         let tell = move || drop(events.try_send(Event::HealthChanged(id)));
         AdminSession::open(&self.folder, process.key(), tell).await.map(Some)
@@ -343,7 +344,9 @@ impl Proxy {
         let is_new = std::mem::replace(&mut self.confined, key) != key;
         let Some(cgroups) = Cgroups::in_use().filter(|_| is_new) else { return Ok(()) };
         let Some(process) = self.current()? else { return Ok(()) };
-        let (id, name, limits) = (self.id, self.cgroup(), limits());
+        let id = self.id;
+        let name = self.cgroup();
+        let limits = limits();
         while self.confining.try_join_next().is_some() {}
         self.confining.spawn_blocking(move || {
             if let Err(error) = cgroups.confine(&name, &process, limits) {

@@ -28,7 +28,8 @@ impl AdminSession {
         process: ProcessKey,
         on_health: impl Fn() + Send + 'static,
     ) -> anyhow::Result<Self> {
-        let (admin, mut listener) = (Admin::connect(folder).await?, JoinSet::new());
+        let admin = Admin::connect(folder).await?;
+        let mut listener = JoinSet::new();
         listener.spawn(Admin::connect(folder).await?.follow_health(on_health));
         Ok(Self { process, admin, listener, lingering: BTreeMap::new() })
     }

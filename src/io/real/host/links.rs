@@ -102,7 +102,8 @@ impl Links {
 
     /// The host's end goes first, because only the inner end is inspected. Returns the inner end's index.
     async fn set_up(&self, namespace: &Namespace, port: &PortSpec) -> anyhow::Result<(Netlink, u32)> {
-        let (inside, mtu) = (namespace.netlink()?, u16::from(port.mtu).into());
+        let inside = namespace.netlink()?;
+        let mtu = u16::from(port.mtu).into();
         let inner = require(&inside, &port.link()).await?;
         self.host.set(LinkUnspec::new_with_index(require(&self.host, &port.link()).await?.index).mtu(mtu)).await?;
         if port.addresses.iter().all(|(_, address)| address.addr().is_ipv4()) {
@@ -149,7 +150,8 @@ impl Links {
     /// Waits until both ends, and the bridge behind them, pass traffic. It also polls, as the
     /// kernel holds back a carrier's event for up to a second unless somebody asks.
     pub async fn await_carrier(&self, namespace: &Namespace, name: &LinkName) -> anyhow::Result<()> {
-        let (inside, started) = (namespace.netlink()?, Instant::now());
+        let inside = namespace.netlink()?;
+        let started = Instant::now();
         let notices = Notices::subscribe(Notices::LINKS)?;
         // Open vSwitch's datapath is a link's master too, and is always down.
         let is_ours = |bridge: &LinkInfo| bridge.group == self.group;

@@ -130,7 +130,8 @@ fn path(id: impl Into<Owner> + Copy) -> PathBuf {
 
 /// A thread that has changed its namespace must not go back to a pool.
 async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    let (runtime, (sender, result)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+    let runtime = tokio::runtime::Handle::current();
+    let (sender, result) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().name("namespace".into()).spawn(move || {
         let _inside_runtime = runtime.enter();
         drop(sender.send(work()));

@@ -400,7 +400,8 @@ pub fn route_info(message: &RouteMessage) -> Option<RouteInfo> {
         AddressFamily::Inet6 => Ipv6Addr::UNSPECIFIED.into(),
         _ => return None,
     };
-    let (mut via, mut link) = (None, None);
+    let mut via = None;
+    let mut link = None;
     let mut is_static =
         message.header.protocol == RouteProtocol::Static && message.header.table == RouteHeader::RT_TABLE_MAIN;
     let default_metric = if destination.is_ipv4() { 0 } else { IPV6_DEFAULT_METRIC };

@@ -112,8 +112,11 @@ impl Watch {
             return;
         }
         self.watched = process.map(|process| {
-            let (key, program, id, events, mut task) =
-                (process.key(), self.program, self.id, self.events.clone(), JoinSet::new());
+            let key = process.key();
+            let program = self.program;
+            let id = self.id;
+            let events = self.events.clone();
+            let mut task = JoinSet::new();
             task.spawn(async move {
                 process.ended().await;
                 tracing::warn!(load_balancer = %id, pid = process.pid(), "{program} has stopped");

@@ -20,7 +20,8 @@ impl Users {
 
     pub fn available() -> Self {
         let of = |file| Self::within(&fs::read_to_string(file).unwrap_or_else(|_| format!("0 0 {}", u32::MAX)));
-        let (users, groups) = (of("/proc/self/uid_map"), of("/proc/self/gid_map"));
+        let users = of("/proc/self/uid_map");
+        let groups = of("/proc/self/gid_map");
         if users == groups { users } else { Self::Unchanged }
     }
 

@@ -50,8 +50,9 @@ impl Database {
 
     pub fn new(connection: Connection) -> anyhow::Result<Self> {
         let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-        let (application, version, schema) =
-            (pragma("application_id")?, pragma("user_version")?, pragma("schema_version")?);
+        let application = pragma("application_id")?;
+        let version = pragma("user_version")?;
+        let schema = pragma("schema_version")?;
         if application != APPLICATION_ID && schema != 0 {
             bail!("it is another program's database");
         }
@@ -110,7 +111,8 @@ impl Database {
 fn write(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
     const PUT: &str = "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET json = ?3";
     const DELETE: &str = "DELETE FROM records WHERE kind = ?1 AND id = ?2";
-    let (kind, id) = (change.kind.0, change.id.to_string());
+    let kind = change.kind.0;
+    let id = change.id.to_string();
     match &change.json {
         Some(json) => connection.prepare_cached(PUT)?.execute((kind, id, json))?,
         None => connection.prepare_cached(DELETE)?.execute((kind, id))?,
@@ -122,7 +124,8 @@ fn write(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
 fn check_files(path: &Path) -> anyhow::Result<bool> {
     let [_, log_file, _] = files_of(path);
     let read_log = || found(fs::read(&log_file)).map(Option::unwrap_or_default);
-    let (log, shown) = (read_log()?, log_file.file_name().unwrap_or_default().display());
+    let log = read_log()?;
+    let shown = log_file.file_name().unwrap_or_default().display();
     match found(path.metadata())?.map(|metadata| metadata.len()) {
         Some(0) => bail!("it is damaged (it is empty): {RESTORE}"),
         None if !log.is_empty() => bail!("only its log is there: put it back, or to begin anew delete {shown}"),
@@ -202,7 +205,8 @@ impl Store for SqliteStore {
     }
 
     async fn commit(&mut self, changes: Vec<Change>) -> Result<(), CommitError> {
-        let (path, inode) = (self.path.clone(), self.inode);
+        let path = self.path.clone();
+        let inode = self.inode;
         let commit = move |database: &mut Database| match path.metadata() {
             Ok(present) if present.ino() == inode => database.commit(&changes),
             // SQLite would go on writing to a file that no restart finds.
@@ -240,7 +244,8 @@ mod tests {
             database.0.execute_batch("PRAGMA wal_checkpoint(RESTART)").unwrap();
             log
         };
-        let (log, reused) = (commit(0..6), commit(6..7));
+        let log = commit(0..6);
+        let reused = commit(6..7);
         assert_eq!((reused.len(), damage_in(&reused)), (log.len(), None));
         let last_commit = log.len() - (log.len() - 32) / 6;
         for at in (0..32).chain((32..log.len()).step_by(1001)) {

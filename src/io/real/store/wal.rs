@@ -10,7 +10,9 @@ const MAGIC: u32 = 0x377f_0682;
 pub fn damage_in(log: &[u8]) -> Option<usize> {
     // The header is synced before any frame is written.
     let (header, frames) = log.split_at_checked(HEADER).filter(|(_, frames)| !frames.is_empty())?;
-    let (magic, page_size, salt) = (word(header, 0), word(header, 8), &header[16..24]);
+    let magic = word(header, 0);
+    let page_size = word(header, 8);
+    let salt = &header[16..24];
     let read = if magic & 1 == 1 { u32::from_be_bytes } else { u32::from_le_bytes };
     let add = |sums: [u32; 2], bytes: &[u8]| {
         bytes.as_chunks().0.as_chunks().0.iter().fold(sums, |[first, second], [one, other]| {

@@ -44,7 +44,8 @@ impl Bridges {
 
     /// A VLAN link on the operator's interface or bridge, or else a veth to that bridge.
     async fn set_physical(&self, host: &Host, name: &LinkName, bridge: u32, physical: &Physical) -> anyhow::Result<()> {
-        let (netlink, mapped) = (&host.netlink, self.mapped(host, physical).await?);
+        let netlink = &host.netlink;
+        let mapped = self.mapped(host, physical).await?;
         host.delete(name).await?;
         if let Some(vlan) = physical.vlan {
             netlink.add(LinkVlan::new(name.as_str(), mapped.index, vlan.into()).link_group(host.group)).await?;

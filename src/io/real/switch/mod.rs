@@ -250,9 +250,11 @@ impl<B: Backend> HostSwitch<B> {
 
     /// An address that clashes is left off and reported, and does not hold up the others.
     async fn set_bridge(&self, name: &LinkName, wanted: &BTreeSet<IpNet>) -> anyhow::Result<()> {
-        let (LinkInfo { index, mac, .. }, netlink) = (self.bridge(name).await?, &self.0.netlink);
+        let LinkInfo { index, mac, .. } = self.bridge(name).await?;
+        let netlink = &self.0.netlink;
         let present = netlink.addresses().await?.remove(&index).unwrap_or_default();
-        let (mut addresses, mut result) = (wanted.clone(), Ok(()));
+        let mut addresses = wanted.clone();
+        let mut result = Ok(());
         for address in wanted.difference(&present) {
             if let Err(clash) = self.0.check_no_clash(name, *address).await {
                 addresses.remove(address);
@@ -327,7 +329,8 @@ impl<B: Backend> Switch for HostSwitch<B> {
             }
             SwitchTask::SetFence(fence) => return backend.set_fence(host, fence).await.map(|()| HostLinks::new()),
             SwitchTask::Remember(wiring) => {
-                let (file, text) = (host.wiring_file.clone(), to_json(wiring));
+                let file = host.wiring_file.clone();
+                let text = to_json(wiring);
                 return tokio::task::spawn_blocking(move || write_durably(&file, &text))
                     .await?
                     .map(|()| HostLinks::new());

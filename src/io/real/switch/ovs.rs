@@ -80,7 +80,8 @@ impl Ovs {
 
     /// Asks for a survey whenever the flows have gone, until the receiver is dropped.
     pub fn watch(&self, events: mpsc::Sender<SwitchEvent>) {
-        let (settings, question) = (self.settings.clone(), format!("dump-flows {INTEGRATION_BRIDGE} {CANARY}"));
+        let settings = self.settings.clone();
+        let question = format!("dump-flows {INTEGRATION_BRIDGE} {CANARY}");
         tokio::spawn(async move {
             while !events.is_closed() {
                 tokio::time::sleep(Duration::from_secs(1)).await;

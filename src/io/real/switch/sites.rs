@@ -92,7 +92,8 @@ impl Host {
 
     /// Leads a port's link into a namespace, for the L2 agent to find. One that is attached elsewhere moves.
     pub async fn attach(&self, port: PortId, namespace_file: &str) -> anyhow::Result<Namespace> {
-        let (link, owner) = (LinkName::of_port(port), Owner::Guest(port));
+        let link = LinkName::of_port(port);
+        let owner = Owner::Guest(port);
         let file = std::fs::File::open(namespace_file)
             .with_context(|| format!("cannot open the namespace {namespace_file}"))?;
         let target = Namespace::of(file).with_context(|| format!("{namespace_file} is not a namespace"))?;

@@ -102,7 +102,8 @@ pub async fn describe(netlink: &Netlink, links: &[LinkInfo]) -> io::Result<BTree
 }
 
 fn ends(link: &LinkInfo) -> Option<(Segment, IpAddr)> {
-    let (mut segment, mut local) = (None, None);
+    let mut segment = None;
+    let mut local = None;
     for setting in &link.vxlan {
         match setting {
             InfoVxlan::Id(id) => segment = Some(Segment(*id)),
@@ -150,7 +151,8 @@ impl Entry {
     }
 
     fn read(message: &NeighbourMessage) -> Option<Self> {
-        let (mut mac, mut to) = (None, None);
+        let mut mac = None;
+        let mut to = None;
         for attribute in &message.attributes {
             match attribute {
                 NeighbourAttribute::LinkLayerAddress(bytes) => mac = bytes[..].try_into().ok().map(Mac),

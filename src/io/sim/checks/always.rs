@@ -101,7 +101,9 @@ impl Watch {
         for node in hosts {
             let mut host = node.host.lock();
             // A copy that takes over from a silent host has to do without what its own haproxy refuses.
-            std::mem::take(&mut host.proxies.refused_anew).into_iter().for_each(|id| self.excuse(id));
+            for id in std::mem::take(&mut host.proxies.refused_anew) {
+                self.excuse(id);
+            }
             // On a LAN the old port is lowered while the new one is raised. The trials limit how long that takes.
             let staged = host.orders.values().filter(|order| order.spec.as_ref().is_some_and(|spec| spec.staged));
             for order in staged.filter(|_| host.lan_port.is_some()) {
@@ -129,7 +131,9 @@ impl Watch {
                 Rule::ServingNeverStops
                     .holds(answers, || format!("{} no longer answers on port {port}", watched.name))?;
             }
-            served.iter().for_each(|service| watched.note_served(service));
+            for service in &served {
+                watched.note_served(service);
+            }
         }
         Ok(())
     }
@@ -171,7 +175,9 @@ impl Watch {
             }
             if shown.status() == "ACTIVE" {
                 // Its host may have got there before the API first showed it.
-                served.iter().for_each(|service| watched.note_served(service));
+                for service in &served {
+                    watched.note_served(service);
+                }
                 watched.check_active(audit)?;
                 let is_whole = audit.shown.values().all(|part| part.root != *name || part.status() == "ACTIVE");
                 if (has_changed || !was_active) && is_whole && !self.forgotten.contains(&id) {
@@ -300,7 +306,9 @@ impl Watched {
     }
 
     fn note_status(&mut self, shown: &Shown, clients: &Clients) {
-        let (before, now, reason) = (self.status.as_str(), shown.status(), shown.text("status_reason"));
+        let before = self.status.as_str();
+        let now = shown.status();
+        let reason = shown.text("status_reason");
         if before == now {
             return;
         }
@@ -313,7 +321,8 @@ impl Watched {
     }
 
     fn check_counters(&mut self, statistics: &Value, truth: u64) -> Checked<()> {
-        let (name, before) = (&self.name, self.shown_connections);
+        let name = &self.name;
+        let before = self.shown_connections;
         let now = statistics["total_connections"].as_u64().unwrap_or_default();
         self.shown_connections = now;
         Rule::CountersNeverFall.holds(now >= before, || format!("{name} went from {before} connections to {now}"))?;

@@ -45,7 +45,8 @@ pub fn misrouted(client: &ApiClient, audit: &Audit, hosts: &[AgentNode]) -> Opti
             .values()
             .filter(|link| link.fitted.is_some_and(|it| matches!(it.0, Owner::Router(_))));
         // Every load balancer is on the routed network, and each router also has a gateway.
-        let (found, wanted) = (found.count(), if host.kernel.owners().next().is_none() { 0 } else { interfaces * 2 });
+        let found = found.count();
+        let wanted = if host.kernel.owners().next().is_none() { 0 } else { interfaces * 2 };
         (found != wanted).then(|| format!("{} has {found} links for routers, not {wanted}", node.name))
     };
     let floating = client.network_list("floatingips").into_iter().filter(|floating| !floating["port_id"].is_null());
@@ -58,8 +59,9 @@ pub fn misrouted(client: &ApiClient, audit: &Audit, hosts: &[AgentNode]) -> Opti
 fn unreachable(floating: &Value, client: &ApiClient, hosts: &[AgentNode]) -> Option<String> {
     let address = |field: &str| floating[field].as_str()?.parse::<IpAddr>().ok();
     let (outside, vip) = address("floating_ip_address").zip(address("fixed_ip_address"))?;
-    let (view, far, near) =
-        (hosts[0].fabric.view(), LinkName::of_network(parse(&client.fixtures.far_network)), vip_bridge());
+    let view = hosts[0].fabric.view();
+    let far = LinkName::of_network(parse(&client.fixtures.far_network));
+    let near = vip_bridge();
     let router = Owner::Router(Id::parse(floating["router_id"].as_str()?)?);
     let station = |host: usize, bridge| {
         let mac = view.0[host].kernel.wired_to(bridge).find(|end| end.owner == router)?.mac;
@@ -86,8 +88,11 @@ fn wrongly_filtered(client: &ApiClient, audit: &Audit, hosts: &[AgentNode]) -> O
             let to_all = rules(group).into_iter().filter(|rule| rule["remote_ip_prefix"].is_null());
             to_all.map(|rule| rule["port_range_min"].to_string()).collect()
         });
-        wanted.iter().for_each(|_| reach(Situation::VipFiltered));
-        let (id, bridge) = (shown.balancer()?.0, vip_bridge());
+        if wanted.is_some() {
+            reach(Situation::VipFiltered);
+        }
+        let id = shown.balancer()?.0;
+        let bridge = vip_bridge();
         let open = |rules: &PortRules| {
             let PortRules::Filter(filter) = rules else { return None };
             let to_all = filter

@@ -60,7 +60,8 @@ fn disagreements(
     let requests = model.requests(name, vip);
     let first_on = |host: usize| {
         requests.iter().find_map(|request| {
-            let (expected, found) = (model.outcome(name, request, sick), view.0[host].outcome(id, request));
+            let expected = model.outcome(name, request, sick);
+            let found = view.0[host].outcome(id, request);
             let how = || format!("{name} on {} gives {request:?} {found:?}, not {expected:?}", hosts[host].name);
             (!agree(&expected, &found)).then(|| (host, how()))
         })

@@ -101,7 +101,8 @@ fn is_far(audit: &Audit, member: &Shown) -> bool {
 }
 
 fn wrong_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> Option<String> {
-    let (status, expected) = (shown.text("operating_status"), expected_health(audit, shown, hosts));
+    let status = shown.text("operating_status");
+    let expected = expected_health(audit, shown, hosts);
     reach_if(shown.kind == Kind::Member && status == "ERROR", Situation::MemberShownDown);
     if status != expected {
         return Some(format!("{} shows as {status}, not {expected}", shown.text("name")));

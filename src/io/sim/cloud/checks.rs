@@ -79,8 +79,8 @@ fn difference(records: &Records, load_balancer: &LoadBalancer, cloud: &FakeCloud
 pub fn unserved(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Option<String> {
     let records = &snapshot.records;
     let of_one = |it: &LoadBalancer| {
-        let (status, copies) =
-            (it.status(snapshot), hosts.iter().filter(|held| held.lock().contains_key(&it.id)).count());
+        let status = it.status(snapshot);
+        let copies = hosts.iter().filter(|held| held.lock().contains_key(&it.id)).count();
         let is_served = status.provisioning == ProvisioningStatus::Active && copies == it.placements.len();
         if is_served {
             // Every group in the fake cloud opens the listeners.

@@ -93,10 +93,10 @@ impl FakeCloud {
 
     pub fn answer(&mut self, request: &Request<Bytes>) -> Response<Bytes> {
         let header = |name: &str| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let (method, body) =
-            (request.method().as_str(), serde_json::from_slice::<Value>(request.body()).unwrap_or_default());
-        let (own_token, path) =
-            (format!("{SERVICE}-{}", self.service_token), Vec::from_iter(request.uri().path().split('/').skip(1)));
+        let method = request.method().as_str();
+        let body = serde_json::from_slice::<Value>(request.body()).unwrap_or_default();
+        let own_token = format!("{SERVICE}-{}", self.service_token);
+        let path = Vec::from_iter(request.uri().path().split('/').skip(1));
         let project = |token| {
             if token == own_token {
                 Some(SERVICE)
@@ -139,7 +139,8 @@ impl FakeCloud {
         project: &str,
         body: &Value,
     ) -> Answer {
-        let (plural, wrapper) = (kind.replace('-', "_"), kind.trim_end_matches('s').replace('-', "_"));
+        let plural = kind.replace('-', "_");
+        let wrapper = kind.trim_end_matches('s').replace('-', "_");
         let is_visible = |thing: &&Value| {
             let is_open = [SHARED, EXTERNAL].iter().any(|open| thing["id"] == json!(open));
             [SERVICE, "admin"].contains(&project) || thing["project_id"] == project || is_open

@@ -98,7 +98,9 @@ impl HttpTransport for Outside {
 
 impl Outside {
     async fn serve(self) -> anyhow::Result<()> {
-        let (config, clock, process) = (Config::default(), self.process.clock(), &self.process);
+        let config = Config::default();
+        let clock = self.process.clock();
+        let process = &self.process;
         let limit = Limit::from_field(QUOTA.into()).map_err(anyhow::Error::msg)?;
         let settings =
             Settings { in_cloud: true, default_limits: [(Limited::LoadBalancer, limit)].into(), ..config.plugin(&KEY) };
@@ -137,8 +139,8 @@ impl Outside {
                 Some(call) = arriving.recv() => call,
             };
             let request = Request::builder().method(call.method).uri(&call.path).header("x-auth-token", call.token);
-            let (answer, answers) =
-                (router.clone().oneshot(request.body(Body::from(call.body.to_string()))?), self.answers.clone());
+            let answer = router.clone().oneshot(request.body(Body::from(call.body.to_string()))?);
+            let answers = self.answers.clone();
             tokio::spawn(async move {
                 let answer = tokio::time::timeout(ANSWER_LIMIT, answer).await;
                 answers.lock().push((call, answer.map_or(0, |Ok(response)| response.status().as_u16())));
@@ -151,7 +153,9 @@ impl Outside {
     }
 
     fn send(&self, call: Call) {
-        self.client.lock().iter().for_each(|(_, calls)| drop(calls.send(call.clone())));
+        if let Some((_, calls)) = self.client.lock().as_ref() {
+            let _ = calls.send(call.clone());
+        }
     }
 }
 

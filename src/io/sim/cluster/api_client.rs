@@ -104,7 +104,8 @@ impl ApiClient {
 
         let tokens = Tokens::new(&KEY, Duration::ZERO)?;
         let account = |name| {
-            let (user, project) = (store.find(name)?, store.find(name)?);
+            let user = store.find(name)?;
+            let project = store.find(name)?;
             let claims = Claims {
                 user,
                 project: Some(project),

@@ -53,9 +53,10 @@ pub struct ControllerNode {
 impl ControllerNode {
     pub async fn run(self) -> anyhow::Result<()> {
         let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT)).await?;
-        let (process, mut lease_loop) = (self.process.clone(), None);
-        let (store, settings) =
-            (|| FaultyStore::new(self.disk.clone(), self.process.clone()), || Config::default().plugin(&KEY));
+        let process = self.process.clone();
+        let mut lease_loop = None;
+        let store = || FaultyStore::new(self.disk.clone(), self.process.clone());
+        let settings = || Config::default().plugin(&KEY);
         let (controller, controller_loop) = loop {
             if self.is_one_of_several {
                 let candidate = Candidate::new(i64::from_le_bytes(process.seed().as_chunks().0[0]), None);
@@ -123,7 +124,9 @@ impl ControllerNode {
     /// Watches a link's messages for situations, and lets a fault break it.
     fn tapped(&self, link: ControllerEnd, epoch: Epoch) -> ControllerEnd {
         let tap = Shared::new(Tap { epoch, too_new: self.too_new.clone(), ..Tap::default() });
-        let (heard, orders_sent, reset) = (tap.clone(), self.orders_sent.clone(), self.reset_links.clone());
+        let heard = tap.clone();
+        let orders_sent = self.orders_sent.clone();
+        let reset = self.reset_links.clone();
         let sink = link.sink.with(move |message: ToAgent| {
             *orders_sent.lock() += u64::from(matches!(message, ToAgent::Order(_)));
             tap.lock().sent(&message);
@@ -225,7 +228,8 @@ impl AgentNode {
             setup.profile.bridge_mappings.insert(LAN.parse().map_err(anyhow::Error::msg)?, LAN_BRIDGE.into());
         }
 
-        let ((sender, events), (switch_sender, switch_events)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let (sender, events) = mpsc::channel(QUEUE);
+        let (switch_sender, switch_events) = mpsc::channel(QUEUE);
         let driver = FakeDriver::new(self.fabric.clone(), self.index, self.process.clone(), sender, switch_sender);
         let dialer =
             RemoteDialer { line: TcpTransport(self.host.clone(), Sockets::of(&self.process), self.controllers), host };

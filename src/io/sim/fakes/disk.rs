@@ -96,8 +96,8 @@ impl Store for FaultyStore {
             reach(Situation::CommitFailed);
             return Err(CommitError::Failed("simulated write error".into()));
         }
-        let (crashes, unknown) =
-            (process.strikes(|rates| rates.controller_crashes), process.strikes(|rates| rates.commit_unknown));
+        let crashes = process.strikes(|rates| rates.controller_crashes);
+        let unknown = process.strikes(|rates| rates.commit_unknown);
         let written = !(crashes || unknown) || process.toss();
         if written {
             let result = self.disk.lock().commit(self.ticket, &changes);

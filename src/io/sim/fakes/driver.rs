@@ -189,7 +189,8 @@ impl Switch for FakeDriver {
                 ensure!(!host.is_full, "simulated full disk");
                 host.wiring = Some(wiring.clone());
             }
-            let (before, fence) = (host.kernel.host_links.clone(), host.kernel.fence.clone());
+            let before = host.kernel.host_links.clone();
+            let fence = host.kernel.fence.clone();
             host.kernel.switch(task, whole)?;
             reach_if(matches!(task, SwitchTask::Unfit(..)), Situation::RouterLeftAHost);
             let mut links = host.kernel.host_links.clone();
@@ -287,7 +288,8 @@ impl FakeHost {
     }
 
     fn save(&mut self, order: &Order) {
-        let (id, new) = (order.id, order.stamp.version);
+        let id = order.id;
+        let new = order.stamp.version;
         self.kernel
             .table_of(id)
             .into_iter()

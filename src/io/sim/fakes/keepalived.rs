@@ -39,7 +39,9 @@ impl FakeHost {
     pub(super) fn stop_keepalived(&mut self, id: LoadBalancerId, whole: bool) {
         self.keepaliveds.entry(id).and_modify(|daemon| *daemon = None);
         if whole {
-            self.kernel.named(id).into_iter().for_each(|namespace| namespace.shared_vips.clear());
+            if let Ok(namespace) = self.kernel.named(id) {
+                namespace.shared_vips.clear();
+            }
             self.keepaliveds.remove(&id);
         }
     }
@@ -70,8 +72,10 @@ impl FakeHost {
 
     /// Its addresses stay behind.
     pub fn kill_keepalived(&mut self, id: LoadBalancerId) {
-        if self.keepaliveds.get_mut(&id).and_then(Option::take).is_some() {
-            self.listeners.iter().for_each(|(events, _)| drop(events.try_send(Event::ProxyExited(id))));
+        if self.keepaliveds.get_mut(&id).and_then(Option::take).is_some()
+            && let Some((events, _)) = &self.listeners
+        {
+            let _ = events.try_send(Event::ProxyExited(id));
         }
         self.settle([]);
     }
@@ -112,10 +116,9 @@ impl Fabric {
             }
             if daemon.is_master != was_master {
                 let vips = daemon.vrrp.vips.iter().copied().filter(|_| daemon.is_master).collect();
-                host.kernel
-                    .with_serial(daemon.namespace)
-                    .into_iter()
-                    .for_each(|namespace| namespace.shared_vips = Clone::clone(&vips));
+                if let Some(namespace) = host.kernel.with_serial(daemon.namespace) {
+                    namespace.shared_vips = Clone::clone(&vips);
+                }
                 host.activity += 1;
             }
         }
@@ -134,7 +137,8 @@ impl View<'_> {
     fn advertise_on_lan(&mut self, copies: &[Holder]) {
         for copy in copies {
             if let Some((station, _)) = self.station_of(*copy).filter(|(_, daemon)| daemon.is_master) {
-                let (bridge, mac) = (station.bridge.clone(), station.mac);
+                let bridge = station.bridge.clone();
+                let mac = station.mac;
                 self.0[copy.0].broadcast_from(&bridge, mac, Duration::ZERO);
             }
         }

@@ -144,7 +144,9 @@ impl Kernel {
     }
 
     pub fn name(&mut self, serial: u64) {
-        self.with_serial(serial).into_iter().for_each(|namespace| namespace.named = true);
+        if let Some(namespace) = self.with_serial(serial) {
+            namespace.named = true;
+        }
     }
 
     pub fn table_of(&mut self, id: LoadBalancerId) -> Option<&mut Table> {
@@ -169,7 +171,9 @@ impl Kernel {
     }
 
     pub fn unname(&mut self, id: LoadBalancerId) {
-        self.named(id).into_iter().for_each(|namespace| namespace.named = false);
+        if let Ok(namespace) = self.named(id) {
+            namespace.named = false;
+        }
     }
 
     /// Returns the links that went with them.

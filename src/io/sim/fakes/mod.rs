@@ -125,7 +125,9 @@ impl FakeHost {
             Transport::Tcp => self.proxies.running.get_mut(&id).map(|process| &mut process.counters),
             _ => self.kernel.table_of(id).map(|table| &mut table.counters),
         };
-        counters.into_iter().for_each(|counters| counters.entry(listener).or_default().total_connections += 1);
+        if let Some(counters) = counters {
+            counters.entry(listener).or_default().total_connections += 1;
+        }
         if let Some(process) = self.proxies.running.get_mut(&id).filter(|_| transport == Transport::Tcp) {
             process.answer(listener, &members, &self.proxies.failing_members);
         }
@@ -230,7 +232,9 @@ impl FakeHost {
         let in_use: BTreeSet<u64> =
             proxies.chain(self.keepaliveds.values().flatten().map(|daemon| daemon.namespace)).collect();
         for name in changed.into_iter().chain(self.kernel.free_unused(&in_use)) {
-            self.listeners.iter().for_each(|(_, events)| drop(events.try_send(SwitchEvent::LinkChanged(name.clone()))));
+            if let Some((_, events)) = &self.listeners {
+                let _ = events.try_send(SwitchEvent::LinkChanged(name.clone()));
+            }
         }
     }
 }

@@ -75,7 +75,8 @@ impl Proxies {
     }
 
     pub fn inspect(&mut self, id: LoadBalancerId) -> Proxy {
-        let (running, folder) = (self.running.contains_key(&id), self.folders.get(&id));
+        let running = self.running.contains_key(&id);
+        let folder = self.folders.get(&id);
         let interrupted = folder.is_some_and(|folder| folder.changing);
         reach_if(running && self.watched.insert(id) && !interrupted, Situation::AdoptionAfterRestart);
         Proxy { running, interrupted, last_good: folder.and_then(|folder| folder.loaded.clone()) }
@@ -87,7 +88,8 @@ impl Proxies {
     }
 
     pub fn end_change(&mut self, id: LoadBalancerId, config: &Rendered) {
-        let (loaded, secrets) = (Some(Arc::new(config.loaded.clone())), config.secrets().cloned().collect());
+        let loaded = Some(Arc::new(config.loaded.clone()));
+        let secrets = config.secrets().cloned().collect();
         self.folders.insert(id, Folder { changing: false, loaded, secrets });
         self.watched.insert(id);
     }
@@ -100,7 +102,8 @@ impl Proxies {
         secrets: &Secrets,
     ) -> Result<(), Failure> {
         self.check_answers(id)?;
-        let (interrupted, spec) = (self.begin_change(id), &config.loaded.spec);
+        let interrupted = self.begin_change(id);
+        let spec = &config.loaded.spec;
         let on_disk = &mut self.folders.entry(id).or_default().secrets;
         on_disk.extend(secrets.keys().cloned());
         let missing = config
@@ -185,7 +188,9 @@ impl Proxies {
                 .as_mut()
                 .zip(old)
                 .filter(|(new, old)| new.certificate.digest != old.certificate.digest);
-            stale.into_iter().for_each(|(new, old)| new.certificate = old.certificate.clone());
+            if let Some((new, old)) = stale {
+                new.certificate = old.certificate.clone();
+            }
         }
         // Only which servers it has, and their weights, can differ from the text that it read.
         let mut servers: BTreeMap<PoolId, BTreeMap<MemberId, Server>> = spec

@@ -32,7 +32,8 @@ impl Kernel {
             }
             SwitchTask::SetExit { link, bridge, exit } => {
                 self.bridge(bridge);
-                let (bridge, exit) = (Some(bridge.clone()), Some(exit.clone()));
+                let bridge = Some(bridge.clone());
+                let exit = Some(exit.clone());
                 self.host_links.insert(link.clone(), HostLink { up: true, bridge, exit, ..HostLink::default() });
             }
             SwitchTask::DeleteExit(name) | SwitchTask::Unfit(name, _) => self.delete_link(name),

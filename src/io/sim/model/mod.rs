@@ -141,7 +141,9 @@ type Expected = Result<(), &'static [u16]>;
 
 impl Model {
     pub fn predict(&self, edits: &[Edit]) -> Prediction {
-        let (mut after, mut refusals, mut allowed) = (self.clone(), BTreeSet::new(), true);
+        let mut after = self.clone();
+        let mut refusals = BTreeSet::new();
+        let mut allowed = true;
         for edit in edits {
             match edit {
                 Edit::MayFail(status) => refusals.extend([status]),
@@ -285,7 +287,9 @@ impl Model {
             .map(|(name, _)| name.clone())
             .collect();
         let removed = self.resources.remove(name).ok_or(GONE)?;
-        removed.parent.iter().for_each(|parent| self.renumber(parent, None));
+        if let Some(parent) = &removed.parent {
+            self.renumber(parent, None);
+        }
         if removed.kind == Kind::LoadBalancer && !cascade && !children.is_empty() {
             return Err(&[400]);
         }

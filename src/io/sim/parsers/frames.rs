@@ -49,8 +49,8 @@ pub fn greeting(bytes: &[u8]) -> bool {
     block_on(async {
         let (controller, running) = controller(&STAGE.rig).await;
         tokio::spawn(running);
-        let (reception, mut is_taken) =
-            (Acceptor { controller, key: PublicKey("00".into()), part_bytes: PART_BYTES }, false);
+        let reception = Acceptor { controller, key: PublicKey("00".into()), part_bytes: PART_BYTES };
+        let mut is_taken = false;
         for stream in streams(bytes) {
             let admitted = reception.admit(stream, &PublicKey("01".into()), Some(&SecretBytes::new(TOKEN))).await;
             if let Ok(Some(_)) = admitted {

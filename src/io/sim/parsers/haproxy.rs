@@ -11,11 +11,12 @@ use super::{assert_printable, assert_round_trip};
 const PROCESS: ProcessKey = ProcessKey(1);
 
 pub fn statistics(bytes: &[u8]) -> bool {
-    let (text, mut read) = (String::from_utf8_lossy(bytes), Measurement::default());
+    let text = String::from_utf8_lossy(bytes);
+    let mut read = Measurement::default();
     // The second reading adds to the first.
-    [false, true]
-        .into_iter()
-        .for_each(|current| dataplane::haproxy::read_statistics(&text, PROCESS, current, &mut read));
+    for current in [false, true] {
+        dataplane::haproxy::read_statistics(&text, PROCESS, current, &mut read);
+    }
     let counted = read.listeners.readings[&PROCESS].len() + read.members.readings[&PROCESS].len();
     assert!(counted.max(read.checks.len()) <= text.lines().skip(1).count());
     for check in read.checks.values() {

@@ -27,8 +27,10 @@ const MOST_PAGES: usize = 20;
 static SERVICE: LazyLock<(Router, String)> = LazyLock::new(|| {
     let mut rig = STAGE.rig.clone();
     rig.load_balancer(json!({ "name": "web", "tags": ["b"], "admin_state_up": false }));
-    let (records, admin) = (rig.records(), || Key::Name("admin".into()));
-    let (user, project) = (records.find::<User>(admin()).unwrap().id, records.find::<Project>(admin()).unwrap().id);
+    let records = rig.records();
+    let admin = || Key::Name("admin".into());
+    let user = records.find::<User>(admin()).unwrap().id;
+    let project = records.find::<Project>(admin()).unwrap().id;
     let tokens = Tokens::new(&[0; 32], Duration::ZERO).unwrap();
     let token = tokens.issue(&Claims {
         user,
@@ -61,7 +63,8 @@ fn get(uri: &str) -> Option<Value> {
 /// From any page, the links to the next lead through the rest of the list, and end.
 pub fn query(bytes: &[u8]) -> bool {
     let Some((choice, query)) = bytes.split_first() else { return false };
-    let ((path, plural), query) = (LISTS[usize::from(*choice) % LISTS.len()], String::from_utf8_lossy(query));
+    let (path, plural) = LISTS[usize::from(*choice) % LISTS.len()];
+    let query = String::from_utf8_lossy(query);
     let query = query.split('#').next().unwrap_or_default();
     let Some(mut page) = get(&format!("{path}?{query}")) else { return false };
     let mut walked = Vec::new();

@@ -42,9 +42,12 @@ pub fn mutate(bytes: &[u8], choice: u32) -> Vec<u8> {
         Vec::from_iter((0..pieces.len()).filter(fits))
     };
     // The empty piece at the end is among both.
-    let (words, numbers) = (those(&is_word), those(&u8::is_ascii_digit));
-    let (word, number) = (words[below(words.len())], numbers[below(numbers.len())]);
-    let (start, byte) = (below(pieces.len()), [below(256) as u8]);
+    let words = those(&is_word);
+    let numbers = those(&u8::is_ascii_digit);
+    let word = words[below(words.len())];
+    let number = numbers[below(numbers.len())];
+    let start = below(pieces.len());
+    let byte = [below(256) as u8];
     let run = start..pieces.len().min(start + below(24));
     match below(10) {
         0..4 => pieces[number] = NUMBERS.split(' ').nth(below(NUMBERS.split(' ').count())).unwrap().as_bytes(),

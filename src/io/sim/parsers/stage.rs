@@ -35,7 +35,8 @@ pub static STAGE: LazyLock<Stage> = LazyLock::new(|| {
     rig.apply_all();
     let order = rig.last_order();
     rig.join(1, Vec::new());
-    let (pair, udp) = (as_pair(&mut rig), json!({ "protocol": "UDP" }));
+    let pair = as_pair(&mut rig);
+    let udp = json!({ "protocol": "UDP" });
     rig.load_balancer(with(tree(udp.clone(), with(udp, monitor("UDP-CONNECT"))), pair));
     let effects = rig.step(Input::Message(L2_LINK, ToController::PortsUp(Default::default())));
     let wiring = effects.into_iter().find_map(|effect| match effect {

@@ -68,6 +68,8 @@ fn what_was_found_stays_mended() {
     for (name, right, wrong) in finds {
         let samples = Vec::from_iter((parser(name).samples)().into_iter().filter(|sample| sample.contains(right)));
         assert!(!samples.is_empty(), "no sample of {name} has {right}");
-        samples.iter().for_each(|sample| _ = (parser(name).check)(sample.replace(right, wrong).as_bytes()));
+        for sample in &samples {
+            (parser(name).check)(sample.replace(right, wrong).as_bytes());
+        }
     }
 }

@@ -108,7 +108,8 @@ impl Scenario {
             rates.step_half_done = 150;
             intents.extend([Intent::CreateListener; 20]);
         }
-        let (fault_chance, pause_chance) = (dice.random_range(0.05..0.6), dice.random_range(0.3..0.9));
+        let fault_chance = dice.random_range(0.05..0.6);
+        let pause_chance = dice.random_range(0.3..0.9);
         let mut steps = Vec::new();
         for _ in 0..dice.random_range(30..=60) {
             let intent = one_of(&mut dice, &intents);

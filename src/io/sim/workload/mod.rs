@@ -91,8 +91,8 @@ impl<'a> Workload<'a> {
             },
             Intent::FailOver => {
                 let target = self.choose(|kind| kind == Kind::LoadBalancer)?;
-                let (path, action) =
-                    (format!("{}/failover", self.path(target.1)), Action::FailOver(parse(&target.1.id), None));
+                let path = format!("{}/failover", self.path(target.1));
+                let action = Action::FailOver(parse(&target.1.id), None);
                 Call { path, action: Some(action), ..self.update(target, json!({})) }
             }
             Intent::Update => self

@@ -29,7 +29,8 @@ pub(super) fn path(collection: &str, resource: &Value) -> String {
 impl Workload<'_> {
     /// The next step towards a floating IP for a VIP, on the far network. Now and then, a step back.
     pub(super) fn route(&mut self) -> Option<Call> {
-        let (api, fixtures) = (self.api, self.fixtures);
+        let api = self.api;
+        let fixtures = self.fixtures;
         let Some(router) = api.network_list("routers").pop() else {
             let gateway = json!({ "network_id": fixtures.far_network });
             return Some(call("POST", "routers", json!({ "router": { "external_gateway_info": gateway } })));

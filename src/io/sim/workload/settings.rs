@@ -80,7 +80,8 @@ impl Workload<'_> {
             options.push(json!({ "insert_headers": { self.among(["X-Forwarded-For", "X-Forwarded-Port"]): "true" } }));
         }
         if protocol == "TERMINATED_HTTPS" {
-            let (secret, (authority, revocations)) = (&self.fixtures.certificate, self.trust());
+            let secret = &self.fixtures.certificate;
+            let (authority, revocations) = self.trust();
             let mode = if authority.is_null() { "NONE" } else { self.among(["OPTIONAL", "MANDATORY"]) };
             let max_age = self.among([None, Some(600), Some(3600)]);
             options.push(self.handshake());
@@ -123,7 +124,8 @@ impl Workload<'_> {
         let kind = self.among(["SOURCE_IP", "HTTP_COOKIE", "APP_COOKIE"]);
         options.push(persistence(kind, (kind == "APP_COOKIE").then_some("basket"), None, None));
         options.push(json!({ "slow_start": self.among([None, Some(20)]) }));
-        let (mut tls, (authority, revocations)) = (object(self.handshake()), self.trust());
+        let mut tls = object(self.handshake());
+        let (authority, revocations) = self.trust();
         tls.extend(object(json!({
             "tls_enabled": true,
             "tls_container_ref": self.among([None, Some(&self.fixtures.certificate)]),

@@ -35,7 +35,8 @@ impl<'a> Workload<'a> {
     /// One request that keeps, changes and drops listeners and pools, and may add one of each.
     pub(super) fn change_tree(&mut self) -> Option<Call> {
         let (name, shown) = self.choose(|kind| kind == Kind::LoadBalancer)?;
-        let (mut listeners, mut pools) = (self.list_again(name, Kind::Listener), self.list_again(name, Kind::Pool));
+        let mut listeners = self.list_again(name, Kind::Listener);
+        let mut pools = self.list_again(name, Kind::Pool);
         let mut added = Vec::new();
         if self.among([true, false]) {
             let (listener, mut listener_body, add_listener) = self.new_resource(Kind::Listener, Some(name));

@@ -9,7 +9,8 @@ use crate::io::sim::situations::{Situation, reach_if};
 impl Workload<'_> {
     /// Builds up two pools with a VIP, members and monitors, and moves those between the pools.
     pub(super) fn use_v1(&mut self) -> Option<Call> {
-        let (api, fixtures) = (self.api, self.fixtures);
+        let api = self.api;
+        let fixtures = self.fixtures;
         let [pools, vips, members, monitors] =
             ["pools", "vips", "members", "health_monitors"].map(|name| api.network_list(&format!("lb/{name}")));
         if pools.len() < 2 {
@@ -20,8 +21,10 @@ impl Workload<'_> {
                 json!({ "pool": { "subnet_id": subnet, "protocol": "HTTP", "lb_method": "ROUND_ROBIN" } }),
             ));
         }
-        let (pool, pick) = (&pools[self.pick % pools.len()], self.pick / 2);
-        let (id, one_of) = (&pool["id"], |all: &[Value]| all.get(pick % all.len().max(1)).cloned());
+        let pool = &pools[self.pick % pools.len()];
+        let pick = self.pick / 2;
+        let id = &pool["id"];
+        let one_of = |all: &[Value]| all.get(pick % all.len().max(1)).cloned();
         let vip = json!({ "vip": { "pool_id": id, "subnet_id": fixtures.vip_subnet, "protocol": "HTTP", "protocol_port": 80 } });
         Some(match (self.among([0, 0, 1, 1, 2, 3, 3, 4]), one_of(&vips), one_of(&members), one_of(&monitors)) {
             (_, None, ..) => call("POST", "lb/vips", vip),

@@ -32,7 +32,9 @@ impl World<'_> {
         self.end_faults(|_| true)?;
         // An agent of the first protocol cannot tell that its cable was out during a move. The switch forgets in time.
         if self.hosts.iter().any(|node| node.protocol == Protocol::V1) {
-            self.hosts.iter().for_each(|node| node.host.lock().lan_port.iter_mut().for_each(|port| port.forget_macs()));
+            for node in &self.hosts {
+                node.host.lock().lan_port.iter_mut().for_each(|port| port.forget_macs());
+            }
         }
         self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
         self.converge()?;
@@ -151,7 +153,8 @@ impl World<'_> {
             let raised: u64 = world.hosts.iter().map(|node| node.host.lock().raised_priorities).sum();
             (world.host_activity() - raised, *world.controllers[0].orders_sent.lock())
         };
-        let (started, before) = (elapsed(), activity(self));
+        let started = elapsed();
+        let before = activity(self);
         // A reading that hung before the faults stopped has timed out, and been made up for.
         self.run_for(STATISTICS_LIMIT)?;
         let mut wanted = self.send_traffic();

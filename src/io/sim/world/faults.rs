@@ -28,10 +28,12 @@ impl World<'_> {
     pub(super) fn begin_fault(&mut self, fault: Fault, pick: usize, lasts: Duration) -> Checked<()> {
         let index = pick % self.hosts.len();
         let node = self.hosts[index].clone();
-        let (name, victim) = (node.name.as_str(), self.victim(index, pick));
+        let name = node.name.as_str();
+        let victim = self.victim(index, pick);
         // Mostly the one that leads.
         let controller = if pick < 192 { self.leader } else { pick % self.controllers.len() };
-        let (process, controllers) = (self.controllers[controller].process.clone(), self.controller_names());
+        let process = self.controllers[controller].process.clone();
+        let controllers = self.controller_names();
         tracing::info!("fault: {fault:?} (on {name} where it applies), for {lasts:?}");
         match fault {
             Fault::Partition => controllers.for_each(|to| self.sim.partition(name, to)),
@@ -76,7 +78,9 @@ impl World<'_> {
                 // Without power, nothing tells the controller that the links are gone.
                 self.begin_fault(Fault::Partition, index, lasts)?;
                 self.crash(Node::Host(index), lasts)?;
-                node.host.lock().traces().into_iter().for_each(|id| self.watch.host_was_damaged(id));
+                for id in node.host.lock().traces() {
+                    self.watch.host_was_damaged(id);
+                }
                 node.host.lock().reboot(pick < 128);
                 node.host.lock().is_off = true;
             }
@@ -111,7 +115,9 @@ impl World<'_> {
             }
             Fault::DeleteLink => {
                 let link = victim.and_then(|id| Some((id, node.host.lock().kernel.inspect(id).links.pop_first()?.0)));
-                link.into_iter().for_each(|(id, name)| self.damage(index, id, |host| host.delete_link_by_hand(&name)));
+                if let Some((id, name)) = link {
+                    self.damage(index, id, |host| host.delete_link_by_hand(&name));
+                }
             }
             Fault::Tamper => {
                 // `pick` has chosen the host and the victim already.
@@ -123,11 +129,15 @@ impl World<'_> {
             }
             Fault::FlipMemberHealth => {
                 let flipped: BTreeSet<_> = (1..=7).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();
-                self.hosts.iter().for_each(|node| node.host.lock().flip_health(&flipped));
+                for node in &self.hosts {
+                    node.host.lock().flip_health(&flipped);
+                }
             }
             Fault::MembersFailClients => {
                 let failing: BTreeSet<_> = (1..=6).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();
-                self.hosts.iter().for_each(|node| node.host.lock().proxies.failing_members = failing.clone());
+                for node in &self.hosts {
+                    node.host.lock().proxies.failing_members = failing.clone();
+                }
                 self.send_traffic();
             }
         }
@@ -139,7 +149,8 @@ impl World<'_> {
     pub(super) fn end_fault(&mut self, fault: Fault, index: usize) -> Checked<()> {
         // The index is a controller's where the fault is.
         let node = self.hosts[index % self.hosts.len()].clone();
-        let (name, controllers) = (node.name.as_str(), self.controller_names());
+        let name = node.name.as_str();
+        let controllers = self.controller_names();
         match fault {
             // turmoil keeps one state for a link, so what is held has to be let go in each case.
             Fault::Partition | Fault::PartitionFromHost | Fault::PartitionToHost | Fault::Stall => {
@@ -221,12 +232,16 @@ impl World<'_> {
         // The host that a tombstone names lets go, whatever has been put there since.
         for [_, _, json] in of_kind(Leftover::KIND) {
             let tombstone = serde_json::from_str::<Leftover>(json).ok().filter(|leftover| !leftover.is_orphan());
-            tombstone.into_iter().for_each(|tombstone| self.watch.excuse(tombstone.load_balancer));
+            if let Some(tombstone) = tombstone {
+                self.watch.excuse(tombstone.load_balancer);
+            }
         }
         // So does the host of a successor that is called off, though that copy may have taken over since.
         for [_, _, json] in of_kind(LoadBalancer::KIND) {
             let moving = serde_json::from_str::<LoadBalancer>(json).ok().filter(LoadBalancer::is_moving);
-            moving.into_iter().for_each(|moving| self.watch.excuse(moving.id));
+            if let Some(moving) = moving {
+                self.watch.excuse(moving.id);
+            }
         }
         let backed_up = of_kind(LoadBalancer::KIND).filter_map(|[_, id, _]| Id::parse(id)).collect();
         self.watch.store_was_replaced(&self.hosts, &possible, &backed_up);

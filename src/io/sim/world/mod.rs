@@ -104,8 +104,11 @@ impl World<'_> {
             .build();
         let process =
             |number: usize| Process::new(scenario.seed.wrapping_mul(16).wrapping_add(number as u64), scenario.rates);
-        let (names, disk) = (&CONTROLLERS[..scenario.controllers.clamp(1, 3)], Shared::new(Disk::new()?));
-        let (reset_links, orders_sent, mut controllers) = (Arc::default(), Shared::default(), Vec::new());
+        let names = &CONTROLLERS[..scenario.controllers.clamp(1, 3)];
+        let disk = Shared::new(Disk::new()?);
+        let reset_links = Arc::default();
+        let orders_sent = Shared::default();
+        let mut controllers = Vec::new();
         // The hosts' dice come between the first controller's and the others'.
         for (name, dice) in names.iter().zip([0, 14, 15]) {
             let node = ControllerNode {
@@ -142,7 +145,8 @@ impl World<'_> {
             sim.host(host_name(index), move || futures::TryFutureExt::err_into(node.clone().run()));
         }
         let (watch, backups, endings, restarts, last_name, audit, checked) = Default::default();
-        let (clients, most_calls) = (Clients::new(), scenario.clients.max(1));
+        let clients = Clients::new();
+        let most_calls = scenario.clients.max(1);
         Ok(Self {
             sim,
             controllers,

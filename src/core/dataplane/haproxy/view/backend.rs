@@ -61,7 +61,8 @@ impl ServerWords<String> {
     /// All but the name and the weight. What it adds to the common words is addresses and numbers.
     pub fn settings(&self, server: &Server, number: u32, is_checked: bool) -> impl fmt::Display {
         fmt::from_fn(move |f| {
-            let (socket, target) = (server.socket(), server.monitor_socket());
+            let socket = server.socket();
+            let target = server.monitor_socket();
             write!(f, "{socket} id {number}{}", if server.backup { " backup" } else { "" })?;
             if is_checked && target != socket {
                 // Without a port after it, haproxy takes the end of an IPv6 address for one.
@@ -188,7 +189,8 @@ fn http_check(check: &HttpCheck, tls: &PoolTls) -> HttpCheckLines {
 }
 
 fn server_words(pool: &PoolSpec, mode: Mode, elsewhere: bool) -> Vec<String> {
-    let (tls, mut line) = (&pool.options.tls, Vec::new());
+    let tls = &pool.options.tls;
+    let mut line = Vec::new();
     line.extend(pool.options.slow_start.iter().flat_map(|seconds| words(["slowstart", &format!("{seconds}s")])));
     line.extend((pool.protocol == PoolProtocol::Proxy).then(|| "send-proxy".into()));
     line.extend((pool.protocol == PoolProtocol::ProxyV2).then(|| "send-proxy-v2".into()));
@@ -196,8 +198,9 @@ fn server_words(pool: &PoolSpec, mode: Mode, elsewhere: bool) -> Vec<String> {
         line.extend(tls::server_words(tls, mode == Mode::Http));
     }
     let Some(check) = pool.proxy_check() else { return line };
-    let (delay, rise, fall) =
-        (format!("{}s", check.delay), check.max_retries.to_string(), check.max_retries_down.to_string());
+    let delay = format!("{}s", check.delay);
+    let rise = check.max_retries.to_string();
+    let fall = check.max_retries_down.to_string();
     line.extend(words(["check", "inter", &delay, "rise", &rise, "fall", &fall]));
     // The member's own port is checked as traffic is sent there, and any other plainly. haproxy
     // would infer that from a file, but not from `add server`.

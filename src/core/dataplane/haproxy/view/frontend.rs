@@ -36,7 +36,8 @@ impl Frontend {
         variants: &mut Variants,
         files: &mut TlsFiles,
     ) -> Self {
-        let (options, serves_metrics) = (&listener.options, listener.protocol == ListenerProtocol::Prometheus);
+        let options = &listener.options;
+        let serves_metrics = listener.protocol == ListenerProtocol::Prometheus;
         let mut backend = |pool: Option<PoolId>| variants.backend(spec, listener, pool?);
         // haproxy would switch to HTTP for such a pool anyway, but without HTTP's gentle reload.
         let has_http_pool = listener

@@ -79,7 +79,8 @@ struct StickTable {
 
 impl Config {
     pub fn of(spec: &ProxySpec) -> Self {
-        let (mut variants, mut files) = (Variants::default(), TlsFiles::default());
+        let mut variants = Variants::default();
+        let mut files = TlsFiles::default();
         let frontends: Vec<_> = spec
             .proxied()
             .map(|(id, listener)| Frontend::new(spec, *id, listener, &mut variants, &mut files))

@@ -47,7 +47,8 @@ impl PolicyLines {
 
 /// The ways in which a rule can match.
 fn tests(rule: &Condition) -> Vec<Vec<String>> {
-    let (pattern, key) = (rule.pattern(), rule.key.as_ref().map(argument).unwrap_or_default());
+    let pattern = rule.pattern();
+    let key = rule.key.as_ref().map(argument).unwrap_or_default();
     let method = match rule.comparison {
         Comparison::EqualTo => "str",
         Comparison::StartsWith => "beg",

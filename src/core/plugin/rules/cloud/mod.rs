@@ -47,7 +47,9 @@ impl Transaction<'_> {
             }
             self.records.put(Port { security: None, ..Port::clone(port) });
         }
-        facts.groups.iter().for_each(|group| self.records.put(group.clone()));
+        for group in &facts.groups {
+            self.records.put(group.clone());
+        }
         let common = Common::new(self.caller.project.clone(), self.now);
         for (id, bytes) in &facts.secrets {
             let payload = Some(Payload { is_text: false, encrypted: self.settings.vault.encrypt(bytes)? });
@@ -68,9 +70,15 @@ impl Transaction<'_> {
 
         let result = work(self)?;
 
-        facts.containers.iter().for_each(|(id, _)| self.records.remove(*id));
-        facts.secrets.iter().for_each(|(id, _)| self.records.remove(*id));
-        facts.groups.iter().for_each(|group| self.records.remove(group.id));
+        for (id, _) in &facts.containers {
+            self.records.remove(*id);
+        }
+        for (id, _) in &facts.secrets {
+            self.records.remove(*id);
+        }
+        for group in &facts.groups {
+            self.records.remove(group.id);
+        }
         for port in ports {
             match self.records.get(port.id).and_then(|port| port.held_by) {
                 Some(holder) => self.edit_claim(holder.load_balancer, |claim| {

@@ -72,7 +72,8 @@ impl Transaction<'_> {
 
     /// The limits that are checked once, when a command has run. `before` is what it started from.
     pub fn check_growth(&self, before: &Records) -> Result<(), Refusal> {
-        let (records, mut sums) = (&self.records, Vec::<Sum>::new());
+        let records = &self.records;
+        let mut sums = Vec::<Sum>::new();
         let is_reshaped = records.has_edits::<Listener>() || records.has_edits::<Pool>();
         let has_newcomers =
             records.edits::<Member>().any(|edit| edit.before.is_none()) || records.has_edits::<Policy>();

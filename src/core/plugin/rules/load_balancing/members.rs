@@ -122,7 +122,8 @@ impl Transaction<'_> {
         if let Some(timeout) = timeout.filter(|_| member.common.admin_state_up && !member.life.deleted) {
             self.records.put(Drain { member: member.clone(), ends_at: self.now + timeout.into(), timeout });
         }
-        let (parent, subnet) = (member.life.load_balancer, member.subnet);
+        let parent = member.life.load_balancer;
+        let subnet = member.subnet;
         self.mark_deleted(member);
         if let Some(subnet) = subnet {
             self.unplug_member_subnet(parent, subnet);

@@ -34,7 +34,8 @@ impl Transaction<'_> {
         let Some((index, mut load_balancer)) = find(&self.records) else { return };
         // Only a client's write earns a new deadline. Retried moves would keep it PENDING for ever.
         load_balancer.overdue = was_overdue;
-        let (before, applied) = (load_balancer.clone(), load_balancer.applied());
+        let before = load_balancer.clone();
+        let applied = load_balancer.applied();
         let own = &mut load_balancer.placements[index];
         let left = match placing {
             Placing::Assign(agent) => own.agent.replace(agent),

@@ -160,9 +160,9 @@ impl Transaction<'_> {
                     .flat_map(|it| &mut it.ports)
                     .for_each(|port| _ = port.released.get_or_insert(generation));
             });
-            vip.default_pool
-                .into_iter()
-                .for_each(|pool| self.records.update(pool, |pool| pool.options.persistence = None));
+            if let Some(pool) = vip.default_pool {
+                self.records.update(pool, |pool| pool.options.persistence = None);
+            }
         }
         self.delete_listener(id)
     }
@@ -210,15 +210,20 @@ impl Transaction<'_> {
 
     /// The VIP keeps its namespace, its port and its persistence, so its move drops no connection.
     fn put_pool_in_place_of(&mut self, mut pool: Pool, other: &Pool) {
-        let (id, parent) = (pool.id, other.life.load_balancer);
+        let id = pool.id;
+        let parent = other.life.load_balancer;
         let total = |pool: &Pool| {
             self.records.get(Traffic::id_for(pool.life.load_balancer)).map(|it| it.total).unwrap_or_default()
         };
         pool.v1 = pool.v1.clone().map(|v1| V1Pool { brought: v1.carried(total(&pool)), found: total(other), ..v1 });
         pool.options.persistence.clone_from(&other.options.persistence);
         self.adopt(parent, pool);
-        self.alive_copies::<Member, _>(id).into_iter().for_each(|member| self.adopt(parent, member));
-        self.alive_copies::<Association, _>(id).into_iter().for_each(|association| self.adopt(parent, association));
+        for member in self.alive_copies::<Member, _>(id) {
+            self.adopt(parent, member);
+        }
+        for association in self.alive_copies::<Association, _>(id) {
+            self.adopt(parent, association);
+        }
     }
 
     /// v1 shows the provider as the pool's, so it goes where the pool goes.
@@ -232,7 +237,8 @@ impl Transaction<'_> {
     }
 
     fn move_member(&mut self, id: MemberId, pool: PoolId) -> Result<(), Refusal> {
-        let (member, pool) = (self.open_child(id)?, self.open_child(pool)?);
+        let member = self.open_child(id)?;
+        let pool = self.open_child(pool)?;
         check_same_project(&member, &pool)?;
         let Server { address, port, .. } = member.server;
         if self.records.find::<Member>(Member::endpoint_key(pool.id, address, port)).is_some_and(|other| other.id != id)
@@ -295,7 +301,8 @@ impl Transaction<'_> {
     }
 
     fn associate(&mut self, pool: PoolId, monitor: MonitorId) -> Result<(), Refusal> {
-        let (own, parent) = (self.writable(monitor)?, self.open_child(pool)?);
+        let own = self.writable(monitor)?;
+        let parent = self.open_child(pool)?;
         self.check_family(monitor, own.family)?;
         check_same_project(&own, &parent)?;
         if self.records.pools_of(monitor).any(|association| association.pool == pool) {

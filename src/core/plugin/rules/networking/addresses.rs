@@ -69,7 +69,8 @@ impl Transaction<'_> {
         }
         let draw = u128::from(self.rng.number());
         let numbers = subnet.allocation_pools.iter().flat_map(|pool| {
-            let (first, last) = (to_number(pool.start), to_number(pool.end));
+            let first = to_number(pool.start);
+            let last = to_number(pool.end);
             let start = first + draw % (last - first).saturating_add(1).min(WINDOW);
             (start..=last).chain(first..start)
         });

@@ -188,7 +188,8 @@ pub(super) fn serving(port: Port, service: Service) -> Port {
         Service::Gateway { router, .. } => ("router_gateway", router.uuid()),
         Service::Floating(floating) => ("floatingip", floating.uuid()),
     };
-    let (device_owner, device_id) = (Name::builtin(format!("network:{owner}")), Name::builtin(device.to_string()));
+    let device_owner = Name::builtin(format!("network:{owner}"));
+    let device_id = Name::builtin(device.to_string());
     Port { device_owner, device_id, service: Some(service), security: None, ..port }
 }
 

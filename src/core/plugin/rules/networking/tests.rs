@@ -145,7 +145,9 @@ fn a_gateway_that_found_no_address_gets_one_from_a_new_subnet() {
     let taken = routed.rig.records().gateways_of(routed.router).next().unwrap().fixed_ips[0].ip_address;
     let full = request(json!({ "allocation_pools": [{ "start": taken, "end": taken }] }));
     routed.rig.run::<Subnet>(Action::UpdateSubnet(routed.rig.subnet, full)).unwrap();
-    ["a", "b"].into_iter().for_each(|host| _ = routed.port(json!({ "binding:host_id": host })));
+    for host in ["a", "b"] {
+        routed.port(json!({ "binding:host_id": host }));
+    }
     assert_eq!(routed.hosts(), "aab");
     let more = request(json!({ "network_id": routed.outside, "cidr": "198.51.100.0/24" }));
     routed.rig.run::<Subnet>(Action::CreateSubnet(more)).unwrap();

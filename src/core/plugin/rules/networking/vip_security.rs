@@ -50,7 +50,9 @@ impl Transaction<'_> {
     /// Makes its load balancer's own group open what a listener serves.
     pub fn mirror_listener(&mut self, id: ListenerId) -> ListenerId {
         let Some(listener) = self.records.get(id) else { return id };
-        let (parent, transport, port) = (listener.life.load_balancer, listener.protocol.transport(), listener.port);
+        let parent = listener.life.load_balancer;
+        let transport = listener.protocol.transport();
+        let port = listener.port;
         let mut ranges: BTreeSet<(Ethertype, Option<IpNet>)> =
             listener.options.allowed_cidrs.iter().map(|range| (Ethertype::of(range.addr()), Some(*range))).collect();
         if ranges.is_empty() {

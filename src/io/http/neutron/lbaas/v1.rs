@@ -176,7 +176,8 @@ async fn associate(mut call: Call) -> WriteReply {
 }
 
 async fn dissociate(mut call: Call) -> WriteReply {
-    let (pool, monitor) = (pools().find(&call)?.id, call.named_in_path::<Monitor>("monitor")?.id);
+    let pool = pools().find(&call)?.id;
+    let monitor = call.named_in_path::<Monitor>("monitor")?.id;
     call.execute_with_status(Action::V1(V1Action::Dissociate(pool, monitor)), StatusCode::NO_CONTENT).await
 }
 

@@ -167,7 +167,8 @@ async fn write(
     rows: Vec<(&str, &str, Option<&str>)>,
 ) -> Result<(), CommitError> {
     let (kinds, ids, jsons): (Vec<_>, Vec<_>, Vec<_>) = rows.into_iter().collect();
-    let (number, texts) = (|| Type::INT8, || Type::TEXT_ARRAY);
+    let number = || Type::INT8;
+    let texts = || Type::TEXT_ARRAY;
     let written = session
         .run(
             COMMIT,

@@ -158,7 +158,8 @@ pub struct Connection {
 impl Connection {
     /// Runs one statement as a transaction of its own. It is sent whole, so a client that stands still holds no lock.
     pub async fn run(&mut self, sql: &str, values: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>, PostgresError> {
-        let (server, limit) = (&self.server, self.limit);
+        let server = &self.server;
+        let limit = self.limit;
         // It is put back only after a clear answer, so a caller that gives up closes it too.
         let open = match self.open.take().filter(|open| !open.client.is_closed()) {
             Some(open) => open,

@@ -47,7 +47,10 @@ impl FromStr for DatabaseUrl {
             let pair = pairs.extract_if(.., |pair| pair.split('=').next() == Some(name)).last()?.replace('+', "%2B");
             form_urlencoded::parse(pair.as_bytes()).next().map(|(_, value)| value.into_owned())
         };
-        let (mode, root, certificate, key) = (take("sslmode"), take("sslrootcert"), take("sslcert"), take("sslkey"));
+        let mode = take("sslmode");
+        let root = take("sslrootcert");
+        let certificate = take("sslcert");
+        let key = take("sslkey");
         let mut config: Config = format!("{base}?{}", pairs.join("&"))
             .parse()
             .map_err(|error| format!("must be a URL as libpq takes it ({:#})", anyhow::Error::new(error)))?;
@@ -67,7 +70,8 @@ impl FromStr for DatabaseUrl {
             _ => return Err("must have an sslmode of disable, prefer, require, verify-ca or verify-full".into()),
         };
         config.ssl_mode(mode);
-        let (certificate_file, key_file) = (certificate.map(PathBuf::from), key.map(PathBuf::from));
+        let certificate_file = certificate.map(PathBuf::from);
+        let key_file = key.map(PathBuf::from);
         Ok(Self { config, verifies, root_file, certificate_file, key_file })
     }
 }
@@ -75,7 +79,8 @@ impl FromStr for DatabaseUrl {
 impl DatabaseUrl {
     pub(super) fn tls(&self) -> anyhow::Result<MakeTlsConnector> {
         let unreadable = |name: &str, file: &PathBuf| format!("cannot use the database's {name} {}", file.display());
-        let (mut builder, verifies) = (SslConnector::builder(SslMethod::tls_client())?, self.verifies);
+        let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+        let verifies = self.verifies;
         if verifies == Verifies::Nothing {
             builder.set_verify(SslVerifyMode::NONE);
         } else if let Some(file) = &self.root_file {

@@ -54,7 +54,8 @@ pub struct Subject {
 
 impl World<'_> {
     pub fn hold_trial(&mut self, seed: u64) -> Checked<()> {
-        let (pick, kinds) = (seed as usize, Trial::ALL.len());
+        let pick = seed as usize;
+        let kinds = Trial::ALL.len();
         // The shift lets every trial meet what else depends on the seed's last digit, such as several controllers.
         self.run_trial(Trial::ALL[(pick % kinds + pick / 200) % kinds], pick / kinds)?;
         // Few seeds are on a LAN, and these two differ most there.
@@ -137,7 +138,9 @@ impl World<'_> {
     }
 
     fn set_probing(&self, works: bool) {
-        self.hosts.iter().for_each(|node| node.host.lock().cannot_probe = !works);
+        for node in &self.hosts {
+            node.host.lock().cannot_probe = !works;
+        }
     }
 
     fn has_witnesses(&self) -> bool {
@@ -165,7 +168,8 @@ impl World<'_> {
     /// The host serves on, so what is moved has two copies with one address.
     pub fn await_fences(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
         let is_replaced = |world: &Self, subject: &Subject| {
-            let (view, bridge) = (world.fabric.view(), vip_bridge());
+            let view = world.fabric.view();
+            let bridge = vip_bridge();
             let others = (0..view.0.len()).filter(|host| *host != victim).map(|host| view.client(host, &bridge));
             let mut clients = others.chain(world.is_on_lan.then(|| view.router(&bridge)));
             clients.all(|client| view.answering(client, subject.vip).iter().all(|((host, _), _)| *host != victim))
@@ -223,7 +227,8 @@ impl World<'_> {
         awaited: &str,
         mut done: impl FnMut(&Self) -> bool,
     ) -> Checked<()> {
-        let (started, mut checked) = (elapsed(), 0);
+        let started = elapsed();
+        let mut checked = 0;
         while !done(self) {
             Rule::SurvivesItsHost
                 .holds(elapsed() - started < limit, || format!("after {limit:?}, it is not so that {awaited}"))?;
@@ -274,8 +279,8 @@ impl World<'_> {
     pub fn subjects(&self) -> Vec<Subject> {
         let subject = |(name, shown): (&String, &crate::io::sim::audit::Shown)| {
             let (id, vip) = shown.balancer()?;
-            let (hosts, zone) =
-                (self.hosts_of(id), &self.clients.possible()[0].terms(name, "availability_zone")["compute_zone"]);
+            let hosts = self.hosts_of(id);
+            let zone = &self.clients.possible()[0].terms(name, "availability_zone")["compute_zone"];
             let fitting = self.hosts.iter().filter(|node| zone.is_null() || zone == node.zone);
             let can_move = fitting.count() > hosts.len();
             Some(Subject { name: name.clone(), id, vip, hosts, can_move, fits_everywhere: zone.is_null() })

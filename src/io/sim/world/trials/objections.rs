@@ -39,7 +39,8 @@ impl World<'_> {
         self.run_for(PLACING_TIME)?;
         self.expect_within(TICK, Rule::HostsTakeWhatFits, |world| {
             let Some(shown) = world.audit.shown.get(&name) else { return Ok(Some(format!("{name} was refused"))) };
-            let (hosts, reason) = (shown.balancer().map(|(id, _)| world.hosts_of(id)), shown.text("status_reason"));
+            let hosts = shown.balancer().map(|(id, _)| world.hosts_of(id));
+            let reason = shown.text("status_reason");
             let is_explained = objections.iter().all(|objection| reason.contains(objection));
             let waits = hosts.as_ref().is_some_and(|hosts| hosts.is_empty()) && is_explained;
             Ok((!waits).then(|| format!("{objections:?}, and {name} is on {hosts:?}: '{reason}'")))

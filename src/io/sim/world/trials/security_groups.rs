@@ -20,13 +20,17 @@ impl World<'_> {
         let name = listener.root.clone();
         let link = Id::parse(self.audit.shown[&name].text("vip_port_id")).map(LinkName::of_port);
         tracing::info!("{name} is put into a security group, and its filter is slow to load");
-        self.hosts.iter().for_each(|node| node.host.lock().stuck_link.clone_from(&link));
+        for node in &self.hosts {
+            node.host.lock().stuck_link.clone_from(&link);
+        }
         for step in 0..4 {
             self.call(true, |workload| Workload { knob: knob + step, ..workload }.step_towards_a_filter(&name))?;
             self.run_until(|world| world.clients.is_idle())?;
         }
         self.run_for(FILTER_DELAY)?;
-        self.hosts.iter().for_each(|node| node.host.lock().stuck_link = None);
+        for node in &self.hosts {
+            node.host.lock().stuck_link = None;
+        }
         self.check_requests()?;
         self.converge()
     }

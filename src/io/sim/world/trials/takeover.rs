@@ -43,7 +43,9 @@ impl World<'_> {
             return Ok(());
         }
         let faults = [Fault::CrashController, Fault::PauseController, Fault::CutFromDatabase, Fault::DatabaseDown];
-        let (fault, subjects, old) = (faults[seed as usize / 5 % faults.len()], self.subjects(), self.leader);
+        let fault = faults[seed as usize / 5 % faults.len()];
+        let subjects = self.subjects();
+        let old = self.leader;
         tracing::info!("trial: {fault:?}, and a controller has to serve again");
         match fault {
             Fault::CrashController => self.crash(Node::Controller(old), STEP_LIMIT)?,

@@ -146,7 +146,8 @@ impl World<'_> {
         self.call(true, |workload| workload.add_listener(&changed?.name))?;
         self.expect_no_move(WATCH / 2, subjects)?;
         for subject in subjects.iter().filter(|it| it.hosts.contains(&victim)) {
-            let (name, shown) = (&subject.name, &self.audit.shown[&subject.name]);
+            let name = &subject.name;
+            let shown = &self.audit.shown[&subject.name];
             Rule::SilenceMovesNothing.holds(self.holders(GATEWAY, subject).len() == 1, || format!("{name} is dark"))?;
             let reason = shown.text("status_reason");
             Rule::StatusIsTrue.holds(reason.contains(&format!("{}, runs", self.hosts[victim].name)), || {
