@@ -1,6 +1,8 @@
 //! `src/core` reaches for nothing outside. Clippy checks single items; this checks whole modules.
 #![allow(clippy::unwrap_used)]
 
+mod layering;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -35,6 +37,10 @@ fn offences(source: &str) -> Vec<&'static str> {
     FORBIDDEN.into_iter().filter(|module| paths.iter().any(|path| names(path, module))).collect()
 }
 
+fn source_folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+}
+
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     entries.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
@@ -42,7 +48,7 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
 
 #[test]
 fn the_core_names_nothing_impure() {
-    let files = sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/core"));
+    let files = sources(&source_folder().join("core"));
     assert!(files.len() > 20);
     for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "rs")) {
         assert_eq!(offences(&fs::read_to_string(file).unwrap()), [""; 0], "{}", file.display());
