@@ -66,7 +66,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// A founded store, with no agent.
+    /// A bootstrapped store, with no agent.
     #[allow(clippy::new_without_default)]
     pub fn new() -> Self {
         let cidr = "10.77.0.0/16".parse().unwrap();

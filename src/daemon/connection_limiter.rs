@@ -33,7 +33,7 @@ pub struct ConnectionSlot {
     limiter: ConnectionLimiter,
     client: IpAddr,
     number: u64,
-    /// Ends when the seat has been given to another.
+    /// Ends when the slot has been given to another.
     lost: oneshot::Receiver<()>,
 }
 
@@ -60,7 +60,7 @@ impl ConnectionLimiter {
 }
 
 impl ConnectionSlot {
-    /// Keeps the seat while `work` lasts, and cuts that short if the seat is lost.
+    /// Keeps the slot while `work` lasts, and cuts that short if the slot is lost.
     pub async fn during(mut self, work: impl Future<Output = ()>) {
         tokio::select! {
             () = work => {}

@@ -116,7 +116,7 @@ async fn campaign(
     mut wishes: mpsc::UnboundedReceiver<LeaseRequest>,
 ) -> anyhow::Result<()> {
     let mut leaving = false;
-    let mut last_news = String::new();
+    let mut last_event = String::new();
     loop {
         let swap = candidate.propose(now());
         // This controller must have stopped serving before a release is sent.
@@ -126,22 +126,22 @@ async fn campaign(
                 let lease = swapped.present.clone();
                 candidate.learn(now(), swapped);
                 let other = (lease.holder.is_some() && !candidate.is_holder()).then_some(lease.address);
-                let news = match (candidate.term(), &other) {
+                let event = match (candidate.term(), &other) {
                     (Some(_), _) => format!("leading, in epoch {}", lease.epoch),
                     (_, Some(Some(address))) => format!("standing by: the controller at {address} has the lease"),
                     (_, Some(None)) => "standing by: another controller has the lease".into(),
                     (None, None) => String::new(),
                 };
-                if std::mem::replace(&mut last_news, news) != last_news && !last_news.is_empty() {
-                    tracing::info!("{last_news}");
+                if std::mem::replace(&mut last_event, event) != last_event && !last_event.is_empty() {
+                    tracing::info!("{last_event}");
                 }
                 publisher.send_replace(LeaseState { term: candidate.term(), in_touch: true, other });
             }
             Err(LeaseError::Refused(reason)) => anyhow::bail!(reason),
             Err(LeaseError::Unreachable(_)) if leaving => return Ok(()),
             Err(LeaseError::Unreachable(reason)) => {
-                if std::mem::replace(&mut last_news, reason) != last_news {
-                    tracing::warn!("waiting for the database: {last_news}");
+                if std::mem::replace(&mut last_event, reason) != last_event {
+                    tracing::warn!("waiting for the database: {last_event}");
                 }
                 publisher.send_modify(|standing| standing.in_touch = false);
             }

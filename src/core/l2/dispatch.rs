@@ -1,4 +1,4 @@
-//! Starting the chores that are due, each once all that it depends on is in place.
+//! Starting the jobs that are due, each once all that it depends on is in place.
 
 use super::schedule::{Lock, Queue, Wait};
 use super::*;
@@ -7,21 +7,21 @@ impl L2Agent {
     pub(super) fn start_tasks(&mut self) {
         while !self.is_paused()
             && (!planted!(OneSwitchTaskAtATime) || self.schedule.busy_links().is_empty())
-            && let Some(chore) = self.schedule.next()
+            && let Some(job) = self.schedule.next()
         {
-            if let Some(target) = self.awaited_by(&chore) {
-                self.schedule.park(chore, Wait::Target(target));
+            if let Some(target) = self.awaited_by(&job) {
+                self.schedule.park(job, Wait::Target(target));
                 continue;
             }
-            let Some(task) = self.task_for(chore.clone()) else {
-                self.failures.remove(&chore.target());
-                self.schedule.drop_chore(&chore);
+            let Some(task) = self.task_for(job.clone()) else {
+                self.failures.remove(&job.target());
+                self.schedule.drop_job(&job);
                 continue;
             };
             let is_up = task.subject().and_then(|link| self.links.get(link)).is_some_and(|link| link.up);
             let queue = Queue::of(&task, is_up, self.failures.contains_key(&task.target()));
             let lock = self.lock_for(&task);
-            if self.schedule.start(Running { chore, task: task.clone(), queue, lock }) {
+            if self.schedule.start(Running { job, task: task.clone(), queue, lock }) {
                 self.effects.push(AgentEffect::Run(task));
             }
         }
@@ -33,23 +33,23 @@ impl L2Agent {
             || self.knowledge == WiringState::Remembered && self.schedule.is_running(&Target::MacFilter)
     }
 
-    /// Chores come in their order, so any that this one depends on is done, running or parked by now.
-    fn awaited_by(&self, chore: &TaskKind) -> Option<Target> {
-        let own = chore.target();
+    /// Jobs come in their order, so any that this one depends on is done, running or parked by now.
+    fn awaited_by(&self, job: &Job) -> Option<Target> {
+        let own = job.target();
         if self.schedule.is_running(&own) {
             return Some(own);
         }
-        let TaskKind::Check(rank, name) = chore else { return None };
+        let Job::Check(rank, name) = job else { return None };
         if self.schedule.is_idle() {
             return None;
         }
-        if self.schedule.is_parked(&TaskKind::Look(name.clone())) {
+        if self.schedule.is_parked(&Job::Look(name.clone())) {
             return Some(own);
         }
         let is_unsettled = |(rank, link): &(Rank, LinkName)| {
             self.schedule.is_running(&Target::Link(link.clone()))
-                || self.schedule.is_parked(&TaskKind::Look(link.clone()))
-                || self.schedule.is_parked(&TaskKind::Check(*rank, link.clone()))
+                || self.schedule.is_parked(&Job::Look(link.clone()))
+                || self.schedule.is_parked(&Job::Check(*rank, link.clone()))
         };
         self.wanted.prerequisites(*rank, name).into_iter().find(is_unsettled).map(|(_, link)| Target::Link(link))
     }

@@ -23,7 +23,7 @@ pub use schedule::Target;
 pub use switch::*;
 
 use self::desired::DesiredState;
-use self::schedule::{Rank, Running, Schedule, TaskKind};
+use self::schedule::{Job, Rank, Running, Schedule};
 use super::machine::Machine;
 use super::model::{AgentProfile, Epoch, PortId, Protocol};
 use super::protocol::*;
@@ -69,7 +69,7 @@ pub struct L2Agent {
     /// Those of `ports_up` that are load balancers' and have a filter, each with the digest of its site.
     filters: BTreeMap<PortId, Digest>,
     schedule: Schedule,
-    later: Timers<TaskKind>,
+    later: Timers<Job>,
     /// Links that had a task running when the survey began. Their own tasks tell how they stand.
     unsurveyed: BTreeSet<LinkName>,
     /// Each has its own pause, so one that keeps failing does not slow another's retry.
@@ -80,7 +80,7 @@ pub struct L2Agent {
 impl L2Agent {
     pub fn start(profile: AgentProfile, timing: AgentTiming, remembered: Option<Wiring>, now: Now) -> Self {
         let mut later = Timers::default();
-        later.set(TaskKind::Recall, now.uptime + WAIT_FOR_CONTROLLER);
+        later.set(Job::Recall, now.uptime + WAIT_FOR_CONTROLLER);
         Self {
             tunnel_end: profile.tunnel.map(|tunnel| tunnel.address),
             uplink: Uplink::new(profile, timing, Epoch::default()),
@@ -106,7 +106,7 @@ impl L2Agent {
     fn on_message(&mut self, now: Uptime, message: ToAgent) {
         match message {
             ToAgent::Wiring(wiring) => {
-                self.later.cancel(&TaskKind::Survey);
+                self.later.cancel(&Job::Survey);
                 self.go_by(wiring, WiringState::Told);
                 self.mentioned.extend(self.wanted.names().filter(|name| self.wanted.port(name).is_some()));
             }
@@ -122,8 +122,8 @@ impl L2Agent {
             }
             _ => return,
         }
-        self.later.set_at_latest(TaskKind::MacFilter, now + FENCE_AFTER);
-        self.later.set_at_latest(TaskKind::Remember, now + REMEMBER_AFTER);
+        self.later.set_at_latest(Job::MacFilter, now + FENCE_AFTER);
+        self.later.set_at_latest(Job::Remember, now + REMEMBER_AFTER);
     }
 
     fn check(&mut self, names: impl IntoIterator<Item = LinkName>) {
@@ -134,7 +134,7 @@ impl L2Agent {
                 name if self.wanted.is_routers(name) => Rank::Router,
                 _ => Rank::Port,
             };
-            self.schedule.add(TaskKind::Check(rank, name));
+            self.schedule.add(Job::Check(rank, name));
         }
     }
 
@@ -142,17 +142,17 @@ impl L2Agent {
         let has_left = |id: &PortId| wiring.ports.get(id).is_none_or(|port| port.up.is_none());
         self.ports_up.clone().into_iter().filter(has_left).for_each(|id| self.report(id, false));
         (self.wanted, self.knowledge) = (DesiredState::new(wiring), knowledge);
-        self.schedule.add(TaskKind::Survey);
+        self.schedule.add(Job::Survey);
     }
 
     fn on_done(&mut self, now: Uptime, target: Target, result: Result<HostLinks, String>) {
-        let Some(Running { chore, task, .. }) = self.schedule.finish(&target) else { return };
+        let Some(Running { job, task, .. }) = self.schedule.finish(&target) else { return };
         let Ok(links) = result else {
             let retry_at = now + self.failures.entry(target).or_default().next_pause();
             if let Some(link) = task.subject() {
-                self.later.set(TaskKind::Look(link.clone()), retry_at);
+                self.later.set(Job::Look(link.clone()), retry_at);
             }
-            self.later.set(chore, retry_at);
+            self.later.set(job, retry_at);
             if let SwitchTask::SetExit { link, .. } = task {
                 self.broken.insert(link);
             }
@@ -170,8 +170,8 @@ impl L2Agent {
     }
 
     fn on_survey(&mut self, now: Uptime, mut links: HostLinks) {
-        if self.schedule.withdraw(&TaskKind::Survey) {
-            self.later.set_at_latest(TaskKind::Survey, now + BETWEEN_SURVEYS);
+        if self.schedule.withdraw(&Job::Survey) {
+            self.later.set_at_latest(Job::Survey, now + BETWEEN_SURVEYS);
         }
         for name in std::mem::take(&mut self.unsurveyed) {
             match self.links.remove(&name) {
@@ -194,30 +194,30 @@ impl L2Agent {
         self.check(left.into_iter().chain(changed.then(|| name.clone())));
     }
 
-    fn task_for(&mut self, chore: TaskKind) -> Option<SwitchTask> {
-        match chore {
-            TaskKind::Recall => {
+    fn task_for(&mut self, job: Job) -> Option<SwitchTask> {
+        match job {
+            Job::Recall => {
                 let wiring = self.remembered.clone().filter(|_| self.knowledge == WiringState::None)?;
                 self.go_by(Wiring { partial: true, ..wiring }, WiringState::Remembered);
-                self.schedule.add(TaskKind::MacFilter);
+                self.schedule.add(Job::MacFilter);
                 None
             }
-            TaskKind::Survey => {
+            Job::Survey => {
                 self.schedule.drop_looks();
                 self.unsurveyed = self.schedule.busy_links();
                 Some(SwitchTask::Survey)
             }
-            TaskKind::MacFilter => {
+            Job::MacFilter => {
                 let fence = Some(self.wanted.fence()).filter(|fence| !(fence.is_empty() && self.unfenced))?;
                 self.unfenced = false;
                 Some(SwitchTask::SetFence(fence))
             }
-            TaskKind::Look(name) => Some(SwitchTask::Look(name)),
-            TaskKind::Check(..) if self.knowledge == WiringState::None => None,
-            TaskKind::Check(Rank::Bridge, name) => self.check_bridge(name),
-            TaskKind::Check(Rank::Exit, name) => self.check_exit(name),
-            TaskKind::Check(_, name) => self.check_port(name),
-            TaskKind::Remember => {
+            Job::Look(name) => Some(SwitchTask::Look(name)),
+            Job::Check(..) if self.knowledge == WiringState::None => None,
+            Job::Check(Rank::Bridge, name) => self.check_bridge(name),
+            Job::Check(Rank::Exit, name) => self.check_exit(name),
+            Job::Check(_, name) => self.check_port(name),
+            Job::Remember => {
                 let wiring = &self.wanted.wiring;
                 (self.remembered.as_ref() != Some(wiring)).then(|| SwitchTask::Remember(wiring.clone()))
             }
@@ -265,7 +265,7 @@ impl Machine for L2Agent {
     fn handle(&mut self, now: Now, input: Self::Input) -> Vec<Self::Effect> {
         if self.knowledge != WiringState::None {
             // Each resync's wiring brings a survey. Without a controller this does, a little later.
-            self.later.set_at_latest(TaskKind::Survey, now.uptime + self.resync.mul_f64(1.1));
+            self.later.set_at_latest(Job::Survey, now.uptime + self.resync.mul_f64(1.1));
         }
         if matches!(input, AgentInput::Connected(_)) {
             self.mentioned.clear();
@@ -277,12 +277,12 @@ impl Machine for L2Agent {
             Some(UplinkEvent::Probed(result)) => _ = self.witness.on_probed(now.uptime, result),
             Some(UplinkEvent::Obey(message)) => self.on_message(now.uptime, message),
             Some(UplinkEvent::Host(SwitchEvent::Done(target, result))) => self.on_done(now.uptime, target, result),
-            Some(UplinkEvent::Host(SwitchEvent::LinkChanged(name))) => self.schedule.add(TaskKind::Look(name)),
-            Some(UplinkEvent::Host(SwitchEvent::Overrun)) => self.schedule.add(TaskKind::Survey),
+            Some(UplinkEvent::Host(SwitchEvent::LinkChanged(name))) => self.schedule.add(Job::Look(name)),
+            Some(UplinkEvent::Host(SwitchEvent::Overrun)) => self.schedule.add(Job::Survey),
             None => {}
         }
-        while let Some(chore) = self.later.pop_due(now.uptime) {
-            self.schedule.add(chore);
+        while let Some(job) = self.later.pop_due(now.uptime) {
+            self.schedule.add(job);
         }
         self.start_tasks();
         self.witness.poll(now.uptime, false, &self.uplink, &mut self.effects);

@@ -1,7 +1,7 @@
-//! Which chore is next, and which tasks may run side by side.
+//! Which job is next, and which tasks may run side by side.
 //!
 //! Tasks on different links run together, so one that is slow or stuck holds up only what depends on it.
-//! A chore that cannot start is parked until the one thing that it waits for is over.
+//! A job that cannot start is parked until the one thing that it waits for is over.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -13,7 +13,7 @@ const SMALL_FILTER: usize = 256;
 
 /// In the order in which they are started.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TaskKind {
+pub enum Job {
     Recall,
     Survey,
     MacFilter,
@@ -52,7 +52,7 @@ impl SwitchTask {
     }
 }
 
-impl TaskKind {
+impl Job {
     pub fn target(&self) -> Target {
         match self {
             Self::Recall | Self::Survey => Target::AllLinks,
@@ -131,7 +131,7 @@ pub enum Wait {
 
 #[derive(Debug)]
 pub struct Running {
-    pub chore: TaskKind,
+    pub job: Job,
     pub task: SwitchTask,
     pub queue: Option<Queue>,
     pub lock: Option<Lock>,
@@ -139,70 +139,70 @@ pub struct Running {
 
 #[derive(Debug, Default)]
 pub struct Schedule {
-    due: BTreeSet<TaskKind>,
-    parked: BTreeMap<TaskKind, Wait>,
-    /// The parked chores in the order of their coming. It may still list one that has moved on.
-    waiting: BTreeMap<Wait, VecDeque<TaskKind>>,
+    due: BTreeSet<Job>,
+    parked: BTreeMap<Job, Wait>,
+    /// The parked jobs in the order of their coming. It may still list one that has moved on.
+    waiting: BTreeMap<Wait, VecDeque<Job>>,
     running: BTreeMap<Target, Running>,
 }
 
 impl Schedule {
-    pub fn add(&mut self, chore: TaskKind) {
-        self.due.insert(chore);
+    pub fn add(&mut self, job: Job) {
+        self.due.insert(job);
     }
 
     /// Says whether it was due.
-    pub fn withdraw(&mut self, chore: &TaskKind) -> bool {
-        self.due.remove(chore)
+    pub fn withdraw(&mut self, job: &Job) -> bool {
+        self.due.remove(job)
     }
 
     /// The caller must [park](Self::park), [start](Self::start) or [drop](Self::drop_chore) it.
-    pub fn next(&mut self) -> Option<TaskKind> {
+    pub fn next(&mut self) -> Option<Job> {
         self.due.pop_first().or_else(|| Queue::ALL.into_iter().find_map(|queue| self.next_in(queue)))
     }
 
-    fn next_in(&mut self, queue: Queue) -> Option<TaskKind> {
+    fn next_in(&mut self, queue: Queue) -> Option<Job> {
         let wait = Wait::RequestBudget(queue);
         while self.waiting.contains_key(&wait) && self.has_room(queue) {
-            let Some(chore) = self.waiting.get_mut(&wait)?.pop_front() else {
+            let Some(job) = self.waiting.get_mut(&wait)?.pop_front() else {
                 self.waiting.remove(&wait);
                 break;
             };
-            if self.parked.get(&chore) == Some(&wait) {
-                self.parked.remove(&chore);
-                return Some(chore);
+            if self.parked.get(&job) == Some(&wait) {
+                self.parked.remove(&job);
+                return Some(job);
             }
         }
         None
     }
 
     /// One that already waits for this keeps its place.
-    pub fn park(&mut self, chore: TaskKind, wait: Wait) {
-        if self.parked.insert(chore.clone(), wait.clone()).as_ref() != Some(&wait) {
-            self.waiting.entry(wait).or_default().push_back(chore);
+    pub fn park(&mut self, job: Job, wait: Wait) {
+        if self.parked.insert(job.clone(), wait.clone()).as_ref() != Some(&wait) {
+            self.waiting.entry(wait).or_default().push_back(job);
         }
     }
 
-    /// Says whether the task has started. Otherwise its chore is parked, and will be looked at afresh.
+    /// Says whether the task has started. Otherwise its job is parked, and will be looked at afresh.
     pub fn start(&mut self, running: Running) -> bool {
         let is_held = |lock: &Lock| self.running.values().any(|other| other.lock.as_ref() == Some(lock));
         let wait = match (&running.lock, running.queue) {
             (Some(lock), _) if is_held(lock) => Wait::Lock(lock.clone()),
             (_, Some(queue)) if !self.has_room(queue) => Wait::RequestBudget(queue),
             _ => {
-                self.parked.remove(&running.chore);
+                self.parked.remove(&running.job);
                 self.running.insert(running.task.target(), running);
                 return true;
             }
         };
-        self.park(running.chore, wait);
+        self.park(running.job, wait);
         false
     }
 
     /// For one that needs no task.
-    pub fn drop_chore(&mut self, chore: &TaskKind) {
-        self.parked.remove(chore);
-        self.release(Wait::Target(chore.target()));
+    pub fn drop_job(&mut self, job: &Job) {
+        self.parked.remove(job);
+        self.release(Wait::Target(job.target()));
     }
 
     pub fn finish(&mut self, target: &Target) -> Option<Running> {
@@ -215,10 +215,10 @@ impl Schedule {
     }
 
     fn release(&mut self, wait: Wait) {
-        for chore in self.waiting.remove(&wait).unwrap_or_default() {
-            if self.parked.get(&chore) == Some(&wait) {
-                self.parked.remove(&chore);
-                self.due.insert(chore);
+        for job in self.waiting.remove(&wait).unwrap_or_default() {
+            if self.parked.get(&job) == Some(&wait) {
+                self.parked.remove(&job);
+                self.due.insert(job);
             }
         }
     }
@@ -235,8 +235,8 @@ impl Schedule {
         self.running.contains_key(target)
     }
 
-    pub fn is_parked(&self, chore: &TaskKind) -> bool {
-        self.parked.contains_key(chore)
+    pub fn is_parked(&self, job: &Job) -> bool {
+        self.parked.contains_key(job)
     }
 
     pub fn busy_links(&self) -> BTreeSet<LinkName> {
@@ -245,11 +245,11 @@ impl Schedule {
 
     /// A survey that starts now sees all that these would have, but for links that are being changed.
     pub fn drop_looks(&mut self) {
-        let looks = self.due.iter().filter(|chore| matches!(chore, TaskKind::Look(_)));
-        let needless: Vec<TaskKind> = looks.filter(|look| !self.is_running(&look.target())).cloned().collect();
+        let looks = self.due.iter().filter(|job| matches!(job, Job::Look(_)));
+        let needless: Vec<Job> = looks.filter(|look| !self.is_running(&look.target())).cloned().collect();
         for look in needless {
             self.due.remove(&look);
-            self.drop_chore(&look);
+            self.drop_job(&look);
         }
     }
 }

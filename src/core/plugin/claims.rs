@@ -28,8 +28,8 @@ impl Plugin {
         }
     }
 
-    pub(super) fn on_cloud_news(&mut self, news: CloudEvent) {
-        match news {
+    pub(super) fn on_cloud_event(&mut self, event: CloudEvent) {
+        match event {
             CloudEvent::Abandoned { orders, in_doubt } => {
                 for (id, intent) in intents_of(orders.iter()) {
                     self.update_claim(id, in_doubt, |claim| claim.close(|open| open == intent));

@@ -13,10 +13,10 @@ impl Plugin {
             command;
         // A shared network that has changed touches others' load balancers, which are no part of this command.
         if let Some(cloud_context) = &cloud_context {
-            self.on_cloud_news(CloudEvent::Refreshed(cloud_context.facts.of_networks()));
+            self.on_cloud_event(CloudEvent::Refreshed(cloud_context.facts.of_networks()));
         }
-        if let Action::Cloud(news) = action {
-            self.on_cloud_news(news);
+        if let Action::Cloud(event) = action {
+            self.on_cloud_event(event);
             return Ok(self.committed(Uuid::nil()));
         }
         if let Action::DeleteAgent(agent) = action {

@@ -102,12 +102,12 @@ impl Plugin {
         let now = self.now.wall;
         let known = records.find::<Agent>(Agent::key(profile.kind, &profile.host)).cloned();
         let restarted = known.as_ref().is_some_and(|known| known.profile.run != profile.run);
-        let news = match &known {
+        let event = match &known {
             None => Some("has registered"),
             Some(_) if restarted => Some("has restarted"),
             Some(known) => (!self.state.alive.contains(&known.id)).then_some("is back"),
         };
-        self.effects.extend(news.map(|news| note(&profile, news)));
+        self.effects.extend(event.map(|event| note(&profile, event)));
         match known {
             Some(known) if (&known.profile, known.local) == (&profile, local) && !known.down => known.id,
             Some(known) => records.insert(Agent {
@@ -212,7 +212,7 @@ impl Plugin {
     }
 }
 
-fn note(profile: &AgentProfile, news: &str) -> Effect {
+fn note(profile: &AgentProfile, event: &str) -> Effect {
     let kind = if profile.kind == AgentKind::L2 { "L2" } else { "load-balancer" };
-    Effect::Note(format!("the {kind} agent on {} {news}", profile.host))
+    Effect::Note(format!("the {kind} agent on {} {event}", profile.host))
 }

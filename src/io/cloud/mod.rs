@@ -91,8 +91,8 @@ pub async fn abandon(controller: &Controller, orders: Vec<PortOrder>, in_doubt: 
     }
 }
 
-async fn tell(controller: &Controller, news: CloudEvent) -> Result<(), CommandError> {
-    controller.commit(Command::internal(Action::Cloud(news))).await.map(drop)
+async fn tell(controller: &Controller, event: CloudEvent) -> Result<(), CommandError> {
+    controller.commit(Command::internal(Action::Cloud(event))).await.map(drop)
 }
 
 async fn in_time<T>(stage: impl Future<Output = Result<T, CloudError>>) -> Result<T, CloudError> {

@@ -60,7 +60,7 @@ impl Cloud {
         let Some(claim) = claim else { return true };
         let confirmed =
             |is_tidy| CloudEvent::Confirmed { load_balancer, version: claim.version, in_doubt: is_retry, is_tidy };
-        let (news, error) = match self.align(&claim).await {
+        let (event, error) = match self.align(&claim).await {
             Ok(Ok(())) if !claim.is_due() && !is_retry => return true,
             Ok(Ok(())) => return tell(controller, confirmed(true)).await.is_ok(),
             Ok(Err(error)) => (confirmed(false), error),
@@ -69,7 +69,7 @@ impl Cloud {
         if !is_retry {
             tracing::warn!(%load_balancer, "{error}");
         }
-        drop(tell(controller, news).await);
+        drop(tell(controller, event).await);
         false
     }
 }

@@ -42,7 +42,7 @@ impl Api {
         match need {
             Need::PemFiles(sources) => {
                 let vault = self.snapshot()?.settings.vault.clone();
-                Ok(Provided::PemFiles(self.readers.read(&command.caller.project, &vault, sources).await?))
+                Ok(Provided::PemFiles(self.pem_readers.read(&command.caller.project, &vault, sources).await?))
             }
             Need::Ports(orders) => {
                 let cloud = self.cloud.as_ref().ok_or(CommandError::NotStored)?;

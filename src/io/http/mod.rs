@@ -61,7 +61,7 @@ pub struct ApiState {
     clock: Clock,
     rng: Arc<Mutex<Rng>>,
     budget: budget::RequestBudget,
-    readers: pem_readers::PemReaders,
+    pem_readers: pem_readers::PemReaders,
     sign_ins: keystone::SignIns,
     /// Without it, lbaasd serves identity, networks and secrets itself.
     cloud: Option<Arc<Cloud>>,
@@ -74,7 +74,7 @@ impl Api {
             tokens,
             clock,
             budget: Default::default(),
-            readers: Default::default(),
+            pem_readers: Default::default(),
             sign_ins: Default::default(),
             cloud,
             rng: Arc::new(Mutex::new(Rng::new(seed))),
@@ -84,7 +84,7 @@ impl Api {
     /// A thread of its own would make a simulation's runs differ.
     #[cfg(feature = "sim")]
     pub fn without_threads(self) -> Self {
-        Self(Arc::new(ApiState { readers: pem_readers::PemReaders::InPlace, ..Arc::unwrap_or_clone(self.0) }))
+        Self(Arc::new(ApiState { pem_readers: pem_readers::PemReaders::InPlace, ..Arc::unwrap_or_clone(self.0) }))
     }
 
     fn snapshot(&self) -> Result<Arc<Snapshot>, ApiError> {

@@ -102,7 +102,7 @@ listed! {
         StepHalfDone,
         InterruptedChangeRedone,
         Reloaded,
-        TunedWithoutReload,
+        UpdatedWithoutReload,
         CertificateRenewed,
         HealthPushed,
         PartSetAside,

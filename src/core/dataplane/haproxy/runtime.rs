@@ -75,7 +75,7 @@ pub fn runtime_changes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Runtime
             return None;
         }
         let mut add = |member, server: &Server, change| {
-            runtime_changes.members.push(tune(backend, member, settings(member, server), change))
+            runtime_changes.members.push(update(backend, member, settings(member, server), change))
         };
         let mut before = loaded.members_up(old_pool).peekable();
         let removal = |server: &Server| MemberChange::Remove {
@@ -96,7 +96,7 @@ pub fn runtime_changes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Runtime
         before.filter(|_| !planted!(TuneForgetsRemovals)).for_each(|(gone, old)| add(*gone, old, removal(old)));
     }
     // Additions first, so that swapping a pool's only member never leaves it empty.
-    runtime_changes.members.sort_by_key(|tune| tune.change);
+    runtime_changes.members.sort_by_key(|update| update.change);
     Some(runtime_changes)
 }
 
@@ -113,7 +113,7 @@ fn cookie_comparisons(backend: &Backend, loaded: &ProxySpec, wanted: &ProxySpec)
     }
 }
 
-fn tune(backend: &Backend, member: MemberId, settings: String, change: MemberChange) -> MemberUpdate {
+fn update(backend: &Backend, member: MemberId, settings: String, change: MemberChange) -> MemberUpdate {
     let server = format!("{}/{member}", backend.name);
     let commands = match change {
         MemberChange::Add(_) => vec![

@@ -258,10 +258,13 @@ fn thousands_of_members_are_added_without_a_reload_as_each_has_a_number_of_its_o
     let mut empty = large.clone();
     empty.pools.values_mut().for_each(|pool| pool.members.clear());
     let added = runtime_changes(&empty, &large).unwrap().members;
-    let numbers: BTreeSet<_> = added.iter().map(|tune| tune.settings.split(' ').nth(2)).collect();
+    let numbers: BTreeSet<_> = added.iter().map(|update| update.settings.split(' ').nth(2)).collect();
     assert_eq!(numbers.len(), 3_000);
     let text = haproxy::render(&large).unwrap().text;
     assert!(
-        added.iter().step_by(100).all(|tune| text.contains(&format!("{} {} weight 1\n", tune.member, tune.settings)))
+        added
+            .iter()
+            .step_by(100)
+            .all(|update| text.contains(&format!("{} {} weight 1\n", update.member, update.settings)))
     );
 }

@@ -254,7 +254,7 @@ impl DeviceDriver for NamespaceDriver {
             Step::StopKeepalived => daemons.stop_keepalived(id).await,
             Step::AwaitElection(vip) => probes::await_answer(&Namespace::require(id)?, *vip).await,
             Step::UpdateAtRuntime(config, runtime_changes, secrets) => {
-                proxy.tune(config, runtime_changes, secrets).await
+                proxy.update_at_runtime(config, runtime_changes, secrets).await
             }
             Step::StopProxy => proxy.stop().await,
             Step::DeleteLink(name) => {

@@ -221,7 +221,7 @@ impl Proxy {
         self.end_change(config)
     }
 
-    pub async fn tune(
+    pub async fn update_at_runtime(
         &mut self,
         config: &Rendered,
         runtime_changes: &RuntimeChanges,
@@ -229,15 +229,15 @@ impl Proxy {
     ) -> anyhow::Result<()> {
         let mut session = self.take_session().await?.context("haproxy is not running")?;
         self.begin_change()?;
-        for tune in
-            runtime_changes.members.iter().filter(|tune| tune.change == MemberChange::Remove { end_sessions: true })
+        for update in
+            runtime_changes.members.iter().filter(|update| update.change == MemberChange::Remove { end_sessions: true })
         {
-            self.retired.end_sessions(tune).await;
+            self.retired.end_sessions(update).await;
         }
         if !runtime_changes.renewals.is_empty() {
             files::write(&self.folder, config, secrets)?;
         }
-        session.tune(&self.folder, runtime_changes).await?;
+        session.update_at_runtime(&self.folder, runtime_changes).await?;
         self.session = Some(session);
         write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
         self.end_change(config)

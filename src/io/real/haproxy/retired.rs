@@ -90,10 +90,10 @@ impl Retired {
     }
 
     /// These refuse commands that name a server, but not a session.
-    pub async fn end_sessions(&mut self, tune: &MemberUpdate) {
+    pub async fn end_sessions(&mut self, update: &MemberUpdate) {
         for admin in self.processes.iter_mut().flat_map(|(_, admin)| admin) {
             // One may have ended by itself.
-            for command in tune.end_each_session(&admin.ask("show sess").await.unwrap_or_default()) {
+            for command in update.end_each_session(&admin.ask("show sess").await.unwrap_or_default()) {
                 drop(admin.ask(&command).await);
             }
         }

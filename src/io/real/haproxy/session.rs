@@ -44,7 +44,7 @@ impl AdminSession {
         Ok(statistics)
     }
 
-    pub async fn tune(&mut self, folder: &Path, runtime_changes: &RuntimeChanges) -> anyhow::Result<()> {
+    pub async fn update_at_runtime(&mut self, folder: &Path, runtime_changes: &RuntimeChanges) -> anyhow::Result<()> {
         for (_, path) in &runtime_changes.renewals {
             let pem = std::fs::read_to_string(folder.join(path))?;
             self.admin.expect(&format!("set ssl cert {path} <<\n{}\n", pem.trim()), "Transaction created").await?;

@@ -175,7 +175,7 @@ impl Host {
             far_end: self.far_ends.look(name, link).await,
             ..HostLink::default()
         };
-        // A link is sealed just after it is made, and before it is raised.
+        // A link is hardened just after it is made, and before it is raised.
         if link.up && !link.is_hardened {
             port.drift.insert(Drift::Sysctls);
         }

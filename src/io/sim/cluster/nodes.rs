@@ -40,7 +40,7 @@ pub struct ControllerNode {
     pub disk: Shared<Disk>,
     pub is_one_of_several: bool,
     pub is_on_lan: bool,
-    /// It is there before its door is.
+    /// It is there before its API client is.
     pub running: Shared<Option<Controller>>,
     pub client: Shared<Option<ApiClient>>,
     /// Breaks every link at once.

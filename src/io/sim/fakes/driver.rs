@@ -261,9 +261,9 @@ impl FakeHost {
             Step::UpdateAtRuntime(config, runtime_changes, secrets) => {
                 let mut done = runtime_changes.clone();
                 done.members.truncate(if whole { usize::MAX } else { runtime_changes.members.len().div_ceil(2) });
-                self.proxies.tune(id, config, &done, secrets)?;
+                self.proxies.update_at_runtime(id, config, &done, secrets)?;
                 reach_if(whole && !runtime_changes.renewals.is_empty(), Situation::CertificateRenewed);
-                reach_if(whole, Situation::TunedWithoutReload);
+                reach_if(whole, Situation::UpdatedWithoutReload);
                 whole.then(|| self.proxies.end_change(id, config));
             }
             Step::StopProxy => self.proxies.stop(id, whole),

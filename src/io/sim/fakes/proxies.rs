@@ -162,8 +162,8 @@ impl Proxies {
         Some(format!("Binding for frontend {listener}: cannot bind socket (Cannot assign requested address)"))
     }
 
-    /// Changes only what the tunes say, so a wrong or missing one shows in what is served.
-    pub fn tune(
+    /// Changes only what the runtime changes say, so a wrong or missing one shows in what is served.
+    pub fn update_at_runtime(
         &mut self,
         id: LoadBalancerId,
         config: &Rendered,
