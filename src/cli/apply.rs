@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, btree_map};
 use std::io::{self, Read};
 use std::path::Path;
 
-use axum::http::{Method, StatusCode};
+use axum::http::StatusCode;
 use encoding_rs::UTF_8;
+use lbaasd_core::model::ProvisioningStatus;
 use serde_json::{Value, json};
 
-use super::client::{Api, unwrap};
-use super::import::draft::{items, text};
+use super::client::{Client, view_in};
 use super::manifest::{self, FileError, Part, Plan};
-use super::terminal::{Progress, cell, say, say_json, say_table};
+use super::terminal::{Progress, say, say_json, say_table};
+use super::views::{LoadBalancer, Resource, Tree, WithJson};
 use super::{Exit, Failure, Options, Outcome, Wait};
 
 /// One load balancer of the file.
@@ -20,12 +21,12 @@ struct Job<'a> {
     wanted: Part,
     plan: Plan,
     is_new: bool,
-    /// As it was last seen.
-    view: Value,
+    /// As it was last seen, if it exists.
+    tree: Option<Tree>,
 }
 
-fn in_file(file: &Path, mistake: &FileError) -> Failure {
-    Failure(Exit::FileError, format!("{}, {mistake}", file.display()))
+fn in_file(file: &Path, error: &FileError) -> Failure {
+    Failure(Exit::FileError, format!("{}, {error}", file.display()))
 }
 
 pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> Outcome {
@@ -34,12 +35,12 @@ pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> 
         _ => (std::fs::read(file), file),
     };
     let bytes = bytes.map_err(|error| Failure(Exit::FileError, format!("cannot read {}: {error}", file.display())))?;
-    let wanted = manifest::read(&UTF_8.decode(&bytes).0).map_err(|mistake| in_file(file, &mistake))?;
-    let api = Api(options.sign_in.open()?);
-    let mut jobs = plan(&api, file, wanted).await?;
+    let wanted = manifest::read(&UTF_8.decode(&bytes).0).map_err(|error| in_file(file, &error))?;
+    let client = Client(options.sign_in.open()?);
+    let mut jobs = plan(&client, file, wanted).await?;
     // So that a mistake near the end does not leave the file half applied.
     for job in jobs.iter().filter(|job| job.has_changes()) {
-        job.send(&api, true).await?;
+        job.send(&client, true).await?;
     }
     if !options.json {
         jobs.iter().flat_map(|job| &job.plan.diff).for_each(|line| _ = say(line));
@@ -50,10 +51,14 @@ pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> 
         };
     }
     if !dry_run {
-        for job in jobs.iter_mut().filter(|job| job.has_changes()) {
-            job.view = job.send(&api, false).await?;
+        let mut ids = Vec::new();
+        for job in &jobs {
+            ids.push(match &job.tree {
+                Some(tree) if !job.has_changes() => tree.load_balancer.resource.id.clone(),
+                _ => job.send(&client, false).await?.resource.id,
+            });
         }
-        await_all(&api, &mut jobs, wait).await?;
+        await_all(&client, &mut jobs, &ids, wait).await?;
     }
     if options.json {
         say_json(&json!({ "dry_run": dry_run, "load_balancers": Value::from_iter(jobs.iter().map(Job::summary)) }));
@@ -68,13 +73,13 @@ fn read_input() -> io::Result<Vec<u8>> {
     io::stdin().read_to_end(&mut bytes).map(|_| bytes)
 }
 
-async fn plan<'a>(api: &Api, file: &'a Path, all: Vec<Part>) -> Outcome<Vec<Job<'a>>> {
-    let directory = api.directory().await?;
+async fn plan<'a>(client: &Client, file: &'a Path, all: Vec<Part>) -> Outcome<Vec<Job<'a>>> {
+    let directory = client.directory().await?;
     let mut catalogs = BTreeMap::new();
     let mut jobs = Vec::new();
     for mut wanted in all {
         let tree = match directory.own(wanted.name())? {
-            Some(view) => Some(api.tree(text(&view["id"])).await?),
+            Some(view) => Some(client.tree(&view.resource.id).await?),
             None => None,
         };
         if tree.is_none() {
@@ -83,39 +88,40 @@ async fn plan<'a>(api: &Api, file: &'a Path, all: Vec<Part>) -> Outcome<Vec<Job<
         for catalog in wanted.catalogs() {
             let known = match catalogs.entry(catalog) {
                 btree_map::Entry::Occupied(known) => known.into_mut(),
-                btree_map::Entry::Vacant(place) => place.insert(api.catalog(catalog).await?),
+                btree_map::Entry::Vacant(place) => place.insert(client.catalog(catalog).await?),
             };
-            wanted.names_to_ids(catalog, known).map_err(|mistake| in_file(file, &mistake))?;
+            wanted.names_to_ids(catalog, known).map_err(|error| in_file(file, &error))?;
         }
-        let present = tree.as_ref().map(|tree| Part::of_tree(tree, wanted.name()));
-        let plan = Plan::new(&wanted, present.as_ref()).map_err(|mistake| in_file(file, &mistake))?;
-        jobs.push(Job { file, wanted, plan, is_new: tree.is_none(), view: tree.unwrap_or_default() });
+        let present = tree.as_ref().map(|tree| Part::of_tree(&tree.json, wanted.name()));
+        let plan = Plan::new(&wanted, present.as_ref()).map_err(|error| in_file(file, &error))?;
+        jobs.push(Job { file, wanted, plan, is_new: tree.is_none(), tree: tree.map(WithJson::into_view) });
     }
     Ok(jobs)
 }
 
-async fn await_all(api: &Api, jobs: &mut [Job<'_>], wait: &Wait) -> Outcome {
+async fn await_all(client: &Client, jobs: &mut [Job<'_>], ids: &[String], wait: &Wait) -> Outcome {
     let mut progress = Progress::new(wait.limit());
-    let count = jobs.len();
-    for (number, job) in (1..).zip(jobs) {
-        loop {
-            job.view = api.tree(text(&job.view["id"])).await?;
-            let state = format!("{number} of {count}: {} is {} {}", job.wanted.name(), job.status(), job.reason());
-            if !job.status().starts_with("PENDING") || !progress.pause(state.trim_end()).await {
-                break;
-            }
-        }
+    for (number, (job, id)) in (1..).zip(jobs.iter_mut().zip(ids)) {
+        let pending = |tree: &Tree| {
+            let worst = Some(tree.worst()).filter(|it| it.is_pending())?;
+            let name = job.wanted.name();
+            let state =
+                format!("{number} of {}: {name} is {} {}", ids.len(), worst.provisioning_status, worst.reason());
+            Some(state.trim_end().into())
+        };
+        job.tree = Some(progress.wait(async || client.tree(id).await.map(WithJson::into_view), pending).await?);
     }
     Ok(())
 }
 
 fn verdict(jobs: &[Job]) -> Outcome {
-    let failed = jobs.iter().find(|job| job.status() == "ERROR").map(|job| (Exit::Unwell, job));
-    let late = || jobs.iter().find(|job| job.status() != "ACTIVE").map(|job| (Exit::TimedOut, job));
-    failed.or_else(late).map_or(Ok(()), |(exit, job)| {
-        let name = job.wanted.name();
-        Err(Failure(exit, format!("{name} is {}, not ACTIVE: see `lbaasd explain {name}`", job.status())))
-    })
+    let statuses =
+        Vec::from_iter(jobs.iter().filter_map(|job| Some((job.wanted.name(), job.worst()?.provisioning_status))));
+    let failed = statuses.iter().find(|(_, status)| *status == ProvisioningStatus::Error);
+    let late = statuses.iter().find(|(_, status)| *status != ProvisioningStatus::Active);
+    let Some((name, status)) = failed.or(late) else { return Ok(()) };
+    let exit = if failed.is_some() { Exit::Unwell } else { Exit::TimedOut };
+    Err(Failure(exit, format!("{name} is {status}, not ACTIVE: see `lbaasd explain {name}`")))
 }
 
 impl Job<'_> {
@@ -123,15 +129,8 @@ impl Job<'_> {
         !self.plan.diff.is_empty()
     }
 
-    async fn send(&self, api: &Api, dry_run: bool) -> Outcome<Value> {
-        let body = json!({ "loadbalancer": self.plan.body });
-        let query = if dry_run { "?dry_run=true" } else { "" };
-        let reply = if self.is_new {
-            api.send(Method::POST, &format!("loadbalancers{query}"), &body, &[]).await?
-        } else {
-            let path = format!("loadbalancers/{}/tree{query}", text(&self.view["id"]));
-            api.send(Method::PUT, &path, &body, &[("if-match", &format!("\"{}\"", self.view["generation"]))]).await?
-        };
+    async fn send(&self, client: &Client, dry_run: bool) -> Outcome<LoadBalancer> {
+        let reply = client.send_tree(&self.plan.body, self.load_balancer(), dry_run).await?;
         match reply.status {
             StatusCode::PRECONDITION_FAILED => Err(Failure(
                 Exit::Failed,
@@ -140,23 +139,16 @@ impl Job<'_> {
             StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::CONFLICT | StatusCode::NOT_IMPLEMENTED => {
                 Err(in_file(self.file, &self.wanted.blame(&reply.message())))
             }
-            _ => unwrap(&reply, "loadbalancer"),
+            _ => view_in(&reply, "loadbalancer"),
         }
     }
 
-    /// The load balancer, or a part that its host refused while the rest went on.
-    fn worst(&self) -> &Value {
-        let mut parts = items(&self.view["listeners"]).chain(items(&self.view["pools"]));
-        let is_active = self.view["provisioning_status"] == "ACTIVE";
-        parts.find(|part| is_active && part["provisioning_status"] == "ERROR").unwrap_or(&self.view)
+    fn load_balancer(&self) -> Option<&LoadBalancer> {
+        self.tree.as_ref().map(|tree| &tree.load_balancer)
     }
 
-    fn status(&self) -> &str {
-        text(&self.worst()["provisioning_status"])
-    }
-
-    fn reason(&self) -> &str {
-        text(&self.worst()["status_reason"])
+    fn worst(&self) -> Option<&Resource> {
+        self.tree.as_ref().map(Tree::worst)
     }
 
     fn action(&self) -> &'static str {
@@ -168,15 +160,27 @@ impl Job<'_> {
     }
 
     fn row(&self) -> Vec<String> {
-        let address = cell(&self.view["vip_address"]);
-        [self.wanted.name(), self.action(), self.status(), &address, self.reason()].map(String::from).into()
+        let mut row = vec![self.wanted.name().into(), self.action().into()];
+        if let Some(tree) = &self.tree {
+            let worst = tree.worst();
+            row.extend([
+                worst.provisioning_status.to_string(),
+                tree.load_balancer.vip_address.to_string(),
+                worst.reason().into(),
+            ]);
+        }
+        row
     }
 
     fn summary(&self) -> Value {
         json!({
-            "name": self.wanted.name(), "id": self.view["id"], "action": self.action(), "diff": self.plan.diff,
-            "vip_address": self.view["vip_address"], "provisioning_status": self.worst()["provisioning_status"],
-            "status_reason": self.worst()["status_reason"],
+            "name": self.wanted.name(),
+            "id": self.load_balancer().map(|it| &it.resource.id),
+            "action": self.action(),
+            "diff": self.plan.diff,
+            "vip_address": self.load_balancer().map(|it| &*it.vip_address),
+            "provisioning_status": self.worst().map(|it| it.provisioning_status),
+            "status_reason": self.worst().map(|it| &it.status_reason),
         })
     }
 }

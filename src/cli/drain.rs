@@ -1,31 +1,28 @@
 //! `lbaasd drain`.
 
-use axum::http::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::client::{Api, unwrap};
-use super::import::draft::text;
+use super::client::Client;
 use super::manifest::suggest;
 use super::terminal::{Progress, say, say_json};
+use super::views::Agent;
 use super::{Exit, Failure, Outcome, Wait};
-use crate::io::openstack::Service;
 
-pub async fn run(api: &Api, host: &str, undo: bool, wait: &Wait, json: bool) -> Outcome {
-    let mut agents = api.0.list(Service::LoadBalancer, "/octavia/agents", "agents").await?;
-    agents.retain(|agent| agent["agent_type"] == "Loadbalancerv2 agent");
-    let agent = agents.iter().find(|agent| agent["host"] == host).ok_or_else(|| {
-        let fix = suggest(host, agents.iter().map(|agent| text(&agent["host"])));
+pub async fn run(client: &Client, host: &str, undo: bool, wait: &Wait, json: bool) -> Outcome {
+    let mut agents = client.agents().await?;
+    agents.retain(|agent| agent.agent_type == "Loadbalancerv2 agent");
+    let agent = agents.iter().find(|agent| agent.host == host).ok_or_else(|| {
+        let fix = suggest(host, agents.iter().map(|agent| agent.host.as_str()));
         Failure(Exit::NotFound, format!("there is no host '{host}' for load balancers: {fix}"))
     })?;
-    let path = format!("/octavia/agents/{}", text(&agent["id"]));
-    let load = async |method, body: Value| -> Outcome<u64> {
-        let agent = unwrap(&api.0.call(Service::LoadBalancer, method, &path, &body).await?, "agent")?;
-        agent["load"].as_u64().ok_or_else(|| Failure(Exit::Failed, format!("the API does not tell what {host} holds")))
+    let load_of = |agent: Agent| {
+        agent.load.ok_or_else(|| Failure(Exit::Failed, format!("the API does not tell what {host} holds")))
     };
-    let mut left = load(Method::PUT, json!({ "agent": { "admin_state_up": undo } })).await?;
-    let mut progress = Progress::new(wait.limit());
-    while !undo && left > 0 && progress.pause(&format!("load balancers still on {host}: {left}")).await {
-        left = load(Method::GET, Value::Null).await?;
+    let mut left = load_of(client.enable_agent(&agent.id, undo).await?)?;
+    if !undo && left > 0 {
+        let look = async || load_of(client.agent(&agent.id).await?);
+        let pending = |left: &u64| (*left > 0).then(|| format!("load balancers still on {host}: {left}"));
+        left = Progress::new(wait.limit()).wait(look, pending).await?;
     }
     if json {
         say_json(&json!({ "host": host, "enabled": undo, "load_balancers": left }));

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use axum::http::Method;
-use serde_json::{Value, json};
+use lbaasd_core::model::ProvisioningStatus;
+use serde_json::Value;
 
-use super::client::{Api, listener_label, unwrap};
-use super::import::draft::{items, text};
+use super::client::Client;
+use super::import::draft::text;
 use super::sign_in::PATIENCE;
 use super::terminal::{Progress, cell, say, tell};
+use super::views::Listener;
 use super::{Exit, Failure, Outcome};
-use crate::io::openstack::Service;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -32,17 +32,17 @@ pub struct Logs {
 }
 
 impl Logs {
-    pub(super) async fn run(&self, api: &Api, json: bool) -> Outcome {
-        let mut listeners = self.listeners(api).await?;
+    pub(super) async fn run(&self, client: &Client, json: bool) -> Outcome {
+        let mut listeners = self.listeners(client).await?;
         if self.on || self.off {
             for listener in &listeners {
-                switch(api, listener, self.on).await?;
+                switch(client, listener, self.on).await?;
             }
             if !self.follow {
                 return Ok(());
             }
         }
-        listeners.retain(|listener| self.on || listener["access_log"] == true);
+        listeners.retain(|listener| self.on || listener.access_log);
         if listeners.is_empty() {
             let name = &self.name;
             return Err(Failure(
@@ -54,8 +54,8 @@ impl Logs {
         loop {
             let mut new = Vec::new();
             for (listener, shown) in listeners.iter().zip(&mut shown) {
-                let log = api.show(&format!("listeners/{}/access_log", text(&listener["id"])), "access_log").await?;
-                let lines = Vec::from_iter(items(&log["lines"]).filter(|line| line.is_object()).cloned());
+                let log = client.access_log(&listener.resource.id).await?;
+                let lines = Vec::from_iter(log.lines.into_iter().filter(Value::is_object));
                 // An empty answer may only mean that the host has not reported yet.
                 if !lines.is_empty() {
                     new.extend(unseen(shown, &lines).iter().map(|line| (listener, line.clone())));
@@ -71,12 +71,14 @@ impl Logs {
         }
     }
 
-    async fn listeners(&self, api: &Api) -> Outcome<Vec<Value>> {
-        let mut all = match api.directory().await?.find(&self.name) {
-            Ok(view) => items(&api.tree(text(&view["id"])).await?["listeners"]).cloned().collect(),
+    async fn listeners(&self, client: &Client) -> Outcome<Vec<Listener>> {
+        let mut all = match client.directory().await?.find(&self.name) {
+            Ok(view) => {
+                client.tree(&view.resource.id).await?.into_view().listeners.into_iter().map(|it| it.listener).collect()
+            }
             Err(missing @ Failure(Exit::NotFound, _)) => {
-                let mut all = api.0.list(Service::LoadBalancer, "/lbaas/listeners", "listeners").await?;
-                all.retain(|listener| listener["name"] == *self.name || listener["id"] == *self.name);
+                let mut all = client.listeners().await?;
+                all.retain(|listener| *listener.resource.name == self.name || listener.resource.id == self.name);
                 match all.len() {
                     0 => return Err(missing),
                     1 => all,
@@ -90,8 +92,8 @@ impl Logs {
             }
             Err(failure) => return Err(failure),
         };
-        all.retain(|it| self.port.is_none_or(|port| it["protocol_port"] == port));
-        all.retain(|it| !matches!(text(&it["protocol"]), "UDP" | "SCTP"));
+        all.retain(|it| self.port.is_none_or(|port| it.protocol_port == port));
+        all.retain(|it| !matches!(it.protocol.as_str(), "UDP" | "SCTP"));
         if all.is_empty() {
             let port = self.port.map(|port| format!(" on port {port}")).unwrap_or_default();
             return Err(Failure(Exit::NotFound, format!("{} has no TCP or HTTP listener{port}", self.name)));
@@ -101,25 +103,23 @@ impl Logs {
 }
 
 /// Returns once the host has it, so that the next request is logged.
-async fn switch(api: &Api, listener: &Value, on: bool) -> Outcome {
-    let path = format!("listeners/{}", text(&listener["id"]));
-    let label = listener_label(listener);
-    if listener["access_log"] != on {
-        unwrap(&api.send(Method::PUT, &path, &json!({ "listener": { "access_log": on } }), &[]).await?, "listener")?;
+async fn switch(client: &Client, listener: &Listener, on: bool) -> Outcome {
+    let id = &listener.resource.id;
+    let label = listener.label();
+    if listener.access_log != on {
+        client.set_access_log(id, on).await?;
     }
-    let mut progress = Progress::new(PATIENCE);
-    loop {
-        let view = api.show(&path, "listener").await?;
-        let state = format!("{label} is {} {}", text(&view["provisioning_status"]), text(&view["status_reason"]));
-        match text(&view["provisioning_status"]) {
-            "ACTIVE" => break,
-            "ERROR" => return Err(Failure(Exit::Unwell, state)),
-            _ if progress.pause(&state).await => {}
-            _ => return Err(Failure(Exit::TimedOut, state)),
+    let state = |it: &Listener| format!("{label} is {} {}", it.resource.provisioning_status, it.resource.reason());
+    let pending = |it: &Listener| it.resource.is_pending().then(|| state(it));
+    let seen = Progress::new(PATIENCE).wait(async || client.listener(id).await, pending).await?;
+    match seen.resource.provisioning_status {
+        ProvisioningStatus::Active => {
+            tell(&format!("The access log of {label} is {}.", if on { "on" } else { "off" }));
+            Ok(())
         }
+        ProvisioningStatus::Error => Err(Failure(Exit::Unwell, state(&seen))),
+        _ => Err(Failure(Exit::TimedOut, state(&seen))),
     }
-    tell(&format!("The access log of {label} is {}.", if on { "on" } else { "off" }));
-    Ok(())
 }
 
 /// The log is a window that slides, so the last answer's end is this one's beginning.
@@ -128,19 +128,21 @@ fn unseen<'a>(shown: &[Value], lines: &'a [Value]) -> &'a [Value] {
     &lines[overlap.unwrap_or_default()..]
 }
 
-fn written(listener: &Value, mut line: Value, json: bool) -> String {
+fn written(listener: &Listener, mut line: Value, json: bool) -> String {
     if json {
-        line["listener_id"] = listener["id"].clone();
+        line["listener_id"] = listener.resource.id.as_str().into();
         return line.to_string();
     }
     let fields = ["time", "client", "member", "status", "bytes_out", "milliseconds", "ending", "request"];
     let [time, client, member, status, bytes, took, ending, request] =
         fields.map(|field| Some(cell(&line[field])).filter(|it| !it.is_empty()).unwrap_or("-".into()));
-    format!("{time} {} {client} -> {member} {status} {bytes}B {took}ms {ending} {request}", listener_label(listener))
+    format!("{time} {} {client} -> {member} {status} {bytes}B {took}ms {ending} {request}", listener.label())
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -13,11 +13,12 @@ pub mod manual;
 mod sign_in;
 mod status;
 mod terminal;
+mod views;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use self::client::Api;
+use self::client::Client;
 pub use self::generate::Generate;
 pub use self::import::{Import, import};
 use self::sign_in::SignIn;
@@ -121,8 +122,8 @@ struct Failure(Exit, String);
 type Outcome<T = ()> = Result<T, Failure>;
 
 impl From<ServiceError> for Failure {
-    fn from(trouble: ServiceError) -> Self {
-        Self(Exit::Failed, trouble.to_string())
+    fn from(error: ServiceError) -> Self {
+        Self(Exit::Failed, error.to_string())
     }
 }
 
@@ -141,16 +142,16 @@ impl ClientCommand {
     }
 
     async fn attempt(self) -> Outcome {
-        let api = |options: &Options| options.sign_in.open().map(Api);
+        let client = |options: &Options| options.sign_in.open().map(Client);
         match self {
             Self::Apply { file, dry_run, wait, options } => apply::run(&file, dry_run, &wait, &options).await,
-            Self::Export { names, options } => export::run(&api(&options)?, &names, options.json).await,
-            Self::Status { name: None, options } => status::list(&api(&options)?, options.json).await,
-            Self::Status { name: Some(name), options } => status::show(&api(&options)?, &name, options.json).await,
-            Self::Explain { name, options } => explain::run(&api(&options)?, &name, options.json).await,
-            Self::Logs { logs, options } => logs.run(&api(&options)?, options.json).await,
+            Self::Export { names, options } => export::run(&client(&options)?, &names, options.json).await,
+            Self::Status { name: None, options } => status::list(&client(&options)?, options.json).await,
+            Self::Status { name: Some(name), options } => status::show(&client(&options)?, &name, options.json).await,
+            Self::Explain { name, options } => explain::run(&client(&options)?, &name, options.json).await,
+            Self::Logs { logs, options } => logs.run(&client(&options)?, options.json).await,
             Self::Drain { host, undo, wait, options } => {
-                drain::run(&api(&options)?, &host, undo, &wait, options.json).await
+                drain::run(&client(&options)?, &host, undo, &wait, options.json).await
             }
         }
     }

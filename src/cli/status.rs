@@ -1,95 +1,115 @@
 //! `lbaasd status`.
 
-use std::net::SocketAddr;
-
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Outcome;
-use super::client::{Api, listener_label, name_of};
-use super::import::draft::{items, text};
-use super::terminal::{cell, say, say_json, say_table};
+use super::client::Client;
+use super::terminal::{say, say_json, say_table};
+use super::views::{ListenerTree, Resource, Tree};
 
-pub async fn list(api: &Api, json: bool) -> Outcome {
-    let all = api.directory().await?.all;
+pub async fn list(client: &Client, json: bool) -> Outcome {
+    let all = client.directory().await?.all;
     if json {
-        say_json(&json!({ "load_balancers": all }));
+        say_json(&json!({ "load_balancers": Vec::from_iter(all.iter().map(|view| &view.json)) }));
     } else if all.is_empty() {
         say("There are no load balancers. `lbaasd apply -f FILE` makes some.");
     } else {
-        let row = |view: &Value| {
-            let fields = ["name", "vip_address", "provisioning_status", "operating_status", "id", "serving_status"];
-            fields.map(|field| cell(&view[field])).into_iter().chain([note(view)]).collect()
-        };
-        let heading = ["NAME", "ADDRESS", "STATUS", "HEALTH", "ID", "SERVING", "NOTE"].map(String::from).to_vec();
-        say_table(&Vec::from_iter([heading].into_iter().chain(all.iter().map(row))));
+        let mut rows =
+            vec![["NAME", "ADDRESS", "STATUS", "HEALTH", "ID", "SERVING", "NOTE"].map(String::from).to_vec()];
+        for view in &all {
+            let resource = &view.resource;
+            rows.push(vec![
+                resource.name.to_string(),
+                view.vip_address.to_string(),
+                resource.provisioning_status.to_string(),
+                resource.operating_status.to_string(),
+                resource.id.clone(),
+                or_blank(resource.serving_status),
+                note(resource),
+            ]);
+        }
+        say_table(&rows);
     }
     Ok(())
 }
 
-pub async fn show(api: &Api, name: &str, json: bool) -> Outcome {
-    let tree = api.tree(text(&api.directory().await?.find(name)?["id"])).await?;
+pub async fn show(client: &Client, name: &str, json: bool) -> Outcome {
+    let tree = client.tree(&client.directory().await?.find(name)?.resource.id).await?;
     if json {
-        say_json(&tree)
+        say_json(&tree.json)
     } else {
         say_table(&rows(&tree))
     }
     Ok(())
 }
 
-fn rows(tree: &Value) -> Vec<Vec<String>> {
-    let target =
-        |id: &Value| items(&tree["pools"]).find(|pool| pool["id"] == *id).map(|it| format!(" -> {}", name_of(it)));
+fn rows(tree: &Tree) -> Vec<Vec<String>> {
+    let target = |id: &Option<String>| {
+        let pool = tree.pools.iter().find(|pool| Some(&pool.resource.id) == id.as_ref());
+        or_blank(pool.map(|pool| format!(" -> {}", pool.resource.name_or_id())))
+    };
     let heading =
         ["PART", "STATUS", "HEALTH", "SERVING", "OPEN", "TOTAL", "5XX", "IN", "OUT", "NOTE"].map(String::from).to_vec();
-    let mut rows = vec![heading, row(format!("{} at {}", name_of(tree), text(&tree["vip_address"])), tree)];
-    for listener in items(&tree["listeners"]) {
-        let pool = target(&listener["default_pool_id"]).unwrap_or_default();
-        rows.push(row(format!("  listener {}{pool}", listener_label(listener)), listener));
-        for policy in items(&listener["l7policies"]) {
-            let pool = target(&policy["redirect_pool_id"]).unwrap_or_default();
-            rows.push(row(format!("    policy {}{pool}", text(&policy["action"])), policy));
+    let own = &tree.load_balancer;
+    let mut rows = vec![heading, row(format!("{} at {}", own.resource.name_or_id(), own.vip_address), &own.resource)];
+    for ListenerTree { listener, l7policies } in &tree.listeners {
+        rows.push(row(
+            format!("  listener {}{}", listener.label(), target(&listener.default_pool_id)),
+            &listener.resource,
+        ));
+        for policy in l7policies {
+            rows.push(row(
+                format!("    policy {}{}", policy.action, target(&policy.redirect_pool_id)),
+                &policy.resource,
+            ));
         }
     }
-    for pool in items(&tree["pools"]) {
-        rows.push(row(format!("  pool {}", name_of(pool)), pool));
-        let monitor = &pool["healthmonitor"];
-        let label = format!("    monitor {} {}", text(&monitor["type"]), text(&monitor["url_path"]));
-        rows.extend(monitor.is_object().then(|| row(label, monitor)));
-        for member in items(&pool["members"]) {
-            let port = member["protocol_port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or_default();
-            let socket = text(&member["address"]).parse().map(|address| SocketAddr::new(address, port).to_string());
-            rows.push(row(format!("    member {} {}", socket.unwrap_or_default(), text(&member["name"])), member));
+    for pool in &tree.pools {
+        rows.push(row(format!("  pool {}", pool.resource.name_or_id()), &pool.resource));
+        if let Some(monitor) = &pool.healthmonitor {
+            rows.push(row(format!("    monitor {} {}", monitor.kind, monitor.url_path), &monitor.resource));
+        }
+        for member in &pool.members {
+            rows.push(row(
+                format!("    member {} {}", or_blank(member.socket()), member.resource.name),
+                &member.resource,
+            ));
         }
     }
     rows
 }
 
-fn row(label: String, view: &Value) -> Vec<String> {
-    let stats = &view["stats"];
+fn row(label: String, resource: &Resource) -> Vec<String> {
+    let stats = resource.stats.clone().unwrap_or_default();
     vec![
         label,
-        cell(&view["provisioning_status"]),
-        cell(&view["operating_status"]),
-        cell(&view["serving_status"]),
-        cell(&stats["active_connections"]),
-        cell(&stats["total_connections"]),
-        cell(&stats["responses"]["5xx"]),
-        stats["bytes_in"].as_f64().map(size).unwrap_or_default(),
-        stats["bytes_out"].as_f64().map(size).unwrap_or_default(),
-        note(view),
+        resource.provisioning_status.to_string(),
+        resource.operating_status.to_string(),
+        or_blank(resource.serving_status),
+        or_blank(stats.active_connections),
+        or_blank(stats.total_connections),
+        or_blank(stats.responses.map(|responses| responses.server_errors)),
+        or_blank(stats.bytes_in.map(size)),
+        or_blank(stats.bytes_out.map(size)),
+        note(resource),
     ]
 }
 
 /// Why it does not serve and why a change waits, or else how its last check went.
-fn note(view: &Value) -> String {
-    match (view["serving_status_reason"].as_str(), view["status_reason"].as_str()) {
+fn note(resource: &Resource) -> String {
+    match (&resource.serving_status_reason, &resource.status_reason) {
         (Some(serving), Some(change)) if !serving.contains(change) => format!("{change} {serving}"),
-        (Some(reason), _) | (None, Some(reason)) => reason.into(),
-        (None, None) => text(&view["stats"]["last_check"]).into(),
+        (Some(reason), _) | (None, Some(reason)) => reason.clone(),
+        (None, None) => or_blank(resource.stats.as_ref().map(|stats| &stats.last_check)),
     }
 }
 
-fn size(bytes: f64) -> String {
+fn or_blank(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn size(bytes: u64) -> String {
+    let bytes = bytes as f64;
     let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
     let unit = units.into_iter().find(|(worth, _)| bytes >= *worth);
     unit.map_or_else(|| format!("{bytes} B"), |(worth, unit)| format!("{:.1} {unit}", bytes / worth))

@@ -56,8 +56,23 @@ impl Progress {
         Self { began: Instant::now(), limit, next_word: Duration::from_secs(2) }
     }
 
+    /// Looks until `pending` has nothing more to say of what it sees, or the time is up. Returns the last look.
+    pub async fn wait<T, E>(
+        &mut self,
+        look: impl AsyncFn() -> Result<T, E>,
+        pending: impl Fn(&T) -> Option<String>,
+    ) -> Result<T, E> {
+        loop {
+            let seen = look().await?;
+            match pending(&seen) {
+                Some(state) if self.pause(&state).await => {}
+                _ => return Ok(seen),
+            }
+        }
+    }
+
     /// Sleeps until the next look, unless the time is up.
-    pub async fn pause(&mut self, state: &str) -> bool {
+    async fn pause(&mut self, state: &str) -> bool {
         let waited = self.began.elapsed();
         if waited >= self.limit {
             return false;

@@ -127,13 +127,13 @@ impl Rig {
         self.step(Input::Message(LINK, message))
     }
 
-    pub fn connect(&mut self, seen: Epoch, holdings: Vec<Holding>) {
+    pub fn connect(&mut self, seen: Epoch, holdings: Vec<InventoryEntry>) {
         self.step(Input::Hello(LINK, None, Hello { profile: profile(AgentKind::LoadBalancer, "a"), seen }));
         self.say(ToController::Inventory(holdings));
     }
 
     /// Connects the load-balancer agent of the host "a", "b", ... over the link 0, 1, ...
-    pub fn join(&mut self, link: u8, holdings: Vec<Holding>) {
+    pub fn join(&mut self, link: u8, holdings: Vec<InventoryEntry>) {
         let profile = profile(AgentKind::LoadBalancer, &char::from(b'a' + link).to_string());
         self.step(Input::Hello(LinkId(link.into()), None, Hello { profile, seen: Epoch::default() }));
         self.step(Input::Message(LinkId(link.into()), ToController::Inventory(holdings)));
@@ -245,9 +245,13 @@ pub fn tree(listener: Value, pool: Value) -> Value {
 }
 
 /// What a host that has applied an order says of it.
-pub fn holding(order: &Order) -> Holding {
+pub fn holding(order: &Order) -> InventoryEntry {
     let report = Report { id: order.id, stamp: order.stamp, outcome: Outcome::Applied(Vec::new()) };
-    Holding { report, ports: order.spec.iter().flat_map(Spec::held).collect(), observation: Observation::default() }
+    InventoryEntry {
+        report,
+        ports: order.spec.iter().flat_map(Spec::held).collect(),
+        observation: Observation::default(),
+    }
 }
 
 /// Makes a flavor, and returns the field with which a load balancer becomes a pair.

@@ -68,7 +68,7 @@ pub enum Step {
     /// Begins to tell physical switches, several times, that a move has brought the port here.
     AnnounceArrival(PortSpec),
     /// Starts the proxy, taking the sockets over from one that runs.
-    RunProxy(Arc<Rendered>, Secrets),
+    StartOrReloadProxy(Arc<Rendered>, Secrets),
     /// Brings the running proxy to this configuration without a reload.
     UpdateAtRuntime(Arc<Rendered>, RuntimeChanges, Secrets),
     /// Ends a proxy that has stopped answering, and keeps its files.
@@ -190,7 +190,7 @@ impl fmt::Display for Work {
             Step::ReloadKeepalived(_) => f.write_str("reload keepalived"),
             Step::StopKeepalived => f.write_str("stop keepalived"),
             Step::AwaitElection(vip) => write!(f, "get an answer from {vip}"),
-            Step::RunProxy(..) => f.write_str("run haproxy"),
+            Step::StartOrReloadProxy(..) => f.write_str("run haproxy"),
             Step::UpdateAtRuntime(..) => f.write_str("change the running haproxy"),
             Step::StopProxy => f.write_str("stop haproxy"),
             Step::DeleteLink(link) => write!(f, "delete {link}"),

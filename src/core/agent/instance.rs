@@ -69,12 +69,12 @@ pub struct Instance {
     pub backoff: Backoff,
     pub converged_at: Option<Uptime>,
     requested: BTreeSet<Job>,
-    run: Option<Run>,
+    run: Option<RunningJob>,
 }
 
 /// One job from start to end. An order that arrives meanwhile waits for the next.
 #[derive(Debug)]
-struct Run {
+struct RunningJob {
     job: Job,
     order: Arc<Order>,
     /// The front is under way.
@@ -132,12 +132,12 @@ impl Instance {
         Report { id, stamp: self.stamp(), outcome: self.outcome.clone() }
     }
 
-    pub fn holding(&self, id: LoadBalancerId) -> Holding {
+    pub fn holding(&self, id: LoadBalancerId) -> InventoryEntry {
         let ports = self.spec().map(Spec::held).unwrap_or_default();
         let mut observation = self.observation();
         // All of a host's go in one message, which a tenant's logs must not make too long.
         observation.measurement.access_logs.clear();
-        Holding { report: self.report(id), ports, observation }
+        InventoryEntry { report: self.report(id), ports, observation }
     }
 
     /// Differs whenever the observation does, and is cheap even for a large pool.
@@ -218,7 +218,7 @@ impl Instance {
                 self.silences > 0 || self.spec().is_some_and(|spec| spec.proxy.forwarded().next().is_none())
             }
             Work::Step(Step::UpdateAtRuntime(..)) => true,
-            Work::Step(Step::RunProxy(..)) => self.is_silent,
+            Work::Step(Step::StartOrReloadProxy(..)) => self.is_silent,
             _ => false,
         }
     }
@@ -248,7 +248,7 @@ impl Instance {
             Job::Announce => (serving_ports(&order).map(Step::Announce).map(Work::Step).collect(), None),
         };
         let first = work.front().cloned()?;
-        self.run = Some(Run {
+        self.run = Some(RunningJob {
             job,
             secrets: order.secrets.clone(),
             unsaved: None,
@@ -274,7 +274,10 @@ impl Instance {
             self.run = Some(run);
             return Progress::Next(next);
         }
-        self.proxy_down &= run.job != Job::Converge || result.is_err() || run.spec.is_none();
+        let has_applied_a_spec = run.job == Job::Converge && result.is_ok() && run.spec.is_some();
+        if has_applied_a_spec {
+            self.proxy_down = false;
+        }
         let missed_announcement = has_to_announce && result.is_err();
         let outcome = match run.unsaved.map_or(result, Err) {
             _ if run.job != Job::Converge => None,
@@ -289,7 +292,7 @@ impl Instance {
         })
     }
 
-    fn absorb(&mut self, run: &mut Run, work: &Work, result: Result<Finding, Failure>) -> Result<(), String> {
+    fn absorb(&mut self, run: &mut RunningJob, work: &Work, result: Result<Finding, Failure>) -> Result<(), String> {
         match (work, result) {
             (_, Ok(Finding::Device(device))) => return self.on_device(run, device),
             (_, Ok(Finding::Measurement(measurement))) => self.on_measurement(measurement),
@@ -325,13 +328,14 @@ impl Instance {
             (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => self.keep_gauges_of(run.spec.as_ref()),
             (_, Ok(Finding::Stepped)) => {
                 (run.changed_host, self.repeats) = (true, 0);
-                self.reloads += u64::from(run.proxy.running && matches!(work, Work::Step(Step::RunProxy(..))));
+                self.reloads +=
+                    u64::from(run.proxy.running && matches!(work, Work::Step(Step::StartOrReloadProxy(..))));
             }
             // What the runtime API cannot do just now, such as taking a very long certificate, a reload can.
             (Work::Step(Step::UpdateAtRuntime(wanted, ..)), Err(_)) => {
-                run.work.push_front(Work::Step(Step::RunProxy(wanted.clone(), run.secrets.clone())))
+                run.work.push_front(Work::Step(Step::StartOrReloadProxy(wanted.clone(), run.secrets.clone())))
             }
-            (Work::Step(Step::RunProxy(tried, _)), Err(Failure::Rejected(complaint))) => {
+            (Work::Step(Step::StartOrReloadProxy(tried, _)), Err(Failure::Rejected(complaint))) => {
                 let reason = format!("haproxy refused the configuration: {}", dataplane::haproxy::gist(&complaint));
                 let part = tried.blame(&complaint).ok_or_else(|| reason.clone())?;
                 return run.set_aside(part, reason);
@@ -380,7 +384,7 @@ impl Instance {
         self.revision += 1;
     }
 
-    fn on_device(&mut self, run: &mut Run, device: Device) -> Result<(), String> {
+    fn on_device(&mut self, run: &mut RunningJob, device: Device) -> Result<(), String> {
         self.has_baseline |= !device.namespace && !device.proxy.running;
         if let Some(Spec { proxy, .. }) = &mut run.spec {
             self.proxy_down = proxy.needs_process() && !device.proxy.running && device.proxy.last_good.is_some();
@@ -398,7 +402,7 @@ impl Instance {
     }
 }
 
-impl Run {
+impl RunningJob {
     /// Puts a part back to its last good version, and plans again. If haproxy refuses that too, a
     /// running proxy is left as it is, and a new one starts without the part. So this ends.
     fn set_aside(&mut self, part: Part, reason: String) -> Result<(), String> {

@@ -58,8 +58,9 @@ pub fn plan(
     };
     // Members are reachable before haproxy checks them. But a proxy that has died does not wait
     // for a new member port, which only a controller can have wired.
-    let (before, after) =
-        spec.ports.split_at(if starting && proxy.last_good.is_some() { 1 } else { usize::MAX }.min(spec.ports.len()));
+    let is_restart = starting && proxy.last_good.is_some();
+    let awaited_ports = if is_restart { spec.ports.len().min(1) } else { spec.ports.len() };
+    let (before, after) = spec.ports.split_at(awaited_ports);
     steps.extend(before.iter().flat_map(connect));
     steps.extend(proxy_step(&spec.proxy, secrets, proxy)?);
     steps.extend(after.iter().flat_map(connect));
@@ -86,7 +87,7 @@ pub fn plan(
     let unwanted = device.links.keys().filter(|name| spec.ports.iter().all(|port| port.link() != **name));
     steps.extend(unwanted.cloned().map(Step::DeleteLink));
     // A reading lets go of the old processes that have no client left, so only busy ones count towards their limit.
-    let reloads = proxy.running && steps.iter().any(|step| matches!(step, Step::RunProxy(..)));
+    let reloads = proxy.running && steps.iter().any(|step| matches!(step, Step::StartOrReloadProxy(..)));
     Ok(reloads.then_some(Work::Measure).into_iter().chain(steps.into_iter().flat_map(with_readings)).collect())
 }
 
@@ -142,7 +143,7 @@ fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Opti
     let wanted = Arc::new(dataplane::haproxy::render(spec)?);
     Ok(Some(match loaded.and_then(|loaded| dataplane::haproxy::runtime_changes(&loaded.spec, spec)) {
         Some(runtime_changes) => Step::UpdateAtRuntime(wanted, runtime_changes, secrets.clone()),
-        None => Step::RunProxy(wanted, secrets.clone()),
+        None => Step::StartOrReloadProxy(wanted, secrets.clone()),
     }))
 }
 

@@ -248,7 +248,7 @@ fn an_order_that_cannot_be_saved_fails_and_the_last_saved_one_is_kept_running() 
     agent.handle(at(0), done(Ok(Finding::Device(device))));
     let effects = agent.handle(at(0), done(Ok(Finding::Stepped)));
     assert!(
-        matches!(&effects[..], [AgentEffect::Run(Task::Work(_, Work::Step(Step::RunProxy(config, _))))]
+        matches!(&effects[..], [AgentEffect::Run(Task::Work(_, Work::Step(Step::StartOrReloadProxy(config, _))))]
             if config.loaded.spec == held.spec.as_ref().unwrap().proxy),
         "{effects:?}"
     );

@@ -34,7 +34,7 @@ request! {
 impl NewSecurityRule {
     pub fn allowance(&self) -> Result<TrafficRule, Refusal> {
         self.remote_address_group_id.refuse("there are no address groups")?;
-        let packets = Packets {
+        let packets = PacketMatch {
             ethertype: self.ethertype.get()?.unwrap_or(Ethertype::V4),
             protocol: self.protocol.get()?,
             min: self.port_range_min.get()?,

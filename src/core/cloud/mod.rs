@@ -10,7 +10,7 @@ mod supply;
 
 pub use reconciler::{CloudTask, Reconciler, ReconcilerEffect, ReconcilerInput};
 pub use records::{CloudRecords, CloudReferences};
-pub use supply::{MadePort, PortOrder, PortSupply, intents_of};
+pub use supply::{MadePort, PortRequest, PortSupply, intents_of};
 
 use super::model::LoadBalancerId;
 
@@ -19,7 +19,7 @@ use super::model::LoadBalancerId;
 pub struct CloudContext {
     pub facts: CloudRecords,
     /// The ports that its first run ordered.
-    pub made: Vec<(PortOrder, MadePort)>,
+    pub made: Vec<(PortRequest, MadePort)>,
 }
 
 /// What lbaasd itself has to say of the cloud.
@@ -27,7 +27,7 @@ pub struct CloudContext {
 pub enum CloudEvent {
     /// The request that these were ordered for has failed.
     Abandoned {
-        orders: Vec<PortOrder>,
+        orders: Vec<PortRequest>,
         in_doubt: bool,
     },
     /// Neutron matches this version of a claim.

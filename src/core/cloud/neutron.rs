@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::PortOrder;
+use super::PortRequest;
 use crate::model::*;
 
 const OWNER: &str = "Octavia";
@@ -22,7 +22,7 @@ pub fn is_ours_or_free(port: &Value, id: LoadBalancerId) -> bool {
 }
 
 /// The body that has Neutron make a port.
-pub fn new_port(order: &PortOrder) -> Value {
+pub fn new_port(order: &PortRequest) -> Value {
     let fixed_ip = |(subnet, address): &(SubnetId, Option<_>)| match *address {
         Some(ip_address) => json!(FixedIp { subnet_id: *subnet, ip_address }),
         None => json!({ "subnet_id": subnet }),

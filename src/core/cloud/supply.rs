@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::model::*;
 
 #[derive(Clone, Debug)]
-pub struct PortOrder {
+pub struct PortRequest {
     pub load_balancer: LoadBalancerId,
     pub intent: u64,
     pub project: ProjectId,
@@ -36,13 +36,13 @@ impl MadePort {
 /// with as a standalone one would, so that all its other checks come before anything is made.
 #[derive(Debug, Default)]
 pub struct PortSupply {
-    made: Vec<(PortOrder, MadePort)>,
+    made: Vec<(PortRequest, MadePort)>,
     given: BTreeMap<PortId, Vec<FixedIp>>,
-    lacking: Vec<(PortId, PortOrder)>,
+    lacking: Vec<(PortId, PortRequest)>,
 }
 
 impl PortSupply {
-    pub fn new(made: Vec<(PortOrder, MadePort)>) -> Self {
+    pub fn new(made: Vec<(PortRequest, MadePort)>) -> Self {
         Self { made, ..Self::default() }
     }
 
@@ -64,7 +64,7 @@ impl PortSupply {
                 let project = port.common.project_id.clone();
                 self.lacking.push((
                     port.id,
-                    PortOrder { load_balancer, intent: 0, project, name, network, addresses: Vec::new() },
+                    PortRequest { load_balancer, intent: 0, project, name, network, addresses: Vec::new() },
                 ));
             }
         }
@@ -90,12 +90,12 @@ impl PortSupply {
         given.iter().find(fits).copied().map(Some).ok_or(Refusal::Overtaken)
     }
 
-    pub fn take_orders(&mut self) -> Vec<PortOrder> {
+    pub fn take_orders(&mut self) -> Vec<PortRequest> {
         self.lacking.drain(..).map(|(_, order)| order).collect()
     }
 }
 
 /// The load balancers that these are for, each with the number of its intent.
-pub fn intents_of<'a>(orders: impl Iterator<Item = &'a PortOrder>) -> BTreeSet<(LoadBalancerId, u64)> {
+pub fn intents_of<'a>(orders: impl Iterator<Item = &'a PortRequest>) -> BTreeSet<(LoadBalancerId, u64)> {
     orders.map(|order| (order.load_balancer, order.intent)).collect()
 }

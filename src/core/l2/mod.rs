@@ -4,10 +4,10 @@
 //! It never talks to the load-balancer agent. That one makes a veth and waits for its carrier,
 //! and this one notices the link and wires it.
 
-mod checks;
 mod desired;
 mod dispatch;
 mod far_end;
+mod plan;
 mod schedule;
 mod summary;
 mod switch;

@@ -57,8 +57,8 @@ pub struct NeutronRule {
 
 impl NeutronRule {
     /// Neutron takes a range of all addresses for a duplicate of none.
-    pub fn new(packets: Packets, from: Option<ipnet::IpNet>) -> Self {
-        let Packets { ethertype, protocol, min, max } = packets;
+    pub fn new(packets: PacketMatch, from: Option<ipnet::IpNet>) -> Self {
+        let PacketMatch { ethertype, protocol, min, max } = packets;
         Self {
             ethertype,
             protocol,

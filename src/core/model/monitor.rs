@@ -17,8 +17,8 @@ pub struct Monitor {
 
 /// One monitor on one pool. The v2 APIs allow one for each pool and one for each monitor.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Association {
-    pub id: Id<Association>,
+pub struct PoolMonitor {
+    pub id: Id<PoolMonitor>,
     pub life: Lifecycle,
     pub monitor: MonitorId,
     pub pool: PoolId,
@@ -142,7 +142,7 @@ impl Record for Monitor {
     }
 }
 
-impl Record for Association {
+impl Record for PoolMonitor {
     const KIND: Kind = Kind("monitor_association");
 
     fn id(&self) -> Id<Self> {
@@ -157,4 +157,4 @@ impl Record for Association {
 }
 
 accessors!(Monitor: common);
-accessors!(Association: life in Pool(pool));
+accessors!(PoolMonitor: life in Pool(pool));

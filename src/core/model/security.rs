@@ -43,13 +43,13 @@ pub struct SecurityRule {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TrafficRule {
     pub direction: Direction,
-    pub packets: Packets,
+    pub packets: PacketMatch,
     pub remote_prefix: Option<IpNet>,
     pub remote_group: Option<SecurityGroupId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Packets {
+pub struct PacketMatch {
     pub ethertype: Ethertype,
     pub protocol: Option<IpProtocol>,
     /// The ends of a range of ports, or ICMP's type and code.
@@ -57,7 +57,7 @@ pub struct Packets {
     pub max: Option<RuleNumber>,
 }
 
-impl Packets {
+impl PacketMatch {
     pub fn all(ethertype: Ethertype) -> Self {
         Self { ethertype, protocol: None, min: None, max: None }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Plugin, Timer};
-use crate::cloud::{CloudEvent, PortOrder, intents_of};
+use crate::cloud::{CloudEvent, PortRequest, intents_of};
 use crate::model::*;
 
 /// After this long, a call that got no answer is taken to have had its effect or never to have one.
@@ -12,7 +12,7 @@ const DOUBT: Duration = Duration::from_secs(120);
 
 impl Plugin {
     /// Numbers the orders, and stores that they are about to be carried out.
-    pub(super) fn open_intents(&mut self, orders: &mut [PortOrder]) {
+    pub(super) fn open_intents(&mut self, orders: &mut [PortRequest]) {
         for (id, _) in intents_of(orders.iter()) {
             let records = &mut self.state.records;
             let mut claim = records.get(Claim::id_for(id)).cloned();
@@ -47,7 +47,7 @@ impl Plugin {
                 });
                 if self.state.records.get(id).is_some_and(LoadBalancer::is_pending) {
                     self.state.obstacles.remove(&id);
-                    self.pursue(id);
+                    self.drive_change(id);
                 }
                 let tombstones: Vec<AgentId> = self.state.records.under::<Leftover, _>(id).map(|it| it.agent).collect();
                 for agent in tombstones {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::transaction::Transaction;
 use super::{BootstrapSettings, DryRun, OfferAction, Snapshot, V1Action};
 use crate::api::*;
-use crate::cloud::{CloudContext, CloudEvent, CloudReferences, MadePort, PortOrder};
+use crate::cloud::{CloudContext, CloudEvent, CloudReferences, MadePort, PortRequest};
 use crate::model::*;
 use crate::secrets::{PemFiles, PemSource};
 use crate::state::Records;
@@ -55,7 +55,7 @@ impl Command {
     }
 
     /// Those that Neutron has made for it.
-    pub fn provided_ports(&self) -> Vec<PortOrder> {
+    pub fn provided_ports(&self) -> Vec<PortRequest> {
         self.cloud_context
             .iter()
             .flat_map(|cloud_context| &cloud_context.made)
@@ -75,7 +75,8 @@ pub enum CommandOutcome {
     Committed(Committed),
     /// It was a dry run.
     Previewed(DryRun),
-    /// It has changed nothing yet. It is to be given again, with [what it needs](Command::provide).
+    /// Its change is not made yet. It is to be given again, with [what it needs](Command::provide).
+    /// If it needs ports, an intent has been committed, which reserves its id and quota.
     Needs(Need),
 }
 
@@ -91,13 +92,13 @@ pub struct Committed {
 #[derive(Clone, Debug)]
 pub enum Need {
     PemFiles(Vec<PemSource>),
-    Ports(Vec<PortOrder>),
+    Ports(Vec<PortRequest>),
 }
 
 /// The result of that work.
 pub enum Provided {
     PemFiles(PemFiles),
-    Ports(Vec<(PortOrder, MadePort)>),
+    Ports(Vec<(PortRequest, MadePort)>),
 }
 
 /// Its requests have Octavia's and Neutron's fields. Another dialect renames its own to these.

@@ -14,7 +14,7 @@ const WATCH_NEW_PORTS_AFTER: Duration = Duration::from_millis(200);
 
 impl Plugin {
     /// Does what can be done for a load balancer whose generation is ahead of its host.
-    pub(super) fn pursue(&mut self, id: LoadBalancerId) {
+    pub(super) fn drive_change(&mut self, id: LoadBalancerId) {
         let Some(load_balancer) = self.state.records.get(id) else { return };
         // Its subnet can be deleted as soon as it has gone, so its ports go first.
         let has_ports_to_give_back =
@@ -174,7 +174,7 @@ impl Plugin {
         if self.state.records.get(id).is_some_and(|load_balancer| !load_balancer.is_pending()) {
             self.state.records.update(id, LoadBalancer::begin_generation);
             self.note_outcome(id, "Its host no longer has it as it was applied, and is mending that.".into());
-            self.pursue(id);
+            self.drive_change(id);
         }
     }
 

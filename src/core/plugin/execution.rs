@@ -55,7 +55,7 @@ impl Plugin {
                 records.update(*id, |load_balancer| load_balancer.requested = load_balancer.generation);
             }
         }
-        self.keep(records, &touched);
+        self.adopt(records, &touched);
         Ok(self.committed(id))
     }
 

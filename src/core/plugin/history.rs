@@ -120,13 +120,13 @@ fn describe(records: &Records, id: LoadBalancerId) -> String {
         edits_of::<R>(records, |child| child.life().load_balancer == id, |child| child.life().deleted)
     }
     let is_its_monitor =
-        |monitor: &Monitor| records.under::<Association, _>(monitor.id).any(|it| it.life.load_balancer == id);
+        |monitor: &Monitor| records.under::<PoolMonitor, _>(monitor.id).any(|it| it.life.load_balancer == id);
     let phrases = [
         edits_of::<LoadBalancer>(records, |it| it.id == id, |it| it.deleted),
         of_children::<Listener>(records, id),
         of_children::<Pool>(records, id),
         of_children::<Member>(records, id),
-        of_children::<Association>(records, id),
+        of_children::<PoolMonitor>(records, id),
         edits_of::<Monitor>(records, is_its_monitor, |_| false)
             .into_iter()
             .filter(|phrase| phrase.starts_with("changed"))

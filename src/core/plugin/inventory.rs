@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::Plugin;
 use super::rules::Placing;
 use crate::model::*;
-use crate::protocol::{Holding, Report};
+use crate::protocol::{InventoryEntry, Report};
 
 impl Plugin {
-    pub(super) fn on_inventory(&mut self, agent: AgentId, holdings: Vec<Holding>) {
+    pub(super) fn on_inventory(&mut self, agent: AgentId, holdings: Vec<InventoryEntry>) {
         let Some(host) = self.state.records.host_of(agent).cloned() else { return };
-        let mut held: BTreeMap<LoadBalancerId, Holding> =
+        let mut held: BTreeMap<LoadBalancerId, InventoryEntry> =
             holdings.into_iter().map(|held| (held.report.id, held)).collect();
 
         // First learn which addresses are taken, so that nothing below is sent onto one.
@@ -90,7 +90,7 @@ impl Plugin {
 
     /// Decides about a load balancer that a host holds without being placed there. Nothing is
     /// deleted on missing knowledge: only a copy of one that is known to serve elsewhere goes.
-    fn account_for(&mut self, agent: AgentId, host: &HostName, holding: &Holding) {
+    fn account_for(&mut self, agent: AgentId, host: &HostName, holding: &InventoryEntry) {
         let id = holding.report.id;
         let held = holding.report.stamp.version.generation;
         let records = &self.state.records;

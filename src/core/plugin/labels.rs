@@ -36,7 +36,7 @@ labelled! {
     Pool, "pools": |it| named(it, it.id),
     Member, "members": |it| format!("member {}", it.server.socket()),
     Monitor, "health monitors": |it| named(it, it.check.kind),
-    Association, "health monitors": |_it| "health monitor".into(),
+    PoolMonitor, "health monitors": |_it| "health monitor".into(),
     Policy, "policies": |it| named(it, format_args!("at position {}", it.position)),
     Rule, "rules": |it| format!("rule on {}", it.condition.subject),
 }

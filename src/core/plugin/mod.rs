@@ -4,23 +4,23 @@
 mod claims;
 mod command;
 mod commits;
-mod counted;
+mod counter_findings;
 mod delivery;
 mod evidence;
 mod execution;
 mod explain;
-mod filters;
 mod history;
 mod inventory;
 mod labels;
 mod moves;
-mod old_filters;
 mod placing;
 mod preview;
+mod protocol1_filters;
 mod reachability;
 mod registry;
 mod routing;
 mod rules;
+mod security_group_wait;
 mod serving;
 mod settle;
 mod snapshot;
@@ -43,7 +43,7 @@ pub use explain::Severity;
 use imbl::{OrdMap, OrdSet};
 pub use preview::DryRun;
 pub use rules::{BootstrapSettings, OfferAction, V1Action};
-pub use serving::{Serves, Serving};
+pub use serving::{Serves, Serving, ServingStatus};
 pub use snapshot::{Snapshot, Statistics};
 pub use start::StartError;
 pub use status::{Status, Tracked};
@@ -87,9 +87,9 @@ pub enum Input {
     Hello(LinkId, Option<PublicKey>, Hello),
     Message(LinkId, ToController),
     Closed(LinkId),
-    /// All that was asked for since the last of these two has been stored.
+    /// Every change since the previous commit has been stored.
     CommitSucceeded,
-    /// None of it has, and none of its other effects was carried out.
+    /// None of those changes was stored, and no effect that waited for them was carried out.
     CommitFailed,
 }
 
@@ -183,7 +183,7 @@ impl Plugin {
         plugin.timers.set(Timer::StartIsOver, now.uptime + moves::PAUSE);
         for load_balancer in records.all::<LoadBalancer>().filter(|it| it.is_pending() || it.is_moving()) {
             if !planted!(NoDeadlineAfterARestart) {
-                plugin.pursue(load_balancer.id);
+                plugin.drive_change(load_balancer.id);
             }
         }
         records.all::<Drain>().for_each(|drain| plugin.await_end_of(drain));
@@ -202,7 +202,7 @@ impl Plugin {
     /// A change that the plugin makes of its own accord.
     fn change(&mut self, change: impl FnOnce(&mut Transaction)) {
         let ((), records, touched) = self.transact(&Caller::internal(), change);
-        self.keep(records, &touched);
+        self.adopt(records, &touched);
     }
 
     fn transact<T>(
@@ -228,7 +228,7 @@ impl Plugin {
     }
 
     /// Takes a transaction's records for the plugin's own, and sets in motion what they call for.
-    fn keep(&mut self, records: Records, touched: &[LoadBalancerId]) {
+    fn adopt(&mut self, records: Records, touched: &[LoadBalancerId]) {
         self.state.records = records.clone();
         records.edits::<Drain>().filter_map(|edit| edit.after).for_each(|drain| self.await_end_of(drain));
         records.edits::<Agent>().for_each(|edit| self.on_agent_edited(edit));
@@ -236,7 +236,7 @@ impl Plugin {
             self.enqueue(tombstone.agent, tombstone.load_balancer);
         }
         for id in touched {
-            self.pursue(*id);
+            self.drive_change(*id);
         }
     }
 

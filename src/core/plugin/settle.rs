@@ -79,7 +79,7 @@ impl Plugin {
                 let slots = load_balancer.placements.iter_mut().flat_map(|it| [&mut it.agent, &mut it.successor]);
                 slots.filter(|slot| **slot == Some(agent)).for_each(|slot| *slot = None);
             });
-            self.pursue(id);
+            self.drive_change(id);
         }
     }
 
@@ -96,7 +96,7 @@ impl Plugin {
         self.state.records = with_tombstone;
         let records = &mut self.state.records;
         load_balancer.ports().for_each(|port| records.release_port(port));
-        for association in records.ids::<Association>(Key::under(id)) {
+        for association in records.ids::<PoolMonitor>(Key::under(id)) {
             remove_association(records, association);
         }
         records.remove_all::<Rule>(Key::under(id));
@@ -136,7 +136,7 @@ impl Plugin {
         }
         for Holder { load_balancer, .. } in holders {
             if self.state.records.get(load_balancer).is_some_and(LoadBalancer::is_pending) {
-                self.pursue(load_balancer);
+                self.drive_change(load_balancer);
             }
         }
     }
@@ -161,11 +161,11 @@ pub(super) fn reap(records: &mut Records, load_balancer: &LoadBalancer) {
     }
 }
 
-fn remove_association(records: &mut Records, id: Id<Association>) {
+fn remove_association(records: &mut Records, id: Id<PoolMonitor>) {
     let Some(monitor) = records.get(id).map(|association| association.monitor) else { return };
     records.remove(id);
     let is_bound_to_it = records.get(monitor).is_some_and(|monitor| monitor.family == ApiFamily::V2);
-    if is_bound_to_it && records.under::<Association, _>(monitor).next().is_none() {
+    if is_bound_to_it && records.under::<PoolMonitor, _>(monitor).next().is_none() {
         records.remove(monitor);
     }
 }

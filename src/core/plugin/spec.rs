@@ -122,7 +122,7 @@ impl Records {
 
     /// The pool's monitor, or else one that is on its way out.
     pub fn shown_monitor(&self, pool: PoolId) -> Option<&Monitor> {
-        self.get(self.under::<Association, _>(pool).min_by_key(|association| association.life.deleted)?.monitor)
+        self.get(self.under::<PoolMonitor, _>(pool).min_by_key(|association| association.life.deleted)?.monitor)
     }
 
     pub fn active_monitor(&self, pool: PoolId) -> Option<&Monitor> {
@@ -130,7 +130,7 @@ impl Records {
     }
 
     fn active_monitors(&self, pool: PoolId) -> impl Iterator<Item = &Monitor> {
-        let monitors = self.alive_under::<Association, _>(pool).filter_map(|association| self.get(association.monitor));
+        let monitors = self.alive_under::<PoolMonitor, _>(pool).filter_map(|association| self.get(association.monitor));
         monitors.filter(|monitor| monitor.common.admin_state_up)
     }
 }

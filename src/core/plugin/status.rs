@@ -186,17 +186,17 @@ impl Tracked for Monitor {
     }
 
     fn load_balancer(&self, snapshot: &Snapshot) -> Option<LoadBalancerId> {
-        snapshot.records.under::<Association, _>(self.id).next().map(|association| association.life.load_balancer)
+        snapshot.records.under::<PoolMonitor, _>(self.id).next().map(|association| association.life.load_balancer)
     }
 
     fn status(&self, snapshot: &Snapshot) -> Status {
-        let associations = snapshot.records.under::<Association, _>(self.id);
+        let associations = snapshot.records.under::<PoolMonitor, _>(self.id);
         let statuses = associations.map(|association| snapshot.association_status(association));
         statuses.max_by_key(|status| status.provisioning).unwrap_or(Status::ACTIVE)
     }
 
     fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
-        let mut associations = snapshot.records.under::<Association, _>(self.id);
+        let mut associations = snapshot.records.under::<PoolMonitor, _>(self.id);
         associations
             .find_map(|association| snapshot.child_not_serving(&association.life, &self.common))
             .unwrap_or(OperatingStatus::Online)
@@ -212,7 +212,7 @@ impl Status {
 }
 
 impl Snapshot {
-    pub fn association_status(&self, association: &Association) -> Status {
+    pub fn association_status(&self, association: &PoolMonitor) -> Status {
         self.status(&association.life, Some(association.part()))
     }
 

@@ -27,7 +27,7 @@ pub struct Transaction<'a> {
     /// Inside OpenStack, where new ports come from.
     pub supply: Option<PortSupply>,
     pub pem_cache: PemCache,
-    /// No fewer than the children of each kind that a parent has.
+    /// An upper bound on how many children of each kind a parent has. It saves counting them for each of a batch.
     pub tallies: BTreeMap<(Kind, uuid::Uuid), usize>,
 }
 
@@ -68,7 +68,7 @@ impl Transaction<'_> {
     }
 
     /// A load balancer whose tree the caller may change.
-    pub fn open(&self, id: LoadBalancerId) -> Result<LoadBalancer, Refusal> {
+    pub fn writable_load_balancer(&self, id: LoadBalancerId) -> Result<LoadBalancer, Refusal> {
         let load_balancer = self.writable(id)?;
         self.check_family(id, load_balancer.family)?;
         if load_balancer.deleted {
@@ -86,14 +86,14 @@ impl Transaction<'_> {
     }
 
     /// A child that the caller may change, or add to.
-    pub fn open_child<R: Stored + Owned + Child>(&self, id: Id<R>) -> Result<R, Refusal> {
+    pub fn writable_child<R: Stored + Owned + Child>(&self, id: Id<R>) -> Result<R, Refusal> {
         let child = self.writable(id)?;
         self.check_alive(id, child.life())?;
         Ok(child)
     }
 
     pub fn check_alive<R: Record>(&self, id: Id<R>, life: &Lifecycle) -> Result<(), Refusal> {
-        self.open(life.load_balancer)?;
+        self.writable_load_balancer(life.load_balancer)?;
         if life.deleted { Err(Refusal::being_deleted(id)) } else { Ok(()) }
     }
 
@@ -105,12 +105,12 @@ impl Transaction<'_> {
 
     /// Like [`Self::check_alive`], but a deletion that has gone to ERROR may be asked for again.
     pub fn check_deletable<R: Record>(&self, id: Id<R>, life: &Lifecycle) -> Result<(), Refusal> {
-        let parent = self.open(life.load_balancer)?;
+        let parent = self.writable_load_balancer(life.load_balancer)?;
         let failed = parent.overdue || life.changed <= parent.applied();
         if life.deleted && !failed { Err(Refusal::being_deleted(id)) } else { Ok(()) }
     }
 
-    pub fn alive_copies<R: Stored + Child, P>(&self, parent: Id<P>) -> Vec<R> {
+    pub fn cloned_children<R: Stored + Child, P>(&self, parent: Id<P>) -> Vec<R> {
         self.records.alive_under(parent).cloned().collect()
     }
 
@@ -142,7 +142,7 @@ impl Transaction<'_> {
 
     /// The common parts of a new child, which belongs to its load balancer's project.
     pub fn new_child(&mut self, parent: LoadBalancerId, ownership: &Ownership) -> Result<(Common, Lifecycle), Refusal> {
-        let project = self.open(parent)?.common.project_id;
+        let project = self.writable_load_balancer(parent)?.common.project_id;
         // Clients fill in their own project whatever they are working on.
         if ownership.project()?.is_some_and(|named| named != project && named != self.caller.project) {
             return Err(ownership.project_id.invalid("must be the load balancer's project"));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::old_filters::fit_in_one_frame;
+use super::protocol1_filters::fit_in_one_frame;
 use super::rules::networking::RemoteGroups;
 use super::{Effect, Plugin, Timer};
 use crate::model::*;

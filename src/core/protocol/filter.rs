@@ -7,13 +7,13 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Direction, Mac, Packets};
+use crate::model::{Direction, Mac, PacketMatch};
 
 /// A smaller set is written in each rule that has it, as protocol 1 does, so a usual filter keeps its digest.
 const SMALLEST_SHARED: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "Written", try_from = "Written")]
+#[serde(into = "SerializedFilter", try_from = "SerializedFilter")]
 pub struct Filter {
     /// All that the port may send from.
     pub sources: BTreeSet<(Mac, IpNet)>,
@@ -25,7 +25,7 @@ pub struct Filter {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Permit {
     pub direction: Direction,
-    pub packets: Packets,
+    pub packets: PacketMatch,
     /// `None` is anybody.
     pub remotes: Option<AddressSet>,
 }
@@ -81,45 +81,45 @@ impl PartialOrd for AddressSet {
 /// A filter on a link, on the disk and in a digest.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct SerializedFilter {
     sources: BTreeSet<(Mac, IpNet)>,
-    permits: Vec<WrittenPermit>,
+    permits: Vec<SerializedPermit>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sets: Vec<AddressSet>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct WrittenPermit {
+struct SerializedPermit {
     direction: Direction,
-    packets: Packets,
+    packets: PacketMatch,
     remotes: Option<AddressSet>,
     /// In place of `remotes`: an index into `sets`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     set: Option<usize>,
 }
 
-impl From<Filter> for Written {
+impl From<Filter> for SerializedFilter {
     fn from(filter: Filter) -> Self {
         let is_shared = |set: &AddressSet, uses| !filter.repeats_sets && uses > 1 && set.0.len() >= SMALLEST_SHARED;
         let shared = filter.sets().into_iter().filter(|(set, uses)| is_shared(set, *uses));
         let sets: Vec<AddressSet> = shared.map(|(set, _)| set.clone()).collect();
         let write = |Permit { direction, packets, remotes }| {
             let set = remotes.as_ref().and_then(|remotes| sets.binary_search(remotes).ok());
-            WrittenPermit { direction, packets, remotes: remotes.filter(|_| set.is_none()), set }
+            SerializedPermit { direction, packets, remotes: remotes.filter(|_| set.is_none()), set }
         };
         Self { sources: filter.sources, permits: filter.permits.into_iter().map(write).collect(), sets }
     }
 }
 
-impl TryFrom<Written> for Filter {
+impl TryFrom<SerializedFilter> for Filter {
     type Error = &'static str;
 
-    fn try_from(written: Written) -> Result<Self, Self::Error> {
+    fn try_from(written: SerializedFilter) -> Result<Self, Self::Error> {
         // An older controller repeats its sets, and they are kept once all the same.
         let mut known: BTreeSet<AddressSet> = BTreeSet::new();
         let mut permits = BTreeSet::new();
-        for WrittenPermit { direction, packets, remotes, set } in written.permits {
+        for SerializedPermit { direction, packets, remotes, set } in written.permits {
             let remotes = match set {
                 Some(index) => Some(written.sets.get(index).ok_or("a rule names a set that its filter lacks")?.clone()),
                 None => remotes,

@@ -4,12 +4,12 @@
 //! starts by comparing all of it, so nothing that was lost with an old link is needed.
 
 mod filter;
+mod framing;
 mod greeting;
 mod observation;
-mod parts;
 mod site;
 mod spec;
-mod tolerance;
+mod unreadable;
 mod uplink;
 mod wiring;
 mod witness;
@@ -22,13 +22,13 @@ use std::time::Duration;
 use crate::hash::sha256;
 
 pub use filter::*;
+pub use framing::*;
 pub use greeting::*;
 pub use observation::*;
-pub use parts::*;
 use serde::{Deserialize, Serialize};
 pub use site::*;
 pub use spec::*;
-pub use tolerance::*;
+pub use unreadable::*;
 pub use uplink::*;
 pub use wiring::*;
 pub use witness::*;
@@ -42,7 +42,7 @@ pub enum ToController {
     Hello(Hello),
     Heartbeat,
     /// Everything that a load-balancer agent holds: on each new link, and on a timer.
-    Inventory(Vec<Holding>),
+    Inventory(Vec<InventoryEntry>),
     Report(Report),
     Observed(LoadBalancerId, Observation),
     /// The ports that an L2 agent has up: on each new link, and on a timer. Asks for the wiring.
@@ -172,7 +172,7 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Holding {
+pub struct InventoryEntry {
     pub report: Report,
     pub ports: Vec<HeldPort>,
     pub observation: Observation,

@@ -86,7 +86,7 @@ records! {
     pools: Pool,
     members: Member,
     monitors: Monitor,
-    associations: Association,
+    associations: PoolMonitor,
     policies: Policy,
     rules: Rule,
     drains: Drain,

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 pub use self::carrier::{BridgePort, bridge_fault};
-use self::record::{LOST_AFTER, Record};
+use self::record::{LOST_AFTER, ProbeHistory};
 use super::model::{Id, NetworkId, Placement, Protocol};
 use super::protocol::*;
 use super::time::Uptime;
@@ -27,7 +27,7 @@ const LAST_PROBES_EACH_ROUND: usize = 20;
 pub struct Witness {
     /// Nothing is probed until a controller has said what.
     watch: Option<Watch>,
-    records: BTreeMap<ProbeTarget, Record>,
+    records: BTreeMap<ProbeTarget, ProbeHistory>,
     /// Each with the rounds for which it has lasted.
     uplink_faults: BTreeMap<HostNetwork, (String, u8)>,
     /// Moved ports whose old copy has gone. It may have spoken last, so the switches are told once more.

@@ -14,7 +14,7 @@ const COPY_LOST_AFTER: u8 = 3;
 const TWO_HOLDERS_AFTER: u8 = 2;
 
 #[derive(Debug, Default)]
-pub struct Record {
+pub struct ProbeHistory {
     /// Without this, its silence may be a firewall's doing.
     pub has_answered: bool,
     /// The last answer, and how many in a row were like it.
@@ -23,7 +23,7 @@ pub struct Record {
     reach: Option<Reach>,
 }
 
-impl Record {
+impl ProbeHistory {
     pub fn count(&mut self, target: &ProbeTarget, answer: Option<Reach>) {
         let Some(answer) = answer else {
             self.run = None;

@@ -13,7 +13,7 @@ use lbaasd_core::state::Records;
 use self::file::{Backup, HEADING};
 use super::DATABASE_FILE;
 use super::config::Config;
-use super::copy::{HELD, check_readable, release_lease, take_lease};
+use super::db_copy::{HELD, check_readable, release_lease, take_lease};
 use crate::io::real::keys::read_key;
 use crate::io::real::state_dir::{
     StateDir, create_private_dir, draft_of, found, remove_files, sync_parent, write_durably,

@@ -27,12 +27,12 @@ type Fingerprint = [u8; 32];
 type TokenOwner = (Caller, Option<Name>);
 
 pub struct TokenCache {
-    known: Mutex<Known>,
+    known: Mutex<CachedTokens>,
     questions: Shares<Option<IpAddr>>,
 }
 
 #[derive(Default)]
-struct Known {
+struct CachedTokens {
     callers: BTreeMap<Fingerprint, (TokenOwner, Uptime)>,
     oldest_first: VecDeque<Fingerprint>,
 }
@@ -44,12 +44,12 @@ impl Default for TokenCache {
 }
 
 impl TokenCache {
-    fn lock(&self) -> MutexGuard<'_, Known> {
+    fn lock(&self) -> MutexGuard<'_, CachedTokens> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Known {
+impl CachedTokens {
     fn keep(&mut self, token: Fingerprint, caller: TokenOwner, until: Uptime) {
         if self.callers.insert(token, (caller, until)).is_none() {
             self.oldest_first.push_back(token);
@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn the_cache_forgets_its_oldest_token_when_it_is_full() {
-        let mut known = Known::default();
+        let mut known = CachedTokens::default();
         let token = |number: usize| sha256(number.to_string());
         (0..=MOST_CACHED)
             .chain([5])

@@ -17,7 +17,7 @@ use self::identity::TokenCache;
 use super::clock::Clock;
 use super::controller::{CommandError, Controller};
 use super::openstack::{CloudSession, Reply, Service, ServiceError, UserToken};
-use lbaasd_core::cloud::{CloudContext, CloudEvent, CloudReferences, MadePort, PortOrder};
+use lbaasd_core::cloud::{CloudContext, CloudEvent, CloudReferences, MadePort, PortRequest};
 use lbaasd_core::model::{Fields, FromField, Refusal};
 use lbaasd_core::plugin::{Action, Command};
 
@@ -62,8 +62,8 @@ impl Cloud {
     pub async fn make_ports(
         &self,
         controller: &Controller,
-        orders: Vec<PortOrder>,
-    ) -> Result<Vec<(PortOrder, MadePort)>, CloudError> {
+        orders: Vec<PortRequest>,
+    ) -> Result<Vec<(PortRequest, MadePort)>, CloudError> {
         let make_all = async {
             let mut made = Vec::new();
             for order in &orders {
@@ -84,7 +84,7 @@ impl Cloud {
 }
 
 /// Has the ports of a failed request deleted. With `in_doubt`, Neutron may yet make one of them.
-pub async fn abandon(controller: &Controller, orders: Vec<PortOrder>, in_doubt: bool) {
+pub async fn abandon(controller: &Controller, orders: Vec<PortRequest>, in_doubt: bool) {
     if !orders.is_empty() {
         // If this is lost too, the intent runs out.
         drop(tell(controller, CloudEvent::Abandoned { orders, in_doubt }).await);

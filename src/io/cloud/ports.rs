@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::{Method, StatusCode};
 use lbaasd_core::cloud::neutron::{self, Disposal, is_ours_or_free, label};
-use lbaasd_core::cloud::{MadePort, PortOrder};
+use lbaasd_core::cloud::{MadePort, PortRequest};
 use lbaasd_core::model::*;
 use lbaasd_core::planted;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ fn id_of<R>(view: &Value) -> Result<Id<R>, ServiceError> {
 
 impl Cloud {
     /// It is tried once. If that may have worked, the port is found later by its `device_id`.
-    pub(super) async fn make_port(&self, order: &PortOrder) -> Result<MadePort, CloudError> {
+    pub(super) async fn make_port(&self, order: &PortRequest) -> Result<MadePort, CloudError> {
         let reply = self.neutron(Method::POST, "/ports", json!({ "port": neutron::new_port(order) })).await?;
         let class = match reply.status {
             StatusCode::CONFLICT if reply.json()["NeutronError"]["type"] == "OverQuota" => Class::Forbidden,
@@ -106,7 +106,11 @@ impl Cloud {
             match neutron::disposal(claim, id, port, &groups) {
                 Disposal::GiveBack(groups) => self.give_back(id, groups, port).await?,
                 Disposal::Delete => self.delete(&format!("/ports/{id}")).await?,
-                Disposal::KeepOnlyGroups(others) => self.change_port(id, json!({ "security_groups": others })).await?,
+                Disposal::KeepOnlyGroups(others) => {
+                    // The port is somebody else's, so its binding is no concern of ours.
+                    let body = json!({ "port": { "security_groups": others } });
+                    self.neutron(Method::PUT, &format!("/ports/{id}"), body).await?.accepted()?;
+                }
                 Disposal::Leave => {}
             }
         }

@@ -210,7 +210,8 @@ async fn steps_out_of_order_are_refused(case: Case<impl Rig>) {
 async fn binding_an_absent_address_is_refused_and_blamed_on_the_listener(case: Case<impl Rig>) {
     case.apply(Step::CreateNamespace).await.unwrap();
     let config = Arc::new(dataplane::haproxy::render(&case.spec.proxy).unwrap());
-    let failure = case.apply(Step::RunProxy(config.clone(), Secrets::default())).await.unwrap_err().downcast();
+    let failure =
+        case.apply(Step::StartOrReloadProxy(config.clone(), Secrets::default())).await.unwrap_err().downcast();
     let Ok(Failure::Rejected(complaint)) = failure else { panic!("{failure:?}") };
     assert!(matches!(config.blame(&complaint), Some(Part::Listener(_))), "{complaint}");
     let proxy = case.inspect().await.proxy;
@@ -301,7 +302,8 @@ async fn rules_are_loaded_found_again_with_who_is_down_and_dropped(case: Case<im
 async fn a_hung_proxy_refuses_changes_until_it_is_killed(case: Case<impl Rig>) {
     case.deploy().await;
     case.rig.hang_proxy(case.order.id);
-    let reload = Step::RunProxy(Arc::new(dataplane::haproxy::render(&case.spec.proxy).unwrap()), Secrets::default());
+    let reload =
+        Step::StartOrReloadProxy(Arc::new(dataplane::haproxy::render(&case.spec.proxy).unwrap()), Secrets::default());
     for error in [case.rig.driver().measure(case.order.id).await.unwrap_err(), case.apply(reload).await.unwrap_err()] {
         assert_eq!(error.downcast::<Failure>().unwrap(), Failure::Unresponsive);
     }

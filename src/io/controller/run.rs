@@ -150,12 +150,12 @@ impl<S: Store> ControllerLoop<S> {
             }
             if planted!(ReplyBeforeCommit) {
                 let effects = batch.effects.extract_if(.., |effect| matches!(effect, Effect::Reply(..))).collect();
-                self.release(Batch { effects, repliers: std::mem::take(&mut batch.repliers) });
+                self.publish_and_reply(Batch { effects, repliers: std::mem::take(&mut batch.repliers) });
             }
             match self.commit(&mut batch).await {
                 Ok(()) => {
                     self.plugin.handle(self.clock.now(), Input::CommitSucceeded);
-                    self.release(batch);
+                    self.publish_and_reply(batch);
                 }
                 Err(error) => {
                     tracing::error!("could not commit: {error}");
@@ -270,7 +270,7 @@ impl<S: Store> ControllerLoop<S> {
     }
 
     /// The snapshot goes out first, so that a client reads its own write.
-    fn release(&mut self, mut batch: Batch) {
+    fn publish_and_reply(&mut self, mut batch: Batch) {
         self.publisher.send_replace(Some(Arc::new(self.plugin.snapshot().clone())));
         for effect in batch.effects {
             match effect {
@@ -323,7 +323,7 @@ impl<S: Store> ControllerLoop<S> {
             }
             self.turn_away_until(self.clock.now().uptime + backoff.next_pause()).await;
         };
-        self.release(Batch::default());
+        self.publish_and_reply(Batch::default());
     }
 
     /// The new epoch comes before the load, so that no commit of an earlier one can land after it.
@@ -357,7 +357,7 @@ impl<S: Store> ControllerLoop<S> {
             never = turn_all_away => never,
             plugin = lead => plugin,
         };
-        self.release(Batch::default());
+        self.publish_and_reply(Batch::default());
     }
 
     async fn turn_away_until(&mut self, deadline: Uptime) {

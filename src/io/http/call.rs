@@ -10,7 +10,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use lbaasd_core::api;
-use lbaasd_core::model::{Access, Caller, Dialect, Fields, FromField, Generation, Id, JsonSize, Name, Refusal, User};
+use lbaasd_core::model::{Caller, Dialect, Fields, FromField, Generation, Id, JsonSize, Name, Refusal, User};
 use lbaasd_core::plugin::{Action, Command, DryRun, Snapshot};
 use lbaasd_core::state::{Records, Stored};
 use lbaasd_core::time::Timestamp;
@@ -36,7 +36,7 @@ type BoxedReply<'a> = Box<dyn FnOnce(&Call, Uuid) -> Result<Response, ApiError> 
 #[derive(Clone)]
 pub struct FullUri(pub Uri);
 
-/// A request that needs no token.
+/// What every request has, whether or not it has a token.
 pub struct RequestContext {
     pub api: Api,
     pub headers: HeaderMap,
@@ -51,7 +51,7 @@ pub struct RequestContext {
 /// A request with a valid token.
 pub struct Call {
     pub request: RequestContext,
-    /// Unless it is a cloud's.
+    /// `None` inside OpenStack, where users are Keystone's records and not ours.
     pub user: Option<Id<User>>,
     user_name: Option<Name>,
     /// A router that is not Octavia's says so in the request's extensions.
@@ -207,7 +207,7 @@ impl Call {
     }
 
     /// The request inside a body such as `{"pool": {...}}`.
-    pub fn request<T: api::Request>(&self, wrapper: &str) -> Result<Arc<T>, ApiError> {
+    pub fn parse_body<T: api::Request>(&self, wrapper: &str) -> Result<Arc<T>, ApiError> {
         Ok(self.parse(&self.request.wrapped(wrapper)?))
     }
 
@@ -228,8 +228,8 @@ impl Call {
     }
 
     async fn execute_boxed(&mut self, action: Action, reply: BoxedReply<'_>) -> Result<Response, ApiError> {
-        let command = self.command(action).await?;
-        match self.request.api.clone().run_to_end(command).await? {
+        let command = self.command(action)?;
+        match self.run_to_end(command).await? {
             Finished::Committed(committed) => {
                 self.snapshot = committed.snapshot.into();
                 reply(self, committed.id)
@@ -242,9 +242,9 @@ impl Call {
         }
     }
 
-    async fn command(&self, action: Action) -> Result<Command, ApiError> {
+    fn command(&self, action: Action) -> Result<Command, ApiError> {
         let if_match = self.request.header(header::IF_MATCH.as_str()).filter(|tag| *tag != "*");
-        let mut command = Command {
+        Ok(Command {
             pem_files: Some(Arc::default()),
             author: self.user_name.clone(),
             dialect: self.dialect,
@@ -253,17 +253,11 @@ impl Call {
             dry_run: self.query_flag("dry_run")?,
             verbatim: self.query_flag("verbatim")?,
             ..Command::new(self.caller.clone(), action)
-        };
-        if let Some(cloud) = &self.request.api.cloud {
-            self.caller.needs(Access::Write)?;
-            let named = command.action.cloud_references(self.records());
-            command.cloud_context = Some(cloud.context(named, token_in(&self.request.headers)?).await?);
-        }
-        Ok(command)
+        })
     }
 }
 
-fn token_in(headers: &HeaderMap) -> Result<UserToken<'_>, ApiError> {
+pub(super) fn token_in(headers: &HeaderMap) -> Result<UserToken<'_>, ApiError> {
     let token = headers.get("x-auth-token").and_then(|token| token.to_str().ok());
     token.filter(|token| (1..=LONGEST_TOKEN).contains(&token.len())).map(UserToken).ok_or_else(ApiError::unauthorized)
 }

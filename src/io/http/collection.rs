@@ -71,9 +71,9 @@ macro_rules! columns {
 }
 pub(super) use columns;
 
-type Outcome<T> = Result<T, ApiError>;
-type ToDeletion<R> = fn(&Call, Id<R>) -> Outcome<Action>;
-type ToAction<Target> = Arc<dyn Fn(&Call, Target, &Fields) -> Outcome<Action> + Send + Sync>;
+type ApiResult<T> = Result<T, ApiError>;
+type ToDeletion<R> = fn(&Call, Id<R>) -> ApiResult<Action>;
+type ToAction<Target> = Arc<dyn Fn(&Call, Target, &Fields) -> ApiResult<Action> + Send + Sync>;
 
 /// A route that takes a body: the schema of its request, and how that becomes an action.
 pub struct Write<Target> {
@@ -103,7 +103,7 @@ pub struct Collection<R> {
     /// Whether the caller may see a record, and if not, what they are told.
     pub readable: fn(&Call, &R) -> Result<(), Refusal>,
     /// The key of the parent that the path names, for a nested collection.
-    pub parent: fn(&Call) -> Outcome<Option<Key>>,
+    pub parent: fn(&Call) -> ApiResult<Option<Key>>,
     /// Keys under which all is found that a list can show, where that spares it the whole table.
     pub narrow: fn(&Call) -> Option<Vec<Key>>,
     /// Paths have its name where others have an id.
@@ -189,7 +189,7 @@ impl<R: Stored> Collection<R> {
     }
 
     /// The record at `{id}`, if it is under the path's parent and the caller may see it.
-    pub fn find<'a>(&self, call: &'a Call) -> Outcome<&'a R> {
+    pub fn find<'a>(&self, call: &'a Call) -> ApiResult<&'a R> {
         let parent = (self.parent)(call)?;
         let name = call.path_value("id");
         let record: &R = match self.by_name {
@@ -208,12 +208,12 @@ impl<R: Stored> Collection<R> {
     }
 
     /// What a path or a marker calls a record.
-    fn handle(&self, call: &Call, record: &R) -> String {
+    fn id_or_name(&self, call: &Call, record: &R) -> String {
         let column = self.columns.iter().find(|column| column.name == if self.by_name { "name" } else { "id" });
         column.and_then(|column| column.value(call, record).as_str().map(String::from)).unwrap_or_default()
     }
 
-    async fn list(self: Arc<Self>, call: Call) -> Outcome<Json<Value>> {
+    async fn list(self: Arc<Self>, call: Call) -> ApiResult<Json<Value>> {
         call.caller.needs(Access::Read)?;
         let keys = (self.parent)(&call)?.map(|parent| vec![parent]).or_else(|| (self.narrow)(&call));
         let count = match &keys {
@@ -223,7 +223,7 @@ impl<R: Stored> Collection<R> {
         call.request.budget.clone().scan(count, move || self.page(&call, keys)).await
     }
 
-    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> Outcome<Json<Value>> {
+    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> ApiResult<Json<Value>> {
         let records: Vec<&R> = match keys {
             Some(keys) => keys.into_iter().flat_map(|key| call.records().by_key(key)).collect(),
             None => call.records().all().collect(),
@@ -232,34 +232,34 @@ impl<R: Stored> Collection<R> {
         let mut order: Vec<(i64, Option<String>, Uuid, usize)> = Vec::new();
         for (position, record) in records.iter().enumerate() {
             if (self.readable)(call, record).is_ok() {
-                let name = self.by_name.then(|| self.handle(call, record));
+                let name = self.by_name.then(|| self.id_or_name(call, record));
                 order.push(((self.age)(record), name, record.id().uuid(), position));
             }
         }
         order.sort_unstable();
         let records = order.into_iter().map(|(.., position)| records[position]).collect();
-        listing::list(call, self.plural, &self.columns, records, |record| self.handle(call, record))
+        listing::list(call, self.plural, &self.columns, records, |record| self.id_or_name(call, record))
     }
 
-    async fn show(&self, call: Call) -> Outcome<Response> {
+    async fn show(&self, call: Call) -> ApiResult<Response> {
         Ok(self.reply(StatusCode::OK, &call, self.find(&call)?))
     }
 
-    async fn create(&self, mut call: Call, action: ToAction<()>) -> Outcome<Response> {
+    async fn create(&self, mut call: Call, action: ToAction<()>) -> ApiResult<Response> {
         let fields = (self.translate)(&call, call.request.wrapped(self.singular)?, true)?;
         let action = action(&call, (), &fields)?;
         call.execute(action, |call, id| Ok(self.reply(StatusCode::CREATED, call, call.records().require(Id::new(id))?)))
             .await
     }
 
-    async fn update(&self, mut call: Call, action: ToAction<Id<R>>) -> Outcome<Response> {
+    async fn update(&self, mut call: Call, action: ToAction<Id<R>>) -> ApiResult<Response> {
         let id = self.find(&call)?.id();
         let fields = (self.translate)(&call, call.request.wrapped(self.singular)?, false)?;
         let action = action(&call, id, &fields)?;
         call.execute(action, |call, _| Ok(self.reply(StatusCode::OK, call, call.records().require(id)?))).await
     }
 
-    async fn delete(&self, mut call: Call, action: ToDeletion<R>) -> Outcome<Response> {
+    async fn delete(&self, mut call: Call, action: ToDeletion<R>) -> ApiResult<Response> {
         let action = action(&call, self.find(&call)?.id())?;
         call.execute_with_status(action, StatusCode::NO_CONTENT).await
     }

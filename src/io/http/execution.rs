@@ -1,52 +1,67 @@
 //! Giving a command to the controller, and again whenever it has been provided with something that it needs.
 
+use std::sync::Arc;
+
+use lbaasd_core::model::Access;
 use lbaasd_core::plugin::{Command, CommandOutcome, Committed, DryRun, Need, Provided};
 
-use super::{Api, ApiError};
-use crate::io::cloud;
-use crate::io::controller::CommandError;
+use super::ApiError;
+use super::call::{Call, token_in};
+use crate::io::cloud::{self, Cloud};
+use crate::io::controller::{CommandError, Controller};
 
 pub enum Finished {
     Committed(Committed),
     Previewed(DryRun),
 }
 
-impl Api {
-    pub(super) async fn run_to_end(self, command: Command) -> Result<Finished, ApiError> {
-        if self.cloud.is_none() {
-            return self.run_and_provide(command).await;
+impl Call {
+    pub(super) async fn run_to_end(&self, mut command: Command) -> Result<Finished, ApiError> {
+        let api = &self.request.api;
+        loop {
+            let outcome = match &api.cloud {
+                Some(cloud) => self.run_in_cloud(cloud, command.clone()).await?,
+                None => api.controller.execute(command.clone()).await?,
+            };
+            match outcome {
+                CommandOutcome::Committed(committed) => return Ok(Finished::Committed(committed)),
+                CommandOutcome::Previewed(dry_run) => return Ok(Finished::Previewed(dry_run)),
+                CommandOutcome::Needs(Need::PemFiles(sources)) => {
+                    let vault = &self.snapshot.settings.vault;
+                    let files = api.pem_readers.read(&self.caller.project, vault, sources).await?;
+                    command.provide(Provided::PemFiles(files));
+                }
+                // Only a cloud has ports to give, and `run_in_cloud` has seen to those.
+                CommandOutcome::Needs(Need::Ports(_)) => return Err(CommandError::NotStored.into()),
+            }
         }
-        // A client that hangs up must not leave ports in Neutron that nothing uses.
-        let task = tokio::spawn(async move { self.run_and_provide(command).await });
+    }
+
+    /// The cloud is asked anew for each run. Reading a key takes seconds, and an old answer could undo a newer one.
+    async fn run_in_cloud(&self, cloud: &Arc<Cloud>, mut command: Command) -> Result<CommandOutcome, ApiError> {
+        self.caller.needs(Access::Write)?;
+        let references = command.action.cloud_references(self.records());
+        command.cloud_context = Some(cloud.context(references, token_in(&self.request.headers)?).await?);
+        // A task of its own, since a client that hangs up must not leave ports in Neutron that nothing uses.
+        let task = tokio::spawn(run_with_ports(self.request.api.controller.clone(), cloud.clone(), command));
         task.await.unwrap_or(Err(CommandError::Unknown.into()))
     }
+}
 
-    async fn run_and_provide(&self, mut command: Command) -> Result<Finished, ApiError> {
-        loop {
-            match self.controller.execute(command.clone()).await {
-                Ok(CommandOutcome::Committed(committed)) => return Ok(Finished::Committed(committed)),
-                Ok(CommandOutcome::Previewed(dry_run)) => return Ok(Finished::Previewed(dry_run)),
-                Ok(CommandOutcome::Needs(need)) => {
-                    let provided = self.provide(&command, need).await?;
-                    command.provide(provided);
-                }
-                Err(error) => {
-                    cloud::abandon(&self.controller, command.provided_ports(), false).await;
-                    return Err(error.into());
-                }
+async fn run_with_ports(
+    controller: Controller,
+    cloud: Arc<Cloud>,
+    mut command: Command,
+) -> Result<CommandOutcome, ApiError> {
+    loop {
+        match controller.execute(command.clone()).await {
+            Ok(CommandOutcome::Needs(Need::Ports(requests))) => {
+                command.provide(Provided::Ports(cloud.make_ports(&controller, requests).await?));
             }
-        }
-    }
-
-    async fn provide(&self, command: &Command, need: Need) -> Result<Provided, ApiError> {
-        match need {
-            Need::PemFiles(sources) => {
-                let vault = self.snapshot()?.settings.vault.clone();
-                Ok(Provided::PemFiles(self.pem_readers.read(&command.caller.project, &vault, sources).await?))
-            }
-            Need::Ports(orders) => {
-                let cloud = self.cloud.as_ref().ok_or(CommandError::NotStored)?;
-                Ok(Provided::Ports(cloud.make_ports(&self.controller, orders).await?))
+            Ok(committed @ CommandOutcome::Committed(_)) => return Ok(committed),
+            other => {
+                cloud::abandon(&controller, command.provided_ports(), false).await;
+                return Ok(other?);
             }
         }
     }

@@ -114,15 +114,14 @@ impl CloudSession {
     }
 
     async fn grant(&self, refused: Option<&Arc<Grant>>) -> Result<Arc<Grant>, ServiceError> {
-        let trouble = |problem: String| ServiceError { service: Service::Identity, problem };
+        let error = |problem: String| ServiceError { service: Service::Identity, problem };
         let mut kept = timeout(self.patience, self.grant.lock()).await.map_err(|_| self.late(Service::Identity))?;
         if let Some(grant) = kept.clone().filter(|grant| refused.is_none_or(|refused| !Arc::ptr_eq(grant, refused))) {
             return Ok(grant);
         }
         let mut grant = Grant { token: self.account.auth.token.clone().unwrap_or_default(), details: Value::Null };
         if !self.account.is_direct() {
-            let body =
-                self.account.credentials().map_err(|name| trouble(format!("cannot be asked without '{name}'")))?;
+            let body = self.account.credentials().map_err(|name| error(format!("cannot be asked without '{name}'")))?;
             let url = self.url(Service::Identity, &grant)? + "/auth/tokens";
             let response = self.send(Service::Identity, Method::POST, &url, &body, &[]).await?;
             grant.token = response
@@ -133,7 +132,7 @@ impl CloudSession {
                 .into();
             let reply = reply(Service::Identity, response)?;
             if reply.status == StatusCode::UNAUTHORIZED {
-                return Err(trouble("refused the sign-in: check the account's user, password and project".into()));
+                return Err(error("refused the sign-in: check the account's user, password and project".into()));
             }
             grant.details = reply.accepted()?["token"].clone();
         }

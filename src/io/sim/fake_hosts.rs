@@ -38,7 +38,7 @@ pub async fn serve_with_fake_hosts(config: Config, hosts: u16) -> anyhow::Result
     .await
 }
 
-pub(super) type Held = Shared<BTreeMap<LoadBalancerId, Holding>>;
+pub(super) type Held = Shared<BTreeMap<LoadBalancerId, InventoryEntry>>;
 
 pub(super) async fn obey(setup: AgentSetup, kind: AgentKind, held: Held, controller: Controller) -> anyhow::Result<()> {
     let uplink = Uplink::new(AgentProfile { kind, ..setup.profile.clone() }, setup.timing, Epoch::default());
@@ -81,7 +81,7 @@ impl Machine for Obedient {
                 let outcome = if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed };
                 let report = Report { id: order.id, stamp: order.stamp, outcome };
                 self.held.lock().remove(&order.id);
-                let holding = |spec: &Spec| Holding {
+                let holding = |spec: &Spec| InventoryEntry {
                     report: report.clone(),
                     ports: spec.held(),
                     observation: Observation::default(),

@@ -1,7 +1,7 @@
 //! A task that hangs holds up what depends on it, and nothing else.
 
 use super::*;
-use crate::model::{Direction, Ethertype, Packets};
+use crate::model::{Direction, Ethertype, PacketMatch};
 
 fn id<R>(number: u8) -> Id<R> {
     Id::new(uuid::Uuid::from_u128(u128::from(number) << 120))
@@ -18,7 +18,8 @@ fn port(network: NetworkId, owner: Owner, rules: PortRules) -> PortWiring {
 
 fn filtered(number: u8, addresses: u16) -> PortWiring {
     let remotes = (0..addresses).map(|it| IpAddr::from([10, 0, (it >> 8) as u8, it as u8]).into()).collect();
-    let permit = Permit { direction: Direction::Ingress, packets: Packets::all(Ethertype::V4), remotes: Some(remotes) };
+    let permit =
+        Permit { direction: Direction::Ingress, packets: PacketMatch::all(Ethertype::V4), remotes: Some(remotes) };
     port(NETWORK, Owner::LoadBalancer(id(number)), PortRules::Filter(Filter::new(BTreeSet::new(), [permit].into())))
 }
 

@@ -168,6 +168,10 @@ fn an_orphan_keeps_its_addresses_when_its_agent_can_no_longer_read_its_order() {
     rig.connect(order.stamp.version.epoch, vec![holding(&order)]);
 
     let report = Report { id, stamp: Stamp::default(), outcome: Outcome::Working };
-    rig.say(ToController::Inventory(vec![Holding { report, ports: Vec::new(), observation: Default::default() }]));
+    rig.say(ToController::Inventory(vec![InventoryEntry {
+        report,
+        ports: Vec::new(),
+        observation: Default::default(),
+    }]));
     assert_eq!(rig.records().all::<Leftover>().next().unwrap().ports, holding(&order).ports);
 }

@@ -1,5 +1,6 @@
 //! Leaving a host, and the guards against doing so by mistake.
 
+use crate::state::{Records, Row};
 use serde_json::json;
 
 use crate::model::ProvisioningStatus::*;
@@ -359,4 +360,18 @@ fn hosts_that_fell_silent_together_before_a_start_are_still_held_after_it() {
     rig.join(2, Vec::new());
     rig.wait_hearing(20, &[2]);
     assert_eq!(hosts(&rig, id), "a");
+}
+
+#[test]
+fn a_pair_that_was_stored_without_its_topology_loads_as_a_pair() {
+    let mut rig = cluster(2);
+    let as_pair = as_pair(&mut rig);
+    for (id, topology) in
+        [(deploy(&mut rig, as_pair), Topology::ActiveStandby), (deploy(&mut rig, json!({})), Topology::Single)]
+    {
+        let mut stored = json!(rig.records().get(id).unwrap());
+        stored.as_object_mut().unwrap().remove("topology");
+        let row = Row { kind: LoadBalancer::KIND.to_string(), json: stored.to_string() };
+        assert_eq!(Records::load([row]).unwrap().get(id).unwrap().topology, topology);
+    }
 }

@@ -37,7 +37,7 @@ pub fn routes() -> Routes {
         .get("/v1/containers/{id}", "Show one", show::<Container>)
 }
 
-fn kept<R: Kept>() -> Routes {
+fn kept<R: BarbicanResource>() -> Routes {
     let all = format!("/v1/{}s", R::KIND);
     let routes = Routes::default().get(&all, "List the project's", list::<R>).post(&all, "Create one", create::<R>);
     routes.delete(&format!("{all}/{{id}}"), "Delete one", delete::<R>)
@@ -52,7 +52,7 @@ fn version(request: &RequestContext) -> Value {
     json!({ "id": "v1", "status": "CURRENT", "min_version": "1.0", "max_version": "1.1", "links": links })
 }
 
-trait Kept: Stored + Owned {
+trait BarbicanResource: Stored + Owned {
     type New: Request;
     const CREATE: fn(Arc<Self::New>) -> Action;
     const DELETE: fn(Id<Self>) -> Action;
@@ -61,7 +61,7 @@ trait Kept: Stored + Owned {
     fn own_view(&self, call: &Call) -> Value;
 }
 
-impl Kept for Secret {
+impl BarbicanResource for Secret {
     type New = NewSecret;
     const CREATE: fn(Arc<NewSecret>) -> Action = Action::CreateSecret;
     const DELETE: fn(Id<Self>) -> Action = Action::DeleteSecret;
@@ -77,7 +77,7 @@ impl Kept for Secret {
     }
 }
 
-impl Kept for Container {
+impl BarbicanResource for Container {
     type New = NewContainer;
     const CREATE: fn(Arc<NewContainer>) -> Action = Action::CreateContainer;
     const DELETE: fn(Id<Self>) -> Action = Action::DeleteContainer;
@@ -96,7 +96,7 @@ fn url<R: Record>(call: &Call, id: Id<R>) -> String {
     format!("{}/key-manager/v1/{}s/{id}", call.request.origin(), R::KIND)
 }
 
-fn view<R: Kept>(call: &Call, record: &R) -> Value {
+fn view<R: BarbicanResource>(call: &Call, record: &R) -> Value {
     let mut view = record.own_view(call);
     let common = record.common();
     view[format!("{}_ref", R::KIND)] = url(call, record.id()).into();
@@ -107,12 +107,12 @@ fn view<R: Kept>(call: &Call, record: &R) -> Value {
     view
 }
 
-fn find<R: Kept>(call: &Call, access: Access) -> Result<&R, Refusal> {
+fn find<R: BarbicanResource>(call: &Call, access: Access) -> Result<&R, Refusal> {
     let record: &R = call.named_in_path("id")?;
     call.caller.needs_in(&record.common().project_id, access).map(|()| record)
 }
 
-async fn list<R: Kept>(call: Call) -> Reply {
+async fn list<R: BarbicanResource>(call: Call) -> Reply {
     call.caller.needs(Access::Read)?;
     let number = |name, default| {
         let given = call.query_values(name).last().map_or(Ok(default), str::parse::<usize>);
@@ -140,7 +140,7 @@ async fn list<R: Kept>(call: Call) -> Reply {
     Ok(Json(body).into_response())
 }
 
-async fn create<R: Kept>(mut call: Call) -> Reply {
+async fn create<R: BarbicanResource>(mut call: Call) -> Reply {
     let action = R::CREATE(call.parse(&call.request.body()?));
     let reply = |call: &Call, id| {
         Ok((StatusCode::CREATED, Json(json!({ format!("{}_ref", R::KIND): url(call, Id::<R>::new(id)) }))))
@@ -148,7 +148,7 @@ async fn create<R: Kept>(mut call: Call) -> Reply {
     call.execute(action, reply).await
 }
 
-async fn show<R: Kept>(call: Call) -> Reply {
+async fn show<R: BarbicanResource>(call: Call) -> Reply {
     Ok(Json(view(&call, find::<R>(&call, Access::Read)?)).into_response())
 }
 
@@ -160,7 +160,7 @@ async fn show_secret(call: Call) -> Reply {
     }
 }
 
-async fn delete<R: Kept>(mut call: Call) -> Reply {
+async fn delete<R: BarbicanResource>(mut call: Call) -> Reply {
     call.execute_with_status(R::DELETE(find::<R>(&call, Access::Read)?.id()), StatusCode::NO_CONTENT).await
 }
 

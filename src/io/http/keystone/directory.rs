@@ -50,7 +50,7 @@ fn projects() -> Collection<Project> {
 
 async fn update_project(mut call: Call) -> WriteReply {
     let id = projects().find(&call)?.id;
-    let action = Action::UpdateProject(id, call.request("project")?);
+    let action = Action::UpdateProject(id, call.parse_body("project")?);
     call.execute(action, |call, _| Ok(projects().wrapped(call, call.records().require(id)?))).await
 }
 

@@ -87,7 +87,7 @@ pub fn project_quota(call: &Call) -> Reply {
 }
 
 async fn update_quota(mut call: Call) -> WriteReply {
-    let action = Action::UpdateQuota(project_in_path(&call)?, call.request("quota")?);
+    let action = Action::UpdateQuota(project_in_path(&call)?, call.parse_body("quota")?);
     call.execute(action, |call, _| Ok((StatusCode::ACCEPTED, project_quota(call)?))).await
 }
 

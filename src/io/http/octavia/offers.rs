@@ -31,25 +31,25 @@ pub fn routes() -> Routes {
 }
 
 /// Octavia's words for one kind of offer.
-trait Worded: Terms {
+trait OfferNames: Terms {
     const OFFER: [&str; 2];
     const PROFILE: [&str; 2];
     const ACTION: fn(OfferAction<Self>) -> Action;
 }
 
-impl Worded for FlavorTerms {
+impl OfferNames for FlavorTerms {
     const OFFER: [&str; 2] = ["flavor", "flavors"];
     const PROFILE: [&str; 2] = ["flavorprofile", "flavorprofiles"];
     const ACTION: fn(OfferAction<Self>) -> Action = Action::Flavors;
 }
 
-impl Worded for ZoneTerms {
+impl OfferNames for ZoneTerms {
     const OFFER: [&str; 2] = ["availability_zone", "availability_zones"];
     const PROFILE: [&str; 2] = ["availability_zone_profile", "availability_zone_profiles"];
     const ACTION: fn(OfferAction<Self>) -> Action = Action::Zones;
 }
 
-fn profiles<T: Worded>() -> Collection<Profile<T>>
+fn profiles<T: OfferNames>() -> Collection<Profile<T>>
 where
     Profile<T>: Stored,
 {
@@ -69,7 +69,7 @@ where
     }
 }
 
-fn offers<T: Worded>() -> Collection<Offer<T>>
+fn offers<T: OfferNames>() -> Collection<Offer<T>>
 where
     Offer<T>: Stored,
 {

@@ -225,7 +225,7 @@ async fn set_members(mut call: Call) -> WriteReply {
 
 pub fn monitors() -> Collection<Monitor> {
     fn pools(call: &Call, monitor: &Monitor) -> Vec<Value> {
-        call.records().under::<Association, _>(monitor.id).map(|association| link(association.pool)).collect()
+        call.records().under::<PoolMonitor, _>(monitor.id).map(|association| link(association.pool)).collect()
     }
     let columns = columns![call, monitor: Monitor {
         "pools" => pools(call, monitor),

@@ -28,7 +28,7 @@ pub fn routes() -> Routes {
 
 async fn update(mut call: Call) -> WriteReply {
     let id = subject::<LoadBalancer>(&call)?.id;
-    let action = Action::UpdateTree(id, call.request("loadbalancer")?);
+    let action = Action::UpdateTree(id, call.parse_body("loadbalancer")?);
     // This read does not queue with other long ones, as a 503 now would be taken for a refusal of the change.
     call.execute(action, |call, _| tree_view(call, subject(call)?)).await
 }
@@ -49,7 +49,7 @@ fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> Reply {
     });
     tree["pools"] = each(call, &pools(), alive(call, load_balancer.id), |pool, node| {
         let monitor =
-            call.records().alive_under::<Association, _>(pool.id).find_map(|it| call.records().get(it.monitor));
+            call.records().alive_under::<PoolMonitor, _>(pool.id).find_map(|it| call.records().get(it.monitor));
         node["healthmonitor"] = monitor.map(|monitor| view(call, &monitors(), monitor)).into();
         node["members"] = each(call, &members(), alive(call, pool.id), |member, view| {
             view["stats"] = member_figures(call, member);

@@ -18,7 +18,7 @@ use self::forwarding::Forwarding;
 pub use self::integration::IntegrationBridge;
 use self::namespace_cache::NamespaceCache;
 use self::orders::Orders;
-use super::haproxy::{Haproxy, Proxy};
+use super::haproxy::{Haproxy, HaproxyProcess};
 use super::host::drift;
 use super::host::links::Links;
 use super::host::namespace::Namespace;
@@ -46,19 +46,19 @@ pub struct NamespaceDriver {
 }
 
 struct Daemons {
-    proxy: Proxy,
+    proxy: HaproxyProcess,
     keepalived: Keepalived,
-    sight: Option<NamespaceCache>,
+    namespace_cache: Option<NamespaceCache>,
 }
 
 impl Daemons {
-    async fn look(&mut self, id: LoadBalancerId) -> anyhow::Result<Option<(Namespace, &NamespaceCache)>> {
+    async fn refresh_namespace(&mut self, id: LoadBalancerId) -> anyhow::Result<Option<(Namespace, &NamespaceCache)>> {
         let Some(namespace) = Namespace::open(id)? else {
-            self.sight = None;
+            self.namespace_cache = None;
             return Ok(None);
         };
-        let sight = NamespaceCache::refresh(&mut self.sight, &namespace).await?;
-        Ok(Some((namespace, sight)))
+        let namespace_cache = NamespaceCache::refresh(&mut self.namespace_cache, &namespace).await?;
+        Ok(Some((namespace, namespace_cache)))
     }
 
     /// The files go last, so that an agent that dies half way finds the work unfinished.
@@ -111,25 +111,29 @@ impl NamespaceDriver {
     }
 
     /// Adds to a sight what the kernel sends no notices about.
-    async fn inspect_namespace(&self, namespace: &Namespace, sight: &NamespaceCache) -> anyhow::Result<Device> {
-        let mut device = sight.device.clone();
-        if sight.forwards {
+    async fn inspect_namespace(
+        &self,
+        namespace: &Namespace,
+        namespace_cache: &NamespaceCache,
+    ) -> anyhow::Result<Device> {
+        let mut device = namespace_cache.device.clone();
+        if namespace_cache.forwards {
             device.rules = Some(Forwarding(namespace).inspect().await?);
         }
-        if namespace.request(|| sight.sysctls_in_use().have_drifted())? {
+        if namespace.request(|| namespace_cache.sysctls_in_use().have_drifted())? {
             device.drift.insert(Drift::Sysctls);
         }
         if self.bridge.is_some() {
-            device.drift.extend(self.links.host_drift(&sight.device).await?);
+            device.drift.extend(self.links.host_drift(&namespace_cache.device).await?);
         }
         Ok(device)
     }
 
     async fn mend(&self, id: LoadBalancerId, daemons: &mut Daemons) -> anyhow::Result<()> {
-        let (namespace, sight) = daemons.look(id).await?.context("the namespace is missing")?;
-        drift::mend(&namespace, sight.sysctls()).await?;
+        let (namespace, namespace_cache) = daemons.refresh_namespace(id).await?.context("the namespace is missing")?;
+        drift::mend(&namespace, namespace_cache.sysctls()).await?;
         if self.bridge.is_some() {
-            self.links.mend_host_ends(&sight.device).await?;
+            self.links.mend_host_ends(&namespace_cache.device).await?;
         }
         Ok(())
     }
@@ -143,9 +147,9 @@ impl NamespaceDriver {
         let new = || {
             let keepalived = Keepalived::new(self.folders[1].join(id.to_string()), id, self.events.clone());
             Arc::new(tokio::sync::Mutex::new(Daemons {
-                proxy: Proxy::new(self.haproxy.clone(), id),
+                proxy: HaproxyProcess::new(self.haproxy.clone(), id),
                 keepalived,
-                sight: None,
+                namespace_cache: None,
             }))
         };
         let daemons = self.daemons.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_insert_with(new).clone();
@@ -174,8 +178,8 @@ impl DeviceDriver for NamespaceDriver {
 
     async fn inspect(&self, id: LoadBalancerId) -> anyhow::Result<Device> {
         let mut daemons = self.lock(id).await;
-        let mut device = match daemons.look(id).await? {
-            Some((namespace, sight)) => self.inspect_namespace(&namespace, sight).await?,
+        let mut device = match daemons.refresh_namespace(id).await? {
+            Some((namespace, namespace_cache)) => self.inspect_namespace(&namespace, namespace_cache).await?,
             None => Device::default(),
         };
         (device.proxy, device.keepalived) = (daemons.proxy.inspect()?, daemons.keepalived.inspect()?);
@@ -191,13 +195,13 @@ impl DeviceDriver for NamespaceDriver {
         if let Some(filter) = &self.bridge_filter {
             measurement.bridge_filter = filter.get().await;
         }
-        let Some((namespace, sight)) = daemons.look(id).await? else {
+        let Some((namespace, namespace_cache)) = daemons.refresh_namespace(id).await? else {
             // A reading without the table would have its counters counted again later.
             ensure!(measurement.listeners.readings.is_empty(), "the namespace has lost its name");
             return Ok(measurement);
         };
-        let has_shared_vips = !sight.device.shared_vips.is_empty();
-        if sight.forwards {
+        let has_shared_vips = !namespace_cache.device.shared_vips.is_empty();
+        if namespace_cache.forwards {
             Forwarding(&namespace).measure(&mut measurement).await?;
         }
         measurement.holds_vips = has_shared_vips && daemons.keepalived.is_in_use();
@@ -215,7 +219,7 @@ impl DeviceDriver for NamespaceDriver {
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
         let mut daemons = self.lock(id).await;
         // The kernel may tell of a lost carrier a second late, so an order is always compared with a new look.
-        daemons.sight = None;
+        daemons.namespace_cache = None;
         let proxy = &mut daemons.proxy;
         match step {
             Step::Save(order) => self.orders.save(order.clone(), daemons).await,
@@ -242,7 +246,9 @@ impl DeviceDriver for NamespaceDriver {
             }
             Step::Announce(port) => Links::announce(&Namespace::require(id)?, port).await,
             Step::RenameNamespace => Namespace::name(id, &format!("/proc/{}/ns/net", proxy.pid()?)),
-            Step::RunProxy(config, secrets) => proxy.run(&Namespace::require(id)?, config, secrets).await,
+            Step::StartOrReloadProxy(config, secrets) => {
+                proxy.start_or_reload(&Namespace::require(id)?, config, secrets).await
+            }
             Step::KillProxy => proxy.kill().await,
             Step::LoadRules(rules) => Forwarding(&Namespace::require(id)?).load(rules).await,
             Step::DropRules => Forwarding(&Namespace::require(id)?).drop_rules().await,

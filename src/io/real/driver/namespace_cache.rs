@@ -24,8 +24,10 @@ pub struct NamespaceCache {
 impl NamespaceCache {
     pub async fn refresh<'a>(kept: &'a mut Option<Self>, namespace: &Namespace) -> anyhow::Result<&'a Self> {
         let number = namespace.number()?;
-        if let Some(sight) = kept.take().filter(|sight| sight.number == number && !sight.notices.take()) {
-            return Ok(kept.insert(sight));
+        if let Some(namespace_cache) =
+            kept.take().filter(|namespace_cache| namespace_cache.number == number && !namespace_cache.notices.take())
+        {
+            return Ok(kept.insert(namespace_cache));
         }
         let (notices, inside) = namespace.request(|| Ok((Notices::subscribe(Notices::ALL)?, Netlink::connect()?)))?;
         let device = Links::inspect(&inside).await?;

@@ -89,7 +89,7 @@ impl Haproxy {
     }
 }
 
-pub struct Proxy {
+pub struct HaproxyProcess {
     host: Arc<Haproxy>,
     folder: PathBuf,
     id: LoadBalancerId,
@@ -105,7 +105,7 @@ pub struct Proxy {
     confining: JoinSet<()>,
 }
 
-impl Proxy {
+impl HaproxyProcess {
     pub fn new(host: Arc<Haproxy>, id: LoadBalancerId) -> Self {
         let watch = Watch::new("haproxy", id, host.events.clone());
         Self {
@@ -142,7 +142,12 @@ impl Proxy {
         Ok(state)
     }
 
-    pub async fn run(&mut self, namespace: &Namespace, config: &Rendered, secrets: &Secrets) -> anyhow::Result<()> {
+    pub async fn start_or_reload(
+        &mut self,
+        namespace: &Namespace,
+        config: &Rendered,
+        secrets: &Secrets,
+    ) -> anyhow::Result<()> {
         let interrupted = self.folder.join(CHANGING_FILE).try_exists()?;
         if interrupted {
             handover::kill_unfinished_starts(&self.pid_file()).await?;

@@ -9,7 +9,7 @@ use lbaasd_core::l2::{AppliedSite, FarEnd};
 use lbaasd_core::protocol::{LinkName, Owner};
 use tokio::time::timeout;
 
-use super::sites::Note;
+use super::sites::LinkAlias;
 use crate::io::real::host::drift;
 use crate::io::real::host::namespace::Namespace;
 use crate::io::real::host::netlink::LinkInfo;
@@ -29,7 +29,7 @@ pub struct FarEnds {
 impl FarEnds {
     /// Gives `None` for a link that has no site, or whose far end cannot be read just now.
     pub async fn look(&self, name: &LinkName, outer: &LinkInfo) -> Option<FarEnd> {
-        let note = Note::on(outer)?;
+        let note = LinkAlias::on(outer)?;
         // One namespace that is on its way out must not fail the survey of all.
         let seen = timeout(LOOK_LIMIT, self.try_to_look(name, outer.index, note)).await;
         let seen = seen.unwrap_or_else(|late| Err(late.into()));
@@ -41,7 +41,7 @@ impl FarEnds {
         *readings = links.iter().filter_map(|link| readings.remove_entry(&link.index)).collect();
     }
 
-    async fn try_to_look(&self, name: &LinkName, index: u32, note: Note) -> anyhow::Result<Option<FarEnd>> {
+    async fn try_to_look(&self, name: &LinkName, index: u32, note: LinkAlias) -> anyhow::Result<Option<FarEnd>> {
         let AppliedSite(owner, _) = note.fitted;
         let Some(namespace) = Namespace::open(owner)? else { return Ok(None) };
         let mut far_end = FarEnd::default();

@@ -1,12 +1,12 @@
 //! The real switch. What Linux bridges and Open vSwitch have in common is here, and the rest is a [`Backend`].
 
+mod address_probe;
 mod bridges;
-mod claims;
 mod far_ends;
+mod host_isolation;
 mod host_table;
 mod ovs;
 mod ovs_tools;
-mod shield;
 mod sites;
 mod tunnels;
 
@@ -313,7 +313,7 @@ impl<B: Backend> Switch for HostSwitch<B> {
             SwitchTask::DeleteBridgeIfEmpty(name) => backend.delete_bridge_if_empty(host, name).await?,
             SwitchTask::Wire { plug, up } => self.wire(plug, *up).await?,
             SwitchTask::WireIfUnclaimed { plug, addresses } => {
-                claims::check_unclaimed(plug.bridge.clone(), addresses.clone()).await?;
+                address_probe::check_unclaimed(plug.bridge.clone(), addresses.clone()).await?;
                 self.wire(plug, true).await?;
             }
             SwitchTask::Fit(link, site) => host.fit(link, site).await?,

@@ -35,13 +35,13 @@ pub struct Ovs {
 
 #[derive(Default)]
 struct State {
-    kept: Kept,
+    kept: SavedOvsState,
     /// Our ports, as the database last listed them.
     ports: BTreeMap<LinkName, OvsPort>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Kept {
+struct SavedOvsState {
     /// Each with its bridge.
     exits: BTreeMap<LinkName, (LinkName, Exit)>,
     fence: MacFilter,
@@ -141,7 +141,7 @@ impl Ovs {
     }
 
     /// Makes the flows match a change, which is kept only once they do.
-    async fn change(&self, state: &mut State, change: impl FnOnce(&mut Kept)) -> anyhow::Result<()> {
+    async fn change(&self, state: &mut State, change: impl FnOnce(&mut SavedOvsState)) -> anyhow::Result<()> {
         let mut kept = state.kept.clone();
         change(&mut kept);
         let network = |(bridge, own): (&LinkName, &OvsPort)| {

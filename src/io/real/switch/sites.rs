@@ -20,13 +20,13 @@ use crate::io::real::nftables;
 
 /// What the alias of a port's link says: two JSON values, with a space between them.
 #[derive(Clone, Copy)]
-pub struct Note {
+pub struct LinkAlias {
     pub fitted: AppliedSite,
     /// The content of the port's nftables tables, as it was read back when they were loaded.
     pub rules: Option<Digest>,
 }
 
-impl Note {
+impl LinkAlias {
     pub fn on(link: &LinkInfo) -> Option<Self> {
         let (fitted, rules) = link.alias.split_once(' ').unwrap_or((&link.alias, "null"));
         Some(Self { fitted: serde_json::from_str(fitted).ok()?, rules: serde_json::from_str(rules).ok()? })
@@ -39,7 +39,7 @@ impl Note {
 }
 
 pub fn fitted(link: &LinkInfo) -> Option<AppliedSite> {
-    Note::on(link).map(|note| note.fitted)
+    LinkAlias::on(link).map(|note| note.fitted)
 }
 
 impl Host {
@@ -59,7 +59,7 @@ impl Host {
         if is_mending {
             tracing::info!("mending the far end of {link}, in {}", site.owner);
         } else {
-            self.note(link, Some(Note::unfinished(site.owner))).await?;
+            self.note(link, Some(LinkAlias::unfinished(site.owner))).await?;
         }
         let rules = set_rules(&namespace, link, Some(site)).await?;
         if let Some(port) = site.link() {
@@ -73,7 +73,7 @@ impl Host {
             set_routes(&namespace, link, site, keeps_others).await?;
             Links::announce(&namespace, &port).await?;
         }
-        self.note(link, wanted.map(|fitted| Note { fitted, rules })).await
+        self.note(link, wanted.map(|fitted| LinkAlias { fitted, rules })).await
     }
 
     pub(super) async fn unfit(&self, link: &LinkName, owner: Owner) -> anyhow::Result<()> {
@@ -104,10 +104,10 @@ impl Host {
         Namespace::delete(owner)?;
         Namespace::name(owner, &format!("/proc/self/fd/{}", target.descriptor()))?;
         Links::new(self.group)?.create(&target, &link).await?;
-        self.note(&link, Some(Note::unfinished(owner))).await.map(|()| target)
+        self.note(&link, Some(LinkAlias::unfinished(owner))).await.map(|()| target)
     }
 
-    async fn note(&self, link: &LinkName, note: Option<Note>) -> anyhow::Result<()> {
+    async fn note(&self, link: &LinkName, note: Option<LinkAlias>) -> anyhow::Result<()> {
         let alias = note.map_or("null".into(), |note| format!("{} {}", to_json(&note.fitted), to_json(&note.rules)));
         Ok(self.netlink.set(LinkUnspec::new_with_name(link.as_str()).alias(alias)).await?)
     }

@@ -129,7 +129,7 @@ impl DeviceDriver for FakeDriver {
         if let Step::AwaitCarrier(port) = step {
             return self.await_carrier(id, &port.link()).await;
         }
-        if matches!(step, Step::RunProxy(..)) && self.host.lock().proxies.slow_to_start.contains(&id) {
+        if matches!(step, Step::StartOrReloadProxy(..)) && self.host.lock().proxies.slow_to_start.contains(&id) {
             for _ in 0..SLOW_START.as_secs() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 self.host.lock().proxies.start_progress += 1;
@@ -250,7 +250,7 @@ impl FakeHost {
                 self.kernel.load_rules(id, rules, self.proxies.new_key(), whole)?;
             }
             Step::DropRules => self.kernel.named(id)?.table = None,
-            Step::RunProxy(config, secrets) => {
+            Step::StartOrReloadProxy(config, secrets) => {
                 let before = self.proxies.inspect(id);
                 self.proxies.launch(id, self.kernel.named(id)?, config, secrets)?;
                 let restarted = !before.running && before.last_good.is_some();

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use lbaasd_core::model::{Condition, Direction, Ethertype, LoadBalancerId, Packets, PolicyTarget};
+use lbaasd_core::model::{Condition, Direction, Ethertype, LoadBalancerId, PacketMatch, PolicyTarget};
 use lbaasd_core::protocol::{AddressSet, LinkName, Permit, PortRules};
 use serde_json::json;
 
@@ -48,7 +48,7 @@ impl FakeHost {
 
     fn filter_admits(&self, id: LoadBalancerId, request: &Request) -> bool {
         let admits = |permit: &Permit| {
-            let Packets { ethertype, protocol, min, max } = &permit.packets;
+            let PacketMatch { ethertype, protocol, min, max } = &permit.packets;
             let has_client = |set: &AddressSet| set.ranges().iter().any(|range| range.contains(&request.client));
             permit.direction == Direction::Ingress
                 && *ethertype == Ethertype::of(request.client)

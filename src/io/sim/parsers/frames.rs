@@ -115,7 +115,7 @@ pub fn to_controller(bytes: &[u8]) -> bool {
 pub fn of_agents() -> Vec<String> {
     use ToController::*;
     let observation = Observation { reloads: 1, measurement: haproxy::measurement(), ..Observation::default() };
-    let held = Holding { observation: observation.clone(), ..holding(&STAGE.order) };
+    let held = InventoryEntry { observation: observation.clone(), ..holding(&STAGE.order) };
     let orphan = holding(&Order { id: Id::new(uuid::Uuid::max()), ..Order::clone(&STAGE.order) });
     let pending = STAGE.rig.orders.iter().zip(&STAGE.rig.recipients).rfind(|(_, link)| **link == LINK).unwrap().0;
     let report = |outcome| Report(self::Report { outcome, ..holding(pending).report });

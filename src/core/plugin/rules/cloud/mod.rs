@@ -2,7 +2,7 @@
 
 mod wanted;
 
-use crate::cloud::{CloudContext, CloudRecords, PortOrder, PortSupply, intents_of};
+use crate::cloud::{CloudContext, CloudRecords, PortRequest, PortSupply, intents_of};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::state::Records;
@@ -13,7 +13,7 @@ impl Transaction<'_> {
         &mut self,
         cloud_context: CloudContext,
         work: impl FnOnce(&mut Self) -> Result<T, Refusal>,
-    ) -> Result<(T, Vec<PortOrder>), Refusal> {
+    ) -> Result<(T, Vec<PortRequest>), Refusal> {
         let is_first_run = cloud_context.made.is_empty();
         for (id, intent) in intents_of(cloud_context.made.iter().map(|(order, _)| order)) {
             self.records
@@ -24,7 +24,7 @@ impl Transaction<'_> {
         }
         self.supply = Some(PortSupply::new(cloud_context.made));
         let result = self.knowing(&cloud_context.facts, work)?;
-        let orders: Vec<PortOrder> = self.supply.iter_mut().flat_map(PortSupply::take_orders).collect();
+        let orders: Vec<PortRequest> = self.supply.iter_mut().flat_map(PortSupply::take_orders).collect();
         if is_first_run || orders.is_empty() { Ok((result, orders)) } else { Err(Refusal::Overtaken) }
     }
 }

@@ -30,7 +30,7 @@ impl Records {
             // For VRRP, and the sessions that the copies share.
             let own = port.fixed_ips.iter().map(|ip| ip.ip_address).filter(|_| is_copys);
             wanted.admits.extend(
-                own.map(|address| NeutronRule::new(Packets::all(Ethertype::of(address)), Some(address.into()))),
+                own.map(|address| NeutronRule::new(PacketMatch::all(Ethertype::of(address)), Some(address.into()))),
             );
         }
         let group = self.find::<SecurityGroup>(Key::under(id)).filter(|_| load_balancer.security_groups.is_empty());

@@ -16,7 +16,7 @@ impl Transaction<'_> {
         request: &NewPolicy<impl PoolReference>,
         named: &NamedPools,
     ) -> Result<PolicyId, Refusal> {
-        let parent = self.open_child(listener)?;
+        let parent = self.writable_child(listener)?;
         let (common, life) = self.new_child(parent.life.load_balancer, &request.ownership)?;
         if !parent.protocol.reads_http() {
             return Err(Refusal::Unsupported {
@@ -39,7 +39,7 @@ impl Transaction<'_> {
     }
 
     pub fn update_policy(&mut self, id: PolicyId, changes: &PolicyChanges) -> Result<PolicyId, Refusal> {
-        let mut policy = self.open_child(id)?;
+        let mut policy = self.writable_child(id)?;
         policy.common.updated_at = Some(self.now);
         policy.verdict = changes.verdict(Some(&policy.verdict), changes.redirect_pool_id.get()?)?;
         self.edit_policy(policy, changes)
@@ -54,7 +54,7 @@ impl Transaction<'_> {
     }
 
     pub(super) fn drop_policy(&mut self, policy: Policy) {
-        for rule in self.alive_copies::<Rule, _>(policy.id) {
+        for rule in self.cloned_children::<Rule, _>(policy.id) {
             self.mark_deleted(rule);
         }
         self.mark_deleted(policy);
@@ -85,7 +85,7 @@ impl Transaction<'_> {
     }
 
     pub fn create_rule(&mut self, policy: PolicyId, request: &NewRule) -> Result<RuleId, Refusal> {
-        let parent = self.open_child(policy)?;
+        let parent = self.writable_child(policy)?;
         let (common, life) = self.new_child(parent.life.load_balancer, &request.ownership)?;
         let condition = request.condition()?;
         self.check_child_limit::<Rule, _>(policy, limits::RULES_IN_A_POLICY)?;
@@ -98,7 +98,7 @@ impl Transaction<'_> {
     }
 
     pub fn update_rule(&mut self, id: RuleId, changes: &RuleChanges) -> Result<RuleId, Refusal> {
-        let mut rule = self.open_child(id)?;
+        let mut rule = self.writable_child(id)?;
         rule.common.updated_at = Some(self.now);
         changes.apply_to(&mut rule)?;
         Ok(self.save(rule))

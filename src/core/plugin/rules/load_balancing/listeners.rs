@@ -49,7 +49,7 @@ impl Transaction<'_> {
     }
 
     pub fn update_listener(&mut self, id: ListenerId, changes: &ListenerChanges) -> Result<ListenerId, Refusal> {
-        let mut listener = self.open_child(id)?;
+        let mut listener = self.writable_child(id)?;
         listener.common.updated_at = Some(self.now);
         changes.default_pool_id.apply_optional(&mut listener.default_pool)?;
         self.edit_listener(&mut listener, changes)?;
@@ -59,7 +59,7 @@ impl Transaction<'_> {
 
     pub fn delete_listener(&mut self, id: ListenerId) -> Result<ListenerId, Refusal> {
         let listener = self.deletable(id)?;
-        let policies = self.alive_copies::<Policy, _>(id);
+        let policies = self.cloned_children::<Policy, _>(id);
         if let (Dialect::NeutronV2, Some(policy)) = (self.dialect, policies.first()) {
             return Err(Refusal::in_use(id, policy.id));
         }
@@ -90,7 +90,7 @@ impl Transaction<'_> {
     /// A pool of another load balancer is as good as none.
     pub(super) fn sibling_pool(&self, life: &Lifecycle, id: PoolId) -> Result<Pool, Refusal> {
         match self.records.get(id) {
-            Some(pool) if pool.life.load_balancer == life.load_balancer => self.open_child(id),
+            Some(pool) if pool.life.load_balancer == life.load_balancer => self.writable_child(id),
             _ => Err(Refusal::not_found::<Pool>(id)),
         }
     }

@@ -106,14 +106,14 @@ impl Transaction<'_> {
         id: LoadBalancerId,
         changes: &LoadBalancerChanges,
     ) -> Result<LoadBalancerId, Refusal> {
-        let mut load_balancer = self.open(id)?;
+        let mut load_balancer = self.writable_load_balancer(id)?;
         load_balancer.common.updated_at = Some(self.now);
         self.edit_load_balancer(load_balancer, changes)?;
         Ok(id)
     }
 
     pub fn delete_load_balancer(&mut self, id: LoadBalancerId, cascade: bool) -> Result<LoadBalancerId, Refusal> {
-        self.open(id)?;
+        self.writable_load_balancer(id)?;
         let has_children = self.records.alive_under::<Listener, _>(id).next().is_some()
             || self.records.alive_under::<Pool, _>(id).next().is_some();
         if has_children && !cascade {
@@ -129,7 +129,7 @@ impl Transaction<'_> {
         // It changes nothing that a tenant has set, so it is for every family.
         self.dialect =
             if self.records.require(id)?.family == ApiFamily::V1 { Dialect::NeutronV1 } else { self.dialect };
-        let mut load_balancer = self.open(id)?;
+        let mut load_balancer = self.writable_load_balancer(id)?;
         self.caller.needs(Access::Administer)?;
         for placement in
             load_balancer.placements.iter_mut().filter(|placement| only.is_none_or(|only| only == placement.id))

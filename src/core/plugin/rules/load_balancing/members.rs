@@ -7,7 +7,7 @@ use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
     pub fn create_member(&mut self, pool: PoolId, request: &NewMember) -> Result<MemberId, Refusal> {
-        let parent = self.open_child(pool)?.life.load_balancer;
+        let parent = self.writable_child(pool)?.life.load_balancer;
         let (common, life) = self.new_child(parent, &request.ownership)?;
         let address_text = request.address.required()?.text;
         let server = request.server(self.dialect)?;
@@ -56,7 +56,7 @@ impl Transaction<'_> {
     }
 
     pub fn update_member(&mut self, id: MemberId, changes: &MemberChanges) -> Result<MemberId, Refusal> {
-        let mut member = self.open_child(id)?;
+        let mut member = self.writable_child(id)?;
         member.common.updated_at = Some(self.now);
         changes.apply_to(&mut member)?;
         changes.unknown.refuse()?;
@@ -71,7 +71,7 @@ impl Transaction<'_> {
 
     /// Makes the pool's members the listed ones. A member is known by its address and port.
     pub fn set_members(&mut self, pool: PoolId, request: &SetMembers, additive_only: bool) -> Result<PoolId, Refusal> {
-        let parent = self.open_child(pool)?.life.load_balancer;
+        let parent = self.writable_child(pool)?.life.load_balancer;
         self.touch(parent);
         let entries = request.members.get_ref()?.ok_or_else(|| request.members.invalid("must be a list"))?;
         request.unknown.refuse()?;
@@ -97,7 +97,9 @@ impl Transaction<'_> {
         }
         // Removals come before additions, so that a swap fits in a full quota.
         if !additive_only {
-            for member in self.alive_copies::<Member, _>(pool).into_iter().filter(|member| !kept.contains(&member.id)) {
+            for member in
+                self.cloned_children::<Member, _>(pool).into_iter().filter(|member| !kept.contains(&member.id))
+            {
                 self.drop_member(member);
             }
         }

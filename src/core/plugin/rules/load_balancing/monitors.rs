@@ -8,7 +8,7 @@ impl Transaction<'_> {
     }
 
     pub(super) fn add_monitor(&mut self, pool: PoolId, request: &NewMonitor) -> Result<MonitorId, Refusal> {
-        let Pool { life: Lifecycle { load_balancer: parent, .. }, protocol, .. } = self.open_child(pool)?;
+        let Pool { life: Lifecycle { load_balancer: parent, .. }, protocol, .. } = self.writable_child(pool)?;
         let (common, life) = self.new_child(parent, &request.ownership)?;
         let id = self.new_id(&request.id)?;
         let mut monitor = Monitor { id, common, family: ApiFamily::V2, check: request.check()? };
@@ -16,12 +16,12 @@ impl Transaction<'_> {
         if !monitor.check.kind.fits(protocol) {
             return Err(request.kind.invalid(format!("cannot be {} on a {protocol} pool", monitor.check.kind)));
         }
-        if self.records.alive_under::<Association, _>(pool).next().is_some() {
+        if self.records.alive_under::<PoolMonitor, _>(pool).next().is_some() {
             return Err(Refusal::DuplicateMonitor(pool));
         }
         self.check_quota::<Monitor>(Limited::Monitor, &monitor.common)?;
         self.records.put(monitor);
-        self.records.put(Association { id: self.rng.id(), life, monitor: id, pool });
+        self.records.put(PoolMonitor { id: self.rng.id(), life, monitor: id, pool });
         Ok(id)
     }
 
@@ -52,7 +52,7 @@ impl Transaction<'_> {
         Ok(id)
     }
 
-    fn associations_of(&self, id: MonitorId) -> Vec<Association> {
+    fn associations_of(&self, id: MonitorId) -> Vec<PoolMonitor> {
         self.records.under(id).cloned().collect()
     }
 }

@@ -13,10 +13,10 @@ impl Transaction<'_> {
             ids.insert(link.id.required()?);
             link.unknown.refuse()?;
         }
-        let listeners = ids.into_iter().map(|id| self.open_child(id)).collect::<Result<Vec<Listener>, _>>()?;
+        let listeners = ids.into_iter().map(|id| self.writable_child(id)).collect::<Result<Vec<Listener>, _>>()?;
         let implied = listeners.first().map(|listener| listener.life.load_balancer);
         let load_balancer = request.loadbalancer_id.get()?.or(implied).ok_or(Refusal::PoolWithoutLoadBalancer)?;
-        self.open(load_balancer)?;
+        self.writable_load_balancer(load_balancer)?;
         for listener in &listeners {
             if listener.life.load_balancer != load_balancer && !planted!(PoolTakesAForeignListener) {
                 return Err(Refusal::ListenerOnOtherLoadBalancer { listener: listener.id, load_balancer });
@@ -58,7 +58,7 @@ impl Transaction<'_> {
     }
 
     pub fn update_pool(&mut self, id: PoolId, changes: &PoolChanges) -> Result<PoolId, Refusal> {
-        let mut pool = self.open_child(id)?;
+        let mut pool = self.writable_child(id)?;
         pool.common.updated_at = Some(self.now);
         self.edit_pool(&mut pool, changes)?;
         Ok(self.save(pool))
@@ -75,14 +75,14 @@ impl Transaction<'_> {
     pub fn delete_pool(&mut self, id: PoolId) -> Result<PoolId, Refusal> {
         let pool = self.deletable(id)?;
         self.records.check_unused::<Pool, Policy>(id)?;
-        let monitors = self.alive_copies::<Association, _>(id);
+        let monitors = self.cloned_children::<PoolMonitor, _>(id);
         if let (Dialect::NeutronV2, Some(association)) = (self.dialect, monitors.first()) {
             return Err(Refusal::in_use(id, association.monitor));
         }
-        for listener in self.alive_copies::<Listener, _>(id) {
+        for listener in self.cloned_children::<Listener, _>(id) {
             self.save(Listener { default_pool: None, ..listener });
         }
-        for member in self.alive_copies::<Member, _>(id) {
+        for member in self.cloned_children::<Member, _>(id) {
             self.drop_member(member);
         }
         for drain in self.records.ids::<Drain>(Key::under(id)) {

@@ -75,7 +75,7 @@ impl Transaction<'_> {
         subnet: Subnet,
         field: &FieldPath,
     ) -> Result<(), Refusal> {
-        let mut load_balancer = self.open(id)?;
+        let mut load_balancer = self.writable_load_balancer(id)?;
         if load_balancer.vips.iter().any(|vip| vip.subnet == subnet.id) {
             return Ok(());
         }

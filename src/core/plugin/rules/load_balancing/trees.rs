@@ -44,7 +44,7 @@ type Edit<Tx, Given, Request, R> = fn(&mut Tx, Id<Given>, &Request) -> Result<Id
 
 impl Transaction<'_> {
     pub fn update_tree(&mut self, id: LoadBalancerId, tree: &TreeChanges) -> Result<LoadBalancerId, Refusal> {
-        self.open(id)?;
+        self.writable_load_balancer(id)?;
         let pools = self.match_list(id, &tree.pools)?;
         let listeners = self.match_list(id, &tree.listeners)?;
         self.update_if_asked(id, &tree.changes, Self::update_load_balancer)?;
@@ -85,7 +85,7 @@ impl Transaction<'_> {
         let members = self.match_list(id, &tree.members)?;
         let mut present = BTreeSet::new();
         if tree.healthmonitor.is_present() {
-            present.extend(self.records.alive_under::<Association, _>(id).map(|association| association.monitor));
+            present.extend(self.records.alive_under::<PoolMonitor, _>(id).map(|association| association.monitor));
         }
         let monitor = tree.healthmonitor.get_ref()?.map(std::slice::from_ref);
         let monitors = MatchedList::new(monitor.unwrap_or_default(), present)?;

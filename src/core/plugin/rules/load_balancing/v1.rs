@@ -63,8 +63,8 @@ impl Records {
     }
 
     /// A monitor's associations, but for those that are on their way out.
-    pub fn pools_of(&self, monitor: MonitorId) -> impl Iterator<Item = &Association> {
-        self.alive_under::<Association, _>(monitor)
+    pub fn pools_of(&self, monitor: MonitorId) -> impl Iterator<Item = &PoolMonitor> {
+        self.alive_under::<PoolMonitor, _>(monitor)
             .filter(|it| self.get(it.life.load_balancer).is_some_and(|parent| !parent.deleted))
     }
 }
@@ -89,7 +89,7 @@ impl Transaction<'_> {
     }
 
     fn delete_v1_pool(&mut self, id: PoolId) -> Result<PoolId, Refusal> {
-        let parent = self.open_child(id)?.life.load_balancer;
+        let parent = self.writable_child(id)?.life.load_balancer;
         if let Some(vip) = self.records.vip_of(id) {
             return Err(Refusal::in_use(id, vip.id));
         }
@@ -99,7 +99,7 @@ impl Transaction<'_> {
 
     fn create_vip(&mut self, request: &NewVip) -> Result<ListenerId, Refusal> {
         let pool = self.pool_for_vip(request.pool_id.required()?, request.listener.protocol.get()?)?;
-        let mut parent = self.open(pool.life.load_balancer)?;
+        let mut parent = self.writable_load_balancer(pool.life.load_balancer)?;
         let (port, vips) = self.take_vip_port(parent.id, &parent.common, &request.vip)?;
         for placement in &mut parent.placements {
             placement.ports.insert(0, Attachment { port, member_subnet: None, released: None });
@@ -119,11 +119,11 @@ impl Transaction<'_> {
     }
 
     fn update_vip(&mut self, id: ListenerId, request: &VipChanges) -> Result<ListenerId, Refusal> {
-        let vip = self.open_child(id)?;
+        let vip = self.writable_child(id)?;
         let mut pool = vip.default_pool.ok_or_else(|| Refusal::not_found::<Listener>(id))?;
         let mut changes = request.changes.clone();
         if let Some(other) = request.pool_id.get()?.filter(|other| *other != pool) {
-            let old = self.open_child(pool)?;
+            let old = self.writable_child(pool)?;
             let new = self.pool_for_vip(other, Some(vip.protocol))?;
             check_same_project(&vip, &new)?;
             self.exchange_providers(old.life.load_balancer, new.life.load_balancer)?;
@@ -140,7 +140,7 @@ impl Transaction<'_> {
     }
 
     fn set_persistence(&mut self, id: PoolId, field: &Nested<PersistenceFields>) -> Result<(), Refusal> {
-        let mut pool = self.open_child(id)?;
+        let mut pool = self.writable_child(id)?;
         pool.common.updated_at = Some(self.now);
         apply_persistence(field, &mut pool.options.persistence, pool.protocol)?;
         self.save(pool);
@@ -168,7 +168,7 @@ impl Transaction<'_> {
     }
 
     fn pool_for_vip(&self, id: PoolId, protocol: Option<ListenerProtocol>) -> Result<Pool, Refusal> {
-        let pool = self.open_child(id)?;
+        let pool = self.writable_child(id)?;
         if let Some(vip) = self.records.vip_of(id) {
             return Err(Class::Conflict.named("VipExists", format!("The pool {id} already has the VIP {}.", vip.id)));
         }
@@ -218,10 +218,10 @@ impl Transaction<'_> {
         pool.v1 = pool.v1.clone().map(|v1| V1Pool { brought: v1.carried(total(&pool)), found: total(other), ..v1 });
         pool.options.persistence.clone_from(&other.options.persistence);
         self.adopt(parent, pool);
-        for member in self.alive_copies::<Member, _>(id) {
+        for member in self.cloned_children::<Member, _>(id) {
             self.adopt(parent, member);
         }
-        for association in self.alive_copies::<Association, _>(id) {
+        for association in self.cloned_children::<PoolMonitor, _>(id) {
             self.adopt(parent, association);
         }
     }
@@ -237,8 +237,8 @@ impl Transaction<'_> {
     }
 
     fn move_member(&mut self, id: MemberId, pool: PoolId) -> Result<(), Refusal> {
-        let member = self.open_child(id)?;
-        let pool = self.open_child(pool)?;
+        let member = self.writable_child(id)?;
+        let pool = self.writable_child(pool)?;
         check_same_project(&member, &pool)?;
         let Server { address, port, .. } = member.server;
         if self.records.find::<Member>(Member::endpoint_key(pool.id, address, port)).is_some_and(|other| other.id != id)
@@ -290,7 +290,7 @@ impl Transaction<'_> {
 
     fn set_monitors(&mut self, pool: PoolId, field: &Optional<Vec<MonitorId>>) -> Result<(), Refusal> {
         let Some(wanted) = field.get_ref()? else { return Ok(()) };
-        let present: Vec<MonitorId> = self.records.alive_under::<Association, _>(pool).map(|it| it.monitor).collect();
+        let present: Vec<MonitorId> = self.records.alive_under::<PoolMonitor, _>(pool).map(|it| it.monitor).collect();
         for monitor in present.iter().filter(|monitor| !wanted.contains(monitor)) {
             self.dissociate(pool, *monitor)?;
         }
@@ -302,21 +302,21 @@ impl Transaction<'_> {
 
     fn associate(&mut self, pool: PoolId, monitor: MonitorId) -> Result<(), Refusal> {
         let own = self.writable(monitor)?;
-        let parent = self.open_child(pool)?;
+        let parent = self.writable_child(pool)?;
         self.check_family(monitor, own.family)?;
         check_same_project(&own, &parent)?;
         if self.records.pools_of(monitor).any(|association| association.pool == pool) {
             return Err(Class::Conflict
                 .named("PoolMonitorAssociationExists", format!("The pool {pool} already has the monitor {monitor}.")));
         }
-        self.check_child_limit::<Association, _>(pool, limits::MONITORS_ON_A_POOL)?;
+        self.check_child_limit::<PoolMonitor, _>(pool, limits::MONITORS_ON_A_POOL)?;
         let life = Lifecycle::new(parent.life.load_balancer, self.touch(parent.life.load_balancer));
-        self.records.put(Association { id: self.rng.id(), life, monitor, pool });
+        self.records.put(PoolMonitor { id: self.rng.id(), life, monitor, pool });
         Ok(())
     }
 
     fn dissociate(&mut self, pool: PoolId, monitor: MonitorId) -> Result<(), Refusal> {
-        self.open_child(pool)?;
+        self.writable_child(pool)?;
         let missing = || {
             Class::NotFound.named(
                 "PoolMonitorAssociationNotFound",

@@ -4,10 +4,10 @@ mod addresses;
 mod floating_ips;
 mod networks;
 mod ports;
+mod router_ports;
 mod routers;
 mod security;
 mod sites;
-mod spreading;
 mod subnets;
 #[cfg(test)]
 mod tests;

@@ -65,7 +65,7 @@ impl Transaction<'_> {
         }
         let common = Common { name: Name::builtin(SecurityGroup::DEFAULT), ..Common::new(project.clone(), self.now) };
         let id = self.new_group(common, None);
-        for packets in Ethertype::ALL.map(Packets::all) {
+        for packets in Ethertype::ALL.map(PacketMatch::all) {
             self.add_rule_to(
                 id,
                 TrafficRule { direction: Direction::Ingress, packets, remote_prefix: None, remote_group: Some(id) },
@@ -138,7 +138,7 @@ impl Transaction<'_> {
 
     pub(super) fn new_group(&mut self, common: Common, mirrors: Option<LoadBalancerId>) -> SecurityGroupId {
         let id = self.records.insert(SecurityGroup { id: self.rng.id(), common, mirrors });
-        for packets in Ethertype::ALL.map(Packets::all) {
+        for packets in Ethertype::ALL.map(PacketMatch::all) {
             self.add_rule_to(
                 id,
                 TrafficRule { direction: Direction::Egress, packets, remote_prefix: None, remote_group: None },

@@ -155,8 +155,11 @@ impl Records {
         }
         let Some(mut filter) = self.filter(port, groups) else {
             // Otherwise the VIP could be reached through a member subnet's port.
-            let permit =
-                |ethertype| Permit { direction: Direction::Egress, packets: Packets::all(ethertype), remotes: None };
+            let permit = |ethertype| Permit {
+                direction: Direction::Egress,
+                packets: PacketMatch::all(ethertype),
+                remotes: None,
+            };
             return Some(Filter::new(sources(port).collect(), Ethertype::ALL.map(permit).into()));
         };
         if load_balancer.is_pair() {
@@ -167,7 +170,7 @@ impl Records {
             {
                 let permit = |direction| Permit {
                     direction,
-                    packets: Packets::all(Ethertype::of(address)),
+                    packets: PacketMatch::all(Ethertype::of(address)),
                     remotes: Some(AddressSet::from_iter([address.into()])),
                 };
                 filter.permits.extend([Direction::Ingress, Direction::Egress].map(permit));

@@ -69,7 +69,7 @@ impl Transaction<'_> {
         }
         let Some(group) = group else { return id };
         for (ethertype, remote_prefix) in ranges {
-            let packets = Packets::to_port(ethertype, transport, port);
+            let packets = PacketMatch::to_port(ethertype, transport, port);
             let allows = TrafficRule { direction: Direction::Ingress, packets, remote_prefix, remote_group: None };
             self.add_rule_to(group, allows, Some(id));
         }

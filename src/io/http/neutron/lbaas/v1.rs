@@ -64,11 +64,11 @@ fn with_status<R: Record + Tracked>(mut collection: Collection<R>) -> Collection
     collection
 }
 
-fn associations<'a>(call: &'a Call, pool: &Pool) -> impl Iterator<Item = &'a Association> {
+fn associations<'a>(call: &'a Call, pool: &Pool) -> impl Iterator<Item = &'a PoolMonitor> {
     call.records().alive_under(pool.id)
 }
 
-fn association_view(call: &Call, association: &Association, name: &str, id: uuid::Uuid) -> Value {
+fn association_view(call: &Call, association: &PoolMonitor, name: &str, id: uuid::Uuid) -> Value {
     let Status { provisioning, reason } = call.snapshot.association_status(association);
     json!({ name: id, "status": provisioning, "status_description": reason })
 }

@@ -79,7 +79,7 @@ impl LeaseStore for PostgresLease {
             Err(PostgresError::Rejected(reason)) if !self.has_answered => {
                 Err(LeaseError::Refused(format!("cannot use the database {reason}")))
             }
-            Err(trouble) => Err(LeaseError::Unreachable(trouble.to_string())),
+            Err(error) => Err(LeaseError::Unreachable(error.to_string())),
         }
     }
 }

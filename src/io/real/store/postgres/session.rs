@@ -72,16 +72,16 @@ impl Server {
         Connection { server: self.clone(), limit, open: None }
     }
 
-    /// Connects to a host that takes writes. If none does, the last one's trouble is returned.
+    /// Connects to a host that takes writes. If none does, the last one's last_error is returned.
     async fn connect(&self, limit: Duration) -> Result<Open, PostgresError> {
         let first = self.preferred.load(Ordering::Relaxed);
-        let mut trouble = PostgresError::Failed(format!("{}: no host has an address", self.name));
+        let mut last_error = PostgresError::Failed(format!("{}: no host has an address", self.name));
         for (index, host) in self.hosts.iter().enumerate().cycle().skip(first).take(self.hosts.len()) {
             let lookup = timeout(self.sign_in_limit, hosts::each_address(host)).await;
             let addresses = match lookup.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(addresses) => addresses,
                 Err(error) => {
-                    trouble = PostgresError::Failed(format!("{}: {error}", self.name));
+                    last_error = PostgresError::Failed(format!("{}: {error}", self.name));
                     continue;
                 }
             };
@@ -91,12 +91,12 @@ impl Server {
                         self.preferred.store(index, Ordering::Relaxed);
                         return Ok(open);
                     }
-                    Ok(Err(error)) => trouble = self.not_connected(error),
-                    Err(_) => trouble = PostgresError::Failed(self.no_answer()),
+                    Ok(Err(error)) => last_error = self.not_connected(error),
+                    Err(_) => last_error = PostgresError::Failed(self.no_answer()),
                 }
             }
         }
-        Err(trouble)
+        Err(last_error)
     }
 
     fn no_answer(&self) -> String {

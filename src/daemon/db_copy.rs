@@ -18,10 +18,10 @@ pub(super) const HELD: &str = "a running controller holds it: stop every control
 
 /// Copies every record into an empty store. Each end is a URL, a state folder or a SQLite file.
 pub async fn copy_store(from: &str, to: &str) -> anyhow::Result<String> {
-    let from = Place::parse(from, "source")?;
-    let to = Place::parse(to, "target")?;
+    let from = StoreLocation::parse(from, "source")?;
+    let to = StoreLocation::parse(to, "target")?;
     ensure!(from.name() != to.name(), "the source and the target are the same");
-    if let Place::File(file) = &from {
+    if let StoreLocation::File(file) = &from {
         ensure!(file.is_file(), "there is no database at {}", file.display());
     }
     let mut source = from.hold().await.with_context(|| format!("cannot copy from {}", from.name()))?;
@@ -37,7 +37,7 @@ pub async fn copy_store(from: &str, to: &str) -> anyhow::Result<String> {
     ))
 }
 
-async fn copy(source: &mut Held, to: &Place) -> anyhow::Result<usize> {
+async fn copy(source: &mut LockedStore, to: &StoreLocation) -> anyhow::Result<usize> {
     let rows = source.dump().await?;
     let print = source.key_print().await?;
     ensure!(!rows.is_empty(), "the source is empty");
@@ -54,12 +54,12 @@ async fn copy(source: &mut Held, to: &Place) -> anyhow::Result<usize> {
     filled.and_then(|count| released.map(|()| count))
 }
 
-enum Place {
+enum StoreLocation {
     File(PathBuf),
     Url(Box<DatabaseUrl>),
 }
 
-impl Place {
+impl StoreLocation {
     fn parse(text: &str, role: &str) -> anyhow::Result<Self> {
         // A URL that is slightly wrong must not become a file that is named for its password.
         if text.contains(":/") || text.contains("password=") {
@@ -77,29 +77,29 @@ impl Place {
         }
     }
 
-    async fn hold(&self) -> anyhow::Result<Held> {
+    async fn hold(&self) -> anyhow::Result<LockedStore> {
         match self {
             Self::File(file) => {
                 let folder = file.parent().filter(|_| file.ends_with(DATABASE_FILE));
                 let state = folder.map(|folder| StateDir::try_lock(folder)?.context(HELD)).transpose()?;
-                Ok(Held::Sqlite(Database::open(file)?, state))
+                Ok(LockedStore::Sqlite(Database::open(file)?, state))
             }
             Self::Url(url) => {
                 let database = Postgres::new(url)?;
                 let (fence, lease) = take_lease(&database).await?;
-                Ok(Held::Postgres(Box::new(database), fence, lease))
+                Ok(LockedStore::Postgres(Box::new(database), fence, lease))
             }
         }
     }
 }
 
 /// A store that no controller writes to meanwhile, or not unnoticed.
-enum Held {
+enum LockedStore {
     Sqlite(Database, Option<StateDir>),
     Postgres(Box<Postgres>, FencingToken, Lease),
 }
 
-impl Held {
+impl LockedStore {
     async fn dump(&mut self) -> anyhow::Result<Vec<RawRow>> {
         match self {
             Self::Sqlite(database, _) => Ok(database.dump()?),

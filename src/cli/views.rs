@@ -1,0 +1,245 @@
+//! What the commands read from the API's replies. Fields that an older controller lacks have defaults.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Deref;
+
+use lbaasd_core::model::ProvisioningStatus;
+use lbaasd_core::plugin::ServingStatus;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+/// A view with the JSON that it was read from, which `--json` passes on whole.
+pub struct WithJson<T> {
+    view: T,
+    pub json: Value,
+}
+
+impl<T> WithJson<T> {
+    pub fn into_view(self) -> T {
+        self.view
+    }
+}
+
+impl<T> Deref for WithJson<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.view
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for WithJson<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Value::deserialize(deserializer)?;
+        Ok(Self { view: T::deserialize(&json).map_err(D::Error::custom)?, json })
+    }
+}
+
+/// Text that is empty where the API has null.
+#[derive(Clone, Default, Deserialize)]
+#[serde(from = "Option<String>")]
+pub struct Text(String);
+
+impl From<Option<String>> for Text {
+    fn from(text: Option<String>) -> Self {
+        Self(text.unwrap_or_default())
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self)
+    }
+}
+
+/// What a load balancer and each of its parts have.
+#[derive(Clone, Deserialize)]
+pub struct Resource {
+    pub id: String,
+    #[serde(default)]
+    pub name: Text,
+    pub provisioning_status: ProvisioningStatus,
+    pub status_reason: Option<String>,
+    #[serde(default)]
+    pub operating_status: Text,
+    pub serving_status: Option<ServingStatus>,
+    pub serving_status_reason: Option<String>,
+    pub stats: Option<Stats>,
+}
+
+impl Resource {
+    pub fn name_or_id(&self) -> &str {
+        if self.name.is_empty() { &self.id } else { &self.name }
+    }
+
+    pub fn reason(&self) -> &str {
+        self.status_reason.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_pending(&self) -> bool {
+        use ProvisioningStatus::*;
+        matches!(self.provisioning_status, PendingCreate | PendingUpdate | PendingDelete)
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Stats {
+    pub active_connections: Option<u64>,
+    pub total_connections: Option<u64>,
+    pub bytes_in: Option<u64>,
+    pub bytes_out: Option<u64>,
+    pub responses: Option<Responses>,
+    pub last_check: Text,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Responses {
+    #[serde(rename = "5xx")]
+    pub server_errors: u64,
+}
+
+#[derive(Deserialize)]
+pub struct LoadBalancer {
+    #[serde(flatten)]
+    pub resource: Resource,
+    #[serde(default)]
+    pub project_id: Text,
+    #[serde(default)]
+    pub vip_address: Text,
+    #[serde(default)]
+    pub generation: u64,
+}
+
+/// A load balancer with all its parts.
+#[derive(Deserialize)]
+pub struct Tree {
+    #[serde(flatten)]
+    pub load_balancer: LoadBalancer,
+    pub listeners: Vec<ListenerTree>,
+    pub pools: Vec<Pool>,
+}
+
+impl Tree {
+    /// The load balancer, or a part that its host refused while the rest went on.
+    pub fn worst(&self) -> &Resource {
+        let own = &self.load_balancer.resource;
+        if own.provisioning_status != ProvisioningStatus::Active {
+            return own;
+        }
+        let mut parts =
+            self.listeners.iter().map(|it| &it.listener.resource).chain(self.pools.iter().map(|it| &it.resource));
+        parts.find(|part| part.provisioning_status == ProvisioningStatus::Error).unwrap_or(own)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Listener {
+    #[serde(flatten)]
+    pub resource: Resource,
+    pub protocol: String,
+    pub protocol_port: u16,
+    pub default_pool_id: Option<String>,
+    #[serde(default)]
+    pub access_log: bool,
+}
+
+impl Listener {
+    /// Listeners seldom have names.
+    pub fn label(&self) -> String {
+        format!("{}:{}", self.protocol, self.protocol_port)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct ListenerTree {
+    #[serde(flatten)]
+    pub listener: Listener,
+    pub l7policies: Vec<Policy>,
+}
+
+#[derive(Deserialize)]
+pub struct Policy {
+    #[serde(flatten)]
+    pub resource: Resource,
+    pub action: String,
+    pub redirect_pool_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Pool {
+    #[serde(flatten)]
+    pub resource: Resource,
+    pub healthmonitor: Option<Monitor>,
+    #[serde(default)]
+    pub members: Vec<Member>,
+}
+
+#[derive(Deserialize)]
+pub struct Monitor {
+    #[serde(flatten)]
+    pub resource: Resource,
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(default)]
+    pub url_path: Text,
+}
+
+#[derive(Deserialize)]
+pub struct Member {
+    #[serde(flatten)]
+    pub resource: Resource,
+    address: String,
+    protocol_port: u16,
+}
+
+impl Member {
+    pub fn socket(&self) -> Option<SocketAddr> {
+        Some(SocketAddr::new(self.address.parse::<IpAddr>().ok()?, self.protocol_port))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Agent {
+    pub id: String,
+    pub host: String,
+    pub agent_type: String,
+    /// How many load balancers it holds.
+    pub load: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct Explanation {
+    pub serving: bool,
+    pub remarks: Vec<Remark>,
+}
+
+#[derive(Deserialize)]
+pub struct Remark {
+    pub severity: String,
+    pub text: String,
+}
+
+#[derive(Deserialize)]
+pub struct Event {
+    pub time: String,
+    #[serde(default)]
+    pub user: Text,
+    pub text: String,
+}
+
+#[derive(Deserialize)]
+pub struct AccessLog {
+    /// `--json` passes them on as they are.
+    pub lines: Vec<Value>,
+}
