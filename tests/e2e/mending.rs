@@ -149,6 +149,8 @@ fn the_hosts_links_and_shield_are_mended() {
             &format!("ip link set {bridge} down"),
             &format!("ip link set {bridge} address 02:00:00:00:00:09"),
             &format!("ip link set {bridge} mtu 1300"),
+            // Too small for IPv6, so the address goes too.
+            &format!("ip link set {bridge} mtu 500"),
             &format!(
                 "cd /proc/sys/net; echo 0 > ipv4/conf/{bridge}/rp_filter; echo 1 > ipv6/conf/{bridge}/disable_ipv6"
             ),

@@ -35,7 +35,7 @@ use crate::io::host::Switch;
 use lbaasd_core::dataplane::{Exit, MacFilter};
 use lbaasd_core::drift::{Drift, in_words};
 use lbaasd_core::l2::{HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
-use lbaasd_core::model::overlap;
+use lbaasd_core::model::{Mtu, overlap};
 use lbaasd_core::protocol::{LinkName, Wiring};
 use lbaasd_core::to_json;
 
@@ -250,7 +250,11 @@ impl<B: Backend> HostSwitch<B> {
 
     /// An address that clashes is left off and reported, and does not hold up the others.
     async fn set_bridge(&self, name: &LinkName, wanted: &BTreeSet<IpNet>) -> anyhow::Result<()> {
-        let LinkInfo { index, mac, .. } = self.bridge(name).await?;
+        let LinkInfo { index, mac, mtu, .. } = self.bridge(name).await?;
+        if mtu < u16::from(Mtu::SMALLEST).into() {
+            // The kernel has taken IPv6 off the bridge, and refuses such addresses until the MTU is back.
+            self.1.mend(&self.0, name).await?;
+        }
         let netlink = &self.0.netlink;
         let present = netlink.addresses().await?.remove(&index).unwrap_or_default();
         let mut addresses = wanted.clone();
