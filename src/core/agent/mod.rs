@@ -334,7 +334,9 @@ impl Machine for LoadBalancerAgent {
             Some(UplinkEvent::Obey(ToAgent::UnreadableOrder(order))) => self.refuse(order),
             Some(UplinkEvent::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
             Some(UplinkEvent::Obey(ToAgent::Heartbeat)) => {
-                std::mem::take(&mut self.unannounced).into_iter().for_each(|id| self.request(id, Job::Announce))
+                for id in std::mem::take(&mut self.unannounced) {
+                    self.request(id, Job::Announce);
+                }
             }
             Some(UplinkEvent::Probed(result)) => self.on_round(now.uptime, result),
             Some(UplinkEvent::Host(event)) => self.on_event(now.uptime, event),

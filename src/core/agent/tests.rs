@@ -196,6 +196,8 @@ fn a_port_that_comes_up_between_two_attempts_is_still_announced() {
     agent.handle(at(2), AgentInput::Host(Event::ProxyExited(held.id)));
     agent.handle(at(2), AgentInput::Host(Event::Done(held.id, Ok(Finding::Device(unwired)))));
     agent.handle(at(3), AgentInput::Host(Event::Done(held.id, Err(Failure::Other("no carrier".into())))));
+    // A reading follows the failed attempt.
+    agent.handle(at(3), AgentInput::Host(Event::Done(held.id, Ok(Finding::Measurement(Measurement::default())))));
     assert!(!announces_at(&mut agent, 4, &held));
     assert!(announces_at(&mut agent, 6, &held));
 }

@@ -371,7 +371,7 @@ fn a_pair_that_was_stored_without_its_topology_loads_as_a_pair() {
     {
         let mut stored = json!(rig.records().get(id).unwrap());
         stored.as_object_mut().unwrap().remove("topology");
-        let row = Row { kind: LoadBalancer::KIND.to_string(), json: stored.to_string() };
+        let row = Row { kind: "load_balancer".into(), json: stored.to_string() };
         assert_eq!(Records::load([row]).unwrap().get(id).unwrap().topology, topology);
     }
 }
