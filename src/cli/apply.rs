@@ -7,6 +7,7 @@ use std::path::Path;
 use axum::http::StatusCode;
 use encoding_rs::UTF_8;
 use lbaasd_core::model::ProvisioningStatus;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::client::{Client, view_in};
@@ -40,7 +41,7 @@ pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> 
     let mut jobs = plan(&client, file, wanted).await?;
     // So that a mistake near the end does not leave the file half applied.
     for job in jobs.iter().filter(|job| job.has_changes()) {
-        job.send(&client, true).await?;
+        job.send::<IgnoredAny>(&client, true).await?;
     }
     if !options.json {
         jobs.iter().flat_map(|job| &job.plan.diff).for_each(|line| _ = say(line));
@@ -55,7 +56,7 @@ pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> 
         for job in &jobs {
             ids.push(match &job.tree {
                 Some(tree) if !job.has_changes() => tree.load_balancer.resource.id.clone(),
-                _ => job.send(&client, false).await?.resource.id,
+                _ => job.send::<LoadBalancer>(&client, false).await?.resource.id,
             });
         }
         await_all(&client, &mut jobs, &ids, wait).await?;
@@ -129,7 +130,8 @@ impl Job<'_> {
         !self.plan.diff.is_empty()
     }
 
-    async fn send(&self, client: &Client, dry_run: bool) -> Outcome<LoadBalancer> {
+    /// The reply to a dry run holds no load balancer.
+    async fn send<T: DeserializeOwned>(&self, client: &Client, dry_run: bool) -> Outcome<T> {
         let reply = client.send_tree(&self.plan.body, self.load_balancer(), dry_run).await?;
         match reply.status {
             StatusCode::PRECONDITION_FAILED => Err(Failure(
