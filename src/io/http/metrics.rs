@@ -1,5 +1,6 @@
 //! `/metrics`, in Prometheus's format. All but the [meters](crate::io::meters) is read from the snapshot.
 
+use prometheus::core::Collector;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::convert::Infallible;
@@ -244,12 +245,38 @@ impl Collectors {
     /// A registry sorts the series, which the collectors keep in no order.
     fn gather(self) -> prometheus::Result<Vec<MetricFamily>> {
         let registry = Registry::new();
+        let mut label_names = BTreeMap::new();
         for metric in self.0.into_values() {
-            match metric {
-                Metric::Counter(counters) => registry.register(Box::new(counters))?,
-                Metric::Gauge(gauges) => registry.register(Box::new(gauges))?,
+            let collector: Box<dyn Collector> = match metric {
+                Metric::Counter(counters) => Box::new(counters),
+                Metric::Gauge(gauges) => Box::new(gauges),
+            };
+            label_names.extend(collector.desc().into_iter().map(|it| (it.fq_name.clone(), it.variable_labels.clone())));
+            registry.register(collector)?;
+        }
+        let mut families = registry.gather();
+        // The crate sorts labels by name. Scripts that search the text rely on the order in which we give them.
+        for family in &mut families {
+            let Some(names) = label_names.get(family.name()) else { continue };
+            for series in family.mut_metric() {
+                let mut labels = series.take_label();
+                labels.sort_by_key(|label| names.iter().position(|name| name == label.name()));
+                series.set_label(labels);
             }
         }
-        Ok(registry.gather())
+        Ok(families)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_keep_the_order_in_which_they_are_given() {
+        let mut collectors = Collectors::default();
+        collectors.put("requests_total", "Requests", &[("project", "p".into()), ("name", "n".into())], 2).unwrap();
+        let text = TextEncoder.encode_to_string(&collectors.gather().unwrap()).unwrap();
+        assert!(text.ends_with("counter\nlbaasd_requests_total{project=\"p\",name=\"n\"} 2\n"), "{text}");
     }
 }
