@@ -130,7 +130,7 @@ pub struct Device {
     pub shared_vips: BTreeSet<IpAddr>,
     /// What is wrong with the namespace, whatever the spec.
     pub drift: BTreeSet<Drift>,
-    pub proxy: Proxy,
+    pub proxy: HaproxyState,
     /// What the nftables table holds. It lacks its marker if its content has changed since it was loaded.
     pub rules: Option<Objects>,
     pub keepalived: Keepalived,
@@ -155,7 +155,7 @@ impl Device {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Proxy {
+pub struct HaproxyState {
     pub running: bool,
     /// A change was begun and not finished, or another release wrote the text. So what runs may not be `last_good`.
     pub interrupted: bool,

@@ -8,7 +8,7 @@ use super::error_window::ErrorWindow;
 use super::plan::{self, saving, serving_ports};
 use super::priority::CurrentPriority;
 use super::prober::Prober;
-use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Proxy, Step, Work};
+use super::{Device, Failure, Finding, HaproxyState, Probe, ProbeId, ProbeResults, Step, Work};
 use crate::dataplane;
 use crate::model::{ListenerId, LoadBalancerId, MemberId, Part};
 use crate::protocol::*;
@@ -85,7 +85,7 @@ struct RunningJob {
     /// Why the order could not be saved. The spec is then that of the last one that was.
     unsaved: Option<String>,
     rejected: BTreeMap<Part, String>,
-    proxy: Proxy,
+    proxy: HaproxyState,
     changed_host: bool,
 }
 
@@ -256,7 +256,7 @@ impl Instance {
             work,
             spec,
             rejected: BTreeMap::new(),
-            proxy: Proxy::default(),
+            proxy: HaproxyState::default(),
             changed_host: false,
         });
         Some(first)

@@ -10,6 +10,7 @@ mod plan;
 mod plan_tests;
 mod priority;
 mod prober;
+mod reload;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use std::time::Duration;
 pub use device::*;
 use instance::{Instance, Job};
 pub use plan::plan;
+pub use reload::{HaproxyOnHost, ReloadPlan, Replaces};
 
 use super::machine::Machine;
 use super::model::{AgentProfile, LoadBalancerId};

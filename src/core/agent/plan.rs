@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Device, Keepalived, Proxy, Step, Work};
+use super::{Device, HaproxyState, Keepalived, Step, Work};
 use crate::dataplane::keepalived::Priority;
 use crate::dataplane::{self, Link, RenderError};
 use crate::protocol::{Order, PortSpec, ProxySpec, Secrets, Spec};
@@ -129,9 +129,9 @@ fn matches(link: &Link, port: &PortSpec) -> bool {
     link.carries(port) && link.addresses == port.address_set()
 }
 
-fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &Proxy) -> Result<Option<Step>, RenderError> {
+fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &HaproxyState) -> Result<Option<Step>, RenderError> {
     if !spec.needs_process() {
-        return Ok((*proxy != Proxy::default()).then_some(Step::StopProxy));
+        return Ok((*proxy != HaproxyState::default()).then_some(Step::StopProxy));
     }
 
     let is_known = !proxy.interrupted || planted!(TrustAnInterruptedChange);

@@ -213,7 +213,7 @@ fn a_proxy_and_rules_come_and_go_with_the_listeners_that_need_them() {
 
     device.rules = dataplane::nftables::forwarding(&udp.proxy).unwrap().map(|rules| rules.objects());
     assert_eq!(planned(&single(), &device), ["read the statistics", "drop the nftables rules"]);
-    device.proxy = Proxy::default();
+    device.proxy = HaproxyState::default();
     assert_eq!(planned(&udp, &device), NOTHING);
 }
 

@@ -27,7 +27,7 @@ pub(super) fn deployed(spec: &Spec) -> Device {
         )
     };
     let last_good = Some(Arc::new(dataplane::haproxy::render(&spec.proxy).unwrap().loaded));
-    let proxy = Proxy { running: true, interrupted: false, last_good };
+    let proxy = HaproxyState { running: true, interrupted: false, last_good };
     Device {
         namespace: true,
         links: spec.ports.iter().map(link).collect(),

@@ -103,6 +103,7 @@ listed! {
         InterruptedChangeRedone,
         Reloaded,
         UpdatedWithoutReload,
+        LingeringMemberReturned,
         CertificateRenewed,
         HealthPushed,
         PartSetAside,

@@ -1,9 +1,7 @@
 //! How much of its host a load balancer's haproxy may use.
 
+use super::old_workers::MOST_OLD_WORKERS;
 use crate::model::ProxySize;
-
-/// How many replaced processes one load balancer may keep. Past this, the oldest is ended.
-pub const MOST_RETIRED: usize = 16;
 
 /// For the listeners that set no limit, which share them. Each costs memory even while unused.
 pub const DEFAULT_CONNECTIONS: u32 = 4_096;
@@ -107,7 +105,7 @@ impl Confinement {
 
     /// The threads of all its processes together: those replaced, the one that is being replaced, and the new.
     pub fn cgroup_tasks(self) -> u64 {
-        (MOST_RETIRED as u64 + 2) * self.threads()
+        (MOST_OLD_WORKERS as u64 + 2) * self.threads()
     }
 
     fn threads(self) -> u64 {

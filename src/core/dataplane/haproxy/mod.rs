@@ -2,6 +2,8 @@
 
 mod access_log;
 pub mod confinement;
+mod lingering;
+mod old_workers;
 mod replies;
 mod runtime;
 mod sockets;
@@ -11,8 +13,10 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 pub use access_log::{access_ring, merge_access_logs, read_access_log, trim_access_logs};
+pub use lingering::LingeringMembers;
+pub use old_workers::OldWorkers;
 pub use replies::{carry_health_over, gist, read_full_listeners, read_statistics, tells_of_health};
-pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, runtime_changes};
+pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, ServerCommand, runtime_changes};
 use serde::{Deserialize, Serialize};
 pub use sockets::read_open_sockets;
 pub use view::{TlsFiles, member_number};

@@ -22,14 +22,59 @@ pub struct MemberUpdate {
     pub pool: PoolId,
     pub member: MemberId,
     pub change: MemberChange,
-    /// What haproxy calls it, and all of its line but the weight.
-    pub server: String,
+    /// The name of its section in the configuration.
+    pub backend: String,
+    /// All of its `server` line but the name and the weight.
     pub settings: String,
-    /// Lines for haproxy's runtime API, each of which answers nothing. They come after `add server`, or before `del server`.
-    pub commands: Vec<String>,
+    pub commands: Vec<ServerCommand>,
+}
+
+/// A command of haproxy's runtime API about one server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServerCommand {
+    /// The new server is disabled.
+    Add(Weight),
+    EnableCookie,
+    EnableHealth,
+    Enable,
+    SetWeight(Weight),
+    Disable,
+    ShutdownSessions,
+    /// haproxy refuses this while the server has connections.
+    Delete,
+}
+
+impl ServerCommand {
+    /// What haproxy answers when it has obeyed.
+    pub fn success(self) -> &'static str {
+        match self {
+            Self::Add(_) => "New server registered.",
+            Self::Delete => "Server deleted.",
+            _ => "",
+        }
+    }
 }
 
 impl MemberUpdate {
+    /// What haproxy calls the member in this backend.
+    pub fn server(&self) -> String {
+        format!("{}/{}", self.backend, self.member)
+    }
+
+    pub fn line(&self, command: ServerCommand) -> String {
+        let server = self.server();
+        match command {
+            ServerCommand::Add(weight) => format!("add server {server} {} weight {weight}", self.settings),
+            ServerCommand::EnableCookie => format!("enable dynamic-cookie backend {}", self.backend),
+            ServerCommand::EnableHealth => format!("enable health {server}"),
+            ServerCommand::Enable => format!("enable server {server}"),
+            ServerCommand::SetWeight(weight) => format!("set weight {server} {weight}"),
+            ServerCommand::Disable => format!("disable server {server}"),
+            ServerCommand::ShutdownSessions => format!("shutdown sessions server {server}"),
+            ServerCommand::Delete => format!("del server {server}"),
+        }
+    }
+
     /// The commands that end the member's sessions one by one, given haproxy's `show sess`.
     pub fn end_each_session(&self, sessions: &str) -> Vec<String> {
         let server = format!(" srv={} ", self.member);
@@ -93,7 +138,9 @@ pub fn runtime_changes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Runtime
                 Some(_) => add(*member, server, MemberChange::Reweight(backend.weight(server))),
             }
         }
-        before.filter(|_| !planted!(TuneForgetsRemovals)).for_each(|(gone, old)| add(*gone, old, removal(old)));
+        for (gone, old) in before.filter(|_| !planted!(TuneForgetsRemovals)) {
+            add(*gone, old, removal(old));
+        }
     }
     // Additions first, so that swapping a pool's only member never leaves it empty.
     runtime_changes.members.sort_by_key(|update| update.change);
@@ -114,28 +161,26 @@ fn cookie_comparisons(backend: &Backend, loaded: &ProxySpec, wanted: &ProxySpec)
 }
 
 fn update(backend: &Backend, member: MemberId, settings: String, change: MemberChange) -> MemberUpdate {
-    let server = format!("{}/{member}", backend.name);
-    let commands = match change {
-        MemberChange::Add(_) => vec![
-            (backend.sticks_by == Some(Stickiness::InsertedCookie))
-                .then(|| format!("enable dynamic-cookie backend {}", backend.name)),
-            backend.check_timeout.map(|_| format!("enable health {server}")),
-            Some(format!("enable server {server}")),
-        ],
-        MemberChange::Reweight(weight) => vec![Some(format!("set weight {server} {weight}"))],
-        MemberChange::Remove { end_sessions } => {
-            vec![
-                Some(format!("disable server {server}")),
-                end_sessions.then(|| format!("shutdown sessions server {server}")),
-            ]
+    let mut commands = Vec::new();
+    match change {
+        MemberChange::Add(weight) => {
+            commands.push(ServerCommand::Add(weight));
+            if backend.sticks_by == Some(Stickiness::InsertedCookie) {
+                commands.push(ServerCommand::EnableCookie);
+            }
+            if backend.check_timeout.is_some() {
+                commands.push(ServerCommand::EnableHealth);
+            }
+            commands.push(ServerCommand::Enable);
         }
-    };
-    MemberUpdate {
-        pool: backend.pool,
-        member,
-        change,
-        server,
-        settings,
-        commands: commands.into_iter().flatten().collect(),
+        MemberChange::Reweight(weight) => commands.push(ServerCommand::SetWeight(weight)),
+        MemberChange::Remove { end_sessions } => {
+            commands.push(ServerCommand::Disable);
+            if end_sessions {
+                commands.push(ServerCommand::ShutdownSessions);
+            }
+            commands.push(ServerCommand::Delete);
+        }
     }
+    MemberUpdate { pool: backend.pool, member, change, backend: backend.name.to_string(), settings, commands }
 }

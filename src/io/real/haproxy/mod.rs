@@ -6,8 +6,8 @@ mod cgroup_paths;
 mod cgroups;
 mod files;
 mod handover;
+mod old_workers;
 mod program;
-mod retired;
 mod session;
 mod starts;
 
@@ -26,18 +26,20 @@ use tokio::task::JoinSet;
 
 use self::admin::Admin;
 use self::handover::ListeningSockets;
+use self::old_workers::{Inherited, OldProcesses};
 use self::program::Launch;
-use self::retired::{Inherited, Retired};
 use self::session::AdminSession;
 use self::starts::Starts;
 use super::host::namespace::Namespace;
 use super::host::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
-use lbaasd_core::agent::{self, Event, Failure};
+use lbaasd_core::agent::{Event, Failure, HaproxyOnHost, HaproxyState, Replaces};
 use lbaasd_core::dataplane;
 use lbaasd_core::dataplane::haproxy::Loaded;
 use lbaasd_core::dataplane::haproxy::confinement::Confinement;
-use lbaasd_core::dataplane::haproxy::{ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, MemberChange, Rendered, RuntimeChanges};
+use lbaasd_core::dataplane::haproxy::{
+    ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, Rendered, RuntimeChanges, ServerCommand,
+};
 use lbaasd_core::model::{ListenerId, LoadBalancerId, ProcessKey};
 use lbaasd_core::protocol::{AccessLine, Measurement, Secrets};
 use lbaasd_core::to_json;
@@ -95,7 +97,7 @@ pub struct HaproxyProcess {
     id: LoadBalancerId,
     watch: Watch,
     session: Option<AdminSession>,
-    retired: Retired,
+    old_processes: OldProcesses,
     /// The loaded file, which is read once, and whether it is outdated.
     loaded: Option<(Arc<Loaded>, bool)>,
     /// What replaced processes had logged when they were replaced.
@@ -114,7 +116,7 @@ impl HaproxyProcess {
             id,
             watch,
             session: None,
-            retired: Retired::default(),
+            old_processes: OldProcesses::default(),
             loaded: None,
             earlier_logs: AccessLogs::new(),
             confined: None,
@@ -122,18 +124,13 @@ impl HaproxyProcess {
         }
     }
 
-    pub fn inspect(&mut self) -> anyhow::Result<agent::Proxy> {
+    pub fn inspect(&mut self) -> anyhow::Result<HaproxyState> {
         let current = self.current()?;
         if self.loaded.is_none() {
             let stored = read_json::<Arc<Loaded>>(&self.folder.join(LOADED_FILE));
             self.loaded = stored.map(|loaded| (loaded.clone(), loaded.is_outdated()));
         }
-        let (last_good, is_outdated) = self.loaded.clone().unzip();
-        // Only a reload makes the socket again.
-        let has_lost_socket = current.is_some() && !self.folder.join(ADMIN_SOCKET).try_exists()?;
-        let interrupted =
-            is_outdated == Some(true) || has_lost_socket || self.folder.join(CHANGING_FILE).try_exists()?;
-        let state = agent::Proxy { running: current.is_some(), interrupted, last_good };
+        let state = self.look(current.as_ref())?.state();
         self.session.take_if(|session| Some(session.process) != current.as_ref().map(Process::key));
         if let Some(loaded) = &state.last_good {
             self.confine(current.as_ref(), || dataplane::haproxy::limits(&loaded.spec))?;
@@ -148,16 +145,16 @@ impl HaproxyProcess {
         config: &Rendered,
         secrets: &Secrets,
     ) -> anyhow::Result<()> {
-        let interrupted = self.folder.join(CHANGING_FILE).try_exists()?;
-        if interrupted {
+        let mut current = self.current()?;
+        let plan = self.look(current.as_ref())?.plan_reload();
+        if plan.kill_unfinished_starts {
             handover::kill_unfinished_starts(&self.pid_file()).await?;
+            current = self.current()?;
         }
-        let current = self.current()?;
-        // After a crash, of lbaasd or of haproxy, the pid file may not tell of all that runs.
-        let replaced = match &current {
-            Some(current) if !interrupted => vec![current.pid()],
-            _ if !self.folder.try_exists()? => Vec::new(),
-            _ => Process::all(&self.pid_file()).await?.iter().map(Process::pid).collect(),
+        let replaced: Vec<i32> = match plan.replaces {
+            Replaces::Nothing => Vec::new(),
+            Replaces::Current => current.iter().map(Process::pid).collect(),
+            Replaces::AllThatRun => Process::all(&self.pid_file()).await?.iter().map(Process::pid).collect(),
         };
         let (mut old, health) = match self.read_health().await {
             Ok((admin, health)) => (Some(admin), health),
@@ -169,17 +166,15 @@ impl HaproxyProcess {
             Some(pid) if old.is_none() => ListeningSockets::beside(*pid),
             _ => ListeningSockets::default(),
         };
-        let previous = self.loaded.clone().filter(|(_, is_outdated)| !interrupted && !is_outdated);
-        self.retired.is_complete |= replaced.is_empty();
+        if replaced.is_empty() {
+            self.old_processes = OldProcesses::none();
+        }
         self.begin_change()?;
+        let health_file = self.folder.join(HEALTH_FILE);
+        let health = dataplane::haproxy::carry_health_over(&health, &config.loaded.spec);
         // Without this file haproxy only starts by trusting its members.
-        if write_if_changed(
-            &self.folder.join(HEALTH_FILE),
-            dataplane::haproxy::carry_health_over(&health, &config.loaded.spec),
-        )
-        .is_err()
-        {
-            found(fs::remove_file(self.folder.join(HEALTH_FILE)))?;
+        if write_if_changed(&health_file, health).is_err() {
+            found(fs::remove_file(health_file))?;
         }
         files::write(&self.folder, config, secrets)?;
         write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
@@ -196,7 +191,7 @@ impl HaproxyProcess {
         let start = self.host.starts.begin(self.id);
         if let Err(complaint) = self.host.launch(namespace, &self.folder, launch, &start).await? {
             // haproxy reads all of its configuration before it touches the running process.
-            if let Some((loaded, _)) = previous {
+            if let Some(loaded) = plan.fallback {
                 let previous = dataplane::haproxy::render(&loaded.spec)?;
                 files::write(&self.folder, &previous, &Secrets::default())?;
                 write_if_changed(&self.folder.join(CONFIG_FILE), &previous.text)?;
@@ -220,8 +215,8 @@ impl HaproxyProcess {
             handover::await_stopping(admin).await;
         }
         if let Some(replaced) = current {
-            self.retired.adopt(&self.host.inherited, replaced.key(), &self.pid_file()).await?;
-            self.retired.add(replaced, old).await?;
+            self.old_processes.adopt(&self.host.inherited, replaced.key(), &self.pid_file()).await?;
+            self.old_processes.add(replaced, old).await?;
         }
         self.end_change(config)
     }
@@ -234,10 +229,10 @@ impl HaproxyProcess {
     ) -> anyhow::Result<()> {
         let mut session = self.take_session().await?.context("haproxy is not running")?;
         self.begin_change()?;
-        for update in
-            runtime_changes.members.iter().filter(|update| update.change == MemberChange::Remove { end_sessions: true })
-        {
-            self.retired.end_sessions(update).await;
+        for update in &runtime_changes.members {
+            if update.commands.contains(&ServerCommand::ShutdownSessions) {
+                self.old_processes.end_sessions(update).await;
+            }
         }
         if !runtime_changes.renewals.is_empty() {
             files::write(&self.folder, config, secrets)?;
@@ -265,7 +260,7 @@ impl HaproxyProcess {
 
     pub async fn kill(&mut self) -> anyhow::Result<()> {
         self.watch.set(None);
-        (self.session, self.retired) = Default::default();
+        (self.session, self.old_processes) = Default::default();
         for process in Process::all(&self.pid_file()).await? {
             process.kill().await?;
         }
@@ -280,15 +275,15 @@ impl HaproxyProcess {
             other => other?,
         };
         let mut measurement = Measurement { access_logs: self.read_access_logs().await?, ..Measurement::default() };
-        self.retired.measure(&mut measurement).await;
+        self.old_processes.measure(&mut measurement).await;
         if let Some((key, csv)) = current {
             dataplane::haproxy::read_statistics(&csv, key, true, &mut measurement);
-            self.retired.adopt(&self.host.inherited, key, &self.pid_file()).await?;
+            self.old_processes.adopt(&self.host.inherited, key, &self.pid_file()).await?;
             if let Some((loaded, _)) = &self.loaded {
                 if !measurement.listeners.active.is_empty() {
                     measurement.full_listeners = dataplane::haproxy::read_full_listeners(&csv, &loaded.spec);
                 }
-                self.retired.count_unasked(&loaded.spec, &mut measurement).await?;
+                self.old_processes.count_unasked(&loaded.spec, &mut measurement).await?;
             }
         }
         Ok(measurement)
@@ -359,6 +354,18 @@ impl HaproxyProcess {
             }
         });
         Ok(())
+    }
+
+    fn look(&self, current: Option<&Process>) -> std::io::Result<HaproxyOnHost> {
+        let is_running = current.is_some();
+        Ok(HaproxyOnHost {
+            has_folder: is_running || self.folder.try_exists()?,
+            is_running,
+            has_admin_socket: self.folder.join(ADMIN_SOCKET).try_exists()?,
+            has_change_marker: self.folder.join(CHANGING_FILE).try_exists()?,
+            last_good: self.loaded.as_ref().map(|(loaded, _)| loaded.clone()),
+            is_outdated: self.loaded.as_ref().is_some_and(|(_, is_outdated)| *is_outdated),
+        })
     }
 
     fn cgroup(&self) -> String {

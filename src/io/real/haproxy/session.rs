@@ -1,9 +1,8 @@
 //! What the agent keeps open to a running haproxy, and the changes that it makes through that.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use lbaasd_core::dataplane::haproxy::{MemberChange, MemberUpdate, RuntimeChanges};
+use lbaasd_core::dataplane::haproxy::{LingeringMembers, MemberUpdate, RuntimeChanges, ServerCommand};
 use lbaasd_core::model::ProcessKey;
 use tokio::task::JoinSet;
 
@@ -11,15 +10,13 @@ use super::admin::Admin;
 
 /// Frontends and servers.
 pub const SHOW_STATISTICS: &str = "show stat -1 5 -1";
-const DELETED: &str = "Server deleted.";
 
 /// It must be dropped when a call fails or is dropped, as a reply may still be on its way.
 pub struct AdminSession {
     pub process: ProcessKey,
     pub admin: Admin,
     listener: JoinSet<anyhow::Result<()>>,
-    /// Removed members that haproxy would not yet let go, with their settings. They get no new clients.
-    lingering: BTreeMap<String, String>,
+    lingering: LingeringMembers,
 }
 
 impl AdminSession {
@@ -31,15 +28,15 @@ impl AdminSession {
         let admin = Admin::connect(folder).await?;
         let mut listener = JoinSet::new();
         listener.spawn(Admin::connect(folder).await?.follow_health(on_health));
-        Ok(Self { process, admin, listener, lingering: BTreeMap::new() })
+        Ok(Self { process, admin, listener, lingering: LingeringMembers::default() })
     }
 
     /// Also lets go of the members that have no connection left.
     pub async fn statistics(&mut self) -> anyhow::Result<String> {
         anyhow::ensure!(self.listener.try_join_next().is_none(), "haproxy has stopped telling of health");
         let statistics = self.admin.ask(SHOW_STATISTICS).await?;
-        for server in self.lingering.keys().cloned().collect::<Vec<_>>() {
-            self.delete(&server).await?;
+        for removal in self.lingering.removals() {
+            self.try_to_delete(&removal).await?;
         }
         Ok(statistics)
     }
@@ -50,37 +47,21 @@ impl AdminSession {
             self.admin.expect(&format!("set ssl cert {path} <<\n{}\n", pem.trim()), "Transaction created").await?;
             self.admin.expect(&format!("commit ssl cert {path}"), "Success!").await?;
         }
-        for MemberUpdate { server, settings, change, commands, .. } in &runtime_changes.members {
-            if let MemberChange::Add(weight) = change {
-                if self.lingering.get(server).is_some_and(|kept| kept != settings) {
-                    self.delete(server).await?;
+        for update in &runtime_changes.members {
+            for command in self.lingering.commands_for(update) {
+                match command {
+                    ServerCommand::Delete => self.try_to_delete(update).await?,
+                    _ => self.admin.expect(&update.line(command), command.success()).await?,
                 }
-                match self.lingering.remove(server).filter(|kept| kept == settings) {
-                    Some(_) => self.admin.expect(&format!("set weight {server} {weight}"), "").await?,
-                    None => {
-                        self.admin
-                            .expect(
-                                &format!("add server {server} {settings} weight {weight}"),
-                                "New server registered.",
-                            )
-                            .await?
-                    }
-                }
-            }
-            for command in commands {
-                self.admin.expect(command, "").await?;
-            }
-            if let MemberChange::Remove { .. } = change {
-                self.lingering.insert(server.clone(), settings.clone());
-                self.delete(server).await?;
             }
         }
         Ok(())
     }
 
-    async fn delete(&mut self, server: &str) -> anyhow::Result<()> {
-        if self.admin.ask(&format!("del server {server}")).await?.contains(DELETED) {
-            self.lingering.remove(server);
+    async fn try_to_delete(&mut self, update: &MemberUpdate) -> anyhow::Result<()> {
+        let reply = self.admin.ask(&update.line(ServerCommand::Delete)).await?;
+        if reply.contains(ServerCommand::Delete.success()) {
+            self.lingering.deleted(update);
         }
         Ok(())
     }

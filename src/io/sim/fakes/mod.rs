@@ -12,6 +12,7 @@ mod prober;
 pub mod process;
 mod proxies;
 mod requests;
+mod servers;
 mod shortage;
 pub mod socket;
 mod switch;

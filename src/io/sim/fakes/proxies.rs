@@ -5,22 +5,24 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::Context;
-use lbaasd_core::agent::{Failure, Proxy};
-use lbaasd_core::dataplane::haproxy::{CONFIG_FILE, Loaded, MemberChange, MemberUpdate, Rendered, RuntimeChanges};
+use lbaasd_core::agent::{Failure, HaproxyOnHost, HaproxyState};
+use lbaasd_core::dataplane::haproxy::{CONFIG_FILE, LingeringMembers, Loaded, OldWorkers, Rendered, RuntimeChanges};
 use lbaasd_core::model::*;
 use lbaasd_core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, Secrets};
 
 use super::answers::Answers;
 use super::kernel::Namespace;
+use super::servers::DisabledServers;
 use crate::io::sim::situations::{Situation, reach, reach_if};
 
 #[derive(Default)]
 pub struct Proxies {
     pub running: BTreeMap<LoadBalancerId, Process>,
     folders: BTreeMap<LoadBalancerId, Folder>,
-    /// What only the running agent knows: whom it watches, and replaced processes' last counts.
+    /// What only the running agent knows: whom it watches, what it has replaced, and which members linger.
     watched: BTreeSet<LoadBalancerId>,
-    retired: BTreeMap<LoadBalancerId, Readings<Listener>>,
+    old_workers: BTreeMap<LoadBalancerId, OldWorkers<Process>>,
+    lingering: BTreeMap<LoadBalancerId, LingeringMembers>,
     /// Members at these addresses fail their checks.
     pub sick_members: BTreeSet<IpAddr>,
     /// Members at these addresses fail their clients, whatever their checks say.
@@ -51,6 +53,7 @@ pub struct Process {
     pub counters: BTreeMap<ListenerId, Counters>,
     pub answers: Answers,
     pub hung: bool,
+    disabled: DisabledServers,
 }
 
 impl Proxies {
@@ -59,7 +62,9 @@ impl Proxies {
     }
 
     pub fn forget_agent(&mut self) {
-        (self.watched, self.retired) = Default::default();
+        self.watched.clear();
+        self.old_workers.clear();
+        self.lingering.clear();
     }
 
     pub fn reboot(&mut self, files_survive: bool) {
@@ -74,17 +79,27 @@ impl Proxies {
         self.running.remove(&id).is_some() & self.watched.remove(&id)
     }
 
-    pub fn inspect(&mut self, id: LoadBalancerId) -> Proxy {
-        let running = self.running.contains_key(&id);
-        let folder = self.folders.get(&id);
-        let interrupted = folder.is_some_and(|folder| folder.changing);
-        reach_if(running && self.watched.insert(id) && !interrupted, Situation::AdoptionAfterRestart);
-        Proxy { running, interrupted, last_good: folder.and_then(|folder| folder.loaded.clone()) }
+    pub fn inspect(&mut self, id: LoadBalancerId) -> HaproxyState {
+        let state = self.look(id).state();
+        reach_if(state.running && self.watched.insert(id) && !state.interrupted, Situation::AdoptionAfterRestart);
+        state
     }
 
-    /// Returns whether an earlier change was left unfinished.
-    pub fn begin_change(&mut self, id: LoadBalancerId) -> bool {
-        std::mem::replace(&mut self.folders.entry(id).or_default().changing, true)
+    fn look(&self, id: LoadBalancerId) -> HaproxyOnHost {
+        let folder = self.folders.get(&id);
+        let is_running = self.running.contains_key(&id);
+        HaproxyOnHost {
+            has_folder: folder.is_some(),
+            is_running,
+            has_admin_socket: is_running,
+            has_change_marker: folder.is_some_and(|folder| folder.changing),
+            last_good: folder.and_then(|folder| folder.loaded.clone()),
+            is_outdated: false,
+        }
+    }
+
+    pub fn begin_change(&mut self, id: LoadBalancerId) {
+        self.folders.entry(id).or_default().changing = true;
     }
 
     pub fn end_change(&mut self, id: LoadBalancerId, config: &Rendered) {
@@ -102,7 +117,8 @@ impl Proxies {
         secrets: &Secrets,
     ) -> Result<(), Failure> {
         self.check_answers(id)?;
-        let interrupted = self.begin_change(id);
+        let plan = self.look(id).plan_reload();
+        self.begin_change(id);
         let spec = &config.loaded.spec;
         let on_disk = &mut self.folders.entry(id).or_default().secrets;
         on_disk.extend(secrets.keys().cloned());
@@ -112,11 +128,11 @@ impl Proxies {
             .map(|digest| format!("unable to load {digest:?}"));
         if let Some(complaint) = missing.or_else(|| self.complaint(namespace, config)) {
             let folder = self.folders.entry(id).or_default();
-            folder.changing = interrupted || folder.loaded.is_none();
+            folder.changing = plan.fallback.is_none();
             self.refused_anew.extend((self.fussy && folder.loaded.is_none()).then_some(id));
             return Err(Failure::Rejected(format!("[ALERT]    (1) : {complaint}")));
         }
-        reach_if(interrupted, Situation::InterruptedChangeRedone);
+        reach_if(plan.kill_unfinished_starts, Situation::InterruptedChangeRedone);
         reach_if(spec.listeners.values().any(|listener| listener.policies.len() > 1), Situation::PolicyServed);
         reach_if(u8::from(spec.size.threads) > 1, Situation::FlavorServed);
         reach_if(spec.vips.len() > 1, Situation::AdditionalVipServed);
@@ -128,11 +144,13 @@ impl Proxies {
             counters: BTreeMap::new(),
             answers: Answers::default(),
             hung: false,
+            disabled: DisabledServers::default(),
         };
         self.watched.remove(&id);
+        self.lingering.remove(&id);
         if let Some(old) = self.running.insert(id, new) {
             reach(Situation::Reloaded);
-            self.retired.entry(id).or_default().insert(old.key, old.counters);
+            drop(self.old_workers.entry(id).or_default().add(old, |_| true));
         }
         Ok(())
     }
@@ -177,7 +195,8 @@ impl Proxies {
         let on_disk = &mut self.folders.entry(id).or_default().secrets;
         on_disk.extend(secrets.keys().filter(|_| !runtime_changes.renewals.is_empty()).cloned());
         anyhow::ensure!(config.secrets().all(|digest| on_disk.contains(digest)), "No such file or directory");
-        let spec = &mut self.running.get_mut(&id).context("haproxy has gone")?.spec;
+        let Process { spec, disabled, .. } = self.running.get_mut(&id).context("haproxy has gone")?;
+        let lingering = self.lingering.entry(id).or_default();
         for (id, listener) in
             wanted.listeners.iter_mut().filter(|(id, _)| runtime_changes.renewals.iter().all(|(own, _)| own != *id))
         {
@@ -193,21 +212,7 @@ impl Proxies {
             }
         }
         // Only which servers it has, and their weights, can differ from the text that it read.
-        let mut servers: BTreeMap<PoolId, BTreeMap<MemberId, Server>> = spec
-            .pools
-            .iter()
-            .map(|(id, pool)| (*id, spec.members_up(pool).map(|(id, server)| (*id, *server)).collect()))
-            .collect();
-        for MemberUpdate { pool, member, change, .. } in &runtime_changes.members {
-            let members = servers.get_mut(pool).context("No such backend.")?;
-            match change {
-                MemberChange::Add(_) => {
-                    members.extend(wanted.pools.get(pool).and_then(|pool| pool.members.get_key_value(member)))
-                }
-                MemberChange::Reweight(weight) => members.get_mut(member).context("No such server.")?.weight = *weight,
-                MemberChange::Remove { .. } => members.retain(|other, _| other != member),
-            }
-        }
+        let mut servers = disabled.update(lingering, &runtime_changes.members, spec, &wanted)?;
         *spec = wanted;
         for (id, pool) in &mut spec.pools {
             let mut running = servers.remove(id).unwrap_or_default();
@@ -226,14 +231,17 @@ impl Proxies {
 
     pub fn stop(&mut self, id: LoadBalancerId, with_files: bool) {
         self.kill(id);
-        self.retired.remove(&id);
+        self.old_workers.remove(&id);
         self.folders.retain(|other, _| *other != id || !with_files);
     }
 
     pub fn measure(&mut self, id: LoadBalancerId) -> Result<Measurement, Failure> {
         self.check_answers(id)?;
         let mut measurement = Measurement::default();
-        measurement.listeners.readings = self.retired.remove(&id).unwrap_or_default();
+        // Each has finished its connections by now.
+        for old in self.old_workers.remove(&id).unwrap_or_default().iter() {
+            measurement.listeners.readings.insert(old.key, old.counters.clone());
+        }
         if let Some(process) = self.running.get(&id) {
             measurement.listeners.readings.insert(process.key, process.counters.clone());
             process.answers.measure(process.key, &mut measurement);
