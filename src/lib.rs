@@ -4,6 +4,7 @@
 
 mod cli;
 mod daemon;
+mod entry;
 mod io;
 
 #[doc(hidden)]
@@ -17,6 +18,8 @@ pub use daemon::{
     log::LogWriter,
     purge, serve,
 };
+#[doc(hidden)]
+pub use entry::main;
 #[cfg(feature = "sim")]
 #[doc(hidden)]
 pub use io::{http::every_route, sim};

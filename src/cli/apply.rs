@@ -44,7 +44,9 @@ pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> 
         job.send::<IgnoredAny>(&client, true).await?;
     }
     if !options.json {
-        jobs.iter().flat_map(|job| &job.plan.diff).for_each(|line| _ = say(line));
+        for line in jobs.iter().flat_map(|job| &job.plan.diff) {
+            _ = say(line);
+        }
         match (jobs.iter().any(Job::has_changes), dry_run) {
             (false, _) => say("Nothing to change."),
             (true, true) => say("") && say("This was a dry run, so nothing was changed."),

@@ -4,7 +4,7 @@
 
 #[cfg(feature = "sim")]
 #[macro_use]
-mod listed;
+mod enum_with_all;
 #[macro_use]
 pub mod planted;
 #[macro_use]

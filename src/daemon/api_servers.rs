@@ -82,7 +82,9 @@ impl Servers {
 /// A runtime's own drop waits for its threads, which a task must not.
 impl Drop for Servers {
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use lbaasd_core::agent::{Event, LoadBalancerAgent};
 use lbaasd_core::l2::{L2Agent, SwitchEvent};
 use lbaasd_core::machine::Machine;
-use lbaasd_core::model::{AgentKind, AgentProfile, Protocol};
+use lbaasd_core::model::{AgentKind, AgentProfile, ProtocolVersion};
 use lbaasd_core::protocol::{AgentEffect, AgentInput, AgentTiming, ToAgent, ToController};
 use lbaasd_core::time::Backoff;
 use tokio::sync::{Mutex, mpsc};
@@ -60,7 +60,7 @@ pub async fn run_l2_agent(
 }
 
 enum LinkEvent {
-    Up(mpsc::Sender<ToController>, Protocol),
+    Up(mpsc::Sender<ToController>, ProtocolVersion),
     Message(ToAgent),
     Down,
 }

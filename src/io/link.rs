@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use futures::{Sink, SinkExt, Stream, StreamExt};
-use lbaasd_core::model::Protocol;
+use lbaasd_core::model::ProtocolVersion;
 use lbaasd_core::protocol::{ToAgent, ToController};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -17,7 +17,7 @@ pub const QUEUE: usize = 4_096;
 const LONGEST_SEND: Duration = Duration::from_secs(60);
 
 pub struct Link<Out, In> {
-    pub protocol: Protocol,
+    pub protocol: ProtocolVersion,
     pub sink: Pin<Box<dyn Sink<Out, Error = io::Error> + Send>>,
     pub stream: Pin<Box<dyn Stream<Item = io::Result<In>> + Send>>,
 }

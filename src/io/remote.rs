@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use lbaasd_core::hash::sha256;
-use lbaasd_core::model::{HostKey, HostName, Key, Protocol, PublicKey, Refusal, SecretBytes};
+use lbaasd_core::model::{HostKey, HostName, Key, ProtocolVersion, PublicKey, Refusal, SecretBytes};
 use lbaasd_core::plugin::{Action, Command};
 use lbaasd_core::protocol::{Admission, Greeting, PROTOCOLS, negotiate};
 use tokio::time::timeout;
@@ -78,7 +78,7 @@ pub async fn greet(
     let reason = match frames.receive().await? {
         Admission::Admitted { protocol, controller, part_bytes } if PROTOCOLS.contains(&protocol) => {
             let frames = frames.in_parts_of(part_bytes);
-            return Ok((frames.into_agent_end(Protocol(protocol)), controller));
+            return Ok((frames.into_agent_end(ProtocolVersion(protocol)), controller));
         }
         Admission::Admitted { protocol, .. } => format!("It chose protocol {protocol}, which this agent lacks."),
         Admission::Stranger => "It does not know this host.".into(),
@@ -136,7 +136,7 @@ impl Acceptor {
         frames.send(&admission).await?;
         match admission {
             Admission::Admitted { protocol, part_bytes, .. } => {
-                Ok(Some(frames.in_parts_of(part_bytes).into_link(Protocol(protocol))))
+                Ok(Some(frames.in_parts_of(part_bytes).into_link(ProtocolVersion(protocol))))
             }
             Admission::Stranger => Ok(None),
             Admission::Refused(reason) => Err(anyhow::Error::msg(reason)),
@@ -179,7 +179,7 @@ impl Acceptor {
         };
         match outcome {
             Ok(()) => {
-                let part_bytes = (Protocol(protocol) > Protocol::V1).then_some(self.part_bytes);
+                let part_bytes = (ProtocolVersion(protocol) > ProtocolVersion::V1).then_some(self.part_bytes);
                 Ok(Admission::Admitted { protocol, controller: self.key.clone(), part_bytes })
             }
             Err(CommandError::Refused(refusal)) => Ok(Admission::Refused(refusal.to_string())),

@@ -6,7 +6,7 @@ use std::fs;
 use super::{source_folder, sources};
 
 /// From the top down. Cargo itself keeps `bin` above all of these, and `core` below them.
-const LAYERS: [&str; 6] = ["io/contract", "io/sim", "cli", "daemon", "io/real", "io"];
+const LAYERS: [&str; 7] = ["entry", "io/contract", "io/sim", "cli", "daemon", "io/real", "io"];
 
 const FOLDERS_WITHOUT_CIRCLES: [&str; 6] = ["cli", "core", "core/dataplane", "io", "io/real", "io/sim"];
 

@@ -66,7 +66,9 @@ pub async fn import(options: Import) -> anyhow::Result<()> {
     let mut writer = Writer::new(options.destination.open()?).await?;
     say!("Reading the cloud '{}', and checking what it has.", options.cloud);
     let mut plan = Plan::make(&options, &source, &here, &mut writer).await?;
-    plan.to_string().lines().for_each(|line| say!("{line}"));
+    for line in plan.to_string().lines() {
+        say!("{line}");
+    }
     let mut inactive = 0;
     if !options.dry_run {
         let new = plan.count(|fate| matches!(fate, ImportAction::New(_)));
@@ -103,7 +105,9 @@ async fn create(plan: &mut Plan, count: usize, writer: &Writer) -> anyhow::Resul
                 *fate = ImportAction::Left(refusal);
             }
         }
-        draft.changes.iter().skip(planned).for_each(|change| say!("           {change}"));
+        for change in draft.changes.iter().skip(planned) {
+            say!("           {change}");
+        }
     }
     Ok(())
 }

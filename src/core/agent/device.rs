@@ -15,6 +15,7 @@ use crate::drift::{Drift, in_words};
 use crate::model::{Check, LoadBalancerId, MemberId, PoolId};
 use crate::protocol::{CheckResult, LinkName, Measurement, Order, PortSpec, Route, Secrets};
 
+/// What the agent asks its driver to do.
 #[derive(Debug)]
 pub enum Task {
     /// A load balancer has one of these under way at a time.
@@ -36,6 +37,7 @@ pub struct Probe {
 
 pub type ProbeResults = Vec<(MemberId, CheckResult)>;
 
+/// One call to the driver: to read the host, to read the statistics, or to change something.
 #[derive(Clone, Debug)]
 pub enum Work {
     Inspect,

@@ -19,6 +19,7 @@ const SILENCES_BEFORE_KILL: u8 = 3;
 /// Readings that keep failing point to damage, such as a namespace that was deleted by hand.
 const FAILED_READINGS_BEFORE_REPAIR: u8 = 2;
 
+/// What a load balancer is due for. Each job is a series of [`Work`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
     Converge,

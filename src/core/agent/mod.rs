@@ -129,7 +129,9 @@ impl LoadBalancerAgent {
         let mut replaced = self.witness.on_probed(now, result);
         let is_connected = self.witness.is_connected_everywhere();
         if self.has_physical_network && is_connected && !was_connected {
-            self.instances.keys().for_each(|id| self.timers.set((*id, Job::Announce), now + ANNOUNCE_AFTER));
+            for id in self.instances.keys() {
+                self.timers.set((*id, Job::Announce), now + ANNOUNCE_AFTER);
+            }
         }
         // A controller knows better, and sends its own order.
         if self.uplink.has_controller() || planted!(IgnoreANotice) {
@@ -221,7 +223,9 @@ impl LoadBalancerAgent {
             announce_at = again + ANNOUNCE_AFTER;
             if !failed {
                 instance.backoff.reset();
-                instance.probes().for_each(|(probe, due)| self.probes.set_at_latest((id, probe), now + due));
+                for (probe, due) in instance.probes() {
+                    self.probes.set_at_latest((id, probe), now + due);
+                }
             }
             if !(planted!(ForgetARetry) && failed) {
                 self.timers.set_at_latest((id, Job::Converge), again);

@@ -65,7 +65,9 @@ fn an_empty_host_gets_every_step_in_order_and_a_finished_one_none() {
 fn a_member_change_is_tuned_unless_an_earlier_change_was_interrupted() {
     let mut spec = order().spec.clone().unwrap();
     let mut device = deployed(&spec);
-    spec.proxy.pools.values_mut().for_each(|pool| pool.members.clear());
+    for pool in spec.proxy.pools.values_mut() {
+        pool.members.clear();
+    }
     assert_eq!(planned(&spec, &device), ["change the running haproxy"]);
     device.proxy.interrupted = true;
     assert_eq!(planned(&spec, &device), ["read the statistics", "run haproxy"]);

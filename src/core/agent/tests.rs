@@ -42,7 +42,7 @@ fn connected(saved: Vec<Option<Order>>, welcome: Epoch) -> (LoadBalancerAgent, V
     let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
     let saved = saved.into_iter().map(|saved| (order().id, saved)).collect();
     let mut agent = LoadBalancerAgent::start(profile, timing, saved, at(0));
-    agent.handle(at(0), AgentInput::Connected(crate::model::Protocol::NEWEST));
+    agent.handle(at(0), AgentInput::Connected(crate::model::ProtocolVersion::NEWEST));
     let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(welcome, timing.heartbeat)));
     (agent, effects)
 }
@@ -111,7 +111,7 @@ fn agent_that_adopted(held: &Order, has_physical_network: bool) -> LoadBalancerA
     let mut profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
     profile.bridge_mappings.extend(has_physical_network.then(|| ("lan".parse().unwrap(), "br-lan".into())));
     let mut agent = LoadBalancerAgent::start(profile, timing, vec![(held.id, Some(held.clone()))], at(0));
-    agent.handle(at(0), AgentInput::Connected(crate::model::Protocol::NEWEST));
+    agent.handle(at(0), AgentInput::Connected(crate::model::ProtocolVersion::NEWEST));
     agent.handle(
         at(0),
         AgentInput::Host(Event::Done(held.id, Ok(Finding::Device(deployed(held.spec.as_ref().unwrap()))))),
@@ -192,7 +192,9 @@ fn a_port_that_comes_up_between_two_attempts_is_still_announced() {
     assert!(announces_at(&mut agent, 2, &held));
 
     let mut unwired = deployed(held.spec.as_ref().unwrap());
-    unwired.links.values_mut().for_each(|link| link.carrier = false);
+    for link in unwired.links.values_mut() {
+        link.carrier = false;
+    }
     agent.handle(at(2), AgentInput::Host(Event::ProxyExited(held.id)));
     agent.handle(at(2), AgentInput::Host(Event::Done(held.id, Ok(Finding::Device(unwired)))));
     agent.handle(at(3), AgentInput::Host(Event::Done(held.id, Err(Failure::Other("no carrier".into())))));
@@ -241,7 +243,9 @@ fn an_order_that_cannot_be_saved_fails_and_the_last_saved_one_is_kept_running() 
     agent.handle(at(0), done(Ok(Finding::Device(device.clone()))));
     agent.handle(at(0), done(Ok(Finding::Measurement(Measurement::default()))));
     let mut spec = held.spec.clone().unwrap();
-    spec.proxy.pools.values_mut().for_each(|pool| pool.members.clear());
+    for pool in spec.proxy.pools.values_mut() {
+        pool.members.clear();
+    }
     let version = Version { generation: held.stamp.version.generation.next(), ..held.stamp.version };
     agent.handle(at(0), AgentInput::Message(ToAgent::Order(Arc::new(Order::new(held.id, version, Some(spec))))));
 

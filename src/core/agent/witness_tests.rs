@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::priority::CurrentPriority;
 use super::*;
 use crate::dataplane;
-use crate::model::{AgentKind, Protocol};
+use crate::model::{AgentKind, ProtocolVersion};
 use crate::protocol::Connectivity;
 use crate::protocol::Connectivity::*;
 use crate::testing::{at, order_for, pair_order, profile, tree};
@@ -17,7 +17,7 @@ fn agent_with(order: &Order, has_controller: bool) -> LoadBalancerAgent {
     let saved = vec![(order.id, Some(order.clone()))];
     let mut agent = LoadBalancerAgent::start(profile(AgentKind::LoadBalancer, "a"), timing, saved, at(0));
     if has_controller {
-        agent.handle(at(0), AgentInput::Connected(Protocol::NEWEST));
+        agent.handle(at(0), AgentInput::Connected(ProtocolVersion::NEWEST));
         agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(order.stamp.version.epoch, timing.heartbeat)));
     }
     agent
@@ -112,7 +112,7 @@ fn an_order_that_a_release_stored_keeps_its_digest_and_its_protocol() {
         include_bytes!("../../../tests/fixtures/1/agent/orders/992e5a60-43bc-47ce-9ea1-fa25ac61e410.json"),
     ];
     for order in stored.map(|bytes| order_file::decode(bytes, 1).unwrap()) {
-        assert_eq!(order.spec.as_ref().map(Spec::protocol), Some(Protocol::V1));
+        assert_eq!(order.spec.as_ref().map(Spec::protocol), Some(ProtocolVersion::V1));
         assert_eq!(Order::new(order.id, order.stamp.version, order.spec).stamp, order.stamp);
     }
 }

@@ -23,7 +23,9 @@ pub struct DesiredState {
 impl DesiredState {
     pub fn new(wiring: Wiring) -> Self {
         let mut wanted = Self::default();
-        wiring.gateways.keys().for_each(|network| wanted.name(*network));
+        for network in wiring.gateways.keys() {
+            wanted.name(*network);
+        }
         for (id, port) in &wiring.ports {
             wanted.index(*id, port);
         }

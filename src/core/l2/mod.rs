@@ -25,7 +25,7 @@ pub use switch::*;
 use self::desired::DesiredState;
 use self::schedule::{Job, Rank, Running, Schedule};
 use super::machine::Machine;
-use super::model::{AgentProfile, Epoch, PortId, Protocol};
+use super::model::{AgentProfile, Epoch, PortId, ProtocolVersion};
 use super::protocol::*;
 use super::time::{Backoff, Now, Timers, Uptime};
 use super::witness::Witness;
@@ -140,7 +140,9 @@ impl L2Agent {
 
     fn go_by(&mut self, wiring: Wiring, knowledge: WiringState) {
         let has_left = |id: &PortId| wiring.ports.get(id).is_none_or(|port| port.up.is_none());
-        self.ports_up.clone().into_iter().filter(has_left).for_each(|id| self.report(id, false));
+        for id in self.ports_up.clone().into_iter().filter(has_left) {
+            self.report(id, false);
+        }
         (self.wanted, self.knowledge) = (DesiredState::new(wiring), knowledge);
         self.schedule.add(Job::Survey);
     }
@@ -245,7 +247,7 @@ impl L2Agent {
     }
 
     fn send_filters(&mut self, filters: BTreeMap<PortId, Option<Digest>>) {
-        if !filters.is_empty() && self.uplink.protocol() >= Protocol::V2 {
+        if !filters.is_empty() && self.uplink.protocol() >= ProtocolVersion::V2 {
             self.uplink.send(ToController::PortFilters(filters), &mut self.effects);
         }
     }

@@ -158,7 +158,9 @@ fn a_controller_that_has_just_started_takes_no_forwarding_entry_away() {
     let mut host = Host::start(None);
     host.tell(wiring(Some("b"), &[]));
     let mut other = wiring(Some("c"), &[]);
-    other.ports.values_mut().for_each(|port| port.mac = Mac([4; 6]));
+    for port in other.ports.values_mut() {
+        port.mac = Mac([4; 6]);
+    }
     host.tell(Wiring { partial: true, ..other.clone() });
     assert_eq!(host.entries().len(), 2);
     host.tell(other);
@@ -186,7 +188,7 @@ fn a_routers_link_is_removed_by_a_controller_that_knows_and_not_by_one_that_may_
     let mut host = Host::start(None);
     let unsure = Wiring { partial: true, ..Wiring::default() };
     host.tell(with_site(Owner::Router(Id::new(PORT.uuid()))));
-    host.step(AgentInput::Connected(crate::model::Protocol::NEWEST));
+    host.step(AgentInput::Connected(crate::model::ProtocolVersion::NEWEST));
     host.tell(unsure.clone());
     assert_eq!(host.done, ["fit", "up"]);
     host.tell(with_site(Owner::Router(Id::new(PORT.uuid()))));

@@ -59,9 +59,9 @@ impl TunnelEnd {
 
 /// A version of the messages between controller and agent. Each has all that the ones before it have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Protocol(pub u32);
+pub struct ProtocolVersion(pub u32);
 
-impl Protocol {
+impl ProtocolVersion {
     pub const V1: Self = Self(1);
     /// Adds witnesses, reports of loaded filters, and messages in parts.
     pub const V2: Self = Self(2);
@@ -69,7 +69,7 @@ impl Protocol {
 }
 
 /// An agent that names no protocol has the first.
-impl Default for Protocol {
+impl Default for ProtocolVersion {
     fn default() -> Self {
         Self::V1
     }
@@ -82,7 +82,7 @@ pub struct AgentProfile {
     pub host: HostName,
     /// The one that its link has agreed on. Neither side sends anything newer.
     #[serde(default)]
-    pub protocol: Protocol,
+    pub protocol: ProtocolVersion,
     pub availability_zone: Option<Name>,
     /// How many load balancers it takes. Empty is no limit.
     pub capacity: Option<usize>,
@@ -112,7 +112,7 @@ impl AgentProfile {
         Self {
             kind,
             host,
-            protocol: Protocol::NEWEST,
+            protocol: ProtocolVersion::NEWEST,
             availability_zone: None,
             capacity: None,
             ceilings: BTreeMap::new(),
@@ -148,7 +148,7 @@ impl AgentProfile {
 }
 
 impl Agent {
-    pub fn protocol(&self) -> Protocol {
+    pub fn protocol(&self) -> ProtocolVersion {
         self.profile.protocol
     }
 

@@ -149,7 +149,7 @@ pub struct Port {
     /// Where it is also wired, without getting any traffic, in readiness for a move.
     pub next_host: Option<HostName>,
     pub held_by: Option<Holder>,
-    pub service: Option<Service>,
+    pub service: Option<RouterRole>,
     pub security: Option<PortSecurity>,
 }
 
@@ -275,9 +275,9 @@ impl Record for Port {
                 .flat_map(|host| [Key::Guest(self.network, host), Key::Guests(self.network)]),
         );
         keys.extend(
-            self.groups().map(Key::under).chain(self.service.as_ref().and_then(Service::router).map(Key::under)),
+            self.groups().map(Key::under).chain(self.service.as_ref().and_then(RouterRole::router).map(Key::under)),
         );
-        keys.extend(matches!(self.service, Some(Service::Interface(_))).then_some(Key::Routed(self.network)));
+        keys.extend(matches!(self.service, Some(RouterRole::Interface(_))).then_some(Key::Routed(self.network)));
         keys.extend(self.hosts().flat_map(|host| [Key::Host(host.clone()), Key::Bound(self.network, host.clone())]));
         keys
     }

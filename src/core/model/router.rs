@@ -20,7 +20,7 @@ pub struct Router {
 /// What lbaasd's own routing uses a port for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Service {
+pub enum RouterRole {
     /// Keeps a router's address in a subnet, and is bound nowhere.
     Interface(RouterId),
     /// One host's link for an interface, with a MAC of its own. The API does not show it.
@@ -31,7 +31,7 @@ pub enum Service {
     Floating(Id<FloatingIp>),
 }
 
-impl Service {
+impl RouterRole {
     pub fn router(&self) -> Option<RouterId> {
         match self {
             Self::Interface(router) | Self::Leg { router, .. } | Self::Gateway { router, .. } => Some(*router),

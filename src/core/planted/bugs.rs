@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-listed! {
+enum_with_all! {
     Bug {
         // The API's rules
         /// A refused command leaves what it had done so far.

@@ -22,7 +22,9 @@ impl Plugin {
             claim.last_intent += 1;
             claim.intents.insert(claim.last_intent);
             claim.reserves_quota = records.get(id).is_none();
-            own.for_each(|order| order.intent = claim.last_intent);
+            for order in own {
+                order.intent = claim.last_intent;
+            }
             records.put(claim.clone());
             self.timers.set(Timer::Doubt(id), self.now.uptime + DOUBT);
         }
@@ -115,12 +117,16 @@ impl Plugin {
         }
         for edit in before.edits::<Port>().filter(|edit| edit.after.is_none_or(|port| port.held_by.is_none())) {
             records.remove(edit.id);
-            edit.versions().for_each(|port| records.forget_if_unused(port.network));
+            for port in edit.versions() {
+                records.forget_if_unused(port.network);
+            }
         }
         let of_v1 = before
             .edits::<Pool>()
             .filter(|edit| edit.after.is_none())
             .filter_map(|edit| before.get(edit.before?.v1.as_ref()?.subnet));
-        of_v1.for_each(|subnet| records.forget_if_unused(subnet.network));
+        for subnet in of_v1 {
+            records.forget_if_unused(subnet.network);
+        }
     }
 }

@@ -112,7 +112,7 @@ impl Snapshot {
     /// Whether the agent that serves a load balancer counts responses, errors and limits.
     pub fn counts_outcomes(&self, load_balancer: &LoadBalancer) -> bool {
         let agent = self.active_agent(load_balancer).and_then(|agent| self.records.get(agent));
-        agent.is_some_and(|agent| agent.profile.protocol >= Protocol::V2)
+        agent.is_some_and(|agent| agent.profile.protocol >= ProtocolVersion::V2)
     }
 
     /// One address can be a member of several pools.

@@ -141,7 +141,9 @@ impl Plugin {
         let spare: Vec<_> = records.under::<Leftover, _>(id).filter(|it| it.is_orphan()).map(Leftover::id).collect();
         if !spare.is_empty() && records.get(id).is_some_and(|load_balancer| self.serves(load_balancer)) {
             self.change(|transaction| {
-                spare.into_iter().for_each(|id| transaction.records.update(id, Leftover::make_tombstone))
+                for id in spare {
+                    transaction.records.update(id, Leftover::make_tombstone);
+                }
             });
         }
     }

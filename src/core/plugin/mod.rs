@@ -1,6 +1,7 @@
 //! The controller's machine: it checks and stores requests, places load balancers on agents, and
 //! keeps each host in step with what is stored.
 
+mod applied;
 mod claims;
 mod command;
 mod commits;
@@ -22,7 +23,6 @@ mod routing;
 mod rules;
 mod security_group_wait;
 mod serving;
-mod settle;
 mod snapshot;
 mod spec;
 mod stale_copies;
@@ -186,7 +186,9 @@ impl Plugin {
                 plugin.drive_change(load_balancer.id);
             }
         }
-        records.all::<Drain>().for_each(|drain| plugin.await_end_of(drain));
+        for drain in records.all::<Drain>() {
+            plugin.await_end_of(drain);
+        }
         plugin
     }
 
@@ -230,8 +232,12 @@ impl Plugin {
     /// Takes a transaction's records for the plugin's own, and sets in motion what they call for.
     fn adopt(&mut self, records: Records, touched: &[LoadBalancerId]) {
         self.state.records = records.clone();
-        records.edits::<Drain>().filter_map(|edit| edit.after).for_each(|drain| self.await_end_of(drain));
-        records.edits::<Agent>().for_each(|edit| self.on_agent_edited(edit));
+        for drain in records.edits::<Drain>().filter_map(|edit| edit.after) {
+            self.await_end_of(drain);
+        }
+        for edit in records.edits::<Agent>() {
+            self.on_agent_edited(edit);
+        }
         for tombstone in records.edits::<Leftover>().filter_map(|edit| edit.after) {
             self.enqueue(tombstone.agent, tombstone.load_balancer);
         }
@@ -295,7 +301,11 @@ impl Machine for Plugin {
                     self.on_timer(timer, &mut ended);
                 }
                 if !ended.is_empty() {
-                    self.change(|transaction| ended.into_iter().for_each(|id| transaction.end_drain(id)));
+                    self.change(|transaction| {
+                        for id in ended {
+                            transaction.end_drain(id);
+                        }
+                    });
                 }
             }
         }

@@ -77,7 +77,8 @@ impl Plugin {
         let is_asked_to = placement.leaving
             || !agent.admin_state_up
             || self.state.records.unmapped_network(placement, agent).is_some()
-            || agent.protocol() < Protocol::NEWEST && agent.protocol() < self.protocol_of(load_balancer, placement);
+            || agent.protocol() < ProtocolVersion::NEWEST
+                && agent.protocol() < self.protocol_of(load_balancer, placement);
         if !self.state.is_alive(agent.id) {
             return is_asked_to;
         }
@@ -89,7 +90,7 @@ impl Plugin {
     }
 
     /// The oldest that an agent may speak to run this copy.
-    fn protocol_of(&self, load_balancer: &LoadBalancer, placement: &Placement) -> Protocol {
+    fn protocol_of(&self, load_balancer: &LoadBalancer, placement: &Placement) -> ProtocolVersion {
         spec::build(&self.state.records, load_balancer, placement, false).protocol()
     }
 
@@ -184,9 +185,9 @@ impl Plugin {
         let needs = Needs {
             driver: load_balancer.provider.driver(),
             // Only an older agent makes it worth building the spec.
-            protocol: match agents().any(|agent| agent.protocol() < Protocol::NEWEST) {
+            protocol: match agents().any(|agent| agent.protocol() < ProtocolVersion::NEWEST) {
                 true => self.protocol_of(load_balancer, placement),
-                false => Protocol::NEWEST,
+                false => ProtocolVersion::NEWEST,
             },
             capabilities: capabilities.into_iter().flatten().collect(),
             zone: records.terms(load_balancer.zone).host_zone,

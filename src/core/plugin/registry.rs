@@ -17,7 +17,7 @@ const SAVE_HEARTBEATS_AFTER: Duration = Duration::from_secs(30);
 pub(super) struct AgentSession {
     pub link: LinkId,
     pub kind: AgentKind,
-    pub protocol: Protocol,
+    pub protocol: ProtocolVersion,
     /// It has said what it holds. Nothing is sent or placed before that.
     pub synced: bool,
     /// Load balancers whose newest order has not been sent.
@@ -50,7 +50,9 @@ impl Plugin {
             (AgentKind::L2, ToController::PortsUp(ports)) => self.on_ports_up(agent, ports),
             (AgentKind::L2, ToController::PortStatus { port, up }) => self.on_port_status(agent, port, up),
             (AgentKind::L2, ToController::PortFilters(filters)) => {
-                filters.into_iter().for_each(|(port, digest)| self.on_port_filter(agent, port, digest))
+                for (port, digest) in filters {
+                    self.on_port_filter(agent, port, digest);
+                }
             }
             _ => self.close(link),
         }

@@ -14,7 +14,7 @@ impl Plugin {
         let new = records
             .edits::<Port>()
             .filter_map(|edit| edit.after)
-            .filter(|port| matches!(port.service, Some(Service::Interface(_))));
+            .filter(|port| matches!(port.service, Some(RouterRole::Interface(_))));
         let holders =
             interfaces.chain(new).flat_map(|it| records.under::<Port, _>(it.network)).filter_map(|port| port.held_by);
         self.moves.to_review.extend(holders.map(|holder| holder.load_balancer));

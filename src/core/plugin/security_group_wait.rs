@@ -37,7 +37,7 @@ impl Plugin {
         let host = records.host_of(agent)?;
         // An L2 agent of the first protocol does not say what it has loaded.
         let l2_agent =
-            records.find::<Agent>(Agent::key(AgentKind::L2, host)).filter(|it| it.protocol() >= Protocol::V2)?;
+            records.find::<Agent>(Agent::key(AgentKind::L2, host)).filter(|it| it.protocol() >= ProtocolVersion::V2)?;
         let site = records.site_of(port, &mut RemoteGroups::default()).filter(|site| site.rules.is_some());
         let loaded = self.sessions.get(&l2_agent.id).and_then(|session| session.filters.get(&port.id));
         (site.map(|site| Digest::of(&site)) != loaded.copied()).then(|| host.clone())

@@ -14,7 +14,9 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
     let mut proxy = proxy(records, load_balancer, placement);
     if staged {
         // The answers would go to the old copy, and every member would be down at the handover.
-        proxy.pools.values_mut().for_each(|pool| pool.checks.clear());
+        for pool in proxy.pools.values_mut() {
+            pool.checks.clear();
+        }
         // On a physical network nothing would keep the traffic from it, and a cloud binds a port to one host.
         let in_cloud = records.get(Claim::id_for(load_balancer.id)).is_some();
         for port in &mut ports {
@@ -62,12 +64,16 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
         spec.listeners.insert(listener.id, own);
     }
     if planted!(AllowedCidrsAreDropped) {
-        spec.listeners.values_mut().for_each(|listener| listener.options.allowed_cidrs.clear());
+        for listener in spec.listeners.values_mut() {
+            listener.options.allowed_cidrs.clear();
+        }
     }
     if planted!(MembersGetTheWrongPort)
         && let Some(listener) = spec.listeners.values().next()
     {
-        spec.pools.values_mut().flat_map(|pool| pool.members.values_mut()).for_each(|it| it.port = listener.port);
+        for it in spec.pools.values_mut().flat_map(|pool| pool.members.values_mut()) {
+            it.port = listener.port;
+        }
     }
     spec
 }

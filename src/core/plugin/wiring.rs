@@ -137,7 +137,7 @@ impl Plugin {
     fn send_ports(&mut self, agent: AgentId, mut message: ToAgent) {
         let Some((session, host)) = self.sessions.get(&agent).zip(self.state.records.host_of(agent)) else { return };
         let cut = match &mut message {
-            _ if session.protocol > Protocol::V1 => Vec::new(),
+            _ if session.protocol > ProtocolVersion::V1 => Vec::new(),
             ToAgent::Wiring(wiring) => fit_in_one_frame(wiring.ports.iter_mut()),
             ToAgent::Ports(changes) => {
                 fit_in_one_frame(changes.iter_mut().filter_map(|(id, port)| Some((id, port.as_mut()?))))

@@ -49,7 +49,8 @@ impl Plugin {
         }
         let mut watches: BTreeMap<AgentId, Watch> =
             witnesses.0.into_values().map(|it| (it.agent.id, it.watch)).collect();
-        let able = self.sessions.iter().filter(|(_, session)| session.protocol >= Protocol::V2 && session.synced);
+        let able =
+            self.sessions.iter().filter(|(_, session)| session.protocol >= ProtocolVersion::V2 && session.synced);
         for agent in able.map(|(agent, _)| *agent).collect::<Vec<_>>() {
             let watch = watches.remove(&agent).unwrap_or_default();
             // The first is sent even if empty, as the agent may have one from another controller.
@@ -70,7 +71,7 @@ impl Plugin {
         let is_in_doubt = match network {
             HostNetwork::Underlay => agents.all(|agent| !self.is_heard(agent.id)),
             // An agent of the first protocol makes no probes that could speak for its host.
-            HostNetwork::Physical(_) => is_cut_off || agents.all(|agent| agent.protocol() < Protocol::V2),
+            HostNetwork::Physical(_) => is_cut_off || agents.all(|agent| agent.protocol() < ProtocolVersion::V2),
         };
         is_in_doubt && self.moves.ever_answered.contains(&(host.clone(), network))
     }
@@ -87,7 +88,8 @@ impl Plugin {
     /// A host's load-balancer agent is its witness, and else its L2 agent.
     fn witnesses<'a>(&self, records: &'a Records) -> Witnesses<'a> {
         let mut witnesses = BTreeMap::new();
-        let able = self.sessions.iter().filter(|(_, session)| session.protocol >= Protocol::V2 && session.synced);
+        let able =
+            self.sessions.iter().filter(|(_, session)| session.protocol >= ProtocolVersion::V2 && session.synced);
         for agent in able.filter_map(|(agent, _)| records.get(*agent)) {
             if agent.profile.kind == AgentKind::LoadBalancer || !witnesses.contains_key(&agent.profile.host) {
                 let witness = Witness { agent, is_heard: self.is_heard(agent.id), watch: Watch::default() };

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{HostName, Protocol, PublicKey, SecretBytes};
+use crate::model::{HostName, ProtocolVersion, PublicKey, SecretBytes};
 
 /// The protocols that this release speaks. A new one is due when an older peer would misread a message.
-pub const PROTOCOLS: RangeInclusive<u32> = Protocol::V1.0..=Protocol::NEWEST.0;
+pub const PROTOCOLS: RangeInclusive<u32> = ProtocolVersion::V1.0..=ProtocolVersion::NEWEST.0;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {

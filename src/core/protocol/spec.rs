@@ -29,8 +29,8 @@ pub struct Spec {
 
 impl Spec {
     /// The oldest protocol whose agents can read it. No spec has yet needed more than the first.
-    pub fn protocol(&self) -> Protocol {
-        Protocol::V1
+    pub fn protocol(&self) -> ProtocolVersion {
+        ProtocolVersion::V1
     }
 
     /// Of a pair: the network on which its copies share the VIPs.
@@ -56,7 +56,9 @@ impl Spec {
             }
         };
         let mut ports: Vec<HeldPort> = self.ports.iter().map(held).collect();
-        ports.iter_mut().take(1).for_each(|first| first.fixed_ips.extend(&self.shared_vips));
+        if let Some(first) = ports.first_mut() {
+            first.fixed_ips.extend(&self.shared_vips);
+        }
         ports
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Digest, Hello, Round, RoundResult, ToAgent, ToController};
-use crate::model::{AgentProfile, Epoch, Protocol};
+use crate::model::{AgentProfile, Epoch, ProtocolVersion};
 use crate::time::Uptime;
 
 /// The least that the setting takes. A controller that asked for none would keep the agent spinning.
@@ -12,7 +12,7 @@ const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
 #[derive(Debug)]
 pub enum AgentInput<Event> {
     Tick,
-    Connected(Protocol),
+    Connected(ProtocolVersion),
     Disconnected,
     Message(ToAgent),
     /// The result of a task, or something that happened on the host.
@@ -130,7 +130,7 @@ impl Uplink {
     }
 
     /// That of the present link, or else of the last one.
-    pub fn protocol(&self) -> Protocol {
+    pub fn protocol(&self) -> ProtocolVersion {
         self.profile.protocol
     }
 

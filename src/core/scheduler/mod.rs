@@ -10,7 +10,7 @@ use super::model::*;
 /// What a load balancer asks of its host.
 pub struct Needs<'a> {
     pub driver: Driver,
-    pub protocol: Protocol,
+    pub protocol: ProtocolVersion,
     pub capabilities: Vec<Capability>,
     pub zone: Option<Name>,
     /// The host of the other copy of a pair.

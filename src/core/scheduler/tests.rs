@@ -5,7 +5,7 @@ const LEAST: (Strategy, u64) = (Strategy::LeastLoaded, 1);
 fn needs<'a>() -> Needs<'a> {
     Needs {
         driver: Driver::Haproxy,
-        protocol: Protocol::V1,
+        protocol: ProtocolVersion::V1,
         capabilities: Vec::new(),
         zone: None,
         twin: None,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use self::carrier::{BridgePort, bridge_fault};
 use self::record::{LOST_AFTER, ProbeHistory};
-use super::model::{Id, NetworkId, Placement, Protocol};
+use super::model::{Id, NetworkId, Placement, ProtocolVersion};
 use super::protocol::*;
 use super::time::Uptime;
 
@@ -86,7 +86,7 @@ impl Witness {
     /// Tells the controller what is new, and starts a round that is due. `listens` is for an agent that has
     /// copies and no controller, and so can only learn from the network that one was replaced.
     pub fn poll<Task>(&mut self, now: Uptime, listens: bool, uplink: &Uplink, effects: &mut Vec<AgentEffect<Task>>) {
-        if uplink.protocol() < Protocol::V2 && self.watch.is_some() {
+        if uplink.protocol() < ProtocolVersion::V2 && self.watch.is_some() {
             self.on_watch(Watch::default());
             self.watch = None;
         }

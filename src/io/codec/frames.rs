@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::stream::SplitSink;
 use futures::{FutureExt, SinkExt, StreamExt, sink};
-use lbaasd_core::model::Protocol;
+use lbaasd_core::model::ProtocolVersion;
 use lbaasd_core::protocol::{FrameError, LARGEST_FRAME, PART_BYTES, Reassembly, closing_frame, into_frames};
 use lbaasd_core::to_json;
 use serde::Serialize;
@@ -23,7 +23,7 @@ const HEARTBEAT: &[u8] = b"\"heartbeat\"";
 /// A link that cannot go on because of a frame ends with [`io::ErrorKind::InvalidData`], on both sides if it can.
 pub fn link<Out: Serialize + 'static, In: 'static>(
     mut framed: Framed<impl ByteStream, LengthDelimitedCodec>,
-    protocol: Protocol,
+    protocol: ProtocolVersion,
     part_bytes: Option<usize>,
     read: fn(&[u8]) -> serde_json::Result<In>,
 ) -> Link<Out, In> {
@@ -95,7 +95,7 @@ mod tests {
 
     fn end<Out: Serialize + 'static, In: serde::de::DeserializeOwned + 'static>(stream: DuplexStream) -> Link<Out, In> {
         let framed = Framed::new(stream, LengthDelimitedCodec::new());
-        link(framed, Protocol::V2, Some(PART_BYTES), |bytes| serde_json::from_slice(bytes))
+        link(framed, ProtocolVersion::V2, Some(PART_BYTES), |bytes| serde_json::from_slice(bytes))
     }
 
     #[tokio::test]

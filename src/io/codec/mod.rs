@@ -6,7 +6,7 @@ use std::io;
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
-use lbaasd_core::model::Protocol;
+use lbaasd_core::model::ProtocolVersion;
 use lbaasd_core::protocol::ToAgent;
 use lbaasd_core::to_json;
 use serde::Serialize;
@@ -46,13 +46,13 @@ impl<S: ByteStream> Frames<S> {
 
     pub fn into_link<Out: Serialize + 'static, In: DeserializeOwned + 'static>(
         self,
-        protocol: Protocol,
+        protocol: ProtocolVersion,
     ) -> Link<Out, In> {
         frames::link(self.0, protocol, self.1, |frame| serde_json::from_slice(frame))
     }
 
     /// What the agent does not understand costs it that part, and not the link.
-    pub fn into_agent_end(self, protocol: Protocol) -> AgentEnd {
+    pub fn into_agent_end(self, protocol: ProtocolVersion) -> AgentEnd {
         frames::link(self.0, protocol, self.1, |frame| {
             let (message, left_out) = ToAgent::read(frame)?;
             if let Some(left_out) = left_out {

@@ -223,7 +223,9 @@ async fn tuning_changes_the_members_in_the_same_process(case: Case<impl Rig>) {
     let is_first = |server: &lbaasd_core::model::Server| MEMBERS[0].ends_with(&server.port.to_string());
     let mut without = case.spec.clone();
     let mut drained = case.spec.clone();
-    without.proxy.pools.values_mut().for_each(|pool| pool.members.retain(|_, server| !is_first(server)));
+    for pool in without.proxy.pools.values_mut() {
+        pool.members.retain(|_, server| !is_first(server));
+    }
     let servers = drained.proxy.pools.values_mut().flat_map(|pool| pool.members.values_mut());
     servers
         .filter(|server| !is_first(server))
@@ -239,7 +241,9 @@ async fn a_reload_keeps_the_old_processs_counters_for_one_reading(case: Case<imp
     case.deploy().await;
     case.ask();
     let mut moved = case.spec.clone();
-    moved.proxy.listeners.values_mut().for_each(|listener| listener.port = FromField::from_field(81.into()).unwrap());
+    for listener in moved.proxy.listeners.values_mut() {
+        listener.port = FromField::from_field(81.into()).unwrap();
+    }
     assert_eq!(case.converge(Some(&moved)).await, ["read the statistics", "run haproxy"]);
     assert_eq!(case.counts().await, [rigs::REQUESTS, 0]);
     assert_eq!(case.counts().await, [0]);

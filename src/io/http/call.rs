@@ -86,7 +86,9 @@ impl FromRequest<Api> for Call {
         };
         let project = in_cloud.as_ref().map(|(caller, _)| caller.project.clone());
         let project = project.or_else(|| Some(claims?.project?.uuid().into())).ok_or_else(ApiError::unauthorized)?;
-        parts.extensions.get().into_iter().for_each(|budget: &RequestBudget| budget.charge_to(&project));
+        if let Some(budget) = parts.extensions.get::<RequestBudget>() {
+            budget.charge_to(&project);
+        }
         let path = RawPathParams::from_request_parts(&mut parts, api)
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;

@@ -149,7 +149,9 @@ fn shrink_once(scenario: Scenario, rule: Rule, chunk: usize) -> Scenario {
             .copied()
             .collect();
         let mut smaller = Scenario { steps, hosts: count(hosts), clients: count(clients), ..scenario };
-        smaller.rates.each_mut().into_iter().zip(rates).for_each(|(rate, kept)| *rate *= u32::from(kept));
+        for (rate, kept) in smaller.rates.each_mut().into_iter().zip(rates) {
+            *rate *= u32::from(kept);
+        }
         smaller
     });
     let mut smallest = scenario.clone();

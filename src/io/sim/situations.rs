@@ -4,12 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use lbaasd_core::listed;
+use lbaasd_core::enum_with_all;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;
 
-listed! {
+enum_with_all! {
     /// Something that the simulation exists to provoke. A suite that never reaches one fails.
     Situation {
         // Clients

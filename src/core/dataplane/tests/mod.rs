@@ -257,7 +257,9 @@ fn thousands_of_members_are_added_without_a_reload_as_each_has_a_number_of_its_o
         (1..=3_000).map(|port| json!({ "address": "192.0.2.1", "protocol_port": port })).collect();
     let large = spec(tree(json!({}), json!({ "members": members })));
     let mut empty = large.clone();
-    empty.pools.values_mut().for_each(|pool| pool.members.clear());
+    for pool in empty.pools.values_mut() {
+        pool.members.clear();
+    }
     let added = runtime_changes(&empty, &large).unwrap().members;
     let numbers: BTreeSet<_> = added.iter().map(|update| update.settings.split(' ').nth(2)).collect();
     assert_eq!(numbers.len(), 3_000);

@@ -75,7 +75,7 @@ impl Groups {
     }
 
     /// With the warnings that came with it.
-    fn wiring(&mut self, protocol: Protocol) -> (Wiring, Vec<String>) {
+    fn wiring(&mut self, protocol: ProtocolVersion) -> (Wiring, Vec<String>) {
         let profile = AgentProfile { protocol, ..profile(AgentKind::L2, "a") };
         self.rig.step(Input::Hello(L2_LINK, None, Hello { profile, seen: Epoch::default() }));
         let mut wiring = None;
@@ -105,7 +105,7 @@ fn a_group_that_many_rules_admit_is_said_once_on_the_link_and_to_nftables() {
     let mut groups = Groups::new();
     let heavy = groups.heavy_group();
     let port = groups.port(&[heavy], bound()).unwrap();
-    let (wiring, _) = groups.wiring(Protocol::V2);
+    let (wiring, _) = groups.wiring(ProtocolVersion::V2);
     let script =
         dataplane::nftables::port_rules(&LinkName::of_port(port), wiring.ports[&port].site.as_deref()).unwrap();
     for text in [to_json(&wiring), script] {
@@ -123,10 +123,10 @@ fn an_older_agent_gets_each_rules_addresses_in_that_rule_and_a_small_filter_is_t
     let port = groups.port(&[group], bound()).unwrap();
     groups.port(&[remote], json!({ "allowed_address_pairs": [{ "ip_address": "2001:db8::1" }] })).unwrap();
     let written = |groups: &mut Groups, protocol| json!(filter(&groups.wiring(protocol).0, port));
-    assert_eq!(written(&mut groups, Protocol::V1), written(&mut groups, Protocol::V2));
+    assert_eq!(written(&mut groups, ProtocolVersion::V1), written(&mut groups, ProtocolVersion::V2));
 
     groups.wide_port(remote, 0).unwrap();
-    let [old, new] = [Protocol::V1, Protocol::V2].map(|protocol| written(&mut groups, protocol));
+    let [old, new] = [ProtocolVersion::V1, ProtocolVersion::V2].map(|protocol| written(&mut groups, protocol));
     let names = |value: &Value| Vec::from_iter(value.as_object().unwrap().keys().cloned()).join(" ");
     assert_eq!([names(&old), names(&old["permits"][0])], ["permits sources", "direction packets remotes"]);
     assert_eq!(old["permits"][2]["remotes"].as_array().unwrap().len(), 65);
@@ -140,17 +140,17 @@ fn filters_that_would_outgrow_an_older_agents_frame_lose_rules_and_others_keep_t
     let [heavy, light] = [groups.heavy_group(), groups.group()];
     let bystander = groups.port(&[light], bound()).unwrap();
     groups.port(&[heavy], bound()).unwrap();
-    assert_eq!(groups.wiring(Protocol::V1).1, [""; 0]);
+    assert_eq!(groups.wiring(ProtocolVersion::V1).1, [""; 0]);
 
     groups.port(&[heavy], bound()).unwrap();
-    let (wiring, warnings) = groups.wiring(Protocol::V1);
+    let (wiring, warnings) = groups.wiring(ProtocolVersion::V1);
     assert!(matches!(&warnings[..], [warning] if warning.contains("upgrade that agent")), "{warnings:?}");
     assert_eq!(filter(&wiring, bystander).permits.len(), 2);
     // Encoding it all would take seconds, and every rule that admits the group is as long as any other.
     let permits = || wiring.ports.keys().flat_map(|port| &filter(&wiring, *port).permits);
     let longest = permits().filter_map(|permit| permit.remotes.as_ref()).next().map(to_json).unwrap().len() + 128;
     assert!(permits().count() * longest < LARGEST_FRAME);
-    assert_eq!(groups.wiring(Protocol::V2).1, [""; 0]);
+    assert_eq!(groups.wiring(ProtocolVersion::V2).1, [""; 0]);
 }
 
 #[test]

@@ -188,7 +188,7 @@ fn a_new_controller_claims_nothing_until_the_agent_has_called() {
 #[test]
 fn an_agent_that_counts_no_errors_leaves_it_unknown() {
     let mut rig = Rig::new();
-    let profile = AgentProfile { protocol: Protocol::V1, ..profile(AgentKind::LoadBalancer, "a") };
+    let profile = AgentProfile { protocol: ProtocolVersion::V1, ..profile(AgentKind::LoadBalancer, "a") };
     rig.step(Input::Hello(LINK, None, Hello { profile, seen: Epoch::default() }));
     rig.say(ToController::Inventory(Vec::new()));
     let id = rig.load_balancer(tree(json!({}), json!({})));

@@ -39,12 +39,14 @@ impl Site {
         let mut rig = Rig::new();
         let lan = add_lan(&mut rig, "192.0.2.0/24");
         let mut site = Self { rig, lan, heard: hosts, cut: Vec::new(), copies: None, uplink_faults: BTreeMap::new() };
-        hosts.chars().for_each(|host| site.connect(host, Protocol::NEWEST));
+        for host in hosts.chars() {
+            site.connect(host, ProtocolVersion::NEWEST);
+        }
         site.wait(11);
         site
     }
 
-    fn connect(&mut self, host: char, protocol: Protocol) {
+    fn connect(&mut self, host: char, protocol: ProtocolVersion) {
         let bridge_mappings = [("lan".parse().unwrap(), "br-lan".into())].into();
         let profile = AgentProfile { bridge_mappings, protocol, ..profile(AgentKind::LoadBalancer, &host.to_string()) };
         self.rig.step(Input::Hello(link_of(host), None, Hello { profile, seen: Epoch::default() }));
@@ -195,7 +197,7 @@ fn disabling_its_port_does_not_move_a_copy_from_a_silent_agent() {
 #[test]
 fn every_port_of_an_old_agents_host_must_answer_once_one_has() {
     let mut site = Site::new("bc");
-    site.connect('a', Protocol::V1);
+    site.connect('a', ProtocolVersion::V1);
     site.heard = "abc";
     site.deploy_on_lan(json!({}));
     site.wait(2);
@@ -307,7 +309,9 @@ fn hosts_that_fall_together_are_held_for_a_minute_unless_those_that_are_left_rea
         let mut site = Site::new(all);
         let id = deploy(&mut site.rig, json!({}));
         site.heard = left;
-        all.chars().filter(|host| !left.contains(*host)).for_each(|host| site.lose_power(host));
+        for host in all.chars().filter(|host| !left.contains(*host)) {
+            site.lose_power(host);
+        }
         site.wait(wait - wait.min(5));
         assert_eq!(hosts(&site.rig, id), "a");
         site.wait(wait.min(5));
@@ -325,7 +329,7 @@ fn a_new_leader_does_not_wait_for_a_host_that_died_half_a_minute_before() {
     site.rig.restart_from(site.rig.commits.len());
     site.heard = "b";
     site.lose_power('a');
-    site.connect('b', Protocol::NEWEST);
+    site.connect('b', ProtocolVersion::NEWEST);
     site.wait(3);
     assert_eq!(hosts(&site.rig, id), "ab");
 }
@@ -444,7 +448,7 @@ fn probes_do_not_grow_with_load_balancers() {
 #[test]
 fn an_agent_of_the_first_protocol_is_watched_and_is_asked_to_watch_nothing() {
     let mut site = Site::new("bc");
-    site.connect('a', Protocol::V1);
+    site.connect('a', ProtocolVersion::V1);
     site.heard = "abc";
     let id = deploy(&mut site.rig, json!({}));
     site.wait(2);
@@ -456,7 +460,7 @@ fn an_agent_of_the_first_protocol_is_watched_and_is_asked_to_watch_nothing() {
 
 #[test]
 fn an_agent_that_is_too_old_for_a_load_balancer_is_not_given_it_and_is_relieved_of_it() {
-    let older = Protocol(Protocol::V1.0 - 1);
+    let older = ProtocolVersion(ProtocolVersion::V1.0 - 1);
     let mut site = Site::new("a");
     let id = deploy(&mut site.rig, json!({}));
     site.connect('a', older);
@@ -464,7 +468,7 @@ fn an_agent_that_is_too_old_for_a_load_balancer_is_not_given_it_and_is_relieved_
     assert!(site.rig.orders.is_empty());
     site.assert_reason_has(id, "the agent on a is too old for");
 
-    site.connect('b', Protocol::NEWEST);
+    site.connect('b', ProtocolVersion::NEWEST);
     site.heard = "ab";
     site.wait(1);
     answer(&mut site.rig);

@@ -251,7 +251,7 @@ fn ports() -> Collection<Port> {
     }];
     Collection {
         readable: |call, port| {
-            hidden_unless(!matches!(port.service, Some(Service::Leg { .. })), port).and(in_own_project(call, port))
+            hidden_unless(!matches!(port.service, Some(RouterRole::Leg { .. })), port).and(in_own_project(call, port))
         },
         narrow: |call| (!call.caller.is_admin()).then(|| vec![Key::Project(call.caller.project.clone())]),
         create: creates(Action::CreatePort),

@@ -3,7 +3,7 @@
 use std::io;
 
 use futures::{sink, stream};
-use lbaasd_core::model::Protocol;
+use lbaasd_core::model::ProtocolVersion;
 use tokio::sync::mpsc;
 
 use crate::io::controller::Controller;
@@ -30,7 +30,7 @@ fn end<Out: Send + 'static, In: Send + 'static>(
         Ok(sender)
     };
     Link {
-        protocol: Protocol::NEWEST,
+        protocol: ProtocolVersion::NEWEST,
         sink: Box::pin(sink::unfold(sender, send)),
         stream: Box::pin(stream::poll_fn(move |context| receiver.poll_recv(context).map(|message| message.map(Ok)))),
     }

@@ -239,7 +239,9 @@ mod tests {
         let [path, log_file, _] = files_of(&folder.path().join("db"));
         let mut database = Database::open(&path).unwrap();
         let mut commit = |ids: std::ops::Range<u32>| {
-            ids.for_each(|id| database.fill(&[["kind".into(), id.to_string(), "{}".into()]]).unwrap());
+            for id in ids {
+                database.fill(&[["kind".into(), id.to_string(), "{}".into()]]).unwrap();
+            }
             let log = fs::read(&log_file).unwrap();
             database.0.execute_batch("PRAGMA wal_checkpoint(RESTART)").unwrap();
             log

@@ -62,7 +62,9 @@ impl Watch {
     /// Its load balancers are dropped at once, and their addresses are no longer kept for it.
     pub fn agent_is_deleted(&mut self, hosts: &[AgentNode]) {
         self.forget_all(hosts);
-        self.balancers.values_mut().for_each(|watched| watched.guarded.clear());
+        for watched in self.balancers.values_mut() {
+            watched.guarded.clear();
+        }
     }
 
     fn forget_all(&mut self, hosts: &[AgentNode]) {

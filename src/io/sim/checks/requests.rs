@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use lbaasd_core::model::{LoadBalancerId, Protocol};
+use lbaasd_core::model::{LoadBalancerId, ProtocolVersion};
 
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::Audit;
@@ -34,7 +34,7 @@ pub fn wrong_outcome(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Optio
 /// reaches may serve a request in a way that the model rules out.
 pub fn forbidden_outcome(model: &Model, subject: Subject, hosts: &[AgentNode], client: &ApiClient) -> Option<String> {
     // An L2 agent of the first protocol does not say when it has loaded a filter.
-    if model.is_filtered(subject.0) && hosts.iter().any(|node| node.protocol == Protocol::V1) {
+    if model.is_filtered(subject.0) && hosts.iter().any(|node| node.protocol == ProtocolVersion::V1) {
         return None;
     }
     let found = disagreements(model, subject, hosts, None, |expected, found| match (expected, found) {

@@ -1,6 +1,6 @@
 //! `serving_status`, held to what the hosts do and to the explanation.
 
-use lbaasd_core::model::{Id, Protocol};
+use lbaasd_core::model::{Id, ProtocolVersion};
 
 use crate::io::sim::api::ReadApi;
 use crate::io::sim::audit::{Audit, LBAAS, Shown};
@@ -45,7 +45,7 @@ pub fn wrong_serving_status(client: &ApiClient, audit: &Audit, model: &Model, ho
 /// An agent of the first protocol counts no errors, so at best its load balancers are UNKNOWN.
 fn status_of<'a>(audit: &Audit, shown: &'a Shown, hosts: &[AgentNode]) -> &'a str {
     let id = audit.shown[&shown.root].balancer().map(|(id, _)| id);
-    let mut old = hosts.iter().filter(|node| node.protocol == Protocol::V1);
+    let mut old = hosts.iter().filter(|node| node.protocol == ProtocolVersion::V1);
     match shown.text("serving_status") {
         "UNKNOWN" if old.any(|node| id.is_some_and(|id| node.host.lock().traces().contains(&id))) => "SERVING",
         status => status,

@@ -76,7 +76,9 @@ impl FakeCloud {
         let forged =
             ports.values().find(|port| port["description"].is_string() && port["id"] != json!(FORGED)).cloned();
         ports.retain(|_, port| port["project_id"] != "alpha" || port["id"] == json!(BROUGHT) || dice.random_bool(0.8));
-        ports.values_mut().filter(|_| dice.random_bool(0.3)).for_each(|port| port["device_id"] = json!(""));
+        for port in ports.values_mut().filter(|_| dice.random_bool(0.3)) {
+            port["device_id"] = json!("");
+        }
         if let Some(mut port) = forged {
             (port["id"], port["project_id"], port["security_groups"]) = (json!(FORGED), json!("beta"), json!([]));
             self.put("ports", port);
@@ -172,7 +174,9 @@ impl FakeCloud {
                 if !groups.into_iter().all(|id| self.all("security-groups").any(|group| group["id"] == *id)) {
                     return refusal(404, "SecurityGroupNotFound");
                 }
-                body[&wrapper].as_object().into_iter().flatten().for_each(|(name, value)| thing[name] = value.clone());
+                for (name, value) in body[&wrapper].as_object().into_iter().flatten() {
+                    thing[name] = value.clone();
+                }
                 self.put(kind, thing.clone());
             }
             "DELETE"

@@ -225,7 +225,9 @@ impl World<'_> {
 
     fn delete_everything(&mut self) -> Checked<()> {
         self.await_calm(Rule::NothingLeaksInTheCloud, |outside, snapshot| {
-            workload::delete_all(&snapshot.records).for_each(|call| outside.send(call));
+            for call in workload::delete_all(&snapshot.records) {
+                outside.send(call);
+            }
             checks::leak(&snapshot.records, &outside.cloud.lock())
         })
     }

@@ -146,15 +146,15 @@ struct Tap {
     /// The controller's, when the link was made.
     epoch: Epoch,
     agent_was_ahead: bool,
-    protocol: Protocol,
+    protocol: ProtocolVersion,
     too_new: Shared<Option<String>>,
     last_orders: BTreeMap<LoadBalancerId, Stamp>,
 }
 
 impl Tap {
     fn check_age(&self, is_in_first_protocol: bool, message: &impl std::fmt::Debug) {
-        reach_if(self.protocol == Protocol::V1, Situation::OldAgentServed);
-        if self.protocol == Protocol::V1 && !is_in_first_protocol {
+        reach_if(self.protocol == ProtocolVersion::V1, Situation::OldAgentServed);
+        if self.protocol == ProtocolVersion::V1 && !is_in_first_protocol {
             *self.too_new.lock() = Some(format!("{message:?}"));
         }
     }
@@ -214,7 +214,7 @@ pub struct AgentNode {
     pub fabric: Fabric,
     pub controllers: &'static [&'static str],
     /// The newest that its agents speak.
-    pub protocol: Protocol,
+    pub protocol: ProtocolVersion,
 }
 
 impl AgentNode {
@@ -248,7 +248,7 @@ impl AgentNode {
 
 /// An agent of an earlier release, as far as its links show that.
 #[derive(Clone)]
-struct SpeakingUpTo<D>(Protocol, D);
+struct SpeakingUpTo<D>(ProtocolVersion, D);
 
 impl<D: Dialer> Dialer for SpeakingUpTo<D> {
     async fn dial(&mut self) -> io::Result<AgentEnd> {

@@ -222,7 +222,9 @@ impl FakeHost {
             port.forget_macs();
         }
         self.proxies.reboot(files_survive);
-        self.keepaliveds.values_mut().for_each(|daemon| *daemon = None);
+        for daemon in self.keepaliveds.values_mut() {
+            *daemon = None;
+        }
         self.activity += 1;
     }
 

@@ -70,7 +70,9 @@ impl Proxies {
     pub fn reboot(&mut self, files_survive: bool) {
         self.running.clear();
         if !files_survive {
-            self.folders.values_mut().for_each(|folder| *folder = Folder::default());
+            for folder in self.folders.values_mut() {
+                *folder = Folder::default();
+            }
         }
     }
 

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
 use lbaasd_core::drift::Drift;
+use lbaasd_core::enum_with_all;
 use lbaasd_core::l2::HostLink;
-use lbaasd_core::listed;
 use lbaasd_core::model::LoadBalancerId;
 
 use super::FakeHost;
@@ -15,7 +15,7 @@ use super::kernel::Kernel;
 pub const FOREIGN_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15));
 const WRONG_MTU: u32 = 1300;
 
-listed! {
+enum_with_all! {
     /// Each is done to one load balancer's namespace, or to its first port.
     Tampering {
         FlushRoutes,

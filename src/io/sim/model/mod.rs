@@ -10,7 +10,7 @@ mod tenancy;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lbaasd_core::listed;
+use lbaasd_core::enum_with_all;
 use serde_json::{Map, Value, json};
 
 pub use self::fields::{monitors_for, pools_for, reads_http, transport};
@@ -31,7 +31,7 @@ pub enum Kind {
     Catalog(Entry),
 }
 
-listed! {
+enum_with_all! {
     /// What load balancers draw on, without its being part of one.
     Entry { FlavorProfile, Flavor, ZoneProfile, Zone, Secret, Quota }
 }

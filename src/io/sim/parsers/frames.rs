@@ -34,7 +34,9 @@ fn streams(bytes: &[u8]) -> [impl ByteStream; 2] {
 /// As far as the first that breaks the link.
 fn messages<T: Serialize + DeserializeOwned + 'static>(bytes: &[u8]) -> Vec<T> {
     let read = |stream| {
-        futures::executor::block_on_stream(Frames::new(stream).into_link::<(), T>(Protocol::NEWEST).stream.fuse())
+        futures::executor::block_on_stream(
+            Frames::new(stream).into_link::<(), T>(ProtocolVersion::NEWEST).stream.fuse(),
+        )
     };
     let messages = streams(bytes).into_iter().flat_map(|stream| read(stream).map_while(Result::ok));
     messages.inspect(assert_round_trip).collect()
@@ -133,7 +135,9 @@ pub fn of_agents() -> Vec<String> {
 /// Both agents, on a host that is empty and on which every task succeeds.
 pub fn to_agent(bytes: &[u8]) -> bool {
     // What an agent only partly understands must not end it either.
-    bytes.split(|byte| *byte == b'\n').for_each(|line| drop(ToAgent::read(line)));
+    for line in bytes.split(|byte| *byte == b'\n') {
+        drop(ToAgent::read(line));
+    }
     let messages = messages::<ToAgent>(bytes);
     if messages.is_empty() {
         return false;

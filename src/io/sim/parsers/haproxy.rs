@@ -65,7 +65,9 @@ pub fn log(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let lines = dataplane::haproxy::read_access_log(&text, None);
     assert!(lines.len() <= text.lines().count());
-    lines.iter().flat_map(|line| [&line.request, &line.ending]).for_each(|words| assert_printable(words));
+    for words in lines.iter().flat_map(|line| [&line.request, &line.ending]) {
+        assert_printable(words);
+    }
     assert_round_trip(&lines);
     assert_eq!(dataplane::haproxy::read_access_log("", Some(&lines)), lines);
     assert_eq!(dataplane::haproxy::read_access_log(&text, Some(&lines)).len(), (lines.len() * 2).min(200));

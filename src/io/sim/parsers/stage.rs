@@ -72,7 +72,9 @@ pub fn read_everything(plugin: &Plugin) {
         _ = (snapshot.explain(load_balancer, Timestamp(0)), snapshot.history(id), snapshot.reloads(load_balancer));
         _ = (load_balancer.operating_status(snapshot), snapshot.load_balancer_statistics(id));
     }
-    snapshot.records.all().for_each(|member| _ = snapshot.member_statistics(member));
+    for member in snapshot.records.all() {
+        _ = snapshot.member_statistics(member);
+    }
 }
 
 /// Takes every commit, and keeps none.

@@ -1,10 +1,10 @@
 //! The faults that a step can bring about.
 
-use lbaasd_core::listed;
+use lbaasd_core::enum_with_all;
 
 use crate::io::sim::workload::Intent;
 
-listed! {
+enum_with_all! {
     Fault {
         Partition,
         /// The host's messages are lost, and the controller's arrive.

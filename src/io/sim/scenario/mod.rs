@@ -3,7 +3,7 @@
 
 mod fault;
 
-use lbaasd_core::listed;
+use lbaasd_core::enum_with_all;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
@@ -206,7 +206,7 @@ fn one_of<T: Copy>(dice: &mut ChaCha8Rng, options: &[T]) -> T {
     options[dice.random_range(0..options.len())]
 }
 
-listed! {
+enum_with_all! {
     /// With nothing to work on, each creates a load balancer.
     CloudIntent {
         CreateWithAddress, CreateWithGroup, CreateWithPort, CreatePair, Trespass, AddMember, RemoveMember, AddListener,

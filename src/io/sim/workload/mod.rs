@@ -8,7 +8,7 @@ mod tenancy;
 mod trees;
 mod v1;
 
-use lbaasd_core::listed;
+use lbaasd_core::enum_with_all;
 use serde_json::{Value, json};
 
 use super::site::PORTS;
@@ -26,7 +26,7 @@ const MOST_LOAD_BALANCERS: usize = 5;
 /// Those of members, and of their checks.
 pub const MEMBER_PORTS: [u16; 3] = [8000, 8001, 9000];
 
-listed! {
+enum_with_all! {
     /// Every intent is legal in every state: with nothing to work on, it creates a load balancer.
     Intent {
         CreateLoadBalancer, CreateTree, CreateListener, CreatePool, CreateMember, CreateMonitor, CreatePolicy, CreateRule,

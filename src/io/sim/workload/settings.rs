@@ -133,7 +133,9 @@ impl Workload<'_> {
             "crl_container_ref": revocations,
         })));
         if self.among([true, false, false]) {
-            tls.values_mut().for_each(|value| *value = Value::Null);
+            for value in tls.values_mut() {
+                *value = Value::Null;
+            }
         }
         options.push(tls.into());
         options

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lbaasd_core::model::{LoadBalancerId, Protocol};
+use lbaasd_core::model::{LoadBalancerId, ProtocolVersion};
 
 use super::{STEP_LIMIT, World};
 use crate::io::sim::api::ReadApi;
@@ -26,17 +26,23 @@ const SHORTEST_RUN: Duration = Duration::from_secs(60);
 
 impl World<'_> {
     pub fn calm(&mut self, seed: u64) -> Checked<()> {
-        self.nodes().for_each(|node| self.process(node).stop_faults());
+        for node in self.nodes() {
+            self.process(node).stop_faults();
+        }
         self.check_deadlines()?;
         tracing::info!("the faults stop");
         self.end_faults(|_| true)?;
         // An agent of the first protocol cannot tell that its cable was out during a move. The switch forgets in time.
-        if self.hosts.iter().any(|node| node.protocol == Protocol::V1) {
+        if self.hosts.iter().any(|node| node.protocol == ProtocolVersion::V1) {
             for node in &self.hosts {
-                node.host.lock().lan_port.iter_mut().for_each(|port| port.forget_macs());
+                for port in node.host.lock().lan_port.iter_mut() {
+                    port.forget_macs();
+                }
             }
         }
-        self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
+        for at in self.restarts.values_mut() {
+            *at = Duration::ZERO;
+        }
         self.converge()?;
         self.check_drift()?;
         self.check_requests()?;
@@ -45,7 +51,7 @@ impl World<'_> {
         if seed % 3 == 1 {
             self.check_restarts_on_full_disks()?;
         }
-        if seed % 5 == 2 && self.hosts.iter().all(|node| node.protocol >= Protocol::V2) {
+        if seed % 5 == 2 && self.hosts.iter().all(|node| node.protocol >= ProtocolVersion::V2) {
             self.check_diagnosis()?;
         }
         if seed % 3 == 2 {

@@ -41,7 +41,9 @@ impl World<'_> {
             Fault::PartitionToHost => controllers.for_each(|to| self.sim.partition_oneway(to, name)),
             Fault::Stall => controllers.for_each(|to| self.sim.hold(name, to)),
             Fault::Delay => {
-                controllers.for_each(|to| self.sim.set_link_latency(name, to, (lasts / 5).min(Duration::from_secs(3))))
+                for to in controllers {
+                    self.sim.set_link_latency(name, to, (lasts / 5).min(Duration::from_secs(3)));
+                }
             }
             Fault::ReconnectStorm => {
                 self.endings.extend((0..8).map(|round| (elapsed() + STORM_INTERVAL * round, fault, index)))
@@ -111,7 +113,9 @@ impl World<'_> {
             Fault::HangProxy => victim.into_iter().for_each(|id| self.damage(index, id, |host| host.hang_proxy(id))),
             Fault::FussyProxy => self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = true),
             Fault::DeleteNamespace => {
-                victim.into_iter().for_each(|id| self.damage(index, id, |host| host.delete_namespace_by_hand(id)))
+                if let Some(id) = victim {
+                    self.damage(index, id, |host| host.delete_namespace_by_hand(id));
+                }
             }
             Fault::DeleteLink => {
                 let link = victim.and_then(|id| Some((id, node.host.lock().kernel.inspect(id).links.pop_first()?.0)));
@@ -177,7 +181,9 @@ impl World<'_> {
             Fault::FullHostDisk => node.host.lock().is_full = false,
             Fault::FussyProxy => self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = false),
             Fault::MembersFailClients => {
-                self.hosts.iter().for_each(|node| node.host.lock().proxies.failing_members.clear())
+                for node in self.hosts.iter() {
+                    node.host.lock().proxies.failing_members.clear();
+                }
             }
             _ => return Ok(()),
         }

@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use lbaasd_core::model::{Id, LoadBalancerId, Protocol, Transport};
+use lbaasd_core::model::{Id, LoadBalancerId, ProtocolVersion, Transport};
 
 use self::faults::SavedBackup;
 use super::Shared;
@@ -136,7 +136,11 @@ impl World<'_> {
                 host,
                 fabric: fabric.clone(),
                 controllers: names,
-                protocol: if scenario.has_old_agents && index % 2 == 1 { Protocol::V1 } else { Protocol::NEWEST },
+                protocol: if scenario.has_old_agents && index % 2 == 1 {
+                    ProtocolVersion::V1
+                } else {
+                    ProtocolVersion::NEWEST
+                },
             };
             node.host.lock().proxies.last_key = (index as u64) << 32;
             node.host.lock().drops_pings = scenario.drops_pings;

@@ -55,7 +55,9 @@ impl Transaction<'_> {
             (own.id, own.created_at, own.leaving) = (self.rng.id(), self.now, false);
         }
         // A copy that the store had forgotten is put to use again.
-        own.agents().for_each(|agent| self.records.remove_all::<Leftover>(Key::pair(agent, id)));
+        for agent in own.agents() {
+            self.records.remove_all::<Leftover>(Key::pair(agent, id));
+        }
         if let Some(agent) = left {
             let old = &before.placements[index];
             let tombstone = self.add_tombstone(&before, old, agent);
@@ -69,7 +71,7 @@ impl Transaction<'_> {
         }
         self.records.bind_ports(own);
         // A copy that is given up no longer holds a deletion back.
-        crate::plugin::settle::reap(&mut self.records, &load_balancer);
+        crate::plugin::applied::reap(&mut self.records, &load_balancer);
         self.records.put(load_balancer);
     }
 

@@ -154,11 +154,9 @@ impl Transaction<'_> {
             let generation = self.touch(vip.life.load_balancer);
             self.records.update(vip.life.load_balancer, |parent| {
                 parent.vips.clear();
-                parent
-                    .placements
-                    .iter_mut()
-                    .flat_map(|it| &mut it.ports)
-                    .for_each(|port| _ = port.released.get_or_insert(generation));
+                for port in parent.placements.iter_mut().flat_map(|it| &mut it.ports) {
+                    port.released.get_or_insert(generation);
+                }
             });
             if let Some(pool) = vip.default_pool {
                 self.records.update(pool, |pool| pool.options.persistence = None);

@@ -19,7 +19,7 @@ impl Transaction<'_> {
         let id = self.rng.id();
         let mut port = self.new_port(common.clone(), network);
         let address = self.add_address(&mut port, &wish)?;
-        let port = self.records.insert(serving(port, Service::Floating(id)));
+        let port = self.records.insert(serving(port, RouterRole::Floating(id)));
         self.edit_floating_ip(
             FloatingIp { id, common, network, address, port, target: None, host: None },
             &request.changes,

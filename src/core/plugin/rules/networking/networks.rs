@@ -94,7 +94,8 @@ impl Transaction<'_> {
         if network.shared != was_shared || network.external != was_external {
             self.caller.needs(Access::Administer)?;
         }
-        let is_routed_to = |port: &Port| matches!(port.service, Some(Service::Gateway { .. } | Service::Floating(_)));
+        let is_routed_to =
+            |port: &Port| matches!(port.service, Some(RouterRole::Gateway { .. } | RouterRole::Floating(_)));
         if was_external && !network.external && self.records.under(id).any(is_routed_to) {
             return Err(Class::Conflict
                 .named("ExternalNetworkInUse", "It stays external while it has gateways or floating IPs."));

@@ -218,7 +218,7 @@ impl Records {
 
     /// Whether the port's link should be up: it, its network and any router that has it are enabled.
     pub fn is_enabled(&self, port: &Port) -> bool {
-        let router = port.service.as_ref().and_then(Service::router).and_then(|router| self.get(router));
+        let router = port.service.as_ref().and_then(RouterRole::router).and_then(|router| self.get(router));
         port.common.admin_state_up
             && router.is_none_or(|router| router.common.admin_state_up)
             && self.get(port.network).is_some_and(|network| network.common.admin_state_up)

@@ -16,7 +16,7 @@ impl Records {
         }
         let ports = self.edits::<Port>().flat_map(|edit| edit.versions());
         let of_ports = ports.flat_map(|port| {
-            self.routers_on(port.network).map(Router::id).chain(port.service.as_ref().and_then(Service::router))
+            self.routers_on(port.network).map(Router::id).chain(port.service.as_ref().and_then(RouterRole::router))
         });
         // A gateway may be waiting for an address.
         let freed =
@@ -54,12 +54,12 @@ impl Transaction<'_> {
         let mut gateways: BTreeSet<&HostName> = router.external_network.into_iter().flat_map(on).collect();
         for port in records.under::<Port, _>(id) {
             match (&port.service, &port.host) {
-                (Some(Service::Leg { interface, .. }), Some(host))
+                (Some(RouterRole::Leg { interface, .. }), Some(host))
                     if !legs.remove(&(*interface, port.network, host)) =>
                 {
                     self.records.remove(port.id);
                 }
-                (Some(Service::Gateway { host: Some(host), .. }), _) => {
+                (Some(RouterRole::Gateway { host: Some(host), .. }), _) => {
                     let is_known = records.find::<Agent>(Key::Host(host.clone())).is_some();
                     self.assign_gateway(port, Some(host).filter(|_| is_known), gateways.remove(host));
                 }
@@ -72,13 +72,13 @@ impl Transaction<'_> {
             let mac = Digest::of(&(records.get(interface).map(|it| &it.fixed_ips), host)).mac();
             port.mac = if self.records.find::<Port>(mac.key(network)).is_none() { mac } else { port.mac };
             self.records
-                .put(serving(Port { host: Some(host.clone()), ..port }, Service::Leg { router: id, interface }));
+                .put(serving(Port { host: Some(host.clone()), ..port }, RouterRole::Leg { router: id, interface }));
         }
         gateways.into_iter().filter(|host| self.add_gateway(router, host).is_none()).cloned().collect()
     }
 
     fn add_gateway(&mut self, router: &Router, host: &HostName) -> Option<()> {
-        let spare = Some(Service::Gateway { router: router.id, host: None });
+        let spare = Some(RouterRole::Gateway { router: router.id, host: None });
         let spare = self.records.gateways_of(router.id).find(|port| port.service == spare).cloned();
         let port = spare.or_else(|| self.new_gateway(router, router.external_network?, None).ok())?;
         self.assign_gateway(&port, Some(host), true);
@@ -89,8 +89,8 @@ impl Transaction<'_> {
         let service = port
             .service
             .as_ref()
-            .and_then(Service::router)
-            .map(|router| Service::Gateway { router, host: host.cloned() });
+            .and_then(RouterRole::router)
+            .map(|router| RouterRole::Gateway { router, host: host.cloned() });
         let host = host.filter(|_| in_use).cloned();
         if (&service, &host) != (&port.service, &port.host) {
             self.records.put(Port { service, host, ..port.clone() });

@@ -42,7 +42,7 @@ impl Transaction<'_> {
             return Err(bad_request("The port must have an address, and must not be bound to a host."));
         }
         self.check_no_overlap(id, &port)?;
-        Ok(self.records.insert(serving(port, Service::Interface(id))))
+        Ok(self.records.insert(serving(port, RouterRole::Interface(id))))
     }
 
     pub fn remove_router_interface(&mut self, id: RouterId, request: &RouterInterface) -> Result<PortId, Refusal> {
@@ -75,7 +75,7 @@ impl Transaction<'_> {
     ) -> Result<Port, Refusal> {
         let mut port = self.new_port(Common::new(router.common.project_id.clone(), self.now), network);
         self.add_wished_addresses(&mut port, addresses)?;
-        Ok(serving(port, Service::Gateway { router: router.id, host: None }))
+        Ok(serving(port, RouterRole::Gateway { router: router.id, host: None }))
     }
 
     pub(super) fn external_network(&self, id: NetworkId) -> Result<&Network, Refusal> {
@@ -170,11 +170,11 @@ impl Port {
 
 impl Records {
     pub fn interfaces_of(&self, router: RouterId) -> impl Iterator<Item = &Port> {
-        self.under::<Port, _>(router).filter(|port| matches!(port.service, Some(Service::Interface(_))))
+        self.under::<Port, _>(router).filter(|port| matches!(port.service, Some(RouterRole::Interface(_))))
     }
 
     pub fn gateways_of(&self, router: RouterId) -> impl Iterator<Item = &Port> {
-        self.under::<Port, _>(router).filter(|port| matches!(port.service, Some(Service::Gateway { .. })))
+        self.under::<Port, _>(router).filter(|port| matches!(port.service, Some(RouterRole::Gateway { .. })))
     }
 
     pub fn routers_on(&self, network: NetworkId) -> impl Iterator<Item = &Router> {
@@ -182,11 +182,13 @@ impl Records {
     }
 }
 
-pub(super) fn serving(port: Port, service: Service) -> Port {
+pub(super) fn serving(port: Port, service: RouterRole) -> Port {
     let (owner, device) = match &service {
-        Service::Interface(router) | Service::Leg { router, .. } => ("router_interface_distributed", router.uuid()),
-        Service::Gateway { router, .. } => ("router_gateway", router.uuid()),
-        Service::Floating(floating) => ("floatingip", floating.uuid()),
+        RouterRole::Interface(router) | RouterRole::Leg { router, .. } => {
+            ("router_interface_distributed", router.uuid())
+        }
+        RouterRole::Gateway { router, .. } => ("router_gateway", router.uuid()),
+        RouterRole::Floating(floating) => ("floatingip", floating.uuid()),
     };
     let device_owner = Name::builtin(format!("network:{owner}"));
     let device_id = Name::builtin(device.to_string());

@@ -36,7 +36,7 @@ impl Records {
                 });
             }
             (None, None) => (Owner::Guest(port.id), port, self.filter(port, groups).map(PortRules::Filter)),
-            (Some(Service::Leg { router, interface }), _) => {
+            (Some(RouterRole::Leg { router, interface }), _) => {
                 let answers_strangers = self.get(port.network)?.physical.is_some();
                 (
                     Owner::Router(*router),
@@ -44,7 +44,7 @@ impl Records {
                     Some(PortRules::Leg { answers: BTreeSet::new(), answers_strangers }),
                 )
             }
-            (Some(Service::Gateway { router, .. }), _) => {
+            (Some(RouterRole::Gateway { router, .. }), _) => {
                 let here = self.under::<FloatingIp, _>(*router).filter(|floating| floating.host == port.host);
                 let floating: BTreeMap<_, _> =
                     here.filter_map(|it| Some((it.address.ip_address, it.target?.address))).collect();

@@ -18,8 +18,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use lbaasd_core::listed;
-use lbaasd_core::model::{LoadBalancerId, Protocol};
+use lbaasd_core::enum_with_all;
+use lbaasd_core::model::{LoadBalancerId, ProtocolVersion};
 
 use super::{Node, STEP_LIMIT, TICK, World};
 use crate::io::sim::model::Kind;
@@ -37,7 +37,7 @@ pub const DARK_LIMIT: Duration = Duration::from_secs(2);
 /// The wait for a controller, and time to rebuild.
 const BLACKOUT_LIMIT: Duration = Duration::from_secs(45);
 
-listed! {
+enum_with_all! {
     Trial { PowerLoss, Partition, Drain, ControllerCutOff, ControllerRestart, Blackout, StoppedAgent, PulledCable, BriefCut, OneAfterAnother, }
 }
 
@@ -102,7 +102,9 @@ impl World<'_> {
             Trial::Blackout => self.black_out(&subjects)?,
         }
         self.end_faults(|_| true)?;
-        self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
+        for at in self.restarts.values_mut() {
+            *at = Duration::ZERO;
+        }
         self.converge()
     }
 
@@ -144,7 +146,7 @@ impl World<'_> {
     }
 
     fn has_witnesses(&self) -> bool {
-        self.hosts.iter().all(|node| node.protocol >= Protocol::V2 && !node.host.lock().drops_pings)
+        self.hosts.iter().all(|node| node.protocol >= ProtocolVersion::V2 && !node.host.lock().drops_pings)
     }
 
     fn lose_power(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {

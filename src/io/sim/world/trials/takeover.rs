@@ -61,7 +61,9 @@ impl World<'_> {
         Rule::AnotherTakesOver.holds(serves(self), || format!("none serves {TAKEOVER_LIMIT:?} after {fault:?}"))?;
         self.expect_no_move(WATCH, &subjects)?;
         self.end_faults(|_| true)?;
-        self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
+        for at in self.restarts.values_mut() {
+            *at = Duration::ZERO;
+        }
         self.converge()
     }
 }

@@ -77,7 +77,9 @@ impl Plugin {
         } else if self.state.records.get(id).is_some_and(|load_balancer| load_balancer.deleted) {
             self.state.records.update(id, |load_balancer| {
                 let slots = load_balancer.placements.iter_mut().flat_map(|it| [&mut it.agent, &mut it.successor]);
-                slots.filter(|slot| **slot == Some(agent)).for_each(|slot| *slot = None);
+                for slot in slots.filter(|slot| **slot == Some(agent)) {
+                    *slot = None;
+                }
             });
             self.drive_change(id);
         }
@@ -95,7 +97,9 @@ impl Plugin {
         });
         self.state.records = with_tombstone;
         let records = &mut self.state.records;
-        load_balancer.ports().for_each(|port| records.release_port(port));
+        for port in load_balancer.ports() {
+            records.release_port(port);
+        }
         for association in records.ids::<PoolMonitor>(Key::under(id)) {
             remove_association(records, association);
         }
@@ -121,7 +125,9 @@ impl Plugin {
         self.moves.failed.remove(&id);
         self.pending_since.remove(&id);
         self.timers.cancel(&Timer::Deadline(id));
-        load_balancer.agents().for_each(|agent| self.enqueue(agent, id));
+        for agent in load_balancer.agents() {
+            self.enqueue(agent, id);
+        }
     }
 
     /// Frees a leftover's addresses, and lets through whatever was waiting for them.

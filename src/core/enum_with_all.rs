@@ -2,7 +2,7 @@
 
 /// An enum with a list of all its variants.
 #[macro_export]
-macro_rules! listed {
+macro_rules! enum_with_all {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),+ $(,)? }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
