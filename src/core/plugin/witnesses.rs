@@ -29,6 +29,12 @@ struct Witness<'a> {
 struct Witnesses<'a>(BTreeMap<&'a HostName, Witness<'a>>);
 
 impl Plugin {
+    fn agents_that_can_witness(&self) -> impl Iterator<Item = AgentId> {
+        let able =
+            self.sessions.iter().filter(|(_, session)| session.protocol >= ProtocolVersion::V2 && session.synced);
+        able.map(|(agent, _)| *agent)
+    }
+
     /// Sends each witness its watch, if that has changed.
     pub(super) fn assign_witnesses(&mut self) {
         let records = self.state.records.clone();
@@ -49,9 +55,7 @@ impl Plugin {
         }
         let mut watches: BTreeMap<AgentId, Watch> =
             witnesses.0.into_values().map(|it| (it.agent.id, it.watch)).collect();
-        let able =
-            self.sessions.iter().filter(|(_, session)| session.protocol >= ProtocolVersion::V2 && session.synced);
-        for agent in able.map(|(agent, _)| *agent).collect::<Vec<_>>() {
+        for agent in self.agents_that_can_witness().collect::<Vec<_>>() {
             let watch = watches.remove(&agent).unwrap_or_default();
             // The first is sent even if empty, as the agent may have one from another controller.
             if self.sessions.get(&agent).is_some_and(|session| session.watch.as_deref() != Some(&watch))
@@ -88,9 +92,7 @@ impl Plugin {
     /// A host's load-balancer agent is its witness, and else its L2 agent.
     fn witnesses<'a>(&self, records: &'a Records) -> Witnesses<'a> {
         let mut witnesses = BTreeMap::new();
-        let able =
-            self.sessions.iter().filter(|(_, session)| session.protocol >= ProtocolVersion::V2 && session.synced);
-        for agent in able.filter_map(|(agent, _)| records.get(*agent)) {
+        for agent in self.agents_that_can_witness().filter_map(|agent| records.get(agent)) {
             if agent.profile.kind == AgentKind::LoadBalancer || !witnesses.contains_key(&agent.profile.host) {
                 let witness = Witness { agent, is_heard: self.is_heard(agent.id), watch: Watch::default() };
                 witnesses.insert(&agent.profile.host, witness);

@@ -110,7 +110,7 @@ impl NamespaceDriver {
         Ok(ids.len())
     }
 
-    /// Adds to a sight what the kernel sends no notices about.
+    /// Adds to the cached state what the kernel sends no notices about.
     async fn inspect_namespace(
         &self,
         namespace: &Namespace,

@@ -40,9 +40,7 @@ impl World<'_> {
                 }
             }
         }
-        for at in self.restarts.values_mut() {
-            *at = Duration::ZERO;
-        }
+        self.restart_all_now();
         self.converge()?;
         self.check_drift()?;
         self.check_requests()?;

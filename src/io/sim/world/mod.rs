@@ -254,6 +254,13 @@ impl World<'_> {
         Ok(())
     }
 
+    /// Every process that is down starts again at the next tick.
+    pub fn restart_all_now(&mut self) {
+        for at in self.restarts.values_mut() {
+            *at = Duration::ZERO;
+        }
+    }
+
     pub fn crash_controllers(&mut self, down_for: Duration) -> Checked<()> {
         (0..self.controllers.len()).try_for_each(|index| self.crash(Node::Controller(index), down_for))
     }

@@ -72,7 +72,7 @@ impl Server {
         Connection { server: self.clone(), limit, open: None }
     }
 
-    /// Connects to a host that takes writes. If none does, the last one's last_error is returned.
+    /// Connects to a host that takes writes. If none does, the last one's error is returned.
     async fn connect(&self, limit: Duration) -> Result<Open, PostgresError> {
         let first = self.preferred.load(Ordering::Relaxed);
         let mut last_error = PostgresError::Failed(format!("{}: no host has an address", self.name));

@@ -102,9 +102,7 @@ impl World<'_> {
             Trial::Blackout => self.black_out(&subjects)?,
         }
         self.end_faults(|_| true)?;
-        for at in self.restarts.values_mut() {
-            *at = Duration::ZERO;
-        }
+        self.restart_all_now();
         self.converge()
     }
 

@@ -61,9 +61,7 @@ impl World<'_> {
         Rule::AnotherTakesOver.holds(serves(self), || format!("none serves {TAKEOVER_LIMIT:?} after {fault:?}"))?;
         self.expect_no_move(WATCH, &subjects)?;
         self.end_faults(|_| true)?;
-        for at in self.restarts.values_mut() {
-            *at = Duration::ZERO;
-        }
+        self.restart_all_now();
         self.converge()
     }
 }
