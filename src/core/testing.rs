@@ -127,16 +127,16 @@ impl Rig {
         self.step(Input::Message(LINK, message))
     }
 
-    pub fn connect(&mut self, seen: Epoch, holdings: Vec<InventoryEntry>) {
+    pub fn connect(&mut self, seen: Epoch, inventory: Vec<InventoryEntry>) {
         self.step(Input::Hello(LINK, None, Hello { profile: profile(AgentKind::LoadBalancer, "a"), seen }));
-        self.say(ToController::Inventory(holdings));
+        self.say(ToController::Inventory(inventory));
     }
 
     /// Connects the load-balancer agent of the host "a", "b", ... over the link 0, 1, ...
-    pub fn join(&mut self, link: u8, holdings: Vec<InventoryEntry>) {
+    pub fn join(&mut self, link: u8, inventory: Vec<InventoryEntry>) {
         let profile = profile(AgentKind::LoadBalancer, &char::from(b'a' + link).to_string());
         self.step(Input::Hello(LinkId(link.into()), None, Hello { profile, seen: Epoch::default() }));
-        self.step(Input::Message(LinkId(link.into()), ToController::Inventory(holdings)));
+        self.step(Input::Message(LinkId(link.into()), ToController::Inventory(inventory)));
     }
 
     /// Lets time pass, with or without the agent's heartbeats.
@@ -245,7 +245,7 @@ pub fn tree(listener: Value, pool: Value) -> Value {
 }
 
 /// What a host that has applied an order says of it.
-pub fn holding(order: &Order) -> InventoryEntry {
+pub fn inventory_entry(order: &Order) -> InventoryEntry {
     let report = Report { id: order.id, stamp: order.stamp, outcome: Outcome::Applied(Vec::new()) };
     InventoryEntry {
         report,

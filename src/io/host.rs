@@ -82,7 +82,7 @@ async fn run_work(driver: &impl DeviceDriver, id: LoadBalancerId, work: Work) ->
         }
         (_, Err(failure)) => tracing::warn!(load_balancer = %id, "could not {work}: {failure}"),
     }
-    Event::Done(id, result)
+    Event::Finished(id, result)
 }
 
 pub async fn run_switch_task(switch: Arc<impl Switch>, task: SwitchTask) -> SwitchEvent {
@@ -92,7 +92,7 @@ pub async fn run_switch_task(switch: Arc<impl Switch>, task: SwitchTask) -> Swit
         (_, Ok(_)) => tracing::debug!("done: {task}"),
         (_, Err(error)) => tracing::warn!("could not {task}: {error}"),
     }
-    SwitchEvent::Done(task.target(), result)
+    SwitchEvent::Finished(task.target(), result)
 }
 
 async fn within_time<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

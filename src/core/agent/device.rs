@@ -95,7 +95,7 @@ pub enum Step {
 
 #[derive(Debug)]
 pub enum Event {
-    Done(LoadBalancerId, Result<Finding, Failure>),
+    Finished(LoadBalancerId, Result<Finding, Failure>),
     /// With no results when the checks could not be made, which says nothing of the members.
     Probed(LoadBalancerId, ProbeId, ProbeResults),
     /// haproxy or keepalived has ended by itself.

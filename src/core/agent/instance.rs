@@ -133,7 +133,7 @@ impl Instance {
         Report { id, stamp: self.stamp(), outcome: self.outcome.clone() }
     }
 
-    pub fn holding(&self, id: LoadBalancerId) -> InventoryEntry {
+    pub fn inventory_entry(&self, id: LoadBalancerId) -> InventoryEntry {
         let ports = self.spec().map(Spec::held).unwrap_or_default();
         let mut observation = self.observation();
         // All of a host's go in one message, which a tenant's logs must not make too long.

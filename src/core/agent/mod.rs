@@ -161,7 +161,7 @@ impl LoadBalancerAgent {
 
     fn on_event(&mut self, now: Uptime, event: Event) {
         match event {
-            Event::Done(id, result) => self.on_done(now, id, result),
+            Event::Finished(id, result) => self.on_finished(now, id, result),
             Event::Probed(id, probe, results) => self.on_probed(id, probe, results),
             Event::HealthChanged(id) => {
                 if let Some(instance) = self.instances.get_mut(&id) {
@@ -190,7 +190,7 @@ impl LoadBalancerAgent {
         }
     }
 
-    fn on_done(&mut self, now: Uptime, id: LoadBalancerId, result: Result<Finding, Failure>) {
+    fn on_finished(&mut self, now: Uptime, id: LoadBalancerId, result: Result<Finding, Failure>) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
         let before = (instance.outcome.clone(), instance.fingerprint());
         if let Ok(Finding::Measurement(measurement)) = &result {
@@ -327,8 +327,8 @@ impl Machine for LoadBalancerAgent {
         let is_new_link = matches!(input, AgentInput::Message(ToAgent::Welcome(..)));
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
             Some(UplinkEvent::Sync) => {
-                let holdings = self.instances.iter().map(|(id, instance)| instance.holding(*id)).collect();
-                self.send(ToController::Inventory(holdings));
+                let inventory = self.instances.iter().map(|(id, instance)| instance.inventory_entry(*id)).collect();
+                self.send(ToController::Inventory(inventory));
                 if is_new_link {
                     self.send_access_logs();
                     for id in std::mem::take(&mut self.unannounced) {

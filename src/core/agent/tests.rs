@@ -84,8 +84,8 @@ fn what_is_adopted_is_read_at_once_and_so_is_a_change_of_health() {
         let effects = agent.handle(at(seconds), AgentInput::Host(event));
         effects.iter().any(|effect| matches!(effect, AgentEffect::Run(Task::Work(_, Work::Measure))))
     };
-    assert!(measures(0, Event::Done(held.id, Ok(Finding::Device(deployed(held.spec.as_ref().unwrap()))))));
-    assert!(!measures(0, Event::Done(held.id, Ok(Finding::Measurement(Measurement::default())))));
+    assert!(measures(0, Event::Finished(held.id, Ok(Finding::Device(deployed(held.spec.as_ref().unwrap()))))));
+    assert!(!measures(0, Event::Finished(held.id, Ok(Finding::Measurement(Measurement::default())))));
     assert!(!measures(0, Event::HealthChanged(held.id)), "a member that flaps must leave a pause");
     assert!(measures(1, Event::HealthChanged(held.id)));
 }
@@ -114,9 +114,9 @@ fn agent_that_adopted(held: &Order, has_physical_network: bool) -> LoadBalancerA
     agent.handle(at(0), AgentInput::Connected(crate::model::ProtocolVersion::NEWEST));
     agent.handle(
         at(0),
-        AgentInput::Host(Event::Done(held.id, Ok(Finding::Device(deployed(held.spec.as_ref().unwrap()))))),
+        AgentInput::Host(Event::Finished(held.id, Ok(Finding::Device(deployed(held.spec.as_ref().unwrap()))))),
     );
-    agent.handle(at(0), AgentInput::Host(Event::Done(held.id, Ok(Finding::Measurement(Measurement::default())))));
+    agent.handle(at(0), AgentInput::Host(Event::Finished(held.id, Ok(Finding::Measurement(Measurement::default())))));
     agent
 }
 
@@ -134,7 +134,7 @@ fn work_at(agent: &mut LoadBalancerAgent, seconds: u64, held: &Order, readings_f
             Work::Step(_) => Ok(Finding::Stepped),
         };
         done.push(work);
-        effects.extend(agent.handle(at(seconds), AgentInput::Host(Event::Done(id, result))));
+        effects.extend(agent.handle(at(seconds), AgentInput::Host(Event::Finished(id, result))));
     }
     done
 }
@@ -178,7 +178,7 @@ fn ports_are_announced_again_once_a_pulled_cable_is_back() {
     // The link may be dead without the agent knowing, so it waits to hear the controller.
     let unheard = agent.handle(at(7), AgentInput::Tick);
     assert!(!unheard.iter().any(|effect| matches!(effect, AgentEffect::Run(Task::Work(_, Work::Step(_))))));
-    agent.handle(at(7), AgentInput::Host(Event::Done(held.id, Ok(Finding::Measurement(Measurement::default())))));
+    agent.handle(at(7), AgentInput::Host(Event::Finished(held.id, Ok(Finding::Measurement(Measurement::default())))));
     assert!(announces_at(&mut agent, 7, &held));
     agent.on_round(at(7).uptime, RoundResult::default());
     assert!(!announces_at(&mut agent, 10, &held));
@@ -196,10 +196,10 @@ fn a_port_that_comes_up_between_two_attempts_is_still_announced() {
         link.carrier = false;
     }
     agent.handle(at(2), AgentInput::Host(Event::ProxyExited(held.id)));
-    agent.handle(at(2), AgentInput::Host(Event::Done(held.id, Ok(Finding::Device(unwired)))));
-    agent.handle(at(3), AgentInput::Host(Event::Done(held.id, Err(Failure::Other("no carrier".into())))));
+    agent.handle(at(2), AgentInput::Host(Event::Finished(held.id, Ok(Finding::Device(unwired)))));
+    agent.handle(at(3), AgentInput::Host(Event::Finished(held.id, Err(Failure::Other("no carrier".into())))));
     // A reading follows the failed attempt.
-    agent.handle(at(3), AgentInput::Host(Event::Done(held.id, Ok(Finding::Measurement(Measurement::default())))));
+    agent.handle(at(3), AgentInput::Host(Event::Finished(held.id, Ok(Finding::Measurement(Measurement::default())))));
     assert!(!announces_at(&mut agent, 4, &held));
     assert!(announces_at(&mut agent, 6, &held));
 }
@@ -229,7 +229,7 @@ fn a_proxy_that_does_not_answer_gives_up_its_turn_and_other_slow_work_does_not()
     // Each that has been inspected is read next, and no reading ever ends.
     for id in &ids {
         let device = Finding::Device(deployed(held.spec.as_ref().unwrap()));
-        assert_eq!(started(1, AgentInput::Host(Event::Done(*id, Ok(device)))), 1);
+        assert_eq!(started(1, AgentInput::Host(Event::Finished(*id, Ok(device)))), 1);
     }
     assert_eq!(started(2, AgentInput::Tick), MOST_BUSY);
 }
@@ -239,7 +239,7 @@ fn an_order_that_cannot_be_saved_fails_and_the_last_saved_one_is_kept_running() 
     let held = order();
     let (mut agent, _) = connected(vec![Some(Order::clone(&held))], held.stamp.version.epoch);
     let mut device = deployed(held.spec.as_ref().unwrap());
-    let done = |result| AgentInput::Host(Event::Done(held.id, result));
+    let done = |result| AgentInput::Host(Event::Finished(held.id, result));
     agent.handle(at(0), done(Ok(Finding::Device(device.clone()))));
     agent.handle(at(0), done(Ok(Finding::Measurement(Measurement::default()))));
     let mut spec = held.spec.clone().unwrap();

@@ -18,16 +18,16 @@ use super::model::LoadBalancerId;
 #[derive(Clone, Debug, Default)]
 pub struct CloudContext {
     pub facts: CloudRecords,
-    /// The ports that its first run ordered.
+    /// The ports that its first run asked for.
     pub made: Vec<(PortRequest, MadePort)>,
 }
 
 /// What lbaasd itself has to say of the cloud.
 #[derive(Clone, Debug)]
 pub enum CloudEvent {
-    /// The request that these were ordered for has failed.
+    /// The command that needed these ports has failed.
     Abandoned {
-        orders: Vec<PortRequest>,
+        port_requests: Vec<PortRequest>,
         in_doubt: bool,
     },
     /// Neutron matches this version of a claim.

@@ -22,18 +22,18 @@ pub fn is_ours_or_free(port: &Value, id: LoadBalancerId) -> bool {
 }
 
 /// The body that has Neutron make a port.
-pub fn new_port(order: &PortRequest) -> Value {
+pub fn new_port(port_request: &PortRequest) -> Value {
     let fixed_ip = |(subnet, address): &(SubnetId, Option<_>)| match *address {
         Some(ip_address) => json!(FixedIp { subnet_id: *subnet, ip_address }),
         None => json!({ "subnet_id": subnet }),
     };
     json!({
-        "name": order.name,
-        "description": format!("{MARK}{}", order.intent),
-        "project_id": order.project,
-        "network_id": order.network,
-        "fixed_ips": order.addresses.iter().map(fixed_ip).collect::<Vec<_>>(),
-        "device_id": label(order.load_balancer),
+        "name": port_request.name,
+        "description": format!("{MARK}{}", port_request.intent),
+        "project_id": port_request.project,
+        "network_id": port_request.network,
+        "fixed_ips": port_request.addresses.iter().map(fixed_ip).collect::<Vec<_>>(),
+        "device_id": label(port_request.load_balancer),
         "device_owner": OWNER,
     })
 }

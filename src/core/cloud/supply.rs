@@ -48,13 +48,17 @@ impl PortSupply {
 
     /// The id that the first run drew for a new load balancer.
     pub fn reserved_id(&self) -> Option<LoadBalancerId> {
-        self.made.first().map(|(order, _)| order.load_balancer)
+        self.made.first().map(|(port_request, _)| port_request.load_balancer)
     }
 
     pub fn provide(&mut self, load_balancer: LoadBalancerId, port: &mut Port) {
         let name = port.common.name.clone();
         let network = port.network;
-        match self.made.iter().position(|(order, _)| (&order.name, order.network) == (&name, network)) {
+        match self
+            .made
+            .iter()
+            .position(|(port_request, _)| (&port_request.name, port_request.network) == (&name, network))
+        {
             Some(index) => {
                 let (_, made) = self.made.remove(index);
                 (port.id, port.mac) = (made.id, made.mac);
@@ -77,8 +81,8 @@ impl PortSupply {
         subnet: SubnetId,
         address: Option<IpAddr>,
     ) -> Result<Option<FixedIp>, Refusal> {
-        if let Some((_, order)) = self.lacking.iter_mut().find(|(id, _)| *id == port.id) {
-            order.addresses.push((subnet, address));
+        if let Some((_, port_request)) = self.lacking.iter_mut().find(|(id, _)| *id == port.id) {
+            port_request.addresses.push((subnet, address));
             return Ok(None);
         }
         let rule = "must be addresses that the port in 'vip_port_id' has";
@@ -90,12 +94,12 @@ impl PortSupply {
         given.iter().find(fits).copied().map(Some).ok_or(Refusal::Overtaken)
     }
 
-    pub fn take_orders(&mut self) -> Vec<PortRequest> {
-        self.lacking.drain(..).map(|(_, order)| order).collect()
+    pub fn take_port_requests(&mut self) -> Vec<PortRequest> {
+        self.lacking.drain(..).map(|(_, port_request)| port_request).collect()
     }
 }
 
 /// The load balancers that these are for, each with the number of its intent.
-pub fn intents_of<'a>(orders: impl Iterator<Item = &'a PortRequest>) -> BTreeSet<(LoadBalancerId, u64)> {
-    orders.map(|order| (order.load_balancer, order.intent)).collect()
+pub fn intents_of<'a>(port_requests: impl Iterator<Item = &'a PortRequest>) -> BTreeSet<(LoadBalancerId, u64)> {
+    port_requests.map(|port_request| (port_request.load_balancer, port_request.intent)).collect()
 }

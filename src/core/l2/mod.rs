@@ -147,7 +147,7 @@ impl L2Agent {
         self.schedule.add(Job::Survey);
     }
 
-    fn on_done(&mut self, now: Uptime, target: Target, result: Result<HostLinks, String>) {
+    fn on_finished(&mut self, now: Uptime, target: Target, result: Result<HostLinks, String>) {
         let Some(Running { job, task, .. }) = self.schedule.finish(&target) else { return };
         let Ok(links) = result else {
             let retry_at = now + self.failures.entry(target).or_default().next_pause();
@@ -278,7 +278,9 @@ impl Machine for L2Agent {
             Some(UplinkEvent::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
             Some(UplinkEvent::Probed(result)) => _ = self.witness.on_probed(now.uptime, result),
             Some(UplinkEvent::Obey(message)) => self.on_message(now.uptime, message),
-            Some(UplinkEvent::Host(SwitchEvent::Done(target, result))) => self.on_done(now.uptime, target, result),
+            Some(UplinkEvent::Host(SwitchEvent::Finished(target, result))) => {
+                self.on_finished(now.uptime, target, result)
+            }
             Some(UplinkEvent::Host(SwitchEvent::LinkChanged(name))) => self.schedule.add(Job::Look(name)),
             Some(UplinkEvent::Host(SwitchEvent::Overrun)) => self.schedule.add(Job::Survey),
             None => {}

@@ -120,7 +120,7 @@ pub type HostLinks = BTreeMap<LinkName, HostLink>;
 
 #[derive(Debug)]
 pub enum SwitchEvent {
-    Done(super::Target, Result<HostLinks, String>),
+    Finished(super::Target, Result<HostLinks, String>),
     /// Only a hint. What is true comes from tasks, of which a link has one at a time, so they cannot cross.
     LinkChanged(LinkName),
     /// Hints were lost, or the switch has forgotten its settings.

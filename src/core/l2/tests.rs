@@ -63,7 +63,7 @@ impl Host {
     }
 
     fn finish(&mut self, task: SwitchTask) {
-        let event = SwitchEvent::Done(task.target(), self.run(task));
+        let event = SwitchEvent::Finished(task.target(), self.run(task));
         self.step(AgentInput::Host(event));
     }
 

@@ -11,19 +11,19 @@ use crate::model::*;
 const DOUBT: Duration = Duration::from_secs(120);
 
 impl Plugin {
-    /// Numbers the orders, and stores that they are about to be carried out.
-    pub(super) fn open_intents(&mut self, orders: &mut [PortRequest]) {
-        for (id, _) in intents_of(orders.iter()) {
+    /// Numbers the port requests, and stores that they are about to be carried out.
+    pub(super) fn open_intents(&mut self, port_requests: &mut [PortRequest]) {
+        for (id, _) in intents_of(port_requests.iter()) {
             let records = &mut self.state.records;
             let mut claim = records.get(Claim::id_for(id)).cloned();
-            let mut own = orders.iter_mut().filter(|order| order.load_balancer == id).peekable();
+            let mut own = port_requests.iter_mut().filter(|port_request| port_request.load_balancer == id).peekable();
             let Some(first) = own.peek() else { continue };
             let claim = claim.get_or_insert_with(|| Claim::new(id, first.project.clone()));
             claim.last_intent += 1;
             claim.intents.insert(claim.last_intent);
             claim.reserves_quota = records.get(id).is_none();
-            for order in own {
-                order.intent = claim.last_intent;
+            for port_request in own {
+                port_request.intent = claim.last_intent;
             }
             records.put(claim.clone());
             self.timers.set(Timer::Doubt(id), self.now.uptime + DOUBT);
@@ -32,8 +32,8 @@ impl Plugin {
 
     pub(super) fn on_cloud_event(&mut self, event: CloudEvent) {
         match event {
-            CloudEvent::Abandoned { orders, in_doubt } => {
-                for (id, intent) in intents_of(orders.iter()) {
+            CloudEvent::Abandoned { port_requests, in_doubt } => {
+                for (id, intent) in intents_of(port_requests.iter()) {
                     self.update_claim(id, in_doubt, |claim| claim.close(|open| open == intent));
                 }
             }

@@ -59,7 +59,7 @@ impl Command {
         self.cloud_context
             .iter()
             .flat_map(|cloud_context| &cloud_context.made)
-            .map(|(order, _)| order.clone())
+            .map(|(port_request, _)| port_request.clone())
             .collect()
     }
 

@@ -45,9 +45,9 @@ impl Plugin {
             let before = Box::new(self.state.records.clone());
             return Ok(CommandOutcome::Previewed(DryRun { before, after: Box::new(records), touched }));
         }
-        if let Some(Need::Ports(mut orders)) = need {
-            self.open_intents(&mut orders);
-            return Ok(CommandOutcome::Needs(Need::Ports(orders)));
+        if let Some(Need::Ports(mut port_requests)) = need {
+            self.open_intents(&mut port_requests);
+            return Ok(CommandOutcome::Needs(Need::Ports(port_requests)));
         }
         self.note_change(&mut records, &touched, &caller, author.as_ref());
         if !only_moves {
@@ -55,7 +55,7 @@ impl Plugin {
                 records.update(*id, |load_balancer| load_balancer.requested = load_balancer.generation);
             }
         }
-        self.adopt(records, &touched);
+        self.take_records(records, &touched);
         Ok(self.committed(id))
     }
 
@@ -79,15 +79,15 @@ impl Transaction<'_> {
             transaction.check_growth(&start)?;
             Ok(id)
         };
-        let (id, orders) = match cloud_context {
+        let (id, port_requests) = match cloud_context {
             Some(cloud_context) => self.run_in_cloud(cloud_context, run)?,
             None => (run(self)?, Vec::new()),
         };
         let unread = self.pem_cache.take_unread();
         let need = if !unread.is_empty() {
             Some(Need::PemFiles(unread))
-        } else if !orders.is_empty() {
-            Some(Need::Ports(orders))
+        } else if !port_requests.is_empty() {
+            Some(Need::Ports(port_requests))
         } else {
             None
         };

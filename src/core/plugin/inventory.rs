@@ -8,14 +8,14 @@ use crate::model::*;
 use crate::protocol::{InventoryEntry, Report};
 
 impl Plugin {
-    pub(super) fn on_inventory(&mut self, agent: AgentId, holdings: Vec<InventoryEntry>) {
+    pub(super) fn on_inventory(&mut self, agent: AgentId, inventory: Vec<InventoryEntry>) {
         let Some(host) = self.state.records.host_of(agent).cloned() else { return };
         let mut held: BTreeMap<LoadBalancerId, InventoryEntry> =
-            holdings.into_iter().map(|held| (held.report.id, held)).collect();
+            inventory.into_iter().map(|held| (held.report.id, held)).collect();
 
         // First learn which addresses are taken, so that nothing below is sent onto one.
-        for holding in held.values() {
-            self.account_for(agent, &host, holding);
+        for entry in held.values() {
+            self.account_for(agent, &host, entry);
         }
         if let Some(session) = self.sessions.get_mut(&agent) {
             session.synced = true;
@@ -40,7 +40,7 @@ impl Plugin {
         }
         // A tombstone needs an answer to its own order, as an older one may still be on its way.
         for id in tombstones.iter().map(|tombstone| tombstone.load_balancer).chain(placed) {
-            let (report, observation) = held.remove(&id).map(|holding| (holding.report, holding.observation)).unzip();
+            let (report, observation) = held.remove(&id).map(|entry| (entry.report, entry.observation)).unzip();
             self.on_observation(agent, id, observation.unwrap_or_default());
             let placement = self.state.records.get(id).and_then(|load_balancer| load_balancer.placement_on(agent));
             match placement.filter(|placement| placement.lost && placement.agent == Some(agent)) {
@@ -90,14 +90,14 @@ impl Plugin {
 
     /// Decides about a load balancer that a host holds without being placed there. Nothing is
     /// deleted on missing knowledge: only a copy of one that is known to serve elsewhere goes.
-    fn account_for(&mut self, agent: AgentId, host: &HostName, holding: &InventoryEntry) {
-        let id = holding.report.id;
-        let held = holding.report.stamp.version.generation;
+    fn account_for(&mut self, agent: AgentId, host: &HostName, entry: &InventoryEntry) {
+        let id = entry.report.id;
+        let held = entry.report.stamp.version.generation;
         let records = &self.state.records;
         let known = records.find::<Leftover>(Key::pair(agent, id));
         let is_vacant = |placement: &&Placement| {
             let same_port =
-                holding.ports.first().zip(placement.ports.first()).is_none_or(|(held, own)| held.id == own.port);
+                entry.ports.first().zip(placement.ports.first()).is_none_or(|(held, own)| held.id == own.port);
             placement.agent.is_none() && same_port
         };
         let fate = match records.get(id) {
@@ -117,7 +117,7 @@ impl Plugin {
             _ => LeftoverKind::Orphan { held },
         };
         // An agent that cannot read its order names no ports, but the copy still has them.
-        let ports = known.filter(|_| holding.ports.is_empty()).map_or(&holding.ports, |known| &known.ports).clone();
+        let ports = known.filter(|_| entry.ports.is_empty()).map_or(&entry.ports, |known| &known.ports).clone();
         if known.is_some_and(|leftover| leftover.fate == fate && leftover.ports == ports) {
             return;
         }

@@ -204,7 +204,7 @@ impl Plugin {
     /// A change that the plugin makes of its own accord.
     fn change(&mut self, change: impl FnOnce(&mut Transaction)) {
         let ((), records, touched) = self.transact(&Caller::internal(), change);
-        self.adopt(records, &touched);
+        self.take_records(records, &touched);
     }
 
     fn transact<T>(
@@ -230,7 +230,7 @@ impl Plugin {
     }
 
     /// Takes a transaction's records for the plugin's own, and sets in motion what they call for.
-    fn adopt(&mut self, records: Records, touched: &[LoadBalancerId]) {
+    fn take_records(&mut self, records: Records, touched: &[LoadBalancerId]) {
         self.state.records = records.clone();
         for drain in records.edits::<Drain>().filter_map(|edit| edit.after) {
             self.await_end_of(drain);

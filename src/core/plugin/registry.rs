@@ -44,7 +44,7 @@ impl Plugin {
         match (kind, message) {
             (_, ToController::Heartbeat) => self.effects.push(Effect::Send(link, ToAgent::Heartbeat)),
             (_, ToController::Witnessed(testimony)) => self.on_testimony(agent, testimony),
-            (AgentKind::LoadBalancer, ToController::Inventory(holdings)) => self.on_inventory(agent, holdings),
+            (AgentKind::LoadBalancer, ToController::Inventory(inventory)) => self.on_inventory(agent, inventory),
             (AgentKind::LoadBalancer, ToController::Report(report)) => self.on_report(agent, report),
             (AgentKind::LoadBalancer, ToController::Observed(id, seen)) => self.on_observation(agent, id, seen),
             (AgentKind::L2, ToController::PortsUp(ports)) => self.on_ports_up(agent, ports),

@@ -62,18 +62,18 @@ impl Cloud {
     pub async fn make_ports(
         &self,
         controller: &Controller,
-        orders: Vec<PortRequest>,
+        port_requests: Vec<PortRequest>,
     ) -> Result<Vec<(PortRequest, MadePort)>, CloudError> {
         let make_all = async {
             let mut made = Vec::new();
-            for order in &orders {
-                made.push((order.clone(), self.make_port(order).await?));
+            for port_request in &port_requests {
+                made.push((port_request.clone(), self.make_port(port_request).await?));
             }
             Ok(made)
         };
         let result = in_time(make_all).await;
         if let Err(error) = &result {
-            abandon(controller, orders, matches!(error, CloudError::ServiceError(_))).await;
+            abandon(controller, port_requests, matches!(error, CloudError::ServiceError(_))).await;
         }
         result
     }
@@ -84,10 +84,10 @@ impl Cloud {
 }
 
 /// Has the ports of a failed request deleted. With `in_doubt`, Neutron may yet make one of them.
-pub async fn abandon(controller: &Controller, orders: Vec<PortRequest>, in_doubt: bool) {
-    if !orders.is_empty() {
+pub async fn abandon(controller: &Controller, port_requests: Vec<PortRequest>, in_doubt: bool) {
+    if !port_requests.is_empty() {
         // If this is lost too, the intent runs out.
-        drop(tell(controller, CloudEvent::Abandoned { orders, in_doubt }).await);
+        drop(tell(controller, CloudEvent::Abandoned { port_requests, in_doubt }).await);
     }
 }
 

@@ -18,8 +18,8 @@ fn id_of<R>(view: &Value) -> Result<Id<R>, ServiceError> {
 
 impl Cloud {
     /// It is tried once. If that may have worked, the port is found later by its `device_id`.
-    pub(super) async fn make_port(&self, order: &PortRequest) -> Result<MadePort, CloudError> {
-        let reply = self.neutron(Method::POST, "/ports", json!({ "port": neutron::new_port(order) })).await?;
+    pub(super) async fn make_port(&self, port_request: &PortRequest) -> Result<MadePort, CloudError> {
+        let reply = self.neutron(Method::POST, "/ports", json!({ "port": neutron::new_port(port_request) })).await?;
         let class = match reply.status {
             StatusCode::CONFLICT if reply.json()["NeutronError"]["type"] == "OverQuota" => Class::Forbidden,
             StatusCode::CONFLICT => Class::Conflict,

@@ -81,12 +81,12 @@ impl Machine for Obedient {
                 let outcome = if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed };
                 let report = Report { id: order.id, stamp: order.stamp, outcome };
                 self.held.lock().remove(&order.id);
-                let holding = |spec: &Spec| InventoryEntry {
+                let inventory_entry = |spec: &Spec| InventoryEntry {
                     report: report.clone(),
                     ports: spec.held(),
                     observation: Observation::default(),
                 };
-                self.held.lock().extend(order.spec.iter().map(|spec| (order.id, holding(spec))));
+                self.held.lock().extend(order.spec.iter().map(|spec| (order.id, inventory_entry(spec))));
                 ToController::Report(report)
             }
             _ => return effects,

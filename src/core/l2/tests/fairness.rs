@@ -69,7 +69,7 @@ fn surveys_that_take_longer_than_a_resync_still_let_a_port_be_wired() {
     assert!(host.agent.handle(at(0), resync()).iter().any(is_survey));
     host.step(resync());
 
-    let surveyed = SwitchEvent::Done(SwitchTask::Survey.target(), Ok(host.links.clone()));
+    let surveyed = SwitchEvent::Finished(SwitchTask::Survey.target(), Ok(host.links.clone()));
     let effects = host.agent.handle(at(0), AgentInput::Host(surveyed));
     assert!(effects.iter().any(|effect| matches!(effect, AgentEffect::Run(SwitchTask::Fit(..)))), "{effects:?}");
     // The second survey is put off, and not lost.

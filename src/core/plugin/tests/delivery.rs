@@ -108,7 +108,7 @@ fn a_silent_host_changes_only_the_operating_status() {
 #[test]
 fn on_a_dead_host_a_deletion_completes_and_keeps_the_address_until_the_host_lets_go() {
     let (mut rig, id) = active();
-    let held = holding(&rig.last_order());
+    let held = inventory_entry(&rig.last_order());
     let address = rig.records().get(id).unwrap().vips[0].address;
     let again = Action::CreateLoadBalancer(request(json!({ "vip_subnet_id": rig.subnet, "vip_address": address })));
     rig.wait(5, false);
@@ -127,7 +127,7 @@ fn a_restart_sends_nothing_to_a_host_that_is_in_step() {
     let (mut rig, id) = active();
     let order = rig.last_order();
     rig.restart_from(rig.commits.len());
-    rig.connect(order.stamp.version.epoch, vec![holding(&order)]);
+    rig.connect(order.stamp.version.epoch, vec![inventory_entry(&order)]);
     assert_eq!((rig.orders.len(), rig.status(id)), (1, Some(Active)));
 }
 
@@ -141,7 +141,7 @@ fn a_restored_backup_outranks_what_the_agent_has_seen() {
         digest: Digest::default(),
     };
     rig.restart_from(backup);
-    rig.connect(newest.stamp.version.epoch, vec![holding(&newest)]);
+    rig.connect(newest.stamp.version.epoch, vec![inventory_entry(&newest)]);
     assert!(rig.last_order().stamp.version > newest.stamp.version);
     assert_eq!(rig.status(id), Some(PendingUpdate));
 }
@@ -151,7 +151,7 @@ fn what_the_store_has_never_heard_of_is_left_alone_until_it_is_purged() {
     let (mut rig, _) = active();
     let order = rig.last_order();
     rig.restart_from(1);
-    rig.connect(order.stamp.version.epoch, vec![holding(&order)]);
+    rig.connect(order.stamp.version.epoch, vec![inventory_entry(&order)]);
     rig.wait(100, true);
     assert_eq!(rig.orders.len(), 1);
 
@@ -165,7 +165,7 @@ fn an_orphan_keeps_its_addresses_when_its_agent_can_no_longer_read_its_order() {
     let (mut rig, id) = active();
     let order = rig.last_order();
     rig.restart_from(1);
-    rig.connect(order.stamp.version.epoch, vec![holding(&order)]);
+    rig.connect(order.stamp.version.epoch, vec![inventory_entry(&order)]);
 
     let report = Report { id, stamp: Stamp::default(), outcome: Outcome::Working };
     rig.say(ToController::Inventory(vec![InventoryEntry {
@@ -173,5 +173,5 @@ fn an_orphan_keeps_its_addresses_when_its_agent_can_no_longer_read_its_order() {
         ports: Vec::new(),
         observation: Default::default(),
     }]));
-    assert_eq!(rig.records().all::<Leftover>().next().unwrap().ports, holding(&order).ports);
+    assert_eq!(rig.records().all::<Leftover>().next().unwrap().ports, inventory_entry(&order).ports);
 }

@@ -75,7 +75,7 @@ fn a_dead_hosts_load_balancer_moves_with_its_port_and_is_taken_from_it_when_it_r
     assert_eq!(answer(&mut rig), ["b: stage", "b: serve"]);
     assert_eq!((hosts(&rig, id), rig.status(id)), ("b".into(), Some(Active)));
 
-    rig.join(0, vec![holding(&first)]);
+    rig.join(0, vec![inventory_entry(&first)]);
     assert_eq!(answer(&mut rig), ["a: remove"]);
 }
 
@@ -222,7 +222,7 @@ fn a_pair_goes_on_without_a_lost_copy_and_replaces_it_when_it_can() {
 fn a_deleted_agent_that_returns_drops_what_it_held_and_registers_anew() {
     let mut rig = cluster(2);
     let id = rig.load_balancer(json!({}));
-    let held = holding(&rig.last_order());
+    let held = inventory_entry(&rig.last_order());
     let old = agent(&rig, "a");
     answer(&mut rig);
     rig.run::<Agent>(Action::DeleteAgent(old)).unwrap();

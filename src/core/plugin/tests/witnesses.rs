@@ -361,7 +361,7 @@ fn no_change_is_active_while_an_old_copy_answers_on_a_physical_network() {
 fn a_copy_that_the_store_never_placed_has_its_address_probed_so_that_the_switch_learns_of_the_right_one() {
     let mut site = Site::new("ab");
     site.rig.load_balancer(json!({ "vip_subnet_id": site.lan }));
-    let spare = holding(&site.rig.last_order());
+    let spare = inventory_entry(&site.rig.last_order());
     answer(&mut site.rig);
     let is_probed = |site: &Site| {
         site.rig.watches[&link_of('a')].targets.iter().any(|target| matches!(target, ProbeTarget::Moved(_)))
@@ -377,7 +377,7 @@ fn a_copy_that_the_store_never_placed_has_its_address_probed_so_that_the_switch_
 fn a_copy_that_the_store_never_placed_is_named_while_it_answers_without_its_agent() {
     let mut site = Site::new("abc");
     let id = site.rig.load_balancer(json!({ "vip_subnet_id": site.lan }));
-    let spare = holding(&site.rig.last_order());
+    let spare = inventory_entry(&site.rig.last_order());
     answer(&mut site.rig);
     site.rig.step(Input::Message(link_of('b'), ToController::Inventory(vec![spare])));
     site.heard = "ac";

@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 
 use self::admin::Admin;
 use self::handover::ListeningSockets;
-use self::old_workers::{Inherited, OldProcesses};
+use self::old_workers::{Inherited, RunningOldWorkers};
 use self::program::Launch;
 use self::session::AdminSession;
 use self::starts::Starts;
@@ -97,7 +97,7 @@ pub struct HaproxyProcess {
     id: LoadBalancerId,
     watch: Watch,
     session: Option<AdminSession>,
-    old_processes: OldProcesses,
+    old_workers: RunningOldWorkers,
     /// The loaded file, which is read once, and whether it is outdated.
     loaded: Option<(Arc<Loaded>, bool)>,
     /// What replaced processes had logged when they were replaced.
@@ -116,7 +116,7 @@ impl HaproxyProcess {
             id,
             watch,
             session: None,
-            old_processes: OldProcesses::default(),
+            old_workers: RunningOldWorkers::default(),
             loaded: None,
             earlier_logs: AccessLogs::new(),
             confined: None,
@@ -167,7 +167,7 @@ impl HaproxyProcess {
             _ => ListeningSockets::default(),
         };
         if replaced.is_empty() {
-            self.old_processes = OldProcesses::none();
+            self.old_workers = RunningOldWorkers::none();
         }
         self.begin_change()?;
         let health_file = self.folder.join(HEALTH_FILE);
@@ -215,8 +215,8 @@ impl HaproxyProcess {
             handover::await_stopping(admin).await;
         }
         if let Some(replaced) = current {
-            self.old_processes.adopt(&self.host.inherited, replaced.key(), &self.pid_file()).await?;
-            self.old_processes.add(replaced, old).await?;
+            self.old_workers.adopt(&self.host.inherited, replaced.key(), &self.pid_file()).await?;
+            self.old_workers.add(replaced, old).await?;
         }
         self.end_change(config)
     }
@@ -231,7 +231,7 @@ impl HaproxyProcess {
         self.begin_change()?;
         for update in &runtime_changes.members {
             if update.commands.contains(&ServerCommand::ShutdownSessions) {
-                self.old_processes.end_sessions(update).await;
+                self.old_workers.end_sessions(update).await;
             }
         }
         if !runtime_changes.renewals.is_empty() {
@@ -260,7 +260,7 @@ impl HaproxyProcess {
 
     pub async fn kill(&mut self) -> anyhow::Result<()> {
         self.watch.set(None);
-        (self.session, self.old_processes) = Default::default();
+        (self.session, self.old_workers) = Default::default();
         for process in Process::all(&self.pid_file()).await? {
             process.kill().await?;
         }
@@ -275,15 +275,15 @@ impl HaproxyProcess {
             other => other?,
         };
         let mut measurement = Measurement { access_logs: self.read_access_logs().await?, ..Measurement::default() };
-        self.old_processes.measure(&mut measurement).await;
+        self.old_workers.measure(&mut measurement).await;
         if let Some((key, csv)) = current {
             dataplane::haproxy::read_statistics(&csv, key, true, &mut measurement);
-            self.old_processes.adopt(&self.host.inherited, key, &self.pid_file()).await?;
+            self.old_workers.adopt(&self.host.inherited, key, &self.pid_file()).await?;
             if let Some((loaded, _)) = &self.loaded {
                 if !measurement.listeners.active.is_empty() {
                     measurement.full_listeners = dataplane::haproxy::read_full_listeners(&csv, &loaded.spec);
                 }
-                self.old_processes.count_unasked(&loaded.spec, &mut measurement).await?;
+                self.old_workers.count_unasked(&loaded.spec, &mut measurement).await?;
             }
         }
         Ok(measurement)

@@ -47,9 +47,9 @@ impl OldWorker {
 }
 
 #[derive(Default)]
-pub struct OldProcesses(OldWorkers<OldWorker>);
+pub struct RunningOldWorkers(OldWorkers<OldWorker>);
 
-impl OldProcesses {
+impl RunningOldWorkers {
     pub fn none() -> Self {
         Self(OldWorkers::none())
     }

@@ -42,25 +42,32 @@ use lbaasd_core::to_json;
 const WIRING_FILE: &str = "wiring.json";
 const LOOKS_AT_ONCE: usize = 16;
 
-pub trait Done<T = ()>: Future<Output = anyhow::Result<T>> + Send {}
-impl<T, F: Future<Output = anyhow::Result<T>> + Send> Done<T> for F {}
+/// What an `async fn` of a trait returns, when another thread may poll it.
+pub trait SendFuture<T = ()>: Future<Output = anyhow::Result<T>> + Send {}
+impl<T, F: Future<Output = anyhow::Result<T>> + Send> SendFuture<T> for F {}
 
 /// What forwards the frames. Each network has a link that is called its bridge, by which the host can be on it.
 pub trait Backend: Send + Sync + 'static {
     /// Makes the link, in the host's link group.
-    fn add_bridge(&self, host: &Host, name: &LinkName) -> impl Done;
-    fn delete_bridge_if_empty(&self, host: &Host, bridge: &LinkName) -> impl Done;
+    fn add_bridge(&self, host: &Host, name: &LinkName) -> impl SendFuture;
+    fn delete_bridge_if_empty(&self, host: &Host, bridge: &LinkName) -> impl SendFuture;
     /// The link is raised or lowered afterwards.
-    fn plug(&self, host: &Host, plug: &Plug, up: bool) -> impl Done;
-    fn set_exit(&self, host: &Host, link: &LinkName, bridge: &LinkName, exit: &Exit) -> impl Done;
-    fn delete_exit(&self, host: &Host, link: &LinkName) -> impl Done;
-    fn set_fence(&self, host: &Host, fence: &MacFilter) -> impl Done;
+    fn plug(&self, host: &Host, plug: &Plug, up: bool) -> impl SendFuture;
+    fn set_exit(&self, host: &Host, link: &LinkName, bridge: &LinkName, exit: &Exit) -> impl SendFuture;
+    fn delete_exit(&self, host: &Host, link: &LinkName) -> impl SendFuture;
+    fn set_fence(&self, host: &Host, fence: &MacFilter) -> impl SendFuture;
     /// Puts back whatever it may have lost. It comes before each survey.
-    fn repair(&self, host: &Host) -> impl Done;
+    fn repair(&self, host: &Host) -> impl SendFuture;
     /// Mends the drift that [`Self::describe`] has added to a link.
-    fn mend(&self, host: &Host, link: &LinkName) -> impl Done;
+    fn mend(&self, host: &Host, link: &LinkName) -> impl SendFuture;
     /// Adds bridges and exits to what the kernel has said of one link, or of all.
-    fn describe(&self, host: &Host, only: Option<&LinkName>, seen: &[LinkInfo], links: &mut HostLinks) -> impl Done;
+    fn describe(
+        &self,
+        host: &Host,
+        only: Option<&LinkName>,
+        seen: &[LinkInfo],
+        links: &mut HostLinks,
+    ) -> impl SendFuture;
 }
 
 /// The links that were made from one state folder.

@@ -75,7 +75,7 @@ impl ControllerNode {
         let accept = async {
             while let Ok((stream, from)) = listener.accept().await {
                 let admit =
-                    self.clone().admit(controller.clone(), sockets.adopt(stream), PublicKey(from.ip().to_string()));
+                    self.clone().admit(controller.clone(), sockets.track(stream), PublicKey(from.ip().to_string()));
                 tokio::spawn(tokio::time::timeout(Duration::from_secs(5), admit));
             }
             anyhow::Ok(())
@@ -266,7 +266,7 @@ impl Transport for TcpTransport {
     async fn connect(&mut self, _: &Proof) -> io::Result<Socket> {
         self.0.lock().connected = false;
         let connect = async |name: &'static str| {
-            let mut stream = self.1.adopt(TcpStream::connect((name, AGENT_PORT)).await?);
+            let mut stream = self.1.track(TcpStream::connect((name, AGENT_PORT)).await?);
             if self.2.len() > 1 {
                 stream.read_u8().await?;
             }

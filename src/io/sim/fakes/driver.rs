@@ -294,7 +294,7 @@ impl FakeHost {
             .table_of(id)
             .into_iter()
             .zip(&order.spec)
-            .for_each(|(table, spec)| table.adopt_if_equal(&spec.proxy));
+            .for_each(|(table, spec)| table.relabel_if_equal(&spec.proxy));
         let is_staged = |order: &Order| order.spec.as_ref().map(|spec| spec.staged);
         if self.unreadable.remove(&id) {
             self.orders.remove(&id);

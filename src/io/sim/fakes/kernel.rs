@@ -56,7 +56,7 @@ impl Table {
 
     /// Many specs give the same rules, such as those that differ in a check. The table then serves
     /// the new one already, and the agent will rightly load nothing.
-    pub fn adopt_if_equal(&mut self, spec: &ProxySpec) {
+    pub fn relabel_if_equal(&mut self, spec: &ProxySpec) {
         let spec = ProxySpec { down: self.spec.down.clone(), ..spec.clone() };
         if forwarding(&spec).is_ok_and(|rules| rules.is_some_and(|rules| rules.objects() == self.objects)) {
             self.spec = spec;

@@ -27,7 +27,7 @@ impl Sockets {
         Self { process: process.clone(), abandoned: Shared::default() }
     }
 
-    pub fn adopt(&self, stream: TcpStream) -> Socket {
+    pub fn track(&self, stream: TcpStream) -> Socket {
         Socket { ends: [stream.local_addr().ok(), stream.peer_addr().ok()], stream: Some(stream), all: self.clone() }
     }
 }

@@ -12,7 +12,7 @@ use lbaasd_core::model::*;
 use lbaasd_core::plugin::{Effect, Input};
 use lbaasd_core::protocol::*;
 use lbaasd_core::state::{Records, Row};
-use lbaasd_core::testing::{LINK, at, holding, profile};
+use lbaasd_core::testing::{LINK, at, inventory_entry, profile};
 use lbaasd_core::to_json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -117,10 +117,10 @@ pub fn to_controller(bytes: &[u8]) -> bool {
 pub fn of_agents() -> Vec<String> {
     use ToController::*;
     let observation = Observation { reloads: 1, measurement: haproxy::measurement(), ..Observation::default() };
-    let held = InventoryEntry { observation: observation.clone(), ..holding(&STAGE.order) };
-    let orphan = holding(&Order { id: Id::new(uuid::Uuid::max()), ..Order::clone(&STAGE.order) });
+    let held = InventoryEntry { observation: observation.clone(), ..inventory_entry(&STAGE.order) };
+    let orphan = inventory_entry(&Order { id: Id::new(uuid::Uuid::max()), ..Order::clone(&STAGE.order) });
     let pending = STAGE.rig.orders.iter().zip(&STAGE.rig.recipients).rfind(|(_, link)| **link == LINK).unwrap().0;
-    let report = |outcome| Report(self::Report { outcome, ..holding(pending).report });
+    let report = |outcome| Report(self::Report { outcome, ..inventory_entry(pending).report });
     let refused = pending.spec.iter().flat_map(|spec| spec.proxy.parts()).map(|part| (part, "no".into()));
     let port = *STAGE.wiring.ports.keys().next().unwrap();
     vec![
@@ -145,13 +145,13 @@ pub fn to_agent(bytes: &[u8]) -> bool {
     let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
     let agent = LoadBalancerAgent::start(profile(AgentKind::LoadBalancer, "a"), timing, Vec::new(), at(0));
     obey(agent, &messages, |task| match task {
-        Task::Work(id, Work::Inspect) => Event::Done(id, Ok(Finding::Device(Device::default()))),
-        Task::Work(id, Work::Measure) => Event::Done(id, Ok(Finding::Measurement(Measurement::default()))),
-        Task::Work(id, Work::Step(_)) => Event::Done(id, Ok(Finding::Stepped)),
+        Task::Work(id, Work::Inspect) => Event::Finished(id, Ok(Finding::Device(Device::default()))),
+        Task::Work(id, Work::Measure) => Event::Finished(id, Ok(Finding::Measurement(Measurement::default()))),
+        Task::Work(id, Work::Step(_)) => Event::Finished(id, Ok(Finding::Stepped)),
         Task::Probe(id, probe) => Event::Probed(id, probe.id, Vec::new()),
     });
     obey(L2Agent::start(profile(AgentKind::L2, "a"), timing, None, at(0)), &messages, |task| {
-        SwitchEvent::Done(
+        SwitchEvent::Finished(
             task.target(),
             Ok(task.subject().map(|link| (link.clone(), Default::default())).into_iter().collect()),
         )

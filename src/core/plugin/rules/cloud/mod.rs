@@ -15,7 +15,7 @@ impl Transaction<'_> {
         work: impl FnOnce(&mut Self) -> Result<T, Refusal>,
     ) -> Result<(T, Vec<PortRequest>), Refusal> {
         let is_first_run = cloud_context.made.is_empty();
-        for (id, intent) in intents_of(cloud_context.made.iter().map(|(order, _)| order)) {
+        for (id, intent) in intents_of(cloud_context.made.iter().map(|(port_request, _)| port_request)) {
             self.records
                 .get(Claim::id_for(id))
                 .filter(|claim| claim.intents.contains(&intent))
@@ -24,8 +24,8 @@ impl Transaction<'_> {
         }
         self.supply = Some(PortSupply::new(cloud_context.made));
         let result = self.knowing(&cloud_context.facts, work)?;
-        let orders: Vec<PortRequest> = self.supply.iter_mut().flat_map(PortSupply::take_orders).collect();
-        if is_first_run || orders.is_empty() { Ok((result, orders)) } else { Err(Refusal::Overtaken) }
+        let port_requests: Vec<PortRequest> = self.supply.iter_mut().flat_map(PortSupply::take_port_requests).collect();
+        if is_first_run || port_requests.is_empty() { Ok((result, port_requests)) } else { Err(Refusal::Overtaken) }
     }
 }
 

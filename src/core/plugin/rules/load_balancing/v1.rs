@@ -215,12 +215,12 @@ impl Transaction<'_> {
         };
         pool.v1 = pool.v1.clone().map(|v1| V1Pool { brought: v1.carried(total(&pool)), found: total(other), ..v1 });
         pool.options.persistence.clone_from(&other.options.persistence);
-        self.adopt(parent, pool);
+        self.move_under(parent, pool);
         for member in self.cloned_children::<Member, _>(id) {
-            self.adopt(parent, member);
+            self.move_under(parent, member);
         }
         for association in self.cloned_children::<PoolMonitor, _>(id) {
-            self.adopt(parent, association);
+            self.move_under(parent, association);
         }
     }
 
@@ -247,12 +247,12 @@ impl Transaction<'_> {
             self.check_child_limit::<Member, _>(pool.id, limits::MEMBERS_IN_A_POOL)?;
         }
         self.touch(member.life.load_balancer);
-        self.adopt(pool.life.load_balancer, Member { pool: pool.id, ..member });
+        self.move_under(pool.life.load_balancer, Member { pool: pool.id, ..member });
         self.check_no_loop(pool.life.load_balancer, pool.id)
     }
 
     /// Makes a child another load balancer's, where it shows as being updated.
-    fn adopt<R: Stored + Child>(&mut self, parent: LoadBalancerId, mut child: R) {
+    fn move_under<R: Stored + Child>(&mut self, parent: LoadBalancerId, mut child: R) {
         *child.life_mut() = Lifecycle::new(parent, Generation::NONE);
         self.save(child);
     }
