@@ -6,7 +6,7 @@ use lbaasd_core::model::ProvisioningStatus;
 use serde_json::Value;
 
 use super::client::Client;
-use super::import::draft::text;
+use super::json::text;
 use super::sign_in::PATIENCE;
 use super::terminal::{Progress, cell, say, tell};
 use super::views::Listener;

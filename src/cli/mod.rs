@@ -7,6 +7,7 @@ mod explain;
 mod export;
 mod generate;
 mod import;
+mod json;
 mod logs;
 pub mod manifest;
 pub mod manual;

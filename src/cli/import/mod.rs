@@ -1,26 +1,29 @@
 //! `lbaasd import`: a client of another cloud's API, and of our own.
 
-pub mod draft;
 mod plan;
 mod reader;
 mod references;
+mod translation;
 mod writer;
 
 use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use tokio::time::Instant;
+use serde_json::Value;
 use uuid::Uuid;
 
-use self::draft::{items, text};
 use self::plan::{Entry, ImportAction, Plan};
 use self::reader::Reader;
 use self::writer::Writer;
+use super::json::{items, text};
 use super::sign_in::{PATIENCE, SignIn};
-use crate::io::escape::escaped;
+use super::terminal::{Progress, say};
 use crate::io::real::openstack::{find_account, open_session};
 
 const HERE: &str = "at the destination";
+/// The destination reports ERROR by itself long before, unless its `apply_timeout` is longer still.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const AGAIN: &str = "the import stopped; run it again to go on";
 
 #[derive(clap::Args)]
@@ -55,23 +58,18 @@ fn pair_of_ids(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').and_then(|(old, new)| id(old).zip(id(new))).ok_or("it must be two ids, with '=' between them")
 }
 
-/// A reader that has gone away, such as `head`, must not stop an import half way.
-macro_rules! say {
-    ($($words:tt)*) => { drop(writeln!(io::stdout(), "{}", escaped(&format!($($words)*)))) };
-}
-
 pub async fn import(options: Import) -> anyhow::Result<()> {
     let source = Reader::new(open_session(find_account(&options.cloud, None)?, PATIENCE)?, "at the source");
     let here = Reader::new(options.destination.open()?, HERE);
     let mut writer = Writer::new(options.destination.open()?).await?;
-    say!("Reading the cloud '{}', and checking what it has.", options.cloud);
+    say(&format!("Reading the cloud '{}', and checking what it has.", options.cloud));
     let mut plan = Plan::make(&options, &source, &here, &mut writer).await?;
     for line in plan.to_string().lines() {
-        say!("{line}");
+        say(line);
     }
     let mut inactive = 0;
     if !options.dry_run {
-        let new = plan.count(|fate| matches!(fate, ImportAction::New(_)));
+        let new = plan.count(|action| matches!(action, ImportAction::New(_)));
         ensure!(new == 0 || options.yes || is_confirmed(new)?, "nothing was imported");
         create(&mut plan, new, &writer).await.context(AGAIN)?;
         inactive = await_active(&plan, &writer).await.context(AGAIN)?;
@@ -95,18 +93,20 @@ fn is_confirmed(new: usize) -> io::Result<bool> {
 }
 
 async fn create(plan: &mut Plan, count: usize, writer: &Writer) -> anyhow::Result<()> {
-    let new = plan.0.iter_mut().filter(|entry| matches!(entry.fate, ImportAction::New(_)));
-    for (number, Entry { label, draft, fate }) in (1..).zip(new) {
-        let (ImportAction::New(needs), planned) = (&*fate, draft.changes.len()) else { continue };
-        match writer.create(draft, needs, false).await? {
-            Ok(()) => say!("[{number}/{count}] created {label}"),
+    let new = plan.0.iter_mut().filter(|entry| matches!(entry.action, ImportAction::New(_)));
+    for (number, Entry { label, translation, action }) in (1..).zip(new) {
+        let (ImportAction::New(needs), planned) = (&*action, translation.changes.len()) else { continue };
+        match writer.create(translation, needs, false).await? {
+            Ok(()) => {
+                say(&format!("[{number}/{count}] created {label}"));
+            }
             Err(refusal) => {
-                say!("[{number}/{count}] refused {label}: {refusal}");
-                *fate = ImportAction::Left(refusal);
+                say(&format!("[{number}/{count}] refused {label}: {refusal}"));
+                *action = ImportAction::Left(refusal);
             }
         }
-        for change in draft.changes.iter().skip(planned) {
-            say!("           {change}");
+        for change in translation.changes.iter().skip(planned) {
+            say(&format!("           {change}"));
         }
     }
     Ok(())
@@ -114,17 +114,25 @@ async fn create(plan: &mut Plan, count: usize, writer: &Writer) -> anyhow::Resul
 
 /// Also for those of an earlier run, which may have been cut short. Returns how many did not get there.
 async fn await_active(plan: &Plan, writer: &Writer) -> anyhow::Result<usize> {
-    let began = Instant::now();
+    let mut progress = Progress::new(LONGEST_WAIT);
     let mut inactive = 0;
-    for Entry { label, draft, .. } in
-        plan.0.iter().filter(|entry| matches!(entry.fate, ImportAction::New(_) | ImportAction::Present))
+    for Entry { label, translation, .. } in
+        plan.0.iter().filter(|entry| matches!(entry.action, ImportAction::New(_) | ImportAction::Present))
     {
-        let view = writer.settled(text(&draft.body["id"]), began).await?;
+        let id = text(&translation.body["id"]);
+        let pending = |view: &Value| {
+            let status = text(&view["provisioning_status"]);
+            status.starts_with("PENDING").then(|| format!("{label} is {status}"))
+        };
+        let view = progress.wait(async || writer.load_balancer(id).await, pending).await?;
         let more = items(&view["additional_vips"]).map(|vip| text(&vip["ip_address"]));
         let addresses = Vec::from_iter([text(&view["vip_address"])].into_iter().chain(more)).join(" and ");
         let status = text(&view["provisioning_status"]);
         let reason = view["status_reason"].as_str();
-        say!("{status:8} {label} at {addresses}{}", reason.map(|reason| format!(": {reason}")).unwrap_or_default());
+        say(&format!(
+            "{status:8} {label} at {addresses}{}",
+            reason.map(|reason| format!(": {reason}")).unwrap_or_default()
+        ));
         inactive += usize::from(status != "ACTIVE");
     }
     Ok(inactive)

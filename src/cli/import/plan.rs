@@ -7,17 +7,18 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::Import;
-use super::draft::{Draft, Prerequisite, differences, label, text};
 use super::reader::Reader;
 use super::references::ReferenceResolver;
+use super::translation::{Prerequisite, Translation, differences, label};
 use super::writer::Writer;
+use crate::cli::json::text;
 use crate::io::escape::escaped;
 use crate::io::openstack::Service::{LoadBalancer, Network};
 
 pub struct Entry {
     pub label: String,
-    pub draft: Draft,
-    pub fate: ImportAction,
+    pub translation: Translation,
+    pub action: ImportAction,
 }
 
 pub enum ImportAction {
@@ -29,7 +30,7 @@ pub enum ImportAction {
 
 impl Entry {
     fn left(view: &Value, why: impl Into<String>) -> Self {
-        Self { label: label(view), draft: Draft::default(), fate: ImportAction::Left(why.into()) }
+        Self { label: label(view), translation: Translation::default(), action: ImportAction::Left(why.into()) }
     }
 }
 
@@ -40,8 +41,8 @@ impl Plan {
         let mut entries = read(options, source).await?;
         let new_ids = options.subnet.iter().chain(&options.security_group).cloned().collect();
         for entry in &mut entries {
-            entry.draft.redirect(&new_ids);
-            writer.spared.add(&entry.draft);
+            entry.translation.replace_ids(&new_ids);
+            writer.spared.add(&entry.translation);
         }
         let is_named = |entry: &Entry, name: &String| {
             entry.label == *name
@@ -56,36 +57,40 @@ impl Plan {
         let present = here.load_balancers(LoadBalancer).await?.unwrap_or_default();
         let present: BTreeMap<&str, &Value> = present.iter().map(|view| (text(&view["id"]), view)).collect();
         let parts = here.parts(LoadBalancer).await?;
-        let mut ground = ReferenceResolver::new(source, here).await?;
-        for Entry { draft, fate, .. } in entries.iter_mut().filter(|entry| matches!(entry.fate, ImportAction::New(_))) {
+        let mut resolver = ReferenceResolver::new(source, here).await?;
+        for Entry { translation, action, .. } in
+            entries.iter_mut().filter(|entry| matches!(entry.action, ImportAction::New(_)))
+        {
             let found = async {
-                ground.match_flavor(draft).await?;
-                let Some(view) = present.get(text(&draft.body["id"])) else {
-                    let needs = ground.prerequisites(draft).await?;
-                    return ground.yield_addresses(draft).await.map(|()| ImportAction::New(needs));
+                resolver.match_flavor(translation).await?;
+                let Some(view) = present.get(text(&translation.body["id"])) else {
+                    let needs = resolver.prerequisites(translation).await?;
+                    return resolver.yield_addresses(translation).await.map(|()| ImportAction::New(needs));
                 };
-                let found =
-                    parts.draft(view).map_or_else(|why| vec![format!("here, {why}")], |it| differences(draft, &it));
+                let found = parts
+                    .translate(view)
+                    .map_or_else(|why| vec![format!("here, {why}")], |it| differences(translation, &it));
                 Ok(if found.is_empty() { ImportAction::Present } else { ImportAction::Differs(found) })
             };
-            *fate = found.await.unwrap_or_else(|error| ImportAction::Left(format!("{error:#}")));
-            if let ImportAction::New(needs) = fate
-                && let Err(refusal) = writer.create(draft, needs, true).await?
+            *action = found.await.unwrap_or_else(|error| ImportAction::Left(format!("{error:#}")));
+            if let ImportAction::New(needs) = action
+                && let Err(refusal) = writer.create(translation, needs, true).await?
             {
-                *fate = ImportAction::Left(refusal);
+                *action = ImportAction::Left(refusal);
             }
         }
         Ok(Self(entries))
     }
 
     pub fn count(&self, is: fn(&ImportAction) -> bool) -> usize {
-        self.0.iter().filter(|entry| is(&entry.fate)).count()
+        self.0.iter().filter(|entry| is(&entry.action)).count()
     }
 
     /// How many stay behind, whole or in part.
     pub fn incomplete(&self) -> usize {
         let is_whole = |entry: &&Entry| {
-            matches!(entry.fate, ImportAction::New(_) | ImportAction::Present) && entry.draft.omissions.is_empty()
+            matches!(entry.action, ImportAction::New(_) | ImportAction::Present)
+                && entry.translation.omissions.is_empty()
         };
         self.0.len() - self.0.iter().filter(is_whole).count()
     }
@@ -109,8 +114,8 @@ async fn read(options: &Import, source: &Reader) -> anyhow::Result<Vec<Entry>> {
     };
     let parts = source.parts(service).await?;
     let ids = views.iter().map(|view| text(&view["id"])).collect::<BTreeSet<_>>();
-    let entry = |view| match parts.draft(view) {
-        Ok(draft) => Entry { label: label(view), draft, fate: ImportAction::New(Vec::new()) },
+    let entry = |view| match parts.translate(view) {
+        Ok(translation) => Entry { label: label(view), translation, action: ImportAction::New(Vec::new()) },
         Err(why) => Entry::left(view, why),
     };
     let others = others.iter().filter(|view| !ids.contains(text(&view["id"])));
@@ -128,15 +133,15 @@ async fn read(options: &Import, source: &Reader) -> anyhow::Result<Vec<Entry>> {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut told = BTreeSet::new();
-        for Entry { label, draft, fate } in &self.0 {
-            let (word, mut lines) = match fate {
+        for Entry { label, translation, action } in &self.0 {
+            let (word, mut lines) = match action {
                 ImportAction::New(needs) => {
                     let first_told = needs.iter().filter(|need| told.insert(&need.summary));
                     (
                         "new",
                         first_told
                             .map(|need| format!("brings the {}", need.summary))
-                            .chain(draft.changes.clone())
+                            .chain(translation.changes.clone())
                             .collect(),
                     )
                 }
@@ -144,17 +149,17 @@ impl fmt::Display for Plan {
                 ImportAction::Differs(differences) => ("differs", differences.clone()),
                 ImportAction::Left(why) => ("cannot", vec![why.clone()]),
             };
-            lines.extend(draft.omissions.iter().map(|omission| format!("leaves behind {omission}")));
+            lines.extend(translation.omissions.iter().map(|omission| format!("leaves behind {omission}")));
             writeln!(f, "{word:8} {label}")?;
             lines.iter().try_for_each(|line| writeln!(f, "           {}", escaped(line)))?;
         }
         write!(
             f,
             "{} new, {} there already, {} different and left alone, {} that cannot be carried.",
-            self.count(|fate| matches!(fate, ImportAction::New(_))),
-            self.count(|fate| matches!(fate, ImportAction::Present)),
-            self.count(|fate| matches!(fate, ImportAction::Differs(_))),
-            self.count(|fate| matches!(fate, ImportAction::Left(_))),
+            self.count(|action| matches!(action, ImportAction::New(_))),
+            self.count(|action| matches!(action, ImportAction::Present)),
+            self.count(|action| matches!(action, ImportAction::Differs(_))),
+            self.count(|action| matches!(action, ImportAction::Left(_))),
         )
     }
 }

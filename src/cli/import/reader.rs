@@ -5,7 +5,8 @@ use axum::http::{Method, StatusCode};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::draft::{Parts, items, text};
+use super::translation::Parts;
+use crate::cli::json::{items, text};
 use crate::io::openstack::{CloudSession, Reply, Service};
 
 pub struct Reader {

@@ -7,8 +7,9 @@ use anyhow::Context;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::draft::{Draft, Prerequisite, items, text};
 use super::reader::{Reader, segment};
+use super::translation::{Prerequisite, Translation};
+use crate::cli::json::{items, text};
 use crate::io::openstack::Service::{Identity, KeyManager, LoadBalancer, Network};
 
 pub struct ReferenceResolver<'a> {
@@ -36,22 +37,22 @@ impl<'a> ReferenceResolver<'a> {
         Ok(Self { source, here, needs: BTreeMap::new(), subnets: BTreeMap::new(), flavors })
     }
 
-    /// Gives the draft the destination's flavor of the same name, unless there is one with the same id.
-    pub async fn match_flavor(&self, draft: &mut Draft) -> anyhow::Result<()> {
-        let id = text(&draft.body["flavor_id"]).to_owned();
+    /// Gives the translation the destination's flavor of the same name, unless there is one with the same id.
+    pub async fn match_flavor(&self, translation: &mut Translation) -> anyhow::Result<()> {
+        let id = text(&translation.body["flavor_id"]).to_owned();
         if !id.is_empty() && !self.flavors.iter().any(|flavor| flavor["id"] == id) {
             let old =
                 self.flavor(&id).await.with_context(|| format!("the flavor {} is not here", id.escape_debug()))?;
             let same = self.flavors.iter().find(|flavor| flavor["name"] == old["name"]);
-            draft.redirect(&same.map(|same| (id, text(&same["id"]).into())).into_iter().collect());
+            translation.replace_ids(&same.map(|same| (id, text(&same["id"]).into())).into_iter().collect());
         }
         Ok(())
     }
 
-    pub async fn prerequisites(&mut self, draft: &Draft) -> anyhow::Result<Vec<Prerequisite>> {
-        let field = |name| text(&draft.body[name]);
-        let subnets = draft.subnets();
-        let certificates = draft.certificates();
+    pub async fn prerequisites(&mut self, translation: &Translation) -> anyhow::Result<Vec<Prerequisite>> {
+        let field = |name| text(&translation.body[name]);
+        let subnets = translation.subnets();
+        let certificates = translation.certificates();
         let single = [
             (Reference::Project, "project_id"),
             (Reference::Flavor, "flavor_id"),
@@ -72,8 +73,9 @@ impl<'a> ReferenceResolver<'a> {
     }
 
     /// Gives up the VIPs that the destination is known not to have free.
-    pub async fn yield_addresses(&mut self, draft: &mut Draft) -> anyhow::Result<()> {
-        let vips: Vec<_> = draft.vips().filter_map(|(subnet, address)| Some((subnet.to_owned(), address?))).collect();
+    pub async fn yield_addresses(&mut self, translation: &mut Translation) -> anyhow::Result<()> {
+        let vips: Vec<_> =
+            translation.vips().filter_map(|(subnet, address)| Some((subnet.to_owned(), address?))).collect();
         for (subnet, address) in vips {
             if !self.subnets.contains_key(&subnet) {
                 self.subnets.insert(subnet.clone(), self.occupancy(&subnet).await?);
@@ -82,8 +84,8 @@ impl<'a> ReferenceResolver<'a> {
             let is_outside = range.is_some_and(|range| !range.contains(&address));
             if is_outside || taken.contains(&address) {
                 let why = if is_outside { "is outside its new subnet" } else { "is taken" };
-                draft.changes.push(format!("{address} {why}, so it gets another address"));
-                draft.give_up(address);
+                translation.changes.push(format!("{address} {why}, so it gets another address"));
+                translation.give_up(address);
             }
         }
         Ok(())

@@ -1,19 +1,13 @@
-//! Sending a load balancer to the destination, and waiting until it serves.
-
-use std::time::Duration;
+//! Sending a load balancer to the destination.
 
 use anyhow::Context;
 use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
 
-use super::draft::{Draft, Prerequisite, ReservedAddresses, text};
 use super::reader::segment;
+use super::translation::{Prerequisite, ReservedAddresses, Translation};
 use crate::io::openstack::CloudSession;
 use crate::io::openstack::Service::LoadBalancer;
-
-/// The destination reports ERROR by itself long before, unless its `apply_timeout` is longer still.
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 pub struct Writer {
     session: CloudSession,
@@ -37,7 +31,7 @@ impl Writer {
     /// The inner error is the destination's refusal. A VIP that turns out to be taken is given up.
     pub async fn create(
         &self,
-        draft: &mut Draft,
+        translation: &mut Translation,
         needs: &[Prerequisite],
         dry_run: bool,
     ) -> anyhow::Result<Result<(), String>> {
@@ -47,32 +41,25 @@ impl Writer {
             prerequisites.entry(&need.list).or_default().push(&need.body);
         }
         loop {
-            let mut body = draft.body.clone();
+            let mut body = translation.body.clone();
             (body["prerequisites"], body["spared_addresses"]) =
-                (json!(prerequisites), json!(self.spared.around(draft)));
+                (json!(prerequisites), json!(self.spared.around(translation)));
             let body = json!({ "loadbalancer": body });
             let reply = self.session.call(LoadBalancer, Method::POST, &path, &body).await.context(super::HERE)?;
-            match draft.vip_named_in(&reply.message()).filter(|_| reply.status == StatusCode::CONFLICT) {
+            match translation.vip_named_in(&reply.message()).filter(|_| reply.status == StatusCode::CONFLICT) {
                 _ if reply.status.is_success() => return Ok(Ok(())),
                 None => return Ok(Err(reply.message())),
                 Some(address) => {
-                    draft.changes.push(format!("{address} is taken, so it gets another address"));
-                    draft.give_up(address);
+                    translation.changes.push(format!("{address} is taken, so it gets another address"));
+                    translation.give_up(address);
                 }
             }
         }
     }
 
-    /// Its view once it is no longer pending, or has been for too long since `began`.
-    pub async fn settled(&self, id: &str, began: Instant) -> anyhow::Result<Value> {
+    pub async fn load_balancer(&self, id: &str) -> anyhow::Result<Value> {
         let path = format!("/lbaas/loadbalancers/{}", segment(id)?);
-        loop {
-            let reply = self.session.call(LoadBalancer, Method::GET, &path, &Value::Null).await;
-            let view = reply.and_then(|reply| reply.accepted()).context(super::HERE)?["loadbalancer"].clone();
-            if !text(&view["provisioning_status"]).starts_with("PENDING") || began.elapsed() > LONGEST_WAIT {
-                return Ok(view);
-            }
-            sleep(Duration::from_millis(100)).await;
-        }
+        let reply = self.session.call(LoadBalancer, Method::GET, &path, &Value::Null).await;
+        Ok(reply.and_then(|reply| reply.accepted()).context(super::HERE)?["loadbalancer"].clone())
     }
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::settings::{Catalog, Kind};
 use super::{FileError, Part, suggest};
-use crate::cli::import::draft::{items, text};
+use crate::cli::json::{items, text};
 
 /// What a file calls one of these views: its name, or its id where the name does not tell it from the others.
 fn handle<'a>(view: &'a Value, all: &[Value]) -> &'a str {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Draft, is_blank, items, label, text};
+use super::{Translation, is_blank, items, label, text};
 
 /// Addresses may have been given up, and a change that was undone is none.
 const IGNORED: &[&str] = &["vip_address", "ip_address", "created_at", "updated_at"];
@@ -31,7 +31,7 @@ const HANDSHAKE: &[&str] = &["tls_ciphers", "tls_versions", "alpn_protocols"];
 const PARTS: &[&str] = &["listeners", "pools", "members", "l7policies", "rules"];
 
 /// Only fields that the source has are compared.
-pub fn differences(source: &Draft, here: &Draft) -> Vec<String> {
+pub fn differences(source: &Translation, here: &Translation) -> Vec<String> {
     let mut found = Vec::new();
     compare("", &source.body, &here.body, &mut found);
     found

@@ -2,23 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lbaasd_core::api::{HttpCheckFields, field_names};
-use lbaasd_core::model::{FromField, Id, Member, MemberId, Provider};
+use lbaasd_core::api::{HttpCheckFields, NewLoadBalancer, Request, field_names, parse_verbatim};
+use lbaasd_core::model::{Fields, FromField, Id, Member, MemberId, Provider, SecretUrl};
 use serde_json::Value;
 
 use super::shapes::{self, Shape};
-use super::{is_blank, items, label, pick, text};
-
-const IDENTITIES: &[&str] = &["default_tls_container_ref", "sni_container_refs", "tls_container_ref"];
-const AUTHORITIES: &[&str] =
-    &["client_ca_tls_container_ref", "client_crl_container_ref", "ca_tls_container_ref", "crl_container_ref"];
+use super::{is_blank, items, items_mut, label, pick, text};
 
 /// Listeners, pools and all below them, as Octavia or neutron-lbaas v2 shows them.
 #[derive(Default)]
 pub struct Parts(BTreeMap<String, Value>);
 
+/// One of the source's load balancers in the terms of our API.
 #[derive(Debug, Default)]
-pub struct Draft {
+pub struct Translation {
+    /// Of the request that creates it.
     pub body: Value,
     /// Settings that stay behind, each with the reason.
     pub omissions: Vec<String>,
@@ -34,38 +32,38 @@ impl Extend<Value> for Parts {
 
 impl Parts {
     /// The error says why there can be none.
-    pub fn draft(&self, view: &Value) -> Result<Draft, String> {
+    pub fn translate(&self, view: &Value) -> Result<Translation, String> {
         if is_leaving(view) {
             return Err("it is being deleted".into());
         }
-        let mut draft = Draft::default();
-        let mut body = shapes::LOAD_BALANCER.body(view, &mut draft.omissions);
+        let mut translation = Translation::default();
+        let mut body = shapes::LOAD_BALANCER.body(view, &mut translation.omissions);
         if !is_blank(&body["provider"]) && Provider::from_field(body["provider"].clone()).is_err() {
-            draft.changes.push(format!("the provider {} becomes haproxy", body["provider"].take()));
+            translation.changes.push(format!("the provider {} becomes haproxy", body["provider"].take()));
         }
         if let Some(vips) = view.get("additional_vips") {
             body["additional_vips"] = items(vips).map(|vip| pick(vip, &["subnet_id", "ip_address"])).collect();
         }
         let mut listeners = Vec::new();
         for listener in self.linked(&shapes::LISTENER, ids(&view["listeners"]))? {
-            listeners.push(self.listener(listener, &mut draft)?);
+            listeners.push(self.listener(listener, &mut translation)?);
         }
         // Before pools could be shared, only listeners led to them.
         let defaults = listeners.iter().map(|listener| text(&listener["default_pool_id"]));
         let pools = self.linked(&shapes::POOL, ids(&view["pools"]).chain(defaults))?;
-        body["pools"] = pools.into_iter().map(|pool| self.pool(pool, &mut draft)).collect::<Result<_, _>>()?;
+        body["pools"] = pools.into_iter().map(|pool| self.pool(pool, &mut translation)).collect::<Result<_, _>>()?;
         body["listeners"] = listeners.into();
-        Ok(Draft { body, ..draft })
+        Ok(Translation { body, ..translation })
     }
 
-    fn listener(&self, view: &Value, draft: &mut Draft) -> Result<Value, String> {
-        let mut body = shapes::LISTENER.body(view, &mut draft.omissions);
+    fn listener(&self, view: &Value, translation: &mut Translation) -> Result<Value, String> {
+        let mut body = shapes::LISTENER.body(view, &mut translation.omissions);
         let mut policies = self.linked(&shapes::POLICY, ids(&view["l7policies"]))?;
         policies.sort_by_key(|policy| policy["position"].as_u64());
         let policy = |(position, view): (u64, &Value)| {
-            let mut body = shapes::POLICY.body(view, &mut draft.omissions);
+            let mut body = shapes::POLICY.body(view, &mut translation.omissions);
             let rules = self.linked(&shapes::RULE, ids(&view["rules"]))?;
-            body["rules"] = rules.into_iter().map(|rule| shapes::RULE.body(rule, &mut draft.omissions)).collect();
+            body["rules"] = rules.into_iter().map(|rule| shapes::RULE.body(rule, &mut translation.omissions)).collect();
             body["position"] = position.into();
             Ok(body)
         };
@@ -73,16 +71,16 @@ impl Parts {
         Ok(body)
     }
 
-    fn pool(&self, view: &Value, draft: &mut Draft) -> Result<Value, String> {
-        let mut body = shapes::POOL.body(view, &mut draft.omissions);
+    fn pool(&self, view: &Value, translation: &mut Translation) -> Result<Value, String> {
+        let mut body = shapes::POOL.body(view, &mut translation.omissions);
         body.get_mut("session_persistence").filter(|persistence| is_blank(persistence)).map(Value::take);
         let members = self.linked(&shapes::MEMBER, ids(&view["members"]))?;
         let mut members: Vec<Value> =
-            members.into_iter().map(|it| shapes::MEMBER.body(it, &mut draft.omissions)).collect();
-        tell_apart(&mut members, &mut draft.changes);
+            members.into_iter().map(|it| shapes::MEMBER.body(it, &mut translation.omissions)).collect();
+        tell_apart(&mut members, &mut translation.changes);
         body["members"] = members.into();
         let monitor = self.linked(&shapes::MONITOR, [text(&view["healthmonitor_id"])].into_iter())?.pop().map(|view| {
-            let mut body = shapes::MONITOR.body(view, &mut draft.omissions);
+            let mut body = shapes::MONITOR.body(view, &mut translation.omissions);
             // neutron-lbaas shows these on every type.
             if !text(&view["type"]).starts_with("HTTP") {
                 for name in field_names::<HttpCheckFields>() {
@@ -133,7 +131,7 @@ fn tell_apart(members: &mut [Value], changes: &mut Vec<String>) {
     }
 }
 
-impl Draft {
+impl Translation {
     pub fn members(&self) -> impl Iterator<Item = &Value> {
         items(&self.body["pools"]).flat_map(|pool| items(&pool["members"]))
     }
@@ -143,26 +141,36 @@ impl Draft {
         self.vips().map(|(subnet, _)| subnet).chain(members).filter(|id| !id.is_empty()).map(String::from).collect()
     }
 
-    /// Its references to secrets and containers.
+    /// Its references to secrets and containers, in whichever fields have that type.
     pub fn certificates(&self) -> BTreeSet<String> {
-        let parts = items(&self.body["listeners"]).chain(items(&self.body["pools"]));
-        let fields = parts.flat_map(|part| IDENTITIES.iter().chain(AUTHORITIES).map(|name| &part[name]));
-        let references = fields.flat_map(|field| items(field).chain([field])).map(text);
-        references.filter(|url| !url.is_empty()).map(String::from).collect()
+        let fields = Fields::from(self.body.as_object().cloned().unwrap_or_default());
+        let mut urls = BTreeSet::new();
+        parse_verbatim::<NewLoadBalancer>(&fields).visit_values(&mut |value| {
+            let list = value.downcast_ref::<Vec<SecretUrl>>().into_iter().flatten();
+            urls.extend(list.chain(value.downcast_ref::<SecretUrl>()).map(|url| url.to_string()));
+        });
+        urls
     }
 
     /// Puts other subnets, security groups or flavors in the place of those that it names.
-    pub fn redirect(&mut self, new_ids: &BTreeMap<String, String>) {
-        fn walk(value: &mut Value, is_reference: bool, new_ids: &BTreeMap<String, String>) {
-            match value {
-                Value::String(id) if is_reference => new_ids.get(id).into_iter().for_each(|new| id.clone_from(new)),
-                Value::Array(items) => items.iter_mut().for_each(|item| walk(item, is_reference, new_ids)),
-                Value::Object(entries) => entries.iter_mut().for_each(|(name, value)| {
-                    walk(value, matches!(&**name, "vip_subnet_id" | "subnet_id" | "vip_sg_ids" | "flavor_id"), new_ids);
-                }),
-                _ => {}
+    pub fn replace_ids(&mut self, new_ids: &BTreeMap<String, String>) {
+        let replace = |id: Option<&mut Value>| {
+            if let Some(Value::String(id)) = id
+                && let Some(new) = new_ids.get(id)
+            {
+                id.clone_from(new);
             }
+        };
+        replace(self.body.get_mut("flavor_id"));
+        replace(self.body.get_mut("vip_subnet_id"));
+        for group in items_mut(&mut self.body, "vip_sg_ids") {
+            replace(Some(group));
         }
-        walk(&mut self.body, false, new_ids);
+        for vip in items_mut(&mut self.body, "additional_vips") {
+            replace(vip.get_mut("subnet_id"));
+        }
+        for member in items_mut(&mut self.body, "pools").flat_map(|pool| items_mut(pool, "members")) {
+            replace(member.get_mut("subnet_id"));
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Planning an import: from what another cloud's API shows, to requests for ours.
+//! Translating what another cloud's API shows into requests for ours.
 
 mod addresses;
 mod compare;
@@ -12,17 +12,9 @@ pub use addresses::ReservedAddresses;
 pub use compare::differences;
 pub use prerequisites::Prerequisite;
 use serde_json::Value;
-pub use tree::{Draft, Parts};
+pub use tree::{Parts, Translation};
 
-/// The items of a list that may be null or absent.
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-/// A text that may be null or absent.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
+use crate::cli::json::{items, items_mut, text};
 
 /// Its name and id, fit for a terminal.
 pub fn label(view: &Value) -> String {

@@ -1,13 +1,13 @@
-//! A draft's addresses: giving up those that it cannot have, and keeping off those of the others.
+//! A translation's addresses: giving up those that it cannot have, and keeping off those of the others.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::{Draft, is_blank, items, text};
+use super::{Translation, is_blank, items, items_mut, text};
 
-impl Draft {
+impl Translation {
     /// Each with its subnet, the main one first.
     pub fn vips(&self) -> impl Iterator<Item = (&str, Option<IpAddr>)> {
         let more = items(&self.body["additional_vips"]).map(|vip| (&vip["subnet_id"], &vip["ip_address"]));
@@ -20,7 +20,7 @@ impl Draft {
         let clear =
             |field: Option<&mut Value>| field.filter(|field| text(field).parse() == Ok(address)).map(Value::take);
         clear(self.body.get_mut("vip_address"));
-        for vip in self.body.get_mut("additional_vips").and_then(Value::as_array_mut).into_iter().flatten() {
+        for vip in items_mut(&mut self.body, "additional_vips") {
             clear(vip.get_mut("ip_address"));
         }
     }
@@ -37,20 +37,28 @@ impl Draft {
 pub struct ReservedAddresses(BTreeMap<String, BTreeSet<IpAddr>>);
 
 impl ReservedAddresses {
-    pub fn add(&mut self, draft: &Draft) {
-        let main = text(&draft.body["vip_subnet_id"]);
-        let members =
-            draft.members().map(|it| (it["subnet_id"].as_str().unwrap_or(main), text(&it["address"]).parse().ok()));
-        for (subnet, address) in draft.vips().chain(members) {
+    pub fn add(&mut self, translation: &Translation) {
+        let main = text(&translation.body["vip_subnet_id"]);
+        let members = translation
+            .members()
+            .map(|it| (it["subnet_id"].as_str().unwrap_or(main), text(&it["address"]).parse().ok()));
+        for (subnet, address) in translation.vips().chain(members) {
             self.0.entry(subnet.into()).or_default().extend(address);
         }
     }
 
-    /// Those in the subnets in which the draft may be given an address that it has not asked for.
-    pub fn around(&self, draft: &Draft) -> Vec<IpAddr> {
-        let may_be_pair = !is_blank(&draft.body["flavor_id"]);
+    /// Those in the subnets in which the translation may be given an address that it has not asked for.
+    pub fn around(&self, translation: &Translation) -> Vec<IpAddr> {
+        let may_be_pair = !is_blank(&translation.body["flavor_id"]);
         let is_settled =
-            |id: &str| !may_be_pair && draft.vips().any(|(subnet, address)| subnet == id && address.is_some());
-        draft.subnets().iter().filter(|id| !is_settled(id)).filter_map(|id| self.0.get(id)).flatten().copied().collect()
+            |id: &str| !may_be_pair && translation.vips().any(|(subnet, address)| subnet == id && address.is_some());
+        translation
+            .subnets()
+            .iter()
+            .filter(|id| !is_settled(id))
+            .filter_map(|id| self.0.get(id))
+            .flatten()
+            .copied()
+            .collect()
     }
 }
