@@ -45,12 +45,17 @@ struct Watched {
     guarded: BTreeSet<Port>,
     /// Its host was damaged, and it has not been seen whole since.
     damaged: bool,
+    /// What was expected of it at each such damage.
+    damaged_as: Vec<Service>,
     shown_connections: u64,
 }
 
 impl Watch {
     pub fn host_was_damaged(&mut self, id: LoadBalancerId) {
-        self.balancers.entry(id).and_modify(|watched| watched.damaged = true);
+        if let Some(watched) = self.balancers.get_mut(&id) {
+            watched.damaged = true;
+            watched.damaged_as.push(watched.expected.clone());
+        }
         self.excuse(id);
     }
 
@@ -172,6 +177,8 @@ impl Watch {
                 let is_hung =
                     |node: &AgentNode| node.host.lock().proxies.running.get(&id).is_some_and(|process| process.hung);
                 watched.damaged &= rewound || hosts.iter().any(is_hung);
+                // A change that is undone before the host hears of it gives the host nothing to apply.
+                watched.damaged |= watched.damaged_as.contains(&expected);
                 (watched.expected, watched.served) =
                     (expected, if rewound { watched.history.clone() } else { served.clone() });
             }
@@ -199,6 +206,7 @@ impl Watch {
                     && served.contains(&watched.expected)
                 {
                     (watched.guarded, watched.damaged) = (watched.expected.keys().cloned().collect(), false);
+                    watched.damaged_as.clear();
                 }
             }
         }
@@ -282,6 +290,7 @@ impl Watched {
             specs: Vec::new(),
             guarded,
             damaged: false,
+            damaged_as: Vec::new(),
             shown_connections: 0,
         }
     }

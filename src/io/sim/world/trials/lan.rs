@@ -1,16 +1,44 @@
 //! What differs on a physical network, where nothing can fence an old copy.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use lbaasd_core::model::LoadBalancerId;
 
 use super::{MOVE_LIMIT, Subject};
 use crate::io::sim::checks;
 use crate::io::sim::fakes::LAN_BRIDGE;
 use crate::io::sim::rules::{Checked, Rule};
-use crate::io::sim::situations::{Situation, reach};
+use crate::io::sim::site::vip_bridge;
+use crate::io::sim::situations::{Situation, elapsed, reach};
 use crate::io::sim::world::{TICK, World};
 
 /// For a change to be applied by the new copy, and for its host to have asked for the address a few times.
 const CHANGE_TIME: Duration = Duration::from_secs(8);
+/// Two L2 agents are told at once, and each may have a few simulated steps to finish first.
+const OVERLAP_LIMIT: Duration = Duration::from_secs(1);
+
+/// Since when two copies of each single load balancer have answered. A move lowers the old port while it raises the new.
+#[derive(Default)]
+pub struct Overlaps(BTreeMap<LoadBalancerId, Duration>);
+
+impl Overlaps {
+    pub fn check(&mut self, world: &World, subjects: &[Subject]) -> Checked<()> {
+        let view = world.fabric.view();
+        let bridge = vip_bridge();
+        for subject in subjects.iter().filter(|subject| subject.hosts.len() == 1) {
+            if view.answering(view.router(&bridge), subject.vip).len() <= 1 {
+                self.0.remove(&subject.id);
+                continue;
+            }
+            let overlap = elapsed() - *self.0.entry(subject.id).or_insert_with(elapsed);
+            Rule::OneHolder.holds(overlap < OVERLAP_LIMIT, || {
+                format!("two copies have answered for {} for {overlap:?}", subject.vip)
+            })?;
+        }
+        Ok(())
+    }
+}
 
 impl World<'_> {
     /// The victim's agent is stopped and disabled. Its copies go on answering beside the new ones, which the API must

@@ -21,6 +21,7 @@ use std::time::Duration;
 use lbaasd_core::enum_with_all;
 use lbaasd_core::model::{LoadBalancerId, ProtocolVersion};
 
+use self::lan::Overlaps;
 use super::{Node, STEP_LIMIT, TICK, World};
 use crate::io::sim::model::Kind;
 use crate::io::sim::rules::{Checked, Rule};
@@ -229,13 +230,16 @@ impl World<'_> {
     ) -> Checked<()> {
         let started = elapsed();
         let mut checked = 0;
+        let mut overlaps = Overlaps::default();
         while !done(self) {
             Rule::SurvivesItsHost
                 .holds(elapsed() - started < limit, || format!("after {limit:?}, it is not so that {awaited}"))?;
             self.run_for(TICK)?;
-            // Nothing fences an old copy on a LAN, where a frame to a MAC that the switch has forgotten reaches both.
-            let is_unfenced = self.is_on_lan && stale.is_some();
-            if std::mem::replace(&mut checked, self.host_activity()) == checked || is_unfenced {
+            // Nothing fences an old copy on a LAN, so there only a host that hears the controller gives way.
+            if self.is_on_lan && stale.is_none() {
+                overlaps.check(self, subjects)?;
+            }
+            if std::mem::replace(&mut checked, self.host_activity()) == checked || self.is_on_lan {
                 continue;
             }
             for subject in subjects.iter().filter(|subject| subject.hosts.len() == 1) {
