@@ -126,9 +126,11 @@ impl LoadBalancerAgent {
 
     fn on_round(&mut self, now: Uptime, result: RoundResult) {
         let was_connected = self.witness.is_connected_everywhere();
+        let were_quiet = self.witness.quiet_physical_networks();
         let mut replaced = self.witness.on_probed(now, result);
         let is_connected = self.witness.is_connected_everywhere();
-        if self.has_physical_network && is_connected && !was_connected {
+        let is_back = is_connected && !was_connected || !were_quiet.is_disjoint(&self.witness.reached_networks());
+        if self.has_physical_network && is_back {
             for id in self.instances.keys() {
                 self.timers.set((*id, Job::Announce), now + ANNOUNCE_AFTER);
             }

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::*;
 use crate::dataplane::{self, Link};
-use crate::model::{AgentKind, Epoch, Generation};
+use crate::model::{AgentKind, Epoch, Generation, Id, Physical};
+use crate::protocol::{Neighbour, ProbeTarget, Reach, Watch};
 use crate::testing::{at, order_for, tree};
 
 pub(super) fn order() -> Arc<Order> {
@@ -182,6 +183,28 @@ fn ports_are_announced_again_once_a_pulled_cable_is_back() {
     assert!(announces_at(&mut agent, 7, &held));
     agent.on_round(at(7).uptime, RoundResult::default());
     assert!(!announces_at(&mut agent, 10, &held));
+}
+
+#[test]
+fn ports_are_announced_again_once_a_network_that_had_never_answered_does() {
+    let held = order();
+    let physical = Some(Physical { name: "lan".parse().unwrap(), vlan: None });
+    let router = Neighbour { network: Id::new(uuid::Uuid::max()), physical, address: [192, 0, 2, 1].into(), mac: None };
+    let router = ProbeTarget::Gateway(router);
+    let announces_after = |answers: &[Reach]| {
+        let mut agent = agent_that_adopted(&held, true);
+        agent.handle(at(0), welcome(&held));
+        assert!(announces_at(&mut agent, 2, &held));
+        agent.witness.on_watch(Watch { targets: [router.clone()].into(), ..Watch::default() });
+        for answer in answers {
+            let answers = vec![(router.clone(), Some(*answer))];
+            agent.on_round(at(2).uptime, RoundResult { answers, ..RoundResult::default() });
+        }
+        announces_at(&mut agent, 5, &held)
+    };
+    assert!(announces_after(&[Reach::Unanswered, Reach::Unanswered, Reach::Answered]));
+    assert!(!announces_after(&[Reach::Unanswered; 3]));
+    assert!(!announces_after(&[Reach::Answered; 3]));
 }
 
 #[test]

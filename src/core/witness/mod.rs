@@ -135,7 +135,14 @@ impl Witness {
         self.uplink_faults.is_empty() && quiet.all(|network| reached.contains(&network))
     }
 
-    fn reached_networks(&self) -> BTreeSet<HostNetwork> {
+    /// The physical networks on which it asks, and nothing answers. The cable may have been dead from the start.
+    pub fn quiet_physical_networks(&self) -> BTreeSet<HostNetwork> {
+        let quiet = self.records.iter().filter(|(_, it)| it.is_quiet()).filter_map(|(it, _)| it.host_network());
+        let physical: BTreeSet<_> = quiet.filter(|network| matches!(network, HostNetwork::Physical(_))).collect();
+        &physical - &self.reached_networks()
+    }
+
+    pub fn reached_networks(&self) -> BTreeSet<HostNetwork> {
         let answering = self.records.iter().filter(|(_, record)| record.reach() == Some(Reach::Answered));
         answering.filter_map(|(target, _)| target.host_network()).collect()
     }

@@ -64,7 +64,12 @@ impl ProbeHistory {
 
     /// It used to answer. This holds sooner than it counts as lost.
     pub fn has_gone_quiet(&self) -> bool {
-        self.has_answered && self.unanswered() >= DOUBTED_AFTER
+        self.has_answered && self.is_quiet()
+    }
+
+    /// It does not answer now, and may never have.
+    pub fn is_quiet(&self) -> bool {
+        self.unanswered() >= DOUBTED_AFTER
     }
 
     pub fn is_long_quiet(&self) -> bool {
