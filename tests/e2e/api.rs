@@ -190,6 +190,16 @@ fn a_page_holds_a_thousand_at_most_and_leads_to_the_rest() {
     });
 }
 
+/// What the kernel still holds of an IPv4 connection, at both of its ends.
+fn queued_bytes(stream: &std::net::TcpStream) -> u64 {
+    let port = format!(":{:04X}", stream.local_addr().unwrap().port());
+    let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    let rows = table.lines().skip(1).map(|row| Vec::from_iter(row.split_whitespace()));
+    let ends = Vec::from_iter(rows.filter(|row| row[1].ends_with(&port) || row[2].ends_with(&port)));
+    assert!(!ends.is_empty(), "the kernel lists no connection with the port {port}");
+    ends.iter().flat_map(|row| row[4].split(':')).map(|count| u64::from_str_radix(count, 16).unwrap()).sum()
+}
+
 #[test]
 fn large_bodies_beyond_a_projects_share_are_told_to_wait_and_no_others_are() {
     isolated(|| {
@@ -201,6 +211,7 @@ fn large_bodies_beyond_a_projects_share_are_told_to_wait_and_no_others_are() {
                 service.token
             );
             std::io::Write::write_all(&mut stream, (head + &" ".repeat(8_000_000)).as_bytes()).unwrap();
+            until("lbaasd has read all that was sent", || queued_bytes(&stream) == 0);
             stream
         };
         let send = |padding| {
@@ -208,7 +219,7 @@ fn large_bodies_beyond_a_projects_share_are_told_to_wait_and_no_others_are() {
                 .send("POST", "/network/v2.0/networks", &[], format!(r#"{{"network": {{}}}}{}"#, " ".repeat(padding)))
                 .unwrap()
         };
-        // The probe may take the room of a body that is still arriving, so each try begins anew.
+        // The probe may take the room of a piece that is read and not yet counted, so each try begins anew.
         let (unfinished, refused) = eventually("there is no room", || {
             let unfinished = begin();
             (0..5).map(|_| send(900_000)).find(|reply| reply.status != 201).map(|reply| (unfinished, reply))
