@@ -24,6 +24,8 @@ pub struct Watch {
     balancers: BTreeMap<LoadBalancerId, Watched>,
     /// Those that were on a host when the store lost its memory, or was told to forget a host.
     forgotten: BTreeSet<LoadBalancerId>,
+    /// Those behind v1's pools at the last audit. They are not among `balancers`.
+    of_v1: BTreeSet<LoadBalancerId>,
     /// The store was replaced since the last audit, so what it shows has no history here.
     rewound: bool,
     /// A host may serve a load balancer before an audit has seen it.
@@ -72,7 +74,9 @@ impl Watch {
         }
     }
 
+    /// Also those that no host has yet, since their orders may be on their way.
     fn forget_all(&mut self, hosts: &[AgentNode]) {
+        self.forgotten.extend(&self.of_v1);
         self.forgotten
             .extend(self.balancers.keys().copied().chain(hosts.iter().flat_map(|node| node.host.lock().traces())));
     }
@@ -154,6 +158,7 @@ impl Watch {
         hosts: &[AgentNode],
     ) -> Checked<()> {
         let rewound = std::mem::take(&mut self.rewound);
+        self.of_v1.clone_from(&audit.of_v1);
         self.check_addresses(audit, Some(before).filter(|_| !rewound), hosts)?;
         reach_if(audit.orphans.len() > before.orphans.len(), Situation::OrphanListed);
         let mut absent: BTreeSet<LoadBalancerId> = self.balancers.keys().copied().collect();
@@ -177,7 +182,8 @@ impl Watch {
                 let is_hung =
                     |node: &AgentNode| node.host.lock().proxies.running.get(&id).is_some_and(|process| process.hung);
                 watched.damaged &= rewound || hosts.iter().any(is_hung);
-                // A change that is undone before the host hears of it gives the host nothing to apply.
+                // A change that is undone before the host hears of it gives the host nothing to apply. The check cannot
+                // tell whether the host did hear, so a return to those settings is excused until it has been seen whole.
                 watched.damaged |= watched.damaged_as.contains(&expected);
                 (watched.expected, watched.served) =
                     (expected, if rewound { watched.history.clone() } else { served.clone() });
