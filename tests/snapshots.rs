@@ -26,7 +26,7 @@ fn snapshots(prefix: &str) -> Vec<(String, String)> {
 fn every_haproxy_snapshot_passes_haproxy_c() {
     isolated(|| {
         let pki = Pki::new();
-        pki.issue("any").revoke("any").sh("mkdir tls; echo 1 > health.state; cat any.pem ca.crl > everything");
+        pki.issue("any").revoke("any").sh("mkdir tls http; echo 1 > health.state; cat any.pem ca.crl > everything");
         for (name, text) in snapshots("haproxy_") {
             // One file stands in for every certificate, authority and revocation list.
             for path in text.split_whitespace().filter(|word| word.starts_with("tls/")) {
@@ -35,6 +35,10 @@ fn every_haproxy_snapshot_passes_haproxy_c() {
                 } else {
                     format!("cp everything {path}")
                 });
+            }
+            // Maps and bodies only have to be there.
+            for path in text.split(['(', ')', ' ', '\n']).filter(|word| word.starts_with("http/") && word.len() > 32) {
+                fs::write(pki.path(path), "key 1\n").unwrap();
             }
             fs::write(pki.path(&name), text).unwrap();
             pki.sh(&format!("haproxy -c -dW -f {name}"));

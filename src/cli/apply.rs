@@ -7,13 +7,13 @@ use std::path::Path;
 use axum::http::StatusCode;
 use encoding_rs::UTF_8;
 use lbaasd_core::model::ProvisioningStatus;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::client::{Client, view_in};
 use super::manifest::{self, FileError, Part, Plan};
-use super::terminal::{Progress, say, say_json, say_table};
-use super::views::{LoadBalancer, Resource, Tree, WithJson};
+use super::terminal::{Progress, say, say_json, say_table, tell};
+use super::views::{DryRun, LoadBalancer, Resource, Tree, WithJson};
 use super::{Exit, Failure, Options, Outcome, Wait};
 
 /// One load balancer of the file.
@@ -30,18 +30,23 @@ fn in_file(file: &Path, error: &FileError) -> Failure {
     Failure(Exit::FileError, format!("{}, {error}", file.display()))
 }
 
-pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> Outcome {
+pub async fn run(file: &Path, dry_run: bool, allow_expired: bool, wait: &Wait, options: &Options) -> Outcome {
     let (bytes, file) = match file.to_str() {
         Some("-") => (read_input(), Path::new("standard input")),
         _ => (std::fs::read(file), file),
     };
     let bytes = bytes.map_err(|error| Failure(Exit::FileError, format!("cannot read {}: {error}", file.display())))?;
-    let wanted = manifest::read(&UTF_8.decode(&bytes).0).map_err(|error| in_file(file, &error))?;
+    let folder = file.parent().unwrap_or(file);
+    let wanted = manifest::read(&UTF_8.decode(&bytes).0, &|name| read_named_file(&folder.join(name)));
+    let wanted = wanted.map_err(|error| in_file(file, &error))?;
+    for warning in wanted.iter().flat_map(Part::warnings) {
+        tell(&format!("lbaasd: warning: {}, {warning}", file.display()));
+    }
     let client = Client(options.sign_in.open()?);
     let mut jobs = plan(&client, file, wanted).await?;
     // So that a mistake near the end does not leave the file half applied.
     for job in jobs.iter().filter(|job| job.has_changes()) {
-        job.send::<IgnoredAny>(&client, true).await?;
+        job.try_out(&client, allow_expired).await?;
     }
     if !options.json {
         for line in jobs.iter().flat_map(|job| &job.plan.diff) {
@@ -74,6 +79,14 @@ pub async fn run(file: &Path, dry_run: bool, wait: &Wait, options: &Options) -> 
 fn read_input() -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// A certificate or a page.
+fn read_named_file(path: &Path) -> io::Result<Vec<u8>> {
+    const MOST_BYTES: usize = 1 << 20;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MOST_BYTES { Err(io::Error::other("it is larger than 1 MiB")) } else { Ok(bytes) }
 }
 
 async fn plan<'a>(client: &Client, file: &'a Path, all: Vec<Part>) -> Outcome<Vec<Job<'a>>> {
@@ -132,7 +145,17 @@ impl Job<'_> {
         !self.plan.diff.is_empty()
     }
 
-    /// The reply to a dry run holds no load balancer.
+    async fn try_out(&self, client: &Client, allow_expired: bool) -> Outcome {
+        let dry_run: DryRun = self.send(client, true).await?;
+        let Some(it) = dry_run.expired_certificates.first().filter(|_| !allow_expired) else { return Ok(()) };
+        let words = format!(
+            "this certificate, or one of its chain, expired at {} UTC, and clients would refuse it: \
+             renew it, or give --allow-expired",
+            it.expired_at
+        );
+        Err(in_file(self.file, &self.wanted.blame_certificate(it.protocol_port, &it.reference, words)))
+    }
+
     async fn send<T: DeserializeOwned>(&self, client: &Client, dry_run: bool) -> Outcome<T> {
         let reply = client.send_tree(&self.plan.body, self.load_balancer(), dry_run).await?;
         match reply.status {
@@ -143,7 +166,7 @@ impl Job<'_> {
             StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::CONFLICT | StatusCode::NOT_IMPLEMENTED => {
                 Err(in_file(self.file, &self.wanted.blame(&reply.message())))
             }
-            _ => view_in(&reply, "loadbalancer"),
+            _ => view_in(&reply, if dry_run { "dry_run" } else { "loadbalancer" }),
         }
     }
 

@@ -35,6 +35,9 @@ pub enum ClientCommand {
         /// Check the file and show the diff, but change nothing
         #[arg(long)]
         dry_run: bool,
+        /// Put a certificate into use although it has expired
+        #[arg(long)]
+        allow_expired: bool,
         #[command(flatten)]
         wait: Wait,
         #[command(flatten)]
@@ -145,7 +148,9 @@ impl ClientCommand {
     async fn attempt(self) -> Outcome {
         let client = |options: &Options| options.sign_in.open().map(Client);
         match self {
-            Self::Apply { file, dry_run, wait, options } => apply::run(&file, dry_run, &wait, &options).await,
+            Self::Apply { file, dry_run, allow_expired, wait, options } => {
+                apply::run(&file, dry_run, allow_expired, &wait, &options).await
+            }
             Self::Export { names, options } => export::run(&client(&options)?, &names, options.json).await,
             Self::Status { name: None, options } => status::list(&client(&options)?, options.json).await,
             Self::Status { name: Some(name), options } => status::show(&client(&options)?, &name, options.json).await,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::bail;
 
 use crate::io::openstack::{Account, CloudSession};
-use crate::io::real::openstack::{find_account, open_session};
+use crate::io::real::openstack::{find_account, find_account_over, open_session};
 
 /// How long a command waits for each answer.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -34,7 +34,7 @@ impl SignIn {
         let local = Some(Path::new(LOCAL_STATE)).filter(|folder| names_nobody && folder.is_dir());
         let account = match (self.state_dir.as_deref().or(local), self.to.clone().or_else(|| variable("OS_CLOUD"))) {
             (Some(folder), _) => find_account("lbaasd", Some(&folder.join("clouds.yaml")))?,
-            (None, Some(cloud)) => find_account(&cloud, None)?,
+            (None, Some(cloud)) => find_account_over(Account::from_variables(&variable), &cloud, None)?,
             (None, None) => Account::from_variables(&variable),
         };
         if let (Err(missing), false) = (account.credentials(), account.is_direct()) {

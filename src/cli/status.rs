@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Outcome;
 use super::client::Client;
 use super::terminal::{say, say_json, say_table};
-use super::views::{ListenerTree, Resource, Tree};
+use super::views::{ListenerTree, Resource, Tree, WeightedPool};
 
 pub async fn list(client: &Client, json: bool) -> Outcome {
     let all = client.directory().await?.all;
@@ -44,10 +44,9 @@ pub async fn show(client: &Client, name: &str, json: bool) -> Outcome {
 }
 
 fn rows(tree: &Tree) -> Vec<Vec<String>> {
-    let target = |id: &Option<String>| {
-        let pool = tree.pools.iter().find(|pool| Some(&pool.resource.id) == id.as_ref());
-        or_blank(pool.map(|pool| format!(" -> {}", pool.resource.name_or_id())))
-    };
+    let pool_name = |id: &str| Some(tree.pools.iter().find(|pool| pool.resource.id == id)?.resource.name_or_id());
+    let target = |id: &Option<String>| or_blank(id.as_deref().and_then(pool_name).map(|name| format!(" -> {name}")));
+    let weighted = |it: &WeightedPool| format!(" -> {} ({})", or_blank(pool_name(&it.pool_id)), it.weight);
     let heading =
         ["PART", "STATUS", "HEALTH", "SERVING", "OPEN", "TOTAL", "5XX", "IN", "OUT", "NOTE"].map(String::from).to_vec();
     let own = &tree.load_balancer;
@@ -58,8 +57,9 @@ fn rows(tree: &Tree) -> Vec<Vec<String>> {
             &listener.resource,
         ));
         for policy in l7policies {
+            let pools: String = policy.redirect_pools.iter().flatten().map(weighted).collect();
             rows.push(row(
-                format!("    policy {}{}", policy.action, target(&policy.redirect_pool_id)),
+                format!("    policy {}{}{pools}", policy.action, target(&policy.redirect_pool_id)),
                 &policy.resource,
             ));
         }

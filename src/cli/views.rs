@@ -174,6 +174,13 @@ pub struct Policy {
     pub resource: Resource,
     pub action: String,
     pub redirect_pool_id: Option<String>,
+    pub redirect_pools: Option<Vec<WeightedPool>>,
+}
+
+#[derive(Deserialize)]
+pub struct WeightedPool {
+    pub pool_id: String,
+    pub weight: u32,
 }
 
 #[derive(Deserialize)]
@@ -216,6 +223,20 @@ pub struct Agent {
     pub agent_type: String,
     /// How many load balancers it holds.
     pub load: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct DryRun {
+    #[serde(default)]
+    pub expired_certificates: Vec<ExpiredCertificate>,
+}
+
+#[derive(Deserialize)]
+pub struct ExpiredCertificate {
+    pub protocol_port: u16,
+    #[serde(rename = "ref")]
+    pub reference: String,
+    pub expired_at: String,
 }
 
 #[derive(Deserialize)]

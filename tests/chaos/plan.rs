@@ -46,7 +46,8 @@ pub struct Call {
 impl Plan {
     pub fn of(seed: u64) -> Self {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
-        let mut intents: Vec<Intent> = Intent::ALL.iter().copied().filter(|it| !LEFT_OUT.contains(it)).collect();
+        let mut intents: Vec<Intent> =
+            Intent::ALL.iter().copied().filter(|it| !LEFT_OUT.contains(it) && !it.needs_new_agents()).collect();
         intents.extend([FREQUENT; 4].concat());
         let call = |dice: &mut ChaCha8Rng, intent| Call { intent, pick: dice.random(), knob: dice.random() };
         let calls = |dice: &mut ChaCha8Rng, count: usize| {

@@ -1,44 +1,7 @@
 //! The commands that are clients of the API.
 
-use std::fs;
-
+use crate::support::commands::*;
 use crate::support::*;
-
-/// The exit code, standard output and standard error.
-fn run(service: &Service, words: &str) -> (i32, String, String) {
-    let mut command = lbaasd();
-    command.current_dir(service.folder.path()).env("OS_CLIENT_CONFIG_FILE", service.state_dir().join("clouds.yaml"));
-    let output = command.args(words.split(' ')).args(["--cloud", "lbaasd"]).output().unwrap();
-    let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    println!("$ lbaasd {words}\n{out}{errors}");
-    (output.status.code().unwrap(), out, errors)
-}
-
-#[track_caller]
-fn succeed(service: &Service, words: &str) -> String {
-    let (code, out, errors) = run(service, words);
-    assert_eq!(code, 0, "{errors}");
-    out
-}
-
-#[track_caller]
-fn fail(service: &Service, words: &str, expected: i32, said: &str) {
-    let (code, out, errors) = run(service, words);
-    assert!(code == expected && (out + &errors).contains(said), "{code}: {errors}");
-}
-
-fn save(service: &Service, text: &str) {
-    fs::write(service.folder.path().join("lb.yaml"), text).unwrap();
-}
-
-/// Applies a file, checks that doing so again changes nothing, and returns the tree of its load balancer `web`.
-#[track_caller]
-fn apply(service: &Service, text: &str) -> Value {
-    save(service, text);
-    succeed(service, "apply -f lb.yaml");
-    assert!(succeed(service, "apply -f lb.yaml").starts_with("Nothing to change."));
-    serde_json::from_str(&succeed(service, "status web --json")).unwrap()
-}
 
 fn simple(member: &Backend) -> String {
     let member = member.member();
@@ -105,12 +68,11 @@ fn apply_makes_each_change_in_one_step_and_keeps_what_stays() {
 
         // A pool cannot change its protocol, so the listener gets a new one.
         let tcp = |file: String| file.replace("pool: app", "pool: app, protocol: tcp");
-        let fourth = apply(
-            &service,
-            &tcp(simple(&a)).replace("type: http, url_path: /health, expected_codes: 204", "type: tcp"),
-        );
+        let checked_by_tcp = tcp(simple(&a)).replace("type: http, url_path: /health, expected_codes: 204", "type: tcp");
+        let fourth = apply(&service, &(checked_by_tcp + "    protocol: http\n"));
         assert_eq!(fourth["pools"][0]["id"], first["pools"][0]["id"]);
-        let fifth = apply(&service, &(tcp(simple(&b)) + "    protocol: tcp\n"));
+        let fifth = apply(&service, &tcp(simple(&b)));
+        assert_eq!(fifth["pools"][0]["protocol"], "TCP");
         assert_eq!(
             (generation(&fifth), &fifth["listeners"][0]["id"]),
             (generation(&fourth) + 1, &fourth["listeners"][0]["id"])
@@ -175,5 +137,34 @@ fn drain_returns_once_the_host_is_empty() {
         let host = text(&cluster.show(&cluster.agent(before))["host"]);
         assert!(succeed(&cluster, &format!("drain {host}")).contains("is empty"));
         assert_ne!(cluster.host_of(&lb), before);
+    });
+}
+
+#[test]
+fn a_cloud_is_put_together_from_its_files_and_the_variables() {
+    isolated(|| {
+        let (service, folder) = (Service::start(), tempfile::tempdir().unwrap());
+        let (url, password) =
+            (format!("auth_url: {ORIGIN}/identity/v3"), format!("password: '{}'", service.password()));
+        let user = "username: admin, project_name: admin";
+        for (name, text) in [
+            (
+                "clouds",
+                format!(
+                    "clouds: {{profiled: {{profile: here, auth: {{{user}, {password}}}}}, asks: {{auth: {{{url}, {user}}}}}}}"
+                ),
+            ),
+            ("secure", format!("clouds: {{hidden: {{auth: {{{url}, {user}, {password}}}}}}}")),
+            ("clouds-public", format!("public-clouds: {{here: {{auth: {{{url}}}}}}}")),
+        ] {
+            std::fs::write(folder.path().join(format!("{name}.yaml")), text).unwrap();
+        }
+        for (cloud, password) in
+            [("profiled", "wrong".into()), ("hidden", "wrong".into()), ("asks", service.password())]
+        {
+            let mut status = lbaasd();
+            status.current_dir(&folder).env("OS_CLOUD", cloud).env("OS_PASSWORD", password).arg("status");
+            assert!(output_of(&mut status).starts_with("There are no load balancers."), "{cloud}");
+        }
     });
 }

@@ -21,6 +21,7 @@ mod doctor;
 mod extras;
 mod health;
 mod high_availability;
+mod http;
 mod import;
 mod inside_openstack;
 mod l7;

@@ -1,8 +1,12 @@
 //! The file of `lbaasd apply` and `lbaasd export`, and the one request that makes a load balancer match it.
 
+mod checks;
 mod document;
+mod files;
 mod plan;
 mod read;
+mod reference;
+mod routes;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -12,8 +16,10 @@ mod write;
 
 use std::collections::BTreeMap;
 
+use lbaasd_core::model::PemText;
 pub use plan::Plan;
 pub use read::read;
+pub use reference::reference;
 use serde_json::Value;
 pub use settings::Catalog;
 use settings::{Kind, Setting};
@@ -31,6 +37,8 @@ pub struct Part {
     line: u64,
     /// Where the file gives each setting.
     lines: BTreeMap<&'static str, u64>,
+    /// Those that a listener has from files, each with its line. `values` has their references.
+    certificates: Vec<(PemText, u64)>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +50,8 @@ pub struct FileError {
 
 impl Part {
     fn new(kind: Kind, line: u64) -> Self {
-        Self { kind, values: BTreeMap::new(), children: Vec::new(), id: String::new(), line, lines: BTreeMap::new() }
+        let (values, children, id, lines, certificates) = Default::default();
+        Self { kind, values, children, id, line, lines, certificates }
     }
 
     pub fn name(&self) -> &str {

@@ -1,8 +1,8 @@
 //! How a load balancer differs from its description, in words and as one request.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::settings::{Change, Kind};
 use super::{FileError, Part};
@@ -78,6 +78,8 @@ fn own_changes(wanted: &Part, present: Option<&Part>, pools: &KeptPools) -> (Val
         let value = wanted.get(setting.name);
         let given = wanted.values.get(setting.name);
         let pool = given.and_then(Value::as_str).filter(|_| name == "pool").map(|pool| pools.get(pool));
+        let weights = given.and_then(Value::as_object).filter(|_| name == "pools");
+        let has_a_new_pool = weights.is_some_and(|weights| weights.keys().any(|pool| !pools.contains_key(&**pool)));
         match present.map(|present| present.get(name)) {
             None if given.is_none() && !setting.is_required => continue,
             None if given.is_none() || setting.change == Change::Replaces => {}
@@ -85,20 +87,46 @@ fn own_changes(wanted: &Part, present: Option<&Part>, pools: &KeptPools) -> (Val
             Some(_) if setting.change != Change::Updates => continue,
             Some(old) if old != value => words.push(format!("{name} {} -> {}", shown(old), shown(value))),
             Some(_) if pool == Some(None) => words.push(format!("the new pool {}", shown(value))),
+            Some(_) if has_a_new_pool => words.push(format!("a new pool among {}", shown(value))),
             Some(_) => continue,
         }
         match pool {
+            _ if let Some(weights) = weights => body[setting.field] = weighted_pools(weights, pools),
             Some(Some(id)) => body[setting.field] = json!(id),
             // It has no id yet.
             Some(None) => body[setting.field.trim_end_matches("_id")] = json!({ "name": value }),
             None => body[setting.field] = json!(given.or(setting.is_required.then_some(value))),
         }
     }
+    send_certificates(wanted, &mut body);
     (body, words)
 }
 
+fn weighted_pools(weights: &Map<String, Value>, pools: &KeptPools) -> Value {
+    let entry = |(name, weight): (&String, &Value)| match pools.get(&**name) {
+        Some(id) => json!({ "pool_id": id, "weight": weight }),
+        None => json!({ "pool": { "name": name }, "weight": weight }),
+    };
+    weights.iter().map(entry).collect()
+}
+
+/// Where certificates from files have changed, the request brings them in place of their references.
+fn send_certificates(listener: &Part, body: &mut Value) {
+    let Some(fields) = body.as_object_mut().filter(|_| !listener.certificates.is_empty()) else { return };
+    let references = ["default_tls_container_ref", "sni_container_refs"].map(|field| fields.remove(field));
+    if references.iter().any(Option::is_some) {
+        let texts = listener.certificates.iter().map(|(pem, _)| String::from_utf8_lossy(pem.0.reveal()));
+        fields.insert("certificates".into(), texts.collect());
+    }
+}
+
 fn shown(value: &Value) -> String {
+    /// An object may hold a whole page.
+    const LONGEST_OBJECT: usize = 200;
     match value {
+        Value::Object(_) if value.to_string().chars().count() > LONGEST_OBJECT => {
+            format!("{:.LONGEST_OBJECT$}...", value.to_string())
+        }
         Value::Null => "none".into(),
         Value::String(text) if !text.contains([' ', ',']) => text.clone(),
         other => other.to_string(),
@@ -110,8 +138,11 @@ fn pair<'a>(kind: Kind, wanted: &'a Part, present: Option<&'a Part>) -> (Vec<Pai
     let mut pairs: Vec<Pair> = wanted.all(kind).map(|part| (part, None)).collect();
     let mut left = Vec::from_iter(present.into_iter().flat_map(|present| present.all(kind)));
     // Nothing tells one policy from another for sure, so the likest are paired first.
-    let keys: &[fn(&Part) -> String] =
-        if kind == Kind::Policy { &[|it| json!(it).to_string(), |it| it.name().into()] } else { &[identity] };
+    let keys: &[fn(&Part) -> String] = if kind == Kind::Policy {
+        &[|it| json!(it).to_string(), name_and_rules, |it| it.name().into()]
+    } else {
+        &[identity]
+    };
     for key in keys {
         let mut by_key: BTreeMap<String, VecDeque<&Part>> = BTreeMap::new();
         for part in left {
@@ -123,6 +154,10 @@ fn pair<'a>(kind: Kind, wanted: &'a Part, present: Option<&'a Part>) -> (Vec<Pai
         left = by_key.into_values().flatten().collect();
     }
     (pairs, left)
+}
+
+fn name_and_rules(policy: &Part) -> String {
+    json!([policy.name(), BTreeSet::from_iter(policy.children.iter().map(identity))]).to_string()
 }
 
 fn identity(part: &Part) -> String {

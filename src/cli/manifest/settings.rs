@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
-use lbaasd_core::api::{self, ListenerSettings, PoolSettings};
+use lbaasd_core::api::{self, ListenerSettings, PolicySettings, PoolSettings};
 use lbaasd_core::model::{
     Algorithm, AlpnProtocols, CheckKind, Ciphers, Comparison, Description, ExpectedCodes, FromField, HostName,
     HttpMethod, HttpVersion, ListenerProtocol, MemberAddress, Name, PolicyAction, PoolProtocol, PortNumber,
@@ -194,15 +194,20 @@ fn listener() -> Vec<Setting> {
 }
 
 fn policy() -> Vec<Setting> {
-    vec![
+    let mut settings = vec![
         name(),
         description(),
         setting("action", word::<PolicyAction>).required(),
         setting("pool", text::<Name>).sent_as("redirect_pool_id"),
+        setting("pools", pool_weights).sent_as("redirect_pools"),
+        setting("redirect", redirect),
+        setting("respond", fixed_response),
         setting("redirect_url", exact::<RedirectUrl>),
         setting("redirect_prefix", exact::<RedirectUrl>),
         typed::<RedirectCode>("redirect_http_code"),
-    ]
+    ];
+    settings.extend(PolicySettings::all().into_iter().map(of_api));
+    settings
 }
 
 fn rule() -> Vec<Setting> {
@@ -225,7 +230,7 @@ fn pool() -> Vec<Setting> {
     settings
 }
 
-/// A file takes a listener's or a pool's settings as the API does, but for those that are named here.
+/// A file takes the settings of a listener, a policy or a pool as the API does, but for those that are named here.
 fn of_api<R: 'static>(field: api::Setting<R>) -> Setting {
     let name = field.name;
     match name {
@@ -233,6 +238,7 @@ fn of_api<R: 'static>(field: api::Setting<R>) -> Setting {
         "lb_algorithm" => setting("algorithm", word::<Algorithm>).sent_as(name).or("ROUND_ROBIN").required(),
         "allowed_cidrs" => setting(name, |value| exact::<Vec<IpNet>>(listed(value).into())),
         "insert_headers" => setting(name, headers),
+        "request_headers" | "response_headers" => setting(name, header_edits),
         "sni_container_refs" => setting(name, texts),
         "session_persistence" => setting(name, persistence),
         // The API shows the defaults of these only once TLS is on.

@@ -20,6 +20,12 @@ load_balancers:
     - {address: '2001:db8::7', port: 8080, backup: true}
 ";
 
+/// The only other file is `sorry.html`.
+fn read(text: &str) -> Result<Vec<Part>, FileError> {
+    let page = || "\u{feff}<p>Désolé</p>\n".into();
+    super::read(text, &|name| (name == "sorry.html").then(page).ok_or(std::io::ErrorKind::NotFound.into()))
+}
+
 fn meaning(text: &str) -> Value {
     json!(read(text).unwrap())
 }
@@ -71,8 +77,30 @@ fn a_mistake_names_its_line_and_the_likely_fix() {
         ("pool: app", "pool: apps", 5, "did you mean 'app'?"),
         ("pool: app", "pool: app\n    pool: app", 6, "given twice"),
         ("pool: app", "pool: app\n  - {port: 80, protocol: tcp}", 6, "already on line 4"),
-        ("pool: app", "pool: app\n    protocol: udp", 8, "set the pool's 'protocol'"),
+        ("algorithm: LEAST_CONNECTIONS", "protocol: udp", 8, "set the pool's 'protocol'"),
         ("pool: app", "policies: [{action: reject, pool: app}]", 5, "remove it"),
+        ("pool: app", "rutes: []", 5, "did you mean 'routes'?"),
+        ("pool: app", "routes: [{match: {path: /a}}]", 5, "needs 'pool', 'pools', 'redirect' or 'respond'"),
+        ("pool: app", "routes: [{pool: app, respond: {}}]", 5, "both 'pool' and 'respond'"),
+        ("pool: app", "routes:\n    - match:\n      pool: app", 6, "needs settings under it"),
+        ("pool: app", "routes: [{path: /a, pool: app}]", 5, "belongs under the route's 'match'"),
+        ("pool: app", "routes: [{matches: {}, pool: app}]", 5, "did you mean 'match'?"),
+        ("pool: app", "routes:\n    - pool: app\n      match: {prefix_path: /a}", 7, "'match' has no 'prefix_path'"),
+        ("pool: app", "routes: [{match: {host: 'https://a.example'}, pool: app}]", 5, "with no scheme or port"),
+        ("pool: app", "routes: [{match: {host: []}, pool: app}]", 5, "must not be empty"),
+        ("pool: app", "routes: [{match: {path: api}, pool: app}]", 5, "must start with '/'"),
+        ("pool: app", "routes: [{match: {path_regex: '('}, pool: app}]", 5, "not a regular expression"),
+        ("pool: app", "routes: [{match: {source: lan}, pool: app}]", 5, "such as 192.0.2.0/24"),
+        ("pool: app", "routes: [{pools: {app: 9, apq: 1}}]", 5, "did you mean 'app'?"),
+        ("pool: app", "routes: [{match: {path: /a}, rewrite: {path_prefix: /}, pool: app}]", 5, "give a whole 'path'"),
+        ("pool: app", "protocol: https\n    routes: [{match: {path: /a}, pool: app}]", 6, "cannot see 'path'"),
+        ("pool: app", "policies: [{action: reject}]\n    routes: []", 6, "not both"),
+        ("pool: app", "request_headers: {set: {Host: a}}", 5, "a route's 'rewrite' does that"),
+        ("pool: app", "error_pages: {503: gone.html}", 5, "cannot read gone.html"),
+        ("pool: app", "error_pages: {404: sorry.html}", 5, "must be one of 400, 403"),
+        ("pool: app", "certificates: [sorry.html]", 5, "sorry.html holds no certificate"),
+        ("pool: app", "certificates: [{certificate: sorry.html, keys: a}]", 5, "did you mean 'key'?"),
+        ("pool: app", "certificate: www.pem", 5, "name files under 'certificates'"),
         ("    algorithm", "\talgorithm", 8, "indent with spaces"),
         ("    members:", "  members:", 10, "check the indentation"),
         ("10.77.0.1:8080", "backend:8080", 11, "such as 192.0.2.7:80"),
@@ -176,8 +204,67 @@ fn a_file_can_set_all_that_a_request_can_change() {
         (Kind::Monitor, field_names::<MonitorChanges>()),
     ];
     for (kind, mut fields) in requests {
-        // A file gives a policy's position by the order of its list.
-        fields.retain(|field| *field != "position" && kind.settings().iter().all(|setting| setting.field != *field));
+        // A file gives a policy's position by the order of its list, and `certificates` by the names of files.
+        fields.retain(|field| {
+            !["position", "certificates"].contains(field)
+                && kind.settings().iter().all(|setting| setting.field != *field)
+        });
         assert_eq!(fields, [""; 0], "add these of a {} to settings.rs", kind.noun());
     }
+}
+
+fn with_listener(settings: &str) -> String {
+    format!(
+        "load_balancers: [{{name: a, listeners: [{{port: 80, {settings}}}], pools: [{{name: app}}, {{name: new}}]}}]"
+    )
+}
+
+#[test]
+fn a_route_is_a_policy() {
+    let routes = "pool: app, routes: [
+        {match: {host: '*.Shop.example', path_prefix: /api, method: [get, HEAD]}, pools: {app: 95, new: 5}},
+        {match: {headers: {User-Agent: a b}, query: {v: 2}, source: 192.0.2.7}, request_headers: {set: {X-Id: 7}}},
+        {respond: {status: 503, file: sorry.html}}]";
+    let policies = r#"pool: app, policies: [
+        {action: redirect_to_pools, pools: {new: 5, app: 95}, rules: [
+            {type: host_name, compare_type: ends_with, value: .shop.example},
+            {type: path, compare_type: path_prefix, value: /api}, {type: method, value: 'GET,HEAD'}]},
+        {action: redirect_to_pool, pool: app, request_headers: {set: {X-Id: '7'}}, rules: [
+            {type: header, key: User-Agent, value: '"a b"'}, {type: query, key: v, value: '2'},
+            {type: source_address, value: 192.0.2.7/32}]},
+        {action: respond, respond: {status: 503, body: "<p>Désolé</p>\n", content_type: text/html; charset=utf-8},
+         rules: [{type: source_address, value: '0.0.0.0/0,::/0'}]}]"#;
+    let [routes, policies] = [routes, policies].map(|it| read(&with_listener(&it.replace("\n        ", " "))).unwrap());
+    assert_eq!(Plan::new(&routes[0], None).unwrap().body, Plan::new(&policies[0], None).unwrap().body);
+    let exported = &json!(policies)[0]["listeners"][0]["routes"];
+    let first = json!({ "host": "*.shop.example", "path_prefix": "/api", "method": ["GET", "HEAD"] });
+    assert_eq!(exported[0], json!({ "match": first, "pools": { "app": 95, "new": 5 } }));
+    assert!(exported[2]["match"].is_null() && exported[2]["rules"].is_null(), "{exported}");
+}
+
+#[test]
+fn policies_that_octavia_could_hold_are_exported_as_policies() {
+    let listener = &meaning(&with_listener("routes: [{match: {path: /a}, pool: app}]"))[0]["listeners"][0];
+    assert_eq!(listener["policies"][0]["rules"], json!([{ "type": "PATH", "value": "/a" }]));
+}
+
+#[test]
+fn a_pool_with_no_protocol_takes_its_listeners() {
+    let protocol = |file: String| meaning(&file)[0]["pools"][0]["protocol"].take();
+    for listener in ["TCP", "HTTPS", "UDP", "SCTP", "HTTP"] {
+        assert_eq!(protocol(with_listener(&format!("protocol: {listener}, pool: app"))), listener);
+    }
+    let tcp = with_listener("protocol: tcp, pool: app");
+    assert_eq!(protocol(tcp.replace("{name: app}", "{name: app, protocol: http}")), "HTTP");
+    assert_eq!(protocol(tcp.replace("{name: app}", "{name: app, session_persistence: http_cookie}")), "HTTP");
+    assert_eq!(protocol(tcp.replace("}], pools", "}, {port: 81, pool: app}], pools")), "HTTP");
+}
+
+#[test]
+fn a_policy_that_never_matches_gets_a_warning() {
+    let warnings =
+        |settings| Vec::from_iter(read(&with_listener(settings)).unwrap()[0].warnings().into_iter().map(|it| it.words));
+    assert!(warnings("policies: [{action: reject}]")[0].contains("matches no request"));
+    assert!(warnings("routes: [{pool: app}, {match: {path: /a}, pool: new}]")[0].contains("those after it get none"));
+    assert_eq!(warnings("routes: [{match: {path: /a}, pool: new}, {pool: app}]"), [""; 0]);
 }

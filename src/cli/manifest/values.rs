@@ -1,9 +1,12 @@
 //! Reading a setting's value as people write it in YAML. Each function's error is the rule that the value breaks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use lbaasd_core::model::{Ciphers, FromField, InsertHeaders, Name, PersistenceKind, Seconds, Token, object};
+use lbaasd_core::model::{
+    Ciphers, FixedResponse, FromField, HeaderEdits, InsertHeaders, Name, PersistenceKind, PoolWeight, Redirect,
+    Seconds, Token, object,
+};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -98,6 +101,46 @@ pub fn headers(value: Value) -> Result<Value, String> {
     };
     let headers = InsertHeaders::from_field(switches.into())?;
     Ok(headers.enabled().map(|header| (header.as_str(), true)).collect())
+}
+
+/// What YAML may have taken for a number or a flag.
+pub fn as_text(value: Value) -> Result<String, String> {
+    String::from_field(Spelling::Text.read(value, Ok)?)
+}
+
+pub fn header_edits(mut edits: Value) -> Result<Value, String> {
+    for (operation, headers) in edits.as_object_mut().into_iter().flatten() {
+        if operation == "remove" && !headers.is_null() {
+            *headers = listed(headers.take()).into();
+        }
+        for (name, value) in headers.as_object_mut().into_iter().flatten() {
+            *value = as_text(value.take()).map_err(|rule| format!("has a '{name:.64}' that {rule}"))?.into();
+        }
+    }
+    exact::<HeaderEdits>(edits)
+}
+
+pub fn redirect(mut redirect: Value) -> Result<Value, String> {
+    if let Some(Value::String(scheme)) = redirect.get_mut("scheme") {
+        scheme.make_ascii_lowercase();
+    }
+    exact::<Redirect>(redirect)
+}
+
+pub fn fixed_response(mut response: Value) -> Result<Value, String> {
+    if let Some(body) = response.get_mut("body").filter(|body| !body.is_null()) {
+        *body = as_text(body.take()).map_err(|rule| format!("has a 'body' that {rule}"))?.into();
+    }
+    exact::<FixedResponse>(response)
+}
+
+/// Names with their weights, or a list of names that share alike.
+pub fn pool_weights(value: Value) -> Result<Value, String> {
+    let weights: Map<String, Value> = match value {
+        Value::Object(weights) => weights,
+        names => listed(names).into_iter().map(|name| Ok((as_text(name)?, 1.into()))).collect::<Result<_, String>>()?,
+    };
+    exact::<BTreeMap<Name, PoolWeight>>(weights.into())
 }
 
 /// The API's object, or only its type.

@@ -29,6 +29,11 @@ impl Part {
         let mut part = Self { id: text(&view["id"]).into(), ..Self::new(kind, 0) };
         for setting in kind.settings() {
             let value = &view[setting.field];
+            if let Some(weighted) = value.as_array().filter(|_| setting.name == "pools") {
+                let weight = |it: &Value| Some((pools.get(text(&it["pool_id"]))?.to_string(), it["weight"].clone()));
+                part.set(setting, weighted.iter().filter_map(weight).collect());
+                continue;
+            }
             let pool = match (kind, setting.name) {
                 (Kind::Pool, "name") => pools.get(&*part.id),
                 (_, "pool") => pools.get(text(value)),
@@ -92,6 +97,18 @@ impl Part {
         self.children.iter_mut().try_for_each(|child| child.translate(catalog, translate))
     }
 
+    /// Lays a mistake at the line of a listener's certificate.
+    pub fn blame_certificate(&self, port: u16, reference: &str, words: String) -> FileError {
+        let listener =
+            self.all(Kind::Listener).find(|it| *it.get("port") == port && it.values.contains_key("certificate"));
+        let listener = listener.unwrap_or(self);
+        match listener.certificates.iter().find(|(pem, _)| *pem.reference() == *reference) {
+            Some((_, line)) => FileError { line: *line, words },
+            None if listener.text("certificate") == reference => listener.mistake("certificate", words),
+            None => listener.mistake("sni_container_refs", words),
+        }
+    }
+
     /// Lays the API's refusal at its line. A request lists the parts in the file's order, so its paths lead there.
     pub fn blame(&self, refusal: &str) -> FileError {
         let path = refusal.split('\'').nth(1).unwrap_or_default();
@@ -101,6 +118,8 @@ impl Part {
             let mut children = part.children.iter().filter(|child| child.kind.field() == field);
             if let Some(child) = index.parse().ok().and_then(|index| children.nth(index)) {
                 part = child;
+            } else if field == "certificates" {
+                return part.mistake(field, refusal.trim_start_matches("Invalid input: ").replacen(path, field, 1));
             } else if let Some(setting) = part.kind.settings().iter().find(|setting| setting.field == field) {
                 let words = refusal.trim_start_matches("Invalid input: ").replacen(path, setting.name, 1);
                 return part.mistake(setting.name, words);

@@ -5,6 +5,7 @@ use serde_json::Value;
 use serde_saphyr::DoubleQuoted;
 
 use super::Part;
+use super::routes::{self, Route};
 use super::settings::Kind;
 use crate::io::escape::steers_terminal;
 
@@ -19,11 +20,32 @@ impl Serialize for Part {
             return serializer.serialize_str(&self.socket());
         }
         let mut map = serializer.serialize_map(None)?;
+        self.write_into(&mut map)?;
+        map.end()
+    }
+}
+
+impl Serialize for Route {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        if !self.matches.is_empty() {
+            map.serialize_entry("match", &Quoted(&self.matches.clone().into()))?;
+        }
+        self.rest.write_into(&mut map)?;
+        map.end()
+    }
+}
+
+impl Part {
+    fn write_into<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error> {
         for name in self.kind.settings().iter().map(|setting| setting.name) {
             // A reader wants to see the protocol, even the usual one.
             if name == "protocol" || self.values.contains_key(name) {
                 map.serialize_entry(name, &Quoted(self.get(name)))?;
             }
+        }
+        if let Some(routes) = routes::of_listener(self) {
+            return map.serialize_entry("routes", &routes);
         }
         for kind in self.kind.children() {
             match &Vec::from_iter(self.all(*kind))[..] {
@@ -32,7 +54,7 @@ impl Serialize for Part {
                 all => map.serialize_entry(kind.key(), all)?,
             }
         }
-        map.end()
+        Ok(())
     }
 }
 
@@ -43,12 +65,27 @@ impl Manifest {
 }
 
 /// YAML reads an escape only between double quotes.
+struct QuotedText<'a>(&'a str);
+
+impl Serialize for QuotedText<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.contains(steers_terminal) {
+            DoubleQuoted(self.0).serialize(serializer)
+        } else {
+            self.0.serialize(serializer)
+        }
+    }
+}
+
 struct Quoted<'a>(&'a Value);
 
 impl Serialize for Quoted<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
-            Value::String(text) if text.contains(steers_terminal) => DoubleQuoted(text).serialize(serializer),
+            Value::String(text) => QuotedText(text).serialize(serializer),
+            Value::Object(entries) => {
+                serializer.collect_map(entries.iter().map(|(name, value)| (QuotedText(name), Quoted(value))))
+            }
             Value::Array(items) => serializer.collect_seq(items.iter().map(Quoted)),
             other => other.serialize(serializer),
         }

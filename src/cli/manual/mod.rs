@@ -12,8 +12,12 @@ pub fn reference(mut program: clap::Command) -> String {
          ## Settings\n\n\
          `--config FILE` reads TOML, and a flag wins over the file. Times are in seconds. A name with a dot belongs in \
          a\nsection: `quotas.pool` is `pool` under `[quotas]`.\n\n\
+         {}\n## The file of apply and export\n\n\
+         [Command line](command-line.md#the-file) and [HTTP and HTTPS](http.md) explain these. A listener's timeouts are \
+         in\nmilliseconds, and all other times in seconds. A setting with no default is off, or is chosen by the service.\n\
          {}\n## Commands\n{}",
         settings::table(&program),
+        super::manifest::reference(),
         commands::sections(&program)
     )
 }

@@ -29,7 +29,7 @@ use super::machine::Machine;
 use super::model::{AgentProfile, LoadBalancerId};
 use super::protocol::*;
 use super::time::{Now, Timers, Uptime};
-use super::witness::Witness;
+use super::witness::{RoundNews, Witness};
 
 /// Load balancers that are worked on at once. Each has one task at a time.
 const MOST_BUSY: usize = 32;
@@ -126,10 +126,9 @@ impl LoadBalancerAgent {
 
     fn on_round(&mut self, now: Uptime, result: RoundResult) {
         let was_connected = self.witness.is_connected_everywhere();
-        let were_quiet = self.witness.quiet_physical_networks();
-        let mut replaced = self.witness.on_probed(now, result);
+        let RoundNews { mut replaced, has_heard_a_quiet_network } = self.witness.on_probed(now, result);
         let is_connected = self.witness.is_connected_everywhere();
-        let is_back = is_connected && !was_connected || !were_quiet.is_disjoint(&self.witness.reached_networks());
+        let is_back = is_connected && !was_connected || has_heard_a_quiet_network;
         if self.has_physical_network && is_back {
             for id in self.instances.keys() {
                 self.timers.set((*id, Job::Announce), now + ANNOUNCE_AFTER);

@@ -195,8 +195,12 @@ fn ports_are_announced_again_once_a_network_that_had_never_answered_does() {
         let mut agent = agent_that_adopted(&held, true);
         agent.handle(at(0), welcome(&held));
         assert!(announces_at(&mut agent, 2, &held));
-        agent.witness.on_watch(Watch { targets: [router.clone()].into(), ..Watch::default() });
         for answer in answers {
+            // The controller may name other targets just as the cable comes back.
+            if *answer == Reach::Answered {
+                agent.witness.on_watch(Watch::default());
+            }
+            agent.witness.on_watch(Watch { targets: [router.clone()].into(), ..Watch::default() });
             let answers = vec![(router.clone(), Some(*answer))];
             agent.on_round(at(2).uptime, RoundResult { answers, ..RoundResult::default() });
         }

@@ -1,7 +1,17 @@
 //! Requests that create and change L7 policies and their rules.
 
+use super::listener::NEEDS_HTTP;
 use super::*;
 use crate::model::*;
+
+settings! {
+    /// In the order in which `lbaasd export` writes them.
+    pub struct PolicySettings for Policy, where options starts as PolicyOptions::default();
+    rewrite: Optional<Rewrite> => options.rewrite,
+    request_headers: Optional<HeaderEdits> => options.request_headers,
+    response_headers: Optional<HeaderEdits> => options.response_headers,
+    rate_limit: Optional<RateLimit> => options.rate_limit,
+}
 
 request! {
     pub struct CreatePolicy {
@@ -27,6 +37,18 @@ request! {
         redirect_url: Optional<RedirectUrl>,
         redirect_prefix: Optional<RedirectUrl>,
         redirect_http_code: Optional<RedirectCode>,
+        redirect_pools: List<WeightedPoolFields>,
+        redirect: Optional<Redirect>,
+        respond: Optional<FixedResponse>,
+        settings: PolicySettings,
+        unknown: Unknown,
+    }
+
+    pub struct WeightedPoolFields {
+        pool_id: Optional<PoolId>,
+        /// For a pool that the same request defines.
+        pool: Nested<PoolName>,
+        weight: Optional<PoolWeight>,
         unknown: Unknown,
     }
 
@@ -51,42 +73,89 @@ request! {
     }
 }
 
+/// The pools that a policy's request names, by their ids.
+pub struct GivenPools {
+    pub single: Option<PoolId>,
+    pub weighted: Option<Vec<WeightedPool>>,
+}
+
 impl PolicyChanges {
-    /// The verdict after this request, which leads to `pool` if it names one. As in Octavia a target alone implies
-    /// its action, and targets that the action has no use for are dropped.
-    pub fn verdict(&self, old: Option<&PolicyTarget>, pool: Option<PoolId>) -> Result<PolicyTarget, Refusal> {
+    /// The verdict after this request. As in Octavia a target alone implies its action, and targets that the action
+    /// has no use for are dropped.
+    pub fn verdict(&self, old: Option<&PolicyTarget>, pools: GivenPools) -> Result<PolicyTarget, Refusal> {
         let url = self.redirect_url.get()?;
         let prefix = self.redirect_prefix.get()?;
         let mut code = old.and_then(PolicyTarget::redirect).map(|(_, code)| code).unwrap_or_default();
         self.redirect_http_code.apply(&mut code)?;
-        if (304..=306).contains(&u16::from(code)) {
-            return Err(self.redirect_http_code.invalid("must be 301, 302, 303, 307 or 308"));
-        }
-        let action = match (self.action.get()?, old, (&pool, &url, &prefix)) {
+        code.check().map_err(|rule| self.redirect_http_code.invalid(rule))?;
+        let given = [
+            pools.single.map(PolicyTarget::Pool),
+            url.map(|url| PolicyTarget::Url(url, code)),
+            prefix.map(|prefix| PolicyTarget::Prefix(prefix, code)),
+            pools.weighted.map(PolicyTarget::Pools),
+            self.redirect.get()?.map(PolicyTarget::Redirect),
+            self.respond.get()?.map(PolicyTarget::Respond),
+        ];
+        let given = Vec::from_iter(given.into_iter().flatten());
+        let action = match (self.action.get()?, old, &given[..]) {
             (Some(action), ..) => action,
             (None, None, _) => return Err(self.action.invalid("is required")),
-            (None, Some(old), (None, None, None)) => old.action(),
-            (None, _, (Some(_), None, None)) => PolicyAction::Pool,
-            (None, _, (None, Some(_), None)) => PolicyAction::Url,
-            (None, _, (None, None, Some(_))) => PolicyAction::Prefix,
+            (None, Some(target), []) | (None, _, [target]) => target.action(),
             (None, ..) => return Err(self.action.invalid("is required when several targets are given")),
         };
-        let kept = old.filter(|old| old.action() == action);
-        let kept_url = kept.and_then(PolicyTarget::redirect).map(|(url, _)| url.clone());
-        let missing = |field: &FieldPath| field.invalid(format!("is required with the action {action}"));
-        Ok(match action {
-            PolicyAction::Reject => PolicyTarget::Reject,
-            PolicyAction::Pool => {
-                let pool = pool.or(kept.and_then(PolicyTarget::pool));
-                PolicyTarget::Pool(pool.ok_or_else(|| missing(self.redirect_pool_id.path()))?)
-            }
-            PolicyAction::Url => {
-                PolicyTarget::Url(url.or(kept_url).ok_or_else(|| missing(self.redirect_url.path()))?, code)
-            }
-            PolicyAction::Prefix => {
-                PolicyTarget::Prefix(prefix.or(kept_url).ok_or_else(|| missing(self.redirect_prefix.path()))?, code)
-            }
+        let kept = old.map(|old| match old {
+            PolicyTarget::Url(url, _) => PolicyTarget::Url(url.clone(), code),
+            PolicyTarget::Prefix(prefix, _) => PolicyTarget::Prefix(prefix.clone(), code),
+            other => other.clone(),
+        });
+        let Some(field) = self.target_field(action) else { return Ok(PolicyTarget::Reject) };
+        let target = given.into_iter().chain(kept).find(|target| target.action() == action);
+        target.ok_or_else(|| field.invalid(format!("is required with the action {action}")))
+    }
+
+    /// The field that says where an action leads.
+    pub fn target_field(&self, action: PolicyAction) -> Option<&FieldPath> {
+        Some(match action {
+            PolicyAction::Reject => return None,
+            PolicyAction::Pool => self.redirect_pool_id.path(),
+            PolicyAction::Url => self.redirect_url.path(),
+            PolicyAction::Prefix => self.redirect_prefix.path(),
+            PolicyAction::Pools => self.redirect_pools.path(),
+            PolicyAction::Redirect => self.redirect.path(),
+            PolicyAction::Respond => self.respond.path(),
         })
+    }
+}
+
+impl PolicySettings {
+    /// Those that the action has no use for are dropped, as its targets are.
+    pub fn apply_to(
+        &self,
+        options: &mut PolicyOptions,
+        action: PolicyAction,
+        protocol: ListenerProtocol,
+    ) -> Result<(), Refusal> {
+        let Self { rewrite, request_headers, response_headers, rate_limit } = self;
+        if !protocol.reads_http() {
+            rewrite.refuse_unless_null(NEEDS_HTTP)?;
+            request_headers.refuse_unless_null(NEEDS_HTTP)?;
+            response_headers.refuse_unless_null(NEEDS_HTTP)?;
+            return rate_limit.refuse_unless_null(NEEDS_HTTP);
+        }
+        let mut old = std::mem::take(options);
+        if !action.leads_to_members() {
+            let rule = format!("has no meaning with the action {action}");
+            rewrite.refuse_unless_null(&rule)?;
+            request_headers.refuse_unless_null(&rule)?;
+            (old.rewrite, old.request_headers) = (None, None);
+        }
+        *options = PolicyOptions {
+            rewrite: rewrite.updated_unless_empty(old.rewrite)?,
+            request_headers: request_headers.updated_unless_empty(old.request_headers)?,
+            response_headers: response_headers.updated_unless_empty(old.response_headers)?,
+            rate_limit: rate_limit.updated_optional(old.rate_limit)?,
+        };
+        Ok(())
     }
 }
 

@@ -5,6 +5,9 @@ use ipnet::IpNet;
 use super::*;
 use crate::model::*;
 
+pub const NEEDS_TLS: &str = "needs a TERMINATED_HTTPS listener";
+pub(super) const NEEDS_HTTP: &str = "needs a listener that reads HTTP";
+
 settings! {
     /// In the order in which `lbaasd export` writes them.
     pub struct ListenerSettings for Listener, where options starts as ListenerOptions::default();
@@ -13,10 +16,17 @@ settings! {
     rate_limit: Optional<RateLimit> => options.rate_limit,
     allowed_cidrs: Optional<Vec<IpNet>> => Some(&options.allowed_cidrs).filter(|ranges| !ranges.is_empty()),
     insert_headers: Optional<InsertHeaders> => options.insert_headers,
+    forwarded_for: Optional<ForwardedFor> => options.http.forwarded_for,
+    request_headers: Optional<HeaderEdits> => options.http.request_headers,
+    response_headers: Optional<HeaderEdits> => options.http.response_headers,
+    error_pages: Optional<ErrorPages> => options.http.error_pages,
+    compression: Optional<bool> => options.http.compression,
+    max_header_size: Optional<HeaderSize> => options.http.max_header_size,
     timeout_client_data: Optional<Milliseconds> => options.timeout_client_data,
     timeout_member_connect: Optional<Milliseconds> => options.timeout_member_connect,
     timeout_member_data: Optional<Milliseconds> => options.timeout_member_data,
     timeout_tcp_inspect: Optional<Milliseconds> => options.timeout_tcp_inspect,
+    timeout_tunnel: Optional<Milliseconds> => options.timeout_tunnel,
     default_tls_container_ref: Blankable<SecretUrl> => tls(options).map(|tls| &tls.certificate.url),
     sni_container_refs: Optional<Vec<SecretUrl>> => sni_urls(options),
     client_authentication: Optional<ClientAuthentication> => tls(options).map(|tls| tls.client_authentication).unwrap_or_default(),
@@ -50,6 +60,8 @@ request! {
     pub struct ListenerChanges {
         common: CommonFields,
         default_pool_id: Optional<PoolId>,
+        /// In place of the references to the default certificate and the SNI ones. The API never shows it.
+        certificates: Optional<Vec<PemText>>,
         settings: ListenerSettings,
         unknown: Unknown,
     }
@@ -69,6 +81,13 @@ impl ListenerSettings {
             timeout_member_connect,
             timeout_member_data,
             timeout_tcp_inspect,
+            timeout_tunnel,
+            forwarded_for: _,
+            request_headers: _,
+            response_headers: _,
+            error_pages: _,
+            compression: _,
+            max_header_size: _,
             default_tls_container_ref: _,
             sni_container_refs: _,
             client_authentication: _,
@@ -103,9 +122,36 @@ impl ListenerSettings {
                 old.access_log
             },
             rate_limit: rate_limit.updated_optional(old.rate_limit)?,
+            timeout_tunnel: if is_tcp {
+                timeout_tunnel.updated_optional(old.timeout_tunnel)?
+            } else {
+                timeout_tunnel.refuse_unless_null("has no meaning on a UDP or SCTP listener")?;
+                None
+            },
+            http: self.http_options(old.http, protocol)?,
             tls: old.tls,
         };
         Ok(())
+    }
+
+    fn http_options(&self, old: HttpOptions, protocol: ListenerProtocol) -> Result<HttpOptions, Refusal> {
+        let options = HttpOptions {
+            request_headers: self.request_headers.updated_unless_empty(old.request_headers)?,
+            response_headers: self.response_headers.updated_unless_empty(old.response_headers)?,
+            forwarded_for: self.forwarded_for.updated_optional(old.forwarded_for)?,
+            error_pages: self.error_pages.updated_unless_empty(old.error_pages)?,
+            compression: self.compression.updated(old.compression, false)?,
+            max_header_size: self.max_header_size.updated_optional(old.max_header_size)?,
+        };
+        if !protocol.reads_http() && !is_default(&options) {
+            self.request_headers.refuse_unless_null(NEEDS_HTTP)?;
+            self.response_headers.refuse_unless_null(NEEDS_HTTP)?;
+            self.forwarded_for.refuse_unless_null(NEEDS_HTTP)?;
+            self.error_pages.refuse_unless_null(NEEDS_HTTP)?;
+            self.max_header_size.refuse_unless_null(NEEDS_HTTP)?;
+            return Err(self.compression.invalid(NEEDS_HTTP));
+        }
+        Ok(options)
     }
 
     pub fn handshake(&self) -> HandshakeFields<'_> {
@@ -127,20 +173,19 @@ impl ListenerSettings {
 
     /// For a listener that does not end TLS.
     pub fn refuse_tls(&self) -> Result<(), Refusal> {
-        const RULE: &str = "needs a TERMINATED_HTTPS listener";
         if self.client_authentication.get()?.unwrap_or_default() != ClientAuthentication::None {
-            return Err(self.client_authentication.invalid(RULE));
+            return Err(self.client_authentication.invalid(NEEDS_TLS));
         }
-        self.default_tls_container_ref.refuse_unless_empty(RULE)?;
-        self.sni_container_refs.refuse_unless_empty(RULE)?;
-        self.client_ca_tls_container_ref.refuse_unless_empty(RULE)?;
-        self.client_crl_container_ref.refuse_unless_empty(RULE)?;
-        self.tls_ciphers.refuse_unless_empty(RULE)?;
-        self.tls_versions.refuse_unless_empty(RULE)?;
-        self.alpn_protocols.refuse_unless_empty(RULE)?;
-        self.hsts_max_age.refuse_unless_empty(RULE)?;
-        self.hsts_include_subdomains.refuse_unless_empty(RULE)?;
-        self.hsts_preload.refuse_unless_empty(RULE)
+        self.default_tls_container_ref.refuse_unless_empty(NEEDS_TLS)?;
+        self.sni_container_refs.refuse_unless_empty(NEEDS_TLS)?;
+        self.client_ca_tls_container_ref.refuse_unless_empty(NEEDS_TLS)?;
+        self.client_crl_container_ref.refuse_unless_empty(NEEDS_TLS)?;
+        self.tls_ciphers.refuse_unless_empty(NEEDS_TLS)?;
+        self.tls_versions.refuse_unless_empty(NEEDS_TLS)?;
+        self.alpn_protocols.refuse_unless_empty(NEEDS_TLS)?;
+        self.hsts_max_age.refuse_unless_empty(NEEDS_TLS)?;
+        self.hsts_include_subdomains.refuse_unless_empty(NEEDS_TLS)?;
+        self.hsts_preload.refuse_unless_empty(NEEDS_TLS)
     }
 }
 

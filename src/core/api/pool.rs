@@ -15,6 +15,8 @@ settings! {
     session_persistence: Nested<PersistenceFields> => options.persistence.as_ref().map(persistence_view),
     drain_timeout: Optional<Seconds> => options.drain_timeout,
     slow_start: Optional<Seconds> => options.slow_start,
+    retry: Optional<Retry> => options.retry,
+    h2c: Optional<bool> => options.h2c,
     tls_enabled: Optional<bool> => options.tls.enabled,
     tls_container_ref: Blankable<SecretUrl> => url_of(&options.tls.certificate),
     ca_tls_container_ref: Blankable<SecretUrl> => url_of(&options.tls.trust.authority),
@@ -72,6 +74,8 @@ impl PoolSettings {
             session_persistence,
             drain_timeout,
             slow_start,
+            retry,
+            h2c,
             tls_enabled,
             tls_container_ref: _,
             ca_tls_container_ref: _,
@@ -80,8 +84,15 @@ impl PoolSettings {
             tls_versions,
             alpn_protocols,
         } = self;
-        let PoolOptions { algorithm, persistence, tls, drain_timeout: drain_seconds, slow_start: slow_start_seconds } =
-            options;
+        let PoolOptions {
+            algorithm,
+            persistence,
+            tls,
+            drain_timeout: drain_seconds,
+            slow_start: slow_start_seconds,
+            retry: retry_policy,
+            h2c: speaks_h2c,
+        } = options;
         let is_tcp = protocol.transport() == Transport::Tcp;
         lb_algorithm.apply_required(algorithm)?;
         apply_persistence(session_persistence, persistence, protocol)?;
@@ -89,11 +100,24 @@ impl PoolSettings {
             const RULE: &str = "has no meaning on a UDP or SCTP pool";
             slow_start.refuse_unless_empty(RULE)?;
             tls_enabled.refuse_unless_empty(RULE)?;
+            retry.refuse_unless_empty(RULE)?;
         }
         drain_timeout.apply_optional(drain_seconds)?;
         if is_tcp {
             slow_start.apply_optional(slow_start_seconds)?;
             tls_enabled.apply(&mut tls.enabled)?;
+        }
+        retry.apply_optional(retry_policy)?;
+        h2c.apply(speaks_h2c)?;
+        let can_carry_http = ListenerProtocol::Http.check_pool(protocol).is_ok();
+        if !can_carry_http && retry_policy.as_ref().is_some_and(|retry| !retry.statuses.is_empty()) {
+            return Err(retry.invalid(format!("cannot have 'statuses' on a {protocol} pool, whose HTTP is not read")));
+        }
+        if *speaks_h2c && protocol != PoolProtocol::Http {
+            return Err(h2c.invalid("needs an HTTP pool"));
+        }
+        if *speaks_h2c && tls.enabled {
+            return Err(h2c.invalid("is HTTP/2 without TLS: with 'tls_enabled', 'alpn_protocols' offers HTTP/2"));
         }
         HandshakeFields { ciphers: tls_ciphers, versions: tls_versions, alpn: alpn_protocols }
             .apply_to(&mut tls.handshake)

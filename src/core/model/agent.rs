@@ -65,7 +65,9 @@ impl ProtocolVersion {
     pub const V1: Self = Self(1);
     /// Adds witnesses, reports of loaded filters, and messages in parts.
     pub const V2: Self = Self(2);
-    pub const NEWEST: Self = Self::V2;
+    /// Adds the settings of listeners, policies and pools that go beyond Octavia's HTTP.
+    pub const V3: Self = Self(3);
+    pub const NEWEST: Self = Self::V3;
 }
 
 /// An agent that names no protocol has the first.

@@ -1,5 +1,6 @@
 //! Reading values from JSON, with messages that name the field and the rule.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -191,6 +192,21 @@ impl<T: FromField> FromField for Vec<T> {
     fn from_field(value: Value) -> Result<Self, String> {
         let Value::Array(items) = value else { return Err("must be a list".into()) };
         read_list(items.into_iter(), T::MOST_IN_A_LIST, |_, item| T::from_field(item))
+    }
+}
+
+impl<K: FromField + Ord, T: FromField> FromField for BTreeMap<K, T> {
+    fn from_field(value: Value) -> Result<Self, String> {
+        let Value::Object(entries) = value else { return Err("must be an object".into()) };
+        if entries.len() > T::MOST_IN_A_LIST {
+            return Err(format!("must have at most {} keys", T::MOST_IN_A_LIST));
+        }
+        let read = |(name, value): (String, Value)| {
+            let key = K::from_field(name.as_str().into());
+            let key = key.map_err(|rule| format!("has a key, '{name:.64}', that {rule}"))?;
+            Ok((key, T::from_field(value).map_err(|rule| format!("has a '{name:.64}' that {rule}"))?))
+        };
+        entries.into_iter().map(read).collect()
     }
 }
 

@@ -55,6 +55,16 @@ impl ListenerProtocol {
         matches!(self, Self::Http | Self::TerminatedHttps)
     }
 
+    /// Whether it passes TLS on without ending it.
+    pub fn passes_tls_through(self) -> bool {
+        self == Self::Https
+    }
+
+    /// That of the URLs that lead to a listener that reads HTTP.
+    pub fn scheme(self) -> Scheme {
+        if self == Self::TerminatedHttps { Scheme::Https } else { Scheme::Http }
+    }
+
     pub fn transport(self) -> Transport {
         match self {
             Self::Udp => Transport::Udp,
@@ -92,6 +102,11 @@ pub struct ListenerOptions {
     pub tls: Option<ListenerTls>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub access_log: bool,
+    /// For a connection that carries a WebSocket or plain bytes. Without it, the timeouts for data hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_tunnel: Option<Milliseconds>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub http: HttpOptions,
 }
 
 bounded!(
@@ -107,6 +122,13 @@ bounded!(
     /// Up to 24 days, which is what haproxy's timers hold. Zero is no timeout.
     Milliseconds(u32): 0..=2_073_600_000
 );
+
+impl Milliseconds {
+    /// For a timeout where haproxy would take zero as not set.
+    pub fn or_longest(self) -> Self {
+        if self.0 == 0 { Self(2_073_600_000) } else { self }
+    }
+}
 
 impl ConnectionLimit {
     /// As in Octavia, zero is no limit either.
@@ -128,6 +150,8 @@ impl Default for ListenerOptions {
             rate_limit: None,
             tls: None,
             access_log: false,
+            timeout_tunnel: None,
+            http: HttpOptions::default(),
         }
     }
 }

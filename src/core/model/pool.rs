@@ -62,11 +62,24 @@ pub struct PoolOptions {
     pub drain_timeout: Option<Seconds>,
     /// How long a member that comes up takes to reach its full weight.
     pub slow_start: Option<Seconds>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Retry>,
+    /// Its members speak HTTP/2 without TLS, as gRPC servers often do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub h2c: bool,
 }
 
 impl PoolOptions {
     pub fn new(algorithm: Algorithm) -> Self {
-        Self { algorithm, persistence: None, tls: PoolTls::default(), drain_timeout: None, slow_start: None }
+        Self {
+            algorithm,
+            persistence: None,
+            tls: PoolTls::default(),
+            drain_timeout: None,
+            slow_start: None,
+            retry: None,
+            h2c: false,
+        }
     }
 }
 

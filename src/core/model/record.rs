@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::{
-    AgentId, Common, HostName, Id, Lifecycle, LoadBalancerId, Mac, NetworkId, Part, ProjectId, SecurityGroupId,
+    AgentId, Common, HostName, Id, Lifecycle, ListenerId, LoadBalancerId, Mac, NetworkId, Part, ProjectId,
+    SecurityGroupId,
 };
 
 pub trait Record: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -105,6 +106,8 @@ pub enum Key {
     Number(Uuid, u32),
     /// Is deleted, and waits for its load balancer's host to drop it.
     Deleted(LoadBalancerId),
+    /// Is a rule of this listener that every request matches.
+    MatchesAll(ListenerId),
     /// Waits for Neutron to be brought into line with it.
     Due,
 }

@@ -17,6 +17,11 @@ pub fn schema_of_value<T: Schema>(_: &T) -> Value {
     T::schema()
 }
 
+/// Of an object that has no other fields than these.
+pub(super) fn object_schema(fields: Value, required: &[&str]) -> Value {
+    json!({ "type": "object", "properties": fields, "required": required, "additionalProperties": false })
+}
+
 macro_rules! schemas {
     ($($(<$($parameter:ident $(: $bound:ident)?),+>)? for $type:ty => $schema:expr;)+) => {$(
         impl$(<$($parameter $(: $bound)?),+>)? Schema for $type {
@@ -39,6 +44,7 @@ schemas! {
     for HttpVersion => json!({ "type": "number", "enum": [Self::V1_0.number(), Self::V1_1.number()] });
     for IpProtocol => <&str>::schema();
     for Mac => <&str>::schema();
+    for PemText => <&str>::schema();
     for Prefix => <&str>::schema();
     for Timestamp => <&str>::schema();
     for Tags => Vec::<Name>::schema();

@@ -8,7 +8,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Common, Id, Key, Kind, Name, Record, accessors};
+use super::{Common, FromField, Id, Key, Kind, Name, Record, accessors};
+use crate::hash::sha256;
 use crate::time::Timestamp;
 
 /// Bytes that cannot be printed. They are encoded only for an agent, and for its owner-only files.
@@ -82,6 +83,28 @@ text!(
     /// A reference to a secret or a container. Only the id at its end is used.
     SecretUrl, at most 255
 );
+
+/// A certificate with its key and its chain, which a request brings in place of a reference to a secret.
+#[derive(Clone, Debug)]
+pub struct PemText(pub SecretBytes);
+
+impl PemText {
+    const MOST_BYTES: usize = 1 << 20;
+
+    /// What the API shows in its place. A client can work it out, and so tell whether its file has changed.
+    pub fn reference(&self) -> SecretUrl {
+        SecretUrl(format!("sha256:{}", hex::encode(sha256(self.0.reveal()))).into())
+    }
+}
+
+impl FromField for PemText {
+    fn from_field(value: serde_json::Value) -> Result<Self, String> {
+        match String::from_field(value)? {
+            text if text.len() > Self::MOST_BYTES => Err(format!("must be at most {} bytes long", Self::MOST_BYTES)),
+            text => Ok(Self(SecretBytes::new(text))),
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

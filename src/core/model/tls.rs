@@ -50,8 +50,13 @@ impl ListenerTls {
         }
     }
 
+    /// The default comes first.
+    pub fn certificates(&self) -> impl Iterator<Item = &SecretRef> {
+        [&self.certificate].into_iter().chain(&self.sni_certificates)
+    }
+
     pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
-        [&self.certificate].into_iter().chain(&self.sni_certificates).chain(self.client_trust.secrets())
+        self.certificates().chain(self.client_trust.secrets())
     }
 }
 
@@ -88,6 +93,28 @@ pub struct Handshake {
     pub ciphers: Ciphers,
     pub versions: TlsVersions,
     pub alpn: AlpnProtocols,
+}
+
+/// Before TLS 1.3, each cipher works with one kind of key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    Rsa,
+    EllipticCurve,
+}
+
+impl Handshake {
+    /// Whether a client of the oldest version finds a cipher, from a server with such a key. Newer ones then do too.
+    pub fn has_a_cipher_for(&self, key: KeyKind) -> bool {
+        let [oldest, _] = self.versions.range();
+        let [_, listed] = self.ciphers.split();
+        if oldest == TlsVersion::V1_3 || listed.is_empty() {
+            return true;
+        }
+        let other_key = if key == KeyKind::Rsa { "aECDSA" } else { "aRSA" };
+        let too_new = if oldest < TlsVersion::V1_2 { ":!TLSv1.2" } else { "" };
+        let usable = format!("{listed}:!{other_key}:!aDSS:!aNULL:!PSK:!SRP{too_new}");
+        SslContext::builder(SslMethod::tls()).and_then(|mut context| context.set_cipher_list(&usable)).is_ok()
+    }
 }
 
 /// Each is tried on OpenSSL, within the step.
@@ -192,8 +219,8 @@ impl AlpnProtocols {
         self.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
     }
 
-    pub fn offers_h2(&self) -> bool {
-        self.0.contains(&AlpnProtocol::H2)
+    pub fn offers(&self, protocol: AlpnProtocol) -> bool {
+        self.0.contains(&protocol)
     }
 }
 

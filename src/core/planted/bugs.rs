@@ -126,6 +126,8 @@ enum_with_all! {
         TrustAnInterruptedChange,
         /// The runtime API is not told about removed members.
         TuneForgetsRemovals,
+        /// A running haproxy keeps the old weights of a policy's pools.
+        NewWeightsAreNotSent,
         /// A member that fails the agent's own check stays in the rules.
         DownMemberKeepsItsFlows,
         /// An order that cannot be saved ends the job, so a dead proxy waits for room on the disk.

@@ -11,7 +11,7 @@ use crate::model::*;
 use crate::time::Timestamp;
 
 const EXPIRY_WARNING: Duration = Duration::from_secs(14 * 86_400);
-const MOST_MEMBERS_NAMED: usize = 10;
+const MOST_NAMED: usize = 10;
 
 choice!(
     /// A problem keeps some clients from being served now.
@@ -108,10 +108,14 @@ impl Snapshot {
         if !listener.common.admin_state_up {
             return;
         }
-        if serves_some && listener.default_pool.is_none() && listener.protocol != ListenerProtocol::Prometheus {
-            let rest = "has no default pool, so a request that no policy matches gets 503.";
-            remarks.about(Severity::Warning, listener, rest);
+        let catch_all = self.records.catch_all(listener.id);
+        let takes_the_rest = listener.default_pool.is_some() || catch_all.is_some();
+        if serves_some && !takes_the_rest && listener.protocol != ListenerProtocol::Prometheus {
+            let fate = if listener.protocol.reads_http() { "gets 503" } else { "is closed" };
+            let rest = format!("has no default pool, so a request that no policy matches {fate}.");
+            remarks.about(Severity::Warning, listener, &rest);
         }
+        self.about_policies(listener, catch_all, remarks);
         // If their cause still holds, that is the problem.
         if let Some(text) = self.listener_errors(listener) {
             remarks.say(Severity::Warning, listener, text);
@@ -121,6 +125,19 @@ impl Snapshot {
                 let rest = format!("has a certificate that expires in {} day(s): {url}", days(now.until(expiry)));
                 remarks.about(Severity::Warning, listener, &rest);
             }
+        }
+    }
+
+    fn about_policies(&self, listener: &Listener, catch_all: Option<&Policy>, remarks: &mut Diagnostics) {
+        let policies = self.records.policies_of(listener.id);
+        let enabled = || policies.iter().copied().filter(|policy| policy.common.admin_state_up);
+        for policy in enabled().filter(|policy| !self.records.can_match(policy)).take(MOST_NAMED) {
+            let rest = format!("of the {} has no rule that is enabled, so it matches no request.", listener.label());
+            remarks.about(Severity::Warning, policy, &rest);
+        }
+        if let Some(last) = catch_all.filter(|last| enabled().any(|policy| policy.position > last.position)) {
+            let rest = format!("of the {} takes every request, so those after it get none.", listener.label());
+            remarks.about(Severity::Warning, last, &rest);
         }
     }
 
@@ -149,10 +166,10 @@ impl Snapshot {
         let severity = if serves_nobody { Severity::Problem } else { Severity::Warning };
         let (felt, hidden): (Vec<_>, Vec<_>) = self.members_with_errors(pool).partition(|(_, it)| it.reach_clients);
         let mut name = |severity, members: Vec<&Member>, what: &str| {
-            for member in members.iter().take(MOST_MEMBERS_NAMED) {
+            for member in members.iter().take(MOST_NAMED) {
                 remarks.add_as(severity, self.member_serving(member));
             }
-            let more = members.len().saturating_sub(MOST_MEMBERS_NAMED);
+            let more = members.len().saturating_sub(MOST_NAMED);
             if more > 0 {
                 remarks.about(severity, pool, &format!("has {more} more members that {what}."));
             }
@@ -167,24 +184,5 @@ impl Snapshot {
             let is_waiting = |member: &&Member| self.is_pending(member) && self.out_of_rotation(member).is_none();
             name(Severity::Warning, members().filter(is_waiting).collect(), "are not deployed or checked yet");
         }
-    }
-
-    /// For each certificate that a listener presents, once for its reference: when the first of its chain expires.
-    pub fn certificate_expiries<'a>(
-        &'a self,
-        listener: &'a Listener,
-    ) -> impl Iterator<Item = (&'a SecretUrl, Timestamp)> {
-        let presented =
-            listener.options.tls.iter().flat_map(|tls| [&tls.certificate].into_iter().chain(&tls.sni_certificates));
-        let mut expiries = std::collections::BTreeMap::new();
-        for secret in presented {
-            let Some(encrypted) = listener.keyring.get(&secret.digest) else { continue };
-            let read = || crate::secrets::expiry(&self.settings.vault.decrypt(encrypted).ok()?);
-            let Some(expiry) = encrypted.expiry(read) else { continue };
-            // A container that was read twice may have changed in between.
-            let first = expiries.entry(&secret.url).or_insert(expiry);
-            *first = expiry.min(*first);
-        }
-        expiries.into_iter()
     }
 }

@@ -9,6 +9,7 @@ mod counter_findings;
 mod delivery;
 mod evidence;
 mod execution;
+mod expiry;
 mod explain;
 mod history;
 mod inventory;
@@ -29,6 +30,7 @@ mod stale_copies;
 mod start;
 mod statistics;
 mod status;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod transaction;

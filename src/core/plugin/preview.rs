@@ -59,8 +59,11 @@ impl Records {
     /// What a load balancer's host is given for haproxy and for nftables. One that it does without is empty.
     pub fn configuration(&self, id: LoadBalancerId) -> Result<[String; 2], RenderError> {
         let Some(spec) = proxy(self, id) else { return Ok(Default::default()) };
-        let haproxy =
-            spec.needs_process().then(|| dataplane::haproxy::render(&spec)).transpose()?.map(|config| config.text);
+        let haproxy = spec
+            .needs_process()
+            .then(|| dataplane::haproxy::render(&spec))
+            .transpose()?
+            .map(|config| config.with_its_maps());
         Ok([haproxy, dataplane::nftables::forwarding(&spec)?.map(|rules| rules.text)].map(Option::unwrap_or_default))
     }
 }

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use uuid::Uuid;
 
 use super::labels::Labelled;
-use super::spec::policy_spec;
 use super::{Snapshot, Tracked};
 use crate::model::*;
 use crate::protocol::{Health, HostNetwork};
@@ -218,23 +217,20 @@ impl Snapshot {
         is_new.then(|| Serving::of(ServingStatus::Pending, it, "is not deployed yet."))
     }
 
-    /// What the policies that can match do with a request.
-    pub(super) fn verdicts(&self, listener: &Listener) -> Vec<PolicyTarget> {
-        let policies = self.records.policies_of(listener.id).into_iter();
-        policies.filter_map(|policy| Some(policy_spec(&self.records, policy)?.verdict)).collect()
-    }
-
     /// What is amiss with a listener itself, whatever the state of its pools.
     pub(super) fn listener_faults(&self, listener: &Listener, now: Timestamp) -> Vec<Serving> {
         if let Some(closed) = self.closed(listener, Part::Listener(listener.id)) {
             return vec![closed];
         }
         let mut faults = Vec::new();
-        let leads_somewhere = listener.default_pool.is_some()
-            || listener.protocol == ListenerProtocol::Prometheus
-            || self.verdicts(listener).iter().any(|verdict| verdict.action() != PolicyAction::Reject);
-        if !leads_somewhere {
-            faults.push(Serving::of(ServingStatus::NotServing, listener, "has no pool to send its clients to."));
+        if listener.protocol != ListenerProtocol::Prometheus
+            && self.records.targets_of(listener).iter().all(PolicyTarget::refuses)
+        {
+            let rest = match self.records.catch_all(listener.id) {
+                Some(policy) => format!("refuses every client, by the {}.", policy.label()),
+                None => "has no pool to send its clients to.".into(),
+            };
+            faults.push(Serving::of(ServingStatus::NotServing, listener, &rest));
         }
         faults.extend(self.closed_by_security_groups(listener));
         if let Some(text) = self.reached_limit(listener) {
@@ -273,14 +269,14 @@ impl Snapshot {
         if own.status == ServingStatus::NotServing {
             return own;
         }
-        let verdicts = self.verdicts(listener);
-        let ids = listener.default_pool.into_iter().chain(verdicts.iter().filter_map(PolicyTarget::pool));
+        let targets = self.records.targets_of(listener);
+        let ids = targets.iter().flat_map(PolicyTarget::pools_with_weight);
         let mut parts = Vec::new();
         for pool in ids.filter_map(|id| self.records.get(id)) {
             parts.push(pools.entry(pool.id).or_insert_with(|| self.pool_serving(pool)).clone());
         }
-        // A redirect needs no member.
-        if verdicts.iter().any(|verdict| verdict.pool().is_none() && verdict.action() != PolicyAction::Reject) {
+        // A redirect or a fixed response needs no member.
+        if targets.iter().any(|target| !target.action().leads_to_members() && !target.refuses()) {
             parts.push(Serving::WELL);
         }
         let behind = Serving::combined(parts);
@@ -293,10 +289,11 @@ impl Snapshot {
     }
 
     pub(super) fn unused(&self, pool: &Pool) -> Option<Serving> {
-        if self.is_in_use(pool) {
+        if self.records.gets_clients(pool.id) {
             return None;
         }
         let rest = match self.records.listeners_of(pool.id).is_empty() {
+            _ if self.is_in_use(pool) => "gets no clients: its weight is 0, or an earlier policy takes every request.",
             true => "is used by no listener.",
             false => "is used only by listeners or policies that are disabled.",
         };

@@ -79,11 +79,13 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
 }
 
 /// `None` for a policy that can never match.
-pub fn policy_spec(records: &Records, policy: &Policy) -> Option<PolicySpec> {
+fn policy_spec(records: &Records, policy: &Policy) -> Option<PolicySpec> {
     let rules = records.alive_under::<Rule, _>(policy.id).filter(|rule| rule.common.admin_state_up);
-    let conditions: Vec<Condition> = rules.map(|rule| rule.condition.clone()).collect();
-    (policy.common.admin_state_up && !conditions.is_empty())
-        .then(|| PolicySpec { verdict: policy.verdict.clone(), conditions })
+    records.can_match(policy).then(|| PolicySpec {
+        verdict: policy.verdict.clone(),
+        conditions: rules.map(|rule| rule.condition.clone()).collect(),
+        options: policy.options.clone(),
+    })
 }
 
 fn pool_spec(records: &Records, pool: &Pool) -> PoolSpec {

@@ -283,8 +283,7 @@ impl Snapshot {
     /// Whether an enabled listener can send a client to it.
     pub(super) fn is_in_use(&self, pool: &Pool) -> bool {
         let records = &self.records;
-        let policies =
-            records.under::<Policy, _>(pool.id).filter(|policy| super::spec::policy_spec(records, policy).is_some());
+        let policies = records.under::<Policy, _>(pool.id).filter(|policy| records.can_match(policy));
         let mut listeners = records.under(pool.id).chain(policies.filter_map(|policy| records.get(policy.listener)));
         listeners.any(|listener| listener.common.admin_state_up)
     }

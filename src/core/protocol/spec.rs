@@ -28,9 +28,12 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// The oldest protocol whose agents can read it. No spec has yet needed more than the first.
+    /// The oldest protocol whose agents can read it.
     pub fn protocol(&self) -> ProtocolVersion {
-        ProtocolVersion::V1
+        let is_new_pool = |pool: &PoolSpec| pool.options.retry.is_some() || pool.options.h2c;
+        let is_new = self.proxy.listeners.values().any(ListenerSpec::needs_third_protocol)
+            || self.proxy.pools.values().any(is_new_pool);
+        if is_new { ProtocolVersion::V3 } else { ProtocolVersion::V1 }
     }
 
     /// Of a pair: the network on which its copies share the VIPs.
@@ -157,11 +160,24 @@ impl ListenerSpec {
     pub fn engine(&self) -> Engine {
         self.protocol.transport().engine()
     }
-}
 
-impl ListenerSpec {
     pub fn pools(&self) -> impl Iterator<Item = PoolId> {
-        self.default_pool.into_iter().chain(self.policies.iter().filter_map(|policy| policy.verdict.pool()))
+        self.default_pool.into_iter().chain(self.policies.iter().flat_map(|policy| policy.verdict.pools()))
+    }
+
+    fn needs_third_protocol(&self) -> bool {
+        let is_new_policy = |policy: &PolicySpec| {
+            self.protocol.passes_tls_through()
+                || matches!(
+                    policy.verdict,
+                    PolicyTarget::Pools(_) | PolicyTarget::Redirect(_) | PolicyTarget::Respond(_)
+                )
+                || !is_default(&policy.options)
+                || policy.conditions.iter().any(Condition::is_addition)
+        };
+        self.options.timeout_tunnel.is_some()
+            || !is_default(&self.options.http)
+            || self.policies.iter().any(is_new_policy)
     }
 }
 
@@ -170,6 +186,16 @@ impl ListenerSpec {
 pub struct PolicySpec {
     pub verdict: PolicyTarget,
     pub conditions: Vec<Condition>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: PolicyOptions,
+}
+
+impl PolicySpec {
+    /// What a new `path_prefix` replaces: the longest that a rule asks for, or else nothing.
+    pub fn matched_prefix(&self) -> &str {
+        let prefixes = self.conditions.iter().filter(|rule| !rule.invert).filter_map(Condition::path_prefix);
+        prefixes.max_by_key(|prefix| prefix.len()).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,14 +1,19 @@
 //! Turns what tenants store into the PEM files that haproxy reads. OpenSSL parses everything and
 //! writes it anew, so what haproxy would refuse is refused here, and nothing else gets through.
 
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
 use openssl::asn1::Asn1Time;
 use openssl::error::ErrorStack;
+use openssl::pkcs7::Pkcs7;
 use openssl::pkcs12::Pkcs12;
-use openssl::pkey::{PKey, Private};
+use openssl::pkey::{self, PKey, Private};
+use openssl::provider::Provider;
 use openssl::ssl::{SslContext, SslMethod};
-use openssl::x509::{X509, X509Crl};
+use openssl::x509::{X509, X509Crl, X509VerifyResult};
 
-use crate::model::SecretBytes;
+use crate::model::{KeyKind, SecretBytes};
 use crate::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,18 +28,12 @@ pub enum Purpose {
 /// "'the field' ...".
 pub fn to_pem(purpose: Purpose, parts: &[SecretBytes], passphrase: &[u8]) -> Result<SecretBytes, String> {
     let parts = || parts.iter().map(SecretBytes::reveal);
-    let certificates: Vec<X509> = parts().flat_map(certificates_in).collect();
     let blocks = match purpose {
-        Purpose::Identity => match parts().find_map(|bytes| Pkcs12::from_der(bytes).ok()) {
-            Some(bundle) => {
-                let unreadable =
-                    |error| format!("holds PKCS#12 that needs a password or a retired cipher ({})", reason(&error));
-                let bundle = bundle.parse2("").map_err(unreadable)?;
-                identity(bundle.pkey, bundle.cert.into_iter().chain(bundle.ca.into_iter().flatten()).collect())?
-            }
-            None => identity(parts().find_map(|bytes| key_in(bytes, passphrase)), certificates)?,
-        },
-        Purpose::Authority => certificates.iter().map(|certificate| certificate.to_pem()).collect(),
+        Purpose::Identity => identity(parts().map(|bytes| Contents::of(bytes, passphrase)).collect::<Result<_, _>>()?)?,
+        Purpose::Authority => {
+            let certificates = parts().map(certificates_in).collect::<Result<Vec<_>, _>>()?;
+            certificates.iter().flatten().map(|certificate| certificate.to_pem()).collect()
+        }
         Purpose::Revocations => parts().flat_map(revocation_lists_in).map(|list| list.to_pem()).collect(),
     };
     if blocks.is_empty() {
@@ -47,6 +46,12 @@ pub fn to_pem(purpose: Purpose, parts: &[SecretBytes], passphrase: &[u8]) -> Res
     Ok(SecretBytes::new(blocks.map_err(|error| reason(&error))?.concat()))
 }
 
+/// That of the first certificate in a PEM file.
+pub fn key_kind(pem: &SecretBytes) -> Option<KeyKind> {
+    let id = X509::from_pem(pem.reveal()).ok()?.public_key().ok()?.id();
+    Some(if id == pkey::Id::RSA || id == pkey::Id::RSA_PSS { KeyKind::Rsa } else { KeyKind::EllipticCurve })
+}
+
 /// When the first of the certificates in a PEM file expires.
 pub fn expiry(pem: &SecretBytes) -> Option<Timestamp> {
     let epoch = Asn1Time::from_unix(0).ok()?;
@@ -56,14 +61,53 @@ pub fn expiry(pem: &SecretBytes) -> Option<Timestamp> {
 
 type Block = Result<Vec<u8>, ErrorStack>;
 
+/// What one secret or file adds to an identity.
+struct Contents {
+    certificates: Vec<X509>,
+    key: Option<PKey<Private>>,
+    is_blank: bool,
+}
+
+impl Contents {
+    fn of(bytes: &[u8], passphrase: &[u8]) -> Result<Self, String> {
+        let Ok(bundle) = Pkcs12::from_der(bytes) else {
+            let is_blank = bytes.trim_ascii().is_empty();
+            return Ok(Self { certificates: certificates_in(bytes)?, key: key_in(bytes, passphrase), is_blank });
+        };
+        /// Kubernetes' Octavia ingress controller, and OpenSSL before 3.0, encrypt with RC2.
+        static LEGACY_CIPHERS: LazyLock<Option<Provider>> =
+            LazyLock::new(|| Provider::try_load(None, "legacy", true).ok());
+        let cause = if LEGACY_CIPHERS.is_some() { "" } else { " or OpenSSL's legacy provider" };
+        // The binding panics on a NUL.
+        let password = str::from_utf8(passphrase).ok().filter(|text| !text.contains('\0')).unwrap_or_default();
+        let bundle = bundle.parse2(password).or_else(|_| bundle.parse2(""));
+        let bundle =
+            bundle.map_err(|error| format!("holds PKCS#12 that needs a password{cause} ({})", reason(&error)))?;
+        let certificates = bundle.cert.into_iter().chain(bundle.ca.into_iter().flatten()).collect();
+        Ok(Self { certificates, key: bundle.pkey, is_blank: false })
+    }
+
+    fn is_unreadable(&self) -> bool {
+        self.certificates.is_empty() && self.key.is_none() && !self.is_blank
+    }
+}
+
 /// The key's own certificate first, wherever it was; then the chain, and the key.
-fn identity(key: Option<PKey<Private>>, mut chain: Vec<X509>) -> Result<Vec<Block>, String> {
+fn identity(parts: Vec<Contents>) -> Result<Vec<Block>, String> {
+    let mut chain: Vec<X509> = parts.iter().flat_map(|part| part.certificates.clone()).collect();
     if chain.is_empty() {
         return Err("holds no certificate: it must be PKCS#12, or PEM with the certificate and its key".into());
     }
+    let key = parts.iter().find_map(|part| part.key.clone());
     let key = key.ok_or("holds no private key, or one whose passphrase is missing or wrong")?;
+    if parts.iter().any(Contents::is_unreadable) {
+        return Err(
+            "has a part that is neither certificates nor a key: intermediates must be PEM, DER or PKCS#7".into()
+        );
+    }
     let own = chain.iter().position(|certificate| certificate.public_key().is_ok_and(|public| public.public_eq(&key)));
     let own = chain.remove(own.ok_or("holds a private key that does not match its certificate")?);
+    let chain = in_order_of_issue(&own, chain);
     let load = || {
         let mut context = SslContext::builder(SslMethod::tls())?;
         context.set_certificate(&own)?;
@@ -79,11 +123,39 @@ fn identity(key: Option<PKey<Private>>, mut chain: Vec<X509>) -> Result<Vec<Bloc
         .collect())
 }
 
-fn certificates_in(bytes: &[u8]) -> Vec<X509> {
-    let from_pem = pem_blocks(bytes)
-        .filter(|block| is_plain(block, "CERTIFICATE"))
-        .filter_map(|block| X509::from_pem(block.as_bytes()).ok());
-    from_pem.chain(X509::from_der(bytes)).collect()
+/// Each certificate after the one that it has issued, as strict clients need them. Any others follow, and none twice.
+fn in_order_of_issue(own: &X509, mut others: Vec<X509>) -> Vec<X509> {
+    /// Each takes a search of the rest.
+    const LONGEST_CHAIN: usize = 16;
+    let mut seen = BTreeSet::from([own.to_der().ok()]);
+    others.retain(|certificate| seen.insert(certificate.to_der().ok()));
+    let mut chain: Vec<X509> = Vec::new();
+    while chain.len() < LONGEST_CHAIN
+        && let Some(issuer) =
+            others.iter().position(|it| it.issued(chain.last().unwrap_or(own)) == X509VerifyResult::OK)
+    {
+        chain.push(others.remove(issuer));
+    }
+    chain.extend(others);
+    chain
+}
+
+fn certificates_in(bytes: &[u8]) -> Result<Vec<X509>, String> {
+    let in_bundle = |bundle: Pkcs7| {
+        let certificates = bundle.signed().and_then(|signed| signed.certificates());
+        Vec::from_iter(certificates.into_iter().flatten().map(ToOwned::to_owned))
+    };
+    let mut certificates = Vec::from_iter(X509::from_der(bytes));
+    certificates.extend(Pkcs7::from_der(bytes).into_iter().flat_map(in_bundle));
+    for block in pem_blocks(bytes) {
+        let damaged = |error| format!("holds a certificate that is damaged or cut short ({})", reason(&error));
+        if is_plain(&block, "CERTIFICATE") {
+            certificates.push(X509::from_pem(block.as_bytes()).map_err(damaged)?);
+        } else if is_plain(&block, "PKCS7") {
+            certificates.extend(in_bundle(Pkcs7::from_pem(block.as_bytes()).map_err(damaged)?));
+        }
+    }
+    Ok(certificates)
 }
 
 fn revocation_lists_in(bytes: &[u8]) -> Vec<X509Crl> {

@@ -6,6 +6,6 @@ mod reading;
 pub mod sample;
 mod vault;
 
-pub use certificates::{Purpose, expiry, to_pem};
+pub use certificates::{Purpose, expiry, key_kind, to_pem};
 pub use reading::{PemCache, PemFiles, PemSource};
 pub use vault::Vault;

@@ -30,6 +30,8 @@ pub struct Witness {
     records: BTreeMap<ProbeTarget, ProbeHistory>,
     /// Each with the rounds for which it has lasted.
     uplink_faults: BTreeMap<HostNetwork, (String, u8)>,
+    /// The physical networks on which it has asked, and nothing has answered since. Their cables may be dead.
+    quiet_networks: BTreeSet<HostNetwork>,
     /// Moved ports whose old copy has gone. It may have spoken last, so the switches are told once more.
     last_probes: VecDeque<ProbeTarget>,
     /// What the controller has been told since it last sent a watch.
@@ -41,6 +43,12 @@ pub struct Witness {
     is_probing: bool,
     /// One more round follows, which stops that. Notices would otherwise pile up until the next.
     was_listening: bool,
+}
+
+pub struct RoundNews {
+    /// The copies that other hosts say they have taken over.
+    pub replaced: BTreeSet<Id<Placement>>,
+    pub has_heard_a_quiet_network: bool,
 }
 
 impl Witness {
@@ -57,8 +65,7 @@ impl Witness {
         self.has_news = true;
     }
 
-    /// Returns the copies that other hosts say they have taken over.
-    pub fn on_probed(&mut self, now: Uptime, result: RoundResult) -> BTreeSet<Id<Placement>> {
+    pub fn on_probed(&mut self, now: Uptime, result: RoundResult) -> RoundNews {
         self.is_probing = false;
         self.has_news = true;
         self.next_round = Some(now + ROUND);
@@ -69,7 +76,8 @@ impl Witness {
             }
         }
         // A network comes back piece by piece. The first to answer must not be taken as proof against the rest.
-        let back = &self.reached_networks() - &reached_before;
+        let reached = self.reached_networks();
+        let back = &reached - &reached_before;
         for (target, record) in &mut self.records {
             if target.host_network().is_some_and(|network| back.contains(&network)) {
                 record.allow_more_time();
@@ -80,7 +88,11 @@ impl Witness {
             let rounds = before.get(&network).map_or(1, |(_, rounds)| rounds.saturating_add(1));
             self.uplink_faults.insert(network, (fault, rounds));
         }
-        result.replaced
+        let has_heard_a_quiet_network = !self.quiet_networks.is_disjoint(&reached);
+        let quiet = self.records.iter().filter(|(_, it)| it.is_quiet()).filter_map(|(it, _)| it.host_network());
+        self.quiet_networks.extend(quiet.filter(|network| matches!(network, HostNetwork::Physical(_))));
+        self.quiet_networks.retain(|network| !reached.contains(network));
+        RoundNews { replaced: result.replaced, has_heard_a_quiet_network }
     }
 
     /// Tells the controller what is new, and starts a round that is due. `listens` is for an agent that has
@@ -135,14 +147,7 @@ impl Witness {
         self.uplink_faults.is_empty() && quiet.all(|network| reached.contains(&network))
     }
 
-    /// The physical networks on which it asks, and nothing answers. The cable may have been dead from the start.
-    pub fn quiet_physical_networks(&self) -> BTreeSet<HostNetwork> {
-        let quiet = self.records.iter().filter(|(_, it)| it.is_quiet()).filter_map(|(it, _)| it.host_network());
-        let physical: BTreeSet<_> = quiet.filter(|network| matches!(network, HostNetwork::Physical(_))).collect();
-        &physical - &self.reached_networks()
-    }
-
-    pub fn reached_networks(&self) -> BTreeSet<HostNetwork> {
+    fn reached_networks(&self) -> BTreeSet<HostNetwork> {
         let answering = self.records.iter().filter(|(_, record)| record.reach() == Some(Reach::Answered));
         answering.filter_map(|(target, _)| target.host_network()).collect()
     }

@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use lbaasd_core::api;
 use lbaasd_core::model::{Caller, Dialect, Fields, FromField, Generation, Id, JsonSize, Name, Refusal, User};
 use lbaasd_core::plugin::{Action, Command, DryRun, Snapshot};
+use lbaasd_core::secrets::Vault;
 use lbaasd_core::state::{Records, Stored};
 use lbaasd_core::time::Timestamp;
 use serde_json::{Value, json};
@@ -238,7 +239,10 @@ impl Call {
             }
             Finished::Previewed(dry_run) => {
                 let caller = self.caller.clone();
-                let body = self.request.budget.scan(dry_run.render_cost(), move || preview(&dry_run, &caller)).await?;
+                let vault = self.snapshot.settings.vault.clone();
+                let now = self.request.api.clock.now().wall;
+                let cost = dry_run.render_cost();
+                let body = self.request.budget.scan(cost, move || preview(&dry_run, &caller, &vault, now)).await?;
                 Ok(body.into_response())
             }
         }
@@ -264,12 +268,20 @@ pub(super) fn token_in(headers: &HeaderMap) -> Result<UserToken<'_>, ApiError> {
     token.filter(|token| (1..=LONGEST_TOKEN).contains(&token.len())).map(UserToken).ok_or_else(ApiError::unauthorized)
 }
 
-fn preview(dry_run: &DryRun, caller: &Caller) -> Result<Json<Value>, ApiError> {
+fn preview(dry_run: &DryRun, caller: &Caller, vault: &Vault, now: Timestamp) -> Result<Json<Value>, ApiError> {
     let previews = dry_run.previews(caller).map_err(|error| ApiError::bad_request(error.to_string()))?;
     let changes = previews.iter().map(
         |change| json!({ "loadbalancer_id": change.load_balancer, "reload": change.reloads, "diff": change.diff }),
     );
-    Ok(Json(json!({ "dry_run": { "changes": changes.collect::<Vec<_>>() } })))
+    let mut view = json!({ "changes": changes.collect::<Vec<_>>() });
+    let expired = dry_run.expired_certificates(vault, now);
+    if !expired.is_empty() {
+        let views = expired.iter().map(
+            |it| json!({ "protocol_port": it.port, "ref": it.reference, "expired_at": time_text(it.expired_at, "") }),
+        );
+        view["expired_certificates"] = views.collect();
+    }
+    Ok(Json(json!({ "dry_run": view })))
 }
 
 /// A time as the OpenStack APIs write it. Each adds its own suffix.

@@ -29,7 +29,7 @@ macro_rules! settings {
 }
 
 settings!(Account {
-    auth_type, region_name, interface, cacert, cert, key, verify, insecure, identity_endpoint_override,
+    profile, auth_type, region_name, interface, cacert, cert, key, verify, insecure, identity_endpoint_override,
     network_endpoint_override, key_manager_endpoint_override, load_balancer_endpoint_override,
 } auth: Auth);
 

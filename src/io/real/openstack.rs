@@ -22,27 +22,51 @@ const LARGEST_ANSWER: usize = 256 << 20;
 #[serde(default)]
 struct CloudsFile {
     clouds: BTreeMap<String, Account>,
+    #[serde(rename = "public-clouds")]
+    profiles: BTreeMap<String, Account>,
 }
 
-/// The cloud of this name, from `file` or else from where OpenStack's clients look, with `secure.yaml` laid over it.
+/// The cloud of this name, from `file` or else from where OpenStack's clients look.
 pub fn find_account(name: &str, file: Option<&Path>) -> anyhow::Result<Account> {
-    let file = file.map(PathBuf::from).or_else(|| locate("clouds", "OS_CLIENT_CONFIG_FILE"));
-    let file = file.context("there is no clouds.yaml here, in ~/.config/openstack or in /etc/openstack")?;
-    let mut clouds = read(&file)?;
-    let account = clouds.remove(name).with_context(|| {
+    find_account_over(Account::default(), name, file)
+}
+
+/// `secure.yaml` wins over `clouds.yaml`, and that over its `profile`. `rest` counts only if they are not enough to sign
+/// in with, so that variables which were set for another cloud do no harm.
+pub fn find_account_over(rest: Account, name: &str, file: Option<&Path>) -> anyhow::Result<Account> {
+    let file = file.map(PathBuf::from).or_else(|| locate("clouds", Some("OS_CLIENT_CONFIG_FILE")));
+    let files = Vec::from_iter(file.into_iter().chain(locate("secure", Some("OS_CLIENT_SECURE_FILE"))));
+    let file = files.first().context("there is no clouds.yaml here, in ~/.config/openstack or in /etc/openstack")?;
+    let mut clouds = BTreeMap::<String, Account>::new();
+    for file in &files {
+        for (name, account) in read(file)?.clouds {
+            let below = clouds.remove(&name).unwrap_or_default();
+            clouds.insert(name, account.over(below));
+        }
+    }
+    let mut account = clouds.remove(name).with_context(|| {
         format!("{} has no cloud '{name}'; it has: {}", file.display(), Vec::from_iter(clouds.into_keys()).join(", "))
     })?;
-    let secure = locate("secure", "OS_CLIENT_SECURE_FILE").map(|file| read(&file)).transpose()?;
-    let account = secure.and_then(|mut clouds| clouds.remove(name)).unwrap_or_default().over(account);
+    let mut remedy = "add it under 'auth'".to_owned();
+    if let Some(profile) = account.profile.clone() {
+        let profiles = locate("clouds-public", None).map(|file| read(&file)).transpose()?;
+        match profiles.and_then(|mut file| file.profiles.remove(&profile)) {
+            Some(below) => account = account.over(below),
+            None => remedy += &format!(", or put its profile '{profile}' into clouds-public.yaml"),
+        }
+    }
+    if account.credentials().is_err() && !account.is_direct() {
+        account = account.over(rest);
+    }
     match account.credentials() {
         Err(missing) if !account.is_direct() => {
-            Err(anyhow!("{}: the cloud '{name}' lacks '{missing}': add it under 'auth'", file.display()))
+            Err(anyhow!("{}: the cloud '{name}' lacks '{missing}': {remedy}", file.display()))
         }
         _ => Ok(account),
     }
 }
 
-fn locate(stem: &str, variable: &str) -> Option<PathBuf> {
+fn locate(stem: &str, variable: Option<&str>) -> Option<PathBuf> {
     let own = env::var_os("XDG_CONFIG_HOME")
         .map(PathBuf::from)
         .into_iter()
@@ -52,21 +76,20 @@ fn locate(stem: &str, variable: &str) -> Option<PathBuf> {
         .into_iter()
         .chain(folders)
         .flat_map(|folder| ["yaml", "yml", "json"].map(|end| folder.join(stem).with_extension(end)));
-    env::var_os(variable).map(PathBuf::from).into_iter().chain(files).find(|file| file.is_file())
+    variable.and_then(env::var_os).map(PathBuf::from).into_iter().chain(files).find(|file| file.is_file())
 }
 
-fn read(file: &Path) -> anyhow::Result<BTreeMap<String, Account>> {
+fn read(file: &Path) -> anyhow::Result<CloudsFile> {
     let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
     let text = UTF_8.decode(&bytes).0;
     // The parser's own message would quote the lines around the mistake, and so perhaps a password.
-    let parsed: CloudsFile = serde_saphyr::from_str(&text).map_err(|error| {
+    serde_saphyr::from_str(&text).map_err(|error| {
         let line = error.location().map_or(1, |at| at.line());
         anyhow!(
             "{}, line {line}: this is not YAML as clouds.yaml has it: check the indentation and the quotes",
             file.display()
         )
-    })?;
-    Ok(parsed.clouds)
+    })
 }
 
 pub fn open_session(account: Account, patience: Duration) -> anyhow::Result<CloudSession> {

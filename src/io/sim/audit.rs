@@ -8,7 +8,9 @@ use lbaasd_core::model::{Id, LoadBalancerId};
 use serde_json::{Value, json};
 
 use super::api::{Fixtures, ReadApi};
-use super::model::{Entry, IngressRule, Kind, Model, Name, Resource, Settings, TENANT, object};
+use super::model::{
+    Entry, IngressRule, Kind, Model, Name, Resource, Settings, TENANT, object, rule_name, target_pools,
+};
 use super::site::CHOSEN_GROUPS;
 
 pub const LBAAS: &str = "/load-balancer/v2/lbaas";
@@ -67,6 +69,11 @@ impl Shown {
         self.text("provisioning_status")
     }
 
+    /// The ids of a policy's pools.
+    pub fn target_pools(&self) -> impl Iterator<Item = &str> {
+        target_pools(&self.view).map(|(id, _)| id)
+    }
+
     pub fn additional_vips(&self) -> impl Iterator<Item = IpAddr> {
         addresses(&self.view["additional_vips"])
     }
@@ -118,9 +125,9 @@ impl Audit {
         audit.read(api, Kind::Listener, "", "loadbalancers")?;
         audit.read(api, Kind::Monitor, "", "pools")?;
         audit.read(api, Kind::Policy, "", "listener_id")?;
-        for (parent, kind, more) in [(Kind::Pool, Kind::Member, ""), (Kind::Policy, Kind::Rule, "value")] {
+        for (parent, kind) in [(Kind::Pool, Kind::Member), (Kind::Policy, Kind::Rule)] {
             for id in audit.of_kind(parent).map(|(_, parent)| parent.id.clone()).collect::<Vec<_>>() {
-                audit.read(api, kind, &id, more)?;
+                audit.read(api, kind, &id, "")?;
             }
         }
         Ok(audit)
@@ -141,7 +148,8 @@ impl Audit {
                 .name_of(view[link][0]["id"].as_str().or(view["listener_id"].as_str()).unwrap_or(parent_id))
                 .cloned();
             ensure!(parent.is_some() || kind == Kind::LoadBalancer, "{view} has no parent");
-            let name = view["name"].as_str().or(view["value"].as_str()).unwrap_or_default().to_owned();
+            let name =
+                view["name"].as_str().map(String::from).or(view["value"].as_str().map(rule_name)).unwrap_or_default();
             let id = view["id"].as_str().unwrap_or_default().into();
             let root = parent.as_ref().map_or_else(|| name.clone(), |parent| self.shown[parent].root.clone());
             let other = self.shown.insert(name.clone(), Shown { kind, id, parent, root, view: object(view) });
@@ -188,6 +196,10 @@ impl Audit {
                 Value::String(id) if field.ends_with("_id") => self.name_of(&id).unwrap_or(&id).as_str().into(),
                 Value::Array(vips) if field == "additional_vips" => {
                     vips.iter().map(|vip| json!({ "subnet_id": vip["subnet_id"] })).collect()
+                }
+                Value::Array(pools) if field == "redirect_pools" => {
+                    let name = |id: &Value| id.as_str().and_then(|id| self.name_of(id));
+                    pools.iter().map(|it| json!({ "pool_id": name(&it["pool_id"]), "weight": it["weight"] })).collect()
                 }
                 other => other,
             };

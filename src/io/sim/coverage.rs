@@ -18,7 +18,7 @@ use super::world::World;
 /// These say which resource is meant, or hold other resources.
 const STRUCTURE: [&str; 13] = [
     "name",
-    "value",
+    "certificates",
     "tenant_id",
     "project_id",
     "loadbalancer_id",
@@ -77,6 +77,9 @@ fn the_workload_varies_every_field_that_the_model_follows() {
             CreatePolicy,
             CreatePolicy,
             CreateRule,
+            CreateRoute,
+            ChangeRoute,
+            ChangeHttpSettings,
             Secure,
             Secure,
             Toggle,

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 /// Each is in one of the ranges that the workload gives to `allowed_cidrs`.
 pub const CLIENTS: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 51, 100, 7), Ipv4Addr::new(203, 0, 113, 7)];
-/// The one header, and the one cookie, that a request has.
+/// The one header, the one cookie and the one query parameter that a request has.
 pub const KEY: &str = "team";
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub struct Request {
     pub to: SocketAddr,
     pub host: String,
     pub path: String,
-    /// The value of its header and of its cookie.
+    /// The value of those three.
     pub team: String,
 }
 
@@ -32,8 +32,19 @@ pub enum Outcome {
         code: u64,
         location: String,
     },
+    /// With a fixed response.
+    Answered {
+        status: u64,
+    },
     /// It goes to one of these, by that route. With no member, or no route, it fails.
     Members(BTreeMap<SocketAddr, Option<NextHop>>),
+}
+
+impl Outcome {
+    /// A redirect that changes only the host.
+    pub fn moved_to(host: &str) -> Self {
+        Self::Redirected { code: 302, location: host.into() }
+    }
 }
 
 /// The route that a load balancer takes to a member.
@@ -52,16 +63,24 @@ impl Request {
 
     /// Whether a rule matches, before `invert`. The workload's regular expressions are plain words.
     pub fn matches(&self, kind: &str, comparison: &str, key: Option<&str>, value: &str) -> bool {
+        let mut alternatives = value.split(',');
         let part = match kind {
+            "METHOD" => return alternatives.any(|method| method == "GET"),
+            "SOURCE_ADDRESS" => {
+                return alternatives
+                    .filter_map(|range| range.parse::<IpNet>().ok())
+                    .any(|it| it.contains(&self.client));
+            }
             "HOST_NAME" => &self.host,
             "PATH" => &self.path,
             "FILE_TYPE" => self.path.rsplit('.').next().unwrap_or_default(),
-            "HEADER" | "COOKIE" if key == Some(KEY) => &self.team,
+            "HEADER" | "COOKIE" | "QUERY" if key == Some(KEY) => &self.team,
             _ => return false,
         };
         match comparison {
             "EQUAL_TO" => part == value,
             "STARTS_WITH" => part.starts_with(value),
+            "PATH_PREFIX" => format!("{part}/").starts_with(&format!("{value}/")),
             "ENDS_WITH" => part.ends_with(value),
             _ => part.contains(value),
         }

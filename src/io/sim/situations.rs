@@ -23,6 +23,7 @@ enum_with_all! {
         TenantKeptOut,
         RequestRejected,
         RequestRedirected,
+        RequestAnsweredByAPolicy,
         MemberReachedOnItsSubnet,
         HostRouteTaken,
         // The controller
@@ -103,6 +104,7 @@ enum_with_all! {
         InterruptedChangeRedone,
         Reloaded,
         UpdatedWithoutReload,
+        WeightsChangedWithoutReload,
         LingeringMemberReturned,
         CertificateRenewed,
         HealthPushed,

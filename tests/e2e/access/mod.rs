@@ -26,6 +26,7 @@ PUT listeners/$listener {"listener": {"default_pool_id": "$pool"}}
 POST pools {"pool": {"loadbalancer_id": "$loadbalancer", "listener_id": "$listener", "listeners": [{"id": "$listener.spare"}], "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN"}}
 PUT pools/$pool {"pool": {"tls_enabled": true, "tls_container_ref": "$secret", "ca_tls_container_ref": "$secret.ca", "crl_container_ref": "$secret.crl"}}
 PUT l7policies/$l7policy {"l7policy": {"action": "REDIRECT_TO_POOL", "redirect_pool_id": "$pool"}}
+PUT l7policies/$l7policy {"l7policy": {"action": "REDIRECT_TO_POOLS", "redirect_pools": [{"pool_id": "$pool"}]}}
 POST /network/v2.0/lbaas/listeners {"listener": {"default_pool_id": "$pool", "protocol": "HTTP", "protocol_port": 83}}
 POST /network/v2.0/lbaas/graphs {"graph": {"tenant_id": "$project", "loadbalancer": {"vip_subnet_id": "$subnet"}}}
 PUT /network/v2.0/lb/members/$v1member {"member": {"pool_id": "$v1pool.spare"}}

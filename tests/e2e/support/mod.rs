@@ -2,6 +2,7 @@ mod backend;
 mod browser;
 mod cgroups;
 mod cluster;
+pub mod commands;
 mod controllers;
 mod fleet;
 mod host;

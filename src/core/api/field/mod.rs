@@ -165,6 +165,14 @@ impl<T: Clone> Optional<T> {
         if self.is_present() { self.get() } else { Ok(old) }
     }
 
+    /// Like [`Self::updated_optional`], for an object that an empty one clears too.
+    pub fn updated_unless_empty(&self, old: Option<T>) -> Result<Option<T>, Refusal>
+    where
+        T: Default + PartialEq,
+    {
+        Ok(self.updated_optional(old)?.filter(|value| *value != T::default()))
+    }
+
     /// Keeps `target` if the field is absent, and gives it its type's default if the field is null.
     pub fn apply(&self, target: &mut T) -> Result<(), Refusal>
     where

@@ -9,8 +9,10 @@ pub const DEFAULT_CONNECTIONS: u32 = 4_096;
 /// Each thread's stack counts against the address space. The usual default is four times this.
 pub const STACK_MEBIBYTES: u64 = 2;
 
-/// How many connections with TLS fit in one MiB.
-const CONNECTIONS_PER_MEBIBYTE: u64 = 8;
+/// What a connection with TLS takes beside its buffers.
+const CONNECTION_KIBIBYTES: u64 = 64;
+const BUFFERS_IN_A_CONNECTION: u64 = 4;
+const DEFAULT_BUFFER_KIBIBYTES: u64 = 16;
 /// What is set aside for the smallest configuration.
 const LEAST_CONFIGURATION_MEBIBYTES: u64 = 8;
 
@@ -18,6 +20,7 @@ const LEAST_CONFIGURATION_MEBIBYTES: u64 = 8;
 pub struct Confinement {
     pub size: ProxySize,
     pub connections: u32,
+    pub buffer_kibibytes: u64,
     /// An estimate of the memory that the listeners, pools and members take.
     pub configuration_kibibytes: u64,
 }
@@ -37,7 +40,8 @@ impl Confinement {
     /// The least `memory_mb` in which a flavor's threads and connections leave room for a small load balancer.
     pub fn least_flavor_mebibytes(size: ProxySize) -> u64 {
         let connections = size.connections.map_or(DEFAULT_CONNECTIONS, u32::from);
-        let idle = Self { size, connections, configuration_kibibytes: 0 }.idle_mebibytes();
+        let idle = Self { size, connections, buffer_kibibytes: DEFAULT_BUFFER_KIBIBYTES, configuration_kibibytes: 0 }
+            .idle_mebibytes();
         // A quarter is for the clients.
         (idle * 4).div_ceil(3)
     }
@@ -58,7 +62,13 @@ impl Confinement {
         /// The C library reserves this much, of which little is ever used.
         const EACH_THREAD: u64 = 64;
         let configuration = self.configuration_mebibytes().max(USUAL_CONFIGURATION);
-        BASE + configuration + EACH_THREAD * self.threads() + u64::from(self.connections) / CONNECTIONS_PER_MEBIBYTE
+        BASE + configuration
+            + EACH_THREAD * self.threads()
+            + u64::from(self.connections) * self.connection_kibibytes() / 1024
+    }
+
+    fn connection_kibibytes(self) -> u64 {
+        CONNECTION_KIBIBYTES + BUFFERS_IN_A_CONNECTION * self.buffer_kibibytes
     }
 
     /// What a process takes before its first client.
@@ -78,7 +88,7 @@ impl Confinement {
     /// unless there are also buffers for all its other connections at once.
     pub fn tls_connections(self) -> Option<u64> {
         self.flavor_mebibytes()?;
-        Some((self.process_mebibytes() - self.idle_mebibytes()) * CONNECTIONS_PER_MEBIBYTE)
+        Some((self.process_mebibytes() - self.idle_mebibytes()) * 1024 / self.connection_kibibytes())
     }
 
     /// How many heaps the C library may make within a flavor's memory. By itself it reserves 64 MiB for each thread

@@ -16,10 +16,10 @@ pub use access_log::{access_ring, merge_access_logs, read_access_log, trim_acces
 pub use lingering::LingeringMembers;
 pub use old_workers::OldWorkers;
 pub use replies::{carry_health_over, gist, read_full_listeners, read_statistics, tells_of_health};
-pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, ServerCommand, runtime_changes};
+pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, ServerCommand, WeightsUpdate, runtime_changes};
 use serde::{Deserialize, Serialize};
 pub use sockets::read_open_sockets;
-pub use view::{TlsFiles, member_number};
+pub use view::{Files, member_number};
 
 use self::confinement::Confinement;
 use super::{RenderError, template};
@@ -31,6 +31,8 @@ pub const CONFIG_FILE: &str = "haproxy.cfg";
 pub const ADMIN_SOCKET: &str = "admin.sock";
 pub const HEALTH_FILE: &str = "health.state";
 pub const TLS_FOLDER: &str = "tls";
+/// For maps, and for the bodies of responses.
+pub const HTTP_FOLDER: &str = "http";
 /// Where haproxy logs changes of health.
 pub const HEALTH_RING: &str = "health";
 /// A tenant's text holds no line break, so it cannot pass for this.
@@ -43,7 +45,7 @@ pub fn secret_path(digest: &SecretDigest) -> String {
 #[derive(Debug)]
 pub struct Rendered {
     pub text: String,
-    pub files: TlsFiles,
+    pub files: Files,
     pub loaded: Loaded,
 }
 
@@ -66,7 +68,19 @@ pub fn render(spec: &ProxySpec) -> Result<Rendered, RenderError> {
             _ = writeln!(text, "    server {member} {settings} weight {}", backend.weight(server));
         }
     }
-    Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest: Digest::of_bytes(&text) }, text, files: config.files })
+    let digest = Digest::of_bytes(with_maps(&text, &config.files));
+    Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest }, text, files: config.files })
+}
+
+fn with_maps(text: &str, files: &Files) -> String {
+    let mut all = text.to_owned();
+    for (path, map) in files.map_texts() {
+        _ = writeln!(all, "\n# {path} holds:");
+        for line in map.lines() {
+            _ = writeln!(all, "#   {line}");
+        }
+    }
+    all
 }
 
 pub fn limits(spec: &ProxySpec) -> Confinement {
@@ -77,7 +91,7 @@ pub fn limits(spec: &ProxySpec) -> Confinement {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Loaded {
     pub spec: ProxySpec,
-    /// Of the text, which another release may render differently from the same spec.
+    /// Of the text and the maps, which another release may render differently from the same spec.
     pub digest: Digest,
 }
 
@@ -89,6 +103,11 @@ impl Loaded {
 }
 
 impl Rendered {
+    /// For people to read: the text, and after it each map as a comment.
+    pub fn with_its_maps(&self) -> String {
+        with_maps(&self.text, &self.files)
+    }
+
     /// The secrets that the text needs beside it.
     pub fn secrets(&self) -> impl Iterator<Item = &SecretDigest> {
         let spec = &self.loaded.spec;

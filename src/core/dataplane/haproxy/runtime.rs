@@ -1,9 +1,11 @@
-//! Changes that a running haproxy can take without a reload: to members, and to listeners' certificates.
+//! Changes that a running haproxy can take without a reload: to members, to policies' weights, and to
+//! listeners' certificates.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::mem::take;
 
-use super::view::{Backend, Config, Stickiness};
+use super::view::{Backend, Config, Map, Stickiness, is_weights_entry};
 use crate::model::{ListenerId, Member, MemberId, PoolId, Server, Weight};
 use crate::protocol::ProxySpec;
 
@@ -15,6 +17,21 @@ pub struct RuntimeChanges {
     pub members: Vec<MemberUpdate>,
     /// The paths of the certificates whose contents are new.
     pub renewals: Vec<(ListenerId, String)>,
+    pub weights: Vec<WeightsUpdate>,
+}
+
+/// The entry of a map that has the weights of one policy's pools.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WeightsUpdate {
+    pub map: String,
+    pub key: String,
+    pub value: String,
+}
+
+impl WeightsUpdate {
+    pub fn line(&self) -> String {
+        format!("set map {} {} {}", self.map, self.key, self.value)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,12 +116,14 @@ pub fn runtime_changes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Runtime
     let mut new = Config::of(wanted);
     let old_certificates = take(&mut old.files.certificates);
     let certificates = take(&mut new.files.certificates);
+    let weights = weights_updates(take(&mut old.files.maps), take(&mut new.files.maps))?;
     if old != new {
         return None;
     }
     let renewed = certificates.into_iter().filter(|(path, contents)| old_certificates.get(path) != Some(contents));
     let mut runtime_changes = RuntimeChanges {
         members: Vec::new(),
+        weights,
         renewals: renewed.map(|(path, (listener, _))| (listener, path)).collect(),
     };
     let mut comparisons = 0;
@@ -145,6 +164,23 @@ pub fn runtime_changes(loaded: &ProxySpec, wanted: &ProxySpec) -> Option<Runtime
     // Additions first, so that swapping a pool's only member never leaves it empty.
     runtime_changes.members.sort_by_key(|update| update.change);
     Some(runtime_changes)
+}
+
+/// `None` if the maps differ in anything else.
+fn weights_updates(old: BTreeMap<String, Map>, new: BTreeMap<String, Map>) -> Option<Vec<WeightsUpdate>> {
+    let has_same_keys = |(old, new): (&Map, &Map)| old.keys().eq(new.keys());
+    if !old.keys().eq(new.keys()) || !old.values().zip(new.values()).all(has_same_keys) {
+        return None;
+    }
+    let mut updates = Vec::new();
+    for (old_entries, (map, entries)) in old.into_values().zip(new) {
+        let changed = entries.into_iter().filter(|(key, value)| old_entries.get(key) != Some(value));
+        updates.extend(changed.map(|(key, value)| WeightsUpdate { map: map.clone(), key, value }));
+    }
+    if !updates.iter().all(|update| is_weights_entry(&update.key)) {
+        return None;
+    }
+    Some(if planted!(NewWeightsAreNotSent) { Vec::new() } else { updates })
 }
 
 /// To give an added member its cookie, haproxy compares the cookies of all members with each other, and serves nobody

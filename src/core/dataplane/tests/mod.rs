@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 
+mod http;
 mod lingering;
 mod networking;
 mod sizes;
@@ -122,7 +123,7 @@ fn l7_policies_match_their_snapshot() {
     ]);
     assert_snapshot(
         "haproxy_l7",
-        &haproxy::render(&spec(tree(json!({ "l7policies": policies }), json!({})))).unwrap().text,
+        &haproxy::render(&spec(tree(json!({ "l7policies": policies }), json!({})))).unwrap().with_its_maps(),
     );
 }
 

@@ -5,6 +5,7 @@ mod diagnosis;
 mod filters;
 mod limits;
 mod moves;
+mod routes;
 mod serving;
 mod specs;
 mod verbatim;

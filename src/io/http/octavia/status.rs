@@ -83,7 +83,8 @@ fn statuses(call: &Call, load_balancer: &LoadBalancer) -> Reply {
 fn listener_node(call: &Call, listener: &Listener) -> Value {
     let policies: Vec<&Policy> = children(call, listener.id);
     let is_used = |pool: &&Pool| {
-        listener.default_pool == Some(pool.id) || policies.iter().any(|policy| policy.verdict.pool() == Some(pool.id))
+        listener.default_pool == Some(pool.id)
+            || policies.iter().any(|policy| policy.verdict.pools().any(|id| id == pool.id))
     };
     let pools: Vec<Value> = children(call, listener.life.load_balancer)
         .into_iter()

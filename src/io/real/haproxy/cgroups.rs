@@ -193,7 +193,12 @@ mod tests {
         });
         home.limit(
             &home.make("one").unwrap(),
-            Confinement { size: Default::default(), connections: 4096, configuration_kibibytes: 0 },
+            Confinement {
+                size: Default::default(),
+                connections: 4096,
+                buffer_kibibytes: 16,
+                configuration_kibibytes: 0,
+            },
         )
         .unwrap();
         assert_eq!(["lbaasd/cgroup.procs", "one/memory.max", "one/pids.max"].map(read), ["7", "2147483648", "18"]);

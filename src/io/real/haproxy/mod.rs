@@ -234,7 +234,7 @@ impl HaproxyProcess {
                 self.old_workers.end_sessions(update).await;
             }
         }
-        if !runtime_changes.renewals.is_empty() {
+        if !runtime_changes.renewals.is_empty() || !runtime_changes.weights.is_empty() {
             files::write(&self.folder, config, secrets)?;
         }
         session.update_at_runtime(&self.folder, runtime_changes).await?;

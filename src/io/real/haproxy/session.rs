@@ -55,6 +55,10 @@ impl AdminSession {
                 }
             }
         }
+        // Last, so that a pool has its new members before it gets their clients.
+        for update in &runtime_changes.weights {
+            self.admin.expect(&update.line(), "").await?;
+        }
         Ok(())
     }
 

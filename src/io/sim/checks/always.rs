@@ -362,7 +362,7 @@ impl Watched {
             let mut policies = parts().filter(|(_, policy)| policy.text("listener_id") == listener.id);
             in_error(&listener.id)
                 || in_error(listener.text("default_pool_id"))
-                || policies.any(|(_, policy)| in_error(policy.text("redirect_pool_id")))
+                || policies.any(|(_, policy)| policy.target_pools().any(in_error))
         });
         let set_aside: BTreeSet<Port> = set_aside.map(|listener| port_of(&listener.view)).collect();
         reach_if(!set_aside.is_empty(), Situation::PartSetAside);

@@ -7,6 +7,7 @@ use lbaasd_core::protocol::{ListenerSpec, PolicySpec, PoolSpec, ProxySpec};
 use serde_json::{Value, json};
 
 use super::service::{Port, port, with_parts};
+use crate::io::sim::model::rule_name;
 
 pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
     // The first four decide where a request goes, and `checks/requests.rs` follows it.
@@ -24,9 +25,12 @@ pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
         rate_limit,
         tls,
         access_log,
+        timeout_tunnel,
+        http:
+            HttpOptions { request_headers, response_headers, forwarded_for, error_pages, compression, max_header_size },
     } = options;
     let pool_at = |id: Option<PoolId>| id.and_then(|id| pools.get(&id)).map(pool);
-    let policies: Vec<Value> = policies.iter().map(|it| policy(it, pool_at(it.verdict.pool()))).collect();
+    let policies: Vec<Value> = policies.iter().map(|it| policy(it, |id| pool_at(Some(id)))).collect();
     let own = json!({
         "protocol": protocol,
         "protocol_port": number,
@@ -39,6 +43,13 @@ pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
         "allowed_cidrs": (!allowed_cidrs.is_empty()).then_some(allowed_cidrs),
         "rate_limit": rate_limit,
         "access_log": access_log,
+        "timeout_tunnel": timeout_tunnel,
+        "request_headers": request_headers,
+        "response_headers": response_headers,
+        "forwarded_for": forwarded_for,
+        "error_pages": error_pages,
+        "compression": compression,
+        "max_header_size": max_header_size,
         "flavor": [threads, connections, memory],
         "pool": pool_at(*default_pool),
         "policies": policies,
@@ -74,7 +85,7 @@ fn url(secret: &Option<SecretRef>) -> Option<&SecretUrl> {
 }
 
 fn pool(PoolSpec { protocol, options, checks, members }: &PoolSpec) -> Value {
-    let PoolOptions { algorithm, persistence, tls, drain_timeout, slow_start } = options;
+    let PoolOptions { algorithm, persistence, tls, drain_timeout, slow_start, retry, h2c } = options;
     let PoolTls { enabled, certificate, trust: Trust { authority, revocations }, handshake: shake } = tls;
     let persistence = persistence.as_ref().map(|Persistence { kind, cookie_name, timeout, granularity }| {
         json!({
@@ -92,6 +103,8 @@ fn pool(PoolSpec { protocol, options, checks, members }: &PoolSpec) -> Value {
         "session_persistence": persistence,
         "drain_timeout": drain_timeout,
         "slow_start": slow_start,
+        "retry": retry,
+        "h2c": h2c,
         "tls_enabled": enabled,
         "tls_container_ref": url(certificate),
         "ca_tls_container_ref": url(authority),
@@ -133,13 +146,22 @@ fn monitor(Check { kind, delay, timeout, max_retries, max_retries_down, http }: 
     http.fold(own, with_parts)
 }
 
-fn policy(PolicySpec { verdict, conditions }: &PolicySpec, pool: Option<Value>) -> Value {
+fn policy(PolicySpec { verdict, conditions, options }: &PolicySpec, pool: impl Fn(PoolId) -> Option<Value>) -> Value {
     let rule = |Condition { subject, comparison, key, value, invert }: &Condition| {
-        (value.to_string(), json!({ "type": subject, "compare_type": comparison, "key": key, "invert": invert }))
+        (
+            rule_name(value),
+            json!({ "type": subject, "compare_type": comparison, "key": key, "value": value, "invert": invert }),
+        )
     };
     let target = match verdict {
         PolicyTarget::Reject => json!({ "action": "REJECT" }),
-        PolicyTarget::Pool(_) => json!({ "action": "REDIRECT_TO_POOL" }),
+        PolicyTarget::Pool(id) => json!({ "action": "REDIRECT_TO_POOL", "pools": [[pool(*id), 1]] }),
+        PolicyTarget::Pools(pools) => {
+            let pools = pools.iter().map(|WeightedPool { pool_id, weight }| json!([pool(*pool_id), weight]));
+            json!({ "action": "REDIRECT_TO_POOLS", "pools": Value::from_iter(pools) })
+        }
+        PolicyTarget::Redirect(redirect) => json!({ "action": "REDIRECT", "redirect": redirect }),
+        PolicyTarget::Respond(response) => json!({ "action": "RESPOND", "respond": response }),
         PolicyTarget::Url(url, code) => {
             json!({ "action": "REDIRECT_TO_URL", "redirect_url": url, "redirect_http_code": code })
         }
@@ -147,5 +169,13 @@ fn policy(PolicySpec { verdict, conditions }: &PolicySpec, pool: Option<Value>) 
             json!({ "action": "REDIRECT_PREFIX", "redirect_prefix": url, "redirect_http_code": code })
         }
     };
-    with_parts(target, json!({ "rules": Value::from_iter(conditions.iter().map(rule)), "pool": pool }))
+    let PolicyOptions { rewrite, request_headers, response_headers, rate_limit } = options;
+    let own = json!({
+        "rules": Value::from_iter(conditions.iter().map(rule)),
+        "rewrite": rewrite,
+        "request_headers": request_headers,
+        "response_headers": response_headers,
+        "rate_limit": rate_limit,
+    });
+    with_parts(target, own)
 }

@@ -74,6 +74,7 @@ fn note(outcome: &Outcome) {
         Outcome::Refused => {}
         Outcome::Rejected => reach(Situation::RequestRejected),
         Outcome::Redirected { .. } => reach(Situation::RequestRedirected),
+        Outcome::Answered { .. } => reach(Situation::RequestAnsweredByAPolicy),
         Outcome::Members(members) => {
             for hop in members.values().flatten() {
                 reach_if(hop.via.is_none(), Situation::MemberReachedOnItsSubnet);

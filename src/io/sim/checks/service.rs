@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::applied;
 use crate::io::sim::audit::Shown;
 use crate::io::sim::cluster::nodes::AgentNode;
-use crate::io::sim::model::{Kind, Model, Name, Resource, Settings, object, transport};
+use crate::io::sim::model::{Kind, Model, Name, Resource, Settings, object, target_pools, transport};
 
 /// For each port, the settings of its listener and of all that lies behind that. A member with no weight is left out,
 /// whether it is draining or set so.
@@ -19,8 +19,16 @@ pub type Service = BTreeMap<Port, Value>;
 pub type Port = String;
 
 /// Every other field that the model follows must reach the host as it is.
-const NOT_FOR_HOSTS: [&str; 7] =
-    ["description", "tags", "admin_state_up", "position", "subnet_id", "default_pool_id", "redirect_pool_id"];
+const NOT_FOR_HOSTS: [&str; 8] = [
+    "description",
+    "tags",
+    "admin_state_up",
+    "position",
+    "subnet_id",
+    "default_pool_id",
+    "redirect_pool_id",
+    "redirect_pools",
+];
 
 pub(super) fn port(number: impl std::fmt::Display, transport: &str) -> Port {
     format!("{number}/{transport}")
@@ -46,8 +54,9 @@ pub fn expected(model: &Model, name: &str) -> Service {
         Some(with_parts(for_hosts(pool), json!({ "members": members, "monitors": monitors })))
     };
     let policy = |(name, policy): (&Name, &Resource)| {
-        let rules = model.enabled(name, Kind::Rule).map(|(value, rule)| (value.clone(), for_hosts(rule)));
-        let parts = json!({ "rules": Value::from_iter(rules), "pool": pool(policy.text("redirect_pool_id")) });
+        let rules = model.enabled(name, Kind::Rule).map(|(name, rule)| (name.clone(), for_hosts(rule)));
+        let pools = target_pools(&policy.settings).map(|(name, weight)| json!([pool(name), weight]));
+        let parts = json!({ "rules": Value::from_iter(rules), "pools": Value::from_iter(pools) });
         with_parts(for_hosts(policy), parts)
     };
     let terms = model.terms(name, "flavor_id");

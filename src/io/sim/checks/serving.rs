@@ -29,6 +29,9 @@ pub fn wrong_serving_status(client: &ApiClient, audit: &Audit, model: &Model, ho
         let has_a_closed_vip = model.is_filtered(&listener.root) && load_balancer.additional_vips().next().is_some();
         let allowed: &[&str] = match (has_a_member(audit, listener, hosts), has_policies) {
             _ if !model.opens(&listener.root, name) => &["NOT_SERVING"],
+            _ if model.refuses_every_client(name) => &["NOT_SERVING"],
+            // The default pool then gets no clients.
+            _ if model.catch_all(name).is_some() => continue,
             (true, _) if has_a_closed_vip => &["PARTIAL"],
             (true, false) => &["SERVING"],
             (true, true) => &["SERVING", "PARTIAL"],

@@ -135,7 +135,7 @@ fn expected_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> &'stati
     };
     let is_used = |pool: &Shown| {
         let leads_there = |policy: &Shown| {
-            policy.text("redirect_pool_id") == pool.id
+            policy.target_pools().any(|id| id == pool.id)
                 && is_enabled(policy)
                 && children(policy, Kind::Rule).any(is_enabled)
         };

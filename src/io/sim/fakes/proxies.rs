@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use lbaasd_core::agent::{Failure, HaproxyOnHost, HaproxyState};
-use lbaasd_core::dataplane::haproxy::{CONFIG_FILE, LingeringMembers, Loaded, OldWorkers, Rendered, RuntimeChanges};
+use lbaasd_core::dataplane::haproxy::{
+    CONFIG_FILE, LingeringMembers, Loaded, OldWorkers, Rendered, RuntimeChanges, WeightsUpdate,
+};
 use lbaasd_core::model::*;
 use lbaasd_core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, Secrets};
 
@@ -213,6 +215,8 @@ impl Proxies {
                 new.certificate = old.certificate.clone();
             }
         }
+        reach_if(!runtime_changes.weights.is_empty(), Situation::WeightsChangedWithoutReload);
+        keep_unsent_weights(spec, &mut wanted, runtime_changes);
         // Only which servers it has, and their weights, can differ from the text that it read.
         let mut servers = disabled.update(lingering, &runtime_changes.members, spec, &wanted)?;
         *spec = wanted;
@@ -272,5 +276,21 @@ impl Proxies {
 
     pub fn is_sick(&self, member: IpAddr) -> bool {
         self.sick_members.contains(&member)
+    }
+}
+
+/// A policy's pools keep their old weights unless a change names its entry of its listener's map.
+fn keep_unsent_weights(running: &ProxySpec, wanted: &mut ProxySpec, changes: &RuntimeChanges) {
+    for (id, listener) in &mut wanted.listeners {
+        let old_policies = running.listeners.get(id).into_iter().flat_map(|old| &old.policies);
+        for ((number, policy), old) in (1..).zip(&mut listener.policies).zip(old_policies) {
+            let is_its_entry =
+                |it: &WeightsUpdate| it.map.contains(&id.to_string()) && it.key == format!("{number}:weights");
+            if let (PolicyTarget::Pools(pools), PolicyTarget::Pools(old)) = (&mut policy.verdict, &old.verdict)
+                && !changes.weights.iter().any(is_its_entry)
+            {
+                pools.iter_mut().zip(old).for_each(|(pool, old)| pool.weight = old.weight);
+            }
+        }
     }
 }

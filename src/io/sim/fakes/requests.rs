@@ -33,17 +33,24 @@ impl FakeHost {
         };
         let policy = listener.policies.iter().find(|policy| policy.conditions.iter().all(matches));
         let redirected = |code, location| Outcome::Redirected { code: u64::from(code), location };
-        let pool = match policy.map(|policy| &policy.verdict) {
-            None => listener.default_pool,
-            Some(PolicyTarget::Pool(pool)) => Some(*pool),
+        let pools = match policy.map(|policy| &policy.verdict) {
+            None => Vec::from_iter(listener.default_pool),
+            Some(PolicyTarget::Pool(pool)) => vec![*pool],
+            Some(PolicyTarget::Pools(pools)) => {
+                pools.iter().filter(|it| u32::from(it.weight) > 0).map(|it| it.pool_id).collect()
+            }
+            Some(PolicyTarget::Redirect(it)) => {
+                return Outcome::moved_to(it.rewrite.host.as_deref().unwrap_or_default());
+            }
+            Some(PolicyTarget::Respond(it)) => return Outcome::Answered { status: u16::from(it.status).into() },
             Some(PolicyTarget::Reject) => return Outcome::Rejected,
             Some(PolicyTarget::Url(url, code)) => return redirected(u16::from(*code), url.to_string()),
             Some(PolicyTarget::Prefix(url, code)) => {
                 return redirected(u16::from(*code), format!("{url}{}", request.path));
             }
         };
-        let members = pool.and_then(|pool| spec.pools.get(&pool)).map(|pool| self.choices(spec, pool));
-        Outcome::Members(members.into_iter().flatten().map(|it| (it, self.kernel.next_hop(id, it.ip()))).collect())
+        let members = pools.iter().filter_map(|pool| spec.pools.get(pool)).flat_map(|pool| self.choices(spec, pool));
+        Outcome::Members(members.map(|it| (it, self.kernel.next_hop(id, it.ip()))).collect())
     }
 
     fn filter_admits(&self, id: LoadBalancerId, request: &Request) -> bool {

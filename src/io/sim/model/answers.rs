@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Kind, Model, Name, Resource, transport};
+use super::{Kind, Model, Name, Resource, target_pools, transport};
 use crate::io::sim::request::{CLIENTS, NextHop, Outcome, Request};
 use crate::io::sim::site::{FAR_RANGE, PORTS, VIP_RANGE};
 
@@ -23,7 +23,7 @@ impl Model {
         for (name, listener) in self.children(name, Kind::Listener) {
             let port = listener.get("protocol_port").as_u64().and_then(|port| port.try_into().ok()).unwrap_or_default();
             let rules = self.children(name, Kind::Policy).flat_map(|(policy, _)| self.children(policy, Kind::Rule));
-            for word in rules.map(|(value, _)| value.as_str()).chain(["plain"]) {
+            for word in rules.map(|(name, _)| name.as_str()).chain(["plain"]) {
                 requests.extend([0, 1].map(|client| request(client, transport(listener.text("protocol")), port, word)));
             }
         }
@@ -47,18 +47,27 @@ impl Model {
         if listener.get("allowed_cidrs").as_array().is_some_and(|ranges| !ranges.iter().any(has_client)) {
             return Outcome::Refused;
         }
-        let matches = |(value, rule): (&Name, &Resource)| {
-            let is_match =
-                request.matches(rule.text("type"), rule.text("compare_type"), rule.get("key").as_str(), value);
+        let matches = |(_, rule): (&Name, &Resource)| {
+            let is_match = request.matches(
+                rule.text("type"),
+                rule.text("compare_type"),
+                rule.get("key").as_str(),
+                rule.text("value"),
+            );
             rule.get("invert") != is_match
         };
         let mut policies = self.policies_in_force(name).into_iter();
         let Some((_, policy)) = policies.find(|(name, _)| self.enabled(name, Kind::Rule).all(matches)) else {
-            return self.members_of(listener.text("default_pool_id"), sick);
+            return self.members_of([listener.text("default_pool_id")].into_iter(), sick);
         };
         let code = policy.get("redirect_http_code").as_u64().unwrap_or_default();
         match policy.text("action") {
-            "REDIRECT_TO_POOL" => self.members_of(policy.text("redirect_pool_id"), sick),
+            "REDIRECT_TO_POOL" | "REDIRECT_TO_POOLS" => {
+                let pools = target_pools(&policy.settings).filter(|(_, weight)| *weight > 0);
+                self.members_of(pools.map(|(pool, _)| pool), sick)
+            }
+            "REDIRECT" => Outcome::moved_to(policy.get("redirect")["host"].as_str().unwrap_or_default()),
+            "RESPOND" => Outcome::Answered { status: policy.get("respond")["status"].as_u64().unwrap_or_default() },
             "REDIRECT_TO_URL" => Outcome::Redirected { code, location: policy.text("redirect_url").into() },
             "REDIRECT_PREFIX" => {
                 Outcome::Redirected { code, location: [policy.text("redirect_prefix"), &request.path].concat() }
@@ -84,6 +93,23 @@ impl Model {
         policies
     }
 
+    /// The place of the first policy in force that every request matches.
+    pub fn catch_all(&self, listener: &str) -> Option<usize> {
+        let takes_all = |(_, rule): (&Name, &Resource)| {
+            rule.text("type") == "SOURCE_ADDRESS"
+                && rule.text("value").starts_with("0.0.0.0/0")
+                && rule.get("invert") == false
+        };
+        self.policies_in_force(listener).iter().position(|(name, _)| self.enabled(name, Kind::Rule).all(takes_all))
+    }
+
+    /// Whether its policies answer every request with an error.
+    pub fn refuses_every_client(&self, listener: &str) -> bool {
+        let refuses =
+            |(_, it): &(&Name, &Resource)| it.text("action") == "REJECT" || it.get("respond")["status"] == 503;
+        self.catch_all(listener).is_some_and(|last| self.policies_in_force(listener)[..=last].iter().all(refuses))
+    }
+
     /// Those of an enabled pool that take new clients while they are healthy.
     pub fn weighted_members<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Resource> {
         let is_enabled = self.resources.get(pool).is_some_and(Resource::is_enabled);
@@ -91,7 +117,12 @@ impl Model {
         members.filter(move |member| is_enabled && member.get("weight") != 0)
     }
 
-    fn members_of(&self, pool: &str, sick: Option<&BTreeSet<IpAddr>>) -> Outcome {
+    fn members_of<'a>(&'a self, pools: impl Iterator<Item = &'a str>, sick: Option<&BTreeSet<IpAddr>>) -> Outcome {
+        let reached = |member: &Resource| member.endpoint().map(|endpoint| (endpoint, self.next_hop(endpoint.ip())));
+        Outcome::Members(pools.flat_map(|pool| self.members_in_rotation(pool, sick)).filter_map(reached).collect())
+    }
+
+    fn members_in_rotation<'a>(&'a self, pool: &'a str, sick: Option<&BTreeSet<IpAddr>>) -> Vec<&'a Resource> {
         let mut members: Vec<&Resource> = self.weighted_members(pool).collect();
         if let Some(sick) = sick {
             let is_checked = self.enabled(pool, Kind::Monitor).next().is_some();
@@ -103,8 +134,7 @@ impl Model {
                 members.retain(|member| member.get("backup") == false);
             }
         }
-        let reached = |member: &Resource| member.endpoint().map(|endpoint| (endpoint, self.next_hop(endpoint.ip())));
-        Outcome::Members(members.into_iter().filter_map(reached).collect())
+        members
     }
 
     /// A member with an address in the far subnet always names that subnet, so its load balancer has a port there.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use super::{Entry, Kind, Resource, Settings, object};
+use super::{Entry, Kind, Name, Resource, Settings, object};
 
 const DEFAULT_CIPHERS: &str = "TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256:TLS_AES_128_GCM_SHA256:\
     ECDHE-ECDSA-AES256-GCM-SHA384:ECDHE-RSA-AES256-GCM-SHA384:ECDHE-ECDSA-CHACHA20-POLY1305:ECDHE-RSA-CHACHA20-POLY1305:\
@@ -41,10 +41,12 @@ impl Kind {
                 "client_ca_tls_container_ref": null, "client_crl_container_ref": null,
                 "tls_ciphers": null, "tls_versions": null, "alpn_protocols": null,
                 "hsts_max_age": null, "hsts_include_subdomains": false, "hsts_preload": false,
+                "timeout_tunnel": null, "request_headers": null, "response_headers": null, "forwarded_for": null,
+                "error_pages": null, "compression": false, "max_header_size": null,
             }),
             Self::Pool => json!({
                 "description": "", "protocol": null, "lb_algorithm": null, "session_persistence": null,
-                "drain_timeout": null, "slow_start": null,
+                "drain_timeout": null, "slow_start": null, "retry": null, "h2c": false,
                 "tls_enabled": false, "tls_container_ref": null, "ca_tls_container_ref": null, "crl_container_ref": null,
                 "tls_ciphers": null, "tls_versions": null, "alpn_protocols": null,
             }),
@@ -58,13 +60,30 @@ impl Kind {
             }),
             Self::Policy => json!({
                 "description": "", "position": u32::MAX, "action": null, "redirect_pool_id": null, "redirect_url": null,
-                "redirect_prefix": null, "redirect_http_code": null,
+                "redirect_prefix": null, "redirect_http_code": null, "redirect_pools": null, "redirect": null, "respond": null,
+                "rewrite": null, "request_headers": null, "response_headers": null, "rate_limit": null,
             }),
-            Self::Rule => json!({ "type": null, "compare_type": null, "key": null, "invert": false }),
+            Self::Rule => json!({ "type": null, "compare_type": null, "key": null, "value": null, "invert": false }),
         });
         settings.extend(object(json!({ "admin_state_up": true, "tags": [] })));
         settings
     }
+}
+
+/// A rule has no name, so its value holds one: as a word, or as the last group of an address that no client has.
+pub fn rule_name(value: &str) -> Name {
+    let last = value.rsplit(',').next().unwrap_or_default();
+    match last.strip_prefix("2001:db8::") {
+        Some(number) => format!("rule-{}", number.trim_end_matches("/128")),
+        None => last.trim_start_matches('/').into(),
+    }
+}
+
+/// The pools that a policy leads to, each with its weight.
+pub fn target_pools(policy: &Settings) -> impl Iterator<Item = (&str, u64)> {
+    let single = policy.get("redirect_pool_id").and_then(Value::as_str).map(|pool| (pool, 1));
+    let weighted = policy.get("redirect_pools").and_then(Value::as_array).into_iter().flatten();
+    single.into_iter().chain(weighted.filter_map(|it| it["pool_id"].as_str().zip(it["weight"].as_u64())))
 }
 
 /// `tcp`, `udp` or `sctp`, for the protocol of a listener or a pool.
@@ -113,13 +132,18 @@ impl Resource {
             }
             Kind::Policy => {
                 let used: &[&str] = match self.text("action") {
-                    "REDIRECT_TO_POOL" => &["redirect_pool_id"],
+                    "REDIRECT_TO_POOL" => &["redirect_pool_id", "rewrite", "request_headers"],
+                    "REDIRECT_TO_POOLS" => &["redirect_pools", "rewrite", "request_headers"],
+                    "REDIRECT" => &["redirect"],
+                    "RESPOND" => &["respond"],
                     "REDIRECT_TO_URL" => &["redirect_url", "redirect_http_code"],
                     "REDIRECT_PREFIX" => &["redirect_prefix", "redirect_http_code"],
                     _ => &[],
                 };
                 for (field, value) in &mut self.settings {
-                    if field.starts_with("redirect_") && !used.contains(&field.as_str()) {
+                    let is_of_an_action = field.starts_with("redirect")
+                        || ["respond", "rewrite", "request_headers"].contains(&field.as_str());
+                    if is_of_an_action && !used.contains(&field.as_str()) {
                         *value = Value::Null;
                     }
                 }

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use lbaasd_core::enum_with_all;
 use serde_json::{Map, Value, json};
 
-pub use self::fields::{monitors_for, pools_for, reads_http, transport};
+pub use self::fields::{monitors_for, pools_for, reads_http, rule_name, target_pools, transport};
 pub use self::security::{IngressRule, RULED_PORTS};
 
 pub type Name = String;
@@ -185,7 +185,7 @@ impl Model {
                 _ => Err(&[409]),
             },
             Edit::Remove { name, .. }
-                if self.resources.values().any(|policy| policy.get("redirect_pool_id") == name) =>
+                if self.resources.values().any(|it| target_pools(&it.settings).any(|(pool, _)| pool == name)) =>
             {
                 Err(&[409])
             }
@@ -255,10 +255,15 @@ impl Model {
         let resource = &self.resources[name];
         let parent = resource.parent.as_ref().map_or(resource, |parent| &self.resources[parent]);
         let listener = if resource.kind == Kind::Policy { parent } else { resource };
-        if resource.kind == Kind::Policy && !reads_http(listener.text("protocol")) {
+        let protocol = listener.text("protocol");
+        if resource.kind == Kind::Policy && !reads_http(protocol) && protocol != "HTTPS" {
             return Err(&[501]);
         }
-        if let Some(pool) = resource.get("default_pool_id").as_str().or(resource.get("redirect_pool_id").as_str()) {
+        if self.needs_to_decrypt(resource) || resource.get("h2c") == true && resource.get("tls_enabled") == true {
+            return Err(&[400]);
+        }
+        let targets = target_pools(&resource.settings).map(|(pool, _)| pool);
+        for pool in targets.chain(resource.get("default_pool_id").as_str()) {
             let pool = self.resources.get(pool).filter(|pool| pool.parent == listener.parent).ok_or(GONE)?;
             if !pools_for(listener.text("protocol")).contains(&pool.text("protocol")) {
                 return Err(&[400]);
@@ -277,6 +282,17 @@ impl Model {
         };
         let mut siblings = self.children(resource.parent.as_deref().unwrap_or_default(), resource.kind);
         if siblings.any(|(other, sibling)| other != name && clashes(sibling)) { Err(&[409]) } else { Ok(()) }
+    }
+
+    /// Whether it is a policy or a rule of a listener that passes TLS through, and asks for more than that can do.
+    fn needs_to_decrypt(&self, part: &Resource) -> bool {
+        let parent_of = |child: &Resource| self.resources.get(child.parent.as_ref()?);
+        let (listener, field, possible): (_, _, &[&str]) = match part.kind {
+            Kind::Policy => (parent_of(part), "action", &["REJECT", "REDIRECT_TO_POOL", "REDIRECT_TO_POOLS"]),
+            Kind::Rule => (parent_of(part).and_then(parent_of), "type", &["HOST_NAME", "SOURCE_ADDRESS"]),
+            _ => return false,
+        };
+        listener.is_some_and(|it| it.text("protocol") == "HTTPS") && !possible.contains(&part.text(field))
     }
 
     fn remove(&mut self, name: &str, cascade: bool) -> Expected {

@@ -19,11 +19,12 @@ fn assert_is_a_line_of(text: &str, line: usize) {
 /// A mistake has a line. A file without one means the same once it is exported, and asks for no change to itself.
 pub fn manifest(bytes: &[u8]) -> bool {
     let text = UTF_8.decode(bytes).0;
-    let Ok(parts) = manifest::read(&text).map_err(|mistake| assert_is_a_line_of(&text, mistake.line as usize)) else {
+    let read = |text: &str| manifest::read(text, &|_| Err(std::io::ErrorKind::NotFound.into()));
+    let Ok(parts) = read(&text).map_err(|mistake| assert_is_a_line_of(&text, mistake.line as usize)) else {
         return false;
     };
     let exported = Manifest { load_balancers: parts.clone() }.yaml().unwrap();
-    let again = manifest::read(&exported).unwrap_or_else(|mistake| panic!("{mistake}\n{exported}"));
+    let again = read(&exported).unwrap_or_else(|mistake| panic!("{mistake}\n{exported}"));
     assert_eq!(json!(again), json!(parts), "{exported}");
     for (part, again) in parts.iter().zip(&again) {
         assert!(!Plan::new(part, None).unwrap().diff.is_empty());
@@ -48,6 +49,14 @@ load_balancers:
     allowed_cidrs: 192.0.2.0/24
     policies:
     - {action: redirect-to-url, redirect_url: 'https://example.com/', rules: [{type: path, value: /a}]}
+  - port: 81
+    pool: app
+    request_headers: {set: {X-Env: 1}, remove: X-Debug}
+    error_pages: {503: {body: sorry}}
+    routes:
+    - {match: {host: [a.example, '*.b.example'], path_prefix: /a, method: get}, rewrite: {path_prefix: /}, pools: {app: 9}}
+    - {match: {headers: {A: b c}, query: {d: 1}, source: 192.0.2.1}, respond: {status: 404, body: none}}
+    - {redirect: {scheme: https}}
   pools:
   - name: app
     session_persistence: {type: app_cookie, cookie_name: id}

@@ -79,7 +79,13 @@ impl Scenario {
     /// has few kinds of event than in one that has all of them.
     pub fn generate(seed: u64) -> Self {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
-        let mut intents = swarm(&mut dice, Intent::ALL, 0.75);
+        let (for_new_agents, for_all): (Vec<Intent>, Vec<Intent>) =
+            Intent::ALL.iter().partition(|it| it.needs_new_agents());
+        let mut intents = swarm(&mut dice, &for_all, 0.75);
+        let has_old_agents = seed % 13 == 3;
+        if seed % 7 == 5 && !has_old_agents {
+            intents.extend(for_new_agents.repeat(6));
+        }
         intents.extend([Intent::CreateTree, Intent::CreatePool, Intent::CreateMember]);
         if intents.contains(&Intent::CreateFromCatalog) {
             intents.extend([Intent::StockCatalog; 2]);
@@ -144,7 +150,7 @@ impl Scenario {
             seed,
             hosts: one_of(&mut dice, &[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7, 8]),
             controllers,
-            has_old_agents: seed % 13 == 3,
+            has_old_agents,
             drops_pings: seed % 13 == 6,
             is_on_lan,
             clients: dice.random_range(1..=4),

@@ -3,6 +3,7 @@
 mod agents;
 mod calls;
 pub mod networking;
+mod routes;
 mod settings;
 mod tenancy;
 mod trees;
@@ -40,6 +41,14 @@ enum_with_all! {
         UseV1,
         CreateSharedPool,
         ChangeTree,
+        CreateRoute, ChangeRoute, ChangeHttpSettings,
+    }
+}
+
+impl Intent {
+    /// Whether an agent of the first protocol could not run what it asks for.
+    pub fn needs_new_agents(self) -> bool {
+        matches!(self, Self::CreateRoute | Self::ChangeRoute | Self::ChangeHttpSettings)
     }
 }
 
@@ -85,6 +94,9 @@ impl<'a> Workload<'a> {
             Intent::CreateSharedPool => self.create_shared_pool()?,
             Intent::ChangeTree => self.change_tree()?,
             Intent::CreatePolicy => self.create_policy(self.choose(|kind| kind == Kind::Listener)?),
+            Intent::CreateRoute => self.create_route()?,
+            Intent::ChangeRoute => self.change_route()?,
+            Intent::ChangeHttpSettings => self.change_http_settings()?,
             Intent::CreateRule => match self.choose(|kind| kind == Kind::Policy) {
                 Some(policy) => self.create(Kind::Rule, policy),
                 None => self.try_call(Intent::CreatePolicy)?,
@@ -198,9 +210,14 @@ impl<'a> Workload<'a> {
         if let Some(body) = body.as_object_mut().filter(|_| self.varies_settings) {
             self.vary_new(kind, body);
         }
-        let edit = Edit::Add { name: name.clone(), kind, parent: parent.cloned(), settings: object(body.clone()) };
         // A rule has no name, so its value stands in for one.
-        body[if kind == Kind::Rule { "value" } else { "name" }] = json!(name);
+        if kind == Kind::Rule {
+            body["value"] = json!(name);
+        }
+        let edit = Edit::Add { name: name.clone(), kind, parent: parent.cloned(), settings: object(body.clone()) };
+        if kind != Kind::Rule {
+            body["name"] = json!(name);
+        }
         (name, body, edit)
     }
 
@@ -276,7 +293,13 @@ impl<'a> Workload<'a> {
     /// With one rule. It rejects, or leads to a pool of its load balancer.
     fn create_policy(&mut self, (listener, shown): Target) -> Call {
         let (policy, mut body, add_policy) = self.new_resource(Kind::Policy, Some(listener));
-        let (_, rule, add_rule) = self.new_resource(Kind::Rule, Some(&policy));
+        let (_, mut rule, mut add_rule) = self.new_resource(Kind::Rule, Some(&policy));
+        // Where TLS is passed through, only `CreateRoute` makes a policy that is accepted.
+        if let (Edit::Add { settings, .. }, "HTTPS") = (&mut add_rule, shown.text("protocol")) {
+            rule["type"] = json!("PATH");
+            rule["key"] = Value::Null;
+            *settings = object(rule.clone());
+        }
         (body["listener_id"], body["rules"]) = (json!(shown.id), json!([rule]));
         let mut edits = vec![add_policy, add_rule];
         if let Some((name, pool)) =

@@ -85,7 +85,7 @@ impl<'a> Workload<'a> {
         listing
     }
 
-    fn parts_of(&self, load_balancer: &Name, kind: Kind) -> Vec<Target<'a>> {
+    pub(super) fn parts_of(&self, load_balancer: &Name, kind: Kind) -> Vec<Target<'a>> {
         let parts = self.audit.of_kind(kind).filter(|(_, part)| part.root == *load_balancer);
         parts.filter(|(_, part)| part.status() != "PENDING_DELETE").collect()
     }

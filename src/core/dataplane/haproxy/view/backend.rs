@@ -16,6 +16,8 @@ pub struct Backend {
     algorithm: Algorithm,
     timeout_connect: Milliseconds,
     timeout_server: Milliseconds,
+    timeout_tunnel: Option<Milliseconds>,
+    retry: Option<Retry>,
     pub sticks_by: Option<Stickiness>,
     table: String,
     cookie: Option<String>,
@@ -80,6 +82,9 @@ struct Variant {
     mode: Mode,
     timeout_connect: Milliseconds,
     timeout_server: Milliseconds,
+    timeout_tunnel: Option<Milliseconds>,
+    /// The PROXY header also tells of the client's TLS.
+    sends_tls_fields: bool,
 }
 
 #[derive(Default)]
@@ -88,11 +93,14 @@ pub(super) struct Variants(BTreeMap<PoolId, Vec<Variant>>);
 impl Variants {
     /// The backend through which a listener reaches a pool.
     pub fn backend(&mut self, spec: &ProxySpec, listener: &ListenerSpec, id: PoolId) -> Option<String> {
-        let reads_http = spec.pools.get(&id)?.protocol == PoolProtocol::Http || listener.protocol.reads_http();
+        let protocol = spec.pools.get(&id)?.protocol;
+        let reads_http = protocol == PoolProtocol::Http || listener.protocol.reads_http();
         let variant = Variant {
             mode: if reads_http { Mode::Http } else { Mode::Tcp },
             timeout_connect: listener.options.timeout_member_connect,
             timeout_server: listener.options.timeout_member_data,
+            timeout_tunnel: listener.options.timeout_tunnel,
+            sends_tls_fields: protocol == PoolProtocol::ProxyV2 && listener.options.tls.is_some(),
         };
         let variants = self.0.entry(id).or_default();
         let index = variants.iter().position(|known| *known == variant).unwrap_or_else(|| {
@@ -135,6 +143,8 @@ impl Backend {
             algorithm: pool.options.algorithm,
             timeout_connect: variant.timeout_connect,
             timeout_server: variant.timeout_server,
+            timeout_tunnel: variant.timeout_tunnel.map(Milliseconds::or_longest),
+            retry: pool.options.retry.clone(),
             sticks_by,
             table: format!("{id}:{table}"),
             cookie: persistence.and_then(|persistence| persistence.cookie_name.as_ref()).map(argument),
@@ -142,10 +152,10 @@ impl Backend {
             http_check: pool
                 .proxy_check()
                 .and_then(|check| check.http.as_ref())
-                .map(|check| http_check(check, &pool.options.tls)),
+                .map(|check| http_check(check, &pool.options)),
             server_words: ServerWords {
-                checked_in_place: server_words(pool, variant.mode, false),
-                checked_elsewhere: server_words(pool, variant.mode, true),
+                checked_in_place: server_words(pool, variant, false),
+                checked_elsewhere: server_words(pool, variant, true),
             },
             weight_divisor: NonZeroU16::MIN,
         }
@@ -171,7 +181,7 @@ impl Backend {
     }
 }
 
-fn http_check(check: &HttpCheck, tls: &PoolTls) -> HttpCheckLines {
+fn http_check(check: &HttpCheck, PoolOptions { tls, h2c, .. }: &PoolOptions) -> HttpCheckLines {
     let is_1_1 = check.version == Some(HttpVersion::V1_1);
     let mut request = words([
         "meth",
@@ -182,20 +192,25 @@ fn http_check(check: &HttpCheck, tls: &PoolTls) -> HttpCheckLines {
         if is_1_1 { "HTTP/1.1" } else { "HTTP/1.0" },
     ]);
     // Both newer versions need a host, and most servers refuse an empty one.
-    if is_1_1 || tls.enabled && tls.handshake.alpn.offers_h2() {
+    if is_1_1 || *h2c || tls.enabled && tls.handshake.alpn.offers(AlpnProtocol::H2) {
         request.extend(words(["hdr", "Host", check.domain_name.as_deref().unwrap_or("localhost")]));
     }
     HttpCheckLines { request, statuses: check.expected_codes.replace(char::is_whitespace, "") }
 }
 
-fn server_words(pool: &PoolSpec, mode: Mode, elsewhere: bool) -> Vec<String> {
+fn server_words(pool: &PoolSpec, variant: Variant, elsewhere: bool) -> Vec<String> {
     let tls = &pool.options.tls;
     let mut line = Vec::new();
     line.extend(pool.options.slow_start.iter().flat_map(|seconds| words(["slowstart", &format!("{seconds}s")])));
     line.extend((pool.protocol == PoolProtocol::Proxy).then(|| "send-proxy".into()));
-    line.extend((pool.protocol == PoolProtocol::ProxyV2).then(|| "send-proxy-v2".into()));
+    if pool.protocol == PoolProtocol::ProxyV2 {
+        line.push(if variant.sends_tls_fields { "send-proxy-v2-ssl-cn" } else { "send-proxy-v2" }.into());
+    }
+    if pool.options.h2c {
+        line.extend(words(["proto", "h2"]));
+    }
     if tls.enabled {
-        line.extend(tls::server_words(tls, mode == Mode::Http));
+        line.extend(tls::server_words(tls, variant.mode == Mode::Http));
     }
     let Some(check) = pool.proxy_check() else { return line };
     let delay = format!("{}s", check.delay);
@@ -204,7 +219,9 @@ fn server_words(pool: &PoolSpec, mode: Mode, elsewhere: bool) -> Vec<String> {
     line.extend(words(["check", "inter", &delay, "rise", &rise, "fall", &fall]));
     // The member's own port is checked as traffic is sent there, and any other plainly. haproxy
     // would infer that from a file, but not from `add server`.
-
+    if pool.options.h2c && check.http.is_some() {
+        line.extend(words(["check-proto", if elsewhere { "h1" } else { "h2" }]));
+    }
     if matches!(check.kind, CheckKind::Https | CheckKind::TlsHello) || tls.enabled && !elsewhere {
         line.push("check-ssl".into());
         line.extend(if tls.enabled {

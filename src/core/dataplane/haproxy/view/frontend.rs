@@ -3,11 +3,14 @@ use std::net::SocketAddr;
 use serde::Serialize;
 
 use super::backend::Variants;
-use super::policies::PolicyLines;
-use super::{Mode, StickTable, TlsFiles, tls};
+use super::policies::Policies;
+use super::{Files, Mode, StickTable, headers, tls, words};
 use crate::dataplane::haproxy::access_ring;
 use crate::model::*;
 use crate::protocol::{ListenerSpec, ProxySpec};
+
+/// For how long a listener that passes TLS through waits for a handshake's host name, unless it has a timeout for that.
+const HANDSHAKE_MILLISECONDS: u32 = 5_000;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Frontend {
@@ -19,12 +22,19 @@ pub struct Frontend {
     options: ListenerOptions,
     counts_requests: bool,
     rate_table: String,
+    policy_rate_table: String,
+    inspect_milliseconds: u32,
+    /// By `insert_headers`.
     forwards_for: bool,
+    forwarded_for: Option<ForwardedFor>,
+    header_rules: Vec<Vec<String>>,
+    error_pages: Vec<Vec<String>>,
+    compresses: bool,
     headers: Vec<(InsertedHeader, &'static str)>,
     hsts: Option<String>,
     serves_metrics: bool,
     access_ring: Option<String>,
-    policies: Vec<PolicyLines>,
+    policies: Option<Policies>,
     default_backend: Option<String>,
 }
 
@@ -34,11 +44,18 @@ impl Frontend {
         name: ListenerId,
         listener: &ListenerSpec,
         variants: &mut Variants,
-        files: &mut TlsFiles,
+        files: &mut Files,
     ) -> Self {
         let options = &listener.options;
         let serves_metrics = listener.protocol == ListenerProtocol::Prometheus;
-        let mut backend = |pool: Option<PoolId>| variants.backend(spec, listener, pool?);
+        let default_backend = listener.default_pool.and_then(|pool| variants.backend(spec, listener, pool));
+        let policies = Policies::new(name, listener, |pool| variants.backend(spec, listener, pool), files);
+        let waits_for_a_host_name =
+            listener.protocol.passes_tls_through() && policies.as_ref().is_some_and(|it| it.matching.reads_host);
+        let error_page = |(status, page): (&ErrorStatus, &ErrorPage)| {
+            [words(["status", status.as_str()]), files.body_words(&page.body, &page.content_type)].concat()
+        };
+        let error_pages = options.http.error_pages.iter().flatten().map(error_page).collect();
         // haproxy would switch to HTTP for such a pool anyway, but without HTTP's gentle reload.
         let has_http_pool = listener
             .default_pool
@@ -58,25 +75,35 @@ impl Frontend {
             options: plain_options(options),
             counts_requests: listener.protocol.reads_http(),
             rate_table: format!("{name}:rates"),
+            policy_rate_table: format!("{name}:policy_rates"),
+            inspect_milliseconds: match options.timeout_tcp_inspect.into() {
+                0 if waits_for_a_host_name => HANDSHAKE_MILLISECONDS,
+                own => own,
+            },
             forwards_for: options.insert_headers.enabled().any(|header| header == InsertedHeader::For),
+            forwarded_for: options.http.forwarded_for,
+            header_rules: headers::listener_rules(&options.http),
+            error_pages,
+            compresses: options.http.compression,
             headers: options.insert_headers.enabled().filter_map(header).collect(),
             hsts: options.tls.as_ref().and_then(|tls| hsts(&tls.hsts)),
             serves_metrics,
             access_ring: options.access_log.then(|| access_ring(name)),
-            default_backend: backend(listener.default_pool),
-            policies: (1..)
-                .zip(&listener.policies)
-                .map(|(number, policy)| PolicyLines::new(number, policy, backend(policy.verdict.pool())))
-                .collect(),
+            default_backend,
+            policies,
         }
     }
 
-    pub(super) fn table(&self) -> Option<StickTable> {
+    pub(super) fn tables(&self) -> impl Iterator<Item = StickTable> {
         let layout: &[&str] = match self.counts_requests {
             true => &["ipv6", "expire", "10s", "store", "http_req_rate(1s)"],
             false => &["ipv6", "expire", "10s", "store", "conn_rate(1s)"],
         };
-        self.options.rate_limit.map(|_| StickTable { name: self.rate_table.clone(), layout })
+        let own = self.options.rate_limit.map(|_| StickTable { name: self.rate_table.clone(), layout });
+        // The key is a client's address and a policy's number.
+        let layout = &["string", "len", "56", "expire", "10s", "store", "http_req_rate(1s)"];
+        let is_limited = self.policies.as_ref().is_some_and(|policies| policies.actions.rate_limit.is_some());
+        own.into_iter().chain(is_limited.then(|| StickTable { name: self.policy_rate_table.clone(), layout }))
     }
 }
 
@@ -90,6 +117,8 @@ fn plain_options(options: &ListenerOptions) -> ListenerOptions {
         insert_headers: default.insert_headers,
         timeout_member_connect: default.timeout_member_connect,
         timeout_member_data: default.timeout_member_data,
+        timeout_tunnel: default.timeout_tunnel,
+        http: default.http,
         ..options.clone()
     }
 }

@@ -1,8 +1,11 @@
 //! A spec in haproxy's terms: what the template prints, and what runtime changes compare.
 
 mod backend;
+mod buffers;
+mod files;
 mod frontend;
 mod hash_weights;
+mod headers;
 mod memory;
 mod policies;
 mod tls;
@@ -11,10 +14,12 @@ use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 
 pub use backend::{Backend, Stickiness};
+pub use files::{Files, Map};
+pub use policies::is_weights_entry;
 use serde::Serialize;
-pub use tls::TlsFiles;
 
 use self::backend::Variants;
+use self::buffers::Buffers;
 use self::frontend::Frontend;
 use super::confinement::{Confinement, DEFAULT_CONNECTIONS};
 use crate::model::*;
@@ -34,14 +39,17 @@ pub struct Config {
     max_tls_connections: Option<u64>,
     /// A running process cannot be given more, so a change here takes a reload.
     mebibytes: u64,
+    /// Empty for haproxy's default.
+    buffers: Option<Buffers>,
     verifies_clients: bool,
+    may_use_dhe: bool,
     peers: Vec<Peer>,
     bind_options: &'static [&'static str],
     frontends: Vec<Frontend>,
     tables: BTreeSet<StickTable>,
     pub backends: Vec<Backend>,
     #[serde(skip)]
-    pub files: TlsFiles,
+    pub files: Files,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -80,7 +88,7 @@ struct StickTable {
 impl Config {
     pub fn of(spec: &ProxySpec) -> Self {
         let mut variants = Variants::default();
-        let mut files = TlsFiles::default();
+        let mut files = Files::default();
         let frontends: Vec<_> = spec
             .proxied()
             .map(|(id, listener)| Frontend::new(spec, *id, listener, &mut variants, &mut files))
@@ -88,23 +96,22 @@ impl Config {
         let mut backends = variants.backends(spec);
         hash_weights::divide_to_fit(spec, &mut backends);
         let tables =
-            frontends.iter().map(Frontend::table).chain(backends.iter().map(Backend::table)).flatten().collect();
+            frontends.iter().flat_map(Frontend::tables).chain(backends.iter().filter_map(Backend::table)).collect();
         let shared = frontends.iter().any(|frontend| frontend.max_connections.is_none()).then_some(DEFAULT_CONNECTIONS);
         let limits = frontends.iter().filter_map(|frontend| frontend.max_connections).chain(shared);
         let needed = limits.fold(0, u32::saturating_add).min(MOST_CONNECTIONS);
         let max_connections = spec.size.connections.map_or(needed, u32::from);
         let limits = confinement(spec, &backends, max_connections);
+        let tls_settings = || spec.listeners.values().flat_map(|listener| &listener.options.tls);
         Self {
             admin_socket: super::ADMIN_SOCKET,
             health_file: super::HEALTH_FILE,
             health_ring: super::HEALTH_RING,
             placement: spec.placement,
             size: spec.size,
-            verifies_clients: spec
-                .listeners
-                .values()
-                .flat_map(|listener| &listener.options.tls)
-                .any(|tls| tls.client_authentication != ClientAuthentication::None),
+            buffers: Some(Buffers::of(spec)).filter(|buffers| *buffers != Buffers::HAPROXY_DEFAULT),
+            verifies_clients: tls_settings().any(|tls| tls.client_authentication != ClientAuthentication::None),
+            may_use_dhe: tls_settings().any(|tls| tls.handshake.ciphers != Ciphers::default()),
             max_connections,
             max_tls_connections: limits.tls_connections(),
             mebibytes: limits.process_mebibytes(),
@@ -124,10 +131,12 @@ impl Config {
 }
 
 fn confinement(spec: &ProxySpec, backends: &[Backend], connections: u32) -> Confinement {
+    let buffer_kibibytes = Buffers::of(spec).size as u64 / 1024;
     Confinement {
         size: spec.size,
         connections,
-        configuration_kibibytes: memory::configuration_kibibytes(spec, backends),
+        buffer_kibibytes,
+        configuration_kibibytes: memory::configuration_kibibytes(spec, backends, buffer_kibibytes),
     }
 }
 

@@ -1,25 +1,15 @@
 //! TLS settings, as the words of a `bind` or a `server` line.
 
-use std::collections::BTreeMap;
-
-use super::words;
+use super::{Files, words};
 use crate::dataplane::haproxy::{TLS_FOLDER, secret_path};
 use crate::model::*;
 
-/// The files that listeners' lines name, by their paths. A running haproxy knows a certificate by
-/// its path, so that is named for its place and not for its contents, and can be renewed.
-#[derive(Debug, Default, PartialEq)]
-pub struct TlsFiles {
-    pub lists: BTreeMap<String, String>,
-    pub certificates: BTreeMap<String, (ListenerId, SecretDigest)>,
-}
-
-pub fn bind_words(listener: ListenerId, tls: &ListenerTls, files: &mut TlsFiles) -> Vec<String> {
+pub fn bind_words(listener: ListenerId, tls: &ListenerTls, files: &mut Files) -> Vec<String> {
     // A list of its own keeps a listener from presenting another's certificate. The first is the default.
     let path = format!("{TLS_FOLDER}/{listener}.list");
     let mut line = words(["ssl", "crt-list", &path, "alpn", &tls.handshake.alpn.joined()]);
-    let list = files.lists.entry(path).or_default();
-    for (place, secret) in [&tls.certificate].into_iter().chain(&tls.sni_certificates).enumerate() {
+    let list = files.texts.entry(path).or_default();
+    for (place, secret) in tls.certificates().enumerate() {
         let path = format!("{TLS_FOLDER}/{listener}-{place}.pem");
         list.extend([&path, "\n"]);
         files.certificates.insert(path, (listener, secret.digest.clone()));
@@ -39,6 +29,10 @@ pub fn server_words(tls: &PoolTls, reads_http: bool) -> Vec<String> {
     // The default offers h2, which bytes that are only passed on cannot be turned into.
     if reads_http || tls.handshake.alpn != AlpnProtocols::default() {
         line.extend(words(["alpn", &tls.handshake.alpn.joined()]));
+    }
+    // Few members take a WebSocket over HTTP/2, and haproxy would send one over any such connection that is open.
+    if reads_http && tls.handshake.alpn.offers(AlpnProtocol::H2) && tls.handshake.alpn.offers(AlpnProtocol::Http1_1) {
+        line.extend(words(["ws", "h1"]));
     }
     line.extend(handshake_words(&tls.handshake));
     line.extend(trust_words(&tls.trust, "required"));

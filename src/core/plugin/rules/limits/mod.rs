@@ -14,6 +14,7 @@ pub const MONITORS_ON_A_POOL: usize = 16;
 pub const POLICIES_ON_A_LISTENER: usize = 500;
 /// As in Octavia. They share one line of haproxy's, which holds 64 words.
 pub const RULES_IN_A_POLICY: usize = 53;
+pub const POOLS_IN_A_POLICY: usize = 16;
 pub const SNI_CERTIFICATES: usize = 500;
 pub const RULES_IN_A_GROUP: usize = 1_000;
 /// Its own, and as many in its address pairs.
@@ -38,6 +39,8 @@ const ALLOWED_CIDRS: usize = 50_000;
 const CERTIFICATE_BYTES: usize = 16 << 20;
 const SECRET_REFERENCES: usize = 10_000;
 const SERVERS: usize = 150_000;
+const HEADER_EDITS: usize = 10_000;
+const HTTP_TEXT_BYTES: usize = 4 << 20;
 
 // These are for each project, of what has no quota.
 const NETWORKS: usize = 1_000;
@@ -85,6 +88,10 @@ impl Transaction<'_> {
                 add(CERTIFICATE_BYTES, "bytes of certificates and keys", Records::certificate_bytes);
                 add(SECRET_REFERENCES, "references to secrets", Records::secret_references);
                 add(ALLOWED_CIDRS, "'allowed_cidrs', counted for each VIP", Records::allowed_ranges);
+            }
+            if is_reshaped || records.has_edits::<Policy>() {
+                add(HEADER_EDITS, "headers to set, add or remove", Records::header_edit_count);
+                add(HTTP_TEXT_BYTES, "bytes of headers, error pages and fixed responses", Records::http_text_bytes);
             }
             if is_reshaped || has_newcomers {
                 add(SERVERS, "members, counted for each listener and policy that leads to them", Records::servers);

@@ -9,7 +9,8 @@ impl Records {
     /// About how many records' worth of work it is to show or render all of it.
     pub fn render_cost(&self, id: LoadBalancerId) -> usize {
         let parts = self.count::<Rule>(&Key::under(id)) + self.count::<Listener>(&Key::under(id));
-        parts + self.servers(id) + self.allowed_ranges(id) + self.certificate_bytes(id) / 100
+        let bytes = self.certificate_bytes(id) + self.http_text_bytes(id);
+        parts + self.servers(id) + self.allowed_ranges(id) + self.header_edit_count(id) + bytes / 100
     }
 
     /// A pool is written out for each way to it. Those that are draining, or being deleted, still count.
@@ -25,6 +26,24 @@ impl Records {
     pub(super) fn allowed_ranges(&self, id: LoadBalancerId) -> usize {
         let ranges: usize = self.alive_under(id).map(|it: &Listener| it.options.allowed_cidrs.len()).sum();
         ranges * self.get(id).map_or(1, |it| it.vips.len())
+    }
+
+    pub(super) fn header_edit_count(&self, id: LoadBalancerId) -> usize {
+        self.header_edits(id).map(HeaderEdits::count).sum()
+    }
+
+    pub(super) fn http_text_bytes(&self, id: LoadBalancerId) -> usize {
+        let pages = self.alive_under(id).flat_map(|it: &Listener| &it.options.http.error_pages).flatten();
+        let responses = self.alive_under(id).filter_map(|it: &Policy| it.verdict.fixed_response());
+        let bodies = pages.map(|(_, page)| &page.body).chain(responses.map(|response| &response.body));
+        bodies.map(|body| body.as_str().len()).chain(self.header_edits(id).map(HeaderEdits::added_bytes)).sum()
+    }
+
+    fn header_edits(&self, id: LoadBalancerId) -> impl Iterator<Item = &HeaderEdits> {
+        let listeners = self.alive_under(id).map(|it: &Listener| &it.options.http);
+        let policies = self.alive_under(id).map(|it: &Policy| &it.options);
+        let of_listeners = listeners.flat_map(|it| [&it.request_headers, &it.response_headers]);
+        of_listeners.chain(policies.flat_map(|it| [&it.request_headers, &it.response_headers])).flatten()
     }
 
     pub(super) fn certificate_bytes(&self, id: LoadBalancerId) -> usize {

@@ -71,10 +71,10 @@ impl Transaction<'_> {
     }
 
     fn edit_listener(&mut self, listener: &mut Listener, changes: &ListenerChanges) -> Result<(), Refusal> {
-        let ListenerChanges { common, default_pool_id: _, settings, unknown } = changes;
+        let ListenerChanges { common, default_pool_id: _, certificates, settings, unknown } = changes;
         common.apply_to(&mut listener.common)?;
         settings.apply_to(&mut listener.options, listener.protocol)?;
-        self.edit_listener_tls(listener, settings)?;
+        self.edit_listener_tls(listener, certificates, settings)?;
         unknown.refuse()?;
         if let Some(pool) = listener.default_pool {
             listener.protocol.check_pool(self.sibling_pool(&listener.life, pool)?.protocol)?;

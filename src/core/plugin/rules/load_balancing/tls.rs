@@ -2,31 +2,39 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::{ListenerSettings, Optional, PoolSettings};
+use crate::api::{ListenerSettings, NEEDS_TLS, Optional, PoolSettings};
 use crate::model::*;
 use crate::plugin::rules::limits::SNI_CERTIFICATES;
 use crate::plugin::transaction::Transaction;
-use crate::secrets::Purpose;
+use crate::secrets::{self, Purpose};
 
 impl Transaction<'_> {
     pub(super) fn edit_listener_tls(
         &mut self,
         listener: &mut Listener,
+        certificates: &Optional<Vec<PemText>>,
         settings: &ListenerSettings,
     ) -> Result<(), Refusal> {
         if listener.protocol != ListenerProtocol::TerminatedHttps {
+            certificates.refuse_unless_empty(NEEDS_TLS)?;
             return settings.refuse_tls();
         }
         let old = listener.options.tls.take();
+        let (old_certificate, old_handshake) =
+            old.as_ref().map(|tls| (tls.certificate.clone(), tls.handshake.clone())).unzip();
         let keyring = &mut listener.keyring;
         let field = &settings.default_tls_container_ref;
-        let mut certificate = old.as_ref().map(|tls| tls.certificate.clone());
+        let known = Vec::from_iter(old.iter().flat_map(ListenerTls::certificates).cloned());
+        let brought = self.read_certificates(certificates, settings, &known, keyring)?;
+        let mut in_force = if brought.is_empty() { known } else { brought }.into_iter();
+        let mut certificate = in_force.next();
         self.edit_reference(field, Purpose::Identity, &mut certificate, keyring)?;
         let certificate = certificate.ok_or_else(|| field.invalid("is required on a TERMINATED_HTTPS listener"))?;
         let mut tls = match old {
             Some(old) => ListenerTls { certificate, ..old },
             None => ListenerTls::new(certificate),
         };
+        tls.sni_certificates = in_force.collect();
         self.edit_sni_certificates(&settings.sni_container_refs, &mut tls.sni_certificates, keyring)?;
 
         let authority = &settings.client_ca_tls_container_ref;
@@ -38,8 +46,60 @@ impl Transaction<'_> {
         settings.handshake().apply_to(&mut tls.handshake)?;
         settings.apply_to_hsts(&mut tls.hsts)?;
         keyring.retain(|digest, _| tls.secrets().any(|secret| secret.digest == *digest));
+        // A listener that was stored before this rule can still be changed in other ways.
+        if old_handshake.as_ref() != Some(&tls.handshake) || Some(&tls.certificate) != old_certificate.as_ref() {
+            self.check_ciphers_fit(&tls, keyring).map_err(|rule| settings.tls_ciphers.invalid(rule))?;
+        }
         listener.options.tls = Some(tls);
         Ok(())
+    }
+
+    /// Empty if the request brings none.
+    fn read_certificates(
+        &mut self,
+        field: &Optional<Vec<PemText>>,
+        settings: &ListenerSettings,
+        known: &[SecretRef],
+        keyring: &mut Keyring,
+    ) -> Result<Vec<SecretRef>, Refusal> {
+        let Some(texts) = field.get_ref()? else { return Ok(Vec::new()) };
+        if !(1..=SNI_CERTIFICATES + 1).contains(&texts.len()) {
+            return Err(field.invalid(format!("must list from 1 to {}", SNI_CERTIFICATES + 1)));
+        }
+        if settings.default_tls_container_ref.is_present() || settings.sni_container_refs.is_present() {
+            return Err(field.invalid("cannot be given with 'default_tls_container_ref' or 'sni_container_refs'"));
+        }
+        let mut read = |(index, text)| {
+            let reference = self.read_pem(text, known, keyring);
+            reference.map_err(|rule| field.invalid(format!("has an item, at {index}, that {rule}")))
+        };
+        texts.iter().enumerate().map(&mut read).collect()
+    }
+
+    /// haproxy takes settings with which no handshake can succeed. The error completes "'tls_ciphers' ...".
+    fn check_ciphers_fit(&self, tls: &ListenerTls, keyring: &Keyring) -> Result<(), String> {
+        let handshake = &tls.handshake;
+        if *handshake == Handshake::default() {
+            return Ok(());
+        }
+        let mut served = vec![KeyKind::Rsa, KeyKind::EllipticCurve];
+        served.retain(|kind| handshake.has_a_cipher_for(*kind));
+        let kind_of =
+            |secret: &SecretRef| secrets::key_kind(&self.settings.vault.decrypt(keyring.get(&secret.digest)?).ok()?);
+        // A certificate that has yet to be read has no kind. The command runs again once it has.
+        let fits = |secret| kind_of(secret).is_none_or(|kind| served.contains(&kind));
+        if served.len() == 2 || tls.certificates().any(fits) {
+            return Ok(());
+        }
+        let [oldest, _] = handshake.versions.range();
+        let example = match kind_of(&tls.certificate) {
+            Some(KeyKind::Rsa) => "ECDHE-RSA-AES128-SHA",
+            _ => "ECDHE-ECDSA-AES128-SHA",
+        };
+        Err(format!(
+            "has no cipher that works with {oldest} and the certificate's key: \
+             add one, such as {example}, or take {oldest} out of 'tls_versions'"
+        ))
     }
 
     fn edit_sni_certificates(

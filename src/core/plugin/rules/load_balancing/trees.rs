@@ -130,7 +130,9 @@ impl Transaction<'_> {
         if tree.redirect_pool.is_set() {
             changes.redirect_pool_id.set(referenced_pool(&tree.changes.redirect_pool_id, &tree.redirect_pool, named)?);
         }
-        self.update_if_asked(id, &changes, Self::update_policy)?;
+        if !changes.is_absent() {
+            self.update_policy_among(id, &changes, named)?;
+        }
         self.apply_list(id, rules, Self::create_rule, Self::update_rule, Self::delete_rule)
     }
 

@@ -59,7 +59,26 @@ impl Transaction<'_> {
             }
             None => (vec![self.payload(Id::at_end_of(&url))?], None),
         };
-        let (digest, pem) = self.pem_cache.look_up(PemSource { purpose, parts, passphrase }, &self.settings.vault)?;
+        self.keep(url, PemSource { purpose, parts, passphrase }, keyring)
+    }
+
+    /// Like [`Self::follow`], for a certificate that the request has brought.
+    pub fn read_pem(
+        &mut self,
+        text: &PemText,
+        known: &[SecretRef],
+        keyring: &mut Keyring,
+    ) -> Result<SecretRef, String> {
+        let url = text.reference();
+        if let Some(known) = known.iter().find(|known| known.url == url) {
+            return Ok(known.clone());
+        }
+        let parts = vec![self.settings.vault.encrypt(&text.0).map_err(|refusal| refusal.to_string())?];
+        self.keep(url, PemSource { purpose: Purpose::Identity, parts, passphrase: None }, keyring)
+    }
+
+    fn keep(&mut self, url: SecretUrl, source: PemSource, keyring: &mut Keyring) -> Result<SecretRef, String> {
+        let (digest, pem) = self.pem_cache.look_up(source, &self.settings.vault)?;
         keyring.insert(digest.clone(), pem);
         Ok(SecretRef { url, digest })
     }

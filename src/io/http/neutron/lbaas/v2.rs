@@ -198,7 +198,7 @@ fn graph_view(call: &Call, id: LoadBalancerId) -> Reply {
     let policy = |policy: &Policy| {
         let mut whole = view(call, policies(), policy);
         whole["rules"] = children(call, policy.id).into_iter().map(|rule| view(call, rules(), rule)).collect();
-        whole["redirect_pool"] = pool(policy.verdict.pool()).into();
+        whole["redirect_pool"] = pool(policy.verdict.single_pool()).into();
         whole
     };
     let listener = |listener: &Listener| {

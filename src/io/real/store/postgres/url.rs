@@ -51,6 +51,19 @@ impl FromStr for DatabaseUrl {
         let root = take("sslrootcert");
         let certificate = take("sslcert");
         let key = take("sslkey");
+        let keepalives_count = take("keepalives_count").map(|count| count.parse::<u32>()).transpose();
+        let keepalives_count = keepalives_count.map_err(|_| "must have a whole number as its keepalives_count")?;
+        // lbaasd always looks for the host that accepts writes, and always speaks UTF-8.
+        if take("target_session_attrs").is_some_and(|it| !["any", "read-write", "primary"].contains(&&*it)) {
+            return Err("must have a target_session_attrs of any, read-write or primary, since lbaasd writes".into());
+        }
+        take("client_encoding");
+        if take("gssencmode").is_some_and(|mode| mode == "require") {
+            return Err("cannot have gssencmode=require: use TLS".into());
+        }
+        if take("passfile").is_some() {
+            return Err("cannot have a passfile: set PGPASSWORD, or put the password into the URL".into());
+        }
         let mut config: Config = format!("{base}?{}", pairs.join("&"))
             .parse()
             .map_err(|error| format!("must be a URL as libpq takes it ({:#})", anyhow::Error::new(error)))?;
@@ -70,6 +83,9 @@ impl FromStr for DatabaseUrl {
             _ => return Err("must have an sslmode of disable, prefer, require, verify-ca or verify-full".into()),
         };
         config.ssl_mode(mode);
+        if let Some(count) = keepalives_count {
+            config.keepalives_retries(count);
+        }
         let certificate_file = certificate.map(PathBuf::from);
         let key_file = key.map(PathBuf::from);
         Ok(Self { config, verifies, root_file, certificate_file, key_file })
@@ -140,6 +156,16 @@ mod tests {
             "postgres://me:hunter2@/db",
         ] {
             assert!(!bad.parse::<DatabaseUrl>().unwrap_err().contains("hunter2"), "{bad}");
+        }
+    }
+
+    #[test]
+    fn libpqs_other_parameters_are_taken_or_refused_by_name() {
+        let parse = |query| format!("postgres://one/db?{query}").parse::<DatabaseUrl>();
+        let url = parse("target_session_attrs=primary&keepalives_count=4&client_encoding=UTF8&gssencmode=disable");
+        assert_eq!(url.unwrap().config.get_keepalives_retries(), Some(4));
+        for query in ["passfile=x", "target_session_attrs=standby", "gssencmode=require", "service=x"] {
+            assert!(parse(query).unwrap_err().contains(query.split('=').next().unwrap()), "{query}");
         }
     }
 
