@@ -6,7 +6,7 @@ use std::path::Path;
 
 use axum::http::StatusCode;
 use encoding_rs::UTF_8;
-use lbaasd_core::model::ProvisioningStatus;
+use lbaasd_core::model::{self, ProvisioningStatus};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -119,13 +119,24 @@ async fn await_all(client: &Client, jobs: &mut [Job<'_>], ids: &[String], wait: 
     let mut progress = Progress::new(wait.limit());
     for (number, (job, id)) in (1..).zip(jobs.iter_mut().zip(ids)) {
         let pending = |tree: &Tree| {
-            let worst = Some(tree.worst()).filter(|it| it.is_pending())?;
+            let worst = tree.worst();
             let name = job.wanted.name();
+            if !worst.is_pending() {
+                let is_waiting = tree.outside_work().any(|progress| *progress == model::Progress::Pending);
+                return is_waiting
+                    .then(|| format!("{number} of {}: {name} waits for a certificate or a lookup", ids.len()));
+            }
             let state =
                 format!("{number} of {}: {name} is {} {}", ids.len(), worst.provisioning_status, worst.reason());
             Some(state.trim_end().into())
         };
-        job.tree = Some(progress.wait(async || client.tree(id).await.map(WithJson::into_view), pending).await?);
+        let tree = progress.wait(async || client.tree(id).await.map(WithJson::into_view), pending).await?;
+        for work in tree.outside_work() {
+            if let model::Progress::Failed(why) = work {
+                tell(&format!("lbaasd: warning: {}: {why}", job.wanted.name()));
+            }
+        }
+        job.tree = Some(tree);
     }
     Ok(())
 }

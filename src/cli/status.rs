@@ -71,7 +71,11 @@ fn rows(tree: &Tree) -> Vec<Vec<String>> {
         }
         for member in &pool.members {
             rows.push(row(
-                format!("    member {} {}", or_blank(member.socket()), member.resource.name),
+                format!(
+                    "    member {} {}",
+                    or_blank(member.socket()),
+                    member.resolved_from.as_deref().unwrap_or(&member.resource.name)
+                ),
                 &member.resource,
             ));
         }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 
-use lbaasd_core::model::ProvisioningStatus;
+use lbaasd_core::model::{Progress, ProvisioningStatus};
 use lbaasd_core::plugin::ServingStatus;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
@@ -131,6 +131,12 @@ pub struct Tree {
 }
 
 impl Tree {
+    /// That of its certificates from ACME, and of its members' names.
+    pub fn outside_work(&self) -> impl Iterator<Item = &Progress> {
+        let orders = self.listeners.iter().flat_map(|it| &it.listener.acme_status);
+        orders.chain(self.pools.iter().flat_map(|pool| &pool.member_name_statuses).flatten())
+    }
+
     /// The load balancer, or a part that its host refused while the rest went on.
     pub fn worst(&self) -> &Resource {
         let own = &self.load_balancer.resource;
@@ -152,6 +158,7 @@ pub struct Listener {
     pub default_pool_id: Option<String>,
     #[serde(default)]
     pub access_log: bool,
+    pub acme_status: Option<Progress>,
 }
 
 impl Listener {
@@ -190,6 +197,7 @@ pub struct Pool {
     pub healthmonitor: Option<Monitor>,
     #[serde(default)]
     pub members: Vec<Member>,
+    pub member_name_statuses: Option<Vec<Progress>>,
 }
 
 #[derive(Deserialize)]
@@ -208,6 +216,7 @@ pub struct Member {
     pub resource: Resource,
     address: String,
     protocol_port: u16,
+    pub resolved_from: Option<String>,
 }
 
 impl Member {

@@ -10,6 +10,7 @@ pub mod planted;
 #[macro_use]
 pub mod model;
 
+pub mod acme;
 pub mod agent;
 pub mod api;
 pub mod cloud;
@@ -19,9 +20,11 @@ pub mod format;
 pub mod hash;
 pub mod l2;
 pub mod lease;
+pub mod lookups;
 pub mod machine;
 pub mod plugin;
 pub mod protocol;
+pub mod recurring;
 pub mod scheduler;
 pub mod secrets;
 pub mod state;

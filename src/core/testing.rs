@@ -225,6 +225,8 @@ fn start(records: Records, seed: u8) -> Plugin {
         default_limits: Quotas::new(),
         vault: Vault::new(b"key"),
         in_cloud: false,
+        has_acme: true,
+        has_dns_servers: true,
     };
     Plugin::start(records, Arc::new(settings), [seed; 32], at(0))
 }

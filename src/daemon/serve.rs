@@ -22,6 +22,8 @@ use crate::io::cloud::{self, Cloud, keep_claims};
 use crate::io::controller::Controller;
 use crate::io::http::{self, Api, Tokens};
 use crate::io::leadership::Leadership;
+use crate::io::real::acme::Authority;
+use crate::io::real::dns::follow_names;
 use crate::io::real::haproxy::{Cgroups, find_program};
 use crate::io::real::host::ceilings::raise_descriptor_limit;
 use crate::io::real::keys::*;
@@ -49,6 +51,7 @@ pub async fn serve_beside(
     super::return_large_blocks();
     raise_descriptor_limit()?;
     let https = Https::open(&config)?;
+    let authority = Authority::open(&config.acme)?;
     let haproxy = agents.then(|| find_program(config.haproxy.as_deref())).transpose()?;
     // With an address of its own, a host that runs no load balancers is still their gateway.
     let is_wired = agents || config.local_ip.is_some();
@@ -142,6 +145,10 @@ pub async fn serve_beside(
     more(&controller, &mut loops);
     if let Some(cloud) = &cloud {
         loops.spawn(keep_claims(cloud.clone(), controller.for_clients()));
+    }
+    loops.spawn(follow_names(config.dns_servers.clone(), controller.for_clients(), clock.clone()));
+    if let Some(authority) = authority {
+        loops.spawn(authority.keep_certificates(controller.for_clients(), clock.clone()));
     }
     let api = Api::new(controller.for_clients(), tokens, clock, random_seed()?, cloud);
     let network = network_listener.map(|listener| (listener, http::network_router(api.clone())));

@@ -16,6 +16,7 @@ pub mod link;
 pub mod meters;
 pub mod openstack;
 pub mod real;
+pub mod recurring;
 pub mod remote;
 pub mod shares;
 #[cfg(feature = "sim")]

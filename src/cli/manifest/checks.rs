@@ -36,10 +36,11 @@ impl Part {
                 self.mistake("certificate", "'certificate' takes a secret's URL: name files under 'certificates'")
             );
         }
-        if !certificate.is_empty() && !self.lines.contains_key("protocol") {
+        let ends_tls = !certificate.is_empty() || self.values.contains_key("acme");
+        if ends_tls && !self.lines.contains_key("protocol") {
             self.values.insert("protocol", ListenerProtocol::TerminatedHttps.as_str().into());
         }
-        if !certificate.is_empty() && self.protocol().is_some_and(ListenerProtocol::passes_tls_through) {
+        if ends_tls && self.protocol().is_some_and(ListenerProtocol::passes_tls_through) {
             let words =
                 "an HTTPS listener passes TLS through, and has no certificate: remove 'protocol' to end TLS here";
             return Err(self.mistake("protocol", words));

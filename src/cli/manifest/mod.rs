@@ -3,6 +3,7 @@
 mod checks;
 mod document;
 mod files;
+mod names;
 mod plan;
 mod read;
 mod reference;

@@ -9,7 +9,7 @@ use super::checks::check_distinct;
 use super::document::{Node, parse};
 use super::files::{Files, with_body, with_error_pages};
 use super::settings::Kind;
-use super::{FileError, Part, routes, suggest};
+use super::{FileError, Part, names, routes, suggest};
 
 /// A listener's keys that only a file has. They are read after its others, on which they depend.
 const SHORTHANDS: [&str; 2] = ["certificates", "routes"];
@@ -61,7 +61,8 @@ fn part(kind: Kind, node: &Node, line: u64, files: Files) -> Result<Part, FileEr
         (Node::Scalar(_), Kind::Monitor) => part.take("type", node, line, files)?,
         (_, Kind::Member) => {
             let socket = Value::from(node).as_str().and_then(|text| text.trim().parse::<SocketAddr>().ok());
-            let shape = "write a member as an IP address and a port, such as 192.0.2.7:80 or \"[2001:db8::7]:80\"";
+            let shape =
+                "write a member as an address and a port, such as 192.0.2.7:80, app.example:80 or \"[2001:db8::7]:80\"";
             let socket = socket.ok_or_else(|| part.mistake("", shape))?;
             part.take("address", &Node::Scalar(socket.ip().to_string().into()), line, files)?;
             part.take("port", &Node::Scalar(socket.port().into()), line, files)?;
@@ -98,12 +99,26 @@ impl Part {
         Ok(())
     }
 
+    fn take_members(&mut self, items: &[Spanned<Node>], files: Files) -> Result<(), FileError> {
+        for item in items {
+            let line = item.referenced.line();
+            match names::by_name(&item.value) {
+                Some(settings) => self.add_member_name(settings, line)?,
+                None => self.children.push(part(Kind::Member, &item.value, line, files)?),
+            }
+        }
+        Ok(())
+    }
+
     /// The API's names are taken too.
     pub(super) fn take(&mut self, key: &str, node: &Node, line: u64, files: Files) -> Result<(), FileError> {
         let kind = self.kind;
         let name = spelling(key);
         if let Some(child) = kind.children().iter().find(|child| [child.key(), child.field()].contains(&&*name)) {
-            self.children.extend(parts(*child, node, line, files)?);
+            match (child, node) {
+                (Kind::Member, Node::List(items)) => self.take_members(items, files)?,
+                _ => self.children.extend(parts(*child, node, line, files)?),
+            }
             return Ok(());
         }
         let Some(setting) = kind.settings().iter().find(|it| [it.name, it.field].contains(&&*name)) else {

@@ -61,6 +61,8 @@ fn own_form(setting: &Setting) -> Option<&'static str> {
         _ if setting.catalog.is_some() => "A name or an id",
         "pool" => "A pool's name",
         "pools" => "Pools' names, each with a weight from 0 to 1000000",
+        "acme" => "A list of the hosts to get a certificate for",
+        "member_names" => "Those of `members` that have a name as their `address`, or only `srv`",
         "certificate" => "A secret's URL",
         "insert_headers" => "A list of the headers that Octavia can insert",
         "error_pages" => "Statuses, each with a file, or with `body` or `file`, and `content_type`",
@@ -72,7 +74,7 @@ fn own_form(setting: &Setting) -> Option<&'static str> {
 fn default_of(kind: Kind, setting: &Setting) -> String {
     match (kind, setting.name, &setting.default) {
         (Kind::LoadBalancer, "subnet", _) => "`default`".into(),
-        (Kind::Listener, "protocol", _) => "`HTTP`, or `TERMINATED_HTTPS` with a certificate".into(),
+        (Kind::Listener, "protocol", _) => "`HTTP`, or `TERMINATED_HTTPS` with a certificate or `acme`".into(),
         (Kind::Listener, "max_header_size", _) => format!("`{}`", lbaasd_core::model::HeaderSize::default()),
         (Kind::Pool, "protocol", _) => "That of its listener".into(),
         (Kind::Policy, "action", _) => "In a route, that of its target".into(),

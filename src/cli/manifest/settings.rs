@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use lbaasd_core::api::{self, ListenerSettings, PolicySettings, PoolSettings};
 use lbaasd_core::model::{
     Algorithm, AlpnProtocols, CheckKind, Ciphers, Comparison, Description, ExpectedCodes, FromField, HostName,
-    HttpMethod, HttpVersion, ListenerProtocol, MemberAddress, Name, PolicyAction, PoolProtocol, PortNumber,
+    HttpMethod, HttpVersion, ListenerProtocol, MemberAddress, MemberName, Name, PolicyAction, PoolProtocol, PortNumber,
     RedirectCode, RedirectUrl, Retries, RuleValue, Seconds, SecretUrl, Subject, TlsVersions, Token, UrlPath, Weight,
 };
 use serde::Serialize;
@@ -188,6 +188,7 @@ fn listener() -> Vec<Setting> {
         port(),
         setting("protocol", word::<ListenerProtocol>).or("HTTP").required().identifying(),
         setting("pool", text::<Name>).sent_as("default_pool_id"),
+        setting("acme", acme_hosts),
     ];
     settings.extend(ListenerSettings::all().into_iter().map(of_api));
     settings
@@ -225,6 +226,7 @@ fn pool() -> Vec<Setting> {
         name().required().identifying(),
         description(),
         setting("protocol", word::<PoolProtocol>).or("HTTP").required().identifying(),
+        setting("member_names", |value| exact::<Vec<MemberName>>(value).map(sorted)),
     ];
     settings.extend(PoolSettings::all().into_iter().map(of_api));
     settings

@@ -103,7 +103,10 @@ fn a_mistake_names_its_line_and_the_likely_fix() {
         ("pool: app", "certificate: www.pem", 5, "name files under 'certificates'"),
         ("    algorithm", "\talgorithm", 8, "indent with spaces"),
         ("    members:", "  members:", 10, "check the indentation"),
-        ("10.77.0.1:8080", "backend:8080", 11, "such as 192.0.2.7:80"),
+        ("10.77.0.1:8080", "10.77.0.300:8080", 11, "such as 192.0.2.7:80"),
+        ("10.77.0.1:8080", "backend", 11, "app.example:80"),
+        ("10.77.0.1:8080", "{srv: _web._tcp.example, port: 80}", 11, "or only 'srv'"),
+        ("pool: app", "acme: ['*.shop.example']", 5, "with no wildcard"),
         ("网站", "网站\n  address: 10.77.0.8", 3, "cannot be changed"),
         ("网站", "\"a\\e[2J\"", 2, "control characters"),
         (CLEAN, "", 1, "'load_balancers:'"),
@@ -267,4 +270,17 @@ fn a_policy_that_never_matches_gets_a_warning() {
     assert!(warnings("policies: [{action: reject}]")[0].contains("matches no request"));
     assert!(warnings("routes: [{pool: app}, {match: {path: /a}, pool: new}]")[0].contains("those after it get none"));
     assert_eq!(warnings("routes: [{match: {path: /a}, pool: new}, {pool: app}]"), [""; 0]);
+}
+
+#[test]
+fn members_by_name_are_among_the_members_in_a_file_and_apart_in_a_request() {
+    let members =
+        "[App.internal.:8080, {srv: _web._tcp.internal}, 192.0.2.1:80, {address: spare, port: 81, backup: yes}]";
+    let file = format!("load_balancers: [{{name: a, pools: [{{name: app, members: {members}}}]}}]");
+    let spare = json!({ "address": "spare", "port": 81, "backup": true });
+    let srv = json!({ "srv": "_web._tcp.internal" });
+    assert_eq!(meaning(&file)[0]["pools"][0]["members"], json!(["192.0.2.1:80", "app.internal:8080", spare, srv]));
+    let sent = &Plan::new(&read(&file).unwrap()[0], None).unwrap().body["pools"][0];
+    assert_eq!(sent["member_names"], json!([{ "address": "app.internal", "port": 8080 }, spare, srv]));
+    assert_eq!(sent["members"].as_array().unwrap().len(), 1);
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use lbaasd_core::model::{
-    Ciphers, FixedResponse, FromField, HeaderEdits, InsertHeaders, Name, PersistenceKind, PoolWeight, Redirect,
-    Seconds, Token, object,
+    Ciphers, DomainName, FixedResponse, FromField, HeaderEdits, InsertHeaders, Name, PersistenceKind, PoolWeight,
+    Redirect, Seconds, Token, object,
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -118,6 +118,10 @@ pub fn header_edits(mut edits: Value) -> Result<Value, String> {
         }
     }
     exact::<HeaderEdits>(edits)
+}
+
+pub fn acme_hosts(value: Value) -> Result<Value, String> {
+    Ok(json!(BTreeSet::from_iter(Vec::<DomainName>::from_field(listed(value).into())?)))
 }
 
 pub fn redirect(mut redirect: Value) -> Result<Value, String> {

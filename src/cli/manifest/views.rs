@@ -48,6 +48,7 @@ impl Part {
         for child in kind.children() {
             let nested = &view[child.field()];
             let views = items(nested).chain(Some(nested).filter(|it| it.is_object()));
+            let views = views.filter(|view| view["resolved_from"].is_null());
             part.children.extend(views.map(|view| Self::of_view(*child, view, pools)));
         }
         part

@@ -25,6 +25,13 @@ impl Serialize for Part {
     }
 }
 
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Member<'a> {
+    Given(&'a Part),
+    Named(&'a Value),
+}
+
 impl Serialize for Route {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
@@ -40,7 +47,7 @@ impl Part {
     fn write_into<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error> {
         for name in self.kind.settings().iter().map(|setting| setting.name) {
             // A reader wants to see the protocol, even the usual one.
-            if name == "protocol" || self.values.contains_key(name) {
+            if name == "protocol" || self.values.contains_key(name) && name != "member_names" {
                 map.serialize_entry(name, &Quoted(self.get(name)))?;
             }
         }
@@ -49,6 +56,12 @@ impl Part {
         }
         for kind in self.kind.children() {
             match &Vec::from_iter(self.all(*kind))[..] {
+                given if *kind == Kind::Member && self.values.contains_key("member_names") => {
+                    let names = Vec::from_iter(self.member_names());
+                    let members = given.iter().map(|member| Member::Given(member));
+                    let all = Vec::from_iter(members.chain(names.iter().map(Member::Named)));
+                    map.serialize_entry(kind.key(), &all)?;
+                }
                 [] => {}
                 [monitor] if *kind == Kind::Monitor => map.serialize_entry(kind.key(), monitor)?,
                 all => map.serialize_entry(kind.key(), all)?,

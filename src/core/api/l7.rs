@@ -145,6 +145,9 @@ impl PolicySettings {
         let mut old = std::mem::take(options);
         if !action.leads_to_members() {
             let rule = format!("has no meaning with the action {action}");
+            // A value of the wrong type is refused for that.
+            rewrite.get_ref()?;
+            request_headers.get_ref()?;
             rewrite.refuse_unless_null(&rule)?;
             request_headers.refuse_unless_null(&rule)?;
             (old.rewrite, old.request_headers) = (None, None);

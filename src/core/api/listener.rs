@@ -27,7 +27,7 @@ settings! {
     timeout_member_data: Optional<Milliseconds> => options.timeout_member_data,
     timeout_tcp_inspect: Optional<Milliseconds> => options.timeout_tcp_inspect,
     timeout_tunnel: Optional<Milliseconds> => options.timeout_tunnel,
-    default_tls_container_ref: Blankable<SecretUrl> => tls(options).map(|tls| &tls.certificate.url),
+    default_tls_container_ref: Blankable<SecretUrl> => tls(options).map(|tls| &tls.certificate.url).filter(|url| **url != Acme::reference()),
     sni_container_refs: Optional<Vec<SecretUrl>> => sni_urls(options),
     client_authentication: Optional<ClientAuthentication> => tls(options).map(|tls| tls.client_authentication).unwrap_or_default(),
     client_ca_tls_container_ref: Blankable<SecretUrl> => tls(options).and_then(|tls| url_of(&tls.client_trust.authority)),
@@ -62,6 +62,8 @@ request! {
         default_pool_id: Optional<PoolId>,
         /// In place of the references to the default certificate and the SNI ones. The API never shows it.
         certificates: Optional<Vec<PemText>>,
+        /// The hosts for which lbaasd gets a certificate.
+        acme: Optional<Vec<DomainName>>,
         settings: ListenerSettings,
         unknown: Unknown,
     }
@@ -194,7 +196,13 @@ fn tls(options: &ListenerOptions) -> Option<&ListenerTls> {
 }
 
 fn sni_urls(options: &ListenerOptions) -> Vec<&SecretUrl> {
-    options.tls.iter().flat_map(|tls| &tls.sni_certificates).map(|secret| &secret.url).collect()
+    options
+        .tls
+        .iter()
+        .flat_map(|tls| &tls.sni_certificates)
+        .map(|secret| &secret.url)
+        .filter(|url| **url != Acme::reference())
+        .collect()
 }
 
 pub(super) fn url_of(secret: &Option<SecretRef>) -> Option<&SecretUrl> {

@@ -52,6 +52,7 @@ request! {
 
     pub struct PoolChanges {
         common: CommonFields,
+        member_names: Optional<Vec<MemberName>>,
         settings: PoolSettings,
         unknown: Unknown,
     }

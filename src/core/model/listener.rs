@@ -20,6 +20,8 @@ pub struct Listener {
     pub keyring: Keyring,
     /// A v1 VIP is a listener with an address. It still shows that while it is being deleted.
     pub vip: Option<Vip>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acme: Option<Acme>,
 }
 
 choice!(ListenerProtocol {
@@ -221,7 +223,10 @@ impl Record for Listener {
     }
 
     fn keys(&self) -> Vec<Key> {
-        self.life.keys(self.default_pool.map(Key::under).into_iter().chain([self.common.project_key()]))
+        let maintained = self.acme.as_ref().map(|_| Key::Maintained);
+        self.life.keys(
+            [self.default_pool.map(Key::under), maintained, Some(self.common.project_key())].into_iter().flatten(),
+        )
     }
 }
 

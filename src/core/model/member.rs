@@ -19,6 +19,9 @@ pub struct Member {
     /// IPv6 addresses have many spellings, and clients expect theirs back.
     pub address_text: String,
     pub monitor_address_text: Option<String>,
+    /// Such a member comes and goes with the answers for that name, and cannot be changed by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved_from: Option<NameQuery>,
 }
 
 /// A deleted member of a pool with a `drain_timeout`. It gets no new clients, and the API no
@@ -84,6 +87,12 @@ bounded!(
 
 impl Weight {
     pub const ZERO: Self = Self(0);
+
+    /// `part` as it is, or scaled down so that `largest` would fit. It is never zero.
+    pub fn scaled(part: u16, largest: u16) -> Self {
+        let scaled = u32::from(part) * 256 / u32::from(largest.max(256));
+        Self(u16::try_from(scaled).unwrap_or(256).clamp(1, 256))
+    }
 
     /// To the nearest whole number, but a member that gets clients goes on getting some.
     pub fn divided_by(self, divisor: std::num::NonZeroU16) -> Self {

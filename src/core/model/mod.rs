@@ -6,6 +6,7 @@
 #[macro_use]
 mod macros;
 
+mod acme;
 mod agent;
 mod claim;
 mod common;
@@ -21,6 +22,7 @@ mod listener;
 mod load_balancer;
 mod member;
 mod monitor;
+mod names;
 mod network;
 mod offer;
 mod pool;
@@ -36,6 +38,7 @@ mod tls;
 mod traffic;
 mod values;
 
+pub use acme::*;
 pub use agent::*;
 pub use claim::*;
 pub use common::*;
@@ -51,6 +54,7 @@ pub use listener::*;
 pub use load_balancer::*;
 pub use member::*;
 pub use monitor::*;
+pub use names::*;
 pub use network::*;
 pub use offer::*;
 pub use pool::*;

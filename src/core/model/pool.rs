@@ -15,6 +15,8 @@ pub struct Pool {
     pub options: PoolOptions,
     pub keyring: Keyring,
     pub v1: Option<V1Pool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<FollowedName>,
 }
 
 /// A v1 pool is alone on a load balancer. A VIP moves by two pools changing places.
@@ -133,7 +135,9 @@ impl Record for Pool {
     }
 
     fn keys(&self) -> Vec<Key> {
-        self.life.keys(self.v1.iter().map(|v1| Key::under(v1.subnet)).chain([self.common.project_key()]))
+        let maintained = self.names.first().map(|_| Key::Maintained);
+        self.life
+            .keys(self.v1.iter().map(|v1| Key::under(v1.subnet)).chain(maintained).chain([self.common.project_key()]))
     }
 }
 

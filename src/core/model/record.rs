@@ -108,6 +108,8 @@ pub enum Key {
     Deleted(LoadBalancerId),
     /// Is a rule of this listener that every request matches.
     MatchesAll(ListenerId),
+    /// Has a certificate or members that come from another service, and must be kept up to date.
+    Maintained,
     /// Waits for Neutron to be brought into line with it.
     Due,
 }

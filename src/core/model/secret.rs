@@ -84,6 +84,13 @@ text!(
     SecretUrl, at most 255
 );
 
+impl SecretUrl {
+    /// For a certificate that is not in any secret.
+    pub fn builtin(text: impl Into<Arc<str>>) -> Self {
+        Self(text.into())
+    }
+}
+
 /// A certificate with its key and its chain, which a request brings in place of a reference to a secret.
 #[derive(Clone, Debug)]
 pub struct PemText(pub SecretBytes);
@@ -93,7 +100,7 @@ impl PemText {
 
     /// What the API shows in its place. A client can work it out, and so tell whether its file has changed.
     pub fn reference(&self) -> SecretUrl {
-        SecretUrl(format!("sha256:{}", hex::encode(sha256(self.0.reveal()))).into())
+        SecretUrl::builtin(format!("sha256:{}", hex::encode(sha256(self.0.reveal()))))
     }
 }
 

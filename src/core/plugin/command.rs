@@ -6,8 +6,10 @@ use uuid::Uuid;
 
 use super::transaction::Transaction;
 use super::{BootstrapSettings, DryRun, OfferAction, Snapshot, V1Action};
+use crate::acme::OrderEvent;
 use crate::api::*;
 use crate::cloud::{CloudContext, CloudEvent, CloudReferences, MadePort, PortRequest};
+use crate::lookups::LookupResult;
 use crate::model::*;
 use crate::secrets::{PemFiles, PemSource};
 use crate::state::Records;
@@ -106,10 +108,16 @@ pub enum Provided {
 pub enum Action {
     Bootstrap(BootstrapSettings),
     Cloud(CloudEvent),
+    /// These two come only from lbaasd itself.
+    Acme(ListenerId, OrderEvent),
+    LookedUp(PoolId, NameQuery, LookupResult),
     CreateLoadBalancer(Arc<NewLoadBalancer>),
     UpdateLoadBalancer(LoadBalancerId, Arc<LoadBalancerChanges>),
     UpdateTree(LoadBalancerId, Arc<TreeChanges>),
-    DeleteLoadBalancer { id: LoadBalancerId, cascade: bool },
+    DeleteLoadBalancer {
+        id: LoadBalancerId,
+        cascade: bool,
+    },
     CreateListener(Arc<CreateListener>),
     UpdateListener(ListenerId, Arc<ListenerChanges>),
     DeleteListener(ListenerId),
@@ -119,7 +127,11 @@ pub enum Action {
     CreateMember(PoolId, Arc<NewMember>),
     UpdateMember(MemberId, Arc<MemberChanges>),
     DeleteMember(MemberId),
-    SetMembers { pool: PoolId, request: Arc<SetMembers>, additive_only: bool },
+    SetMembers {
+        pool: PoolId,
+        request: Arc<SetMembers>,
+        additive_only: bool,
+    },
     CreateMonitor(Arc<CreateMonitor>),
     UpdateMonitor(MonitorId, Arc<MonitorChanges>),
     DeleteMonitor(MonitorId),
@@ -144,10 +156,18 @@ pub enum Action {
     CreateUser(Arc<NewUser>, Option<PasswordHash>),
     UpdateUser(Id<User>, Arc<UserChanges>, Option<PasswordHash>),
     DeleteUser(Id<User>),
-    RevokeSignIn { user: Id<User>, expires_at: Timestamp },
+    RevokeSignIn {
+        user: Id<User>,
+        expires_at: Timestamp,
+    },
     CreateRole(Arc<NewRole>),
     DeleteRole(Id<Role>),
-    SetRole { user: Id<User>, project: Id<Project>, role: Id<Role>, granted: bool },
+    SetRole {
+        user: Id<User>,
+        project: Id<Project>,
+        role: Id<Role>,
+        granted: bool,
+    },
     UpdateQuota(ProjectId, Arc<QuotaChanges>),
     ResetQuota(ProjectId),
     PurgeOrphan(Id<Leftover>),
@@ -210,6 +230,8 @@ impl Action {
             Self::Bootstrap(bootstrap) => tx.bootstrap(bootstrap)?.uuid(),
             // The plugin takes this in itself.
             Self::Cloud(_) => return Err(Refusal::Forbidden),
+            Self::Acme(listener, event) => tx.note_order(listener, event)?.uuid(),
+            Self::LookedUp(pool, query, result) => tx.note_lookup(pool, &query, result)?.uuid(),
             Self::CreateLoadBalancer(request) => tx.create_load_balancer(&request)?.uuid(),
             Self::UpdateLoadBalancer(id, changes) => tx.update_load_balancer(id, &changes)?.uuid(),
             Self::UpdateTree(id, changes) => tx.update_tree(id, &changes)?.uuid(),

@@ -116,6 +116,12 @@ impl Snapshot {
             remarks.about(Severity::Warning, listener, &rest);
         }
         self.about_policies(listener, catch_all, remarks);
+        // While a host has no certificate at all, that is among the faults.
+        if listener.acme.as_ref().is_some_and(|acme| acme.uncovered_hosts().next().is_none())
+            && let Some(Progress::Failed(why)) = self.acme_progress(listener)
+        {
+            remarks.about(Severity::Warning, listener, &format!("keeps its old certificate. {why}"));
+        }
         // If their cause still holds, that is the problem.
         if let Some(text) = self.listener_errors(listener) {
             remarks.say(Severity::Warning, listener, text);
@@ -154,6 +160,11 @@ impl Snapshot {
             return;
         }
         let members = || self.records.alive_under::<Member, _>(pool.id);
+        for name in pool.names.iter().filter(|_| members().next().is_some()) {
+            if let Progress::Failed(why) = &name.lookup {
+                remarks.about(Severity::Warning, pool, &format!("may not have the right members. {why}"));
+            }
+        }
         let has_rotation = members().any(|member| self.out_of_rotation(member).is_none());
         if has_rotation && self.records.active_monitor(pool.id).is_none() {
             remarks.about(

@@ -12,7 +12,7 @@ use crate::state::{Records, Stored};
 const MOST_NAMED: usize = 3;
 const MOST_DESCRIBED: usize = 16;
 /// These change with every write, or are not a tenant's to set.
-const UNSPOKEN: [&str; 9] = [
+const UNSPOKEN: [&str; 12] = [
     "life",
     "updated_at",
     "keyring",
@@ -22,6 +22,9 @@ const UNSPOKEN: [&str; 9] = [
     "digest",
     "monitor_address_text",
     "deleted",
+    "attempts",
+    "thumbprint",
+    "lookup",
 ];
 
 impl Plugin {

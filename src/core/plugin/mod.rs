@@ -1,6 +1,7 @@
 //! The controller's machine: it checks and stores requests, places load balancers on agents, and
 //! keeps each host in step with what is stored.
 
+mod acme_progress;
 mod applied;
 mod claims;
 mod command;
@@ -73,6 +74,10 @@ pub struct Settings {
     pub vault: Vault,
     /// Networks, ports and identity are an OpenStack cloud's.
     pub in_cloud: bool,
+    /// The settings name a certificate authority.
+    pub has_acme: bool,
+    /// The settings name resolvers for members' names, so that the host's own are not asked.
+    pub has_dns_servers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

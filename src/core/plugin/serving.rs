@@ -14,7 +14,7 @@ use crate::time::Timestamp;
 
 choice!(ServingStatus {
     Serving = "SERVING",
-    /// It is not deployed yet, or no first check is in.
+    /// It is not deployed yet, or no first check, lookup or certificate is in.
     Pending = "PENDING",
     /// Nothing is known to be wrong, but its agent is not heard or does not count errors, or its gateway is silent.
     Unknown = "UNKNOWN",
@@ -240,8 +240,26 @@ impl Snapshot {
             let rest = format!("has a certificate that expired {} day(s) ago: {url}", days(expiry.until(now)));
             faults.push(Serving::of(ServingStatus::Partial, listener, &rest));
         }
+        faults.extend(self.without_acme_certificate(listener));
         faults.extend(self.undeployed(listener));
+        faults.sort_by_key(|fault| std::cmp::Reverse(fault.status));
         faults
+    }
+
+    fn without_acme_certificate(&self, listener: &Listener) -> Option<Serving> {
+        let acme = listener.acme.as_ref()?;
+        let host = acme.uncovered_hosts().next()?;
+        let Progress::Failed(why) = self.acme_progress(listener)? else {
+            return Some(Serving::of(
+                ServingStatus::Pending,
+                listener,
+                &format!("waits for its certificate for {host}."),
+            ));
+        };
+        let has_another =
+            acme.issued.is_some() || listener.options.tls.iter().flat_map(ListenerTls::certificates).count() > 1;
+        let status = if has_another { ServingStatus::Partial } else { ServingStatus::NotServing };
+        Some(Serving::of(status, listener, &format!("has no certificate for {host}. {why}")))
     }
 
     fn closed_by_security_groups(&self, listener: &Listener) -> Option<Serving> {
@@ -307,7 +325,16 @@ impl Snapshot {
         }
         let members = || self.records.alive_under::<Member, _>(pool.id);
         let Some(first) = members().next() else {
-            return Serving::of(ServingStatus::NotServing, pool, "has no members.");
+            let lookups = || pool.names.iter().map(|name| &name.lookup);
+            return match lookups().find(|lookup| **lookup == Progress::Pending).or(lookups().next()) {
+                Some(Progress::Pending) => {
+                    Serving::of(ServingStatus::Pending, pool, "has names that are not looked up yet.")
+                }
+                Some(Progress::Failed(why)) => {
+                    Serving::of(ServingStatus::NotServing, pool, &format!("has no members. {why}"))
+                }
+                _ => Serving::of(ServingStatus::NotServing, pool, "has no members."),
+            };
         };
         let in_rotation = |member: &Member| self.out_of_rotation(member).is_none();
         let uses_backups = !members().any(|member| !member.server.backup && in_rotation(member));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Snapshot;
+use crate::acme;
 use crate::model::*;
 use crate::protocol::*;
 use crate::state::Records;
@@ -57,7 +58,8 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
         let protocol = listener.protocol;
         let port = listener.port;
         let options = listener.options.clone();
-        let own = ListenerSpec { protocol, port, default_pool: listener.default_pool, options, policies };
+        let challenges = acme::takes_challenges(listener).then(|| challenges(records, load_balancer.id)).flatten();
+        let own = ListenerSpec { protocol, port, default_pool: listener.default_pool, options, policies, challenges };
         for pool in own.pools().filter_map(|pool| records.get(pool)).filter(|pool| pool.common.admin_state_up) {
             spec.pools.entry(pool.id).or_insert_with(|| pool_spec(records, pool));
         }
@@ -76,6 +78,12 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
         }
     }
     spec
+}
+
+fn challenges(records: &Records, id: LoadBalancerId) -> Option<AcmeChallenges> {
+    let all = || records.alive_under(id).flat_map(|listener: &Listener| &listener.acme);
+    let thumbprint = all().next()?.thumbprint.clone();
+    Some(AcmeChallenges { hosts: all().flat_map(|acme| acme.hosts.clone()).collect(), thumbprint })
 }
 
 /// `None` for a policy that can never match.

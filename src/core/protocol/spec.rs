@@ -154,6 +154,17 @@ pub struct ListenerSpec {
     pub options: ListenerOptions,
     /// In the order in which they are tried.
     pub policies: Vec<PolicySpec>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub challenges: Option<AcmeChallenges>,
+}
+
+/// The answer to an ACME challenge follows from its token, so a listener needs to hear of no order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AcmeChallenges {
+    /// Those for other hosts go to the members, which may get certificates of their own.
+    pub hosts: BTreeSet<DomainName>,
+    pub thumbprint: String,
 }
 
 impl ListenerSpec {
@@ -175,7 +186,8 @@ impl ListenerSpec {
                 || !is_default(&policy.options)
                 || policy.conditions.iter().any(Condition::is_addition)
         };
-        self.options.timeout_tunnel.is_some()
+        self.challenges.is_some()
+            || self.options.timeout_tunnel.is_some()
             || !is_default(&self.options.http)
             || self.policies.iter().any(is_new_policy)
     }

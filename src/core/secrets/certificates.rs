@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use openssl::asn1::Asn1Time;
+use openssl::asn1::{Asn1Time, Asn1TimeRef};
 use openssl::error::ErrorStack;
 use openssl::pkcs7::Pkcs7;
 use openssl::pkcs12::Pkcs12;
@@ -54,9 +54,31 @@ pub fn key_kind(pem: &SecretBytes) -> Option<KeyKind> {
 
 /// When the first of the certificates in a PEM file expires.
 pub fn expiry(pem: &SecretBytes) -> Option<Timestamp> {
-    let epoch = Asn1Time::from_unix(0).ok()?;
-    let ends = X509::stack_from_pem(pem.reveal()).ok()?.into_iter().filter_map(|it| epoch.diff(it.not_after()).ok());
-    ends.map(|since| Timestamp((i64::from(since.days) * 86_400 + i64::from(since.secs)) * 1_000_000)).min()
+    X509::stack_from_pem(pem.reveal()).ok()?.iter().filter_map(|it| timestamp(it.not_after())).min()
+}
+
+fn timestamp(time: &Asn1TimeRef) -> Option<Timestamp> {
+    let since = Asn1Time::from_unix(0).ok()?.diff(time).ok()?;
+    Some(Timestamp((i64::from(since.days) * 86_400 + i64::from(since.secs)) * 1_000_000))
+}
+
+/// What the first certificate of a PEM file says.
+pub struct Leaf {
+    pub hosts: BTreeSet<String>,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+}
+
+impl Leaf {
+    pub fn of(pem: &SecretBytes) -> Option<Self> {
+        let certificate = X509::from_pem(pem.reveal()).ok()?;
+        let names = certificate.subject_alt_names().into_iter().flatten();
+        Some(Self {
+            hosts: names.filter_map(|name| name.dnsname().map(str::to_ascii_lowercase)).collect(),
+            not_before: timestamp(certificate.not_before())?,
+            not_after: timestamp(certificate.not_after())?,
+        })
+    }
 }
 
 type Block = Result<Vec<u8>, ErrorStack>;

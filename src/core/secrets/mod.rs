@@ -4,8 +4,10 @@ mod certificates;
 mod reading;
 #[cfg(any(test, feature = "sim"))]
 pub mod sample;
+mod self_signed;
 mod vault;
 
-pub use certificates::{Purpose, expiry, key_kind, to_pem};
+pub use certificates::{Leaf, Purpose, expiry, key_kind, to_pem};
 pub use reading::{PemCache, PemFiles, PemSource};
+pub use self_signed::self_signed;
 pub use vault::Vault;

@@ -44,7 +44,8 @@ impl Vault {
         self.derive("secrets ", &[])
     }
 
-    fn derive(&self, label: &str, bytes: &[u8]) -> [u8; 32] {
+    /// Bytes that only a holder of the key can work out. Each use has its own `label`.
+    pub fn derive(&self, label: &str, bytes: &[u8]) -> [u8; 32] {
         hmac_sha256(self.0.reveal(), &[label.as_bytes(), bytes])
     }
 }

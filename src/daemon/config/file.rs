@@ -47,7 +47,7 @@ impl Config {
             let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             let text = match value
                 .as_array()
-                .filter(|_| ["controller", "bridge_mappings", "trusted_proxies"].contains(&&*name))
+                .filter(|_| ["controller", "bridge_mappings", "trusted_proxies", "dns_servers"].contains(&&*name))
             {
                 Some(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
                 None => plain(&value),

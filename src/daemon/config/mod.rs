@@ -23,6 +23,7 @@ use lbaasd_core::secrets::Vault;
 use self::values::*;
 use crate::io::agent::AgentSetup;
 use crate::io::clock::Clock;
+use crate::io::real::acme::AcmeSettings;
 use crate::io::real::store::postgres::DatabaseUrl;
 use crate::io::real::switch::OvsSettings;
 
@@ -45,6 +46,8 @@ pub struct Config {
     pub(crate) ovs: OvsSettings,
     pub(crate) cloud: Option<String>,
     pub(crate) clouds_file: Option<PathBuf>,
+    pub(crate) acme: AcmeSettings,
+    pub(crate) dns_servers: Vec<SocketAddr>,
     pub(crate) host: Option<HostName>,
     pub(crate) haproxy: Option<PathBuf>,
     pub(crate) default_subnet: IpNet,
@@ -80,6 +83,8 @@ impl Default for Config {
             ovs: OvsSettings::default(),
             cloud: None,
             clouds_file: None,
+            acme: AcmeSettings::default(),
+            dns_servers: Vec::new(),
             host: None,
             haproxy: None,
             default_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 16).into(),
@@ -139,6 +144,10 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("agent_down_after", |config, text| seconds(text).map(|time| config.agent_down_after = time)),
     ("heartbeat_interval", |config, text| seconds(text).map(|time| config.timing.heartbeat = time)),
     ("resync_interval", |config, text| seconds(text).map(|time| config.timing.resync = time)),
+    ("dns_servers", |config, text| name_servers(text).map(|all| config.dns_servers = all)),
+    ("acme.directory", |config, text| https_url(text).map(|url| config.acme.directory = Some(url))),
+    ("acme.ca_file", |config, text| path(text).map(|path| config.acme.ca_file = Some(path))),
+    ("acme.email", |config, text| email(text).map(|address| config.acme.email = Some(address))),
     ("openstack.cloud", |config, text| {
         parse(text, "a name in clouds.yaml")
             .map(|name| (config.cloud, config.switch) = (Some(name), SwitchKind::OpenStack))
@@ -165,6 +174,11 @@ impl Config {
             if let Some(Err(problem)) = text.map(|text| config.set(name, text)) {
                 bail!("--{}: {problem}", name.replace('_', "-"));
             }
+        }
+        if let Some((file, line)) = file.zip(lines.get("acme.email").or(lines.get("acme.ca_file")))
+            && config.acme.directory.is_none()
+        {
+            bail!("{}, line {line}: [acme] lacks 'directory': add the URL of your authority's", file.display());
         }
         if config.agent_down_after < config.timing.heartbeat * 2 {
             let line = lines.get("agent_down_after").or(lines.get("heartbeat_interval"));
@@ -195,6 +209,8 @@ impl Config {
             default_limits: self.default_limits.clone(),
             vault: Vault::new(key),
             in_cloud: self.cloud.is_some(),
+            has_acme: self.acme.directory.is_some(),
+            has_dns_servers: !self.dns_servers.is_empty(),
         }
     }
 

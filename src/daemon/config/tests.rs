@@ -60,6 +60,9 @@ fn a_line_that_is_not_toml_or_is_at_odds_with_another_gets_a_fix_too() {
         ("\n; note", "comment with #"),
         ("host = 'a'\nHOST = 'b'", "on line 1 too"),
         ("\nheartbeat_interval = 9", "at least twice"),
+        ("[acme]\nemail = 'ops@example.com'", "lacks 'directory'"),
+        ("[acme]\ndirectory = 'ca.example'", "begins with https://"),
+        ("\ndns_servers = ['dns.example']", "must be IP addresses"),
         ("[quotas] # a pool\npool = 'x'", "'quotas.pool' must"),
     ] {
         let message = load(text.as_bytes(), &[]).unwrap_err();
@@ -78,7 +81,8 @@ fn the_manual_has_every_setting_and_its_true_default() {
     );
     for (name, unset, _) in settings::all() {
         let (Unset::Is(value) | Unset::Like(_, value)) = unset;
-        let config = load(format!("{name} = {value}").as_bytes(), &[]).unwrap();
+        let mut config = Config::default();
+        config.read(&format!("{name} = {value}")).unwrap();
         assert_eq!(
             format!("{config:?}") == format!("{:?}", Config::default()),
             matches!(unset, Unset::Is(_)),

@@ -49,6 +49,23 @@ pub fn controllers(text: &str) -> Result<Vec<String>, String> {
     all.ok_or_else(|| "must be addresses with ports, such as 192.0.2.1:9877, with commas between them".into())
 }
 
+pub fn name_servers(text: &str) -> Result<Vec<SocketAddr>, String> {
+    let read = |one: &str| one.parse().or_else(|_| one.parse().map(|address| SocketAddr::new(address, 53))).ok();
+    let all: Option<Vec<SocketAddr>> = text.split(',').map(str::trim).filter(|one| !one.is_empty()).map(read).collect();
+    all.ok_or_else(|| "must be IP addresses, each perhaps with a port, such as 192.0.2.53:53".into())
+}
+
+pub fn https_url(text: &str) -> Result<String, String> {
+    let url = text.trim().parse::<reqwest::Url>().ok().filter(|url| url.scheme() == "https");
+    url.map(String::from).ok_or_else(|| "must be a URL that begins with https://".into())
+}
+
+pub fn email(text: &str) -> Result<String, String> {
+    let address = text.trim();
+    let is_one = address.matches('@').count() == 1 && !address.contains(char::is_whitespace);
+    if is_one { Ok(address.into()) } else { Err("must be one address, such as ops@example.com".into()) }
+}
+
 pub fn path(text: &str) -> Result<PathBuf, String> {
     // The mark of bytes that were not UTF-8: using it would make a folder that nobody meant.
     if text.is_empty() || text.contains(char::REPLACEMENT_CHARACTER) {

@@ -144,6 +144,12 @@ impl Collectors {
                     &labels,
                     matches!(status, OperatingStatus::Online | OperatingStatus::Degraded),
                 )?;
+                if let Some(Progress::Failed(_)) = snapshot.acme_progress(listener) {
+                    let failure = listener.acme.as_ref().and_then(|acme| acme.attempts.failure.as_ref());
+                    let cause = failure.map_or("cannot_order", |failure| failure.cause.as_str());
+                    let labels = [&labels[..], &[("cause", cause.into())]].concat();
+                    self.put("listener_acme_failing", "Present while it cannot get its certificate", &labels, true)?;
+                }
                 for (url, expiry) in snapshot.certificate_expiries(listener) {
                     let labels = [&labels[..], &[("secret", url.to_string())]].concat();
                     self.put(

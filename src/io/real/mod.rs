@@ -1,5 +1,7 @@
 //! The leaves that touch a real machine.
 
+pub mod acme;
+pub mod dns;
 pub mod driver;
 pub mod haproxy;
 pub mod host;

@@ -32,7 +32,8 @@ const STRUCTURE: [&str; 13] = [
     "rules",
 ];
 /// `docs/simulation.md` lists these among what the model does not follow.
-const UNMODELLED: [&str; 5] = ["provider", "vip_address", "vip_subnet_id", "vip_network_id", "vip_port_id"];
+const UNMODELLED: [&str; 7] =
+    ["acme", "member_names", "provider", "vip_address", "vip_subnet_id", "vip_network_id", "vip_port_id"];
 
 /// A request that creates a resource has every field of the one that changes it.
 fn fields_of_requests(kind: Kind) -> BTreeSet<String> {

@@ -1,9 +1,11 @@
 //! Everyday HTTP and HTTPS, each set up by a file for `apply` and tried with real requests.
 
+mod acme;
 mod certificates;
 mod manual;
 mod members;
 mod messages;
+mod names;
 mod routes;
 
 use std::io::{Read, Write};
@@ -22,7 +24,11 @@ const VIP: &str = "10.77.0.80";
 
 impl Site {
     fn start() -> Self {
-        Self { service: Service::start(), members: ["a", "b", "c"].map(Backend::start) }
+        Self::with_settings("")
+    }
+
+    fn with_settings(settings: &str) -> Self {
+        Self { service: Service::start_with(settings, &[]), members: ["a", "b", "c"].map(Backend::start) }
     }
 
     /// `more_pools` follow the three usual ones.

@@ -70,8 +70,13 @@ impl Cluster {
     /// The hosts "a" and "b" are in the zone "east", and "c" in "west". The first two also reach the physical network
     /// "office", on which the test's machine is 192.168.5.1.
     pub fn on(switch: Switch) -> Self {
+        Self::with_settings(switch, "")
+    }
+
+    /// The settings are the controller's.
+    pub fn with_settings(switch: Switch, settings: &str) -> Self {
         lay_cables();
-        let (service, started) = (Service::start_with("", &CONTROLLER_FLAGS), Instant::now());
+        let (service, started) = (Service::start_with(settings, &CONTROLLER_FLAGS), Instant::now());
         let hosts = [("a", 11, "east"), ("b", 12, "east"), ("c", 13, "west")].map(|(name, number, zone)| {
             let mappings = if zone == "east" { "office:br-office-lan" } else { "" };
             let config = format!("availability_zone = '{zone}'\nbridge_mappings = '{mappings}'\n{}", switch.settings());

@@ -16,6 +16,8 @@ const DERIVED: &[&str] = &[
     "revision_number",
     "serving_status",
     "serving_status_reason",
+    "acme_status",
+    "member_name_statuses",
     "loadbalancers",
     "loadbalancer_id",
     "listeners",

@@ -74,7 +74,9 @@ impl Parts {
     fn pool(&self, view: &Value, translation: &mut Translation) -> Result<Value, String> {
         let mut body = shapes::POOL.body(view, &mut translation.omissions);
         body.get_mut("session_persistence").filter(|persistence| is_blank(persistence)).map(Value::take);
-        let members = self.linked(&shapes::MEMBER, ids(&view["members"]))?;
+        let mut members = self.linked(&shapes::MEMBER, ids(&view["members"]))?;
+        // The pool's names bring these back.
+        members.retain(|member| member["resolved_from"].is_null());
         let mut members: Vec<Value> =
             members.into_iter().map(|it| shapes::MEMBER.body(it, &mut translation.omissions)).collect();
         tell_apart(&mut members, &mut translation.changes);

@@ -1,3 +1,4 @@
+mod acme;
 mod addresses;
 mod create_pool;
 mod delivery;
@@ -5,6 +6,7 @@ mod diagnosis;
 mod filters;
 mod limits;
 mod moves;
+mod names;
 mod routes;
 mod serving;
 mod specs;

@@ -152,6 +152,8 @@ pub fn listeners() -> Collection<Listener> {
         "protocol_port" => listener.port,
         "default_pool_id" => listener.default_pool,
         "l7policies" => links::<Policy, _>(call, listener.id),
+        "acme" => listener.acme.as_ref().map(|acme| &acme.hosts),
+        "acme_status" => call.snapshot.acme_progress(listener),
     }];
     columns.extend(ListenerSettings::all().into_iter().map(Column::from));
     Collection {
@@ -166,6 +168,12 @@ pub fn pools() -> Collection<Pool> {
     fn listeners(call: &Call, pool: &Pool) -> Vec<Value> {
         call.records().listeners_of(pool.id).iter().map(|listener| link(listener.id)).collect()
     }
+    fn member_names(pool: &Pool) -> Option<Vec<&MemberName>> {
+        (!pool.names.is_empty()).then(|| pool.names.iter().map(|it| &it.name).collect())
+    }
+    fn lookups(pool: &Pool) -> Option<Vec<&Progress>> {
+        (!pool.names.is_empty()).then(|| pool.names.iter().map(|it| &it.lookup).collect())
+    }
     let mut columns = columns![call, pool: Pool {
         "description" => pool.common.description,
         "loadbalancers" => [link(pool.life.load_balancer)],
@@ -173,6 +181,8 @@ pub fn pools() -> Collection<Pool> {
         "members" => links::<Member, _>(call, pool.id),
         "healthmonitor_id" => call.records().shown_monitor(pool.id).map(|monitor| monitor.id),
         "protocol" => pool.protocol,
+        "member_names" => member_names(pool),
+        "member_name_statuses" => lookups(pool),
     } filters {
         "listener_id" => listeners(call, pool),
     }];
@@ -194,6 +204,7 @@ pub fn members() -> Collection<Member> {
         "backup" => member.server.backup,
         "monitor_address" => member.monitor_address_text,
         "monitor_port" => member.server.monitor_port,
+        "resolved_from" => member.resolved_from.as_ref().map(NameQuery::to_string),
         "vnic_type" => "normal",
     } filters {
         "pool_id" => member.pool,

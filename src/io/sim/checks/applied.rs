@@ -13,7 +13,8 @@ pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
     // The first four decide where a request goes, and `checks/requests.rs` follows it.
     let ProxySpec { placement: _, vips: _, pair: _, down: _, size, listeners, pools } = spec;
     let ProxySize { threads, connections, memory } = size;
-    let ListenerSpec { protocol, port: number, default_pool, options, policies } = &listeners[&id];
+    // The workload orders no certificates. `plugin/tests/acme.rs` does, over months.
+    let ListenerSpec { protocol, port: number, default_pool, options, policies, challenges: _ } = &listeners[&id];
     let ListenerOptions {
         connection_limit,
         timeout_client_data,

@@ -7,7 +7,7 @@ use super::policies::Policies;
 use super::{Files, Mode, StickTable, headers, tls, words};
 use crate::dataplane::haproxy::access_ring;
 use crate::model::*;
-use crate::protocol::{ListenerSpec, ProxySpec};
+use crate::protocol::{AcmeChallenges, ListenerSpec, ProxySpec};
 
 /// For how long a listener that passes TLS through waits for a handshake's host name, unless it has a timeout for that.
 const HANDSHAKE_MILLISECONDS: u32 = 5_000;
@@ -33,6 +33,7 @@ pub struct Frontend {
     headers: Vec<(InsertedHeader, &'static str)>,
     hsts: Option<String>,
     serves_metrics: bool,
+    challenges: Option<AcmeChallenges>,
     access_ring: Option<String>,
     policies: Option<Policies>,
     default_backend: Option<String>,
@@ -88,6 +89,7 @@ impl Frontend {
             headers: options.insert_headers.enabled().filter_map(header).collect(),
             hsts: options.tls.as_ref().and_then(|tls| hsts(&tls.hsts)),
             serves_metrics,
+            challenges: listener.challenges.clone(),
             access_ring: options.access_log.then(|| access_ring(name)),
             default_backend,
             policies,

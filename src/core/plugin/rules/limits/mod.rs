@@ -39,6 +39,8 @@ const ALLOWED_CIDRS: usize = 50_000;
 const CERTIFICATE_BYTES: usize = 16 << 20;
 const SECRET_REFERENCES: usize = 10_000;
 const SERVERS: usize = 150_000;
+const MEMBER_NAMES: usize = 200;
+const ACME_HOSTS: usize = 1_000;
 const HEADER_EDITS: usize = 10_000;
 const HTTP_TEXT_BYTES: usize = 4 << 20;
 
@@ -86,6 +88,8 @@ impl Transaction<'_> {
             };
             if is_reshaped {
                 add(CERTIFICATE_BYTES, "bytes of certificates and keys", Records::certificate_bytes);
+                add(MEMBER_NAMES, "names of members", Records::member_names);
+                add(ACME_HOSTS, "hosts in 'acme'", Records::acme_hosts);
                 add(SECRET_REFERENCES, "references to secrets", Records::secret_references);
                 add(ALLOWED_CIDRS, "'allowed_cidrs', counted for each VIP", Records::allowed_ranges);
             }

@@ -28,6 +28,14 @@ impl Records {
         ranges * self.get(id).map_or(1, |it| it.vips.len())
     }
 
+    pub(super) fn member_names(&self, id: LoadBalancerId) -> usize {
+        self.alive_under(id).map(|it: &Pool| it.names.len()).sum()
+    }
+
+    pub(super) fn acme_hosts(&self, id: LoadBalancerId) -> usize {
+        self.alive_under(id).flat_map(|it: &Listener| &it.acme).map(|acme| acme.hosts.len()).sum()
+    }
+
     pub(super) fn header_edit_count(&self, id: LoadBalancerId) -> usize {
         self.header_edits(id).map(HeaderEdits::count).sum()
     }

@@ -27,6 +27,7 @@ impl Transaction<'_> {
             options: ListenerOptions::default(),
             keyring: Keyring::new(),
             vip: None,
+            acme: None,
         };
         self.edit_listener(&mut listener, &request.changes)?;
         self.check_port_is_free(&listener)?;
@@ -71,10 +72,10 @@ impl Transaction<'_> {
     }
 
     fn edit_listener(&mut self, listener: &mut Listener, changes: &ListenerChanges) -> Result<(), Refusal> {
-        let ListenerChanges { common, default_pool_id: _, certificates, settings, unknown } = changes;
+        let ListenerChanges { common, default_pool_id: _, certificates: _, acme: _, settings, unknown } = changes;
         common.apply_to(&mut listener.common)?;
         settings.apply_to(&mut listener.options, listener.protocol)?;
-        self.edit_listener_tls(listener, certificates, settings)?;
+        self.edit_listener_tls(listener, changes)?;
         unknown.refuse()?;
         if let Some(pool) = listener.default_pool {
             listener.protocol.check_pool(self.sibling_pool(&listener.life, pool)?.protocol)?;

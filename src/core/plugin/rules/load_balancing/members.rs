@@ -21,6 +21,7 @@ impl Transaction<'_> {
             server,
             address_text,
             monitor_address_text: None,
+            resolved_from: None,
         };
         request.changes.apply_to(&mut member)?;
         request.refuse_sriov()?;
@@ -29,8 +30,10 @@ impl Transaction<'_> {
         if self.records.require(parent)?.has_vip(server.address.ip()) {
             return Err(request.address.invalid("must not be a VIP of the member's own load balancer"));
         }
-        if self.records.find::<Member>(Member::endpoint_key(pool, server.address, server.port)).is_some() {
-            return Err(Refusal::DuplicateMember { address: server.address.ip(), port: server.port });
+        match self.records.find::<Member>(Member::endpoint_key(pool, server.address, server.port)).cloned() {
+            Some(other) if other.resolved_from.is_some() => self.drop_member(other),
+            Some(_) => return Err(Refusal::DuplicateMember { address: server.address.ip(), port: server.port }),
+            None => {}
         }
         self.check_child_limit::<Member, _>(pool, limits::MEMBERS_IN_A_POOL)?;
         self.check_child_limit::<Member, _>(parent, limits::MEMBERS)?;
@@ -57,6 +60,7 @@ impl Transaction<'_> {
 
     pub fn update_member(&mut self, id: MemberId, changes: &MemberChanges) -> Result<MemberId, Refusal> {
         let mut member = self.writable_child(id)?;
+        check_is_given(&member)?;
         member.common.updated_at = Some(self.now);
         changes.apply_to(&mut member)?;
         changes.unknown.refuse()?;
@@ -65,6 +69,7 @@ impl Transaction<'_> {
 
     pub fn delete_member(&mut self, id: MemberId) -> Result<MemberId, Refusal> {
         let member = self.deletable(id)?;
+        check_is_given(&member)?;
         self.drop_member(member);
         Ok(id)
     }
@@ -76,11 +81,12 @@ impl Transaction<'_> {
         let entries = request.members.get_ref()?.ok_or_else(|| request.members.invalid("must be a list"))?;
         request.unknown.refuse()?;
 
+        let is_given = |member: &&Member| member.resolved_from.is_none();
         let mut kept = BTreeSet::new();
         let mut new = Vec::new();
         for entry in entries {
             let key = entry.address_and_port()?.map(|(address, port)| Member::endpoint_key(pool, address, port));
-            let Some(&Member { id, subnet, .. }) = key.and_then(|key| self.records.find(key)) else {
+            let Some(&Member { id, subnet, .. }) = key.and_then(|key| self.records.find(key)).filter(is_given) else {
                 new.push(entry);
                 continue;
             };
@@ -97,8 +103,10 @@ impl Transaction<'_> {
         }
         // Removals come before additions, so that a swap fits in a full quota.
         if !additive_only {
-            for member in
-                self.cloned_children::<Member, _>(pool).into_iter().filter(|member| !kept.contains(&member.id))
+            for member in self
+                .cloned_children::<Member, _>(pool)
+                .into_iter()
+                .filter(|member| is_given(&member) && !kept.contains(&member.id))
             {
                 self.drop_member(member);
             }
@@ -131,4 +139,13 @@ impl Transaction<'_> {
             self.unplug_member_subnet(parent, subnet);
         }
     }
+}
+
+/// The next lookup would undo a change to a member that has come from a name.
+fn check_is_given(member: &Member) -> Result<(), Refusal> {
+    let Some(query) = &member.resolved_from else { return Ok(()) };
+    Err(Refusal::invalid(
+        "id",
+        format!("is that of a member which comes from {query}: change the pool's 'member_names'"),
+    ))
 }

@@ -1,10 +1,12 @@
 //! The rules for load balancers and their parts, one file a resource.
 
+mod acme;
 mod l7;
 mod listeners;
 mod load_balancers;
 mod members;
 mod monitors;
+mod names;
 mod offers;
 mod placements;
 mod pools;

@@ -43,7 +43,8 @@ impl Transaction<'_> {
         let id = self.new_id(&request.id)?;
         let members = request.members.items()?;
         let monitor = request.healthmonitor.get_ref()?;
-        let mut pool = Pool { id, common, life, protocol, options, keyring: Keyring::new(), v1: None };
+        let mut pool =
+            Pool { id, common, life, protocol, options, keyring: Keyring::new(), v1: None, names: Vec::new() };
         self.edit_pool(&mut pool, &request.changes)?;
         self.check_child_limit::<Pool, _>(parent, limits::POOLS)?;
         self.check_quota::<Pool>(Limited::Pool, &pool.common)?;
@@ -65,10 +66,11 @@ impl Transaction<'_> {
     }
 
     fn edit_pool(&mut self, pool: &mut Pool, changes: &PoolChanges) -> Result<(), Refusal> {
-        let PoolChanges { common, settings, unknown } = changes;
+        let PoolChanges { common, member_names, settings, unknown } = changes;
         common.apply_to(&mut pool.common)?;
         settings.apply_to(&mut pool.options, pool.protocol)?;
         self.edit_pool_tls(pool, settings)?;
+        self.edit_member_names(pool, member_names)?;
         unknown.refuse()
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::{ListenerSettings, NEEDS_TLS, Optional, PoolSettings};
+use crate::api::{ListenerChanges, ListenerSettings, NEEDS_TLS, Optional, PoolSettings};
 use crate::model::*;
 use crate::plugin::rules::limits::SNI_CERTIFICATES;
 use crate::plugin::transaction::Transaction;
@@ -12,31 +12,20 @@ impl Transaction<'_> {
     pub(super) fn edit_listener_tls(
         &mut self,
         listener: &mut Listener,
-        certificates: &Optional<Vec<PemText>>,
-        settings: &ListenerSettings,
+        changes: &ListenerChanges,
     ) -> Result<(), Refusal> {
+        let settings = &changes.settings;
         if listener.protocol != ListenerProtocol::TerminatedHttps {
-            certificates.refuse_unless_empty(NEEDS_TLS)?;
+            changes.certificates.refuse_unless_empty(NEEDS_TLS)?;
+            changes.acme.refuse_unless_empty(NEEDS_TLS)?;
             return settings.refuse_tls();
         }
         let old = listener.options.tls.take();
-        let (old_certificate, old_handshake) =
-            old.as_ref().map(|tls| (tls.certificate.clone(), tls.handshake.clone())).unzip();
-        let keyring = &mut listener.keyring;
-        let field = &settings.default_tls_container_ref;
-        let known = Vec::from_iter(old.iter().flat_map(ListenerTls::certificates).cloned());
-        let brought = self.read_certificates(certificates, settings, &known, keyring)?;
-        let mut in_force = if brought.is_empty() { known } else { brought }.into_iter();
-        let mut certificate = in_force.next();
-        self.edit_reference(field, Purpose::Identity, &mut certificate, keyring)?;
-        let certificate = certificate.ok_or_else(|| field.invalid("is required on a TERMINATED_HTTPS listener"))?;
-        let mut tls = match old {
-            Some(old) => ListenerTls { certificate, ..old },
-            None => ListenerTls::new(certificate),
-        };
-        tls.sni_certificates = in_force.collect();
-        self.edit_sni_certificates(&settings.sni_container_refs, &mut tls.sni_certificates, keyring)?;
+        let (certificate, sni_certificates) = self.edit_certificates(listener, old.as_ref(), changes)?;
+        let unchanged = old.clone().unwrap_or_else(|| ListenerTls::new(certificate.clone()));
+        let mut tls = ListenerTls { certificate, sni_certificates, ..unchanged };
 
+        let keyring = &mut listener.keyring;
         let authority = &settings.client_ca_tls_container_ref;
         self.edit_trust(authority, &settings.client_crl_container_ref, &mut tls.client_trust, keyring)?;
         settings.client_authentication.apply(&mut tls.client_authentication)?;
@@ -47,11 +36,38 @@ impl Transaction<'_> {
         settings.apply_to_hsts(&mut tls.hsts)?;
         keyring.retain(|digest, _| tls.secrets().any(|secret| secret.digest == *digest));
         // A listener that was stored before this rule can still be changed in other ways.
-        if old_handshake.as_ref() != Some(&tls.handshake) || Some(&tls.certificate) != old_certificate.as_ref() {
+        if old.is_none_or(|old| old.handshake != tls.handshake || old.certificate != tls.certificate) {
             self.check_ciphers_fit(&tls, keyring).map_err(|rule| settings.tls_ciphers.invalid(rule))?;
         }
         listener.options.tls = Some(tls);
         Ok(())
+    }
+
+    /// Returns the default certificate and the SNI ones. That from ACME is the default if there is no other.
+    fn edit_certificates(
+        &mut self,
+        listener: &mut Listener,
+        old: Option<&ListenerTls>,
+        ListenerChanges { certificates, acme, settings, .. }: &ListenerChanges,
+    ) -> Result<(SecretRef, Vec<SecretRef>), Refusal> {
+        let keyring = &mut listener.keyring;
+        let is_given = |secret: &SecretRef| secret.url != Acme::reference();
+        let mut default = old.map(|tls| tls.certificate.clone()).filter(is_given);
+        let mut others = Vec::from_iter(old.iter().flat_map(|tls| tls.sni_certificates.clone()).filter(is_given));
+        let known = Vec::from_iter(default.iter().chain(&others).cloned());
+        if let [first, rest @ ..] = &self.read_certificates(certificates, settings, &known, keyring)?[..] {
+            default = Some(first.clone());
+            others = rest.to_vec();
+        }
+        let field = &settings.default_tls_container_ref;
+        self.edit_reference(field, Purpose::Identity, &mut default, keyring)?;
+        let present = old.into_iter().flat_map(ListenerTls::certificates).find(|secret| !is_given(secret));
+        let mut from_acme = self.edit_acme(listener, acme, present.cloned())?;
+        let default = default.or_else(|| from_acme.take());
+        let default = default.ok_or_else(|| field.invalid("is required on a TERMINATED_HTTPS listener"))?;
+        self.edit_sni_certificates(&settings.sni_container_refs, &mut others, &mut listener.keyring)?;
+        others.extend(from_acme);
+        Ok((default, others))
     }
 
     /// Empty if the request brings none.

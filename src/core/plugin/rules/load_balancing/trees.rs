@@ -82,7 +82,8 @@ impl Transaction<'_> {
     }
 
     fn update_pool_tree(&mut self, id: PoolId, tree: &PoolTreeChanges) -> Result<(), Refusal> {
-        let members = self.match_list(id, &tree.members)?;
+        let mut members = self.match_list(id, &tree.members)?;
+        members.unlisted.retain(|member| self.records.get(*member).is_none_or(|it| it.resolved_from.is_none()));
         let mut present = BTreeSet::new();
         if tree.healthmonitor.is_present() {
             present.extend(self.records.alive_under::<PoolMonitor, _>(id).map(|association| association.monitor));

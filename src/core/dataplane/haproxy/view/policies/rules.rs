@@ -32,7 +32,7 @@ pub fn tests(rule: &Condition, protocol: ListenerProtocol) -> Vec<Vec<String>> {
             }
         },
         (Subject::Method, _) => vec![any_of(&["method", "-m", "str", "--"])],
-        (Subject::Query, _) => vec![compare(&format!("urlp({key},&),url_dec(1)"))],
+        (Subject::Query, _) => vec![compare(&format!("urlp({key}),url_dec(1)"))],
         (Subject::SourceAddress, _) => vec![any_of(&["src"])],
         // An expression may be written with the extension's dot, or without.
         (Subject::FileType, Comparison::Regex) => {

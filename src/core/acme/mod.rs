@@ -1,0 +1,94 @@
+//! When a certificate is ordered. The pauses keep within Let's Encrypt's limits: five failed validations for a host in
+//! an hour, and five certificates for the same hosts in a week.
+
+mod account;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+pub use self::account::AccountKey;
+use crate::model::*;
+use crate::state::Records;
+use crate::time::Timestamp;
+
+pub const ORDERS_AT_ONCE: usize = 4;
+/// A project has one order under way at the most.
+pub const BETWEEN_A_PROJECTS_ORDERS: Duration = Duration::from_secs(5);
+
+/// It grows fourfold with each further attempt.
+const FIRST_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(6 * 3_600);
+const AFTER_A_RATE_LIMIT: Duration = Duration::from_secs(3_600);
+/// For an authority whose certificates are due for renewal as soon as they arrive.
+const AFTER_A_SUCCESS: Duration = Duration::from_secs(36 * 3_600);
+/// A change to the listener takes the count back to this, whose pause is 16 minutes.
+pub const ATTEMPTS_AFTER_A_CHANGE: u32 = 3;
+
+#[derive(Clone, Debug)]
+pub enum OrderEvent {
+    /// It is refused unless the order is due.
+    Begins,
+    /// With the key, the certificate and its chain.
+    Issued(SecretBytes),
+    Failed(AcmeFailure),
+}
+
+/// Those with an order that is due.
+pub fn due_projects(records: &Records, now: Timestamp) -> BTreeSet<ProjectId> {
+    due_listeners(records, now).map(|listener| listener.common.project_id.clone()).collect()
+}
+
+/// Of a project's due orders, the one that was tried longest ago.
+pub fn next_order<'a>(records: &'a Records, project: &ProjectId, now: Timestamp) -> Option<&'a Listener> {
+    let own = due_listeners(records, now).filter(|listener| listener.common.project_id == *project);
+    own.min_by_key(|listener| listener.acme.as_ref().and_then(|acme| acme.attempts.last_at))
+}
+
+fn due_listeners(records: &Records, now: Timestamp) -> impl Iterator<Item = &Listener> {
+    records.by_key(Key::Maintained).filter(move |listener| is_due(records, listener, now))
+}
+
+pub fn is_due(records: &Records, listener: &Listener, now: Timestamp) -> bool {
+    let Some(acme) = &listener.acme else { return false };
+    let is_needed = acme.issued.as_ref().is_none_or(|issued| issued.hosts != acme.hosts || issued.renew_at <= now);
+    // An attempt that is still to come was noted before the clock was set back.
+    let has_paused =
+        acme.attempts.last_at.is_none_or(|last| last + pause(&acme.attempts) <= now || now.until(last) > LONGEST_PAUSE);
+    is_needed && has_paused && can_answer_challenges(records, listener)
+}
+
+/// Each validation that fails counts against a limit, so none is asked for until the hosts have the answer.
+fn can_answer_challenges(records: &Records, listener: &Listener) -> bool {
+    let Some(load_balancer) = records.get(listener.life.load_balancer) else { return false };
+    challenge_listener(records, listener).is_some_and(|plain| {
+        let needed = plain.life.changed.max(listener.life.changed);
+        load_balancer.common.admin_state_up && !load_balancer.deleted && needed <= load_balancer.applied()
+    })
+}
+
+/// The one that answers the challenges for a listener's hosts.
+pub fn challenge_listener<'a>(records: &'a Records, listener: &Listener) -> Option<&'a Listener> {
+    records
+        .alive_under(listener.life.load_balancer)
+        .find(|it: &&Listener| takes_challenges(it) && it.common.admin_state_up)
+}
+
+pub fn takes_challenges(listener: &Listener) -> bool {
+    listener.protocol == ListenerProtocol::Http && u16::from(listener.port) == Acme::CHALLENGE_PORT
+}
+
+/// From the last attempt to the next.
+pub fn pause(attempts: &Attempts) -> Duration {
+    let Some(earlier) = attempts.count.checked_sub(1) else { return AFTER_A_SUCCESS };
+    let pause = FIRST_PAUSE.saturating_mul(4_u32.saturating_pow(earlier)).min(LONGEST_PAUSE);
+    match attempts.failure.as_ref().map(|failure| failure.cause) {
+        Some(AcmeCause::RateLimited) => pause.max(AFTER_A_RATE_LIMIT),
+        Some(AcmeCause::UnusableCertificate) => AFTER_A_SUCCESS,
+        _ => pause,
+    }
+}
+
+/// The last third of a certificate's life is for renewing it.
+pub fn renewal_time(not_before: Timestamp, not_after: Timestamp) -> Timestamp {
+    not_before + not_before.until(not_after) / 3 * 2
+}

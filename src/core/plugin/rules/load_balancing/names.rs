@@ -1,0 +1,136 @@
+//! A pool's `member_names`, and the members that follow from their answers.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use crate::api::{self, NewMember, Optional};
+use crate::lookups::{self, LookupResult, MOST_ADDRESSES};
+use crate::model::*;
+use crate::plugin::transaction::Transaction;
+
+impl Transaction<'_> {
+    pub(super) fn edit_member_names(
+        &mut self,
+        pool: &mut Pool,
+        field: &Optional<Vec<MemberName>>,
+    ) -> Result<(), Refusal> {
+        if !field.is_present() {
+            return Ok(());
+        }
+        let mut old = BTreeMap::from_iter(pool.names.drain(..).map(|it| (it.name.query.clone(), it)));
+        for name in field.get()?.unwrap_or_default() {
+            if pool.names.iter().any(|other| other.name.query == name.query) {
+                return Err(field.invalid(format!("lists {} twice", name.query)));
+            }
+            let followed = match old.remove(&name.query) {
+                Some(known) => FollowedName { name, ..known },
+                None if self.settings.has_dns_servers || self.caller.is_admin() => {
+                    FollowedName { name, by_administrator: self.caller.is_admin(), lookup: Progress::Pending }
+                }
+                None => {
+                    let rule =
+                        "needs a resolver for tenants: ask an administrator to add 'dns_servers' to lbaasd's settings";
+                    return Err(field.invalid(rule));
+                }
+            };
+            pool.names.push(followed);
+        }
+        for member in self.cloned_children::<Member, _>(pool.id) {
+            let Some(query) = &member.resolved_from else { continue };
+            match pool.names.iter().map(|it| &it.name).find(|name| name.query == *query) {
+                None => self.drop_member(member),
+                Some(&MemberName { query: NameQuery::Host { .. }, weight, backup }) => {
+                    let server = Server { weight, backup, ..member.server };
+                    self.set_server(member, server);
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// An answer that changes no member is no change for the hosts.
+    pub fn note_lookup(&mut self, id: PoolId, query: &NameQuery, result: LookupResult) -> Result<PoolId, Refusal> {
+        let mut pool = self.writable_child(id)?;
+        let followed = pool.names.iter_mut().find(|it| it.name.query == *query).ok_or(Refusal::Stale)?;
+        let keeps = |why: &str| format!("The lookup of {query} failed, and its members stay as they were: {why}.");
+        let lookup = match result {
+            Err(why) => Progress::Failed(keeps(&format!("{why:.200}"))),
+            Ok(answer) if answer.is_empty() => Progress::Failed(keeps("it has no address in the IP version of a VIP")),
+            Ok(answer) if answer.len() > MOST_ADDRESSES => {
+                Progress::Failed(keeps(&format!("it has more than {MOST_ADDRESSES} addresses")))
+            }
+            Ok(answer) => match self.follow_answer(id, query, lookups::servers(&followed.name, answer)) {
+                Ok(()) => Progress::Done,
+                Err(why) => Progress::Failed(format!("Not every address of {query} can be a member. {why}")),
+            },
+        };
+        if std::mem::replace(&mut followed.lookup, lookup.clone()) != lookup {
+            self.records.put(pool);
+        }
+        Ok(id)
+    }
+
+    /// The error is about the first address that is left out. If all are, the members stay as they were.
+    fn follow_answer(
+        &mut self,
+        pool: PoolId,
+        query: &NameQuery,
+        answer: Vec<Result<Server, String>>,
+    ) -> Result<(), String> {
+        let mut complaint = answer.iter().find_map(|server| server.clone().err());
+        let mut wanted = BTreeMap::from_iter(answer.into_iter().flatten().map(|server| (server.socket(), server)));
+        let before = (self.records.clone(), self.touched.clone());
+        let mut is_any_a_member = false;
+        // Removals come first, so that a swap fits in a full quota.
+        let own = self.records.alive_under::<Member, _>(pool).filter(|it| it.resolved_from.as_ref() == Some(query));
+        for member in Vec::from_iter(own.cloned()) {
+            match wanted.remove(&member.server.socket()) {
+                None => self.drop_member(member),
+                Some(server) => {
+                    is_any_a_member = true;
+                    self.set_server(member, server);
+                }
+            }
+        }
+        for server in wanted.into_values() {
+            match self.add_resolved_member(pool, query, server) {
+                Ok(()) => is_any_a_member = true,
+                Err(refusal) => _ = complaint.get_or_insert_with(|| refusal.to_string()),
+            }
+        }
+        if !is_any_a_member {
+            (self.records, self.touched) = before;
+        }
+        complaint.map_or(Ok(()), Err)
+    }
+
+    /// By the same rules as a member that a tenant gives. If the pool has it already, that one stays.
+    fn add_resolved_member(&mut self, pool: PoolId, query: &NameQuery, server: Server) -> Result<(), Refusal> {
+        if self.records.find::<Member>(Member::endpoint_key(pool, server.address, server.port)).is_some() {
+            return Ok(());
+        }
+        let fields = json!({ "address": server.address, "protocol_port": server.port, "weight": server.weight, "backup": server.backup });
+        let request = api::parse::<NewMember>(&Fields::from_field(fields).unwrap_or_default());
+        let before = (self.records.clone(), self.touched.clone());
+        match self.create_member(pool, &request) {
+            Ok(id) => {
+                self.records.update(id, |member| member.resolved_from = Some(query.clone()));
+                Ok(())
+            }
+            Err(refusal) => {
+                (self.records, self.touched) = before;
+                Err(refusal)
+            }
+        }
+    }
+
+    fn set_server(&mut self, mut member: Member, server: Server) {
+        if member.server != server {
+            member.server = server;
+            member.common.updated_at = Some(self.now);
+            self.save(member);
+        }
+    }
+}
