@@ -87,6 +87,9 @@ pub struct Placement {
     pub agent: Option<AgentId>,
     /// The agent that is making the copy ready, to take it over.
     pub successor: Option<AgentId>,
+    /// The successor already held a copy, which a restore had made the store forget.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub successor_had_orphan: bool,
     /// An administrator has asked for a failover, which has not ended yet.
     pub leaving: bool,
     /// Its host is gone and no other can take it. The rest of its pair goes on without it.

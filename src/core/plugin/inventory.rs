@@ -92,9 +92,13 @@ impl Plugin {
     /// deleted on missing knowledge: only a copy of one that is known to serve elsewhere goes.
     fn account_for(&mut self, agent: AgentId, host: &HostName, entry: &InventoryEntry) {
         let id = entry.report.id;
-        let held = entry.report.stamp.version.generation;
         let records = &self.state.records;
         let known = records.find::<Leftover>(Key::pair(agent, id));
+        let mut held = entry.report.stamp.version.generation;
+        // The order for a move that was called off may still be on its way.
+        if let Some(LeftoverKind::Orphan { held: ordered }) = known.map(|leftover| leftover.fate) {
+            held = held.max(ordered);
+        }
         let is_vacant = |placement: &&Placement| {
             let same_port =
                 entry.ports.first().zip(placement.ports.first()).is_none_or(|(held, own)| held.id == own.port);

@@ -76,6 +76,7 @@ impl Transaction<'_> {
             created_at: self.now,
             agent: None,
             successor: None,
+            successor_had_orphan: false,
             leaving: false,
             lost: false,
             ports: port.into_iter().map(|port| Attachment { port, member_subnet: None, released: None }).collect(),

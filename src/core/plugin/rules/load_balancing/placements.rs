@@ -54,6 +54,9 @@ impl Transaction<'_> {
         if placing == Placing::HandOver || placing == Placing::Stay && own.leaving {
             (own.id, own.created_at, own.leaving) = (self.rng.id(), self.now, false);
         }
+        own.successor_had_orphan = own.successor.is_some_and(|agent| {
+            own.successor_had_orphan || self.records.find(Key::pair(agent, id)).is_some_and(Leftover::is_orphan)
+        });
         // A copy that the store had forgotten is put to use again.
         for agent in own.agents() {
             self.records.remove_all::<Leftover>(Key::pair(agent, id));
@@ -61,6 +64,10 @@ impl Transaction<'_> {
         if let Some(agent) = left {
             let old = &before.placements[index];
             let tombstone = self.add_tombstone(&before, old, agent);
+            // That copy may be the only one that serves, so it stays until another does.
+            if let Some(tombstone) = tombstone.filter(|_| placing == Placing::Stay && old.successor_had_orphan) {
+                self.records.update(tombstone, |it| it.fate = LeftoverKind::Orphan { held: before.generation });
+            }
             // A successor that is called off has the id of the copy that stays.
             if let Some(tombstone) = tombstone.filter(|_| placing == Placing::HandOver) {
                 // A part that haproxy refused there has stayed as it was.
