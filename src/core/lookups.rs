@@ -1,7 +1,6 @@
 //! Which of the members' names are looked up, and what an answer comes to.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::model::*;
@@ -24,16 +23,6 @@ pub struct Lookup {
     pub may_ask_the_host: bool,
     /// This makes a name that was removed and given again another task, which waits for no TTL.
     is_first: bool,
-}
-
-/// One address of an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Resolved {
-    /// These two are an SRV record's, and otherwise 0.
-    pub priority: u16,
-    pub weight: u16,
-    pub address: IpAddr,
-    pub port: u16,
 }
 
 /// The error says why there is no answer, as the end of a sentence.
@@ -61,7 +50,8 @@ pub fn pause(ttl: Duration) -> Duration {
 
 /// The members that an answer asks for, or for each address the rule that it breaks. SRV records of the lowest priority
 /// take the clients, and all others are backups.
-pub fn servers(name: &MemberName, mut answer: Vec<Resolved>) -> Vec<Result<Server, String>> {
+pub fn servers(name: &MemberName, answer: &[Resolved]) -> Vec<Result<Server, String>> {
+    let mut answer = answer.to_vec();
     answer.sort();
     let mut seen = BTreeSet::new();
     answer.retain(|it| seen.insert((it.address.to_canonical(), it.port)));

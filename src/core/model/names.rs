@@ -1,6 +1,7 @@
 //! Members that are given by a name in the DNS. Each address that a name has becomes an ordinary member.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -113,6 +114,18 @@ pub struct FollowedName {
     /// Only then may the host's own resolvers be asked.
     pub by_administrator: bool,
     pub lookup: Progress,
+    /// The last that gave members. Some of its addresses may be members already, by another name or by none.
+    pub answer: Vec<Resolved>,
+}
+
+/// One address of an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Resolved {
+    /// These two are an SRV record's, and otherwise 0.
+    pub priority: u16,
+    pub weight: u16,
+    pub address: IpAddr,
+    pub port: u16,
 }
 
 /// Of work that another service has a part in, such as a lookup or an order for a certificate.

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
-use lbaasd_core::lookups::{self, Lookup, Resolved};
-use lbaasd_core::model::{Ethertype, NameQuery};
+use lbaasd_core::lookups::{self, Lookup};
+use lbaasd_core::model::{Ethertype, NameQuery, Resolved};
 use lbaasd_core::plugin::{Action, Command};
 
 use crate::io::clock::Clock;
@@ -20,6 +21,9 @@ use crate::io::controller::Controller;
 use crate::io::recurring::keep_doing;
 
 const QUERY_LIMIT: Duration = Duration::from_secs(2);
+/// For a name with all its SRV targets, so that slow names keep others waiting no longer than this.
+const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
+const TARGETS_AT_ONCE: usize = 16;
 
 /// With no `servers` it asks the host's own resolvers, and only for names that an administrator has given.
 pub async fn follow_names(servers: Vec<SocketAddr>, controller: Controller, clock: Clock) -> anyhow::Result<()> {
@@ -69,7 +73,10 @@ async fn look_up(servers: &[SocketAddr], lookup: &Lookup) -> Result<Answer<Resol
             }
         }
     };
-    ask.await.map_err(|error: NetError| error.to_string())
+    let answer = tokio::time::timeout(LOOKUP_LIMIT, ask).await;
+    answer
+        .map_err(|_| format!("it took over {} s", LOOKUP_LIMIT.as_secs()))?
+        .map_err(|error: NetError| error.to_string())
 }
 
 /// One for each lookup: it then has no cache that could outlast a TTL, and it sees a new `/etc/resolv.conf`.
@@ -130,10 +137,11 @@ async fn service(
         if let RData::SRV(srv) = record
             && !srv.target.is_root()
         {
-            let resolved = |address| Resolved { priority: srv.priority, weight: srv.weight, address, port: srv.port };
-            parts.push(addresses(resolver, srv.target.clone(), families, resolved).await?);
+            let resolved =
+                move |address| Resolved { priority: srv.priority, weight: srv.weight, address, port: srv.port };
+            parts.push(addresses(resolver, srv.target.clone(), families, resolved));
         }
     }
-    let answer = Answer::joined(parts);
+    let answer = Answer::joined(stream::iter(parts).buffered(TARGETS_AT_ONCE).try_collect().await?);
     Ok(Answer { ttl: if answer.items.is_empty() { answer.ttl } else { answer.ttl.min(found.ttl) }, ..answer })
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lookups::{self, LookupResult, Resolved};
+use crate::lookups::{self, LookupResult};
 use crate::model::*;
 use crate::plugin::{Action, Serves, ServingStatus};
 use crate::testing::*;
@@ -27,6 +27,10 @@ impl Site {
         let lookup = lookups::wanted(self.rig.records()).pop_first().unwrap();
         self.rig.run::<Pool>(Action::LookedUp(lookup.pool, lookup.query, result)).unwrap();
         self.rig.apply_all();
+    }
+
+    fn set_names(&mut self, names: Value) {
+        self.rig.run::<Pool>(Action::UpdatePool(self.pool, request(json!({ "member_names": names })))).unwrap();
     }
 
     fn members(&self) -> Vec<String> {
@@ -84,8 +88,28 @@ fn members_follow_the_answers_and_outlast_those_that_are_useless() {
 
     site.answer(addresses(&["127.0.0.1", "192.0.2.4"]));
     assert_eq!(site.members(), ["192.0.2.4:80 2"]);
-    site.rig.run::<Pool>(Action::UpdatePool(site.pool, request(json!({ "member_names": [] })))).unwrap();
+    site.set_names(json!([]));
     assert_eq!((site.members().len(), lookups::wanted(site.rig.records()).len()), (0, 0));
+}
+
+#[test]
+fn an_address_stays_a_member_for_as_long_as_anything_asks_for_it() {
+    let [first, second] = ["a.example", "b.example"].map(|name| json!({ "address": name, "port": 80 }));
+    let mut site = Site::new(first.clone());
+    let typed = request(json!({ "address": "192.0.2.1", "protocol_port": 80, "weight": 7 }));
+    let typed: MemberId = site.rig.run(Action::CreateMember(site.pool, typed)).unwrap();
+    site.answer(addresses(&["192.0.2.1"]));
+    assert_eq!(site.members(), ["192.0.2.1:80 7"]);
+    site.rig.run::<Member>(Action::DeleteMember(typed)).unwrap();
+    assert_eq!(site.members(), ["192.0.2.1:80 1"]);
+
+    site.set_names(json!([first, second]));
+    let query = lookups::wanted(site.rig.records()).pop_last().unwrap().query;
+    site.rig.run::<Pool>(Action::LookedUp(site.pool, query, addresses(&["192.0.2.1", "192.0.2.2"]))).unwrap();
+    site.answer(addresses(&["192.0.2.2", "192.0.2.3"]));
+    assert_eq!(site.members(), ["192.0.2.1:80 1", "192.0.2.2:80 1", "192.0.2.3:80 1"]);
+    site.set_names(json!([first]));
+    assert_eq!(site.members(), ["192.0.2.2:80 1", "192.0.2.3:80 1"]);
 }
 
 #[test]

@@ -70,7 +70,9 @@ impl Transaction<'_> {
     pub fn delete_member(&mut self, id: MemberId) -> Result<MemberId, Refusal> {
         let member = self.deletable(id)?;
         check_is_given(&member)?;
-        self.drop_member(member);
+        let records = self.records.clone();
+        let names = &records.require(member.pool)?.names;
+        self.release_member(member, names);
         Ok(id)
     }
 
@@ -103,12 +105,13 @@ impl Transaction<'_> {
         }
         // Removals come before additions, so that a swap fits in a full quota.
         if !additive_only {
+            let names = self.records.require(pool)?.names.clone();
             for member in self
                 .cloned_children::<Member, _>(pool)
                 .into_iter()
                 .filter(|member| is_given(&member) && !kept.contains(&member.id))
             {
-                self.drop_member(member);
+                self.release_member(member, &names);
             }
         }
         for entry in new {

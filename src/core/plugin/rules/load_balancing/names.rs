@@ -25,9 +25,12 @@ impl Transaction<'_> {
             }
             let followed = match old.remove(&name.query) {
                 Some(known) => FollowedName { name, ..known },
-                None if self.settings.has_dns_servers || self.caller.is_admin() => {
-                    FollowedName { name, by_administrator: self.caller.is_admin(), lookup: Progress::Pending }
-                }
+                None if self.settings.has_dns_servers || self.caller.is_admin() => FollowedName {
+                    name,
+                    by_administrator: self.caller.is_admin(),
+                    lookup: Progress::Pending,
+                    answer: Vec::new(),
+                },
                 None => {
                     let rule =
                         "needs a resolver for tenants: ask an administrator to add 'dns_servers' to lbaasd's settings";
@@ -39,7 +42,7 @@ impl Transaction<'_> {
         for member in self.cloned_children::<Member, _>(pool.id) {
             let Some(query) = &member.resolved_from else { continue };
             match pool.names.iter().map(|it| &it.name).find(|name| name.query == *query) {
-                None => self.drop_member(member),
+                None => self.release_member(member, &pool.names),
                 Some(&MemberName { query: NameQuery::Host { .. }, weight, backup }) => {
                     let server = Server { weight, backup, ..member.server };
                     self.set_server(member, server);
@@ -53,20 +56,21 @@ impl Transaction<'_> {
     /// An answer that changes no member is no change for the hosts.
     pub fn note_lookup(&mut self, id: PoolId, query: &NameQuery, result: LookupResult) -> Result<PoolId, Refusal> {
         let mut pool = self.writable_child(id)?;
+        let before = pool.names.clone();
         let followed = pool.names.iter_mut().find(|it| it.name.query == *query).ok_or(Refusal::Stale)?;
         let keeps = |why: &str| format!("The lookup of {query} failed, and its members stay as they were: {why}.");
-        let lookup = match result {
+        followed.lookup = match result {
             Err(why) => Progress::Failed(keeps(&format!("{why:.200}"))),
             Ok(answer) if answer.is_empty() => Progress::Failed(keeps("it has no address in the IP version of a VIP")),
             Ok(answer) if answer.len() > MOST_ADDRESSES => {
                 Progress::Failed(keeps(&format!("it has more than {MOST_ADDRESSES} addresses")))
             }
-            Ok(answer) => match self.follow_answer(id, query, lookups::servers(&followed.name, answer)) {
+            Ok(answer) => match self.follow_answer(id, followed, answer, &before) {
                 Ok(()) => Progress::Done,
                 Err(why) => Progress::Failed(format!("Not every address of {query} can be a member. {why}")),
             },
         };
-        if std::mem::replace(&mut followed.lookup, lookup.clone()) != lookup {
+        if pool.names != before {
             self.records.put(pool);
         }
         Ok(id)
@@ -76,18 +80,22 @@ impl Transaction<'_> {
     fn follow_answer(
         &mut self,
         pool: PoolId,
-        query: &NameQuery,
-        answer: Vec<Result<Server, String>>,
+        followed: &mut FollowedName,
+        mut answer: Vec<Resolved>,
+        all_names: &[FollowedName],
     ) -> Result<(), String> {
-        let mut complaint = answer.iter().find_map(|server| server.clone().err());
-        let mut wanted = BTreeMap::from_iter(answer.into_iter().flatten().map(|server| (server.socket(), server)));
+        answer.sort();
+        let query = &followed.name.query;
+        let servers = lookups::servers(&followed.name, &answer);
+        let mut complaint = servers.iter().find_map(|server| server.clone().err());
+        let mut wanted = BTreeMap::from_iter(servers.into_iter().flatten().map(|server| (server.socket(), server)));
         let before = (self.records.clone(), self.touched.clone());
         let mut is_any_a_member = false;
         // Removals come first, so that a swap fits in a full quota.
         let own = self.records.alive_under::<Member, _>(pool).filter(|it| it.resolved_from.as_ref() == Some(query));
         for member in Vec::from_iter(own.cloned()) {
             match wanted.remove(&member.server.socket()) {
-                None => self.drop_member(member),
+                None => self.release_member(member, all_names),
                 Some(server) => {
                     is_any_a_member = true;
                     self.set_server(member, server);
@@ -100,10 +108,27 @@ impl Transaction<'_> {
                 Err(refusal) => _ = complaint.get_or_insert_with(|| refusal.to_string()),
             }
         }
-        if !is_any_a_member {
+        if is_any_a_member {
+            followed.answer = answer;
+        } else {
             (self.records, self.touched) = before;
         }
         complaint.map_or(Ok(()), Err)
+    }
+
+    /// Drops a member. If another name also has its address, that one's member need not wait for the next lookup.
+    pub(super) fn release_member(&mut self, member: Member, names: &[FollowedName]) {
+        let socket = member.server.socket();
+        let is_it = |it: &Resolved| it.port == socket.port() && it.address.to_canonical() == socket.ip();
+        let mut others = names.iter().filter(|it| Some(&it.name.query) != member.resolved_from.as_ref());
+        let heir = others.find(|it| it.answer.iter().any(is_it));
+        let pool = member.pool;
+        self.drop_member(member);
+        let Some(FollowedName { name, answer, .. }) = heir else { return };
+        if let Some(server) = lookups::servers(name, answer).into_iter().flatten().find(|it| it.socket() == socket) {
+            // The next lookup reports a refusal.
+            _ = self.add_resolved_member(pool, &name.query, server);
+        }
     }
 
     /// By the same rules as a member that a tenant gives. If the pool has it already, that one stays.
