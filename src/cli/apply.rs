@@ -16,6 +16,8 @@ use super::terminal::{Progress, say, say_json, say_table, tell};
 use super::views::{DryRun, LoadBalancer, Resource, Tree, WithJson};
 use super::{Exit, Failure, Options, Outcome, Wait};
 
+const WAITS: &str = "waits for a certificate or a lookup";
+
 /// One load balancer of the file.
 struct Job<'a> {
     file: &'a Path,
@@ -122,9 +124,7 @@ async fn await_all(client: &Client, jobs: &mut [Job<'_>], ids: &[String], wait: 
             let worst = tree.worst();
             let name = job.wanted.name();
             if !worst.is_pending() {
-                let is_waiting = tree.outside_work().any(|progress| *progress == model::Progress::Pending);
-                return is_waiting
-                    .then(|| format!("{number} of {}: {name} waits for a certificate or a lookup", ids.len()));
+                return tree.waits_for_outside_work().then(|| format!("{number} of {}: {name} {WAITS}", ids.len()));
             }
             let state =
                 format!("{number} of {}: {name} is {} {}", ids.len(), worst.provisioning_status, worst.reason());
@@ -146,7 +146,10 @@ fn verdict(jobs: &[Job]) -> Outcome {
         Vec::from_iter(jobs.iter().filter_map(|job| Some((job.wanted.name(), job.worst()?.provisioning_status))));
     let failed = statuses.iter().find(|(_, status)| *status == ProvisioningStatus::Error);
     let late = statuses.iter().find(|(_, status)| *status != ProvisioningStatus::Active);
-    let Some((name, status)) = failed.or(late) else { return Ok(()) };
+    let Some((name, status)) = failed.or(late) else {
+        let waiting = jobs.iter().find(|job| job.tree.as_ref().is_some_and(Tree::waits_for_outside_work));
+        return waiting.map_or(Ok(()), |job| Err(Failure(Exit::TimedOut, format!("{} {WAITS}", job.wanted.name()))));
+    };
     let exit = if failed.is_some() { Exit::Unwell } else { Exit::TimedOut };
     Err(Failure(exit, format!("{name} is {status}, not ACTIVE: see `lbaasd explain {name}`")))
 }

@@ -137,6 +137,10 @@ impl Tree {
         orders.chain(self.pools.iter().flat_map(|pool| &pool.member_name_statuses).flatten())
     }
 
+    pub fn waits_for_outside_work(&self) -> bool {
+        self.outside_work().any(|progress| *progress == Progress::Pending)
+    }
+
     /// The load balancer, or a part that its host refused while the rest went on.
     pub fn worst(&self) -> &Resource {
         let own = &self.load_balancer.resource;

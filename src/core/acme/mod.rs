@@ -19,8 +19,9 @@ pub const BETWEEN_A_PROJECTS_ORDERS: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(6 * 3_600);
 const AFTER_A_RATE_LIMIT: Duration = Duration::from_secs(3_600);
-/// For an authority whose certificates are due for renewal as soon as they arrive.
-const AFTER_A_SUCCESS: Duration = Duration::from_secs(36 * 3_600);
+/// It only matters with certificates that last for minutes.
+const AFTER_A_SUCCESS: Duration = Duration::from_secs(15 * 60);
+const AFTER_AN_UNUSABLE_CERTIFICATE: Duration = Duration::from_secs(36 * 3_600);
 /// A change to the listener takes the count back to this, whose pause is 16 minutes.
 pub const ATTEMPTS_AFTER_A_CHANGE: u32 = 3;
 
@@ -50,7 +51,10 @@ fn due_listeners(records: &Records, now: Timestamp) -> impl Iterator<Item = &Lis
 
 pub fn is_due(records: &Records, listener: &Listener, now: Timestamp) -> bool {
     let Some(acme) = &listener.acme else { return false };
-    let is_needed = acme.issued.as_ref().is_none_or(|issued| issued.hosts != acme.hosts || issued.renew_at <= now);
+    let is_needed = acme
+        .issued
+        .as_ref()
+        .is_none_or(|issued| issued.hosts != acme.hosts || issued.renew_at.is_none_or(|at| at <= now));
     // An attempt that is still to come was noted before the clock was set back.
     let has_paused =
         acme.attempts.last_at.is_none_or(|last| last + pause(&acme.attempts) <= now || now.until(last) > LONGEST_PAUSE);
@@ -83,12 +87,12 @@ pub fn pause(attempts: &Attempts) -> Duration {
     let pause = FIRST_PAUSE.saturating_mul(4_u32.saturating_pow(earlier)).min(LONGEST_PAUSE);
     match attempts.failure.as_ref().map(|failure| failure.cause) {
         Some(AcmeCause::RateLimited) => pause.max(AFTER_A_RATE_LIMIT),
-        Some(AcmeCause::UnusableCertificate) => AFTER_A_SUCCESS,
+        Some(AcmeCause::UnusableCertificate) => AFTER_AN_UNUSABLE_CERTIFICATE,
         _ => pause,
     }
 }
 
 /// The last third of a certificate's life is for renewing it.
-pub fn renewal_time(not_before: Timestamp, not_after: Timestamp) -> Timestamp {
-    not_before + not_before.until(not_after) / 3 * 2
+pub fn renewal_time(arrived: Timestamp, not_after: Timestamp) -> Timestamp {
+    arrived + arrived.until(not_after) / 3 * 2
 }

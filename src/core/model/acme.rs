@@ -21,7 +21,8 @@ pub struct Acme {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IssuedCertificate {
     pub hosts: BTreeSet<DomainName>,
-    pub renew_at: Timestamp,
+    /// `None` for one that the listener was given before, and keeps until an order succeeds.
+    pub renew_at: Option<Timestamp>,
 }
 
 /// Each is stored before it begins, so that a controller which keeps crashing does not keep ordering.
@@ -62,6 +63,11 @@ impl Acme {
 
     pub fn reference() -> SecretUrl {
         SecretUrl::builtin("acme")
+    }
+
+    /// Whether the authority has given a certificate for all the hosts.
+    pub fn is_issued(&self) -> bool {
+        self.issued.as_ref().is_some_and(|issued| issued.renew_at.is_some()) && self.uncovered_hosts().next().is_none()
     }
 
     /// Those that the present certificate is not for.

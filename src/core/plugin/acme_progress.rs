@@ -28,8 +28,8 @@ impl Snapshot {
                     "The last order failed ({cause}): {detail}. The next comes {minutes} minute(s) after it."
                 ))
             }
-            None if acme.uncovered_hosts().next().is_some() => Progress::Pending,
-            None => Progress::Done,
+            None if acme.is_issued() => Progress::Done,
+            None => Progress::Pending,
         })
     }
 }

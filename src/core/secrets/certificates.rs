@@ -65,7 +65,6 @@ fn timestamp(time: &Asn1TimeRef) -> Option<Timestamp> {
 /// What the first certificate of a PEM file says.
 pub struct Leaf {
     pub hosts: BTreeSet<String>,
-    pub not_before: Timestamp,
     pub not_after: Timestamp,
 }
 
@@ -75,7 +74,6 @@ impl Leaf {
         let names = certificate.subject_alt_names().into_iter().flatten();
         Some(Self {
             hosts: names.filter_map(|name| name.dnsname().map(str::to_ascii_lowercase)).collect(),
-            not_before: timestamp(certificate.not_before())?,
             not_after: timestamp(certificate.not_after())?,
         })
     }

@@ -79,6 +79,20 @@ fn a_failed_order_leaves_the_old_certificate_and_is_explained() {
 }
 
 #[test]
+fn apply_fails_if_the_authority_takes_longer_than_it_waits() {
+    isolated(|| {
+        let _silent = std::net::TcpListener::bind("127.0.0.1:14000").unwrap();
+        let site = Site::with_settings("[acme]\ndirectory = 'https://127.0.0.1:14000/dir'");
+        save(&site.service, &site.file(listeners(&["shop.example"]), json!([])));
+        until("only the certificate is missing", || {
+            let (code, _, errors) = run(&site.service, "apply -f lb.yaml --timeout 1");
+            assert_eq!(code, 5, "{errors}");
+            errors.contains("lbaasd: web waits for a certificate")
+        });
+    });
+}
+
+#[test]
 fn a_pair_gets_a_certificate_before_and_after_a_move() {
     isolated(|| {
         let pebble = Pebble::start(VIP);

@@ -156,6 +156,38 @@ fn a_new_host_is_ordered_at_once_and_an_order_for_the_old_hosts_is_dropped() {
     }
 }
 
+#[test]
+fn a_certificate_that_lasts_a_day_is_renewed_in_time() {
+    let mut site = Site::running();
+    site.order(site.issued(&["shop.example"], 1));
+    site.skip(16 * HOUR);
+    assert!(site.is_due());
+}
+
+#[test]
+fn a_given_certificate_serves_until_the_first_order_succeeds() {
+    let mut site = Site::running();
+    let given = self_signed(&[2; 32], "given", &["shop.example"], 0..500 * 86_400).unwrap();
+    site.change(json!({ "acme": null, "certificates": [String::from_utf8(given).unwrap()] })).unwrap();
+    let given = site.certificate().not_after;
+    site.change(json!({ "acme": ["shop.example"], "default_tls_container_ref": null })).unwrap();
+    site.rig.apply_all();
+    let listener = site.rig.records().get(site.listener).unwrap();
+    assert_eq!(site.rig.plugin.snapshot().acme_progress(listener), Some(Progress::Pending));
+    site.order(failed(AcmeCause::Validation));
+    assert_eq!((site.certificate().not_after, site.status()), (given, ServingStatus::Serving));
+    site.skip(60);
+    site.order(site.issued(&["shop.example"], 90));
+    assert_ne!(site.certificate().not_after, given);
+}
+
+#[test]
+fn ciphers_must_fit_the_key_that_an_order_brings() {
+    let only_rsa = json!({ "tls_versions": ["TLSv1.2"], "tls_ciphers": "ECDHE-RSA-AES128-GCM-SHA256" });
+    let refusal = Site::running().change(only_rsa).unwrap_err().to_string();
+    assert!(refusal.contains("'tls_ciphers' has no cipher"), "{refusal}");
+}
+
 /// The most of these times that any span of this length holds.
 fn most_within(times: &[u64], span: u64) -> usize {
     times.iter().map(|first| times.iter().filter(|it| (*first..first + span).contains(it)).count()).max().unwrap_or(0)

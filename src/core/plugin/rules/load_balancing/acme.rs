@@ -9,12 +9,14 @@ use crate::plugin::transaction::Transaction;
 use crate::secrets::{Leaf, PemSource, Purpose, self_signed};
 
 impl Transaction<'_> {
-    /// Returns the certificate that the listener is to have for it. `present` is the one that it has.
+    /// Returns the certificate that the listener is to have for it. `present` is the one that it has, and `outgoing`
+    /// a given one that it is losing.
     pub(super) fn edit_acme(
         &self,
         listener: &mut Listener,
         field: &Optional<Vec<DomainName>>,
         present: Option<SecretRef>,
+        outgoing: Option<&SecretRef>,
     ) -> Result<Option<SecretRef>, Refusal> {
         let old = listener.acme.take();
         let hosts = field.updated(old.iter().flat_map(|acme| acme.hosts.clone()).collect(), Vec::new())?;
@@ -37,7 +39,17 @@ impl Transaction<'_> {
                 Acme { hosts, thumbprint, issued: old.and_then(|acme| acme.issued), attempts: Attempts::default() }
             }
         });
-        present.map_or_else(|| self.stand_in(listener).map_err(|rule| field.invalid(rule)), Ok).map(Some)
+        let kept = present.or_else(|| self.keep_until_issued(listener, outgoing?));
+        kept.map_or_else(|| self.stand_in(listener).map_err(|rule| field.invalid(rule)), Ok).map(Some)
+    }
+
+    /// So that a site which changes to ACME stays up if its first order fails.
+    fn keep_until_issued(&self, listener: &mut Listener, outgoing: &SecretRef) -> Option<SecretRef> {
+        let leaf = Leaf::of(&self.settings.vault.decrypt(listener.keyring.get(&outgoing.digest)?).ok()?)?;
+        let acme = listener.acme.as_mut()?;
+        let hosts = acme.hosts.iter().filter(|host| leaf.hosts.contains(host.as_str())).cloned().collect();
+        acme.issued = Some(IssuedCertificate { hosts, renew_at: None });
+        Some(SecretRef { url: Acme::reference(), digest: outgoing.digest.clone() })
     }
 
     fn check_hosts(&self, hosts: &BTreeSet<DomainName>) -> Result<(), String> {
@@ -125,6 +137,6 @@ impl Transaction<'_> {
             *place = reference.clone();
         }
         listener.keyring.retain(|digest, _| tls.secrets().any(|secret| secret.digest == *digest));
-        Ok(IssuedCertificate { hosts: hosts.clone(), renew_at: acme::renewal_time(leaf.not_before, leaf.not_after) })
+        Ok(IssuedCertificate { hosts: hosts.clone(), renew_at: Some(acme::renewal_time(self.now, leaf.not_after)) })
     }
 }

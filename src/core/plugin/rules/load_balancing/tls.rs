@@ -34,11 +34,18 @@ impl Transaction<'_> {
         }
         settings.handshake().apply_to(&mut tls.handshake)?;
         settings.apply_to_hsts(&mut tls.hsts)?;
-        keyring.retain(|digest, _| tls.secrets().any(|secret| secret.digest == *digest));
-        // A listener that was stored before this rule can still be changed in other ways.
-        if old.is_none_or(|old| old.handshake != tls.handshake || old.certificate != tls.certificate) {
+        // A listener that was stored before this rule can still be renewed, and changed in other ways.
+        if old.is_none_or(|old| {
+            old.handshake != tls.handshake
+                || old.certificate != tls.certificate && self.check_ciphers_fit(&old, keyring).is_ok()
+        }) {
             self.check_ciphers_fit(&tls, keyring).map_err(|rule| settings.tls_ciphers.invalid(rule))?;
         }
+        if listener.acme.is_some() && !tls.handshake.has_a_cipher_for(KeyKind::EllipticCurve) {
+            let rule = "has no cipher for the key of a certificate from ACME: add one, such as ECDHE-ECDSA-AES128-SHA";
+            return Err(settings.tls_ciphers.invalid(rule));
+        }
+        keyring.retain(|digest, _| tls.secrets().any(|secret| secret.digest == *digest));
         listener.options.tls = Some(tls);
         Ok(())
     }
@@ -62,7 +69,8 @@ impl Transaction<'_> {
         let field = &settings.default_tls_container_ref;
         self.edit_reference(field, Purpose::Identity, &mut default, keyring)?;
         let present = old.into_iter().flat_map(ListenerTls::certificates).find(|secret| !is_given(secret));
-        let mut from_acme = self.edit_acme(listener, acme, present.cloned())?;
+        let outgoing = old.map(|tls| &tls.certificate).filter(|_| default.is_none());
+        let mut from_acme = self.edit_acme(listener, acme, present.cloned(), outgoing)?;
         let default = default.or_else(|| from_acme.take());
         let default = default.ok_or_else(|| field.invalid("is required on a TERMINATED_HTTPS listener"))?;
         self.edit_sni_certificates(&settings.sni_container_refs, &mut others, &mut listener.keyring)?;
