@@ -111,6 +111,9 @@ async fn plan<'a>(client: &Client, file: &'a Path, all: Vec<Part>) -> Outcome<Ve
             wanted.names_to_ids(catalog, known).map_err(|error| in_file(file, &error))?;
         }
         let present = tree.as_ref().map(|tree| Part::of_tree(&tree.json, wanted.name()));
+        if let Some(present) = &present {
+            wanted.keep_http_pools(present);
+        }
         let plan = Plan::new(&wanted, present.as_ref()).map_err(|error| in_file(file, &error))?;
         jobs.push(Job { file, wanted, plan, is_new: tree.is_none(), tree: tree.map(WithJson::into_view) });
     }

@@ -75,6 +75,19 @@ impl Part {
         }
     }
 
+    /// Earlier releases gave a TCP listener an HTTP pool. The file that made one must not replace it.
+    pub fn keep_http_pools(&mut self, present: &Self) {
+        let behind_tcp = present.all(Kind::Listener).filter(|it| it.protocol() == Some(ListenerProtocol::Tcp));
+        for (_, _, name) in behind_tcp.flat_map(Self::pool_references) {
+            let is_http = present.all(Kind::Pool).any(|it| it.name() == name && *it.get("protocol") == "HTTP");
+            let wanted = self.children.iter_mut().find(|it| it.kind == Kind::Pool && it.name() == name);
+            let is_implied = |pool: &&mut Self| !pool.lines.contains_key("protocol") && *pool.get("protocol") == "TCP";
+            if let Some(pool) = wanted.filter(|pool| is_http && is_implied(pool)) {
+                pool.values.remove("protocol");
+            }
+        }
+    }
+
     /// The pools that a listener and its policies name, each with the part and the setting that does so.
     fn pool_references(&self) -> impl Iterator<Item = (&Self, &'static str, &str)> {
         [self].into_iter().chain(self.all(Kind::Policy)).flat_map(|user| {

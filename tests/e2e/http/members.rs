@@ -132,6 +132,17 @@ fn sessions_whose_long_cookies_begin_alike_each_keep_their_member() {
 }
 
 #[test]
+fn a_file_with_no_protocol_leaves_a_tcp_listener_its_http_pool() {
+    isolated(|| {
+        let site = Site::start();
+        let listeners = json!([{ "port": 80, "protocol": "tcp", "pool": "old" }]);
+        site.apply_with(listeners.clone(), json!([{ "name": "old", "protocol": "http" }]));
+        save(&site.service, &site.file(listeners, json!([{ "name": "old" }])));
+        assert!(succeed(&site.service, "apply -f lb.yaml").starts_with("Nothing to change."));
+    });
+}
+
+#[test]
 fn the_proxy_header_tells_of_the_clients_tls() {
     isolated(|| {
         let (site, pki) = (Site::start(), Pki::new());
