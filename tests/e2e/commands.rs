@@ -71,7 +71,7 @@ fn apply_makes_each_change_in_one_step_and_keeps_what_stays() {
         let checked_by_tcp = tcp(simple(&a)).replace("type: http, url_path: /health, expected_codes: 204", "type: tcp");
         let fourth = apply(&service, &(checked_by_tcp + "    protocol: http\n"));
         assert_eq!(fourth["pools"][0]["id"], first["pools"][0]["id"]);
-        let fifth = apply(&service, &tcp(simple(&b)));
+        let fifth = apply(&service, &(tcp(simple(&b)) + "    protocol: tcp\n"));
         assert_eq!(fifth["pools"][0]["protocol"], "TCP");
         assert_eq!(
             (generation(&fifth), &fifth["listeners"][0]["id"]),

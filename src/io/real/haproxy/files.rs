@@ -40,6 +40,9 @@ pub fn remove_unused(folder: &Path, config: &Rendered) -> anyhow::Result<()> {
         for entry in found(fs::read_dir(folder.join(name)))?.into_iter().flatten() {
             Some(entry?.path()).filter(|path| !used.contains(path)).map(fs::remove_file).transpose()?;
         }
+        if !used.iter().any(|path| path.starts_with(folder.join(name))) {
+            found(fs::remove_dir(folder.join(name)))?;
+        }
     }
     Ok(())
 }
