@@ -31,8 +31,15 @@ impl Process {
         let Some(listener) = self.spec.listeners.get(&id) else { return };
         let own = self.counters.entry(id).or_default();
         let chosen = choices.iter().nth(own.total_connections as usize % choices.len().max(1));
-        let mut members =
-            listener.default_pool.iter().filter_map(|id| self.spec.pools.get(id)).flat_map(|it| &it.members);
+        // A member of another pool may have the same address.
+        let is_bypassed =
+            listener.policies.iter().any(|policy| policy.conditions.iter().all(|it| it.matches_everything()));
+        let mut members = listener
+            .default_pool
+            .iter()
+            .filter(|_| !is_bypassed)
+            .filter_map(|id| self.spec.pools.get(id))
+            .flat_map(|it| &it.members);
         let member = members.find(|(_, server)| Some(&server.socket()) == chosen).map(|(id, _)| *id);
         let fails = chosen.is_none_or(|socket| failing.contains(&socket.ip()));
         let status = listener.protocol.reads_http().then_some(if fails { 503 } else { 200 });
