@@ -47,6 +47,23 @@ need_postgresql() {
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || need initdb:postgresql
 }
 
+# The programs that the end-to-end tests run.
+need_for_tests() {
+    need_to_serve
+    need_postgresql
+    need git:git jq:jq pkill:procps openssl:openssl setpriv:util-linux nghttp:nghttp2-client nghttpd:nghttp2-server \
+        ovs-vswitchd:openvswitch-switch ethtool:ethtool chromium:chromium chromedriver:chromium-driver \
+        pebble:pebble dnsmasq:dnsmasq-base
+}
+
+# The clients that the end-to-end tests run.
+need_clients() {
+    need_python_tool openstack python-openstackclient==10.5.0 python-octaviaclient==3.15.0 python-barbicanclient==7.6.0
+    need_python_tool neutron python-neutronclient==7.8.0 'setuptools<80'
+    need_python_tool grpc grpcio==1.76.0
+    need_conda_tool terraform terraform=1.11 terraform-provider-openstack=1.31.0
+}
+
 # Takes a name and pinned Python packages, and keeps them in target/tools/NAME.
 need_python_tool() {
     local folder="$target/tools/$1"

@@ -179,7 +179,10 @@ fn nothing_is_touched_while_nothing_is_wrong_even_across_a_restart() {
         service.change(&lb, &lb.path(), json!({ "vip_sg_ids": [group_that_admits_http(&service)] }));
         let sticky = json!({ "session_persistence": { "type": "SOURCE_IP" } });
         let udp = service.load_balancer(udp_tree(sticky, &[dns.member(json!({}))]));
-        let rules = |lb: &Balancer| inside(&lb.namespace())("nft --handle --stateless --terse list ruleset");
+        let rules = |lb: &Balancer| {
+            // Newer versions say how many elements traffic has put in a set.
+            inside(&lb.namespace())("nft --handle --stateless --terse list ruleset").replace("\t# count 1", "")
+        };
         until("the filter is there", || rules(&lb).contains("dport 80") && serves(lb.vip));
         let before = [rules(&lb), rules(&udp)];
         let logged = service.log().len();

@@ -58,7 +58,8 @@ fn a_haproxy_is_locked_in_and_limited_also_after_a_reload_and_without_cgroups() 
             }
             assert_eq!(field(pid, "status", "NoNewPrivs:"), ["1"]);
             assert!(!capabilities(pid, "CapBnd:").intersects(CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN));
-            assert_eq!(field(pid, "limits", "Max address space")[..2], vec![(mebibytes << 20).to_string(); 2]);
+            let limit = if haproxy_version() < (3, 0) { "Max address space" } else { "Max data size" };
+            assert_eq!(field(pid, "limits", limit)[..2], vec![(mebibytes << 20).to_string(); 2]);
             let hard: u64 = field(pid, "limits", "Max open files")[1].parse().unwrap();
             assert!((2 * connections..2 * connections + 1200).contains(&hard), "{hard}");
             service.change(&lb, &lb.listener_path(), json!({ "connection_limit": 800 }));

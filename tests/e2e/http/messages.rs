@@ -103,9 +103,9 @@ fn headers_of_the_stated_size_pass_and_the_size_can_be_raised() {
             exchange(80, &format!("{start}{}\r\n\r\n", "x".repeat(bytes - start.len() - 4))).status
         };
         site.apply(json!({}));
-        assert_eq!([14_336, 16_384].map(status), [200, 400]);
+        assert!(matches!([14_336, 16_384].map(status), [200, 400 | 431]));
         site.apply(json!({ "max_header_size": 65_536 }));
-        assert_eq!([65_536, 70_000].map(status), [200, 400]);
+        assert!(matches!([65_536, 70_000].map(status), [200, 400 | 431]));
     });
 }
 

@@ -17,7 +17,7 @@ fn each_kind_of_match_takes_its_own_requests_and_no_others() {
             (
                 json!({ "host": "h.example", "path_prefix": "/open" }),
                 ("GET /open", "Host: h.example"),
-                ("GET /x", "Host: h.example/open"),
+                ("GET /x", "Host: h.example"),
             ),
             (json!({ "path": "/exact" }), ("GET /exact?q", "A: b"), ("GET /exact/", "A: b")),
             (json!({ "path_prefix": "/api/" }), ("GET /api", "A: b"), ("GET /apis", "A: b")),
@@ -41,6 +41,8 @@ fn each_kind_of_match_takes_its_own_requests_and_no_others() {
         for (matches, matching, other) in cases {
             assert_eq!([matching, other].map(|(start, headers)| ask(start, headers).gist()), ["b", "a"], "{matches}");
         }
+        // A host cannot bring the start of the path. Newer haproxies refuse such a host.
+        assert!(matches!(&*ask("GET /x", "Host: h.example/open").gist(), "a" | "400"));
     });
 }
 

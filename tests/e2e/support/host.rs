@@ -65,3 +65,10 @@ pub fn tool(name: &str) -> String {
     assert!(fs::exists(&path).unwrap(), "{name} is missing: scripts/test installs it");
     path
 }
+
+/// Of the haproxy on the PATH, which `scripts/check-versions` changes.
+pub fn haproxy_version() -> (u32, u32) {
+    let banner = sh("haproxy -v");
+    let mut numbers = banner.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+    (numbers.next().unwrap(), numbers.next().unwrap())
+}
