@@ -52,6 +52,7 @@ fn environment() -> Result<Environment<'static>, Error> {
     environment.add_template(HAPROXY, include_str!("haproxy/haproxy.cfg.j2"))?;
     environment.add_template("matching.j2", include_str!("haproxy/matching.j2"))?;
     environment.add_template("actions.j2", include_str!("haproxy/actions.j2"))?;
+    environment.add_template("persistence.j2", include_str!("haproxy/persistence.j2"))?;
     environment.add_template(FORWARDING, include_str!("nftables/forwarding.j2"))?;
     environment.add_template(FENCE, include_str!("nftables/fence.j2"))?;
     environment.add_template(SHIELD, include_str!("nftables/shield.j2"))?;

@@ -15,7 +15,10 @@ use std::fmt::Write;
 pub use access_log::{access_ring, merge_access_logs, read_access_log, trim_access_logs};
 pub use lingering::LingeringMembers;
 pub use old_workers::OldWorkers;
-pub use replies::{carry_health_over, gist, read_full_listeners, read_statistics, tells_of_health};
+pub use replies::{
+    carry_health_over, gist, has_sticky_sessions, is_awaiting_peers, read_full_listeners, read_statistics,
+    tells_of_health,
+};
 pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, ServerCommand, WeightsUpdate, runtime_changes};
 use serde::{Deserialize, Serialize};
 pub use sockets::read_open_sockets;

@@ -84,6 +84,21 @@ pub fn read_full_listeners(csv: &str, spec: &ProxySpec) -> BTreeMap<ListenerId, 
     frontends.into_iter().filter_map(reached).collect()
 }
 
+/// From `show peers`. A process that has not had its tables from a peer waits up to 10 s for them. Until then, it would
+/// not pass on its own in a reload.
+pub fn is_awaiting_peers(peers: &str) -> bool {
+    const HAS_STOPPED_WAITING: u32 = 0b11;
+    let flags = peers.lines().next().and_then(|line| line.split(' ').find_map(|word| word.strip_prefix("flags=0x")));
+    let flags = flags.and_then(|flags| u32::from_str_radix(flags, 16).ok());
+    flags.is_some_and(|flags| flags & HAS_STOPPED_WAITING != HAS_STOPPED_WAITING)
+}
+
+/// From `show table`. The counts of a rate limit are not worth waiting for.
+pub fn has_sticky_sessions(tables: &str) -> bool {
+    let is_of_sessions = |line: &&str| line.contains(":sources,") || line.contains(":cookies,");
+    tables.lines().filter(is_of_sessions).any(|line| !line.ends_with("used:0"))
+}
+
 /// Whether a line of haproxy's log is a check's verdict. What the runtime API changes has no reason.
 pub fn tells_of_health(line: &str) -> bool {
     line.contains(" is DOWN, reason: ") || line.contains(" is UP, reason: ")

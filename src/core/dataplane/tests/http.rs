@@ -42,7 +42,14 @@ fn routes_and_the_settings_of_http_match_their_snapshots() {
     let mut acme = tree(json!({}), json!({}));
     let https = json!({ "protocol": "TERMINATED_HTTPS", "protocol_port": 443, "acme": ["a.example", "b.example"] });
     acme["listeners"].as_array_mut().unwrap().push(https);
+    let member = |port: u16| json!({ "address": "192.0.2.9", "protocol_port": port });
+    let with_a_backup = |kind: &str| {
+        let members = json!([member(1), with(member(2), json!({ "backup": true }))]);
+        spec(tree(json!({}), json!({ "session_persistence": { "type": kind }, "members": members })))
+    };
     let cases = [
+        ("source_ip_with_a_backup", with_a_backup("SOURCE_IP")),
+        ("http_cookie_with_a_backup", with_a_backup("HTTP_COOKIE")),
         ("acme", spec(acme)),
         ("routes", site(json!({}), json!({}), policies)),
         ("http_settings", spec(tree(listener, pool))),

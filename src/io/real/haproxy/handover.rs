@@ -7,13 +7,16 @@ use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use lbaasd_core::dataplane::haproxy::{has_sticky_sessions, is_awaiting_peers};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::admin::Admin;
 use crate::io::real::host::process::Process;
 
 /// For how long a replaced process may go on listening.
 const STOP_LIMIT: Duration = Duration::from_secs(3);
+/// A little more than haproxy waits for its peers.
+const PEERS_LIMIT: Duration = Duration::from_secs(11);
 
 /// Kills the processes that an interrupted step left reading their configuration. Each is about to fork, and its child
 /// would miss the signal with which the next haproxy replaces it.
@@ -28,6 +31,18 @@ pub async fn kill_unfinished_starts(pid_file: &Path) -> io::Result<()> {
             process.kill().await?;
         }
     }
+}
+
+/// Waits until a reload would lose none of this process's sticky sessions.
+pub async fn await_sessions_ready(current: &mut Admin) -> anyhow::Result<()> {
+    let deadline = Instant::now() + PEERS_LIMIT;
+    while is_awaiting_peers(&current.ask("show peers").await?)
+        && has_sticky_sessions(&current.ask("show table").await?)
+        && Instant::now() < deadline
+    {
+        sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
 }
 
 /// Until it has seen its signal, an old process can still take a connection with its old rules.

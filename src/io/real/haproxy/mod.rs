@@ -156,7 +156,8 @@ impl HaproxyProcess {
             Replaces::Current => current.iter().map(Process::pid).collect(),
             Replaces::AllThatRun => Process::all(&self.pid_file()).await?.iter().map(Process::pid).collect(),
         };
-        let (mut old, health) = match self.read_health().await {
+        let start = self.host.starts.begin(self.id);
+        let (mut old, health) = match self.prepare_to_replace().await {
             Ok((admin, health)) => (Some(admin), health),
             // Its sockets would go on taking their share of the connections.
             Err(error) if error.is::<Failure>() => return Err(error),
@@ -188,7 +189,6 @@ impl HaproxyProcess {
             descriptors: limits.descriptors(&config.text),
             replaced,
         };
-        let start = self.host.starts.begin(self.id);
         if let Err(complaint) = self.host.launch(namespace, &self.folder, launch, &start).await? {
             // haproxy reads all of its configuration before it touches the running process.
             if let Some(loaded) = plan.fallback {
@@ -332,8 +332,10 @@ impl HaproxyProcess {
         AdminSession::open(&self.folder, process.key(), tell).await.map(Some)
     }
 
-    async fn read_health(&self) -> anyhow::Result<(Admin, String)> {
+    /// Returns a session with the current process, and its members' health.
+    async fn prepare_to_replace(&self) -> anyhow::Result<(Admin, String)> {
         let mut admin = Admin::connect(&self.folder).await?;
+        handover::await_sessions_ready(&mut admin).await?;
         let state = admin.ask("show servers state").await?;
         Ok((admin, state))
     }

@@ -8,8 +8,11 @@ use lbaasd_core::model::LoadBalancerId;
 
 use crate::io::real::host::process::cpu_ticks;
 
+/// There is no pid while a start waits for the process that it will replace.
+type Pids = BTreeMap<LoadBalancerId, Option<i32>>;
+
 #[derive(Clone, Default)]
-pub struct Starts(Arc<Mutex<BTreeMap<LoadBalancerId, i32>>>);
+pub struct Starts(Arc<Mutex<Pids>>);
 
 /// Dropping it ends the start.
 pub struct Start {
@@ -19,23 +22,24 @@ pub struct Start {
 
 impl Starts {
     pub fn begin(&self, id: LoadBalancerId) -> Start {
+        self.pids().insert(id, None);
         Start { starts: self.clone(), id }
     }
 
     /// A number that changes while the process works, and once more when it has become a daemon.
     pub fn progress(&self, id: LoadBalancerId) -> Option<u64> {
-        let pid = *self.pids().get(&id)?;
+        let Some(pid) = *self.pids().get(&id)? else { return Some(0) };
         Some(cpu_ticks(pid).unwrap_or(u64::MAX))
     }
 
-    fn pids(&self) -> MutexGuard<'_, BTreeMap<LoadBalancerId, i32>> {
+    fn pids(&self) -> MutexGuard<'_, Pids> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Start {
     pub fn follow(&self, pid: i32) {
-        self.starts.pids().insert(self.id, pid);
+        self.starts.pids().insert(self.id, Some(pid));
     }
 }
 

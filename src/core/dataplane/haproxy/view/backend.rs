@@ -8,6 +8,10 @@ use super::{Mode, StickTable, argument, tls, words};
 use crate::model::*;
 use crate::protocol::{ListenerSpec, PoolSpec, ProxySpec};
 
+/// haproxy has no test for whether a primary is up. But `be_conn_free` is -1 while a usable member has no `maxconn`,
+/// so only backups are given one, which they never reach.
+const BACKUP_CONNECTIONS: u32 = 1_000_000_000;
+
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Backend {
     pub name: String,
@@ -21,6 +25,8 @@ pub struct Backend {
     pub sticks_by: Option<Stickiness>,
     table: String,
     cookie: Option<String>,
+    /// The numbers of the backups whose clients must be let go, in lines. A change here takes a reload.
+    sticky_backups: Vec<Vec<String>>,
     pub check_timeout: Option<Seconds>,
     http_check: Option<HttpCheckLines>,
     #[serde(skip)]
@@ -41,6 +47,7 @@ pub enum Stickiness {
 struct HttpCheckLines {
     request: Vec<String>,
     statuses: String,
+    is_tls_without_a_name: bool,
 }
 
 /// What a backend's members have in common. All of it is on each line, as `add server` does not read `default-server`.
@@ -48,6 +55,7 @@ struct HttpCheckLines {
 pub struct ServerWords<T> {
     checked_in_place: T,
     checked_elsewhere: T,
+    sticks_by: Option<Stickiness>,
 }
 
 impl ServerWords<Vec<String>> {
@@ -55,6 +63,7 @@ impl ServerWords<Vec<String>> {
         Ok(ServerWords {
             checked_in_place: join(&self.checked_in_place)?,
             checked_elsewhere: join(&self.checked_elsewhere)?,
+            sticks_by: self.sticks_by,
         })
     }
 }
@@ -65,7 +74,15 @@ impl ServerWords<String> {
         fmt::from_fn(move |f| {
             let socket = server.socket();
             let target = server.monitor_socket();
-            write!(f, "{socket} id {number}{}", if server.backup { " backup" } else { "" })?;
+            write!(f, "{socket} id {number}")?;
+            match self.sticks_by {
+                _ if !server.backup => {}
+                None | Some(Stickiness::ApplicationCookie) => write!(f, " backup")?,
+                Some(Stickiness::Source) => write!(f, " backup maxconn {BACKUP_CONNECTIONS}")?,
+                Some(Stickiness::InsertedCookie) => {
+                    write!(f, " backup maxconn {BACKUP_CONNECTIONS} cookie backup-{number}")?;
+                }
+            }
             if is_checked && target != socket {
                 // Without a port after it, haproxy takes the end of an IPv6 address for one.
                 return write!(f, " {} addr {target} port {}", self.checked_elsewhere, target.port());
@@ -114,7 +131,7 @@ impl Variants {
         let pools = spec.pools.iter().filter_map(|(id, pool)| Some((*id, pool, self.0.get(id)?)));
         pools
             .flat_map(|(id, pool, variants)| {
-                (0..).zip(variants).map(move |(index, variant)| Backend::new(id, pool, index, *variant))
+                (0..).zip(variants).map(move |(index, variant)| Backend::new(spec, id, pool, index, *variant))
             })
             .collect()
     }
@@ -125,7 +142,7 @@ fn backend_name(pool: PoolId, index: usize) -> String {
 }
 
 impl Backend {
-    fn new(id: PoolId, pool: &PoolSpec, index: usize, variant: Variant) -> Self {
+    fn new(spec: &ProxySpec, id: PoolId, pool: &PoolSpec, index: usize, variant: Variant) -> Self {
         let persistence = pool.options.persistence.as_ref();
         let sticks_by = persistence.map(|persistence| match (persistence.kind, variant.mode) {
             (PersistenceKind::HttpCookie, Mode::Http) => Stickiness::InsertedCookie,
@@ -135,6 +152,11 @@ impl Backend {
             _ => Stickiness::Source,
         });
         let table = if sticks_by == Some(Stickiness::ApplicationCookie) { "cookies" } else { "sources" };
+        let sticky_backups = match sticks_by {
+            // An application ends its own sessions, and would lose one that was moved.
+            None | Some(Stickiness::ApplicationCookie) => Vec::new(),
+            Some(_) => backup_numbers(spec, pool),
+        };
 
         Self {
             name: backend_name(id, index),
@@ -148,14 +170,13 @@ impl Backend {
             sticks_by,
             table: format!("{id}:{table}"),
             cookie: persistence.and_then(|persistence| persistence.cookie_name.as_ref()).map(argument),
+            sticky_backups,
             check_timeout: pool.proxy_check().map(|check| check.timeout),
-            http_check: pool
-                .proxy_check()
-                .and_then(|check| check.http.as_ref())
-                .map(|check| http_check(check, &pool.options)),
+            http_check: http_check(pool),
             server_words: ServerWords {
                 checked_in_place: server_words(pool, variant, false),
                 checked_elsewhere: server_words(pool, variant, true),
+                sticks_by,
             },
             weight_divisor: NonZeroU16::MIN,
         }
@@ -181,7 +202,18 @@ impl Backend {
     }
 }
 
-fn http_check(check: &HttpCheck, PoolOptions { tls, h2c, .. }: &PoolOptions) -> HttpCheckLines {
+fn backup_numbers(spec: &ProxySpec, pool: &PoolSpec) -> Vec<Vec<String>> {
+    /// haproxy reads at most 64 words in a line.
+    const IN_A_LINE: usize = 50;
+    let backups = spec.members_up(pool).filter(|(_, server)| server.backup);
+    let numbers = Vec::from_iter(backups.map(|(id, _)| Member::number(*id).to_string()));
+    numbers.chunks(IN_A_LINE).map(Vec::from).collect()
+}
+
+fn http_check(pool: &PoolSpec) -> Option<HttpCheckLines> {
+    let PoolOptions { tls, h2c, .. } = &pool.options;
+    let monitor = pool.proxy_check()?;
+    let check = monitor.http.as_ref()?;
     let is_1_1 = check.version == Some(HttpVersion::V1_1);
     let mut request = words([
         "meth",
@@ -195,7 +227,11 @@ fn http_check(check: &HttpCheck, PoolOptions { tls, h2c, .. }: &PoolOptions) -> 
     if is_1_1 || *h2c || tls.enabled && tls.handshake.alpn.offers(AlpnProtocol::H2) {
         request.extend(words(["hdr", "Host", check.domain_name.as_deref().unwrap_or("localhost")]));
     }
-    HttpCheckLines { request, statuses: check.expected_codes.replace(char::is_whitespace, "") }
+    Some(HttpCheckLines {
+        request,
+        statuses: check.expected_codes.replace(char::is_whitespace, ""),
+        is_tls_without_a_name: (tls.enabled || monitor.kind == CheckKind::Https) && check.domain_name.is_none(),
+    })
 }
 
 fn server_words(pool: &PoolSpec, variant: Variant, elsewhere: bool) -> Vec<String> {
