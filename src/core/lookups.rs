@@ -10,6 +10,8 @@ pub const LOOKUPS_AT_ONCE: usize = 64;
 /// For one name, so also of an SRV name's targets.
 pub const MOST_ADDRESSES: usize = 256;
 pub const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
+/// For a name with all its SRV targets, so that slow names keep others waiting no longer than this.
+pub const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
 /// A TTL counts as no less and no more than these.
 const SHORTEST_TTL: Duration = Duration::from_secs(2);
 const LONGEST_TTL: Duration = Duration::from_secs(3_600);
@@ -49,12 +51,10 @@ pub fn pause(ttl: Duration) -> Duration {
 }
 
 /// The members that an answer asks for, or for each address the rule that it breaks. SRV records of the lowest priority
-/// take the clients, and all others are backups.
+/// take the clients, and all others are backups. The answer must be sorted.
 pub fn servers(name: &MemberName, answer: &[Resolved]) -> Vec<Result<Server, String>> {
-    let mut answer = answer.to_vec();
-    answer.sort();
     let mut seen = BTreeSet::new();
-    answer.retain(|it| seen.insert((it.address.to_canonical(), it.port)));
+    let answer = Vec::from_iter(answer.iter().filter(|it| seen.insert((it.address.to_canonical(), it.port))));
     let first_priority = answer.first().map(|it| it.priority);
     let largest_weight = answer.iter().map(|it| it.weight).max().unwrap_or_default();
     let server = |it: &Resolved| {
@@ -69,5 +69,5 @@ pub fn servers(name: &MemberName, answer: &[Resolved]) -> Vec<Result<Server, Str
         };
         Ok(Server { weight, backup, ..Server::new(address, port) })
     };
-    answer.iter().map(server).collect()
+    answer.into_iter().map(server).collect()
 }

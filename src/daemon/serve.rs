@@ -17,13 +17,15 @@ use super::https::Https;
 use super::leader_dialer::LeaderDialer;
 use super::leading::LeaderDuties;
 use super::{DATABASE_FILE, Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
+use crate::io::certificates::keep_certificates;
 use crate::io::clock::Clock;
 use crate::io::cloud::{self, Cloud, keep_claims};
 use crate::io::controller::Controller;
 use crate::io::http::{self, Api, Tokens};
 use crate::io::leadership::Leadership;
-use crate::io::real::acme::Authority;
-use crate::io::real::dns::follow_names;
+use crate::io::lookups::follow_names;
+use crate::io::real::acme::AcmeClient;
+use crate::io::real::dns::DnsClient;
 use crate::io::real::haproxy::{Cgroups, find_program};
 use crate::io::real::host::ceilings::raise_descriptor_limit;
 use crate::io::real::keys::*;
@@ -51,7 +53,7 @@ pub async fn serve_beside(
     super::return_large_blocks();
     raise_descriptor_limit()?;
     let https = Https::open(&config)?;
-    let authority = Authority::open(&config.acme)?;
+    let authority = AcmeClient::open(&config.acme)?;
     let haproxy = agents.then(|| find_program(config.haproxy.as_deref())).transpose()?;
     // With an address of its own, a host that runs no load balancers is still their gateway.
     let is_wired = agents || config.local_ip.is_some();
@@ -146,9 +148,10 @@ pub async fn serve_beside(
     if let Some(cloud) = &cloud {
         loops.spawn(keep_claims(cloud.clone(), controller.for_clients()));
     }
-    loops.spawn(follow_names(config.dns_servers.clone(), controller.for_clients(), clock.clone()));
+    let resolver = DnsClient { servers: config.dns_servers.clone() };
+    loops.spawn(follow_names(resolver, controller.for_clients(), clock.clone()));
     if let Some(authority) = authority {
-        loops.spawn(authority.keep_certificates(controller.for_clients(), clock.clone()));
+        loops.spawn(keep_certificates(authority, controller.for_clients(), clock.clone()));
     }
     let api = Api::new(controller.for_clients(), tokens, clock, random_seed()?, cloud);
     let network = network_listener.map(|listener| (listener, http::network_router(api.clone())));

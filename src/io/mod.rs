@@ -1,7 +1,8 @@
 //! Carries out what the core decides. The loops here run unchanged in production and in the
-//! simulation; only the leaves behind [`store::Store`], [`link::Dialer`] and [`host`] differ.
+//! simulation; only the leaves behind their traits, such as [`store::Store`] and those in [`host`], differ.
 
 pub mod agent;
+pub mod certificates;
 pub mod clock;
 pub mod cloud;
 pub mod codec;
@@ -13,6 +14,7 @@ pub mod host;
 pub mod http;
 pub mod leadership;
 pub mod link;
+pub mod lookups;
 pub mod meters;
 pub mod openstack;
 pub mod real;

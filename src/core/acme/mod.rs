@@ -12,6 +12,7 @@ use crate::state::Records;
 use crate::time::Timestamp;
 
 pub const ORDERS_AT_ONCE: usize = 4;
+pub const ORDER_LIMIT: Duration = Duration::from_secs(300);
 /// A project has one order under way at the most.
 pub const BETWEEN_A_PROJECTS_ORDERS: Duration = Duration::from_secs(5);
 
@@ -51,14 +52,13 @@ fn due_listeners(records: &Records, now: Timestamp) -> impl Iterator<Item = &Lis
 
 pub fn is_due(records: &Records, listener: &Listener, now: Timestamp) -> bool {
     let Some(acme) = &listener.acme else { return false };
-    let is_needed = acme
-        .issued
-        .as_ref()
-        .is_none_or(|issued| issued.hosts != acme.hosts || issued.renew_at.is_none_or(|at| at <= now));
+    let is_needed = acme.issued.as_ref().is_none_or(|issued| {
+        issued.hosts != acme.hosts || issued.renew_at.is_none_or(|at| at <= now && !planted!(CertificatesAreNotRenewed))
+    });
     // An attempt that is still to come was noted before the clock was set back.
     let has_paused =
         acme.attempts.last_at.is_none_or(|last| last + pause(&acme.attempts) <= now || now.until(last) > LONGEST_PAUSE);
-    is_needed && has_paused && can_answer_challenges(records, listener)
+    is_needed && (has_paused || planted!(OrdersHaveNoPause)) && can_answer_challenges(records, listener)
 }
 
 /// Each validation that fails counts against a limit, so none is asked for until the hosts have the answer.

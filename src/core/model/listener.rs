@@ -213,6 +213,11 @@ impl Listener {
     pub fn engine(&self) -> Engine {
         self.protocol.transport().engine()
     }
+
+    pub fn drop_unused_keys(&mut self) {
+        let secrets = || self.options.tls.iter().flat_map(ListenerTls::secrets);
+        self.keyring.retain(|digest, _| secrets().any(|secret| secret.digest == *digest));
+    }
 }
 
 impl Record for Listener {

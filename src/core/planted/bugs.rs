@@ -86,6 +86,14 @@ enum_with_all! {
         /// A member subnet's port is freed by the first report, not by the one that drops it.
         FreeAMemberPortEarly,
 
+        // ACME and names
+        OrdersHaveNoPause,
+        CertificatesAreNotRenewed,
+        /// The listener on port 80 is not told the hosts that the authority will ask about.
+        ChallengesAreNotAnswered,
+        /// A member stays after its name has lost its address.
+        OldAddressesStay,
+
         // Counters and logs
         /// An agent's empty first reading clears what was already counted.
         CountAgainAfterAnAgentRestart,

@@ -58,7 +58,9 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
         let protocol = listener.protocol;
         let port = listener.port;
         let options = listener.options.clone();
-        let challenges = acme::takes_challenges(listener).then(|| challenges(records, load_balancer.id)).flatten();
+        let challenges = (acme::takes_challenges(listener) && !planted!(ChallengesAreNotAnswered))
+            .then(|| challenges(records, load_balancer.id))
+            .flatten();
         let own = ListenerSpec { protocol, port, default_pool: listener.default_pool, options, policies, challenges };
         for pool in own.pools().filter_map(|pool| records.get(pool)).filter(|pool| pool.common.admin_state_up) {
             spec.pools.entry(pool.id).or_insert_with(|| pool_spec(records, pool));

@@ -32,6 +32,12 @@ pub struct Transaction<'a> {
 }
 
 impl Transaction<'_> {
+    /// Runs a part of a command that may fail by itself, and then leaves no change behind.
+    pub fn attempt<T, E>(&mut self, part: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let before = (self.records.clone(), self.touched.clone());
+        part(self).inspect_err(|_| (self.records, self.touched) = before)
+    }
+
     /// A copy of a record that the caller may change.
     pub fn writable<R: Stored + Owned>(&self, id: Id<R>) -> Result<R, Refusal> {
         let record = self.records.require(id)?;

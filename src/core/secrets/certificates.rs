@@ -77,6 +77,12 @@ impl Leaf {
             not_after: timestamp(certificate.not_after())?,
         })
     }
+
+    /// A wildcard stands for one label.
+    pub fn is_for(&self, host: &str) -> bool {
+        let has_wildcard = |(_, domain)| self.hosts.contains(&format!("*.{domain}"));
+        self.hosts.contains(host) || host.split_once('.').is_some_and(has_wildcard)
+    }
 }
 
 type Block = Result<Vec<u8>, ErrorStack>;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -14,10 +13,8 @@ use instant_acme::{
     Account, AuthorizationStatus, BodyWrapper, BytesResponse, ChallengeType, Error, HttpClient, Identifier, Key,
     NewOrder, Order, OrderStatus, RetryPolicy,
 };
-use lbaasd_core::acme::{self, AccountKey, OrderEvent};
-use lbaasd_core::model::{AcmeCause, AcmeFailure, DomainName, ListenerId, ProjectId, SecretBytes};
-use lbaasd_core::plugin::{Action, Command};
-use lbaasd_core::time::Backoff;
+use lbaasd_core::acme::AccountKey;
+use lbaasd_core::model::{AcmeCause, AcmeFailure, DomainName, SecretBytes};
 use openssl::ec::{EcGroup, EcKey};
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
@@ -27,15 +24,11 @@ use openssl::stack::Stack;
 use openssl::x509::X509Req;
 use openssl::x509::extension::SubjectAlternativeName;
 use rustls::pki_types::PrivatePkcs8KeyDer;
-use tokio::time::{sleep, timeout};
 
-use crate::io::clock::Clock;
-use crate::io::controller::{CommandError, Controller};
+use crate::io::certificates::Authority;
 use crate::io::openstack::HttpTransport;
-use crate::io::recurring::keep_doing;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
-const ORDER_LIMIT: Duration = Duration::from_secs(300);
 const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(120));
 
 #[derive(Clone, Debug, Default)]
@@ -46,13 +39,13 @@ pub struct AcmeSettings {
     pub email: Option<String>,
 }
 
-pub struct Authority {
+pub struct AcmeClient {
     client: Http,
     directory: String,
     contact: Option<String>,
 }
 
-impl Authority {
+impl AcmeClient {
     /// `None` if the settings name none.
     pub fn open(settings: &AcmeSettings) -> anyhow::Result<Option<Self>> {
         let Some(directory) = settings.directory.clone() else { return Ok(None) };
@@ -67,42 +60,7 @@ impl Authority {
         Ok(Some(Self { client: Http(client.build()?), directory, contact }))
     }
 
-    pub async fn keep_certificates(self, controller: Controller, clock: Clock) -> anyhow::Result<()> {
-        let authority = Arc::new(self);
-        let own_clock = clock.clone();
-        let run = move |controller, project| {
-            let authority = authority.clone();
-            let clock = own_clock.clone();
-            async move {
-                authority.place_next_order(&controller, &project, &clock).await;
-                acme::BETWEEN_A_PROJECTS_ORDERS
-            }
-        };
-        keep_doing(controller, clock, acme::ORDERS_AT_ONCE, acme::due_projects, run).await
-    }
-
-    async fn place_next_order(&self, controller: &Controller, project: &ProjectId, clock: &Clock) -> Option<()> {
-        let (listener, key) = {
-            let snapshot = controller.snapshot()?;
-            let listener = acme::next_order(&snapshot.records, project, clock.now().wall)?;
-            (listener.id, AccountKey::of(project, &snapshot.settings.vault).ok()?)
-        };
-        let begun = controller.commit(Command::internal(Action::Acme(listener, OrderEvent::Begins))).await.ok()?;
-        let hosts = begun.snapshot.records.get(listener)?.acme.as_ref()?.hosts.clone();
-        drop(begun);
-        let event = match timeout(ORDER_LIMIT, self.order(&key, &hosts)).await.unwrap_or(Err(Error::Timeout(None))) {
-            Ok(pem) => OrderEvent::Issued(pem),
-            Err(error) => {
-                tracing::warn!(%listener, "could not get a certificate: {error}");
-                OrderEvent::Failed(failure(&error))
-            }
-        };
-        report(controller, listener, event).await;
-        Some(())
-    }
-
-    /// Returns the new key, the certificate and its chain.
-    async fn order(&self, key: &AccountKey, hosts: &BTreeSet<DomainName>) -> Result<SecretBytes, Error> {
+    async fn try_order(&self, key: &AccountKey, hosts: &BTreeSet<DomainName>) -> Result<SecretBytes, Error> {
         let der = || PrivatePkcs8KeyDer::from(key.pkcs8.reveal().to_vec());
         let builder = Account::builder_with_http(Box::new(self.client.clone()));
         // For a key that it knows, the authority answers with the account that it has.
@@ -118,6 +76,12 @@ impl Authority {
         order.finalize_csr(&request).await?;
         let chain = order.poll_certificate(&POLLING).await?;
         Ok(SecretBytes::new([key, chain.into_bytes()].concat()))
+    }
+}
+
+impl Authority for AcmeClient {
+    async fn order(&self, account: &AccountKey, hosts: &BTreeSet<DomainName>) -> Result<SecretBytes, AcmeFailure> {
+        self.try_order(account, hosts).await.map_err(|error| failure(&error))
     }
 }
 
@@ -167,15 +131,6 @@ fn failure(error: &Error) -> AcmeFailure {
         _ => AcmeCause::Refused,
     };
     AcmeFailure::new(cause, problem.to_string().trim_start_matches("API error: "))
-}
-
-/// A certificate that is lost counts against the authority's limits, so a store that is away is waited for.
-async fn report(controller: &Controller, listener: ListenerId, event: OrderEvent) {
-    let mut backoff = Backoff::default();
-    let command = Command::internal(Action::Acme(listener, event));
-    while controller.commit(command.clone()).await.is_err_and(|error| !matches!(error, CommandError::Refused(_))) {
-        sleep(backoff.next_pause()).await;
-    }
 }
 
 /// The crate's own client would bring a second TLS stack for HTTP.

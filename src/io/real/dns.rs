@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -14,69 +13,43 @@ use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
 use lbaasd_core::lookups::{self, Lookup};
 use lbaasd_core::model::{Ethertype, NameQuery, Resolved};
-use lbaasd_core::plugin::{Action, Command};
 
-use crate::io::clock::Clock;
-use crate::io::controller::Controller;
-use crate::io::recurring::keep_doing;
+use crate::io::lookups::{Answer, Resolver};
 
 const QUERY_LIMIT: Duration = Duration::from_secs(2);
-/// For a name with all its SRV targets, so that slow names keep others waiting no longer than this.
-const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
 const TARGETS_AT_ONCE: usize = 16;
 
 /// With no `servers` it asks the host's own resolvers, and only for names that an administrator has given.
-pub async fn follow_names(servers: Vec<SocketAddr>, controller: Controller, clock: Clock) -> anyhow::Result<()> {
-    let servers = Arc::new(servers);
-    let run = move |controller: Controller, lookup: Lookup| {
-        let servers = servers.clone();
-        async move {
-            let answer = look_up(&servers, &lookup).await;
-            let pause = answer.as_ref().map_or(lookups::AFTER_A_FAILURE, |answer| lookups::pause(answer.ttl));
-            let action = Action::LookedUp(lookup.pool, lookup.query, answer.map(|answer| answer.items));
-            let is_stored = controller.commit(Command::internal(action)).await.is_ok();
-            if is_stored { pause } else { pause.min(lookups::AFTER_A_FAILURE) }
-        }
-    };
-    keep_doing(controller, clock, lookups::LOOKUPS_AT_ONCE, |records, _| lookups::wanted(records), run).await
+pub struct DnsClient {
+    pub servers: Vec<SocketAddr>,
 }
 
-struct Answer<T> {
-    items: Vec<T>,
-    /// The shortest of the records that it rests on.
-    ttl: Duration,
-}
-
-impl<T> Answer<T> {
-    fn joined(parts: Vec<Self>) -> Self {
-        let ttl = parts.iter().filter(|part| !part.items.is_empty()).map(|part| part.ttl).min();
-        Self {
-            items: parts.into_iter().flat_map(|part| part.items).collect(),
-            ttl: ttl.unwrap_or(lookups::AFTER_A_FAILURE),
+impl Resolver for DnsClient {
+    async fn look_up(&self, lookup: &Lookup) -> Result<Answer<Resolved>, String> {
+        if self.servers.is_empty() && !lookup.may_ask_the_host {
+            return Err("lbaasd's settings have no 'dns_servers'".into());
         }
+        ask(&self.servers, lookup).await.map_err(|error| error.to_string())
     }
 }
 
-async fn look_up(servers: &[SocketAddr], lookup: &Lookup) -> Result<Answer<Resolved>, String> {
-    if servers.is_empty() && !lookup.may_ask_the_host {
-        return Err("lbaasd's settings have no 'dns_servers'".into());
-    }
-    let ask = async {
-        let resolver = resolver(servers)?;
-        match &lookup.query {
-            NameQuery::Host { address, port } => {
-                let resolved = |address| Resolved { priority: 0, weight: 0, address, port: u16::from(*port) };
-                addresses(&resolver, Name::from_ascii(format!("{address}."))?, &lookup.families, resolved).await
-            }
-            NameQuery::Service { srv } => {
-                service(&resolver, Name::from_ascii(format!("{srv}."))?, &lookup.families).await
-            }
+async fn ask(servers: &[SocketAddr], lookup: &Lookup) -> Result<Answer<Resolved>, NetError> {
+    let resolver = resolver(servers)?;
+    match &lookup.query {
+        NameQuery::Host { address, port } => {
+            let resolved = |address| Resolved { priority: 0, weight: 0, address, port: u16::from(*port) };
+            addresses(&resolver, Name::from_ascii(format!("{address}."))?, &lookup.families, resolved).await
         }
-    };
-    let answer = tokio::time::timeout(LOOKUP_LIMIT, ask).await;
-    answer
-        .map_err(|_| format!("it took over {} s", LOOKUP_LIMIT.as_secs()))?
-        .map_err(|error: NetError| error.to_string())
+        NameQuery::Service { srv } => service(&resolver, Name::from_ascii(format!("{srv}."))?, &lookup.families).await,
+    }
+}
+
+fn join_answers<T>(parts: Vec<Answer<T>>) -> Answer<T> {
+    let ttl = parts.iter().filter(|part| !part.items.is_empty()).map(|part| part.ttl).min();
+    Answer {
+        items: parts.into_iter().flat_map(|part| part.items).collect(),
+        ttl: ttl.unwrap_or(lookups::AFTER_A_FAILURE),
+    }
 }
 
 /// One for each lookup: it then has no cache that could outlast a TTL, and it sees a new `/etc/resolv.conf`.
@@ -121,7 +94,7 @@ async fn addresses(
 ) -> Result<Answer<Resolved>, NetError> {
     let kind = |family: &Ethertype| if *family == Ethertype::V4 { RecordType::A } else { RecordType::AAAA };
     let Answer { items, ttl } =
-        Answer::joined(try_join_all(families.iter().map(|it| records(resolver, name.clone(), kind(it)))).await?);
+        join_answers(try_join_all(families.iter().map(|it| records(resolver, name.clone(), kind(it)))).await?);
     Ok(Answer { items: items.iter().filter_map(RData::ip_addr).map(resolved).collect(), ttl })
 }
 
@@ -142,6 +115,6 @@ async fn service(
             parts.push(addresses(resolver, srv.target.clone(), families, resolved));
         }
     }
-    let answer = Answer::joined(stream::iter(parts).buffered(TARGETS_AT_ONCE).try_collect().await?);
+    let answer = join_answers(stream::iter(parts).buffered(TARGETS_AT_ONCE).try_collect().await?);
     Ok(Answer { ttl: if answer.items.is_empty() { answer.ttl } else { answer.ttl.min(found.ttl) }, ..answer })
 }

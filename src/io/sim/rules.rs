@@ -29,6 +29,9 @@ pub enum Rule {
     ActiveKeepsItsVips,
     StatusIsTrue,
     OldAgentsGetNothingNew,
+    NamesAreFollowed,
+    CertificatesAreKept,
+    OrdersKeepTheirLimits,
     /// No two controllers both commit, or both answer reads.
     OneLeader,
     AnotherTakesOver,

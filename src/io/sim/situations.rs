@@ -77,6 +77,10 @@ enum_with_all! {
         CloudActedLate,
         PortBroughtFromTheCloud,
         PairMadeInTheCloud,
+        // ACME and names
+        RenewedByAnOrder,
+        OldCertificateOutlastedAFailure,
+        MembersOutlastedAFailedLookup,
         // LBaaS v1
         VipMovedToAnotherPool,
         MemberMovedToAnotherPool,

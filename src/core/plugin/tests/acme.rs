@@ -182,6 +182,16 @@ fn a_given_certificate_serves_until_the_first_order_succeeds() {
 }
 
 #[test]
+fn a_wildcard_that_is_taken_away_before_the_first_order_serves_on() {
+    let mut site = Site::running();
+    let given = self_signed(&[2; 32], "given", &["*.example"], 0..500 * 86_400).unwrap();
+    site.change(json!({ "certificates": [String::from_utf8(given).unwrap()] })).unwrap();
+    site.change(json!({ "default_tls_container_ref": null })).unwrap();
+    site.rig.apply_all();
+    assert_eq!((site.certificate().hosts, site.status()), (["*.example".into()].into(), ServingStatus::Serving));
+}
+
+#[test]
 fn ciphers_must_fit_the_key_that_an_order_brings() {
     let only_rsa = json!({ "tls_versions": ["TLSv1.2"], "tls_ciphers": "ECDHE-RSA-AES128-GCM-SHA256" });
     let refusal = Site::running().change(only_rsa).unwrap_err().to_string();

@@ -10,6 +10,7 @@ use futures::future::{self, OptionFuture};
 use futures::{SinkExt, StreamExt};
 use lbaasd_core::lease::Candidate;
 use lbaasd_core::model::*;
+use lbaasd_core::plugin::Settings;
 use lbaasd_core::protocol::{PART_BYTES, Stamp, ToAgent, ToController};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
@@ -18,12 +19,15 @@ use turmoil::net::{TcpListener, TcpStream};
 use super::api_client::ApiClient;
 use crate::daemon::config::Config;
 use crate::io::agent::{run_l2_agent, run_load_balancer_agent};
+use crate::io::certificates::keep_certificates;
 use crate::io::controller::Controller;
 use crate::io::leadership::Leadership;
 use crate::io::link::{AgentEnd, ControllerEnd, Dialer, Link, QUEUE};
+use crate::io::lookups::follow_names;
 use crate::io::remote::{Acceptor, Proof, RemoteDialer, Transport, first_to_answer};
 use crate::io::sim::Shared;
 use crate::io::sim::fakes::disk::{Disk, FaultyStore};
+use crate::io::sim::fakes::internet::InternetClient;
 use crate::io::sim::fakes::process::Process;
 use crate::io::sim::fakes::socket::{Socket, Sockets};
 use crate::io::sim::fakes::{Fabric, FakeDriver, FakeHost, FakeProber, LAN, LAN_BRIDGE};
@@ -48,6 +52,8 @@ pub struct ControllerNode {
     pub orders_sent: Shared<u64>,
     /// A message that crossed a link whose protocol lacks it.
     pub too_new: Shared<Option<String>>,
+    /// A setting, which is read at the start.
+    pub internet: Shared<Option<InternetClient>>,
 }
 
 impl ControllerNode {
@@ -56,7 +62,10 @@ impl ControllerNode {
         let process = self.process.clone();
         let mut lease_loop = None;
         let store = || FaultyStore::new(self.disk.clone(), self.process.clone());
-        let settings = || Config::default().plugin(&KEY);
+        let internet = self.internet.lock().clone();
+        let has_internet = internet.is_some();
+        let settings =
+            || Settings { has_acme: has_internet, has_dns_servers: has_internet, ..Config::default().plugin(&KEY) };
         let (controller, controller_loop) = loop {
             if self.is_one_of_several {
                 let candidate = Candidate::new(i64::from_le_bytes(process.seed().as_chunks().0[0]), None);
@@ -82,7 +91,13 @@ impl ControllerNode {
         };
         let loops = async { tokio::try_join!(controller_loop.run(), self.serve_clients(&controller)) };
         let lease_loop = async { OptionFuture::from(lease_loop).await.transpose() };
-        let loops = future::try_join(loops, lease_loop);
+        let internet_loops = async {
+            let Some(client) = internet else { return Ok(()) };
+            let names = follow_names(client.clone(), controller.clone(), self.process.clock());
+            let certificates = keep_certificates(client, controller.clone(), self.process.clock());
+            future::try_join(names, certificates).await.map(drop)
+        };
+        let loops = future::try_join3(loops, lease_loop, internet_loops);
         tokio::try_join!(self.process.govern(loops), accept).map(drop)
     }
 

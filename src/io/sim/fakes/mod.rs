@@ -4,6 +4,7 @@ mod answers;
 pub mod disk;
 mod driver;
 mod fabric;
+pub mod internet;
 mod keepalived;
 mod kernel;
 mod lan;

@@ -15,7 +15,7 @@ use crate::io::sim::situations::elapsed;
 use crate::io::sim::workload::{self, Call, Intent};
 
 /// A resync to notice what was deleted by hand, a hung step's timeout, and some retries.
-const CONVERGENCE_LIMIT: Duration = Duration::from_secs(60);
+pub(super) const CONVERGENCE_LIMIT: Duration = Duration::from_secs(60);
 /// Longer than a resync.
 const QUIET_PERIOD: Duration = Duration::from_secs(32);
 pub(super) const STATISTICS_LIMIT: Duration = Duration::from_secs(10);
@@ -91,6 +91,9 @@ impl World<'_> {
             world.call(true, |workload| workload.undo_networking().or_else(|| workload.undo_v1()))?;
             Ok(checks::leak(&world.hosts, &world.stored()?))
         })?;
+        if seed % 17 == 4 && self.hosts.iter().all(|node| node.protocol >= ProtocolVersion::V2) {
+            self.check_months_of_a_site(seed)?;
+        }
         self.run_for(SHORTEST_RUN.saturating_sub(elapsed()))
     }
 

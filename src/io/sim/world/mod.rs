@@ -85,6 +85,8 @@ pub(super) struct World<'a> {
     pub audit: Audit,
     /// Whether the API may show something other than `audit`.
     pub audit_is_stale: bool,
+    /// The model cannot follow members that come from names, so a trial with those has checks of its own.
+    pub is_audited: bool,
     /// The activity of the disk, and of the hosts, when they were last checked.
     checked: (u64, u64),
     /// The activity of the hosts when no pair was waiting for a master.
@@ -121,6 +123,7 @@ impl World<'_> {
                 reset_links: Arc::clone(&reset_links),
                 orders_sent: orders_sent.clone(),
                 too_new: Shared::default(),
+                internet: Shared::default(),
             };
             controllers.push(node.clone());
             sim.host(*name, move || futures::TryFutureExt::err_into(node.clone().run()));
@@ -170,6 +173,7 @@ impl World<'_> {
             last_name,
             audit,
             audit_is_stale: true,
+            is_audited: true,
             checked,
         })
     }
@@ -343,6 +347,10 @@ impl World<'_> {
             return Ok(());
         }
         let Some(client) = self.client() else { return Ok(()) };
+        if !self.is_audited {
+            self.audit_is_stale = false;
+            return Ok(());
+        }
         let mut audit = Audit::take(&client, &client.fixtures)?;
         audit.of_v1 = client.v1_load_balancers();
         self.clients.compare(&audit)?;

@@ -9,20 +9,12 @@ use crate::plugin::transaction::Transaction;
 use crate::secrets::{Leaf, PemSource, Purpose, self_signed};
 
 impl Transaction<'_> {
-    /// Returns the certificate that the listener is to have for it. `present` is the one that it has, and `outgoing`
-    /// a given one that it is losing.
-    pub(super) fn edit_acme(
-        &self,
-        listener: &mut Listener,
-        field: &Optional<Vec<DomainName>>,
-        present: Option<SecretRef>,
-        outgoing: Option<&SecretRef>,
-    ) -> Result<Option<SecretRef>, Refusal> {
+    pub(super) fn edit_acme(&self, listener: &mut Listener, field: &Optional<Vec<DomainName>>) -> Result<(), Refusal> {
         let old = listener.acme.take();
         let hosts = field.updated(old.iter().flat_map(|acme| acme.hosts.clone()).collect(), Vec::new())?;
         let hosts = BTreeSet::from_iter(hosts);
         if hosts.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         listener.acme = Some(match old {
             // Its owner may have mended what made the orders fail.
@@ -39,17 +31,38 @@ impl Transaction<'_> {
                 Acme { hosts, thumbprint, issued: old.and_then(|acme| acme.issued), attempts: Attempts::default() }
             }
         });
-        let kept = present.or_else(|| self.keep_until_issued(listener, outgoing?));
-        kept.map_or_else(|| self.stand_in(listener).map_err(|rule| field.invalid(rule)), Ok).map(Some)
+        Ok(())
+    }
+
+    /// The certificate that serves a listener's `acme` hosts, if it has any. `outgoing` is a given one that it is losing.
+    pub(super) fn acme_certificate(
+        &self,
+        listener: &mut Listener,
+        old: Option<&ListenerTls>,
+        outgoing: Option<&SecretRef>,
+    ) -> Result<Option<SecretRef>, String> {
+        let Some(acme) = &listener.acme else { return Ok(None) };
+        let present = old.into_iter().flat_map(ListenerTls::certificates).find(|it| it.url == Acme::reference());
+        if present.is_some() && acme.issued.is_some() {
+            return Ok(present.cloned());
+        }
+        match outgoing.and_then(|outgoing| self.keep_until_issued(listener, outgoing)).or(present.cloned()) {
+            Some(certificate) => Ok(Some(certificate)),
+            None => self.stand_in(listener).map(Some),
+        }
     }
 
     /// So that a site which changes to ACME stays up if its first order fails.
     fn keep_until_issued(&self, listener: &mut Listener, outgoing: &SecretRef) -> Option<SecretRef> {
-        let leaf = Leaf::of(&self.settings.vault.decrypt(listener.keyring.get(&outgoing.digest)?).ok()?)?;
+        let leaf = self.leaf_in(listener.keyring.get(&outgoing.digest)?)?;
         let acme = listener.acme.as_mut()?;
-        let hosts = acme.hosts.iter().filter(|host| leaf.hosts.contains(host.as_str())).cloned().collect();
+        let hosts = acme.hosts.iter().filter(|host| leaf.is_for(host.as_str())).cloned().collect();
         acme.issued = Some(IssuedCertificate { hosts, renew_at: None });
         Some(SecretRef { url: Acme::reference(), digest: outgoing.digest.clone() })
+    }
+
+    fn leaf_in(&self, pem: &Encrypted) -> Option<Leaf> {
+        Leaf::of(&self.settings.vault.decrypt(pem).ok()?)
     }
 
     fn check_hosts(&self, hosts: &BTreeSet<DomainName>) -> Result<(), String> {
@@ -122,9 +135,8 @@ impl Transaction<'_> {
         pem: &SecretBytes,
     ) -> Result<IssuedCertificate, String> {
         let (reference, encrypted) = self.read_own_pem(pem)?;
-        let leaf =
-            self.settings.vault.decrypt(&encrypted).ok().and_then(|pem| Leaf::of(&pem)).ok_or("cannot be read")?;
-        if let Some(host) = hosts.iter().find(|host| !leaf.hosts.contains(host.as_str())) {
+        let leaf = self.leaf_in(&encrypted).ok_or("cannot be read")?;
+        if let Some(host) = hosts.iter().find(|host| !leaf.is_for(host.as_str())) {
             return Err(format!("is not for {host}"));
         }
         if leaf.not_after <= self.now {
@@ -136,7 +148,7 @@ impl Transaction<'_> {
         for place in places.filter(|place| place.url == reference.url) {
             *place = reference.clone();
         }
-        listener.keyring.retain(|digest, _| tls.secrets().any(|secret| secret.digest == *digest));
+        listener.drop_unused_keys();
         Ok(IssuedCertificate { hosts: hosts.clone(), renew_at: Some(acme::renewal_time(self.now, leaf.not_after)) })
     }
 }

@@ -105,13 +105,14 @@ impl Transaction<'_> {
         }
         // Removals come before additions, so that a swap fits in a full quota.
         if !additive_only {
-            let names = self.records.require(pool)?.names.clone();
+            let records = self.records.clone();
+            let names = &records.require(pool)?.names;
             for member in self
                 .cloned_children::<Member, _>(pool)
                 .into_iter()
                 .filter(|member| is_given(&member) && !kept.contains(&member.id))
             {
-                self.release_member(member, &names);
+                self.release_member(member, names);
             }
         }
         for entry in new {

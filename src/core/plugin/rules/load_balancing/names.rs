@@ -56,46 +56,47 @@ impl Transaction<'_> {
     /// An answer that changes no member is no change for the hosts.
     pub fn note_lookup(&mut self, id: PoolId, query: &NameQuery, result: LookupResult) -> Result<PoolId, Refusal> {
         let mut pool = self.writable_child(id)?;
-        let before = pool.names.clone();
-        let followed = pool.names.iter_mut().find(|it| it.name.query == *query).ok_or(Refusal::Stale)?;
+        let place = pool.names.iter().position(|it| it.name.query == *query).ok_or(Refusal::Stale)?;
+        let mut followed = pool.names[place].clone();
         let keeps = |why: &str| format!("The lookup of {query} failed, and its members stay as they were: {why}.");
+        let lacks = |why: String| format!("Not every address of {query} can be a member. {why}");
         followed.lookup = match result {
             Err(why) => Progress::Failed(keeps(&format!("{why:.200}"))),
             Ok(answer) if answer.is_empty() => Progress::Failed(keeps("it has no address in the IP version of a VIP")),
             Ok(answer) if answer.len() > MOST_ADDRESSES => {
                 Progress::Failed(keeps(&format!("it has more than {MOST_ADDRESSES} addresses")))
             }
-            Ok(answer) => match self.follow_answer(id, followed, answer, &before) {
-                Ok(()) => Progress::Done,
-                Err(why) => Progress::Failed(format!("Not every address of {query} can be a member. {why}")),
-            },
+            Ok(mut answer) => {
+                answer.sort();
+                match self.attempt(|this| this.follow_answer(&pool, &followed.name, &answer)) {
+                    Ok(complaint) => {
+                        followed.answer = answer;
+                        complaint.map_or(Progress::Done, |why| Progress::Failed(lacks(why)))
+                    }
+                    Err(why) => Progress::Failed(lacks(why)),
+                }
+            }
         };
-        if pool.names != before {
+        if pool.names[place] != followed {
+            pool.names[place] = followed;
             self.records.put(pool);
         }
         Ok(id)
     }
 
-    /// The error is about the first address that is left out. If all are, the members stay as they were.
-    fn follow_answer(
-        &mut self,
-        pool: PoolId,
-        followed: &mut FollowedName,
-        mut answer: Vec<Resolved>,
-        all_names: &[FollowedName],
-    ) -> Result<(), String> {
-        answer.sort();
-        let query = &followed.name.query;
-        let servers = lookups::servers(&followed.name, &answer);
+    /// Returns why an address is left out, if one is. That is an error if all are.
+    fn follow_answer(&mut self, pool: &Pool, name: &MemberName, answer: &[Resolved]) -> Result<Option<String>, String> {
+        let query = &name.query;
+        let servers = lookups::servers(name, answer);
         let mut complaint = servers.iter().find_map(|server| server.clone().err());
         let mut wanted = BTreeMap::from_iter(servers.into_iter().flatten().map(|server| (server.socket(), server)));
-        let before = (self.records.clone(), self.touched.clone());
         let mut is_any_a_member = false;
         // Removals come first, so that a swap fits in a full quota.
-        let own = self.records.alive_under::<Member, _>(pool).filter(|it| it.resolved_from.as_ref() == Some(query));
+        let own = self.records.alive_under::<Member, _>(pool.id).filter(|it| it.resolved_from.as_ref() == Some(query));
         for member in Vec::from_iter(own.cloned()) {
             match wanted.remove(&member.server.socket()) {
-                None => self.release_member(member, all_names),
+                None if planted!(OldAddressesStay) => {}
+                None => self.release_member(member, &pool.names),
                 Some(server) => {
                     is_any_a_member = true;
                     self.set_server(member, server);
@@ -103,17 +104,12 @@ impl Transaction<'_> {
             }
         }
         for server in wanted.into_values() {
-            match self.add_resolved_member(pool, query, server) {
+            match self.add_resolved_member(pool.id, query, server) {
                 Ok(()) => is_any_a_member = true,
                 Err(refusal) => _ = complaint.get_or_insert_with(|| refusal.to_string()),
             }
         }
-        if is_any_a_member {
-            followed.answer = answer;
-        } else {
-            (self.records, self.touched) = before;
-        }
-        complaint.map_or(Ok(()), Err)
+        if is_any_a_member { Ok(complaint) } else { Err(complaint.unwrap_or_default()) }
     }
 
     /// Drops a member. If another name also has its address, that one's member need not wait for the next lookup.
@@ -138,17 +134,9 @@ impl Transaction<'_> {
         }
         let fields = json!({ "address": server.address, "protocol_port": server.port, "weight": server.weight, "backup": server.backup });
         let request = api::parse::<NewMember>(&Fields::from_field(fields).unwrap_or_default());
-        let before = (self.records.clone(), self.touched.clone());
-        match self.create_member(pool, &request) {
-            Ok(id) => {
-                self.records.update(id, |member| member.resolved_from = Some(query.clone()));
-                Ok(())
-            }
-            Err(refusal) => {
-                (self.records, self.touched) = before;
-                Err(refusal)
-            }
-        }
+        let id = self.attempt(|this| this.create_member(pool, &request))?;
+        self.records.update(id, |member| member.resolved_from = Some(query.clone()));
+        Ok(())
     }
 
     fn set_server(&mut self, mut member: Member, server: Server) {

@@ -45,8 +45,8 @@ impl Transaction<'_> {
             let rule = "has no cipher for the key of a certificate from ACME: add one, such as ECDHE-ECDSA-AES128-SHA";
             return Err(settings.tls_ciphers.invalid(rule));
         }
-        keyring.retain(|digest, _| tls.secrets().any(|secret| secret.digest == *digest));
         listener.options.tls = Some(tls);
+        listener.drop_unused_keys();
         Ok(())
     }
 
@@ -61,6 +61,7 @@ impl Transaction<'_> {
         let is_given = |secret: &SecretRef| secret.url != Acme::reference();
         let mut default = old.map(|tls| tls.certificate.clone()).filter(is_given);
         let mut others = Vec::from_iter(old.iter().flat_map(|tls| tls.sni_certificates.clone()).filter(is_given));
+        let old_default = default.clone();
         let known = Vec::from_iter(default.iter().chain(&others).cloned());
         if let [first, rest @ ..] = &self.read_certificates(certificates, settings, &known, keyring)?[..] {
             default = Some(first.clone());
@@ -68,9 +69,9 @@ impl Transaction<'_> {
         }
         let field = &settings.default_tls_container_ref;
         self.edit_reference(field, Purpose::Identity, &mut default, keyring)?;
-        let present = old.into_iter().flat_map(ListenerTls::certificates).find(|secret| !is_given(secret));
-        let outgoing = old.map(|tls| &tls.certificate).filter(|_| default.is_none());
-        let mut from_acme = self.edit_acme(listener, acme, present.cloned(), outgoing)?;
+        self.edit_acme(listener, acme)?;
+        let outgoing = old_default.as_ref().filter(|_| default.is_none());
+        let mut from_acme = self.acme_certificate(listener, old, outgoing).map_err(|rule| acme.invalid(rule))?;
         let default = default.or_else(|| from_acme.take());
         let default = default.ok_or_else(|| field.invalid("is required on a TERMINATED_HTTPS listener"))?;
         self.edit_sni_certificates(&settings.sni_container_refs, &mut others, &mut listener.keyring)?;

@@ -6,6 +6,7 @@
 mod attached_port;
 mod diagnosis;
 mod lan;
+mod months;
 mod objections;
 mod restore;
 mod security_groups;
