@@ -43,7 +43,8 @@ struct Site<'a> {
     api: &'a Api,
     balancer: Balancer,
     secure_listener: String,
-    certificates: [String; 2],
+    secret: String,
+    renewed_file: String,
     /// The oldest is the next to go, so that the removed member always has traffic.
     members: Vec<String>,
     /// How often each kind of change was made, so that the next differs from the last.
@@ -53,16 +54,25 @@ struct Site<'a> {
 impl<'a> Site<'a> {
     fn start(service: &Service, api: &'a Api) -> Self {
         let pki = Pki::new();
-        let certificates = [(); 2].map(|()| pki.issue("site").store(api, "site.p12"));
+        let secret = pki.issue("site").store(api, "site.p12");
+        let renewed_file = pki.issue("site").sh("cat site.pem");
         let pool =
             json!({ "members": members(2), "healthmonitor": monitor("HTTP", json!({ "delay": 5, "timeout": 5 })) });
         let balancer = service.simple(json!({}), pool, &[]);
         let listener = json!({
             "loadbalancer_id": balancer.id, "default_pool_id": balancer.pool,
-            "protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": certificates[0],
+            "protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": secret,
         });
         let (_, secure_listener) = to_active(api, &balancer, || api.add("listeners", listener));
-        Self { api, members: member_paths(api, &balancer), balancer, secure_listener, certificates, made: [0; 6] }
+        Self {
+            api,
+            members: member_paths(api, &balancer),
+            balancer,
+            secure_listener,
+            secret,
+            renewed_file,
+            made: [0; 6],
+        }
     }
 
     fn change(&mut self, change: Change) {
@@ -73,9 +83,9 @@ impl<'a> Site<'a> {
             Change::Add => self.members.push(api.add(&balancer.members(), member(2 + turn % 8))),
             Change::Remove => api.delete(&self.members.remove(0)),
             Change::Reweight => update(&self.members[1], "weight", json!(2 + turn % 5)),
-            Change::Renew => {
-                update(&self.secure_listener, "default_tls_container_ref", json!(self.certificates[turn % 2]))
-            }
+            // By turns from a secret, and from a file as `apply` sends it.
+            Change::Renew if turn % 2 == 1 => update(&self.secure_listener, "certificates", json!([self.renewed_file])),
+            Change::Renew => update(&self.secure_listener, "default_tls_container_ref", json!(self.secret)),
             Change::Timeout => update(&balancer.listener_path(), "timeout_client_data", json!(50_000 + turn)),
             Change::Algorithm => {
                 update(&balancer.pool_path(), "lb_algorithm", json!(["ROUND_ROBIN", "LEAST_CONNECTIONS"][turn % 2]))

@@ -20,6 +20,7 @@ mod peer;
 mod plot;
 mod process;
 mod report;
+mod routes;
 mod scale;
 mod takeover;
 mod traffic;
@@ -42,6 +43,8 @@ enum Group {
     Peer,
     /// Requests a second through a VIP
     Traffic,
+    /// Requests a second with many routes, and beside a listener that uses every setting of HTTP
+    Routes,
     /// Changes under load, health, and a large pool
     Changes,
     /// Time and memory at each limit, against a tenth of it
@@ -121,6 +124,7 @@ impl Run {
             Group::Density => density::run(self),
             Group::Peer => peer::run(self),
             Group::Traffic => traffic::run(self),
+            Group::Routes => routes::run(self),
             Group::Changes => changes::run(self),
             Group::Growth => growth::run(self),
             Group::Endurance => endurance::run(self),

@@ -45,7 +45,7 @@ impl Pebble {
     }
 
     /// The body, or nothing if the certificate is not a good one for the host.
-    fn fetch(&self, host: &str) -> String {
+    pub fn fetch(&self, host: &str) -> String {
         sh(&format!("curl -s -m 5 --cacert {} --connect-to ::{VIP} https://{host} || true", self.root()))
     }
 }

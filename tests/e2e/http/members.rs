@@ -115,6 +115,25 @@ fn an_h2c_member_is_checked_and_its_trailers_arrive() {
 }
 
 #[test]
+fn a_member_with_a_verified_certificate_is_checked_as_clients_reach_it() {
+    isolated(|| {
+        let (site, pki) = (Site::start(), Pki::new());
+        let _member = Daemon::haproxy(8101, &format!("ssl crt {} alpn h2,http/1.1", pki.issue("m").path("m.pem")), "m");
+        let monitor = json!({ "type": "https", "delay": 1, "timeout": 1, "max_retries": 1 });
+        let authority = pki.store(&site.service, "ca.crt");
+        let pool = json!({ "name": "tls", "tls_enabled": true, "ca_tls_container_ref": authority, "monitor": monitor });
+        for members in [json!([]), json!(["10.77.0.1:8101"])] {
+            site.apply_with(
+                json!([{ "port": 80, "pool": "tls" }]),
+                json!([with(pool.clone(), json!({ "members": members }))]),
+            );
+        }
+        until("the member is ONLINE", || succeed(&site.service, "status web").contains("It answered 200."));
+        assert_eq!(ask("GET /", "Host: shop.example").gist(), "m");
+    });
+}
+
+#[test]
 fn sessions_whose_long_cookies_begin_alike_each_keep_their_member() {
     isolated(|| {
         let site = Site::start();

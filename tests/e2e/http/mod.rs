@@ -2,11 +2,13 @@
 
 mod acme;
 mod certificates;
+mod grpc;
 mod manual;
 mod members;
 mod messages;
-mod names;
+pub mod names;
 mod routes;
+mod sessions;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

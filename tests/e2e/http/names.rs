@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use super::*;
 
-fn name_server(records: &[String]) -> Daemon {
+/// The setting that leads to [`name_server`].
+pub const DNS_SETTING: &str = "dns_servers = ['127.0.0.1:5353']\n";
+
+pub fn name_server(records: &[String]) -> Daemon {
     let mut command = Command::new("dnsmasq");
     command.args(["--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--local=/example/"]);
     command.args(["--bind-interfaces", "--listen-address=127.0.0.1", "--port=5353", "--local-ttl=1"]).args(records);
@@ -17,7 +20,7 @@ fn name_server(records: &[String]) -> Daemon {
 #[test]
 fn traffic_follows_the_names_with_no_reload_and_outlasts_their_server() {
     isolated(|| {
-        let site = Site::with_settings("dns_servers = ['127.0.0.1:5353']");
+        let site = Site::with_settings(DNS_SETTING);
         plug_machine("other", &site.service.network, "10.77.0.31/16");
         let port = site.members[0].address.port();
         let listener = within("other", || std::net::TcpListener::bind(("10.77.0.31", port)).unwrap());
@@ -49,6 +52,21 @@ fn traffic_follows_the_names_with_no_reload_and_outlasts_their_server() {
         let _server = name_server(&records("10.77.0.31", &responders[1]));
         until("the new answers are followed", || answers() == ["moved", "second"]);
         assert_eq!(haproxy_pids(&lb.id), pids);
+    });
+}
+
+#[test]
+fn a_name_with_both_kinds_of_address_gives_those_of_the_vips_kind() {
+    isolated(|| {
+        let service = Service::start_with(DNS_SETTING, &[]);
+        let six = json!({ "network_id": service.network, "cidr": "fd77::/64" });
+        let six = service.create("/network/v2.0/subnets", six)["id"].take();
+        let lb = service.load_balancer(with(tree(json!({}), json!({}), &[]), json!({ "vip_subnet_id": six })));
+        let _member = Backend::at("six", "[fd77::1]:8000".parse().unwrap());
+        let _server = name_server(&["--host-record=app.example,10.77.0.1,fd77::1".into()]);
+        service.update(&lb.pool_path(), json!({ "member_names": [{ "address": "app.example", "port": 8000 }] }));
+        until("the member answers", || fetch(&lb.url()).is_ok_and(|answer| answer == "six"));
+        assert_eq!(service.show_all(&lb.members()).len(), 1);
     });
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use lbaasd::sim::fake_cloud::OWN;
 use nix::sys::signal::SIGTERM;
 
-use super::older::{FIXTURES, INSERT, assert_cover_all, members};
+use super::older::{FIXTURES, INSERT, assert_cover_all, members, names_and_acme};
 use super::views;
 use crate::backup::command;
 use crate::inside_openstack::start_in_a_cloud;
@@ -38,7 +38,8 @@ fn this_build_can_make_a_fixture_with_every_kind_of_record() {
 }
 
 fn make_standalone(fixture: &Path) {
-    let mut site = Installation::remote("");
+    let (_name_server, settings) = names_and_acme();
+    let mut site = Installation::remote(&settings);
     let _members = members();
     let mut paths = Vec::from_iter(
         COLLECTIONS.iter().flat_map(|(prefix, names)| names.split(' ').map(move |name| format!("{prefix}{name}"))),
@@ -47,9 +48,14 @@ fn make_standalone(fixture: &Path) {
     add_tenancy(&site);
     add_networking(&site);
     let [http, tls, udp] = add_load_balancers(&site, &mut paths);
+    let routed = add_routes(&site, &mut paths);
     let v1 = add_v1(&site);
     let orphan = add_orphan(&mut site);
-    write(fixture, "vips.json", &json!({ "Http": [http.vip, v1, orphan.vip], "Tls": [tls.vip], "Udp": [udp.vip] }));
+    write(
+        fixture,
+        "vips.json",
+        &json!({ "Http": [http.vip, routed.vip, v1, orphan.vip], "Tls": [tls.vip], "Udp": [udp.vip] }),
+    );
 
     for (kind, lb) in Kind::ALL.into_iter().zip([&http, &tls, &udp]) {
         kind.await_answer(lb.vip);
@@ -143,7 +149,32 @@ fn add_load_balancers(site: &Installation, paths: &mut Vec<String>) -> [Balancer
     let listener =
         json!({ "protocol": "TERMINATED_HTTPS", "protocol_port": 443, "default_tls_container_ref": container });
     let tls = site.simple(listener, json!({ "members": [host_member(8000)] }), &[]);
+    site.change(&tls, &tls.listener_path(), json!({ "acme": ["b.example"] }));
     [http, tls, site.load_balancer(udp_tree(json!({}), &[host_member(8000)]))]
+}
+
+/// One with what goes beyond Octavia's API.
+fn add_routes(site: &Installation, paths: &mut Vec<String>) -> Balancer {
+    let edits = json!({ "set": { "X-Env": "prod" }, "add": { "Via": "lb" }, "remove": ["X-Debug"] });
+    let under = |prefix| json!([{ "type": "PATH", "compare_type": "PATH_PREFIX", "value": prefix }]);
+    let split = json!({
+        "action": "REDIRECT_TO_POOLS", "redirect_pools": [{ "pool": { "name": "pool" }, "weight": 95 }],
+        "rewrite": { "path_prefix": "/" }, "rate_limit": 9, "request_headers": edits, "rules": under("/api"),
+    });
+    let policies = json!([
+        split,
+        { "action": "REDIRECT", "redirect": { "scheme": "https", "status": 308 }, "rules": under("/old") },
+        { "action": "RESPOND", "respond": { "body": "pong" }, "rules": under("/ping") },
+    ]);
+    let listener = json!({
+        "l7policies": policies, "response_headers": edits, "forwarded_for": "REPLACE", "compression": true,
+        "error_pages": { "503": { "body": "sorry" } }, "max_header_size": 32_768, "timeout_tunnel": 600_000,
+    });
+    let names = json!([{ "address": "app.example", "port": 8000 }]);
+    let balancer = site.simple(listener, json!({ "member_names": names, "retry": { "attempts": 2 } }), &[]);
+    Kind::Http.await_answer(balancer.vip);
+    paths.push(balancer.members());
+    balancer
 }
 
 /// Returns its VIP.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::views;
 use crate::backup::command;
+use crate::http::names::{DNS_SETTING, name_server};
 use crate::inside_openstack::start_in_a_cloud;
 use crate::support::*;
 
@@ -15,6 +16,12 @@ pub const INSERT: &str = "INSERT INTO records VALUES ('";
 /// Where the load balancers of every fixture send to.
 pub fn members() -> (Backend, Responder) {
     (Backend::at("member", "10.77.0.1:8000".parse().unwrap()), Responder::udp_at("member", "10.77.0.1:8000"))
+}
+
+/// Starts the name server of every fixture, and gives the settings that name it and an authority which is never asked.
+pub fn names_and_acme() -> (Daemon, String) {
+    let server = name_server(&["--host-record=app.example,10.77.0.1".into()]);
+    (server, format!("{DNS_SETTING}[acme]\ndirectory = 'https://127.0.0.1:14000/dir'"))
 }
 
 fn fixtures() -> Vec<PathBuf> {
@@ -61,7 +68,8 @@ fn make_database(state: &Path, sql: &str) {
 /// `fill` gives the controller its records.
 fn opens_whole(fixture: &Path, config: &str, fill: impl FnOnce(&Service)) {
     lay_cables();
-    let service = Service::new(config);
+    let (_name_server, settings) = names_and_acme();
+    let service = Service::new(&format!("{config}\n{settings}"));
     sh(&format!("cp -r {}/controller {}", fixture.display(), service.state_dir().display()));
     fill(&service);
     let folder = service.folder.path().join("a");
