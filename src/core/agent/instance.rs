@@ -219,9 +219,15 @@ impl Instance {
                 self.silences > 0 || self.spec().is_some_and(|spec| spec.proxy.forwarded().next().is_none())
             }
             Work::Step(Step::UpdateAtRuntime(..)) => true,
-            Work::Step(Step::StartOrReloadProxy(..)) => self.is_silent,
+            Work::Step(Step::StartOrReloadProxy(..)) => self.is_silent || self.may_hold_sessions(),
             _ => false,
         }
+    }
+
+    /// A reload waits until the running proxy can pass these on.
+    fn may_hold_sessions(&self) -> bool {
+        let running = self.run.as_ref().filter(|run| run.proxy.running).and_then(|run| run.proxy.last_good.as_ref());
+        running.is_some_and(|loaded| loaded.spec.pools.values().any(|pool| pool.options.persistence.is_some()))
     }
 
     pub fn has_requests(&self) -> bool {

@@ -93,6 +93,19 @@ fn a_websocket_reaches_a_member_that_offers_http_2_for_all_else() {
 }
 
 #[test]
+fn a_member_that_is_added_without_a_reload_keeps_its_connections_alive() {
+    isolated(|| {
+        let site = Site::start();
+        let _member = Daemon::haproxy(8101, "", "%[src_port] ");
+        for members in [json!([]), json!(["10.77.0.1:8101"])] {
+            site.apply_with(json!([{ "port": 80, "pool": "late" }]), json!([{ "name": "late", "members": members }]));
+        }
+        let ports = tally(curl(&[VIP; 9].join(" ")).split_whitespace().map(String::from));
+        assert!(ports.ends_with("=9"), "{ports}");
+    });
+}
+
+#[test]
 fn an_h2c_member_is_checked_and_its_trailers_arrive() {
     isolated(|| {
         let site = Site::start();

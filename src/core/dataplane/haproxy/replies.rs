@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::view::Config;
+use super::view::{COOKIES_TABLE, Config, SOURCES_TABLE};
 use crate::model::{Counters, Id, ListenerId, Outcomes, ProcessKey};
 use crate::protocol::{CheckResult, Health, Measurement, ProxySpec, ReachedLimit};
 
@@ -95,7 +95,8 @@ pub fn is_awaiting_peers(peers: &str) -> bool {
 
 /// From `show table`. The counts of a rate limit are not worth waiting for.
 pub fn has_sticky_sessions(tables: &str) -> bool {
-    let is_of_sessions = |line: &&str| line.contains(":sources,") || line.contains(":cookies,");
+    let is_of_sessions =
+        |line: &&str| [SOURCES_TABLE, COOKIES_TABLE].iter().any(|name| line.contains(&format!(":{name},")));
     tables.lines().filter(is_of_sessions).any(|line| !line.ends_with("used:0"))
 }
 

@@ -11,6 +11,8 @@ use crate::protocol::ProxySpec;
 
 /// About 50 ms of haproxy's time. See [`cookie_comparisons`].
 const MOST_COOKIE_COMPARISONS: usize = 4_000_000;
+/// The defaults of a `server` line. In haproxy 2.6 `add server` lacks them, and would open a connection for each request.
+const KEEP_ALIVE: &str = "pool-max-conn -1 pool-purge-delay 5s";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RuntimeChanges {
@@ -81,7 +83,7 @@ impl MemberUpdate {
     pub fn line(&self, command: ServerCommand) -> String {
         let server = self.server();
         match command {
-            ServerCommand::Add(weight) => format!("add server {server} {} weight {weight}", self.settings),
+            ServerCommand::Add(weight) => format!("add server {server} {} weight {weight} {KEEP_ALIVE}", self.settings),
             ServerCommand::EnableCookie => format!("enable dynamic-cookie backend {}", self.backend),
             ServerCommand::EnableHealth => format!("enable health {server}"),
             ServerCommand::Enable => format!("enable server {server}"),

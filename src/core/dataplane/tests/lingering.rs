@@ -25,7 +25,10 @@ fn a_member_that_was_deleted_is_added_anew() {
     assert_eq!(lines(&mut lingering, &removal), ["disable server S", "del server S"]);
     lingering.deleted(&removal);
     assert_eq!(lingering.removals(), []);
-    assert_eq!(lines(&mut lingering, &addition), ["add server S ... weight 1", "enable server S"]);
+    assert_eq!(
+        lines(&mut lingering, &addition),
+        ["add server S ... weight 1 pool-max-conn -1 pool-purge-delay 5s", "enable server S"]
+    );
 }
 
 #[test]
@@ -44,5 +47,8 @@ fn a_lingering_member_with_other_settings_needs_a_new_server() {
     let mut lingering = LingeringMembers::default();
     lingering.commands_for(&removal);
     addition.settings += " backup";
-    assert_eq!(lines(&mut lingering, &addition), ["del server S", "add server S ... weight 1", "enable server S"]);
+    assert_eq!(
+        lines(&mut lingering, &addition),
+        ["del server S", "add server S ... weight 1 pool-max-conn -1 pool-purge-delay 5s", "enable server S"]
+    );
 }

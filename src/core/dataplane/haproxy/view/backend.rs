@@ -8,6 +8,10 @@ use super::{Mode, StickTable, argument, tls, words};
 use crate::model::*;
 use crate::protocol::{ListenerSpec, PoolSpec, ProxySpec};
 
+/// The ends of the names of the tables that hold sessions.
+pub const SOURCES_TABLE: &str = "sources";
+pub const COOKIES_TABLE: &str = "cookies";
+
 /// haproxy has no test for whether a primary is up. But `be_conn_free` is -1 while a usable member has no `maxconn`,
 /// so only backups are given one, which they never reach.
 const BACKUP_CONNECTIONS: u32 = 1_000_000_000;
@@ -43,6 +47,13 @@ pub enum Stickiness {
     ApplicationCookie,
 }
 
+impl Stickiness {
+    /// An application ends its own sessions, and would lose one that was moved.
+    fn leaves_backups(self) -> bool {
+        self != Self::ApplicationCookie
+    }
+}
+
 #[derive(Debug, PartialEq, Serialize)]
 struct HttpCheckLines {
     request: Vec<String>,
@@ -56,6 +67,7 @@ pub struct ServerWords<T> {
     checked_in_place: T,
     checked_elsewhere: T,
     sticks_by: Option<Stickiness>,
+    slow_start: Option<Seconds>,
 }
 
 impl ServerWords<Vec<String>> {
@@ -64,6 +76,7 @@ impl ServerWords<Vec<String>> {
             checked_in_place: join(&self.checked_in_place)?,
             checked_elsewhere: join(&self.checked_elsewhere)?,
             sticks_by: self.sticks_by,
+            slow_start: self.slow_start,
         })
     }
 }
@@ -75,13 +88,15 @@ impl ServerWords<String> {
             let socket = server.socket();
             let target = server.monitor_socket();
             write!(f, "{socket} id {number}")?;
-            match self.sticks_by {
-                _ if !server.backup => {}
-                None | Some(Stickiness::ApplicationCookie) => write!(f, " backup")?,
-                Some(Stickiness::Source) => write!(f, " backup maxconn {BACKUP_CONNECTIONS}")?,
-                Some(Stickiness::InsertedCookie) => {
-                    write!(f, " backup maxconn {BACKUP_CONNECTIONS} cookie backup-{number}")?;
+            write!(f, "{}", if server.backup { " backup" } else { "" })?;
+            if server.backup && self.sticks_by.is_some_and(Stickiness::leaves_backups) {
+                // A slow start would scale this limit down to one connection.
+                write!(f, " maxconn {BACKUP_CONNECTIONS}")?;
+                if self.sticks_by == Some(Stickiness::InsertedCookie) {
+                    write!(f, " cookie backup-{number}")?;
                 }
+            } else if let Some(seconds) = self.slow_start {
+                write!(f, " slowstart {seconds}s")?;
             }
             if is_checked && target != socket {
                 // Without a port after it, haproxy takes the end of an IPv6 address for one.
@@ -151,12 +166,8 @@ impl Backend {
             // address is the nearest that can be done for them.
             _ => Stickiness::Source,
         });
-        let table = if sticks_by == Some(Stickiness::ApplicationCookie) { "cookies" } else { "sources" };
-        let sticky_backups = match sticks_by {
-            // An application ends its own sessions, and would lose one that was moved.
-            None | Some(Stickiness::ApplicationCookie) => Vec::new(),
-            Some(_) => backup_numbers(spec, pool),
-        };
+        let table = if sticks_by == Some(Stickiness::ApplicationCookie) { COOKIES_TABLE } else { SOURCES_TABLE };
+        let sticky_backups = sticks_by.map(|kind| backup_numbers(spec, pool, kind)).unwrap_or_default();
 
         Self {
             name: backend_name(id, index),
@@ -177,6 +188,7 @@ impl Backend {
                 checked_in_place: server_words(pool, variant, false),
                 checked_elsewhere: server_words(pool, variant, true),
                 sticks_by,
+                slow_start: pool.options.slow_start,
             },
             weight_divisor: NonZeroU16::MIN,
         }
@@ -202,10 +214,12 @@ impl Backend {
     }
 }
 
-fn backup_numbers(spec: &ProxySpec, pool: &PoolSpec) -> Vec<Vec<String>> {
+fn backup_numbers(spec: &ProxySpec, pool: &PoolSpec, kind: Stickiness) -> Vec<Vec<String>> {
     /// haproxy reads at most 64 words in a line.
     const IN_A_LINE: usize = 50;
-    let backups = spec.members_up(pool).filter(|(_, server)| server.backup);
+    // haproxy 2.6 cannot add a server that has a cookie, so such a backup's return takes a reload.
+    let is_listed = |id: &MemberId| kind == Stickiness::Source || !spec.down.contains(id);
+    let backups = pool.members.iter().filter(|(id, server)| server.backup && kind.leaves_backups() && is_listed(id));
     let numbers = Vec::from_iter(backups.map(|(id, _)| Member::number(*id).to_string()));
     numbers.chunks(IN_A_LINE).map(Vec::from).collect()
 }
@@ -237,7 +251,6 @@ fn http_check(pool: &PoolSpec) -> Option<HttpCheckLines> {
 fn server_words(pool: &PoolSpec, variant: Variant, elsewhere: bool) -> Vec<String> {
     let tls = &pool.options.tls;
     let mut line = Vec::new();
-    line.extend(pool.options.slow_start.iter().flat_map(|seconds| words(["slowstart", &format!("{seconds}s")])));
     line.extend((pool.protocol == PoolProtocol::Proxy).then(|| "send-proxy".into()));
     if pool.protocol == PoolProtocol::ProxyV2 {
         line.push(if variant.sends_tls_fields { "send-proxy-v2-ssl-cn" } else { "send-proxy-v2" }.into());

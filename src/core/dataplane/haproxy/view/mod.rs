@@ -13,7 +13,7 @@ mod tls;
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 
-pub use backend::{Backend, Stickiness};
+pub use backend::{Backend, COOKIES_TABLE, SOURCES_TABLE, Stickiness};
 pub use files::{Files, Map};
 pub use policies::is_weights_entry;
 use serde::Serialize;
