@@ -48,6 +48,7 @@ pub fn parse(text: &str) -> Result<Node, FileError> {
             _ if cause.contains("duplicate") => {
                 "this setting is given twice: remove one, or begin a new item with '- '".into()
             }
+            _ if cause.contains("unknown anchor") => "an alias has no anchor: put a wildcard in quotes, as in \"*.shop.example\"".into(),
             _ if cause.contains("multiple") => "a second document begins: put all under one 'load_balancers'".into(),
             _ => format!("this is not YAML or JSON ({cause:.200}): check quotes and brackets, and indent with spaces, here and just above"),
         };

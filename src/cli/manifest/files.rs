@@ -88,7 +88,11 @@ fn certificate(node: &Node, files: Files) -> Result<PemText, String> {
     };
     let parts = names.iter().map(read).collect::<Result<Vec<_>, String>>()?;
     let pem = to_pem(Purpose::Identity, &parts, passphrase.as_bytes());
-    pem.map(PemText).map_err(|rule| format!("the certificate in {:.400} {rule}", names.join(" and ")))
+    pem.map(PemText).map_err(|rule| {
+        let is_key_apart = names.len() == 1 && rule.contains("no private key");
+        let fix = if is_key_apart { ". For a key in another file, write {certificate: FILE, key: FILE}" } else { "" };
+        format!("the certificate in {:.400} {rule}{fix}", names.join(" and "))
+    })
 }
 
 /// Puts the text of the file that a response names in the place of its `file`.
@@ -100,6 +104,9 @@ pub fn with_body(mut response: Value, files: Files) -> Result<Value, String> {
     let (text, _, has_errors) = UTF_8.decode(&bytes);
     if has_errors {
         return Err(format!("{name:.200} is not text in UTF-8: save it as that"));
+    }
+    if text.starts_with("HTTP/1.") {
+        return Err(format!("{name:.200} begins with a status line and headers: leave only the page in it"));
     }
     if fields.insert("body".into(), text.into()).is_some() {
         return Err("'file' cannot be given with 'body': remove one".into());

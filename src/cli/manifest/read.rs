@@ -140,8 +140,10 @@ impl Part {
         }
         let value = Value::from(node);
         if !(value.is_null() || value == "") {
-            let complain =
-                |rule| FileError { line, words: format!("'{key}' is {:.80}, but {rule}", value.to_string()) };
+            let complain = |rule| {
+                let example = example(setting.name).map(|it| format!(". An example: {key}: {it}")).unwrap_or_default();
+                FileError { line, words: format!("'{key}' is {:.80}, but {rule}{example}", value.to_string()) }
+            };
             let whole = match setting.name {
                 "error_pages" => with_error_pages(value.clone(), files),
                 "respond" => with_body(value.clone(), files),
@@ -152,4 +154,18 @@ impl Part {
         }
         Ok(())
     }
+}
+
+/// For the settings whose form is hard to guess from the rule that a value breaks.
+fn example(setting: &str) -> Option<&'static str> {
+    Some(match setting {
+        "request_headers" | "response_headers" => "{set: {X-Env: prod}, add: {Via: lb}, remove: [X-Debug]}",
+        "redirect" => "{scheme: https, host: shop.example, port: 8443, path_prefix: /new, status: 301}",
+        "rewrite" => "{host: app.example, path_prefix: /}",
+        "respond" => "{status: 200, body: pong}",
+        "retry" => "{attempts: 2, statuses: [503]}",
+        "error_pages" => "{503: sorry.html}",
+        "timeout_tunnel" => "3600000, in milliseconds",
+        _ => return None,
+    })
 }

@@ -43,6 +43,12 @@ pub fn read(listener: &Part, node: &Node, line: u64, files: Files) -> Result<Vec
         Node::List(items) => items,
         _ => return Err(FileError { line, words: "'routes' must be a list: begin each route with '- '".into() }),
     };
+    let unfit = listener.protocol().filter(|it| !it.reads_http() && !it.passes_tls_through());
+    if let Some(protocol) = unfit.filter(|_| !items.is_empty()) {
+        let words =
+            format!("a {protocol} listener cannot have 'routes': use 'protocol: http', or 'https' to route by SNI");
+        return Err(FileError { line, words });
+    }
     let mut policies = Vec::new();
     for item in items {
         policies.extend(route(listener, &item.value, item.referenced.line(), files)?);
@@ -158,10 +164,17 @@ fn rules_of(node: &Node, line: u64, listener: &Part) -> Result<Vec<Part>, FileEr
 fn conditions(name: &str, value: Value) -> Result<Vec<Condition>, String> {
     let texts = || listed(value.clone()).into_iter().map(as_text).collect::<Result<Vec<String>, _>>();
     let path = |comparison| match as_text(value.clone())? {
-        path if comparison == Comparison::Regex || path.starts_with('/') && !path.contains('?') => {
-            condition(Subject::Path, comparison, None, &path)
+        path if comparison == Comparison::Regex => condition(Subject::Path, comparison, None, &path),
+        path if !path.starts_with('/') || path.contains('?') => {
+            Err("must start with '/', and leave what follows a '?' to 'query'".into())
         }
-        _ => Err("must start with '/', and leave what follows a '?' to 'query'".into()),
+        path if path.ends_with('*') => {
+            Err("has no wildcards: use 'path_prefix' without the '*', or 'path_regex'".into())
+        }
+        path if !path.chars().all(|c| c.is_ascii_graphic()) => {
+            Err("must be as clients send it, with spaces and other letters than ASCII written as %XX".into())
+        }
+        path => condition(Subject::Path, comparison, None, &path),
     };
     let keyed = |subject| {
         let Value::Object(entries) = value.clone() else {

@@ -135,7 +135,7 @@ fn any_text_stays_text_in_headers_paths_queries_and_bodies() {
         ];
         let text =
             prop::collection::vec(prop::sample::select(pieces.to_vec()), 1..6).prop_map(|pieces| pieces.concat());
-        let texts = (text, "k[#$%&'*+.^`|~!-]{0,4}", "/[%!$&'()*+,;=:@a]{1,6}");
+        let texts = (text, "k[#$%&'*+.^`|~!-]{0,4}", "/[%!$&'()*+,;=:@a]{1,6}a");
         let config = Config { cases: 20, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Config::default() };
         let result = TestRunner::new(config).run(&texts, |(text, name, path)| {
             let parameter = name.replace(['&', '#'], "");
