@@ -7,6 +7,7 @@ use std::path::Path;
 use axum::http::StatusCode;
 use encoding_rs::UTF_8;
 use lbaasd_core::model::{self, ProvisioningStatus};
+use lbaasd_core::plugin::ServingStatus;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -150,11 +151,22 @@ fn verdict(jobs: &[Job]) -> Outcome {
     let failed = statuses.iter().find(|(_, status)| *status == ProvisioningStatus::Error);
     let late = statuses.iter().find(|(_, status)| *status != ProvisioningStatus::Active);
     let Some((name, status)) = failed.or(late) else {
+        if let Some(name) = jobs.iter().find(|job| job.tree.iter().any(lacks_outside_work)).map(|job| job.wanted.name())
+        {
+            let words = format!("an order or a lookup has failed, and {name} does not serve all its clients");
+            return Err(Failure(Exit::Unwell, format!("{words}: see `lbaasd explain {name}`")));
+        }
         let waiting = jobs.iter().find(|job| job.tree.as_ref().is_some_and(Tree::waits_for_outside_work));
         return waiting.map_or(Ok(()), |job| Err(Failure(Exit::TimedOut, format!("{} {WAITS}", job.wanted.name()))));
     };
     let exit = if failed.is_some() { Exit::Unwell } else { Exit::TimedOut };
     Err(Failure(exit, format!("{name} is {status}, not ACTIVE: see `lbaasd explain {name}`")))
+}
+
+/// A failure that leaves a good certificate, or the last answer's members, is only worth a warning.
+fn lacks_outside_work(tree: &Tree) -> bool {
+    let has_failed = tree.outside_work().any(|work| matches!(work, model::Progress::Failed(_)));
+    has_failed && tree.load_balancer.resource.serving_status.is_some_and(ServingStatus::is_problem)
 }
 
 impl Job<'_> {
@@ -164,11 +176,11 @@ impl Job<'_> {
 
     async fn try_out(&self, client: &Client, allow_expired: bool) -> Outcome {
         let dry_run: DryRun = self.send(client, true).await?;
-        let Some(it) = dry_run.expired_certificates.first().filter(|_| !allow_expired) else { return Ok(()) };
+        let Some(it) = dry_run.invalid_certificates.first().filter(|_| !allow_expired) else { return Ok(()) };
         let words = format!(
-            "this certificate, or one of its chain, expired at {} UTC, and clients would refuse it: \
-             renew it, or give --allow-expired",
-            it.expired_at
+            "this certificate with its chain is valid only from {} to {} UTC, so clients would refuse it now: \
+             replace it, or give --allow-expired",
+            it.not_before, it.not_after
         );
         Err(in_file(self.file, &self.wanted.blame_certificate(it.protocol_port, &it.reference, words)))
     }

@@ -35,7 +35,7 @@ pub enum ClientCommand {
         /// Check the file and show the diff, but change nothing
         #[arg(long)]
         dry_run: bool,
-        /// Put a certificate into use although it has expired
+        /// Put a certificate into use although it has expired, or is not valid yet
         #[arg(long)]
         allow_expired: bool,
         #[command(flatten)]

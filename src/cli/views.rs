@@ -241,15 +241,16 @@ pub struct Agent {
 #[derive(Deserialize)]
 pub struct DryRun {
     #[serde(default)]
-    pub expired_certificates: Vec<ExpiredCertificate>,
+    pub invalid_certificates: Vec<InvalidCertificate>,
 }
 
 #[derive(Deserialize)]
-pub struct ExpiredCertificate {
+pub struct InvalidCertificate {
     pub protocol_port: u16,
     #[serde(rename = "ref")]
     pub reference: String,
-    pub expired_at: String,
+    pub not_before: String,
+    pub not_after: String,
 }
 
 #[derive(Deserialize)]

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::model::*;
+use crate::recurring::OfProject;
 use crate::state::Records;
 
-pub const LOOKUPS_AT_ONCE: usize = 64;
+pub const LOOKUPS_AT_ONCE: usize = 128;
 /// For one name, so also of an SRV name's targets.
 pub const MOST_ADDRESSES: usize = 256;
 pub const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
-/// For a name with all its SRV targets, so that slow names keep others waiting no longer than this.
+/// For a name with all its SRV targets.
 pub const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
 /// A TTL counts as no less and no more than these.
 const SHORTEST_TTL: Duration = Duration::from_secs(2);
@@ -20,11 +21,18 @@ const LONGEST_TTL: Duration = Duration::from_secs(3_600);
 pub struct Lookup {
     pub pool: PoolId,
     pub query: NameQuery,
+    project: ProjectId,
     /// Those that the load balancer has a VIP in. It could reach no other.
     pub families: BTreeSet<Ethertype>,
     pub may_ask_the_host: bool,
     /// This makes a name that was removed and given again another task, which waits for no TTL.
     is_first: bool,
+}
+
+impl OfProject for Lookup {
+    fn project(&self) -> &ProjectId {
+        &self.project
+    }
 }
 
 /// The error says why there is no answer, as the end of a sentence.
@@ -37,6 +45,7 @@ pub fn wanted(records: &Records) -> BTreeSet<Lookup> {
         lookups.extend(pool.names.iter().map(|followed| Lookup {
             pool: pool.id,
             query: followed.name.query.clone(),
+            project: pool.common.project_id.clone(),
             families: load_balancer.vips.iter().map(|vip| Ethertype::of(vip.address)).collect(),
             may_ask_the_host: followed.by_administrator,
             is_first: followed.lookup == Progress::Pending,

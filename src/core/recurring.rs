@@ -4,10 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::machine::Machine;
+use crate::model::ProjectId;
 use crate::time::{Now, Uptime};
 
 /// What is wanted may also depend on the date.
 const LOOK_EVERY: Duration = Duration::from_secs(10);
+
+/// A project runs at most this fraction of the tasks, so that its slow ones leave room for other projects'.
+const PROJECT_SHARE: usize = 4;
+
+pub trait OfProject {
+    fn project(&self) -> &ProjectId;
+}
+
+impl OfProject for ProjectId {
+    fn project(&self) -> &ProjectId {
+        self
+    }
+}
 
 pub enum RecurringInput<Task> {
     /// All that the records ask for now, or `None` while the controller does not lead. It is also the tick.
@@ -30,7 +44,7 @@ pub struct Recurring<Task> {
     paused_until: BTreeMap<Task, Uptime>,
 }
 
-impl<Task: Ord + Clone> Recurring<Task> {
+impl<Task: OfProject + Ord + Clone> Recurring<Task> {
     pub fn new(at_once: usize) -> Self {
         Self { at_once, now: Uptime::default(), running: BTreeSet::new(), paused_until: BTreeMap::new() }
     }
@@ -42,13 +56,19 @@ impl<Task: Ord + Clone> Recurring<Task> {
         let mut due = Vec::from_iter(wanted.into_iter().filter(is_due));
         // New ones come first, and then those that have waited longest.
         due.sort_by_key(|task| self.paused_until.get(task).copied());
+        let mut counts = BTreeMap::<ProjectId, usize>::new();
+        let mut count = |task: &Task| *counts.entry(task.project().clone()).and_modify(|it| *it += 1).or_insert(1);
+        for task in &self.running {
+            count(task);
+        }
+        due.retain(|task| count(task) <= self.at_once.div_ceil(PROJECT_SHARE));
         due.truncate(self.at_once.saturating_sub(self.running.len()));
         self.running.extend(due.iter().cloned());
         due.into_iter().map(RecurringEffect::Start).collect()
     }
 }
 
-impl<Task: Ord + Clone> Machine for Recurring<Task> {
+impl<Task: OfProject + Ord + Clone> Machine for Recurring<Task> {
     type Input = RecurringInput<Task>;
     type Effect = RecurringEffect<Task>;
 
@@ -81,9 +101,28 @@ mod tests {
     use super::*;
     use crate::testing::at;
 
+    static PROJECTS: std::sync::LazyLock<Vec<ProjectId>> =
+        std::sync::LazyLock::new(|| (0..4).map(|number| uuid::Uuid::from_u128(number).into()).collect());
+
+    /// Its last digit is its project.
+    impl OfProject for usize {
+        fn project(&self) -> &ProjectId {
+            &PROJECTS[self % 10]
+        }
+    }
+
+    #[test]
+    fn one_project_leaves_room_for_the_others() {
+        let mut machine = Recurring::<usize>::new(8);
+        let wanted =
+            |more: &[usize]| RecurringInput::Wanted(Some((0..9).map(|it| it * 10).chain(more.to_vec()).collect()));
+        assert_eq!(machine.handle(at(0), wanted(&[])), [Start(0), Start(10)]);
+        assert_eq!(machine.handle(at(1), wanted(&[91])), [Start(91)]);
+    }
+
     #[test]
     fn tasks_take_turns_and_wait_out_their_pauses() {
-        let mut machine = Recurring::new(2);
+        let mut machine = Recurring::<usize>::new(2);
         let wanted = || RecurringInput::Wanted(Some([1, 2, 3].into()));
         assert_eq!(machine.handle(at(0), wanted()), [Start(1), Start(2)]);
         assert_eq!(machine.handle(at(0), wanted()), []);

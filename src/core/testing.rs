@@ -225,7 +225,7 @@ fn start(records: Records, seed: u8) -> Plugin {
         default_limits: Quotas::new(),
         vault: Vault::new(b"key"),
         in_cloud: false,
-        has_acme: true,
+        acme_directory: Some("https://ca.example/directory".into()),
         has_dns_servers: true,
     };
     Plugin::start(records, Arc::new(settings), [seed; 32], at(0))

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lbaasd_core::acme::{self, AccountKey, OrderEvent};
-use lbaasd_core::model::{AcmeCause, AcmeFailure, DomainName, ListenerId, ProjectId, SecretBytes};
-use lbaasd_core::plugin::{Action, Command};
-use lbaasd_core::time::Backoff;
+use lbaasd_core::model::{AcmeCause, AcmeFailure, DomainName, ListenerId, ProjectId, Refusal, SecretBytes};
+use lbaasd_core::plugin::{Action, Command, Snapshot};
+use lbaasd_core::time::{Backoff, Timestamp};
 use tokio::time::{sleep, timeout};
 
 use super::clock::Clock;
@@ -33,7 +33,11 @@ pub async fn keep_certificates(authority: impl Authority, controller: Controller
             acme::BETWEEN_A_PROJECTS_ORDERS
         }
     };
-    keep_doing(controller, clock, acme::ORDERS_AT_ONCE, acme::due_projects, run).await
+    keep_doing(controller, clock, acme::ORDERS_AT_ONCE, due_projects, run).await
+}
+
+fn due_projects(snapshot: &Snapshot, now: Timestamp) -> BTreeSet<ProjectId> {
+    acme::due_projects(&snapshot.records, snapshot.settings.acme_directory.as_deref(), now)
 }
 
 async fn place_next_order(
@@ -44,7 +48,12 @@ async fn place_next_order(
 ) -> Option<()> {
     let (listener, key) = {
         let snapshot = controller.snapshot()?;
-        let listener = acme::next_order(&snapshot.records, project, clock.now().wall)?;
+        let listener = acme::next_order(
+            &snapshot.records,
+            project,
+            snapshot.settings.acme_directory.as_deref(),
+            clock.now().wall,
+        )?;
         (listener.id, AccountKey::of(project, &snapshot.settings.vault).ok()?)
     };
     let begun = controller.commit(Command::internal(Action::Acme(listener, OrderEvent::Begins))).await.ok()?;
@@ -60,15 +69,21 @@ async fn place_next_order(
             OrderEvent::Failed(failure)
         }
     };
-    report(controller, listener, event).await;
-    Some(())
+    let refusal = report(controller, listener, event).await.filter(|refusal| *refusal != Refusal::Stale)?;
+    let failure = AcmeFailure::new(AcmeCause::UnusableCertificate, refusal);
+    report(controller, listener, OrderEvent::Failed(failure)).await.map(drop)
 }
 
 /// A certificate that is lost counts against the authority's limits, so a store that is away is waited for.
-async fn report(controller: &Controller, listener: ListenerId, event: OrderEvent) {
+async fn report(controller: &Controller, listener: ListenerId, event: OrderEvent) -> Option<Refusal> {
     let mut backoff = Backoff::default();
     let command = Command::internal(Action::Acme(listener, event));
-    while controller.commit(command.clone()).await.is_err_and(|error| !matches!(error, CommandError::Refused(_))) {
+    loop {
+        match controller.commit(command.clone()).await {
+            Ok(_) => return None,
+            Err(CommandError::Refused(refusal)) => return Some(refusal),
+            Err(_) => {}
+        }
         sleep(backoff.next_pause()).await;
     }
 }

@@ -9,7 +9,7 @@ use lbaasd_core::plugin::{Action, Command};
 use tokio::time::timeout;
 
 use super::clock::Clock;
-use super::controller::Controller;
+use super::controller::{CommandError, Controller};
 use super::recurring::keep_doing;
 
 pub struct Answer<T> {
@@ -31,10 +31,16 @@ pub async fn follow_names(resolver: impl Resolver, controller: Controller, clock
             let too_slow = |_| Err(format!("it took over {} s", LOOKUP_LIMIT.as_secs()));
             let answer = timeout(LOOKUP_LIMIT, resolver.look_up(&lookup)).await.unwrap_or_else(too_slow);
             let pause = answer.as_ref().map_or(lookups::AFTER_A_FAILURE, |answer| lookups::pause(answer.ttl));
-            let action = Action::LookedUp(lookup.pool, lookup.query, answer.map(|answer| answer.items));
-            let is_stored = controller.commit(Command::internal(action)).await.is_ok();
-            if is_stored { pause } else { pause.min(lookups::AFTER_A_FAILURE) }
+            let store = |result| {
+                controller.commit(Command::internal(Action::LookedUp(lookup.pool, lookup.query.clone(), result)))
+            };
+            let Err(error) = store(answer.map(|answer| answer.items)).await else { return pause };
+            // An answer that would take its load balancer past a limit is refused as a whole.
+            if let CommandError::Refused(refusal) = error {
+                drop(store(Err(refusal.to_string().trim_end_matches('.').into())).await);
+            }
+            pause.min(lookups::AFTER_A_FAILURE)
         }
     };
-    keep_doing(controller, clock, lookups::LOOKUPS_AT_ONCE, |records, _| lookups::wanted(records), run).await
+    keep_doing(controller, clock, lookups::LOOKUPS_AT_ONCE, |snapshot, _| lookups::wanted(&snapshot.records), run).await
 }

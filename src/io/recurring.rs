@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lbaasd_core::machine::Machine;
-use lbaasd_core::recurring::{Recurring, RecurringEffect, RecurringInput};
-use lbaasd_core::state::Records;
+use lbaasd_core::plugin::Snapshot;
+use lbaasd_core::recurring::{OfProject, Recurring, RecurringEffect, RecurringInput};
 use lbaasd_core::time::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -21,18 +21,18 @@ pub async fn keep_doing<Task, Run>(
     mut controller: Controller,
     clock: Clock,
     at_once: usize,
-    wanted: fn(&Records, Timestamp) -> BTreeSet<Task>,
+    wanted: fn(&Snapshot, Timestamp) -> BTreeSet<Task>,
     run: impl Fn(Controller, Task) -> Run,
 ) -> anyhow::Result<()>
 where
-    Task: Ord + Clone + Send + 'static,
+    Task: OfProject + Ord + Clone + Send + 'static,
     Run: Future<Output = Duration> + Send + 'static,
 {
     let mut machine = Recurring::new(at_once);
     let mut tasks = JoinSet::new();
     loop {
         let now = clock.now();
-        let wanted = controller.snapshot().map(|snapshot| wanted(&snapshot.records, now.wall));
+        let wanted = controller.snapshot().map(|snapshot| wanted(&snapshot, now.wall));
         for effect in machine.handle(now, RecurringInput::Wanted(wanted)) {
             match effect {
                 RecurringEffect::Start(task) => {

@@ -36,24 +36,36 @@ pub enum OrderEvent {
 }
 
 /// Those with an order that is due.
-pub fn due_projects(records: &Records, now: Timestamp) -> BTreeSet<ProjectId> {
-    due_listeners(records, now).map(|listener| listener.common.project_id.clone()).collect()
+pub fn due_projects(records: &Records, directory: Option<&str>, now: Timestamp) -> BTreeSet<ProjectId> {
+    due_listeners(records, directory, now).map(|listener| listener.common.project_id.clone()).collect()
 }
 
 /// Of a project's due orders, the one that was tried longest ago.
-pub fn next_order<'a>(records: &'a Records, project: &ProjectId, now: Timestamp) -> Option<&'a Listener> {
-    let own = due_listeners(records, now).filter(|listener| listener.common.project_id == *project);
+pub fn next_order<'a>(
+    records: &'a Records,
+    project: &ProjectId,
+    directory: Option<&str>,
+    now: Timestamp,
+) -> Option<&'a Listener> {
+    let own = due_listeners(records, directory, now).filter(|listener| listener.common.project_id == *project);
     own.min_by_key(|listener| listener.acme.as_ref().and_then(|acme| acme.attempts.last_at))
 }
 
-fn due_listeners(records: &Records, now: Timestamp) -> impl Iterator<Item = &Listener> {
-    records.by_key(Key::Maintained).filter(move |listener| is_due(records, listener, now))
+fn due_listeners<'a>(
+    records: &'a Records,
+    directory: Option<&str>,
+    now: Timestamp,
+) -> impl Iterator<Item = &'a Listener> {
+    records.by_key(Key::Maintained).filter(move |listener| is_due(records, listener, directory, now))
 }
 
-pub fn is_due(records: &Records, listener: &Listener, now: Timestamp) -> bool {
+/// `directory` names the present authority. A certificate from another, such as one for trials, is replaced.
+pub fn is_due(records: &Records, listener: &Listener, directory: Option<&str>, now: Timestamp) -> bool {
     let Some(acme) = &listener.acme else { return false };
     let is_needed = acme.issued.as_ref().is_none_or(|issued| {
-        issued.hosts != acme.hosts || issued.renew_at.is_none_or(|at| at <= now && !planted!(CertificatesAreNotRenewed))
+        issued.hosts != acme.hosts
+            || issued.directory.as_deref() != directory
+            || issued.renew_at.is_none_or(|at| at <= now && !planted!(CertificatesAreNotRenewed))
     });
     // An attempt that is still to come was noted before the clock was set back.
     let has_paused =

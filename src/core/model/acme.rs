@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{DomainName, SecretUrl};
 use crate::time::Timestamp;
 
-/// The certificate itself is among the listener's others, under [`Acme::reference`].
+/// The certificate itself is among the listener's others, under [`Acme::reference`]. So are any that the listener
+/// was given before, and keeps until an order succeeds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acme {
     pub hosts: BTreeSet<DomainName>,
@@ -21,8 +22,10 @@ pub struct Acme {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IssuedCertificate {
     pub hosts: BTreeSet<DomainName>,
-    /// `None` for one that the listener was given before, and keeps until an order succeeds.
+    /// `None` while some of those hosts are served by a certificate that was given.
     pub renew_at: Option<Timestamp>,
+    /// That of the authority which gave it.
+    pub directory: Option<String>,
 }
 
 /// Each is stored before it begins, so that a controller which keeps crashing does not keep ordering.

@@ -8,6 +8,7 @@ mod macros;
 
 mod acme;
 mod agent;
+mod certificate;
 mod claim;
 mod common;
 mod fields;
@@ -40,6 +41,7 @@ mod values;
 
 pub use acme::*;
 pub use agent::*;
+pub use certificate::*;
 pub use claim::*;
 pub use common::*;
 pub use fields::*;

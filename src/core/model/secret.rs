@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Common, FromField, Id, Key, Kind, Name, Record, accessors};
 use crate::hash::sha256;
-use crate::time::Timestamp;
+use crate::model::CertificateInfo;
 
 /// Bytes that cannot be printed. They are encoded only for an agent, and for its owner-only files.
 #[derive(Clone, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl<'de> Deserialize<'de> for SecretBytes {
 /// Secret bytes under the vault's key: the only form in which a record holds them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Encrypted(pub SecretBytes, #[serde(skip)] std::sync::OnceLock<Option<Timestamp>>);
+pub struct Encrypted(pub SecretBytes, #[serde(skip)] std::sync::OnceLock<Option<Box<CertificateInfo>>>);
 
 impl Eq for Encrypted {}
 
@@ -65,9 +65,9 @@ impl Encrypted {
         Self(bytes, Default::default())
     }
 
-    /// When the certificates in it expire. Every status asks, and parsing is slow, so `read` runs only once.
-    pub fn expiry(&self, read: impl FnOnce() -> Option<Timestamp>) -> Option<Timestamp> {
-        *self.1.get_or_init(read)
+    /// Every status asks, and parsing is slow, so `read` runs only once.
+    pub fn certificate(&self, read: impl FnOnce() -> Option<CertificateInfo>) -> Option<&CertificateInfo> {
+        self.1.get_or_init(|| read().map(Box::new)).as_deref()
     }
 
     pub fn size(&self) -> usize {

@@ -8,7 +8,7 @@ impl Snapshot {
     /// `None` for a listener with no `acme`.
     pub fn acme_progress(&self, listener: &Listener) -> Option<Progress> {
         let acme = listener.acme.as_ref()?;
-        if !self.settings.has_acme {
+        if self.settings.acme_directory.is_none() {
             return Some(Progress::Failed("No certificate can be ordered: lbaasd's settings have no [acme].".into()));
         }
         if acme::challenge_listener(&self.records, listener).is_none() {

@@ -1,59 +1,79 @@
-//! When listeners' certificates expire.
+//! What is amiss with listeners' certificates: their dates, and hosts that two of them share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{DryRun, Snapshot};
 use crate::model::*;
-use crate::secrets::{self, Vault};
+use crate::secrets::Vault;
 use crate::time::Timestamp;
 
-/// One that a change would put into use.
+/// One that a change would put into use, although it has expired or is not valid yet.
 #[derive(Debug)]
-pub struct ExpiredCertificate {
+pub struct InvalidCertificate {
     pub port: PortNumber,
     pub reference: SecretUrl,
-    pub expired_at: Timestamp,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
 }
 
 impl Snapshot {
     /// For each certificate that a listener presents, once for its reference: when the first of its chain expires.
     pub fn certificate_expiries<'a>(&self, listener: &'a Listener) -> impl Iterator<Item = (&'a SecretUrl, Timestamp)> {
-        expiries(listener, &self.settings.vault).into_iter()
+        let mut expiries = BTreeMap::new();
+        for (url, certificate) in certificates(listener, &self.settings.vault) {
+            // A container that was read twice may have changed in between.
+            let first = expiries.entry(url).or_insert(certificate.not_after);
+            *first = certificate.not_after.min(*first);
+        }
+        expiries.into_iter()
+    }
+
+    pub(super) fn not_yet_valid_certificate<'a>(
+        &self,
+        listener: &'a Listener,
+        now: Timestamp,
+    ) -> Option<&'a SecretUrl> {
+        certificates(listener, &self.settings.vault).find(|(_, it)| it.is_not_yet_valid(now)).map(|(url, _)| url)
+    }
+
+    /// One that has two certificates with the same kind of key. haproxy's choice between them changes with each renewal.
+    pub(super) fn host_with_two_certificates<'a>(&self, listener: &'a Listener) -> Option<&'a str> {
+        let mut owners = BTreeMap::new();
+        certificates(listener, &self.settings.vault).find_map(|(url, certificate)| {
+            let is_rsa = certificate.key_kind == KeyKind::Rsa;
+            let mut hosts = certificate.hosts.iter().map(String::as_str);
+            hosts.find(|host| *owners.entry((*host, is_rsa)).or_insert(url) != url)
+        })
     }
 }
 
 impl DryRun {
     /// Those that a listener did not have before.
-    pub fn expired_certificates(&self, vault: &Vault, now: Timestamp) -> Vec<ExpiredCertificate> {
-        let mut expired = Vec::new();
+    pub fn invalid_certificates(&self, vault: &Vault, now: Timestamp) -> Vec<InvalidCertificate> {
+        let mut invalid = Vec::new();
         for listener in self.touched.iter().flat_map(|id| self.after.alive_under::<Listener, _>(*id)) {
-            let old = self.before.get(listener.id);
-            if old.is_some_and(|old| old.options.tls == listener.options.tls) {
-                continue;
-            }
-            let known = old.map(|old| expiries(old, vault)).unwrap_or_default();
-            for (url, expiry) in expiries(listener, vault) {
-                if expiry <= now && !known.contains_key(url) {
-                    expired.push(ExpiredCertificate {
+            let old = self.before.get(listener.id).and_then(|old| old.options.tls.as_ref());
+            let known = BTreeSet::from_iter(old.into_iter().flat_map(ListenerTls::certificates).map(|it| &it.url));
+            for (url, certificate) in certificates(listener, vault) {
+                if !known.contains(url) && !certificate.is_valid(now) {
+                    let CertificateInfo { not_before, not_after, .. } = *certificate;
+                    invalid.push(InvalidCertificate {
                         port: listener.port,
                         reference: url.clone(),
-                        expired_at: expiry,
+                        not_before,
+                        not_after,
                     });
                 }
             }
         }
-        expired
+        invalid
     }
 }
 
-fn expiries<'a>(listener: &'a Listener, vault: &Vault) -> BTreeMap<&'a SecretUrl, Timestamp> {
-    let mut expiries = BTreeMap::new();
-    for secret in listener.options.tls.iter().flat_map(ListenerTls::certificates) {
-        let Some(encrypted) = listener.keyring.get(&secret.digest) else { continue };
-        let Some(expiry) = encrypted.expiry(|| secrets::expiry(&vault.decrypt(encrypted).ok()?)) else { continue };
-        // A container that was read twice may have changed in between.
-        let first = expiries.entry(&secret.url).or_insert(expiry);
-        *first = expiry.min(*first);
-    }
-    expiries
+fn certificates<'a>(
+    listener: &'a Listener,
+    vault: &Vault,
+) -> impl Iterator<Item = (&'a SecretUrl, &'a CertificateInfo)> {
+    let secrets = listener.options.tls.iter().flat_map(ListenerTls::certificates);
+    secrets.filter_map(|secret| Some((&secret.url, vault.certificate(listener.keyring.get(&secret.digest)?)?)))
 }

@@ -126,6 +126,14 @@ impl Snapshot {
         if let Some(text) = self.listener_errors(listener) {
             remarks.say(Severity::Warning, listener, text);
         }
+        if let Some(host) = self.host_with_two_certificates(listener) {
+            let rest = format!("has two certificates for {host}, and clients may get either: remove one.");
+            remarks.about(Severity::Warning, listener, &rest);
+        }
+        if listener.protocol == ListenerProtocol::Http && u16::from(listener.port) == Scheme::Https.usual_port() {
+            let rest = "speaks plain HTTP on the port of HTTPS. To end TLS there, give it a certificate.";
+            remarks.about(Severity::Warning, listener, rest);
+        }
         for (url, expiry) in self.certificate_expiries(listener) {
             if now < expiry && now.until(expiry) < EXPIRY_WARNING {
                 let rest = format!("has a certificate that expires in {} day(s): {url}", days(now.until(expiry)));

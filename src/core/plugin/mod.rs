@@ -3,6 +3,7 @@
 
 mod acme_progress;
 mod applied;
+mod certificates;
 mod claims;
 mod command;
 mod commits;
@@ -10,7 +11,6 @@ mod counter_findings;
 mod delivery;
 mod evidence;
 mod execution;
-mod expiry;
 mod explain;
 mod history;
 mod inventory;
@@ -74,8 +74,8 @@ pub struct Settings {
     pub vault: Vault,
     /// Networks, ports and identity are an OpenStack cloud's.
     pub in_cloud: bool,
-    /// The settings name a certificate authority.
-    pub has_acme: bool,
+    /// The URL that names the certificate authority.
+    pub acme_directory: Option<String>,
     /// The settings name resolvers for members' names, so that the host's own are not asked.
     pub has_dns_servers: bool,
 }

@@ -80,14 +80,16 @@ impl Serves for LoadBalancer {
                 return closed;
             }
             let listeners: Vec<&Listener> = snapshot.records.alive_under(self.id).collect();
-            let is_for_metrics = |listener: &Listener| listener.protocol == ListenerProtocol::Prometheus;
-            let has_others = !listeners.iter().copied().all(is_for_metrics);
+            // To serve its own metrics, or to send clients on to another of its listeners, is not to serve them.
+            let is_accessory = |listener: &Listener| {
+                listener.protocol == ListenerProtocol::Prometheus || snapshot.records.only_redirects_within(listener)
+            };
+            let has_others = !listeners.iter().copied().all(is_accessory);
             let mut pools = BTreeMap::new();
             let mut parts = Vec::new();
             for listener in listeners {
                 let serving = snapshot.listener_serving(listener, now, &mut pools);
-                // To serve its own metrics is not to serve clients.
-                if !(has_others && is_for_metrics(listener) && !serving.status.is_problem()) {
+                if !(has_others && is_accessory(listener) && !serving.status.is_problem()) {
                     parts.push(serving);
                 }
             }
@@ -240,6 +242,10 @@ impl Snapshot {
             let rest = format!("has a certificate that expired {} day(s) ago: {url}", days(expiry.until(now)));
             faults.push(Serving::of(ServingStatus::Partial, listener, &rest));
         }
+        if let Some(url) = self.not_yet_valid_certificate(listener, now) {
+            let rest = format!("has a certificate that is not valid yet: {url}");
+            faults.push(Serving::of(ServingStatus::Partial, listener, &rest));
+        }
         faults.extend(self.without_acme_certificate(listener));
         faults.extend(self.undeployed(listener));
         faults.sort_by_key(|fault| std::cmp::Reverse(fault.status));
@@ -248,18 +254,21 @@ impl Snapshot {
 
     fn without_acme_certificate(&self, listener: &Listener) -> Option<Serving> {
         let acme = listener.acme.as_ref()?;
-        let host = acme.uncovered_hosts().next()?;
+        let hosts = Vec::from_iter(acme.uncovered_hosts().map(DomainName::as_str)).join(", ");
+        if hosts.is_empty() {
+            return None;
+        }
         let Progress::Failed(why) = self.acme_progress(listener)? else {
             return Some(Serving::of(
                 ServingStatus::Pending,
                 listener,
-                &format!("waits for its certificate for {host}."),
+                &format!("waits for its certificate for {hosts}."),
             ));
         };
         let has_another =
             acme.issued.is_some() || listener.options.tls.iter().flat_map(ListenerTls::certificates).count() > 1;
         let status = if has_another { ServingStatus::Partial } else { ServingStatus::NotServing };
-        Some(Serving::of(status, listener, &format!("has no certificate for {host}. {why}")))
+        Some(Serving::of(status, listener, &format!("has no certificate for {hosts}. {why}")))
     }
 
     fn closed_by_security_groups(&self, listener: &Listener) -> Option<Serving> {

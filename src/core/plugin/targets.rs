@@ -13,6 +13,12 @@ impl Records {
         default.into_iter().chain(policies.into_iter().map(|policy| policy.verdict.clone())).collect()
     }
 
+    /// Whether all its clients are redirected to the host that they asked for.
+    pub fn only_redirects_within(&self, listener: &Listener) -> bool {
+        let keeps_host = |target: &PolicyTarget| target.own_redirect().is_some_and(|it| it.rewrite.host.is_none());
+        self.catch_all(listener.id).is_some() && self.targets_of(listener).iter().all(keeps_host)
+    }
+
     /// Whether it is among the targets of an enabled listener, with a weight. Each of a pool's members asks this.
     pub fn gets_clients(&self, pool: PoolId) -> bool {
         let is_open = |listener: &Listener| listener.common.admin_state_up;

@@ -13,7 +13,7 @@ use openssl::provider::Provider;
 use openssl::ssl::{SslContext, SslMethod};
 use openssl::x509::{X509, X509Crl, X509VerifyResult};
 
-use crate::model::{KeyKind, SecretBytes};
+use crate::model::{CertificateInfo, KeyKind, SecretBytes};
 use crate::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,43 +46,23 @@ pub fn to_pem(purpose: Purpose, parts: &[SecretBytes], passphrase: &[u8]) -> Res
     Ok(SecretBytes::new(blocks.map_err(|error| reason(&error))?.concat()))
 }
 
-/// That of the first certificate in a PEM file.
-pub fn key_kind(pem: &SecretBytes) -> Option<KeyKind> {
-    let id = X509::from_pem(pem.reveal()).ok()?.public_key().ok()?.id();
-    Some(if id == pkey::Id::RSA || id == pkey::Id::RSA_PSS { KeyKind::Rsa } else { KeyKind::EllipticCurve })
-}
-
-/// When the first of the certificates in a PEM file expires.
-pub fn expiry(pem: &SecretBytes) -> Option<Timestamp> {
-    X509::stack_from_pem(pem.reveal()).ok()?.iter().filter_map(|it| timestamp(it.not_after())).min()
+/// Of a PEM file that begins with the certificate, and goes on with its chain.
+pub fn describe(pem: &SecretBytes) -> Option<CertificateInfo> {
+    let chain = X509::stack_from_pem(pem.reveal()).ok()?;
+    let first = chain.first()?;
+    let names = first.subject_alt_names().into_iter().flatten();
+    let is_rsa = [pkey::Id::RSA, pkey::Id::RSA_PSS].contains(&first.public_key().ok()?.id());
+    Some(CertificateInfo {
+        hosts: names.filter_map(|name| name.dnsname().map(str::to_ascii_lowercase)).collect(),
+        key_kind: if is_rsa { KeyKind::Rsa } else { KeyKind::EllipticCurve },
+        not_before: chain.iter().filter_map(|it| timestamp(it.not_before())).max()?,
+        not_after: chain.iter().filter_map(|it| timestamp(it.not_after())).min()?,
+    })
 }
 
 fn timestamp(time: &Asn1TimeRef) -> Option<Timestamp> {
     let since = Asn1Time::from_unix(0).ok()?.diff(time).ok()?;
     Some(Timestamp((i64::from(since.days) * 86_400 + i64::from(since.secs)) * 1_000_000))
-}
-
-/// What the first certificate of a PEM file says.
-pub struct Leaf {
-    pub hosts: BTreeSet<String>,
-    pub not_after: Timestamp,
-}
-
-impl Leaf {
-    pub fn of(pem: &SecretBytes) -> Option<Self> {
-        let certificate = X509::from_pem(pem.reveal()).ok()?;
-        let names = certificate.subject_alt_names().into_iter().flatten();
-        Some(Self {
-            hosts: names.filter_map(|name| name.dnsname().map(str::to_ascii_lowercase)).collect(),
-            not_after: timestamp(certificate.not_after())?,
-        })
-    }
-
-    /// A wildcard stands for one label.
-    pub fn is_for(&self, host: &str) -> bool {
-        let has_wildcard = |(_, domain)| self.hosts.contains(&format!("*.{domain}"));
-        self.hosts.contains(host) || host.split_once('.').is_some_and(has_wildcard)
-    }
 }
 
 type Block = Result<Vec<u8>, ErrorStack>;

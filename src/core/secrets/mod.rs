@@ -7,7 +7,7 @@ pub mod sample;
 mod self_signed;
 mod vault;
 
-pub use certificates::{Leaf, Purpose, expiry, key_kind, to_pem};
+pub use certificates::{Purpose, describe, to_pem};
 pub use reading::{PemCache, PemFiles, PemSource};
 pub use self_signed::self_signed;
 pub use vault::Vault;

@@ -3,7 +3,7 @@
 use openssl::symm::{Cipher, decrypt_aead, encrypt_aead};
 
 use crate::hash::hmac_sha256;
-use crate::model::{Encrypted, Refusal, SecretBytes};
+use crate::model::{CertificateInfo, Encrypted, Refusal, SecretBytes};
 
 const NONCE: usize = 12;
 const TAG: usize = 16;
@@ -25,6 +25,10 @@ impl Vault {
         Ok(Encrypted::new(SecretBytes::new(
             [&nonce[..NONCE], &tag, &encrypted.map_err(|_| Refusal::WrongKey)?].concat(),
         )))
+    }
+
+    pub fn certificate<'a>(&self, pem: &'a Encrypted) -> Option<&'a CertificateInfo> {
+        pem.certificate(|| super::describe(&self.decrypt(pem).ok()?))
     }
 
     pub fn decrypt(&self, encrypted: &Encrypted) -> Result<SecretBytes, Refusal> {

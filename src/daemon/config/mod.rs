@@ -209,7 +209,7 @@ impl Config {
             default_limits: self.default_limits.clone(),
             vault: Vault::new(key),
             in_cloud: self.cloud.is_some(),
-            has_acme: self.acme.directory.is_some(),
+            acme_directory: self.acme.directory.clone(),
             has_dns_servers: !self.dns_servers.is_empty(),
         }
     }

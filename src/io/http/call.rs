@@ -274,12 +274,13 @@ fn preview(dry_run: &DryRun, caller: &Caller, vault: &Vault, now: Timestamp) -> 
         |change| json!({ "loadbalancer_id": change.load_balancer, "reload": change.reloads, "diff": change.diff }),
     );
     let mut view = json!({ "changes": changes.collect::<Vec<_>>() });
-    let expired = dry_run.expired_certificates(vault, now);
-    if !expired.is_empty() {
-        let views = expired.iter().map(
-            |it| json!({ "protocol_port": it.port, "ref": it.reference, "expired_at": time_text(it.expired_at, "") }),
-        );
-        view["expired_certificates"] = views.collect();
+    let invalid = dry_run.invalid_certificates(vault, now);
+    if !invalid.is_empty() {
+        let views = invalid.iter().map(|it| {
+            let [not_before, not_after] = [it.not_before, it.not_after].map(|time| time_text(time, ""));
+            json!({ "protocol_port": it.port, "ref": it.reference, "not_before": not_before, "not_after": not_after })
+        });
+        view["invalid_certificates"] = views.collect();
     }
     Ok(Json(json!({ "dry_run": view })))
 }

@@ -68,8 +68,7 @@ fn a_failed_order_leaves_the_old_certificate_and_is_explained() {
 
         sh(r#"curl -fsS -d '{"host":"new.example","addresses":["127.0.0.9"]}' http://127.0.0.1:8055/add-a"#);
         save(&site.service, &site.file(listeners(&["shop.example", "new.example"]), json!([])));
-        let (_, _, warnings) = run(&site.service, "apply -f lb.yaml");
-        assert!(warnings.contains("The last order failed (validation)"), "{warnings}");
+        fail(&site.service, "apply -f lb.yaml", 4, "The last order failed (validation)");
         assert_eq!(["shop.example", "new.example"].map(|it| pebble.fetch(it)), ["a", ""]);
         assert!(run(&site.service, "explain web").1.contains("has no certificate for new.example"));
         let metrics = text(&site.service.get("/metrics"));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::acme::{self, OrderEvent};
 use crate::model::*;
 use crate::plugin::{Action, Input, Serves, ServingStatus};
-use crate::secrets::{Leaf, self_signed};
+use crate::secrets::self_signed;
 use crate::testing::*;
 
 const HOUR: u64 = 3_600;
@@ -43,7 +43,15 @@ impl Site {
     }
 
     fn is_due(&self) -> bool {
-        !acme::due_projects(self.rig.records(), at(self.rig.seconds).wall).is_empty()
+        self.is_due_at(self.rig.plugin.snapshot().settings.acme_directory.as_deref())
+    }
+
+    fn is_due_at(&self, directory: Option<&str>) -> bool {
+        !acme::due_projects(self.rig.records(), directory, at(self.rig.seconds).wall).is_empty()
+    }
+
+    fn certificate_count(&self) -> usize {
+        self.rig.records().get(self.listener).unwrap().options.tls.as_ref().unwrap().certificates().count()
     }
 
     fn note(&mut self, event: OrderEvent) -> Result<ListenerId, Refusal> {
@@ -75,11 +83,11 @@ impl Site {
         remarks.into_iter().map(|remark| remark.text + "\n").collect()
     }
 
-    fn certificate(&self) -> Leaf {
+    fn certificate(&self) -> CertificateInfo {
         let listener = self.rig.records().get(self.listener).unwrap();
         assert_eq!(listener.keyring.len(), 1, "a certificate that is not used was kept");
         let pem = listener.keyring.values().next().unwrap();
-        Leaf::of(&self.rig.plugin.snapshot().settings.vault.decrypt(pem).unwrap()).unwrap()
+        self.rig.plugin.snapshot().settings.vault.certificate(pem).unwrap().clone()
     }
 
     /// The host stays in touch meanwhile.
@@ -189,6 +197,71 @@ fn a_wildcard_that_is_taken_away_before_the_first_order_serves_on() {
     site.change(json!({ "default_tls_container_ref": null })).unwrap();
     site.rig.apply_all();
     assert_eq!((site.certificate().hosts, site.status()), (["*.example".into()].into(), ServingStatus::Serving));
+}
+
+fn file_for(host: &str, days: std::ops::Range<i64>) -> String {
+    String::from_utf8(self_signed(&[2; 32], "given", &[host], days.start * 86_400..days.end * 86_400).unwrap()).unwrap()
+}
+
+#[test]
+fn each_file_that_gives_way_serves_its_host_until_an_order_covers_them_all() {
+    let mut site = Site::running();
+    site.order(site.issued(&["shop.example"], 90));
+    let files = ["a.example", "b.example", "unused.example"].map(|host| file_for(host, 0..500));
+    site.change(json!({ "certificates": files })).unwrap();
+    let hosts = ["a.example", "b.example", "shop.example"];
+    site.change(json!({ "acme": hosts, "default_tls_container_ref": null, "sni_container_refs": null })).unwrap();
+    site.rig.apply_all();
+    site.order(failed(AcmeCause::Validation));
+    assert_eq!((site.certificate_count(), site.status()), (3, ServingStatus::Serving));
+    site.skip(60);
+    site.order(site.issued(&hosts, 90));
+    assert_eq!((site.certificate_count(), site.certificate().hosts.len()), (1, 3));
+}
+
+#[test]
+fn a_file_that_is_renewed_or_has_expired_is_not_kept() {
+    let mut site = Site::running();
+    for end in [500, 2] {
+        site.change(json!({ "certificates": [file_for("shop.example", 0..end)] })).unwrap();
+        assert_eq!(site.certificate_count(), 2);
+    }
+    site.skip(3 * DAY);
+    site.change(json!({ "default_tls_container_ref": null })).unwrap();
+    assert!(site.certificate().hosts.is_empty());
+}
+
+#[test]
+fn a_certificate_from_another_authority_is_replaced() {
+    let mut site = Site::running();
+    site.order(site.issued(&["shop.example"], 90));
+    site.skip(HOUR);
+    assert_eq!((site.is_due(), site.is_due_at(Some("https://other.example"))), (false, true));
+}
+
+#[test]
+fn a_certificate_that_is_not_valid_yet_or_shares_a_host_is_pointed_out() {
+    let mut site = Site::running();
+    site.order(site.issued(&["shop.example"], 90));
+    site.change(json!({ "certificates": [file_for("shop.example", 30..60)] })).unwrap();
+    site.rig.apply_all();
+    assert_eq!(site.status(), ServingStatus::Partial);
+    for phrase in ["is not valid yet", "has two certificates for shop.example"] {
+        assert!(site.explanation().contains(phrase), "{}", site.explanation());
+    }
+}
+
+#[test]
+fn a_listener_that_only_redirects_to_a_dead_one_serves_nobody() {
+    let mut site = Site::running();
+    let plain = site.rig.records().all::<Listener>().find(|it| it.acme.is_none()).unwrap().id;
+    let rules = json!([{ "type": "SOURCE_ADDRESS", "compare_type": "EQUAL_TO", "value": Condition::ANY_SOURCE }]);
+    let policy =
+        json!({ "listener_id": plain, "action": "REDIRECT", "redirect": { "scheme": "https" }, "rules": rules });
+    site.rig.run::<Policy>(Action::CreatePolicy(request(policy))).unwrap();
+    site.rig.apply_all();
+    site.order(failed(AcmeCause::Validation));
+    assert_eq!(site.status(), ServingStatus::NotServing);
 }
 
 #[test]

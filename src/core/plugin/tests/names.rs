@@ -74,7 +74,7 @@ fn members_follow_the_answers_and_outlast_those_that_are_useless() {
     assert_eq!(site.rig.commits.len(), commits, "the same answer was stored again");
     for (result, phrase) in [
         (Err("no answer".into()), "app.example:80 failed, and its members stay as they were: no answer."),
-        (addresses(&[]), "it has no address"),
+        (addresses(&[]), "does not exist, or has no address"),
         (addresses(&["127.0.0.1"]), "can be a member"),
         (addresses(&["::ffff:169.254.169.254"]), "can be a member"),
         (addresses(&["192.0.2.9"; 257]), "more than 256 addresses"),

@@ -64,8 +64,11 @@ impl ControllerNode {
         let store = || FaultyStore::new(self.disk.clone(), self.process.clone());
         let internet = self.internet.lock().clone();
         let has_internet = internet.is_some();
-        let settings =
-            || Settings { has_acme: has_internet, has_dns_servers: has_internet, ..Config::default().plugin(&KEY) };
+        let settings = || Settings {
+            acme_directory: has_internet.then(|| "https://ca.example".into()),
+            has_dns_servers: has_internet,
+            ..Config::default().plugin(&KEY)
+        };
         let (controller, controller_loop) = loop {
             if self.is_one_of_several {
                 let candidate = Candidate::new(i64::from_le_bytes(process.seed().as_chunks().0[0]), None);

@@ -91,7 +91,7 @@ impl World<'_> {
             world.call(true, |workload| workload.undo_networking().or_else(|| workload.undo_v1()))?;
             Ok(checks::leak(&world.hosts, &world.stored()?))
         })?;
-        if seed % 17 == 4 && self.hosts.iter().all(|node| node.protocol >= ProtocolVersion::V2) {
+        if seed % 17 == 4 && self.hosts.iter().all(|node| node.protocol >= ProtocolVersion::V3) {
             self.check_months_of_a_site(seed)?;
         }
         self.run_for(SHORTEST_RUN.saturating_sub(elapsed()))

@@ -6,7 +6,7 @@ use crate::acme::{self, AccountKey, OrderEvent};
 use crate::api::Optional;
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
-use crate::secrets::{Leaf, PemSource, Purpose, self_signed};
+use crate::secrets::{PemSource, Purpose, self_signed};
 
 impl Transaction<'_> {
     pub(super) fn edit_acme(&self, listener: &mut Listener, field: &Optional<Vec<DomainName>>) -> Result<(), Refusal> {
@@ -34,39 +34,37 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// The certificate that serves a listener's `acme` hosts, if it has any. `outgoing` is a given one that it is losing.
-    pub(super) fn acme_certificate(
+    /// The certificates that serve a listener's `acme` hosts. `present` did so until now, and `outgoing` are given
+    /// ones that it is losing. Those stay while they are needed, so that a site which changes to ACME outlasts a failed order.
+    pub(super) fn acme_certificates(
         &self,
         listener: &mut Listener,
-        old: Option<&ListenerTls>,
-        outgoing: Option<&SecretRef>,
-    ) -> Result<Option<SecretRef>, String> {
-        let Some(acme) = &listener.acme else { return Ok(None) };
-        let present = old.into_iter().flat_map(ListenerTls::certificates).find(|it| it.url == Acme::reference());
-        if present.is_some() && acme.issued.is_some() {
-            return Ok(present.cloned());
+        present: Vec<SecretRef>,
+        outgoing: &[SecretRef],
+    ) -> Result<Vec<SecretRef>, String> {
+        let Some(acme) = &mut listener.acme else { return Ok(Vec::new()) };
+        let mut covered = BTreeSet::new();
+        let mut needed = Vec::new();
+        for SecretRef { digest, .. } in present.iter().chain(outgoing) {
+            let certificate = listener.keyring.get(digest).and_then(|pem| self.settings.vault.certificate(pem));
+            let Some(certificate) = certificate.filter(|it| it.is_valid(self.now)) else { continue };
+            let count_before = covered.len();
+            covered.extend(acme.hosts.iter().filter(|host| certificate.is_for(host.as_str())).cloned());
+            if covered.len() > count_before {
+                needed.push(SecretRef { url: Acme::reference(), digest: digest.clone() });
+            }
         }
-        match outgoing.and_then(|outgoing| self.keep_until_issued(listener, outgoing)).or(present.cloned()) {
-            Some(certificate) => Ok(Some(certificate)),
-            None => self.stand_in(listener).map(Some),
+        if needed.is_empty() {
+            return Ok(if present.is_empty() { vec![self.stand_in(listener)?] } else { present });
         }
-    }
-
-    /// So that a site which changes to ACME stays up if its first order fails.
-    fn keep_until_issued(&self, listener: &mut Listener, outgoing: &SecretRef) -> Option<SecretRef> {
-        let leaf = self.leaf_in(listener.keyring.get(&outgoing.digest)?)?;
-        let acme = listener.acme.as_mut()?;
-        let hosts = acme.hosts.iter().filter(|host| leaf.is_for(host.as_str())).cloned().collect();
-        acme.issued = Some(IssuedCertificate { hosts, renew_at: None });
-        Some(SecretRef { url: Acme::reference(), digest: outgoing.digest.clone() })
-    }
-
-    fn leaf_in(&self, pem: &Encrypted) -> Option<Leaf> {
-        Leaf::of(&self.settings.vault.decrypt(pem).ok()?)
+        if needed != present {
+            acme.issued = Some(IssuedCertificate { hosts: covered, renew_at: None, directory: None });
+        }
+        Ok(needed)
     }
 
     fn check_hosts(&self, hosts: &BTreeSet<DomainName>) -> Result<(), String> {
-        if !self.settings.has_acme {
+        if self.settings.acme_directory.is_none() {
             return Err("needs a certificate authority: ask an administrator to add [acme] to lbaasd's settings".into());
         }
         if hosts.len() > Acme::MOST_HOSTS {
@@ -100,7 +98,7 @@ impl Transaction<'_> {
     /// Only a new certificate is a change that the hosts must apply.
     pub fn note_order(&mut self, id: ListenerId, event: OrderEvent) -> Result<ListenerId, Refusal> {
         let mut listener = self.writable_child(id)?;
-        let is_due = acme::is_due(&self.records, &listener, self.now);
+        let is_due = acme::is_due(&self.records, &listener, self.settings.acme_directory.as_deref(), self.now);
         let mut acme = listener.acme.take().ok_or(Refusal::Stale)?;
         match event {
             OrderEvent::Begins if !is_due => return Err(Refusal::Stale),
@@ -127,7 +125,7 @@ impl Transaction<'_> {
         Ok(self.records.insert(Listener { acme: Some(acme), ..listener }))
     }
 
-    /// Changes nothing if the certificate would serve clients worse than the old one.
+    /// Changes nothing unless the certificate is valid, and for all the hosts.
     fn install(
         &self,
         listener: &mut Listener,
@@ -135,20 +133,26 @@ impl Transaction<'_> {
         pem: &SecretBytes,
     ) -> Result<IssuedCertificate, String> {
         let (reference, encrypted) = self.read_own_pem(pem)?;
-        let leaf = self.leaf_in(&encrypted).ok_or("cannot be read")?;
-        if let Some(host) = hosts.iter().find(|host| !leaf.is_for(host.as_str())) {
+        let certificate = self.settings.vault.certificate(&encrypted).ok_or("cannot be read")?.clone();
+        if let Some(host) = hosts.iter().find(|host| !certificate.is_for(host.as_str())) {
             return Err(format!("is not for {host}"));
         }
-        if leaf.not_after <= self.now {
-            return Err("has expired".into());
+        if !certificate.is_valid(self.now) {
+            return Err("has expired, or is not valid yet".into());
         }
         let tls = listener.options.tls.as_mut().ok_or("is for a listener without TLS")?;
         listener.keyring.insert(reference.digest.clone(), encrypted);
-        let places = [&mut tls.certificate].into_iter().chain(&mut tls.sni_certificates);
-        for place in places.filter(|place| place.url == reference.url) {
-            *place = reference.clone();
+        tls.sni_certificates.retain(|other| other.url != reference.url);
+        if tls.certificate.url == reference.url {
+            tls.certificate = reference;
+        } else {
+            tls.sni_certificates.push(reference);
         }
         listener.drop_unused_keys();
-        Ok(IssuedCertificate { hosts: hosts.clone(), renew_at: Some(acme::renewal_time(self.now, leaf.not_after)) })
+        Ok(IssuedCertificate {
+            hosts: hosts.clone(),
+            renew_at: Some(acme::renewal_time(self.now, certificate.not_after)),
+            directory: self.settings.acme_directory.clone(),
+        })
     }
 }

@@ -58,11 +58,14 @@ impl Transaction<'_> {
         let mut pool = self.writable_child(id)?;
         let place = pool.names.iter().position(|it| it.name.query == *query).ok_or(Refusal::Stale)?;
         let mut followed = pool.names[place].clone();
-        let keeps = |why: &str| format!("The lookup of {query} failed, and its members stay as they were: {why}.");
+        let effect = if followed.answer.is_empty() { "it has no members yet" } else { "its members stay as they were" };
+        let keeps = |why: &str| format!("The lookup of {query} failed, and {effect}: {why}.");
         let lacks = |why: String| format!("Not every address of {query} can be a member. {why}");
         followed.lookup = match result {
             Err(why) => Progress::Failed(keeps(&format!("{why:.200}"))),
-            Ok(answer) if answer.is_empty() => Progress::Failed(keeps("it has no address in the IP version of a VIP")),
+            Ok(answer) if answer.is_empty() => {
+                Progress::Failed(keeps("it does not exist, or has no address in the IP version of a VIP"))
+            }
             Ok(answer) if answer.len() > MOST_ADDRESSES => {
                 Progress::Failed(keeps(&format!("it has more than {MOST_ADDRESSES} addresses")))
             }

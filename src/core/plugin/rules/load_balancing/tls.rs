@@ -6,7 +6,7 @@ use crate::api::{ListenerChanges, ListenerSettings, NEEDS_TLS, Optional, PoolSet
 use crate::model::*;
 use crate::plugin::rules::limits::SNI_CERTIFICATES;
 use crate::plugin::transaction::Transaction;
-use crate::secrets::{self, Purpose};
+use crate::secrets::Purpose;
 
 impl Transaction<'_> {
     pub(super) fn edit_listener_tls(
@@ -57,24 +57,36 @@ impl Transaction<'_> {
         old: Option<&ListenerTls>,
         ListenerChanges { certificates, acme, settings, .. }: &ListenerChanges,
     ) -> Result<(SecretRef, Vec<SecretRef>), Refusal> {
+        let old_certificates = old.into_iter().flat_map(ListenerTls::certificates).cloned();
+        let (old_from_acme, old_given): (Vec<_>, Vec<_>) = old_certificates.partition(|it| it.url == Acme::reference());
+        let mut default = old.map(|tls| tls.certificate.clone()).filter(|it| old_given.contains(it));
+        let mut others = old_given[usize::from(default.is_some())..].to_vec();
+
         let keyring = &mut listener.keyring;
-        let is_given = |secret: &SecretRef| secret.url != Acme::reference();
-        let mut default = old.map(|tls| tls.certificate.clone()).filter(is_given);
-        let mut others = Vec::from_iter(old.iter().flat_map(|tls| tls.sni_certificates.clone()).filter(is_given));
-        let old_default = default.clone();
-        let known = Vec::from_iter(default.iter().chain(&others).cloned());
-        if let [first, rest @ ..] = &self.read_certificates(certificates, settings, &known, keyring)?[..] {
+        if let [first, rest @ ..] = &self.read_certificates(certificates, settings, &old_given, keyring)?[..] {
             default = Some(first.clone());
             others = rest.to_vec();
         }
         let field = &settings.default_tls_container_ref;
+        let is_missing = || field.invalid("is required on a TERMINATED_HTTPS listener");
         self.edit_reference(field, Purpose::Identity, &mut default, keyring)?;
         self.edit_acme(listener, acme)?;
-        let outgoing = old_default.as_ref().filter(|_| default.is_none());
-        let mut from_acme = self.acme_certificate(listener, old, outgoing).map_err(|rule| acme.invalid(rule))?;
-        let default = default.or_else(|| from_acme.take());
-        let default = default.ok_or_else(|| field.invalid("is required on a TERMINATED_HTTPS listener"))?;
+        if default.is_none() && listener.acme.is_none() {
+            return Err(is_missing());
+        }
         self.edit_sni_certificates(&settings.sni_container_refs, &mut others, &mut listener.keyring)?;
+
+        let mut outgoing = old_given;
+        let hosts_of =
+            |it: &SecretRef| Some(&self.settings.vault.certificate(listener.keyring.get(&it.digest)?)?.hosts);
+        // One that is only renewed is not lost. That is asked only where it matters, since there may be hundreds.
+        outgoing.retain(|old| {
+            listener.acme.is_some() && default.iter().chain(&others).all(|new| hosts_of(new) != hosts_of(old))
+        });
+        let from_acme =
+            self.acme_certificates(listener, old_from_acme, &outgoing).map_err(|rule| acme.invalid(rule))?;
+        let mut from_acme = from_acme.into_iter();
+        let default = default.or_else(|| from_acme.next()).ok_or_else(is_missing)?;
         others.extend(from_acme);
         Ok((default, others))
     }
@@ -110,7 +122,7 @@ impl Transaction<'_> {
         let mut served = vec![KeyKind::Rsa, KeyKind::EllipticCurve];
         served.retain(|kind| handshake.has_a_cipher_for(*kind));
         let kind_of =
-            |secret: &SecretRef| secrets::key_kind(&self.settings.vault.decrypt(keyring.get(&secret.digest)?).ok()?);
+            |secret: &SecretRef| Some(self.settings.vault.certificate(keyring.get(&secret.digest)?)?.key_kind);
         // A certificate that has yet to be read has no kind. The command runs again once it has.
         let fits = |secret| kind_of(secret).is_none_or(|kind| served.contains(&kind));
         if served.len() == 2 || tls.certificates().any(fits) {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use lbaasd_core::model::{Id, LoadBalancerId};
-use lbaasd_core::secrets::Leaf;
+use lbaasd_core::model::{CertificateInfo, Id, LoadBalancerId};
+use lbaasd_core::secrets::describe;
 use lbaasd_core::time::Timestamp;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -22,7 +22,7 @@ use crate::io::sim::request::{CLIENTS, Outcome, Request};
 use crate::io::sim::rules::{Checked, Rule};
 use crate::io::sim::scenario::Fault;
 use crate::io::sim::site::vip_bridge;
-use crate::io::sim::situations::{Situation, reach_if};
+use crate::io::sim::situations::{Situation, elapsed, reach_if};
 use crate::io::sim::workload::{Call, member_address};
 use crate::io::sim::world::calm::CONVERGENCE_LIMIT;
 use crate::io::sim::world::{TICK, World};
@@ -32,8 +32,8 @@ const HOST: &str = "shop.example";
 const ROUNDS: i32 = 17;
 /// Every third round is free of trouble, so one of those falls in the last third of a certificate's life.
 const SECONDS_BETWEEN_ROUNDS: i32 = 9 * 86_400;
-/// Orders with no pause between them would pass the authority's limit in this time.
-const TIME_TO_ORDER_TOO_OFTEN: Duration = Duration::from_secs(50);
+/// A controller looks at the date this often.
+const LOOK: Duration = Duration::from_secs(11);
 const MOST_ORDERS_IN_AN_HOUR: usize = 5;
 const FAULTS: [Fault; 9] = [
     Fault::Partition,
@@ -58,7 +58,7 @@ struct Site {
 /// What a client gets.
 struct Served {
     members: BTreeSet<SocketAddr>,
-    certificate: Leaf,
+    certificate: CertificateInfo,
 }
 
 impl World<'_> {
@@ -71,11 +71,16 @@ impl World<'_> {
             tracing::info!("day {}", round * SECONDS_BETWEEN_ROUNDS / 86_400);
             let is_calm = round % 3 == 2;
             site.change_internet(&mut dice, is_calm);
-            for node in &self.controllers {
-                node.process.set_clock_error(round * SECONDS_BETWEEN_ROUNDS);
-            }
+            self.skip_to(round * SECONDS_BETWEEN_ROUNDS);
             if !is_calm {
                 self.make_trouble(&site, &mut dice)?;
+            }
+            if site.internet.lock().authority_fault.is_some() && self.is_renewal_due(&site) {
+                // Orders whose pauses did not grow would pass the limit in these minutes.
+                for minutes in [5, 10, 15, 20, 25, 30] {
+                    self.skip_to(round * SECONDS_BETWEEN_ROUNDS + minutes * 60);
+                    self.watch_certificate(&site, LOOK)?;
+                }
             }
             self.check_round(&mut site, is_calm)?;
         }
@@ -90,8 +95,8 @@ impl World<'_> {
             let client =
                 InternetClient { internet: internet.clone(), fabric: self.fabric.clone(), clock: node.process.clock() };
             *node.internet.lock() = Some(client);
-            node.process.set_clock_error(0);
         }
+        self.skip_to(0);
         self.crash_controllers(TICK)?;
         self.call(true, |workload| {
             let names = json!([{ "address": "app.example", "port": NAMED_PORT }]);
@@ -117,14 +122,31 @@ impl World<'_> {
     }
 
     fn make_trouble(&mut self, site: &Site, dice: &mut ChaCha8Rng) -> Checked<()> {
-        self.run_for(Duration::from_millis(dice.random_range(0..4_000)))?;
+        self.watch_certificate(site, Duration::from_millis(dice.random_range(0..4_000)))?;
         let lasts = Duration::from_millis(dice.random_range(100..15_000));
         self.begin_fault(FAULTS[dice.random_range(0..FAULTS.len())], dice.random_range(0..192), lasts)?;
-        self.run_for(lasts)?;
+        self.watch_certificate(site, lasts)?;
         self.end_faults(|_| true)?;
         self.restart_all_now();
-        let is_refusing = site.internet.lock().authority_fault.is_some();
-        if is_refusing && self.is_renewal_due(site) { self.run_for(TIME_TO_ORDER_TOO_OFTEN) } else { Ok(()) }
+        Ok(())
+    }
+
+    fn skip_to(&self, seconds: i32) {
+        for node in &self.controllers {
+            node.process.set_clock_error(seconds);
+        }
+    }
+
+    /// Lets time pass. Once clients have had a good certificate, they get no worse one.
+    fn watch_certificate(&mut self, site: &Site, time: Duration) -> Checked<()> {
+        let end = elapsed() + time;
+        while elapsed() < end {
+            self.run_for(Duration::from_millis(500))?;
+            let Some((Served { certificate, .. }, before)) = self.served(site).zip(site.valid_until) else { continue };
+            let is_as_good = certificate.is_for(HOST) && certificate.not_after >= before;
+            Rule::CertificatesAreKept.holds(is_as_good, || format!("clients get {certificate:?}"))?;
+        }
+        Ok(())
     }
 
     fn check_round(&mut self, site: &mut Site, is_calm: bool) -> Checked<()> {
@@ -186,7 +208,7 @@ impl World<'_> {
         let Outcome::Members(members) = host.outcome(site.id, &request) else { return None };
         let mut listeners = host.service(site.id, site.vip)?.into_iter();
         let tls = listeners.find_map(|(id, spec)| spec.listeners[&id].options.tls.as_ref())?;
-        let certificate = Leaf::of(host.orders.get(&site.id)?.secrets.get(&tls.certificate.digest)?)?;
+        let certificate = describe(host.orders.get(&site.id)?.secrets.get(&tls.certificate.digest)?)?;
         Some(Served { members: members.into_keys().collect(), certificate })
     }
 
