@@ -54,7 +54,9 @@ fn a_haproxy_is_locked_in_and_limited_also_after_a_reload_and_without_cgroups() 
             assert!(root.ends_with(format!("{}/empty", lb.id)) && fs::read_dir(root).unwrap().count() == 0);
             for descriptor in fs::read_dir(format!("/proc/{pid}/fd")).unwrap() {
                 let Ok(target) = fs::read_link(descriptor.unwrap().path()) else { continue };
-                assert!(!target.is_absolute() || target == Path::new("/dev/null"), "{target:?} is open");
+                // haproxy 3.0 keeps what it said at its start in a file that it has unlinked.
+                let is_own_log = target.to_string_lossy().starts_with("/dev/shm/haproxy_startup_logs");
+                assert!(!target.is_absolute() || target == Path::new("/dev/null") || is_own_log, "{target:?} is open");
             }
             assert_eq!(field(pid, "status", "NoNewPrivs:"), ["1"]);
             assert!(!capabilities(pid, "CapBnd:").intersects(CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN));
