@@ -61,7 +61,7 @@ pub struct LoadBalancerAgent {
     waiting: VecDeque<LoadBalancerId>,
     busy: BTreeSet<LoadBalancerId>,
     has_physical_network: bool,
-    /// A physical network's switch may have missed a move during which the last agent died, or the host was cut off.
+    /// While the agent is dead or cut off, a physical network's switch may miss a move, or hear an old copy last.
     /// These are announced when the controller is next heard, as an order to remove one would have come first.
     unannounced: BTreeSet<LoadBalancerId>,
     turns: Timers<LoadBalancerId>,
@@ -83,7 +83,7 @@ impl LoadBalancerAgent {
         let has_physical_network = !profile.bridge_mappings.is_empty();
         let mut agent = Self {
             has_physical_network,
-            unannounced: saved.iter().filter(|_| has_physical_network).map(|(id, _)| *id).collect(),
+            unannounced: BTreeSet::new(),
             uplink: Uplink::new(profile, timing, seen.unwrap_or_default()),
             witness: Witness::default(),
             resync: timing.resync,
@@ -129,10 +129,8 @@ impl LoadBalancerAgent {
         let RoundNews { mut replaced, has_heard_a_quiet_network } = self.witness.on_probed(now, result);
         let is_connected = self.witness.is_connected_everywhere();
         let is_back = is_connected && !was_connected || has_heard_a_quiet_network;
-        if self.has_physical_network && is_back {
-            for id in self.instances.keys() {
-                self.timers.set((*id, Job::Announce), now + ANNOUNCE_AFTER);
-            }
+        if is_back {
+            self.announce_all_soon(now);
         }
         // A controller knows better, and sends its own order.
         if self.uplink.has_controller() || planted!(IgnoreANotice) {
@@ -157,6 +155,16 @@ impl LoadBalancerAgent {
         }
         for id in changed {
             self.request(id, Job::Converge);
+        }
+    }
+
+    fn announce_all_soon(&mut self, now: Uptime) {
+        if !self.has_physical_network {
+            return;
+        }
+        self.unannounced.clear();
+        for id in self.instances.keys() {
+            self.timers.set((*id, Job::Announce), now + ANNOUNCE_AFTER);
         }
     }
 
@@ -332,9 +340,7 @@ impl Machine for LoadBalancerAgent {
                 self.send(ToController::Inventory(inventory));
                 if is_new_link {
                     self.send_access_logs();
-                    for id in std::mem::take(&mut self.unannounced) {
-                        self.timers.set((id, Job::Announce), now.uptime + ANNOUNCE_AFTER);
-                    }
+                    self.announce_all_soon(now.uptime);
                 }
             }
             Some(UplinkEvent::Obey(ToAgent::Order(order))) => self.on_order(order),

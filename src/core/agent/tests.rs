@@ -166,6 +166,19 @@ fn a_restarted_agent_on_a_physical_network_announces_its_ports_once_a_controller
 }
 
 #[test]
+fn ports_are_announced_again_on_each_new_link_since_an_old_copy_may_have_come_and_gone() {
+    let held = order();
+    let mut agent = agent_that_adopted(&held, true);
+    agent.handle(at(0), welcome(&held));
+    assert!(announces_at(&mut agent, 2, &held));
+
+    agent.handle(at(2), AgentInput::Disconnected);
+    agent.handle(at(2), AgentInput::Connected(crate::model::ProtocolVersion::NEWEST));
+    agent.handle(at(2), welcome(&held));
+    assert!(announces_at(&mut agent, 4, &held));
+}
+
+#[test]
 fn ports_are_announced_again_once_a_pulled_cable_is_back() {
     let held = order();
     let mut agent = agent_that_adopted(&held, true);

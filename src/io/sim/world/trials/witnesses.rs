@@ -77,9 +77,8 @@ impl World<'_> {
         self.watch_holders(MOVE_LIMIT, Some(victim), subjects, "all answer", |world| {
             subjects.iter().all(|it| !it.can_move || world.is_reached(it, Some(victim)))
         })?;
-        if self.is_on_lan {
-            self.run_for(VERDICT_LIMIT)?;
-        }
+        // Nothing above has waited if no copy on that host can move.
+        self.run_for(VERDICT_LIMIT)?;
         self.audit_is_stale = true;
         self.run_for(TICK)?;
         let cable = self.hosts[victim].host.lock().lan_cable();
