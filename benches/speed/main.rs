@@ -15,6 +15,7 @@ mod floor;
 mod growth;
 mod measure;
 mod member;
+mod observability;
 mod overload;
 mod peer;
 mod plot;
@@ -45,6 +46,8 @@ enum Group {
     Traffic,
     /// Requests a second with many routes, and beside a listener that uses every setting of HTTP
     Routes,
+    /// Requests a second with the latency histogram, and with full access logs
+    Observability,
     /// Changes under load, health, and a large pool
     Changes,
     /// Time and memory at each limit, against a tenth of it
@@ -125,6 +128,7 @@ impl Run {
             Group::Peer => peer::run(self),
             Group::Traffic => traffic::run(self),
             Group::Routes => routes::run(self),
+            Group::Observability => observability::run(self),
             Group::Changes => changes::run(self),
             Group::Growth => growth::run(self),
             Group::Endurance => endurance::run(self),

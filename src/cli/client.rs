@@ -4,10 +4,14 @@ use axum::http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::json::{items, text};
 use super::manifest::{Catalog, suggest};
-use super::views::{AccessLog, Agent, Event, Explanation, Listener, LoadBalancer, Tree, WithJson};
+use super::views::{
+    AccessLog, Agent, Event, Explanation, Listener, LoadBalancer, Member, Move, Orphan, Tree, WithJson,
+};
 use super::{Exit, Failure, Outcome};
 use crate::io::openstack::{CloudSession, Reply, Service};
+use crate::io::real::keys::random_secret;
 
 pub struct Client(pub CloudSession);
 
@@ -26,10 +30,78 @@ impl Client {
         let body = json!({ "loadbalancer": tree });
         let query = if dry_run { "?dry_run=true" } else { "" };
         let Some(present) = present else {
-            return self.send(Method::POST, &format!("/lbaas/loadbalancers{query}"), &body, &[]).await;
+            // With a key, it can be sent again to another controller.
+            let headers = [("idempotency-key", &*random_secret()?)];
+            return self.send(Method::POST, &format!("/lbaas/loadbalancers{query}"), &body, &headers).await;
         };
         let path = format!("/lbaas/loadbalancers/{}/tree{query}", present.resource.id);
         self.send(Method::PUT, &path, &body, &[("if-match", &format!("\"{}\"", present.generation))]).await
+    }
+
+    /// `None` once it has gone.
+    pub async fn load_balancer(&self, id: &str) -> Outcome<Option<LoadBalancer>> {
+        match self.show(&format!("/lbaas/loadbalancers/{id}"), "loadbalancer").await {
+            Err(Failure(Exit::NotFound, _)) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// With all its parts. One that has gone already is no error.
+    pub async fn delete_load_balancer(&self, id: &str) -> Outcome {
+        self.delete(Service::LoadBalancer, &format!("/lbaas/loadbalancers/{id}?cascade=true")).await
+    }
+
+    pub async fn set_weight(&self, pool: &str, member: &str, weight: u16) -> Outcome<Member> {
+        self.update(&format!("/lbaas/pools/{pool}/members/{member}"), "member", json!({ "weight": weight })).await
+    }
+
+    pub async fn orphans(&self) -> Outcome<Vec<WithJson<Orphan>>> {
+        self.list("/lbaas/orphans", "orphans").await
+    }
+
+    pub async fn rebalance(&self) -> Outcome<Vec<WithJson<Move>>> {
+        view_in(&self.send(Method::PUT, "/octavia/rebalance", &Value::Null, &[]).await?, "moves")
+    }
+
+    /// Whether identity and networks are lbaasd's own, and not a cloud's.
+    pub async fn is_standalone(&self) -> Outcome<bool> {
+        Ok(items(&self.0.token().await?["catalog"]).any(|service| service["id"] == "keystone"))
+    }
+
+    /// `what` is the subject of a sentence.
+    pub async fn check_is_standalone(&self, what: &str) -> Outcome {
+        let words = || format!("{what} is for a standalone lbaasd: inside OpenStack, use the cloud's Keystone");
+        if self.is_standalone().await? { Ok(()) } else { Err(Failure(Exit::Failed, words())) }
+    }
+
+    /// The project, user or role of that name or id. Only an administrator can list them.
+    pub async fn identity_named(&self, noun: &str, name: &str) -> Outcome<Value> {
+        let all = self.0.list(Service::Identity, &format!("/{noun}s"), &format!("{noun}s")).await?;
+        all.iter().find(|it| it["name"] == name || it["id"] == name).cloned().ok_or_else(|| {
+            let fix = suggest(name, all.iter().map(|it| text(&it["name"])));
+            Failure(Exit::NotFound, format!("there is no {noun} '{name}': {fix}"))
+        })
+    }
+
+    /// Sends `fields` inside their `wrapper` to any service.
+    pub async fn write(
+        &self,
+        service: Service,
+        method: Method,
+        path: &str,
+        wrapper: &str,
+        fields: Value,
+    ) -> Outcome<Reply> {
+        Ok(self.0.call(service, method, path, &json!({ wrapper: fields })).await?)
+    }
+
+    /// What has gone already is no error.
+    pub async fn delete(&self, service: Service, path: &str) -> Outcome {
+        let reply = self.0.call(service, Method::DELETE, path, &Value::Null).await?;
+        if reply.status != StatusCode::NOT_FOUND {
+            reply.accepted()?;
+        }
+        Ok(())
     }
 
     pub async fn explanation(&self, id: &str) -> Outcome<WithJson<Explanation>> {
@@ -112,7 +184,11 @@ pub struct Directory {
 
 impl Directory {
     pub fn is_own(&self, view: &LoadBalancer) -> bool {
-        self.project.as_ref().is_none_or(|project| *view.project_id == **project)
+        self.is_own_project(&view.project_id)
+    }
+
+    pub fn is_own_project(&self, id: &str) -> bool {
+        self.project.as_ref().is_none_or(|project| project == id)
     }
 
     /// The one that a file means. A name never reaches into another project, so that no file changes one by chance.
@@ -120,13 +196,34 @@ impl Directory {
         self.only(name, |view| self.is_own(view))
     }
 
-    /// The one that a person means.
+    /// The one that a person means to look at.
     pub fn find(&self, name: &str) -> Outcome<&LoadBalancer> {
-        let found = self.own(name)?.map_or_else(|| self.only(name, |_| true), |own| Ok(Some(own)))?;
+        match self.find_to_change(name) {
+            Err(missing @ Failure(Exit::NotFound, _)) => self.only(name, |_| true)?.ok_or(missing),
+            found => found,
+        }
+    }
+
+    /// Another project's is only found by its id, or as `PROJECT/NAME`.
+    pub fn find_to_change(&self, name: &str) -> Outcome<&LoadBalancer> {
+        let mut found = self.own(name)?;
+        if let (None, Some((project, name))) = (found, name.split_once('/')) {
+            found = self.only(name, |view| [view.project(), &view.project_id].contains(&project))?;
+        }
         found.ok_or_else(|| {
-            let fix = suggest(name, self.all.iter().map(|view| view.resource.name_or_id()));
+            let names = Vec::from_iter(self.all.iter().map(|view| self.full_name(view)));
+            let elsewhere = self.all.iter().find(|view| *view.resource.name == *name);
+            let fix = match elsewhere {
+                Some(view) => format!("did you mean '{}'?", self.full_name(view)),
+                None => suggest(name, names.iter().map(String::as_str)),
+            };
             Failure(Exit::NotFound, format!("there is no load balancer '{name}': {fix}"))
         })
+    }
+
+    pub fn full_name(&self, view: &LoadBalancer) -> String {
+        let name = view.resource.name_or_id();
+        if self.is_own(view) { name.into() } else { format!("{}/{name}", view.project()) }
     }
 
     fn only(&self, name: &str, counts: impl Fn(&LoadBalancer) -> bool) -> Outcome<Option<&LoadBalancer>> {
@@ -138,7 +235,8 @@ impl Directory {
             [] => Ok(None),
             [view] => Ok(Some(view)),
             ref several => {
-                let ids = Vec::from_iter(several.iter().map(|view| view.resource.id.as_str())).join(", ");
+                let ids = several.iter().map(|view| format!("{} (in {})", view.resource.id, view.project()));
+                let ids = Vec::from_iter(ids).join(", ");
                 Err(Failure(Exit::FileError, format!("several load balancers are named '{name}': give one of {ids}")))
             }
         }

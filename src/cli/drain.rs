@@ -10,7 +10,7 @@ use super::{Exit, Failure, Outcome, Wait};
 
 pub async fn run(client: &Client, host: &str, undo: bool, wait: &Wait, json: bool) -> Outcome {
     let mut agents = client.agents().await?;
-    agents.retain(|agent| agent.agent_type == "Loadbalancerv2 agent");
+    agents.retain(Agent::runs_load_balancers);
     let agent = agents.iter().find(|agent| agent.host == host).ok_or_else(|| {
         let fix = suggest(host, agents.iter().map(|agent| agent.host.as_str()));
         Failure(Exit::NotFound, format!("there is no host '{host}' for load balancers: {fix}"))
@@ -27,7 +27,7 @@ pub async fn run(client: &Client, host: &str, undo: bool, wait: &Wait, json: boo
     if json {
         say_json(&json!({ "host": host, "enabled": undo, "load_balancers": left }));
     } else if undo {
-        say(&format!("{host} takes load balancers again."));
+        say(&format!("{host} takes load balancers again. `lbaasd rebalance` moves some back."));
     } else if left == 0 {
         say(&format!("{host} is empty. It takes no load balancers until `lbaasd drain {host} --undo`."));
     }

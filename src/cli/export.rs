@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::Context;
 use lbaasd_core::model::ProvisioningStatus;
 
+use super::apply::networks::Network;
+use super::apply::projects::Identity;
 use super::client::Client;
+use super::json::text;
 use super::manifest::{Manifest, Part};
 use super::terminal::say;
 use super::{Exit, Failure, Outcome};
@@ -34,11 +37,28 @@ pub async fn run(client: &Client, names: &[String], json: bool) -> Outcome {
         let known = client.catalog(catalog).await?;
         load_balancers.iter_mut().try_for_each(|part| part.ids_to_names(catalog, &known)).context("cannot export")?;
     }
-    let manifest = Manifest { load_balancers };
+    load_balancers.iter_mut().for_each(Part::drop_usual_topology);
+    let mut manifest = Manifest { load_balancers: Some(load_balancers), ..Manifest::default() };
+    if names.is_empty() && client.is_standalone().await? {
+        let networks = Network::all(client).await?;
+        let networks =
+            networks.iter().filter(|it| !it.is_default() && is_alone(it, &networks)).filter_map(Network::as_part);
+        manifest.networks = Some(networks.collect()).filter(|all: &Vec<_>| !all.is_empty());
+        if let Some(identity) = Identity::read(client).await? {
+            let others = identity.projects.iter().filter(|it| !directory.is_own_project(text(&it["id"])));
+            let others = others.map(|project| identity.as_part(project, None));
+            manifest.projects = Some(others.collect()).filter(|all: &Vec<_>| !all.is_empty());
+        }
+    }
     let file = match json {
         true => serde_json::to_string_pretty(&manifest).context("cannot write JSON")?,
         false => manifest.yaml().context("cannot write YAML")?,
     };
     // A full disk must not pass for a whole export.
     if file.lines().all(say) { Ok(()) } else { Err(Failure(Exit::Failed, "the output was cut short".into())) }
+}
+
+/// A file knows a network by its name.
+fn is_alone(network: &Network, all: &[Network]) -> bool {
+    all.iter().filter(|other| other.name() == network.name()).count() == 1
 }

@@ -2,21 +2,26 @@
 
 mod apply;
 mod client;
+mod delete;
 mod drain;
 mod explain;
 mod export;
 mod generate;
+mod hosts;
 mod import;
 mod json;
 mod logs;
 pub mod manifest;
 pub mod manual;
+mod member;
+mod orphans;
+mod rebalance;
 mod sign_in;
 mod status;
 mod terminal;
+mod token;
 mod views;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use self::client::Client;
@@ -27,22 +32,8 @@ use crate::io::openstack::ServiceError;
 
 #[derive(clap::Subcommand)]
 pub enum ClientCommand {
-    /// Make load balancers match a YAML or JSON file, and wait until they are ACTIVE
-    Apply {
-        /// The description, or - for standard input
-        #[arg(short, long)]
-        file: PathBuf,
-        /// Check the file and show the diff, but change nothing
-        #[arg(long)]
-        dry_run: bool,
-        /// Put a certificate into use although it has expired, or is not valid yet
-        #[arg(long)]
-        allow_expired: bool,
-        #[command(flatten)]
-        wait: Wait,
-        #[command(flatten)]
-        options: Options,
-    },
+    /// Make load balancers, networks and projects match a YAML or JSON file, and wait until they are ACTIVE
+    Apply(apply::Apply),
     /// Write load balancers as a file for `apply`
     Export {
         /// Load balancers, by name or id [default: all of your project's]
@@ -72,6 +63,63 @@ pub enum ClientCommand {
         #[command(flatten)]
         options: Options,
     },
+    /// Delete load balancers with all their parts. It asks first
+    Delete {
+        /// By name or id. Another project's is PROJECT/NAME
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        wait: Wait,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Take a member out of service for a deploy, and put it back
+    #[command(subcommand)]
+    Member(member::MemberCommand),
+    /// Work with the application credentials that programs sign in with
+    #[command(subcommand)]
+    Token(token::TokenCommand),
+    /// Give a user a new password, and print it
+    Password {
+        user: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List the hosts, each with its state, its load and what it lacks
+    Hosts {
+        /// Forget a host that is gone for good. It asks first
+        #[arg(long, value_name = "HOST")]
+        remove: Option<String>,
+        /// Do not ask
+        #[arg(short, long, requires = "remove")]
+        yes: bool,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Spread the load balancers evenly over the hosts, as after a drain. A move cuts open connections
+    Rebalance {
+        #[command(flatten)]
+        wait: Wait,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List the load balancers that hosts run and the store does not know, as after a restore
+    Orphans {
+        /// Remove these, each named by its id or an address. It asks first
+        #[arg(long, value_name = "ORPHAN", num_args = 1..)]
+        remove: Vec<String>,
+        /// Do not ask
+        #[arg(short, long, requires = "remove")]
+        yes: bool,
+        #[command(flatten)]
+        options: Options,
+    },
     /// Move every load balancer off a host, and keep new ones away
     Drain {
         /// The host's name
@@ -95,6 +143,12 @@ pub struct Options {
     json: bool,
     #[command(flatten)]
     sign_in: SignIn,
+}
+
+impl Options {
+    fn client(&self) -> anyhow::Result<Client> {
+        self.sign_in.open().map(Client)
+    }
 }
 
 #[derive(clap::Args)]
@@ -146,18 +200,34 @@ impl ClientCommand {
     }
 
     async fn attempt(self) -> Outcome {
-        let client = |options: &Options| options.sign_in.open().map(Client);
         match self {
-            Self::Apply { file, dry_run, allow_expired, wait, options } => {
-                apply::run(&file, dry_run, allow_expired, &wait, &options).await
+            Self::Apply(apply) => apply.run().await,
+            Self::Export { names, options } => export::run(&options.client()?, &names, options.json).await,
+            Self::Status { name: None, options } => status::list(&options.client()?, options.json).await,
+            Self::Status { name: Some(name), options } => status::show(&options.client()?, &name, options.json).await,
+            Self::Explain { name, options } => explain::run(&options.client()?, &name, options.json).await,
+            Self::Logs { logs, options } => logs.run(&options.client()?, options.json).await,
+            Self::Delete { names, yes, wait, options } => {
+                delete::run(&options.client()?, &names, yes, &wait, options.json).await
             }
-            Self::Export { names, options } => export::run(&client(&options)?, &names, options.json).await,
-            Self::Status { name: None, options } => status::list(&client(&options)?, options.json).await,
-            Self::Status { name: Some(name), options } => status::show(&client(&options)?, &name, options.json).await,
-            Self::Explain { name, options } => explain::run(&client(&options)?, &name, options.json).await,
-            Self::Logs { logs, options } => logs.run(&client(&options)?, options.json).await,
+            Self::Member(command) => command.run().await,
+            Self::Token(command) => command.run().await,
+            Self::Password { user, yes, options } => {
+                token::new_password(&options.client()?, &user, yes, options.json).await
+            }
+            Self::Hosts { remove: None, options, .. } => hosts::list(&options.client()?, options.json).await,
+            Self::Hosts { remove: Some(host), yes, options } => {
+                hosts::remove(&options.client()?, &host, yes, options.json).await
+            }
+            Self::Rebalance { wait, options } => rebalance::run(&options.client()?, &wait, options.json).await,
+            Self::Orphans { remove, options, .. } if remove.is_empty() => {
+                orphans::list(&options.client()?, options.json).await
+            }
+            Self::Orphans { remove, yes, options } => {
+                orphans::remove(&options.client()?, &remove, yes, options.json).await
+            }
             Self::Drain { host, undo, wait, options } => {
-                drain::run(&client(&options)?, &host, undo, &wait, options.json).await
+                drain::run(&options.client()?, &host, undo, &wait, options.json).await
             }
         }
     }

@@ -6,14 +6,12 @@ use std::time::Duration;
 
 use anyhow::bail;
 
+use crate::daemon::join::USUAL_STATE_DIR;
 use crate::io::openstack::{Account, CloudSession};
 use crate::io::real::openstack::{find_account, find_account_over, open_session};
 
 /// How long a command waits for each answer.
 pub const PATIENCE: Duration = Duration::from_secs(120);
-
-/// Where the package's units keep their state.
-const LOCAL_STATE: &str = "/var/lib/lbaasd";
 
 #[derive(clap::Args)]
 pub struct SignIn {
@@ -31,7 +29,7 @@ impl SignIn {
         // Variables that are only half set must not make an administrator of a tenant.
         let names_nobody =
             self.to.is_none() && !env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"OS_"));
-        let local = Some(Path::new(LOCAL_STATE)).filter(|folder| names_nobody && folder.is_dir());
+        let local = Some(Path::new(USUAL_STATE_DIR)).filter(|folder| names_nobody && folder.is_dir());
         let account = match (self.state_dir.as_deref().or(local), self.to.clone().or_else(|| variable("OS_CLOUD"))) {
             (Some(folder), _) => find_account("lbaasd", Some(&folder.join("clouds.yaml")))?,
             (None, Some(cloud)) => find_account_over(Account::from_variables(&variable), &cloud, None)?,

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::Outcome;
 use super::client::Client;
-use super::terminal::{say, say_json, say_table};
-use super::views::{ListenerTree, Resource, Tree, WeightedPool};
+use super::terminal::{self, or_blank, say, say_json, say_table};
+use super::views::{ListenerTree, LoadBalancer, Resource, Tree, WeightedPool};
 
 pub async fn list(client: &Client, json: bool) -> Outcome {
     let all = client.directory().await?.all;
@@ -14,10 +14,13 @@ pub async fn list(client: &Client, json: bool) -> Outcome {
     } else if all.is_empty() {
         say("There are no load balancers. `lbaasd apply -f FILE` makes some.");
     } else {
-        let mut rows =
-            vec![["NAME", "ADDRESS", "STATUS", "HEALTH", "ID", "SERVING", "NOTE"].map(String::from).to_vec()];
+        let mut rows = vec![terminal::row([
+            "NAME", "ADDRESS", "STATUS", "HEALTH", "ID", "SERVING", "PROJECT", "HOSTS", "RATE", "ERRORS", "LATENCY",
+            "NOTE",
+        ])];
         for view in &all {
             let resource = &view.resource;
+            let [rate, errors, latency] = traffic(resource);
             rows.push(vec![
                 resource.name.to_string(),
                 view.vip_address.to_string(),
@@ -25,6 +28,11 @@ pub async fn list(client: &Client, json: bool) -> Outcome {
                 resource.operating_status.to_string(),
                 resource.id.clone(),
                 or_blank(resource.serving_status),
+                view.project().into(),
+                view.hosts_in_words(),
+                rate,
+                errors,
+                latency,
                 note(resource),
             ]);
         }
@@ -38,7 +46,9 @@ pub async fn show(client: &Client, name: &str, json: bool) -> Outcome {
     if json {
         say_json(&tree.json)
     } else {
-        say_table(&rows(&tree))
+        say_table(&rows(&tree));
+        say("");
+        say(&whereabouts(&tree.load_balancer));
     }
     Ok(())
 }
@@ -47,8 +57,9 @@ fn rows(tree: &Tree) -> Vec<Vec<String>> {
     let pool_name = |id: &str| Some(tree.pools.iter().find(|pool| pool.resource.id == id)?.resource.name_or_id());
     let target = |id: &Option<String>| or_blank(id.as_deref().and_then(pool_name).map(|name| format!(" -> {name}")));
     let weighted = |it: &WeightedPool| format!(" -> {} ({})", or_blank(pool_name(&it.pool_id)), it.weight);
-    let heading =
-        ["PART", "STATUS", "HEALTH", "SERVING", "OPEN", "TOTAL", "5XX", "IN", "OUT", "NOTE"].map(String::from).to_vec();
+    let heading = terminal::row([
+        "PART", "STATUS", "HEALTH", "SERVING", "OPEN", "TOTAL", "5XX", "IN", "OUT", "RATE", "ERRORS", "LATENCY", "NOTE",
+    ]);
     let own = &tree.load_balancer;
     let mut rows = vec![heading, row(format!("{} at {}", own.resource.name_or_id(), own.vip_address), &own.resource)];
     for ListenerTree { listener, l7policies } in &tree.listeners {
@@ -85,6 +96,7 @@ fn rows(tree: &Tree) -> Vec<Vec<String>> {
 
 fn row(label: String, resource: &Resource) -> Vec<String> {
     let stats = resource.stats.clone().unwrap_or_default();
+    let [rate, errors, latency] = traffic(resource);
     vec![
         label,
         resource.provisioning_status.to_string(),
@@ -95,6 +107,9 @@ fn row(label: String, resource: &Resource) -> Vec<String> {
         or_blank(stats.responses.map(|responses| responses.server_errors)),
         or_blank(stats.bytes_in.map(size)),
         or_blank(stats.bytes_out.map(size)),
+        rate,
+        errors,
+        latency,
         note(resource),
     ]
 }
@@ -108,8 +123,21 @@ fn note(resource: &Resource) -> String {
     }
 }
 
-fn or_blank(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
+/// Its rate, its share of 5xx and its mean latency, lately.
+fn traffic(resource: &Resource) -> [String; 3] {
+    let rates = resource.traffic;
+    let of_member = resource.stats.as_ref().and_then(|stats| stats.latency_ms);
+    [
+        or_blank(rates.map(|it| format!("{:.1}/s", it.requests_per_second))),
+        or_blank(rates.and_then(|it| it.error_share).map(|share| format!("{:.1}%", share * 100.0))),
+        or_blank(rates.and_then(|it| it.mean_latency_ms).or(of_member).map(|mean| format!("{mean:.0} ms"))),
+    ]
+}
+
+fn whereabouts(view: &LoadBalancer) -> String {
+    let subnet = view.vip_subnet_name.iter().find(|name| !name.is_empty()).map(|name| format!(" Subnet: {name}."));
+    let hosts = if view.hosts.is_empty() { "none".into() } else { view.hosts_in_words() };
+    format!("Project: {}.{} Hosts: {hosts}.", view.project(), or_blank(subnet))
 }
 
 fn size(bytes: u64) -> String {

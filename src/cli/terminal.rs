@@ -1,12 +1,13 @@
 //! All that the commands write. Others chose many of the words, so none of them may steer the terminal.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use unicode_width::UnicodeWidthStr;
 
+use super::{Exit, Failure, Outcome};
 use crate::io::escape::escaped;
 
 /// Writes one line, and says whether anybody still reads. If `head` has gone away, a change must still go on.
@@ -19,12 +20,36 @@ pub fn tell(line: &str) {
     drop(writeln!(io::stderr(), "{}", escaped(line)));
 }
 
+/// Asks before something is destroyed. Where nobody can be asked, only `--yes` allows it.
+pub fn confirm(question: &str, yes: bool) -> Outcome {
+    if yes {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        return Err(Failure(Exit::FileError, format!("{question} Nobody can be asked here, so give --yes.")));
+    }
+    drop(write!(io::stderr(), "{} [y/N] ", escaped(question)));
+    let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure(Exit::Failed, "nothing was changed".into())),
+    }
+}
+
 pub fn say_json(value: &Value) {
     format!("{value:#}").lines().all(say);
 }
 
 pub fn say_table(rows: &[Vec<String>]) {
     table(rows).iter().all(|line| say(line));
+}
+
+pub fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(String::from).into()
+}
+
+pub fn or_blank(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
 }
 
 fn table(rows: &[Vec<String>]) -> Vec<String> {

@@ -1,10 +1,11 @@
 //! What the commands read from the API's replies. Fields that an older controller lacks have defaults.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 
-use lbaasd_core::model::{Progress, ProvisioningStatus};
+use lbaasd_core::model::{Progress, ProvisioningStatus, Rates};
 use lbaasd_core::plugin::ServingStatus;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
@@ -75,6 +76,7 @@ pub struct Resource {
     pub serving_status: Option<ServingStatus>,
     pub serving_status_reason: Option<String>,
     pub stats: Option<Stats>,
+    pub traffic: Option<Rates>,
 }
 
 impl Resource {
@@ -101,6 +103,8 @@ pub struct Stats {
     pub bytes_out: Option<u64>,
     pub responses: Option<Responses>,
     pub last_check: Text,
+    pub latency_ms: Option<f64>,
+    pub drained: Option<bool>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -119,6 +123,25 @@ pub struct LoadBalancer {
     pub vip_address: Text,
     #[serde(default)]
     pub generation: u64,
+    project_name: Option<String>,
+    pub vip_subnet_name: Option<String>,
+    #[serde(default)]
+    pub hosts: Vec<String>,
+    pub active_host: Option<String>,
+}
+
+impl LoadBalancer {
+    /// By its name, where that is known.
+    pub fn project(&self) -> &str {
+        self.project_name.as_deref().unwrap_or(&self.project_id)
+    }
+
+    /// Of a pair, the active one comes first, and is marked.
+    pub fn hosts_in_words(&self) -> String {
+        let is_active = |host: &&String| self.hosts.len() > 1 && Some(*host) == self.active_host.as_ref();
+        let active = self.hosts.iter().filter(is_active).map(|host| format!("{host} (active)"));
+        Vec::from_iter(active.chain(self.hosts.iter().filter(|host| !is_active(host)).cloned())).join(", ")
+    }
 }
 
 /// A load balancer with all its parts.
@@ -221,6 +244,8 @@ pub struct Member {
     address: String,
     protocol_port: u16,
     pub resolved_from: Option<String>,
+    pub weight: u16,
+    pub resume_weight: Option<u16>,
 }
 
 impl Member {
@@ -236,6 +261,50 @@ pub struct Agent {
     pub agent_type: String,
     /// How many load balancers it holds.
     pub load: Option<u64>,
+    pub alive: bool,
+    pub admin_state_up: bool,
+    pub availability_zone: Option<String>,
+    #[serde(default)]
+    pub configurations: AgentConfigurations,
+    #[serde(default)]
+    pub resource_versions: BTreeMap<String, String>,
+}
+
+impl Agent {
+    pub fn runs_load_balancers(&self) -> bool {
+        self.agent_type == "Loadbalancerv2 agent"
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AgentConfigurations {
+    pub capacity: Option<u64>,
+    pub missing_capabilities: Vec<String>,
+    pub bridge_mappings: BTreeMap<String, String>,
+    pub tunneling_ip: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Orphan {
+    pub id: String,
+    pub loadbalancer_id: String,
+    pub host: String,
+    pub fixed_ips: Vec<FixedIp>,
+    pub created_at: String,
+}
+
+#[derive(Deserialize)]
+pub struct FixedIp {
+    pub ip_address: IpAddr,
+}
+
+#[derive(Deserialize)]
+pub struct Move {
+    pub loadbalancer_id: String,
+    pub name: Text,
+    pub from: String,
+    pub to: String,
 }
 
 #[derive(Deserialize)]

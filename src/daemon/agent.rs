@@ -14,7 +14,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::config::Config;
 use super::host::{Agents, tunnel_end};
-use super::{Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
+use super::{Loops, Signals, check_privileges, first_to_end, host_name, join, lock_state_dir};
 use crate::io::clock::Clock;
 use crate::io::link::Dialer;
 use crate::io::real::haproxy::{Cgroups, find_program};
@@ -133,7 +133,7 @@ impl TlsTransport {
         Ok(Self {
             controllers: config.controllers.clone(),
             key: KeyPair::derive(state.read_or_create("host-key", random_secret)?.as_bytes())?,
-            join_token_file: config.join_token_file.clone(),
+            join_token_file: join::token_file(config, state)?,
             controller_key: Arc::new(Mutex::new(kept)),
             controller_key_file,
         })
@@ -153,8 +153,9 @@ impl Transport for TlsTransport {
     }
 
     fn join_token(&self) -> io::Result<SecretBytes> {
-        let file =
-            self.join_token_file.as_ref().context("this host has to join: name the token with --join-token-file");
+        let file = self.join_token_file.as_ref().context(
+            "this host has to join: run what `lbaasd join-command` prints on the controller, or give --join-token-file",
+        );
         file.and_then(|file| read_join_token(file)).map_err(|error| io::Error::other(format!("{error:#}")))
     }
 

@@ -4,9 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use lbaasd_core::protocol::PART_BYTES;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::server::TlsStream;
 
 use super::connection_limiter::ConnectionLimiter;
 use crate::io::controller::Controller;
@@ -23,13 +26,25 @@ pub struct AgentListener {
     reception: Acceptor,
     key: KeyPair,
     join_token_file: PathBuf,
+    /// Takes the links on which other controllers pass API requests on.
+    api_links: mpsc::Sender<TlsStream<TcpStream>>,
 }
 
 impl AgentListener {
-    pub fn new(controller: Controller, secret: &[u8], join_token_file: PathBuf) -> anyhow::Result<Self> {
+    pub fn new(
+        controller: Controller,
+        secret: &[u8],
+        join_token_file: PathBuf,
+        api_links: mpsc::Sender<TlsStream<TcpStream>>,
+    ) -> anyhow::Result<Self> {
         let key = KeyPair::derive(secret)?;
         read_join_token(&join_token_file)?;
-        Ok(Self { reception: Acceptor { controller, key: key.public(), part_bytes: PART_BYTES }, key, join_token_file })
+        Ok(Self {
+            reception: Acceptor { controller, key: key.public(), part_bytes: PART_BYTES },
+            key,
+            join_token_file,
+            api_links,
+        })
     }
 
     pub async fn accept_hosts(self, listener: TcpListener) -> anyhow::Result<()> {
@@ -61,6 +76,10 @@ impl AgentListener {
         stream.set_nodelay(true)?;
         let join_token = read_join_token(&self.join_token_file).ok();
         let (stream, peer) = tls::accept(stream, &self.key, join_token.as_ref()).await?;
+        if tls::is_for_api(&stream) {
+            anyhow::ensure!(peer == self.reception.key, "only another controller may pass requests on");
+            return self.api_links.send(stream).await.context("the API has stopped");
+        }
         if let Some(link) = self.reception.admit(stream, &peer, join_token.as_ref()).await? {
             self.reception.controller.accept(link, Some(peer).filter(|peer| *peer != self.reception.key)).await;
         }

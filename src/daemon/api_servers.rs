@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use axum::Router;
-use axum::http::{Request, StatusCode, header};
+use axum::http::{Request, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -14,7 +14,7 @@ use ipnet::IpNet;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
@@ -71,6 +71,20 @@ impl Servers {
             runtime.spawn(server.accept(listener, limiter.clone()));
         }
         Ok(servers)
+    }
+
+    /// Also serves the links on which other controllers pass requests on.
+    pub fn serve_links(&self, mut links: mpsc::Receiver<impl ByteStream>, router: Router) {
+        let Some(runtime) = &self.runtime else { return };
+        let mut server = Server { router, https: None, proxies: Arc::default(), stopped: self.stop.subscribe() };
+        runtime.spawn(async move {
+            loop {
+                tokio::select! {
+                    Some(link) = links.recv() => drop(tokio::spawn(server.clone().speak(link, Peer::default()))),
+                    _ = server.stopped.changed() => return,
+                }
+            }
+        });
     }
 
     pub async fn finish(self) {
@@ -150,7 +164,6 @@ impl Server {
 fn refusing() -> Router {
     Router::new().fallback(async || {
         let message = format!("The API takes at most {MOST_CONNECTIONS} connections. Close some, and try again.");
-        let body = http::unavailable(message);
-        (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1"), (header::CONNECTION, "close")], axum::Json(body))
+        ([(header::CONNECTION, "close")], http::unavailable(message))
     })
 }

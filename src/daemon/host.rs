@@ -11,6 +11,7 @@ use super::Loops;
 use super::config::Config;
 use crate::io::agent::{AgentSetup, run_l2_agent, run_load_balancer_agent};
 use crate::io::link::{Dialer, QUEUE};
+use crate::io::real::access_log::LogReceiver;
 use crate::io::real::driver::{IntegrationBridge, NamespaceDriver};
 use crate::io::real::haproxy::Cgroups;
 use crate::io::real::host::ceilings::{PORTS_ON_A_BRIDGE, ceilings};
@@ -66,7 +67,8 @@ impl Agents {
         };
         if let Some(haproxy) = haproxy {
             let (sender, events) = mpsc::channel(QUEUE);
-            let mut driver = NamespaceDriver::new(state, haproxy, bridge, sender)?;
+            let log_receiver = config.access_log_to.clone().map(LogReceiver::start).transpose()?;
+            let mut driver = NamespaceDriver::new(state, haproxy, bridge, sender, log_receiver)?;
             if config.switch == SwitchKind::Bridge {
                 driver.watch_bridge_filter();
             }

@@ -17,6 +17,7 @@ pub async fn purge(config: Config) -> anyhow::Result<String> {
         "haproxy".into(),
         IntegrationBridge::if_used(&state, config.ovs.clone()),
         mpsc::channel(1).0,
+        None,
     )?
     .purge()
     .await?;

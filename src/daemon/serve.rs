@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use lbaasd_core::lease::Candidate;
 use lbaasd_core::model::TunnelEnd;
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::agent_listener::AgentListener;
@@ -16,13 +17,15 @@ use super::host::{Agents, tunnel_end};
 use super::https::Https;
 use super::leader_dialer::LeaderDialer;
 use super::leading::LeaderDuties;
-use super::{DATABASE_FILE, Loops, Signals, check_privileges, first_to_end, host_name, lock_state_dir};
+use super::passing_on::{ApiPort, Standby, passed_on_router};
+use super::{DATABASE_FILE, Loops, Signals, check_privileges, first_to_end, host_name, join, lock_state_dir};
 use crate::io::certificates::keep_certificates;
 use crate::io::clock::Clock;
 use crate::io::cloud::{self, Cloud, keep_claims};
 use crate::io::controller::Controller;
 use crate::io::http::{self, Api, Tokens};
 use crate::io::leadership::Leadership;
+use crate::io::link::QUEUE;
 use crate::io::lookups::follow_names;
 use crate::io::real::acme::AcmeClient;
 use crate::io::real::dns::DnsClient;
@@ -138,11 +141,12 @@ pub async fn serve_beside(
         let agents = Agents { setup: config.agent(host, clock.clone()), tunnel, haproxy };
         agents.start(&mut loops, &config, &state, dialer).await?;
     }
+    let (api_link_sender, api_links) = mpsc::channel(QUEUE);
     if let Some(listener) = agent_listener {
-        loops.spawn(
-            AgentListener::new(controller.clone(), key.as_bytes(), state.join("join-token"))?.accept_hosts(listener),
-        );
+        let gate = AgentListener::new(controller.clone(), key.as_bytes(), state.join("join-token"), api_link_sender)?;
+        loops.spawn(gate.accept_hosts(listener));
     }
+    join::keep_flags(&config, &state, agent_address(&config, tunnel)?)?;
 
     more(&controller, &mut loops);
     if let Some(cloud) = &cloud {
@@ -154,9 +158,15 @@ pub async fn serve_beside(
         loops.spawn(keep_certificates(authority, controller.for_clients(), clock.clone()));
     }
     let api = Api::new(controller.for_clients(), tokens, clock, random_seed()?, cloud);
-    let network = network_listener.map(|listener| (listener, http::network_router(api.clone())));
-    let servers =
-        Servers::start(network.into_iter().chain([(listener, http::router(api))]), https, &config.trusted_proxies)?;
+    let standby = Standby { controller: controller.clone(), key: KeyPair::derive(key.as_bytes())? };
+    let all_apis = http::router(api.clone());
+    let network_api = || http::network_router(api.clone());
+    let mut ports = vec![(listener, standby.in_front_of(all_apis.clone(), ApiPort::All))];
+    ports.extend(network_listener.map(|listener| (listener, standby.in_front_of(network_api(), ApiPort::Network))));
+    let servers = Servers::start(ports, https, &config.trusted_proxies)?;
+    if controller.leadership().is_some() {
+        servers.serve_links(api_links, passed_on_router(all_apis, network_api()));
+    }
     let url = endpoint.url;
     match (&config.database, &config.cloud) {
         (Some(database), _) => tracing::info!("listening on {url}, as one of the controllers of {database}"),

@@ -58,9 +58,14 @@ pub enum Cli {
         /// The controller's --agent-listen address. With several, the one that leads is found
         #[arg(long, value_name = "ADDR:PORT[,...]")]
         controller: Option<String>,
-        /// A copy of the file 'join-token' from the controller's state folder
+        /// A copy of the file 'join-token' from the controller's state folder [default: LBAASD_JOIN_TOKEN has the token]
         #[arg(long, value_name = "FILE")]
         join_token_file: Option<String>,
+    },
+    /// Print the command that adds a host. Run this on a controller, and what it prints on the new host
+    JoinCommand {
+        #[command(flatten)]
+        common: Common,
     },
     #[command(flatten)]
     Client(ClientCommand),
@@ -179,6 +184,9 @@ pub struct Host {
     /// The haproxy program [default: the one on PATH, or in /usr/sbin]
     #[arg(long, value_name = "FILE")]
     haproxy: Option<String>,
+    /// Write every line of this host's access logs there, as JSON
+    #[arg(long, value_name = "FILE|syslog[:WHERE]")]
+    access_log_to: Option<String>,
 }
 
 /// A setting's name, with the text that was given for it.
@@ -186,7 +194,7 @@ pub type Flag<'a> = (&'static str, &'a Option<String>);
 
 impl Host {
     pub fn and<'a>(&'a self, more: &[Flag<'a>]) -> Vec<Flag<'a>> {
-        let Self { host, local_ip, switch, bridge_mappings, haproxy } = self;
+        let Self { host, local_ip, switch, bridge_mappings, haproxy, access_log_to } = self;
         [
             &[
                 ("host", host),
@@ -194,6 +202,7 @@ impl Host {
                 ("switch", switch),
                 ("bridge_mappings", bridge_mappings),
                 ("haproxy", haproxy),
+                ("access_log_to", access_log_to),
             ],
             more,
         ]

@@ -45,6 +45,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
             let flags = [("controller", &controller), ("join_token_file", &join_token_file)];
             daemon::agent(common.configure(&host.and(&flags))?).await
         }
+        Cli::JoinCommand { common } => daemon::join_command(&common.configure(&[])?).map(|line| println!("{line}")),
         Cli::Client(command) => std::process::exit(command.run().await),
         Cli::Import(options) => cli::import(options).await,
         Cli::Port(Port::Attach { common, port, namespace }) => {

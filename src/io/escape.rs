@@ -12,3 +12,9 @@ pub fn escaped(text: &str) -> String {
         |letter: char| if steers_terminal(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
     if text.contains(steers_terminal) { text.chars().map(escape).collect() } else { text.into() }
 }
+
+/// As one word of a shell's command.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -85,13 +85,9 @@ fn survives(fault: fn(&mut Controllers, &Writers)) {
 #[test]
 fn a_leader_that_is_killed_or_stopped_is_replaced() {
     survives(|all, writers| {
-        for path in ["/healthcheck", "/load-balancer", "/identity/v3", "loadbalancers"] {
-            let reply = all.apis[1].call("GET", path, Value::Null);
-            assert_eq!((reply.status, reply.headers.contains_key("retry-after")), (503, true), "{path}");
-        }
-        until("it says why", || {
-            all.apis[1].call("GET", "loadbalancers", Value::Null).body.to_string().contains("stands by")
-        });
+        let reply = all.apis[1].call("GET", "/healthcheck", Value::Null);
+        assert_eq!((reply.status, reply.headers.contains_key("retry-after")), (503, true));
+        assert!(reply.body.to_string().contains("stands by"), "{reply:?}");
         for signal in [SIGKILL, SIGTERM] {
             let (old, took) = all.depose(signal);
             println!("after {signal}, the other served in {took:.2?}");
@@ -109,19 +105,20 @@ fn a_leader_that_is_killed_or_stopped_is_replaced() {
 
 /// The L2 agent inside it has to find the other controller too.
 #[test]
-fn a_paused_leader_is_replaced_and_answers_nothing_when_it_wakes() {
+fn a_paused_leader_is_replaced_and_answers_nothing_from_its_memory_when_it_wakes() {
     survives(|all, writers| {
         let (old, took) = all.depose(SIGSTOP);
         println!("after SIGSTOP, the other served in {took:.2?}");
         writers.let_run();
+        all.apis[1 - old].create("/network/v2.0/networks", json!({ "name": "made-meanwhile" }));
         let mut waiting = TcpStream::connect("127.0.0.1:9876").unwrap();
         let token = &all.apis[old].token;
-        write!(waiting, "GET /load-balancer/v2/lbaas/pools HTTP/1.0\r\nHost: a\r\nX-Auth-Token: {token}\r\n\r\n")
-            .unwrap();
+        write!(waiting, "GET /network/v2.0/networks HTTP/1.0\r\nHost: a\r\nX-Auth-Token: {token}\r\n\r\n").unwrap();
         all.signal(old, SIGCONT);
         let mut answer = String::new();
         waiting.read_to_string(&mut answer).unwrap();
-        assert!(answer.starts_with("HTTP/1.0 503"), "{answer}");
+        // If it has already heard of the new leader, it passes the request on.
+        assert!(answer.starts_with("HTTP/1.0 503") || answer.contains("made-meanwhile"), "{answer}");
     });
 }
 

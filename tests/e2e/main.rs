@@ -35,6 +35,7 @@ mod octavia_cases;
 mod open_vswitch;
 mod openapi;
 mod openstack_client;
+mod operating;
 mod reboot;
 mod recovery;
 mod serving;

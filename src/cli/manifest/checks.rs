@@ -106,6 +106,7 @@ impl Part {
         match self.kind {
             Kind::LoadBalancer => self.all(Kind::Listener).try_for_each(|listener| self.check_pools_of(listener)),
             Kind::Policy => self.check_target(),
+            Kind::Network => self.check_network(),
             _ => Ok(()),
         }
     }

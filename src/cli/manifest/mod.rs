@@ -9,6 +9,7 @@ mod read;
 mod reference;
 mod routes;
 mod settings;
+mod site;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -24,9 +25,19 @@ pub use reference::reference;
 use serde_json::Value;
 pub use settings::Catalog;
 use settings::{Kind, Setting};
-pub use write::Manifest;
+pub use views::with_names;
 
-/// A load balancer or a part of one, from a file or from the API. Two that mean the same have equal settings.
+/// A whole file. A list that it leaves out is not an empty one: `--prune` leaves that kind alone.
+#[derive(Debug, Default, serde::Serialize)]
+pub struct Manifest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub networks: Option<Vec<Part>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub projects: Option<Vec<Part>>,
+    pub load_balancers: Option<Vec<Part>>,
+}
+
+/// A network, a project, a load balancer or a part of one, from a file or from the API. Two that mean the same have equal settings.
 #[derive(Clone, Debug)]
 pub struct Part {
     kind: Kind,
@@ -80,7 +91,7 @@ impl Part {
     }
 
     /// At the setting's line, if the file gives it.
-    fn mistake(&self, setting: &str, words: impl Into<String>) -> FileError {
+    pub fn mistake(&self, setting: &str, words: impl Into<String>) -> FileError {
         FileError { line: self.lines.get(setting).copied().unwrap_or(self.line), words: words.into() }
     }
 
@@ -91,7 +102,7 @@ impl Part {
         if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") }
     }
 
-    fn label(&self) -> String {
+    pub fn label(&self) -> String {
         let detail = match self.kind {
             Kind::Listener => format!("{}:{}", self.text("protocol"), self.get("port")),
             Kind::Member => self.socket(),

@@ -84,7 +84,8 @@ fn own_changes(wanted: &Part, present: Option<&Part>, pools: &KeptPools) -> (Val
             None if given.is_none() && !setting.is_required => continue,
             None if given.is_none() || setting.change == Change::Replaces => {}
             None => words.push(format!("{name} {}", shown(value))),
-            Some(_) if setting.change != Change::Updates => continue,
+            Some(_) if setting.change == Change::UpdatesIfGiven && given.is_none() => continue,
+            Some(_) if matches!(setting.change, Change::Replaces | Change::IsRefused) => continue,
             Some(old) if old != value => words.push(format!("{name} {} -> {}", shown(old), shown(value))),
             Some(_) if pool == Some(None) => words.push(format!("the new pool {}", shown(value))),
             Some(_) if has_a_new_pool => words.push(format!("a new pool among {}", shown(value))),

@@ -1,4 +1,4 @@
-//! From a file's text to its load balancers, or to its first mistake.
+//! From a file's text to what it describes, or to its first mistake.
 
 use std::net::SocketAddr;
 
@@ -9,30 +9,37 @@ use super::checks::check_distinct;
 use super::document::{Node, parse};
 use super::files::{Files, with_body, with_error_pages};
 use super::settings::Kind;
-use super::{FileError, Part, names, routes, suggest};
+use super::{FileError, Manifest, Part, names, routes, suggest};
 
 /// A listener's keys that only a file has. They are read after its others, on which they depend.
 const SHORTHANDS: [&str; 2] = ["certificates", "routes"];
 
-pub fn read(text: &str, files: Files) -> Result<Vec<Part>, FileError> {
-    const TOP: Kind = Kind::LoadBalancer;
+pub fn read(text: &str, files: Files) -> Result<Manifest, FileError> {
+    const TOP: [Kind; 3] = [Kind::LoadBalancer, Kind::Network, Kind::Project];
     let mut entries = match parse(text)? {
         Node::Map(entries) if !entries.is_empty() => entries,
         _ => return Err(FileError { line: 1, words: "the file must begin with 'load_balancers:'".into() }),
     };
     // These hold anchors, as in other tools' files.
     entries.retain(|(key, _)| !key.value.starts_with("x-"));
-    let mut all = Vec::new();
+    let mut manifest = Manifest::default();
     for (key, node) in entries {
         let line = key.referenced.line();
-        if ![TOP.key(), TOP.field()].contains(&&*spelling(&key.value)) {
-            let words =
-                format!("'{:.64}' has no meaning here: the file is one list, under 'load_balancers:'", key.value);
-            return Err(FileError { line, words });
-        }
-        all.extend(parts(TOP, &node, line, files)?);
+        let Some(kind) = TOP.into_iter().find(|kind| [kind.key(), kind.field()].contains(&&*spelling(&key.value)))
+        else {
+            let lists = "the file has lists under 'load_balancers:', 'networks:' and 'projects:'";
+            return Err(FileError { line, words: format!("'{:.64}' has no meaning here: {lists}", key.value) });
+        };
+        let list = match kind {
+            Kind::Network => &mut manifest.networks,
+            Kind::Project => &mut manifest.projects,
+            _ => &mut manifest.load_balancers,
+        };
+        let list = list.get_or_insert_default();
+        list.extend(parts(kind, &node, line, files)?);
+        check_distinct(list.iter())?;
     }
-    check_distinct(all.iter()).map(|()| all)
+    Ok(manifest)
 }
 
 pub fn spelling(key: &str) -> String {
@@ -59,6 +66,7 @@ fn part(kind: Kind, node: &Node, line: u64, files: Files) -> Result<Part, FileEr
             entries.iter().try_for_each(|(key, node)| part.take(&key.value, node, key.referenced.line(), files))?
         }
         (Node::Scalar(_), Kind::Monitor) => part.take("type", node, line, files)?,
+        (Node::Scalar(_), Kind::User) => part.take("name", node, line, files)?,
         (_, Kind::Member) => {
             let socket = Value::from(node).as_str().and_then(|text| text.trim().parse::<SocketAddr>().ok());
             let shape =
@@ -115,6 +123,7 @@ impl Part {
         let kind = self.kind;
         let name = spelling(key);
         if let Some(child) = kind.children().iter().find(|child| [child.key(), child.field()].contains(&&*name)) {
+            self.lines.entry(child.key()).or_insert(line);
             match (child, node) {
                 (Kind::Member, Node::List(items)) => self.take_members(items, files)?,
                 _ => self.children.extend(parts(*child, node, line, files)?),

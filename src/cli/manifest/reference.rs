@@ -7,8 +7,18 @@ use super::files::CERTIFICATE;
 use super::routes::MATCHES;
 use super::settings::{Kind, Setting};
 
-const KINDS: [Kind; 7] =
-    [Kind::LoadBalancer, Kind::Listener, Kind::Policy, Kind::Rule, Kind::Pool, Kind::Member, Kind::Monitor];
+const KINDS: [Kind; 10] = [
+    Kind::LoadBalancer,
+    Kind::Listener,
+    Kind::Policy,
+    Kind::Rule,
+    Kind::Pool,
+    Kind::Member,
+    Kind::Monitor,
+    Kind::Network,
+    Kind::Project,
+    Kind::User,
+];
 
 pub fn reference() -> String {
     let mut text = String::new();
@@ -44,6 +54,9 @@ fn request_schema(kind: Kind) -> Value {
         Kind::Pool => schema_of::<api::NewPool>(),
         Kind::Member => schema_of::<api::NewMember>(),
         Kind::Monitor => schema_of::<api::NewMonitor>(),
+        Kind::Network => schema_of::<api::NewNetwork>(),
+        Kind::Project => schema_of::<api::NewProject>(),
+        Kind::User => schema_of::<api::NewUser>(),
     }
 }
 
@@ -59,6 +72,11 @@ fn shorthands(kind: Kind) -> &'static [(&'static str, &'static str)] {
 fn own_form(setting: &Setting) -> Option<&'static str> {
     Some(match setting.name {
         _ if setting.catalog.is_some() => "A name or an id",
+        "subnet" => "A range of addresses, such as `192.0.2.0/24`",
+        "gateway" => "An IP address, or `none`",
+        "range" => "The first and the last address that lbaasd may give out",
+        "quotas" => "Limits for `loadbalancer`, `listener`, `pool`, `member`, `healthmonitor`, `l7policy` and `l7rule`",
+        "role" => "`reader`, `member`, `admin` or another role, or a list of them",
         "pool" => "A pool's name",
         "pools" => "Pools' names, each with a weight from 0 to 1000000",
         "acme" => "A list of the hosts to get a certificate for",
@@ -73,7 +91,10 @@ fn own_form(setting: &Setting) -> Option<&'static str> {
 
 fn default_of(kind: Kind, setting: &Setting) -> String {
     match (kind, setting.name, &setting.default) {
-        (Kind::LoadBalancer, "subnet", _) => "`default`".into(),
+        (Kind::LoadBalancer, "subnet", _) => "`default`, or the only one".into(),
+        (Kind::LoadBalancer, "topology", _) => "That of its flavor, or `SINGLE`".into(),
+        (Kind::Network, "gateway", _) => "The subnet's first address".into(),
+        (Kind::Network, "range", _) => "All but the gateway".into(),
         (Kind::Listener, "protocol", _) => "`HTTP`, or `TERMINATED_HTTPS` with a certificate or `acme`".into(),
         (Kind::Listener, "max_header_size", _) => format!("`{}`", lbaasd_core::model::HeaderSize::default()),
         (Kind::Pool, "protocol", _) => "That of its listener".into(),

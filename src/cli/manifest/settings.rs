@@ -7,8 +7,9 @@ use ipnet::IpNet;
 use lbaasd_core::api::{self, ListenerSettings, PolicySettings, PoolSettings};
 use lbaasd_core::model::{
     Algorithm, AlpnProtocols, CheckKind, Ciphers, Comparison, Description, ExpectedCodes, FromField, HostName,
-    HttpMethod, HttpVersion, ListenerProtocol, MemberAddress, MemberName, Name, PolicyAction, PoolProtocol, PortNumber,
-    RedirectCode, RedirectUrl, Retries, RuleValue, Seconds, SecretUrl, Subject, TlsVersions, Token, UrlPath, Weight,
+    HttpMethod, HttpVersion, ListenerProtocol, MemberAddress, MemberName, Mtu, Name, PhysicalName, PolicyAction,
+    PoolProtocol, PortNumber, RedirectCode, RedirectUrl, Retries, RuleValue, Seconds, SecretUrl, Subject, TlsVersions,
+    Token, Topology, UrlPath, VlanId, Weight,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -24,6 +25,11 @@ pub enum Kind {
     Pool,
     Member,
     Monitor,
+    /// With its one subnet.
+    Network,
+    Project,
+    /// Of a project.
+    User,
 }
 
 /// Things that a file may call by name, and that the API knows by id.
@@ -37,6 +43,8 @@ pub enum Catalog {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     Updates,
+    /// Likewise, but it stays as it is when the file leaves it out.
+    UpdatesIfGiven,
     /// It tells the part from its siblings, or cannot be changed, so another value is another part.
     Replaces,
     /// It stays as it was made, also when the file leaves it out.
@@ -99,6 +107,10 @@ impl Setting {
         Self { change: Change::IsRefused, ..self }
     }
 
+    fn kept_unless_given(self) -> Self {
+        Self { change: Change::UpdatesIfGiven, ..self }
+    }
+
     fn among(self, catalog: Catalog) -> Self {
         Self { catalog: Some(catalog), ..self }
     }
@@ -128,6 +140,9 @@ impl Kind {
             Self::Pool => ["pool", "pools", "pools"],
             Self::Member => ["member", "members", "members"],
             Self::Monitor => ["monitor", "monitor", "healthmonitor"],
+            Self::Network => ["network", "networks", "networks"],
+            Self::Project => ["project", "projects", "projects"],
+            Self::User => ["user", "users", "users"],
         }
     }
 
@@ -137,7 +152,8 @@ impl Kind {
             Self::Listener => &[Self::Policy],
             Self::Policy => &[Self::Rule],
             Self::Pool => &[Self::Monitor, Self::Member],
-            Self::Rule | Self::Member | Self::Monitor => &[],
+            Self::Project => &[Self::User],
+            Self::Rule | Self::Member | Self::Monitor | Self::Network | Self::User => &[],
         }
     }
 
@@ -147,10 +163,11 @@ impl Kind {
 
     /// In the order in which they are written.
     pub fn settings(self) -> &'static [Setting] {
-        static ALL: LazyLock<[Vec<Setting>; 7]> = LazyLock::new(|| {
+        static ALL: LazyLock<Vec<Vec<Setting>>> = LazyLock::new(|| {
             let common = || [setting("tags", texts), setting("enabled", flag).sent_as("admin_state_up").or(true)];
-            [load_balancer(), listener(), policy(), rule(), pool(), member(), monitor()]
-                .map(|own| own.into_iter().chain(common()).collect())
+            let parts = [load_balancer(), listener(), policy(), rule(), pool(), member(), monitor()];
+            let parts = parts.into_iter().map(|own| own.into_iter().chain(common()).collect());
+            parts.chain([network(), project(), user()]).collect()
         });
         &ALL[self as usize]
     }
@@ -175,7 +192,8 @@ fn load_balancer() -> Vec<Setting> {
         setting("subnet", text::<Name>).sent_as("vip_subnet_id").among(Catalog::Subnets).fixed(),
         setting("address", exact::<IpAddr>).sent_as("vip_address").fixed(),
         setting("additional_vips", additional_vips).fixed(),
-        setting("flavor", text::<Name>).sent_as("flavor_id").among(Catalog::Flavors).fixed(),
+        setting("flavor", text::<Name>).sent_as("flavor_id").among(Catalog::Flavors).kept_unless_given(),
+        setting("topology", word::<Topology>).kept_unless_given(),
         setting("availability_zone", text::<Name>).fixed(),
         setting("security_groups", |value| texts(value).map(sorted)).sent_as("vip_sg_ids"),
     ]
@@ -281,4 +299,25 @@ fn monitor() -> Vec<Setting> {
         setting("http_version", exact::<HttpVersion>),
         setting("domain_name", text::<HostName>),
     ]
+}
+
+fn network() -> Vec<Setting> {
+    vec![
+        name().required().identifying(),
+        setting("physical", text::<PhysicalName>).sent_as("provider:physical_network").fixed(),
+        setting("vlan", exact::<VlanId>).sent_as("provider:segmentation_id").fixed(),
+        setting("subnet", exact::<IpNet>).sent_as("cidr").required().fixed(),
+        setting("gateway", gateway).sent_as("gateway_ip").kept_unless_given(),
+        setting("range", address_range).kept_unless_given(),
+        switch("shared"),
+        setting("mtu", exact::<Mtu>).kept_unless_given(),
+    ]
+}
+
+fn project() -> Vec<Setting> {
+    vec![name().required().identifying(), description(), setting("quotas", quotas).kept_unless_given()]
+}
+
+fn user() -> Vec<Setting> {
+    vec![name().required().identifying(), setting("role", roles).sent_as("roles").or("member")]
 }

@@ -23,7 +23,9 @@ load_balancers:
 /// The only other file is `sorry.html`.
 fn read(text: &str) -> Result<Vec<Part>, FileError> {
     let page = || "\u{feff}<p>Désolé</p>\n".into();
-    super::read(text, &|name| (name == "sorry.html").then(page).ok_or(std::io::ErrorKind::NotFound.into()))
+    let manifest =
+        super::read(text, &|name| (name == "sorry.html").then(page).ok_or(std::io::ErrorKind::NotFound.into()))?;
+    Ok([manifest.load_balancers, manifest.networks, manifest.projects].into_iter().flatten().flatten().collect())
 }
 
 fn meaning(text: &str) -> Value {
@@ -135,7 +137,7 @@ fn an_export_reads_back_the_same_whatever_the_names() {
         let mut tree = tree();
         tree["description"] = "two\r\n\tlines\n".into();
         let present = Part::of_tree(&tree, name);
-        let file = Manifest { load_balancers: vec![present.clone()] }.yaml().unwrap();
+        let file = Manifest { load_balancers: Some(vec![present.clone()]), ..Manifest::default() }.yaml().unwrap();
         let wanted = &read(&file).unwrap()[0];
         assert_eq!((wanted.name(), Plan::new(wanted, Some(&present)).unwrap().diff), (name, vec![]), "{file}");
     }

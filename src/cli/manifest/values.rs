@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use lbaasd_core::model::{
-    Ciphers, DomainName, FixedResponse, FromField, HeaderEdits, InsertHeaders, Name, PersistenceKind, PoolWeight,
-    Redirect, Seconds, Token, object,
+    Ciphers, DomainName, FixedResponse, FromField, HeaderEdits, InsertHeaders, Limit, Limited, Name, PersistenceKind,
+    PoolWeight, Redirect, Seconds, Token, object,
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -180,4 +180,48 @@ fn without_nulls(mut value: Value) -> Value {
         entries.retain(|_, value| !value.is_null());
     }
     value
+}
+
+/// What a file gives as the gateway of a subnet that has none.
+pub const NO_GATEWAY: &str = "none";
+
+pub fn gateway(value: Value) -> Result<Value, String> {
+    if value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(NO_GATEWAY)) {
+        return Ok(NO_GATEWAY.into());
+    }
+    exact::<IpAddr>(value).map_err(|rule| format!("{rule}, or {NO_GATEWAY}"))
+}
+
+/// The first and the last address.
+pub fn address_range(value: Value) -> Result<Value, String> {
+    let ends = match value.as_str() {
+        Some(text) => text.split('-').map(|end| end.trim().into()).collect(),
+        None => listed(value),
+    };
+    match ends.into_iter().map(IpAddr::from_field).collect::<Result<Vec<_>, _>>().as_deref() {
+        Ok([first, last]) if first <= last => Ok(json!([first, last])),
+        _ => Err("must be a first and a last address, such as [192.0.2.200, 192.0.2.250]".into()),
+    }
+}
+
+pub fn quotas(value: Value) -> Result<Value, String> {
+    let Value::Object(given) = value else { return Err("must be limits, such as {loadbalancer: 5}".into()) };
+    let read = |(key, limit): (String, Value)| {
+        let bare = key.to_lowercase().replace(['_', '-'], "");
+        let limited = Limited::ALL.into_iter().find(|it| it.as_str() == bare.trim_end_matches('s'));
+        let limited = limited.ok_or_else(|| {
+            format!("there is no quota '{key:.64}': {}", super::suggest(&key, Limited::ALL.map(Limited::as_str)))
+        })?;
+        Ok((limited.as_str(), exact::<Limit>(limit).map_err(|rule| format!("its '{key}' {rule}"))?))
+    };
+    given.into_iter().map(read).collect()
+}
+
+/// One role is written by itself, and several as a list.
+pub fn roles(value: Value) -> Result<Value, String> {
+    match listed(sorted(texts(value)?)).as_mut_slice() {
+        [] => Err("must name a role, such as member".into()),
+        [one] => Ok(one.take()),
+        several => Ok(several.to_vec().into()),
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lbaasd_core::model::Topology;
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -15,6 +16,12 @@ fn handle<'a>(view: &'a Value, all: &[Value]) -> &'a str {
     text(&view[if is_unique { "name" } else { "id" }])
 }
 
+/// Puts names in the place of ids, in words for people.
+pub fn with_names(words: &str, all: &[Value]) -> String {
+    let named = all.iter().filter(|view| words.contains(text(&view["id"])));
+    named.fold(words.into(), |words, view| words.replace(text(&view["id"]), handle(view, all)))
+}
+
 impl Part {
     /// From `GET loadbalancers/ID/tree`.
     pub fn of_tree(tree: &Value, name: &str) -> Self {
@@ -25,7 +32,7 @@ impl Part {
         part
     }
 
-    fn of_view(kind: Kind, view: &Value, pools: &BTreeMap<&str, &str>) -> Self {
+    pub(super) fn of_view(kind: Kind, view: &Value, pools: &BTreeMap<&str, &str>) -> Self {
         let mut part = Self { id: text(&view["id"]).into(), ..Self::new(kind, 0) };
         for setting in kind.settings() {
             let value = &view[setting.field];
@@ -54,9 +61,32 @@ impl Part {
         part
     }
 
-    /// A new load balancer that names no subnet goes in the one that a new store starts with.
-    pub fn default_to_subnet(&mut self, name: &str) {
+    /// A new load balancer that names no subnet goes in the one that a new store starts with, or in the only one.
+    pub fn choose_subnet(&mut self, usable: &[Value]) -> Result<(), FileError> {
+        let name = match usable {
+            _ if self.text("subnet").parse::<Uuid>().is_ok() => return Ok(()),
+            [] => {
+                let words =
+                    "your project has no network: declare one under 'networks', or ask an administrator to share one";
+                return Err(self.mistake("subnet", words));
+            }
+            [only] => handle(only, usable),
+            _ => "default",
+        };
         self.values.entry("subnet").or_insert_with(|| name.into());
+        Ok(())
+    }
+
+    /// For `export`: a single with no flavor is what a file gets anyway.
+    pub fn drop_usual_topology(&mut self) {
+        if self.text("topology") == Topology::Single.as_str() && !self.values.contains_key("flavor") {
+            self.values.remove("topology");
+        }
+    }
+
+    /// Whether it, or any of its parts, is on that subnet.
+    pub fn uses_subnet(&self, id: &str) -> bool {
+        self.text("subnet") == id || self.children.iter().any(|child| child.uses_subnet(id))
     }
 
     /// Those that it names anything in.
@@ -112,7 +142,9 @@ impl Part {
 
     /// Lays the API's refusal at its line. A request lists the parts in the file's order, so its paths lead there.
     pub fn blame(&self, refusal: &str) -> FileError {
-        let path = refusal.split('\'').nth(1).unwrap_or_default();
+        // A plain quote may also be an apostrophe.
+        let quoted = refusal.strip_prefix('\'').or(refusal.split_once(" '").map(|(_, rest)| rest));
+        let path = quoted.and_then(|rest| rest.split('\'').next()).unwrap_or_default();
         let mut part = self;
         for step in path.split('.') {
             let (field, index) = step.trim_end_matches(']').split_once('[').unwrap_or((step, "0"));

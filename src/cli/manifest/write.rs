@@ -4,15 +4,10 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 use serde_saphyr::DoubleQuoted;
 
-use super::Part;
 use super::routes::{self, Route};
 use super::settings::Kind;
+use super::{Manifest, Part};
 use crate::io::escape::steers_terminal;
-
-#[derive(serde::Serialize)]
-pub struct Manifest {
-    pub load_balancers: Vec<Part>,
-}
 
 impl Serialize for Part {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

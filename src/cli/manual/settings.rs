@@ -40,6 +40,7 @@ const MEANINGS: &[(&str, Unset, &str)] = &[
     ("default_subnet", Is(r#""10.77.0.0/16""#), "The range of a new store's `default` network. It must not clash with the host's routes"),
     ("log_level", Is(r#""info""#), "How much is logged: `error`, `warn`, `info`, `debug` or `trace`"),
     ("log_format", Is(r#""text""#), "How log lines are written: `text`, or `json` for one object a line"),
+    ("access_log_to", Like("", r#""/var/log/lbaasd-access.json""#), "Where this host writes every line of its listeners' access logs: a file, `syslog`, `syslog:/PATH/OF/SOCKET` or `syslog:ADDRESS:PORT`"),
     ("token_lifetime", Is("3600"), "How long a token is valid"),
     ("apply_timeout", Is("30"), "How long a change may be pending before it shows as ERROR"),
     ("agent_down_after", Is("5"), "How long an agent may be silent before it counts as down"),

@@ -8,9 +8,10 @@ use super::error_window::ErrorWindow;
 use super::plan::{self, saving, serving_ports};
 use super::priority::CurrentPriority;
 use super::prober::Prober;
+use super::traffic_window::TrafficWindow;
 use super::{Device, Failure, Finding, HaproxyState, Probe, ProbeId, ProbeResults, Step, Work};
 use crate::dataplane;
-use crate::model::{ListenerId, LoadBalancerId, MemberId, Part};
+use crate::model::{ListenerId, LoadBalancerId, MemberId, Part, Weight};
 use crate::protocol::*;
 use crate::time::{Backoff, Uptime};
 
@@ -54,7 +55,10 @@ pub struct Instance {
     has_baseline: bool,
     window: ErrorWindow,
     recent_errors: RecentErrors,
-    /// Goes up whenever the measurement or the recent errors change.
+    traffic_window: TrafficWindow,
+    recent_traffic: Option<RecentTraffic>,
+    drained: BTreeSet<MemberId>,
+    /// Goes up whenever the measurement changes, or anything that is worked out from it.
     revision: u64,
     /// Readings in a row that were like the last.
     repeats: u8,
@@ -103,6 +107,9 @@ impl Instance {
             has_baseline: false,
             window: ErrorWindow::default(),
             recent_errors: RecentErrors::default(),
+            traffic_window: TrafficWindow::default(),
+            recent_traffic: None,
+            drained: BTreeSet::new(),
             revision: 0,
             repeats: 0,
             measured_at: None,
@@ -163,6 +170,8 @@ impl Instance {
             reloads: self.reloads,
             measurement,
             recent_errors: self.recent_errors.clone(),
+            recent_traffic: self.recent_traffic.clone(),
+            drained: self.drained.clone(),
         }
     }
 
@@ -355,6 +364,7 @@ impl Instance {
     fn on_measurement(&mut self, measurement: Measurement) {
         let now = self.measured_at.unwrap_or_default();
         (self.silences, self.failed_readings) = (0, 0);
+        let recent_traffic = self.traffic_window.record(now, &self.measurement, &measurement);
         if measurement == self.measurement {
             self.repeats = self.repeats.saturating_add(1);
         } else {
@@ -373,8 +383,26 @@ impl Instance {
             self.window.forget_member(member);
         }
         let recent_errors = self.window.errors(now);
-        if recent_errors != self.recent_errors {
+        if (&recent_errors, &recent_traffic) != (&self.recent_errors, &self.recent_traffic) {
             self.recent_errors = recent_errors;
+            self.recent_traffic = recent_traffic;
+            self.revision += 1;
+        }
+        // A reading from before the order was applied does not show the clients that have come since.
+        if matches!(&self.outcome, Outcome::Applied(refused) if refused.is_empty()) {
+            let is_idle = |member: &MemberId| !self.measurement.members.active.contains_key(member);
+            self.set_drained(self.draining().filter(is_idle).collect());
+        }
+    }
+
+    fn draining(&self) -> impl Iterator<Item = MemberId> {
+        let members = self.spec().into_iter().flat_map(|spec| spec.proxy.pools.values()).flat_map(|pool| &pool.members);
+        members.filter(|(_, server)| server.weight == Weight::ZERO).map(|(id, _)| *id)
+    }
+
+    fn set_drained(&mut self, drained: BTreeSet<MemberId>) {
+        if drained != self.drained {
+            self.drained = drained;
             self.revision += 1;
         }
     }
@@ -393,6 +421,7 @@ impl Instance {
 
     fn on_device(&mut self, run: &mut RunningJob, device: Device) -> Result<(), String> {
         self.has_baseline |= !device.namespace && !device.proxy.running;
+        self.set_drained(self.draining().filter(|member| self.drained.contains(member)).collect());
         if let Some(Spec { proxy, .. }) = &mut run.spec {
             self.proxy_down = proxy.needs_process() && !device.proxy.running && device.proxy.last_good.is_some();
             self.prober.assume_down(&device.down());

@@ -13,6 +13,7 @@ mod prober;
 mod reload;
 #[cfg(test)]
 mod tests;
+mod traffic_window;
 #[cfg(test)]
 mod witness_tests;
 

@@ -71,10 +71,11 @@ pub fn plan(
 
     // Last, so that a copy can serve before it can get the VIPs.
     let link_is_new = !spec.ports.first().is_some_and(is_configured);
+    let mut election = None;
     match dataplane::keepalived::render(spec, priority)? {
         Some(vrrp) if link_is_new || !matches!(device.keepalived, Keepalived::Running(_)) => {
-            let election = vrrp.vips.first().copied().map(Step::AwaitElection);
-            steps.extend([Step::RunKeepalived(Arc::new(vrrp))].into_iter().chain(election));
+            election = vrrp.vips.first().copied().map(Step::AwaitElection);
+            steps.push(Step::RunKeepalived(Arc::new(vrrp)));
         }
         // First, as another step may take long, and a cut may be about to heal.
         Some(vrrp) if device.keepalived != Keepalived::Running(vrrp.text.clone()) => {
@@ -86,6 +87,8 @@ pub fn plan(
 
     let unwanted = device.links.keys().filter(|name| spec.ports.iter().all(|port| port.link() != **name));
     steps.extend(unwanted.cloned().map(Step::DeleteLink));
+    // Only now, since the link of a single that is turning into a pair would still answer for the VIPs.
+    steps.extend(election);
     // A reading lets go of the old processes that have no client left, so only busy ones count towards their limit.
     let reloads = proxy.running && steps.iter().any(|step| matches!(step, Step::StartOrReloadProxy(..)));
     Ok(reloads.then_some(Work::Measure).into_iter().chain(steps.into_iter().flat_map(with_readings)).collect())

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::model::*;
+use crate::time::Timestamp;
 
 const ONE_DOMAIN: &str = "there is one domain, and projects are not nested";
 
@@ -40,6 +41,24 @@ request! {
         id: NewId<Role>,
         name: NotNull<Name>,
         keystone: KeystoneFields,
+    }
+
+    /// It has no secret. The API hashes that first, as it does a password.
+    pub struct NewApplicationCredential {
+        name: Required<Name>,
+        description: Optional<Description>,
+        project_id: Optional<Id<Project>>,
+        roles: List<RoleReference>,
+        expires_at: Optional<Timestamp>,
+        unrestricted: Optional<bool>,
+        access_rules: Unsupported,
+        unknown: Unknown,
+    }
+
+    pub struct RoleReference {
+        id: Optional<Id<Role>>,
+        name: Optional<Name>,
+        unknown: Unknown,
     }
 
     /// Keystone's clients send these with every resource. Only their defaults are taken.

@@ -16,7 +16,6 @@ request! {
         id: NewId<LoadBalancer>,
         spared_addresses: Verbatim<Optional<Vec<SparedAddress>>>,
         prerequisites: Verbatim<PrerequisitesField>,
-        flavor_id: Blankable<Id<Flavor>>,
         availability_zone: Blankable<Name>,
         provider: Blankable<Provider>,
         vip: VipFields,
@@ -40,6 +39,8 @@ request! {
 
     pub struct LoadBalancerChanges {
         common: CommonFields,
+        flavor_id: Blankable<Id<Flavor>>,
+        topology: Optional<TopologyInAnyCase>,
         vip_qos_policy_id: Unsupported,
         vip_sg_ids: Optional<Vec<SecurityGroupId>>,
         unknown: Unknown,
@@ -57,6 +58,22 @@ request! {
         availability_zone_profiles: List<NewProfile<ZoneTerms>>,
         availability_zones: List<NewOffer<ZoneTerms>>,
         unknown: Unknown,
+    }
+}
+
+/// A flavor's profile writes a topology in capitals, and a file in small letters.
+#[derive(Clone, Copy, Debug)]
+pub struct TopologyInAnyCase(pub Topology);
+
+impl FromField for TopologyInAnyCase {
+    fn from_field(value: Value) -> Result<Self, String> {
+        Topology::from_field(value.as_str().map(str::to_ascii_uppercase).into()).map(Self)
+    }
+}
+
+impl Schema for TopologyInAnyCase {
+    fn schema() -> Value {
+        Topology::schema()
     }
 }
 

@@ -67,7 +67,9 @@ impl ProtocolVersion {
     pub const V2: Self = Self(2);
     /// Adds the settings of listeners, policies and pools that go beyond Octavia's HTTP.
     pub const V3: Self = Self(3);
-    pub const NEWEST: Self = Self::V3;
+    /// Adds changes of topology, latencies, word of drained members, and the labels of access logs.
+    pub const V4: Self = Self(4);
+    pub const NEWEST: Self = Self::V4;
 }
 
 /// An agent that names no protocol has the first.

@@ -18,6 +18,9 @@ pub struct LoadBalancer {
     pub flavor: Option<Id<Flavor>>,
     #[serde(default)]
     pub topology: Topology,
+    /// The topology that it is changing to. It is a pair throughout such a change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_topology: Option<Topology>,
     pub zone: Option<Id<Zone>>,
     /// The first is the main VIP, and the others are the API's `additional_vips`.
     pub vips: Vec<Vip>,
@@ -92,7 +95,7 @@ pub struct Placement {
     pub successor_had_orphan: bool,
     /// An administrator has asked for a failover, which has not ended yet.
     pub leaving: bool,
-    /// Its host is gone and no other can take it. The rest of its pair goes on without it.
+    /// The rest of its pair goes on without it: its host is gone and no other can take it, or the topology is changing.
     pub lost: bool,
     /// The first has the VIPs, or in a pair this copy's own addresses beside them.
     pub ports: Vec<Attachment>,
@@ -101,6 +104,22 @@ pub struct Placement {
 }
 
 impl Placement {
+    /// One that has no host yet.
+    pub fn new(id: Id<Self>, created_at: Timestamp, ports: Vec<Attachment>) -> Self {
+        Self {
+            id,
+            created_at,
+            agent: None,
+            successor: None,
+            successor_had_orphan: false,
+            leaving: false,
+            lost: false,
+            ports,
+            applied: Generation::NONE,
+            rejected: Vec::new(),
+        }
+    }
+
     pub fn agents(&self) -> impl Iterator<Item = AgentId> {
         self.agent.into_iter().chain(self.successor)
     }
@@ -110,10 +129,16 @@ impl Placement {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub port: PortId,
-    /// The subnet whose members it reaches, unless this is the placement's first port.
+    /// The subnet whose members it reaches, unless this is or was the placement's first port.
     pub member_subnet: Option<SubnetId>,
-    /// When its last member left. The address is freed once the host has applied that.
+    /// When its last member left, or another port took its place. It is given up once the host has applied that.
     pub released: Option<Generation>,
+}
+
+impl Attachment {
+    pub fn first(port: PortId) -> Self {
+        Self { port, member_subnet: None, released: None }
+    }
 }
 
 /// The unit that keeps its last good version when haproxy refuses a new one.
@@ -166,8 +191,19 @@ impl LoadBalancer {
         self.applied() < self.generation
     }
 
+    /// Whether a copy is on its way to a host, or off one.
     pub fn is_moving(&self) -> bool {
-        self.placements.iter().any(|placement| placement.leaving || placement.successor.is_some())
+        self.next_topology.is_some()
+            || self.placements.iter().any(|placement| placement.leaving || placement.successor.is_some())
+    }
+
+    /// The one that its owner has asked for.
+    pub fn wanted_topology(&self) -> Topology {
+        self.next_topology.unwrap_or(self.topology)
+    }
+
+    pub fn is_vip_port(&self, port: PortId) -> bool {
+        self.vips.first().is_some_and(|vip| vip.port == port)
     }
 
     pub fn has_vip(&self, address: IpAddr) -> bool {

@@ -22,6 +22,9 @@ pub struct Member {
     /// Such a member comes and goes with the answers for that name, and cannot be changed by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolved_from: Option<NameQuery>,
+    /// The weight that it had before it was given 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume_weight: Option<Weight>,
 }
 
 /// A deleted member of a pool with a `drain_timeout`. It gets no new clients, and the API no

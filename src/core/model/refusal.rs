@@ -47,6 +47,10 @@ pub enum Refusal {
     IdentityOfOtherHost(HostName),
     #[error("The agent serves the load balancer {load_balancer}, which has nowhere to go. {why}")]
     NowhereToGo { load_balancer: LoadBalancerId, why: String },
+    #[error("The 'Idempotency-Key' has been used for another request, which made {0}.")]
+    KeyReused(Uuid),
+    #[error("A token from an application credential cannot create or delete one.")]
+    RestrictedToken,
 
     #[error("The load balancer {0} has listeners or pools. Delete them first, or set 'cascade'.")]
     HasChildren(LoadBalancerId),
@@ -64,11 +68,23 @@ pub enum Refusal {
     BadPersistence(&'static str),
     #[error("The pool already has a member with 'address' {address} and 'protocol_port' {port}.")]
     DuplicateMember { address: IpAddr, port: PortNumber },
+    #[error("'{field}' cannot change the topology: {why}.")]
+    TopologyCannotChange { field: String, why: String },
     #[error("The pool {0} already has a health monitor.")]
     DuplicateMonitor(PoolId),
 
     #[error("The address {address} is already in use in the subnet {subnet}.")]
     AddressInUse { address: IpAddr, subnet: SubnetId },
+    #[error(
+        "The address {address} is already in use in the subnet {subnet}, by an orphan on {host}: a load balancer that \
+        the store does not know. An administrator can remove it with `lbaasd orphans`."
+    )]
+    AddressHeldByOrphan { address: IpAddr, subnet: SubnetId, host: HostName },
+    #[error(
+        "Policy does not allow this request to be performed: '{field}' must be in the subnet's allocation pools \
+        ({pools}). Only the network's owner may take other addresses."
+    )]
+    AddressOutsidePools { field: String, pools: String },
     #[error("No address is left in the subnet {0}.")]
     AddressesExhausted(SubnetId),
     #[error("Invalid input: 'cidr' {cidr} overlaps another subnet of the network {network}.")]
@@ -124,7 +140,9 @@ impl Refusal {
             | Self::AddressOutside { .. }
             | Self::SubnetOverlaps { .. } => Class::Invalid,
             Self::Network { class, .. } => *class,
-            Self::Forbidden | Self::OverQuota { .. } => Class::Forbidden,
+            Self::Forbidden | Self::OverQuota { .. } | Self::RestrictedToken | Self::AddressOutsidePools { .. } => {
+                Class::Forbidden
+            }
             Self::NotFound { .. } => Class::NotFound,
             Self::BeingDeleted { .. }
             | Self::InUse { .. }
@@ -142,7 +160,10 @@ impl Refusal {
             | Self::DefaultPoolAlreadySet { .. }
             | Self::DuplicateMember { .. }
             | Self::DuplicateMonitor(_)
+            | Self::TopologyCannotChange { .. }
+            | Self::KeyReused(_)
             | Self::AddressInUse { .. }
+            | Self::AddressHeldByOrphan { .. }
             | Self::AddressesExhausted(_) => Class::Conflict,
             Self::Stale => Class::Stale,
             Self::Unsupported { .. } => Class::Unsupported,

@@ -1,8 +1,10 @@
 //! Counters that never fall, built from readings of processes that come and go.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::*;
 
@@ -15,6 +17,9 @@ pub struct Counters {
     /// An agent of the first protocol counts none of these.
     #[serde(default, skip_serializing_if = "Outcomes::is_zero")]
     pub outcomes: Outcomes,
+    /// Only a listener that reads HTTP has any.
+    #[serde(default, skip_serializing_if = "Latencies::is_empty")]
+    pub latencies: Latencies,
 }
 
 impl Counters {
@@ -25,6 +30,7 @@ impl Counters {
             total_connections: combine(self.total_connections, other.total_connections),
             request_errors: combine(self.request_errors, other.request_errors),
             outcomes: self.outcomes.zip(other.outcomes, combine),
+            latencies: self.latencies.zip(other.latencies, combine),
         }
     }
 
@@ -85,6 +91,45 @@ impl Outcomes {
         [self.server_errors(), self.response_errors, self.connect_failures, self.unreachable, self.dropped]
             .into_iter()
             .fold(0, u64::saturating_add)
+    }
+}
+
+/// How some listeners have fared lately.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rates {
+    pub seconds: f64,
+    /// Where HTTP is not read, each connection or flow counts as one.
+    pub requests_per_second: f64,
+    /// The share of HTTP responses that were 5xx.
+    pub error_share: Option<f64>,
+    pub mean_latency_ms: Option<f64>,
+}
+
+impl Rates {
+    /// From what each listener has counted within `span`.
+    pub fn of(listeners: impl Iterator<Item = Counters>, span: Duration) -> Option<Self> {
+        let mut all = Counters::default();
+        let mut requests = 0.0;
+        for counted in listeners {
+            all.add(counted);
+            let responses = counted.outcomes.all_responses();
+            requests += if responses > 0 { responses } else { counted.total_connections } as f64;
+        }
+        let responses = all.outcomes.all_responses();
+        (all != Counters::default() && !span.is_zero()).then(|| Self {
+            seconds: span.as_secs_f64(),
+            requests_per_second: requests / span.as_secs_f64(),
+            error_share: (responses > 0).then(|| all.outcomes.server_errors() as f64 / responses as f64),
+            mean_latency_ms: all.latencies.mean_milliseconds(),
+        })
+    }
+}
+
+impl Schema for Rates {
+    fn schema() -> serde_json::Value {
+        let [number, or_null] = [json!({ "type": "number" }), json!({ "type": ["number", "null"] })];
+        let fields = json!({ "seconds": number, "requests_per_second": number, "error_share": or_null, "mean_latency_ms": or_null });
+        json!({ "type": "object", "properties": fields })
     }
 }
 

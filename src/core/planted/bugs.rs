@@ -16,6 +16,8 @@ enum_with_all! {
         PoolFitsAnyListener,
         /// A change to a whole tree leaves the listeners that it does not list.
         TreeKeepsUnlistedListeners,
+        /// A create that comes again with its `Idempotency-Key` is taken for a new one.
+        RepeatedCreateRunsAgain,
 
         // Specs
         FlavorIsIgnored,
@@ -32,6 +34,10 @@ enum_with_all! {
         // Scheduling and moves
         CapacityIsIgnored,
         PairOnOneHost,
+        /// When a single turns into a pair, the new copy does not wait for the old one to win the VIPs.
+        SecondCopyStartsAtOnce,
+        /// When a pair turns into a single, one copy stops keepalived while the other may still run.
+        StandbyOutlivesThePair,
         /// A host with no bridge mapping for the physical network is given a copy.
         UnmappedHostFits,
         /// A host whose tunnel cannot carry the network's largest packets is given a copy.

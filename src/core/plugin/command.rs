@@ -24,6 +24,8 @@ pub struct Command {
     pub action: Action,
     /// Refuse the command unless the load balancer is still at this generation.
     pub if_match: Option<Generation>,
+    /// A create that has been committed with this key is answered again, and not run again.
+    pub idempotency_key: Option<IdempotencyKey>,
     /// Check it and show the outcome, but keep nothing.
     pub dry_run: bool,
     /// For administrators: what it makes has the ids and times that its fields give.
@@ -42,6 +44,7 @@ impl Command {
             dialect: Dialect::default(),
             action,
             if_match: None,
+            idempotency_key: None,
             dry_run: false,
             verbatim: false,
             cloud_context: None,
@@ -142,6 +145,7 @@ pub enum Action {
     UpdateRule(RuleId, Arc<RuleChanges>),
     DeleteRule(RuleId),
     FailOver(LoadBalancerId, Option<Id<Placement>>),
+    Rebalance,
     V1(V1Action),
     Flavors(OfferAction<FlavorTerms>),
     Zones(OfferAction<ZoneTerms>),
@@ -160,6 +164,9 @@ pub enum Action {
         user: Id<User>,
         expires_at: Timestamp,
     },
+    /// The API has seen that the caller is that user, or an administrator. The secret arrives hashed.
+    CreateCredential(Id<User>, Arc<NewApplicationCredential>, PasswordHash),
+    DeleteCredential(Id<ApplicationCredential>),
     CreateRole(Arc<NewRole>),
     DeleteRole(Id<Role>),
     SetRole {
@@ -224,12 +231,14 @@ impl Action {
     }
 
     pub(super) fn run(self, tx: &mut Transaction) -> Result<Uuid, Refusal> {
-        // Anyone may sign out.
-        tx.caller.needs(if matches!(self, Self::RevokeSignIn { .. }) { Access::Nothing } else { Access::Write })?;
+        // Anyone may sign out, and manage their own credentials.
+        let is_for_anyone =
+            matches!(self, Self::RevokeSignIn { .. } | Self::CreateCredential(..) | Self::DeleteCredential(_));
+        tx.caller.needs(if is_for_anyone { Access::Nothing } else { Access::Write })?;
         Ok(match self {
             Self::Bootstrap(bootstrap) => tx.bootstrap(bootstrap)?.uuid(),
-            // The plugin takes this in itself.
-            Self::Cloud(_) => return Err(Refusal::Forbidden),
+            // The plugin takes these in itself.
+            Self::Cloud(_) | Self::Rebalance => return Err(Refusal::Forbidden),
             Self::Acme(listener, event) => tx.note_order(listener, event)?.uuid(),
             Self::LookedUp(pool, query, result) => tx.note_lookup(pool, &query, result)?.uuid(),
             Self::CreateLoadBalancer(request) => tx.create_load_balancer(&request)?.uuid(),
@@ -271,6 +280,8 @@ impl Action {
             Self::UpdateUser(id, changes, password) => tx.update_user(id, &changes, password)?.uuid(),
             Self::DeleteUser(id) => tx.delete_identity(id)?.uuid(),
             Self::RevokeSignIn { user, expires_at } => tx.revoke_sign_in(user, expires_at)?.uuid(),
+            Self::CreateCredential(user, request, secret) => tx.create_credential(user, &request, secret)?.uuid(),
+            Self::DeleteCredential(id) => tx.delete_credential(id)?.uuid(),
             Self::CreateRole(request) => tx.create_role(&request)?.uuid(),
             Self::DeleteRole(id) => tx.delete_identity(id)?.uuid(),
             Self::SetRole { user, project, role, granted } => tx.set_role(user, project, role, granted)?.uuid(),

@@ -76,7 +76,7 @@ impl Plugin {
         let records = &self.state.records;
         let placed =
             records.get(id).and_then(|load_balancer| Some((load_balancer, load_balancer.placement_on(agent)?)));
-        let (generation, spec) = match placed {
+        let (generation, mut spec) = match placed {
             Some((load_balancer, _)) if load_balancer.deleted => (load_balancer.generation, None),
             Some((load_balancer, placement)) => (
                 load_balancer.generation,
@@ -87,6 +87,11 @@ impl Plugin {
                 LeftoverKind::Orphan { .. } => return None,
             },
         };
+        if let Some(spec) =
+            spec.as_mut().filter(|_| records.get(agent).is_some_and(|it| it.protocol() < ProtocolVersion::V4))
+        {
+            spec.log_labels = None;
+        }
         Some(Order::new(id, Version { epoch: self.epoch, generation }, spec))
     }
 

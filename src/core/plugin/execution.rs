@@ -9,8 +9,18 @@ use crate::model::*;
 
 impl Plugin {
     pub(super) fn on_command(&mut self, command: Command) -> Result<CommandOutcome, Refusal> {
-        let Command { caller, author, dialect, action, if_match, dry_run, verbatim, cloud_context, pem_files } =
-            command;
+        let Command {
+            caller,
+            author,
+            dialect,
+            action,
+            if_match,
+            idempotency_key,
+            dry_run,
+            verbatim,
+            cloud_context,
+            pem_files,
+        } = command;
         // A shared network that has changed touches others' load balancers, which are no part of this command.
         if let Some(cloud_context) = &cloud_context {
             self.on_cloud_event(CloudEvent::Refreshed(cloud_context.facts.of_networks()));
@@ -18,6 +28,20 @@ impl Plugin {
         if let Action::Cloud(event) = action {
             self.on_cloud_event(event);
             return Ok(self.committed(Uuid::nil()));
+        }
+        if let Action::Rebalance = action {
+            caller.needs(Access::Administer)?;
+            if dry_run {
+                return Err(Refusal::invalid("dry_run", "cannot be used here"));
+            }
+            self.rebalance();
+            return Ok(self.committed(Uuid::nil()));
+        }
+        if let Some(key) = idempotency_key.as_ref().filter(|_| !dry_run && !planted!(RepeatedCreateRunsAgain)) {
+            caller.needs(Access::Write)?;
+            if let Some(made) = self.state.records.made_with(key, self.now.wall)? {
+                return Ok(self.committed(made));
+            }
         }
         if let Action::DeleteAgent(agent) = action {
             caller.needs(Access::Administer)?;
@@ -54,6 +78,9 @@ impl Plugin {
             for id in &touched {
                 records.update(*id, |load_balancer| load_balancer.requested = load_balancer.generation);
             }
+        }
+        if let Some(key) = idempotency_key {
+            records.add_receipt(key, &caller.project, id, self.now.wall);
         }
         self.take_records(records, &touched);
         Ok(self.committed(id))

@@ -12,7 +12,7 @@ use crate::state::{Records, Stored};
 const MOST_NAMED: usize = 3;
 const MOST_DESCRIBED: usize = 16;
 /// These change with every write, or are not a tenant's to set.
-const UNSPOKEN: [&str; 12] = [
+const UNSPOKEN: [&str; 14] = [
     "life",
     "updated_at",
     "keyring",
@@ -25,6 +25,8 @@ const UNSPOKEN: [&str; 12] = [
     "attempts",
     "thumbprint",
     "lookup",
+    "resume_weight",
+    "next_topology",
 ];
 
 impl Plugin {
@@ -139,6 +141,9 @@ fn describe(records: &Records, id: LoadBalancerId) -> String {
     ];
     match phrases.concat() {
         phrases if !phrases.is_empty() => sentence(&phrases),
+        _ if let Some(topology) = records.get(id).and_then(|it| it.next_topology) => {
+            format!("Asked for the topology {topology}.")
+        }
         _ if records.get(id).is_some_and(LoadBalancer::is_moving) => "Asked for a failover.".into(),
         _ => "Had it applied again, with no change to its own settings.".into(),
     }
@@ -180,6 +185,10 @@ fn edits_of<R: Stored + Labelled>(
 fn differences(name: &str, before: &Value, after: &Value, into: &mut Vec<String>) {
     match (before, after) {
         _ if before == after || UNSPOKEN.contains(&name) => {}
+        // A reference to a secret says nothing to people. Its field says what the secret is.
+        (Value::Object(_), Value::Object(new)) if new.contains_key("url") && new.contains_key("digest") => {
+            into.push(format!("a new {name}"))
+        }
         (Value::Object(old), Value::Object(new)) => {
             for name in old.keys().chain(new.keys()).collect::<std::collections::BTreeSet<_>>() {
                 differences(name, &before[name], &after[name], into);

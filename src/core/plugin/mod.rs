@@ -20,6 +20,8 @@ mod placing;
 mod preview;
 mod protocol1_filters;
 mod reachability;
+mod rebalance;
+mod receipts;
 mod registry;
 mod routing;
 mod rules;
@@ -34,6 +36,7 @@ mod status;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod transaction;
 mod wiring;
 mod witnesses;

@@ -9,7 +9,7 @@ use super::reachability::CopyState;
 use super::rules::Placing;
 use super::{Effect, Plugin, Timer, spec};
 use crate::model::*;
-use crate::scheduler::{Candidate, Needs, NoAgent, schedule};
+use crate::scheduler::{Candidate, Needs, NoAgent, Strategy, schedule};
 
 /// How long a successor has to get ready.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -27,13 +27,15 @@ impl Plugin {
     /// Takes the next step for each copy. Only with `evict` does one leave a host because it does not serve there.
     pub(super) fn reschedule(&mut self, id: LoadBalancerId, evict: bool) -> Attempt {
         let copies = self.state.records.get(id).map_or(0, |load_balancer| load_balancer.placements.len());
-        (0..copies).map(|index| self.reschedule_copy(id, index, evict)).max().unwrap_or(Attempt::Idle)
+        let of_copies = (0..copies).map(|index| self.reschedule_copy(id, index, evict)).max();
+        of_copies.unwrap_or(Attempt::Idle).max(self.change_topology(id))
     }
 
     fn reschedule_copy(&mut self, id: LoadBalancerId, index: usize, evict: bool) -> Attempt {
         let draw = self.rng.number();
         let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { return Attempt::Idle };
-        let placement = &load_balancer.placements[index];
+        // A step for the first copy may have ended a pair.
+        let Some(placement) = load_balancer.placements.get(index) else { return Attempt::Idle };
         let state = self.state.copy_state(load_balancer, placement);
         let is_given_up = evict && self.may_give_up(&state);
         let placing = match placement.successor {
@@ -73,7 +75,9 @@ impl Plugin {
 
     /// Whether it has none, or should leave one that does not fit it.
     fn wants_a_host(&self, load_balancer: &LoadBalancer, placement: &Placement) -> bool {
-        let Some(agent) = placement.agent.and_then(|agent| self.state.records.get(agent)) else { return true };
+        let Some(agent) = placement.agent.and_then(|agent| self.state.records.get(agent)) else {
+            return !load_balancer.holds_back(placement);
+        };
         let is_asked_to = placement.leaving
             || !agent.admin_state_up
             || self.state.records.unmapped_network(placement, agent).is_some()
@@ -105,7 +109,7 @@ impl Plugin {
         let twin_serves = load_balancer.twin_of(placement).is_some_and(|twin| is_alive(twin) && !twin.lost);
         let was_serving = placement.applied > Generation::NONE && !placement.lost;
         let gets_no_traffic = !is_alive(placement) && !self.state.refuses_clients(placement);
-        match self.choose_agent(load_balancer, placement, draw, &[]) {
+        match self.choose_agent(load_balancer, placement, (self.state.settings.strategy, draw), &[]) {
             Ok(agent) if placement.agent.is_none() => Ok(Placing::Assign(agent)),
             Ok(_) if planted!(HandOverAtOnce) => Ok(Placing::HandOver),
             Ok(agent) => Ok(Placing::Stage(agent)),
@@ -116,11 +120,11 @@ impl Plugin {
     }
 
     /// Each of `planned` counts as one more load balancer on that agent.
-    fn choose_agent(
+    pub(super) fn choose_agent(
         &self,
         load_balancer: &LoadBalancer,
         placement: &Placement,
-        draw: u64,
+        choice: (Strategy, u64),
         planned: &[AgentId],
     ) -> Result<AgentId, NoAgent> {
         let records = &self.state.records;
@@ -196,7 +200,7 @@ impl Plugin {
             in_cloud,
             physical: networks.iter().filter_map(|network| network.physical.as_ref()).collect(),
         };
-        schedule(&needs, candidates, (self.state.settings.strategy, draw))
+        schedule(&needs, candidates, choice)
     }
 
     pub(super) fn place(&mut self, id: LoadBalancerId, placement: Id<Placement>, placing: Placing) {
@@ -213,7 +217,7 @@ impl Plugin {
         }
         let outcome = self.describe_placing(id, placement, placing);
         self.change(|transaction| transaction.place(id, placement, placing));
-        if placing == Placing::HandOver {
+        if matches!(placing, Placing::HandOver | Placing::Retire) {
             self.recheck_stale_copies(id);
         }
         if let Some(words) = outcome {
@@ -233,6 +237,7 @@ impl Plugin {
         let outcome = match placing {
             Placing::HandOver => format!("It was moved from {from} to {}.", records.host_of(copy.successor?)?),
             Placing::Lose => format!("It lost its copy on {from}."),
+            Placing::Retire => return Some(format!("Its standby copy on {from} is being removed.")),
             _ => return None,
         };
         let cause = self.state.copy_faults(load_balancer).or_else(|| self.state.why_to_leave(load_balancer));
@@ -265,13 +270,14 @@ impl Plugin {
     /// An agent that is serving may only be deleted if all that it has can go elsewhere.
     pub(super) fn check_can_vacate(&self, agent: AgentId) -> Result<(), Refusal> {
         let hosted = self.state.records.by_key::<LoadBalancer>(Key::Agent(Some(agent)));
+        let choice = (self.state.settings.strategy, 0);
         let mut planned = Vec::new();
         for load_balancer in hosted.filter(|it| !it.deleted && self.state.is_alive(agent)) {
             if let Some(placement) = load_balancer.placement_on(agent).filter(|placement| placement.successor.is_none())
             {
                 let refusal =
                     |why: NoAgent| Refusal::NowhereToGo { load_balancer: load_balancer.id, why: why.to_string() };
-                planned.push(self.choose_agent(load_balancer, placement, 0, &planned).map_err(refusal)?);
+                planned.push(self.choose_agent(load_balancer, placement, choice, &planned).map_err(refusal)?);
             }
         }
         Ok(())

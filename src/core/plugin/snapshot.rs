@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
-use super::Settings;
 use super::evidence::Evidence;
 use super::stale_copies::StaleCopy;
+use super::{Settings, Tracked};
 use crate::model::*;
 use crate::protocol::{AccessLine, Gauges, Measurement, Observation};
 use crate::state::Records;
@@ -138,6 +138,40 @@ impl Snapshot {
 
     pub fn member_statistics(&self, member: &Member) -> Statistics {
         self.child_statistics(member, |traffic| &traffic.members, |measurement| &measurement.members)
+    }
+
+    /// The mean of its latest responses.
+    pub fn member_milliseconds(&self, member: &Member) -> Option<u64> {
+        self.measurement(member.life.load_balancer)?.member_milliseconds.get(&member.id).copied()
+    }
+
+    /// Whether it has a weight of 0, and is known to have no client left.
+    pub fn is_drained(&self, member: &Member) -> bool {
+        let Some(parent) = self.records.get(member.life.load_balancer) else { return false };
+        let is_applied = member.status(self).provisioning == ProvisioningStatus::Active;
+        if member.server.weight != Weight::ZERO || !is_applied || self.member_statistics(member).active_connections > 0
+        {
+            return false;
+        }
+        let agent = self.active_agent(parent).and_then(|agent| self.records.get(agent));
+        let cannot_tell = agent.is_some_and(|agent| agent.protocol() < ProtocolVersion::V4);
+        let is_unused = member.operating_status(self) == OperatingStatus::Offline;
+        is_unused || cannot_tell || self.observation(parent).is_some_and(|it| it.drained.contains(&member.id))
+    }
+
+    /// That of one listener, or of all. `None` while there is no traffic.
+    pub fn rates(&self, id: LoadBalancerId, only: Option<ListenerId>) -> Option<Rates> {
+        let load_balancer = self.records.get(id)?;
+        // A silent agent's last word is not of the last seconds.
+        self.active_agent(load_balancer).filter(|agent| self.is_alive(*agent))?;
+        let recent = self.observation(load_balancer)?.recent_traffic.as_ref()?;
+        let listeners = recent.listeners.iter().filter(|(listener, _)| only.is_none_or(|only| only == **listener));
+        Rates::of(listeners.map(|(_, counted)| *counted), recent.span)
+    }
+
+    /// Since its agent started.
+    pub fn lost_log_lines(&self, load_balancer: &LoadBalancer) -> u64 {
+        self.measurement(load_balancer.id).map_or(0, |measurement| measurement.lost_log_lines)
     }
 
     /// Since its agent started.

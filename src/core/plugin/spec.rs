@@ -29,7 +29,10 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
     if let Some((port, vip)) = ports.first_mut().zip(shared_vips.clone().next()) {
         port.enabled &= records.get(vip.port).is_some_and(|port| records.is_enabled(port));
     }
+    let common = &load_balancer.common;
+    let labels = LogLabels { project: common.project_id.clone(), name: common.name.clone() };
     Spec {
+        log_labels: proxy.has_access_log().then_some(labels),
         driver: load_balancer.provider.driver(),
         routes: records.routes(&ports, load_balancer.vips.iter().map(|vip| vip.subnet)),
         ports,

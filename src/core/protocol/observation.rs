@@ -1,6 +1,6 @@
 //! What an agent sees of the load balancers that it runs.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -20,6 +20,19 @@ pub struct Observation {
     pub measurement: Measurement,
     #[serde(default, skip_serializing_if = "RecentErrors::is_empty")]
     pub recent_errors: RecentErrors,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recent_traffic: Option<RecentTraffic>,
+    /// The members that have been seen without a client since their weight of 0 took effect.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub drained: BTreeSet<MemberId>,
+}
+
+/// All that the listeners have counted within the [window](ERROR_WINDOW).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecentTraffic {
+    /// Shorter than the window, if the traffic began within it.
+    pub span: Duration,
+    pub listeners: BTreeMap<ListenerId, Counters>,
 }
 
 /// How far back [`RecentErrors`] go.
@@ -65,6 +78,12 @@ pub struct Measurement {
     /// The listeners whose new connections have to wait.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub full_listeners: BTreeMap<ListenerId, ReachedLimit>,
+    /// The mean latency of each member's latest responses, of which haproxy keeps up to 1,024.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub member_milliseconds: BTreeMap<MemberId, u64>,
+    /// Lines that did not reach the host's receiver of access logs, since the agent started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost_log_lines: u64,
 }
 
 /// One request or, where HTTP is not read, one connection.

@@ -25,6 +25,16 @@ pub struct Spec {
     pub shared_vips: Vec<FixedIp>,
     /// It is being made ready for a move, and gets no traffic yet.
     pub staged: bool,
+    /// For an access log. An agent that is too old for them is given the spec without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_labels: Option<LogLabels>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogLabels {
+    pub project: ProjectId,
+    pub name: Name,
 }
 
 impl Spec {
@@ -124,6 +134,10 @@ pub struct Pair {
 impl ProxySpec {
     pub fn needs_process(&self) -> bool {
         self.proxied().next().is_some()
+    }
+
+    pub fn has_access_log(&self) -> bool {
+        self.proxied().any(|(_, listener)| listener.options.access_log)
     }
 
     /// The listeners that haproxy carries.

@@ -112,6 +112,8 @@ records! {
     users: User,
     roles: Role,
     assignments: Assignment,
+    credentials: ApplicationCredential,
+    receipts: Receipt,
 }
 
 impl Records {

@@ -23,6 +23,7 @@ use lbaasd_core::secrets::Vault;
 use self::values::*;
 use crate::io::agent::AgentSetup;
 use crate::io::clock::Clock;
+use crate::io::real::access_log::LogTarget;
 use crate::io::real::acme::AcmeSettings;
 use crate::io::real::store::postgres::DatabaseUrl;
 use crate::io::real::switch::OvsSettings;
@@ -53,6 +54,7 @@ pub struct Config {
     pub(crate) default_subnet: IpNet,
     pub(crate) log_level: tracing::Level,
     logs_json: bool,
+    pub(crate) access_log_to: Option<LogTarget>,
     pub(crate) token_lifetime: Duration,
     pub(crate) availability_zone: Option<Name>,
     pub(crate) capacity: Option<usize>,
@@ -90,6 +92,7 @@ impl Default for Config {
             default_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 16).into(),
             log_level: tracing::Level::INFO,
             logs_json: false,
+            access_log_to: None,
             token_lifetime: Duration::from_secs(3600),
             availability_zone: None,
             capacity: None,
@@ -139,6 +142,7 @@ const SETTINGS: &[(&str, Setter)] = &[
         let format = ["text", "json"].into_iter().find(|name| name.eq_ignore_ascii_case(text.trim()));
         format.map(|format| config.logs_json = format == "json").ok_or_else(|| "must be text or json".into())
     }),
+    ("access_log_to", |config, text| text.parse().map(|target| config.access_log_to = Some(target))),
     ("token_lifetime", |config, text| seconds(text).map(|time| config.token_lifetime = time)),
     ("apply_timeout", |config, text| seconds(text).map(|time| config.apply_timeout = time)),
     ("agent_down_after", |config, text| seconds(text).map(|time| config.agent_down_after = time)),

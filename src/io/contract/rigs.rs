@@ -152,7 +152,7 @@ impl<B: Backend> RealRig<B> {
 
 fn new_driver(state: &StateDir) -> (NamespaceDriver, Receiver<Event>) {
     let (sender, events) = channel(64);
-    (NamespaceDriver::new(state, find_program(None).unwrap(), None, sender).unwrap(), events)
+    (NamespaceDriver::new(state, find_program(None).unwrap(), None, sender, None).unwrap(), events)
 }
 
 fn shell(script: &str) {

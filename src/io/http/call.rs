@@ -10,7 +10,10 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use lbaasd_core::api;
-use lbaasd_core::model::{Caller, Dialect, Fields, FromField, Generation, Id, JsonSize, Name, Refusal, User};
+use lbaasd_core::model::{
+    ApplicationCredential, Caller, Dialect, Fields, FromField, Generation, Id, IdempotencyKey, JsonSize, Name, Refusal,
+    User,
+};
 use lbaasd_core::plugin::{Action, Command, DryRun, Snapshot};
 use lbaasd_core::secrets::Vault;
 use lbaasd_core::state::{Records, Stored};
@@ -55,6 +58,9 @@ pub struct Call {
     /// `None` inside OpenStack, where users are Keystone's records and not ours.
     pub user: Option<Id<User>>,
     user_name: Option<Name>,
+    /// The one that the token was issued for.
+    pub credential: Option<Id<ApplicationCredential>>,
+    idempotency_key: Option<IdempotencyKey>,
     /// A router that is not Octavia's says so in the request's extensions.
     pub dialect: Dialect,
     pub caller: Caller,
@@ -97,10 +103,7 @@ impl FromRequest<Api> for Call {
         let request = RequestContext::read(Request::from_parts(parts, body), api, LARGEST_BODY).await?;
         let snapshot = api.snapshot()?;
         let own = |claims: super::tokens::Claims| {
-            Some((
-                snapshot.records.caller(claims.user, claims.project?)?,
-                Some(snapshot.records.get(claims.user)?.name.clone()),
-            ))
+            Some((claims.caller(&snapshot.records)?, Some(snapshot.records.get(claims.user)?.name.clone())))
         };
         let (caller, user_name) = in_cloud.or_else(|| own(claims?)).ok_or_else(ApiError::unauthorized)?;
         let query: Vec<(String, String)> =
@@ -112,6 +115,8 @@ impl FromRequest<Api> for Call {
             request,
             user: claims.map(|claims| claims.user),
             user_name,
+            credential: claims.and_then(|claims| claims.credential),
+            idempotency_key: None,
             dialect,
             caller,
             snapshot,
@@ -214,6 +219,20 @@ impl Call {
         Ok(self.parse(&self.request.wrapped(wrapper)?))
     }
 
+    /// For a create: if the request has an `Idempotency-Key`, sending it again will make nothing more.
+    pub fn take_idempotency_key(&mut self) -> Result<(), ApiError> {
+        const HEADER: &str = "Idempotency-Key";
+        let Some(given) = self.request.headers.get(HEADER) else { return Ok(()) };
+        let key: Name =
+            String::from_utf8_lossy(given.as_bytes()).parse().map_err(|rule| Refusal::invalid(HEADER, rule))?;
+        if key.is_empty() {
+            return Err(Refusal::invalid(HEADER, "must not be empty").into());
+        }
+        let request = format!("{} {}", self.request.uri.path(), Value::from(self.request.body()?));
+        self.idempotency_key = Some(IdempotencyKey::new(&self.caller.project, &key, &request));
+        Ok(())
+    }
+
     /// Runs a command. Once its change is durable, `reply` is given the state after it and the id of what it made or
     /// changed. A dry run is answered with its preview instead.
     pub fn execute<'a, T: IntoResponse>(
@@ -256,6 +275,7 @@ impl Call {
             dialect: self.dialect,
             // A tag that we never gave out matches no generation.
             if_match: if_match.map(|tag| tag.trim_matches('"').parse().map_or(Generation::NONE, Generation)),
+            idempotency_key: self.idempotency_key.clone(),
             dry_run: self.query_flag("dry_run")?,
             verbatim: self.query_flag("verbatim")?,
             ..Command::new(self.caller.clone(), action)

@@ -248,6 +248,7 @@ impl<R: Stored> Collection<R> {
     async fn create(&self, mut call: Call, action: ToAction<()>) -> ApiResult<Response> {
         let fields = (self.translate)(&call, call.request.wrapped(self.singular)?, true)?;
         let action = action(&call, (), &fields)?;
+        call.take_idempotency_key()?;
         call.execute(action, |call, id| Ok(self.reply(StatusCode::CREATED, call, call.records().require(Id::new(id))?)))
             .await
     }

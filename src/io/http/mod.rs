@@ -21,9 +21,9 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 pub use error::ApiError;
 pub use keystone::{REGION, hash_password};
@@ -95,6 +95,9 @@ impl Api {
 
     fn check_token(&self, token: &str, records: &Records) -> Option<tokens::Claims> {
         let claims = self.tokens.check(token, self.clock.now().wall)?;
+        if let Some(credential) = claims.credential {
+            records.get(credential)?;
+        }
         records.get(claims.user)?.accepts_token(claims.stamp, claims.issued_at, claims.expires_at).then_some(claims)
     }
 
@@ -127,9 +130,15 @@ pub fn network_router(api: Api) -> Router {
     on_a_port(with_health(neutron::routes(api.cloud.is_none())).into(), neutron::error_body, api)
 }
 
-/// The body of a 503 that comes before any request is read.
-pub fn unavailable(message: String) -> Value {
-    octavia::error_body(&ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message))
+/// A 503 that comes from outside the routers.
+pub fn unavailable(message: String) -> Response {
+    let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message);
+    (error.status, [(header::RETRY_AFTER, "1")], Json(octavia::error_body(&error))).into_response()
+}
+
+/// Whether each controller answers for itself, also while it stands by.
+pub fn is_about_this_controller(uri: &Uri) -> bool {
+    tidied(uri).is_some_and(|uri| ["/healthcheck", "/metrics"].contains(&uri.path()))
 }
 
 /// Every method and path of a standalone service. No other serves more.

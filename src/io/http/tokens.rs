@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use lbaasd_core::model::{Id, Project, TokenStamp, User};
+use lbaasd_core::model::{ApplicationCredential, Caller, Id, Project, TokenStamp, User};
+use lbaasd_core::state::Records;
 use lbaasd_core::time::Timestamp;
 use lbaasd_core::to_json;
 use ring::hmac;
@@ -15,6 +16,8 @@ use serde::{Deserialize, Serialize};
 const LABEL: &[u8] = b"token ";
 /// With its space, it is no body of a token.
 const METRICS: &str = "for metrics";
+/// An earlier release would give such a token all its user's roles. It cannot read one that begins with this.
+const OF_A_CREDENTIAL: &str = "~";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
@@ -25,6 +28,19 @@ pub struct Claims {
     /// The first release issued tokens without one.
     #[serde(default)]
     pub stamp: Option<TokenStamp>,
+    /// The token holds only while this does, and has only its roles.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credential: Option<Id<ApplicationCredential>>,
+}
+
+impl Claims {
+    /// What its bearer may do right now.
+    pub fn caller(&self, records: &Records) -> Option<Caller> {
+        match self.credential {
+            Some(credential) => records.credential_caller(records.get(credential)?),
+            None => records.caller(self.user, self.project?),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -40,7 +56,8 @@ impl Tokens {
     }
 
     pub fn issue(&self, claims: &Claims) -> String {
-        let body = BASE64.encode(to_json(claims));
+        let mark = if claims.credential.is_some() { OF_A_CREDENTIAL } else { "" };
+        let body = format!("{mark}{}", BASE64.encode(to_json(claims)));
         format!("{body}.{}", self.sign(&body))
     }
 
@@ -58,6 +75,7 @@ impl Tokens {
         if !self.is_signed(body, signature) {
             return None;
         }
+        let body = body.trim_start_matches(OF_A_CREDENTIAL);
         serde_json::from_slice(&BASE64.decode(body).ok()?).ok().filter(|claims: &Claims| now < claims.expires_at)
     }
 
@@ -84,6 +102,7 @@ mod tests {
             issued_at: Timestamp(1),
             expires_at: Timestamp(9),
             stamp: None,
+            credential: None,
         };
         let token = tokens(1).issue(&claims);
         assert_eq!(tokens(1).check(&token, Timestamp(8)), Some(claims));

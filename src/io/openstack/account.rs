@@ -73,10 +73,16 @@ impl Account {
         !is(&self.insecure, ["true", "yes", "on", "1"]) && !is(&self.verify, ["false", "no", "off", "0"])
     }
 
-    /// The URL that wins over the catalog's.
-    pub(super) fn fixed_url(&self, service: Service) -> Option<&str> {
+    /// Where to sign in. Commas separate the addresses of several controllers.
+    pub fn identity_urls(&self) -> Vec<&str> {
+        let set = self.identity_endpoint_override.iter().chain(&self.auth.auth_url).take(1);
+        set.flat_map(|list| list.split(',')).map(str::trim).filter(|url| !url.is_empty()).collect()
+    }
+
+    /// The URL that wins over the catalog's. `place` chooses among the [identity service's](Self::identity_urls).
+    pub(super) fn fixed_url(&self, service: Service, place: usize) -> Option<&str> {
         let set = match service {
-            Service::Identity => self.identity_endpoint_override.as_ref().or(self.auth.auth_url.as_ref()),
+            Service::Identity => return self.identity_urls().get(place).copied(),
             Service::Network => self.network_endpoint_override.as_ref(),
             Service::KeyManager => self.key_manager_endpoint_override.as_ref(),
             Service::LoadBalancer => self.load_balancer_endpoint_override.as_ref().or(self.auth.endpoint.as_ref()),

@@ -7,9 +7,15 @@ use axum::http::{Method, Request, Response, StatusCode, header};
 use bytes::Bytes;
 use serde_json::Value;
 use tokio::sync::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Account, HttpTransport, Reply, Service, ServiceError};
+
+/// With several addresses: for how long they are tried in turn, which covers a change of leader.
+const TAKEOVER_TIME: Duration = Duration::from_secs(15);
+/// With several addresses: how long a sign-in at one of them may take.
+const SIGN_IN_TIME: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_millis(250);
 
 /// Somebody else's token, with which a service shows what that user may see.
 #[derive(Clone, Copy)]
@@ -28,6 +34,8 @@ struct Grant {
     token: String,
     /// As Keystone describes the token, with the catalog.
     details: Value,
+    /// Which of the account's addresses gave it.
+    place: usize,
 }
 
 impl CloudSession {
@@ -39,6 +47,15 @@ impl CloudSession {
     /// The account's project, unless there is no Keystone to name it.
     pub async fn project(&self) -> Result<Option<String>, ServiceError> {
         Ok(self.grant(None).await?.details["project"]["id"].as_str().map(String::from))
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// Keystone's description of the account's token.
+    pub async fn token(&self) -> Result<Value, ServiceError> {
+        Ok(self.grant(None).await?.details.clone())
     }
 
     pub async fn offers(&self, service: Service) -> Result<bool, ServiceError> {
@@ -66,10 +83,21 @@ impl CloudSession {
     ) -> Result<Reply, ServiceError> {
         let mut grant = self.grant(None).await?;
         let mut is_retry = self.account.is_direct();
+        let can_repeat = method != Method::POST || headers.iter().any(|(name, _)| *name == "idempotency-key");
+        let began = Instant::now();
         loop {
             let url = self.url(service, &grant)? + path;
             let headers = [headers, &[("x-auth-token", &grant.token)]].concat();
-            let reply = reply(service, self.send(service, method.clone(), &url, body, &headers).await?)?;
+            let response = self.send(service, method.clone(), &url, body, &headers).await;
+            let reply = match response.and_then(|response| reply(service, response)) {
+                Ok(reply) => reply,
+                Err(_) if can_repeat && self.may_try_another(began) => {
+                    sleep(PAUSE).await;
+                    grant = self.grant(Some(&grant)).await?;
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
             // A refused token has had no effect, so any method can be repeated.
             if reply.status != StatusCode::UNAUTHORIZED || std::mem::replace(&mut is_retry, true) {
                 return Ok(reply);
@@ -113,30 +141,56 @@ impl CloudSession {
         }
     }
 
-    async fn grant(&self, refused: Option<&Arc<Grant>>) -> Result<Arc<Grant>, ServiceError> {
+    fn may_try_another(&self, began: Instant) -> bool {
+        self.account.identity_urls().len() > 1 && began.elapsed() < TAKEOVER_TIME
+    }
+
+    /// After one that has `failed`, the next address is tried first.
+    async fn grant(&self, failed: Option<&Arc<Grant>>) -> Result<Arc<Grant>, ServiceError> {
         let error = |problem: String| ServiceError { service: Service::Identity, problem };
         let mut kept = timeout(self.patience, self.grant.lock()).await.map_err(|_| self.late(Service::Identity))?;
-        if let Some(grant) = kept.clone().filter(|grant| refused.is_none_or(|refused| !Arc::ptr_eq(grant, refused))) {
+        if let Some(grant) = kept.clone().filter(|grant| failed.is_none_or(|failed| !Arc::ptr_eq(grant, failed))) {
             return Ok(grant);
         }
-        let mut grant = Grant { token: self.account.auth.token.clone().unwrap_or_default(), details: Value::Null };
+        let mut grant = Grant { token: self.account.auth.token.clone().unwrap_or_default(), ..Grant::default() };
         if !self.account.is_direct() {
             let body = self.account.credentials().map_err(|name| error(format!("cannot be asked without '{name}'")))?;
-            let url = self.url(Service::Identity, &grant)? + "/auth/tokens";
-            let response = self.send(Service::Identity, Method::POST, &url, &body, &[]).await?;
-            grant.token = response
-                .headers()
-                .get("x-subject-token")
-                .and_then(|token| token.to_str().ok())
-                .unwrap_or_default()
-                .into();
-            let reply = reply(Service::Identity, response)?;
+            let reply;
+            (grant, reply) = self.sign_in(&body, failed.map_or(0, |failed| failed.place + 1)).await?;
             if reply.status == StatusCode::UNAUTHORIZED {
-                return Err(error("refused the sign-in: check the account's user, password and project".into()));
+                let advice = match self.account.auth.application_credential_secret {
+                    Some(_) => "the application credential is wrong, has expired or was revoked",
+                    None => "check the account's user, password and project",
+                };
+                return Err(error(format!("refused the sign-in: {advice}")));
             }
             grant.details = reply.accepted()?["token"].clone();
         }
         Ok(kept.insert(Arc::new(grant)).clone())
+    }
+
+    /// At the first address that answers. The grant has no details yet.
+    async fn sign_in(&self, body: &Value, mut place: usize) -> Result<(Grant, Reply), ServiceError> {
+        const SERVICE: Service = Service::Identity;
+        let places = self.account.identity_urls().len().max(1);
+        let limit = if places > 1 { SIGN_IN_TIME } else { Duration::MAX };
+        let late = || ServiceError { service: SERVICE, problem: "did not answer in time".into() };
+        let began = Instant::now();
+        loop {
+            let mut grant = Grant { place: place % places, ..Grant::default() };
+            let url = self.url(SERVICE, &grant)? + "/auth/tokens";
+            let response = timeout(limit, self.send(SERVICE, Method::POST, &url, body, &[])).await;
+            let answer = response.unwrap_or_else(|_| Err(late())).and_then(|response| {
+                let token = response.headers().get("x-subject-token").and_then(|token| token.to_str().ok());
+                grant.token = token.unwrap_or_default().into();
+                reply(SERVICE, response)
+            });
+            match answer {
+                Err(_) if self.may_try_another(began) => sleep(PAUSE).await,
+                answer => return answer.map(|reply| (grant, reply)),
+            }
+            place += 1;
+        }
     }
 
     fn url(&self, service: Service, grant: &Grant) -> Result<String, ServiceError> {
@@ -153,7 +207,7 @@ impl CloudSession {
             .flat_map(|entry| entry["endpoints"].as_array())
             .flatten()
             .find(|endpoint| endpoint["interface"] == interface && is_here(endpoint));
-        let url = self.account.fixed_url(service).or_else(|| listed?["url"].as_str());
+        let url = self.account.fixed_url(service, grant.place).or_else(|| listed?["url"].as_str());
         let url = url
             .ok_or_else(|| ServiceError { service, problem: format!("has no {interface} endpoint in the catalog") })?
             .trim_end_matches('/');

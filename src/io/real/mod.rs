@@ -1,5 +1,6 @@
 //! The leaves that touch a real machine.
 
+pub mod access_log;
 pub mod acme;
 pub mod dns;
 pub mod driver;

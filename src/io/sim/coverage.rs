@@ -81,6 +81,7 @@ fn the_workload_varies_every_field_that_the_model_follows() {
             CreateRoute,
             ChangeRoute,
             ChangeHttpSettings,
+            ChangeTopology,
             Secure,
             Secure,
             Toggle,
@@ -97,7 +98,9 @@ fn the_workload_varies_every_field_that_the_model_follows() {
         Kind::PARTS.iter().flat_map(|kind| kind.defaults().keys().map(|field| (*kind, field.clone()))).collect();
     let mut values = BTreeMap::new();
     for seed in 0..200 {
-        let mut world = World::new(&Scenario { varies_settings: true, ..Scenario::quiet(seed, 1) }).unwrap();
+        let mut world =
+            World::new(&Scenario { varies_settings: true, ..Scenario::quiet(seed, if seed == 1 { 3 } else { 1 }) })
+                .unwrap();
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         for _ in 0..50 {
             let intent = intents[dice.random_range(0..intents.len())];

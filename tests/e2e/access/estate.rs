@@ -26,6 +26,8 @@ role                           /identity/v3/roles {"name": "extra"}
 role.new                       /identity/v3/roles {"name": "new"}
 "#;
 const OWN: &str = r#"
+application_credential     /identity/v3/users/$user/application_credentials {"name": "a"}
+application_credential.new /identity/v3/users/$user/application_credentials {"name": "b", "project_id": "$project"}
 network               /network/v2.0/networks {}
 network.spare         /network/v2.0/networks {}
 network.new           /network/v2.0/networks {"project_id": "$project"}
@@ -170,7 +172,7 @@ impl Estate {
         }
         let last = route.rsplit('/').next().unwrap();
         let body = match (method, last) {
-            ("GET" | "DELETE", _) | (_, "failover" | "config" | "{role}") => "",
+            ("GET" | "DELETE", _) | (_, "failover" | "config" | "rebalance" | "{role}") => "",
             ("POST", "tokens") => {
                 r#"{"auth": {"identity": {"password": {"user": {"id": "$user", "password": "secret"}}}}}"#
             }

@@ -207,8 +207,14 @@ impl Host {
 
     /// Only its folder is as it was.
     pub fn power_on(&mut self) {
+        self.boot();
+        self.start_agent();
+    }
+
+    /// It has its networks, and runs nothing of lbaasd.
+    pub fn boot(&mut self) {
         let mut machine = Command::new("unshare");
-        machine.args(["--net", "--mount", "--pid", "--kill-child", "--mount-proc", "sh", "-c"]);
+        machine.args(["--net", "--mount", "--uts", "--pid", "--kill-child", "--mount-proc", "sh", "-c"]);
         let machine = machine.arg("mount -t tmpfs tmpfs /run; touch /run/booted; sleep 1d & wait").spawn().unwrap();
         let (pid, name, number) = (self.machine.insert(machine).id(), self.name, self.number);
         until("the host has booted", || fs::exists(format!("/proc/{pid}/root/run/booted")).unwrap());
@@ -231,7 +237,6 @@ impl Host {
          ip address add 172.16.0.{number}/24 dev br-under; ip link set br-under up"
     ));
         }
-        self.start_agent();
     }
 
     /// The cable goes first, so that no connection is closed in good order.
@@ -283,7 +288,7 @@ impl Host {
         let namespaces = format!("/proc/{}/ns", self.machine.as_ref().unwrap().id());
         let mut command = Command::new("nsenter");
         command.args(
-            [("net", "net"), ("mount", "mnt"), ("pid", "pid_for_children")]
+            [("net", "net"), ("mount", "mnt"), ("uts", "uts"), ("pid", "pid_for_children")]
                 .map(|(flag, file)| format!("--{flag}={namespaces}/{file}")),
         );
         command.args(["sh", "-ec", &format!("cd {}; {script}", self.folder.display())]).stdin(Stdio::null());

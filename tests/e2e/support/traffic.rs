@@ -108,9 +108,16 @@ impl Load {
 
     #[track_caller]
     pub fn assert_none_failed(self) {
+        self.answered_in_all();
+    }
+
+    /// Ends it, and asserts that none has failed.
+    #[track_caller]
+    pub fn answered_in_all(self) -> usize {
         let answered = self.answered.clone();
         let failures = self.failures();
         assert!(failures.is_empty(), "{} of {answered:?} requests failed: {failures:?}", failures.len());
+        answered.load(Ordering::Relaxed)
     }
 }
 

@@ -45,7 +45,7 @@ fn make_standalone(fixture: &Path) {
         COLLECTIONS.iter().flat_map(|(prefix, names)| names.split(' ').map(move |name| format!("{prefix}{name}"))),
     );
     paths.extend(["secrets", "containers"].map(|name| format!("/key-manager/v1/{name}")));
-    add_tenancy(&site);
+    add_tenancy(&site, &mut paths);
     add_networking(&site);
     let [http, tls, udp] = add_load_balancers(&site, &mut paths);
     let routed = add_routes(&site, &mut paths);
@@ -92,11 +92,21 @@ fn make_standalone(fixture: &Path) {
     ));
 }
 
-fn add_tenancy(site: &Installation) {
+fn add_tenancy(site: &Installation, paths: &mut Vec<String>) {
     let member = crate::tenants::user(site, "blue", "member");
     let revoke = site.send("DELETE", "/identity/v3/auth/tokens", &[("x-subject-token", &member.token)], String::new());
     assert_eq!(revoke.unwrap().status, 204);
     let project = text(&site.show_all("/identity/v3/projects?name=blue")[0]["id"]);
+    let user = text(&site.show_all("/identity/v3/users?name=member-of-blue")[0]["id"]);
+    let credentials = format!("/identity/v3/users/{user}/application_credentials");
+    let roles = json!([{ "name": "reader" }]);
+    site.create(
+        &credentials,
+        json!({ "name": "ci", "project_id": project, "roles": roles, "expires_at": "2126-01-01T00:00:00" }),
+    );
+    paths.push(credentials);
+    let network = json!({ "network": { "name": "made once" } }).to_string();
+    assert_eq!(site.send("POST", "/network/v2.0/networks", &[("idempotency-key", "a")], network).unwrap().status, 201);
     site.expect(202, "PUT", &format!("quotas/{project}"), json!({ "quota": { "loadbalancer": 7 } }));
     let data = json!({ "compute_zone": "east" }).to_string();
     let profile = json!({ "name": "east", "provider_name": "haproxy", "availability_zone_data": data });

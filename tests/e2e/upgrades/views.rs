@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 /// They tell of the machine, the moment or the build, and not of what is stored.
-const PASSING: [&str; 10] = [
+const PASSING: [&str; 12] = [
     "alive",
     "heartbeat_timestamp",
     "started_at",
@@ -16,6 +16,8 @@ const PASSING: [&str; 10] = [
     "version",
     "resource_versions",
     "links",
+    "traffic",
+    "latency_ms",
 ];
 
 /// The body of each path.

@@ -57,7 +57,7 @@ pub fn trim_access_logs(logs: &mut BTreeMap<ListenerId, VecDeque<AccessLine>>) {
     }
 }
 
-fn read_line(line: &str) -> Option<AccessLine> {
+pub(super) fn read_line(line: &str) -> Option<AccessLine> {
     let mut words = line.splitn(9, ' ');
     let [at, address, port, member, bytes, time, ending] = std::array::from_fn(|_| words.next().unwrap_or_default());
     Some(AccessLine {

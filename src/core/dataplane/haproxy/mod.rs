@@ -2,6 +2,7 @@
 
 mod access_log;
 pub mod confinement;
+mod full_log;
 mod lingering;
 mod old_workers;
 mod replies;
@@ -13,11 +14,12 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 pub use access_log::{access_ring, merge_access_logs, read_access_log, trim_access_logs};
+pub use full_log::{LogFormat, RingLine};
 pub use lingering::LingeringMembers;
 pub use old_workers::OldWorkers;
 pub use replies::{
-    carry_health_over, gist, has_sticky_sessions, is_awaiting_peers, read_full_listeners, read_statistics,
-    tells_of_health,
+    carry_health_over, gist, has_sticky_sessions, is_awaiting_peers, read_full_listeners, read_latencies,
+    read_statistics, tells_of_health,
 };
 pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, ServerCommand, WeightsUpdate, runtime_changes};
 use serde::{Deserialize, Serialize};
@@ -38,6 +40,8 @@ pub const TLS_FOLDER: &str = "tls";
 pub const HTTP_FOLDER: &str = "http";
 /// Where haproxy logs changes of health.
 pub const HEALTH_RING: &str = "health";
+/// The stick table that counts responses by listener and latency.
+pub const LATENCY_TABLE: &str = "latency";
 /// A tenant's text holds no line break, so it cannot pass for this.
 const MEMBERS_FOLLOW: &str = "\n    # Members\n";
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::view::{COOKIES_TABLE, Config, SOURCES_TABLE};
-use crate::model::{Counters, Id, ListenerId, Outcomes, ProcessKey};
+use crate::model::{Counters, Id, Latencies, ListenerId, Outcomes, ProcessKey};
 use crate::protocol::{CheckResult, Health, Measurement, ProxySpec, ReachedLimit};
 
 /// The named cells of each row of `show stat`. One that is missing is empty.
@@ -41,20 +41,26 @@ fn read_outcomes(cells: [&str; 9]) -> Outcomes {
 /// Adds one process's `show stat` to a measurement. Only the process that is `current` knows the
 /// members' health: an old one has stopped checking.
 pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut Measurement) {
-    let columns = ["pxname", "svname", "scur", "stot", "bin", "bout", "ereq", "status", "check_status", "check_code"];
+    let columns =
+        ["pxname", "svname", "scur", "stot", "bin", "bout", "ereq", "status", "check_status", "check_code", "rtime"];
     // A process that has counted nothing is there all the same.
     into.listeners.readings.entry(process).or_default();
     into.members.readings.entry(process).or_default();
     for (cells, outcomes) in rows(csv, columns).zip(rows(csv, OUTCOME_COLUMNS)) {
-        let [proxy, server, active, total, bytes_in, bytes_out, errors, status, check, code] = cells;
+        let [proxy, server, active, total, bytes_in, bytes_out, errors, status, check, code, response_time] = cells;
         let [active, total_connections, bytes_in, bytes_out, request_errors] =
             [active, total, bytes_in, bytes_out, errors].map(number);
         let outcomes = read_outcomes(outcomes);
-        let counters = Counters { bytes_in, bytes_out, total_connections, request_errors, outcomes };
+        let latencies = Latencies::default();
+        let counters = Counters { bytes_in, bytes_out, total_connections, request_errors, outcomes, latencies };
         if let Some(listener) = Id::parse(proxy).filter(|_| server == "FRONTEND") {
             into.listeners.add(process, listener, counters, active);
         } else if let Some(member) = Id::parse(server) {
             into.members.add(process, member, counters, active);
+            if current && outcomes.all_responses() > 0 {
+                let slowest = into.member_milliseconds.entry(member).or_default();
+                *slowest = number(response_time).max(*slowest);
+            }
             // A member that is in several backends is down when any of them says so.
             let result = check_result(status, check, code).filter(|_| current);
             into.checks.extend(
@@ -63,6 +69,32 @@ pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut
                     .map(|result| (member, result)),
             );
         }
+    }
+}
+
+/// Adds one process's table of latencies to a measurement. Its `show stat` tells which listener has which number.
+///
+/// The template makes each key of that number and a response's milliseconds, cut down to two digits or whole seconds.
+pub fn read_latencies(table: &str, csv: &str, process: ProcessKey, into: &mut Measurement) {
+    const KEYS_OF_A_LISTENER: u64 = 1_000_000;
+    let listeners: BTreeMap<u64, ListenerId> = rows(csv, ["iid", "pxname", "svname"])
+        .filter(|[.., server]| *server == "FRONTEND")
+        .filter_map(|[own, name, _]| Some((number(own), Id::parse(name)?)))
+        .collect();
+    for line in table.lines() {
+        let value = |name| line.split(' ').find_map(|word| word.strip_prefix(name)?.parse::<u64>().ok());
+        let Some((key, responses)) = value("key=").zip(value("http_req_cnt=")) else { continue };
+        let Some(listener) = listeners.get(&(key / KEYS_OF_A_LISTENER)) else { continue };
+        let cut = key % KEYS_OF_A_LISTENER;
+        let half_a_step = match cut {
+            ..100 => 0,
+            100..1_000 => 5,
+            1_000..10_000 => 50,
+            10_000.. => 500,
+        };
+        let mut counters = Counters::default();
+        counters.latencies.count_in(cut + half_a_step, responses);
+        into.listeners.add(process, *listener, counters, 0);
     }
 }
 

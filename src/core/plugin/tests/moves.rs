@@ -10,7 +10,7 @@ use crate::protocol::*;
 use crate::testing::*;
 
 /// With the hosts "a", "b", ..., past the pause that follows a start.
-fn cluster(size: u8) -> Rig {
+pub fn cluster(size: u8) -> Rig {
     let mut rig = Rig::new();
     (0..size).for_each(|link| rig.join(link, Vec::new()));
     rig.wait_hearing(11, &Vec::from_iter(0..size.into()));
@@ -51,7 +51,7 @@ pub fn hosts(rig: &Rig, id: LoadBalancerId) -> String {
     agents.map(|agent| rig.records().host_of(agent).unwrap().to_string()).collect()
 }
 
-fn agent(rig: &Rig, host: &str) -> AgentId {
+pub fn agent(rig: &Rig, host: &str) -> AgentId {
     rig.records().find::<Agent>(Agent::key(AgentKind::LoadBalancer, &host.parse().unwrap())).unwrap().id
 }
 

@@ -83,10 +83,7 @@ async fn save_user(mut call: Call, id: Option<Id<User>>) -> WriteReply {
     let mut fields = call.request.wrapped("user")?;
     let password = match fields.optional::<Name>("password")? {
         Some(password) if password.is_empty() => return Err(fields.invalid("password", "must not be empty").into()),
-        Some(password) => {
-            let hash = hash_password(password.to_string(), call.request.api.draw(Rng::seed)).await;
-            Some(hash.map_err(|error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?)
-        }
+        Some(password) => Some(hash(&call, password.to_string()).await?),
         None => None,
     };
     let (action, status) = match id {
@@ -94,6 +91,11 @@ async fn save_user(mut call: Call, id: Option<Id<User>>) -> WriteReply {
         None => (Action::CreateUser(call.parse(&fields), password), StatusCode::CREATED),
     };
     call.execute(action, |call, id| Ok((status, users().wrapped(call, call.records().require(Id::new(id))?)))).await
+}
+
+pub async fn hash(call: &Call, password: String) -> Result<PasswordHash, ApiError> {
+    let hash = hash_password(password, call.request.api.draw(Rng::seed)).await;
+    hash.map_err(|error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
 }
 
 fn roles() -> Collection<Role> {

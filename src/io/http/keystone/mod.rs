@@ -1,5 +1,6 @@
 //! Keystone's API: version discovery, sign-in with a catalog, and the directory.
 
+mod credentials;
 mod directory;
 mod passwords;
 mod sign_in;
@@ -29,7 +30,7 @@ pub fn routes() -> Routes {
         .post("/v3/auth/tokens", "Sign in", sign_in::sign_in)
         .get("/v3/auth/tokens", "Describe a token", sign_in::describe_token)
         .delete("/v3/auth/tokens", "Revoke a token", sign_in::revoke_token)
-        .merge(directory::routes().under("/v3"))
+        .merge(directory::routes().merge(credentials::routes()).under("/v3"))
 }
 
 pub fn error_body(error: &ApiError) -> Value {

@@ -1,12 +1,13 @@
-//! Getting a token, with a password or with another token, and giving it up.
+//! Getting a token, with a password, an application credential or another token, and giving it up.
 
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use lbaasd_core::model::{Access, Id, Key, Project, User};
+use lbaasd_core::model::{Access, ApplicationCredential, Id, Key, PasswordHash, Project, User};
 use lbaasd_core::plugin::Action;
 use lbaasd_core::state::{Records, Stored};
 use lbaasd_core::throttle::Attempt;
+use lbaasd_core::time::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -34,7 +35,17 @@ struct Auth {
 #[derive(Deserialize)]
 struct Identity {
     password: Option<PasswordMethod>,
+    application_credential: Option<CredentialMethod>,
     token: Option<Reference>,
+}
+
+/// By its id, or by its name and its user.
+#[derive(Deserialize)]
+struct CredentialMethod {
+    id: Option<String>,
+    name: Option<String>,
+    user: Option<Reference>,
+    secret: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +68,14 @@ impl Reference {
         names.all(|text| text.eq_ignore_ascii_case(DOMAIN.0))
     }
 
+    /// What failed sign-ins are counted under, if it names no user.
+    fn account(&self) -> String {
+        match &self.id {
+            Some(id) => format!("id {id:.64}"),
+            None => format!("{} {:.255}", self.is_in_our_domain(), self.name.as_deref().unwrap_or_default()),
+        }
+    }
+
     fn find<'a, R: Stored>(&self, records: &'a Records) -> Option<&'a R> {
         match (&self.id, &self.name) {
             (Some(id), _) => records.get(Id::parse(id)?),
@@ -75,38 +94,90 @@ pub async fn sign_in(request: RequestContext) -> Result<Response, ApiError> {
     };
     let auth: Auth = serde_json::from_value(request.wrapped("auth")?.into()).map_err(malformed)?;
     let snapshot = request.api.snapshot()?;
-    let now = request.api.clock.now().wall;
     let records = &snapshot.records;
-    let (user, issued_at, expires_at): (Option<&User>, _, _) = match (auth.identity.password, auth.identity.token) {
-        (Some(PasswordMethod { user: reference }), _) => {
-            let user: Option<&User> = reference.find(records);
-            // One that does not exist is counted just as it would be if it did.
-            let unknown = || match (&reference.id, &reference.name) {
-                (Some(id), _) => format!("id {id:.64}"),
-                (None, name) => {
-                    format!("{} {:.255}", reference.is_in_our_domain(), name.as_deref().unwrap_or_default())
-                }
-            };
-            let account = user.map_or_else(unknown, |user| plain_id(user.id));
-            let attempt = Attempt { account, from: request.peer.client() };
-            let known = user.and_then(|user| user.password.clone());
-            request
-                .api
-                .sign_ins
-                .check(&request.api.clock, attempt, reference.password.unwrap_or_default(), known)
-                .await?;
-            (user, now, now + request.api.tokens.lifetime)
-        }
-        (None, token) => {
-            let claims = token
-                .and_then(|token| request.api.check_token(&token.id?, records))
-                .ok_or_else(ApiError::unauthorized)?;
-            // Otherwise a token could renew itself for ever, or outlive its revocation.
-            (records.get(claims.user), claims.issued_at, claims.expires_at)
-        }
+    let Identity { password, application_credential, token } = auth.identity;
+    let claims = match (password, application_credential) {
+        (Some(method), _) => scoped(by_password(&request, records, method.user).await?, &auth.scope, records)?,
+        // A credential has its own project.
+        (None, Some(_)) if !auth.scope.is_null() => return Err(ApiError::unauthorized()),
+        (None, Some(method)) => by_credential(&request, records, method).await?,
+        (None, None) => scoped(by_token(&request, records, token)?, &auth.scope, records)?,
     };
-    let user = user.ok_or_else(ApiError::unauthorized)?;
-    let project = match &auth.scope {
+    let body = token_view(&request, records, &claims).ok_or_else(ApiError::unauthorized)?;
+    Ok((StatusCode::CREATED, [(SUBJECT_TOKEN, request.api.tokens.issue(&claims))], body).into_response())
+}
+
+async fn by_password(request: &RequestContext, records: &Records, reference: Reference) -> Result<Claims, ApiError> {
+    let user: Option<&User> = reference.find(records);
+    let account = user.map_or_else(|| reference.account(), |user| plain_id(user.id));
+    check_secret(request, account, reference.password, user.and_then(|user| user.password.clone())).await?;
+    Ok(new_claims(request, user.ok_or_else(ApiError::unauthorized)?))
+}
+
+async fn by_credential(
+    request: &RequestContext,
+    records: &Records,
+    method: CredentialMethod,
+) -> Result<Claims, ApiError> {
+    let CredentialMethod { id, name, user, secret } = method;
+    let by_name = || {
+        let user: &User = user.as_ref()?.find(records)?;
+        records.under::<ApplicationCredential, _>(user.id).find(|it| Some(&*it.name) == name.as_deref())
+    };
+    let credential = id.as_ref().map_or_else(by_name, |id| records.get(Id::parse(id)?));
+    let unknown = || {
+        let user = user.as_ref().map(Reference::account).unwrap_or_default();
+        format!("credential {:.255} {user}", id.as_ref().or(name.as_ref()).map_or("", String::as_str))
+    };
+    let account = credential.map_or_else(unknown, |credential| plain_id(credential.id));
+    check_secret(request, account, secret, credential.map(|credential| credential.secret.clone())).await?;
+    let credential = credential.ok_or_else(ApiError::unauthorized)?;
+    let claims = new_claims(request, records.require(credential.user)?);
+    // A sign-in is revoked by the microsecond at which it expires, so no two may share the credential's.
+    let spread = claims.issued_at.0.rem_euclid(1_000_000);
+    let end = credential.expires_at.map(|end| Timestamp(end.0.saturating_sub(spread)));
+    let expires_at = end.map_or(claims.expires_at, |end| end.min(claims.expires_at));
+    if expires_at <= claims.issued_at {
+        return Err(ApiError::unauthorized());
+    }
+    Ok(Claims { project: Some(credential.project), credential: Some(credential.id), expires_at, ..claims })
+}
+
+/// The new token keeps the old one's times. Otherwise a token could renew itself for ever, or outlive its revocation.
+fn by_token(request: &RequestContext, records: &Records, token: Option<Reference>) -> Result<Claims, ApiError> {
+    let claims = token.and_then(|token| request.api.check_token(&token.id?, records));
+    let claims = claims.ok_or_else(ApiError::unauthorized)?;
+    Ok(Claims { stamp: Some(records.require(claims.user)?.token_stamp()), ..claims })
+}
+
+/// An account that does not exist is counted, and takes as long, just as it would if it did.
+async fn check_secret(
+    request: &RequestContext,
+    account: String,
+    given: Option<String>,
+    known: Option<PasswordHash>,
+) -> Result<(), ApiError> {
+    let attempt = Attempt { account, from: request.peer.client() };
+    request.api.sign_ins.check(&request.api.clock, attempt, given.unwrap_or_default(), known).await
+}
+
+fn new_claims(request: &RequestContext, user: &User) -> Claims {
+    let now = request.api.clock.now().wall;
+    Claims {
+        user: user.id,
+        project: None,
+        issued_at: now,
+        expires_at: now + request.api.tokens.lifetime,
+        stamp: Some(user.token_stamp()),
+        credential: None,
+    }
+}
+
+/// For the project that `scope` names, or else the user's default.
+fn scoped(claims: Claims, scope: &Value, records: &Records) -> Result<Claims, ApiError> {
+    let user = records.require(claims.user)?;
+    let project = match scope {
+        Value::Null if claims.credential.is_some() => claims.project,
         Value::Null => user.default_project.filter(|project| records.caller(user.id, *project).is_some()),
         Value::String(_) => None,
         scope => {
@@ -115,9 +186,10 @@ pub async fn sign_in(request: RequestContext) -> Result<Response, ApiError> {
             Some(project.ok_or_else(ApiError::unauthorized)?.id)
         }
     };
-    let claims = Claims { user: user.id, project, issued_at, expires_at, stamp: Some(user.token_stamp()) };
-    let body = token_view(&request, records, &claims).ok_or_else(ApiError::unauthorized)?;
-    Ok((StatusCode::CREATED, [(SUBJECT_TOKEN, request.api.tokens.issue(&claims))], body).into_response())
+    if claims.credential.is_some() && project != claims.project {
+        return Err(ApiError::unauthorized());
+    }
+    Ok(Claims { project, ..claims })
 }
 
 pub async fn describe_token(call: Call) -> Result<Response, ApiError> {
@@ -155,10 +227,15 @@ fn token_view(request: &RequestContext, records: &Records, claims: &Claims) -> O
         "expires_at": time_text(claims.expires_at, ".000000Z"),
     });
     if let Some(id) = claims.project {
-        records.caller(user.id, id)?;
+        claims.caller(records)?;
+        let mut roles = Vec::from_iter(records.roles_in(user.id, id));
+        if let Some(credential) = claims.credential.and_then(|credential| records.get(credential)) {
+            roles = records.roles_of(credential);
+            token["methods"] = json!(["application_credential"]);
+            token["application_credential"] = json!({ "id": plain_id(credential.id), "name": credential.name, "restricted": !credential.unrestricted });
+        }
         token["project"] = json!({ "id": plain_id(id), "name": records.get(id)?.name, "domain": domain });
-        token["roles"] =
-            records.roles_in(user.id, id).map(|role| json!({ "id": plain_id(role.id), "name": role.name })).collect();
+        token["roles"] = roles.iter().map(|role| json!({ "id": plain_id(role.id), "name": role.name })).collect();
         token["catalog"] = CATALOG.into_iter().map(|service| catalog_entry(request, service)).collect();
     }
     Some(Json(json!({ "token": token })))

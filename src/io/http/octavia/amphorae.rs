@@ -12,7 +12,7 @@ use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Column, columns};
 use crate::io::http::error::{ApiError, WriteReply};
 use crate::io::http::listing;
-use crate::io::http::routes::Routes;
+use crate::io::http::routes::{Routes, wrapped};
 
 struct Amphora {
     placement: Placement,
@@ -24,6 +24,8 @@ pub fn routes() -> Routes {
     let configure = async |call: Call| find(&call).map(|_| StatusCode::ACCEPTED).map_err(ApiError::from);
     Routes::default()
         .put("/lbaas/loadbalancers/{id}/failover", "Move it to another host", fail_over_load_balancer)
+        .put("/octavia/rebalance", "Move copies to hosts that have fewer", rebalance)
+        .answering(202, wrapped("moves", json!({ "type": "array", "items": { "type": "object" } })))
         .get("/octavia/amphorae", "List the copies of load balancers", list)
         .get("/octavia/amphorae/{id}", "Show one copy", show)
         .get("/octavia/amphorae/{id}/stats", "Show a copy's traffic", statistics)
@@ -134,4 +136,19 @@ async fn fail_over(mut call: Call) -> WriteReply {
 async fn fail_over_load_balancer(mut call: Call) -> WriteReply {
     call.execute_with_status(Action::FailOver(call.named_in_path::<LoadBalancer>("id")?.id, None), StatusCode::ACCEPTED)
         .await
+}
+
+/// Answers with all the moves that are under way.
+async fn rebalance(mut call: Call) -> WriteReply {
+    call.execute(Action::Rebalance, |call, _| {
+        let records = call.records();
+        let view = |parent: &LoadBalancer, copy: &Placement| {
+            let [from, to] = [copy.agent?, copy.successor?].map(|agent| records.host_of(agent));
+            Some(json!({ "loadbalancer_id": parent.id, "name": parent.common.name, "from": from, "to": to }))
+        };
+        let copies = records.all::<LoadBalancer>().flat_map(|it| it.placements.iter().map(move |copy| (it, copy)));
+        let moves = Value::from_iter(copies.filter_map(|(parent, copy)| view(parent, copy)));
+        Ok((StatusCode::ACCEPTED, Json(json!({ "moves": moves }))))
+    })
+    .await
 }

@@ -120,6 +120,12 @@ pub fn load_balancers() -> Collection<LoadBalancer> {
         let view = |vip: &Vip| json!({ "subnet_id": vip.subnet, "ip_address": vip.address, "port_id": vip.port });
         load_balancer.vips.iter().skip(1).map(view).collect()
     }
+    fn hosts<'a>(call: &'a Call, load_balancer: &LoadBalancer) -> Vec<&'a HostName> {
+        load_balancer.placements.iter().filter_map(|copy| call.records().host_of(copy.agent?)).collect()
+    }
+    fn vip_subnet<'a>(call: &'a Call, load_balancer: &LoadBalancer) -> Option<&'a Subnet> {
+        call.records().get(load_balancer.vips.first()?.subnet)
+    }
     let columns = columns![call, load_balancer: LoadBalancer {
         "description" => load_balancer.common.description,
         "provider" => load_balancer.provider,
@@ -132,6 +138,12 @@ pub fn load_balancers() -> Collection<LoadBalancer> {
         "vip_sg_ids" => load_balancer.security_groups,
         "vip_vnic_type" => "normal",
         "flavor_id" => load_balancer.flavor,
+        "topology" => load_balancer.wanted_topology(),
+        "hosts" => hosts(call, load_balancer),
+        "active_host" => call.snapshot.active_agent(load_balancer).and_then(|agent| call.records().host_of(agent)),
+        "project_name" => call.records().project_name(&load_balancer.common.project_id),
+        "vip_subnet_name" => vip_subnet(call, load_balancer).map(|subnet| &subnet.common.name),
+        "traffic" => call.snapshot.rates(load_balancer.id, None),
         "availability_zone" => load_balancer.zone.and_then(|zone| call.records().get(zone)).map(|zone| &zone.name),
         "listeners" => links::<Listener, _>(call, load_balancer.id),
         "pools" => links::<Pool, _>(call, load_balancer.id),
@@ -154,6 +166,7 @@ pub fn listeners() -> Collection<Listener> {
         "l7policies" => links::<Policy, _>(call, listener.id),
         "acme" => listener.acme.as_ref().map(|acme| &acme.hosts),
         "acme_status" => call.snapshot.acme_progress(listener),
+        "traffic" => call.snapshot.rates(listener.life.load_balancer, Some(listener.id)),
     }];
     columns.extend(ListenerSettings::all().into_iter().map(Column::from));
     Collection {
@@ -201,6 +214,7 @@ pub fn members() -> Collection<Member> {
         "protocol_port" => member.server.port,
         "subnet_id" => member.subnet,
         "weight" => member.server.weight,
+        "resume_weight" => member.resume_weight,
         "backup" => member.server.backup,
         "monitor_address" => member.monitor_address_text,
         "monitor_port" => member.server.monitor_port,

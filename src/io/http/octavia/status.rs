@@ -54,12 +54,21 @@ pub fn figures(statistics: Statistics) -> Value {
     if outcomes.all_responses() > 0 {
         figures["responses"] = outcomes.responses_by_class().collect();
     }
+    let latencies = statistics.counters.latencies;
+    if !latencies.is_empty() {
+        let buckets =
+            Value::from_iter(latencies.cumulative().map(|(bound, count)| json!({ "le_ms": bound, "count": count })));
+        figures["latency"] =
+            json!({ "count": latencies.count(), "total_ms": latencies.total_milliseconds, "buckets": buckets });
+    }
     figures
 }
 
 pub fn member_figures(call: &Call, member: &Member) -> Value {
     let mut figures = figures(call.snapshot.member_statistics(member));
     figures["last_check"] = call.snapshot.last_check(member).into();
+    figures["latency_ms"] = call.snapshot.member_milliseconds(member).into();
+    figures["drained"] = call.snapshot.is_drained(member).into();
     figures
 }
 

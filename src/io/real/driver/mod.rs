@@ -18,6 +18,7 @@ use self::forwarding::Forwarding;
 pub use self::integration::IntegrationBridge;
 use self::namespace_cache::NamespaceCache;
 use self::orders::Orders;
+use super::access_log::LogReceiver;
 use super::haproxy::{Haproxy, HaproxyProcess};
 use super::host::drift;
 use super::host::links::Links;
@@ -77,12 +78,19 @@ impl NamespaceDriver {
         program: PathBuf,
         bridge: Option<IntegrationBridge>,
         events: mpsc::Sender<Event>,
+        log_receiver: Option<LogReceiver>,
     ) -> anyhow::Result<Self> {
         let folders = ["proxies", "keepalived"].map(|name| state.join(name));
         Ok(Self {
             orders: Orders::new(state.join("orders"))?,
             links: Links::new(state.link_group())?,
-            haproxy: Arc::new(Haproxy::new(program, folders[0].clone(), state.link_group(), events.clone())),
+            haproxy: Arc::new(Haproxy::new(
+                program,
+                folders[0].clone(),
+                state.link_group(),
+                events.clone(),
+                log_receiver,
+            )),
             bridge,
             bridge_filter: None,
             folders,
@@ -173,6 +181,9 @@ impl DeviceDriver for NamespaceDriver {
             "{} load balancer(s) still run from a state folder that was lost: restore it, or run `lbaasd purge`",
             running.len()
         );
+        for order in orders.iter().filter_map(|(_, order)| order.as_ref()) {
+            self.lock(order.id).await.proxy.label_logs_as(order);
+        }
         Ok(orders)
     }
 
@@ -222,7 +233,10 @@ impl DeviceDriver for NamespaceDriver {
         daemons.namespace_cache = None;
         let proxy = &mut daemons.proxy;
         match step {
-            Step::Save(order) => self.orders.save(order.clone(), daemons).await,
+            Step::Save(order) => {
+                proxy.label_logs_as(order);
+                self.orders.save(order.clone(), daemons).await
+            }
             Step::AnnounceArrival(port) => {
                 tokio::spawn(Links::announce_arrival(id, port.clone()));
                 Ok(())

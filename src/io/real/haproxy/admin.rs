@@ -42,10 +42,8 @@ impl Admin {
     }
 
     /// Calls `tell` for the changes of health that haproxy has logged, and for each to come, until it ends.
-    pub async fn follow_health(mut self, tell: impl Fn()) -> anyhow::Result<()> {
-        self.ask("set timeout cli 2000000").await?;
-        self.0.write_all(format!("show events {HEALTH_RING} -w\n").as_bytes()).await?;
-        let mut log = BufReader::with_capacity(1024, self.0);
+    pub async fn follow_health(self, tell: impl Fn()) -> anyhow::Result<()> {
+        let mut log = BufReader::with_capacity(1024, self.follow(HEALTH_RING, true).await?);
         let mut line = Vec::new();
         while (&mut log).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
             if tells_of_health(&String::from_utf8_lossy(&line)) {
@@ -54,6 +52,14 @@ impl Admin {
             line.clear();
         }
         Ok(())
+    }
+
+    /// Turns the session into a stream of a ring's lines: those to come, and `from_the_start` also those that it holds.
+    pub async fn follow(mut self, ring: &str, from_the_start: bool) -> anyhow::Result<UnixStream> {
+        self.ask("set timeout cli 2000000").await?;
+        let flags = if from_the_start { "-w" } else { "-w -n" };
+        self.0.write_all(format!("show events {ring} {flags}\n").as_bytes()).await?;
+        Ok(self.0)
     }
 
     pub async fn expect(&mut self, command: &str, success: &str) -> anyhow::Result<()> {

@@ -5,9 +5,11 @@ mod admin;
 mod cgroup_paths;
 mod cgroups;
 mod files;
+mod full_logs;
 mod handover;
 mod old_workers;
 mod program;
+mod readings;
 mod session;
 mod starts;
 
@@ -25,11 +27,14 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::admin::Admin;
+use self::full_logs::{Followers, FullLogs};
 use self::handover::ListeningSockets;
 use self::old_workers::{Inherited, RunningOldWorkers};
 use self::program::Launch;
+use self::readings::Readings;
 use self::session::AdminSession;
 use self::starts::Starts;
+use super::access_log::LogReceiver;
 use super::host::namespace::Namespace;
 use super::host::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
@@ -41,7 +46,7 @@ use lbaasd_core::dataplane::haproxy::{
     ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, Rendered, RuntimeChanges, ServerCommand,
 };
 use lbaasd_core::model::{ListenerId, LoadBalancerId, ProcessKey};
-use lbaasd_core::protocol::{AccessLine, Measurement, Secrets};
+use lbaasd_core::protocol::{AccessLine, Measurement, Order, Secrets};
 use lbaasd_core::to_json;
 
 const PID_FILE: &str = "haproxy.pid";
@@ -65,11 +70,18 @@ pub struct Haproxy {
     inherited: Inherited,
     events: mpsc::Sender<Event>,
     starts: Starts,
+    log_receiver: Option<LogReceiver>,
 }
 
 impl Haproxy {
     /// `group` tells this state folder's cgroups from another's.
-    pub fn new(program: PathBuf, folder: PathBuf, group: u32, events: mpsc::Sender<Event>) -> Self {
+    pub fn new(
+        program: PathBuf,
+        folder: PathBuf,
+        group: u32,
+        events: mpsc::Sender<Event>,
+        log_receiver: Option<LogReceiver>,
+    ) -> Self {
         Self {
             program,
             folder,
@@ -78,6 +90,7 @@ impl Haproxy {
             inherited: Inherited::default(),
             events,
             starts: Starts::default(),
+            log_receiver,
         }
     }
 
@@ -102,6 +115,9 @@ pub struct HaproxyProcess {
     loaded: Option<(Arc<Loaded>, bool)>,
     /// What replaced processes had logged when they were replaced.
     earlier_logs: AccessLogs,
+    /// Only where the host has a receiver for them.
+    full_logs: Option<FullLogs>,
+    followers: Option<Followers>,
     /// The last process that was sent to the cgroup, and the moves that may still be under way.
     confined: Option<ProcessKey>,
     confining: JoinSet<()>,
@@ -110,8 +126,11 @@ pub struct HaproxyProcess {
 impl HaproxyProcess {
     pub fn new(host: Arc<Haproxy>, id: LoadBalancerId) -> Self {
         let watch = Watch::new("haproxy", id, host.events.clone());
+        let folder = host.folder.join(id.to_string());
         Self {
-            folder: host.folder.join(id.to_string()),
+            full_logs: host.log_receiver.clone().map(|receiver| FullLogs::new(receiver, &folder)),
+            followers: None,
+            folder,
             host,
             id,
             watch,
@@ -121,6 +140,12 @@ impl HaproxyProcess {
             earlier_logs: AccessLogs::new(),
             confined: None,
             confining: JoinSet::new(),
+        }
+    }
+
+    pub fn label_logs_as(&self, order: &Order) {
+        if let Some(logs) = &self.full_logs {
+            logs.label_as(order);
         }
     }
 
@@ -202,6 +227,9 @@ impl HaproxyProcess {
         let new = self.current()?.context("it stopped as soon as it had started")?;
         self.confine(Some(&new), || limits)?;
         let new_pid = new.pid();
+        let old_followers = self.followers.replace(Followers::new(new.key(), true));
+        // If this fails, the next reading tries again.
+        drop(self.follow_logs(new.key(), &logged_listeners(&config.loaded)).await);
         self.watch.set(Some(new));
         if !not_handed_over.close_in_time(new_pid).await {
             tracing::warn!(load_balancer = %self.id, "killing the replaced haproxy, which goes on listening");
@@ -216,7 +244,7 @@ impl HaproxyProcess {
         }
         if let Some(replaced) = current {
             self.old_workers.adopt(&self.host.inherited, replaced.key(), &self.pid_file()).await?;
-            self.old_workers.add(replaced, old).await?;
+            self.old_workers.add(replaced, old, old_followers).await?;
         }
         self.end_change(config)
     }
@@ -260,7 +288,7 @@ impl HaproxyProcess {
 
     pub async fn kill(&mut self) -> anyhow::Result<()> {
         self.watch.set(None);
-        (self.session, self.old_workers) = Default::default();
+        (self.session, self.followers, self.old_workers) = Default::default();
         for process in Process::all(&self.pid_file()).await? {
             process.kill().await?;
         }
@@ -276,12 +304,15 @@ impl HaproxyProcess {
         };
         let mut measurement = Measurement { access_logs: self.read_access_logs().await?, ..Measurement::default() };
         self.old_workers.measure(&mut measurement).await;
-        if let Some((key, csv)) = current {
-            dataplane::haproxy::read_statistics(&csv, key, true, &mut measurement);
+        measurement.lost_log_lines = self.full_logs.as_ref().map_or(0, FullLogs::lost_lines);
+        if let Some((key, readings)) = current {
+            readings.add_to(&mut measurement, true);
+            self.follow_logs(key, &self.logged_listeners()).await?;
             self.old_workers.adopt(&self.host.inherited, key, &self.pid_file()).await?;
             if let Some((loaded, _)) = &self.loaded {
                 if !measurement.listeners.active.is_empty() {
-                    measurement.full_listeners = dataplane::haproxy::read_full_listeners(&csv, &loaded.spec);
+                    measurement.full_listeners =
+                        dataplane::haproxy::read_full_listeners(&readings.statistics, &loaded.spec);
                 }
                 self.old_workers.count_unasked(&loaded.spec, &mut measurement).await?;
             }
@@ -293,13 +324,7 @@ impl HaproxyProcess {
         let (mut logs, Some(mut session)) = (AccessLogs::new(), self.session.take()) else {
             return Ok(AccessLogs::new());
         };
-        let listeners = self.loaded.iter().flat_map(|(loaded, _)| &loaded.spec.listeners);
-        for id in listeners
-            .filter(|(_, listener)| listener.options.access_log)
-            .map(|(id, _)| *id)
-            .take(MOST_LOGS)
-            .collect::<Vec<_>>()
-        {
+        for id in self.logged_listeners().into_iter().take(MOST_LOGS) {
             let ring = session.admin.ask(&format!("show events {}", dataplane::haproxy::access_ring(id))).await?;
             logs.insert(id, dataplane::haproxy::read_access_log(&ring, self.earlier_logs.get(&id)));
         }
@@ -307,10 +332,20 @@ impl HaproxyProcess {
         Ok(logs)
     }
 
-    async fn read_statistics(&mut self) -> anyhow::Result<Option<(ProcessKey, String)>> {
+    fn logged_listeners(&self) -> Vec<ListenerId> {
+        self.loaded.as_ref().map(|(loaded, _)| logged_listeners(loaded)).unwrap_or_default()
+    }
+
+    async fn follow_logs(&mut self, current: ProcessKey, listeners: &[ListenerId]) -> anyhow::Result<()> {
+        let Some(logs) = &self.full_logs else { return Ok(()) };
+        self.followers.take_if(|followers| followers.process != current);
+        logs.follow(self.followers.get_or_insert_with(|| Followers::new(current, false)), listeners).await
+    }
+
+    async fn read_statistics(&mut self) -> anyhow::Result<Option<(ProcessKey, Readings)>> {
         let Some(mut session) = self.take_session().await? else { return Ok(None) };
-        let csv = session.statistics().await?;
-        Ok(Some((self.session.insert(session).process, csv)))
+        let readings = session.readings().await?;
+        Ok(Some((self.session.insert(session).process, readings)))
     }
 
     /// The caller puts it back once it has had its replies.
@@ -393,4 +428,8 @@ impl HaproxyProcess {
     fn current(&self) -> std::io::Result<Option<Process>> {
         Process::current(&self.pid_file())
     }
+}
+
+fn logged_listeners(loaded: &Loaded) -> Vec<ListenerId> {
+    loaded.spec.proxied().filter(|(_, listener)| listener.options.access_log).map(|(id, _)| *id).collect()
 }

@@ -10,7 +10,8 @@ use lbaasd_core::protocol::{Measurement, ProxySpec};
 use tokio::sync::OnceCell;
 
 use super::admin::Admin;
-use super::session::SHOW_STATISTICS;
+use super::full_logs::Followers;
+use super::readings::Readings;
 use crate::io::real::host::process::{Process, pid_files};
 
 /// The processes that ran when this agent first looked, by their pid file. One look serves all load balancers.
@@ -38,6 +39,7 @@ struct OldWorker {
     process: Process,
     /// A session that was opened before the reload is the only way left to read its counters.
     admin: Option<Admin>,
+    followers: Option<Followers>,
 }
 
 impl OldWorker {
@@ -57,13 +59,19 @@ impl RunningOldWorkers {
     pub async fn adopt(&mut self, inherited: &Inherited, current: ProcessKey, pid_file: &Path) -> anyhow::Result<()> {
         if !self.0.is_complete() {
             let found = inherited.started_with(pid_file).await?.into_iter();
-            self.0.adopt(found.map(|process| (process.key(), OldWorker { process, admin: None })).collect(), current);
+            let found = found.map(|process| (process.key(), OldWorker { process, admin: None, followers: None }));
+            self.0.adopt(found.collect(), current);
         }
         Ok(())
     }
 
-    pub async fn add(&mut self, process: Process, admin: Option<Admin>) -> anyhow::Result<()> {
-        for excess in self.0.add(OldWorker { process, admin }, OldWorker::is_running) {
+    pub async fn add(
+        &mut self,
+        process: Process,
+        admin: Option<Admin>,
+        followers: Option<Followers>,
+    ) -> anyhow::Result<()> {
+        for excess in self.0.add(OldWorker { process, admin, followers }, OldWorker::is_running) {
             excess.process.kill().await?;
         }
         Ok(())
@@ -72,10 +80,14 @@ impl RunningOldWorkers {
     pub async fn measure(&mut self, into: &mut Measurement) {
         let active = |measurement: &Measurement| measurement.listeners.active.values().sum::<u64>();
         for worker in self.0.iter_mut() {
-            let Some(mut admin) = worker.admin.take() else { continue };
-            let Ok(csv) = admin.ask(SHOW_STATISTICS).await else { continue };
+            let Some(mut admin) = worker.admin.take() else {
+                // They keep the process alive too, and have had one more reading's time for its last lines.
+                worker.followers = None;
+                continue;
+            };
+            let Ok(readings) = Readings::ask(&mut admin, worker.process.key()).await else { continue };
             let before = active(into);
-            dataplane::haproxy::read_statistics(&csv, worker.process.key(), false, into);
+            readings.add_to(into, false);
             // The session keeps the process alive, so it ends with the last client.
             worker.admin = (active(into) > before).then_some(admin);
         }

@@ -7,9 +7,7 @@ use lbaasd_core::model::ProcessKey;
 use tokio::task::JoinSet;
 
 use super::admin::Admin;
-
-/// Frontends and servers.
-pub const SHOW_STATISTICS: &str = "show stat -1 5 -1";
+use super::readings::Readings;
 
 /// It must be dropped when a call fails or is dropped, as a reply may still be on its way.
 pub struct AdminSession {
@@ -32,13 +30,13 @@ impl AdminSession {
     }
 
     /// Also lets go of the members that have no connection left.
-    pub async fn statistics(&mut self) -> anyhow::Result<String> {
+    pub async fn readings(&mut self) -> anyhow::Result<Readings> {
         anyhow::ensure!(self.listener.try_join_next().is_none(), "haproxy has stopped telling of health");
-        let statistics = self.admin.ask(SHOW_STATISTICS).await?;
+        let readings = Readings::ask(&mut self.admin, self.process).await?;
         for removal in self.lingering.removals() {
             self.try_to_delete(&removal).await?;
         }
-        Ok(statistics)
+        Ok(readings)
     }
 
     pub async fn update_at_runtime(&mut self, folder: &Path, runtime_changes: &RuntimeChanges) -> anyhow::Result<()> {

@@ -26,6 +26,9 @@ use crate::io::remote::Proof;
 const KNOWN: &str = "controller.lbaasd";
 const JOINING: &str = "join.lbaasd";
 
+/// The protocol, by ALPN, of a link that carries an API request from one controller to another.
+const PASSED_ON: &[u8] = b"lbaasd-api";
+
 #[derive(Clone)]
 pub struct KeyPair(Arc<CertifiedKey>);
 
@@ -54,6 +57,26 @@ fn public(presented: &[CertificateDer]) -> PublicKey {
 }
 
 pub async fn connect(stream: TcpStream, own: &KeyPair, proof: &Proof) -> io::Result<client::TlsStream<TcpStream>> {
+    connect_with(stream, own, proof, Vec::new()).await
+}
+
+/// To the controller that leads, which has the same key.
+pub async fn connect_for_api(stream: TcpStream, own: &KeyPair) -> io::Result<client::TlsStream<TcpStream>> {
+    let stream = connect_with(stream, own, &Proof::Key(own.public()), vec![PASSED_ON.into()]).await?;
+    let is_understood = stream.get_ref().1.alpn_protocol() == Some(PASSED_ON);
+    if is_understood { Ok(stream) } else { Err(io::Error::other("it is too old to take requests from this one")) }
+}
+
+pub fn is_for_api(stream: &server::TlsStream<TcpStream>) -> bool {
+    stream.get_ref().1.alpn_protocol() == Some(PASSED_ON)
+}
+
+async fn connect_with(
+    stream: TcpStream,
+    own: &KeyPair,
+    proof: &Proof,
+    protocols: Vec<Vec<u8>>,
+) -> io::Result<client::TlsStream<TcpStream>> {
     let (name, expected, complaint) = match proof {
         Proof::Key(key) => (KNOWN, key.clone(), "the controller has another key than before"),
         Proof::JoinToken(token) => {
@@ -61,12 +84,13 @@ pub async fn connect(stream: TcpStream, own: &KeyPair, proof: &Proof) -> io::Res
             (JOINING, key, "the join token is wrong: copy the file 'join-token' from the controller's state folder")
         }
     };
-    let config = ClientConfig::builder_with_provider(provider().into())
+    let mut config = ClientConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(io::Error::other)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(BareKey(Some(expected))))
         .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(own.0.clone())));
+    config.alpn_protocols = protocols;
     let connected =
         TlsConnector::from(Arc::new(config)).connect(name.try_into().map_err(io::Error::other)?, stream).await;
     connected.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -92,6 +116,7 @@ pub async fn accept(
         .with_client_cert_verifier(Arc::new(BareKey(None)))
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(key.0)));
     config.send_tls13_tickets = 0;
+    config.alpn_protocols = vec![PASSED_ON.into()];
     let stream = start.into_stream(Arc::new(config)).await?;
     let peer = public(stream.get_ref().1.peer_certificates().unwrap_or_default());
     Ok((stream, peer))

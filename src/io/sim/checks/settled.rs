@@ -167,8 +167,20 @@ fn expected_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> &'stati
 
 /// What is still there after everything was deleted.
 pub fn leak(hosts: &[AgentNode], stored: &Backup) -> Option<String> {
-    const FIXTURES: [&str; 10] =
-        ["epoch", "agent", "host_key", "quota", "network", "subnet", "project", "user", "role", "role_assignment"];
+    // A receipt outlasts what it was for, by a day.
+    const FIXTURES: [&str; 11] = [
+        "epoch",
+        "agent",
+        "host_key",
+        "quota",
+        "network",
+        "subnet",
+        "project",
+        "user",
+        "role",
+        "role_assignment",
+        "receipt",
+    ];
     let default_groups: Vec<_> =
         stored.iter().filter(|[kind, _, json]| kind == "security_group" && json.contains(r#""default""#)).collect();
     let is_fixed = |json: &str| {

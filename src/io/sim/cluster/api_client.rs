@@ -107,6 +107,7 @@ impl ApiClient {
             let user = store.find(name)?;
             let project = store.find(name)?;
             let claims = Claims {
+                credential: None,
                 user,
                 project: Some(project),
                 issued_at: Timestamp(0),
@@ -139,8 +140,16 @@ impl ApiClient {
     }
 
     pub async fn request(&self, who: &Account, method: &str, path: &str, body: String) -> anyhow::Result<(u16, Value)> {
-        let request =
-            Request::builder().method(method).uri(path).header("x-auth-token", &who.token).body(Body::from(body))?;
+        self.send(who, Request::builder().method(method).uri(path), body).await
+    }
+
+    pub async fn send(
+        &self,
+        who: &Account,
+        head: axum::http::request::Builder,
+        body: String,
+    ) -> anyhow::Result<(u16, Value)> {
+        let request = head.header("x-auth-token", &who.token).body(Body::from(body))?;
         let response = self.router.clone().oneshot(request).await?;
         let status = response.status().as_u16();
         let body = axum::body::to_bytes(response.into_body(), usize::MAX).await?;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use axum::http::Request;
 use lbaasd_core::plugin::Command;
+use serde_json::Value;
 
 use super::api_client::ApiClient;
 use crate::io::controller::CommandError;
@@ -56,6 +58,9 @@ impl Job {
                     .map_err(ApiError::from)
                     .map_or_else(|error| (error.status.as_u16(), error.message), |_| (200, String::new()))
             }
+            None if self.call.is_sent_twice => {
+                create_twice(&client, &self.call.path, self.number, &self.call.body).await
+            }
             None => {
                 let reply = client.request(who, self.call.method, &self.call.path, self.call.body.to_string()).await;
                 reply.map_or((500, String::new()), |(status, body)| (status, body.to_string()))
@@ -65,6 +70,27 @@ impl Job {
         reach_if(message.contains("Policy does not allow"), Situation::TenantKeptOut);
         self.answers.lock().push((self.number, Answer::of(status, &message)));
     }
+}
+
+/// Returns the first answer, unless the second shows that the request was run again.
+async fn create_twice(client: &ApiClient, path: &str, key: u64, body: &Value) -> (u16, String) {
+    let create = async || {
+        let head = Request::post(path).header("idempotency-key", key);
+        client.send(&client.admin, head, body.to_string()).await.unwrap_or((500, Value::Null))
+    };
+    let (status, first) = create().await;
+    if status != 201 {
+        return (status, first.to_string());
+    }
+    match create().await {
+        (201, second) if second["loadbalancer"]["id"] == first["loadbalancer"]["id"] => {
+            reach(Situation::CreateRepeated)
+        }
+        // It was deleted meanwhile, or the controller is in trouble.
+        (404 | 503, _) => {}
+        (_, second) => return (500, second.to_string()),
+    }
+    (status, String::new())
 }
 
 pub struct Clients {

@@ -30,7 +30,7 @@ impl Kind {
             Self::Catalog(entry) => return entry.defaults(),
             Self::LoadBalancer => json!({
                 "description": "", "project_id": "admin", "flavor_id": null, "availability_zone": null,
-                "additional_vips": [], "vip_sg_ids": [],
+                "additional_vips": [], "vip_sg_ids": [], "topology": "SINGLE",
             }),
             Self::Listener => json!({
                 "description": "", "protocol": null, "protocol_port": null, "default_pool_id": null,

@@ -219,6 +219,7 @@ impl Model {
     }
 
     fn set(&mut self, name: &str, settings: &Settings) -> Expected {
+        let had_a_pairs_flavor = self.has_a_pairs_flavor(name);
         let resource = self.resources.get_mut(name).ok_or(GONE)?;
         for (field, default) in resource.kind.defaults() {
             if let Some(value) = settings.get(field) {
@@ -228,6 +229,9 @@ impl Model {
         resource.apply_implied();
         if let Some(listener) = resource.parent.clone().filter(|_| resource.kind == Kind::Policy) {
             self.renumber(&listener, Some(name));
+        }
+        if self.has_a_pairs_flavor(name) != had_a_pairs_flavor && !settings.contains_key("topology") {
+            self.set(name, &object(json!({ "topology": if had_a_pairs_flavor { "SINGLE" } else { PAIR } })))?;
         }
         self.check(name)
     }

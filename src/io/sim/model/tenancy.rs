@@ -29,6 +29,8 @@ impl Model {
             },
             // A listener has its own copy of the secret that it refers to already.
             Edit::Use { entry, by } if self.certificate_of(by) == Some(entry) => Ok(()),
+            // So does a load balancer keep a flavor that has been disabled since.
+            Edit::Use { entry, by } if self.resources.get(by).is_some_and(|it| it.get("flavor_id") == entry) => Ok(()),
             Edit::Use { entry, .. } => {
                 self.resources.get(entry).filter(|entry| entry.get("enabled") != false).map(drop).ok_or(&[400])
             }
@@ -71,7 +73,11 @@ impl Model {
     }
 
     pub fn copies(&self, load_balancer: &str) -> usize {
-        if self.terms(load_balancer, "flavor_id")["loadbalancer_topology"] == PAIR { 2 } else { 1 }
+        if self.resources.get(load_balancer).is_some_and(|it| it.get("topology") == PAIR) { 2 } else { 1 }
+    }
+
+    pub(super) fn has_a_pairs_flavor(&self, load_balancer: &str) -> bool {
+        self.terms(load_balancer, "flavor_id")["loadbalancer_topology"] == PAIR
     }
 
     fn is_tenants(&self, resource: &Resource) -> bool {

@@ -20,15 +20,16 @@ fn assert_is_a_line_of(text: &str, line: usize) {
 pub fn manifest(bytes: &[u8]) -> bool {
     let text = UTF_8.decode(bytes).0;
     let read = |text: &str| manifest::read(text, &|_| Err(std::io::ErrorKind::NotFound.into()));
-    let Ok(parts) = read(&text).map_err(|mistake| assert_is_a_line_of(&text, mistake.line as usize)) else {
+    let Ok(manifest) = read(&text).map_err(|mistake| assert_is_a_line_of(&text, mistake.line as usize)) else {
         return false;
     };
-    let exported = Manifest { load_balancers: parts.clone() }.yaml().unwrap();
+    let exported = manifest.yaml().unwrap();
     let again = read(&exported).unwrap_or_else(|mistake| panic!("{mistake}\n{exported}"));
-    assert_eq!(json!(again), json!(parts), "{exported}");
-    for (part, again) in parts.iter().zip(&again) {
-        assert!(!Plan::new(part, None).unwrap().diff.is_empty());
-        assert_eq!(Plan::new(part, Some(again)).unwrap().diff, [""; 0], "{exported}");
+    assert_eq!(json!(again), json!(manifest), "{exported}");
+    let parts = |it: Manifest| [it.networks, it.projects, it.load_balancers].into_iter().flatten().flatten();
+    for (part, again) in parts(manifest).zip(parts(again)) {
+        assert!(!Plan::new(&part, None).unwrap().diff.is_empty());
+        assert_eq!(Plan::new(&part, Some(&again)).unwrap().diff, [""; 0], "{exported}");
     }
     true
 }
@@ -36,8 +37,13 @@ pub fn manifest(bytes: &[u8]) -> bool {
 pub fn manifests() -> Vec<String> {
     let yaml = "\
 x-member: &a {port: 8080, weight: 2}
+networks:
+- {name: lan, physical: lan, vlan: 7, subnet: 192.0.2.0/24, gateway: none, range: [192.0.2.9, 192.0.2.20], shared: true}
+projects:
+- {name: shop, quotas: {loadbalancer: 5}, users: [ci, {name: ann, role: [reader, member]}]}
 load_balancers:
 - name: web
+  topology: active_standby
   description: |
     Two
     lines

@@ -33,6 +33,7 @@ static SERVICE: LazyLock<(Router, String)> = LazyLock::new(|| {
     let project = records.find::<Project>(admin()).unwrap().id;
     let tokens = Tokens::new(&[0; 32], Duration::ZERO).unwrap();
     let token = tokens.issue(&Claims {
+        credential: None,
         user,
         project: Some(project),
         issued_at: Timestamp(0),

@@ -79,12 +79,15 @@ impl Scenario {
     /// has few kinds of event than in one that has all of them.
     pub fn generate(seed: u64) -> Self {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
-        let (for_new_agents, for_all): (Vec<Intent>, Vec<Intent>) =
-            Intent::ALL.iter().partition(|it| it.needs_new_agents());
+        let for_all = Vec::from_iter(Intent::ALL.iter().copied().filter(|it| !it.needs_new_agents()));
         let mut intents = swarm(&mut dice, &for_all, 0.75);
         let has_old_agents = seed % 13 == 3;
         if seed % 7 == 5 && !has_old_agents {
-            intents.extend(for_new_agents.repeat(6));
+            intents.extend(Intent::OF_ROUTES.repeat(6));
+        }
+        let has_an_operator = seed % 19 == 11 && !has_old_agents;
+        if has_an_operator {
+            intents.extend(Intent::OF_OPERATORS.repeat(3).into_iter().chain([Intent::ChangeTopology; 9]));
         }
         intents.extend([Intent::CreateTree, Intent::CreatePool, Intent::CreateMember]);
         if intents.contains(&Intent::CreateFromCatalog) {
@@ -148,7 +151,11 @@ impl Scenario {
         steps.retain(|step| !(is_on_lan && matches!(step, Step::Fault { fault: Fault::EmptyDatabase, .. })));
         Self {
             seed,
-            hosts: one_of(&mut dice, &[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7, 8]),
+            hosts: one_of(&mut dice, &[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7, 8]).max(if has_an_operator {
+                3
+            } else {
+                1
+            }),
             controllers,
             has_old_agents,
             drops_pings: seed % 13 == 6,

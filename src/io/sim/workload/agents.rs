@@ -33,6 +33,10 @@ impl Call {
         Self { method: "DELETE", edits, may_stop_traffic: true, ..Self::on_agent(agent) }
     }
 
+    pub fn rebalance() -> Self {
+        Self { method: "PUT", path: "/load-balancer/v2/octavia/rebalance".into(), ..Self::default() }
+    }
+
     fn on_agent(agent: &Value) -> Self {
         let path = format!("{AGENTS}/{}", agent["id"].as_str().unwrap_or_default());
         Self { path, edits: vec![Edit::MayFail(404)], ..Self::default() }

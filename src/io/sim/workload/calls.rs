@@ -19,6 +19,8 @@ pub struct Call {
     /// Without one, it can only go over HTTP.
     pub action: Option<Action>,
     pub by_tenant: bool,
+    /// With one `Idempotency-Key`, as by a client that has lost the first answer.
+    pub is_sent_twice: bool,
     pub edits: Vec<Edit>,
     /// The load balancer that it works on.
     pub subject: Option<String>,
@@ -33,10 +35,10 @@ pub fn purge(orphan: &Value) -> Call {
         path: format!("{LBAAS}/orphans/{id}"),
         body: Value::Null,
         action: Some(Action::PurgeOrphan(parse(id))),
-        by_tenant: false,
         edits: vec![Edit::MayFail(404)],
         subject: orphan["loadbalancer_id"].as_str().map(String::from),
         may_stop_traffic: true,
+        ..Call::default()
     }
 }
 

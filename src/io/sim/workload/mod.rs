@@ -6,6 +6,7 @@ pub mod networking;
 mod routes;
 mod settings;
 mod tenancy;
+mod topology;
 mod trees;
 mod v1;
 
@@ -42,13 +43,17 @@ enum_with_all! {
         CreateSharedPool,
         ChangeTree,
         CreateRoute, ChangeRoute, ChangeHttpSettings,
+        ChangeTopology, ChangeFlavor, Rebalance, CreateTwice,
     }
 }
 
 impl Intent {
-    /// Whether an agent of the first protocol could not run what it asks for.
+    pub const OF_ROUTES: [Self; 3] = [Self::CreateRoute, Self::ChangeRoute, Self::ChangeHttpSettings];
+    pub const OF_OPERATORS: [Self; 4] = [Self::ChangeTopology, Self::ChangeFlavor, Self::Rebalance, Self::CreateTwice];
+
+    /// Whether the first release could not do what it asks for.
     pub fn needs_new_agents(self) -> bool {
-        matches!(self, Self::CreateRoute | Self::ChangeRoute | Self::ChangeHttpSettings)
+        Self::OF_ROUTES.contains(&self) || Self::OF_OPERATORS.contains(&self)
     }
 }
 
@@ -76,7 +81,11 @@ impl<'a> Workload<'a> {
 
     fn try_call(&mut self, intent: Intent) -> Option<Call> {
         Some(match intent {
-            Intent::CreateLoadBalancer | Intent::CreateTree | Intent::CreateFromCatalog | Intent::CreatePair
+            Intent::CreateLoadBalancer
+            | Intent::CreateTree
+            | Intent::CreateFromCatalog
+            | Intent::CreatePair
+            | Intent::CreateTwice
                 if self.is_crowded() =>
             {
                 self.try_call(Intent::DeleteLoadBalancer)?
@@ -149,6 +158,10 @@ impl<'a> Workload<'a> {
                 self.update(self.choose(|kind| kind == Kind::Pool)?, json!({ "lb_algorithm": "SOURCE_IP" }))
             }
             Intent::ActAsTenant => self.act_as_tenant()?,
+            Intent::ChangeTopology => self.change_topology()?,
+            Intent::ChangeFlavor => self.change_flavor().or_else(|| self.stock_catalog())?,
+            Intent::Rebalance => Call::rebalance(),
+            Intent::CreateTwice => Call { action: None, is_sent_twice: true, ..self.create_load_balancer(true) },
             Intent::CreatePair => self.create_pair()?,
             Intent::ToggleAgent => self.toggle_agent()?,
             Intent::Route => self.route()?,
@@ -317,11 +330,11 @@ impl<'a> Workload<'a> {
             method: "PUT",
             path: self.path(shown),
             action: update_action(shown.kind, id, &changes),
-            by_tenant: false,
             subject: self.root_id(shown),
             may_stop_traffic: shown.kind <= Kind::Listener && changes["admin_state_up"] == false,
             body: json!({ shown.kind.singular(): changes }),
             edits: vec![Edit::Set(name.clone(), object(changes))],
+            ..Call::default()
         }
     }
 
@@ -365,10 +378,10 @@ impl<'a> Workload<'a> {
             path: format!("{}?cascade={cascade}", self.path(shown)),
             body: Value::Null,
             action: delete_action(shown.kind, &shown.id, cascade),
-            by_tenant: false,
             edits: vec![Edit::Remove { name: name.clone(), cascade }],
             subject: self.root_id(shown),
             may_stop_traffic: shown.kind <= Kind::Listener,
+            ..Call::default()
         }
     }
 

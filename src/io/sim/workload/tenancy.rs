@@ -173,7 +173,7 @@ impl<'a> Workload<'a> {
         Some(Call { by_tenant: true, ..call })
     }
 
-    fn entry(&self, entry: Entry) -> Option<Target<'a>> {
+    pub(super) fn entry(&self, entry: Entry) -> Option<Target<'a>> {
         let entries: Vec<Target> =
             self.audit.catalog.iter().filter(|(_, shown)| shown.kind == Kind::Catalog(entry)).collect();
         entries.get(self.pick % entries.len().max(1)).copied()

@@ -63,6 +63,7 @@ impl<'a> Workload<'a> {
             action: Some(Action::UpdateTree(parse(&shown.id), request(&tree))),
             body: json!({ "loadbalancer": tree }),
             by_tenant: false,
+            is_sent_twice: false,
             edits: edits.concat(),
             subject: Some(shown.id.clone()),
             may_stop_traffic: true,

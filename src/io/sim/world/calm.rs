@@ -72,6 +72,9 @@ impl World<'_> {
         if seed % 8 == 5 {
             self.check_reused_generation()?;
         }
+        if seed % 19 == 11 || self.is_on_lan && seed.is_multiple_of(2) {
+            self.check_topology_changes()?;
+        }
         self.check_requests()?;
 
         tracing::info!("everything is deleted");

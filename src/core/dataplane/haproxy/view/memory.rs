@@ -15,7 +15,7 @@ const HASHED_WEIGHT: u64 = 1;
 const CERTIFICATE: u64 = 64;
 /// A listener has its own copy of the names of the authorities that it trusts.
 const CLIENT_AUTHORITIES: u64 = 512;
-const ACCESS_LOG: u64 = 64;
+const ACCESS_LOG: u64 = 256;
 const ACL: u64 = 4;
 const HEADER_EDIT: u64 = 12;
 /// What each thread adds to a section, a socket or a server.

@@ -1,5 +1,6 @@
 //! Standalone identity: the part of Keystone that load-balancer clients need.
 
+mod credentials;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,11 @@ const MOST_REVOKED: usize = 1_000;
 impl Records {
     pub fn roles_in(&self, user: Id<User>, project: Id<Project>) -> impl Iterator<Item = &Role> {
         self.by_key::<Assignment>(Key::pair(user, project)).filter_map(|assignment| self.get(assignment.role))
+    }
+
+    /// Inside OpenStack, only Keystone knows.
+    pub fn project_name(&self, project: &ProjectId) -> Option<&Name> {
+        self.get::<Project>(Id::parse(project)?).map(|project| &project.name)
     }
 
     /// What a user may do in a project right now. With no role there, they are nobody.
@@ -99,6 +105,8 @@ impl Transaction<'_> {
         self.caller.needs(Access::Administer)?;
         self.records.require(id)?;
         self.records.remove_all::<Assignment>(Key::under(id));
+        self.records.remove_all::<ApplicationCredential>(Key::under(id));
+        self.records.remove_all::<Receipt>(Key::Project(id.uuid().into()));
         self.records.remove(id);
         self.check_an_administrator_remains().map(|()| id)
     }

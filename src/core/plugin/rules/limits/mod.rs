@@ -21,6 +21,7 @@ pub const RULES_IN_A_GROUP: usize = 1_000;
 pub const ADDRESSES_ON_A_PORT: usize = 64;
 pub const SECRET_BYTES: usize = 1 << 20;
 pub const SECRETS_IN_A_CONTAINER: usize = 100;
+pub const CREDENTIALS_OF_A_USER: usize = 100;
 
 // These are for each port's filter, whoever makes it grow. nftables has to load it within one task.
 const FILTER_RULES: usize = 10_000;

@@ -18,7 +18,7 @@ impl Transaction<'_> {
             Some(reserved) if !request.id.is_set() => reserved,
             _ => self.new_id(&request.id)?,
         };
-        let flavor = chosen(&request.flavor_id, self.verbatim, |id| self.records.get(id))?;
+        let flavor = chosen(&request.changes.flavor_id, self.verbatim, |id| self.records.get(id))?;
         let zone =
             chosen(&request.availability_zone, self.verbatim, |name| self.records.find(Key::Name(name.to_string())))?;
         let provider = request.provider.get()?.unwrap_or_default();
@@ -30,7 +30,8 @@ impl Transaction<'_> {
                 .vip_network_id
                 .invalid("must be one of the availability zone's 'valid_vip_networks'"));
         }
-        let topology = self.records.terms::<FlavorTerms>(flavor).topology;
+        let of_flavor = self.records.terms::<FlavorTerms>(flavor).topology;
+        let topology = request.changes.topology.get()?.map_or(of_flavor, |given| given.0);
         let ports = match topology {
             Topology::Single => vec![port],
             Topology::ActiveStandby => {
@@ -71,18 +72,8 @@ impl Transaction<'_> {
         ports: impl Iterator<Item = Option<PortId>>,
     ) -> LoadBalancer {
         let family = self.dialect.family();
-        let placement = |port: Option<PortId>| Placement {
-            id: self.rng.id(),
-            created_at: self.now,
-            agent: None,
-            successor: None,
-            successor_had_orphan: false,
-            leaving: false,
-            lost: false,
-            ports: port.into_iter().map(|port| Attachment { port, member_subnet: None, released: None }).collect(),
-            applied: Generation::NONE,
-            rejected: Vec::new(),
-        };
+        let placement =
+            |port: Option<PortId>| Placement::new(self.rng.id(), self.now, Vec::from_iter(port.map(Attachment::first)));
         let placements = ports.map(placement).collect();
         LoadBalancer {
             id,
@@ -91,6 +82,7 @@ impl Transaction<'_> {
             provider: Provider::default(),
             flavor: None,
             topology: Topology::Single,
+            next_topology: None,
             zone: None,
             vips: Vec::new(),
             security_groups: Vec::new(),
@@ -110,6 +102,7 @@ impl Transaction<'_> {
         let mut load_balancer = self.writable_load_balancer(id)?;
         load_balancer.common.updated_at = Some(self.now);
         self.edit_load_balancer(load_balancer, changes)?;
+        self.change_flavor_and_topology(id, changes)?;
         Ok(id)
     }
 
@@ -147,7 +140,8 @@ impl Transaction<'_> {
         mut load_balancer: LoadBalancer,
         changes: &LoadBalancerChanges,
     ) -> Result<(), Refusal> {
-        let LoadBalancerChanges { common, vip_qos_policy_id, vip_sg_ids, unknown } = changes;
+        // A new load balancer is made with its flavor and topology, and an old one is changed to them afterwards.
+        let LoadBalancerChanges { common, flavor_id: _, topology: _, vip_qos_policy_id, vip_sg_ids, unknown } = changes;
         common.apply_to(&mut load_balancer.common)?;
         vip_qos_policy_id.refuse("a namespace's port has no QoS policy")?;
         let regroups = vip_sg_ids.is_present() || load_balancer.generation == Generation::NONE;

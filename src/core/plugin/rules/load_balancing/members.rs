@@ -22,6 +22,7 @@ impl Transaction<'_> {
             address_text,
             monitor_address_text: None,
             resolved_from: None,
+            resume_weight: None,
         };
         request.changes.apply_to(&mut member)?;
         request.refuse_sriov()?;
@@ -62,8 +63,10 @@ impl Transaction<'_> {
         let mut member = self.writable_child(id)?;
         check_is_given(&member)?;
         member.common.updated_at = Some(self.now);
+        let full_weight = Some(member.server.weight).filter(|it| *it != Weight::ZERO).or(member.resume_weight);
         changes.apply_to(&mut member)?;
         changes.unknown.refuse()?;
+        member.resume_weight = full_weight.filter(|_| member.server.weight == Weight::ZERO);
         Ok(self.save(member))
     }
 

@@ -13,6 +13,7 @@ mod pools;
 mod ports;
 mod prerequisites;
 mod tls;
+mod topology;
 mod trees;
 mod v1;
 

@@ -15,6 +15,8 @@ pub enum Placing {
     /// Calls a move off. A failover then replaces the proxy where it is.
     Stay,
     Lose,
+    /// Takes a pair's copy off its host, for the other to go on as a single.
+    Retire,
     /// The host of a lost copy is back.
     Regain,
 }
@@ -42,16 +44,18 @@ impl Transaction<'_> {
             Placing::Stage(agent) => own.successor.replace(agent),
             Placing::HandOver => std::mem::replace(&mut own.agent, own.successor.take()),
             Placing::Stay => own.successor.take(),
+            Placing::Retire => own.agent.take(),
             Placing::Lose | Placing::Regain => None,
         };
         match placing {
-            Placing::Lose => (own.lost, own.rejected) = (true, Vec::new()),
+            Placing::Lose | Placing::Retire => (own.lost, own.rejected) = (true, Vec::new()),
             Placing::Stage(_) | Placing::Stay => {}
             _ if own.agent.is_none() => {}
             // What its twin has applied meanwhile must not turn pending again.
             _ => (own.lost, own.applied) = (false, own.applied.max(applied)),
         }
-        if placing == Placing::HandOver || placing == Placing::Stay && own.leaving {
+        let gives_way = matches!(placing, Placing::HandOver | Placing::Retire);
+        if gives_way || placing == Placing::Stay && own.leaving {
             (own.id, own.created_at, own.leaving) = (self.rng.id(), self.now, false);
         }
         own.successor_had_orphan = own.successor.is_some_and(|agent| {
@@ -69,7 +73,7 @@ impl Transaction<'_> {
                 self.records.update(tombstone, |it| it.fate = LeftoverKind::Orphan { held: before.generation });
             }
             // A successor that is called off has the id of the copy that stays.
-            if let Some(tombstone) = tombstone.filter(|_| placing == Placing::HandOver) {
+            if let Some(tombstone) = tombstone.filter(|_| gives_way) {
                 // A part that haproxy refused there has stayed as it was.
                 let applied = old.rejected.iter().map(|part| part.applied).fold(old.applied, Ord::min);
                 let replaced = ReplacedCopy { copy: old.id, applied };
@@ -110,6 +114,10 @@ impl Transaction<'_> {
 impl Records {
     pub fn host_of(&self, agent: AgentId) -> Option<&HostName> {
         self.get(agent).map(|agent| &agent.profile.host)
+    }
+
+    pub fn unbind_port(&mut self, id: PortId) {
+        self.update(id, |port| (port.host, port.next_host) = (None, None));
     }
 
     pub(super) fn bind_ports(&mut self, placement: &Placement) {

@@ -60,10 +60,7 @@ impl Transaction<'_> {
         let vip_port = self.records.require(vip_port)?.clone();
         let mut port = self.new_held_port(id, common, vip_port.network, format!("octavia-lb-vrrp-{id}"));
         for subnet in vip_port.fixed_ips.iter().map(|ip| ip.subnet_id).collect::<BTreeSet<_>>() {
-            self.add_address(
-                &mut port,
-                &AddressRequest { subnet: self.records.require(subnet)?.clone(), address: None, is_open: false },
-            )?;
+            self.add_address(&mut port, &AddressRequest::any_in(self.records.require(subnet)?.clone()))?;
         }
         Ok(self.records.insert(port))
     }
@@ -94,7 +91,6 @@ impl Transaction<'_> {
             );
         }
         let member_subnet = Some(subnet.id);
-        let wish = AddressRequest { subnet, address: None, is_open: false };
         for placement in &mut load_balancer.placements {
             if let Some(attachment) = placement.ports.iter_mut().find(|port| port.member_subnet == member_subnet) {
                 attachment.released = None;
@@ -102,14 +98,22 @@ impl Transaction<'_> {
             }
             let plugged = placement.ports.iter().filter(|port| port.member_subnet.is_some() && port.released.is_none());
             limits::check("A load balancer", plugged.count() + 1, limits::MEMBER_SUBNETS, "member subnets")?;
-            let name = format!("octavia-lb-member-{id}");
-            let mut port = self.new_held_port(id, &load_balancer.common, wish.subnet.network, name);
-            self.add_address(&mut port, &wish)?;
-            placement.ports.push(Attachment { port: self.records.insert(port), member_subnet, released: None });
+            placement.ports.push(self.new_member_port(id, &load_balancer.common, &subnet)?);
             self.records.bind_ports(placement);
         }
         self.records.put(load_balancer);
         Ok(())
+    }
+
+    pub(super) fn new_member_port(
+        &mut self,
+        id: LoadBalancerId,
+        common: &Common,
+        subnet: &Subnet,
+    ) -> Result<Attachment, Refusal> {
+        let mut port = self.new_held_port(id, common, subnet.network, format!("octavia-lb-member-{id}"));
+        self.add_address(&mut port, &AddressRequest::any_in(subnet.clone()))?;
+        Ok(Attachment { port: self.records.insert(port), member_subnet: Some(subnet.id), released: None })
     }
 
     /// Gives a member subnet's ports back once no member needs them.

@@ -64,6 +64,9 @@ impl Transaction<'_> {
         let fixed = |ip_address| FixedIp { subnet_id: subnet.id, ip_address };
         let is_free = |ip: &FixedIp| !self.records.is_taken(*ip) && !also_taken.contains(ip);
         if let Some(address) = wanted {
+            if let Some(orphan) = self.records.by_key::<Leftover>(fixed(address).key()).find(|it| it.is_orphan()) {
+                return Err(Refusal::AddressHeldByOrphan { address, subnet: subnet.id, host: orphan.host.clone() });
+            }
             let free = Some(fixed(address)).filter(|ip| is_free(ip) && subnet.gateway != wanted);
             return free.ok_or(Refusal::AddressInUse { address, subnet: subnet.id });
         }

@@ -14,8 +14,16 @@ use crate::state::Records;
 pub struct AddressRequest {
     pub subnet: Subnet,
     pub address: Option<IpAddr>,
+    /// The field that gave the address.
+    field: String,
     /// Nobody has named the subnet, so another of its IP version will do.
-    pub is_open: bool,
+    is_open: bool,
+}
+
+impl AddressRequest {
+    pub fn any_in(subnet: Subnet) -> Self {
+        Self { subnet, address: None, field: String::new(), is_open: false }
+    }
 }
 
 impl Transaction<'_> {
@@ -57,7 +65,7 @@ impl Transaction<'_> {
                 subnets.dedup_by_key(|subnet| subnet.cidr.addr().is_ipv4());
                 subnets
                     .into_iter()
-                    .map(|subnet| AddressRequest { subnet: subnet.clone(), address: None, is_open: true })
+                    .map(|subnet| AddressRequest { is_open: true, ..AddressRequest::any_in(subnet.clone()) })
                     .collect()
             }
         };
@@ -127,7 +135,10 @@ impl Transaction<'_> {
             others.iter().find_map(|other| self.allocate(other, None, &port.fixed_ips).ok()).ok_or(full)
         })?;
         if !wish.is_open && !wish.subnet.allocation_pools.iter().any(|pool| contains(*pool, ip.ip_address)) {
-            self.needs_owner_of(port.network)?;
+            self.needs_owner_of(port.network).map_err(|_| {
+                let pools = wish.subnet.allocation_pools.iter().map(|pool| format!("{} to {}", pool.start, pool.end));
+                Refusal::AddressOutsidePools { field: wish.field.clone(), pools: Vec::from_iter(pools).join(", ") }
+            })?;
         }
         port.fixed_ips.push(ip);
         Ok(ip)
@@ -153,14 +164,11 @@ impl Transaction<'_> {
         if subnets.is_empty() {
             return Err(subnet_field.invalid(format!("must be a subnet of the network {network}")));
         }
+        let field = address_field.path().to_string();
+        let is_open = named.is_none() && address.is_none();
         match subnets.into_iter().find(|subnet| address.is_none_or(|address| subnet.holds(address))) {
-            Some(subnet) => {
-                Ok(AddressRequest { subnet: subnet.clone(), address, is_open: named.is_none() && address.is_none() })
-            }
-            None => Err(Refusal::AddressOutside {
-                field: address_field.path().to_string(),
-                subnet_is_named: named.is_some(),
-            }),
+            Some(subnet) => Ok(AddressRequest { subnet: subnet.clone(), address, field, is_open }),
+            None => Err(Refusal::AddressOutside { field, subnet_is_named: named.is_some() }),
         }
     }
 

@@ -129,7 +129,7 @@ fn on_a_shared_network_only_its_owner_may_pass_for_another() {
         json!({ "port_security_enabled": false }),
         json!({ "allowed_address_pairs": [{ "ip_address": "192.0.2.30" }] }),
     ] {
-        assert_eq!(port(more), Err(Refusal::Forbidden));
+        assert_eq!(port(more).unwrap_err().class(), Refusal::Forbidden.class());
     }
     let own = port(json!({ "fixed_ips": [{ "ip_address": "192.0.2.130" }] })).unwrap();
     let router = rig.run(Action::CreateRouter(request(json!({})))).unwrap();

@@ -39,7 +39,7 @@ impl Transaction<'_> {
     }
 
     /// A pair's VIPs answer on its copies' own ports.
-    pub(super) fn share_vip_security(&mut self, id: LoadBalancerId) {
+    pub fn share_vip_security(&mut self, id: LoadBalancerId) {
         let Some(pair) = self.records.get(id).filter(|it| it.is_pair()).cloned() else { return };
         let security = pair.vips.first().and_then(|vip| self.records.get(vip.port)?.security.clone());
         for own in pair.placements.iter().filter_map(|copy| copy.ports.first()) {

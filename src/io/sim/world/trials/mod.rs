@@ -13,6 +13,7 @@ mod security_groups;
 mod slow_start;
 mod stuck_port;
 mod takeover;
+mod topology;
 mod witnesses;
 
 use std::collections::BTreeSet;

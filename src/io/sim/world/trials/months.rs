@@ -34,6 +34,8 @@ const ROUNDS: i32 = 17;
 const SECONDS_BETWEEN_ROUNDS: i32 = 9 * 86_400;
 /// A controller looks at the date this often.
 const LOOK: Duration = Duration::from_secs(11);
+/// Trouble outlasts its fault: links time out and reconnect, and only then does a host give up its old copy.
+const TROUBLE_ENDS: Duration = Duration::from_secs(15);
 const MOST_ORDERS_IN_AN_HOUR: usize = 5;
 const FAULTS: [Fault; 9] = [
     Fault::Partition,
@@ -70,6 +72,9 @@ impl World<'_> {
         for round in 0..ROUNDS {
             tracing::info!("day {}", round * SECONDS_BETWEEN_ROUNDS / 86_400);
             let is_calm = round % 3 == 2;
+            if is_calm {
+                self.watch_certificate(&site, TROUBLE_ENDS)?;
+            }
             site.change_internet(&mut dice, is_calm);
             self.skip_to(round * SECONDS_BETWEEN_ROUNDS);
             if !is_calm {

@@ -1,127 +1,76 @@
-//! `lbaasd apply`.
+//! Making the load balancers of a file what it says.
 
-use std::collections::{BTreeMap, btree_map};
-use std::io::{self, Read};
 use std::path::Path;
+use std::rc::Rc;
 
 use axum::http::StatusCode;
-use encoding_rs::UTF_8;
 use lbaasd_core::model::{self, ProvisioningStatus};
 use lbaasd_core::plugin::ServingStatus;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::client::{Client, view_in};
-use super::manifest::{self, FileError, Part, Plan};
-use super::terminal::{Progress, say, say_json, say_table, tell};
-use super::views::{DryRun, LoadBalancer, Resource, Tree, WithJson};
-use super::{Exit, Failure, Options, Outcome, Wait};
+use super::{action, in_file, is_about_the_file};
+use crate::cli::client::{Client, view_in};
+use crate::cli::manifest::{Catalog, FileError, Part, Plan, with_names};
+use crate::cli::terminal::{Progress, tell};
+use crate::cli::views::{DryRun, LoadBalancer, Resource, Tree, WithJson};
+use crate::cli::{Exit, Failure, Outcome, Wait};
 
 const WAITS: &str = "waits for a certificate or a lookup";
 
 /// One load balancer of the file.
-struct Job<'a> {
+pub struct Job<'a> {
     file: &'a Path,
-    wanted: Part,
-    plan: Plan,
+    pub wanted: Part,
+    pub plan: Plan,
     is_new: bool,
     /// As it was last seen, if it exists.
     tree: Option<Tree>,
+    subnets: Rc<[Value]>,
 }
 
-fn in_file(file: &Path, error: &FileError) -> Failure {
-    Failure(Exit::FileError, format!("{}, {error}", file.display()))
-}
-
-pub async fn run(file: &Path, dry_run: bool, allow_expired: bool, wait: &Wait, options: &Options) -> Outcome {
-    let (bytes, file) = match file.to_str() {
-        Some("-") => (read_input(), Path::new("standard input")),
-        _ => (std::fs::read(file), file),
-    };
-    let bytes = bytes.map_err(|error| Failure(Exit::FileError, format!("cannot read {}: {error}", file.display())))?;
-    let folder = file.parent().unwrap_or(file);
-    let wanted = manifest::read(&UTF_8.decode(&bytes).0, &|name| read_named_file(&folder.join(name)));
-    let wanted = wanted.map_err(|error| in_file(file, &error))?;
-    for warning in wanted.iter().flat_map(Part::warnings) {
-        tell(&format!("lbaasd: warning: {}, {warning}", file.display()));
-    }
-    let client = Client(options.sign_in.open()?);
-    let mut jobs = plan(&client, file, wanted).await?;
-    // So that a mistake near the end does not leave the file half applied.
-    for job in jobs.iter().filter(|job| job.has_changes()) {
-        job.try_out(&client, allow_expired).await?;
-    }
-    if !options.json {
-        for line in jobs.iter().flat_map(|job| &job.plan.diff) {
-            _ = say(line);
-        }
-        match (jobs.iter().any(Job::has_changes), dry_run) {
-            (false, _) => say("Nothing to change."),
-            (true, true) => say("") && say("This was a dry run, so nothing was changed."),
-            (true, false) => say(""),
-        };
-    }
-    if !dry_run {
-        let mut ids = Vec::new();
-        for job in &jobs {
-            ids.push(match &job.tree {
-                Some(tree) if !job.has_changes() => tree.load_balancer.resource.id.clone(),
-                _ => job.send::<LoadBalancer>(&client, false).await?.resource.id,
-            });
-        }
-        await_all(&client, &mut jobs, &ids, wait).await?;
-    }
-    if options.json {
-        say_json(&json!({ "dry_run": dry_run, "load_balancers": Value::from_iter(jobs.iter().map(Job::summary)) }));
-    } else if !dry_run {
-        say_table(&Vec::from_iter(jobs.iter().map(Job::row)));
-    }
-    if dry_run { Ok(()) } else { verdict(&jobs) }
-}
-
-fn read_input() -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes).map(|_| bytes)
-}
-
-/// A certificate or a page.
-fn read_named_file(path: &Path) -> io::Result<Vec<u8>> {
-    const MOST_BYTES: usize = 1 << 20;
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > MOST_BYTES { Err(io::Error::other("it is larger than 1 MiB")) } else { Ok(bytes) }
-}
-
-async fn plan<'a>(client: &Client, file: &'a Path, all: Vec<Part>) -> Outcome<Vec<Job<'a>>> {
+/// `subnets_to_come` have a name, and an id that only stands in for the one that they will get.
+pub async fn plan<'a>(
+    client: &Client,
+    file: &'a Path,
+    all: &[Part],
+    subnets_to_come: &[Value],
+) -> Outcome<Vec<Job<'a>>> {
     let directory = client.directory().await?;
-    let mut catalogs = BTreeMap::new();
+    let names = |catalog| all.iter().any(|wanted| wanted.catalogs().contains(&catalog));
+    let mut subnets = subnets_to_come.to_vec();
+    if names(Catalog::Subnets) || all.iter().any(|wanted| matches!(directory.own(wanted.name()), Ok(None))) {
+        subnets.extend(client.catalog(Catalog::Subnets).await?);
+    }
+    let subnets: Rc<[Value]> = subnets.into();
+    let flavors = if names(Catalog::Flavors) { client.catalog(Catalog::Flavors).await? } else { Vec::new() };
+    let with_names = |words: &str| with_names(&with_names(words, &subnets), &flavors);
+    let mistake = |error: FileError| in_file(file, &FileError { words: with_names(&error.words), ..error });
+
     let mut jobs = Vec::new();
-    for mut wanted in all {
+    for mut wanted in all.iter().cloned() {
         let tree = match directory.own(wanted.name())? {
             Some(view) => Some(client.tree(&view.resource.id).await?),
             None => None,
         };
         if tree.is_none() {
-            wanted.default_to_subnet("default");
+            wanted.choose_subnet(&subnets).map_err(mistake)?;
         }
-        for catalog in wanted.catalogs() {
-            let known = match catalogs.entry(catalog) {
-                btree_map::Entry::Occupied(known) => known.into_mut(),
-                btree_map::Entry::Vacant(place) => place.insert(client.catalog(catalog).await?),
-            };
-            wanted.names_to_ids(catalog, known).map_err(|error| in_file(file, &error))?;
-        }
+        wanted.names_to_ids(Catalog::Subnets, &subnets).map_err(mistake)?;
+        wanted.names_to_ids(Catalog::Flavors, &flavors).map_err(mistake)?;
         let present = tree.as_ref().map(|tree| Part::of_tree(&tree.json, wanted.name()));
         if let Some(present) = &present {
             wanted.keep_http_pools(present);
         }
-        let plan = Plan::new(&wanted, present.as_ref()).map_err(|error| in_file(file, &error))?;
-        jobs.push(Job { file, wanted, plan, is_new: tree.is_none(), tree: tree.map(WithJson::into_view) });
+        let mut plan = Plan::new(&wanted, present.as_ref()).map_err(mistake)?;
+        plan.diff = plan.diff.iter().map(|line| with_names(line)).collect();
+        let is_new = tree.is_none();
+        jobs.push(Job { file, wanted, plan, is_new, tree: tree.map(WithJson::into_view), subnets: subnets.clone() });
     }
     Ok(jobs)
 }
 
-async fn await_all(client: &Client, jobs: &mut [Job<'_>], ids: &[String], wait: &Wait) -> Outcome {
+pub async fn await_all(client: &Client, jobs: &mut [Job<'_>], ids: &[String], wait: &Wait) -> Outcome {
     let mut progress = Progress::new(wait.limit());
     for (number, (job, id)) in (1..).zip(jobs.iter_mut().zip(ids)) {
         let pending = |tree: &Tree| {
@@ -145,13 +94,16 @@ async fn await_all(client: &Client, jobs: &mut [Job<'_>], ids: &[String], wait: 
     Ok(())
 }
 
-fn verdict(jobs: &[Job]) -> Outcome {
+pub fn verdict(jobs: &[Job]) -> Outcome {
     let statuses =
         Vec::from_iter(jobs.iter().filter_map(|job| Some((job.wanted.name(), job.worst()?.provisioning_status))));
     let failed = statuses.iter().find(|(_, status)| *status == ProvisioningStatus::Error);
     let late = statuses.iter().find(|(_, status)| *status != ProvisioningStatus::Active);
     let Some((name, status)) = failed.or(late) else {
-        if let Some(name) = jobs.iter().find(|job| job.tree.iter().any(lacks_outside_work)).map(|job| job.wanted.name())
+        if let Some(name) = jobs
+            .iter()
+            .find(|job| job.tree.iter().any(fails_clients_for_an_order_or_lookup))
+            .map(|job| job.wanted.name())
         {
             let words = format!("an order or a lookup has failed, and {name} does not serve all its clients");
             return Err(Failure(Exit::Unwell, format!("{words}: see `lbaasd explain {name}`")));
@@ -164,17 +116,17 @@ fn verdict(jobs: &[Job]) -> Outcome {
 }
 
 /// A failure that leaves a good certificate, or the last answer's members, is only worth a warning.
-fn lacks_outside_work(tree: &Tree) -> bool {
+fn fails_clients_for_an_order_or_lookup(tree: &Tree) -> bool {
     let has_failed = tree.outside_work().any(|work| matches!(work, model::Progress::Failed(_)));
     has_failed && tree.load_balancer.resource.serving_status.is_some_and(ServingStatus::is_problem)
 }
 
 impl Job<'_> {
-    fn has_changes(&self) -> bool {
+    pub fn has_changes(&self) -> bool {
         !self.plan.diff.is_empty()
     }
 
-    async fn try_out(&self, client: &Client, allow_expired: bool) -> Outcome {
+    pub async fn try_out(&self, client: &Client, allow_expired: bool) -> Outcome {
         let dry_run: DryRun = self.send(client, true).await?;
         let Some(it) = dry_run.invalid_certificates.first().filter(|_| !allow_expired) else { return Ok(()) };
         let words = format!(
@@ -185,6 +137,18 @@ impl Job<'_> {
         Err(in_file(self.file, &self.wanted.blame_certificate(it.protocol_port, &it.reference, words)))
     }
 
+    /// Returns its id.
+    pub async fn carry_out(&self, client: &Client) -> Outcome<String> {
+        Ok(match &self.tree {
+            Some(tree) if !self.has_changes() => tree.load_balancer.resource.id.clone(),
+            _ => self.send::<LoadBalancer>(client, false).await?.resource.id,
+        })
+    }
+
+    pub fn id(&self) -> Option<&str> {
+        self.load_balancer().map(|it| it.resource.id.as_str())
+    }
+
     async fn send<T: DeserializeOwned>(&self, client: &Client, dry_run: bool) -> Outcome<T> {
         let reply = client.send_tree(&self.plan.body, self.load_balancer(), dry_run).await?;
         match reply.status {
@@ -192,8 +156,8 @@ impl Job<'_> {
                 Exit::Failed,
                 format!("{} changed meanwhile, and was left alone: apply again", self.wanted.name()),
             )),
-            StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::CONFLICT | StatusCode::NOT_IMPLEMENTED => {
-                Err(in_file(self.file, &self.wanted.blame(&reply.message())))
+            _ if is_about_the_file(&reply) => {
+                Err(in_file(self.file, &self.wanted.blame(&with_names(&reply.message(), &self.subnets))))
             }
             _ => view_in(&reply, if dry_run { "dry_run" } else { "loadbalancer" }),
         }
@@ -208,14 +172,10 @@ impl Job<'_> {
     }
 
     fn action(&self) -> &'static str {
-        match (self.is_new, self.has_changes()) {
-            (true, _) => "created",
-            (false, true) => "changed",
-            (false, false) => "unchanged",
-        }
+        action(self.is_new, &self.plan)
     }
 
-    fn row(&self) -> Vec<String> {
+    pub fn row(&self) -> Vec<String> {
         let mut row = vec![self.wanted.name().into(), self.action().into()];
         if let Some(tree) = &self.tree {
             let worst = tree.worst();
@@ -228,10 +188,10 @@ impl Job<'_> {
         row
     }
 
-    fn summary(&self) -> Value {
+    pub fn summary(&self) -> Value {
         json!({
             "name": self.wanted.name(),
-            "id": self.load_balancer().map(|it| &it.resource.id),
+            "id": self.id(),
             "action": self.action(),
             "diff": self.plan.diff,
             "vip_address": self.load_balancer().map(|it| &*it.vip_address),

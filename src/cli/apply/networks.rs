@@ -1,0 +1,123 @@
+//! Making the networks of a file what it says. Each is a network with one subnet, and both have its name.
+
+use std::path::Path;
+
+use axum::http::{Method, StatusCode};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::{in_file, is_about_the_file};
+use crate::cli::Outcome;
+use crate::cli::client::{Client, view_in};
+use crate::cli::json::text;
+use crate::cli::manifest::{Catalog, Part, Plan};
+use crate::io::openstack::Service;
+
+/// One of the caller's project, as Neutron shows it.
+#[derive(Clone)]
+pub struct Network {
+    view: Value,
+    subnets: Vec<Value>,
+}
+
+impl Network {
+    pub async fn all(client: &Client) -> Outcome<Vec<Self>> {
+        let project = client.0.project().await?;
+        let subnets = client.catalog(Catalog::Subnets).await?;
+        let mut views = client.0.list(Service::Network, "/networks", "networks").await?;
+        views.retain(|view| project.iter().all(|project| view["project_id"] == **project));
+        let with_subnets = |view: Value| {
+            let subnets = subnets.iter().filter(|subnet| subnet["network_id"] == view["id"]).cloned().collect();
+            Self { view, subnets }
+        };
+        Ok(views.into_iter().map(with_subnets).collect())
+    }
+
+    pub fn name(&self) -> &str {
+        text(&self.view["name"])
+    }
+
+    pub fn path(&self) -> String {
+        format!("/networks/{}", text(&self.view["id"]))
+    }
+
+    /// A store starts with this one, and no file needs to name it.
+    pub fn is_default(&self) -> bool {
+        self.name() == "default"
+    }
+
+    /// `None` for one that a file cannot describe whole.
+    pub fn as_part(&self) -> Option<Part> {
+        let [subnet] = &self.subnets[..] else { return None };
+        let fits = !self.name().is_empty() && subnet["name"] == self.name() && self.view["router:external"] != true;
+        fits.then(|| Part::of_network(&self.view, Some(subnet)))
+    }
+
+    /// The one that a file means: by its name, or else the only one.
+    fn subnet(&self) -> Option<&Value> {
+        let only = self.subnets.first().filter(|_| self.subnets.len() == 1);
+        self.subnets.iter().find(|subnet| subnet["name"] == self.name()).or(only)
+    }
+}
+
+pub struct Job<'a> {
+    file: &'a Path,
+    pub wanted: &'a Part,
+    pub plan: Plan,
+    pub present: Option<Network>,
+}
+
+pub fn plan<'a>(file: &'a Path, all: &'a [Part], present: &[Network]) -> Outcome<Vec<Job<'a>>> {
+    let job = |wanted: &'a Part| {
+        let named = Vec::from_iter(present.iter().filter(|network| network.name() == wanted.name()));
+        if named.len() > 1 {
+            return Err(wanted.mistake("name", format!("several networks are named '{}': rename one", wanted.name())));
+        }
+        let present = named.first().copied().cloned();
+        // One that lacks its subnet is finished as if it were new.
+        let part = present.as_ref().and_then(|it| Some(Part::of_network(&it.view, Some(it.subnet()?))));
+        Ok(Job { file, wanted, plan: Plan::new(wanted, part.as_ref())?, present })
+    };
+    all.iter().map(|wanted| job(wanted).map_err(|error| in_file(file, &error))).collect()
+}
+
+/// The subnets that these will make, each with an id that stands in for its own.
+pub fn subnets_to_come(jobs: &[Job]) -> Vec<Value> {
+    let new = jobs.iter().filter(|job| job.present.as_ref().and_then(Network::subnet).is_none());
+    (1..).zip(new).map(|(number, job)| json!({ "id": Uuid::from_u128(number), "name": job.wanted.name() })).collect()
+}
+
+impl Job<'_> {
+    /// Adds to `made` the path of a network that it has made.
+    pub async fn carry_out(&self, client: &Client, made: &mut Vec<String>) -> Outcome {
+        if self.plan.diff.is_empty() {
+            return Ok(());
+        }
+        let fields = self.wanted.network_fields(self.present.is_none());
+        let view = self.save(client, "network", self.present.as_ref().map(|it| &it.view), fields).await?;
+        let id = text(&view["id"]);
+        made.extend(self.present.is_none().then(|| format!("/networks/{id}")));
+        let subnet = self.present.as_ref().and_then(Network::subnet);
+        let mut fields = self.wanted.subnet_fields(subnet.is_none().then_some(id));
+        if let Some(subnet) = subnet {
+            fields["name"] = subnet["name"].clone();
+        }
+        self.save(client, "subnet", subnet, fields).await.map(drop)
+    }
+
+    async fn save(&self, client: &Client, noun: &str, present: Option<&Value>, fields: Value) -> Outcome<Value> {
+        let (method, path) = match present {
+            Some(view) => (Method::PUT, format!("/{noun}s/{}", text(&view["id"]))),
+            None => (Method::POST, format!("/{noun}s")),
+        };
+        let reply = client.write(Service::Network, method, &path, noun, fields).await?;
+        if is_about_the_file(&reply) {
+            return Err(in_file(self.file, &self.wanted.blame(&reply.message())));
+        }
+        if reply.status == StatusCode::FORBIDDEN {
+            let words = "this was refused: only an administrator may set 'physical', 'vlan' or 'shared'";
+            return Err(in_file(self.file, &self.wanted.mistake("", words)));
+        }
+        view_in(&reply, noun)
+    }
+}
