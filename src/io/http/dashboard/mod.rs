@@ -29,9 +29,22 @@ macro_rules! files {
 const PAGE: File = File { path: "/", media_type: "text/html; charset=utf-8", text: include_str!("web/index.html") };
 const FILES: &[File] = &files! {
     "image/svg+xml": "logo.svg";
-    "text/css": "base.css", "lists.css", "detail.css";
-    "text/javascript": "api.js", "chart.js", "create.js", "detail.js", "dialog.js", "dom.js", "health.js", "hosts.js",
-        "list.js", "main.js", "members.js", "poll.js", "sign-in.js", "topology.js", "traffic.js", "wires.js";
+    "text/css":
+        "styles/base.css", "styles/detail.css", "styles/forms.css", "styles/lists.css";
+    "text/javascript":
+        "main.js",
+        "api/client.js", "api/http.js", "api/resources.js", "api/session.js",
+        "changes/certificates.js", "changes/check.js", "changes/create.js", "changes/host.js",
+        "changes/listener-copy.js", "changes/listener.js", "changes/load-balancer.js", "changes/member-lines.js",
+        "changes/member.js", "changes/pool.js", "changes/route-match.js", "changes/route-target.js", "changes/route.js",
+        "changes/token.js", "changes/tree.js",
+        "forms/control.js", "forms/dialog.js", "forms/form.js", "forms/preview.js", "forms/propose.js",
+        "forms/refusal.js", "forms/values.js",
+        "model/health.js", "model/routes.js", "model/search.js", "model/traffic.js", "model/tree.js",
+        "ui/chart.js", "ui/dom.js", "ui/format.js", "ui/location.js", "ui/poll.js", "ui/scroll.js", "ui/widgets.js",
+        "views/hosts.js", "views/list.js", "views/projects.js", "views/sign-in.js", "views/tokens.js",
+        "views/detail/access-log.js", "views/detail/charts.js", "views/detail/diagram.js", "views/detail/listeners.js",
+        "views/detail/overview.js", "views/detail/page.js", "views/detail/pools.js", "views/detail/wires.js";
 };
 
 #[cfg(feature = "sim")]
