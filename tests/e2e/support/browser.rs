@@ -72,11 +72,62 @@ impl Browser {
     }
 
     #[track_caller]
+    pub fn await_count(&self, selector: &str, wanted: usize) {
+        until(&format!("there are {wanted} of {selector}"), || self.count(selector) == wanted);
+    }
+
+    /// Sends a command to an element, again if it is not there yet, is covered or has just been replaced.
+    #[track_caller]
+    fn command_element(&self, selector: &str, name: &str, body: Value) {
+        until(&format!("{selector} takes a {name}"), || {
+            let found = self.evaluate(&format!("document.querySelector({})", json!(selector)));
+            let Some(id) = found.as_object().and_then(|reference| reference.values().next()) else { return false };
+            let path = format!("/session/{}/element/{}/{name}", self.session, text(id));
+            self.driver.call("POST", &path, body.clone()).status == 200
+        });
+    }
+
+    #[track_caller]
     pub fn click(&self, selector: &str) {
-        let find = format!("document.querySelector({})", json!(selector));
-        let id =
-            eventually(&format!("there is {selector}"), || self.evaluate(&find).as_object()?.values().next().map(text));
-        self.command(&format!("element/{id}/click"), json!({}));
+        self.command_element(selector, "click", json!({}));
+    }
+
+    #[track_caller]
+    pub fn choose_files(&self, selector: &str, paths: &[String]) {
+        self.command_element(selector, "value", json!({ "text": paths.join("\n") }));
+    }
+
+    /// Gives a field its whole value at once, as pasting or choosing from a list does.
+    #[track_caller]
+    pub fn fill(&self, name: &str, value: &str) {
+        let field = field_named(name);
+        until(&format!("the field {name} is shown"), || self.evaluate(&format!("{field}?.checkVisibility()")) == true);
+        assert_eq!(self.evaluate(&format!("({field}.value = {}, {field}.value)", json!(value))), value);
+        self.evaluate(&format!("{field}.dispatchEvent(new Event('input', {{ bubbles: true }}))"));
+    }
+
+    #[track_caller]
+    pub fn value_of(&self, name: &str) -> String {
+        let value = format!("{}?.value", field_named(name));
+        eventually(&format!("there is a field {name}"), || self.evaluate(&value).as_str().map(str::to_owned))
+    }
+
+    pub fn go_back(&self) {
+        self.command("back", json!({}));
+    }
+
+    pub fn reload(&self) {
+        self.command("refresh", json!({}));
+    }
+
+    /// Of the page itself, since a window cannot be as narrow as a phone. Without one, the window's own holds.
+    pub fn set_width(&self, width: Option<u32>) {
+        let metrics = json!({ "width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false });
+        let command = match width {
+            Some(_) => json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": metrics }),
+            None => json!({ "cmd": "Emulation.clearDeviceMetricsOverride", "params": {} }),
+        };
+        self.command("goog/cdp/execute", command);
     }
 
     /// Presses keys, wherever the focus is.
@@ -114,6 +165,11 @@ impl Browser {
         let png = base64::engine::general_purpose::STANDARD.decode(text(&self.command("screenshot", Value::Null)));
         std::fs::write(format!("{}/dashboard-{name}.png", env!("CARGO_TARGET_TMPDIR")), png.unwrap()).unwrap();
     }
+}
+
+/// A JavaScript expression for it.
+fn field_named(name: &str) -> String {
+    format!("document.getElementsByName({})[0]", json!(name))
 }
 
 impl Drop for Browser {
