@@ -32,6 +32,23 @@ groups:
         for: 5m
         annotations:
           summary: "{{ $labels.member }} of {{ $labels.name }} fails its check."
+      - alert: LbaasdListenerGivesErrors
+        expr: >-
+          sum without (code) (rate(lbaasd_listener_responses_total{code="5xx"}[5m]))
+          / sum without (code) (rate(lbaasd_listener_responses_total[5m])) > 0.05
+        for: 5m
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the responses on {{ $labels.port }} of {{ $labels.name }} are 5xx."
+      - alert: LbaasdListenerIsSlow
+        expr: histogram_quantile(0.9, rate(lbaasd_listener_request_seconds_bucket[5m])) > 1
+        for: 10m
+        annotations:
+          summary: "A tenth of the requests on {{ $labels.port }} of {{ $labels.name }} take over a second."
+      - alert: LbaasdLosesLogLines
+        expr: rate(lbaasd_load_balancer_lost_log_lines_total[5m]) > 0
+        for: 5m
+        annotations:
+          summary: "Lines of the access log of {{ $labels.name }} are lost. Check the host's `access_log_to`."
       - alert: LbaasdCertificateExpires
         expr: lbaasd_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         annotations:

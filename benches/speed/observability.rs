@@ -23,7 +23,7 @@ pub fn run(run: &Run) {
         let samples = in_turns(run.size(41, 1), urls.each_ref(), |url, _| {
             let outcome = Wrk::start(url, &["-c32", "-d1s"]).finish();
             assert!(outcome.failed == 0 && outcome.requests > 0, "{}", outcome.said);
-            if *url == logged.url() {
+            if **url == logged.url() {
                 logged_requests += outcome.requests;
             } else {
                 // By now the run before has been written out.

@@ -54,15 +54,6 @@ fn a_failing_member_is_explained_remembered_and_counted() {
             "time_to_active_seconds_count",
         ];
         assert_eq!(names.map(value), ["1", "1", "0", "3", "1", "3"].map(Some), "{sheet}");
-        // These two need a certificate, and a host with a capacity.
-        let rules = include_str!("../../packaging/alerts.yml")
-            .replace("lbaasd_certificate_expiry", "")
-            .replace("lbaasd_agent_capacity", "");
-        for name in
-            rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter_map(|word| word.strip_prefix("lbaasd_"))
-        {
-            assert!(value(name).is_some(), "an alert names {name}");
-        }
 
         let lines: Vec<Value> = service.log().lines().map(|line| serde_json::from_str(line).expect(line)).collect();
         assert!(lines.iter().any(|line| line["level"] == "INFO" && text(&line["message"]).starts_with("PUT ")));

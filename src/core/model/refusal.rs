@@ -25,7 +25,7 @@ pub enum Refusal {
     BeingDeleted { kind: Kind, id: Uuid },
     #[error("The {kind} {id} is in use by the {user_kind} {user}.")]
     InUse { kind: Kind, id: Uuid, user_kind: Kind, user: Uuid },
-    #[error("A {kind} with the 'name' {name} already exists.")]
+    #[error("{} {kind} with the 'name' {name} already exists.", if *kind == ApplicationCredential::KIND { "An" } else { "A" })]
     NameTaken { kind: Kind, name: Name },
     #[error("The 'id' {0} is taken.")]
     IdTaken(Uuid),

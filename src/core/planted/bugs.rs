@@ -18,6 +18,7 @@ enum_with_all! {
         TreeKeepsUnlistedListeners,
         /// A create that comes again with its `Idempotency-Key` is taken for a new one.
         RepeatedCreateRunsAgain,
+        CredentialHasAllItsUsersRoles,
 
         // Specs
         FlavorIsIgnored,

@@ -32,6 +32,8 @@ pub enum Rule {
     NamesAreFollowed,
     CertificatesAreKept,
     OrdersKeepTheirLimits,
+    /// An application credential gives its own roles, and nothing once it is revoked.
+    CredentialsKeepTheirLimits,
     /// No two controllers both commit, or both answer reads.
     OneLeader,
     AnotherTakesOver,

@@ -5,6 +5,7 @@ mod files;
 mod guide;
 mod logs;
 mod members;
+mod prometheus;
 mod tokens;
 mod topology;
 

@@ -103,22 +103,7 @@ impl ApiClient {
         let certificate: Id<Secret> = store.named(FIXED_SECRET, secret, Action::CreateSecret).await?;
 
         let tokens = Tokens::new(&KEY, Duration::ZERO)?;
-        let account = |name| {
-            let user = store.find(name)?;
-            let project = store.find(name)?;
-            let claims = Claims {
-                credential: None,
-                user,
-                project: Some(project),
-                issued_at: Timestamp(0),
-                expires_at: Timestamp(i64::MAX),
-                stamp: None,
-            };
-            anyhow::Ok(Account {
-                token: tokens.issue(&claims),
-                caller: store.records()?.caller(user, project).context("no role")?,
-            })
-        };
+        let account = |name| store.account(store.find(name)?, store.find(name)?, None);
         Ok(Self {
             admin: account("admin")?,
             tenant: account(TENANT)?,
@@ -156,6 +141,10 @@ impl ApiClient {
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
+    pub fn account_of(&self, credential: &ApplicationCredential) -> anyhow::Result<Account> {
+        FixtureBuilder(&self.controller).account(credential.user, credential.project, Some(credential.id))
+    }
+
     pub fn v1_load_balancers(&self) -> BTreeSet<LoadBalancerId> {
         let snapshot = self.controller.snapshot();
         let all = snapshot.iter().flat_map(|snapshot| snapshot.records.all::<LoadBalancer>());
@@ -186,6 +175,18 @@ impl FixtureBuilder<'_> {
     async fn execute(&self, action: Action) -> anyhow::Result<uuid::Uuid> {
         // So that a record can be given its id.
         Ok(self.0.commit(Command { verbatim: true, ..Command::internal(action) }).await?.id)
+    }
+
+    fn account(
+        &self,
+        user: Id<User>,
+        project: Id<Project>,
+        credential: Option<Id<ApplicationCredential>>,
+    ) -> anyhow::Result<Account> {
+        let (issued_at, expires_at) = (Timestamp(0), Timestamp(i64::MAX));
+        let claims = Claims { user, project: Some(project), credential, issued_at, expires_at, stamp: None };
+        let caller = claims.caller(&self.records()?).context("no role")?;
+        Ok(Account { token: Tokens::new(&KEY, Duration::ZERO)?.issue(&claims), caller })
     }
 
     fn find<R: Stored>(&self, name: &str) -> anyhow::Result<Id<R>> {

@@ -75,6 +75,9 @@ impl World<'_> {
         if seed % 19 == 11 || self.is_on_lan && seed.is_multiple_of(2) {
             self.check_topology_changes()?;
         }
+        if seed % 19 == 11 {
+            self.check_a_credential()?;
+        }
         self.check_requests()?;
 
         tracing::info!("everything is deleted");

@@ -30,7 +30,7 @@ impl Records {
     pub fn credential_caller(&self, credential: &ApplicationCredential) -> Option<Caller> {
         let user = self.caller(credential.user, credential.project)?;
         let access = self.roles_of(credential).iter().map(|role| Access::of_role(&role.name)).max()?;
-        Some(Caller { access, ..user })
+        Some(if planted!(CredentialHasAllItsUsersRoles) { user } else { Caller { access, ..user } })
     }
 }
 

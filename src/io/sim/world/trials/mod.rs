@@ -4,6 +4,7 @@
 //! not been cut off be held to what the controller has decided.
 
 mod attached_port;
+mod credentials;
 mod diagnosis;
 mod lan;
 mod months;
