@@ -31,7 +31,9 @@ impl Client {
         let query = if dry_run { "?dry_run=true" } else { "" };
         let Some(present) = present else {
             // With a key, it can be sent again to another controller.
-            let headers = [("idempotency-key", &*random_secret()?)];
+            let key = random_secret()?;
+            let has_several = self.0.account().identity_urls().len() > 1;
+            let headers = Vec::from_iter(has_several.then_some(("idempotency-key", &*key)));
             return self.send(Method::POST, &format!("/lbaas/loadbalancers{query}"), &body, &headers).await;
         };
         let path = format!("/lbaas/loadbalancers/{}/tree{query}", present.resource.id);

@@ -4,9 +4,11 @@ use serde_json::json;
 
 use super::client::Client;
 use super::manifest::suggest;
-use super::terminal::{Progress, say, say_json};
+use super::terminal::{Progress, say, say_json, tell};
 use super::views::Agent;
 use super::{Exit, Failure, Outcome, Wait};
+
+const MOST_NAMED: usize = 10;
 
 pub async fn run(client: &Client, host: &str, undo: bool, wait: &Wait, json: bool) -> Outcome {
     let mut agents = client.agents().await?;
@@ -34,7 +36,10 @@ pub async fn run(client: &Client, host: &str, undo: bool, wait: &Wait, json: boo
     if undo || left == 0 {
         return Ok(());
     }
-    let words =
-        format!("load balancers still on {host}: {left}. They keep serving, and move once another host has room");
+    let directory = client.directory().await?;
+    for view in directory.all.iter().filter(|view| view.hosts.iter().any(|it| it == host)).take(MOST_NAMED) {
+        tell(&format!("{}: {}", directory.full_name(view), view.resource.reason()));
+    }
+    let words = format!("load balancers still on {host}: {left}. They keep serving, and move once another host fits");
     Err(Failure(Exit::TimedOut, words))
 }

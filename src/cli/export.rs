@@ -41,8 +41,7 @@ pub async fn run(client: &Client, names: &[String], json: bool) -> Outcome {
     let mut manifest = Manifest { load_balancers: Some(load_balancers), ..Manifest::default() };
     if names.is_empty() && client.is_standalone().await? {
         let networks = Network::all(client).await?;
-        let networks =
-            networks.iter().filter(|it| !it.is_default() && is_alone(it, &networks)).filter_map(Network::as_part);
+        let networks = networks.iter().filter(|it| it.belongs_in_a_file(&networks)).filter_map(Network::as_part);
         manifest.networks = Some(networks.collect()).filter(|all: &Vec<_>| !all.is_empty());
         if let Some(identity) = Identity::read(client).await? {
             let others = identity.projects.iter().filter(|it| !directory.is_own_project(text(&it["id"])));
@@ -56,9 +55,4 @@ pub async fn run(client: &Client, names: &[String], json: bool) -> Outcome {
     };
     // A full disk must not pass for a whole export.
     if file.lines().all(say) { Ok(()) } else { Err(Failure(Exit::Failed, "the output was cut short".into())) }
-}
-
-/// A file knows a network by its name.
-fn is_alone(network: &Network, all: &[Network]) -> bool {
-    all.iter().filter(|other| other.name() == network.name()).count() == 1
 }

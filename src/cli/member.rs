@@ -1,12 +1,15 @@
 //! `lbaasd member drain` and `lbaasd member resume`, for a rolling deploy.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use lbaasd_core::model::ProvisioningStatus;
 use serde_json::json;
 
 use super::manifest::suggest;
-use super::terminal::{Progress, confirm, or_blank, say, say_json};
+use super::terminal::{Progress, confirm, or_blank, say, say_json, tell};
 use super::views::{Member, Pool, Tree, WithJson};
 use super::{Exit, Failure, Options, Outcome, Wait};
 
@@ -20,7 +23,7 @@ pub enum MemberCommand {
         #[arg(short, long)]
         yes: bool,
     },
-    /// Give a drained member its own weight back, and wait until it passes its check
+    /// Wait until a drained member passes its check, and then give it its own weight back
     Resume {
         #[command(flatten)]
         target: Target,
@@ -52,12 +55,17 @@ impl MemberCommand {
         let client = target.options.client()?;
         let id = client.directory().await?.find_to_change(&target.name)?.resource.id.clone();
         let tree = client.tree(&id).await?;
-        for (pool, member, weight) in self.new_weights(&target.find(&tree)?)? {
+        let changes = self.new_weights(&target.find(&tree)?)?;
+        let look = async || client.tree(&id).await.map(WithJson::into_view);
+        let mut progress = Progress::new(target.wait.limit());
+        if matches!(self, Self::Resume { .. }) {
+            target.await_health(&mut progress, &look).await?;
+        }
+        for (pool, member, weight) in changes {
             client.set_weight(&pool.resource.id, &member.resource.id, weight).await?;
         }
-        let look = async || client.tree(&id).await.map(WithJson::into_view);
         let pending = |tree: &Tree| target.find(tree).ok()?.iter().find_map(|(_, member)| self.still_to_come(member));
-        let tree = Progress::new(target.wait.limit()).wait(look, pending).await?;
+        let tree = progress.wait(look, pending).await?;
         if let Some(words) = pending(&tree) {
             return Err(Failure(Exit::TimedOut, words));
         }
@@ -69,12 +77,15 @@ impl MemberCommand {
         let mut changes = Vec::new();
         for &(pool, member) in found {
             let weight = match *self {
-                Self::Drain { yes, .. } if is_the_last(pool, member) => {
+                Self::Drain { yes, .. } if are_the_last(pool, found) && serves(member) => {
                     let pool = pool.resource.name_or_id();
                     confirm(&format!("No other member of {pool} serves, so its clients will fail. Drain it?"), yes)?;
                     0
                 }
                 Self::Drain { .. } => 0,
+                Self::Resume { .. } if member.admin_state_up == Some(false) => {
+                    return Err(Failure(Exit::FileError, format!("{} is disabled: enable it first", label(member))));
+                }
                 Self::Resume { weight: Some(weight), .. } => weight,
                 Self::Resume { .. } if member.weight > 0 => member.weight,
                 Self::Resume { .. } => member.resume_weight.ok_or_else(|| {
@@ -96,9 +107,6 @@ impl MemberCommand {
             _ if resource.is_pending() => "waits for its host".into(),
             Self::Drain { .. } if member.weight == 0 && open > 0 => format!("still has clients: {open}"),
             Self::Drain { .. } if member.weight == 0 && stats.drained == Some(false) => "may still have clients".into(),
-            Self::Resume { .. } if &*resource.operating_status == "ERROR" => {
-                format!("fails its check. {}", stats.last_check)
-            }
             _ => return None,
         };
         Some(format!("{} {words}", label(member)))
@@ -106,7 +114,7 @@ impl MemberCommand {
 
     fn report(&self, target: &Target, found: &[(&Pool, &Member)]) -> Outcome {
         let is_drain = matches!(self, Self::Drain { .. });
-        for (_, member) in found {
+        for (pool, member) in found {
             if member.resource.provisioning_status == ProvisioningStatus::Error {
                 return Err(Failure(
                     Exit::Unwell,
@@ -115,6 +123,9 @@ impl MemberCommand {
             }
             if (member.weight == 0) != is_drain {
                 return Err(Failure(Exit::Failed, format!("somebody else has changed {} meanwhile", label(member))));
+            }
+            if is_drain && !pool.session_persistence.is_null() {
+                tell(&format!("Clients with a session on {} still return to it, until it stops.", label(member)));
             }
         }
         if target.options.json {
@@ -140,6 +151,28 @@ impl MemberCommand {
 }
 
 impl Target {
+    /// A member's health may date from before its deploy. So it must recover, or stay up for as long as its check
+    /// would take to notice that it is broken.
+    async fn await_health(&self, progress: &mut Progress, look: impl AsyncFn() -> Outcome<Tree>) -> Outcome {
+        let (began, seen_down) = (Instant::now(), RefCell::new(BTreeSet::new()));
+        let doubt = |(pool, member): &(&Pool, &Member)| {
+            let (resource, monitor) = (&member.resource, pool.healthmonitor.as_ref()?);
+            if &*resource.operating_status == "ERROR" {
+                seen_down.borrow_mut().insert(resource.id.clone());
+                let last_check = resource.stats.clone().unwrap_or_default().last_check;
+                return Some(format!("{} fails its check. {last_check}", label(member)));
+            }
+            let is_known = member.weight > 0 || seen_down.borrow().contains(&resource.id);
+            (!is_known && began.elapsed() < monitor.time_to_notice())
+                .then(|| format!("{} is being checked.", label(member)))
+        };
+        let pending = |tree: &Tree| Vec::from_iter(self.find(tree).ok()?.iter().filter_map(doubt)).pop();
+        match pending(&progress.wait(look, &pending).await?) {
+            Some(words) => Err(Failure(Exit::Unwell, format!("{words} Its weight was not changed."))),
+            None => Ok(()),
+        }
+    }
+
     fn find<'a>(&self, tree: &'a Tree) -> Outcome<Vec<(&'a Pool, &'a Member)>> {
         let is_meant =
             |pool: &&Pool| self.pool.iter().all(|it| [&*pool.resource.name, &pool.resource.id].contains(&it.as_str()));
@@ -162,7 +195,11 @@ fn label(member: &Member) -> String {
     or_blank(member.socket())
 }
 
-fn is_the_last(pool: &Pool, member: &Member) -> bool {
-    let serves = |it: &Member| ["ONLINE", "NO_MONITOR"].contains(&&*it.resource.operating_status);
-    serves(member) && pool.members.iter().filter(|other| serves(other)).count() == 1
+fn serves(member: &Member) -> bool {
+    ["ONLINE", "NO_MONITOR"].contains(&&*member.resource.operating_status)
+}
+
+fn are_the_last(pool: &Pool, found: &[(&Pool, &Member)]) -> bool {
+    let is_found = |member: &Member| found.iter().any(|(_, it)| it.resource.id == member.resource.id);
+    pool.members.iter().filter(|member| serves(member)).all(is_found)
 }

@@ -212,9 +212,7 @@ impl ClientCommand {
             }
             Self::Member(command) => command.run().await,
             Self::Token(command) => command.run().await,
-            Self::Password { user, yes, options } => {
-                token::new_password(&options.client()?, &user, yes, options.json).await
-            }
+            Self::Password { user, yes, options } => token::new_password(&options, &user, yes).await,
             Self::Hosts { remove: None, options, .. } => hosts::list(&options.client()?, options.json).await,
             Self::Hosts { remove: Some(host), yes, options } => {
                 hosts::remove(&options.client()?, &host, yes, options.json).await

@@ -24,13 +24,18 @@ pub struct SignIn {
 }
 
 impl SignIn {
-    pub fn open(&self) -> anyhow::Result<CloudSession> {
-        let variable = |name: &str| env::var(name).ok().filter(|text| !text.is_empty());
+    /// The one whose administrator signs in, if any.
+    pub fn state_folder(&self) -> Option<&Path> {
         // Variables that are only half set must not make an administrator of a tenant.
         let names_nobody =
             self.to.is_none() && !env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"OS_"));
         let local = Some(Path::new(USUAL_STATE_DIR)).filter(|folder| names_nobody && folder.is_dir());
-        let account = match (self.state_dir.as_deref().or(local), self.to.clone().or_else(|| variable("OS_CLOUD"))) {
+        self.state_dir.as_deref().or(local)
+    }
+
+    pub fn open(&self) -> anyhow::Result<CloudSession> {
+        let variable = |name: &str| env::var(name).ok().filter(|text| !text.is_empty());
+        let account = match (self.state_folder(), self.to.clone().or_else(|| variable("OS_CLOUD"))) {
             (Some(folder), _) => find_account("lbaasd", Some(&folder.join("clouds.yaml")))?,
             (None, Some(cloud)) => find_account_over(Account::from_variables(&variable), &cloud, None)?,
             (None, None) => Account::from_variables(&variable),

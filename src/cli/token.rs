@@ -1,6 +1,6 @@
 //! `lbaasd token` and `lbaasd password`: how programs and people sign in.
 
-use axum::http::Method;
+use axum::http::{Method, StatusCode};
 use jiff::{SpanRelativeTo, Timestamp};
 use serde_json::{Value, json};
 
@@ -9,6 +9,7 @@ use super::json::{items, text};
 use super::manifest::suggest;
 use super::terminal::{cell, confirm, row, say, say_json, say_table, tell};
 use super::{Exit, Failure, Options, Outcome};
+use crate::daemon::client_files::replace_password;
 use crate::io::escape::shell_word;
 use crate::io::openstack::Service;
 use crate::io::real::keys::random_secret;
@@ -26,7 +27,7 @@ pub enum TokenCommand {
         /// Limit it to this role. It may be given again [default: all of the user's roles there]
         #[arg(long = "role", value_name = "ROLE")]
         roles: Vec<String>,
-        /// When it ends: after a time such as 90d or 12h, or at one such as 2030-01-31, in UTC [default: never]
+        /// When it ends: after a time such as 90d or 12h, or at one such as 2030-01-31, in UTC. Without this, it never ends
         #[arg(long, value_name = "WHEN", value_parser = expiry)]
         expires: Option<Timestamp>,
         #[command(flatten)]
@@ -37,10 +38,13 @@ pub enum TokenCommand {
         #[command(flatten)]
         owner: Owner,
     },
-    /// Delete an application credential. Its tokens end at once
+    /// Delete an application credential. Its tokens end at once. It asks first
     Revoke {
         /// Its name or id
         name: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
         #[command(flatten)]
         owner: Owner,
     },
@@ -84,10 +88,16 @@ impl TokenCommand {
                     fields["project_id"] = project;
                 }
                 let reply = client.write(Service::Identity, Method::POST, &path, WRAPPER, fields).await?;
+                if [StatusCode::BAD_REQUEST, StatusCode::CONFLICT].contains(&reply.status) {
+                    let flags =
+                        [("'project_id'", "--project"), ("'roles[0].name'", "--role"), ("'expires_at'", "--expires")];
+                    let words = flags.iter().fold(reply.message(), |words, (field, flag)| words.replace(field, flag));
+                    return Err(Failure(Exit::FileError, words));
+                }
                 show_new(&client, &view_in(&reply, WRAPPER)?, owner.options.json)
             }
             Self::List { .. } => list(&client, &path, owner.options.json).await,
-            Self::Revoke { name, .. } => revoke(&client, &path, name, owner.options.json).await,
+            Self::Revoke { name, yes, .. } => revoke(&client, &path, name, *yes, owner.options.json).await,
         }
     }
 }
@@ -127,13 +137,16 @@ async fn list(client: &Client, path: &str, json: bool) -> Outcome {
     if json {
         say_json(&json!({ "application_credentials": all }));
     } else if all.is_empty() {
-        say("There are no tokens. `lbaasd token create NAME` makes one.");
+        say("This user has no tokens. `lbaasd token create NAME` makes one, and --user shows another user's.");
     } else {
         let mut rows = vec![row(["NAME", "PROJECT", "ROLES", "EXPIRES", "ID"])];
         for it in &all {
             let project = it["project_name"].as_str().unwrap_or(text(&it["project_id"]));
             let roles = Vec::from_iter(items(&it["roles"]).map(|role| text(&role["name"]))).join(", ");
-            let expires = it["expires_at"].as_str().map_or("never".into(), |time| format!("{time:.19}Z"));
+            let expires = match it["expires_at"].as_str().map(|time| format!("{time:.19}Z")) {
+                Some(time) if time.parse().is_ok_and(|at: Timestamp| at < Timestamp::now()) => time + " (expired)",
+                time => time.unwrap_or("never".into()),
+            };
             rows.push(row([&cell(&it["name"]), project, &roles, &expires, text(&it["id"])]));
         }
         say_table(&rows);
@@ -141,12 +154,13 @@ async fn list(client: &Client, path: &str, json: bool) -> Outcome {
     Ok(())
 }
 
-async fn revoke(client: &Client, path: &str, name: &str, json: bool) -> Outcome {
+async fn revoke(client: &Client, path: &str, name: &str, yes: bool, json: bool) -> Outcome {
     let all = all(client, path).await?;
     let credential = all.iter().find(|it| it["name"] == name || it["id"] == name).ok_or_else(|| {
         let fix = suggest(name, all.iter().map(|it| text(&it["name"])));
-        Failure(Exit::NotFound, format!("there is no token '{name}': {fix}"))
+        Failure(Exit::NotFound, format!("this user has no token '{name}': {fix}. For another user's, give --user"))
     })?;
+    confirm(&format!("Revoke {name}? Programs that use it can no longer sign in."), yes)?;
     client.delete(Service::Identity, &format!("{path}/{}", text(&credential["id"]))).await?;
     if json {
         say_json(&json!({ "revoked": credential }));
@@ -156,16 +170,23 @@ async fn revoke(client: &Client, path: &str, name: &str, json: bool) -> Outcome 
     Ok(())
 }
 
-pub async fn new_password(client: &Client, name: &str, yes: bool, json: bool) -> Outcome {
-    let user = user_named(client, name).await?;
+pub async fn new_password(options: &Options, name: &str, yes: bool) -> Outcome {
+    let client = options.client()?;
+    let user = user_named(&client, name).await?;
+    let is_own = client.0.token().await?["user"]["id"] == user["id"];
     confirm(&format!("Give {name} a new password? Any present one ends, with its sign-ins."), yes)?;
     let password = random_secret()?;
     let path = format!("/users/{}", text(&user["id"]));
     client.write(Service::Identity, Method::PATCH, &path, "user", json!({ "password": password })).await?.accepted()?;
-    if json {
+    if options.json {
         say_json(&json!({ "user": user["name"], "password": password }));
     } else {
         say(&password);
+    }
+    match options.sign_in.state_folder().filter(|_| is_own) {
+        Some(folder) => replace_password(folder, &password)?,
+        None if is_own => tell("You sign in with this password. Put it into your openrc or clouds.yaml."),
+        None => {}
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
+use std::time::Duration;
 
 use lbaasd_core::model::{Progress, ProvisioningStatus, Rates};
 use lbaasd_core::plugin::ServingStatus;
@@ -225,6 +226,8 @@ pub struct Pool {
     #[serde(default)]
     pub members: Vec<Member>,
     pub member_name_statuses: Option<Vec<Progress>>,
+    #[serde(default)]
+    pub session_persistence: Value,
 }
 
 #[derive(Deserialize)]
@@ -235,6 +238,19 @@ pub struct Monitor {
     pub kind: String,
     #[serde(default)]
     pub url_path: Text,
+    #[serde(default)]
+    delay: u32,
+    #[serde(default)]
+    timeout: u32,
+    #[serde(default)]
+    max_retries_down: u32,
+}
+
+impl Monitor {
+    /// How long a member that has broken may still pass for healthy.
+    pub fn time_to_notice(&self) -> Duration {
+        Duration::from_secs(u64::from(self.delay) + u64::from(self.timeout)) * self.max_retries_down
+    }
 }
 
 #[derive(Deserialize)]
@@ -246,6 +262,7 @@ pub struct Member {
     pub resolved_from: Option<String>,
     pub weight: u16,
     pub resume_weight: Option<u16>,
+    pub admin_state_up: Option<bool>,
 }
 
 impl Member {

@@ -1,6 +1,7 @@
 //! What a new standalone store hands to its owner. There is no default password.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 
 use crate::io::real::keys::random_secret;
 use crate::io::real::state_dir::{StateDir, found, write_durably};
@@ -29,6 +30,20 @@ pub fn local_address(mut listen: SocketAddr) -> SocketAddr {
 /// A database that went missing may come back, so the password that opens it is not replaced.
 pub fn admin_password(state: &StateDir) -> anyhow::Result<String> {
     exported(state, "PASSWORD").map_or_else(random_secret, Ok)
+}
+
+/// The rest of the files stays, since the operator may have edited them.
+pub fn replace_password(folder: &Path, new: &str) -> anyhow::Result<()> {
+    for (name, setting) in [("openrc", "export OS_PASSWORD="), ("clouds.yaml", "password: ")] {
+        let value = if name == "openrc" { new.into() } else { lbaasd_core::to_json(&new) };
+        let Some(text) = found(std::fs::read_to_string(folder.join(name)))? else { continue };
+        let renewed = |line: &str| match line.split_once(setting) {
+            Some((indent, _)) => format!("{indent}{setting}{value}\n"),
+            None => format!("{line}\n"),
+        };
+        write_durably(&folder.join(name), &String::from_iter(text.lines().map(renewed)))?;
+    }
+    Ok(())
 }
 
 fn exported(state: &StateDir, name: &str) -> Option<String> {

@@ -5,7 +5,7 @@ mod agent_listener;
 mod api_servers;
 mod attach;
 pub mod backup;
-mod client_files;
+pub mod client_files;
 pub mod config;
 mod connection_limiter;
 mod db_copy;

@@ -18,7 +18,7 @@ use self::prune::Unlisted;
 use super::client::Client;
 use super::json::text;
 use super::manifest::{FileError, Part, Plan};
-use super::terminal::{confirm, say, say_json, say_table};
+use super::terminal::{confirm, say, say_json, say_table, tell};
 use super::{Exit, Failure, Options, Outcome, Wait};
 use crate::io::openstack::{Reply, Service};
 
@@ -63,6 +63,10 @@ impl Apply {
         let client = self.options.client()?;
         let present_networks = if manifest.networks.is_some() { Network::all(&client).await? } else { Vec::new() };
         let identity = if manifest.projects.is_some() { Some(Identity::require(&client).await?) } else { None };
+        if self.prune && client.0.project().await?.is_none() {
+            let words = "--prune must know which project is yours, so sign in with a password or a credential";
+            return Err(Failure(Exit::Failed, words.into()));
+        }
         let directory = if self.prune { Some(client.directory().await?) } else { None };
 
         let networks = networks::plan(file, wanted_networks, &present_networks)?;
@@ -80,11 +84,20 @@ impl Apply {
             self.show_result(&jobs);
             return Ok(());
         }
-        if let [first, rest @ ..] = &jobs.unlisted.diff()[..] {
-            let more = if rest.is_empty() { String::new() } else { format!(", and {} more", rest.len()) };
-            confirm(&format!("Delete the {}{more}?", first.trim_start_matches("- ")), self.yes)?;
-        }
+        self.confirm_losses(&jobs)?;
         self.carry_out(&client, file, wanted, &mut jobs).await
+    }
+
+    fn confirm_losses(&self, jobs: &Jobs) -> Outcome {
+        let deletions = jobs.unlisted.diff().into_iter().map(|line| line.replacen("- ", "Delete the ", 1));
+        let losses = Vec::from_iter(deletions.chain(jobs.projects.iter().flat_map(projects::Job::lost_roles)));
+        let [first, rest @ ..] = &losses[..] else { return Ok(()) };
+        if rest.is_empty() {
+            return confirm(&format!("{first}?"), self.yes);
+        }
+        // With `--json`, no diff has shown them.
+        losses.iter().filter(|_| self.options.json && !self.yes).for_each(|loss| tell(loss));
+        confirm(&format!("{first}, and {} more?", rest.len()), self.yes)
     }
 
     /// So that a mistake near the end does not leave the file half applied.
@@ -109,7 +122,11 @@ impl Apply {
         }
         let mut ids = Vec::new();
         for job in &jobs.load_balancers {
-            ids.push(job.carry_out(client).await?);
+            let carried_out = job.carry_out(client).await;
+            if carried_out.is_err() && jobs.load_balancers[..ids.len()].iter().any(Job::has_changes) {
+                tell(&format!("The load balancers before {} were applied, and the rest were not.", job.wanted.name()));
+            }
+            ids.push(carried_out?);
         }
         load_balancers::await_all(client, &mut jobs.load_balancers, &ids, &self.wait).await?;
         let verdict = load_balancers::verdict(&jobs.load_balancers);

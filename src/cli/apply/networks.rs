@@ -37,13 +37,19 @@ impl Network {
         text(&self.view["name"])
     }
 
-    pub fn path(&self) -> String {
-        format!("/networks/{}", text(&self.view["id"]))
+    pub fn id(&self) -> &str {
+        text(&self.view["id"])
     }
 
-    /// A store starts with this one, and no file needs to name it.
-    pub fn is_default(&self) -> bool {
-        self.name() == "default"
+    pub fn path(&self) -> String {
+        format!("/networks/{}", self.id())
+    }
+
+    /// Whether `export` writes it and `--prune` may delete it. A store starts with `default`, and a file knows a
+    /// network by its name.
+    pub fn belongs_in_a_file(&self, all: &[Self]) -> bool {
+        let is_alone = all.iter().filter(|other| other.name() == self.name()).count() == 1;
+        self.name() != "default" && is_alone && self.as_part().is_some()
     }
 
     /// `None` for one that a file cannot describe whole.

@@ -22,6 +22,8 @@ pub struct Identity {
     /// Those in force, for the projects that have any of their own.
     quotas: Vec<Value>,
     default_quotas: Value,
+    /// Keystone's description of the caller's token. Null with a token that was given as it is.
+    caller: Value,
 }
 
 impl Identity {
@@ -39,6 +41,7 @@ impl Identity {
             roles: list("roles").await?,
             assignments: list("role_assignments").await?,
             quotas: client.0.list(Service::LoadBalancer, "/lbaas/quotas", "quotas").await?,
+            caller: client.0.token().await.unwrap_or_default(),
             default_quotas: view_in(&defaults, "quota")?,
         }))
     }
@@ -68,6 +71,12 @@ impl Identity {
         self.assignments.iter().filter(|it| it["scope"]["project"]["id"] == project["id"])
     }
 
+    fn is_callers_admin_role(&self, assignment: &Value) -> bool {
+        assignment["user"]["id"] == self.caller["user"]["id"]
+            && assignment["scope"]["project"]["id"] == self.caller["project"]["id"]
+            && assignment["role"]["name"] == "admin"
+    }
+
     fn role_id(&self, name: &str) -> Option<&str> {
         self.roles.iter().find(|role| role["name"] == name).map(|role| text(&role["id"]))
     }
@@ -90,12 +99,34 @@ pub fn plan<'a>(file: &Path, all: &'a [Part], identity: &'a Identity) -> Outcome
         }
         let present = identity.projects.iter().find(|project| project["name"] == wanted.name());
         let part = present.map(|project| identity.as_part(project, Some(wanted)));
-        Ok(Job { identity, wanted, plan: Plan::new(wanted, part.as_ref())?, present })
+        let job = Job { identity, wanted, plan: Plan::new(wanted, part.as_ref())?, present };
+        if job.lost_assignments().any(|it| identity.is_callers_admin_role(it)) {
+            let me = text(&identity.caller["user"]["name"]);
+            return Err(wanted.mistake("users", format!("this would lock you out: list {me} with the role admin")));
+        }
+        Ok(job)
     };
     all.iter().map(|wanted| job(wanted).map_err(|error| in_file(file, &error))).collect()
 }
 
 impl Job<'_> {
+    /// Each as the words of a question.
+    pub fn lost_roles(&self) -> impl Iterator<Item = String> {
+        self.lost_assignments().map(|it| {
+            let [user, role] = ["user", "role"].map(|part| text(&it[part]["name"]));
+            format!("Take the role {role} in {} from {user}", self.wanted.name())
+        })
+    }
+
+    fn lost_assignments(&self) -> impl Iterator<Item = &Value> {
+        self.present.zip(self.wanted.users()).into_iter().flat_map(|(project, users)| {
+            self.identity.assignments_in(project).filter(|it| {
+                let user = users.iter().find(|user| it["user"]["name"] == user.name());
+                user.is_none_or(|user| user.roles().iter().all(|role| it["role"]["name"] != **role))
+            })
+        })
+    }
+
     pub async fn carry_out(&self, client: &Client) -> Outcome {
         if self.plan.diff.is_empty() {
             return Ok(());

@@ -9,7 +9,7 @@ use crate::cli::client::{Client, Directory};
 use crate::cli::delete::delete_all;
 use crate::cli::json::text;
 use crate::cli::manifest::{Manifest, Part};
-use crate::cli::views::LoadBalancer;
+use crate::cli::views::{LoadBalancer, WithJson};
 use crate::cli::{Exit, Failure, Outcome, Wait};
 use crate::io::openstack::Service;
 
@@ -39,11 +39,20 @@ impl<'a> Unlisted<'a> {
                 unlisted.load_balancers.push(view);
             }
         }
-        // One that the file could not have described is not the file's.
-        let is_of_a_file = |network: &&Network| !network.is_default() && network.as_part().is_some();
+        let is_of_a_file = |network: &&Network| network.belongs_in_a_file(networks);
         unlisted
             .networks
             .extend(networks.iter().filter(is_of_a_file).filter(|it| lacks(&manifest.networks, it.name())));
+        let stays = |view: &&WithJson<LoadBalancer>| {
+            unlisted.load_balancers.iter().all(|pruned| pruned.resource.id != view.resource.id)
+        };
+        for view in directory.all.iter().filter(stays) {
+            if let Some(network) = unlisted.networks.iter().find(|it| view.json["vip_network_id"] == it.id()) {
+                let (name, user) = (network.name(), directory.full_name(view));
+                let words = format!("the file lacks the network {name}, which {user} still uses: delete that first");
+                return Err(Failure(Exit::FileError, words));
+            }
+        }
 
         for project in identity.iter().flat_map(|identity| &identity.projects) {
             let (id, name) = (text(&project["id"]), text(&project["name"]));
@@ -61,8 +70,9 @@ impl<'a> Unlisted<'a> {
     }
 
     pub fn diff(&self) -> Vec<String> {
-        let load_balancer =
-            |it: &&LoadBalancer| format!("load balancer {} at {}", it.resource.name_or_id(), it.vip_address);
+        let load_balancer = |it: &&LoadBalancer| {
+            format!("load balancer {} at {} in {}", it.resource.name_or_id(), it.vip_address, it.project())
+        };
         let networks = self.networks.iter().map(|network| format!("network {}", network.name()));
         let projects = self.projects.iter().map(|project| format!("project {}", text(&project["name"])));
         let all = self.load_balancers.iter().map(load_balancer).chain(networks).chain(projects);

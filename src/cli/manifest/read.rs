@@ -18,7 +18,12 @@ pub fn read(text: &str, files: Files) -> Result<Manifest, FileError> {
     const TOP: [Kind; 3] = [Kind::LoadBalancer, Kind::Network, Kind::Project];
     let mut entries = match parse(text)? {
         Node::Map(entries) if !entries.is_empty() => entries,
-        _ => return Err(FileError { line: 1, words: "the file must begin with 'load_balancers:'".into() }),
+        _ => {
+            return Err(FileError {
+                line: 1,
+                words: "the file must begin with 'load_balancers:', 'networks:' or 'projects:'".into(),
+            });
+        }
     };
     // These hold anchors, as in other tools' files.
     entries.retain(|(key, _)| !key.value.starts_with("x-"));

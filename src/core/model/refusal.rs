@@ -41,7 +41,9 @@ pub enum Refusal {
     Stale,
     #[error("The load balancer changed while its ports were being made, so nothing was done. Try again.")]
     Overtaken,
-    #[error("The name {0} belongs to another host. Choose another with --host, or delete that host's agents first.")]
+    #[error(
+        "The name {0} belongs to another host. Choose another with --host, or remove that host with `lbaasd hosts --remove`."
+    )]
     HostNameTaken(HostName),
     #[error("This identity belongs to the host {0}.")]
     IdentityOfOtherHost(HostName),
@@ -49,7 +51,7 @@ pub enum Refusal {
     NowhereToGo { load_balancer: LoadBalancerId, why: String },
     #[error("The 'Idempotency-Key' has been used for another request, which made {0}.")]
     KeyReused(Uuid),
-    #[error("A token from an application credential cannot create or delete one.")]
+    #[error("A token from an application credential cannot create or delete one, or set a password.")]
     RestrictedToken,
 
     #[error("The load balancer {0} has listeners or pools. Delete them first, or set 'cascade'.")]
@@ -68,7 +70,7 @@ pub enum Refusal {
     BadPersistence(&'static str),
     #[error("The pool already has a member with 'address' {address} and 'protocol_port' {port}.")]
     DuplicateMember { address: IpAddr, port: PortNumber },
-    #[error("'{field}' cannot change the topology: {why}.")]
+    #[error("This change of '{field}' is not possible: {why}.")]
     TopologyCannotChange { field: String, why: String },
     #[error("The pool {0} already has a health monitor.")]
     DuplicateMonitor(PoolId),

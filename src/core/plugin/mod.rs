@@ -273,7 +273,11 @@ impl Plugin {
             Timer::Pulse => self.on_pulse(),
             Timer::StartIsOver => self.end_start(),
             Timer::Rewire => self.rewire_one(),
-            Timer::SaveHeartbeats => self.save_heartbeats(),
+            Timer::SaveHeartbeats => {
+                self.save_heartbeats();
+                // In the same commit, so that this needs none of its own.
+                self.state.records.remove_old_receipts(self.now.wall);
+            }
             Timer::SaveTraffic => self.save_traffic(),
         }
     }

@@ -22,13 +22,19 @@ impl Records {
         }
     }
 
+    pub(super) fn remove_old_receipts(&mut self, now: Timestamp) {
+        let old = self.all::<Receipt>().filter(|receipt| receipt.created_at + KEPT_FOR <= now);
+        for id in Vec::from_iter(old.map(|receipt| receipt.id)) {
+            self.remove(id);
+        }
+    }
+
     pub(super) fn add_receipt(&mut self, key: IdempotencyKey, project: &ProjectId, made: Uuid, now: Timestamp) {
         let earlier = self.by_key::<Receipt>(Key::Project(project.clone()));
         let mut earlier = Vec::from_iter(earlier.map(|receipt| (receipt.created_at, receipt.id)));
         earlier.sort_unstable();
         let excess = (earlier.len() + 1).saturating_sub(MOST_RECEIPTS);
-        let expired = earlier.partition_point(|(created_at, _)| *created_at + KEPT_FOR <= now);
-        for (_, id) in earlier.into_iter().take(excess.max(expired)) {
+        for (_, id) in earlier.into_iter().take(excess) {
             self.remove(id);
         }
         self.put(Receipt { id: key.receipt, project: project.clone(), request: key.request, made, created_at: now });

@@ -56,7 +56,9 @@ impl Plugin {
             self.moves.to_review.insert(id);
             return Attempt::Idle;
         }
-        let old_host = self.state.records.under::<Leftover, _>(id).next().map(|leftover| leftover.host.clone());
+        // A tombstone outlasts the removal of its host.
+        let records = &self.state.records;
+        let old_host = records.under::<Leftover, _>(id).find_map(|leftover| records.host_of(leftover.agent)).cloned();
         if let Some(host) = old_host.filter(|_| !planted!(StandbyOutlivesThePair)) {
             let words = format!("It waits for {host} to remove a copy. If that host is gone for good, remove it.");
             self.note_obstacle(id, words);

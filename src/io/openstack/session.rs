@@ -159,7 +159,9 @@ impl CloudSession {
             (grant, reply) = self.sign_in(&body, failed.map_or(0, |failed| failed.place + 1)).await?;
             if reply.status == StatusCode::UNAUTHORIZED {
                 let advice = match self.account.auth.application_credential_secret {
-                    Some(_) => "the application credential is wrong, has expired or was revoked",
+                    Some(_) => {
+                        "the application credential is wrong, has expired or was revoked, or its user has lost its roles"
+                    }
                     None => "check the account's user, password and project",
                 };
                 return Err(error(format!("refused the sign-in: {advice}")));

@@ -48,11 +48,21 @@ fn networks_and_projects_are_made_changed_exported_and_pruned() {
         save(&service, &exported);
         assert!(succeed(&service, "apply -f lb.yaml --prune").starts_with("Nothing to change."));
 
-        apply(&service, &SITE.replace("loadbalancer: 1", "pool: 3").replace(", {name: ann, role: reader}", ""));
+        save(&service, "projects: [{name: admin, users: [{name: ann, role: admin}]}]");
+        fail(&service, "apply -f lb.yaml --yes", 2, "would lock you out");
+        save(&service, &SITE.replace("loadbalancer: 1", "pool: 3").replace(", {name: ann, role: reader}", ""));
+        fail(&service, "apply -f lb.yaml", 2, "Take the role reader in shop from ann?");
+        succeed(&service, "apply -f lb.yaml --yes");
         let project = text(&service.show_all("/identity/v3/projects?name=shop")[0]["id"]);
         let quota = service.show(&format!("quotas/{project}"));
         assert_eq!((&quota["loadbalancer"], &quota["pool"]), (&json!(-1), &json!(3)));
         assert_eq!(service.show_all(&format!("/identity/v3/role_assignments?scope.project.id={project}")).len(), 1);
+
+        let of_no_project =
+            format!("export OS_AUTH_TYPE=admin_token OS_TOKEN={} OS_ENDPOINT={ORIGIN}/load-balancer", service.token);
+        std::fs::write("/run/empty.yaml", "load_balancers: []").unwrap();
+        let (code, said) = run_with(&of_no_project, "apply -f /run/empty.yaml --prune --yes");
+        assert!(code == 1 && said.contains("which project is yours"), "{said}");
 
         // A list that the file lacks is left alone.
         save(&service, "projects: []");
@@ -63,6 +73,8 @@ fn networks_and_projects_are_made_changed_exported_and_pruned() {
             (names(&service, "/identity/v3/projects"), names(&service, "loadbalancers")),
             ("admin".into(), "web".into())
         );
+        save(&service, "networks: []");
+        fail(&service, "apply -f lb.yaml --prune --yes", 2, "which web still uses");
         save(&service, "networks: []\nload_balancers: [{name: other}]");
         succeed(&service, "apply -f lb.yaml --prune --yes");
         assert_eq!((networks(), names(&service, "loadbalancers")), ("default".into(), "other".into()));

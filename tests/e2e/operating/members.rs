@@ -38,6 +38,24 @@ fn a_drain_waits_for_the_last_client_and_a_resume_brings_the_weight_back() {
 }
 
 #[test]
+fn a_member_that_its_deploy_has_just_broken_is_not_resumed() {
+    isolated(|| {
+        let (service, a, b) = (Service::start(), Backend::start("a"), Backend::start("b"));
+        let check = monitor("HTTP", json!({ "url_path": "/health", "expected_codes": "204", "max_retries_down": 2 }));
+        let web = service.simple(json!({}), json!({ "healthmonitor": check }), &[&a, &b]);
+        service.await_operating(&service.member_path(&web, &b), "ONLINE");
+        let member = format!("{} {}", web.id, a.address);
+        succeed(&service, &format!("member drain {member}"));
+        a.set_healthy(false);
+        fail(&service, &format!("member resume {member} --timeout 4"), 4, "Its weight was not changed");
+        assert_eq!(spread(&web.url(), 4), "b=4");
+        a.set_healthy(true);
+        succeed(&service, &format!("member resume {member}"));
+        assert_eq!(spread(&web.url(), 4), "a=2 b=2");
+    });
+}
+
+#[test]
 fn rates_errors_and_latencies_are_in_the_status_and_the_metrics_with_names() {
     isolated(|| {
         let (service, a, b) = (Service::start(), Backend::start("a"), Backend::start("b"));

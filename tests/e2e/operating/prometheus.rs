@@ -16,7 +16,9 @@ fn ask(path: &str, query: &str) -> Option<Value> {
 }
 
 fn has_data(query: &str) -> bool {
-    ask("query", query).is_some_and(|data| data["result"][0]["value"][1].as_str().is_some_and(|it| it != "NaN"))
+    let series =
+        ask("query", query).and_then(|mut data| serde_json::from_value::<Vec<Value>>(data["result"].take()).ok());
+    series.is_some_and(|all| all.iter().any(|it| it["value"][1] != "NaN"))
 }
 
 fn start_prometheus(service: &Service) -> Daemon {

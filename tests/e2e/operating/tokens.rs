@@ -71,6 +71,8 @@ fn lbaasd_the_openstack_client_and_terraform_all_sign_in_with_one() {
         let listed = succeed(&service, "token list");
         assert!(listed.contains("ci    admin    member  20"), "{listed}");
         assert_eq!(run_with(&variables, "hosts").0, 1);
+        let (code, said) = run_with(&succeed(&service, "token create root"), "password admin --yes");
+        assert!(code == 1 && said.contains("or set a password"), "{said}");
 
         let openstack = tool("openstack/bin/openstack");
         let create = "application credential create other --role reader -f value -c id -c secret";
@@ -84,11 +86,22 @@ fn lbaasd_the_openstack_client_and_terraform_all_sign_in_with_one() {
         Terraform::init(&service, stack, json!({})).run("apply", "-auto-approve");
         assert!(sh(&format!("{variables}{openstack} network list -f value -c Name")).contains("by-terraform"));
 
-        succeed(&service, "token revoke ci");
+        fail(&service, "token revoke ci", 2, "give --yes");
+        succeed(&service, "token revoke ci --yes");
         let (code, said) = run_with(&variables, "status");
         assert!(code == 1 && said.contains("was revoked"), "{said}");
-        let password = succeed(&service, "password admin --yes");
-        assert!(Api::sign_in("admin", password.trim(), "admin").is_ok());
+    });
+}
+
+#[test]
+fn a_new_password_for_the_administrator_is_kept_in_the_state_folder() {
+    isolated(|| {
+        let service = Service::start();
+        let (code, password) =
+            run_with("", &format!("password admin --yes --state-dir {}", service.state_dir().display()));
+        assert!(code == 0 && Api::sign_in("admin", password.trim(), "admin").is_ok(), "{password}");
+        assert_eq!(service.password(), password.trim());
+        succeed(&service, "status");
     });
 }
 

@@ -16,6 +16,7 @@ const DERIVED: &[&str] = &[
     "revision_number",
     "serving_status",
     "serving_status_reason",
+    "traffic",
     "acme_status",
     "member_name_statuses",
     "loadbalancers",
@@ -38,7 +39,15 @@ pub struct Shape {
 pub const LOAD_BALANCER: Shape = Shape {
     noun: "load balancer",
     request_fields: field_names::<NewLoadBalancer>,
-    derived: &["vip_port_id", "vip_network_id", "additional_vips"],
+    derived: &[
+        "vip_port_id",
+        "vip_network_id",
+        "vip_subnet_name",
+        "additional_vips",
+        "project_name",
+        "hosts",
+        "active_host",
+    ],
 };
 pub const LISTENER: Shape =
     Shape { noun: "listener", request_fields: field_names::<NewListener<NoPoolReference>>, derived: &["l7policies"] };

@@ -13,12 +13,15 @@ impl Transaction<'_> {
         match self.records.find::<HostKey>(Key::Name(key.0.clone())) {
             Some(known) if known.host == host => Ok(known.id),
             Some(known) => Err(Refusal::IdentityOfOtherHost(known.host.clone())),
-            None if self.records.find::<HostKey>(name()).is_some()
-                || self.records.by_key::<Agent>(name()).any(|agent| agent.local) =>
-            {
-                Err(Refusal::HostNameTaken(host))
+            None => {
+                let has_key = self.records.find::<HostKey>(name()).is_some();
+                if self.records.by_key::<Agent>(name()).any(|agent| has_key || agent.local) {
+                    return Err(Refusal::HostNameTaken(host));
+                }
+                // A host that joined and never started an agent is in no list, so nobody could remove it.
+                self.records.remove_all::<HostKey>(name());
+                Ok(self.records.insert(HostKey { id: self.rng.id(), host, key }))
             }
-            None => Ok(self.records.insert(HostKey { id: self.rng.id(), host, key })),
         }
     }
 

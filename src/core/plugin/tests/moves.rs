@@ -237,15 +237,16 @@ fn only_the_holder_of_a_hosts_key_may_speak_for_it() {
     let mut rig = cluster(1);
     let key = |text: &str| PublicKey(text.into());
     let mut join = |host: &str, text| rig.run::<HostKey>(Action::Join(host.parse().unwrap(), key(text))).map(drop);
-    assert_eq!((join("b", "b's"), join("c", "c's")), (Ok(()), Ok(())));
-    assert!(matches!(join("b", "new"), Err(Refusal::HostNameTaken(_))));
+    assert_eq!((join("b", "unused"), join("b", "b's"), join("c", "c's")), (Ok(()), Ok(()), Ok(())));
     assert!(matches!(join("a", "new"), Err(Refusal::HostNameTaken(_))));
-    for (host, shown, agents) in [("b", "c's", 1), ("a", "c's", 1), ("b", "b's", 2)] {
+    for (host, shown, agents) in [("b", "c's", 1), ("b", "unused", 1), ("a", "c's", 1), ("b", "b's", 2)] {
         let hello = Hello { profile: profile(AgentKind::LoadBalancer, host), seen: Epoch::default() };
         let effects = rig.step(Input::Hello(LinkId(9), Some(key(shown)), hello));
         assert_eq!(format!("{effects:?}").contains("Welcome"), agents == 2, "{effects:?}");
         assert_eq!(rig.records().all::<Agent>().count(), agents);
     }
+    let second_b = rig.run::<HostKey>(Action::Join("b".parse().unwrap(), key("new")));
+    assert!(matches!(second_b, Err(Refusal::HostNameTaken(_))));
 }
 
 fn rejoin(rig: &mut Rig, host: &str, change: fn(&mut AgentProfile)) {

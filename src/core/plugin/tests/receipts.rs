@@ -24,7 +24,8 @@ fn a_key_stands_for_one_request_of_one_project_for_a_day() {
     assert_eq!(records.made_with(&key(&project, 1, "shop"), after(23)), Err(Refusal::KeyReused(made)));
     assert_eq!(records.made_with(&key(&other, 1, "web"), after(23)), Ok(None));
     assert_eq!(records.made_with(&key(&project, 1, "shop"), after(24)), Ok(None));
-    records.add_receipt(key(&project, 2, "web"), &project, made, after(24));
+    records.add_receipt(key(&project, 2, "web"), &project, made, after(1));
+    records.remove_old_receipts(after(24));
     assert_eq!(records.count_all::<Receipt>(), 1);
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::moves::{answer, cluster, deploy, hosts};
+use super::moves::{agent, answer, cluster, deploy, disable, hosts};
 use crate::model::ProvisioningStatus::*;
 use crate::model::*;
 use crate::plugin::{Action, OfferAction};
@@ -36,6 +36,36 @@ fn a_single_turns_into_a_pair_and_back_on_its_own_host_and_leaves_no_port_behind
     answer(&mut rig);
     assert_eq!((hosts(&rig, id), rig.status(id), ports(&rig)), ("a".into(), Some(Active), ports_of_a_single));
     assert_eq!(rig.records().get(id).unwrap().placements[0].ports[0].port, vip.port);
+}
+
+#[test]
+fn a_pair_that_has_left_a_dead_host_becomes_a_single_once_that_host_is_removed() {
+    let mut rig = cluster(3);
+    let id = deploy(&mut rig, json!({ "topology": "ACTIVE_STANDBY" }));
+    let settle = |rig: &mut Rig, seconds| {
+        for _ in 0..seconds {
+            rig.wait_hearing(1, &[1, 2]);
+            answer(rig);
+        }
+    };
+    settle(&mut rig, 7);
+    assert_eq!(hosts(&rig, id), "cb");
+
+    change(&mut rig, id, json!({ "topology": "SINGLE" })).unwrap();
+    settle(&mut rig, 3);
+    assert!(rig.reason(id).contains("It waits for a to remove a copy"), "{}", rig.reason(id));
+    rig.run::<Agent>(Action::DeleteAgent(agent(&rig, "a"))).unwrap();
+    settle(&mut rig, 2);
+    assert_eq!((hosts(&rig, id).len(), rig.status(id)), (1, Some(Active)));
+}
+
+#[test]
+fn a_drained_host_does_not_count_as_the_second() {
+    let mut rig = cluster(2);
+    let id = deploy(&mut rig, json!({}));
+    disable(&mut rig, "b");
+    let refusal = change(&mut rig, id, json!({ "topology": "ACTIVE_STANDBY" })).unwrap_err();
+    assert!(refusal.to_string().contains("not drained"), "{refusal}");
 }
 
 #[test]

@@ -53,8 +53,8 @@ fn owner(call: &Call) -> Result<Id<User>, ApiError> {
     Ok(call.named_in_path::<User>("parent")?.id)
 }
 
-/// Otherwise a credential could outlive its own expiry or revocation, through one that it has made.
-fn check_is_unrestricted(call: &Call) -> Result<(), ApiError> {
+/// Otherwise a credential could outlive its own expiry or revocation, through another that it has made, or a password.
+pub fn check_is_unrestricted(call: &Call) -> Result<(), ApiError> {
     match call.credential.map(|id| call.records().require(id)).transpose()? {
         Some(credential) if !credential.unrestricted => Err(Refusal::RestrictedToken.into()),
         _ => Ok(()),

@@ -6,6 +6,7 @@ use lbaasd_core::model::*;
 use lbaasd_core::plugin::Action;
 use serde_json::{Value, json};
 
+use super::credentials::check_is_unrestricted;
 use super::{DOMAIN, hash_password, plain_id};
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns, creates};
@@ -83,7 +84,10 @@ async fn save_user(mut call: Call, id: Option<Id<User>>) -> WriteReply {
     let mut fields = call.request.wrapped("user")?;
     let password = match fields.optional::<Name>("password")? {
         Some(password) if password.is_empty() => return Err(fields.invalid("password", "must not be empty").into()),
-        Some(password) => Some(hash(&call, password.to_string()).await?),
+        Some(password) => {
+            check_is_unrestricted(&call)?;
+            Some(hash(&call, password.to_string()).await?)
+        }
         None => None,
     };
     let (action, status) = match id {

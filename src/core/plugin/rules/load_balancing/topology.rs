@@ -57,8 +57,10 @@ impl Transaction<'_> {
             return refuse(format!("a pair needs {missing}, which its host, {host}, lacks"));
         }
         let hosts = self.records.all::<Agent>().filter(|agent| agent.profile.kind == AgentKind::LoadBalancer);
-        if hosts.filter(|agent| lacks(agent).is_none()).count() < 2 {
-            return refuse("a pair needs a second host that has keepalived and nftables".into());
+        let could_run_one =
+            |agent: &&Agent| lacks(agent).is_none() && (agent.admin_state_up || own.iter().any(|it| it.id == agent.id));
+        if hosts.filter(could_run_one).count() < 2 {
+            return refuse("a pair needs a second host that is not drained, and has keepalived and nftables".into());
         }
         Ok(())
     }

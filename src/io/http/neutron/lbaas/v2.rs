@@ -182,6 +182,7 @@ async fn create_graph(mut call: Call) -> WriteReply {
         fields.insert("project_id", project);
     }
     let action = Action::CreateLoadBalancer(call.parse(&fields));
+    call.take_idempotency_key()?;
     call.execute(action, |call, id| Ok((StatusCode::CREATED, graph_view(call, Id::new(id))?))).await
 }
 
