@@ -22,6 +22,8 @@ pub enum Answer {
     Refused(u16),
     NotStored,
     Unknown,
+    /// To a create that was repeated with its key, and taken for a new one.
+    RunAgain,
 }
 
 impl Answer {
@@ -51,16 +53,14 @@ impl Job {
             return;
         }
         let who = if self.call.by_tenant { &client.tenant } else { &client.admin };
-        let (status, message) = match self.call.action.filter(|_| !self.over_http) {
+        let (status, message) = match self.call.action.clone().filter(|_| !self.over_http) {
             Some(action) => {
                 let result = client.controller.execute(Command::new(who.caller.clone(), action)).await;
                 result
                     .map_err(ApiError::from)
                     .map_or_else(|error| (error.status.as_u16(), error.message), |_| (200, String::new()))
             }
-            None if self.call.is_sent_twice => {
-                create_twice(&client, &self.call.path, self.number, &self.call.body).await
-            }
+            None if self.call.is_sent_twice => return self.create_twice(&client).await,
             None => {
                 let reply = client.request(who, self.call.method, &self.call.path, self.call.body.to_string()).await;
                 reply.map_or((500, String::new()), |(status, body)| (status, body.to_string()))
@@ -70,27 +70,27 @@ impl Job {
         reach_if(message.contains("Policy does not allow"), Situation::TenantKeptOut);
         self.answers.lock().push((self.number, Answer::of(status, &message)));
     }
-}
 
-/// Returns the first answer, unless the second shows that the request was run again.
-async fn create_twice(client: &ApiClient, path: &str, key: u64, body: &Value) -> (u16, String) {
-    let create = async || {
-        let head = Request::post(path).header("idempotency-key", key);
-        client.send(&client.admin, head, body.to_string()).await.unwrap_or((500, Value::Null))
-    };
-    let (status, first) = create().await;
-    if status != 201 {
-        return (status, first.to_string());
-    }
-    match create().await {
-        (201, second) if second["loadbalancer"]["id"] == first["loadbalancer"]["id"] => {
-            reach(Situation::CreateRepeated)
+    /// The first answer is given at once, since answers must come in the order of the commits.
+    async fn create_twice(&self, client: &ApiClient) {
+        let create = async || {
+            let head = Request::post(&self.call.path).header("idempotency-key", self.number);
+            client.send(&client.admin, head, self.call.body.to_string()).await.unwrap_or((500, Value::Null))
+        };
+        let (status, first) = create().await;
+        self.answers.lock().push((self.number, Answer::of(status, &first.to_string())));
+        if status != 201 {
+            return;
         }
-        // It was deleted meanwhile, or the controller is in trouble.
-        (404 | 503, _) => {}
-        (_, second) => return (500, second.to_string()),
+        match create().await {
+            (201, second) if second["loadbalancer"]["id"] == first["loadbalancer"]["id"] => {
+                reach(Situation::CreateRepeated)
+            }
+            // It was deleted meanwhile, or the controller is in trouble.
+            (404 | 503, _) => {}
+            _ => self.answers.lock().push((self.number, Answer::RunAgain)),
+        }
     }
-    (status, String::new())
 }
 
 pub struct Clients {
@@ -173,6 +173,7 @@ impl Clients {
     }
 
     fn on_answer(&mut self, number: u64, answer: Answer) -> Checked<()> {
+        Rule::AnswersMatchTheModel.holds(answer != Answer::RunAgain, || format!("call {number} was run again"))?;
         let Some(call) = self.under_way.remove(&number) else { return Ok(()) };
         tracing::info!("call {number}: {answer:?}");
         self.learn(&call, answer)
@@ -184,7 +185,7 @@ impl Clients {
         for model in &self.possible {
             let prediction = model.predict(&call.edits);
             let unchanged = match answer {
-                Answer::Accepted => false,
+                Answer::Accepted | Answer::RunAgain => false,
                 Answer::Refused(status) => prediction.refusals.contains(&status),
                 Answer::NotStored | Answer::Unknown => true,
             };
