@@ -68,7 +68,7 @@ enum_with_all! {
         ActiveBeforeFiltered,
         /// A pair is ACTIVE as soon as one copy has a change.
         ActiveAfterOneCopy,
-        /// A change is ACTIVE while the copy that a move has replaced still serves without it.
+        /// The copy that a move has replaced is taken for gone, although it still serves.
         OldCopyIsForgotten,
         /// An old copy that still answers on a physical network counts as gone.
         SecondAnswerIsIgnored,
