@@ -5,6 +5,13 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 export PATH="$PATH:/usr/sbin:/sbin:$HOME/.cargo/bin"
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 
+# The tests that scripts/test leaves to scripts/test-long, by parts of their names. Each takes much CPU time.
+# shellcheck disable=SC2034
+long_tests=(
+    churn:: openstack_client:: terraform::
+    the_workload_varies_every_field a_seed_runs_the_same a_trace_is_the_same
+)
+
 say() { printf '\n==> %s\n' "$*" >&2; }
 die() { printf '%s: %s\n' "$0" "$*" >&2; exit 1; }
 

@@ -70,7 +70,7 @@ pub enum Refusal {
     BadPersistence(&'static str),
     #[error("The pool already has a member with 'address' {address} and 'protocol_port' {port}.")]
     DuplicateMember { address: IpAddr, port: PortNumber },
-    #[error("This change of '{field}' is not possible: {why}.")]
+    #[error("'{field}' cannot change: {why}.")]
     TopologyCannotChange { field: String, why: String },
     #[error("The pool {0} already has a health monitor.")]
     DuplicateMonitor(PoolId),

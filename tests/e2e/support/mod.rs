@@ -41,7 +41,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
             return value;
         }
         assert!(started.elapsed() < Duration::from_secs(45), "gave up waiting until {what}");
-        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_micros(500), Duration::from_millis(50)));
+        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)));
     }
 }
 

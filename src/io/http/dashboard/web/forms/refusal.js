@@ -40,7 +40,6 @@ export function explainRefusal(refusal, change, values) {
 function tidy(refusal) {
   return refusal
     .replace(/^(Invalid input|Policy does not allow this request to be performed): /, "")
-    .replace("' cannot change the topology:", "' cannot change:")
     .replace(/' has an item, at (\d+), that/, "[$1]'")
     .replace(/' has a '(\w+)' that/, ".$1'");
 }
