@@ -11,8 +11,8 @@ use crate::io::sim::world::{STEP_LIMIT, TICK, World};
 
 impl World<'_> {
     pub fn check_topology_changes(&mut self) -> Checked<()> {
-        let singles = self.subjects().into_iter().filter(|it| it.hosts.len() == 1 && it.fits_everywhere);
-        let Some(subject) = singles.last().filter(|_| self.hosts.len() >= 3 && self.has_witnesses()) else {
+        let mut singles = self.subjects().into_iter().filter(|it| it.hosts.len() == 1 && it.fits_everywhere);
+        let Some(subject) = singles.next_back().filter(|_| self.hosts.len() >= 3 && self.has_witnesses()) else {
             return Ok(());
         };
         tracing::info!("trial: {} turns into a pair, and back", subject.name);
