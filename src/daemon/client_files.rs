@@ -29,25 +29,31 @@ pub fn local_address(mut listen: SocketAddr) -> SocketAddr {
 
 /// A database that went missing may come back, so the password that opens it is not replaced.
 pub fn admin_password(state: &StateDir) -> anyhow::Result<String> {
-    exported(state, "PASSWORD").map_or_else(random_secret, Ok)
+    exported(state.path(), "PASSWORD").map_or_else(random_secret, Ok)
 }
 
-/// The rest of the files stays, since the operator may have edited them.
+/// The rest of the files stays, since the operator may have edited them, or added other clouds.
 pub fn replace_password(folder: &Path, new: &str) -> anyhow::Result<()> {
-    for (name, setting) in [("openrc", "export OS_PASSWORD="), ("clouds.yaml", "password: ")] {
-        let value = if name == "openrc" { new.into() } else { lbaasd_core::to_json(&new) };
+    let Some(old) = exported(folder, "PASSWORD") else { return Ok(()) };
+    // `openrc` goes last, since it tells the old password.
+    for (name, setting) in [("clouds.yaml", "password: "), ("openrc", "export OS_PASSWORD=")] {
         let Some(text) = found(std::fs::read_to_string(folder.join(name)))? else { continue };
+        let value = if name == "openrc" { new.into() } else { lbaasd_core::to_json(&new) };
         let renewed = |line: &str| match line.split_once(setting) {
-            Some((indent, _)) => format!("{indent}{setting}{value}\n"),
-            None => format!("{line}\n"),
+            Some((indent, present)) if unquoted(present) == unquoted(&old) => format!("{indent}{setting}{value}\n"),
+            _ => format!("{line}\n"),
         };
         write_durably(&folder.join(name), &String::from_iter(text.lines().map(renewed)))?;
     }
     Ok(())
 }
 
-fn exported(state: &StateDir, name: &str) -> Option<String> {
-    let openrc = std::fs::read_to_string(state.join("openrc")).ok()?;
+fn unquoted(value: &str) -> &str {
+    value.trim().trim_matches(['"', '\''])
+}
+
+fn exported(folder: &Path, name: &str) -> Option<String> {
+    let openrc = std::fs::read_to_string(folder.join("openrc")).ok()?;
     let start = format!("export OS_{name}=");
     openrc.lines().find_map(|line| line.strip_prefix(&start)).filter(|value| !value.is_empty()).map(String::from)
 }
@@ -55,9 +61,9 @@ fn exported(state: &StateDir, name: &str) -> Option<String> {
 /// When TLS has been turned on or off, the files would otherwise lead nowhere. A URL of the operator's own stays.
 pub fn follow_scheme(state: &StateDir, local: SocketAddr, endpoint: &Endpoint) -> anyhow::Result<()> {
     let last = std::fs::read_to_string(state.join(HTTPS_URL_FILE)).unwrap_or_else(|_| format!("http://{local}"));
-    let is_ours = exported(state, "AUTH_URL") == Some(format!("{last}/identity/v3"));
+    let is_ours = exported(state.path(), "AUTH_URL") == Some(format!("{last}/identity/v3"));
     let is_same_root = std::fs::read(state.join(ROOT_FILE)).ok() == endpoint.root;
-    match exported(state, "PASSWORD").filter(|_| is_ours && (last != endpoint.url || !is_same_root)) {
+    match exported(state.path(), "PASSWORD").filter(|_| is_ours && (last != endpoint.url || !is_same_root)) {
         Some(password) => write_client_files(state, endpoint, &password),
         None => Ok(()),
     }
@@ -93,4 +99,20 @@ pub fn write_client_files(state: &StateDir, endpoint: &Endpoint, password: &str)
     };
     let clouds = format!("clouds:\n  lbaasd:\n{}    auth:\n{}", entries("    ", &general), entries("      ", &auth));
     write_durably(&state.join("clouds.yaml"), &clouds)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_password_leaves_those_of_other_clouds_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let clouds = |own: &str| format!("lbaasd:\n  password: \"{own}\"\nother:\n  password: older\n");
+        std::fs::write(folder.path().join("openrc"), "export OS_PASSWORD=old\n").unwrap();
+        std::fs::write(folder.path().join("clouds.yaml"), clouds("old")).unwrap();
+        replace_password(folder.path(), "new").unwrap();
+        assert_eq!(std::fs::read_to_string(folder.path().join("clouds.yaml")).unwrap(), clouds("new"));
+        assert_eq!(exported(folder.path(), "PASSWORD").unwrap(), "new");
+    }
 }
