@@ -89,7 +89,7 @@ impl Apply {
     }
 
     fn confirm_losses(&self, jobs: &Jobs) -> Outcome {
-        let deletions = jobs.unlisted.diff().into_iter().map(|line| line.replacen("- ", "Delete the ", 1));
+        let deletions = jobs.unlisted.labels().into_iter().map(|label| format!("Delete the {label}"));
         let losses = Vec::from_iter(deletions.chain(jobs.projects.iter().flat_map(projects::Job::lost_roles)));
         let [first, rest @ ..] = &losses[..] else { return Ok(()) };
         if rest.is_empty() {
@@ -165,7 +165,8 @@ impl Apply {
         }
         let of_site = jobs.networks.iter().map(|job| &job.plan).chain(jobs.projects.iter().map(|job| &job.plan));
         let plans = of_site.chain(jobs.load_balancers.iter().map(|job| &job.plan));
-        let diff = Vec::from_iter(plans.flat_map(|plan| plan.diff.clone()).chain(jobs.unlisted.diff()));
+        let deletions = jobs.unlisted.labels().into_iter().map(|label| format!("- {label}"));
+        let diff = Vec::from_iter(plans.flat_map(|plan| plan.diff.clone()).chain(deletions));
         diff.iter().all(|line| say(line));
         match (diff.is_empty(), self.dry_run) {
             (true, _) => say("Nothing to change."),
@@ -189,8 +190,7 @@ impl Apply {
         } else if !self.dry_run {
             let of_site =
                 networks.chain(projects).map(|(part, plan, is_new)| vec![part.label(), action(is_new, plan).into()]);
-            let pruned =
-                jobs.unlisted.diff().into_iter().map(|line| vec![line.replacen("- ", "", 1), "deleted".into()]);
+            let pruned = jobs.unlisted.labels().into_iter().map(|label| vec![label, "deleted".into()]);
             say_table(&Vec::from_iter(of_site.chain(jobs.load_balancers.iter().map(Job::row)).chain(pruned)));
         }
     }

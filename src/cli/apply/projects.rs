@@ -165,13 +165,13 @@ impl Job<'_> {
             let roles = roles.iter().filter_map(|role| self.identity.role_id(role));
             granted.extend(roles.map(|role| path(text(&user["id"]), role)));
         }
-        let before = self.identity.assignments_in(project);
-        let before = Vec::from_iter(before.map(|it| path(text(&it["user"]["id"]), text(&it["role"]["id"]))));
+        let path_of = |it: &Value| path(text(&it["user"]["id"]), text(&it["role"]["id"]));
+        let before = Vec::from_iter(self.identity.assignments_in(project).map(path_of));
         for new in granted.iter().filter(|path| !before.contains(path)) {
             client.0.call(Service::Identity, Method::PUT, new, &Value::Null).await?.accepted()?;
         }
-        for old in before.iter().filter(|path| !granted.contains(path)) {
-            client.delete(Service::Identity, old).await?;
+        for lost in self.lost_assignments() {
+            client.delete(Service::Identity, &path_of(lost)).await?;
         }
         Ok(())
     }

@@ -69,14 +69,13 @@ impl<'a> Unlisted<'a> {
         Ok(unlisted)
     }
 
-    pub fn diff(&self) -> Vec<String> {
+    pub fn labels(&self) -> Vec<String> {
         let load_balancer = |it: &&LoadBalancer| {
             format!("load balancer {} at {} in {}", it.resource.name_or_id(), it.vip_address, it.project())
         };
         let networks = self.networks.iter().map(|network| format!("network {}", network.name()));
         let projects = self.projects.iter().map(|project| format!("project {}", text(&project["name"])));
-        let all = self.load_balancers.iter().map(load_balancer).chain(networks).chain(projects);
-        all.map(|label| format!("- {label}")).collect()
+        self.load_balancers.iter().map(load_balancer).chain(networks).chain(projects).collect()
     }
 
     pub fn summary(&self) -> Value {

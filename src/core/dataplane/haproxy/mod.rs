@@ -18,8 +18,8 @@ pub use full_log::{LogFormat, RingLine};
 pub use lingering::LingeringMembers;
 pub use old_workers::OldWorkers;
 pub use replies::{
-    carry_health_over, gist, has_sticky_sessions, is_awaiting_peers, read_full_listeners, read_latencies,
-    read_statistics, tells_of_health,
+    carry_health_over, gist, has_read_http, has_sticky_sessions, is_awaiting_peers, read_full_listeners,
+    read_latencies, read_statistics, tells_of_health,
 };
 pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, ServerCommand, WeightsUpdate, runtime_changes};
 use serde::{Deserialize, Serialize};

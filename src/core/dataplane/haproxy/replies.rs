@@ -72,6 +72,11 @@ pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut
     }
 }
 
+/// Whether a process has had a request, by its `show stat`. Until then its table of latencies is empty.
+pub fn has_read_http(csv: &str) -> bool {
+    rows(csv, ["svname", "req_tot"]).any(|[server, requests]| server == "FRONTEND" && number(requests) > 0)
+}
+
 /// Adds one process's table of latencies to a measurement. Its `show stat` tells which listener has which number.
 ///
 /// The template makes each key of that number and a response's milliseconds, cut down to two digits or whole seconds.

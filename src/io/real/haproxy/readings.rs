@@ -1,6 +1,6 @@
 //! Asking one haproxy process for its counters.
 
-use lbaasd_core::dataplane::haproxy::{LATENCY_TABLE, read_latencies, read_statistics};
+use lbaasd_core::dataplane::haproxy::{LATENCY_TABLE, has_read_http, read_latencies, read_statistics};
 use lbaasd_core::model::ProcessKey;
 use lbaasd_core::protocol::Measurement;
 
@@ -17,8 +17,11 @@ impl Readings {
     pub async fn ask(admin: &mut Admin, process: ProcessKey) -> anyhow::Result<Self> {
         // Of frontends and servers.
         let statistics = admin.ask("show stat -1 5 -1").await?;
-        // One that reads no HTTP answers that it has no such table, which is read as an empty one.
-        let latencies = admin.ask(&format!("show table {LATENCY_TABLE}")).await?;
+        // One that an earlier release started answers that it has no such table, which is read as an empty one.
+        let latencies = match has_read_http(&statistics) {
+            true => admin.ask(&format!("show table {LATENCY_TABLE}")).await?,
+            false => String::new(),
+        };
         Ok(Self { process, statistics, latencies })
     }
 
