@@ -6,7 +6,6 @@ use std::time::Duration;
 use crate::support::*;
 
 const PAGE: &str = include_str!("../../../docs/site.md");
-const SHOP: &str = "http://192.168.5.210";
 /// It asks the test to restart a member, and waits for that.
 const DEPLOY: &str = "echo $1 > asked; mv asked restart; while [ -e restart ]; do sleep 0.05; done";
 
@@ -57,9 +56,10 @@ fn its_commands_lead_to_a_site_a_team_and_a_deploy_that_fails_no_request() {
         let client = format!("cd {}{}", folder.path().display(), next("# On a client"));
         assert_eq!(sh(&client), "www");
         on(one, next("# On one"));
-        on(one, next("# In the pipeline"));
+        let applied = on(one, next("# In the pipeline"));
+        let url = format!("http://{}", applied.split_whitespace().last().unwrap());
 
-        let load = Load::start(SHOP);
+        let load = Load::start(&url);
         let deploy = next("# In the pipeline");
         let status = std::thread::scope(|threads| {
             let pipeline = threads.spawn(|| on(one, deploy));
@@ -74,7 +74,7 @@ fn its_commands_lead_to_a_site_a_team_and_a_deploy_that_fails_no_request() {
             pipeline.join().unwrap()
         });
         load.assert_none_failed();
-        assert_eq!(spread(SHOP, 4), "new=4");
+        assert_eq!(spread(&url, 4), "new=4");
         assert!(status.contains("Project: shop. Subnet: lan."), "{status}");
         assert_eq!(blocks.next(), None);
 
