@@ -62,6 +62,8 @@ pub enum Step {
     Mend(BTreeSet<Drift>),
     /// Leaves all else on the links as it is, and so also a pair's VIPs.
     DeleteAddresses(BTreeSet<IpNet>),
+    /// Adds these beside a link's own addresses, with the longest prefix.
+    AddVips(LinkName, BTreeSet<IpAddr>),
     SetRoutes(BTreeSet<Route>),
     /// Inside OpenStack, where no L2 agent of ours does, it first plugs the link in.
     AwaitCarrier(PortSpec),
@@ -128,7 +130,7 @@ pub struct Device {
     pub namespace: bool,
     pub links: BTreeMap<LinkName, Link>,
     pub routes: BTreeSet<Route>,
-    /// The links' addresses that have the longest prefix, as keepalived's do.
+    /// The links' addresses that have the longest prefix, as VIPs do on a copy's own port.
     pub shared_vips: BTreeSet<IpAddr>,
     /// What is wrong with the namespace, whatever the spec.
     pub drift: BTreeSet<Drift>,
@@ -180,6 +182,7 @@ impl fmt::Display for Work {
             Step::ConfigureLink(port) => write!(f, "configure {}", port.link()),
             Step::Mend(drift) => write!(f, "mend {}", in_words(drift)),
             Step::DeleteAddresses(_) => f.write_str("delete unwanted addresses"),
+            Step::AddVips(link, _) => write!(f, "add the VIPs to {link}"),
             Step::SetRoutes(_) => f.write_str("set the routes"),
             Step::AwaitCarrier(port) => write!(f, "get {} wired", port.link()),
             Step::Announce(port) => write!(f, "announce the addresses of {}", port.link()),

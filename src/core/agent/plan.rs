@@ -44,6 +44,12 @@ pub fn plan(
         steps.extend(link(port).is_none().then(|| Step::CreateLink(port.link())));
         steps.push(Step::ConfigureLink(port.clone()));
     }
+    let link_is_new = !spec.ports.first().is_some_and(is_configured);
+    let vips = spec.static_vips();
+    // Configuring the link takes them off it, and so does stopping keepalived.
+    let has_vips = !link_is_new && device.keepalived == Keepalived::Absent && device.shared_vips.is_superset(&vips);
+    let port_without_vips = spec.ports.first().filter(|_| !vips.is_empty() && !has_vips);
+    steps.extend(port_without_vips.map(|port| Step::AddVips(port.link(), vips)));
     // The kernel drops a link's routes with its addresses.
     if device.routes != spec.routes || !spec.ports.iter().all(is_configured) {
         steps.push(Step::SetRoutes(spec.routes.clone()));
@@ -53,7 +59,8 @@ pub fn plan(
     let connect = |port: &PortSpec| {
         let wired = link(port).is_some_and(|link| link.carrier);
         let wait = (!wired && !planted!(ActiveBeforeWired)).then(|| Step::AwaitCarrier(port.clone()));
-        let announce = (!wired || !is_configured(port) || starting).then(|| Step::Announce(port.clone()));
+        let has_news = !is_configured(port) || port_without_vips == Some(port);
+        let announce = (!wired || has_news || starting).then(|| Step::Announce(port.clone()));
         wait.into_iter().chain(announce).filter(|_| port.enabled).collect::<Vec<_>>()
     };
     // Members are reachable before haproxy checks them. But a proxy that has died does not wait
@@ -70,7 +77,6 @@ pub fn plan(
     });
 
     // Last, so that a copy can serve before it can get the VIPs.
-    let link_is_new = !spec.ports.first().is_some_and(is_configured);
     let mut election = None;
     match dataplane::keepalived::render(spec, priority)? {
         Some(vrrp) if link_is_new || !matches!(device.keepalived, Keepalived::Running(_)) => {
@@ -123,7 +129,8 @@ fn unwanted_addresses(spec: &Spec, device: &Device) -> BTreeSet<IpNet> {
         Keepalived::Stopped => true,
         Keepalived::Absent => false,
     };
-    let shared = device.shared_vips.iter().copied().map(IpNet::from);
+    let static_vips = spec.static_vips();
+    let shared = device.shared_vips.difference(&static_vips).copied().map(IpNet::from);
     unwanted.extend(shared.filter(|address| !is_keepaliveds(*address)));
     unwanted
 }

@@ -235,3 +235,16 @@ fn an_arrival_is_announced_only_when_a_staged_copy_starts_to_serve() {
     assert_eq!([announces(true, true), announces(false, false), announces(false, true)], [false; 3]);
     assert!(saving(Some(&version(first, false)), &version(first, false)).is_empty());
 }
+
+#[test]
+fn a_pair_that_turns_into_a_single_gets_its_vips_back_at_once_and_keeps_its_link() {
+    let (mut spec, mut device) = deployed_pair();
+    spec.proxy.pair = None;
+    let steps = planned(&spec, &device);
+    assert_eq!(steps[1..4], ["stop keepalived", "add the VIPs to the link", "announce the addresses of the link"]);
+
+    device = Device { shared_vips: spec.static_vips(), ..deployed(&spec) };
+    assert_eq!(planned(&spec, &device), NOTHING);
+    device.shared_vips.clear();
+    assert_eq!(planned(&spec, &device), ["add the VIPs to the link", "announce the addresses of the link"]);
+}

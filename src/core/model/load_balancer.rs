@@ -97,7 +97,7 @@ pub struct Placement {
     pub leaving: bool,
     /// The rest of its pair goes on without it: its host is gone and no other can take it, or the topology is changing.
     pub lost: bool,
-    /// The first has the VIPs, or in a pair this copy's own addresses beside them.
+    /// The first has the VIPs, or [this copy's own addresses](LoadBalancer::has_own_ports) beside them.
     pub ports: Vec<Attachment>,
     pub applied: Generation,
     pub rejected: Vec<RejectedPart>,
@@ -206,6 +206,13 @@ impl LoadBalancer {
         self.vips.first().is_some_and(|vip| vip.port == port)
     }
 
+    /// Whether each copy has a port of its own, on which the VIPs answer while their port is on no host.
+    /// A single that was a pair keeps that port, since its connections to members come from there.
+    pub fn has_own_ports(&self) -> bool {
+        let first = self.placements.first().and_then(|copy| copy.ports.first());
+        self.vips.first().zip(first).is_some_and(|(vip, first)| vip.port != first.port)
+    }
+
     pub fn has_vip(&self, address: IpAddr) -> bool {
         self.vips.iter().any(|vip| vip.address == address)
     }
@@ -229,7 +236,7 @@ impl LoadBalancer {
 
     pub fn ports(&self) -> impl Iterator<Item = PortId> {
         let attached = self.placements.iter().flat_map(|placement| &placement.ports).map(|attachment| attachment.port);
-        attached.chain(self.vips.first().filter(|_| self.is_pair()).map(|vip| vip.port))
+        attached.chain(self.vips.first().filter(|_| self.has_own_ports()).map(|vip| vip.port))
     }
 
     /// The other copy of a pair.

@@ -34,12 +34,7 @@ impl Plugin {
                 && attachment.released.is_some_and(|released| released <= generation || planted!(FreeAMemberPortEarly))
         };
         for attachment in Vec::from_iter(placement.ports.extract_if(.., is_dropped)) {
-            // A pair keeps the VIPs' port, on no host.
-            if load_balancer.is_vip_port(attachment.port) {
-                records.unbind_port(attachment.port);
-            } else {
-                records.release_port(attachment.port);
-            }
+            records.detach_port(&load_balancer, attachment.port);
         }
         reap(records, &load_balancer);
 

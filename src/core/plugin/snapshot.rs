@@ -93,16 +93,16 @@ impl Snapshot {
         }
     }
 
-    /// The pair whose VIPs a port keeps.
-    fn pair_of(&self, port: &Port) -> Option<&LoadBalancer> {
+    /// The load balancer whose VIPs a port keeps, while they answer on its copies' own ports.
+    fn served_elsewhere(&self, port: &Port) -> Option<&LoadBalancer> {
         self.records
             .get(port.held_by?.load_balancer)
-            .filter(|it| it.is_pair() && it.vips.iter().any(|vip| vip.port == port.id))
+            .filter(|it| it.has_own_ports() && it.vips.iter().any(|vip| vip.port == port.id))
     }
 
     pub(super) fn serving_host(&self, port: PortId) -> Option<&HostName> {
         let port = self.records.get(port)?;
-        self.pair_of(port).map_or(port.host.as_ref(), |pair| self.records.host_of(self.active_agent(pair)?))
+        self.served_elsewhere(port).map_or(port.host.as_ref(), |it| self.records.host_of(self.active_agent(it)?))
     }
 
     pub fn is_up(&self, port: &Port) -> bool {
@@ -110,8 +110,8 @@ impl Snapshot {
         if port.service.is_some() && port.host.is_none() {
             return self.records.is_enabled(port);
         }
-        if let Some(pair) = self.pair_of(port) {
-            let mut own = pair.placements.iter().filter_map(|copy| self.records.get(copy.ports.first()?.port));
+        if let Some(load_balancer) = self.served_elsewhere(port) {
+            let mut own = load_balancer.placements.iter().filter_map(|copy| self.records.get(copy.ports.first()?.port));
             return self.records.is_enabled(port) && own.any(|own| self.is_up(own));
         }
         let agent = port.host.as_ref().and_then(|host| self.records.find::<Agent>(Agent::key(AgentKind::L2, host)));

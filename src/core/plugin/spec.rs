@@ -1,6 +1,7 @@
 //! Builds the spec of one placement from the records.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use super::Snapshot;
 use crate::acme;
@@ -24,8 +25,8 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
             port.enabled &= !in_cloud && records.physical(port.network).is_none();
         }
     }
-    let shared_vips = load_balancer.vips.iter().filter(|_| load_balancer.is_pair());
-    // A pair's VIPs answer on each copy's own port, which stands in for theirs.
+    let shared_vips = load_balancer.vips.iter().filter(|_| load_balancer.has_own_ports());
+    // The VIPs answer on each copy's own port, which stands in for theirs.
     if let Some((port, vip)) = ports.first_mut().zip(shared_vips.clone().next()) {
         port.enabled &= records.get(vip.port).is_some_and(|port| records.is_enabled(port));
     }
@@ -131,13 +132,16 @@ pub fn secrets(state: &Snapshot, order: &Order) -> Secrets {
 }
 
 impl Records {
-    /// The two copies' own addresses in the main VIP's subnet.
+    /// A copy's address in the main VIP's subnet. Unless it has a port of its own, that is the VIP.
+    pub fn own_address(&self, load_balancer: &LoadBalancer, placement: &Placement) -> Option<IpAddr> {
+        let vip = load_balancer.vips.first()?;
+        let port = self.get(placement.ports.first()?.port)?;
+        let own = port.fixed_ips.iter().find(|ip| ip.subnet_id == vip.subnet).map(|ip| ip.ip_address);
+        if load_balancer.has_own_ports() { own } else { Some(vip.address) }
+    }
+
     pub fn pair(&self, load_balancer: &LoadBalancer, placement: &Placement) -> Option<Pair> {
-        let address = |placement: &Placement| {
-            let port = self.get(placement.ports.first()?.port)?;
-            let subnet = load_balancer.vips.first()?.subnet;
-            port.fixed_ips.iter().find(|ip| ip.subnet_id == subnet).map(|ip| ip.ip_address)
-        };
+        let address = |placement| self.own_address(load_balancer, placement);
         Some(Pair { other: address(load_balancer.twin_of(placement)?)?, own: address(placement)? })
     }
 

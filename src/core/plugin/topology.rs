@@ -2,7 +2,7 @@
 //!
 //! To a pair: the one copy gets a port of its own and starts keepalived. Only once it has won the VIPs does the second
 //! get a host. To a single: the standby is removed. Only once it has gone does the other stop keepalived, since a
-//! standby that no longer hears it would take the VIPs.
+//! standby that no longer hears it would take the VIPs. It keeps its own port, and so its connections to members.
 
 use super::Plugin;
 use super::placing::Attempt;
@@ -13,12 +13,12 @@ use crate::model::*;
 impl LoadBalancer {
     /// Whether a copy that has no host is to stay without one for now.
     pub(super) fn holds_back(&self, copy: &Placement) -> bool {
-        let is_still_single = |twin: &Placement| twin.ports.iter().any(|attachment| self.is_vip_port(attachment.port));
+        let may_still_be_single = |twin: &Placement| twin.applied < self.generation;
         match self.next_topology {
             None => false,
             Some(Topology::Single) => true,
             Some(Topology::ActiveStandby) => {
-                self.twin_of(copy).is_some_and(is_still_single) && !planted!(SecondCopyStartsAtOnce)
+                self.twin_of(copy).is_some_and(may_still_be_single) && !planted!(SecondCopyStartsAtOnce)
             }
         }
     }

@@ -21,7 +21,7 @@ pub struct Spec {
     pub ports: Vec<PortSpec>,
     pub routes: BTreeSet<Route>,
     pub proxy: ProxySpec,
-    /// The VIPs of a pair, which keepalived gives to one copy at a time.
+    /// The VIPs, where the first port is the copy's own. In a pair, keepalived gives them to one copy at a time.
     pub shared_vips: Vec<FixedIp>,
     /// It is being made ready for a move, and gets no traffic yet.
     pub staged: bool,
@@ -40,10 +40,18 @@ pub struct LogLabels {
 impl Spec {
     /// The oldest protocol whose agents can read it.
     pub fn protocol(&self) -> ProtocolVersion {
+        if !self.static_vips().is_empty() {
+            return ProtocolVersion::V4;
+        }
         let is_new_pool = |pool: &PoolSpec| pool.options.retry.is_some() || pool.options.h2c;
         let is_new = self.proxy.listeners.values().any(ListenerSpec::needs_third_protocol)
             || self.proxy.pools.values().any(is_new_pool);
         if is_new { ProtocolVersion::V3 } else { ProtocolVersion::V1 }
+    }
+
+    /// The VIPs that the agent itself adds to the copy's own port, since no keepalived does.
+    pub fn static_vips(&self) -> BTreeSet<IpAddr> {
+        self.shared_vips.iter().filter(|_| self.proxy.pair.is_none()).map(|vip| vip.ip_address).collect()
     }
 
     /// Of a pair: the network on which its copies share the VIPs.

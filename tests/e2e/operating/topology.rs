@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use crate::support::commands::*;
 use crate::support::*;
@@ -16,6 +17,7 @@ fn file(member: &Backend, settings: &str) -> String {
 
 #[track_caller]
 fn ask_again(connection: &mut TcpStream) {
+    connection.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
     connection.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
     let mut answer = Vec::new();
     while !answer.ends_with(b"member") {
@@ -26,7 +28,7 @@ fn ask_again(connection: &mut TcpStream) {
 }
 
 #[test]
-fn a_topology_and_a_flavor_change_in_place_and_keep_the_connections_of_the_single() {
+fn a_topology_and_a_flavor_change_in_place_and_keep_their_connections() {
     isolated(|| {
         let (cluster, member) = (Cluster::start(), Backend::start("member"));
         let single = apply(&cluster, &file(&member, ""));
@@ -48,14 +50,23 @@ fn a_topology_and_a_flavor_change_in_place_and_keep_the_connections_of_the_singl
         assert_eq!(apply(&cluster, &file(&member, "flavor: small,"))["topology"], "ACTIVE_STANDBY");
         assert!(text(&cluster.show(&format!("{}/configuration", web.path()))["haproxy"]).contains("maxconn 777"));
 
-        load.assert_none_failed();
+        let mut of_the_pair = TcpStream::connect((web.vip, 80)).unwrap();
+        ask_again(&mut of_the_pair);
 
-        // Connections to members that were made from the pair's own address are lost with it, so no load runs here.
         assert_eq!(apply(&cluster, &file(&member, "topology: single,"))["id"], single["id"]);
         assert_eq!(cluster.copies(&web), first_host);
         ask_again(&mut connection);
+        ask_again(&mut of_the_pair);
+        assert_eq!(cluster.show_all("/network/v2.0/ports?device_owner=Octavia").len(), 2, "the VIP's and its own");
+
+        apply(&cluster, &file(&member, "topology: active_standby,"));
+        ask_again(&mut of_the_pair);
+        apply(&cluster, &file(&member, "topology: single,"));
+        load.assert_none_failed();
+
+        succeed(&cluster, &format!("drain {}", text(&single["active_host"])));
+        until("the old copy has gone", || !cluster.copies(&web).contains(&first_host[0]));
         assert_eq!(spread(&web.url(), 4), "member=4");
-        assert_eq!(cluster.show_all("/network/v2.0/ports?device_owner=Octavia").len(), 1);
     });
 }
 

@@ -17,7 +17,7 @@ fn ports(rig: &Rig) -> usize {
 }
 
 #[test]
-fn a_single_turns_into_a_pair_and_back_on_its_own_host_and_leaves_no_port_behind() {
+fn a_single_turns_into_a_pair_and_back_on_its_own_host_and_keeps_only_its_own_port() {
     let mut rig = cluster(3);
     let id = deploy(&mut rig, json!({}));
     let vip = rig.records().get(id).unwrap().vips[0];
@@ -30,12 +30,22 @@ fn a_single_turns_into_a_pair_and_back_on_its_own_host_and_leaves_no_port_behind
     assert_eq!((hosts(&rig, id), rig.status(id)), ("ab".into(), Some(Active)));
     assert_eq!((rig.records().get(vip.port).unwrap().host.clone(), ports(&rig)), (None, ports_of_a_single + 2));
 
+    let own_port = rig.records().get(id).unwrap().placements[0].ports[0].port;
     change(&mut rig, id, json!({ "topology": "SINGLE" })).unwrap();
     assert!(answer(&mut rig).contains(&"b: remove".into()));
     rig.wait_hearing(1, &[0, 1, 2]);
     answer(&mut rig);
-    assert_eq!((hosts(&rig, id), rig.status(id), ports(&rig)), ("a".into(), Some(Active), ports_of_a_single));
-    assert_eq!(rig.records().get(id).unwrap().placements[0].ports[0].port, vip.port);
+    assert_eq!((hosts(&rig, id), rig.status(id), ports(&rig)), ("a".into(), Some(Active), ports_of_a_single + 1));
+    let single = rig.records().get(id).unwrap();
+    let spec = crate::plugin::spec::build(rig.records(), single, &single.placements[0], false);
+    assert_eq!((spec.ports[0].id, spec.static_vips()), (own_port, [vip.address].into()));
+    assert_eq!(spec.protocol(), ProtocolVersion::V4, "an older agent would not add the VIP");
+
+    change(&mut rig, id, json!({ "topology": "active_standby" })).unwrap();
+    assert_eq!(hosts(&rig, id), "a", "the second copy has to wait again");
+    answer(&mut rig);
+    assert_eq!((hosts(&rig, id), ports(&rig)), ("ab".into(), ports_of_a_single + 2));
+    assert_eq!(rig.records().get(id).unwrap().placements[0].ports[0].port, own_port);
 }
 
 #[test]
@@ -69,7 +79,7 @@ fn a_drained_host_does_not_count_as_the_second() {
 }
 
 #[test]
-fn a_change_that_is_undone_at_once_leaves_the_single_as_it_was() {
+fn a_change_that_is_undone_at_once_leaves_a_single() {
     let mut rig = cluster(2);
     let id = deploy(&mut rig, json!({}));
     let before = ports(&rig);
@@ -77,8 +87,8 @@ fn a_change_that_is_undone_at_once_leaves_the_single_as_it_was() {
     change(&mut rig, id, json!({ "topology": "SINGLE" })).unwrap();
     assert!(answer(&mut rig).iter().all(|order| order == "a: serve"));
     let load_balancer = rig.records().get(id).unwrap();
-    assert_eq!((load_balancer.topology, rig.status(id), ports(&rig)), (Topology::Single, Some(Active), before));
-    assert!(rig.records().get(load_balancer.vips[0].port).unwrap().host.is_some());
+    assert_eq!((load_balancer.topology, rig.status(id), ports(&rig)), (Topology::Single, Some(Active), before + 1));
+    assert!(rig.records().get(load_balancer.vips[0].port).unwrap().host.is_none());
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn all_columns() -> Vec<Column<Amphora>> {
         "cached_zone" => host(call, amphora).map(|profile| &profile.availability_zone),
         "ha_ip" => amphora.parent.vips.first().map(|vip| vip.address),
         "ha_port_id" => amphora.parent.vips.first().map(|vip| vip.port),
-        "vrrp_ip" => pair(call, amphora).map(|pair| pair.own).or(amphora.parent.vips.first().map(|vip| vip.address)),
+        "vrrp_ip" => call.records().own_address(&amphora.parent, &amphora.placement),
         "vrrp_port_id" => amphora.placement.ports.first().map(|own| own.port),
         "vrrp_interface" => amphora.placement.ports.first().map(|own| LinkName::of_port(own.port)),
         "created_at" => time_text(amphora.placement.created_at, ""),

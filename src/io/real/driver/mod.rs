@@ -249,6 +249,7 @@ impl DeviceDriver for NamespaceDriver {
                 self.mend(id, &mut daemons).await
             }
             Step::DeleteAddresses(addresses) => Links::delete_addresses(&Namespace::require(id)?, addresses).await,
+            Step::AddVips(link, vips) => Links::add_vips(&Namespace::require(id)?, link, vips).await,
             Step::SetRoutes(routes) => Links::set_routes(&Namespace::require(id)?, routes).await,
             Step::AwaitCarrier(port) => {
                 let namespace = Namespace::require(id)?;

@@ -1,6 +1,7 @@
 //! The veths from a namespace to the host, with their addresses and routes.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -129,6 +130,12 @@ impl Links {
         Ok(self.host.set(LinkUnspec::new_with_name(name.as_str()).up()).await?)
     }
 
+    pub async fn add_vips(namespace: &Namespace, link: &LinkName, vips: &BTreeSet<IpAddr>) -> anyhow::Result<()> {
+        let inside = namespace.netlink()?;
+        let index = require(&inside, link).await?.index;
+        Ok(inside.add_addresses(index, &vips.iter().copied().map(IpNet::from).collect()).await?)
+    }
+
     pub async fn drop_shared_vips(namespace: &Namespace) -> anyhow::Result<()> {
         Ok(namespace.netlink()?.delete_addresses(|_, address| is_shared_vip(&address)).await?)
     }
@@ -205,7 +212,7 @@ impl Links {
     }
 }
 
-/// keepalived's addresses have the longest prefix, which no subnet has.
+/// On a copy's own port the VIPs have the longest prefix, which no subnet has.
 fn is_shared_vip(address: &IpNet) -> bool {
     address.prefix_len() == address.max_prefix_len()
 }

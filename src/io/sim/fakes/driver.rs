@@ -104,7 +104,7 @@ impl DeviceDriver for FakeDriver {
                 ensure!(measurement.listeners.readings.is_empty(), "the namespace has lost its name");
                 return Ok(measurement);
             };
-            measurement.holds_vips = !namespace.shared_vips.is_empty();
+            measurement.holds_vips = !namespace.shared_vips.is_empty() && host.keepaliveds.contains_key(&id);
             let table = namespace.table.as_ref();
             measurement.listeners.readings.extend(table.map(|table| (table.key, table.counters.clone())));
             Ok(measurement)
@@ -227,6 +227,10 @@ impl FakeHost {
                 self.kernel.named(id)?.drift.clear();
             }
             Step::DeleteAddresses(addresses) => self.kernel.delete_addresses(id, addresses)?,
+            Step::AddVips(link, vips) => {
+                self.kernel.link(id, link)?;
+                self.kernel.named(id)?.shared_vips.extend(vips);
+            }
             Step::SetRoutes(routes) => self.kernel.set_routes(id, routes)?,
             Step::AwaitCarrier(_) | Step::AwaitElection(_) => {}
             Step::RunKeepalived(vrrp) => self.run_keepalived(id, vrrp, whole)?,

@@ -116,6 +116,11 @@ impl Records {
         self.get(agent).map(|agent| &agent.profile.host)
     }
 
+    /// For a port that a copy no longer has. That of the VIPs stays with the load balancer, on no host.
+    pub fn detach_port(&mut self, load_balancer: &LoadBalancer, port: PortId) {
+        if load_balancer.is_vip_port(port) { self.unbind_port(port) } else { self.release_port(port) }
+    }
+
     pub fn unbind_port(&mut self, id: PortId) {
         self.update(id, |port| (port.host, port.next_host) = (None, None));
     }

@@ -80,8 +80,12 @@ impl Transaction<'_> {
         }
         let second = Placement { lost: true, ..Placement::new(self.rng.id(), self.now, ports) };
 
-        let own_port = self.new_pair_port(id, common, vip_port)?;
-        self.replace_first_port(first, own_port, generation);
+        // The VIPs' port stays wired until the host has the new one, so the copy serves on if its agent is late.
+        if let Some(old) = first.ports.first_mut().filter(|old| old.port == vip_port) {
+            old.released = Some(generation);
+            first.ports.insert(0, Attachment::first(self.new_pair_port(id, common, vip_port)?));
+            self.records.bind_ports(first);
+        }
         load_balancer.placements.push(second);
         load_balancer.topology = Topology::ActiveStandby;
         self.records.put(load_balancer);
@@ -89,38 +93,21 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Forgets a pair's copy that has no host, and puts the other on the VIPs' own port.
+    /// Forgets a pair's copy that has no host.
     pub fn make_single(&mut self, id: LoadBalancerId, dropped: Id<Placement>) {
         let was_overdue = self.records.get(id).is_some_and(|load_balancer| load_balancer.overdue);
-        let generation = self.touch(id);
+        self.touch(id);
         let Some(mut load_balancer) = self.records.get(id).cloned() else { return };
-        for copy in load_balancer.placements.extract_if(.., |copy| copy.id == dropped) {
-            for attachment in copy.ports {
-                if load_balancer.vips.iter().any(|vip| vip.port == attachment.port) {
-                    self.records.unbind_port(attachment.port);
-                } else {
-                    self.records.release_port(attachment.port);
-                }
-            }
+        let dropped = Vec::from_iter(load_balancer.placements.extract_if(.., |copy| copy.id == dropped));
+        for attachment in dropped.iter().flat_map(|copy| &copy.ports) {
+            self.records.detach_port(&load_balancer, attachment.port);
         }
-        if let Some((copy, vip)) = load_balancer.placements.first_mut().zip(load_balancer.vips.first()) {
+        for copy in &mut load_balancer.placements {
             copy.lost = false;
-            self.replace_first_port(copy, vip.port, generation);
         }
         load_balancer.topology = Topology::Single;
         load_balancer.next_topology = None;
         load_balancer.overdue = was_overdue;
         self.records.put(load_balancer);
-    }
-
-    /// The old port stays wired until the host has the new one, so the copy serves on if its agent is late.
-    fn replace_first_port(&mut self, copy: &mut Placement, port: PortId, generation: Generation) {
-        if let Some(old) = copy.ports.first_mut() {
-            old.released = Some(generation);
-        }
-        // A change that is undone at once finds the VIPs' port still there.
-        copy.ports.retain(|attachment| attachment.port != port);
-        copy.ports.insert(0, Attachment::first(port));
-        self.records.bind_ports(copy);
     }
 }

@@ -162,7 +162,7 @@ impl Records {
             };
             return Some(Filter::new(sources(port).collect(), Ethertype::ALL.map(permit).into()));
         };
-        if load_balancer.is_pair() {
+        if load_balancer.has_own_ports() {
             filter.sources.extend(load_balancer.vips.iter().map(|vip| (port.mac, vip.address.into())));
             let twins = load_balancer.placements.iter().filter_map(|copy| self.get(copy.ports.first()?.port));
             for address in

@@ -38,11 +38,11 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// A pair's VIPs answer on its copies' own ports.
+    /// Where copies have ports of their own, the VIPs answer on those.
     pub fn share_vip_security(&mut self, id: LoadBalancerId) {
-        let Some(pair) = self.records.get(id).filter(|it| it.is_pair()).cloned() else { return };
-        let security = pair.vips.first().and_then(|vip| self.records.get(vip.port)?.security.clone());
-        for own in pair.placements.iter().filter_map(|copy| copy.ports.first()) {
+        let Some(load_balancer) = self.records.get(id).filter(|it| it.has_own_ports()).cloned() else { return };
+        let security = load_balancer.vips.first().and_then(|vip| self.records.get(vip.port)?.security.clone());
+        for own in load_balancer.placements.iter().filter_map(|copy| copy.ports.first()) {
             self.records.update(own.port, |port| port.security.clone_from(&security));
         }
     }
