@@ -60,7 +60,7 @@ need_for_tests() {
     need_postgresql
     need git:git jq:jq pkill:procps openssl:openssl setpriv:util-linux nghttp:nghttp2-client nghttpd:nghttp2-server \
         ovs-vswitchd:openvswitch-switch ethtool:ethtool chromium:chromium chromedriver:chromium-driver \
-        pebble:pebble dnsmasq:dnsmasq-base prometheus:prometheus
+        pebble:pebble dnsmasq:dnsmasq-base prometheus:prometheus bird:bird2 vtysh:frr
 }
 
 # The clients that the end-to-end tests run.

@@ -1,4 +1,4 @@
-//! Real haproxy, nftables, keepalived and Open vSwitch take everything in `snapshots/`, without a warning.
+//! Real haproxy, nftables, keepalived, BIRD and Open vSwitch take everything in `snapshots/`, without a warning.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 #[allow(dead_code, unused_imports)]
@@ -65,6 +65,16 @@ fn every_keepalived_snapshot_passes_its_configuration_test() {
             add_link_of(&text);
             fs::write(format!("/run/{name}"), &text).unwrap();
             assert_eq!(support::sh(&format!("keepalived --config-test -f /run/{name} 2>&1")), "");
+        }
+    });
+}
+
+#[test]
+fn every_bird_snapshot_parses() {
+    isolated(|| {
+        for (name, text) in snapshots("bird_") {
+            fs::write(format!("/run/{name}"), &text).unwrap();
+            assert_eq!(support::sh(&format!("bird -p -c /run/{name} 2>&1")), "");
         }
     });
 }

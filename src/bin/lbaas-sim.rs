@@ -166,7 +166,11 @@ fn report(tally: &Tally) -> anyhow::Result<()> {
 
 fn keep(cli: &Cli, seed: u64, violation: &Violation) -> anyhow::Result<()> {
     eprintln!("shrinking seed {seed}");
-    let generate = if violation.rule.is_about_the_cloud() { Scenario::generate_in_cloud } else { Scenario::generate };
+    let generate = match violation.rule {
+        rule if rule.is_about_the_cloud() => Scenario::generate_in_cloud,
+        rule if rule.is_about_bgp() => Scenario::generate_announced,
+        _ => Scenario::generate,
+    };
     let scenario = sim::shrink(generate(seed), violation.rule);
     let file = cli.keep_in.join(format!("seed-{seed}.json"));
     std::fs::create_dir_all(&cli.keep_in)

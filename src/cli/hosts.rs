@@ -8,7 +8,7 @@ use serde_json::json;
 use super::client::Client;
 use super::manifest::suggest;
 use super::terminal::{confirm, or_blank, row, say, say_json, say_table};
-use super::views::Agent;
+use super::views::{Agent, BgpSession};
 use super::{Exit, Failure, Outcome};
 use crate::io::openstack::Service;
 
@@ -24,6 +24,7 @@ struct Host<'a> {
     physical_networks: BTreeSet<&'a str>,
     version: Option<&'a str>,
     lacks: BTreeSet<&'a str>,
+    bgp_sessions: Vec<&'a BgpSession>,
 }
 
 impl<'a> Host<'a> {
@@ -48,7 +49,12 @@ impl<'a> Host<'a> {
             physical_networks: configurations().flat_map(|it| it.bridge_mappings.keys()).map(String::as_str).collect(),
             version: agents.iter().find_map(|agent| agent.resource_versions.get("lbaasd")).map(String::as_str),
             lacks: configurations().flat_map(|it| &it.missing_capabilities).map(String::as_str).collect(),
+            bgp_sessions: configurations().flat_map(|it| &it.bgp_sessions).collect(),
         }
+    }
+
+    fn session_rows(&self) -> impl Iterator<Item = Vec<String>> {
+        self.bgp_sessions.iter().map(|session| vec![self.name.into(), session.peer.to_string(), session.state.clone()])
     }
 
     fn row(&self) -> Vec<String> {
@@ -80,6 +86,11 @@ pub async fn list(client: &Client, json: bool) -> Outcome {
     } else {
         let heading = row(["HOST", "STATE", "LOAD", "ADDRESS", "ZONE", "NETWORKS", "VERSION", "LACKS"]);
         say_table(&Vec::from_iter([heading].into_iter().chain(hosts.iter().map(Host::row))));
+        let sessions = Vec::from_iter(hosts.iter().flat_map(Host::session_rows));
+        if !sessions.is_empty() {
+            say("");
+            say_table(&[vec![row(["HOST", "BGP PEER", "SESSION"])], sessions].concat());
+        }
     }
     Ok(())
 }

@@ -300,6 +300,14 @@ pub struct AgentConfigurations {
     pub missing_capabilities: Vec<String>,
     pub bridge_mappings: BTreeMap<String, String>,
     pub tunneling_ip: Option<String>,
+    pub bgp_sessions: Vec<BgpSession>,
+}
+
+#[derive(Deserialize, serde::Serialize)]
+pub struct BgpSession {
+    pub peer: IpAddr,
+    pub established: bool,
+    pub state: String,
 }
 
 #[derive(Deserialize)]

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use lbaasd_core::dataplane::bird;
 use lbaasd_core::model::{AgentProfile, Capability, SwitchKind, TunnelEnd};
 use tokio::sync::mpsc;
 
@@ -21,8 +22,11 @@ use crate::io::real::prober::NetworkProber;
 use crate::io::real::state_dir::StateDir;
 use crate::io::real::switch::{Bridges, Host, HostSwitch, Ovs};
 
-const PROGRAMS: [(Capability, &[&str]); 2] =
-    [(Capability::Nftables, &["nft", "conntrack"]), (Capability::Keepalived, &["keepalived"])];
+const PROGRAMS: [(Capability, &[&str]); 3] = [
+    (Capability::Nftables, &["nft", "conntrack"]),
+    (Capability::Keepalived, &["keepalived"]),
+    (Capability::Bird, &["bird"]),
+];
 
 pub struct Agents {
     pub setup: AgentSetup,
@@ -69,6 +73,7 @@ impl Agents {
             let (sender, events) = mpsc::channel(QUEUE);
             let log_receiver = config.access_log_to.clone().map(LogReceiver::start).transpose()?;
             let mut driver = NamespaceDriver::new(state, haproxy, bridge, sender, log_receiver)?;
+            driver.set_router_id(bird::router_id(&setup.profile));
             if config.switch == SwitchKind::Bridge {
                 driver.watch_bridge_filter();
             }

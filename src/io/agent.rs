@@ -38,7 +38,10 @@ pub async fn run_load_balancer_agent(
     events: mpsc::Receiver<Event>,
 ) -> anyhow::Result<()> {
     let profile = setup.profile.clone();
-    let machine = LoadBalancerAgent::start(profile, setup.timing, driver.saved_orders().await?, setup.clock.now());
+    let mut machine = LoadBalancerAgent::start(profile, setup.timing, driver.saved_orders().await?, setup.clock.now());
+    if driver.has_peers() {
+        machine.resume_peering(setup.clock.now());
+    }
     let span = tracing::info_span!("agent", host = %setup.profile.host);
     let driver = Arc::new(driver);
     run(machine, &setup, dialer, prober, events, |task| run_device_task(driver.clone(), task)).instrument(span).await

@@ -6,7 +6,7 @@ use std::time::Duration;
 use lbaasd_core::agent::{Device, Event, Failure, Finding, Probe, ProbeResults, Step, Task, Work};
 use lbaasd_core::l2::{HostLinks, SwitchEvent, SwitchTask};
 use lbaasd_core::model::LoadBalancerId;
-use lbaasd_core::protocol::{Measurement, Order, Round, RoundResult, Wiring};
+use lbaasd_core::protocol::{BgpSessions, Measurement, Order, Peerings, Round, RoundResult, Wiring};
 use tokio::time::timeout;
 
 /// A task that takes longer is dropped, and counts as failed.
@@ -31,6 +31,12 @@ pub trait DeviceDriver: Send + Sync + 'static {
     /// The one call that may overlap with others for its load balancer.
     fn probe(&self, id: LoadBalancerId, probe: &Probe) -> impl Future<Output = anyhow::Result<ProbeResults>> + Send;
 
+    /// Whether the host's disk says that it has BGP peers.
+    fn has_peers(&self) -> bool;
+
+    /// Carries out [`Task::Peer`]. A BIRD that does not work shows in the sessions.
+    fn peer(&self, peerings: Option<Peerings>) -> impl Future<Output = BgpSessions> + Send;
+
     /// A configuration that the proxy refuses is a [`Failure::Rejected`] inside the error.
     fn apply(&self, id: LoadBalancerId, step: &Step) -> impl Future<Output = anyhow::Result<()>> + Send;
 }
@@ -54,6 +60,7 @@ pub trait Prober: Send + 'static {
 pub async fn run_device_task(driver: Arc<impl DeviceDriver>, task: Task) -> Event {
     match task {
         Task::Work(id, work) => run_work(&*driver, id, work).await,
+        Task::Peer(peerings) => Event::Peered(timeout(TASK_TIMEOUT, driver.peer(peerings)).await.ok()),
         Task::Probe(id, probe) => {
             let results = within_time(driver.probe(id, &probe)).await;
             let results = results

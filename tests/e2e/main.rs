@@ -3,6 +3,7 @@
 
 mod access;
 mod agents;
+mod announced;
 mod api;
 mod backup;
 mod balancing;
@@ -24,6 +25,7 @@ mod high_availability;
 mod http;
 mod import;
 mod inside_openstack;
+mod kernel_path;
 mod l7;
 mod limits;
 mod manual;

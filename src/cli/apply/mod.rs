@@ -112,7 +112,7 @@ impl Apply {
     async fn carry_out<'a>(&self, client: &Client, file: &'a Path, wanted: &[Part], jobs: &mut Jobs<'a>) -> Outcome {
         let mut made = Vec::new();
         if let Err(failure) = self.make_networks(client, file, wanted, jobs, &mut made).await {
-            for network in made {
+            for network in made.into_iter().rev() {
                 client.delete(Service::Network, &network).await?;
             }
             return Err(failure);

@@ -10,7 +10,7 @@ use super::{in_file, is_about_the_file};
 use crate::cli::Outcome;
 use crate::cli::client::{Client, view_in};
 use crate::cli::json::text;
-use crate::cli::manifest::{Catalog, Part, Plan};
+use crate::cli::manifest::{Catalog, Part, Plan, suggest, with_names};
 use crate::io::openstack::Service;
 
 /// One of the caller's project, as Neutron shows it.
@@ -25,6 +25,10 @@ impl Network {
         let project = client.0.project().await?;
         let subnets = client.catalog(Catalog::Subnets).await?;
         let mut views = client.0.list(Service::Network, "/networks", "networks").await?;
+        let known = views.clone();
+        for over in views.iter_mut().filter_map(|view| view.pointer_mut("/bgp/over")?.as_array_mut()).flatten() {
+            *over = with_names(text(over), &known).into();
+        }
         views.retain(|view| project.iter().all(|project| view["project_id"] == **project));
         let with_subnets = |view: Value| {
             let subnets = subnets.iter().filter(|subnet| subnet["network_id"] == view["id"]).cloned().collect();
@@ -43,6 +47,10 @@ impl Network {
 
     pub fn path(&self) -> String {
         format!("/networks/{}", self.id())
+    }
+
+    pub fn is_announced(&self) -> bool {
+        self.view["announced"] == true
     }
 
     /// Whether `export` writes it and `--prune` may delete it. A store starts with `default`, and a file knows a
@@ -79,12 +87,20 @@ pub fn plan<'a>(file: &'a Path, all: &'a [Part], present: &[Network]) -> Outcome
         if named.len() > 1 {
             return Err(wanted.mistake("name", format!("several networks are named '{}': rename one", wanted.name())));
         }
+        let names = || all.iter().map(Part::name).chain(present.iter().map(Network::name));
+        let is_known = |over: &&str| names().any(|name| name == *over) || Uuid::try_parse(over).is_ok();
+        if let Some(over) = wanted.announced_over().find(|over| !is_known(over)) {
+            return Err(wanted.mistake("bgp", format!("there is no network '{over}': {}", suggest(over, names()))));
+        }
         let present = named.first().copied().cloned();
         // One that lacks its subnet is finished as if it were new.
         let part = present.as_ref().and_then(|it| Some(Part::of_network(&it.view, Some(it.subnet()?))));
         Ok(Job { file, wanted, plan: Plan::new(wanted, part.as_ref())?, present })
     };
-    all.iter().map(|wanted| job(wanted).map_err(|error| in_file(file, &error))).collect()
+    // An announced one needs the networks that it is announced over.
+    let mut in_order = Vec::from_iter(all);
+    in_order.sort_by_key(|wanted| wanted.is_announced());
+    in_order.into_iter().map(|wanted| job(wanted).map_err(|error| in_file(file, &error))).collect()
 }
 
 /// The subnets that these will make, each with an id that stands in for its own.
@@ -99,7 +115,12 @@ impl Job<'_> {
         if self.plan.diff.is_empty() {
             return Ok(());
         }
-        let fields = self.wanted.network_fields(self.present.is_none());
+        let mut fields = self.wanted.network_fields(self.present.is_none());
+        if self.wanted.is_announced() {
+            let known = Network::all(client).await?;
+            let id_of = |over| known.iter().find(|it| it.name() == over).map_or(over, Network::id);
+            fields["bgp"]["over"] = self.wanted.announced_over().map(id_of).collect();
+        }
         let view = self.save(client, "network", self.present.as_ref().map(|it| &it.view), fields).await?;
         let id = text(&view["id"]);
         made.extend(self.present.is_none().then(|| format!("/networks/{id}")));
@@ -121,7 +142,7 @@ impl Job<'_> {
             return Err(in_file(self.file, &self.wanted.blame(&reply.message())));
         }
         if reply.status == StatusCode::FORBIDDEN {
-            let words = "this was refused: only an administrator may set 'physical', 'vlan' or 'shared'";
+            let words = "this was refused: only an administrator may set 'physical', 'vlan', 'bgp' or 'shared'";
             return Err(in_file(self.file, &self.wanted.mistake("", words)));
         }
         view_in(&reply, noun)

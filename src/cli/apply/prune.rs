@@ -43,6 +43,8 @@ impl<'a> Unlisted<'a> {
         unlisted
             .networks
             .extend(networks.iter().filter(is_of_a_file).filter(|it| lacks(&manifest.networks, it.name())));
+        // An announced one goes before the networks that it is announced over.
+        unlisted.networks.sort_by_key(|network| !network.is_announced());
         let stays = |view: &&WithJson<LoadBalancer>| {
             unlisted.load_balancers.iter().all(|pruned| pruned.resource.id != view.resource.id)
         };

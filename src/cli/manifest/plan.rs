@@ -130,6 +130,13 @@ fn shown(value: &Value) -> String {
         }
         Value::Null => "none".into(),
         Value::String(text) if !text.contains([' ', ',']) => text.clone(),
+        Value::Object(bgp) if bgp.contains_key("peers") => {
+            let mut bgp = value.clone();
+            for password in bgp["peers"].as_array_mut().into_iter().flatten().filter_map(|it| it.get_mut("password")) {
+                *password = "(hidden)".into();
+            }
+            bgp.to_string()
+        }
         other => other.to_string(),
     }
 }

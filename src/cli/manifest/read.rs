@@ -94,7 +94,15 @@ fn part(kind: Kind, node: &Node, line: u64, files: Files) -> Result<Part, FileEr
 impl Part {
     fn take_listener(&mut self, entries: &[(Spanned<String>, Node)], files: Files) -> Result<(), FileError> {
         for (key, node) in entries.iter().filter(|(key, _)| !SHORTHANDS.contains(&&*spelling(&key.value))) {
-            self.take(&key.value, node, key.referenced.line(), files)?;
+            let line = key.referenced.line();
+            let value = Value::from(node);
+            match value.as_str().and_then(|text| text.split_once('-')).filter(|_| spelling(&key.value) == "port") {
+                Some((first, last)) => {
+                    self.take("port", &Node::Scalar(first.trim().into()), line, files)?;
+                    self.take("last_port", &Node::Scalar(last.trim().into()), line, files)?;
+                }
+                None => self.take(&key.value, node, line, files)?,
+            }
         }
         let given = |name| entries.iter().filter(move |(key, _)| spelling(&key.value) == name);
         for (key, node) in given("certificates") {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use ipnet::IpNet;
 use lbaasd_core::api::{self, ListenerSettings, PolicySettings, PoolSettings};
 use lbaasd_core::model::{
-    Algorithm, AlpnProtocols, CheckKind, Ciphers, Comparison, Description, ExpectedCodes, FromField, HostName,
+    Algorithm, AlpnProtocols, CheckKind, Ciphers, Comparison, Copies, Description, ExpectedCodes, FromField, HostName,
     HttpMethod, HttpVersion, ListenerProtocol, MemberAddress, MemberName, Mtu, Name, PhysicalName, PolicyAction,
     PoolProtocol, PortNumber, RedirectCode, RedirectUrl, Retries, RuleValue, Seconds, SecretUrl, Subject, TlsVersions,
     Token, Topology, UrlPath, VlanId, Weight,
@@ -194,6 +194,7 @@ fn load_balancer() -> Vec<Setting> {
         setting("additional_vips", additional_vips).fixed(),
         setting("flavor", text::<Name>).sent_as("flavor_id").among(Catalog::Flavors).kept_unless_given(),
         setting("topology", word::<Topology>).kept_unless_given(),
+        setting("copies", exact::<Copies>).kept_unless_given(),
         setting("availability_zone", text::<Name>).fixed(),
         setting("security_groups", |value| texts(value).map(sorted)).sent_as("vip_sg_ids"),
     ]
@@ -309,6 +310,7 @@ fn network() -> Vec<Setting> {
         setting("subnet", exact::<IpNet>).sent_as("cidr").required().fixed(),
         setting("gateway", gateway).sent_as("gateway_ip").kept_unless_given(),
         setting("range", address_range).kept_unless_given(),
+        setting("bgp", bgp),
         switch("shared"),
         setting("mtu", exact::<Mtu>).kept_unless_given(),
     ]

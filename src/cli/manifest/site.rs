@@ -16,7 +16,7 @@ impl Part {
     /// From Neutron's views.
     pub fn of_network(network: &Value, subnet: Option<&Value>) -> Self {
         let mut view = subnet.cloned().unwrap_or_else(|| json!({}));
-        for field in ["id", "name", "shared", "mtu", "provider:physical_network"] {
+        for field in ["id", "name", "shared", "mtu", "bgp", "provider:physical_network"] {
             view[field] = network[field].clone();
         }
         if network["provider:network_type"] == "vlan" {
@@ -35,6 +35,9 @@ impl Part {
         if self.values.contains_key("vlan") && !self.values.contains_key("physical") {
             return Err(self.mistake("vlan", "'vlan' needs 'physical': name the physical network that carries it"));
         }
+        if self.is_announced() && self.values.contains_key("physical") {
+            return Err(self.mistake("physical", "a network with 'bgp' has no 'physical': name that in 'over'"));
+        }
         let Ok(subnet) = self.text("subnet").parse::<IpNet>() else { return Ok(()) };
         let addresses = |name| listed(self.get(name).clone()).into_iter().filter_map(|it| it.as_str()?.parse().ok());
         for name in ["gateway", "range"] {
@@ -50,9 +53,18 @@ impl Part {
         }
     }
 
-    /// For a new network, or else what can change of one.
+    pub fn is_announced(&self) -> bool {
+        self.values.contains_key("bgp")
+    }
+
+    /// The names, or ids, of the networks over which it is announced.
+    pub fn announced_over(&self) -> impl Iterator<Item = &str> {
+        items(&self.get("bgp")["over"]).map(text)
+    }
+
+    /// For a new network, or else what can change of one. Its `bgp` still has names.
     pub fn network_fields(&self, is_new: bool) -> Value {
-        let mut fields = json!({ "name": self.name(), "shared": self.get("shared") });
+        let mut fields = json!({ "name": self.name(), "shared": self.get("shared"), "bgp": self.get("bgp") });
         if let Some(mtu) = self.values.get("mtu") {
             fields["mtu"] = mtu.clone();
         }

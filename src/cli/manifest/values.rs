@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use lbaasd_core::model::{
-    Ciphers, DomainName, FixedResponse, FromField, HeaderEdits, InsertHeaders, Limit, Limited, Name, PersistenceKind,
-    PoolWeight, Redirect, Seconds, Token, object,
+    Bgp, Ciphers, DomainName, FixedResponse, FromField, HeaderEdits, InsertHeaders, Limit, Limited, Name,
+    PersistenceKind, PoolWeight, Redirect, Seconds, Token, object,
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -190,6 +190,23 @@ pub fn gateway(value: Value) -> Result<Value, String> {
         return Ok(NO_GATEWAY.into());
     }
     exact::<IpAddr>(value).map_err(|rule| format!("{rule}, or {NO_GATEWAY}"))
+}
+
+/// It names its networks by name, and is as forgiving as the rest of a file.
+pub fn bgp(mut value: Value) -> Result<Value, String> {
+    if let Some(peers) = value.get_mut("peers") {
+        let mut all = listed(peers.take());
+        for (name, setting) in all.iter_mut().filter_map(Value::as_object_mut).flatten() {
+            let forgiven = match name.as_str() {
+                "password" if !setting.is_null() => as_text(setting.take()).map(Value::from),
+                "bfd" if !setting.is_null() => flag(setting.take()),
+                _ => continue,
+            };
+            *setting = forgiven.map_err(|rule| format!("has a '{name}' that {rule}"))?;
+        }
+        *peers = all.into();
+    }
+    exact::<Bgp<Name>>(value)
 }
 
 /// The first and the last address.

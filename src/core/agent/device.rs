@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ipnet::IpNet;
 
@@ -13,7 +14,12 @@ use crate::dataplane::nftables::{Objects, Ruleset};
 use crate::dataplane::{self, Link};
 use crate::drift::{Drift, in_words};
 use crate::model::{Check, LoadBalancerId, MemberId, PoolId};
-use crate::protocol::{CheckResult, LinkName, Measurement, Order, PortSpec, Route, Secrets};
+use crate::protocol::{
+    BgpRoutes, BgpSessions, CheckResult, LinkName, Measurement, Order, Peerings, PortSpec, Route, Secrets,
+};
+
+/// How long [`Step::AwaitRouters`] and [`Step::AwaitSessions`] take. Nothing tells when either is done.
+pub const TIME_TO_CONVERGE: Duration = Duration::from_secs(2);
 
 /// What the agent asks its driver to do.
 #[derive(Debug)]
@@ -22,6 +28,8 @@ pub enum Task {
     Work(LoadBalancerId, Work),
     /// It changes nothing and may take seconds, so it runs beside the work.
     Probe(LoadBalancerId, Probe),
+    /// Has BIRD run with these peers, or else with those that it had, and reads its sessions.
+    Peer(Option<Peerings>),
 }
 
 /// A pool, and which of the agent's checks on it.
@@ -89,6 +97,13 @@ pub enum Step {
     StopKeepalived,
     /// Waits until one copy of the pair has this VIP.
     AwaitElection(IpAddr),
+    /// Has the host's BIRD announce these for the load balancer, and no others.
+    AnnounceRoutes(BgpRoutes),
+    WithdrawRoutes,
+    /// Gives the routers time to act on a withdrawal.
+    AwaitRouters,
+    /// Gives a new haproxy time to learn the other copies' sessions.
+    AwaitSessions,
     DeleteLink(LinkName),
     DeleteNamespace,
     /// Removes the files, and last of all the order.
@@ -100,7 +115,9 @@ pub enum Event {
     Finished(LoadBalancerId, Result<Finding, Failure>),
     /// With no results when the checks could not be made, which says nothing of the members.
     Probed(LoadBalancerId, ProbeId, ProbeResults),
-    /// haproxy or keepalived has ended by itself.
+    /// The result of [`Task::Peer`], unless that took too long.
+    Peered(Option<BgpSessions>),
+    /// haproxy or keepalived has ended by itself, or BIRD has lost the load balancer's routes.
     ProxyExited(LoadBalancerId),
     /// One of haproxy's checks has taken a member out, or brought it back.
     HealthChanged(LoadBalancerId),
@@ -138,6 +155,8 @@ pub struct Device {
     /// What the nftables table holds. It lacks its marker if its content has changed since it was loaded.
     pub rules: Option<Objects>,
     pub keepalived: Keepalived,
+    /// Those that a running BIRD has.
+    pub bgp_routes: Option<BgpRoutes>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -198,6 +217,10 @@ impl fmt::Display for Work {
             Step::StartOrReloadProxy(..) => f.write_str("run haproxy"),
             Step::UpdateAtRuntime(..) => f.write_str("change the running haproxy"),
             Step::StopProxy => f.write_str("stop haproxy"),
+            Step::AnnounceRoutes(_) => f.write_str("announce the routes"),
+            Step::WithdrawRoutes => f.write_str("withdraw the routes"),
+            Step::AwaitSessions => f.write_str("wait for the other copies' sessions"),
+            Step::AwaitRouters => f.write_str("wait for the routers"),
             Step::DeleteLink(link) => write!(f, "delete {link}"),
             Step::DeleteNamespace => f.write_str("delete the namespace"),
             Step::Forget => f.write_str("remove the files"),

@@ -58,6 +58,8 @@ pub struct Instance {
     traffic_window: TrafficWindow,
     recent_traffic: Option<RecentTraffic>,
     drained: BTreeSet<MemberId>,
+    /// How its routes were last planned.
+    is_last_resort: bool,
     /// Goes up whenever the measurement changes, or anything that is worked out from it.
     revision: u64,
     /// Readings in a row that were like the last.
@@ -110,6 +112,7 @@ impl Instance {
             traffic_window: TrafficWindow::default(),
             recent_traffic: None,
             drained: BTreeSet::new(),
+            is_last_resort: false,
             revision: 0,
             repeats: 0,
             measured_at: None,
@@ -382,6 +385,9 @@ impl Instance {
         for member in down.map(|(member, _)| *member).chain(self.prober.down()) {
             self.window.forget_member(member);
         }
+        if self.spec().is_some_and(|it| it.bgp_routes.is_some()) && self.has_no_member_up() != self.is_last_resort {
+            self.request(Job::Converge);
+        }
         let recent_errors = self.window.errors(now);
         if (&recent_errors, &recent_traffic) != (&self.recent_errors, &self.recent_traffic) {
             self.recent_errors = recent_errors;
@@ -393,6 +399,15 @@ impl Instance {
             let is_idle = |member: &MemberId| !self.measurement.members.active.contains_key(member);
             self.set_drained(self.draining().filter(is_idle).collect());
         }
+    }
+
+    /// Whether it has members, and all fail their checks.
+    fn has_no_member_up(&self) -> bool {
+        let down = self.prober.down();
+        let fails = |member: &MemberId| self.measurement.checks.get(member).is_some_and(|it| it.health == Health::Down);
+        let pools = self.spec().into_iter().flat_map(|spec| spec.proxy.pools.values());
+        let mut members = pools.flat_map(|pool| pool.members.keys()).peekable();
+        members.peek().is_some() && members.all(|member| down.contains(member) || fails(member))
     }
 
     fn draining(&self) -> impl Iterator<Item = MemberId> {
@@ -429,6 +444,12 @@ impl Instance {
             if !planted!(DownMemberKeepsItsFlows) {
                 proxy.down = self.prober.down();
             }
+        }
+        if let Some(routes) = run.spec.as_mut().and_then(|spec| spec.bgp_routes.as_mut()) {
+            // An agent that has just started knows no checks yet.
+            let adopted = device.bgp_routes.as_ref().filter(|_| self.measured_at.is_none());
+            self.is_last_resort = adopted.map_or_else(|| self.has_no_member_up(), |routes| routes.is_last_resort);
+            routes.is_last_resort = self.is_last_resort;
         }
         let priority = self.priority.adopt(run.spec.as_ref(), &device.keepalived);
         run.work =

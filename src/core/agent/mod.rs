@@ -11,6 +11,7 @@ mod plan_tests;
 mod priority;
 mod prober;
 mod reload;
+mod speaker;
 #[cfg(test)]
 mod tests;
 mod traffic_window;
@@ -25,6 +26,7 @@ pub use device::*;
 use instance::{Instance, Job};
 pub use plan::plan;
 pub use reload::{HaproxyOnHost, ReloadPlan, Replaces};
+use speaker::Speaker;
 
 use super::machine::Machine;
 use super::model::{AgentProfile, LoadBalancerId};
@@ -56,6 +58,7 @@ const ANNOUNCE_AFTER: Duration = Duration::from_secs(2);
 pub struct LoadBalancerAgent {
     uplink: Uplink,
     witness: Witness,
+    speaker: Speaker,
     resync: Duration,
     instances: BTreeMap<LoadBalancerId, Instance>,
     /// Instances that have work and wait for a turn.
@@ -87,6 +90,7 @@ impl LoadBalancerAgent {
             unannounced: BTreeSet::new(),
             uplink: Uplink::new(profile, timing, seen.unwrap_or_default()),
             witness: Witness::default(),
+            speaker: Speaker::default(),
             resync: timing.resync,
             instances: BTreeMap::new(),
             waiting: VecDeque::new(),
@@ -101,6 +105,11 @@ impl LoadBalancerAgent {
             agent.timers.set((id, Job::Converge), now.uptime);
         }
         agent
+    }
+
+    /// For a host whose disk says that it has BGP peers.
+    pub fn resume_peering(&mut self, now: Now) {
+        self.speaker.look_now(now.uptime);
     }
 
     fn on_order(&mut self, order: Arc<Order>) {
@@ -173,6 +182,11 @@ impl LoadBalancerAgent {
         match event {
             Event::Finished(id, result) => self.on_finished(now, id, result),
             Event::Probed(id, probe, results) => self.on_probed(id, probe, results),
+            Event::Peered(sessions) => {
+                if self.speaker.on_sessions(now, sessions) {
+                    self.speaker.report(&self.uplink, &mut self.effects);
+                }
+            }
             Event::HealthChanged(id) => {
                 if let Some(instance) = self.instances.get_mut(&id) {
                     let at = instance.measured_at.map_or(now, |last| (last + MEASURE_PAUSE).max(now));
@@ -338,6 +352,7 @@ impl Machine for LoadBalancerAgent {
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
             Some(UplinkEvent::Sync) => {
                 let inventory = self.instances.iter().map(|(id, instance)| instance.inventory_entry(*id)).collect();
+                self.speaker.report(&self.uplink, &mut self.effects);
                 self.send(ToController::Inventory(inventory));
                 if is_new_link {
                     self.send_access_logs();
@@ -347,6 +362,7 @@ impl Machine for LoadBalancerAgent {
             Some(UplinkEvent::Obey(ToAgent::Order(order))) => self.on_order(order),
             Some(UplinkEvent::Obey(ToAgent::UnreadableOrder(order))) => self.refuse(order),
             Some(UplinkEvent::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
+            Some(UplinkEvent::Obey(ToAgent::Peerings(peerings))) => self.speaker.on_peerings(now.uptime, peerings),
             Some(UplinkEvent::Obey(ToAgent::Heartbeat)) => {
                 for id in std::mem::take(&mut self.unannounced) {
                     self.request(id, Job::Announce);
@@ -370,6 +386,7 @@ impl Machine for LoadBalancerAgent {
             }
         }
         self.start_waiting(now.uptime);
+        self.speaker.poll(now.uptime, &mut self.effects);
         let listens = !self.uplink.has_controller() && !self.instances.is_empty();
         self.witness.poll(now.uptime, listens, &self.uplink, &mut self.effects);
         std::mem::take(&mut self.effects)
@@ -377,9 +394,16 @@ impl Machine for LoadBalancerAgent {
 
     fn deadline(&self) -> Option<Uptime> {
         let turn = self.turns.next().filter(|_| !self.waiting.is_empty());
-        [self.timers.next(), self.probes.next(), turn, self.uplink.deadline(), self.witness.deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.timers.next(),
+            self.probes.next(),
+            turn,
+            self.uplink.deadline(),
+            self.witness.deadline(),
+            self.speaker.deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 }

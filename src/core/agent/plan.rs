@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use super::{Device, HaproxyState, Keepalived, Step, Work};
 use crate::dataplane::keepalived::Priority;
 use crate::dataplane::{self, Link, RenderError};
+use crate::model::Transport;
 use crate::protocol::{Order, PortSpec, ProxySpec, Secrets, Spec};
 
 /// The work that makes a device match `spec`, or removes it. A device that matches needs none.
@@ -29,6 +30,12 @@ pub fn plan(
     if !device.namespace && proxy.running {
         return Ok(vec![Work::Step(Step::RenameNamespace), Work::Inspect]);
     }
+    if device.bgp_routes.is_some() && spec.bgp_routes.is_none() {
+        return Ok(vec![Work::Step(Step::WithdrawRoutes), Work::Step(Step::AwaitRouters), Work::Inspect]);
+    }
+    if device.bgp_routes.is_some() && !can_serve(spec, device) && !planted!(BrokenCopyStaysAnnounced) {
+        return Ok(vec![Work::Step(Step::WithdrawRoutes), Work::Inspect]);
+    }
     let unwanted = unwanted_addresses(spec, device);
     // An address can take routes and other addresses with it, so the rest is planned afterwards.
     if !unwanted.is_empty() {
@@ -40,6 +47,10 @@ pub fn plan(
     }
     let link = |port: &PortSpec| device.links.get(&port.link());
     let is_configured = |port: &PortSpec| link(port).is_some_and(|link| matches(link, port));
+    // They go before the link is made, so that an agent that dies in between does not take them for right.
+    let will_be_made = |name| !device.links.contains_key(&name) && spec.ports.iter().any(|port| port.link() == name);
+    let rules_are_stale = device.rules.iter().flat_map(dataplane::nftables::links_of_direct_rules).any(will_be_made);
+    steps.extend(rules_are_stale.then_some(Step::DropRules));
     for port in spec.ports.iter().filter(|port| !is_configured(port)) {
         steps.extend(link(port).is_none().then(|| Step::CreateLink(port.link())));
         steps.push(Step::ConfigureLink(port.clone()));
@@ -69,12 +80,19 @@ pub fn plan(
     let awaited_ports = if is_restart { spec.ports.len().min(1) } else { spec.ports.len() };
     let (before, after) = spec.ports.split_at(awaited_ports);
     steps.extend(before.iter().flat_map(connect));
-    steps.extend(proxy_step(&spec.proxy, secrets, proxy)?);
+    // Where the kernel takes a TCP listener over, haproxy holds the port until the rules are there.
+    let hands_over = proxy.running && spec.proxy.forwarded().any(|(_, it)| it.protocol.transport() == Transport::Tcp);
+    let mut for_haproxy = proxy_step(&spec.proxy, secrets, proxy)?;
+    steps.extend(for_haproxy.take_if(|step| !(hands_over && matches!(step, Step::StopProxy))));
     steps.extend(after.iter().flat_map(connect));
-    steps.extend(match dataplane::nftables::forwarding(&spec.proxy)? {
-        Some(rules) => (device.rules != Some(rules.objects())).then(|| Step::LoadRules(Arc::new(rules))),
-        None => device.rules.is_some().then_some(Step::DropRules),
+    steps.extend(match dataplane::nftables::forwarding(&spec.proxy, &spec.ports)? {
+        Some(rules) => {
+            (rules_are_stale || device.rules != Some(rules.objects())).then(|| Step::LoadRules(Arc::new(rules)))
+        }
+        None => (device.rules.is_some() && !rules_are_stale).then_some(Step::DropRules),
     });
+
+    steps.extend(for_haproxy);
 
     // Last, so that a copy can serve before it can get the VIPs.
     let mut election = None;
@@ -90,6 +108,14 @@ pub fn plan(
         None if device.keepalived != Keepalived::Absent => steps.insert(0, Step::StopKeepalived),
         _ => {}
     }
+
+    let new_routes = spec.bgp_routes.clone().filter(|_| device.bgp_routes != spec.bgp_routes).map(Step::AnnounceRoutes);
+    // Otherwise it would give a client another member than the other copies have, and they would learn that.
+    let shares_sessions = spec.proxy.siblings.as_ref().is_some_and(|siblings| !siblings.others.is_empty())
+        && spec.proxy.pools.values().any(|pool| pool.options.persistence.is_some());
+    steps.extend((starting && shares_sessions && new_routes.is_some()).then_some(Step::AwaitSessions));
+    let place = if planted!(RoutesComeBeforeTheCopy) { 0 } else { steps.len() };
+    steps.splice(place..place, new_routes);
 
     let unwanted = device.links.keys().filter(|name| spec.ports.iter().all(|port| port.link() != **name));
     steps.extend(unwanted.cloned().map(Step::DeleteLink));
@@ -135,6 +161,16 @@ fn unwanted_addresses(spec: &Spec, device: &Device) -> BTreeSet<IpNet> {
     unwanted
 }
 
+/// Whether clients that are routed to it get an answer, if not yet from the newest spec.
+fn can_serve(spec: &Spec, device: &Device) -> bool {
+    let is_wired = |port: &PortSpec| device.links.get(&port.link()).is_some_and(|link| link.carrier && link.up);
+    let proxy_has_died = !device.proxy.running && device.proxy.last_good.is_some();
+    spec.ports.first().is_some_and(is_wired)
+        && device.shared_vips.is_superset(&spec.static_vips())
+        && (device.proxy.running || device.rules.is_some())
+        && !proxy_has_died
+}
+
 fn matches(link: &Link, port: &PortSpec) -> bool {
     link.carries(port) && link.addresses == port.address_set()
 }
@@ -171,6 +207,8 @@ fn with_readings(step: Step) -> Vec<Work> {
 fn removal(device: &Device) -> Vec<Work> {
     let links = device.links.keys().cloned().map(Step::DeleteLink);
     let keepalived = (device.keepalived != Keepalived::Absent).then_some(Step::StopKeepalived);
-    let steps = keepalived.into_iter().chain([Step::StopProxy]).chain(links).chain([Step::DeleteNamespace]);
+    let withdrawal = device.bgp_routes.is_some().then_some(Step::WithdrawRoutes);
+    let steps =
+        withdrawal.into_iter().chain(keepalived).chain([Step::StopProxy]).chain(links).chain([Step::DeleteNamespace]);
     steps.flat_map(with_readings).collect()
 }

@@ -213,7 +213,7 @@ fn a_proxy_and_rules_come_and_go_with_the_listeners_that_need_them() {
     let mut device = deployed(&single());
     assert_eq!(planned(&udp, &device), ["read the statistics", "stop haproxy", "load the nftables rules"]);
 
-    device.rules = dataplane::nftables::forwarding(&udp.proxy).unwrap().map(|rules| rules.objects());
+    device.rules = dataplane::nftables::forwarding(&udp.proxy, &udp.ports).unwrap().map(|rules| rules.objects());
     assert_eq!(planned(&single(), &device), ["read the statistics", "drop the nftables rules"]);
     device.proxy = HaproxyState::default();
     assert_eq!(planned(&udp, &device), NOTHING);

@@ -1,4 +1,4 @@
-//! The health checks that haproxy cannot make: pings, any check of a UDP or SCTP pool, and a pool's further ones.
+//! The health checks that haproxy cannot make: pings, any check of a pool on the kernel's path, and a pool's further ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 

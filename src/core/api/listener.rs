@@ -11,6 +11,8 @@ pub(super) const NEEDS_HTTP: &str = "needs a listener that reads HTTP";
 settings! {
     /// In the order in which `lbaasd export` writes them.
     pub struct ListenerSettings for Listener, where options starts as ListenerOptions::default();
+    last_port: Optional<PortNumber> => options.last_port,
+    forwarding: Optional<Forwarding> => options.forwarding,
     access_log: Optional<bool> => options.access_log,
     connection_limit: Optional<ConnectionLimit> => options.connection_limit,
     rate_limit: Optional<RateLimit> => options.rate_limit,
@@ -74,6 +76,8 @@ impl ListenerSettings {
     pub fn apply_to(&self, options: &mut ListenerOptions, protocol: ListenerProtocol) -> Result<(), Refusal> {
         // Both lists are complete, so that the compiler finds a field that one of the two types lacks.
         let Self {
+            last_port,
+            forwarding,
             access_log,
             connection_limit,
             rate_limit,
@@ -132,6 +136,8 @@ impl ListenerSettings {
             },
             http: self.http_options(old.http, protocol)?,
             tls: old.tls,
+            forwarding: forwarding.updated_optional(old.forwarding)?,
+            last_port: last_port.updated_optional(old.last_port)?,
         };
         Ok(())
     }

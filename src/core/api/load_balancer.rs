@@ -41,6 +41,7 @@ request! {
         common: CommonFields,
         flavor_id: Blankable<Id<Flavor>>,
         topology: Optional<TopologyInAnyCase>,
+        copies: Optional<Copies>,
         vip_qos_policy_id: Unsupported,
         vip_sg_ids: Optional<Vec<SecurityGroupId>>,
         unknown: Unknown,

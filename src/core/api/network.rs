@@ -23,6 +23,7 @@ request! {
         mtu: Optional<Mtu>,
         external("router:external"): Optional<bool>,
         port_security_enabled: Optional<bool>,
+        bgp: Optional<Bgp>,
         is_default: Unsupported,
         unknown: Unknown,
     }

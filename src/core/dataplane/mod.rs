@@ -1,5 +1,6 @@
 //! The programs that carry clients' traffic. Each has its templates, its commands and the reading of its replies together.
 
+pub mod bird;
 pub mod frames;
 pub mod haproxy;
 pub mod keepalived;

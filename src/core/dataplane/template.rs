@@ -13,7 +13,9 @@ use serde::Serialize;
 pub struct RenderError(String);
 
 pub const HAPROXY: &str = "haproxy.cfg.j2";
-pub const FORWARDING: &str = "forwarding.j2";
+pub const NAT: &str = "nat.j2";
+pub const DIRECT: &str = "direct.j2";
+pub const BIRD: &str = "bird.conf.j2";
 pub const FENCE: &str = "fence.j2";
 pub const SHIELD: &str = "shield.j2";
 pub const PORT_RULES: &str = "port_rules.j2";
@@ -36,9 +38,10 @@ fn environment() -> Result<Environment<'static>, Error> {
         .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build()?);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::Custom("haproxy".into()));
-    environment.set_formatter(|out, _, value| {
+    environment.set_formatter(|out, state, value| {
         let text = match value.kind() {
             ValueKind::Number => Some(value.to_string()),
+            ValueKind::String if state.name() == BIRD => value.as_str().and_then(bird_text).map(String::from),
             ValueKind::String => value.as_str().and_then(word).map(Cow::into_owned),
             ValueKind::Seq | ValueKind::Iterable => {
                 let words: Option<Vec<String>> =
@@ -53,11 +56,15 @@ fn environment() -> Result<Environment<'static>, Error> {
     environment.add_template("matching.j2", include_str!("haproxy/matching.j2"))?;
     environment.add_template("actions.j2", include_str!("haproxy/actions.j2"))?;
     environment.add_template("persistence.j2", include_str!("haproxy/persistence.j2"))?;
-    environment.add_template(FORWARDING, include_str!("nftables/forwarding.j2"))?;
+    environment.add_template(NAT, include_str!("nftables/nat.j2"))?;
+    environment.add_template(DIRECT, include_str!("nftables/direct.j2"))?;
+    environment.add_template("direct_flow.j2", include_str!("nftables/direct_flow.j2"))?;
+    environment.add_template("direct_members.j2", include_str!("nftables/direct_members.j2"))?;
     environment.add_template(FENCE, include_str!("nftables/fence.j2"))?;
     environment.add_template(SHIELD, include_str!("nftables/shield.j2"))?;
     environment.add_template(PORT_RULES, include_str!("nftables/port_rules.j2"))?;
     environment.add_template(KEEPALIVED, include_str!("keepalived/keepalived.conf.j2"))?;
+    environment.add_template(BIRD, include_str!("bird/bird.conf.j2"))?;
     Ok(environment)
 }
 
@@ -67,6 +74,11 @@ pub fn word(text: &str) -> Option<Cow<'_, str>> {
         return Some(text.into());
     }
     (!text.contains(char::is_control)).then(|| format!("'{}'", text.replace('\'', r"'\''")).into())
+}
+
+/// BIRD's strings have no escapes. Its template puts the quotes round the one value that people choose.
+fn bird_text(text: &str) -> Option<&str> {
+    text.chars().all(|c| c.is_ascii_graphic() && !matches!(c, '"' | '\\')).then_some(text)
 }
 
 pub fn words(words: &[String]) -> Result<String, RenderError> {

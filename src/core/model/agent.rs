@@ -29,10 +29,11 @@ choice!(AgentKind { LoadBalancer = "load_balancer", L2 = "l2" });
 
 choice!(
     /// What a host can do beyond running haproxy.
-    Capability { Nftables = "nftables", Keepalived = "keepalived", Vlan = "vlan", Vxlan = "vxlan" } );
+    Capability { Nftables = "nftables", Keepalived = "keepalived", Vlan = "vlan", Vxlan = "vxlan", Bird = "bird" }
+);
 
 impl Capability {
-    pub const ALL: [Self; 4] = [Self::Nftables, Self::Keepalived, Self::Vlan, Self::Vxlan];
+    pub const ALL: [Self; 5] = [Self::Nftables, Self::Keepalived, Self::Vlan, Self::Vxlan, Self::Bird];
 }
 
 choice!(
@@ -69,7 +70,9 @@ impl ProtocolVersion {
     pub const V3: Self = Self(3);
     /// Adds changes of topology, latencies, word of drained members, and the labels of access logs.
     pub const V4: Self = Self(4);
-    pub const NEWEST: Self = Self::V4;
+    /// Adds the kernel's path for TCP, direct server return, ranges of ports, and BGP.
+    pub const V5: Self = Self(5);
+    pub const NEWEST: Self = Self::V5;
 }
 
 /// An agent that names no protocol has the first.

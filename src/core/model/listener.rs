@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::fmt;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -42,12 +43,54 @@ pub enum Engine {
     Kernel,
 }
 
-impl Transport {
+choice!(
+    /// How a client's traffic gets to a member.
+    Forwarding {
+        /// haproxy takes the client's connection, and makes one of its own.
+        Proxy = "PROXY",
+        /// The kernel translates both addresses of each packet, so the member answers through the load balancer.
+        Nat = "NAT",
+        /// Direct server return: the member gets the client's own packets, and answers it from the VIP.
+        Direct = "DIRECT",
+    }
+);
+
+impl Forwarding {
     pub fn engine(self) -> Engine {
-        match self {
-            Self::Tcp => Engine::Haproxy,
-            Self::Udp | Self::Sctp => Engine::Kernel,
-        }
+        if self == Self::Proxy { Engine::Haproxy } else { Engine::Kernel }
+    }
+}
+
+impl Transport {
+    pub fn usual_forwarding(self) -> Forwarding {
+        if self == Self::Tcp { Forwarding::Proxy } else { Forwarding::Nat }
+    }
+}
+
+/// The ports on which a listener takes clients. It displays as nftables writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PortRange {
+    pub first: PortNumber,
+    pub last: PortNumber,
+}
+
+impl PortRange {
+    pub fn is_single(self) -> bool {
+        self.first == self.last
+    }
+
+    pub fn contains(self, port: u16) -> bool {
+        (self.first.into()..=self.last.into()).contains(&port)
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_single() { self.first.fmt(f) } else { write!(f, "{}-{}", self.first, self.last) }
     }
 }
 
@@ -109,6 +152,22 @@ pub struct ListenerOptions {
     pub timeout_tunnel: Option<Milliseconds>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub http: HttpOptions,
+    /// Without it, the usual one for the listener's transport.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forwarding: Option<Forwarding>,
+    /// The end of a range that begins at the listener's own port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_port: Option<PortNumber>,
+}
+
+impl ListenerOptions {
+    pub fn forwarding_for(&self, protocol: ListenerProtocol) -> Forwarding {
+        self.forwarding.unwrap_or(protocol.transport().usual_forwarding())
+    }
+
+    pub fn ports_from(&self, first: PortNumber) -> PortRange {
+        PortRange { first, last: self.last_port.unwrap_or(first) }
+    }
 }
 
 bounded!(
@@ -154,6 +213,8 @@ impl Default for ListenerOptions {
             access_log: false,
             timeout_tunnel: None,
             http: HttpOptions::default(),
+            forwarding: None,
+            last_port: None,
         }
     }
 }
@@ -210,8 +271,16 @@ impl FromField for InsertHeaders {
 }
 
 impl Listener {
+    pub fn forwarding(&self) -> Forwarding {
+        self.options.forwarding_for(self.protocol)
+    }
+
     pub fn engine(&self) -> Engine {
-        self.protocol.transport().engine()
+        self.forwarding().engine()
+    }
+
+    pub fn ports(&self) -> PortRange {
+        self.options.ports_from(self.port)
     }
 
     pub fn drop_unused_keys(&mut self) {
@@ -229,9 +298,9 @@ impl Record for Listener {
 
     fn keys(&self) -> Vec<Key> {
         let maintained = self.acme.as_ref().map(|_| Key::Maintained);
-        self.life.keys(
-            [self.default_pool.map(Key::under), maintained, Some(self.common.project_key())].into_iter().flatten(),
-        )
+        let direct = (self.forwarding() == Forwarding::Direct).then_some(Key::Direct);
+        let keys = [self.default_pool.map(Key::under), maintained, direct, Some(self.common.project_key())];
+        self.life.keys(keys.into_iter().flatten())
     }
 }
 

@@ -21,6 +21,12 @@ pub struct LoadBalancer {
     /// The topology that it is changing to. It is a pair throughout such a change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_topology: Option<Topology>,
+    /// How many it should have, if it is active-active.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copies: Option<Copies>,
+    /// Its VIPs are on a network with BGP. A copy then gets its ports with its host, and is replaced and never moved.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub announced: bool,
     pub zone: Option<Id<Zone>>,
     /// The first is the main VIP, and the others are the API's `additional_vips`.
     pub vips: Vec<Vip>,
@@ -95,12 +101,24 @@ pub struct Placement {
     pub successor_had_orphan: bool,
     /// An administrator has asked for a failover, which has not ended yet.
     pub leaving: bool,
-    /// The rest of its pair goes on without it: its host is gone and no other can take it, or the topology is changing.
+    /// The other copies go on without it: its host is gone and no other can take it, or the topology is changing.
     pub lost: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retiring: Option<Retiring>,
     /// The first has the VIPs, or [this copy's own addresses](LoadBalancer::has_own_ports) beside them.
     pub ports: Vec<Attachment>,
     pub applied: Generation,
     pub rejected: Vec<RejectedPart>,
+}
+
+/// How far an announced copy is on its way out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Retiring {
+    /// It serves until the copies that stay are ready.
+    Waiting,
+    /// Its routes are being withdrawn.
+    Withdrawing,
 }
 
 impl Placement {
@@ -114,6 +132,7 @@ impl Placement {
             successor_had_orphan: false,
             leaving: false,
             lost: false,
+            retiring: None,
             ports,
             applied: Generation::NONE,
             rejected: Vec::new(),
@@ -193,8 +212,8 @@ impl LoadBalancer {
 
     /// Whether a copy is on its way to a host, or off one.
     pub fn is_moving(&self) -> bool {
-        self.next_topology.is_some()
-            || self.placements.iter().any(|placement| placement.leaving || placement.successor.is_some())
+        let is_moving = |copy: &Placement| copy.leaving || copy.successor.is_some() || copy.retiring.is_some();
+        self.next_topology.is_some() || self.placements.iter().any(is_moving)
     }
 
     /// The one that its owner has asked for.
@@ -210,7 +229,7 @@ impl LoadBalancer {
     /// A single that was a pair keeps that port, since its connections to members come from there.
     pub fn has_own_ports(&self) -> bool {
         let first = self.placements.first().and_then(|copy| copy.ports.first());
-        self.vips.first().zip(first).is_some_and(|(vip, first)| vip.port != first.port)
+        self.announced || self.vips.first().zip(first).is_some_and(|(vip, first)| vip.port != first.port)
     }
 
     pub fn has_vip(&self, address: IpAddr) -> bool {
@@ -241,7 +260,13 @@ impl LoadBalancer {
 
     /// The other copy of a pair.
     pub fn twin_of(&self, placement: &Placement) -> Option<&Placement> {
-        self.placements.iter().find(|other| other.id != placement.id)
+        self.others(placement).next().filter(|_| self.is_pair())
+    }
+
+    /// Its copies but this one.
+    pub fn others(&self, placement: &Placement) -> impl Iterator<Item = &Placement> {
+        let id = placement.id;
+        self.placements.iter().filter(move |other| other.id != id)
     }
 
     /// The copy that an agent serves, or is making ready.
@@ -267,7 +292,7 @@ impl Record for LoadBalancer {
 
     /// Earlier releases stored no topology, and gave only a pair a second copy.
     fn upgrade(&mut self) {
-        if self.topology == Topology::Single && self.placements.len() > 1 {
+        if self.topology == Topology::Single && self.placements.len() > 1 && !self.announced {
             self.topology = Topology::ActiveStandby;
         }
     }

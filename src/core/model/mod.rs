@@ -8,6 +8,7 @@ mod macros;
 
 mod acme;
 mod agent;
+mod bgp;
 mod certificate;
 mod claim;
 mod common;
@@ -44,6 +45,7 @@ mod values;
 
 pub use acme::*;
 pub use agent::*;
+pub use bgp::*;
 pub use certificate::*;
 pub use claim::*;
 pub use common::*;

@@ -27,6 +27,9 @@ pub struct Network {
     pub physical: Option<Physical>,
     /// Whether new ports are filtered.
     pub port_security: bool,
+    /// With it, the network carries no frames. It only gives out VIPs, which are announced as host routes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bgp: Option<Bgp>,
 }
 
 impl Network {
@@ -40,6 +43,7 @@ impl Network {
             external: false,
             physical: None,
             port_security: true,
+            bgp: None,
         }
     }
 }
@@ -241,7 +245,8 @@ impl Record for Network {
     fn keys(&self) -> Vec<Key> {
         let gateway = self.gateway_host.clone().map(Key::Host);
         let segments = self.physical.iter().map(Physical::key).chain([Segment::of(self.id).key()]);
-        segments.chain(gateway).chain([self.common.project_key()]).collect()
+        let announced = self.bgp.as_ref().map(|_| Key::Announced);
+        segments.chain(gateway).chain(announced).chain([self.common.project_key()]).collect()
     }
 }
 

@@ -53,7 +53,12 @@ pub struct FlavorTerms {
 
 choice!(
     #[derive(Default)]
-    Topology { #[default] Single = "SINGLE", ActiveStandby = "ACTIVE_STANDBY" }
+    Topology { #[default] Single = "SINGLE", ActiveStandby = "ACTIVE_STANDBY", ActiveActive = "ACTIVE_ACTIVE" }
+);
+
+bounded!(
+    /// Of an active-active load balancer.
+    Copies(u8): 2..=16, default 2
 );
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +79,7 @@ impl Terms for FlavorTerms {
     const PROFILE_FIELD: &str = "flavor_profile_id";
     const PROFILE_KIND: Kind = Kind("flavor_profile");
     const CAPABILITIES: &[(&str, &str)] = &[
-        ("loadbalancer_topology", "SINGLE or ACTIVE_STANDBY"),
+        ("loadbalancer_topology", "SINGLE, ACTIVE_STANDBY or ACTIVE_ACTIVE"),
         ("threads", "The threads that haproxy runs, from 1 to 64"),
         ("max_connections", "The connections that the whole load balancer takes at once"),
         ("memory_mb", "The memory that a haproxy process may use, in MiB"),

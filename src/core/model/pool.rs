@@ -83,6 +83,13 @@ impl PoolOptions {
             h2c: false,
         }
     }
+
+    /// Whether the kernel chooses a member by a hash, and not in turns.
+    pub fn is_hashed(&self, forwarding: Forwarding) -> bool {
+        forwarding == Forwarding::Direct
+            || self.persistence.is_some()
+            || matches!(self.algorithm, Algorithm::SourceIp | Algorithm::SourceIpPort)
+    }
 }
 
 choice!(PersistenceKind { SourceIp = "SOURCE_IP", HttpCookie = "HTTP_COOKIE", AppCookie = "APP_COOKIE" });
@@ -117,13 +124,6 @@ impl Persistence {
             return Err("needs a netmask as its granularity");
         }
         Ok(())
-    }
-}
-
-impl Pool {
-    /// That of the listeners that can use it.
-    pub fn engine(&self) -> Engine {
-        self.protocol.transport().engine()
     }
 }
 

@@ -95,6 +95,10 @@ pub enum Key {
     Guests(NetworkId),
     /// Is a router's interface on a network.
     Routed(NetworkId),
+    /// Is a listener whose members answer their clients directly.
+    Direct,
+    /// Is a network whose VIPs are announced by BGP.
+    Announced,
     /// Admits the members of a group.
     Remote(SecurityGroupId),
     /// Is placed on this agent, or waits for one.

@@ -72,6 +72,8 @@ pub enum Refusal {
     DuplicateMember { address: IpAddr, port: PortNumber },
     #[error("'{field}' cannot change: {why}.")]
     TopologyCannotChange { field: String, why: String },
+    #[error("Invalid input: the {listener} cannot forward by {forwarding}: {why}.")]
+    CannotForward { listener: String, forwarding: Forwarding, why: String },
     #[error("The pool {0} already has a health monitor.")]
     DuplicateMonitor(PoolId),
 
@@ -139,6 +141,7 @@ impl Refusal {
             | Self::ListenerOnOtherLoadBalancer { .. }
             | Self::ProtocolMismatch { .. }
             | Self::BadPersistence(_)
+            | Self::CannotForward { .. }
             | Self::AddressOutside { .. }
             | Self::SubnetOverlaps { .. } => Class::Invalid,
             Self::Network { class, .. } => *class,

@@ -62,9 +62,9 @@ impl PacketMatch {
         Self { ethertype, protocol: None, min: None, max: None }
     }
 
-    pub fn to_port(ethertype: Ethertype, transport: Transport, port: PortNumber) -> Self {
-        let port = Some(RuleNumber(port.into()));
-        Self { ethertype, protocol: Some(IpProtocol(transport.to_string())), min: port, max: port }
+    pub fn to_ports(ethertype: Ethertype, transport: Transport, ports: PortRange) -> Self {
+        let [min, max] = [ports.first, ports.last].map(|port| Some(RuleNumber(port.into())));
+        Self { ethertype, protocol: Some(IpProtocol(transport.to_string())), min, max }
     }
 
     pub fn includes(&self, ethertype: Ethertype, transport: Transport, port: PortNumber) -> bool {

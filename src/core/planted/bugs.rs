@@ -182,6 +182,16 @@ enum_with_all! {
         ForgetAnOpenIntent,
         /// A caller's own port, which a late call has bound to a host again, is not given back again.
         LateBindingStays,
+
+        // BGP
+        /// A copy's routes are announced before it is built.
+        RoutesComeBeforeTheCopy,
+        /// A copy that has lost its haproxy or its link keeps its routes while it is mended.
+        BrokenCopyStaysAnnounced,
+        /// A copy is removed as soon as another has been placed to take over from it.
+        OldCopyGoesBeforeItIsWithdrawn,
+        /// A copy whose host has lost its sessions counts as serving.
+        LostSessionIsIgnored,
     }
 }
 

@@ -119,6 +119,7 @@ impl Plugin {
         records.remove(id);
 
         self.state.observations.remove(&id);
+        self.state.combined_observations.remove(&id);
         self.state.obstacles.remove(&id);
         self.state.stale_copies.remove(&id);
         self.unsaved_traffic.remove(&id);

@@ -104,6 +104,8 @@ impl Transaction<'_> {
         let run = |transaction: &mut Self| {
             let id = action.run(transaction)?;
             transaction.check_growth(&start)?;
+            transaction.check_forwarding()?;
+            transaction.check_announced_networks()?;
             Ok(id)
         };
         let (id, port_requests) = match cloud_context {

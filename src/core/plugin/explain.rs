@@ -56,6 +56,9 @@ impl Snapshot {
         if let Some(text) = self.about_host_firewall(load_balancer) {
             remarks.say(Severity::Warning, load_balancer, text);
         }
+        for text in self.sessions_down(load_balancer) {
+            remarks.say(Severity::Warning, load_balancer, text);
+        }
         for listener in self.records.alive_under(load_balancer.id) {
             self.about_listener(listener, now, &mut remarks);
         }
@@ -179,6 +182,16 @@ impl Snapshot {
                 Severity::Warning,
                 pool,
                 "has no health monitor, so a member that fails keeps getting clients.",
+            );
+        }
+
+        let disputed = members().map(|member| (member, self.hosts_that_find_it_down(member)));
+        for (member, hosts) in disputed.filter(|(_, hosts)| !hosts.is_empty()).take(MOST_NAMED) {
+            let hosts = Vec::from_iter(hosts.into_iter().map(HostName::to_string)).join(" and ");
+            remarks.about(
+                Severity::Warning,
+                member,
+                &format!("fails its check on {hosts}, and passes it on other hosts."),
             );
         }
 

@@ -48,6 +48,7 @@ impl Plugin {
                 None => self.compare(agent, id, report),
             }
         }
+        self.send_peerings(agent);
         self.place_waiting();
     }
 
@@ -102,7 +103,9 @@ impl Plugin {
         let is_vacant = |placement: &&Placement| {
             let same_port =
                 entry.ports.first().zip(placement.ports.first()).is_none_or(|(held, own)| held.id == own.port);
-            placement.agent.is_none() && same_port
+            // An announced copy that has no ports yet would get others than the host holds.
+            let is_announced = records.get(id).is_some_and(|load_balancer| load_balancer.announced);
+            placement.agent.is_none() && same_port && !is_announced
         };
         let fate = match records.get(id) {
             _ if known.is_some_and(|leftover| !leftover.is_orphan()) => return,

@@ -2,9 +2,12 @@
 //! keeps each host in step with what is stored.
 
 mod acme_progress;
+mod announced_copies;
 mod applied;
+mod bgp;
 mod certificates;
 mod claims;
+mod combined_observations;
 mod command;
 mod commits;
 mod counter_findings;
@@ -327,6 +330,7 @@ impl Machine for Plugin {
             self.follow_cloud_changes();
         }
         self.follow_physical_networks();
+        self.follow_announced_networks();
         self.follow_routing_changes();
         self.send_wiring_changes();
         let changes = self.state.records.take_changes();

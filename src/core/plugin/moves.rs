@@ -132,6 +132,7 @@ impl Plugin {
         let is_out = |agent: &Agent| {
             let evidence = self.state.evidence.hosts.get(&agent.profile.host);
             !self.state.is_alive(agent.id)
+                || self.state.bgp_sessions(agent.id).is_some_and(|all| all.values().any(|it| !it.is_established))
                 || evidence.is_some_and(|host| !host.cuts.is_empty() && !planted!(StayOnACutOffHost))
         };
         let hosted = |wanted: &dyn Fn(&Agent) -> bool| -> Vec<LoadBalancerId> {

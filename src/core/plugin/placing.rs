@@ -28,14 +28,16 @@ impl Plugin {
     pub(super) fn reschedule(&mut self, id: LoadBalancerId, evict: bool) -> Attempt {
         let copies = self.state.records.get(id).map_or(0, |load_balancer| load_balancer.placements.len());
         let of_copies = (0..copies).map(|index| self.reschedule_copy(id, index, evict)).max();
-        of_copies.unwrap_or(Attempt::Idle).max(self.change_topology(id))
+        of_copies.unwrap_or(Attempt::Idle).max(self.change_topology(id)).max(self.adjust_copies(id))
     }
 
     fn reschedule_copy(&mut self, id: LoadBalancerId, index: usize, evict: bool) -> Attempt {
         let draw = self.rng.number();
         let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { return Attempt::Idle };
-        // A step for the first copy may have ended a pair.
-        let Some(placement) = load_balancer.placements.get(index) else { return Attempt::Idle };
+        // A step for an earlier copy may have removed one.
+        let Some(placement) = load_balancer.placements.get(index).filter(|it| it.retiring.is_none()) else {
+            return Attempt::Idle;
+        };
         let state = self.state.copy_state(load_balancer, placement);
         let is_given_up = evict && self.may_give_up(&state);
         let placing = match placement.successor {
@@ -86,11 +88,13 @@ impl Plugin {
         if !self.state.is_alive(agent.id) {
             return is_asked_to;
         }
-        // The copies of a pair move one at a time.
-        let is_steady = |twin: &Placement| {
-            twin.successor.is_none() && (twin.agent.is_none() || twin.lost || twin.applied == load_balancer.generation)
+        // Copies move one at a time.
+        let is_steady = |other: &Placement| {
+            other.successor.is_none()
+                && other.retiring.is_none()
+                && (other.agent.is_none() || other.lost || other.applied == load_balancer.generation)
         };
-        is_asked_to && load_balancer.twin_of(placement).is_none_or(is_steady)
+        is_asked_to && load_balancer.others(placement).all(is_steady)
     }
 
     /// The oldest that an agent may speak to run this copy.
@@ -106,7 +110,10 @@ impl Plugin {
         draw: u64,
     ) -> Result<Placing, NoAgent> {
         let is_alive = |placement: &Placement| placement.agent.is_some_and(|agent| self.state.is_alive(agent));
-        let twin_serves = load_balancer.twin_of(placement).is_some_and(|twin| is_alive(twin) && !twin.lost);
+        let others = || load_balancer.others(placement).filter(|other| is_alive(other) && !other.lost);
+        let can_take_over =
+            |other: &Placement| other.retiring.is_none() && self.state.copy_state(load_balancer, other).serves();
+        let is_dispensable = load_balancer.announced && placement.agent.is_some() && others().any(can_take_over);
         let was_serving = placement.applied > Generation::NONE && !placement.lost;
         let gets_no_traffic = !is_alive(placement) && !self.state.refuses_clients(placement);
         match self.choose_agent(load_balancer, placement, (self.state.settings.strategy, draw), &[]) {
@@ -114,9 +121,14 @@ impl Plugin {
             Ok(_) if planted!(HandOverAtOnce) => Ok(Placing::HandOver),
             Ok(agent) => Ok(Placing::Stage(agent)),
             Err(_) if placement.leaving => Ok(Placing::Stay),
-            Err(_) if is_given_up && was_serving && gets_no_traffic && twin_serves => Ok(Placing::Lose),
+            Err(_) if is_given_up && was_serving && gets_no_traffic && others().next().is_some() => Ok(Placing::Lose),
+            Err(_) if is_dispensable && self.is_drained(placement) => Ok(Placing::Dismiss),
             Err(no_agent) => Err(no_agent),
         }
+    }
+
+    fn is_drained(&self, placement: &Placement) -> bool {
+        placement.agent.and_then(|agent| self.state.records.get(agent)).is_some_and(|agent| !agent.admin_state_up)
     }
 
     /// Each of `planned` counts as one more load balancer on that agent.
@@ -132,8 +144,12 @@ impl Plugin {
         let agents = || records.all::<Agent>().filter(|agent| agent.profile.kind == AgentKind::LoadBalancer);
         let tombstones: Vec<AgentId> =
             records.under::<Leftover, _>(id).filter(|it| !it.is_orphan()).map(|it| it.agent).collect();
-        let own_networks: Vec<NetworkId> =
-            placement.ports.iter().filter_map(|own| Some(records.get(own.port)?.network)).collect();
+        // An announced copy gets new ports, and the network of its own depends on the host.
+        let own_networks: Vec<NetworkId> = match load_balancer.announced {
+            true => records.member_subnets(id).into_iter().filter_map(|it| Some(records.get(it)?.network)).collect(),
+            false => placement.ports.iter().filter_map(|own| Some(records.get(own.port)?.network)).collect(),
+        };
+        let (networks, is_routed) = records.with_external_networks(own_networks.iter().copied().collect());
         let ports_with_it = |host: &HostName, network: &NetworkId| {
             let key = Key::Bound(*network, host.clone());
             records.count::<Port>(&key)
@@ -141,7 +157,7 @@ impl Plugin {
                 + own_networks.iter().filter(|own| *own == network).count()
         };
         let is_down = placement.agent.is_some() && !self.state.copy_state(load_balancer, placement).serves();
-        let cut_off = |host: &HostName| match self.state.cut_on(host, placement) {
+        let cut_off = |host: &HostName| match self.state.cut_among(host, || networks.clone()) {
             Some((network, cut)) => Some(cut.words(network)),
             None => (is_down && self.was_just_cut_off(host)).then(|| "was cut off itself a moment ago".into()),
         };
@@ -149,6 +165,7 @@ impl Plugin {
             agent,
             ready: self.sessions.get(&agent.id).is_some_and(|session| session.synced),
             cut_off: cut_off(&agent.profile.host),
+            without_route: self.state.why_cannot_announce(load_balancer, agent),
             has_copy: load_balancer.placement_on(agent.id).is_some() || tombstones.contains(&agent.id),
             ports: own_networks
                 .iter()
@@ -159,8 +176,8 @@ impl Plugin {
             load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id)))
                 + planned.iter().filter(|it| **it == agent.id).count(),
         });
-        let (networks, is_routed) = records.networks_of(placement);
-        let twin = load_balancer.twin_of(placement).and_then(|twin| records.get(twin.agents().last()?));
+        let others = load_balancer.others(placement).filter(|other| other.retiring.is_none());
+        let twins = &Vec::from_iter(others.filter_map(|other| records.get(other.agents().last()?)));
         let in_cloud = self.state.settings.in_cloud;
         // A tunnel that is too narrow for the largest packets is better than an outage.
         let neighbours =
@@ -168,7 +185,7 @@ impl Plugin {
                 let has_guests = records.find::<Port>(Key::Guests(network.id)).is_some();
                 let matters = move |agent: &&Agent| {
                     let host = &agent.profile.host;
-                    let is_on_it = twin.is_some_and(|twin| twin.id == agent.id)
+                    let is_on_it = twins.iter().any(|twin| twin.id == agent.id)
                         || has_guests && records.find::<Port>(Key::Guest(network.id, host.clone())).is_some();
                     network.gateway_host.as_ref() == Some(host) || is_on_it && self.state.is_alive(agent.id)
                 };
@@ -179,11 +196,13 @@ impl Plugin {
             });
         let forwards = records.alive_under::<Listener, _>(id).any(|listener| listener.engine() == Engine::Kernel);
 
-        let is_filtered = !placement.ports.is_empty() && records.needs_filter(load_balancer);
+        let is_filtered =
+            (load_balancer.announced || !placement.ports.is_empty()) && records.needs_filter(load_balancer);
         // Fencing, which a pair cannot do without, needs nftables too.
         let pair = load_balancer.is_pair();
         let capabilities = [
             pair.then_some(Capability::Keepalived),
+            load_balancer.announced.then_some(Capability::Bird),
             (pair || forwards || is_filtered || is_routed).then_some(Capability::Nftables),
         ];
         let needs = Needs {
@@ -195,7 +214,7 @@ impl Plugin {
             },
             capabilities: capabilities.into_iter().flatten().collect(),
             zone: records.terms(load_balancer.zone).host_zone,
-            twin: twin.map(|agent| &agent.profile),
+            twins: twins.iter().map(|agent| &agent.profile).collect(),
             neighbours: neighbours.collect(),
             in_cloud,
             physical: networks.iter().filter_map(|network| network.physical.as_ref()).collect(),
@@ -206,6 +225,11 @@ impl Plugin {
     pub(super) fn place(&mut self, id: LoadBalancerId, placement: Id<Placement>, placing: Placing) {
         self.timers.cancel(&Timer::Handover(placement));
         self.state.stranded.remove(&id);
+        if let Placing::Assign(agent) | Placing::Stage(agent) = placing
+            && self.state.records.get(id).is_some_and(|load_balancer| load_balancer.announced)
+        {
+            return self.place_announced(id, placement, agent);
+        }
         match placing {
             Placing::Assign(_) => drop(self.state.obstacles.remove(&id)),
             Placing::Stage(agent) => {
@@ -217,6 +241,7 @@ impl Plugin {
         }
         let outcome = self.describe_placing(id, placement, placing);
         self.change(|transaction| transaction.place(id, placement, placing));
+        self.state.combine_observations(id);
         if matches!(placing, Placing::HandOver | Placing::Retire) {
             self.recheck_stale_copies(id);
         }

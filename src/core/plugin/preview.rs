@@ -7,7 +7,7 @@ use similar::TextDiff;
 use super::spec;
 use crate::dataplane::{self, RenderError};
 use crate::model::{Access, Caller, LoadBalancerId};
-use crate::protocol::ProxySpec;
+use crate::protocol::{ProxySpec, Spec};
 use crate::state::Records;
 
 #[derive(Debug)]
@@ -42,7 +42,7 @@ impl DryRun {
 
     fn preview(&self, id: LoadBalancerId) -> Result<Preview, RenderError> {
         let Self { before, after, .. } = self;
-        let running = |records| proxy(records, id).filter(ProxySpec::needs_process);
+        let running = |records| first_spec(records, id).map(|spec| spec.proxy).filter(ProxySpec::needs_process);
         let reloads = running(before)
             .zip(running(after))
             .is_some_and(|(old, new)| dataplane::haproxy::runtime_changes(&old, &new).is_none());
@@ -58,13 +58,14 @@ impl DryRun {
 impl Records {
     /// What a load balancer's host is given for haproxy and for nftables. One that it does without is empty.
     pub fn configuration(&self, id: LoadBalancerId) -> Result<[String; 2], RenderError> {
-        let Some(spec) = proxy(self, id) else { return Ok(Default::default()) };
+        let Some(Spec { proxy: spec, ports, .. }) = first_spec(self, id) else { return Ok(Default::default()) };
         let haproxy = spec
             .needs_process()
             .then(|| dataplane::haproxy::render(&spec))
             .transpose()?
             .map(|config| config.with_its_maps());
-        Ok([haproxy, dataplane::nftables::forwarding(&spec)?.map(|rules| rules.text)].map(Option::unwrap_or_default))
+        Ok([haproxy, dataplane::nftables::forwarding(&spec, &ports)?.map(|rules| rules.text)]
+            .map(Option::unwrap_or_default))
     }
 }
 
@@ -80,7 +81,7 @@ fn diff(name: &str, old: &str, new: &str) -> String {
     TextDiff::from_lines(old, new).unified_diff().header(name, name).to_string()
 }
 
-fn proxy(records: &Records, id: LoadBalancerId) -> Option<ProxySpec> {
+fn first_spec(records: &Records, id: LoadBalancerId) -> Option<Spec> {
     let load_balancer = records.get(id).filter(|load_balancer| !load_balancer.deleted)?;
-    Some(spec::build(records, load_balancer, load_balancer.placements.first()?, false).proxy)
+    Some(spec::build(records, load_balancer, load_balancer.placements.first()?, false))
 }

@@ -50,7 +50,10 @@ impl Snapshot {
                 }
                 CopyState::Unreachable { words, is_certain: *cut != Cut::Unconfirmed }
             }
-            _ if self.is_alive(agent.id) => CopyState::Serving,
+            _ if self.is_alive(agent.id) => match self.why_not_announced(load_balancer, copy) {
+                Some(words) => CopyState::Unreachable { words, is_certain: true },
+                None => CopyState::Serving,
+            },
             (_, Some(Reach::Answered)) => CopyState::Unattended,
             (_, Some(Reach::Refused)) => unreachable("has lost its haproxy, and the agent there is not answering"),
             (_, Some(_)) => unreachable("no longer answers for it, and the agent there is not answering"),
@@ -60,9 +63,18 @@ impl Snapshot {
     }
 
     /// What would keep this copy from its clients or its members, if it were on that host.
-    pub(super) fn cut_on(&self, host: &HostName, copy: &Placement) -> Option<(&HostNetwork, &Cut)> {
+    fn cut_on(&self, host: &HostName, copy: &Placement) -> Option<(&HostNetwork, &Cut)> {
+        self.cut_among(host, || self.records.networks_of(copy).0)
+    }
+
+    /// The networks are only asked for if the host has a cut.
+    pub(super) fn cut_among<'a>(
+        &self,
+        host: &HostName,
+        networks: impl FnOnce() -> Vec<&'a Network>,
+    ) -> Option<(&HostNetwork, &Cut)> {
         let evidence = self.evidence.hosts.get(host).filter(|evidence| !evidence.cuts.is_empty())?;
-        let networks = self.records.networks_of(copy).0.into_iter().filter(|_| !self.settings.in_cloud);
+        let networks = networks().into_iter().filter(|_| !self.settings.in_cloud);
         let needed: BTreeSet<HostNetwork> = networks
             .filter(|network| self.records.must_leave_host(network, host))
             .map(|network| HostNetwork::carrying(network.physical.as_ref()))
@@ -103,7 +115,7 @@ impl Snapshot {
     }
 
     fn describe_copies(&self, it: &LoadBalancer, words: impl Fn(CopyState) -> Option<String>) -> Option<String> {
-        let subject = if it.is_pair() { "One of its hosts" } else { "Its host" };
+        let subject = if it.placements.len() > 1 { "One of its hosts" } else { "Its host" };
         let sentence = |copy: &Placement| {
             let words = words(self.copy_state(it, copy))?;
             Some(format!("{subject}, {}, {words}", self.records.host_of(copy.agent?)?))
@@ -127,7 +139,7 @@ impl Snapshot {
 
     /// Why none of its copies serves.
     pub(super) fn outage(&self, load_balancer: &LoadBalancer) -> Option<String> {
-        let mut copies = load_balancer.placements.iter();
+        let mut copies = load_balancer.placements.iter().filter(|copy| copy.retiring != Some(Retiring::Withdrawing));
         let is_refused = copies.clone().any(|copy| self.refuses_clients(copy));
         if is_refused || !copies.any(|copy| self.copy_state(load_balancer, copy).serves()) {
             return self.missing_copy(load_balancer);
@@ -141,8 +153,12 @@ impl Snapshot {
 impl Records {
     /// Those that a copy's host has to reach, and whether any is routed.
     pub(super) fn networks_of(&self, copy: &Placement) -> (Vec<&Network>, bool) {
-        let own: BTreeSet<NetworkId> =
-            copy.ports.iter().filter_map(|attachment| Some(self.get(attachment.port)?.network)).collect();
+        let own = copy.ports.iter().filter_map(|attachment| Some(self.get(attachment.port)?.network));
+        self.with_external_networks(own.collect())
+    }
+
+    /// These and those that their routers lead to, and whether they have any router.
+    pub(super) fn with_external_networks(&self, own: BTreeSet<NetworkId>) -> (Vec<&Network>, bool) {
         let routers: Vec<&Router> = own.iter().flat_map(|network| self.routers_on(*network)).collect();
         let all = own.into_iter().chain(routers.iter().filter_map(|router| router.external_network));
         (all.filter_map(|id| self.get(id)).collect(), !routers.is_empty())

@@ -7,7 +7,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::{Effect, LinkId, Plugin, Timer};
 use crate::model::*;
-use crate::protocol::{Digest, Hello, Stamp, Testimony, ToAgent, ToController, Watch};
+use crate::protocol::{Digest, Hello, Peerings, Stamp, Testimony, ToAgent, ToController, Watch};
 use crate::state::Edit;
 
 const SAVE_HEARTBEATS_AFTER: Duration = Duration::from_secs(30);
@@ -33,6 +33,8 @@ pub(super) struct AgentSession {
     /// What it was last asked to probe, and what it has found.
     pub watch: Option<Arc<Watch>>,
     pub testimony: Arc<Testimony>,
+    /// The last that it was sent.
+    pub peerings: Option<Arc<Peerings>>,
 }
 
 impl Plugin {
@@ -47,6 +49,7 @@ impl Plugin {
             (AgentKind::LoadBalancer, ToController::Inventory(inventory)) => self.on_inventory(agent, inventory),
             (AgentKind::LoadBalancer, ToController::Report(report)) => self.on_report(agent, report),
             (AgentKind::LoadBalancer, ToController::Observed(id, seen)) => self.on_observation(agent, id, seen),
+            (AgentKind::LoadBalancer, ToController::BgpSessions(sessions)) => self.on_bgp_sessions(agent, sessions),
             (AgentKind::L2, ToController::PortsUp(ports)) => self.on_ports_up(agent, ports),
             (AgentKind::L2, ToController::PortStatus { port, up }) => self.on_port_status(agent, port, up),
             (AgentKind::L2, ToController::PortFilters(filters)) => {
@@ -88,6 +91,7 @@ impl Plugin {
             filters: OrdMap::new(),
             watch: None,
             testimony: Arc::default(),
+            peerings: None,
         };
         self.sessions.insert(agent, session);
         self.links.insert(link, agent);

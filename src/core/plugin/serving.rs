@@ -277,6 +277,11 @@ impl Snapshot {
             return None;
         }
         let load_balancer = self.records.get(listener.life.load_balancer)?;
+        // Neutron's API can add a group to the VIP's port at any time.
+        if listener.forwarding() == Forwarding::Direct && self.records.needs_filter(load_balancer) {
+            let rest = "cannot forward by DIRECT while the VIP's port has security groups other than its own.";
+            return Some(Serving::of(ServingStatus::NotServing, listener, rest));
+        }
         let closed = self.records.closed_vips(load_balancer, listener);
         let first = closed.first().filter(|_| !planted!(ClosedPortIsServing))?;
         let status =
@@ -377,7 +382,7 @@ impl Snapshot {
         } else if member.server.weight == Weight::ZERO {
             Some("is drained: its weight is 0.")
         } else if self.lacks_a_vip(member) {
-            Some("gets no traffic: UDP and SCTP need a VIP of the member's IP version.")
+            Some("gets no traffic: the kernel's path needs a VIP of the member's IP version.")
         } else {
             None
         }

@@ -8,7 +8,7 @@ use super::evidence::Evidence;
 use super::stale_copies::StaleCopy;
 use super::{Settings, Tracked};
 use crate::model::*;
-use crate::protocol::{AccessLine, Gauges, Measurement, Observation};
+use crate::protocol::{AccessLine, BgpSessions, Gauges, Measurement, Observation};
 use crate::state::Records;
 use crate::time::{Timestamp, Uptime};
 
@@ -24,6 +24,9 @@ pub struct Snapshot {
     pub(super) alive: OrdSet<AgentId>,
     pub(super) heard_at: OrdMap<AgentId, Timestamp>,
     pub(super) observations: OrdMap<LoadBalancerId, Observations>,
+    /// For each announced load balancer, those of its copies as one.
+    pub(super) combined_observations: OrdMap<LoadBalancerId, Arc<Observation>>,
+    pub(super) bgp_sessions: OrdMap<AgentId, Arc<BgpSessions>>,
     /// What last kept a pending change from being applied.
     pub(super) obstacles: OrdMap<LoadBalancerId, Arc<str>>,
     /// Why a load balancer stays on a host that it should leave.
@@ -47,6 +50,8 @@ impl Snapshot {
             alive: OrdSet::new(),
             heard_at: OrdMap::new(),
             observations: OrdMap::new(),
+            combined_observations: OrdMap::new(),
+            bgp_sessions: OrdMap::new(),
             obstacles: OrdMap::new(),
             stranded: OrdMap::new(),
             ports_up: OrdMap::new(),
@@ -71,6 +76,7 @@ impl Snapshot {
         self.alive.remove(&agent);
         self.heard_at.remove(&agent);
         self.ports_up.remove(&agent);
+        self.bgp_sessions.remove(&agent);
     }
 
     /// The agent that serves a load balancer. Of a pair's copies that can be reached, it is the one that last said it has the VIPs.
@@ -216,6 +222,9 @@ impl Snapshot {
         let agent = self.active_agent(load_balancer)?;
         if !self.copy_state(load_balancer, load_balancer.placement_on(agent)?).serves() {
             return None;
+        }
+        if load_balancer.announced {
+            return self.combined_observations.get(&load_balancer.id).map(Arc::as_ref);
         }
         Some(&self.observations.get(&load_balancer.id)?.get(&agent)?.1)
     }

@@ -32,10 +32,21 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
     }
     let common = &load_balancer.common;
     let labels = LogLabels { project: common.project_id.clone(), name: common.name.clone() };
+    let is_announced = load_balancer.announced
+        && placement.retiring != Some(Retiring::Withdrawing)
+        && ports.first().is_some_and(|port| port.enabled)
+        && !proxy.listeners.is_empty();
+    let next_hops = is_announced.then(|| records.next_hops(load_balancer, placement));
+    let ways_out: Vec<SubnetId> = match ports.first().filter(|_| load_balancer.announced) {
+        // Members may be of an IP version that no VIP has.
+        Some(own) => own.addresses.iter().map(|(subnet, _)| *subnet).collect(),
+        None => load_balancer.vips.iter().map(|vip| vip.subnet).collect(),
+    };
     Spec {
+        bgp_routes: next_hops.map(|next_hops| BgpRoutes { next_hops, is_last_resort: false }),
         log_labels: proxy.has_access_log().then_some(labels),
         driver: load_balancer.provider.driver(),
-        routes: records.routes(&ports, load_balancer.vips.iter().map(|vip| vip.subnet)),
+        routes: records.routes(&ports, ways_out.into_iter()),
         ports,
         proxy,
         shared_vips: shared_vips.map(|vip| FixedIp { subnet_id: vip.subnet, ip_address: vip.address }).collect(),
@@ -51,6 +62,7 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
         size: records.terms(load_balancer.flavor.filter(|_| !planted!(FlavorIsIgnored))).size,
         vips,
         pair: records.pair(load_balancer, placement),
+        siblings: records.siblings(load_balancer, placement),
         listeners,
         pools,
         down,
@@ -111,6 +123,7 @@ fn pool_spec(records: &Records, pool: &Pool) -> PoolSpec {
     checks.sort_by_key(|check| check.kind == CheckKind::Ping);
     PoolSpec {
         protocol: pool.protocol,
+        forwarding: records.chosen_forwarding(pool),
         options: pool.options.clone(),
         checks,
         members: members.map(|member| (member.id, member.server)).chain(draining).collect::<BTreeMap<_, _>>(),
@@ -132,12 +145,25 @@ pub fn secrets(state: &Snapshot, order: &Order) -> Secrets {
 }
 
 impl Records {
-    /// A copy's address in the main VIP's subnet. Unless it has a port of its own, that is the VIP.
+    /// A copy's address beside the main VIP. Unless it has a port of its own, that is the VIP.
     pub fn own_address(&self, load_balancer: &LoadBalancer, placement: &Placement) -> Option<IpAddr> {
         let vip = load_balancer.vips.first()?;
-        let port = self.get(placement.ports.first()?.port)?;
-        let own = port.fixed_ips.iter().find(|ip| ip.subnet_id == vip.subnet).map(|ip| ip.ip_address);
-        if load_balancer.has_own_ports() { own } else { Some(vip.address) }
+        Some(if load_balancer.has_own_ports() { self.address_beside(placement, vip)?.ip_address } else { vip.address })
+    }
+
+    /// That of a copy's first port in a VIP's subnet or, if the VIP is announced, of the VIP's IP version.
+    pub(super) fn address_beside(&self, placement: &Placement, vip: &Vip) -> Option<FixedIp> {
+        let own = || self.get(placement.ports.first()?.port).map(|port| port.fixed_ips.iter().copied());
+        let of_its_version = || own()?.find(|ip| ip.ip_address.is_ipv4() == vip.address.is_ipv4());
+        own()?.find(|ip| ip.subnet_id == vip.subnet).or_else(of_its_version)
+    }
+
+    fn siblings(&self, load_balancer: &LoadBalancer, placement: &Placement) -> Option<Siblings> {
+        let address = |placement| self.own_address(load_balancer, placement).filter(|_| load_balancer.announced);
+        Some(Siblings {
+            own: address(placement)?,
+            others: load_balancer.others(placement).filter_map(address).collect(),
+        })
     }
 
     pub fn pair(&self, load_balancer: &LoadBalancer, placement: &Placement) -> Option<Pair> {

@@ -46,6 +46,7 @@ impl Plugin {
                 self.keep_access_logs(&before, &mut observation);
             }
             self.state.observations.entry(id).or_default().insert(agent, (self.now.uptime, Arc::new(observation)));
+            self.state.combine_observations(id);
         }
     }
 

@@ -136,7 +136,7 @@ impl Tracked for Member {
         let mut status = snapshot.status(&self.life, Some(self.part()));
         if snapshot.lacks_a_vip(self) {
             status.reason.get_or_insert_with(|| {
-                "It gets no traffic: UDP and SCTP need a VIP of the member's IP version.".into()
+                "It gets no traffic: the kernel's path needs a VIP of the member's IP version.".into()
             });
         }
         status
@@ -290,7 +290,10 @@ impl Snapshot {
 
     /// nftables cannot translate between IP versions.
     pub(super) fn lacks_a_vip(&self, member: &Member) -> bool {
-        let is_forwarded = self.records.get(member.pool).is_some_and(|pool| pool.engine() == Engine::Kernel);
+        let is_forwarded = self
+            .records
+            .get(member.pool)
+            .is_some_and(|pool| self.records.forwarding_of(pool).engine() == Engine::Kernel);
         let mut vips = self.records.get(member.life.load_balancer).into_iter().flat_map(|parent| &parent.vips);
         is_forwarded && !vips.any(|vip| vip.address.is_ipv4() == member.server.address.ip().is_ipv4())
     }

@@ -15,7 +15,7 @@ impl LoadBalancer {
     pub(super) fn holds_back(&self, copy: &Placement) -> bool {
         let may_still_be_single = |twin: &Placement| twin.applied < self.generation;
         match self.next_topology {
-            None => false,
+            None | Some(Topology::ActiveActive) => false,
             Some(Topology::Single) => true,
             Some(Topology::ActiveStandby) => {
                 self.twin_of(copy).is_some_and(may_still_be_single) && !planted!(SecondCopyStartsAtOnce)
@@ -34,7 +34,7 @@ impl Plugin {
                 Attempt::Idle
             }
             Some(Topology::Single) => self.drop_standby(&load_balancer.clone()),
-            Some(Topology::ActiveStandby) | None => Attempt::Idle,
+            Some(Topology::ActiveStandby | Topology::ActiveActive) | None => Attempt::Idle,
         }
     }
 

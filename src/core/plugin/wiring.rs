@@ -10,7 +10,7 @@ use super::protocol1_filters::fit_in_one_frame;
 use super::rules::networking::RemoteGroups;
 use super::{Effect, Plugin, Timer};
 use crate::model::*;
-use crate::protocol::{LinkName, PortWiring, ToAgent, Wiring};
+use crate::protocol::{LinkName, PortRules, PortWiring, ToAgent, Wiring};
 use crate::state::Records;
 
 impl Plugin {
@@ -136,6 +136,13 @@ impl Plugin {
 
     fn send_ports(&mut self, agent: AgentId, mut message: ToAgent) {
         let Some((session, host)) = self.sessions.get(&agent).zip(self.state.records.host_of(agent)) else { return };
+        if session.protocol < ProtocolVersion::V5 {
+            match &mut message {
+                ToAgent::Wiring(wiring) => wiring.ports.values_mut().for_each(forget_direct_listeners),
+                ToAgent::Ports(changes) => changes.values_mut().flatten().for_each(forget_direct_listeners),
+                _ => {}
+            }
+        }
         let cut = match &mut message {
             _ if session.protocol > ProtocolVersion::V1 => Vec::new(),
             ToAgent::Wiring(wiring) => fit_in_one_frame(wiring.ports.iter_mut()),
@@ -152,6 +159,13 @@ impl Plugin {
             )));
         }
         self.effects.push(Effect::Send(session.link, message));
+    }
+}
+
+/// An older agent would refuse the whole message. Its port then drops the member's answers.
+fn forget_direct_listeners(port: &mut PortWiring) {
+    if let Some(PortRules::Filter(filter)) = port.site.as_mut().and_then(|site| site.rules.as_mut()) {
+        filter.direct_listeners.clear();
     }
 }
 

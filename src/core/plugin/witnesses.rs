@@ -226,7 +226,7 @@ impl Records {
         let port = self.get(copy.ports.first()?.port)?;
         let vip = load_balancer.vips.first()?;
         let is_open = self.is_enabled(port) && self.is_enabled(self.get(vip.port)?);
-        let address = port.fixed_ips.iter().find(|ip| ip.subnet_id == vip.subnet)?.ip_address;
+        let address = self.address_beside(copy, vip)?.ip_address;
         let physical = self.physical(port.network).cloned();
         (is_open && !load_balancer.deleted && copy.applied > Generation::NONE).then_some(Neighbour {
             network: port.network,
@@ -288,7 +288,7 @@ impl Records {
                 && load_balancer.rejection(Part::Listener(listener.id)).is_none()
         };
         let listener = self.alive_under::<Listener, _>(load_balancer.id).take(MOST_LOOKED_THROUGH).find(is_open)?;
-        let from = self.get(vip.subnet)?.cidr.network();
+        let from = self.get(self.address_beside(copy, vip)?.subnet_id)?.cidr.network();
         (from != vip.address).then_some(SynProbe { to: SocketAddr::new(vip.address, listener.port.into()), from })
     }
 }

@@ -2,12 +2,13 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Direction, Mac, PacketMatch};
+use crate::model::{Direction, Mac, PacketMatch, PortRange, Transport};
 
 /// A smaller set is written in each rule that has it, as protocol 1 does, so a usual filter keeps its digest.
 const SMALLEST_SHARED: usize = 16;
@@ -18,8 +19,20 @@ pub struct Filter {
     /// All that the port may send from.
     pub sources: BTreeSet<(Mac, IpNet)>,
     pub permits: BTreeSet<Permit>,
+    /// It may also answer clients as these.
+    pub direct_listeners: BTreeSet<DirectListener>,
     /// It is on its way to an agent of protocol 1, which needs each rule's addresses in that rule.
     pub repeats_sets: bool,
+}
+
+/// One VIP of a listener that forwards by `direct` to a port's machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DirectListener {
+    /// The port's own.
+    pub mac: Mac,
+    pub vip: IpAddr,
+    pub transport: Transport,
+    pub ports: PortRange,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +45,7 @@ pub struct Permit {
 
 impl Filter {
     pub fn new(sources: BTreeSet<(Mac, IpNet)>, permits: BTreeSet<Permit>) -> Self {
-        Self { sources, permits, repeats_sets: false }
+        Self { sources, permits, direct_listeners: BTreeSet::new(), repeats_sets: false }
     }
 
     /// Each set, with the number of rules that have it.
@@ -86,6 +99,8 @@ struct SerializedFilter {
     permits: Vec<SerializedPermit>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sets: Vec<AddressSet>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    direct_listeners: BTreeSet<DirectListener>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,7 +123,8 @@ impl From<Filter> for SerializedFilter {
             let set = remotes.as_ref().and_then(|remotes| sets.binary_search(remotes).ok());
             SerializedPermit { direction, packets, remotes: remotes.filter(|_| set.is_none()), set }
         };
-        Self { sources: filter.sources, permits: filter.permits.into_iter().map(write).collect(), sets }
+        let permits = filter.permits.into_iter().map(write).collect();
+        Self { sources: filter.sources, permits, sets, direct_listeners: filter.direct_listeners }
     }
 }
 
@@ -128,6 +144,6 @@ impl TryFrom<SerializedFilter> for Filter {
             known.extend(remotes.clone());
             permits.insert(Permit { direction, packets, remotes });
         }
-        Ok(Self::new(written.sources, permits))
+        Ok(Self { direct_listeners: written.direct_listeners, ..Self::new(written.sources, permits) })
     }
 }

@@ -3,6 +3,7 @@
 //! A link delivers in order or breaks. Messages carry state, not operations, and each new link
 //! starts by comparing all of it, so nothing that was lost with an old link is needed.
 
+mod bgp;
 mod filter;
 mod framing;
 mod greeting;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use crate::hash::sha256;
 
+pub use bgp::*;
 pub use filter::*;
 pub use framing::*;
 pub use greeting::*;
@@ -55,6 +57,8 @@ pub enum ToController {
     /// All are sent on each new link, and then those that change.
     PortFilters(BTreeMap<PortId, Option<Digest>>),
     Witnessed(Testimony),
+    /// From a host that has peers: on each new link, and when one changes.
+    BgpSessions(BgpSessions),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +73,7 @@ pub enum ToAgent {
     #[serde(skip)]
     UnreadableOrder(UnreadableOrder),
     Watch(Watch),
+    Peerings(Peerings),
     /// All that a host should have wired.
     Wiring(Wiring),
     /// The ports of that which have changed or left.
@@ -114,8 +119,12 @@ impl Digest {
         f64::from(self.0[0] as u32) / f64::from(u32::MAX)
     }
 
+    pub fn number(self) -> u64 {
+        self.0[0]
+    }
+
     pub fn mac(self) -> Mac {
-        Mac::generated(self.0[0])
+        Mac::generated(self.number())
     }
 }
 

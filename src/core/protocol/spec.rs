@@ -11,6 +11,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::BgpRoutes;
 use crate::model::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +29,9 @@ pub struct Spec {
     /// For an access log. An agent that is too old for them is given the spec without them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_labels: Option<LogLabels>,
+    /// What the host announces while this copy can serve.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bgp_routes: Option<BgpRoutes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +44,13 @@ pub struct LogLabels {
 impl Spec {
     /// The oldest protocol whose agents can read it.
     pub fn protocol(&self) -> ProtocolVersion {
+        let is_newest = |it: &ListenerSpec| it.options.forwarding.is_some() || it.options.last_port.is_some();
+        if self.proxy.siblings.is_some()
+            || self.proxy.listeners.values().any(is_newest)
+            || self.proxy.pools.values().any(|it| it.forwarding.is_some())
+        {
+            return ProtocolVersion::V5;
+        }
         if !self.static_vips().is_empty() {
             return ProtocolVersion::V4;
         }
@@ -124,6 +135,8 @@ pub struct ProxySpec {
     pub size: ProxySize,
     pub vips: Vec<IpAddr>,
     pub pair: Option<Pair>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub siblings: Option<Siblings>,
     pub listeners: BTreeMap<ListenerId, ListenerSpec>,
     /// A listener may name one that is not here, and then has nowhere to send its clients.
     pub pools: BTreeMap<PoolId, PoolSpec>,
@@ -137,6 +150,14 @@ pub struct ProxySpec {
 pub struct Pair {
     pub own: IpAddr,
     pub other: IpAddr,
+}
+
+/// The addresses on which the copies of an announced load balancer share their sessions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Siblings {
+    pub own: IpAddr,
+    pub others: BTreeSet<IpAddr>,
 }
 
 impl ProxySpec {
@@ -190,8 +211,16 @@ pub struct AcmeChallenges {
 }
 
 impl ListenerSpec {
+    pub fn forwarding(&self) -> Forwarding {
+        self.options.forwarding_for(self.protocol)
+    }
+
     pub fn engine(&self) -> Engine {
-        self.protocol.transport().engine()
+        self.forwarding().engine()
+    }
+
+    pub fn ports(&self) -> PortRange {
+        self.options.ports_from(self.port)
     }
 
     pub fn pools(&self) -> impl Iterator<Item = PoolId> {
@@ -236,6 +265,9 @@ impl PolicySpec {
 #[serde(deny_unknown_fields)]
 pub struct PoolSpec {
     pub protocol: PoolProtocol,
+    /// That of its listeners, if the kernel carries them. Without it, the usual one for its transport.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forwarding: Option<Forwarding>,
     pub options: PoolOptions,
     /// A member is up while all of them pass.
     pub checks: Vec<Check>,
@@ -243,11 +275,15 @@ pub struct PoolSpec {
 }
 
 impl PoolSpec {
-    pub fn engine(&self) -> Engine {
-        self.protocol.transport().engine()
+    pub fn forwarding(&self) -> Forwarding {
+        self.forwarding.unwrap_or(self.protocol.transport().usual_forwarding())
     }
 
-    /// haproxy makes one check at the most. It cannot ping, and never sees UDP or SCTP.
+    pub fn engine(&self) -> Engine {
+        self.forwarding().engine()
+    }
+
+    /// haproxy makes one check at the most. It cannot ping, and never sees the kernel's pools.
     pub fn proxy_check(&self) -> Option<&Check> {
         self.checks.first().filter(|check| check.kind != CheckKind::Ping && self.engine() == Engine::Haproxy)
     }

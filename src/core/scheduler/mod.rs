@@ -13,9 +13,9 @@ pub struct Needs<'a> {
     pub protocol: ProtocolVersion,
     pub capabilities: Vec<Capability>,
     pub zone: Option<Name>,
-    /// The host of the other copy of a pair.
-    pub twin: Option<&'a AgentProfile>,
-    /// The hosts of its twin, and of its networks' gateways and machines, each with the MTU that it needs to them.
+    /// The hosts of its other copies.
+    pub twins: Vec<&'a AgentProfile>,
+    /// The hosts of its other copies, and of its networks' gateways and machines, each with the MTU that it needs to them.
     pub neighbours: Vec<(&'a AgentProfile, Mtu)>,
     pub physical: Vec<&'a Physical>,
     pub in_cloud: bool,
@@ -27,6 +27,8 @@ pub struct Candidate<'a> {
     pub ready: bool,
     /// Why its host cannot be reached on a network that the load balancer needs.
     pub cut_off: Option<String>,
+    /// Why its host cannot announce the VIPs, if they have to be.
+    pub without_route: Option<String>,
     /// It has a copy of this load balancer, or has yet to let go of one.
     pub has_copy: bool,
     /// The last move there came to nothing, so it is the last resort.
@@ -77,7 +79,7 @@ pub enum Objection {
 #[derive(Debug, PartialEq, Eq)]
 pub struct NoAgent(Vec<(HostName, Objection)>);
 
-/// The best agent that fits: outside its twin's zone if possible, and then by the strategy. Host
+/// The best agent that fits: in a zone that has the fewest other copies, and then by the strategy. Host
 /// names break ties, and `draw` is the random number that the strategy may use.
 pub fn schedule<'a>(
     needs: &Needs,
@@ -95,7 +97,7 @@ pub fn schedule<'a>(
     objections.sort_by(|a, b| a.0.cmp(&b.0));
     let drawback = |candidate: &Candidate| {
         let zone = &candidate.agent.profile.availability_zone;
-        (candidate.failed_before, needs.twin.is_some_and(|twin| twin.availability_zone == *zone))
+        (candidate.failed_before, needs.twins.iter().filter(|twin| twin.availability_zone == *zone).count())
     };
     let least = fitting.iter().map(drawback).min().ok_or(NoAgent(objections))?;
     fitting.retain(|candidate| drawback(candidate) == least);
@@ -113,7 +115,7 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
     let objections = [
         (!candidate.ready).then_some(Objection::Silent),
         (!candidate.agent.admin_state_up).then_some(Objection::Disabled),
-        (candidate.has_copy && !(planted!(PairOnOneHost) && needs.twin.is_some())).then_some(Objection::HasCopy),
+        (candidate.has_copy && !(planted!(PairOnOneHost) && !needs.twins.is_empty())).then_some(Objection::HasCopy),
         candidate.cut_off.clone().map(Objection::CutOff),
         (profile.protocol < needs.protocol).then_some(Objection::TooOld),
         (!profile.drivers.contains(&needs.driver)).then_some(Objection::LacksDriver(needs.driver)),
@@ -125,6 +127,7 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
                 if is_mapped { Objection::Lacks(Capability::Vlan) } else { Objection::Unmapped(physical.name.clone()) }
             },
         ),
+        candidate.without_route.clone().map(Objection::CutOff),
         (needs.zone.is_some() && needs.zone != profile.availability_zone).then_some(Objection::OtherZone),
         profile
             .capacity

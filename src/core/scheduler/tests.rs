@@ -8,7 +8,7 @@ fn needs<'a>() -> Needs<'a> {
         protocol: ProtocolVersion::V1,
         capabilities: Vec::new(),
         zone: None,
-        twin: None,
+        twins: Vec::new(),
         neighbours: Vec::new(),
         physical: Vec::new(),
         in_cloud: false,
@@ -36,6 +36,7 @@ fn agents<const N: usize>(hosts: [&str; N]) -> [Agent; N] {
 
 fn loaded<const N: usize>(agents: &[Agent; N], loads: [usize; N]) -> [Candidate<'_>; N] {
     std::array::from_fn(|i| Candidate {
+        without_route: None,
         agent: &agents[i],
         ready: true,
         has_copy: false,
@@ -66,7 +67,7 @@ fn a_second_copy_goes_to_another_zone_even_if_that_is_busier() {
     for (agent, zone) in agents.iter_mut().zip(["east", "east", "west"]) {
         agent.profile.availability_zone = Some(Name::builtin(zone));
     }
-    let needs = Needs { twin: Some(&agents[0].profile), ..needs() };
+    let needs = Needs { twins: vec![&agents[0].profile], ..needs() };
     assert_eq!(schedule(&needs, loaded(&agents, [0, 0, 9]).into_iter(), LEAST), Ok(agents[2].id));
     assert_eq!(schedule(&needs, loaded(&agents, [1, 0, 9]).into_iter().take(2), LEAST), Ok(agents[1].id));
 }
@@ -150,7 +151,7 @@ fn a_tunnel_needs_two_different_addresses_of_one_family() {
 fn a_pairs_second_copy_never_joins_the_first() {
     let agents = agents(["a"]);
     let [candidate] = loaded(&agents, [1]);
-    let needs = Needs { twin: Some(&agents[0].profile), ..needs() };
+    let needs = Needs { twins: vec![&agents[0].profile], ..needs() };
     assert_eq!(objection(&needs, &Candidate { has_copy: true, ..candidate }), Some(Objection::HasCopy));
 }
 

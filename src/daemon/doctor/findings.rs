@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lbaasd_core::dataplane::nftables::{BRIDGE_FILTER_REMEDY, bridge_filter_effect};
+use lbaasd_core::protocol::BgpSessions;
 use serde::Serialize;
 
 use crate::io::real::haproxy::{OLDEST_HAPROXY, haproxy_version};
@@ -13,10 +14,11 @@ const OLDEST_KERNEL: (u32, u32) = (5, 4);
 const USUAL_CAPACITY: usize = 1_000;
 
 /// A program, its Debian package, and what a host does without if it is missing.
-pub const PROGRAMS: [(&str, &str, &str); 3] = [
-    ("nft", "nftables", "UDP and SCTP listeners, security groups, fencing and shielding the host"),
-    ("conntrack", "conntrack", "UDP and SCTP listeners"),
+pub const PROGRAMS: [(&str, &str, &str); 4] = [
+    ("nft", "nftables", "listeners on the kernel's path, security groups, fencing and shielding the host"),
+    ("conntrack", "conntrack", "listeners on the kernel's path"),
     ("keepalived", "keepalived", "active/standby pairs"),
+    ("bird", "bird2", "networks that are announced by BGP"),
 ];
 pub const OVS_PROGRAMS: [&str; 2] = ["ovs-vsctl", "ovs-ofctl"];
 
@@ -37,7 +39,7 @@ impl Feature {
             Self::Bridge => ("bridge", "networks"),
             Self::Vxlan => ("vxlan", "networks that span hosts"),
             Self::Vlan => ("8021q", "VLAN networks"),
-            Self::Nat => ("nft_nat", "UDP and SCTP listeners and routers"),
+            Self::Nat => ("nft_nat", "listeners on the kernel's path, and routers"),
         }
     }
 }
@@ -64,6 +66,7 @@ pub struct HostFacts {
     pub settings: Vec<(&'static str, Result<(), String>)>,
     /// The chain of the host's firewall that drops what Linux bridges forward.
     pub bridge_filter: Option<String>,
+    pub bgp_sessions: BgpSessions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -111,6 +114,7 @@ impl HostFacts {
             .chain(self.features())
             .chain(self.limits())
             .chain(self.firewall())
+            .chain(self.bgp_sessions())
             .chain(self.settings())
             .collect();
         Diagnosis { fit: findings.iter().all(|finding| finding.verdict != Severity::Failure), findings }
@@ -183,6 +187,15 @@ impl HostFacts {
             Some(chain) => {
                 Finding::fault(Severity::Warning, "br_netfilter", bridge_filter_effect(chain), BRIDGE_FILTER_REMEDY)
             }
+        })
+    }
+
+    fn bgp_sessions(&self) -> impl Iterator<Item = Finding> {
+        const REMEDY: &str =
+            "check that the router has this host as a neighbour, with the same AS numbers and password";
+        self.bgp_sessions.iter().map(|(peer, session)| match session.is_established {
+            true => Finding::fine(&format!("bgp {peer}"), &session.state),
+            false => Finding::fault(Severity::Warning, &format!("bgp {peer}"), &session.state, REMEDY),
         })
     }
 
@@ -271,6 +284,7 @@ mod tests {
             cgroups: Ok(vec!["/sys/fs/cgroup".into()]),
             settings: vec![("switch", Ok(()))],
             bridge_filter: None,
+            bgp_sessions: BgpSessions::new(),
         };
         change(&mut facts);
         let Diagnosis { fit, findings } = facts.diagnose();

@@ -14,6 +14,7 @@ use rtnetlink::{LinkBridge, LinkVeth, LinkVlan, LinkVxlan};
 use self::findings::{Feature, HostFacts, OVS_PROGRAMS, PROGRAMS, wanted_capacity};
 use super::config::Config;
 use super::settings_check::check_settings;
+use crate::io::real::bird;
 use crate::io::real::haproxy::{Cgroups, banner};
 use crate::io::real::host::ceilings::{ceilings, enough_for};
 use crate::io::real::host::namespace::Namespace;
@@ -57,6 +58,10 @@ async fn examine(config: &Config) -> HostFacts {
         cgroups: Cgroups::find().map(|cgroups| cgroups.folders()).map_err(|error| format!("{error:#}")),
         settings: check_settings(config).await.into_iter().map(|(name, result)| (name, outcome(result))).collect(),
         bridge_filter: bridge_filter().await,
+        bgp_sessions: match &config.state_dir {
+            Some(folder) => bird::sessions_in(folder).await,
+            None => Default::default(),
+        },
         uses_ovs: config.switch != SwitchKind::Bridge,
     }
 }

@@ -81,8 +81,7 @@ pub(super) async fn drift_on_the_switch_is_found_and_mended(case: Case<impl Rig>
     assert_eq!(switch.run(&mend).await.unwrap()[&link].mtu, Some(1450));
     assert_eq!(case.ask(), members(&[0, 1]));
 
-    let rules =
-        Some(PortRules::Filter(Filter { sources: BTreeSet::new(), permits: BTreeSet::new(), repeats_sets: false }));
+    let rules = Some(PortRules::Filter(Filter::default()));
     let site = Site { owner: case.order.id.into(), port: None, routes: BTreeSet::new(), rules };
     for _ in 0..2 {
         switch.run(&SwitchTask::Fit(link.clone(), Box::new(site.clone()))).await.unwrap();

@@ -2,6 +2,7 @@
 
 pub mod access_log;
 pub mod acme;
+pub mod bird;
 pub mod dns;
 pub mod driver;
 pub mod haproxy;

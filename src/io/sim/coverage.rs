@@ -35,6 +35,9 @@ const STRUCTURE: [&str; 13] = [
 const UNMODELLED: [&str; 7] =
     ["acme", "member_names", "provider", "vip_address", "vip_subnet_id", "vip_network_id", "vip_port_id"];
 
+/// Runs on an announced network vary these, and compare them with the hosts.
+const OF_ANNOUNCED_RUNS: [&str; 3] = ["copies", "forwarding", "last_port"];
+
 /// A request that creates a resource has every field of the one that changes it.
 fn fields_of_requests(kind: Kind) -> BTreeSet<String> {
     let fields = match kind {
@@ -47,7 +50,7 @@ fn fields_of_requests(kind: Kind) -> BTreeSet<String> {
         Kind::Rule => field_names::<api::NewRule>(),
         Kind::Catalog(_) => unreachable!(),
     };
-    let is_exempt = |field: &&str| STRUCTURE.contains(field) || UNMODELLED.contains(field);
+    let is_exempt = |field: &&str| [&STRUCTURE[..], &UNMODELLED, &OF_ANNOUNCED_RUNS].concat().contains(field);
     fields.into_iter().filter(|field| !is_exempt(field)).map(String::from).collect()
 }
 

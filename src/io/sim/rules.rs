@@ -46,6 +46,13 @@ pub enum Rule {
     CloudAnswersAreClear,
     CloudMatchesTheApi,
     NothingLeaksInTheCloud,
+    /// A host announces a copy that cannot serve only until its agent has seen the damage.
+    OnlyWhatServesIsAnnounced,
+    /// With no fault, the router has a way to each copy that the API shows, and each is as the API says.
+    EveryVipIsAnnounced,
+    /// Throughout a drain the router has a way to the VIP, and every way that it has leads to a copy that serves.
+    DrainsLoseNoRoute,
+    NothingStaysAnnounced,
     /// A generated scenario makes enough calls, over enough time, to count.
     RunsLongEnough,
 }
@@ -62,6 +69,11 @@ impl Rule {
     /// These are checked in a run of their own.
     pub fn is_about_the_cloud(self) -> bool {
         matches!(self, Self::CloudAnswersAreClear | Self::CloudMatchesTheApi | Self::NothingLeaksInTheCloud)
+    }
+
+    /// So are these.
+    pub fn is_about_bgp(self) -> bool {
+        (Self::OnlyWhatServesIsAnnounced..=Self::NothingStaysAnnounced).contains(&self)
     }
 
     pub fn broken(self, detail: impl Into<String>) -> Violation {

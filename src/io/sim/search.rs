@@ -14,6 +14,8 @@ use super::{Bug, Rule, Scenario, Situation, Summary, Violation, plant, run};
 
 /// These seeds have a second run, inside OpenStack.
 const INSIDE_A_CLOUD_EVERY: u64 = 4;
+/// Those half way between have one on a network that is announced by BGP.
+const ANNOUNCED_AT: u64 = 2;
 const FEWEST_CALLS: u64 = 30;
 const SHORTEST_RUN: Duration = Duration::from_secs(60);
 
@@ -57,7 +59,7 @@ pub fn run_seed(seed: u64) -> Summary {
     summary.result =
         summary.result.and(Rule::RunsLongEnough.holds(long_enough, || format!("{calls} calls in {simulated:?}")));
     if summary.result.is_ok() {
-        let second = run_in_cloud(seed);
+        let second = second_run(seed);
         summary.result = second.result;
         for (situation, count) in second.reached {
             *summary.reached.entry(situation).or_default() += count;
@@ -66,8 +68,11 @@ pub fn run_seed(seed: u64) -> Summary {
     summary
 }
 
-/// Most seeds have no such run.
-fn run_in_cloud(seed: u64) -> Summary {
+/// Half of the seeds have none.
+fn second_run(seed: u64) -> Summary {
+    if seed % INSIDE_A_CLOUD_EVERY == ANNOUNCED_AT {
+        return run(&Scenario::generate_announced(seed));
+    }
     if seed.is_multiple_of(INSIDE_A_CLOUD_EVERY) {
         return run(&Scenario::generate_in_cloud(seed));
     }
@@ -82,7 +87,7 @@ pub fn run_seeds(seeds: Range<u64>, progress: impl FnMut(&Tally) -> bool) -> Tal
 /// The first of the seeds in which a bug breaks the rule. Without one, the tally of them all.
 pub fn first_catch(bug: Bug, rule: Rule, seeds: Range<u64>) -> Result<u64, Tally> {
     let first = |tally: &Tally| tally.failed.iter().find(|(_, it)| it.rule == rule).map(|(seed, _)| *seed);
-    let run = if rule.is_about_the_cloud() { run_in_cloud } else { run_seed };
+    let run = if rule.is_about_the_cloud() || rule.is_about_bgp() { second_run } else { run_seed };
     let tally = run_with(Some(bug), run, seeds, |tally| first(tally).is_none());
     first(&tally).ok_or(tally)
 }

@@ -75,11 +75,17 @@ impl Cluster {
 
     /// The settings are the controller's.
     pub fn with_settings(switch: Switch, settings: &str) -> Self {
+        let on_office = "bridge_mappings = 'office:br-office-lan'";
+        Self::with_hosts(switch, settings, [on_office, on_office, "bridge_mappings = ''"].map(String::from))
+    }
+
+    /// Each host also gets settings of its own.
+    pub fn with_hosts(switch: Switch, settings: &str, of_hosts: [String; 3]) -> Self {
         lay_cables();
         let (service, started) = (Service::start_with(settings, &CONTROLLER_FLAGS), Instant::now());
         let hosts = [("a", 11, "east"), ("b", 12, "east"), ("c", 13, "west")].map(|(name, number, zone)| {
-            let mappings = if zone == "east" { "office:br-office-lan" } else { "" };
-            let config = format!("availability_zone = '{zone}'\nbridge_mappings = '{mappings}'\n{}", switch.settings());
+            let own = &of_hosts[usize::from(number - 11)];
+            let config = format!("availability_zone = '{zone}'\n{own}\n{}", switch.settings());
             let (folder, token) = (service.folder.path().join(name), service.state_dir().join("join-token"));
             Host::new(name, number, switch, folder, CONTROLLER).install(&config, &token)
         });

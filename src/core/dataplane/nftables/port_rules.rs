@@ -6,9 +6,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
+use super::balancing::Family;
 use crate::dataplane::{RenderError, template};
 use crate::model::{Direction, Ethertype};
-use crate::protocol::{AddressSet, Filter, LinkName, Permit, PortRules, Site};
+use crate::protocol::{AddressSet, DirectListener, Filter, LinkName, Permit, PortRules, Site};
 
 /// A script that replaces a link's tables. With no site, it removes them.
 pub fn port_rules(link: &LinkName, site: Option<&Site>) -> Result<String, RenderError> {
@@ -52,7 +53,12 @@ fn filter_view(filter: &Filter) -> Value {
         };
         json!({ "mac": mac.to_string(), "range": range, "bits": range.prefix_len(), "target": target })
     };
+    let direct = |DirectListener { mac, vip, transport, ports }: &DirectListener| {
+        let header = Family::of(*vip).header;
+        json!({ "mac": mac.to_string(), "header": header, "vip": vip, "transport": transport, "ports": ports.to_string() })
+    };
     json!({
+        "direct_listeners": filter.direct_listeners.iter().map(direct).collect::<Vec<_>>(),
         "sets": numbers.iter().map(|(set, number)| set_view(set, *number)).collect::<Vec<_>>(),
         "sides": [side(Direction::Ingress, "prerouting", "iifname", "saddr"), side(Direction::Egress, "postrouting", "oifname", "daddr")],
         "sources": filter.sources.iter().map(source).collect::<Vec<_>>(),

@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 
+mod forwarding;
 mod http;
 mod lingering;
 mod networking;
@@ -179,7 +180,7 @@ fn rules_match_their_snapshots() {
         ("sctp_source_ip_port", datagrams("SCTP", json!({}), json!({ "lb_algorithm": "SOURCE_IP_PORT" }))),
     ];
     for (name, spec) in cases {
-        assert_snapshot(&format!("nftables_{name}"), &nftables::forwarding(&spec).unwrap().unwrap().text);
+        assert_snapshot(&format!("nftables_{name}"), &nftables::forwarding(&spec, &[]).unwrap().unwrap().text);
     }
 }
 

@@ -1,9 +1,11 @@
 mod acme;
 mod addresses;
+mod announced;
 mod create_pool;
 mod delivery;
 mod diagnosis;
 mod filters;
+mod forwarding;
 mod limits;
 mod moves;
 mod names;

@@ -51,6 +51,10 @@ impl Series<'_> {
         }
         let load = self.snapshot.records.count::<LoadBalancer>(&Key::Agent(Some(agent.id)));
         self.families.put("agent_load_balancers", "How many a host has", &labels, load as f64)?;
+        for (peer, session) in self.snapshot.bgp_sessions(agent.id).into_iter().flatten() {
+            let labels = [("host", agent.profile.host.to_string()), ("peer", peer.to_string())];
+            self.families.put("bgp_session_up", "Whether it is established", &labels, session.is_established)?;
+        }
         if let Some(most) = agent.profile.capacity {
             self.families.put("agent_capacity", "How many it takes", &labels, most as f64)?;
         }

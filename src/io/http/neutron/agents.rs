@@ -73,6 +73,7 @@ fn configurations(call: &Call, agent: &Agent) -> Value {
             "capacity": profile.capacity,
             "ceilings": profile.ceilings,
             "ports_per_network": profile.ports_per_network,
+            "bgp_sessions": bgp_sessions(call, agent),
             "capabilities": profile.capabilities,
             "missing_capabilities": missing,
         }),
@@ -85,6 +86,11 @@ fn configurations(call: &Call, agent: &Agent) -> Value {
             "tunnel_mtu": profile.tunnel.map(|tunnel| tunnel.mtu),
         }),
     }
+}
+
+fn bgp_sessions(call: &Call, agent: &Agent) -> Vec<Value> {
+    let sessions = call.snapshot.bgp_sessions(agent.id).into_iter().flatten();
+    sessions.map(|(peer, it)| json!({ "peer": peer, "established": it.is_established, "state": it.state })).collect()
 }
 
 async fn zones(call: Call) -> Reply {

@@ -195,6 +195,8 @@ fn networks() -> Collection<Network> {
         "subnets" => call.records().subnets_of(network.id).iter().map(|subnet| subnet.id).collect::<Vec<_>>(),
         "router:external" => network.external,
         "port_security_enabled" => network.port_security,
+        "bgp" => network.bgp.as_ref().filter(|_| call.caller.is_admin()),
+        "announced" => network.bgp.is_some(),
         "provider:network_type" => call.caller.is_admin().then(|| network_type(network)),
         "provider:physical_network" => network.physical.as_ref().filter(|_| call.caller.is_admin()).map(|physical| &physical.name),
         "provider:segmentation_id" => segmentation_id(network).filter(|_| call.caller.is_admin()),

@@ -48,6 +48,7 @@ fn all_columns() -> Vec<Column<Amphora>> {
     }
     fn role(call: &Call, amphora: &Amphora) -> &'static str {
         match call.snapshot.active_agent(&amphora.parent) {
+            _ if amphora.parent.topology == Topology::ActiveActive => "IN_CLUSTER",
             _ if !amphora.parent.is_pair() => "STANDALONE",
             active if active.is_some() && active == amphora.placement.agent => "MASTER",
             _ => "BACKUP",

@@ -123,6 +123,10 @@ pub fn load_balancers() -> Collection<LoadBalancer> {
     fn hosts<'a>(call: &'a Call, load_balancer: &LoadBalancer) -> Vec<&'a HostName> {
         load_balancer.placements.iter().filter_map(|copy| call.records().host_of(copy.agent?)).collect()
     }
+    fn active_host<'a>(call: &'a Call, load_balancer: &LoadBalancer) -> Option<&'a HostName> {
+        let has_one = load_balancer.topology != Topology::ActiveActive;
+        call.records().host_of(call.snapshot.active_agent(load_balancer).filter(|_| has_one)?)
+    }
     fn vip_subnet<'a>(call: &'a Call, load_balancer: &LoadBalancer) -> Option<&'a Subnet> {
         call.records().get(load_balancer.vips.first()?.subnet)
     }
@@ -139,8 +143,9 @@ pub fn load_balancers() -> Collection<LoadBalancer> {
         "vip_vnic_type" => "normal",
         "flavor_id" => load_balancer.flavor,
         "topology" => load_balancer.wanted_topology(),
+        "copies" => load_balancer.copies,
         "hosts" => hosts(call, load_balancer),
-        "active_host" => call.snapshot.active_agent(load_balancer).and_then(|agent| call.records().host_of(agent)),
+        "active_host" => active_host(call, load_balancer),
         "project_name" => call.records().project_name(&load_balancer.common.project_id),
         "vip_subnet_name" => vip_subnet(call, load_balancer).map(|subnet| &subnet.common.name),
         "traffic" => call.snapshot.rates(load_balancer.id, None),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lbaasd_core::dataplane;
-use lbaasd_core::dataplane::nftables::{Objects, Ruleset, TABLE};
+use lbaasd_core::dataplane::nftables::{Objects, OpenFlows, Ruleset, TABLE, deleting_script};
 use lbaasd_core::protocol::{Digest, Measurement};
 use serde_json::Value;
 
@@ -21,7 +21,13 @@ impl Forwarding<'_> {
     }
 
     pub async fn measure(&self, into: &mut Measurement) -> anyhow::Result<()> {
-        dataplane::nftables::read_forwarding(&self.list_ruleset().await?, &self.flows().await?, self.0.number()?, into);
+        let listing = self.list_ruleset().await?;
+        let mut open = OpenFlows::default();
+        open.add_tracked(&self.flows().await?);
+        for map in OpenFlows::maps(&dataplane::nftables::read_objects(&listing)) {
+            open.add_map(&self.list(&format!("list map netdev {TABLE} {map}")).await?);
+        }
+        dataplane::nftables::read_forwarding(&listing, &open, self.0.number()?, into);
         Ok(())
     }
 
@@ -38,9 +44,8 @@ impl Forwarding<'_> {
         // The rules come first, since without them the namespace would forward anything.
         let loaded = nftables::load(Some(self.0), TABLE, &script).await?;
         self.set_forwarding(true).await?;
-        let stale = dataplane::nftables::read_flows(&self.flows().await?)
-            .filter(|flow| rules.disowns(flow))
-            .collect::<BTreeSet<_>>();
+        let flows = if rules.may_disown_flows() { self.flows().await? } else { String::new() };
+        let stale = BTreeSet::from_iter(dataplane::nftables::read_flows(&flows).filter(|flow| rules.disowns(flow)));
         for dataplane::nftables::Flow { transport, to, reaches, .. } in stale {
             let vip = to.ip();
             let port = to.port();
@@ -60,16 +65,21 @@ impl Forwarding<'_> {
 
     pub async fn drop_rules(&self) -> anyhow::Result<()> {
         self.set_forwarding(false).await?;
-        nft(Some(self.0), &format!("add table inet {TABLE}\ndelete table inet {TABLE}\n")).await
+        nft(Some(self.0), &["netdev", "inet"].map(deleting_script).concat()).await
     }
 
     async fn read(&self) -> anyhow::Result<(Objects, Option<Digest>)> {
-        let objects = dataplane::nftables::read_objects(&self.list_ruleset().await?);
-        Ok((objects, nftables::read(Some(self.0), TABLE, None).await?.content))
+        let content = nftables::read(Some(self.0), TABLE, None).await?.content;
+        let listing = if content.is_some() { self.list_ruleset().await? } else { Value::Null };
+        Ok((dataplane::nftables::read_objects(&listing), content))
     }
 
     async fn list_ruleset(&self) -> anyhow::Result<Value> {
-        Ok(serde_json::from_str(&succeeded(run(Some(self.0), "nft", "--json --terse list ruleset", "").await?)?)?)
+        self.list("--terse list ruleset").await
+    }
+
+    async fn list(&self, arguments: &str) -> anyhow::Result<Value> {
+        Ok(serde_json::from_str(&succeeded(run(Some(self.0), "nft", &format!("--json {arguments}"), "").await?)?)?)
     }
 
     async fn flows(&self) -> anyhow::Result<String> {

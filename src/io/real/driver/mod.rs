@@ -8,6 +8,7 @@ mod orders;
 mod probes;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -19,6 +20,7 @@ pub use self::integration::IntegrationBridge;
 use self::namespace_cache::NamespaceCache;
 use self::orders::Orders;
 use super::access_log::LogReceiver;
+use super::bird::{self, Bird};
 use super::haproxy::{Haproxy, HaproxyProcess};
 use super::host::drift;
 use super::host::links::Links;
@@ -28,10 +30,10 @@ use super::keepalived::Keepalived;
 use super::nftables::BridgeFilterCache;
 use super::state_dir::StateDir;
 use crate::io::host::DeviceDriver;
-use lbaasd_core::agent::{Device, Event, Probe, ProbeResults, Step};
+use lbaasd_core::agent::{Device, Event, Probe, ProbeResults, Step, TIME_TO_CONVERGE};
 use lbaasd_core::drift::{Drift, in_words};
 use lbaasd_core::model::LoadBalancerId;
-use lbaasd_core::protocol::{Measurement, Order};
+use lbaasd_core::protocol::{BgpSessions, Measurement, Order, Peerings};
 
 pub struct NamespaceDriver {
     orders: Orders,
@@ -40,6 +42,7 @@ pub struct NamespaceDriver {
     /// Only where ports are on Linux bridges.
     bridge_filter: Option<BridgeFilterCache>,
     haproxy: Arc<Haproxy>,
+    bird: Bird,
     /// Those of haproxy and of keepalived.
     folders: [PathBuf; 2],
     events: mpsc::Sender<Event>,
@@ -91,6 +94,7 @@ impl NamespaceDriver {
                 events.clone(),
                 log_receiver,
             )),
+            bird: Bird::new(state.join(bird::FOLDER), Ipv4Addr::LOCALHOST, events.clone()),
             bridge,
             bridge_filter: None,
             folders,
@@ -104,9 +108,14 @@ impl NamespaceDriver {
         self.bridge_filter = Some(BridgeFilterCache::default());
     }
 
+    pub fn set_router_id(&mut self, id: Ipv4Addr) {
+        self.bird.router_id = id;
+    }
+
     /// Removes every load balancer made from this state folder, also those that only their
     /// processes still tell of. Their links are the switch's to purge. Returns how many there were.
     pub async fn purge(&self) -> anyhow::Result<usize> {
+        self.bird.stop().await?;
         let mut ids = self.running_load_balancers()?;
         ids.extend(self.orders.list()?.into_iter().map(|(id, _)| id));
         for id in &ids {
@@ -194,6 +203,7 @@ impl DeviceDriver for NamespaceDriver {
             None => Device::default(),
         };
         (device.proxy, device.keepalived) = (daemons.proxy.inspect()?, daemons.keepalived.inspect()?);
+        device.bgp_routes = self.bird.routes_of(id).await;
         if let Some(bridge) = &self.bridge {
             bridge.mark_unplugged(&mut device).await;
         }
@@ -225,6 +235,14 @@ impl DeviceDriver for NamespaceDriver {
 
     async fn probe(&self, id: LoadBalancerId, probe: &Probe) -> anyhow::Result<ProbeResults> {
         probes::run(id, &Namespace::require(id)?, probe).await
+    }
+
+    fn has_peers(&self) -> bool {
+        self.bird.has_peers()
+    }
+
+    async fn peer(&self, peerings: Option<Peerings>) -> BgpSessions {
+        self.bird.peer(peerings).await
     }
 
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
@@ -278,6 +296,12 @@ impl DeviceDriver for NamespaceDriver {
                 proxy.update_at_runtime(config, runtime_changes, secrets).await
             }
             Step::StopProxy => proxy.stop().await,
+            Step::AnnounceRoutes(routes) => self.bird.announce(id, routes).await,
+            Step::WithdrawRoutes => self.bird.withdraw(id).await,
+            Step::AwaitRouters | Step::AwaitSessions => {
+                tokio::time::sleep(TIME_TO_CONVERGE).await;
+                Ok(())
+            }
             Step::DeleteLink(name) => {
                 if let Some(bridge) = &self.bridge {
                     bridge.unplug(name).await?;

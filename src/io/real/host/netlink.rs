@@ -13,7 +13,7 @@ use lbaasd_core::model::Mac;
 use lbaasd_core::protocol::LinkName;
 use nix::errno::Errno;
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
-use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
+use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope, CacheInfo};
 use rtnetlink::packet_route::link::{
     AfSpecInet, AfSpecInet6, AfSpecUnspec, InfoData, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo as Detail,
     LinkMessage,
@@ -195,6 +195,12 @@ impl Netlink {
             if address.addr().is_ipv6() {
                 // While duplicate detection runs, nothing can bind the address.
                 request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
+            }
+            if address.addr().is_ipv6() && address.prefix_len() == address.max_prefix_len() {
+                // A VIP beside the link's own address. It is deprecated, so that no connection to a member comes from it.
+                let mut lifetimes = CacheInfo::default();
+                (lifetimes.ifa_preferred, lifetimes.ifa_valid) = (0, u32::MAX);
+                request.message_mut().attributes.push(AddressAttribute::CacheInfo(lifetimes));
             }
             if address.addr().is_loopback() {
                 request.message_mut().header.scope = AddressScope::Host;

@@ -133,7 +133,7 @@ pub fn owners_under(folder: &Path) -> io::Result<BTreeSet<LoadBalancerId>> {
     Ok(pid_files()?.into_iter().filter_map(|(_, pid_file)| id(pid_file)).collect())
 }
 
-/// Every process that was started as we start haproxy or keepalived, with its pid file.
+/// Every process that was started as we start haproxy, keepalived or BIRD, with its pid file.
 pub fn pid_files() -> io::Result<Vec<(i32, PathBuf)>> {
     let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let alike = pids.filter_map(|pid| Some((pid, pid_file_of(pid)?)));
@@ -149,7 +149,9 @@ fn user_of(pid: i32) -> Option<u32> {
 fn pid_file_of(pid: i32) -> Option<PathBuf> {
     let command_line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     match command_line.split(|byte| *byte == 0).collect::<Vec<_>>()[..] {
-        [_, b"-D" | b"-P", b"-p", pid_file, ..] => Some(OsStr::from_bytes(pid_file).into()),
+        [_, b"-D" | b"-P", b"-p", pid_file, ..] | [_, b"-P", pid_file, b"-c", ..] => {
+            Some(OsStr::from_bytes(pid_file).into())
+        }
         _ => None,
     }
 }

@@ -21,6 +21,8 @@ pub fn require(name: &str) -> anyhow::Result<PathBuf> {
     locate(name).with_context(|| {
         let package = if name == "nft" {
             "nftables"
+        } else if name == "bird" {
+            "bird2"
         } else if name.starts_with("ovs-") {
             "openvswitch-switch"
         } else {

@@ -10,8 +10,8 @@ use super::service::{Port, port, with_parts};
 use crate::io::sim::model::rule_name;
 
 pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
-    // The first four decide where a request goes, and `checks/requests.rs` follows it.
-    let ProxySpec { placement: _, vips: _, pair: _, down: _, size, listeners, pools } = spec;
+    // The first five decide where a request goes, and `checks/requests.rs` follows it.
+    let ProxySpec { placement: _, vips: _, pair: _, siblings: _, down: _, size, listeners, pools } = spec;
     let ProxySize { threads, connections, memory } = size;
     // The workload orders no certificates. `plugin/tests/acme.rs` does, over months.
     let ListenerSpec { protocol, port: number, default_pool, options, policies, challenges: _ } = &listeners[&id];
@@ -27,6 +27,9 @@ pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
         tls,
         access_log,
         timeout_tunnel,
+        // `world/announced/router.rs` compares these two.
+        forwarding: _,
+        last_port: _,
         http:
             HttpOptions { request_headers, response_headers, forwarded_for, error_pages, compression, max_header_size },
     } = options;
@@ -85,7 +88,8 @@ fn url(secret: &Option<SecretRef>) -> Option<&SecretUrl> {
     secret.as_ref().map(|secret| &secret.url)
 }
 
-fn pool(PoolSpec { protocol, options, checks, members }: &PoolSpec) -> Value {
+/// Its `forwarding` follows from its listener's.
+fn pool(PoolSpec { protocol, forwarding: _, options, checks, members }: &PoolSpec) -> Value {
     let PoolOptions { algorithm, persistence, tls, drain_timeout, slow_start, retry, h2c } = options;
     let PoolTls { enabled, certificate, trust: Trust { authority, revocations }, handshake: shake } = tls;
     let persistence = persistence.as_ref().map(|Persistence { kind, cookie_name, timeout, granularity }| {

@@ -219,7 +219,7 @@ impl World<'_> {
             }
             (Step::CloudCall { .. }, None) => self.tick(),
             (Step::Wait { ms }, _) => self.run_for(Duration::from_millis(ms.into())),
-            (Step::Call { .. } | Step::Traffic | Step::Fault { .. }, _) => Ok(()),
+            (Step::Call { .. } | Step::Announced { .. } | Step::Traffic | Step::Fault { .. }, _) => Ok(()),
         }
     }
 

@@ -241,6 +241,9 @@ impl AgentNode {
         let mut setup = Config::default().agent(host.clone(), self.process.clock());
         setup.profile.availability_zone = Some(Name::builtin(self.zone));
         setup.profile.capabilities = [Capability::Nftables, Capability::Keepalived].map(|it| it.to_string()).into();
+        if self.host.lock().bird.is_installed {
+            setup.profile.capabilities.insert(Capability::Bird.to_string());
+        }
         setup.profile.tunnel = Some(TunnelEnd::over_link([172, 16, 0, u8::try_from(self.index + 1)?].into(), 1500));
         if self.host.lock().lan_port.is_some() {
             setup.profile.bridge_mappings.insert(LAN.parse().map_err(anyhow::Error::msg)?, LAN_BRIDGE.into());

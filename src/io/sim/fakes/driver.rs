@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use lbaasd_core::agent::{Device, Event, Probe, ProbeResults, Step};
+use lbaasd_core::agent::{Device, Event, Probe, ProbeResults, Step, TIME_TO_CONVERGE};
 use lbaasd_core::l2::{HostLinks, SwitchEvent, SwitchTask};
 use lbaasd_core::model::LoadBalancerId;
-use lbaasd_core::protocol::{LinkName, Measurement, Order, PortSpec, Wiring};
+use lbaasd_core::protocol::{BgpSessions, LinkName, Measurement, Order, Peerings, PortSpec, Wiring};
 use tokio::sync::mpsc;
 
 use super::process::Process;
@@ -91,10 +91,12 @@ impl DeviceDriver for FakeDriver {
             Ok(Device {
                 proxy: host.proxies.inspect(id),
                 keepalived: host.inspect_keepalived(id),
+                bgp_routes: host.bird.routes.get(&id).cloned(),
                 ..host.kernel.inspect(id)
             })
         })
         .await
+        .inspect(|_| self.host.lock().bird.note_inspection(id))
     }
 
     async fn measure(&self, id: LoadBalancerId) -> anyhow::Result<Measurement> {
@@ -125,7 +127,20 @@ impl DeviceDriver for FakeDriver {
         .await
     }
 
+    fn has_peers(&self) -> bool {
+        !self.host.lock().bird.peerings.is_empty()
+    }
+
+    async fn peer(&self, peerings: Option<Peerings>) -> BgpSessions {
+        self.process.take_time().await;
+        self.host.lock().peer(peerings)
+    }
+
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
+        if let Step::AwaitRouters | Step::AwaitSessions = step {
+            tokio::time::sleep(TIME_TO_CONVERGE).await;
+            return Ok(());
+        }
         if let Step::AwaitCarrier(port) = step {
             return self.await_carrier(id, &port.link()).await;
         }
@@ -148,6 +163,7 @@ impl DeviceDriver for FakeDriver {
         }
         self.attempt(|host, whole| {
             let result = host.step(id, step, whole);
+            host.bird.note_step(id, step);
             host.settle(match step {
                 Step::CreateLink(name) | Step::DeleteLink(name) => Some(name.clone()),
                 _ => None,
@@ -229,10 +245,14 @@ impl FakeHost {
             Step::DeleteAddresses(addresses) => self.kernel.delete_addresses(id, addresses)?,
             Step::AddVips(link, vips) => {
                 self.kernel.link(id, link)?;
-                self.kernel.named(id)?.shared_vips.extend(vips);
+                let namespace = self.kernel.named(id)?;
+                namespace.shared_vips.extend(vips);
+                namespace.vip_link = Some(link.clone());
             }
             Step::SetRoutes(routes) => self.kernel.set_routes(id, routes)?,
-            Step::AwaitCarrier(_) | Step::AwaitElection(_) => {}
+            Step::AwaitCarrier(_) | Step::AwaitElection(_) | Step::AwaitRouters | Step::AwaitSessions => {}
+            Step::AnnounceRoutes(routes) => self.announce_routes(id, routes)?,
+            Step::WithdrawRoutes => drop(self.bird.routes.remove(&id)),
             Step::RunKeepalived(vrrp) => self.run_keepalived(id, vrrp, whole)?,
             Step::ReloadKeepalived(vrrp) => self.reload_keepalived(id, vrrp)?,
             Step::StopKeepalived => self.stop_keepalived(id, whole),
@@ -294,11 +314,7 @@ impl FakeHost {
     fn save(&mut self, order: &Order) {
         let id = order.id;
         let new = order.stamp.version;
-        self.kernel
-            .table_of(id)
-            .into_iter()
-            .zip(&order.spec)
-            .for_each(|(table, spec)| table.relabel_if_equal(&spec.proxy));
+        self.kernel.table_of(id).into_iter().zip(&order.spec).for_each(|(table, spec)| table.relabel_if_equal(spec));
         let is_staged = |order: &Order| order.spec.as_ref().map(|spec| spec.staged);
         if self.unreadable.remove(&id) {
             self.orders.remove(&id);

@@ -11,7 +11,7 @@ use lbaasd_core::dataplane::{Link, MacFilter};
 use lbaasd_core::drift::Drift;
 use lbaasd_core::l2::{HostLink, HostLinks};
 use lbaasd_core::model::{Counters, ListenerId, LoadBalancerId, Mac, ProcessKey};
-use lbaasd_core::protocol::{LinkName, PortSpec, ProxySpec, Route, Site};
+use lbaasd_core::protocol::{LinkName, PortSpec, ProxySpec, Route, Site, Spec};
 
 #[derive(Default)]
 pub struct Kernel {
@@ -35,6 +35,8 @@ pub struct Namespace {
     pub table: Option<Table>,
     /// The addresses that keepalived has added.
     pub shared_vips: BTreeSet<IpAddr>,
+    /// Where the agent has put them. keepalived's are on the link that has their subnet.
+    pub vip_link: Option<LinkName>,
 }
 
 /// The nftables table.
@@ -56,9 +58,9 @@ impl Table {
 
     /// Many specs give the same rules, such as those that differ in a check. The table then serves
     /// the new one already, and the agent will rightly load nothing.
-    pub fn relabel_if_equal(&mut self, spec: &ProxySpec) {
-        let spec = ProxySpec { down: self.spec.down.clone(), ..spec.clone() };
-        if forwarding(&spec).is_ok_and(|rules| rules.is_some_and(|rules| rules.objects() == self.objects)) {
+    pub fn relabel_if_equal(&mut self, Spec { proxy, ports, .. }: &Spec) {
+        let spec = ProxySpec { down: self.spec.down.clone(), ..proxy.clone() };
+        if forwarding(&spec, ports).is_ok_and(|rules| rules.is_some_and(|rules| rules.objects() == self.objects)) {
             self.spec = spec;
         }
     }
@@ -135,6 +137,7 @@ impl Kernel {
                 drift: BTreeSet::new(),
                 table: None,
                 shared_vips,
+                vip_link: None,
             });
         }
     }
@@ -234,9 +237,9 @@ impl Kernel {
         self.host_links.remove(name);
         for namespace in &mut self.namespaces {
             namespace.links.remove(name);
-            namespace
-                .shared_vips
-                .retain(|vip| namespace.links.values().flat_map(|link| &link.addresses).any(|own| own.contains(vip)));
+            let are_elsewhere = namespace.vip_link.as_ref().is_some_and(|link| link != name);
+            let addresses = || namespace.links.values().flat_map(|link| &link.addresses);
+            namespace.shared_vips.retain(|vip| are_elsewhere || addresses().any(|own| own.contains(vip)));
             namespace.routes.retain(|route| route.link != *name);
         }
     }

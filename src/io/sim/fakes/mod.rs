@@ -1,6 +1,7 @@
 //! A fake Linux host with a fake haproxy. The contract suite holds it to the real ones.
 
 mod answers;
+mod bird;
 pub mod disk;
 mod driver;
 mod fabric;
@@ -51,6 +52,7 @@ pub struct FakeHost {
     pub proxies: Proxies,
     /// One that has stopped is `None`, until its files are removed.
     keepaliveds: BTreeMap<LoadBalancerId, Option<keepalived::Daemon>>,
+    pub bird: bird::Bird,
     wiring: Option<Wiring>,
     pub controller_key: Option<PublicKey>,
     /// Its tunnels carry nothing.
@@ -97,11 +99,9 @@ impl FakeHost {
     /// The listeners that a load balancer serves on an address, each with the spec that it came
     /// from. `None` when it cannot be reached there. A pair's standby counts, as it is ready to.
     pub fn service(&self, id: LoadBalancerId, vip: IpAddr) -> Option<Vec<(ListenerId, &ProxySpec)>> {
-        let pair = self.orders.get(&id).and_then(|order| order.spec.as_ref()?.proxy.pair);
-        let namespace = self
-            .kernel
-            .reachable_namespaces(pair.map_or(vip, |pair| pair.own))
-            .find(|namespace| namespace.owner == id)?;
+        let proxy = self.orders.get(&id).and_then(|order| Some(&order.spec.as_ref()?.proxy));
+        let own = proxy.and_then(|it| it.pair.map(|pair| pair.own).or(it.siblings.as_ref().map(|it| it.own)));
+        let namespace = self.kernel.reachable_namespaces(own.unwrap_or(vip)).find(|namespace| namespace.owner == id)?;
         let process =
             self.proxies.running.get(&id).filter(|process| process.namespace == namespace.serial && !process.hung);
         let proxied =
@@ -157,6 +157,7 @@ impl FakeHost {
         self.orders
             .keys()
             .chain(self.keepaliveds.keys())
+            .chain(self.bird.routes.keys())
             .copied()
             .chain(self.kernel.owners())
             .chain(self.proxies.owners())
@@ -223,6 +224,7 @@ impl FakeHost {
             port.forget_macs();
         }
         self.proxies.reboot(files_survive);
+        self.bird.kill();
         for daemon in self.keepaliveds.values_mut() {
             *daemon = None;
         }

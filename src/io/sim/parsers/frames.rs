@@ -149,6 +149,7 @@ pub fn to_agent(bytes: &[u8]) -> bool {
         Task::Work(id, Work::Measure) => Event::Finished(id, Ok(Finding::Measurement(Measurement::default()))),
         Task::Work(id, Work::Step(_)) => Event::Finished(id, Ok(Finding::Stepped)),
         Task::Probe(id, probe) => Event::Probed(id, probe.id, Vec::new()),
+        Task::Peer(_) => Event::Peered(None),
     });
     obey(L2Agent::start(profile(AgentKind::L2, "a"), timing, None, at(0)), &messages, |task| {
         SwitchEvent::Finished(

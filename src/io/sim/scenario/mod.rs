@@ -37,6 +37,9 @@ pub struct Scenario {
     /// The controller runs inside a fake OpenStack. Only the seed, the rates and the steps count there.
     #[serde(default)]
     pub in_cloud: bool,
+    /// The VIPs are on a network that is announced by BGP, over the LAN.
+    #[serde(default)]
+    pub is_announced: bool,
     /// Calls that may be under way at once.
     pub clients: usize,
     pub rates: Rates,
@@ -59,6 +62,11 @@ pub enum Step {
     /// Inside OpenStack. The knob seeds the choice of what to work on, and of the values.
     CloudCall {
         intent: CloudIntent,
+        knob: u16,
+    },
+    /// On an announced network. The knob chooses what to work on, and the values.
+    Announced {
+        intent: AnnouncedIntent,
         knob: u16,
     },
     Wait {
@@ -163,6 +171,7 @@ impl Scenario {
             clients: dice.random_range(1..=4),
             varies_settings: dice.random(),
             in_cloud: false,
+            is_announced: false,
             rates,
             steps,
         }
@@ -185,6 +194,33 @@ impl Scenario {
         Self { in_cloud: true, rates, steps, ..Self::quiet(seed, 1) }
     }
 
+    /// A seed's run on a network that is announced by BGP.
+    pub fn generate_announced(seed: u64) -> Self {
+        use Fault::*;
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let mut rates = Rates::default();
+        for (rate, highest) in rates.each_mut().into_iter().zip([100, 30, 30, 100, 15, 60, 15]) {
+            *rate = if dice.random_bool(0.3) { dice.random_range(1..=highest) } else { 0 };
+        }
+        let of_links = [Partition, IsolateHost, CutFromNetwork, ReconnectStorm, AllHostsSilent];
+        let of_processes = [CrashController, CrashAgent, RebootHost, PauseAgent, DeleteAgent, FullHostDisk];
+        let of_copies = [KillProxy, KillProxy, DeleteLink, DeleteNamespace, FlipMemberHealth];
+        let mut faults = swarm(&mut dice, &[&of_links[..], &of_processes, &of_copies].concat(), 0.4);
+        faults.push(KillProxy);
+        let mut intents = swarm(&mut dice, AnnouncedIntent::ALL, 0.7);
+        intents.push(AnnouncedIntent::SetCopies);
+        let mut steps = Vec::new();
+        for _ in 0..25 {
+            steps.push(Step::Announced { intent: one_of(&mut dice, &intents), knob: dice.random() });
+            steps.push(Step::Wait { ms: one_of(&mut dice, &[50, 500, 2_000, 5_000]) });
+            if dice.random_bool(0.4) {
+                let ms = one_of(&mut dice, &[300, 3_000, 9_000, 30_000]);
+                steps.push(Step::Fault { fault: one_of(&mut dice, &faults), pick: dice.random(), ms });
+            }
+        }
+        Self { is_announced: true, is_on_lan: true, rates, steps, ..Self::quiet(seed, dice.random_range(2..=5)) }
+    }
+
     /// One client, one controller, and no steps or faults yet.
     pub fn quiet(seed: u64, hosts: usize) -> Self {
         Self {
@@ -196,6 +232,7 @@ impl Scenario {
             is_on_lan: false,
             varies_settings: false,
             in_cloud: false,
+            is_announced: false,
             clients: 1,
             rates: Rates::default(),
             steps: Vec::new(),
@@ -224,5 +261,12 @@ enum_with_all! {
     CloudIntent {
         CreateWithAddress, CreateWithGroup, CreateWithPort, CreatePair, Trespass, AddMember, RemoveMember, AddListener,
         RemoveListener, FailOver, Delete,
+    }
+}
+
+enum_with_all! {
+    /// Calls, and the two faults that only BGP has. With nothing to work on, a call creates a load balancer.
+    AnnouncedIntent {
+        Create, SetCopies, SetForwarding, SetMembers, Toggle, FailOver, ToggleHost, Delete, KillBird, ToggleSession,
     }
 }

@@ -202,6 +202,7 @@ impl World<'_> {
 
     fn damage(&mut self, index: usize, id: LoadBalancerId, damage: impl FnOnce(&mut crate::io::sim::fakes::FakeHost)) {
         self.watch.host_was_damaged(id);
+        self.hosts[index].host.lock().bird.damaged.insert(id, false);
         damage(&mut self.hosts[index].host.lock());
     }
 

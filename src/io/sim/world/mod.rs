@@ -1,5 +1,6 @@
 //! One run: a scenario's steps with every rule checked after each tick.
 
+mod announced;
 mod calm;
 mod faults;
 mod trials;
@@ -48,6 +49,9 @@ pub fn run(scenario: &Scenario) -> Summary {
             return super::cloud::run(scenario);
         }
         let mut world = World::new(scenario)?;
+        if scenario.is_announced {
+            return world.run_announced(scenario);
+        }
         let result = scenario.steps.iter().try_for_each(|step| world.apply(*step));
         calls = world.clients.calls;
         result.and_then(|()| world.calm(scenario.seed))
@@ -148,6 +152,7 @@ impl World<'_> {
             node.host.lock().proxies.last_key = (index as u64) << 32;
             node.host.lock().drops_pings = scenario.drops_pings;
             node.host.lock().lan_port = scenario.is_on_lan.then(SwitchPort::default);
+            node.host.lock().bird.is_installed = scenario.is_announced;
             hosts.push(node.clone());
             sim.host(host_name(index), move || futures::TryFutureExt::err_into(node.clone().run()));
         }
@@ -185,6 +190,7 @@ impl World<'_> {
                 Some(workload.call(intent))
             }),
             Step::CloudCall { .. } => Ok(()),
+            Step::Announced { intent, knob } => self.act_on_announced(intent, knob.into()),
             Step::Wait { ms } => self.run_for(Duration::from_millis(ms.into())),
             Step::Traffic => {
                 self.send_traffic();
@@ -332,6 +338,7 @@ impl World<'_> {
     fn check_hosts(&mut self) -> Checked<()> {
         let activity = self.host_activity();
         if std::mem::replace(&mut self.checked.1, activity) != activity {
+            self.check_routes()?;
             self.watch.check_hosts(&self.hosts)
         } else {
             Ok(())

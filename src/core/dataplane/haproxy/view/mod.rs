@@ -11,7 +11,7 @@ mod policies;
 mod tls;
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 pub use backend::{Backend, COOKIES_TABLE, SOURCES_TABLE, Stickiness};
 pub use files::{Files, Map};
@@ -23,7 +23,7 @@ use self::buffers::Buffers;
 use self::frontend::Frontend;
 use super::confinement::{Confinement, DEFAULT_CONNECTIONS};
 use crate::model::*;
-use crate::protocol::{Pair, ProxySpec};
+use crate::protocol::{Pair, ProxySpec, Siblings};
 
 /// Unless a flavor says otherwise.
 const MOST_CONNECTIONS: u32 = 50_000;
@@ -64,15 +64,19 @@ enum Mode {
 /// A process that shares the stick tables.
 #[derive(Debug, PartialEq, Serialize)]
 struct Peer {
-    name: &'static str,
+    name: String,
     address: SocketAddr,
 }
 
 impl Peer {
-    /// This copy comes first. Both copies of a pair must use the same names.
-    fn all(pair: Option<Pair>) -> Vec<Self> {
-        let peer = |name, address| Self { name, address: SocketAddr::new(address, 1025) };
-        match pair {
+    /// This copy comes first. All copies must use the same names.
+    fn all(spec: &ProxySpec) -> Vec<Self> {
+        let peer = |name: &str, address| Self { name: name.into(), address: SocketAddr::new(address, 1025) };
+        if let Some(Siblings { own, others }) = &spec.siblings {
+            let named = |address: &IpAddr| peer(&format!("at-{}", address.to_string().replace(':', "-")), *address);
+            return [own].into_iter().chain(others).map(named).collect();
+        }
+        match spec.pair {
             None => vec![peer("self", Ipv4Addr::LOCALHOST.into())],
             Some(Pair { own, other }) if own < other => vec![peer("one", own), peer("two", other)],
             Some(Pair { own, other }) => vec![peer("two", own), peer("one", other)],
@@ -97,7 +101,7 @@ impl Config {
             .collect();
         let mut backends = variants.backends(spec);
         hash_weights::divide_to_fit(spec, &mut backends);
-        let tables =
+        let tables: BTreeSet<_> =
             frontends.iter().flat_map(Frontend::tables).chain(backends.iter().filter_map(Backend::table)).collect();
         let shared = frontends.iter().any(|frontend| frontend.max_connections.is_none()).then_some(DEFAULT_CONNECTIONS);
         let limits = frontends.iter().filter_map(|frontend| frontend.max_connections).chain(shared);
@@ -119,7 +123,8 @@ impl Config {
             max_connections,
             max_tls_connections: limits.tls_connections(),
             mebibytes: limits.process_mebibytes(),
-            peers: Peer::all(spec.pair),
+            // Without a table, a copy that comes or goes is no reason to reload the others.
+            peers: if tables.is_empty() { Vec::new() } else { Peer::all(spec) },
             // The standby listens on VIPs that it does not have.
             bind_options: if spec.pair.is_some() { &["transparent"] } else { &[] },
             frontends,

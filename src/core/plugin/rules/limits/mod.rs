@@ -9,6 +9,8 @@ use crate::plugin::transaction::Transaction;
 use crate::state::{Records, Stored};
 
 pub const MEMBERS_IN_A_POOL: usize = 10_000;
+/// With more, some would get few of the hash's buckets, or none.
+pub const HASHED_MEMBERS: usize = 512;
 pub const MONITORS_ON_A_POOL: usize = 16;
 /// Each new one reorders the others.
 pub const POLICIES_ON_A_LISTENER: usize = 500;

@@ -30,7 +30,6 @@ impl Transaction<'_> {
             acme: None,
         };
         self.edit_listener(&mut listener, &request.changes)?;
-        self.check_port_is_free(&listener)?;
         self.check_child_limit::<Listener, _>(parent, limits::LISTENERS)?;
         self.check_quota::<Listener>(Limited::Listener, &listener.common)?;
         let id = self.save(listener);
@@ -43,8 +42,13 @@ impl Transaction<'_> {
 
     fn check_port_is_free(&self, new: &Listener) -> Result<(), Refusal> {
         let mut others = self.records.alive_under::<Listener, _>(new.life.load_balancer);
-        match others.find(|other| other.port == new.port && other.protocol.transport() == new.protocol.transport()) {
-            Some(other) => Err(Refusal::PortTaken { listener: other.id, port: other.port }),
+        let is_in_the_way = |other: &&Listener| {
+            other.id != new.id
+                && other.ports().overlaps(new.ports())
+                && other.protocol.transport() == new.protocol.transport()
+        };
+        match others.find(is_in_the_way) {
+            Some(other) => Err(Refusal::PortTaken { listener: other.id, port: other.port.max(new.port) }),
             None => Ok(()),
         }
     }
@@ -85,7 +89,8 @@ impl Transaction<'_> {
         if !listener.options.allowed_cidrs.iter().all(has_family) {
             return Err(settings.allowed_cidrs.invalid("must be of an IP version that the load balancer has a VIP in"));
         }
-        Ok(())
+        self.edit_forwarding(listener, settings)?;
+        self.check_port_is_free(listener)
     }
 
     /// A pool of another load balancer is as good as none.

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::offers::chosen;
+use super::topology::copies_for;
 use crate::api::{LoadBalancerChanges, NamedPool, NewLoadBalancer, Optional, PoolReference, stand_in_name};
 use crate::cloud::PortSupply;
 use crate::model::*;
@@ -32,19 +33,25 @@ impl Transaction<'_> {
         }
         let of_flavor = self.records.terms::<FlavorTerms>(flavor).topology;
         let topology = request.changes.topology.get()?.map_or(of_flavor, |given| given.0);
+        let announced = vips.iter().any(|vip| self.records.bgp_of(vip.network).is_some());
+        let copies = copies_for(topology, announced, None, &request.changes)?;
         let ports = match topology {
-            Topology::Single => vec![port],
+            // The plugin adds any further copies.
+            _ if announced => vec![None],
             Topology::ActiveStandby => {
-                vec![self.new_pair_port(id, &common, port)?, self.new_pair_port(id, &common, port)?]
+                vec![Some(self.new_own_port(id, &common, port)?), Some(self.new_own_port(id, &common, port)?)]
             }
+            Topology::Single | Topology::ActiveActive => vec![Some(port)],
         };
         let load_balancer = LoadBalancer {
             provider,
             flavor,
             topology,
+            copies,
+            announced,
             zone,
             vips,
-            ..self.new_load_balancer(id, common, ports.into_iter().map(Some))
+            ..self.new_load_balancer(id, common, ports.into_iter())
         };
         let pools = request.pools.items()?;
         let listeners = request.listeners.items()?;
@@ -83,6 +90,8 @@ impl Transaction<'_> {
             flavor: None,
             topology: Topology::Single,
             next_topology: None,
+            copies: None,
+            announced: false,
             zone: None,
             vips: Vec::new(),
             security_groups: Vec::new(),
@@ -141,7 +150,15 @@ impl Transaction<'_> {
         changes: &LoadBalancerChanges,
     ) -> Result<(), Refusal> {
         // A new load balancer is made with its flavor and topology, and an old one is changed to them afterwards.
-        let LoadBalancerChanges { common, flavor_id: _, topology: _, vip_qos_policy_id, vip_sg_ids, unknown } = changes;
+        let LoadBalancerChanges {
+            common,
+            flavor_id: _,
+            topology: _,
+            copies: _,
+            vip_qos_policy_id,
+            vip_sg_ids,
+            unknown,
+        } = changes;
         common.apply_to(&mut load_balancer.common)?;
         vip_qos_policy_id.refuse("a namespace's port has no QoS policy")?;
         let regroups = vip_sg_ids.is_present() || load_balancer.generation == Generation::NONE;

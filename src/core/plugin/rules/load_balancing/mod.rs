@@ -1,6 +1,8 @@
 //! The rules for load balancers and their parts, one file a resource.
 
 mod acme;
+mod announced_copies;
+mod forwarding;
 mod l7;
 mod listeners;
 mod load_balancers;

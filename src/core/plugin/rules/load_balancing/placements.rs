@@ -15,8 +15,10 @@ pub enum Placing {
     /// Calls a move off. A failover then replaces the proxy where it is.
     Stay,
     Lose,
-    /// Takes a pair's copy off its host, for the other to go on as a single.
+    /// Takes a copy off its host, for the others to go on without it.
     Retire,
+    /// Has an announced copy leave, although no other host can take its place.
+    Dismiss,
     /// The host of a lost copy is back.
     Regain,
 }
@@ -45,12 +47,13 @@ impl Transaction<'_> {
             Placing::HandOver => std::mem::replace(&mut own.agent, own.successor.take()),
             Placing::Stay => own.successor.take(),
             Placing::Retire => own.agent.take(),
-            Placing::Lose | Placing::Regain => None,
+            Placing::Lose | Placing::Regain | Placing::Dismiss => None,
         };
         match placing {
             Placing::Lose | Placing::Retire => (own.lost, own.rejected) = (true, Vec::new()),
             Placing::Stage(_) | Placing::Stay => {}
-            _ if own.agent.is_none() => {}
+            Placing::Dismiss => own.retiring = Some(Retiring::Waiting),
+            _ if own.agent.is_none() => own.lost |= before.announced && before.others(own).any(|other| !other.lost),
             // What its twin has applied meanwhile must not turn pending again.
             _ => (own.lost, own.applied) = (false, own.applied.max(applied)),
         }

@@ -50,8 +50,27 @@ impl Transaction<'_> {
         Ok(result)
     }
 
-    /// A port for one copy of a pair, with an address in each subnet that the VIP's port has one in.
-    pub(super) fn new_pair_port(
+    /// Gives a single that is on the VIPs' port one of its own.
+    pub(super) fn give_own_port(&mut self, id: LoadBalancerId) -> Result<(), Refusal> {
+        let generation = self.touch(id);
+        let mut load_balancer = self.records.require(id)?.clone();
+        if load_balancer.has_own_ports() {
+            return Ok(());
+        }
+        let copy = &mut load_balancer.placements[0];
+        let Some(old) = copy.ports.first_mut() else { return Ok(()) };
+        // It stays wired until the host has the new one, so the copy serves on if its agent is late.
+        old.released = Some(generation);
+        let own = self.new_own_port(id, &load_balancer.common, old.port)?;
+        copy.ports.insert(0, Attachment::first(own));
+        self.records.bind_ports(copy);
+        self.records.put(load_balancer);
+        self.share_vip_security(id);
+        Ok(())
+    }
+
+    /// A port for one copy, with an address in each subnet that the VIP's port has one in.
+    pub(super) fn new_own_port(
         &mut self,
         id: LoadBalancerId,
         common: &Common,
@@ -73,8 +92,14 @@ impl Transaction<'_> {
         field: &FieldPath,
     ) -> Result<(), Refusal> {
         let mut load_balancer = self.writable_load_balancer(id)?;
+        if self.records.bgp_of(subnet.network).is_some() {
+            return Err(field.invalid("is announced by BGP, so it has only VIPs"));
+        }
         if load_balancer.vips.iter().any(|vip| vip.subnet == subnet.id) {
             return Ok(());
+        }
+        if load_balancer.announced {
+            self.check_announced_member_subnet(&load_balancer, &subnet, field)?;
         }
         // Two routes to one range would send the replies to some clients out of the wrong port.
         let attached = load_balancer
@@ -91,7 +116,11 @@ impl Transaction<'_> {
             );
         }
         let member_subnet = Some(subnet.id);
+        let announced = load_balancer.announced;
         for placement in &mut load_balancer.placements {
+            if announced && self.records.needs_no_port_in(placement, subnet.id) {
+                continue;
+            }
             if let Some(attachment) = placement.ports.iter_mut().find(|port| port.member_subnet == member_subnet) {
                 attachment.released = None;
                 continue;
@@ -132,7 +161,13 @@ impl Transaction<'_> {
         });
     }
 
-    fn new_held_port(&mut self, id: LoadBalancerId, owner: &Common, network: NetworkId, name: String) -> Port {
+    pub(super) fn new_held_port(
+        &mut self,
+        id: LoadBalancerId,
+        owner: &Common,
+        network: NetworkId,
+        name: String,
+    ) -> Port {
         let common = Common { name: Name::builtin(name), ..Common::new(owner.project_id.clone(), self.now) };
         let mut port = Port {
             device_id: Name::builtin(format!("lb-{id}")),

@@ -5,6 +5,28 @@ use crate::api::{FieldPath, LoadBalancerChanges};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 
+/// How many copies an active-active load balancer is to have. It refuses a topology that the network cannot carry.
+pub(super) fn copies_for(
+    topology: Topology,
+    announced: bool,
+    present: Option<Copies>,
+    changes: &LoadBalancerChanges,
+) -> Result<Option<Copies>, Refusal> {
+    let rule = match topology {
+        Topology::ActiveActive if announced => {
+            return Ok(Some(changes.copies.updated_optional(present)?.unwrap_or_default()));
+        }
+        Topology::ActiveActive => "cannot be ACTIVE_ACTIVE, since the VIP's network is not announced by BGP",
+        Topology::ActiveStandby if announced => {
+            "cannot be ACTIVE_STANDBY on a network that is announced by BGP: use ACTIVE_ACTIVE"
+        }
+        Topology::ActiveStandby | Topology::Single => {
+            return changes.copies.refuse_unless_null("needs a 'topology' of ACTIVE_ACTIVE").map(|()| None);
+        }
+    };
+    Err(changes.topology.invalid(rule))
+}
+
 impl Transaction<'_> {
     pub(super) fn change_flavor_and_topology(
         &mut self,
@@ -23,9 +45,14 @@ impl Transaction<'_> {
             Some(given) => (given.0, topology.path()),
             None if topology.is_present() => (of_new_flavor, topology.path()),
             // A flavor that only gives another size must not take a pair's second copy away.
-            None if of_old_flavor == of_new_flavor => return Ok(()),
+            None if of_old_flavor == of_new_flavor => (before.wanted_topology(), topology.path()),
             None => (of_new_flavor, flavor_id.path()),
         };
+        let copies = copies_for(wanted, before.announced, before.copies, changes)?;
+        if before.announced {
+            self.records.update(id, |load_balancer| (load_balancer.topology, load_balancer.copies) = (wanted, copies));
+            return Ok(());
+        }
         if wanted == before.wanted_topology() {
             return Ok(());
         }
@@ -67,25 +94,19 @@ impl Transaction<'_> {
 
     /// Gives the one copy a port of its own beside the VIPs', and adds a second copy that has no host yet.
     fn make_pair(&mut self, id: LoadBalancerId) -> Result<(), Refusal> {
-        let generation = self.touch(id);
+        self.give_own_port(id)?;
         let mut load_balancer = self.records.require(id)?.clone();
         let common = &load_balancer.common;
         let vip_port = load_balancer.vips.first().ok_or_else(|| Refusal::invalid("topology", "needs a VIP"))?.port;
-        let first = &mut load_balancer.placements[0];
+        let first = &load_balancer.placements[0];
 
-        let mut ports = vec![Attachment::first(self.new_pair_port(id, common, vip_port)?)];
+        let mut ports = vec![Attachment::first(self.new_own_port(id, common, vip_port)?)];
         for subnet in first.ports.iter().filter(|it| it.released.is_none()).filter_map(|it| it.member_subnet) {
             let subnet = self.records.require(subnet)?.clone();
             ports.push(self.new_member_port(id, common, &subnet)?);
         }
         let second = Placement { lost: true, ..Placement::new(self.rng.id(), self.now, ports) };
 
-        // The VIPs' port stays wired until the host has the new one, so the copy serves on if its agent is late.
-        if let Some(old) = first.ports.first_mut().filter(|old| old.port == vip_port) {
-            old.released = Some(generation);
-            first.ports.insert(0, Attachment::first(self.new_pair_port(id, common, vip_port)?));
-            self.records.bind_ports(first);
-        }
         load_balancer.placements.push(second);
         load_balancer.topology = Topology::ActiveStandby;
         self.records.put(load_balancer);

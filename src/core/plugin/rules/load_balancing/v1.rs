@@ -101,6 +101,9 @@ impl Transaction<'_> {
         let pool = self.pool_for_vip(request.pool_id.required()?, request.listener.protocol.get()?)?;
         let mut parent = self.writable_load_balancer(pool.life.load_balancer)?;
         let (port, vips) = self.take_vip_port(parent.id, &parent.common, &request.vip)?;
+        if vips.iter().any(|vip| self.records.bgp_of(vip.network).is_some()) {
+            return Err(Refusal::invalid("subnet_id", "is announced by BGP, which needs the v2 API"));
+        }
         for placement in &mut parent.placements {
             placement.ports.insert(0, Attachment { port, member_subnet: None, released: None });
             self.records.bind_ports(placement);

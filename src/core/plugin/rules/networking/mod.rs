@@ -1,6 +1,8 @@
 //! Standalone networking: the part of Neutron that load balancers need.
 
 mod addresses;
+mod announced;
+mod direct_members;
 mod floating_ips;
 mod networks;
 mod ports;

@@ -73,7 +73,7 @@ impl Transaction<'_> {
     }
 
     fn edit_network(&mut self, mut network: Network, changes: &NetworkChanges) -> Result<NetworkId, Refusal> {
-        let NetworkChanges { common, shared, mtu, external, port_security_enabled, is_default, unknown } = changes;
+        let NetworkChanges { common, shared, mtu, external, port_security_enabled, bgp, is_default, unknown } = changes;
         let Network { id, shared: was_shared, external: was_external, mtu: old_mtu, .. } = network;
         common.apply_to(&mut network.common)?;
         shared.apply(&mut network.shared)?;
@@ -89,6 +89,7 @@ impl Transaction<'_> {
         }
         external.apply(&mut network.external)?;
         port_security_enabled.apply_or(&mut network.port_security, true)?;
+        self.edit_bgp(&mut network, bgp)?;
         is_default.refuse("no network is allocated automatically")?;
         unknown.refuse()?;
         if network.shared != was_shared || network.external != was_external {

@@ -35,7 +35,11 @@ impl Records {
                     rules,
                 });
             }
-            (None, None) => (Owner::Guest(port.id), port, self.filter(port, groups).map(PortRules::Filter)),
+            (None, None) => {
+                let filter = self.filter(port, groups);
+                let filter = filter.map(|filter| Filter { direct_listeners: self.direct_listeners_of(port), ..filter });
+                (Owner::Guest(port.id), port, filter.map(PortRules::Filter))
+            }
             (Some(RouterRole::Leg { router, interface }), _) => {
                 let answers_strangers = self.get(port.network)?.physical.is_some();
                 (
@@ -71,7 +75,8 @@ impl Records {
         let routers =
             floating.filter_map(|it| Some(it.target?.router)).chain(self.edits::<Router>().map(|edit| edit.id));
         let keys: BTreeSet<Key> = rules.map(|rule| Key::under(rule.group)).chain(routers.map(Key::under)).collect();
-        keys.into_iter().flat_map(|key| self.ids::<Port>(key)).chain(holders.flat_map(LoadBalancer::ports)).collect()
+        let under_keys = keys.into_iter().flat_map(|key| self.ids::<Port>(key));
+        under_keys.chain(holders.flat_map(LoadBalancer::ports)).chain(self.direct_members_concerned()).collect()
     }
 
     pub fn port_spec(&self, port: &Port) -> Option<PortSpec> {

@@ -78,6 +78,9 @@ impl Transaction<'_> {
     pub fn create_subnet(&mut self, request: &NewSubnet) -> Result<SubnetId, Refusal> {
         let common = self.new_common(&request.ownership)?;
         let network = self.own::<Network>(request.network_id.required()?)?.id;
+        if self.records.bgp_of(network).is_some() {
+            self.caller.needs(Access::Administer)?;
+        }
         request.subnetpool_id.refuse("there are no subnet pools")?;
         let cidr = request.cidr.required()?;
         Subnet::check_cidr(cidr).map_err(|rule| request.cidr.invalid(rule))?;

@@ -52,7 +52,7 @@ impl Transaction<'_> {
         let Some(listener) = self.records.get(id) else { return id };
         let parent = listener.life.load_balancer;
         let transport = listener.protocol.transport();
-        let port = listener.port;
+        let ports = listener.ports();
         let mut ranges: BTreeSet<(Ethertype, Option<IpNet>)> =
             listener.options.allowed_cidrs.iter().map(|range| (Ethertype::of(range.addr()), Some(*range))).collect();
         if ranges.is_empty() {
@@ -62,14 +62,17 @@ impl Transaction<'_> {
         let is_open = listener.common.admin_state_up && !listener.life.deleted;
         let group = self.records.find(Key::under(parent)).map(SecurityGroup::id).filter(|_| is_open);
         let is_outdated = |rule: &&SecurityRule| {
-            Some(rule.group) != group || !ranges.remove(&(rule.allows.packets.ethertype, rule.allows.remote_prefix))
+            let TrafficRule { packets, remote_prefix, .. } = &rule.allows;
+            Some(rule.group) != group
+                || *packets != PacketMatch::to_ports(packets.ethertype, transport, ports)
+                || !ranges.remove(&(packets.ethertype, *remote_prefix))
         };
         for rule in Vec::from_iter(self.records.under(id).filter(is_outdated).map(SecurityRule::id)) {
             self.records.remove(rule);
         }
         let Some(group) = group else { return id };
         for (ethertype, remote_prefix) in ranges {
-            let packets = PacketMatch::to_port(ethertype, transport, port);
+            let packets = PacketMatch::to_ports(ethertype, transport, ports);
             let allows = TrafficRule { direction: Direction::Ingress, packets, remote_prefix, remote_group: None };
             self.add_rule_to(group, allows, Some(id));
         }

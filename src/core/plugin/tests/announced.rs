@@ -1,0 +1,163 @@
+//! Networks that are announced by BGP, and the copies of their load balancers.
+
+use serde_json::{Value, json};
+
+use super::moves::{add_lan, answer, disable, hosts};
+use crate::model::*;
+use crate::plugin::{Action, Effect, Input, LinkId, Tracked};
+use crate::protocol::*;
+use crate::testing::*;
+
+const ROUTER: &str = "192.168.5.1";
+
+struct Site {
+    rig: Rig,
+    lan: NetworkId,
+    public: NetworkId,
+}
+
+fn bgp(over: NetworkId, peer: &str) -> Value {
+    json!({ "over": over, "asn": 65001, "peers": [{ "address": peer, "asn": 65000 }] })
+}
+
+/// The rig's own subnet is then the announced one.
+fn site() -> Site {
+    let mut rig = Rig::new();
+    let lan = add_lan(&mut rig, "192.168.5.0/24");
+    let lan = rig.records().get(lan).unwrap().network;
+    let public = json!({ "name": "public", "shared": true, "bgp": bgp(lan, ROUTER) });
+    let public = rig.run(Action::CreateNetwork(request(public))).unwrap();
+    rig.subnet = add_subnet(&mut rig, public, "203.0.113.0/24").unwrap();
+    Site { rig, lan, public }
+}
+
+fn add_subnet(rig: &mut Rig, network: NetworkId, cidr: &str) -> Result<SubnetId, Refusal> {
+    rig.run(Action::CreateSubnet(request(json!({ "network_id": network, "cidr": cidr }))))
+}
+
+/// Returns what the host is told of its peers.
+fn join(rig: &mut Rig, link: u8, zone: &str, has_bird: bool) -> Option<Peerings> {
+    let mut profile = profile(AgentKind::LoadBalancer, &char::from(b'a' + link).to_string());
+    profile.capabilities.extend(has_bird.then(|| Capability::Bird.to_string()));
+    profile.bridge_mappings.insert("lan".parse().unwrap(), "br-lan".into());
+    profile.availability_zone = Some(Name::builtin(zone));
+    rig.step(Input::Hello(LinkId(link.into()), None, Hello { profile, seen: Epoch::default() }));
+    let effects = rig.step(Input::Message(LinkId(link.into()), ToController::Inventory(Vec::new())));
+    effects.into_iter().find_map(|it| if let Effect::Send(_, ToAgent::Peerings(all)) = it { Some(all) } else { None })
+}
+
+fn set_session(rig: &mut Rig, link: u8, is_established: bool) {
+    let sessions = [(ROUTER.parse().unwrap(), BgpSession { is_established, state: "Connect".into() })];
+    rig.step(Input::Message(LinkId(link.into()), ToController::BgpSessions(sessions.into())));
+    rig.step(Input::Tick);
+}
+
+fn with_hosts(zones: &[&str]) -> Rig {
+    let mut rig = site().rig;
+    for (link, zone) in (0..).zip(zones) {
+        join(&mut rig, link, zone, true);
+        set_session(&mut rig, link, true);
+    }
+    rig
+}
+
+fn deploy(rig: &mut Rig, copies: u8) -> LoadBalancerId {
+    let topology = if copies == 1 { json!({}) } else { json!({ "topology": "active_active", "copies": copies }) };
+    super::moves::deploy(rig, topology)
+}
+
+#[test]
+fn what_could_not_be_announced_is_refused() {
+    let Site { mut rig, lan, public } = site();
+    let default = rig.records().all::<Network>().find(|it| it.gateway_host.is_some()).unwrap().id;
+    let default_subnet = rig.records().ids::<Subnet>(Key::under(default))[0];
+    let update = |fields| Action::UpdateNetwork(public, request(json!({ "bgp": fields })));
+    let subnet = |cidr| Action::CreateSubnet(request(json!({ "network_id": public, "cidr": cidr })));
+    let create = |subnet, more| Action::CreateLoadBalancer(request(with(json!({ "vip_subnet_id": subnet }), more)));
+    let other_asn = with(bgp(lan, ROUTER), json!({ "asn": 65002 }));
+    for (action, words) in [
+        (update(bgp(default, "10.77.0.1")), "to be physical"),
+        (update(bgp(lan, "192.168.6.1")), "needs the peer 192.168.6.1 to be in exactly one subnet"),
+        (subnet("2001:db8::/64"), "needs IPv6 peers"),
+        (subnet("192.168.0.0/16"), "overlaps 192.168.5.0/24"),
+        (Action::DeleteNetwork(lan), "to be there"),
+        (Action::CreateNetwork(request(json!({ "bgp": other_asn }))), "the same settings everywhere"),
+        (Action::CreatePort(request(json!({ "network_id": public, "binding:host_id": "a" }))), "only VIPs"),
+        (create(rig.subnet, json!({ "topology": "ACTIVE_STANDBY" })), "use ACTIVE_ACTIVE"),
+        (create(rig.subnet, json!({ "copies": 3 })), "needs a 'topology' of ACTIVE_ACTIVE"),
+        (create(default_subnet, json!({ "topology": "ACTIVE_ACTIVE" })), "is not announced by BGP"),
+    ] {
+        let refusal = rig.run::<Network>(action).unwrap_err();
+        assert!(refusal.class() == Class::Invalid && refusal.to_string().contains(words), "{words}: {refusal}");
+    }
+}
+
+#[test]
+fn a_tenant_cannot_have_another_prefix_announced_even_on_a_network_of_its_own_project() {
+    let Site { mut rig, lan, public } = site();
+    rig.caller.access = Access::Write;
+    assert_eq!(add_subnet(&mut rig, public, "198.51.100.0/24"), Err(Refusal::Forbidden));
+    let own = Action::CreateNetwork(request(json!({ "bgp": bgp(lan, ROUTER) })));
+    assert_eq!(rig.run::<Network>(own), Err(Refusal::Forbidden));
+    let outside = json!({ "vip_subnet_id": rig.subnet, "vip_address": "198.51.100.7" });
+    assert!(rig.run::<LoadBalancer>(Action::CreateLoadBalancer(request(outside))).is_err());
+
+    let peerings = join(&mut rig, 0, "east", true).unwrap();
+    assert_eq!(json!(peerings)[ROUTER]["ranges"], json!(["203.0.113.0/24"]));
+}
+
+#[test]
+fn a_load_balancer_waits_for_a_host_with_bird_and_a_session_and_says_which_is_missing() {
+    let mut rig = site().rig;
+    assert_eq!(join(&mut rig, 0, "east", false), None);
+    join(&mut rig, 1, "east", true);
+    set_session(&mut rig, 1, false);
+    let id = deploy(&mut rig, 1);
+    assert_eq!(rig.reason(id), "No agent can host it: a lacks bird; b has no BGP session with 192.168.5.1 (Connect).");
+    set_session(&mut rig, 1, true);
+    answer(&mut rig);
+    assert_eq!((hosts(&rig, id), rig.status(id)), ("b".into(), Some(ProvisioningStatus::Active)));
+}
+
+#[test]
+fn copies_spread_over_zones_and_one_that_has_no_host_only_degrades_it() {
+    let mut rig = with_hosts(&["east", "east", "west"]);
+    let two = deploy(&mut rig, 2);
+    assert_eq!(hosts(&rig, two), "ac");
+    let four = deploy(&mut rig, 4);
+    let health = rig.records().get(four).unwrap().operating_status(rig.plugin.snapshot());
+    assert_eq!((rig.status(four), health), (Some(ProvisioningStatus::Active), OperatingStatus::Degraded));
+    assert!(rig.reason(four).contains("a has a copy of it"), "{}", rig.reason(four));
+}
+
+#[test]
+fn a_drained_copy_is_withdrawn_only_once_its_replacement_is_announced_and_is_removed_after_that() {
+    let mut rig = with_hosts(&["east", "east"]);
+    let id = deploy(&mut rig, 1);
+    disable(&mut rig, "a");
+    let mut steps = Vec::new();
+    while !rig.orders.is_empty() {
+        let (order, link) = (rig.orders.remove(0), rig.recipients.remove(0));
+        let step = (link.0, order.spec.as_ref().map(|spec| spec.bgp_routes.is_some()));
+        steps.extend((!steps.contains(&step)).then_some(step));
+        let outcome = if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed };
+        rig.step(Input::Message(link, ToController::Report(Report { id, stamp: order.stamp, outcome })));
+    }
+    steps.retain(|step| *step != (0, Some(true)));
+    assert_eq!(steps, [(1, Some(true)), (0, Some(false)), (0, None)]);
+    assert_eq!((hosts(&rig, id), rig.records().count_all::<Port>()), ("b".into(), 2));
+}
+
+#[test]
+fn a_router_that_restarts_moves_nothing_to_the_first_host_that_it_takes_back() {
+    let mut rig = with_hosts(&["east", "east"]);
+    let id = deploy(&mut rig, 1);
+    for (link, is_established) in [(1, false), (0, false), (1, true)] {
+        set_session(&mut rig, link, is_established);
+    }
+    rig.wait_hearing(3, &[0, 1]);
+    assert_eq!(hosts(&rig, id), "a");
+    assert!(rig.reason(id).contains("has no BGP session"), "{}", rig.reason(id));
+    rig.wait_hearing(8, &[0, 1]);
+    assert_eq!(hosts(&rig, id), "b");
+}
