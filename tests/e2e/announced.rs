@@ -118,7 +118,7 @@ fn sessions_are_shown_outlive_the_agent_and_come_back_after_bird_dies() {
             "/network/v2.0/networks/{}",
             text(&site.show_all("/network/v2.0/networks?name=public")[0]["id"])
         ));
-        until("BIRD has gone", || host.sh("pgrep -x bird; ls state/bird 2>/dev/null || true").is_empty());
+        until("BIRD has gone", || host.sh("pgrep -x bird || true; ls state/bird 2>/dev/null || true").is_empty());
     });
 }
 

@@ -142,6 +142,8 @@ pub struct ResilientGroup {
 impl ResilientGroup {
     pub fn follow(vip: IpAddr) -> Self {
         let group = Self { stop: Arc::default(), present: Arc::default() };
+        // In the main table, FRR would take its own route away.
+        sh("ip rule add table 80");
         let (stop, present) = (group.stop.clone(), group.present.clone());
         std::thread::spawn(move || {
             while !stop.load(Ordering::Relaxed) {
@@ -152,7 +154,7 @@ impl ResilientGroup {
                         hops.iter().map(|hop| format!("ip nexthop replace id {} via {hop} dev office\n", id(hop)));
                     sh(&format!(
                         "{}ip nexthop replace id 8000 group {} type resilient buckets 256
-                         ip route replace {vip} nhid 8000 metric 1",
+                         ip route replace {vip} nhid 8000 table 80",
                         String::from_iter(each),
                         Vec::from_iter(hops.iter().map(id)).join("/")
                     ));
@@ -179,8 +181,10 @@ impl Drop for ResilientGroup {
 /// A machine on the LAN, at 192.168.5.NUMBER and fd05::NUMBER, that is set up for `direct` as the docs say.
 pub fn lan_machine(number: u8, vips: &[IpAddr]) -> String {
     let name = format!("m{number}");
+    // Until its link-local address has passed that check, a machine cannot answer from a VIP.
+    sh(&format!("ip netns add {name}; ip netns exec {name} sh -c 'echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad'"));
     sh(&format!(
-        "ip netns add {name}; ip link add {name} up master office type veth peer name eth0 netns {name}
+        "ip link add {name} up master office type veth peer name eth0 netns {name}
          ip -n {name} address add 192.168.5.{number}/24 dev eth0; ip -n {name} address add fd05::{number}/64 dev eth0 nodad
          ip -n {name} link set eth0 up; ip -n {name} link set lo up
          ip -n {name} route add default via 192.168.5.1; ip -n {name} route add default via fd05::1"
