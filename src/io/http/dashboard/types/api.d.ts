@@ -4,7 +4,8 @@ declare namespace Api {
   type ProvisioningStatus = "ACTIVE" | "PENDING_CREATE" | "PENDING_UPDATE" | "PENDING_DELETE" | "ERROR";
   type OperatingStatus = "ONLINE" | "NO_MONITOR" | "DRAINING" | "OFFLINE" | "DEGRADED" | "ERROR";
   type ServingStatus = "SERVING" | "PARTIAL" | "NOT_SERVING" | "PENDING" | "UNKNOWN";
-  type Topology = "SINGLE" | "ACTIVE_STANDBY";
+  type Topology = "SINGLE" | "ACTIVE_STANDBY" | "ACTIVE_ACTIVE";
+  type Forwarding = "PROXY" | "NAT" | "DIRECT";
   type ListenerProtocol = "HTTP" | "TERMINATED_HTTPS" | "HTTPS" | "TCP" | "UDP" | "SCTP" | "PROMETHEUS";
   type PoolProtocol = "HTTP" | "HTTPS" | "TCP" | "PROXY" | "PROXYV2" | "UDP" | "SCTP";
   type CheckType = "HTTP" | "HTTPS" | "TCP" | "TLS-HELLO" | "PING" | "UDP-CONNECT" | "SCTP";
@@ -73,6 +74,8 @@ declare namespace Api {
   /** A load balancer with all its parts. */
   interface Tree extends LoadBalancer {
     generation: number;
+    /** How many it should have, if it is active-active. */
+    copies: number | null;
     stats: Statistics;
     listeners: Listener[];
     pools: Pool[];
@@ -81,6 +84,10 @@ declare namespace Api {
   interface Listener extends ServingResource {
     protocol: ListenerProtocol;
     protocol_port: number;
+    /** The end of a range that begins at `protocol_port`. */
+    last_port: number | null;
+    /** Without it, the usual one for its protocol. */
+    forwarding: Forwarding | null;
     default_pool_id: string | null;
     allowed_cidrs: string[] | null;
     /** -1 is no limit. */

@@ -1,7 +1,15 @@
 // Adding, changing and deleting listeners.
 
 import { FieldError } from "../forms/values.js";
-import { canServe, certificatesOf, LISTENER_PROTOCOLS, listenerLabel, readsHttp, transportOf } from "../model/tree.js";
+import {
+  canServe,
+  certificatesOf,
+  LISTENER_PROTOCOLS,
+  listenerLabel,
+  portsLabel,
+  readsHttp,
+  transportOf,
+} from "../model/tree.js";
 import { nameOf, plural } from "../ui/format.js";
 import { certificateFields, endsTls, givenCertificates, newCertificates, pemFields } from "./certificates.js";
 import { copyOfListener } from "./listener-copy.js";
@@ -200,10 +208,14 @@ function holdsItsOwnKeys(listener) {
  * @returns {Forms.Change}
  */
 function planMove(values, tree, listener, { changes, warnings }) {
-  const port = values.number("protocol_port");
+  const port = values.number("protocol_port") ?? listener.protocol_port;
   checkPortIsFree(tree, listener.protocol, port);
+  // A range keeps its length.
+  const last = listener.last_port && listener.last_port + port - listener.protocol_port;
+  if (last && last > 65535) throw new FieldError("protocol_port", `The range would end at ${last}, past 65535.`);
+  const ports = { protocol_port: port, last_port: last };
   /** @type {Api.Settings} */
-  const copy = { ...copyOfListener(listener), ...changes, protocol_port: port };
+  const copy = { ...copyOfListener(listener), ...changes, ...ports };
   if (holdsItsOwnKeys(listener)) {
     const certificates = givenCertificates(values);
     if (certificates.length < certificatesOf(listener).length) {
@@ -214,12 +226,12 @@ function planMove(values, tree, listener, { changes, warnings }) {
     delete copy.default_tls_container_ref;
     delete copy.sni_container_refs;
   }
-  const losses = [`Port ${listener.protocol_port} closes, and clients that still use it are refused.`];
+  const losses = [`Port ${portsLabel(listener)} closes, and clients that still use it are refused.`];
   if (listener.acme) losses.push("Its certificate is ordered anew. Until that comes, clients get an untrusted one.");
   return {
     ...treeRequest(tree, { listeners: listWith(tree.listeners, listener, copy) }),
     summary:
-      `Replaces the listener ${listenerLabel(listener)} by one on port ${port}, ` +
+      `Replaces the listener ${listenerLabel(listener)} by one on port ${portsLabel(ports)}, ` +
       `with the same settings and ${plural(listener.l7policies.length, "route")}. It gets a new id.`,
     warnings: [...losses, ...warnings],
     toast: `Moved the listener to port ${port}.`,
@@ -236,7 +248,7 @@ export function deleteListener(openedTree, opened) {
     verb: "Delete",
     plan(_, tree) {
       const listener = latest(tree.listeners, opened);
-      const warnings = [`Port ${listener.protocol_port} closes, and its clients are refused.`];
+      const warnings = [`Port ${portsLabel(listener)} closes, and its clients are refused.`];
       if (holdsItsOwnKeys(listener)) warnings.push("Its certificates and their keys are deleted too.");
       return {
         method: "DELETE",

@@ -9,7 +9,7 @@ import { enabledField, proposeToTree } from "./tree.js";
  * @returns {Forms.Field}
  */
 export function topologyField(value) {
-  const hint = "A standby copy on a second host takes over when the active one fails.";
+  const hint = "A standby on a second host takes over when the active copy fails. Active-active needs BGP.";
   return { name: "topology", label: "Topology", kind: "select", options: TOPOLOGIES, value, hint };
 }
 
@@ -28,7 +28,9 @@ export function editLoadBalancer(opened) {
     plan(values, tree) {
       const warnings = [];
       if (values.isSwitchedOff("admin_state_up")) warnings.push(`${tree.vip_address} stops serving every client.`);
-      const moves = "Traffic pauses for under a second, while the copies are arranged anew. The address stays.";
+      const moves = [tree.topology, values.text("topology")].includes("ACTIVE_ACTIVE")
+        ? "Copies are added or removed, which may break open connections. The address stays."
+        : "Traffic pauses for under a second, while the copies are arranged anew. The address stays.";
       return {
         method: "PUT",
         path: `loadbalancers/${tree.id}`,

@@ -3,7 +3,10 @@
 import { compareNaturally, nameOf } from "../ui/format.js";
 
 /** @type {Record<Api.Topology, string>} */
-export const TOPOLOGIES = { SINGLE: "Single", ACTIVE_STANDBY: "Active and standby" };
+export const TOPOLOGIES = { SINGLE: "Single", ACTIVE_STANDBY: "Active and standby", ACTIVE_ACTIVE: "Active-active" };
+
+/** @type {Record<Api.Forwarding, string>} */
+export const FORWARDINGS = { PROXY: "Proxy", NAT: "NAT", DIRECT: "Direct server return" };
 
 /** @type {Record<Api.ListenerProtocol, string>} */
 export const LISTENER_PROTOCOLS = {
@@ -51,8 +54,18 @@ export function canServe(pool, protocol) {
 }
 
 /** @param {Api.Listener} listener */
+export function forwardingOf(listener) {
+  return listener.forwarding ?? (transportOf(listener.protocol) === "TCP" ? "PROXY" : "NAT");
+}
+
+/** @param {{ protocol_port: number, last_port: number | null }} listener */
+export function portsLabel({ protocol_port: first, last_port: last }) {
+  return last ? `${first}-${last}` : String(first);
+}
+
+/** @param {Api.Listener} listener */
 export function listenerLabel(listener) {
-  return `${LISTENER_PROTOCOLS[listener.protocol]} :${listener.protocol_port}`;
+  return `${LISTENER_PROTOCOLS[listener.protocol]} :${portsLabel(listener)}`;
 }
 
 /** @param {{ address: string, protocol_port: number }} member */

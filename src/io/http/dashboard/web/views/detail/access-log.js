@@ -3,7 +3,7 @@
 import { hasStatus } from "../../api/http.js";
 import { readAccessLog } from "../../api/resources.js";
 import { toggleAccessLog } from "../../changes/listener.js";
-import { listenerLabel, sortedListeners, transportOf } from "../../model/tree.js";
+import { forwardingOf, listenerLabel, sortedListeners } from "../../model/tree.js";
 import { h, update } from "../../ui/dom.js";
 import { formatBytes, formatMilliseconds, formatTime } from "../../ui/format.js";
 import { linkWith, parameter } from "../../ui/location.js";
@@ -51,10 +51,10 @@ export function accessLogTab(signal) {
 
   /** @param {Api.Tree} tree */
   function draw(tree) {
-    const listeners = sortedListeners(tree).filter((it) => transportOf(it.protocol) === "TCP");
+    const listeners = sortedListeners(tree).filter((it) => forwardingOf(it) === "PROXY");
     if (listeners.length === 0) {
       shown = undefined;
-      update(element, empty("No listener has an access log. Those for UDP and SCTP keep none."));
+      update(element, empty("No listener has an access log. Those for UDP, SCTP, NAT and direct return keep none."));
       return;
     }
     const named = listeners.find((it) => String(it.protocol_port) === parameter("port"));

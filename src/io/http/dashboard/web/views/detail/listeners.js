@@ -9,6 +9,8 @@ import { describeMatch, describeTarget, extrasOf } from "../../model/routes.js";
 import {
   certificateLabel,
   certificatesOf,
+  FORWARDINGS,
+  forwardingOf,
   listenerLabel,
   poolName,
   readsHttp,
@@ -100,9 +102,11 @@ function listenerCard(tree, listener) {
     ["Allowed clients", listener.allowed_cidrs?.join(", ")],
     ["Most open connections", listener.connection_limit >= 0 && String(listener.connection_limit)],
     ["Rate limit", listener.rate_limit && `${listener.rate_limit} a second for each client`],
+    ["Forwarding", listener.forwarding && FORWARDINGS[listener.forwarding]],
   ]);
   const reason = reasonOf(listener);
-  const takesRoutes = readsHttp(listener.protocol) || listener.protocol === "HTTPS";
+  const isProxied = forwardingOf(listener) === "PROXY";
+  const takesRoutes = isProxied && (readsHttp(listener.protocol) || listener.protocol === "HTTPS");
   return h(
     "section.card.part",
     { "data-key": listener.id, "aria-label": `listener ${label}` },

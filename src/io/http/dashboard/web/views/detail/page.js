@@ -79,7 +79,7 @@ function summary(tree) {
     ["Address", h("span.mono", addresses.join(", "))],
     ["Subnet", tree.vip_subnet_name || tree.vip_subnet_id],
     ["Project", projectName(tree)],
-    ["Topology", TOPOLOGIES[tree.topology]],
+    ["Topology", TOPOLOGIES[tree.topology] + (tree.copies ? `, ${tree.copies} copies` : "")],
     [hosts.length > 1 ? "Hosts" : "Host", hosts.length > 0 ? hosts : "None yet"],
     ["Id", h("span.mono.muted", tree.id)],
   ]);
