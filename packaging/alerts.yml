@@ -53,6 +53,11 @@ groups:
         expr: lbaasd_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         annotations:
           summary: "A certificate on {{ $labels.port }} of {{ $labels.name }} expires within two weeks."
+      - alert: LbaasdBgpSessionDown
+        expr: lbaasd_bgp_session_up == 0
+        for: 1m
+        annotations:
+          summary: "The BGP session of {{ $labels.host }} with {{ $labels.peer }} is down. See `lbaasd hosts`."
       - alert: LbaasdChangesAreSlow
         expr: histogram_quantile(0.9, sum by (le) (rate(lbaasd_time_to_active_seconds_bucket[10m]))) > 5
         for: 10m

@@ -5,6 +5,7 @@
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
 
+mod announced;
 mod changes;
 mod client;
 mod density;
@@ -13,6 +14,7 @@ mod failover;
 mod first;
 mod floor;
 mod growth;
+mod kernel_path;
 mod measure;
 mod member;
 mod observability;
@@ -48,6 +50,10 @@ enum Group {
     Routes,
     /// Requests a second with the latency histogram, and with full access logs
     Observability,
+    /// TCP by `nat`, against haproxy and against nftables written by hand
+    Kernel,
+    /// How soon a router drops the route of a host that has lost power
+    Announced,
     /// Changes under load, health, and a large pool
     Changes,
     /// Time and memory at each limit, against a tenth of it
@@ -129,6 +135,8 @@ impl Run {
             Group::Traffic => traffic::run(self),
             Group::Routes => routes::run(self),
             Group::Observability => observability::run(self),
+            Group::Kernel => kernel_path::run(self),
+            Group::Announced => announced::run(self),
             Group::Changes => changes::run(self),
             Group::Growth => growth::run(self),
             Group::Endurance => endurance::run(self),

@@ -11,6 +11,7 @@ mod controllers;
 mod faults;
 mod members;
 mod plan;
+mod routed;
 mod run;
 mod site;
 mod steady;
@@ -64,6 +65,6 @@ fn run_isolated(seed: u64, is_verbose: bool) -> bool {
     let timeline = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     let passed = output.status.success();
     let shown = if passed && !is_verbose { "" } else { &timeline };
-    print!("{:<7} seed {seed}: {}\n{shown}", if passed { "ok" } else { "FAILED" }, plan::Plan::of(seed));
+    print!("{:<7} seed {seed}: {}\n{shown}", if passed { "ok" } else { "FAILED" }, run::describe_seed(seed));
     passed
 }

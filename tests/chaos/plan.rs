@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::faults::Fault;
 
-const FAULTS_IN_A_RUN: usize = 3;
+pub const FAULTS_IN_A_RUN: usize = 3;
 /// Chaos drains hosts itself, and the model does not say what the others do to traffic.
 const LEFT_OUT: [Intent; 4] = [Intent::ToggleAgent, Intent::Route, Intent::Secure, Intent::UseV1];
 /// A pair takes a profile and a flavor first.

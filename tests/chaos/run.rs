@@ -13,7 +13,8 @@ use crate::api::Leader;
 use crate::clients::{self, Answer};
 use crate::faults::{Fault, Promise, Target, UNDISTURBED};
 use crate::plan::{Call, Plan, Round};
-use crate::site::Site;
+use crate::routed;
+use crate::site::{Site, leak_on, save_logs};
 use crate::steady::{self, Steady};
 use crate::support::*;
 use crate::timeline::note;
@@ -21,20 +22,39 @@ use crate::timeline::note;
 /// Errors that were counted amid a fault take a minute to leave a status.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(90);
 /// After a controller's start, or a host's return, guards hold some moves back for 10 s.
-const GUARDS: Duration = Duration::from_secs(11);
+pub const GUARDS: Duration = Duration::from_secs(11);
 /// How long a change is given to turn ACTIVE, before its load balancer is left unasked.
 const CHANGE_PATIENCE: Duration = Duration::from_millis(600);
 
+fn is_routed(seed: u64) -> bool {
+    seed % 5 == 4
+}
+
+pub fn describe_seed(seed: u64) -> String {
+    if is_routed(seed) { routed::Plan::of(seed).to_string() } else { Plan::of(seed).to_string() }
+}
+
 /// Returns whether it passed.
 pub fn run(seed: u64) -> bool {
+    if is_routed(seed) {
+        let mut site = Routed::furnished(true);
+        let folder = site.folder.path().to_owned();
+        return passes(seed, &folder, || routed::Plan::of(seed).follow(&mut site));
+    }
     let plan = Plan::of(seed);
     let mut site = Site::start(&plan);
-    let result = catch_unwind(AssertUnwindSafe(|| Run::start(&mut site, &plan).follow(&plan)));
+    let folder = site.controllers.folder().to_owned();
+    passes(seed, &folder, || Run::start(&mut site, &plan).follow(&plan))
+}
+
+/// If it does not, the logs in the site's folder are kept.
+fn passes(seed: u64, folder: &Path, run: impl FnOnce() -> Checked<()>) -> bool {
+    let result = catch_unwind(AssertUnwindSafe(run));
     let Err(violation) = result.unwrap_or_else(|_| Err(Rule::NothingPanics.broken("the run could not go on"))) else {
         return true;
     };
     let logs = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("chaos").join(seed.to_string());
-    site.save_logs(&logs);
+    save_logs(folder, &logs);
     note(format!("broke {violation}"));
     println!("  logs: {}\n  replay: scripts/chaos --seed {seed}", logs.display());
     false
@@ -178,7 +198,7 @@ impl<'a> Run<'a> {
     }
 
     fn converge(&mut self) -> Checked<()> {
-        self.await_none(Rule::Converges, Self::complaint)?;
+        await_none(Rule::Converges, || self.complaint())?;
         note("all is ACTIVE, and serves as the model says");
         Ok(())
     }
@@ -212,21 +232,21 @@ impl<'a> Run<'a> {
         for steady in std::mem::take(&mut self.steady) {
             self.api().delete(&format!("{}?cascade=true", steady.balancer.path()));
         }
-        self.await_none(Rule::NothingLeaks, |run| {
-            let ports = run.api().show_all("/network/v2.0/ports?device_owner=Octavia");
-            let shown = run.api().show_all("loadbalancers").into_iter().chain(ports).next();
-            Ok(shown.map(|shown| format!("the API still shows {shown}")).or_else(|| run.site.leak()))
+        await_none(Rule::NothingLeaks, || {
+            let ports = self.api().show_all("/network/v2.0/ports?device_owner=Octavia");
+            let shown = self.api().show_all("loadbalancers").into_iter().chain(ports).next();
+            Ok(shown.map(|shown| format!("the API still shows {shown}")).or_else(|| leak_on(&self.site.hosts)))
         })
     }
+}
 
-    fn await_none(&mut self, rule: Rule, complaint: impl Fn(&mut Self) -> Checked<Option<String>>) -> Checked<()> {
-        let started = Instant::now();
-        while let Some(found) = complaint(self)? {
-            rule.holds(started.elapsed() < CONVERGENCE_LIMIT, || format!("after {CONVERGENCE_LIMIT:?}, {found}"))?;
-            sleep(Duration::from_millis(500));
-        }
-        Ok(())
+pub fn await_none(rule: Rule, mut complaint: impl FnMut() -> Checked<Option<String>>) -> Checked<()> {
+    let started = Instant::now();
+    while let Some(found) = complaint()? {
+        rule.holds(started.elapsed() < CONVERGENCE_LIMIT, || format!("after {CONVERGENCE_LIMIT:?}, {found}"))?;
+        sleep(Duration::from_millis(500));
     }
+    Ok(())
 }
 
 fn limit(promise: &Promise, steady: &Steady) -> Duration {

@@ -98,22 +98,18 @@ impl Site {
         sh(&format!("ip netns add far; {} port attach --state-dir {} {port} far", program(), state.display()));
         within("far", || members::start(&far));
     }
+}
 
-    /// What is left of load balancers on any host.
-    pub fn leak(&self) -> Option<String> {
-        let look = "ip netns; ls state/orders; ls /proc/sys/net/ipv4/conf | grep ^tap; pgrep -l 'haproxy|keepalived'";
-        let left =
-            |host: &Host| Some((host.name, host.sh(&format!("set +e; {look}; true")))).filter(|it| !it.1.is_empty());
-        self.hosts.iter().find_map(left).map(|(host, left)| format!("{host} still has {left:?}"))
-    }
+/// What is left of load balancers on any host.
+pub fn leak_on(hosts: &[Host]) -> Option<String> {
+    let look = "ip netns; ls state/orders; ls /proc/sys/net/ipv4/conf | grep ^tap; pgrep -l 'haproxy|keepalived'";
+    let left = |host: &Host| Some((host.name, host.sh(&format!("set +e; {look}; true")))).filter(|it| !it.1.is_empty());
+    hosts.iter().find_map(left).map(|(host, left)| format!("{host} still has {left:?}"))
+}
 
-    pub fn save_logs(&self, folder: &Path) {
-        let (from, to) = (self.controllers.folder(), folder.display());
-        sh(&format!(
-            "mkdir -p {to}; cd {}; find . -maxdepth 2 -name '*log' -exec cp --parents -t {to} {{}} +",
-            from.display()
-        ));
-    }
+pub fn save_logs(from: &Path, to: &Path) {
+    let (from, to) = (from.display(), to.display());
+    sh(&format!("mkdir -p {to}; cd {from}; find . -maxdepth 2 -name '*log' -exec cp --parents -t {to} {{}} +"));
 }
 
 /// Returns a new project's id, and the API as a member of it.

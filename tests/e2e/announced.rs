@@ -181,6 +181,26 @@ fn a_copy_that_reaches_no_member_gets_no_clients_while_another_does() {
 }
 
 #[test]
+fn no_copy_reaches_a_host_at_its_address_on_the_lan() {
+    isolated(|| {
+        let site = Routed::furnished(false);
+        greeters(21..22, &[]);
+        let web =
+            Balancer::from(&apply(&site, &file("topology: single", "protocol: tcp", "members: ['192.168.5.21:80']")));
+        let copy = site.hosts[site.copies_of(&web)[0].0].namespace(&web.namespace()).display().to_string();
+        let connects = |from: &str, to: &str| {
+            within(from, || {
+                std::net::TcpStream::connect_timeout(&to.parse().unwrap(), Duration::from_millis(500)).is_ok()
+            })
+        };
+        assert!(connects(&copy, "192.168.5.21:80") && connects(&copy, "[fd05::21]:80"));
+        for bird in (11..14).flat_map(|host| [format!("192.168.5.{host}:179"), format!("[fd05::{host}]:179")]) {
+            assert!(connects("m21", &bird) && !connects(&copy, &bird), "{bird}");
+        }
+    });
+}
+
+#[test]
 fn a_single_from_one_file_moves_between_hosts_that_share_no_link() {
     isolated(|| {
         let mut site = Routed::start(["rack1", "elsewhere", "rack2"]);

@@ -124,19 +124,17 @@ fn send_certificates(listener: &Part, body: &mut Value) {
 fn shown(value: &Value) -> String {
     /// An object may hold a whole page.
     const LONGEST_OBJECT: usize = 200;
-    match value {
+    let mut value = value.clone();
+    let bgp_peers = value.get_mut("peers").and_then(Value::as_array_mut).into_iter().flatten();
+    for password in bgp_peers.filter_map(|peer| peer.get_mut("password")).filter(|it| it.is_string()) {
+        *password = "(hidden)".into();
+    }
+    match &value {
         Value::Object(_) if value.to_string().chars().count() > LONGEST_OBJECT => {
             format!("{:.LONGEST_OBJECT$}...", value.to_string())
         }
         Value::Null => "none".into(),
         Value::String(text) if !text.contains([' ', ',']) => text.clone(),
-        Value::Object(bgp) if bgp.contains_key("peers") => {
-            let mut bgp = value.clone();
-            for password in bgp["peers"].as_array_mut().into_iter().flatten().filter_map(|it| it.get_mut("password")) {
-                *password = "(hidden)".into();
-            }
-            bgp.to_string()
-        }
         other => other.to_string(),
     }
 }

@@ -59,7 +59,7 @@ pub struct Instance {
     recent_traffic: Option<RecentTraffic>,
     drained: BTreeSet<MemberId>,
     /// How its routes were last planned.
-    is_last_resort: bool,
+    failed_pools: usize,
     /// Goes up whenever the measurement changes, or anything that is worked out from it.
     revision: u64,
     /// Readings in a row that were like the last.
@@ -112,7 +112,7 @@ impl Instance {
             traffic_window: TrafficWindow::default(),
             recent_traffic: None,
             drained: BTreeSet::new(),
-            is_last_resort: false,
+            failed_pools: 0,
             revision: 0,
             repeats: 0,
             measured_at: None,
@@ -385,7 +385,7 @@ impl Instance {
         for member in down.map(|(member, _)| *member).chain(self.prober.down()) {
             self.window.forget_member(member);
         }
-        if self.spec().is_some_and(|it| it.bgp_routes.is_some()) && self.has_no_member_up() != self.is_last_resort {
+        if self.spec().is_some_and(|it| it.bgp_routes.is_some()) && self.count_failed_pools() != self.failed_pools {
             self.request(Job::Converge);
         }
         let recent_errors = self.window.errors(now);
@@ -401,13 +401,13 @@ impl Instance {
         }
     }
 
-    /// Whether it has members, and all fail their checks.
-    fn has_no_member_up(&self) -> bool {
+    /// Those that have members, all of which fail their checks.
+    fn count_failed_pools(&self) -> usize {
         let down = self.prober.down();
         let fails = |member: &MemberId| self.measurement.checks.get(member).is_some_and(|it| it.health == Health::Down);
         let pools = self.spec().into_iter().flat_map(|spec| spec.proxy.pools.values());
-        let mut members = pools.flat_map(|pool| pool.members.keys()).peekable();
-        members.peek().is_some() && members.all(|member| down.contains(member) || fails(member))
+        let with_members = pools.map(|pool| &pool.members).filter(|members| !members.is_empty());
+        with_members.filter(|members| members.keys().all(|member| down.contains(member) || fails(member))).count()
     }
 
     fn draining(&self) -> impl Iterator<Item = MemberId> {
@@ -448,8 +448,8 @@ impl Instance {
         if let Some(routes) = run.spec.as_mut().and_then(|spec| spec.bgp_routes.as_mut()) {
             // An agent that has just started knows no checks yet.
             let adopted = device.bgp_routes.as_ref().filter(|_| self.measured_at.is_none());
-            self.is_last_resort = adopted.map_or_else(|| self.has_no_member_up(), |routes| routes.is_last_resort);
-            routes.is_last_resort = self.is_last_resort;
+            self.failed_pools = adopted.map_or_else(|| self.count_failed_pools(), |routes| routes.failed_pools);
+            routes.failed_pools = self.failed_pools;
         }
         let priority = self.priority.adopt(run.spec.as_ref(), &device.keepalived);
         run.work =

@@ -215,6 +215,12 @@ impl Mac {
         Self([0xfa, 0x16, a, b, c, d])
     }
 
+    /// For the own port of a copy that is announced by BGP. Hosts drop what comes to them from this prefix.
+    pub fn of_announced_copy(number: u64) -> Self {
+        let [a, b, c, ..] = number.to_le_bytes();
+        Self([0xfa, 0x17, 0xb6, a, b, c])
+    }
+
     pub fn key(self, network: NetworkId) -> Key {
         Key::Mac(network, self)
     }

@@ -176,6 +176,7 @@ impl Plugin {
                 continue;
             }
             self.state.stranded.remove(&id);
+            self.follow_serving_copies(id, queue);
             match self.reschedule(id, queue == Queue::Outage && !planted!(DeadHostKeepsItsLoadBalancers)) {
                 Attempt::Idle => {}
                 Attempt::Stepped => *moves_left -= 1,
@@ -184,6 +185,14 @@ impl Plugin {
                     self.moves.last_failed.insert(queue, id);
                 }
             }
+        }
+    }
+
+    /// Only the copies that serve count in an announced load balancer's health. The review sees the outage end.
+    fn follow_serving_copies(&mut self, id: LoadBalancerId, queue: Queue) {
+        if self.state.records.get(id).is_some_and(|it| it.announced) {
+            self.state.combine_observations(id);
+            self.moves.to_review.extend((queue == Queue::Outage).then_some(id));
         }
     }
 

@@ -140,7 +140,7 @@ impl Snapshot {
     /// Why none of its copies serves.
     pub(super) fn outage(&self, load_balancer: &LoadBalancer) -> Option<String> {
         let mut copies = load_balancer.placements.iter().filter(|copy| copy.retiring != Some(Retiring::Withdrawing));
-        let is_refused = copies.clone().any(|copy| self.refuses_clients(copy));
+        let is_refused = load_balancer.placements.iter().any(|copy| self.refuses_clients(copy));
         if is_refused || !copies.any(|copy| self.copy_state(load_balancer, copy).serves()) {
             return self.missing_copy(load_balancer);
         }

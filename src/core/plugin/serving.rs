@@ -147,6 +147,8 @@ impl Snapshot {
             "It is disabled: set 'admin_state_up'."
         } else if port.is_some_and(|port| !self.records.is_enabled(port)) {
             "Its VIP's port or network is disabled."
+        } else if self.has_only_disabled_ports(it) {
+            "The ports of its copies, or their network, are disabled."
         } else if it.applied() == Generation::NONE {
             "It is not deployed yet."
         } else if self.outage(it).is_some() {
@@ -159,6 +161,11 @@ impl Snapshot {
         let outage = self.outage(it).filter(|outage| reason.as_ref().is_none_or(|reason| !reason.contains(outage)));
         let sentences: Vec<String> = [Some(text.into()), outage, reason].into_iter().flatten().collect();
         Some(Serving::new(ServingStatus::NotServing, it, sentences.join(" ")))
+    }
+
+    fn has_only_disabled_ports(&self, it: &LoadBalancer) -> bool {
+        let mut own = it.placements.iter().filter_map(|copy| self.records.get(copy.ports.first()?.port)).peekable();
+        own.peek().is_some() && own.all(|port| !self.records.is_enabled(port))
     }
 
     /// Why it is not known to serve, although nothing is known to be wrong with it.

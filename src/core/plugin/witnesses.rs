@@ -152,8 +152,9 @@ impl Witnesses<'_> {
     fn watch_moved_ports(&mut self, records: &Records) {
         let mut counts: BTreeMap<&HostName, usize> = BTreeMap::new();
         for leftover in records.all::<Leftover>() {
-            let Some((host, port)) = records.successor_of(leftover) else { continue };
-            if let Some(replaced) = leftover.replaced {
+            let successor = records.successor_of(leftover);
+            let teller = successor.clone().or_else(|| records.announced_neighbour_of(leftover));
+            if let Some((replaced, (host, port))) = leftover.replaced.zip(teller) {
                 let count = counts.entry(host).or_default();
                 *count += 1;
                 if let Some(witness) = self.0.get_mut(host).filter(|_| *count <= MOST_REPLACED) {
@@ -162,7 +163,7 @@ impl Witnesses<'_> {
             }
             // On other networks the old copy is fenced, and its answers reach nobody. A copy that a restored backup
             // does not know of was not replaced, but it too can leave a switch pointing at its host.
-            if port.physical.is_some() {
+            if let Some((host, port)) = successor.filter(|(_, port)| port.physical.is_some()) {
                 self.assign(std::slice::from_ref(host), &ProbeTarget::Moved(port));
             }
         }
@@ -242,6 +243,19 @@ impl Records {
         let port = leftover.ports.first()?.id;
         let copy = load_balancer.placements.iter().find(|copy| copy.ports.first().is_some_and(|it| it.port == port))?;
         Some((self.host_of(copy.agent?)?, self.port_of(load_balancer, copy)?))
+    }
+
+    /// An announced copy passes its port to no other. So this is any copy that is on the leftover's segment.
+    fn announced_neighbour_of(&self, leftover: &Leftover) -> Option<(&HostName, Neighbour)> {
+        let load_balancer = self.get(leftover.load_balancer).filter(|it| it.announced)?;
+        let network = leftover.ports.first()?.network;
+        let neighbour = |copy: &Placement| Some((self.host_of(copy.agent?)?, self.port_of(load_balancer, copy)?));
+        load_balancer
+            .placements
+            .iter()
+            .filter(|copy| !copy.lost)
+            .filter_map(neighbour)
+            .find(|(_, port)| port.network == network)
     }
 
     fn ports_that_answer(&self, network: NetworkId, host: &HostName) -> impl Iterator<Item = Neighbour> {

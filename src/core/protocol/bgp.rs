@@ -29,8 +29,8 @@ pub struct Peering {
 pub struct BgpRoutes {
     /// Each VIP with the copy's own address, so that no packet passes the host's own stack.
     pub next_hops: BTreeMap<IpAddr, IpAddr>,
-    /// Filled in by the agent: every member fails its check here, so routers should prefer any other copy.
-    pub is_last_resort: bool,
+    /// Filled in by the agent: the pools whose members all fail their checks here. Routers prefer a copy with fewer.
+    pub failed_pools: usize,
 }
 
 pub type BgpSessions = BTreeMap<IpAddr, BgpSession>;

@@ -63,8 +63,8 @@ impl Bird {
         if !self.has_peers() {
             return None;
         }
-        // A BIRD that does not work must not keep a copy from being mended or removed. Its sessions tell of it.
-        self.load().await.ok()?;
+        // A BIRD that does not work must not keep a copy from being mended. Its sessions tell of it.
+        drop(self.load().await);
         self.wanted().routes.get(&id).cloned()
     }
 
@@ -78,7 +78,12 @@ impl Bird {
 
     pub async fn withdraw(&self, id: LoadBalancerId) -> anyhow::Result<()> {
         self.wanted().routes.remove(&id);
-        self.load().await
+        // A BIRD that cannot be told, as on a full disk, would go on sending clients to a copy that has gone.
+        if let Err(error) = self.load().await {
+            tracing::warn!("ending BIRD, since it could not withdraw a route: {error:#}");
+            self.kill().await?;
+        }
+        Ok(())
     }
 
     pub async fn peer(&self, peerings: Option<Peerings>) -> BgpSessions {

@@ -182,7 +182,9 @@ impl Drop for ResilientGroup {
 pub fn lan_machine(number: u8, vips: &[IpAddr]) -> String {
     let name = format!("m{number}");
     // Until its link-local address has passed that check, a machine cannot answer from a VIP.
-    sh(&format!("ip netns add {name}; ip netns exec {name} sh -c 'echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad'"));
+    sh(&format!(
+        "ip netns add {name}; ip netns exec {name} sh -c 'echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad'"
+    ));
     sh(&format!(
         "ip link add {name} up master office type veth peer name eth0 netns {name}
          ip -n {name} address add 192.168.5.{number}/24 dev eth0; ip -n {name} address add fd05::{number}/64 dev eth0 nodad

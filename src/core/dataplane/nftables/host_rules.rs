@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::dataplane::{MacFilter, RenderError, VXLAN_PORT, template};
+use crate::model::Mac;
 
 /// A script that replaces the table, or removes it when there is nothing to fence.
 pub fn fence(table: &str, fence: &MacFilter) -> Result<String, RenderError> {
@@ -16,7 +17,11 @@ pub fn fence(table: &str, fence: &MacFilter) -> Result<String, RenderError> {
 
 /// A script that replaces the table for what arrives on the links of a group, or without a group removes it.
 pub fn shield(table: &str, group: Option<u32>) -> Result<String, RenderError> {
-    template::render(template::SHIELD, &json!({ "table": table, "port": VXLAN_PORT, "group": group }))
+    let announced = Mac::of_announced_copy(0).to_string();
+    template::render(
+        template::SHIELD,
+        &json!({ "table": table, "port": VXLAN_PORT, "group": group, "announced": announced }),
+    )
 }
 
 /// How to get bridged packets past a host's firewall.

@@ -69,8 +69,8 @@ fn birds_configurations_match_their_snapshots() {
         "fd05::1": peering(json!({ "address": "fd05::1", "asn": 4_200_000_000u32 }), "fd05::/64", "2001:db8::/64"),
     });
     let routes = json!({
-        uuid::Uuid::nil().to_string(): { "next_hops": { "203.0.113.80": "192.168.5.200", "2001:db8::80": "fd05::200" }, "is_last_resort": false },
-        uuid::Uuid::max().to_string(): { "next_hops": { "203.0.113.81": "192.168.5.201" }, "is_last_resort": true },
+        uuid::Uuid::nil().to_string(): { "next_hops": { "203.0.113.80": "192.168.5.200", "2001:db8::80": "fd05::200" }, "failed_pools": 0 },
+        uuid::Uuid::max().to_string(): { "next_hops": { "203.0.113.81": "192.168.5.201" }, "failed_pools": 1 },
     });
     for (name, routes) in [("bird_routes", routes), ("bird_no_routes", json!({}))] {
         let all = serde_json::from_value(json!({ "peerings": peerings, "routes": routes })).unwrap();

@@ -161,3 +161,30 @@ fn a_router_that_restarts_moves_nothing_to_the_first_host_that_it_takes_back() {
     rig.wait_hearing(8, &[0, 1]);
     assert_eq!(hosts(&rig, id), "b");
 }
+
+#[test]
+fn a_load_balancer_does_not_serve_while_the_network_of_its_copies_is_disabled() {
+    let mut rig = with_hosts(&["east"]);
+    let id = deploy(&mut rig, 1);
+    let lan = rig.records().all::<Network>().find(|it| it.physical.is_some()).unwrap().id;
+    let is_down = |rig: &Rig| rig.plugin.snapshot().down(rig.records().get(id).unwrap()).is_some();
+    assert!(!is_down(&rig));
+    rig.run::<Network>(Action::UpdateNetwork(lan, request(json!({ "admin_state_up": false })))).unwrap();
+    assert!(is_down(&rig));
+}
+
+#[test]
+fn a_second_segment_is_refused_while_a_direct_member_is_only_on_the_first() {
+    let Site { mut rig, lan, public } = site();
+    let pool = json!({ "protocol": "TCP", "members": [{ "address": "192.168.5.21", "protocol_port": 80 }] });
+    let fields =
+        with(tree(json!({ "protocol": "TCP", "forwarding": "DIRECT" }), pool), json!({ "vip_subnet_id": rig.subnet }));
+    rig.run::<LoadBalancer>(Action::CreateLoadBalancer(request(fields))).unwrap();
+    let rack = json!({ "provider:network_type": "flat", "provider:physical_network": "rack" });
+    let rack: NetworkId = rig.run(Action::CreateNetwork(request(rack))).unwrap();
+    add_subnet(&mut rig, rack, "192.168.6.0/24").unwrap();
+    let peers = json!([{ "address": ROUTER, "asn": 65000 }, { "address": "192.168.6.1", "asn": 65000 }]);
+    let both = json!({ "bgp": { "over": [lan, rack], "asn": 65001, "peers": peers } });
+    let refusal = rig.run::<Network>(Action::UpdateNetwork(public, request(both))).unwrap_err();
+    assert!(refusal.to_string().contains("is not on a segment"), "{refusal}");
+}

@@ -61,6 +61,24 @@ fn a_later_change_cannot_bring_what_was_refused_at_first() {
     let group: SecurityGroupId = rig.run(Action::CreateSecurityGroup(request(json!({ "name": "own" })))).unwrap();
     let regroup = Action::UpdateLoadBalancer(id, request(json!({ "vip_sg_ids": [group] })));
     assert!(rig.run::<LoadBalancer>(regroup).unwrap_err().to_string().contains("security groups"));
+    let vip_port = rig.records().get(id).unwrap().vips[0].port;
+    let by_its_port = Action::UpdatePort(vip_port, request(json!({ "security_groups": [group] })));
+    assert!(rig.run::<Port>(by_its_port).unwrap_err().to_string().contains("security groups"));
+}
+
+#[test]
+fn a_vip_of_a_projects_own_choice_cannot_be_sent_from_on_anothers_network() {
+    let mut rig = Rig::with_agent();
+    let mut add_subnet = |project: &str, cidr: &str| -> SubnetId {
+        let network = json!({ "project_id": project, "shared": true });
+        let network: NetworkId = rig.run(Action::CreateNetwork(request(network))).unwrap();
+        rig.run(Action::CreateSubnet(request(json!({ "network_id": network, "cidr": cidr })))).unwrap()
+    };
+    let (shared, own) = (add_subnet("other", "10.9.0.0/24"), add_subnet("tenant", "203.0.113.0/24"));
+    let members = json!([{ "address": "10.9.0.9", "protocol_port": 80, "subnet_id": shared }]);
+    rig.subnet = own;
+    let refusal = create(&mut rig, json!({ "forwarding": "DIRECT" }), json!({ "members": members })).unwrap_err();
+    assert!(refusal.to_string().contains("may not send from this VIP"), "{refusal}");
 }
 
 #[test]

@@ -155,7 +155,7 @@ impl Series<'_> {
             ("member_response_errors_total", "Requests that got no valid response in time", outcomes.response_errors),
             (
                 "member_connect_failures_total",
-                "Failed attempts to connect, or ICMP errors for UDP and SCTP",
+                "Failed attempts to connect, or ICMP errors on the kernel's path",
                 outcomes.connect_failures.saturating_add(outcomes.unreachable),
             ),
         ];

@@ -68,11 +68,14 @@ pub fn unsettled(audit: &Audit, model: &Model, hosts: &[AgentNode], stored: &Bac
 }
 
 fn unsettled_ports(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<String> {
-    // A pair's VIP port only keeps the address, and is bound nowhere.
-    let pairs = || audit.of_kind(Kind::LoadBalancer).filter(|(name, _)| model.copies(name) > 1);
+    // The VIP port of a pair only keeps the address, and is bound nowhere. That stays so when it turns into a single.
+    let only_keeps_the_vip = |port: &serde_json::Value| {
+        let holder = audit.of_kind(Kind::LoadBalancer).find(|(_, it)| it.view["vip_port_id"] == port["id"]);
+        holder.is_some_and(|(name, _)| model.copies(name) > 1 || port["binding:host_id"] == "")
+    };
     let held =
         audit.ports.iter().filter(|port| port["device_id"].as_str().is_some_and(|device| device.starts_with("lb-")));
-    let bound = held.filter(|port| pairs().all(|(_, pair)| pair.view["vip_port_id"] != port["id"]));
+    let bound = held.filter(|port| !only_keeps_the_vip(port));
     if let Some(port) = bound.clone().find(|port| port["status"] != "ACTIVE") {
         return Some(format!("a port is down: {port}"));
     }

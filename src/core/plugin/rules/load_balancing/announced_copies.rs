@@ -59,6 +59,7 @@ impl Transaction<'_> {
             self.records.release_port(old.port);
         }
         let mut port = self.new_held_port(id, common, over, format!("octavia-lb-bgp-{id}"));
+        port.mac = self.unused_mac(over, Mac::of_announced_copy);
         let mut member_subnets = records.member_subnets(id);
         for subnet in records.peer_subnets(bgp, over) {
             self.add_address(&mut port, &AddressRequest::any_in(subnet.clone()))?;

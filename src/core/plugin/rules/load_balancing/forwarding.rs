@@ -74,6 +74,10 @@ impl Records {
         Some(self.forwarding_of(pool)).filter(|it| is_chosen && it.engine() == Engine::Kernel)
     }
 
+    pub fn has_direct_listener(&self, id: LoadBalancerId) -> bool {
+        self.alive_under::<Listener, _>(id).any(|listener| listener.forwarding() == Forwarding::Direct)
+    }
+
     fn check_kernel_path(&self, load_balancer: &LoadBalancer, listener: &Listener) -> Result<(), Refusal> {
         let forwarding = listener.forwarding();
         let refuse = |why: String| Err(Refusal::CannotForward { listener: listener.label(), forwarding, why });
@@ -113,12 +117,23 @@ impl Records {
                 format!("must be on port {}, since it gets the client's packets unchanged", listener.ports())
             } else if !in_own_subnet && !segments.iter().any(|subnet| subnet.cidr.contains(&address)) {
                 "is not on a segment with the load balancer: give it the subnet that it is in".into()
+            } else if member.subnet.is_some_and(|subnet| !self.may_send_as_vip(load_balancer, subnet)) {
+                "is on another project's network, where it may not send from this VIP".into()
             } else {
                 continue;
             };
             return refuse(format!("the {} {fault}", member.label()));
         }
         Ok(())
+    }
+
+    /// A project chooses the addresses of its own networks, so it could otherwise pass for anybody on a shared one.
+    fn may_send_as_vip(&self, load_balancer: &LoadBalancer, subnet: SubnetId) -> bool {
+        let owner = |network: NetworkId| self.get(network).map(|it| &it.common.project_id);
+        let Some(network) = self.get(subnet).map(|subnet| subnet.network) else { return false };
+        owner(network) == Some(&load_balancer.common.project_id)
+            || load_balancer.vips.iter().all(|vip| owner(vip.network) == owner(network))
+            || self.bgp_for(load_balancer).is_some_and(|bgp| bgp.over.contains(&network))
     }
 
     /// Completes "The pool has ...".

@@ -10,7 +10,7 @@ use crate::plugin::transaction::Transaction;
 use crate::state::Records;
 
 impl Transaction<'_> {
-    pub(super) fn edit_bgp(&self, network: &mut Network, field: &Optional<Bgp>) -> Result<(), Refusal> {
+    pub(super) fn edit_bgp(&mut self, network: &mut Network, field: &Optional<Bgp>) -> Result<(), Refusal> {
         let bgp = field.updated_optional(network.bgp.clone())?;
         if bgp == network.bgp {
             return Ok(());
@@ -18,6 +18,10 @@ impl Transaction<'_> {
         self.caller.needs(Access::Administer)?;
         if bgp.is_some() != network.bgp.is_some() && self.records.under::<Port, _>(network.id).next().is_some() {
             return Err(field.invalid("cannot be added or removed while the network has ports"));
+        }
+        // Which members are on a segment with every copy depends on it.
+        if bgp.as_ref().map(|it| &it.over) != network.bgp.as_ref().map(|it| &it.over) {
+            self.touch_users_of(network.id);
         }
         network.bgp = bgp;
         Ok(())

@@ -92,7 +92,9 @@ impl Transaction<'_> {
         if has_chosen_groups && changes.security_groups.is_present() {
             return Err(changes.security_groups.invalid("follow its load balancer's 'vip_sg_ids'"));
         }
-        if sets_admin_state {
+        // A `direct` listener is checked against its VIP's filter.
+        let sets_filter = changes.security_groups.is_present() || changes.port_security_enabled.is_present();
+        if sets_admin_state || sets_filter && self.records.has_direct_listener(load_balancer) {
             self.touch(load_balancer);
         }
         self.edit_port(port, changes)?;
@@ -108,11 +110,17 @@ impl Transaction<'_> {
 
     /// A port with a fresh MAC and no address. It is not stored yet.
     pub fn new_port(&mut self, common: Common, network: NetworkId) -> Port {
-        let mut mac = Mac::generated(self.rng.number());
-        while self.records.find::<Port>(mac.key(network)).is_some() {
-            mac = Mac::generated(self.rng.number());
-        }
+        let mac = self.unused_mac(network, Mac::generated);
         Port::new(self.rng.id(), common, network, mac)
+    }
+
+    pub fn unused_mac(&mut self, network: NetworkId, from_number: fn(u64) -> Mac) -> Mac {
+        loop {
+            let mac = from_number(self.rng.number());
+            if self.records.find::<Port>(mac.key(network)).is_none() {
+                return mac;
+            }
+        }
     }
 
     pub fn add_address(&mut self, port: &mut Port, wish: &AddressRequest) -> Result<FixedIp, Refusal> {
