@@ -63,8 +63,9 @@ fn rows(tree: &Tree) -> Vec<Vec<String>> {
     let own = &tree.load_balancer;
     let mut rows = vec![heading, row(format!("{} at {}", own.resource.name_or_id(), own.vip_address), &own.resource)];
     for ListenerTree { listener, l7policies } in &tree.listeners {
+        let forwarding = or_blank(listener.forwarding.as_ref().map(|it| format!(" by {}", it.to_lowercase())));
         rows.push(row(
-            format!("  listener {}{}", listener.label(), target(&listener.default_pool_id)),
+            format!("  listener {}{forwarding}{}", listener.label(), target(&listener.default_pool_id)),
             &listener.resource,
         ));
         for policy in l7policies {

@@ -183,6 +183,8 @@ pub struct Listener {
     pub resource: Resource,
     pub protocol: String,
     pub protocol_port: u16,
+    last_port: Option<u16>,
+    pub forwarding: Option<String>,
     pub default_pool_id: Option<String>,
     #[serde(default)]
     pub access_log: bool,
@@ -192,7 +194,8 @@ pub struct Listener {
 impl Listener {
     /// Listeners seldom have names.
     pub fn label(&self) -> String {
-        format!("{}:{}", self.protocol, self.protocol_port)
+        let range = self.last_port.map(|last| format!("-{last}")).unwrap_or_default();
+        format!("{}:{}{range}", self.protocol, self.protocol_port)
     }
 }
 

@@ -86,6 +86,8 @@ fn own_changes(wanted: &Part, present: Option<&Part>, pools: &KeptPools) -> (Val
             None => words.push(format!("{name} {}", shown(value))),
             Some(_) if setting.change == Change::UpdatesIfGiven && given.is_none() => continue,
             Some(_) if matches!(setting.change, Change::Replaces | Change::IsRefused) => continue,
+            // They differ in a password, or beyond what is shown of them.
+            Some(old) if old != value && shown(old) == shown(value) => words.push(format!("{name} changes")),
             Some(old) if old != value => words.push(format!("{name} {} -> {}", shown(old), shown(value))),
             Some(_) if pool == Some(None) => words.push(format!("the new pool {}", shown(value))),
             Some(_) if has_a_new_pool => words.push(format!("a new pool among {}", shown(value))),

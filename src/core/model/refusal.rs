@@ -58,6 +58,8 @@ pub enum Refusal {
     HasChildren(LoadBalancerId),
     #[error("The listener {listener} already uses 'protocol_port' {port} on this load balancer.")]
     PortTaken { listener: ListenerId, port: PortNumber },
+    #[error("Two listeners of this load balancer would overlap: {0} and {1}.")]
+    PortsOverlap(PortRange, PortRange),
     #[error("A pool needs a 'loadbalancer_id' or a 'listener_id'.")]
     PoolWithoutLoadBalancer,
     #[error("The listener {listener} is not on the pool's load balancer {load_balancer}.")]
@@ -162,6 +164,7 @@ impl Refusal {
             | Self::IdTaken(_)
             | Self::PayloadAlreadySet(_)
             | Self::PortTaken { .. }
+            | Self::PortsOverlap(..)
             | Self::DefaultPoolAlreadySet { .. }
             | Self::DuplicateMember { .. }
             | Self::DuplicateMonitor(_)

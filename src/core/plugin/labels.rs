@@ -33,7 +33,7 @@ macro_rules! labelled {
 labelled! {
     LoadBalancer, "load balancers": |it| named(it, it.id),
     Network, "networks": |it| named(it, it.id),
-    Listener, "listeners": |it| named(it, format_args!("{}:{}", it.protocol, it.port)),
+    Listener, "listeners": |it| named(it, format_args!("{}:{}", it.protocol, it.ports())),
     Pool, "pools": |it| named(it, it.id),
     Member, "members": |it| format!("member {}", it.server.socket()),
     Monitor, "health monitors": |it| named(it, it.check.kind),

@@ -129,7 +129,14 @@ impl Snapshot {
         let obstacle = self.obstacles.get(&load_balancer.id).map_or("It waits for a host.", |reason| reason);
         let stale =
             || self.stale_copies.get(&load_balancer.id).filter(|it| it.is_known_to_answer()).map(|it| it.reason());
-        self.copy_faults(load_balancer).or_else(|| is_unplaced.then(|| obstacle.into())).or_else(stale)
+        let placed = load_balancer.placements.iter().filter(|copy| copy.agent.is_some()).count();
+        let why_unplaced = || match load_balancer.copies {
+            Some(wanted) if placed > 0 => {
+                format!("It has {placed} of {} copies, and lacks a host for the next. {obstacle}", u8::from(wanted))
+            }
+            _ => obstacle.into(),
+        };
+        self.copy_faults(load_balancer).or_else(|| is_unplaced.then(why_unplaced)).or_else(stale)
     }
 
     /// It has the VIPs and no haproxy, so the other copy of a pair gets no client either.

@@ -191,8 +191,7 @@ impl HostFacts {
     }
 
     fn bgp_sessions(&self) -> impl Iterator<Item = Finding> {
-        const REMEDY: &str =
-            "check that the router has this host as a neighbour, with the same AS numbers and password";
+        const REMEDY: &str = "give this host an address in the router's subnet, and check that the router has it as a neighbour, with the same AS numbers and password";
         self.bgp_sessions.iter().map(|(peer, session)| match session.is_established {
             true => Finding::fine(&format!("bgp {peer}"), &session.state),
             false => Finding::fault(Severity::Warning, &format!("bgp {peer}"), &session.state, REMEDY),

@@ -84,8 +84,10 @@ pub fn read_sessions(reply: &str) -> BgpSessions {
         let words = Vec::from_iter(rest.split_whitespace());
         let [peer, _protocol, _table, _state, _since, info @ ..] = &words[..] else { return None };
         let state = match info {
-            // BIRD is idle without an error only while it knows of no link to the router.
-            ["Idle"] => "Idle: the host has no address in that subnet, or that link is down".into(),
+            // BIRD gives no error for any of these.
+            [] => "starting again".into(),
+            ["Idle"] => "Idle: it is starting, the host has no address in that subnet, or that link is down".into(),
+            ["Connect"] => "Connect: the router does not answer, or has another password".into(),
             [state, error @ ..] if !error.is_empty() => format!("{state}: {}", error.join(" ")),
             _ => info.join(" "),
         };

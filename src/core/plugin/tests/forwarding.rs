@@ -29,7 +29,7 @@ fn what_cannot_work_is_a_400_that_says_why() {
         ),
         (json!({ "protocol": "HTTPS", "l7policies": sni }), none(), "only haproxy can follow its routes"),
         (json!({ "access_log": true }), none(), "access_log' cannot be used with a 'forwarding' of NAT"),
-        (json!({ "forwarding": null, "last_port": 90 }), none(), "last_port' needs a 'forwarding'"),
+        (json!({ "forwarding": null, "last_port": 90 }), none(), "range of ports, which needs a 'forwarding'"),
         (json!({ "last_port": 80 }), none(), "must be above the listener's port, 80"),
         (none(), json!({ "protocol": "PROXY" }), "the protocol PROXY"),
         (none(), json!({ "lb_algorithm": "LEAST_CONNECTIONS" }), "LEAST_CONNECTIONS, which needs haproxy"),
@@ -69,12 +69,13 @@ fn a_later_change_cannot_bring_what_was_refused_at_first() {
 #[test]
 fn a_vip_of_a_projects_own_choice_cannot_be_sent_from_on_anothers_network() {
     let mut rig = Rig::with_agent();
+    let tenant = rig.caller.project.to_string();
     let mut add_subnet = |project: &str, cidr: &str| -> SubnetId {
         let network = json!({ "project_id": project, "shared": true });
         let network: NetworkId = rig.run(Action::CreateNetwork(request(network))).unwrap();
         rig.run(Action::CreateSubnet(request(json!({ "network_id": network, "cidr": cidr })))).unwrap()
     };
-    let (shared, own) = (add_subnet("other", "10.9.0.0/24"), add_subnet("tenant", "203.0.113.0/24"));
+    let (shared, own) = (add_subnet("other", "10.9.0.0/24"), add_subnet(&tenant, "203.0.113.0/24"));
     let members = json!([{ "address": "10.9.0.9", "protocol_port": 80, "subnet_id": shared }]);
     rig.subnet = own;
     let refusal = create(&mut rig, json!({ "forwarding": "DIRECT" }), json!({ "members": members })).unwrap_err();

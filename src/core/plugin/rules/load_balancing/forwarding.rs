@@ -20,7 +20,9 @@ impl Transaction<'_> {
                 return Err(settings.forwarding.invalid(format!("cannot be PROXY: haproxy does not carry {protocol}")));
             }
             return match options.last_port {
-                Some(_) => Err(settings.last_port.invalid("needs a 'forwarding' of NAT or DIRECT")),
+                Some(_) => Err(settings
+                    .last_port
+                    .invalid("makes a range of ports, which needs a 'forwarding' of NAT or DIRECT")),
                 None => Ok(()),
             };
         }
@@ -131,9 +133,8 @@ impl Records {
     fn may_send_as_vip(&self, load_balancer: &LoadBalancer, subnet: SubnetId) -> bool {
         let owner = |network: NetworkId| self.get(network).map(|it| &it.common.project_id);
         let Some(network) = self.get(subnet).map(|subnet| subnet.network) else { return false };
-        owner(network) == Some(&load_balancer.common.project_id)
-            || load_balancer.vips.iter().all(|vip| owner(vip.network) == owner(network))
-            || self.bgp_for(load_balancer).is_some_and(|bgp| bgp.over.contains(&network))
+        let is_own = |network: NetworkId| owner(network) == Some(&load_balancer.common.project_id);
+        load_balancer.announced || is_own(network) || !load_balancer.vips.iter().any(|vip| is_own(vip.network))
     }
 
     /// Completes "The pool has ...".

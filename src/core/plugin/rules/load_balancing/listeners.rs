@@ -48,6 +48,9 @@ impl Transaction<'_> {
                 && other.protocol.transport() == new.protocol.transport()
         };
         match others.find(is_in_the_way) {
+            Some(other) if other.options.last_port.or(new.options.last_port).is_some() => {
+                Err(Refusal::PortsOverlap(new.ports(), other.ports()))
+            }
             Some(other) => Err(Refusal::PortTaken { listener: other.id, port: other.port.max(new.port) }),
             None => Ok(()),
         }

@@ -34,7 +34,9 @@ pub fn reword(refusal: Refusal) -> Refusal {
             (Class::NotFound, "EntityNotFound")
         }
         Refusal::InUse { .. } | Refusal::HasChildren(_) => (Class::Conflict, "EntityInUse"),
-        Refusal::PortTaken { .. } => (Class::Conflict, "LoadBalancerListenerProtocolPortExists"),
+        Refusal::PortTaken { .. } | Refusal::PortsOverlap(..) => {
+            (Class::Conflict, "LoadBalancerListenerProtocolPortExists")
+        }
         Refusal::DuplicateMonitor(_) => (Class::Conflict, "OneHealthMonitorPerPool"),
         Refusal::ProtocolMismatch { .. } => (Class::Conflict, "ListenerPoolProtocolMismatch"),
         Refusal::DefaultPoolAlreadySet { .. } => (Class::Conflict, "ListenerDefaultPoolAlreadySet"),
