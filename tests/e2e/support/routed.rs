@@ -107,13 +107,15 @@ fn start_frr() {
  neighbor hosts6 peer-group
  neighbor hosts6 remote-as 65001
  neighbor hosts6 password change-me
- neighbor hosts6 bfd
+ neighbor hosts6 bfd profile fast
  bgp listen range fd05::10/124 peer-group hosts6
  address-family ipv6 unicast
   neighbor hosts6 activate
 ";
-    sh("install -d -o frr -g frr /run/frr; touch /run/frr/zebra.conf /run/frr/bfdd.conf");
-    fs::write("/run/frr/bgpd.conf", format!("{documented}{more}").replace("change-me", BGP_PASSWORD)).unwrap();
+    sh("install -d -o frr -g frr /run/frr; touch /run/frr/zebra.conf");
+    let (bfd, bgp) = documented.split_at(documented.find("router bgp").unwrap());
+    fs::write("/run/frr/bfdd.conf", bfd).unwrap();
+    fs::write("/run/frr/bgpd.conf", format!("{bgp}{more}").replace("change-me", BGP_PASSWORD)).unwrap();
     // It stands for a machine of its own, which a busy test does not slow down.
     sh("for name in zebra bfdd bgpd; do
             nice -n -20 /usr/lib/frr/$name --daemon --vty_port 0 --config_file /run/frr/$name.conf >>/run/frr.log 2>&1
