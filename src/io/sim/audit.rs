@@ -109,7 +109,7 @@ impl Audit {
         let mut audit = Self {
             shown: BTreeMap::new(),
             catalog: BTreeMap::new(),
-            ports: api.list("/network/v2.0/ports?fields=id,fixed_ips,device_id,status", "ports")?,
+            ports: api.list("/network/v2.0/ports?fields=id,name,fixed_ips,device_id,status", "ports")?,
             orphans: api.list(&format!("{LBAAS}/orphans"), "orphans")?,
             host_routes: serde_json::from_value(subnet["host_routes"].clone())?,
             ingress_rules: rules.filter_map(IngressRule::read).collect(),

@@ -71,7 +71,8 @@ fn unsettled_ports(audit: &Audit, model: &Model, hosts: &[AgentNode]) -> Option<
     // The VIP port of a pair only keeps the address, and is bound nowhere. That stays so when it turns into a single.
     let only_keeps_the_vip = |port: &serde_json::Value| {
         let holder = audit.of_kind(Kind::LoadBalancer).find(|(_, it)| it.view["vip_port_id"] == port["id"]);
-        holder.is_some_and(|(name, _)| model.copies(name) > 1 || port["binding:host_id"] == "")
+        let has_own_port = |id: &str| audit.ports.iter().any(|it| it["name"] == format!("octavia-lb-vrrp-{id}"));
+        holder.is_some_and(|(name, it)| model.copies(name) > 1 || has_own_port(it.text("id")))
     };
     let held =
         audit.ports.iter().filter(|port| port["device_id"].as_str().is_some_and(|device| device.starts_with("lb-")));
