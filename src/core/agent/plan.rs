@@ -79,19 +79,21 @@ pub fn plan(
     let is_restart = starting && proxy.last_good.is_some();
     let awaited_ports = if is_restart { spec.ports.len().min(1) } else { spec.ports.len() };
     let (before, after) = spec.ports.split_at(awaited_ports);
+    let mut for_rules = match dataplane::nftables::forwarding(&spec.proxy, &spec.ports)? {
+        Some(rules) => {
+            (rules_are_stale || device.rules != Some(rules.objects())).then(|| Step::LoadRules(Arc::new(rules)))
+        }
+        None => (device.rules.is_some() && !rules_are_stale).then_some(Step::DropRules),
+    };
+    // With no haproxy to start, a new namespace gets its rules while the switch is still wiring its ports.
+    steps.extend(for_rules.take_if(|_| !device.namespace && !starting));
     steps.extend(before.iter().flat_map(connect));
     // Where the kernel takes a TCP listener over, haproxy holds the port until the rules are there.
     let hands_over = proxy.running && spec.proxy.forwarded().any(|(_, it)| it.protocol.transport() == Transport::Tcp);
     let mut for_haproxy = proxy_step(&spec.proxy, secrets, proxy)?;
     steps.extend(for_haproxy.take_if(|step| !(hands_over && matches!(step, Step::StopProxy))));
     steps.extend(after.iter().flat_map(connect));
-    steps.extend(match dataplane::nftables::forwarding(&spec.proxy, &spec.ports)? {
-        Some(rules) => {
-            (rules_are_stale || device.rules != Some(rules.objects())).then(|| Step::LoadRules(Arc::new(rules)))
-        }
-        None => (device.rules.is_some() && !rules_are_stale).then_some(Step::DropRules),
-    });
-
+    steps.extend(for_rules);
     steps.extend(for_haproxy);
 
     // Last, so that a copy can serve before it can get the VIPs.
