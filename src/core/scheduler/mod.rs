@@ -115,7 +115,7 @@ fn objection(needs: &Needs, candidate: &Candidate) -> Option<Objection> {
     let objections = [
         (!candidate.ready).then_some(Objection::Silent),
         (!candidate.agent.admin_state_up).then_some(Objection::Disabled),
-        (candidate.has_copy && !(planted!(PairOnOneHost) && !needs.twins.is_empty())).then_some(Objection::HasCopy),
+        (candidate.has_copy && (!planted!(PairOnOneHost) || needs.twins.is_empty())).then_some(Objection::HasCopy),
         candidate.cut_off.clone().map(Objection::CutOff),
         (profile.protocol < needs.protocol).then_some(Objection::TooOld),
         (!profile.drivers.contains(&needs.driver)).then_some(Objection::LacksDriver(needs.driver)),

@@ -48,7 +48,7 @@ impl World<'_> {
             AnnouncedIntent::KillBird => node.host.lock().bird.kill(),
             AnnouncedIntent::ToggleSession => node.host.lock().bird.is_refused_by_the_router ^= true,
             AnnouncedIntent::ToggleHost => {
-                let disabled = self.a_disabled_host().filter(|_| knob % 3 > 0);
+                let disabled = self.a_disabled_host().filter(|_| !knob.is_multiple_of(3));
                 return self.set_host_enabled(disabled.as_ref().unwrap_or(&node.name), disabled.is_some());
             }
             _ => {
