@@ -288,6 +288,7 @@ fn direct_shows_the_clients_address_and_keeps_connections_through_changes_and_a_
         assert_eq!(broken(&mut open), 0, "a member was added");
         assert!(members_of(&conversations(VIP, 150)).contains("m31"));
         assert_eq!(run(&site, "member drain web 192.168.5.22:80 --timeout 1").0, 5);
+        site.settle(&web);
         assert!(!members_of(&conversations(VIP, 100)).contains("m22"));
         assert_eq!(broken(&mut open), 0, "a member was drained");
         open.clear();

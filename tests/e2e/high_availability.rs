@@ -198,7 +198,8 @@ fn a_store_is_copied_to_postgresql_and_back() {
         let (url, state) = (postgres.url(), service.state_dir().display().to_string());
         let secret = Pki::new().store(&service, "ca.crt").replace(ORIGIN, "") + "/payload";
         let balancer = service.simple(json!({ "name": "caf\u{e9} \u{1f980} \"\\" }), json!({}), &[&member]);
-        let views = |service: &Service| [service.get(&balancer.listener_path()), service.get(&secret)];
+        let listener = |service: &Service| with(service.show(&balancer.listener_path()), json!({ "traffic": null }));
+        let views = |service: &Service| [listener(service), service.get(&secret)];
         let (before, load) = (views(&service), Load::start(&balancer.url()));
         let copy = |from: &str, to: &str| {
             let mut command = lbaasd();

@@ -94,7 +94,12 @@ fn a_range_of_ports_reaches_the_member_on_the_port_that_the_client_asked_for() {
         assert_eq!(Vec::from_iter(rules.iter().map(|rule| &rule["port_range_max"])), [7003]);
 
         save(&service, &file("port: 7000-7003, protocol: tcp", members));
-        fail(&service, "apply -f lb.yaml", 2, "line 2: range of ports, which needs a 'forwarding' of NAT or DIRECT");
+        fail(
+            &service,
+            "apply -f lb.yaml",
+            2,
+            "line 2: 'last_port' makes a range of ports, which needs a 'forwarding' of NAT or DIRECT",
+        );
     });
 }
 

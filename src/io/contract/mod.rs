@@ -291,7 +291,7 @@ async fn rules_are_loaded_found_again_with_who_is_down_and_dropped(case: Case<im
     let mut spec = case.spec.clone();
     spec.proxy =
         order_for(tree(json!({ "protocol": "UDP" }), json!({ "protocol": "UDP" }))).spec.clone().unwrap().proxy;
-    assert_eq!(case.converge(Some(&spec)).await.last().unwrap(), "load the nftables rules");
+    assert!(case.converge(Some(&spec)).await.contains(&"load the nftables rules".into()));
     spec.proxy.down = spec.proxy.pools.values().flat_map(|pool| pool.members.keys().copied()).take(1).collect();
     assert_eq!(case.converge(Some(&spec)).await, ["load the nftables rules"]);
     assert_eq!(

@@ -12,10 +12,9 @@ pub(super) fn copies_for(
     present: Option<Copies>,
     changes: &LoadBalancerChanges,
 ) -> Result<Option<Copies>, Refusal> {
+    let copies = changes.copies.updated_optional(present)?;
     let rule = match topology {
-        Topology::ActiveActive if announced => {
-            return Ok(Some(changes.copies.updated_optional(present)?.unwrap_or_default()));
-        }
+        Topology::ActiveActive if announced => return Ok(Some(copies.unwrap_or_default())),
         Topology::ActiveActive => "cannot be ACTIVE_ACTIVE, since the VIP's network is not announced by BGP",
         Topology::ActiveStandby if announced => {
             "cannot be ACTIVE_STANDBY on a network that is announced by BGP: use ACTIVE_ACTIVE"
