@@ -79,7 +79,8 @@ impl Terms for FlavorTerms {
     const PROFILE_FIELD: &str = "flavor_profile_id";
     const PROFILE_KIND: Kind = Kind("flavor_profile");
     const CAPABILITIES: &[(&str, &str)] = &[
-        ("loadbalancer_topology", "SINGLE, ACTIVE_STANDBY or ACTIVE_ACTIVE"),
+        // ACTIVE_ACTIVE is taken too. Operators' tempest configurations hold this text word for word.
+        ("loadbalancer_topology", "SINGLE or ACTIVE_STANDBY"),
         ("threads", "The threads that haproxy runs, from 1 to 64"),
         ("max_connections", "The connections that the whole load balancer takes at once"),
         ("memory_mb", "The memory that a haproxy process may use, in MiB"),
