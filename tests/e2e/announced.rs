@@ -1,6 +1,7 @@
 //! VIPs that are announced by BGP to an FRR router, and active-active load balancers on them.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
 use std::time::Duration;
 
 use crate::support::commands::*;
@@ -136,10 +137,10 @@ fn copies_come_and_go_under_traffic_and_share_their_sessions() {
         let member = conversations(VIP, 1).remove(0).member;
 
         // A connection that is under way when the router chooses anew may break. None may find nobody there.
-        let connect = || {
-            let connected =
-                as_client(|| std::net::TcpStream::connect_timeout(&(VIP, 80).into(), Duration::from_secs(5)));
-            connected.map(|_| String::new()).map_err(|error| error.to_string())
+        let connect = || match as_client(|| TcpStream::connect_timeout(&(VIP, 80).into(), Duration::from_secs(5))) {
+            // A reset comes only after a copy has answered the SYN.
+            Err(error) if error.kind() != ErrorKind::ConnectionReset => Err(error.to_string()),
+            _ => Ok(String::new()),
         };
         let load = Load::of(vec![Box::new(connect)], Duration::from_millis(5), Duration::from_secs(120));
         apply(&site, &file(THREE_COPIES, "protocol: tcp", pool));
@@ -189,9 +190,7 @@ fn no_copy_reaches_a_host_at_its_address_on_the_lan() {
             Balancer::from(&apply(&site, &file("topology: single", "protocol: tcp", "members: ['192.168.5.21:80']")));
         let copy = site.hosts[site.copies_of(&web)[0].0].namespace(&web.namespace()).display().to_string();
         let connects = |from: &str, to: &str| {
-            within(from, || {
-                std::net::TcpStream::connect_timeout(&to.parse().unwrap(), Duration::from_millis(500)).is_ok()
-            })
+            within(from, || TcpStream::connect_timeout(&to.parse().unwrap(), Duration::from_millis(500)).is_ok())
         };
         assert!(connects(&copy, "192.168.5.21:80") && connects(&copy, "[fd05::21]:80"));
         for bird in (11..14).flat_map(|host| [format!("192.168.5.{host}:179"), format!("[fd05::{host}]:179")]) {
@@ -274,6 +273,14 @@ fn direct_shows_the_clients_address_and_keeps_connections_through_changes_and_a_
         until("they are counted", || site.show(&format!("{}/stats", web.path()))["active_connections"] == 300);
         until("all checks pass", || site.show_all(&web.members()).iter().all(|it| it["operating_status"] == "ONLINE"));
 
+        // Before a copy is lost: a connection that the router moves still counts on the copy that it has left.
+        assert_eq!(run(&site, "member drain web 192.168.5.21:80 --timeout 1").0, 5);
+        site.settle(&web);
+        assert!(!members_of(&conversations(VIP, 100)).contains("m21"));
+        assert_eq!(broken(&mut open), 0, "a member was drained");
+        open.retain(|it| it.member != "m21" || it.seen_from.is_ipv6());
+        succeed(&site, "member drain web 192.168.5.21:80 --timeout 45");
+
         apply(&site, &with_members(22..31, ""));
         open.retain(|it| it.member != "m21");
         assert_eq!(broken(&mut open), 0, "one member of ten was removed");
@@ -287,12 +294,6 @@ fn direct_shows_the_clients_address_and_keeps_connections_through_changes_and_a_
         apply(&site, &with_members(22..32, ""));
         assert_eq!(broken(&mut open), 0, "a member was added");
         assert!(members_of(&conversations(VIP, 150)).contains("m31"));
-        assert_eq!(run(&site, "member drain web 192.168.5.22:80 --timeout 1").0, 5);
-        site.settle(&web);
-        assert!(!members_of(&conversations(VIP, 100)).contains("m22"));
-        assert_eq!(broken(&mut open), 0, "a member was drained");
-        open.clear();
-        succeed(&site, "member drain web 192.168.5.22:80");
 
         // Only the router knows that the way to the client is narrow, and it tells the VIP.
         let mut narrow = [VIP, VIP6].map(|vip| conversations(vip, 1).remove(0));

@@ -15,10 +15,10 @@ use crate::dataplane::{self, Link};
 use crate::drift::{Drift, in_words};
 use crate::model::{Check, LoadBalancerId, MemberId, PoolId};
 use crate::protocol::{
-    BgpRoutes, BgpSessions, CheckResult, LinkName, Measurement, Order, Peerings, PortSpec, Route, Secrets,
+    BgpRoutes, BgpSessions, CheckResult, LinkName, Measurement, Order, Peerings, PortSpec, Route, Secrets, Siblings,
 };
 
-/// How long [`Step::AwaitRouters`] and [`Step::AwaitSessions`] take. Nothing tells when either is done.
+/// How long [`Step::AwaitRouters`] takes, since nothing tells when it is done. [`Step::AwaitStickTables`] takes no longer.
 pub const TIME_TO_CONVERGE: Duration = Duration::from_secs(2);
 
 /// What the agent asks its driver to do.
@@ -102,8 +102,10 @@ pub enum Step {
     WithdrawRoutes,
     /// Gives the routers time to act on a withdrawal.
     AwaitRouters,
-    /// Gives a new haproxy time to learn the other copies' sessions.
-    AwaitSessions,
+    /// Waits until the other copies' haproxies accept this one. A new haproxy asks for their stick tables only as it starts.
+    AwaitSiblings(Siblings),
+    /// Waits until a new haproxy has the other copies' stick tables.
+    AwaitStickTables,
     DeleteLink(LinkName),
     DeleteNamespace,
     /// Removes the files, and last of all the order.
@@ -118,7 +120,7 @@ pub enum Event {
     /// The result of [`Task::Peer`], unless that took too long.
     Peered(Option<BgpSessions>),
     /// haproxy or keepalived has ended by itself, or BIRD has lost the load balancer's routes.
-    ProxyExited(LoadBalancerId),
+    Stopped(LoadBalancerId),
     /// One of haproxy's checks has taken a member out, or brought it back.
     HealthChanged(LoadBalancerId),
 }
@@ -219,7 +221,8 @@ impl fmt::Display for Work {
             Step::StopProxy => f.write_str("stop haproxy"),
             Step::AnnounceRoutes(_) => f.write_str("announce the routes"),
             Step::WithdrawRoutes => f.write_str("withdraw the routes"),
-            Step::AwaitSessions => f.write_str("wait for the other copies' sessions"),
+            Step::AwaitSiblings(_) => f.write_str("wait for the other copies to accept this one"),
+            Step::AwaitStickTables => f.write_str("wait for the other copies' stick tables"),
             Step::AwaitRouters => f.write_str("wait for the routers"),
             Step::DeleteLink(link) => write!(f, "delete {link}"),
             Step::DeleteNamespace => f.write_str("delete the namespace"),

@@ -193,7 +193,7 @@ impl LoadBalancerAgent {
                     self.timers.set_at_latest((id, Job::Measure), at);
                 }
             }
-            Event::ProxyExited(id) => {
+            Event::Stopped(id) => {
                 if let Some(instance) = self.instances.get(&id).filter(|_| !planted!(IgnoreADeadProxy)) {
                     let earliest = instance.converged_at.map(|at| at + RESTART_PAUSE);
                     self.timers.set_at_latest((id, Job::Converge), earliest.unwrap_or(now));

@@ -9,7 +9,7 @@ use super::{Device, HaproxyState, Keepalived, Step, Work};
 use crate::dataplane::keepalived::Priority;
 use crate::dataplane::{self, Link, RenderError};
 use crate::model::Transport;
-use crate::protocol::{Order, PortSpec, ProxySpec, Secrets, Spec};
+use crate::protocol::{BgpRoutes, LinkName, Order, PortSpec, ProxySpec, Secrets, Siblings, Spec};
 
 /// The work that makes a device match `spec`, or removes it. A device that matches needs none.
 pub fn plan(
@@ -26,8 +26,7 @@ pub fn plan(
         }
         Some(spec) => spec,
     };
-    let proxy = &device.proxy;
-    if !device.namespace && proxy.running {
+    if !device.namespace && device.proxy.running {
         return Ok(vec![Work::Step(Step::RenameNamespace), Work::Inspect]);
     }
     if device.bgp_routes.is_some() && spec.bgp_routes.is_none() {
@@ -41,91 +40,186 @@ pub fn plan(
     if !unwanted.is_empty() {
         return Ok(vec![Work::Step(Step::DeleteAddresses(unwanted)), Work::Inspect]);
     }
-    let mut steps = Vec::from_iter((!device.namespace).then_some(Step::CreateNamespace));
-    if !device.drift.is_empty() && !planted!(DriftIsNotMended) {
-        steps.push(Step::Mend(device.drift.clone()));
-    }
-    let link = |port: &PortSpec| device.links.get(&port.link());
-    let is_configured = |port: &PortSpec| link(port).is_some_and(|link| matches(link, port));
-    // They go before the link is made, so that an agent that dies in between does not take them for right.
-    let will_be_made = |name| !device.links.contains_key(&name) && spec.ports.iter().any(|port| port.link() == name);
-    let rules_are_stale = device.rules.iter().flat_map(dataplane::nftables::links_of_direct_rules).any(will_be_made);
-    steps.extend(rules_are_stale.then_some(Step::DropRules));
-    for port in spec.ports.iter().filter(|port| !is_configured(port)) {
-        steps.extend(link(port).is_none().then(|| Step::CreateLink(port.link())));
-        steps.push(Step::ConfigureLink(port.clone()));
-    }
-    let link_is_new = !spec.ports.first().is_some_and(is_configured);
-    let vips = spec.static_vips();
-    // Configuring the link takes them off it, and so does stopping keepalived.
-    let has_vips = !link_is_new && device.keepalived == Keepalived::Absent && device.shared_vips.is_superset(&vips);
-    let port_without_vips = spec.ports.first().filter(|_| !vips.is_empty() && !has_vips);
-    steps.extend(port_without_vips.map(|port| Step::AddVips(port.link(), vips)));
-    // The kernel drops a link's routes with its addresses.
-    if device.routes != spec.routes || !spec.ports.iter().all(is_configured) {
-        steps.push(Step::SetRoutes(spec.routes.clone()));
-    }
 
-    let starting = spec.proxy.needs_process() && !proxy.running;
-    let connect = |port: &PortSpec| {
-        let wired = link(port).is_some_and(|link| link.carrier);
-        let wait = (!wired && !planted!(ActiveBeforeWired)).then(|| Step::AwaitCarrier(port.clone()));
-        let has_news = !is_configured(port) || port_without_vips == Some(port);
-        let announce = (!wired || has_news || starting).then(|| Step::Announce(port.clone()));
-        wait.into_iter().chain(announce).filter(|_| port.enabled).collect::<Vec<_>>()
-    };
-    // Members are reachable before haproxy checks them. But a proxy that has died does not wait
-    // for a new member port, which only a controller can have wired.
-    let is_restart = starting && proxy.last_good.is_some();
-    let awaited_ports = if is_restart { spec.ports.len().min(1) } else { spec.ports.len() };
-    let (before, after) = spec.ports.split_at(awaited_ports);
-    let mut for_rules = match dataplane::nftables::forwarding(&spec.proxy, &spec.ports)? {
-        Some(rules) => {
-            (rules_are_stale || device.rules != Some(rules.objects())).then(|| Step::LoadRules(Arc::new(rules)))
-        }
-        None => (device.rules.is_some() && !rules_are_stale).then_some(Step::DropRules),
-    };
-    // With no haproxy to start, a new namespace gets its rules while the switch is still wiring its ports.
-    steps.extend(for_rules.take_if(|_| !device.namespace && !starting));
-    steps.extend(before.iter().flat_map(connect));
-    // Where the kernel takes a TCP listener over, haproxy holds the port until the rules are there.
-    let hands_over = proxy.running && spec.proxy.forwarded().any(|(_, it)| it.protocol.transport() == Transport::Tcp);
-    let mut for_haproxy = proxy_step(&spec.proxy, secrets, proxy)?;
-    steps.extend(for_haproxy.take_if(|step| !(hands_over && matches!(step, Step::StopProxy))));
-    steps.extend(after.iter().flat_map(connect));
-    steps.extend(for_rules);
-    steps.extend(for_haproxy);
-
+    let mut planner = Planner { spec, device, steps: Vec::new() };
+    planner.make_network();
+    planner.start_serving(secrets)?;
     // Last, so that a copy can serve before it can get the VIPs.
-    let mut election = None;
-    match dataplane::keepalived::render(spec, priority)? {
-        Some(vrrp) if link_is_new || !matches!(device.keepalived, Keepalived::Running(_)) => {
-            election = vrrp.vips.first().copied().map(Step::AwaitElection);
-            steps.push(Step::RunKeepalived(Arc::new(vrrp)));
+    let election = planner.run_keepalived(priority)?;
+    planner.announce_routes();
+    planner.delete_unwanted_links();
+    // Only now, since the link of a single that is turning into a pair would still answer for the VIPs.
+    planner.steps.extend(election);
+    Ok(planner.into_work())
+}
+
+/// Collects the steps for a device that is to have ports.
+struct Planner<'a> {
+    spec: &'a Spec,
+    device: &'a Device,
+    steps: Vec<Step>,
+}
+
+impl<'a> Planner<'a> {
+    /// The namespace, with its links, addresses and routes.
+    fn make_network(&mut self) {
+        let Self { spec, device, .. } = *self;
+        self.steps.extend((!device.namespace).then_some(Step::CreateNamespace));
+        if !device.drift.is_empty() && !planted!(DriftIsNotMended) {
+            self.steps.push(Step::Mend(device.drift.clone()));
         }
-        // First, as another step may take long, and a cut may be about to heal.
-        Some(vrrp) if device.keepalived != Keepalived::Running(vrrp.text.clone()) => {
-            steps.insert(0, Step::ReloadKeepalived(Arc::new(vrrp)))
+        // They go before the link is made, so that an agent that dies in between does not take them for right.
+        if self.rules_are_stale() {
+            self.steps.push(Step::DropRules);
         }
-        None if device.keepalived != Keepalived::Absent => steps.insert(0, Step::StopKeepalived),
-        _ => {}
+        let unconfigured = Vec::from_iter(spec.ports.iter().filter(|port| !self.is_configured(port)));
+        for port in &unconfigured {
+            if self.link(port).is_none() {
+                self.steps.push(Step::CreateLink(port.link()));
+            }
+            self.steps.push(Step::ConfigureLink((*port).clone()));
+        }
+        if let Some(port) = self.port_without_vips() {
+            self.steps.push(Step::AddVips(port.link(), spec.static_vips()));
+        }
+        // The kernel drops a link's routes with its addresses.
+        if device.routes != spec.routes || !unconfigured.is_empty() {
+            self.steps.push(Step::SetRoutes(spec.routes.clone()));
+        }
     }
 
-    let new_routes = spec.bgp_routes.clone().filter(|_| device.bgp_routes != spec.bgp_routes).map(Step::AnnounceRoutes);
-    // Otherwise it would give a client another member than the other copies have, and they would learn that.
-    let shares_sessions = spec.proxy.siblings.as_ref().is_some_and(|siblings| !siblings.others.is_empty())
-        && spec.proxy.pools.values().any(|pool| pool.options.persistence.is_some());
-    steps.extend((starting && shares_sessions && new_routes.is_some()).then_some(Step::AwaitSessions));
-    let place = if planted!(RoutesComeBeforeTheCopy) { 0 } else { steps.len() };
-    steps.splice(place..place, new_routes);
+    /// Gets the ports wired, haproxy run and the kernel's rules loaded, in the order that loses no client.
+    fn start_serving(&mut self, secrets: &Secrets) -> Result<(), RenderError> {
+        let Self { spec, device, .. } = *self;
+        let mut for_rules = self.rules_step()?;
+        let mut for_haproxy = proxy_step(&spec.proxy, secrets, &device.proxy)?;
+        // Members are reachable before haproxy checks them. But a proxy that has died does not wait
+        // for a new member port, which only a controller can have wired.
+        let is_restart = self.starts_haproxy() && device.proxy.last_good.is_some();
+        let awaited_ports = if is_restart { spec.ports.len().min(1) } else { spec.ports.len() };
+        let (before, after) = spec.ports.split_at(awaited_ports);
+        // Where the kernel takes a TCP listener over, haproxy holds the port until the rules are there.
+        let forwards_tcp = spec.proxy.forwarded().any(|(_, it)| it.protocol.transport() == Transport::Tcp);
+        let stops_last = device.proxy.running && forwards_tcp && matches!(for_haproxy, Some(Step::StopProxy));
 
-    let unwanted = device.links.keys().filter(|name| spec.ports.iter().all(|port| port.link() != **name));
-    steps.extend(unwanted.cloned().map(Step::DeleteLink));
-    // Only now, since the link of a single that is turning into a pair would still answer for the VIPs.
-    steps.extend(election);
-    // A reading lets go of the old processes that have no client left, so only busy ones count towards their limit.
-    let reloads = proxy.running && steps.iter().any(|step| matches!(step, Step::StartOrReloadProxy(..)));
-    Ok(reloads.then_some(Work::Measure).into_iter().chain(steps.into_iter().flat_map(with_readings)).collect())
+        // With no haproxy to start, a new namespace gets its rules while the switch is still wiring its ports.
+        if !device.namespace && !self.starts_haproxy() {
+            self.steps.extend(for_rules.take());
+        }
+        self.connect(before);
+        self.steps.extend(self.siblings_to_learn_from().cloned().map(Step::AwaitSiblings));
+        if !stops_last {
+            self.steps.extend(for_haproxy.take());
+        }
+        self.connect(after);
+        self.steps.extend(for_rules);
+        self.steps.extend(for_haproxy);
+        Ok(())
+    }
+
+    fn connect(&mut self, ports: &[PortSpec]) {
+        for port in ports.iter().filter(|port| port.enabled) {
+            let wired = self.link(port).is_some_and(|link| link.carrier);
+            if !wired && !planted!(ActiveBeforeWired) {
+                self.steps.push(Step::AwaitCarrier(port.clone()));
+            }
+            let has_news = !self.is_configured(port) || self.port_without_vips() == Some(port);
+            if !wired || has_news || self.starts_haproxy() {
+                self.steps.push(Step::Announce(port.clone()));
+            }
+        }
+    }
+
+    fn rules_step(&self) -> Result<Option<Step>, RenderError> {
+        let loaded = self.device.rules.as_ref().filter(|_| !self.rules_are_stale());
+        Ok(match dataplane::nftables::forwarding(&self.spec.proxy, &self.spec.ports)? {
+            Some(rules) => (loaded != Some(&rules.objects())).then(|| Step::LoadRules(Arc::new(rules))),
+            None => loaded.map(|_| Step::DropRules),
+        })
+    }
+
+    /// Returns the wait for the election that it begins, if any.
+    fn run_keepalived(&mut self, priority: Priority) -> Result<Option<Step>, RenderError> {
+        let keepalived = &self.device.keepalived;
+        match dataplane::keepalived::render(self.spec, priority)? {
+            Some(vrrp) if self.first_link_is_new() || !matches!(keepalived, Keepalived::Running(_)) => {
+                let election = vrrp.vips.first().copied().map(Step::AwaitElection);
+                self.steps.push(Step::RunKeepalived(Arc::new(vrrp)));
+                return Ok(election);
+            }
+            // First, as another step may take long, and a cut may be about to heal.
+            Some(vrrp) if *keepalived != Keepalived::Running(vrrp.text.clone()) => {
+                self.steps.insert(0, Step::ReloadKeepalived(Arc::new(vrrp)))
+            }
+            None if *keepalived != Keepalived::Absent => self.steps.insert(0, Step::StopKeepalived),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn announce_routes(&mut self) {
+        let Some(routes) = self.new_routes() else { return };
+        if self.siblings_to_learn_from().is_some() {
+            self.steps.push(Step::AwaitStickTables);
+        }
+        let place = if planted!(RoutesComeBeforeTheCopy) { 0 } else { self.steps.len() };
+        self.steps.insert(place, Step::AnnounceRoutes(routes.clone()));
+    }
+
+    fn delete_unwanted_links(&mut self) {
+        let is_wanted = |name: &LinkName| self.spec.ports.iter().any(|port| port.link() == *name);
+        let unwanted = self.device.links.keys().filter(|name| !is_wanted(name));
+        self.steps.extend(unwanted.cloned().map(Step::DeleteLink));
+    }
+
+    fn into_work(self) -> Vec<Work> {
+        // A reading lets go of the old processes that have no client left, so only busy ones count towards their limit.
+        let runs_haproxy = self.steps.iter().any(|step| matches!(step, Step::StartOrReloadProxy(..)));
+        let reading = (self.device.proxy.running && runs_haproxy).then_some(Work::Measure);
+        reading.into_iter().chain(self.steps.into_iter().flat_map(with_readings)).collect()
+    }
+
+    fn link(&self, port: &PortSpec) -> Option<&'a Link> {
+        self.device.links.get(&port.link())
+    }
+
+    fn is_configured(&self, port: &PortSpec) -> bool {
+        self.link(port).is_some_and(|link| link.carries(port) && link.addresses == port.address_set())
+    }
+
+    fn first_link_is_new(&self) -> bool {
+        !self.spec.ports.first().is_some_and(|port| self.is_configured(port))
+    }
+
+    /// Configuring the link takes the VIPs off it, and so does stopping keepalived.
+    fn port_without_vips(&self) -> Option<&'a PortSpec> {
+        let (vips, device) = (self.spec.static_vips(), self.device);
+        let keeps_addresses = !self.first_link_is_new() && device.keepalived == Keepalived::Absent;
+        let has_vips = vips.is_empty() || keeps_addresses && device.shared_vips.is_superset(&vips);
+        self.spec.ports.first().filter(|_| !has_vips)
+    }
+
+    /// Rules for `direct` hold a link by its number, so they do not follow one that is made anew.
+    fn rules_are_stale(&self) -> bool {
+        let mut used = self.device.rules.iter().flat_map(dataplane::nftables::links_of_direct_rules);
+        used.any(|name| self.spec.ports.iter().any(|port| port.link() == name && self.link(port).is_none()))
+    }
+
+    fn starts_haproxy(&self) -> bool {
+        self.spec.proxy.needs_process() && !self.device.proxy.running
+    }
+
+    fn new_routes(&self) -> Option<&'a BgpRoutes> {
+        self.spec.bgp_routes.as_ref().filter(|_| self.device.bgp_routes != self.spec.bgp_routes)
+    }
+
+    /// Without their stick tables, a new copy would give a client another member, and they would learn that from it.
+    fn siblings_to_learn_from(&self) -> Option<&'a Siblings> {
+        let proxy = &self.spec.proxy;
+        let has_persistence = proxy.pools.values().any(|pool| pool.options.persistence.is_some());
+        let joins = self.starts_haproxy() && self.new_routes().is_some();
+        proxy.siblings.as_ref().filter(|siblings| joins && has_persistence && !siblings.others.is_empty())
+    }
 }
 
 /// The work that replaces the order on the host's disk. A move is announced first, so an agent that dies before that does it again.
@@ -171,10 +265,6 @@ fn can_serve(spec: &Spec, device: &Device) -> bool {
         && device.shared_vips.is_superset(&spec.static_vips())
         && (device.proxy.running || device.rules.is_some())
         && !proxy_has_died
-}
-
-fn matches(link: &Link, port: &PortSpec) -> bool {
-    link.carries(port) && link.addresses == port.address_set()
 }
 
 fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &HaproxyState) -> Result<Option<Step>, RenderError> {

@@ -9,6 +9,7 @@ use super::*;
 use crate::dataplane::{self, Link};
 use crate::drift::Drift;
 use crate::model::{Generation, Id};
+use crate::protocol::{BgpRoutes, Siblings};
 use crate::testing::{order_for, pair_order, tree};
 
 const NOTHING: [&str; 0] = [];
@@ -247,4 +248,20 @@ fn a_pair_that_turns_into_a_single_gets_its_vips_back_at_once_and_keeps_its_link
     assert_eq!(planned(&spec, &device), NOTHING);
     device.shared_vips.clear();
     assert_eq!(planned(&spec, &device), ["add the VIPs to the link", "announce the addresses of the link"]);
+}
+
+#[test]
+fn a_new_copy_with_persistence_starts_once_the_others_accept_it_and_is_announced_once_it_has_their_tables() {
+    let sticky = tree(json!({}), json!({ "session_persistence": { "type": "SOURCE_IP" } }));
+    let mut spec = order_for(sticky).spec.clone().unwrap();
+    let [own, other] = ["10.0.0.1", "10.0.0.2"].map(|address| address.parse().unwrap());
+    spec.proxy.siblings = Some(Siblings { own, others: [other].into() });
+    spec.bgp_routes = Some(BgpRoutes { next_hops: Default::default(), failed_pools: 0 });
+    let last = [
+        "wait for the other copies to accept this one",
+        "run haproxy",
+        "wait for the other copies' stick tables",
+        "announce the routes",
+    ];
+    assert_eq!(planned(&spec, &Device::default()).last_chunk::<4>().unwrap(), &last);
 }

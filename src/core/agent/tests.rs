@@ -235,7 +235,7 @@ fn a_port_that_comes_up_between_two_attempts_is_still_announced() {
     for link in unwired.links.values_mut() {
         link.carrier = false;
     }
-    agent.handle(at(2), AgentInput::Host(Event::ProxyExited(held.id)));
+    agent.handle(at(2), AgentInput::Host(Event::Stopped(held.id)));
     agent.handle(at(2), AgentInput::Host(Event::Finished(held.id, Ok(Finding::Device(unwired)))));
     agent.handle(at(3), AgentInput::Host(Event::Finished(held.id, Err(Failure::Other("no carrier".into())))));
     // A reading follows the failed attempt.

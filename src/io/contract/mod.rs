@@ -257,7 +257,7 @@ async fn a_new_agent_finds_the_order_and_hears_of_the_proxys_death(mut case: Cas
     assert_eq!(case.converge(Some(&case.spec)).await, [""; 0]);
     case.rig.kill_proxy(case.order.id);
     let event = tokio::time::timeout(Duration::from_secs(30), case.rig.events().0.recv()).await.unwrap();
-    assert!(matches!(event, Some(Event::ProxyExited(id)) if id == case.order.id));
+    assert!(matches!(event, Some(Event::Stopped(id)) if id == case.order.id));
     let proxy = case.inspect().await.proxy;
     assert_eq!((proxy.running, proxy.last_good.is_some(), case.counts().await.len()), (false, true, 0));
     case.converge(Some(&case.spec)).await;
@@ -381,7 +381,7 @@ async fn a_lone_copy_of_a_pair_takes_the_vip_and_gives_it_up_when_stopped(mut ca
 
     case.rig.kill_keepalived(case.order.id);
     let event = tokio::time::timeout(Duration::from_secs(30), case.rig.events().0.recv()).await.unwrap();
-    assert!(matches!(event, Some(Event::ProxyExited(_))));
+    assert!(matches!(event, Some(Event::Stopped(_))));
     assert_eq!(case.inspect().await.keepalived, Keepalived::Stopped);
     assert_eq!(case.converge(Some(&case.spec)).await[0], "run keepalived");
 

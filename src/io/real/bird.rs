@@ -114,7 +114,7 @@ impl Bird {
         if !is_running || !has_peers {
             // The host may have been rebooted, so each copy is looked at before it is announced again.
             for id in std::mem::take(&mut self.wanted().routes).into_keys() {
-                drop(self.events.try_send(Event::ProxyExited(id)));
+                drop(self.events.try_send(Event::Stopped(id)));
             }
         }
         if !has_peers {

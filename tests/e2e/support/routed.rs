@@ -112,7 +112,8 @@ fn start_frr() {
  address-family ipv6 unicast
   neighbor hosts6 activate
 ";
-    sh("install -d -o frr -g frr /run/frr; touch /run/frr/zebra.conf");
+    // FRR leaves a folder for each process in /var/tmp/frr.
+    sh("install -d -o frr -g frr /run/frr /var/tmp/frr; mount --bind /run/frr /var/tmp/frr; touch /run/frr/zebra.conf");
     let (bfd, bgp) = documented.split_at(documented.find("router bgp").unwrap());
     fs::write("/run/frr/bfdd.conf", bfd).unwrap();
     fs::write("/run/frr/bgpd.conf", format!("{bgp}{more}").replace("change-me", BGP_PASSWORD)).unwrap();

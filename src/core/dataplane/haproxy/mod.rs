@@ -5,6 +5,7 @@ pub mod confinement;
 mod full_log;
 mod lingering;
 mod old_workers;
+mod peers;
 mod replies;
 mod runtime;
 mod sockets;
@@ -17,6 +18,7 @@ pub use access_log::{access_ring, merge_access_logs, read_access_log, trim_acces
 pub use full_log::{LogFormat, RingLine};
 pub use lingering::LingeringMembers;
 pub use old_workers::OldWorkers;
+pub use peers::{Peer, UNKNOWN_PEER};
 pub use replies::{
     carry_health_over, gist, has_read_http, has_sticky_sessions, is_awaiting_peers, read_full_listeners,
     read_latencies, read_statistics, tells_of_health,

@@ -21,7 +21,7 @@ use self::namespace_cache::NamespaceCache;
 use self::orders::Orders;
 use super::access_log::LogReceiver;
 use super::bird::{self, Bird};
-use super::haproxy::{Haproxy, HaproxyProcess};
+use super::haproxy::{Haproxy, HaproxyProcess, await_siblings};
 use super::host::drift;
 use super::host::links::Links;
 use super::host::namespace::Namespace;
@@ -298,7 +298,9 @@ impl DeviceDriver for NamespaceDriver {
             Step::StopProxy => proxy.stop().await,
             Step::AnnounceRoutes(routes) => self.bird.announce(id, routes).await,
             Step::WithdrawRoutes => self.bird.withdraw(id).await,
-            Step::AwaitRouters | Step::AwaitSessions => {
+            Step::AwaitSiblings(siblings) => await_siblings(&Namespace::require(id)?, siblings).await,
+            Step::AwaitStickTables => proxy.await_stick_tables().await,
+            Step::AwaitRouters => {
                 tokio::time::sleep(TIME_TO_CONVERGE).await;
                 Ok(())
             }

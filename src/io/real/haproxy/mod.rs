@@ -11,6 +11,7 @@ mod old_workers;
 mod program;
 mod readings;
 mod session;
+mod siblings;
 mod starts;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -23,6 +24,7 @@ use anyhow::Context;
 use super::host::users::Users;
 pub use cgroups::Cgroups;
 pub use program::{OLDEST_HAPROXY, banner, find_program, haproxy_version};
+pub use siblings::await_siblings;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -269,6 +271,10 @@ impl HaproxyProcess {
         self.session = Some(session);
         write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
         self.end_change(config)
+    }
+
+    pub async fn await_stick_tables(&self) -> anyhow::Result<()> {
+        siblings::await_stick_tables(&mut Admin::connect(&self.folder).await?).await
     }
 
     pub async fn stop(&mut self) -> anyhow::Result<()> {

@@ -120,7 +120,7 @@ impl Watch {
             task.spawn(async move {
                 process.ended().await;
                 tracing::warn!(load_balancer = %id, pid = process.pid(), "{program} has stopped");
-                drop(events.send(Event::ProxyExited(id)).await);
+                drop(events.send(Event::Stopped(id)).await);
             });
             (key, task)
         });

@@ -88,7 +88,7 @@ impl FakeHost {
             // The real driver knows whose routes the last BIRD had.
             let announced = self.orders.iter().filter(|(_, order)| order.spec.iter().any(|it| it.bgp_routes.is_some()));
             for ((id, _), (events, _)) in announced.zip(self.listeners.iter().cycle()) {
-                drop(events.try_send(Event::ProxyExited(*id)));
+                drop(events.try_send(Event::Stopped(*id)));
             }
         }
     }

@@ -137,7 +137,10 @@ impl DeviceDriver for FakeDriver {
     }
 
     async fn apply(&self, id: LoadBalancerId, step: &Step) -> anyhow::Result<()> {
-        if let Step::AwaitRouters | Step::AwaitSessions = step {
+        if let Step::AwaitSiblings(_) = step {
+            return Ok(());
+        }
+        if let Step::AwaitRouters | Step::AwaitStickTables = step {
             tokio::time::sleep(TIME_TO_CONVERGE).await;
             return Ok(());
         }
@@ -250,7 +253,11 @@ impl FakeHost {
                 namespace.vip_link = Some(link.clone());
             }
             Step::SetRoutes(routes) => self.kernel.set_routes(id, routes)?,
-            Step::AwaitCarrier(_) | Step::AwaitElection(_) | Step::AwaitRouters | Step::AwaitSessions => {}
+            Step::AwaitCarrier(_)
+            | Step::AwaitElection(_)
+            | Step::AwaitRouters
+            | Step::AwaitSiblings(_)
+            | Step::AwaitStickTables => {}
             Step::AnnounceRoutes(routes) => self.announce_routes(id, routes)?,
             Step::WithdrawRoutes => drop(self.bird.routes.remove(&id)),
             Step::RunKeepalived(vrrp) => self.run_keepalived(id, vrrp, whole)?,

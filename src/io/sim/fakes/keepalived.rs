@@ -75,7 +75,7 @@ impl FakeHost {
         if self.keepaliveds.get_mut(&id).and_then(Option::take).is_some()
             && let Some((events, _)) = &self.listeners
         {
-            let _ = events.try_send(Event::ProxyExited(id));
+            let _ = events.try_send(Event::Stopped(id));
         }
         self.settle([]);
     }

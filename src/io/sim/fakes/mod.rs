@@ -168,7 +168,7 @@ impl FakeHost {
         if self.proxies.kill(id)
             && let Some((events, _)) = &self.listeners
         {
-            drop(events.try_send(Event::ProxyExited(id)));
+            drop(events.try_send(Event::Stopped(id)));
         }
         self.settle([]);
     }

@@ -11,7 +11,6 @@ mod policies;
 mod tls;
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 pub use backend::{Backend, COOKIES_TABLE, SOURCES_TABLE, Stickiness};
 pub use files::{Files, Map};
@@ -21,9 +20,10 @@ use serde::Serialize;
 use self::backend::Variants;
 use self::buffers::Buffers;
 use self::frontend::Frontend;
+use super::Peer;
 use super::confinement::{Confinement, DEFAULT_CONNECTIONS};
 use crate::model::*;
-use crate::protocol::{Pair, ProxySpec, Siblings};
+use crate::protocol::ProxySpec;
 
 /// Unless a flavor says otherwise.
 const MOST_CONNECTIONS: u32 = 50_000;
@@ -59,29 +59,6 @@ pub struct Config {
 enum Mode {
     Http,
     Tcp,
-}
-
-/// A process that shares the stick tables.
-#[derive(Debug, PartialEq, Serialize)]
-struct Peer {
-    name: String,
-    address: SocketAddr,
-}
-
-impl Peer {
-    /// This copy comes first. All copies must use the same names.
-    fn all(spec: &ProxySpec) -> Vec<Self> {
-        let peer = |name: &str, address| Self { name: name.into(), address: SocketAddr::new(address, 1025) };
-        if let Some(Siblings { own, others }) = &spec.siblings {
-            let named = |address: &IpAddr| peer(&format!("at-{}", address.to_string().replace(':', "-")), *address);
-            return [own].into_iter().chain(others).map(named).collect();
-        }
-        match spec.pair {
-            None => vec![peer("self", Ipv4Addr::LOCALHOST.into())],
-            Some(Pair { own, other }) if own < other => vec![peer("one", own), peer("two", other)],
-            Some(Pair { own, other }) => vec![peer("two", own), peer("one", other)],
-        }
-    }
 }
 
 /// A stick table. It stands apart, so that all of a pool's backends share it and none renames it.
