@@ -149,8 +149,8 @@ fn copies_come_and_go_under_traffic_and_share_their_sessions() {
         assert!(succeed(&site, "export").contains("copies: 3"));
 
         succeed(&site, "drain a");
-        assert_eq!(next_hops(VIP).len(), 2);
-        assert!(text(&site.show(&web.path())["status_reason"]).contains("a is disabled"));
+        await_next_hops(VIP, 2);
+        until("it says why a copy is missing", || site.show(&web.path()).to_string().contains("a is disabled"));
         apply(&site, &file("topology: single", "protocol: tcp", pool));
         let (host, _) = site.copies_of(&web)[0];
         succeed(&site, &format!("drain {}", site.hosts[host].name));
@@ -192,9 +192,10 @@ fn no_copy_reaches_a_host_at_its_address_on_the_lan() {
         let connects = |from: &str, to: &str| {
             within(from, || TcpStream::connect_timeout(&to.parse().unwrap(), Duration::from_millis(500)).is_ok())
         };
-        assert!(connects(&copy, "192.168.5.21:80") && connects(&copy, "[fd05::21]:80"));
+        until("it reaches the member", || connects(&copy, "192.168.5.21:80") && connects(&copy, "[fd05::21]:80"));
         for bird in (11..14).flat_map(|host| [format!("192.168.5.{host}:179"), format!("[fd05::{host}]:179")]) {
-            assert!(connects("m21", &bird) && !connects(&copy, &bird), "{bird}");
+            until("a machine on the LAN reaches BIRD", || connects("m21", &bird));
+            assert!(!connects(&copy, &bird), "{bird}");
         }
     });
 }

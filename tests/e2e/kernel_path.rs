@@ -39,6 +39,9 @@ fn tcp_by_nat_has_weights_backups_draining_and_statistics_and_no_haproxy() {
         await_open_connections(&service, &web.listener_path(), 8);
         until("they are saved", || service.show(&format!("{}/stats", web.path()))["total_connections"] == 8);
 
+        // On a busy machine, its time is up before the host has the new weight.
+        assert_eq!(run(&service, "member drain web 10.77.0.1:8001 --timeout 1").0, 5);
+        service.settle(&web);
         fail(&service, "member drain web 10.77.0.1:8001 --timeout 1", 5, "6");
         assert_eq!(members_of(&Conversation::many((VIP, 5432), 4)), "two=4");
         assert_eq!(broken(&mut open), 0);

@@ -223,14 +223,16 @@ impl Instance {
         self.spec().is_some_and(|spec| !spec.proxy.listeners.is_empty() || spec.proxy.pair.is_some())
     }
 
-    /// Whether, if this work is slow, it is waiting for the proxy rather than keeping the host busy.
-    pub fn awaits_proxy(&self, work: &Work) -> bool {
+    /// Whether, if this work is slow, it is waiting for another program rather than keeping the host busy.
+    pub fn only_waits(&self, work: &Work) -> bool {
         match work {
             // Reading nftables runs programs.
             Work::Measure => {
                 self.silences > 0 || self.spec().is_some_and(|spec| spec.proxy.forwarded().next().is_none())
             }
-            Work::Step(Step::UpdateAtRuntime(..)) => true,
+            Work::Step(Step::UpdateAtRuntime(..) | Step::AwaitStickTables) => true,
+            // Two hosts could otherwise fill their turns with copies that wait for a reload on the other.
+            Work::Step(Step::AwaitSiblings(_) | Step::AwaitRouters) => true,
             Work::Step(Step::StartOrReloadProxy(..)) => self.is_silent || self.may_hold_sessions(),
             _ => false,
         }

@@ -312,7 +312,7 @@ impl LoadBalancerAgent {
 
     fn run(&mut self, now: Uptime, id: LoadBalancerId, work: Work) {
         self.busy.insert(id);
-        match self.instances.get(&id).is_some_and(|instance| instance.awaits_proxy(&work)) {
+        match self.instances.get(&id).is_some_and(|instance| instance.only_waits(&work)) {
             true => self.turns.set(id, now + TURN),
             false => self.turns.set(id, now + LONG_TURN),
         }

@@ -33,9 +33,14 @@ impl Routed {
              ip -n client address add {}/24 dev eth0; ip -n client address add {}/64 dev eth0 nodad
              ip -n client link set eth0 up
              ip -n client route add default via 198.51.100.1; ip -n client route add default via 2001:db8:c::1
-             cd /proc/sys/net; echo 1 | tee ipv4/ip_forward ipv6/conf/all/forwarding ipv?/fib_multipath_hash_policy",
+             cd /proc/sys/net; echo 1 | tee ipv4/ip_forward ipv6/conf/all/forwarding",
             CLIENT[0], CLIENT[1]
         ));
+        // By addresses, protocol and ports. Policy 1 would take over the hash that the client's socket chose, since no
+        // wire is between them, and a socket chooses anew when it has to send again.
+        sh(
+            "cd /proc/sys/net; echo 55 | tee ipv?/fib_multipath_hash_fields; echo 3 | tee ipv?/fib_multipath_hash_policy",
+        );
         (0..3).for_each(|host| site.put_on_the_lan(host));
         start_frr();
         site

@@ -298,8 +298,14 @@ impl DeviceDriver for NamespaceDriver {
             Step::StopProxy => proxy.stop().await,
             Step::AnnounceRoutes(routes) => self.bird.announce(id, routes).await,
             Step::WithdrawRoutes => self.bird.withdraw(id).await,
-            Step::AwaitSiblings(siblings) => await_siblings(&Namespace::require(id)?, siblings).await,
-            Step::AwaitStickTables => proxy.await_stick_tables().await,
+            Step::AwaitSiblings(siblings) => {
+                await_siblings(&Namespace::require(id)?, siblings).await;
+                Ok(())
+            }
+            Step::AwaitStickTables => {
+                proxy.await_stick_tables().await;
+                Ok(())
+            }
             Step::AwaitRouters => {
                 tokio::time::sleep(TIME_TO_CONVERGE).await;
                 Ok(())

@@ -273,8 +273,8 @@ impl HaproxyProcess {
         self.end_change(config)
     }
 
-    pub async fn await_stick_tables(&self) -> anyhow::Result<()> {
-        siblings::await_stick_tables(&mut Admin::connect(&self.folder).await?).await
+    pub async fn await_stick_tables(&self) {
+        siblings::await_stick_tables(&self.folder).await
     }
 
     pub async fn stop(&mut self) -> anyhow::Result<()> {
