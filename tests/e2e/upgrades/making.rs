@@ -49,12 +49,13 @@ fn make_standalone(fixture: &Path) {
     add_networking(&site);
     let [http, tls, udp] = add_load_balancers(&site, &mut paths);
     let routed = add_routes(&site, &mut paths);
+    let forwarded = add_forwarding(&site);
     let v1 = add_v1(&site);
     let orphan = add_orphan(&mut site);
     write(
         fixture,
         "vips.json",
-        &json!({ "Http": [http.vip, routed.vip, v1, orphan.vip], "Tls": [tls.vip], "Udp": [udp.vip] }),
+        &json!({ "Http": [http.vip, routed.vip, forwarded.vip, v1, orphan.vip], "Tls": [tls.vip], "Udp": [udp.vip] }),
     );
 
     for (kind, lb) in Kind::ALL.into_iter().zip([&http, &tls, &udp]) {
@@ -126,6 +127,11 @@ fn add_networking(api: &Api) {
     create("security-group-rules", json!({ "security_group_id": group, "direction": "ingress", "protocol": "tcp" }));
     let port = create("ports", json!({ "network_id": inside, "security_groups": [group] }));
     create("floatingips", json!({ "floating_network_id": outside, "port_id": port }));
+
+    let provider = json!({ "provider:network_type": "flat", "provider:physical_network": "lan" });
+    let (lan, _) = crate::switches::network(api, provider, "192.168.5.0/24");
+    let peers = json!([{ "address": "192.168.5.1", "asn": 65000, "bfd": true, "password": "opens-nothing" }]);
+    crate::switches::network(api, json!({ "bgp": { "over": [lan], "asn": 65001, "peers": peers } }), "203.0.113.0/24");
 }
 
 /// In the order of [`Kind::ALL`].
@@ -184,6 +190,21 @@ fn add_routes(site: &Installation, paths: &mut Vec<String>) -> Balancer {
     let balancer = site.simple(listener, json!({ "member_names": names, "retry": { "attempts": 2 } }), &[]);
     Kind::Http.await_answer(balancer.vip);
     paths.push(balancer.members());
+    balancer
+}
+
+/// One whose TCP goes by the kernel's path.
+fn add_forwarding(site: &Installation) -> Balancer {
+    let pool = json!({ "protocol": "TCP", "members": [host_member(8000)] });
+    let balancer = site.simple(json!({ "protocol": "TCP", "forwarding": "NAT" }), pool.clone(), &[]);
+    let pool = site.create("pools", with(pool, json!({ "loadbalancer_id": balancer.id, "lb_algorithm": "SOURCE_IP" })));
+    let direct = json!({
+        "loadbalancer_id": balancer.id, "protocol": "TCP", "protocol_port": 8000, "last_port": 8009,
+        "forwarding": "DIRECT", "default_pool_id": pool["id"],
+    });
+    site.create("listeners", direct);
+    site.settle(&balancer);
+    Kind::Http.await_answer(balancer.vip);
     balancer
 }
 
