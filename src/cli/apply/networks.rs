@@ -11,6 +11,7 @@ use crate::cli::Outcome;
 use crate::cli::client::{Client, view_in};
 use crate::cli::json::text;
 use crate::cli::manifest::{Catalog, Part, Plan, suggest, with_names};
+use crate::cli::terminal::tell;
 use crate::io::openstack::Service;
 
 /// One of the caller's project, as Neutron shows it.
@@ -129,7 +130,12 @@ impl Job<'_> {
         if let Some(subnet) = subnet {
             fields["name"] = subnet["name"].clone();
         }
-        self.save(client, "subnet", subnet, fields).await.map(drop)
+        self.save(client, "subnet", subnet, fields).await?;
+        if self.wanted.is_announced() {
+            let name = self.wanted.name();
+            tell(&format!("The BGP sessions of {name} are not waited for. `lbaasd hosts` shows whether they are up."));
+        }
+        Ok(())
     }
 
     async fn save(&self, client: &Client, noun: &str, present: Option<&Value>, fields: Value) -> Outcome<Value> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lbaasd_core::model::{FromField, ListenerProtocol, PoolProtocol};
+use lbaasd_core::model::{FromField, ListenerProtocol, PoolProtocol, Topology};
 
 use super::settings::{Kind, Setting};
 use super::{FileError, Part, suggest};
@@ -104,9 +104,22 @@ impl Part {
         }
         check_distinct(self.children.iter())?;
         match self.kind {
-            Kind::LoadBalancer => self.all(Kind::Listener).try_for_each(|listener| self.check_pools_of(listener)),
+            Kind::LoadBalancer => {
+                self.check_copies()?;
+                self.all(Kind::Listener).try_for_each(|listener| self.check_pools_of(listener))
+            }
             Kind::Policy => self.check_target(),
             Kind::Network => self.check_network(),
+            _ => Ok(()),
+        }
+    }
+
+    /// The API would not see `copies` that have not changed, and would refuse the same file only the next time.
+    fn check_copies(&self) -> Result<(), FileError> {
+        match Topology::from_field(self.get("topology").clone()) {
+            Ok(topology) if topology != Topology::ActiveActive && self.values.contains_key("copies") => {
+                Err(self.mistake("copies", "'copies' needs a 'topology' of active_active: remove it"))
+            }
             _ => Ok(()),
         }
     }

@@ -86,9 +86,7 @@ fn own_changes(wanted: &Part, present: Option<&Part>, pools: &KeptPools) -> (Val
             None => words.push(format!("{name} {}", shown(value))),
             Some(_) if setting.change == Change::UpdatesIfGiven && given.is_none() => continue,
             Some(_) if matches!(setting.change, Change::Replaces | Change::IsRefused) => continue,
-            // They differ in a password, or beyond what is shown of them.
-            Some(old) if old != value && shown(old) == shown(value) => words.push(format!("{name} changes")),
-            Some(old) if old != value => words.push(format!("{name} {} -> {}", shown(old), shown(value))),
+            Some(old) if old != value => words.push(change_in_words(name, old, value)),
             Some(_) if pool == Some(None) => words.push(format!("the new pool {}", shown(value))),
             Some(_) if has_a_new_pool => words.push(format!("a new pool among {}", shown(value))),
             Some(_) => continue,
@@ -103,6 +101,14 @@ fn own_changes(wanted: &Part, present: Option<&Part>, pools: &KeptPools) -> (Val
     }
     send_certificates(wanted, &mut body);
     (body, words)
+}
+
+fn change_in_words(name: &str, old: &Value, new: &Value) -> String {
+    match [old, new].map(shown) {
+        // They differ in a password, or beyond what is shown of them.
+        [old, new] if old == new => format!("{name} changes"),
+        [old, new] => format!("{name} {old} -> {new}"),
+    }
 }
 
 fn weighted_pools(weights: &Map<String, Value>, pools: &KeptPools) -> Value {

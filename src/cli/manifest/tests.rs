@@ -74,6 +74,7 @@ fn files_as_people_save_them_mean_the_same() {
 fn a_mistake_names_its_line_and_the_likely_fix() {
     let cases = [
         ("listeners:", "listners:", 3, "did you mean 'listeners'?"),
+        ("  listeners:", "  topology: single\n  copies: 3\n  listeners:", 4, "needs a 'topology' of active_active"),
         ("port: 80\n", "port: 80000\n", 4, "from 1 to 65535"),
         ("port: 80\n", "name: x\n", 4, "lacks 'port'"),
         ("pool: app", "pool: apps", 5, "did you mean 'app'?"),
@@ -291,4 +292,21 @@ fn members_by_name_are_among_the_members_in_a_file_and_apart_in_a_request() {
     let sent = &Plan::new(&read(&file).unwrap()[0], None).unwrap().body["pools"][0];
     assert_eq!(sent["member_names"], json!([{ "address": "app.internal", "port": 8080 }, spare, srv]));
     assert_eq!(sent["members"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_diff_shows_no_bgp_password_however_many_peers_there_are() {
+    let network = |peers: u8, password: &str| {
+        let peer = |number| format!("{{address: 192.168.5.{number}, asn: 65000, password: {password}}}, ");
+        let peers = String::from_iter((1..=peers).map(peer));
+        let bgp = format!("{{over: lan, asn: 65001, peers: [{peers}]}}");
+        read(&format!("networks: [{{name: public, subnet: 203.0.113.0/24, bgp: {bgp}}}]")).unwrap().remove(0)
+    };
+    for peers in [1, 8] {
+        let (old, new) = (network(peers, "secret-1"), network(peers, "secret-2"));
+        for present in [None, Some(&old)] {
+            let diff = Plan::new(&new, present).unwrap().diff.concat();
+            assert!(diff.contains("bgp") && !diff.contains("secret"), "{diff}");
+        }
+    }
 }

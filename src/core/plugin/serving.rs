@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use uuid::Uuid;
 
 use super::labels::Labelled;
+use super::reachability::CopyState;
 use super::{Snapshot, Tracked};
 use crate::model::*;
 use crate::protocol::{Health, HostNetwork};
@@ -148,7 +149,7 @@ impl Snapshot {
         } else if port.is_some_and(|port| !self.records.is_enabled(port)) {
             "Its VIP's port or network is disabled."
         } else if self.has_only_disabled_ports(it) {
-            "The ports of its copies, or their network, are disabled."
+            "Each copy that could serve has a disabled port or network."
         } else if it.applied() == Generation::NONE {
             "It is not deployed yet."
         } else if self.outage(it).is_some() {
@@ -163,9 +164,17 @@ impl Snapshot {
         Some(Serving::new(ServingStatus::NotServing, it, sentences.join(" ")))
     }
 
+    /// Among the copies that could otherwise serve.
     fn has_only_disabled_ports(&self, it: &LoadBalancer) -> bool {
-        let mut own = it.placements.iter().filter_map(|copy| self.records.get(copy.ports.first()?.port)).peekable();
-        own.peek().is_some() && own.all(|port| !self.records.is_enabled(port))
+        let is_disabled = |copy: &Placement| {
+            let port = copy.ports.first().and_then(|own| self.records.get(own.port));
+            port.is_some_and(|port| !self.records.is_enabled(port))
+        };
+        let is_out = |copy: &Placement| {
+            copy.retiring == Some(Retiring::Withdrawing)
+                || matches!(self.copy_state(it, copy), CopyState::Unplaced | CopyState::Unreachable { .. })
+        };
+        it.placements.iter().any(is_disabled) && it.placements.iter().all(|copy| is_disabled(copy) || is_out(copy))
     }
 
     /// Why it is not known to serve, although nothing is known to be wrong with it.

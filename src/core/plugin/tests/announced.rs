@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::moves::{add_lan, answer, disable, hosts};
+use super::moves::{add_lan, agent, answer, disable, hosts};
 use crate::model::*;
 use crate::plugin::{Action, Effect, Input, LinkId, Tracked};
 use crate::protocol::*;
@@ -187,4 +187,33 @@ fn a_second_segment_is_refused_while_a_direct_member_is_only_on_the_first() {
     let both = json!({ "bgp": { "over": [lan, rack], "asn": 65001, "peers": peers } });
     let refusal = rig.run::<Network>(Action::UpdateNetwork(public, request(both))).unwrap_err();
     assert!(refusal.to_string().contains("is not on a segment"), "{refusal}");
+}
+
+#[test]
+fn a_copy_whose_port_is_disabled_does_not_stand_in_for_one_that_has_lost_its_session() {
+    let mut rig = with_hosts(&["east", "east"]);
+    let id = deploy(&mut rig, 2);
+    let is_down = |rig: &Rig| rig.plugin.snapshot().down(rig.records().get(id).unwrap()).is_some();
+    let on_a = rig.records().get(id).unwrap().placement_on(agent(&rig, "a")).unwrap().ports[0].port;
+    rig.run::<Port>(Action::UpdatePort(on_a, request(json!({ "admin_state_up": false })))).unwrap();
+    assert!(!is_down(&rig));
+    set_session(&mut rig, 1, false);
+    assert!(is_down(&rig));
+}
+
+#[test]
+fn a_member_that_only_a_copy_without_a_session_reaches_is_down() {
+    let mut rig = with_hosts(&["east", "east"]);
+    let monitor = json!({ "type": "TCP", "delay": 5, "timeout": 1, "max_retries": 1 });
+    let pool = json!({ "healthmonitor": monitor, "members": [{ "address": "192.168.5.21", "protocol_port": 80 }] });
+    let id = super::moves::deploy(&mut rig, with(tree(json!({}), pool), json!({ "topology": "active_active" })));
+    let member = rig.records().all::<Member>().next().unwrap().clone();
+    for (link, health) in [(0, Health::Down), (1, Health::Up)] {
+        let mut observation = Observation::default();
+        observation.measurement.checks.insert(member.id, CheckResult { health, words: String::new() });
+        rig.step(Input::Message(LinkId(link), ToController::Observed(id, observation)));
+    }
+    assert_eq!(rig.plugin.snapshot().health(&member), Some(Health::Up));
+    set_session(&mut rig, 1, false);
+    assert_eq!(rig.plugin.snapshot().health(&member), Some(Health::Down));
 }
