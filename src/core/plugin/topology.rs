@@ -14,11 +14,13 @@ impl LoadBalancer {
     /// Whether a copy that has no host is to stay without one for now.
     pub(super) fn holds_back(&self, copy: &Placement) -> bool {
         let may_still_be_single = |twin: &Placement| twin.applied < self.generation;
+        // Where neither has a host, they must not wait for each other.
+        let goes_first = self.agents().next().is_none() && self.placements.first().is_some_and(|it| it.id == copy.id);
         match self.next_topology {
             None | Some(Topology::ActiveActive) => false,
             Some(Topology::Single) => true,
             Some(Topology::ActiveStandby) => {
-                self.twin_of(copy).is_some_and(may_still_be_single) && !planted!(SecondCopyStartsAtOnce)
+                !goes_first && self.twin_of(copy).is_some_and(may_still_be_single) && !planted!(SecondCopyStartsAtOnce)
             }
         }
     }

@@ -70,6 +70,18 @@ fn a_pair_that_has_left_a_dead_host_becomes_a_single_once_that_host_is_removed()
 }
 
 #[test]
+fn a_single_that_has_no_host_yet_turns_into_a_pair() {
+    let mut rig = cluster(2);
+    rig.restart_from(rig.commits.len());
+    let id = rig.load_balancer(json!({}));
+    change(&mut rig, id, json!({ "topology": "ACTIVE_STANDBY" })).unwrap();
+    assert_eq!(hosts(&rig, id), "");
+    (0..2).for_each(|link| rig.join(link, Vec::new()));
+    answer(&mut rig);
+    assert_eq!((hosts(&rig, id), rig.status(id)), ("ab".into(), Some(Active)));
+}
+
+#[test]
 fn a_drained_host_does_not_count_as_the_second() {
     let mut rig = cluster(2);
     let id = deploy(&mut rig, json!({}));
