@@ -69,7 +69,7 @@ impl<'a> Planner<'a> {
             self.steps.push(Step::Mend(device.drift.clone()));
         }
         // They go before the link is made, so that an agent that dies in between does not take them for right.
-        if self.rules_are_stale() {
+        if rules_are_stale(spec, device) {
             self.steps.push(Step::DropRules);
         }
         let unconfigured = Vec::from_iter(spec.ports.iter().filter(|port| !self.is_configured(port)));
@@ -131,7 +131,7 @@ impl<'a> Planner<'a> {
     }
 
     fn rules_step(&self) -> Result<Option<Step>, RenderError> {
-        let loaded = self.device.rules.as_ref().filter(|_| !self.rules_are_stale());
+        let loaded = self.device.rules.as_ref().filter(|_| !rules_are_stale(self.spec, self.device));
         Ok(match dataplane::nftables::forwarding(&self.spec.proxy, &self.spec.ports)? {
             Some(rules) => (loaded != Some(&rules.objects())).then(|| Step::LoadRules(Arc::new(rules))),
             None => loaded.map(|_| Step::DropRules),
@@ -199,12 +199,6 @@ impl<'a> Planner<'a> {
         self.spec.ports.first().filter(|_| !has_vips)
     }
 
-    /// Rules for `direct` hold a link by its number, so they do not follow one that is made anew.
-    fn rules_are_stale(&self) -> bool {
-        let mut used = self.device.rules.iter().flat_map(dataplane::nftables::links_of_direct_rules);
-        used.any(|name| self.spec.ports.iter().any(|port| port.link() == name && self.link(port).is_none()))
-    }
-
     fn starts_haproxy(&self) -> bool {
         self.spec.proxy.needs_process() && !self.device.proxy.running
     }
@@ -265,6 +259,13 @@ fn can_serve(spec: &Spec, device: &Device) -> bool {
         && device.shared_vips.is_superset(&spec.static_vips())
         && (device.proxy.running || device.rules.is_some())
         && !proxy_has_died
+        && !rules_are_stale(spec, device)
+}
+
+/// Rules for `direct` hold a link by its index, so they do not follow one that is made anew.
+fn rules_are_stale(spec: &Spec, device: &Device) -> bool {
+    let mut used = device.rules.iter().flat_map(dataplane::nftables::links_of_direct_rules);
+    used.any(|name| !device.links.contains_key(&name) && spec.ports.iter().any(|port| port.link() == name))
 }
 
 fn proxy_step(spec: &ProxySpec, secrets: &Secrets, proxy: &HaproxyState) -> Result<Option<Step>, RenderError> {
