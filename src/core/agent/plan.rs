@@ -29,6 +29,10 @@ pub fn plan(
     if !device.namespace && device.proxy.running {
         return Ok(vec![Work::Step(Step::RenameNamespace), Work::Inspect]);
     }
+    // It would keep the old namespace serving, and could later be taken for one that runs in the new one.
+    if !device.namespace && matches!(device.keepalived, Keepalived::Running(_)) {
+        return Ok(vec![Work::Step(Step::StopKeepalived), Work::Inspect]);
+    }
     if device.bgp_routes.is_some() && spec.bgp_routes.is_none() {
         return Ok(vec![Work::Step(Step::WithdrawRoutes), Work::Step(Step::AwaitRouters), Work::Inspect]);
     }

@@ -265,3 +265,10 @@ fn a_new_copy_with_persistence_starts_once_the_others_accept_it_and_is_announced
     ];
     assert_eq!(planned(&spec, &Device::default()).last_chunk::<4>().unwrap(), &last);
 }
+
+#[test]
+fn a_keepalived_whose_namespace_has_lost_its_name_is_stopped_before_another_is_made() {
+    let (spec, deployed) = deployed_pair();
+    let device = Device { keepalived: deployed.keepalived, ..Device::default() };
+    assert_eq!(planned(&spec, &device)[0], "stop keepalived");
+}
