@@ -168,3 +168,22 @@ fn a_cloud_is_put_together_from_its_files_and_the_variables() {
         }
     });
 }
+
+#[test]
+fn apply_stops_for_a_change_since_its_diff_but_not_for_a_mere_new_generation() {
+    isolated(|| {
+        let service = Service::start();
+        let web = Balancer::from(&apply(&service, "load_balancers: [{name: web}, {name: old}]"));
+        save(&service, "load_balancers: [{name: web, description: mine}]");
+        let shown = |field: &str| service.show(&format!("{}/tree", web.path()))[field].take();
+        let apply_while_another_describes_it = || {
+            let before = shown("generation");
+            run_and_agree(&service, "apply -f lb.yaml --prune", || {
+                service.change(&web, &web.path(), json!({ "description": "theirs" }));
+                assert_ne!(shown("generation"), before);
+            })
+        };
+        assert_eq!((apply_while_another_describes_it(), shown("description")), (1, json!("theirs")));
+        assert_eq!((apply_while_another_describes_it(), shown("description")), (0, json!("mine")));
+    });
+}

@@ -16,6 +16,8 @@ use crate::cli::terminal::{Progress, tell};
 use crate::cli::views::{DryRun, LoadBalancer, Resource, Tree, WithJson};
 use crate::cli::{Exit, Failure, Outcome, Wait};
 
+/// Of a request whose load balancer has had a new generation, but no change of settings.
+const MOST_REPEATS: usize = 5;
 const WAITS: &str = "waits for a certificate or a lookup";
 
 /// One load balancer of the file.
@@ -23,7 +25,8 @@ pub struct Job<'a> {
     file: &'a Path,
     pub wanted: Part,
     pub plan: Plan,
-    is_new: bool,
+    /// What the plan was made against, unless it is new.
+    present: Option<Part>,
     /// As it was last seen, if it exists.
     tree: Option<Tree>,
     subnets: Rc<[Value]>,
@@ -64,8 +67,7 @@ pub async fn plan<'a>(
         }
         let mut plan = Plan::new(&wanted, present.as_ref()).map_err(mistake)?;
         plan.diff = plan.diff.iter().map(|line| with_names(line)).collect();
-        let is_new = tree.is_none();
-        jobs.push(Job { file, wanted, plan, is_new, tree: tree.map(WithJson::into_view), subnets: subnets.clone() });
+        jobs.push(Job { file, wanted, plan, present, tree: tree.map(WithJson::into_view), subnets: subnets.clone() });
     }
     Ok(jobs)
 }
@@ -150,7 +152,14 @@ impl Job<'_> {
     }
 
     async fn send<T: DeserializeOwned>(&self, client: &Client, dry_run: bool) -> Outcome<T> {
-        let reply = client.send_tree(&self.plan.body, self.load_balancer(), dry_run).await?;
+        let mut reply = client.send_tree(&self.plan.body, self.load_balancer(), dry_run).await?;
+        for _ in 0..MOST_REPEATS {
+            if reply.status != StatusCode::PRECONDITION_FAILED {
+                break;
+            }
+            let Some(unchanged) = self.read_if_unchanged(client).await? else { break };
+            reply = client.send_tree(&self.plan.body, Some(&unchanged), dry_run).await?;
+        }
         match reply.status {
             StatusCode::PRECONDITION_FAILED => Err(Failure(
                 Exit::Failed,
@@ -163,6 +172,14 @@ impl Job<'_> {
         }
     }
 
+    /// The controller's own steps, such as a move, also make a new generation. The plan still holds after those.
+    async fn read_if_unchanged(&self, client: &Client) -> Outcome<Option<LoadBalancer>> {
+        let Some((id, present)) = self.id().zip(self.present.as_ref()) else { return Ok(None) };
+        let tree = client.tree(id).await?;
+        let is_unchanged = Part::of_tree(&tree.json, self.wanted.name()).is_same_as(present);
+        Ok(is_unchanged.then(|| tree.into_view().load_balancer))
+    }
+
     fn load_balancer(&self) -> Option<&LoadBalancer> {
         self.tree.as_ref().map(|tree| &tree.load_balancer)
     }
@@ -172,7 +189,7 @@ impl Job<'_> {
     }
 
     fn action(&self) -> &'static str {
-        action(self.is_new, &self.plan)
+        action(self.present.is_none(), &self.plan)
     }
 
     pub fn row(&self) -> Vec<String> {

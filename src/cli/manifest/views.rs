@@ -32,6 +32,12 @@ impl Part {
         part
     }
 
+    /// Of two readings from the API: whether they have the same parts, with the same settings.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.id, &self.values, self.children.len()) == (&other.id, &other.values, other.children.len())
+            && self.children.iter().zip(&other.children).all(|(own, other)| own.is_same_as(other))
+    }
+
     pub(super) fn of_view(kind: Kind, view: &Value, pools: &BTreeMap<&str, &str>) -> Self {
         let mut part = Self { id: text(&view["id"]).into(), ..Self::new(kind, 0) };
         for setting in kind.settings() {

@@ -1,6 +1,8 @@
 //! Running the commands that are clients of the API, in the service's own folder.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Command, Stdio};
 
 use super::*;
 
@@ -12,6 +14,23 @@ pub fn run(service: &Service, words: &str) -> (i32, String, String) {
     let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     println!("$ lbaasd {words}\n{out}{errors}");
     (output.status.code().unwrap(), out, errors)
+}
+
+/// Runs a command at a terminal. When it asks, `meanwhile` runs, and then the answer is yes. Returns the exit code.
+pub fn run_and_agree(service: &Service, words: &str, meanwhile: impl FnOnce()) -> i32 {
+    let mut command = Command::new("script");
+    command.current_dir(service.folder.path()).env("OS_CLIENT_CONFIG_FILE", service.state_dir().join("clouds.yaml"));
+    command.args(["-qec", &format!("{} {words} --cloud lbaasd", program()), "/dev/null"]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut screen, mut shown) = (BufReader::new(child.stdout.take().unwrap()), Vec::new());
+    while !shown.ends_with(b"[y/N]") {
+        assert!(screen.read_until(b']', &mut shown).unwrap() > 0, "it did not ask: {}", shown.escape_ascii());
+    }
+    meanwhile();
+    child.stdin.as_mut().unwrap().write_all(b"y\n").unwrap();
+    screen.read_to_end(&mut shown).unwrap();
+    println!("$ lbaasd {words}\n{}", String::from_utf8_lossy(&shown));
+    child.wait().unwrap().code().unwrap()
 }
 
 #[track_caller]
