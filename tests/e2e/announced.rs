@@ -131,13 +131,20 @@ fn copies_come_and_go_under_traffic_and_share_their_sessions() {
         let pool = "session_persistence: source_ip, members: ['192.168.5.21:80', '192.168.5.22:80', '192.168.5.23:80']";
         let web = Balancer::from(&apply(&site, &file("topology: single", "protocol: tcp", pool)));
         await_next_hops(VIP, 1);
-        // By itself, each copy would begin with the first member.
-        let drained = pool.replace("'192.168.5.21:80'", "{address: 192.168.5.21, port: 80, weight: 0}");
+        // By itself, each copy would give its first clients the first two members.
+        let drained = (21..23).fold(pool.to_owned(), |pool, number| {
+            let address = format!("192.168.5.{number}");
+            pool.replace(&format!("'{address}:80'"), &format!("{{address: {address}, port: 80, weight: 0}}"))
+        });
         apply(&site, &file("topology: single", "protocol: tcp", &drained));
-        let member = conversations(VIP, 1).remove(0).member;
+        assert_eq!(members_of(&conversations(VIP, 1)), "m23=1");
 
+        // The load has an address of its own, since a client that comes in the moment of a reload can lose its member.
+        sh("ip netns add load; ip link add load up type veth peer name eth0 netns load; ip address add 192.0.2.1/24 dev load
+            ip -n load address add 192.0.2.2/24 dev eth0; ip -n load link set eth0 up; ip -n load route add default via 192.0.2.1");
         // A connection that is under way when the router chooses anew may break. None may find nobody there.
-        let connect = || match as_client(|| TcpStream::connect_timeout(&(VIP, 80).into(), Duration::from_secs(5))) {
+        let connect = || match within("load", || TcpStream::connect_timeout(&(VIP, 80).into(), Duration::from_secs(5)))
+        {
             // A reset comes only after a copy has answered the SYN.
             Err(error) if error.kind() != ErrorKind::ConnectionReset => Err(error.to_string()),
             _ => Ok(String::new()),
@@ -145,7 +152,7 @@ fn copies_come_and_go_under_traffic_and_share_their_sessions() {
         let load = Load::of(vec![Box::new(connect)], Duration::from_millis(5), Duration::from_secs(120));
         apply(&site, &file(THREE_COPIES, "protocol: tcp", pool));
         await_next_hops(VIP, 3);
-        assert_eq!(members_of(&conversations(VIP, 30)), format!("{member}=30"));
+        assert_eq!(members_of(&conversations(VIP, 30)), "m23=30");
         assert!(succeed(&site, "export").contains("copies: 3"));
 
         succeed(&site, "drain a");
@@ -155,7 +162,7 @@ fn copies_come_and_go_under_traffic_and_share_their_sessions() {
         let (host, _) = site.copies_of(&web)[0];
         succeed(&site, &format!("drain {}", site.hosts[host].name));
         load.assert_none_failed();
-        assert_eq!(members_of(&conversations(VIP, 3)), format!("{member}=3"));
+        assert_eq!(members_of(&conversations(VIP, 3)), "m23=3");
         until("one copy is left", || site.copies(&web).len() == 1);
         assert_eq!(site.show_all("/network/v2.0/ports?device_owner=Octavia").len(), 2);
     });
