@@ -69,6 +69,13 @@ need_clients() {
     need_python_tool neutron python-neutronclient==7.8.0 'setuptools<80'
     need_python_tool grpc grpcio==1.76.0
     need_conda_tool terraform terraform=1.11 terraform-provider-openstack=1.31.0
+    need_kubernetes
+}
+
+# A control plane, kube-proxy and kubectl, and what the tests' pods run on.
+need_kubernetes() {
+    need python3:python3 openssl:openssl
+    need_conda_tool kubernetes kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
 }
 
 # Takes a name and pinned Python packages, and keeps them in target/tools/NAME.

@@ -27,22 +27,44 @@ impl Client {
 
     /// Creates a load balancer, or changes `present` unless somebody else has meanwhile.
     pub async fn send_tree(&self, tree: &Value, present: Option<&LoadBalancer>, dry_run: bool) -> Outcome<Reply> {
-        let body = json!({ "loadbalancer": tree });
-        let query = if dry_run { "?dry_run=true" } else { "" };
         let Some(present) = present else {
             // With a key, it can be sent again to another controller.
-            let key = random_secret()?;
             let has_several = self.0.account().identity_urls().len() > 1;
-            let headers = Vec::from_iter(has_several.then_some(("idempotency-key", &*key)));
-            return self.send(Method::POST, &format!("/lbaas/loadbalancers{query}"), &body, &headers).await;
+            return self.create_tree(tree, has_several.then_some(&*random_secret()?), dry_run).await;
         };
-        let path = format!("/lbaas/loadbalancers/{}/tree{query}", present.resource.id);
-        self.send(Method::PUT, &path, &body, &[("if-match", &format!("\"{}\"", present.generation))]).await
+        let path = format!("/lbaas/loadbalancers/{}/tree{}", present.resource.id, dry_run_query(dry_run));
+        let headers = [("if-match", &*format!("\"{}\"", present.generation))];
+        self.send(Method::PUT, &path, &json!({ "loadbalancer": tree }), &headers).await
+    }
+
+    pub async fn create_tree(&self, tree: &Value, idempotency_key: Option<&str>, dry_run: bool) -> Outcome<Reply> {
+        let path = format!("/lbaas/loadbalancers{}", dry_run_query(dry_run));
+        let headers = Vec::from_iter(idempotency_key.map(|key| ("idempotency-key", key)));
+        self.send(Method::POST, &path, &json!({ "loadbalancer": tree }), &headers).await
+    }
+
+    /// The load balancers with all these tags. An administrator too gets only the own project's, as anybody can set a tag.
+    pub async fn tagged<T: DeserializeOwned>(&self, tags: &[String], fields: &[&str]) -> Outcome<Vec<T>> {
+        let project = self.0.project().await?;
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(tags.iter().map(|tag| ("tags", tag)))
+            .extend_pairs(fields.iter().map(|field| ("fields", field)))
+            .extend_pairs(project.map(|project| ("project_id", project)))
+            .finish();
+        self.list(&format!("/lbaas/loadbalancers?{query}"), "loadbalancers").await
+    }
+
+    pub async fn subnets<T: DeserializeOwned>(&self) -> Outcome<Vec<T>> {
+        parse(self.catalog(Catalog::Subnets).await?.into())
+    }
+
+    pub async fn show_load_balancer<T: DeserializeOwned>(&self, id: &str) -> Outcome<T> {
+        self.show(&format!("/lbaas/loadbalancers/{id}"), "loadbalancer").await
     }
 
     /// `None` once it has gone.
     pub async fn load_balancer(&self, id: &str) -> Outcome<Option<LoadBalancer>> {
-        match self.show(&format!("/lbaas/loadbalancers/{id}"), "loadbalancer").await {
+        match self.show_load_balancer(id).await {
             Err(Failure(Exit::NotFound, _)) => Ok(None),
             found => found.map(Some),
         }
@@ -164,6 +186,10 @@ impl Client {
     async fn send(&self, method: Method, path: &str, body: &Value, headers: &[(&str, &str)]) -> Outcome<Reply> {
         Ok(self.0.call_with(Service::LoadBalancer, method, path, body, headers).await?)
     }
+}
+
+fn dry_run_query(dry_run: bool) -> &'static str {
+    if dry_run { "?dry_run=true" } else { "" }
 }
 
 /// What a success holds under its wrapper.

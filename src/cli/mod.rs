@@ -10,6 +10,7 @@ mod generate;
 mod hosts;
 mod import;
 mod json;
+mod kubernetes;
 mod logs;
 pub mod manifest;
 pub mod manual;
@@ -27,6 +28,7 @@ use std::time::Duration;
 use self::client::Client;
 pub use self::generate::Generate;
 pub use self::import::{Import, import};
+pub use self::kubernetes::KubernetesOptions;
 use self::sign_in::SignIn;
 use crate::io::openstack::ServiceError;
 

@@ -34,6 +34,10 @@ impl SignIn {
     }
 
     pub fn open(&self) -> anyhow::Result<CloudSession> {
+        self.open_with_patience(PATIENCE)
+    }
+
+    pub fn open_with_patience(&self, patience: Duration) -> anyhow::Result<CloudSession> {
         let variable = |name: &str| env::var(name).ok().filter(|text| !text.is_empty());
         let account = match (self.state_folder(), self.to.clone().or_else(|| variable("OS_CLOUD"))) {
             (Some(folder), _) => find_account("lbaasd", Some(&folder.join("clouds.yaml")))?,
@@ -43,6 +47,6 @@ impl SignIn {
         if let (Err(missing), false) = (account.credentials(), account.is_direct()) {
             bail!("cannot sign in to lbaasd: give --state-dir or --os-cloud, or set OS_{}", missing.to_uppercase());
         }
-        open_session(account, PATIENCE)
+        open_session(account, patience)
     }
 }

@@ -14,6 +14,20 @@ pub const TAKE_OVER_AFTER: Duration = Duration::from_millis(4_500);
 /// Long enough for every other controller to see that the lease is free.
 pub const GIVE_WAY_FOR: Duration = Duration::from_millis(1_500);
 
+/// The three times above, for a store that is slower than a database of lbaasd's own.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub renew_after: Duration,
+    pub term: Duration,
+    pub take_over_after: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self { renew_after: RENEW_AFTER, term: TERM, take_over_after: TAKE_OVER_AFTER }
+    }
+}
+
 /// The one row that the controllers share.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lease {
@@ -76,6 +90,7 @@ pub struct Term {
 pub struct Candidate {
     me: i64,
     address: Option<String>,
+    timing: Timing,
     /// The row, and since when it is known to be so.
     seen: Option<(Lease, Uptime)>,
     term: Option<Term>,
@@ -88,6 +103,10 @@ pub struct Candidate {
 impl Candidate {
     pub fn new(me: i64, address: Option<String>) -> Self {
         Self { me, address, ..Self::default() }
+    }
+
+    pub fn with_timing(self, timing: Timing) -> Self {
+        Self { timing, ..self }
     }
 
     /// It may have run out.
@@ -106,7 +125,7 @@ impl Candidate {
 
     /// What to send now. With no swap, the row is only read.
     pub fn propose(&mut self, now: Uptime) -> Option<Swap> {
-        (self.sent_at, self.due) = (now, now + RENEW_AFTER);
+        (self.sent_at, self.due) = (now, now + self.timing.renew_after);
         self.term = self.term.filter(|term| now < term.until);
         let from = self.seen.as_ref()?.0.clone();
         let to = if self.term.is_some() {
@@ -123,7 +142,7 @@ impl Candidate {
         // A row that went back was restored, and so were the records.
         let went_back = self.seen.as_ref().is_some_and(|(seen, _)| present.beat < seen.beat);
         self.term = match present.fence().filter(|fence| fence.holder == self.me) {
-            Some(fence) if won => Some(Term { fence, until: self.sent_at + TERM }),
+            Some(fence) if won => Some(Term { fence, until: self.sent_at + self.timing.term }),
             fence => self.term.filter(|term| Some(term.fence) == fence && !went_back),
         };
         self.last_epoch = self.last_epoch.max(present.epoch);
@@ -150,7 +169,7 @@ impl Candidate {
     fn may_take_at(&self) -> Option<Uptime> {
         let (lease, since) = self.seen.as_ref()?;
         let is_anothers = lease.holder.is_some_and(|holder| holder != self.me);
-        let wait = if planted!(TakeOverWithinTheTerm) { TERM / 2 } else { TAKE_OVER_AFTER };
+        let wait = if planted!(TakeOverWithinTheTerm) { TERM / 2 } else { self.timing.take_over_after };
         Some(self.abstains_until.max(if is_anothers { *since + wait } else { *since }))
     }
 }

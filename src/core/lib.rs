@@ -18,6 +18,7 @@ pub mod dataplane;
 pub mod drift;
 pub mod format;
 pub mod hash;
+pub mod kubernetes;
 pub mod l2;
 pub mod lease;
 pub mod lookups;

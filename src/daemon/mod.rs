@@ -47,15 +47,15 @@ async fn first_to_end(loops: &mut Loops) -> anyhow::Result<()> {
     loops.join_next().await.context("nothing was started")??
 }
 
-struct Signals([Signal; 2]);
+pub struct Signals([Signal; 2]);
 
 impl Signals {
-    fn catch() -> std::io::Result<Self> {
+    pub fn catch() -> std::io::Result<Self> {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 
     /// Runs `work` until it fails, or SIGTERM or SIGINT comes.
-    async fn interrupt(mut self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    pub async fn interrupt(mut self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
             _ = terminate.recv() => {}

@@ -1,13 +1,13 @@
 //! The commands of `lbaasd` and their flags. Each comment here is also the text of `--help`.
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::cli::{ClientCommand, Generate, Import};
+use crate::cli::{ClientCommand, Generate, Import, KubernetesOptions};
 use crate::daemon::config::Config;
 use crate::daemon::log::LogWriter;
 
@@ -71,6 +71,13 @@ pub enum Cli {
     Client(ClientCommand),
     /// Recreate the load balancers of a running Octavia or neutron-lbaas here. Changes nothing there.
     Import(Import),
+    /// Give a Kubernetes cluster's Services and Gateways their load balancers. Load balancers outlive it.
+    Kubernetes {
+        #[command(flatten)]
+        options: KubernetesOptions,
+        #[command(flatten)]
+        log: Log,
+    },
     /// Work with the ports that are bound to this host
     #[command(subcommand)]
     Port(Port),
@@ -139,6 +146,12 @@ pub struct Common {
     /// A TOML file of settings. Flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    log: Log,
+}
+
+#[derive(Args)]
+pub struct Log {
     /// error, warn, info, debug or trace [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<String>,
@@ -213,9 +226,20 @@ impl Host {
 impl Common {
     /// Reads the settings, and starts logging as they say.
     pub fn configure(&self, more: &[Flag]) -> anyhow::Result<Config> {
-        let flags = [("state_dir", &self.state_dir), ("log_level", &self.log_level), ("log_format", &self.log_format)];
+        self.log.configure(self.config.as_deref(), &[&[("state_dir", &self.state_dir)], more].concat())
+    }
+}
+
+impl Log {
+    /// For a command that has no other settings.
+    pub fn start(&self) -> anyhow::Result<()> {
+        self.configure(None, &[]).map(drop)
+    }
+
+    fn configure(&self, file: Option<&Path>, more: &[Flag]) -> anyhow::Result<Config> {
+        let flags = [("log_level", &self.log_level), ("log_format", &self.log_format)];
         let flags: Vec<_> = flags.iter().chain(more).map(|(name, text)| (*name, text.as_deref())).collect();
-        let config = Config::load(self.config.as_deref(), &flags)?;
+        let config = Config::load(file, &flags)?;
         let has_colours = std::io::stderr().is_terminal();
         let format = tracing_subscriber::fmt::layer().with_writer(move || LogWriter { has_colours }).with_target(false);
         // A log that nobody reads any more must not stop the service.

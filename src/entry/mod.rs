@@ -48,6 +48,10 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Cli::JoinCommand { common } => daemon::join_command(&common.configure(&[])?).map(|line| println!("{line}")),
         Cli::Client(command) => std::process::exit(command.run().await),
         Cli::Import(options) => cli::import(options).await,
+        Cli::Kubernetes { options, log } => {
+            log.start()?;
+            options.run().await
+        }
         Cli::Port(Port::Attach { common, port, namespace }) => {
             daemon::attach(common.configure(&[])?, &port, &namespace).await.map(|summary| println!("{summary}"))
         }

@@ -108,8 +108,8 @@ impl Leadership {
     }
 }
 
-async fn campaign(
-    mut store: impl LeaseStore,
+async fn campaign<S: LeaseStore>(
+    mut store: S,
     mut candidate: Candidate,
     now: Stopwatch,
     publisher: watch::Sender<LeaseState>,
@@ -141,7 +141,7 @@ async fn campaign(
             Err(LeaseError::Unreachable(_)) if leaving => return Ok(()),
             Err(LeaseError::Unreachable(reason)) => {
                 if std::mem::replace(&mut last_event, reason) != last_event {
-                    tracing::warn!("waiting for the database: {last_event}");
+                    tracing::warn!("waiting for {}: {last_event}", S::NAME);
                 }
                 publisher.send_modify(|standing| standing.in_touch = false);
             }

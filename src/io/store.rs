@@ -23,6 +23,9 @@ pub enum CommitError {
 
 /// Keeps the lease of a store that controllers share.
 pub trait LeaseStore: Send + 'static {
+    /// What the log calls it.
+    const NAME: &str = "the database";
+
     /// With no swap it only reads. One that changes the fence waits for the commits that are under way.
     fn swap(&mut self, swap: Option<Swap>) -> impl Future<Output = Result<Swapped, LeaseError>> + Send;
 }

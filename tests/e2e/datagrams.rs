@@ -4,8 +4,6 @@ use std::net::UdpSocket;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use socket2::{Domain, Protocol, Socket, Type};
-
 use crate::support::*;
 
 impl Responder {
@@ -19,18 +17,6 @@ impl Responder {
         };
         Self::on(([10, 77, 0, 1], port).into(), raw_sctp(), answer)
     }
-}
-
-fn raw_sctp() -> UdpSocket {
-    Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::SCTP)).unwrap().into()
-}
-
-fn sctp_packet(from: u16, to: u16, tag: &[u8], chunk: u8) -> Vec<u8> {
-    let body = [chunk, 0, 0, 20, 1, 2, 3, 4, 0, 1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 1];
-    let mut packet = [&from.to_be_bytes()[..], &to.to_be_bytes(), tag, &[0; 4], &body].concat();
-    let checksum = crc32c::crc32c(&packet).to_le_bytes();
-    packet[8..12].copy_from_slice(&checksum);
-    packet
 }
 
 /// One flow. Each has a port of its own, as the kernel remembers a flow after its socket has gone.
@@ -264,23 +250,11 @@ fn an_sctp_init_reaches_the_member_that_passes_its_check() {
         let members = [member.member(json!({ "name": "live" })), with(host_member(9001), json!({ "name": "dead" }))];
         let pool = json!({ "protocol": "SCTP", "members": members, "healthmonitor": monitor("SCTP", json!({})) });
         let lb = service.simple(json!({ "protocol": "SCTP", "protocol_port": 3868 }), pool, &[]);
-        // A kernel that has SCTP would abort what only a raw socket is listening for.
-        sh(
-            "nft 'add table inet t; add chain inet t o { type filter hook output priority 0; }; add rule inet t o sctp chunk abort exists drop'",
-        );
+        sh(DROP_SCTP_ABORTS);
         service.await_operating(&member_named(&service, &lb, "live"), "ONLINE");
         service.await_operating(&member_named(&service, &lb, "dead"), "ERROR");
         service.change(&lb, &lb.path(), json!({}));
 
-        let client = raw_sctp();
-        client.connect((lb.vip, 0)).unwrap();
-        client.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
-        for port in [5000, 5001] {
-            client.send(&sctp_packet(port, 3868, &[0; 4], 1)).unwrap();
-            let (expected, mut packet) = (sctp_packet(3868, port, &[1, 2, 3, 4], 2), [0; 1500]);
-            until("the INIT ACK comes back from the VIP", || {
-                client.recv(&mut packet).map(|length| packet[20..length] == expected).unwrap()
-            });
-        }
+        [5000, 5001].into_iter().for_each(|port| await_sctp_answer(lb.vip, port));
     });
 }

@@ -26,6 +26,7 @@ mod http;
 mod import;
 mod inside_openstack;
 mod kernel_path;
+mod kubernetes;
 mod l7;
 mod limits;
 mod manual;

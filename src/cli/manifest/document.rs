@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::Spanned;
 use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{Location, Spanned};
 
 use super::FileError;
 
@@ -57,6 +57,21 @@ pub fn parse(text: &str) -> Result<Node, FileError> {
         let tabbed = (1..).zip(text.lines()).find(|(number, text)| *number >= line && text.trim_start_matches(' ').starts_with('\t'));
         FileError { line: tabbed.filter(|_| cause.contains("a tab")).map_or(line, |(number, _)| number), words }
     })
+}
+
+impl From<Value> for Node {
+    fn from(value: Value) -> Self {
+        fn unplaced<T>(value: T) -> Spanned<T> {
+            Spanned::new(value, Location::UNKNOWN, Location::UNKNOWN)
+        }
+        match value {
+            Value::Array(items) => Self::List(items.into_iter().map(|item| unplaced(item.into())).collect()),
+            Value::Object(entries) => {
+                Self::Map(entries.into_iter().map(|(key, item)| (unplaced(key), item.into())).collect())
+            }
+            scalar => Self::Scalar(scalar),
+        }
+    }
 }
 
 impl From<&Node> for Value {

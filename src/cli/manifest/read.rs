@@ -92,6 +92,11 @@ fn part(kind: Kind, node: &Node, line: u64, files: Files) -> Result<Part, FileEr
 }
 
 impl Part {
+    /// A load balancer that a program has written as a file would have it.
+    pub fn of_entry(entry: Value, files: Files) -> Result<Self, FileError> {
+        part(Kind::LoadBalancer, &entry.into(), 0, files)
+    }
+
     fn take_listener(&mut self, entries: &[(Spanned<String>, Node)], files: Files) -> Result<(), FileError> {
         for (key, node) in entries.iter().filter(|(key, _)| !SHORTHANDS.contains(&&*spelling(&key.value))) {
             let line = key.referenced.line();

@@ -1,7 +1,7 @@
 //! `routes`, the short way to write L7 policies. A route is a policy whose rules are given by `match`, and whose action
 //! follows from its other settings.
 
-use lbaasd_core::model::{Comparison, Condition, FromField, HostName, ListenerProtocol, PolicyAction, Subject, Token};
+use lbaasd_core::model::{Comparison, Condition, FromField, HostName, ListenerProtocol, PolicyAction, Subject};
 use serde_json::{Map, Value, json};
 
 use super::document::Node;
@@ -164,7 +164,7 @@ fn rules_of(node: &Node, line: u64, listener: &Part) -> Result<Vec<Part>, FileEr
 fn conditions(name: &str, value: Value) -> Result<Vec<Condition>, String> {
     let texts = || listed(value.clone()).into_iter().map(as_text).collect::<Result<Vec<String>, _>>();
     let path = |comparison| match as_text(value.clone())? {
-        path if comparison == Comparison::Regex => condition(Subject::Path, comparison, None, &path),
+        path if comparison == Comparison::Regex => Condition::new(Subject::Path, comparison, None, &path),
         path if !path.starts_with('/') || path.contains('?') => {
             Err("must start with '/', and leave what follows a '?' to 'query'".into())
         }
@@ -174,7 +174,7 @@ fn conditions(name: &str, value: Value) -> Result<Vec<Condition>, String> {
         path if !path.chars().all(|c| c.is_ascii_graphic()) => {
             Err("must be as clients send it, with spaces and other letters than ASCII written as %XX".into())
         }
-        path => condition(Subject::Path, comparison, None, &path),
+        path => Condition::new(Subject::Path, comparison, None, &path),
     };
     let keyed = |subject| {
         let Value::Object(entries) = value.clone() else {
@@ -182,11 +182,11 @@ fn conditions(name: &str, value: Value) -> Result<Vec<Condition>, String> {
         };
         let read = |(name, value): (String, Value)| {
             let key = name.parse().map_err(|rule| format!("has a name that {rule}"))?;
-            condition(subject, Comparison::EqualTo, Some(key), &as_text(value)?)
+            Condition::new(subject, Comparison::EqualTo, Some(key), &as_text(value)?)
         };
         entries.into_iter().map(read).collect()
     };
-    let any_of = |subject, texts: Vec<String>| condition(subject, Comparison::EqualTo, None, &texts.join(","));
+    let any_of = |subject, texts: Vec<String>| Condition::new(subject, Comparison::EqualTo, None, &texts.join(","));
     let conditions: Vec<Condition> = match name {
         "host" => texts()?.iter().map(|name| host(name)).collect::<Result<_, _>>()?,
         "path" => vec![path(Comparison::EqualTo)?],
@@ -209,19 +209,12 @@ fn host(name: &str) -> Result<Condition, String> {
     if domain.parse::<HostName>().is_err() || domain.starts_with('.') {
         return Err("must be a name such as shop.example or *.shop.example, with no scheme or port".into());
     }
-    condition(Subject::HostName, comparison, None, name.trim_start_matches('*'))
+    Condition::new(Subject::HostName, comparison, None, name.trim_start_matches('*'))
 }
 
 /// An address stands for the range that holds only it.
 fn range(text: String) -> String {
     text.parse::<std::net::IpAddr>().map_or(text, |address| ipnet::IpNet::from(address).to_string())
-}
-
-fn condition(subject: Subject, comparison: Comparison, key: Option<Token>, text: &str) -> Result<Condition, String> {
-    // As Octavia's API wants a value with spaces.
-    let value = if text.contains(' ') { format!("\"{text}\"") } else { text.into() }.parse()?;
-    let condition = Condition { subject, comparison, key, value, invert: false };
-    condition.check_value().map(|()| condition)
 }
 
 fn rule(condition: &Condition, line: u64) -> Part {

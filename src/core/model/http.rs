@@ -204,6 +204,12 @@ pub struct Retry {
 bounded!(RetryAttempts(u8): 0..=10);
 bounded!(HttpStatus(u16): 200..=599, default 200);
 
+impl HttpStatus {
+    pub const NOT_FOUND: Self = Self(404);
+    pub const INTERNAL_ERROR: Self = Self(500);
+    pub const UNAVAILABLE: Self = Self(503);
+}
+
 impl FromField for Retry {
     fn from_field(value: Value) -> Result<Self, String> {
         /// All that haproxy 2.6 can retry on.

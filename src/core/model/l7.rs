@@ -174,6 +174,14 @@ impl Condition {
     /// They share one line of haproxy's.
     const MOST_ALTERNATIVES: usize = 32;
 
+    /// A rule that compares with `text`. The error is the rule that the text breaks.
+    pub fn new(subject: Subject, comparison: Comparison, key: Option<Token>, text: &str) -> Result<Self, String> {
+        // As Octavia's API wants a value with spaces.
+        let value = if text.contains(' ') { format!("\"{text}\"") } else { text.into() }.parse()?;
+        let condition = Self { subject, comparison, key, value, invert: false };
+        condition.check_value().map(|()| condition)
+    }
+
     /// A METHOD or SOURCE_ADDRESS rule matches any one of these.
     pub fn alternatives(&self) -> impl Iterator<Item = &str> {
         self.value.split(',')

@@ -29,6 +29,10 @@ bounded!(
     PoolWeight(u32): 0..=1_000_000, default 1
 );
 
+impl PoolWeight {
+    pub const MOST: u32 = 1_000_000;
+}
+
 impl Schema for WeightedPool {
     fn schema() -> Value {
         object_schema(json!({ "pool_id": PoolId::schema(), "weight": PoolWeight::schema() }), &["pool_id", "weight"])

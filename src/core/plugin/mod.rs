@@ -51,6 +51,7 @@ pub use command::{Action, Command, CommandOutcome, Committed, Need, Provided};
 pub use explain::Severity;
 use imbl::{OrdMap, OrdSet};
 pub use preview::DryRun;
+pub(crate) use rules::limits;
 pub use rules::{BootstrapSettings, OfferAction, V1Action};
 pub use serving::{Serves, Serving, ServingStatus};
 pub use snapshot::{Snapshot, Statistics};

@@ -9,6 +9,7 @@ pub mod haproxy;
 pub mod host;
 pub mod keepalived;
 pub mod keys;
+pub mod kubernetes;
 pub mod link;
 pub mod nftables;
 pub mod openstack;

@@ -144,6 +144,7 @@ pub fn load_balancers() -> Collection<LoadBalancer> {
         "flavor_id" => load_balancer.flavor,
         "topology" => load_balancer.wanted_topology(),
         "copies" => load_balancer.copies,
+        "generation" => load_balancer.generation.0,
         "hosts" => hosts(call, load_balancer),
         "active_host" => active_host(call, load_balancer),
         "project_name" => call.records().project_name(&load_balancer.common.project_id),

@@ -39,6 +39,7 @@ async fn show(call: Call) -> Reply {
 
 fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> Reply {
     let mut tree = view(call, &load_balancers(), load_balancer);
+    // It is there whatever `fields` asks for.
     tree["generation"] = json!(load_balancer.generation);
     tree["stats"] = figures(call.snapshot.load_balancer_statistics(load_balancer.id));
     tree["listeners"] = each(call, &listeners(), alive(call, load_balancer.id), |listener, view| {

@@ -1,0 +1,107 @@
+//! Carries the controller's calls to lbaasd's API.
+
+use axum::http::StatusCode;
+use lbaasd_core::kubernetes::{Answer, Call, Found, Listing, Reference, Vip, Wanted};
+use lbaasd_core::model::{LoadBalancerId, ProvisioningStatus};
+
+use crate::cli::client::{Client, view_in};
+use crate::cli::manifest::{FileError, Part, Plan};
+use crate::cli::{Exit, Failure, Outcome};
+use crate::io::openstack::Reply;
+use crate::io::real::kubernetes::ApiServer;
+
+pub async fn list(client: &Client, tag: String) -> Result<Listing, String> {
+    let listing = async {
+        Ok(Listing { subnets: client.subnets().await?, load_balancers: client.tagged(&[tag], &Found::FIELDS).await? })
+    };
+    listing.await.map_err(|Failure(_, words)| words)
+}
+
+pub async fn make(client: &Client, server: &ApiServer, owner: &Reference, call: Call) -> Answer {
+    match attempt(client, server, owner, call).await {
+        Ok(answer) => answer,
+        Err(Failure(Exit::NotFound, _)) => Answer::Absent,
+        Err(Failure(Exit::FileError, words)) => Answer::Refused(words),
+        Err(Failure(_, words)) => Answer::Failed(words),
+    }
+}
+
+async fn attempt(client: &Client, server: &ApiServer, owner: &Reference, call: Call) -> Outcome<Answer> {
+    Ok(match call {
+        Call::Find(tags) => {
+            client.tagged(&tags, &Found::FIELDS).await?.into_iter().next().map_or(Answer::Absent, Answer::Found)
+        }
+        Call::Show(id) => {
+            Answer::Found(with_worst_part(client, client.show_load_balancer(&id.to_string()).await?).await?)
+        }
+        Call::Create { wanted, vips, key } => {
+            let reply = client
+                .create_tree(&Plan::new(&part(&wanted, &vips)?, None).map_err(refusal)?.body, Some(&key), false)
+                .await?;
+            if Answer::says_key_is_used(&reply.message()) && !reply.status.is_success() {
+                return Ok(Answer::KeyUsed);
+            }
+            let found: Found = view_in(accepted(&reply)?, "loadbalancer")?;
+            tracing::info!("{owner}: made the load balancer {}", found.id);
+            Answer::Found(found)
+        }
+        Call::TryCreate { wanted, vips } => {
+            accepted(
+                &client
+                    .create_tree(&Plan::new(&part(&wanted, &vips)?, None).map_err(refusal)?.body, None, true)
+                    .await?,
+            )?;
+            Answer::Done
+        }
+        Call::Update(id, wanted) => update(client, owner, id, &wanted).await?,
+        Call::Delete(id) => {
+            client.delete_load_balancer(&id.to_string()).await?;
+            tracing::info!("{owner}: deleted the load balancer {id}");
+            Answer::Done
+        }
+        Call::CheckOwner if server.uid(owner.kind, &owner.key).await?.as_ref() == Some(&owner.uid) => Answer::Done,
+        Call::CheckOwner => Answer::Absent,
+    })
+}
+
+async fn update(client: &Client, owner: &Reference, id: LoadBalancerId, wanted: &Wanted) -> Outcome<Answer> {
+    let tree = client.tree(&id.to_string()).await?;
+    let present = Part::of_tree(&tree.json, tree.load_balancer.resource.name_or_id());
+    let plan = Plan::new(&part(wanted, &[])?, Some(&present)).map_err(refusal)?;
+    if plan.diff.is_empty() {
+        let found = serde_json::from_value(tree.json).map_err(anyhow::Error::from)?;
+        return Ok(Answer::Found(with_worst_part(client, found).await?));
+    }
+    let reply = client.send_tree(&plan.body, Some(&tree.load_balancer), false).await?;
+    if reply.status == StatusCode::PRECONDITION_FAILED {
+        return Ok(Answer::Changed);
+    }
+    let found = view_in(accepted(&reply)?, "loadbalancer")?;
+    tracing::debug!("{owner}: {}", plan.diff.join("; "));
+    Ok(Answer::Found(found))
+}
+
+/// A load balancer stays ACTIVE when its host refuses one part, and then has a reason.
+async fn with_worst_part(client: &Client, mut found: Found) -> Outcome<Found> {
+    if found.provisioning_status == ProvisioningStatus::Active && found.status_reason.is_some() {
+        let worst = client.tree(&found.id.to_string()).await?.worst().provisioning_status;
+        found.provisioning_status = worst;
+    }
+    Ok(found)
+}
+
+fn part(wanted: &Wanted, vips: &[Vip]) -> Outcome<Part> {
+    let certificate = |name: &str| {
+        wanted.certificate(name).map(|pem| pem.reveal().to_vec()).ok_or(std::io::ErrorKind::NotFound.into())
+    };
+    Part::of_entry(wanted.file_entry(vips), &certificate).map_err(refusal)
+}
+
+fn refusal(error: FileError) -> Failure {
+    Failure(Exit::FileError, error.words)
+}
+
+/// A write that is answered with 404 may lack its subnet, so that is a refusal too.
+fn accepted(reply: &Reply) -> Outcome<&Reply> {
+    if reply.status.is_success() { Ok(reply) } else { Err(Failure(Exit::FileError, reply.message())) }
+}

@@ -1,0 +1,132 @@
+//! The calls that are made for a load balancer, and their answers.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+use super::addresses::{Subnet, Vip};
+use super::objects::IpFamily;
+use super::wanted::Wanted;
+use crate::model::{LoadBalancerId, ProvisioningStatus, SubnetId};
+use crate::plugin::ServingStatus;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    /// Looks for a load balancer with these tags.
+    Find(Vec<String>),
+    Show(LoadBalancerId),
+    /// All calls with one idempotency key make one load balancer at most, whichever replica sends them.
+    Create {
+        wanted: Wanted,
+        vips: Vec<Vip>,
+        key: String,
+    },
+    /// A dry run of a create.
+    TryCreate {
+        wanted: Wanted,
+        vips: Vec<Vip>,
+    },
+    Update(LoadBalancerId, Wanted),
+    Delete(LoadBalancerId),
+    /// Asks the API server itself whether the owner exists, since a watch may be behind.
+    CheckOwner,
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Found(Found),
+    /// The load balancer does not exist, or for [`Call::CheckOwner`] its owner.
+    Absent,
+    /// A success that has nothing to show.
+    Done,
+    /// The key has made a load balancer before, which may have gone since.
+    KeyUsed,
+    /// Somebody else changed the load balancer between the reading and the writing.
+    Changed,
+    Refused(String),
+    /// The call may have had its effect, or still have it.
+    Failed(String),
+}
+
+impl Answer {
+    /// For the refusal of a create. The key was for another request, or its load balancer has been deleted since.
+    pub fn says_key_is_used(refusal: &str) -> bool {
+        refusal.contains("'Idempotency-Key' has been used")
+            || refusal.starts_with("The load balancer ") && refusal.contains("was not found")
+    }
+}
+
+/// All that the project can use, and the cluster's own load balancers, the oldest first.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub subnets: Vec<Subnet>,
+    pub load_balancers: Vec<Found>,
+}
+
+/// A load balancer as the API shows it.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Found {
+    pub id: LoadBalancerId,
+    pub tags: Vec<String>,
+    /// An older lbaasd does not always show it.
+    pub generation: Option<u64>,
+    vip_address: IpAddr,
+    vip_subnet_id: SubnetId,
+    additional_vips: Vec<AdditionalVip>,
+    pub provisioning_status: ProvisioningStatus,
+    pub status_reason: Option<String>,
+    pub serving_status: ServingStatus,
+    pub serving_status_reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+struct AdditionalVip {
+    ip_address: IpAddr,
+}
+
+impl Found {
+    /// Those that a list has to show.
+    pub const FIELDS: [&str; 10] = [
+        "id",
+        "tags",
+        "generation",
+        "vip_address",
+        "vip_subnet_id",
+        "additional_vips",
+        "provisioning_status",
+        "status_reason",
+        "serving_status",
+        "serving_status_reason",
+    ];
+
+    pub(super) fn subnet(&self) -> SubnetId {
+        self.vip_subnet_id
+    }
+
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        [self.vip_address].into_iter().chain(self.additional_vips.iter().map(|vip| vip.ip_address)).collect()
+    }
+
+    pub(super) fn families(&self) -> Vec<IpFamily> {
+        self.addresses().into_iter().map(IpFamily::of).collect()
+    }
+
+    pub(super) fn has_exactly(&self, vips: &[Vip]) -> bool {
+        let addresses = self.addresses();
+        vips.len() == addresses.len() && vips.iter().all(|vip| vip.address.is_some_and(|it| addresses.contains(&it)))
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        match self.provisioning_status {
+            ProvisioningStatus::Active => self.serving_status == ServingStatus::Pending,
+            ProvisioningStatus::Error => false,
+            _ => true,
+        }
+    }
+
+    /// Whether the two differ in more than the words of their reasons, which may hold figures that change all the time.
+    pub(super) fn differs_from(&self, other: &Self) -> bool {
+        let facts = |it: &Self| (it.generation, it.provisioning_status, it.status_reason.is_some(), it.serving_status);
+        facts(self) != facts(other)
+    }
+}

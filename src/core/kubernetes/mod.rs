@@ -1,0 +1,46 @@
+//! The decisions of `lbaasd kubernetes`, which gives a cluster's Services and Gateways their load balancers.
+//!
+//! `service` and `gateway` work out which load balancer an object asks for. That object is the load balancer's
+//! **owner**. `progress` has the calls that make one load balancer so, and `controller` is the machine around them.
+
+mod addresses;
+mod annotations;
+mod calls;
+mod cluster;
+mod conditions;
+mod controller;
+mod gateway;
+mod members;
+mod objects;
+mod owner;
+mod progress;
+mod queue;
+mod report;
+mod service;
+#[cfg(test)]
+mod tests;
+mod wanted;
+
+pub use addresses::{Subnet, Vip, find_subnet};
+pub use calls::{Answer, Call, Found, Listing};
+pub use cluster::{Kind, Reference};
+pub use controller::{Controller, Effect, Input, Patched};
+pub use objects::{Key, Uid};
+pub use owner::{Event, Patch};
+pub use wanted::Wanted;
+
+choice!(
+    /// What a pool's members are.
+    MemberSource { Nodes = "nodes", Pods = "pods" }
+);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// That of the namespace `kube-system`, which lasts as long as its cluster.
+    pub cluster: Uid,
+    /// These two are names or ids.
+    pub subnet: String,
+    pub member_subnet: Option<String>,
+    pub members: MemberSource,
+    pub serves_without_class: bool,
+}
