@@ -15,6 +15,7 @@ mod first;
 mod floor;
 mod growth;
 mod kernel_path;
+mod kubernetes;
 mod measure;
 mod member;
 mod observability;
@@ -54,6 +55,8 @@ enum Group {
     Kernel,
     /// How soon a router drops the route of a host that has lost power
     Announced,
+    /// Services against direct creates, and a rolling update under load
+    Kubernetes,
     /// Changes under load, health, and a large pool
     Changes,
     /// Time and memory at each limit, against a tenth of it
@@ -137,6 +140,7 @@ impl Run {
             Group::Observability => observability::run(self),
             Group::Kernel => kernel_path::run(self),
             Group::Announced => announced::run(self),
+            Group::Kubernetes => kubernetes::run(self),
             Group::Changes => changes::run(self),
             Group::Growth => growth::run(self),
             Group::Endurance => endurance::run(self),

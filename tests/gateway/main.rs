@@ -52,7 +52,7 @@ fn main() -> ExitCode {
         "-gateway-class=lbaasd",
         "-cleanup-base-resources=false",
     ]);
-    suite.args(["-usable-address=192.168.7.250", "-unusable-address=192.0.2.1"]).args(&flags);
+    suite.args([&format!("-usable-address={SPARE_ADDRESS}"), "-unusable-address=192.0.2.1"]).args(&flags);
     let has_succeeded = suite.status().unwrap().success();
     fs::write(tool("gateway") + "/controller.log", controller.log()).unwrap();
     u8::from(!(summarize(&fs::read_to_string(log).unwrap()) && has_succeeded)).into()

@@ -105,3 +105,41 @@ fn refusal(error: FileError) -> Failure {
 fn accepted(reply: &Reply) -> Outcome<&Reply> {
     if reply.status.is_success() { Ok(reply) } else { Err(Failure(Exit::FileError, reply.message())) }
 }
+
+#[cfg(test)]
+mod tests {
+    use lbaasd_core::kubernetes::sample::{Dice, load_balancers, subnets};
+    use lbaasd_core::model::LoadBalancer;
+    use lbaasd_core::plugin::Action;
+    use lbaasd_core::testing::{Rig, request};
+    use serde_json::json;
+
+    use super::*;
+
+    /// One refusal would keep a Gateway from following any of its routes.
+    #[test]
+    fn lbaasd_takes_whatever_a_cluster_asks_for() {
+        let mut empty = Rig::with_agent();
+        let network = empty.run::<lbaasd_core::model::Network>(Action::CreateNetwork(request(json!({})))).unwrap();
+        let mut subnets = subnets();
+        subnets.truncate(2);
+        for subnet in &mut subnets {
+            let version = if subnet.cidr.addr().is_ipv4() { 4 } else { 6 };
+            let pool = json!([{ "start": subnet.cidr.hosts().nth(100), "end": subnet.cidr.hosts().nth(200) }]);
+            let fields =
+                json!({ "network_id": network, "cidr": subnet.cidr, "ip_version": version, "allocation_pools": pool });
+            subnet.id = empty.run(Action::CreateSubnet(request(fields))).unwrap();
+        }
+        let mut count = 0;
+        for seed in 0..300 {
+            for (wanted, vips) in load_balancers(&Dice::new(seed).awkward_cluster(), &subnets) {
+                let part = part(&wanted, &vips).unwrap_or_else(|Failure(_, words)| panic!("seed {seed}: {words}"));
+                let body = Plan::new(&part, None).unwrap().body;
+                let outcome = empty.clone().run::<LoadBalancer>(Action::CreateLoadBalancer(request(body)));
+                assert_eq!(outcome.err().map(|it| it.to_string()), None, "seed {seed}");
+                count += 1;
+            }
+        }
+        assert!(count > 450, "{count}");
+    }
+}

@@ -65,6 +65,8 @@ pub struct Instance {
     /// Readings in a row that were like the last.
     repeats: u8,
     pub measured_at: Option<Uptime>,
+    /// By then every member has had its first check.
+    pub checks_due_at: Uptime,
     silences: u8,
     /// Readings in a row that failed for another reason than silence.
     failed_readings: u8,
@@ -116,6 +118,7 @@ impl Instance {
             revision: 0,
             repeats: 0,
             measured_at: None,
+            checks_due_at: Uptime::default(),
             silences: 0,
             failed_readings: 0,
             is_silent: false,
@@ -217,6 +220,14 @@ impl Instance {
 
     pub fn spec(&self) -> Option<&Spec> {
         self.order.as_ref()?.spec.as_ref()
+    }
+
+    /// It has members to check, and a result for none.
+    pub fn awaits_first_check(&self) -> bool {
+        let mut pools = self.spec().into_iter().flat_map(|spec| spec.proxy.pools.values());
+        self.measurement.checks.is_empty()
+            && self.prober.results().next().is_none()
+            && pools.any(|pool| !pool.checks.is_empty() && !pool.members.is_empty())
     }
 
     pub fn is_worth_measuring(&self) -> bool {

@@ -49,6 +49,8 @@ const MEASURE_PAUSE: Duration = Duration::from_millis(100);
 const BEAT: Duration = Duration::from_millis(250);
 /// Soon after a change, when haproxy's first checks are back.
 const MEASURE_AFTER_CHANGE: Duration = Duration::from_millis(500);
+/// haproxy checks its first member at once, and one that is well is enough for a new load balancer to be SERVING.
+const MEASURE_FIRST_CHECK: Duration = Duration::from_millis(10);
 /// Keeps a process that dies at once from being restarted in a tight loop.
 const RESTART_PAUSE: Duration = Duration::from_millis(250);
 /// From a welcome, or from the end of a cut. By then a copy that has been replaced has had its order to go.
@@ -273,8 +275,13 @@ impl LoadBalancerAgent {
             return;
         }
         if instance.is_worth_measuring() {
-            let again = if ended.changed_host {
+            let again = if ended.changed_host && instance.awaits_first_check() {
+                instance.checks_due_at = now + MEASURE_AFTER_CHANGE;
+                now + MEASURE_FIRST_CHECK
+            } else if ended.changed_host {
                 now + MEASURE_AFTER_CHANGE
+            } else if now < instance.checks_due_at {
+                instance.checks_due_at
             } else if instance.measured_at.is_none() && ended_well {
                 // What was adopted is read at once, as its members show no health until then.
                 now

@@ -9,7 +9,7 @@ pub mod nftables;
 pub mod ovs;
 mod template;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use links::{Exit, Link, MacFilter, Tunnel};
 pub use template::RenderError;

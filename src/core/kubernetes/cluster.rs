@@ -224,7 +224,7 @@ pub fn key_of(json: &Value) -> Key {
 }
 
 /// Kubernetes writes null for some empty lists, and means the same as leaving them out.
-fn drop_nulls(json: &mut Value) {
+pub fn drop_nulls(json: &mut Value) {
     match json {
         Value::Object(fields) => {
             fields.retain(|_, value| !value.is_null());

@@ -16,6 +16,9 @@ mod owner;
 mod progress;
 mod queue;
 mod report;
+#[cfg(any(test, feature = "sim"))]
+#[cfg_attr(not(test), allow(clippy::unwrap_used))]
+pub mod sample;
 mod service;
 #[cfg(test)]
 mod tests;

@@ -77,6 +77,7 @@ pub struct Service {
 pub struct ServiceSpec {
     #[serde(rename = "type")]
     pub kind: String,
+    pub selector: Labels,
     pub ports: Vec<ServicePort>,
     pub ip_families: Vec<IpFamily>,
     pub ip_family_policy: String,

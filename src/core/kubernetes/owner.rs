@@ -26,6 +26,8 @@ pub struct Request {
     pub addresses: AddressRequest,
     /// Why it could serve nobody even if it were well.
     pub idle: Option<Problem>,
+    /// Kubernetes has yet to write its first EndpointSlice, so it may only seem idle.
+    pub awaits_endpoints: bool,
 }
 
 pub fn cluster_tag(cluster: &Uid) -> String {

@@ -13,6 +13,7 @@ use super::owner::{Request, tags};
 use super::report::{ADDRESS_NOT_USABLE, IN_ERROR, PENDING, REFUSED, Report, UNREACHABLE};
 use super::wanted::Wanted;
 use crate::model::ProvisioningStatus;
+use crate::plugin::ServingStatus;
 use crate::time::{Backoff, Uptime};
 
 /// A pending load balancer is read again after a third of the time that it has taken so far, within these bounds.
@@ -21,6 +22,8 @@ const POLL: [Duration; 2] = [Duration::from_millis(3), Duration::from_secs(1)];
 const PATIENCE: Duration = Duration::from_secs(10);
 /// And of calls that have had no answer for this long, which covers a restart of lbaasd.
 pub const TOLERATED_OUTAGE: Duration = Duration::from_secs(3);
+/// For how long a new load balancer's Service is expected to get its first EndpointSlice.
+const ENDPOINTS_TIME: Duration = Duration::from_secs(2);
 /// A reason whose words alone have changed is read again after this.
 const REASON_LIFE: Duration = Duration::from_secs(60);
 
@@ -57,6 +60,7 @@ enum Known {
 #[derive(Debug)]
 struct Present {
     found: Found,
+    first_read_at: Uptime,
     read_at: Uptime,
     read_again_at: Option<Uptime>,
     /// What it was last made to be, unless its generation has changed since.
@@ -126,7 +130,7 @@ impl Progress {
         let read_again_at = self.present().and_then(|present| present.read_again_at);
         let Some(call) = self.needed_call(owner, context) else {
             self.failure = None;
-            return Err(read_again_at);
+            return Err(read_again_at.into_iter().chain(self.awaits_endpoints_until(context.now)).min());
         };
         if let Some(failure) = self.failure.as_ref().filter(|it| it.call == call && context.now < it.retry_at) {
             let sooner = read_again_at.filter(|at| context.now < *at && *at < failure.retry_at);
@@ -142,7 +146,7 @@ impl Progress {
             (Known::Absent, Goal::Serve(request)) => {
                 let vips = self.vips(request, context).ok()?;
                 let key = format!("kubernetes-{}-{}-{}", context.settings.cluster.0, owner.uid.0, self.spent_keys);
-                return Some(Call::Create { wanted: fitted(request, &vips), vips, key });
+                return Some(Call::Create { wanted: request.wanted.for_vips(&vips), vips, key });
             }
             (Known::Absent, _) => return None,
         };
@@ -243,6 +247,7 @@ impl Progress {
             pending_since,
             found,
             replaceable_by: None,
+            ..old
         });
     }
 
@@ -261,6 +266,13 @@ impl Progress {
         Problem::new(if refused.is_some() { ADDRESS_NOT_USABLE } else { REFUSED }, message)
     }
 
+    /// Until then, that it does not serve may only be for want of endpoints that are on their way.
+    fn awaits_endpoints_until(&self, now: Uptime) -> Option<Uptime> {
+        let present = self.present().filter(|it| it.found.serving_status == ServingStatus::NotServing)?;
+        let is_awaiting = matches!(&self.goal, Goal::Serve(request) if request.awaits_endpoints);
+        Some(present.first_read_at + ENDPOINTS_TIME).filter(|end| is_awaiting && now < *end)
+    }
+
     fn present(&self) -> Option<&Present> {
         if let Known::Present(present) = &self.known { Some(present) } else { None }
     }
@@ -272,6 +284,7 @@ impl Progress {
             (Some((problem, lasted)), _) if problem.reason != UNREACHABLE || lasted >= TOLERATED_OUTAGE => {
                 Err(problem.clone())
             }
+            _ if self.awaits_endpoints_until(context.now).is_some() => return None,
             (_, Goal::Serve(request)) => match self.vips(request, context) {
                 Ok(vips) => self.present()?.outcome(Some((request, &vips)), context.now)?,
                 Err(words) => Err(Problem::new(ADDRESS_NOT_USABLE, words)),
@@ -290,7 +303,16 @@ impl Progress {
 impl Present {
     fn new(found: Found, now: Uptime) -> Self {
         let (read_again_at, applied, pending_since, replaceable_by) = Default::default();
-        Self { found, read_at: now, read_again_at, applied, changed_at: now, pending_since, replaceable_by }
+        Self {
+            found,
+            first_read_at: now,
+            read_at: now,
+            read_again_at,
+            applied,
+            changed_at: now,
+            pending_since,
+            replaceable_by,
+        }
     }
 
     /// VIPs cannot be changed, so other ones take a new load balancer. The dry run keeps a mistake from costing the old.
@@ -301,7 +323,7 @@ impl Present {
         );
         match self.replaceable_by.as_ref() == Some(&vips) {
             true => Call::Delete(self.found.id),
-            false => Call::TryCreate { wanted: fitted(request, &vips), vips },
+            false => Call::TryCreate { wanted: request.wanted.for_vips(&vips), vips },
         }
     }
 
@@ -326,10 +348,6 @@ impl Present {
             _ => None,
         }
     }
-}
-
-fn fitted(request: &Request, vips: &[Vip]) -> Wanted {
-    request.wanted.for_families(&Vec::from_iter(vips.iter().map(|vip| vip.family)))
 }
 
 pub fn unreachable(words: &str) -> Problem {

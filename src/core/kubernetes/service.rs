@@ -60,7 +60,9 @@ pub fn request(
     let mut endpoints = cluster.slices_of(&service.metadata.key()).flat_map(|slice| &slice.endpoints);
     let has_endpoints = endpoints.any(|endpoint| endpoint.is_serving());
     let idle = (!has_endpoints).then(|| Problem::new("NoEndpoints", "The Service has no ready endpoints."));
-    Ok(Request { wanted, addresses: address_request(service, annotations)?, idle })
+    let awaits_endpoints =
+        !service.spec.selector.is_empty() && cluster.slices_of(&service.metadata.key()).next().is_none();
+    Ok(Request { wanted, addresses: address_request(service, annotations)?, idle, awaits_endpoints })
 }
 
 fn listener_and_pool(

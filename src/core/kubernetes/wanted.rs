@@ -95,6 +95,10 @@ pub enum WantedAction {
 }
 
 impl WantedAction {
+    pub fn redirect(&self) -> Option<&Redirect> {
+        if let Self::Redirect { redirect } = self { Some(redirect) } else { None }
+    }
+
     /// The names of those that it leads to.
     pub fn pools(&self) -> impl Iterator<Item = &String> {
         let (one, several) = match self {
@@ -173,6 +177,10 @@ impl Wanted {
             members.retain(|it| has_vip(it.address) || it.subnet.is_some() && *engine == Engine::Haproxy);
         }
         fitted
+    }
+
+    pub(super) fn for_vips(&self, vips: &[Vip]) -> Self {
+        self.for_families(&Vec::from_iter(vips.iter().map(|vip| vip.family)))
     }
 
     /// Its entry in a file. `vips` are empty for one that exists.

@@ -4,32 +4,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
 
-const API: &str = "/apis/gateway.networking.k8s.io/v1/namespaces/default";
-
-/// Definitions that take any fields and give no defaults. GRPCRoute and TLSRoute are missing, as in an old release.
-fn install_gateway_api(cluster: &ControlPlane) {
-    let kinds = [
-        ("GatewayClass", "gatewayclasses", "v1"),
-        ("Gateway", "gateways", "v1"),
-        ("HTTPRoute", "httproutes", "v1"),
-        ("ReferenceGrant", "referencegrants", "v1beta1"),
-    ];
-    for (kind, plural, version) in kinds {
-        let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-        let definition = json!({
-            "metadata": { "name": format!("{plural}.gateway.networking.k8s.io"), "annotations": { "api-approved.kubernetes.io": "unapproved" } },
-            "spec": {
-                "group": "gateway.networking.k8s.io",
-                "scope": if kind == "GatewayClass" { "Cluster" } else { "Namespaced" },
-                "names": { "kind": kind, "plural": plural },
-                "versions": [{ "name": version, "served": true, "storage": true, "schema": schema, "subresources": { "status": {} } }],
-            },
-        });
-        cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition);
-    }
-    output_of(cluster.kubectl().args(["wait", "--for=condition=Established", "crd", "--all"]));
-}
-
 /// The block of the manual's page that begins with this line.
 fn example(first_line: &str) -> String {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/kubernetes.md")).unwrap();
@@ -50,9 +24,9 @@ fn the_manuals_service_and_gateway_serve_and_a_certificate_is_renewed() {
         assert_eq!(eventually("it answers", || fetch(&format!("http://{vip}")).ok()), "a");
 
         // The Gateway API comes after the controller has started.
-        install_gateway_api(&cluster);
+        cluster.install_gateway_api();
         cluster.apply(&example("# gateway.yaml"));
-        let path = format!("{API}/gateways/shop");
+        let path = format!("{GATEWAY_API}/gateways/shop");
         let vip = cluster.await_serving(&path);
         let listener = |name: &str| {
             let status = cluster.get(&path)["status"].take();
@@ -82,22 +56,22 @@ fn the_manuals_service_and_gateway_serve_and_a_certificate_is_renewed() {
         let rule = json!({ "matches": [{ "path": { "value": "/admin" } }], "filters": [guard], "backendRefs": [{ "name": "shop", "port": 80 }] });
         let spec = json!({ "parentRefs": [{ "name": "shop" }], "hostnames": ["shop.example"], "rules": [rule] });
         let route = json!({ "apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "metadata": { "name": "admin" }, "spec": spec });
-        cluster.create(&format!("{API}/httproutes"), route);
+        cluster.create(&format!("{GATEWAY_API}/httproutes"), route);
         until("it is answered with an error", || ask("--insecure https://shop.example/admin") == "500");
         assert_eq!(ask("--insecure https://shop.example"), "a200");
         let accepted =
-            || condition(&cluster.get(&format!("{API}/httproutes/admin"))["status"]["parents"][0], "Accepted");
+            || condition(&cluster.get(&format!("{GATEWAY_API}/httproutes/admin"))["status"]["parents"][0], "Accepted");
         until("its status says why", || accepted()["message"] == "Rule 1: The filter ExtensionRef is not offered.");
 
         // Without its class, it is still served.
         cluster.delete("/apis/gateway.networking.k8s.io/v1/gatewayclasses/lbaasd");
-        cluster.delete(&format!("{API}/httproutes/admin"));
+        cluster.delete(&format!("{GATEWAY_API}/httproutes/admin"));
         until("the route has gone", || ask("--insecure https://shop.example/admin") == "a200");
         cluster.delete(&path);
         cluster.api.await_gone(&path);
         assert_eq!(site.load_balancers().len(), 1);
         until("no route names it as a parent", || {
-            cluster.get(&format!("{API}/httproutes/shop"))["status"]["parents"] == json!([])
+            cluster.get(&format!("{GATEWAY_API}/httproutes/shop"))["status"]["parents"] == json!([])
         });
     });
 }

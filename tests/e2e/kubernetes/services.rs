@@ -22,7 +22,8 @@ fn a_service_carries_three_protocols_in_two_families_through_node_ports() {
         let classless = cluster.add_service("classless", "app", json!({}), json!({ "loadBalancerClass": null }));
 
         assert_eq!(cluster.await_serving(&path), ip("192.168.5.222"));
-        let ingress = json!([{ "ip": "192.168.5.222", "ipMode": "Proxy" }, { "ip": "fd05::200", "ipMode": "Proxy" }]);
+        let v6 = &site.tree_at(ip("192.168.5.222"))["additional_vips"][0]["ip_address"];
+        let ingress = json!([{ "ip": "192.168.5.222", "ipMode": "Proxy" }, { "ip": v6, "ipMode": "Proxy" }]);
         assert_eq!(cluster.get(&path)["status"]["loadBalancer"]["ingress"], ingress);
         for vip in cluster.addresses(&path) {
             assert_eq!((greeted(vip, GREETER).member, udp_member(vip)), ("a".into(), "a".into()));
@@ -108,13 +109,10 @@ fn annotations_choose_how_traffic_is_forwarded() {
         let (vip, _) = serve("six", annotations, json!({ "ipFamilies": ["IPv6"] }));
         assert_eq!((vip, greeted(vip, GREETER).member), (ip("fd05::2aa"), "a".into()));
 
-        let annotations = json!({ "lbaasd.io/topology": "active-standby" });
-        let path = cluster.add_service("pair", "app", annotations, json!({}));
-        let vip = eventually("it has an address", || cluster.addresses(&path).pop());
-        assert_eq!(
-            (&site.tree_at(vip)["topology"], greeted(vip, GREETER).member),
-            (&json!("ACTIVE_STANDBY"), "a".into())
-        );
+        let _second_host = site.add_host();
+        let (vip, _) = serve("pair", json!({ "lbaasd.io/topology": "active-standby" }), json!({}));
+        let hosts = site.tree_at(vip)["hosts"].as_array().unwrap().len();
+        assert_eq!((hosts, greeted(vip, GREETER).member), (2, "a".into()));
     });
 }
 
@@ -149,9 +147,9 @@ fn a_mistake_is_an_event_and_costs_no_load_balancer() {
         }
         assert!(conversation.goes_on());
 
-        annotate("lbaasd.io/addresses", "192.168.5.240".into());
-        until("it has the new address", || cluster.addresses(&path) == [ip("192.168.5.240")]);
-        greeted(ip("192.168.5.240"), GREETER);
+        annotate("lbaasd.io/addresses", SPARE_ADDRESS.into());
+        until("it has the new address", || cluster.addresses(&path) == [ip(SPARE_ADDRESS)]);
+        greeted(ip(SPARE_ADDRESS), GREETER);
         assert_eq!(site.load_balancers().len(), 2);
 
         // The router no longer leads to the pods.

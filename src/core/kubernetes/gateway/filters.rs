@@ -49,8 +49,9 @@ fn rewrite_fields(UrlFilter { hostname, path, .. }: &UrlFilter) -> Value {
 
 fn redirect_of(filter: &UrlFilter) -> Result<Redirect, String> {
     let mut fields = rewrite_fields(filter);
-    fields["scheme"] = json!(filter.scheme);
+    fields["scheme"] = json!(filter.scheme.as_deref().unwrap_or("http"));
     fields["port"] = json!(filter.port);
     fields["status"] = json!(filter.status_code);
-    Redirect::from_field(fields)
+    // The stand-in for the scheme lets one pass that changes nothing.
+    Redirect::from_field(fields).map(|it| Redirect { scheme: it.scheme.filter(|_| filter.scheme.is_some()), ..it })
 }

@@ -139,7 +139,7 @@ impl Plan {
                 .for_each(|pool| pool.members.retain(|it| !addresses.published.contains(&it.address)));
             let has_routes = listeners.iter().any(|it| it.attached_routes > 0);
             let idle = (!has_routes).then(|| Problem::new("NoRoutes", "No route is attached to the Gateway."));
-            Ok(Request { wanted, addresses, idle })
+            Ok(Request { wanted, addresses, idle, awaits_endpoints: false })
         });
         let accepted = accepted(request.as_ref().err(), &listeners);
         let listeners = listeners.iter().map(|it| (it.status(), it.why_not_served().cloned())).collect();

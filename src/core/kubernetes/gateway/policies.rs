@@ -8,7 +8,9 @@ use super::matches::{Precedence, with_host};
 use super::routes::{CheckedRoute, respond};
 use crate::kubernetes::conditions::Problem;
 use crate::kubernetes::wanted::{IDLE_CONNECTION_MILLISECONDS, WantedAction, WantedListener, WantedPolicy};
-use crate::model::{ForwardedFor, HttpStatus, InsertedHeader, ListenerProtocol, PolicyOptions, PortNumber};
+use crate::model::{
+    Condition, ForwardedFor, HttpStatus, InsertedHeader, ListenerProtocol, PolicyOptions, PortNumber, Redirect, Rewrite,
+};
 use crate::plugin::limits;
 
 /// For a request or a gRPC stream on which nothing is sent.
@@ -46,21 +48,21 @@ impl Policies {
             let (Ok(protocol), None) = (&listener.protocol, listener.why_not_served()) else { continue };
             let port = listener.spec.port;
             for (number, rule) in (1..).zip(&route.rules) {
-                if matches!(&rule.action, WantedAction::Redirect { redirect } if redirect.leads_back_to(protocol.scheme(), port))
-                {
-                    let listener = &listener.spec.name;
-                    route.notes.push(format!(
-                        "Rule {number} is skipped on the listener {listener}, where it would redirect without end."
-                    ));
-                    continue;
-                }
+                let redirect = rule.action.redirect().filter(|it| it.leads_back_to(protocol.scheme(), port));
+                route.notes.extend(redirect.map(|_| {
+                    format!(
+                        "On the listener {}, rule {number} redirects clients to the URL that they came from.",
+                        listener.spec.name
+                    )
+                }));
                 for (host, it) in hosts.iter().flat_map(|host| rule.matches.iter().map(move |it| (*host, it))) {
                     let rules =
                         with_host(host, &it.rules).map_err(|why| Problem::new(super::UNSUPPORTED_VALUE, why))?;
                     let policy = WantedPolicy {
                         name: format!("{name:.240} rule {number}"),
                         rules,
-                        action: rule.action.clone(),
+                        action: redirect
+                            .map_or_else(|| rule.action.clone(), |redirect| with_own_path(redirect, &it.rules)),
                         options: rule.options.clone(),
                     };
                     new.entry(port).or_default().push(Ranked {
@@ -114,6 +116,14 @@ impl Policies {
             wanted.push(listener_for(*protocol, spec.port, on_port, &ranked));
         }
         wanted
+    }
+}
+
+/// The Gateway API allows a redirect to the request's own URL. lbaasd takes one only if it spells the path out.
+fn with_own_path(redirect: &Redirect, rules: &[Condition]) -> WantedAction {
+    let path_prefix = rules.iter().find_map(Condition::path_prefix).unwrap_or("/").parse().ok();
+    WantedAction::Redirect {
+        redirect: Redirect { rewrite: Rewrite { path_prefix, ..Rewrite::default() }, ..redirect.clone() },
     }
 }
 

@@ -10,6 +10,7 @@ use super::{Logged, ROUTER};
 use crate::support::*;
 
 pub const SERVICES: &str = "/api/v1/namespaces/default/services";
+pub const GATEWAY_API: &str = "/apis/gateway.networking.k8s.io/v1/namespaces/default";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 
 pub struct ControlPlane {
@@ -138,6 +139,31 @@ impl ControlPlane {
         let cluster =
             json!({ "server": format!("https://127.0.0.1:{}", self.port()), "certificate-authority": "apiserver.crt" });
         self.write_kubeconfig("lbaasd", cluster, json!({ "token": token }));
+    }
+
+    /// Definitions that take any fields and give no defaults. GRPCRoute and TLSRoute are missing, as in an old release.
+    pub fn install_gateway_api(&self) {
+        let kinds = [
+            ("GatewayClass", "gatewayclasses", "v1"),
+            ("Gateway", "gateways", "v1"),
+            ("HTTPRoute", "httproutes", "v1"),
+            ("ReferenceGrant", "referencegrants", "v1beta1"),
+        ];
+        for (kind, plural, version) in kinds {
+            let schema =
+                json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+            let definition = json!({
+                "metadata": { "name": format!("{plural}.gateway.networking.k8s.io"), "annotations": { "api-approved.kubernetes.io": "unapproved" } },
+                "spec": {
+                    "group": "gateway.networking.k8s.io",
+                    "scope": if kind == "GatewayClass" { "Cluster" } else { "Namespaced" },
+                    "names": { "kind": kind, "plural": plural },
+                    "versions": [{ "name": version, "served": true, "storage": true, "schema": schema, "subresources": { "status": {} } }],
+                },
+            });
+            self.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition);
+        }
+        output_of(self.kubectl().args(["wait", "--for=condition=Established", "crd", "--all"]));
     }
 
     pub fn kubectl(&self) -> Command {

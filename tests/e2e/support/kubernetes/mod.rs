@@ -17,6 +17,8 @@ pub use pods::*;
 use super::commands::{save, succeed};
 use super::*;
 
+/// In a further subnet of `lan`, so only a load balancer that asks for it gets it.
+pub const SPARE_ADDRESS: &str = "192.168.8.80";
 pub const ROUTER: [&str; 2] = ["192.168.5.1", "fd05::1"];
 
 /// A program whose output goes to a file, the end of which is shown if the test fails. Dropping it kills it.
@@ -74,7 +76,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub const FLAGS: [&str; 2] = ["--bridge-mappings", "lan:br-lan"];
+    pub const FLAGS: [&str; 4] = ["--bridge-mappings", "lan:br-lan", "--agent-listen", "192.168.5.1:9877"];
 
     pub fn start() -> Self {
         let [v4, v6] = ROUTER;
@@ -83,7 +85,8 @@ impl Site {
              echo 1 | tee ipv4/ip_forward ipv6/conf/all/forwarding
              ip link add br-lan address 02:00:00:00:05:01 up type bridge
              ip link add uplink master br-lan up type veth peer name wall; ip link set wall up
-             ip address add {v4}/22 dev br-lan; ip address add {v6}/64 dev br-lan"
+             ip address add {v4}/22 dev br-lan; ip address add {v6}/64 dev br-lan
+             ip address add 192.168.8.1/24 dev br-lan"
         ));
         let service = Service::start_with("", &Self::FLAGS);
         let file = "networks:
@@ -95,8 +98,34 @@ projects: [{name: shop, users: [cluster]}]";
         let range = json!([{ "start": "fd05::200", "end": "fd05::2ff" }]);
         let subnet = json!({ "name": "lan6", "network_id": network, "cidr": "fd05::/64", "ip_version": 6, "allocation_pools": range });
         service.create("/network/v2.0/subnets", subnet);
+        let subnet = json!({ "name": "spare", "network_id": network, "cidr": "192.168.8.0/24", "ip_version": 4 });
+        service.create("/network/v2.0/subnets", subnet);
         let variables = succeed(&service, "token create cluster --project shop --user cluster");
         Self { service, variables }
+    }
+
+    /// A second host on the LAN, for pairs.
+    pub fn add_host(&self) -> Logged {
+        sh("ip netns add two; ip link add two master br-lan up type veth peer name eth0 netns two
+            ip -n two link add br-lan address 02:00:00:00:05:02 up type bridge; ip -n two link set eth0 master br-lan up
+            ip -n two link set lo up; ip -n two address add 192.168.5.2/22 dev br-lan");
+        let (folder, mut command) = (self.service.folder.path(), Command::new("nsenter"));
+        command.args([
+            "--net=/run/netns/two",
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            "mount -t tmpfs tmpfs /run && exec \"$@\"",
+            "sh",
+        ]);
+        command.args([program(), "agent", "--host", "two", "--controller", Self::FLAGS[3]]).args(&Self::FLAGS[..2]);
+        command
+            .arg("--state-dir")
+            .arg(folder.join("two"))
+            .arg("--join-token-file")
+            .arg(self.service.state_dir().join("join-token"));
+        Logged::start(&mut command, folder.join("two.log"))
     }
 
     /// `lbaasd`, signed in with the project's application credential.

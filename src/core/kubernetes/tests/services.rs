@@ -1,0 +1,164 @@
+//! The members and addresses that a Service asks for.
+
+use serde_json::{Value, json};
+
+use crate::kubernetes::addresses::AddressRequest;
+use crate::kubernetes::progress::refused_address;
+use crate::kubernetes::sample::*;
+use crate::kubernetes::{Answer, Kind, Vip, service::request};
+use crate::model::Ethertype::{V4, V6};
+use crate::model::{Id, LoadBalancer, Refusal};
+
+/// Of the first pool, as `ADDRESS:PORT=WEIGHT`.
+fn members(objects: &[(Kind, Value)]) -> String {
+    let (wanted, _) = load_balancers(objects, &subnets()).remove(0);
+    Vec::from_iter(wanted.pools[0].members.iter().map(|it| format!("{}:{}={}", it.address, it.port, it.weight)))
+        .join(" ")
+}
+
+#[test]
+fn only_the_best_nodes_get_new_clients() {
+    let web = service("shop/web", json!({}), json!({}));
+    let leaving = json!({ "taints": [{ "key": "ToBeDeletedByClusterAutoscaler" }] });
+    let mut excluded = node(5, "True", json!({}));
+    excluded.1["metadata"]["labels"] = json!({ "node.kubernetes.io/exclude-from-external-load-balancers": "" });
+    let all = [
+        node(1, "True", json!({})),
+        node(2, "True", leaving),
+        node(3, "Unknown", json!({})),
+        node(4, "False", json!({})),
+        excluded,
+        web,
+    ];
+    assert_eq!(members(&all), "192.168.5.1:30080=1 192.168.5.2:30080=0");
+    assert_eq!(members(&all[1..]), "192.168.5.2:30080=1");
+    assert_eq!(members(&all[2..]), "192.168.5.3:30080=1");
+    assert_eq!(members(&all[3..]), "");
+}
+
+#[test]
+fn local_traffic_goes_to_the_nodes_with_pods_by_their_numbers() {
+    let web =
+        service("shop/web", json!({}), json!({ "externalTrafficPolicy": "Local", "healthCheckNodePort": 32_000 }));
+    let pods = [
+        ("10.0.0.1", 1, "ready"),
+        ("10.0.0.2", 1, "ready"),
+        ("10.0.0.3", 2, "terminating"),
+        ("10.0.0.4", 3, "failing"),
+    ];
+    let mut all = vec![web, slice("shop/web", "", &pods), node(1, "True", json!({ "unschedulable": true }))];
+    all.extend([2, 3].map(|number| node(number, "True", json!({}))));
+    assert_eq!(members(&all), "192.168.5.1:30080=2 192.168.5.2:30080=1");
+}
+
+#[test]
+fn a_terminating_pod_gets_new_clients_only_when_no_other_is_ready() {
+    let web = service("shop/web", json!({ "lbaasd.io/members": "pods" }), json!({}));
+    let leaving = slice(
+        "shop/web",
+        "-1",
+        &[("10.0.0.1", 1, "terminating"), ("10.0.0.2", 1, "failing"), ("fd44::1", 1, "terminating")],
+    );
+    let moved = slice("shop/web", "-2", &[("10.0.0.2", 1, "ready"), ("169.254.169.254", 1, "ready")]);
+    let all = [web, leaving, slice("other/web", "", &[("10.0.0.9", 1, "ready")]), moved];
+    assert_eq!(members(&all), "10.0.0.1:3000=0 10.0.0.2:3000=1");
+    assert_eq!(members(&all[..3]), "10.0.0.1:3000=1");
+}
+
+#[test]
+fn members_are_reached_through_the_member_subnet_of_their_family() {
+    let cluster = cluster_of(&[
+        service("shop/web", json!({}), json!({ "ipFamilies": ["IPv6", "IPv4"] })),
+        node(1, "True", json!({})),
+    ]);
+    let wanted =
+        request(cluster.services.values().next().unwrap(), &cluster, &settings(), &subnets()[2..]).unwrap().wanted;
+    let subnets_of =
+        |families: &[_]| Vec::from_iter(wanted.for_families(families).pools[0].members.iter().map(|it| it.subnet));
+    assert_eq!(subnets_of(&[V6]), [Some(subnets()[2].id), None]);
+    assert_eq!(subnets_of(&[V4]), [Some(subnets()[2].id)]);
+}
+
+#[test]
+fn source_ranges_never_leave_a_listener_open() {
+    let listener = |annotations, spec| {
+        load_balancers(&[service("shop/web", annotations, spec)], &subnets()).remove(0).0.listeners.remove(0)
+    };
+    let older = listener(
+        json!({ "service.beta.kubernetes.io/load-balancer-source-ranges": "10.1.2.3/8, fd00::/8" }),
+        json!({}),
+    );
+    assert_eq!((older.allowed_cidrs, older.enabled), (vec!["10.0.0.0/8".parse().unwrap()], true));
+    assert!(!listener(json!({}), json!({ "loadBalancerSourceRanges": ["fd00::/8"] })).enabled);
+}
+
+#[test]
+fn addresses_are_chosen_on_one_network() {
+    let parse = |texts: &[&str]| Vec::from_iter(texts.iter().map(|text| text.parse().unwrap()));
+    let choose = |subnet: Option<&str>, families: &[_], needs_all_families, addresses: &[&str], kept: &[&str]| {
+        let subnet = subnet.map(String::from);
+        let request = AddressRequest {
+            subnet,
+            families: families.into(),
+            needs_all_families,
+            addresses: parse(addresses),
+            published: Vec::new(),
+        };
+        let shown = |vip: Vip| {
+            vip.address.map_or_else(|| format!("any in {}", vip.subnet.uuid().as_u128()), |it| it.to_string())
+        };
+        request
+            .vips(&subnets(), "lan", &parse(kept))
+            .map_or_else(|words| words, |vips| Vec::from_iter(vips.into_iter().map(shown)).join(", "))
+    };
+    assert_eq!(choose(None, &[V6, V4], true, &[], &["192.168.5.9", "2001:db8::1"]), "any in 2, 192.168.5.9");
+    assert_eq!(choose(None, &[V4], true, &["192.168.5.7"], &["192.168.5.9"]), "192.168.5.7");
+    assert_eq!(choose(Some("dmz"), &[V4, V6], false, &[], &["192.168.5.9"]), "any in 3");
+    assert_eq!(choose(Some("dmz"), &[V4, V6], true, &[], &[]), "The network of the subnet 'dmz' has no IPv6 subnet.");
+    assert!(choose(None, &[V4], true, &["fd05::7"], &[]).contains("not in 'ipFamilies'"));
+    assert!(choose(None, &[V4], true, &["192.168.6.7"], &[]).contains("is not in the subnet 'lan'"));
+}
+
+/// The controller tells these refusals by their words.
+#[test]
+fn the_apis_refusals_are_understood() {
+    let subnet = subnets()[0].id;
+    let [v4, v6] = ["192.168.5.9", "fd05::9"].map(|text| text.parse().unwrap());
+    let vips = [(V4, v4), (V6, v6)].map(|(family, address)| Vip { subnet, family, address: Some(address) });
+    let refused = |refusal: Refusal| refused_address(&vips, &refusal.to_string());
+    assert_eq!(refused(Refusal::AddressInUse { address: v6, subnet }), Some(v6));
+    for (field, address) in [("vip_address", v4), ("additional_vips[0].ip_address", v6)] {
+        assert_eq!(refused(Refusal::AddressOutsidePools { field: field.into(), pools: String::new() }), Some(address));
+        assert_eq!(refused(Refusal::AddressOutside { field: field.into(), subnet_is_named: true }), Some(address));
+    }
+    assert_eq!(refused(Refusal::AddressesExhausted(subnet)), None);
+
+    let made = Id::<LoadBalancer>::new(subnet.uuid());
+    let refusals = [
+        Refusal::KeyReused(made.uuid()),
+        Refusal::not_found::<LoadBalancer>(made),
+        Refusal::not_found::<crate::model::Subnet>(subnet),
+    ];
+    assert_eq!(refusals.map(|it| Answer::says_key_is_used(&it.to_string())), [true, true, false]);
+}
+
+#[test]
+fn a_service_with_every_feature_matches_its_snapshot() {
+    let spec = json!({
+        "ports": [{ "name": "web", "port": 80, "nodePort": 30_080 }, { "name": "dns", "port": 53, "protocol": "UDP", "nodePort": 30_053 }],
+        "ipFamilies": ["IPv4", "IPv6"],
+        "loadBalancerIP": "192.168.5.80",
+        "loadBalancerSourceRanges": ["10.0.0.0/8"],
+        "sessionAffinity": "ClientIP",
+        "sessionAffinityConfig": { "clientIP": { "timeoutSeconds": 600 } },
+        "externalTrafficPolicy": "Local",
+        "healthCheckNodePort": 32_000,
+    });
+    let annotations = json!({ "lbaasd.io/proxy-protocol": "v2", "lbaasd.io/topology": "active_standby" });
+    let objects = [
+        service("shop/web", annotations, spec),
+        node(1, "True", json!({})),
+        slice("shop/web", "", &[("10.0.0.1", 1, "ready")]),
+    ];
+    super::assert_snapshot("kubernetes_service", &objects);
+}
