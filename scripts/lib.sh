@@ -9,6 +9,7 @@ target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 # shellcheck disable=SC2034
 long_tests=(
     churn:: openstack_client:: terraform::
+    kubernetes::faults:: kubernetes::members:: source_ranges_and_affinity annotations_choose_how a_mistake_is_an_event
     the_workload_varies_every_field a_seed_runs_the_same a_trace_is_the_same
 )
 

@@ -59,8 +59,10 @@ async fn attempt(client: &Client, server: &ApiServer, owner: &Reference, call: C
             tracing::info!("{owner}: deleted the load balancer {id}");
             Answer::Done
         }
-        Call::CheckOwner if server.uid(owner.kind, &owner.key).await?.as_ref() == Some(&owner.uid) => Answer::Done,
-        Call::CheckOwner => Answer::Absent,
+        Call::CheckOwner if server.uid(owner.kind, &owner.key).await?.as_ref() == Some(&owner.uid) => {
+            Answer::OwnerExists
+        }
+        Call::CheckOwner => Answer::OwnerIsGone,
     })
 }
 
@@ -103,7 +105,11 @@ fn refusal(error: FileError) -> Failure {
 
 /// A write that is answered with 404 may lack its subnet, so that is a refusal too.
 fn accepted(reply: &Reply) -> Outcome<&Reply> {
-    if reply.status.is_success() { Ok(reply) } else { Err(Failure(Exit::FileError, reply.message())) }
+    match reply.status {
+        status if status.is_success() => Ok(reply),
+        StatusCode::UNAUTHORIZED | StatusCode::REQUEST_TIMEOUT => Err(reply.unexpected().into()),
+        _ => Err(Failure(Exit::FileError, reply.message())),
+    }
 }
 
 #[cfg(test)]

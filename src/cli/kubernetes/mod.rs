@@ -133,19 +133,17 @@ async fn cluster_id(cluster: &ApiServer) -> Uid {
 
 /// Never ends. To drop it ends all watches and calls.
 async fn drive(mut controller: Controller, servers: &Arc<Servers>, clock: &Clock) {
-    let mut inputs = SelectAll::new();
+    let mut batches = SelectAll::new().ready_chunks(MOST_IN_A_BATCH);
     loop {
         for effect in controller.handle(clock.now(), Input::Tick) {
-            inputs.push(start(effect, servers.clone()));
+            batches.get_mut().push(start(effect, servers.clone()));
         }
-        let mut next = tokio::select! {
-            Some(input) = inputs.next() => Some(input),
-            () = clock.sleep_until(controller.deadline()) => None,
+        let batch = tokio::select! {
+            Some(batch) = batches.next() => batch,
+            () = clock.sleep_until(controller.deadline()) => Vec::new(),
         };
-        for left in (0..MOST_IN_A_BATCH).rev() {
-            let Some(input) = next.take() else { break };
+        for input in batch {
             controller.handle(clock.now(), input);
-            next = (left > 0).then(|| inputs.next().now_or_never().flatten()).flatten();
         }
         // The lease and the signals are looked at between batches.
         tokio::task::yield_now().await;

@@ -22,7 +22,7 @@ impl Subnet {
     }
 
     /// Those of its network that are of one family. It comes first itself.
-    pub fn siblings<'a>(&'a self, all: &'a [Self], family: IpFamily) -> impl Iterator<Item = &'a Self> + Clone {
+    pub fn siblings<'a>(&'a self, all: &'a [Self], family: IpFamily) -> impl Iterator<Item = &'a Self> {
         [self].into_iter().chain(all).filter(move |it| it.network_id == self.network_id && it.family() == family)
     }
 }
@@ -63,21 +63,34 @@ pub struct Vip {
 }
 
 impl AddressRequest {
-    /// `usual_subnet` holds where the owner names none. `kept` are addresses to take unless it asks for others.
+    /// For a load balancer with VIPs of these families. It is not made anew for a family that is only preferred.
+    pub fn within(&self, present: &[IpFamily]) -> Self {
+        let is_needed = |family: &IpFamily| {
+            self.needs_all_families
+                || present.contains(family)
+                || self.addresses.iter().any(|it| IpFamily::of(*it) == *family)
+        };
+        Self { families: self.families.iter().copied().filter(is_needed).collect(), ..self.clone() }
+    }
+
+    /// `usual_subnet` holds where nothing names another. `kept` are addresses to take unless it asks for others.
     pub fn vips(&self, subnets: &[Subnet], usual_subnet: &str, kept: &[IpAddr]) -> Result<Vec<Vip>, String> {
-        let named = find_subnet(subnets, self.subnet.as_deref().unwrap_or(usual_subnet))?;
+        let named = match &self.subnet {
+            Some(name) => find_subnet(subnets, name)?,
+            None => implied_subnet(subnets, usual_subnet, self.addresses.first().or(kept.first()))?,
+        };
         let families = if self.families.is_empty() { &[named.family()][..] } else { &self.families };
         if let Some(address) = self.addresses.iter().find(|it| !families.contains(&IpFamily::of(**it))) {
             return Err(format!("The address {address} is of a family that is not in 'ipFamilies'."));
         }
         let mut vips = Vec::new();
         for &family in families {
-            let mut candidates = named.siblings(subnets, family);
             let holding = |address: &IpAddr| {
                 let subnet = named.siblings(subnets, family).find(|it| it.cidr.contains(address))?;
                 Some(Vip { subnet: subnet.id, family, address: Some(*address) })
             };
-            let any = candidates.next().map(|subnet| Vip { subnet: subnet.id, family, address: None });
+            let any =
+                named.siblings(subnets, family).next().map(|subnet| Vip { subnet: subnet.id, family, address: None });
             match Vec::from_iter(self.addresses.iter().filter(|it| IpFamily::of(**it) == family))[..] {
                 [] => match kept.iter().filter_map(holding).find(|vip| self.may_keep(vip, named)).or(any) {
                     Some(vip) => vips.push(vip),
@@ -97,8 +110,14 @@ impl AddressRequest {
     }
 }
 
+/// The only subnet that has the address, or else the usual one. Tenants' networks may overlap.
+fn implied_subnet<'a>(all: &'a [Subnet], usual: &str, address: Option<&IpAddr>) -> Result<&'a Subnet, String> {
+    match Vec::from_iter(all.iter().filter(|it| address.is_some_and(|address| it.cidr.contains(address))))[..] {
+        [only] => Ok(only),
+        _ => find_subnet(all, usual),
+    }
+}
+
 fn outside(address: &IpAddr, Subnet { name, cidr, .. }: &Subnet) -> String {
-    format!(
-        "The address {address} is not in the subnet '{name}' ({cidr}). Name its subnet in the annotation lbaasd.io/subnet."
-    )
+    format!("The address {address} is not in the subnet '{name}' ({cidr}), nor in another of its network.")
 }

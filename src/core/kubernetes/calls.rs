@@ -35,10 +35,11 @@ pub enum Call {
 #[derive(Clone, Debug)]
 pub enum Answer {
     Found(Found),
-    /// The load balancer does not exist, or for [`Call::CheckOwner`] its owner.
     Absent,
-    /// A success that has nothing to show.
+    /// For a dry run or a deletion.
     Done,
+    OwnerExists,
+    OwnerIsGone,
     /// The key has made a load balancer before, which may have gone since.
     KeyUsed,
     /// Somebody else changed the load balancer between the reading and the writing.
@@ -48,12 +49,26 @@ pub enum Answer {
     Failed(String),
 }
 
+// The API's refusals have no codes, so three are told by their words. A test holds these to the real ones.
+
 impl Answer {
     /// For the refusal of a create. The key was for another request, or its load balancer has been deleted since.
     pub fn says_key_is_used(refusal: &str) -> bool {
         refusal.contains("'Idempotency-Key' has been used")
             || refusal.starts_with("The load balancer ") && refusal.contains("was not found")
     }
+}
+
+/// That of a create, if the refusal names the address or its field.
+pub fn refused_address(vips: &[Vip], refusal: &str) -> Option<IpAddr> {
+    vips.iter().zip(["'vip_address' must", ".ip_address' must"]).find_map(|(vip, field)| {
+        vip.address.filter(|address| refusal.contains(&format!("address {address} ")) || refusal.contains(field))
+    })
+}
+
+/// An orphan is a load balancer that a restored lbaasd has forgotten, and may well be this owner's own.
+pub fn is_held_by_an_orphan(refusal: &str) -> bool {
+    refusal.contains("by an orphan")
 }
 
 /// All that the project can use, and the cluster's own load balancers, the oldest first.

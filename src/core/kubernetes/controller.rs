@@ -1,7 +1,6 @@
 //! The machine of one replica, for as long as it leads. It starts with nothing, and acts only on what it has listed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use serde_json::Value;
 
@@ -10,17 +9,17 @@ use super::annotations::INVALID;
 use super::calls::{Answer, Call, Found, Listing};
 use super::cluster::{Cluster, Kind, Reference, key_of};
 use super::conditions::Problem;
+use super::listings::Listings;
 use super::objects::{IpFamily, Key};
-use super::owner::{Patch, Request, cluster_tag, has_finalizer, owner_in};
-use super::progress::{Context, Goal, Progress, TOLERATED_OUTAGE, unreachable};
+use super::owner::{Request, cluster_tag, has_finalizer, owner_in};
+use super::patches::{Patch, Patched, Patches};
+use super::progress::{Context, Goal, Progress, Step};
 use super::queue::Queue;
-use super::report::Report;
+use super::readiness::Readiness;
 use super::{Settings, gateway, service};
 use crate::machine::Machine;
-use crate::time::{Backoff, Now, Uptime};
-
-/// Finds changes of health, changes by hand, and load balancers whose owners have gone.
-const LIST_EVERY: Duration = Duration::from_secs(5);
+use crate::model::LoadBalancerId;
+use crate::time::{Now, Uptime};
 
 const FOR_SERVICES: [Kind; 3] = [Kind::Service, Kind::EndpointSlice, Kind::Node];
 const TO_FIND_GATEWAYS: [Kind; 2] = [Kind::GatewayClass, Kind::Gateway];
@@ -45,15 +44,6 @@ pub enum Input {
     Tick,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patched {
-    Done,
-    /// Somebody else changed the object first. As after a success, the watch will bring the newer version.
-    Outdated,
-    /// It has failed, or changed nothing.
-    Unchanged,
-}
-
 #[derive(Debug)]
 pub enum Effect {
     Watch(Kind),
@@ -64,25 +54,6 @@ pub enum Effect {
     Warn(String),
 }
 
-/// The last patch of an object. None follows for that version, unless it has failed.
-struct LastPatch {
-    resource_version: String,
-    backoff: Backoff,
-    retry_at: Option<Uptime>,
-}
-
-/// The last listing of lbaasd, and the next.
-#[derive(Default)]
-struct Listings {
-    /// `None` until the first.
-    subnets: Option<Vec<Subnet>>,
-    /// `None` while one is under way.
-    next_at: Option<Uptime>,
-    failing_since: Option<Uptime>,
-    backoff: Backoff,
-    outage: Option<Problem>,
-}
-
 pub struct Controller {
     settings: Settings,
     cluster: Cluster,
@@ -90,15 +61,16 @@ pub struct Controller {
     listed: BTreeSet<Kind>,
     listings: Listings,
     /// `None` while it is to be worked out again.
-    gateways: Option<gateway::Plan>,
+    gateways: Option<gateway::Evaluation>,
     /// The objects whose goal or status may have to change.
     changed: BTreeSet<Reference>,
     /// Why owners cannot be followed.
     invalid: BTreeMap<Reference, Problem>,
     progress: BTreeMap<Reference, Progress>,
     calls: Queue,
-    patches: Queue,
-    last_patches: BTreeMap<Reference, LastPatch>,
+    patches: Patches,
+    /// Those that have been warned of. They are deleted only once their owner has gone.
+    duplicates: BTreeSet<LoadBalancerId>,
     warnings: Vec<String>,
     needs_tick: bool,
 }
@@ -119,24 +91,24 @@ impl Machine for Controller {
             Input::Changed(kind, json) => self.change(kind, &key_of(&json), Some(json)),
             Input::Deleted(kind, json) => self.change(kind, &key_of(&json), None),
             Input::Listing(Ok(listing)) => self.take_listing(listing, now.uptime),
-            Input::Listing(Err(words)) => self.listing_failed(&words, now.uptime),
+            Input::Listing(Err(words)) => {
+                if self.listings.failed(&words, now.uptime) {
+                    self.warnings.push(format!("waiting for lbaasd: {words}"));
+                    self.reconsider_all();
+                }
+            }
             Input::Answered(owner, answer) => {
                 self.progress.entry(owner.clone()).or_default().answered(answer, now.uptime);
                 self.calls.finish(owner, now.uptime);
             }
-            Input::Patched(object, outcome) => {
-                if let Some(last) = self.last_patches.get_mut(&object) {
-                    last.retry_at = (outcome == Patched::Unchanged).then(|| now.uptime + last.backoff.next_pause());
-                }
-                self.patches.finish(object, now.uptime);
-            }
+            Input::Patched(object, outcome) => self.patches.finish(object, outcome, now.uptime),
         }
         Vec::new()
     }
 
     fn deadline(&self) -> Option<Uptime> {
         let now = self.needs_tick.then(Uptime::default);
-        [now, self.listings.next_at, self.calls.deadline(), self.patches.deadline()].into_iter().flatten().min()
+        [now, self.listings.next_at, self.calls.deadline(), self.patches.queue.deadline()].into_iter().flatten().min()
     }
 }
 
@@ -147,14 +119,14 @@ impl Controller {
             cluster: Cluster::default(),
             watched: BTreeSet::new(),
             listed: BTreeSet::new(),
-            listings: Listings { next_at: Some(Uptime::default()), ..Listings::default() },
+            listings: Listings::starting_at(Uptime::default()),
             gateways: None,
             changed: BTreeSet::new(),
             invalid: BTreeMap::new(),
             progress: BTreeMap::new(),
             calls: Queue::default(),
-            patches: Queue::default(),
-            last_patches: BTreeMap::new(),
+            patches: Patches::default(),
+            duplicates: BTreeSet::new(),
             warnings: Vec::new(),
             needs_tick: false,
         }
@@ -178,7 +150,10 @@ impl Controller {
         let old = (self.cluster.reference(kind, key), self.cluster.service_of_slice(kind, key));
         let is_changed = match json.map(|json| self.cluster.put(kind, json)) {
             Some(Ok(is_changed)) => is_changed,
-            Some(Err(error)) => return self.warnings.push(format!("the {kind} {key} cannot be read: {error}")),
+            Some(Err(error)) => {
+                self.warnings.push(format!("the {kind} {key} cannot be read: {error}"));
+                return;
+            }
             None => {
                 self.cluster.delete(kind, key);
                 true
@@ -191,10 +166,13 @@ impl Controller {
             Kind::Node if self.listed.contains(&kind) => return self.reconsider_all(),
             Kind::Service => vec![key.clone()],
             Kind::EndpointSlice => old.1.into_iter().chain(self.cluster.service_of_slice(kind, key)).collect(),
-            _ => return self.gateways = None,
+            _ => {
+                self.gateways = None;
+                return;
+            }
         };
         self.changed.extend(services.iter().filter_map(|key| self.cluster.reference(Kind::Service, key)));
-        self.gateways.take_if(|plan| services.iter().any(|key| plan.backends.contains(key)));
+        self.gateways.take_if(|evaluation| services.iter().any(|key| evaluation.backends.contains(key)));
     }
 
     fn reconsider_all(&mut self) {
@@ -206,7 +184,12 @@ impl Controller {
         let mut by_owner = BTreeMap::<Reference, Vec<Found>>::new();
         for found in load_balancers {
             if let Some(owner) = owner_in(&found.tags) {
-                by_owner.entry(owner).or_default().push(found);
+                let (id, same_owner) = (found.id, by_owner.entry(owner.clone()).or_default());
+                if !same_owner.is_empty() && self.duplicates.insert(id) {
+                    self.warnings
+                        .push(format!("the load balancer {id} has the tags of the {owner}, which has one already"));
+                }
+                same_owner.push(found);
             }
         }
         for (owner, progress) in &mut self.progress {
@@ -218,19 +201,7 @@ impl Controller {
             self.progress.extend(found.into_iter().next().map(|oldest| (owner.clone(), Progress::of(oldest, now))));
             self.changed.insert(owner);
         }
-        if self.listings.subnets.as_ref() != Some(&subnets) || self.listings.outage.is_some() {
-            self.reconsider_all();
-        }
-        self.listings = Listings { subnets: Some(subnets), next_at: Some(now + LIST_EVERY), ..Listings::default() };
-    }
-
-    fn listing_failed(&mut self, words: &str, now: Uptime) {
-        let listings = &mut self.listings;
-        listings.next_at = Some(now + listings.backoff.next_pause());
-        let lasted = now.since(*listings.failing_since.get_or_insert(now));
-        if lasted >= TOLERATED_OUTAGE && listings.outage.is_none() {
-            listings.outage = Some(unreachable(words));
-            self.warnings.push(format!("waiting for lbaasd: {words}"));
+        if self.listings.succeeded(subnets, now) {
             self.reconsider_all();
         }
     }
@@ -248,8 +219,13 @@ impl Controller {
         while let Some(owner) = self.calls.pop_due(now.uptime) {
             effects.extend(self.next_call(owner, now.uptime));
         }
-        while let Some(object) = self.patches.pop_due(now.uptime) {
-            effects.extend(self.next_patch(object, now).map(Effect::Patch));
+        while let Some(object) = self.patches.queue.pop_due(now.uptime) {
+            if self.patches.may_send(&object, self.cluster.metadata(&object), now.uptime)
+                && let Some(patch) = self.needed_patch(&object, now)
+            {
+                self.patches.start(&patch);
+                effects.push(Effect::Patch(patch));
+            }
         }
         effects
     }
@@ -271,8 +247,11 @@ impl Controller {
     fn set_goals(&mut self, now: Uptime) {
         let member_subnets = self.member_subnets();
         if self.gateways.is_none() && self.knows_enough_for(Kind::Gateway) {
-            self.gateways =
-                Some(gateway::Plan::new(&self.cluster, &self.settings, member_subnets.as_deref().unwrap_or_default()));
+            self.gateways = Some(gateway::Evaluation::new(
+                &self.cluster,
+                &self.settings,
+                member_subnets.as_deref().unwrap_or_default(),
+            ));
             let kinds = TO_FIND_GATEWAYS.into_iter().chain(Kind::ROUTES);
             self.changed.extend(kinds.flat_map(|kind| self.cluster.references(kind)));
         }
@@ -283,23 +262,21 @@ impl Controller {
             if matches!(object.kind, Kind::Service | Kind::Gateway) {
                 self.set_goal(&object, &member_subnets, now);
             }
-            self.patches.add(object, now);
+            self.patches.queue.add(object, now);
         }
     }
 
     fn set_goal(&mut self, owner: &Reference, member_subnets: &Result<Vec<Subnet>, Problem>, now: Uptime) {
         self.invalid.remove(owner);
-        let goal = match self.cluster.metadata(owner) {
-            None => Goal::RemoveIfOwnerIsGone,
-            Some(_) if !self.wants_a_load_balancer(owner) => Goal::Remove,
-            Some(metadata) if !has_finalizer(metadata) => Goal::Leave,
-            Some(_) => match member_subnets.as_ref().map_err(Clone::clone).and_then(|it| self.request(owner, it)) {
-                Ok(request) => Goal::Serve(request),
-                Err(problem) => {
-                    self.invalid.insert(owner.clone(), problem);
-                    Goal::Leave
-                }
-            },
+        let goal = match (self.cluster.metadata(owner), self.request(owner, member_subnets)) {
+            (None, _) => Goal::RemoveIfOwnerIsGone,
+            (_, None) => Goal::Remove,
+            (Some(metadata), _) if !has_finalizer(metadata) => Goal::Keep,
+            (_, Some(Ok(request))) => Goal::Serve(request),
+            (_, Some(Err(problem))) => {
+                self.invalid.insert(owner.clone(), problem);
+                Goal::Keep
+            }
         };
         // Until the first listing, it is not known which owners have a load balancer.
         if self.listings.subnets.is_some() && (matches!(goal, Goal::Serve(_)) || self.progress.contains_key(owner)) {
@@ -315,20 +292,24 @@ impl Controller {
                 .services
                 .get(&owner.key)
                 .is_some_and(|it| service::wants_a_load_balancer(it, &self.settings)),
-            _ => self.gateways.as_ref().is_some_and(|plan| plan.gateways.contains_key(&owner.key)),
+            _ => self.gateways.as_ref().is_some_and(|evaluation| evaluation.gateways.contains_key(&owner.key)),
         }
     }
 
-    fn request(&self, owner: &Reference, member_subnets: &[Subnet]) -> Result<Request, Problem> {
-        let request = match owner.kind {
-            Kind::Service => self
-                .cluster
-                .services
-                .get(&owner.key)
-                .map(|it| service::request(it, &self.cluster, &self.settings, member_subnets)),
-            _ => self.gateways.as_ref().and_then(|plan| Some(plan.gateways.get(&owner.key)?.request.clone())),
-        };
-        request.unwrap_or_else(|| Err(Problem::new(INVALID, "")))
+    /// `None` if it wants no load balancer.
+    fn request(
+        &self,
+        owner: &Reference,
+        member_subnets: &Result<Vec<Subnet>, Problem>,
+    ) -> Option<Result<Request, Problem>> {
+        Some(match (owner.kind, member_subnets) {
+            _ if !self.wants_a_load_balancer(owner) => return None,
+            (_, Err(problem)) => Err(problem.clone()),
+            (Kind::Service, Ok(subnets)) => {
+                service::request(self.cluster.services.get(&owner.key)?, &self.cluster, &self.settings, subnets)
+            }
+            _ => self.gateways.as_ref()?.gateways.get(&owner.key)?.request.clone(),
+        })
     }
 
     /// `--member-subnet`, and one of the other family on its network.
@@ -344,37 +325,17 @@ impl Controller {
     fn next_call(&mut self, owner: Reference, now: Uptime) -> Option<Effect> {
         let context = Context { settings: &self.settings, subnets: self.listings.subnets.as_deref()?, now };
         let progress = self.progress.get_mut(&owner)?;
-        self.patches.add(owner.clone(), now);
-        match progress.next_call(&owner, context) {
-            Ok(call) => {
+        self.patches.queue.add(owner.clone(), now);
+        match progress.next_step(&owner, context) {
+            Step::Call(call) => {
                 self.calls.start(owner.clone());
                 return Some(Effect::Call(owner, call));
             }
-            Err(Some(at)) => self.calls.add(owner, at),
-            Err(None) if progress.is_absent() && !matches!(progress.goal, Goal::Serve(_)) => {
-                _ = self.progress.remove(&owner)
-            }
-            Err(None) => {}
+            Step::WaitUntil(at) => self.calls.add(owner, at),
+            Step::Rest if progress.is_absent() && progress.request().is_none() => _ = self.progress.remove(&owner),
+            Step::Rest => {}
         }
         None
-    }
-
-    fn next_patch(&mut self, object: Reference, now: Now) -> Option<Patch> {
-        let version = self.cluster.metadata(&object).map(|metadata| &metadata.resource_version);
-        let last = self.last_patches.remove(&object).filter(|last| Some(&last.resource_version) == version);
-        if last.as_ref().is_some_and(|last| last.retry_at.is_none_or(|at| now.uptime < at)) {
-            last.iter().flat_map(|last| last.retry_at).for_each(|at| self.patches.add(object.clone(), at));
-            self.last_patches.extend(last.map(|last| (object, last)));
-            return None;
-        }
-        let patch = self.needed_patch(&object, now)?;
-        let backoff = last.map(|last| last.backoff).unwrap_or_default();
-        self.last_patches.insert(
-            object.clone(),
-            LastPatch { resource_version: patch.resource_version.clone(), backoff, retry_at: None },
-        );
-        self.patches.start(object);
-        Some(patch)
     }
 
     fn needed_patch(&self, object: &Reference, now: Now) -> Option<Patch> {
@@ -395,22 +356,24 @@ impl Controller {
             let clearing = (!metadata.is_deleted()).then(clearing).flatten();
             return clearing.or_else(|| Some(Patch::finalizer(object.kind, metadata, false)));
         }
-        let report = self.report(object, now.uptime)?;
-        let request = progress.and_then(|it| if let Goal::Serve(request) = &it.goal { Some(request) } else { None });
+        let readiness = self.readiness(object, now.uptime)?;
+        let request = progress.and_then(Progress::request);
         match object.kind {
-            Kind::Service => service::status_patch(self.cluster.services.get(&object.key)?, request, &report, now.wall),
+            Kind::Service => {
+                service::status_patch(self.cluster.services.get(&object.key)?, request, &readiness, now.wall)
+            }
             _ => {
-                let planned = self.gateways.as_ref()?.gateways.get(&object.key);
-                gateway::status_patch(self.cluster.gateways.get(&object.key)?, planned, &report, now.wall)
+                let evaluated = self.gateways.as_ref()?.gateways.get(&object.key);
+                gateway::status_patch(self.cluster.gateways.get(&object.key)?, evaluated, &readiness, now.wall)
             }
         }
     }
 
-    fn report(&self, owner: &Reference, now: Uptime) -> Option<Report<'_>> {
+    fn readiness(&self, owner: &Reference, now: Uptime) -> Option<Readiness<'_>> {
         if let Some(problem) = self.invalid.get(owner).or(self.listings.outage.as_ref()) {
-            return Some(Report { applied: Err(problem.clone()), lost: Vec::new() });
+            return Some(Readiness { applied: Err(problem.clone()), lost: Vec::new() });
         }
         let subnets = self.listings.subnets.as_deref()?;
-        self.progress.get(owner)?.report(Context { settings: &self.settings, subnets, now })
+        self.progress.get(owner)?.readiness(Context { settings: &self.settings, subnets, now })
     }
 }

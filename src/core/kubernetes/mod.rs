@@ -9,13 +9,16 @@ mod calls;
 mod cluster;
 mod conditions;
 mod controller;
+mod existing;
 mod gateway;
+mod listings;
 mod members;
 mod objects;
 mod owner;
+mod patches;
 mod progress;
 mod queue;
-mod report;
+mod readiness;
 #[cfg(any(test, feature = "sim"))]
 #[cfg_attr(not(test), allow(clippy::unwrap_used))]
 pub mod sample;
@@ -27,9 +30,10 @@ mod wanted;
 pub use addresses::{Subnet, Vip, find_subnet};
 pub use calls::{Answer, Call, Found, Listing};
 pub use cluster::{Kind, Reference};
-pub use controller::{Controller, Effect, Input, Patched};
+pub use controller::{Controller, Effect, Input};
 pub use objects::{Key, Uid};
-pub use owner::{Event, Patch};
+pub use owner::Event;
+pub use patches::{Patch, Patched};
 pub use wanted::Wanted;
 
 choice!(

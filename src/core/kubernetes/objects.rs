@@ -231,13 +231,19 @@ pub struct NodeAddress {
 struct NodeCondition {
     #[serde(rename = "type")]
     kind: String,
-    status: Status,
+    /// The API server does not check it.
+    #[serde(default)]
+    status: String,
 }
 
 impl Node {
     /// It is unknown while the control plane does not hear from the node.
     pub fn readiness(&self) -> Status {
-        self.status.conditions.iter().find(|it| it.kind == "Ready").map_or(Status::False, |it| it.status)
+        match self.status.conditions.iter().find(|it| it.kind == "Ready").map(|it| it.status.as_str()) {
+            Some("True") => Status::True,
+            Some("Unknown") => Status::Unknown,
+            _ => Status::False,
+        }
     }
 }
 
@@ -266,6 +272,12 @@ impl Secret {
     pub fn pem(&self) -> &Result<SecretBytes, String> {
         self.pem.get_or_init(|| {
             let parts = Vec::from_iter(["tls.crt", "tls.key"].iter().filter_map(|name| self.data.get(*name).cloned()));
+            // A locked key chooses how long it takes to try, and every other object would wait for that.
+            let is_plain_pem =
+                |part: &SecretBytes| str::from_utf8(part.reveal()).is_ok_and(|text| !text.contains("ENCRYPTED"));
+            if !parts.iter().all(is_plain_pem) {
+                return Err("must be PEM, with no passphrase".into());
+            }
             to_pem(Purpose::Identity, &parts, b"")
         })
     }

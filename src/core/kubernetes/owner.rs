@@ -60,34 +60,6 @@ pub fn load_balancer_of(cluster: &Uid, owner: &Reference, annotations: &Annotati
     }
 }
 
-/// A JSON merge patch. It holds the version that it was made for, so it fails if the object has changed since.
-#[derive(Clone, Debug)]
-pub struct Patch {
-    pub object: Reference,
-    pub resource_version: String,
-    pub is_of_status: bool,
-    pub body: Value,
-    /// To be recorded once the patch has succeeded.
-    pub event: Option<Event>,
-}
-
-impl Patch {
-    pub(super) fn status(kind: Kind, metadata: &Metadata, status: Value) -> Self {
-        let resource_version = metadata.resource_version.clone();
-        let body = json!({ "metadata": { "resourceVersion": resource_version }, "status": status });
-        Self { object: Reference::new(kind, metadata), resource_version, is_of_status: true, body, event: None }
-    }
-
-    /// Adds the finalizer or removes it.
-    pub(super) fn finalizer(kind: Kind, metadata: &Metadata, is_held: bool) -> Self {
-        let others = metadata.finalizers.iter().map(String::as_str).filter(|it| *it != FINALIZER);
-        let finalizers = Vec::from_iter(others.chain(is_held.then_some(FINALIZER)));
-        let resource_version = metadata.resource_version.clone();
-        let body = json!({ "metadata": { "resourceVersion": resource_version, "finalizers": finalizers } });
-        Self { object: Reference::new(kind, metadata), resource_version, is_of_status: false, body, event: None }
-    }
-}
-
 pub fn has_finalizer(metadata: &Metadata) -> bool {
     metadata.finalizers.iter().any(|it| it == FINALIZER)
 }

@@ -116,7 +116,7 @@ pub(super) fn cluster_of(objects: &[(Kind, Value)]) -> Cluster {
 /// Of all Services and Gateways that can be followed.
 pub(super) fn requests(cluster: &Cluster) -> Vec<Request> {
     let services = cluster.services.values().filter(|it| service::wants_a_load_balancer(it, &settings()));
-    let gateways = gateway::Plan::new(cluster, &settings(), &[]).gateways.into_values().map(|it| it.request);
+    let gateways = gateway::Evaluation::new(cluster, &settings(), &[]).gateways.into_values().map(|it| it.request);
     services.map(|it| service::request(it, cluster, &settings(), &[])).chain(gateways).flatten().collect()
 }
 

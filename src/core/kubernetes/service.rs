@@ -11,8 +11,9 @@ use super::cluster::{Cluster, Kind, Object, Reference};
 use super::conditions::{Problem, Stamp, merged};
 use super::members::MemberRules;
 use super::objects::{Ingress, Service, ServicePort};
-use super::owner::{Event, Patch, READY, Request, has_finalizer, load_balancer_of};
-use super::report::Report;
+use super::owner::{Event, READY, Request, has_finalizer, load_balancer_of};
+use super::patches::Patch;
+use super::readiness::Readiness;
 use super::wanted::{Affinity, IDLE_CONNECTION_MILLISECONDS, WantedListener, WantedPool};
 use super::{MemberSource, Settings};
 use crate::model::{Engine, Forwarding, ListenerProtocol, PersistenceKind, PoolProtocol, Transport};
@@ -140,21 +141,21 @@ fn invalid(message: impl Into<String>) -> Problem {
 pub fn status_patch(
     service: &Object<Service>,
     request: Option<&Request>,
-    report: &Report,
+    readiness: &Readiness,
     now: Timestamp,
 ) -> Option<Patch> {
     let old = &service.status;
     let idle = request.and_then(|request| request.idle.as_ref());
     let mut ingress = old.load_balancer.ingress.clone();
-    ingress.retain(|it| it.ip.is_none_or(|ip| !report.lost.contains(&ip)));
-    if let (Ok(found), Some(request)) = (&report.applied, request) {
+    ingress.retain(|it| it.ip.is_none_or(|ip| !readiness.lost.contains(&ip)));
+    if let (Ok(found), Some(request)) = (&readiness.applied, request) {
         // Some programs start their pods only once they know the address. One that is out is never taken back for health.
-        if report.serves() || idle.is_some() || ingress.iter().any(|it| it.ip.is_some()) {
+        if readiness.serves() || idle.is_some() || ingress.iter().any(|it| it.ip.is_some()) {
             let entry = |ip: IpAddr| Ingress { ip: Some(ip), ip_mode: Some(ip_mode(request).into()) };
             ingress = found.addresses().into_iter().map(entry).collect();
         }
     }
-    let ready = report.ready(idle);
+    let ready = readiness.ready(idle);
     let event = Event::for_change(&old.conditions, &ready, idle, now);
     let conditions = merged(vec![ready], &old.conditions, Stamp { generation: service.metadata.generation, now });
     if ingress == old.load_balancer.ingress && conditions == old.conditions {

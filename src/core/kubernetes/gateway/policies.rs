@@ -2,21 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use super::backends::Pools;
 use super::hostnames::{Hostname, Specificity, specificity};
 use super::listeners::CheckedListener;
 use super::matches::{Precedence, with_host};
 use super::routes::{CheckedRoute, respond};
+use super::usage::Usage;
 use crate::kubernetes::conditions::Problem;
 use crate::kubernetes::wanted::{IDLE_CONNECTION_MILLISECONDS, WantedAction, WantedListener, WantedPolicy};
 use crate::model::{
     Condition, ForwardedFor, HttpStatus, InsertedHeader, ListenerProtocol, PolicyOptions, PortNumber, Redirect, Rewrite,
 };
-use crate::plugin::limits;
 
 /// For a request or a gRPC stream on which nothing is sent.
 const IDLE_REQUEST_MILLISECONDS: u32 = 300_000;
-/// A Gateway has 64 listeners at most, and each has a policy for what no route takes.
-const KEPT_FREE: usize = 64;
 
 struct Ranked {
     /// Its place among the Gateway's.
@@ -26,11 +25,11 @@ struct Ranked {
     policy: WantedPolicy,
 }
 
-/// Those of one Gateway, by port. Routes are added from the oldest on, which is also how ties are broken.
+/// Those of one Gateway. Routes are added from the oldest on, which is also how ties are broken.
 #[derive(Default)]
 pub struct Policies {
-    by_port: BTreeMap<PortNumber, Vec<Ranked>>,
-    rule_count: usize,
+    ranked: Vec<Ranked>,
+    usage: Usage,
 }
 
 impl Policies {
@@ -41,8 +40,9 @@ impl Policies {
         route: &mut CheckedRoute,
         places: &BTreeMap<usize, Vec<Hostname>>,
         listeners: &[CheckedListener],
+        pools: &Pools,
     ) -> Result<(), Problem> {
-        let mut new = BTreeMap::<PortNumber, Vec<Ranked>>::new();
+        let (mut new, mut usage) = (Vec::new(), self.usage.clone());
         for (&index, hosts) in places {
             let listener = &listeners[index];
             let (Ok(protocol), None) = (&listener.protocol, listener.why_not_served()) else { continue };
@@ -65,55 +65,31 @@ impl Policies {
                             .map_or_else(|| rule.action.clone(), |redirect| with_own_path(redirect, &it.rules)),
                         options: rule.options.clone(),
                     };
-                    new.entry(port).or_default().push(Ranked {
-                        listener: index,
-                        host: specificity(host),
-                        precedence: it.precedence,
-                        policy,
-                    });
+                    usage.add(port, &policy, pools);
+                    new.push(Ranked { listener: index, host: specificity(host), precedence: it.precedence, policy });
                 }
             }
         }
-        self.extend(new)
-    }
-
-    /// Past lbaasd's limits it would refuse the whole load balancer, and so stop every other route's changes.
-    fn extend(&mut self, new: BTreeMap<PortNumber, Vec<Ranked>>) -> Result<(), Problem> {
-        let rule_count = self.rule_count + new.values().flatten().map(|it| it.policy.rules.len()).sum::<usize>();
-        let on_port =
-            |(port, more): (&PortNumber, &Vec<Ranked>)| more.len() + self.by_port.get(port).map_or(0, Vec::len);
-        let needs = [
-            (
-                new.iter().map(on_port).max().unwrap_or_default(),
-                limits::POLICIES_ON_A_LISTENER - KEPT_FREE,
-                "matches on one port",
-            ),
-            (self.by_port.values().chain(new.values()).map(Vec::len).sum(), limits::POLICIES - KEPT_FREE, "matches"),
-            (rule_count, limits::RULES - KEPT_FREE, "comparisons in its matches"),
-        ];
-        if let Some((_, most, what)) = needs.into_iter().find(|(count, most, _)| count > most) {
-            let message = format!(
-                "The Gateway has room for {most} {what}, counted for each hostname, and older routes come first."
-            );
-            return Err(Problem::new("NoResources", message));
-        }
-        self.rule_count = rule_count;
-        for (port, more) in new {
-            self.by_port.entry(port).or_default().extend(more);
-        }
+        usage.check()?;
+        self.usage = usage;
+        self.ranked.extend(new);
         Ok(())
     }
 
     /// lbaasd has one listener for each port, however many the Gateway has there.
     pub fn into_listeners(mut self, listeners: &[CheckedListener]) -> Vec<WantedListener> {
-        let mut served = Vec::from_iter(listeners.iter().enumerate().filter(|(_, it)| it.why_not_served().is_none()));
-        served.sort_by_key(|(_, it)| (it.spec.port, specificity(it.hostname())));
+        self.ranked.sort_by_key(|it| (it.host, it.precedence));
+        // One that lacks its certificate still keeps its hostname from the other listeners' routes.
+        let mut accepted =
+            Vec::from_iter(listeners.iter().enumerate().filter(|(_, it)| it.why_not_accepted().is_none()));
+        accepted.sort_by_key(|(_, it)| (it.spec.port, specificity(it.hostname())));
         let mut wanted = Vec::new();
-        for on_port in served.chunk_by(|(_, one), (_, other)| one.spec.port == other.spec.port) {
-            let [(_, CheckedListener { spec, protocol: Ok(protocol), .. }), ..] = on_port else { continue };
-            let mut ranked = self.by_port.remove(&spec.port).unwrap_or_default();
-            ranked.sort_by_key(|it| (it.host, it.precedence));
-            wanted.push(listener_for(*protocol, spec.port, on_port, &ranked));
+        for on_port in accepted.chunk_by(|(_, one), (_, other)| one.spec.port == other.spec.port) {
+            if let Some((_, CheckedListener { spec, protocol: Ok(protocol), .. })) =
+                on_port.iter().find(|(_, it)| it.why_not_served().is_none())
+            {
+                wanted.push(listener_for(*protocol, spec.port, on_port, &self.ranked));
+            }
         }
         wanted
     }

@@ -40,7 +40,7 @@ impl CheckedRoute {
                 Some(why) => Err(why.clone()),
                 None => with_filters(rule, forwarding),
             };
-            // Its requests must not fall to a later rule, which might serve them without the filter that guards them.
+            // What its usable matches take must not fall to a later rule, which lacks the filter that guards it.
             let (action, options) = outcome.unwrap_or_else(|why| {
                 checked.invalid_rules.push(format!("{number}: {why}"));
                 (failure(kind), PolicyOptions::default())

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::objects::{Address, Gateway, GatewayClass, GatewayStatus, ListenerStatus, ParentStatus, Route};
-use super::{ACCEPTED, CONTROLLER, PlannedGateway, why_class_is_invalid};
+use super::{ACCEPTED, CONTROLLER, EvaluatedGateway, why_class_is_invalid};
 use crate::kubernetes::cluster::{Kind, Object};
 use crate::kubernetes::conditions::{Condition, Problem, Stamp, Status, merged, stamped};
-use crate::kubernetes::owner::{Event, Patch, READY};
-use crate::kubernetes::report::{ADDRESS_NOT_USABLE, PENDING, REFUSED, Report, UNREACHABLE, status_for};
+use crate::kubernetes::owner::{Event, READY};
+use crate::kubernetes::patches::Patch;
+use crate::kubernetes::readiness::{ADDRESS_NOT_USABLE, PENDING, REFUSED, Readiness, UNREACHABLE, status_for};
 use crate::time::Timestamp;
 
 const PROGRAMMED: &str = "Programmed";
@@ -59,10 +60,10 @@ pub fn class_patch(class: &Object<GatewayClass>, now: Timestamp) -> Option<Patch
 }
 
 /// Other controllers' entries stay.
-pub fn route_patch(kind: Kind, route: &Object<Route>, planned: &[ParentStatus], now: Timestamp) -> Option<Patch> {
+pub fn route_patch(kind: Kind, route: &Object<Route>, evaluated: &[ParentStatus], now: Timestamp) -> Option<Patch> {
     let (old, others): (Vec<_>, Vec<_>) =
         route.status.parents.iter().cloned().partition(|it| it.controller_name == CONTROLLER);
-    let mut new = planned.to_vec();
+    let mut new = evaluated.to_vec();
     for parent in &mut new {
         let before = old.iter().find(|it| it.parent_ref == parent.parent_ref).map_or(&[][..], |it| &it.conditions);
         parent.conditions = stamped(
@@ -74,29 +75,29 @@ pub fn route_patch(kind: Kind, route: &Object<Route>, planned: &[ParentStatus], 
     (new != old).then(|| Patch::status(kind, &route.metadata, json!({ "parents": ([others, new].concat()) })))
 }
 
-/// It is no longer `planned` while its load balancer is being deleted.
+/// It is no longer `evaluated` while its load balancer is being deleted.
 pub fn status_patch(
     gateway: &Object<Gateway>,
-    planned: Option<&PlannedGateway>,
-    report: &Report,
+    evaluated: Option<&EvaluatedGateway>,
+    readiness: &Readiness,
     now: Timestamp,
 ) -> Option<Patch> {
     let old = &gateway.status;
     let stamp = Stamp { generation: gateway.metadata.generation, now };
-    let idle = planned.and_then(|it| it.request.as_ref().ok()?.idle.as_ref());
-    let ready = report.ready(idle);
+    let idle = evaluated.and_then(|it| it.request.as_ref().ok()?.idle.as_ref());
+    let ready = readiness.ready(idle);
     let event = Event::for_change(&old.conditions, &ready, idle, now);
     let mut conditions = vec![ready];
     let mut listeners = old.listeners.clone();
-    if let Some(planned) = planned {
-        let programmed = programmed(planned, report);
+    if let Some(evaluated) = evaluated {
+        let programmed = programmed(evaluated, readiness);
         listeners =
-            planned.listeners.iter().map(|it| listener_status(it, &programmed, &old.listeners, stamp)).collect();
-        conditions.splice(0..0, [planned.accepted.clone(), programmed]);
+            evaluated.listeners.iter().map(|it| listener_status(it, &programmed, &old.listeners, stamp)).collect();
+        conditions.splice(0..0, [evaluated.accepted.clone(), programmed]);
     }
-    let addresses = match &report.applied {
+    let addresses = match &readiness.applied {
         Ok(found) => found.addresses(),
-        Err(_) => published(gateway).into_iter().filter(|address| !report.lost.contains(address)).collect(),
+        Err(_) => published(gateway).into_iter().filter(|address| !readiness.lost.contains(address)).collect(),
     };
     let new = GatewayStatus {
         addresses: addresses
@@ -113,9 +114,9 @@ pub fn published(gateway: &Gateway) -> Vec<IpAddr> {
     gateway.status.addresses.iter().filter_map(|it| it.value.parse().ok()).collect()
 }
 
-fn programmed(planned: &PlannedGateway, report: &Report) -> Condition {
-    let problem = match &report.applied {
-        Ok(_) if planned.listeners.iter().any(|(_, why_not_served)| why_not_served.is_none()) => {
+fn programmed(evaluated: &EvaluatedGateway, readiness: &Readiness) -> Condition {
+    let problem = match &readiness.applied {
+        Ok(_) if evaluated.listeners.iter().any(|(_, why_not_served)| why_not_served.is_none()) => {
             return Condition::unless(PROGRAMMED, None);
         }
         Ok(_) => return Condition::new(PROGRAMMED, Status::False, "Invalid", "None of its listeners can be served."),
@@ -131,7 +132,7 @@ fn programmed(planned: &PlannedGateway, report: &Report) -> Condition {
 }
 
 fn listener_status(
-    (planned, why_not_served): &(ListenerStatus, Option<Problem>),
+    (evaluated, why_not_served): &(ListenerStatus, Option<Problem>),
     of_gateway: &Condition,
     old: &[ListenerStatus],
     stamp: Stamp,
@@ -141,9 +142,9 @@ fn listener_status(
         None if of_gateway.status == Status::True => of_gateway.clone(),
         None => Condition { reason: PENDING.into(), ..of_gateway.clone() },
     };
-    let before = old.iter().find(|it| it.name == planned.name).map_or(&[][..], |it| &it.conditions);
-    let conditions = planned.conditions.iter().cloned().chain([programmed]).collect();
-    ListenerStatus { conditions: stamped(conditions, before, stamp), ..planned.clone() }
+    let before = old.iter().find(|it| it.name == evaluated.name).map_or(&[][..], |it| &it.conditions);
+    let conditions = evaluated.conditions.iter().cloned().chain([programmed]).collect();
+    ListenerStatus { conditions: stamped(conditions, before, stamp), ..evaluated.clone() }
 }
 
 /// For a Gateway that has gone to another controller. If that has written the status already, its part stays.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::kubernetes::cluster::{Reference, key_of};
-use crate::kubernetes::gateway::Plan;
+use crate::kubernetes::gateway::Evaluation;
 use crate::kubernetes::sample::*;
 use crate::kubernetes::{Kind, Wanted};
 use crate::time::Timestamp;
@@ -24,7 +24,7 @@ fn wanted(objects: &Objects) -> Wanted {
 fn route_patch(objects: &Objects) -> Option<Value> {
     let (cluster, (kind, json)) = (cluster_of(objects), objects.last().unwrap());
     let route: Reference = cluster.reference(*kind, &key_of(json)).unwrap();
-    let patch = Plan::new(&cluster, &settings(), &[]).patch_of_class_or_route(&cluster, &route, Timestamp(0))?;
+    let patch = Evaluation::new(&cluster, &settings(), &[]).patch_of_class_or_route(&cluster, &route, Timestamp(0))?;
     Some(patch.body["status"].clone())
 }
 
@@ -72,6 +72,27 @@ fn a_route_that_does_not_fit_leaves_the_older_ones_served() {
     assert!(
         route_conditions(&objects)[0].starts_with("Accepted False NoResources: The Gateway has room for 436 matches")
     );
+}
+
+#[test]
+fn many_changes_of_headers_do_not_fit_either() {
+    let names = Vec::from_iter((0..16).map(|number| format!("n{number}")));
+    let headers = Vec::from_iter(names.iter().map(|name| json!({ "name": name, "value": "v" })));
+    let edits = json!({ "type": "RequestHeaderModifier", "requestHeaderModifier": { "set": headers, "add": headers, "remove": names } });
+    let rules = vec![json!({ "filters": [edits], "backendRefs": to("a") }); 14];
+    let mut objects = http();
+    objects.push(route(Kind::HttpRoute, "shop/r", 0, json!({ "hostnames": names, "rules": rules })));
+    assert!(route_conditions(&objects)[0].contains("room for 10000 changes of headers"));
+}
+
+#[test]
+fn a_listener_without_its_certificate_keeps_its_hostname_from_other_routes() {
+    let https = |name, host, secret| json!({ "name": name, "port": 443, "protocol": "HTTPS", "hostname": host, "tls": { "certificateRefs": [{ "name": secret }] } });
+    let mut objects =
+        gateway_with(json!([https("all", "*.example", "tls"), https("admin", "admin.example", "missing")]));
+    objects.push(route(Kind::HttpRoute, "shop/r", 0, json!({ "rules": [{ "backendRefs": to("a") }] })));
+    let first = json!(wanted(&objects).listeners[0].policies[0]);
+    assert_eq!((&first["rules"][0]["value"], &first["respond"]["status"]), (&json!("admin.example"), &json!(404)));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::kubernetes::addresses::AddressRequest;
-use crate::kubernetes::progress::refused_address;
+use crate::kubernetes::calls::{is_held_by_an_orphan, refused_address};
 use crate::kubernetes::sample::*;
 use crate::kubernetes::{Answer, Kind, Vip, service::request};
 use crate::model::Ethertype::{V4, V6};
@@ -116,7 +116,18 @@ fn addresses_are_chosen_on_one_network() {
     assert_eq!(choose(Some("dmz"), &[V4, V6], false, &[], &["192.168.5.9"]), "any in 3");
     assert_eq!(choose(Some("dmz"), &[V4, V6], true, &[], &[]), "The network of the subnet 'dmz' has no IPv6 subnet.");
     assert!(choose(None, &[V4], true, &["fd05::7"], &[]).contains("not in 'ipFamilies'"));
-    assert!(choose(None, &[V4], true, &["192.168.6.7"], &[]).contains("is not in the subnet 'lan'"));
+    assert!(choose(Some("lan"), &[V4], true, &["192.168.6.7"], &[]).contains("is not in the subnet 'lan'"));
+    // An address finds its own subnet, whatever `--subnet` says by now.
+    assert_eq!(choose(None, &[V4], true, &["192.168.6.7"], &["192.168.5.9"]), "192.168.6.7");
+    assert_eq!(choose(None, &[V4], true, &[], &["192.168.6.7"]), "192.168.6.7");
+}
+
+#[test]
+fn a_family_that_is_only_preferred_replaces_no_load_balancer() {
+    let preferred = AddressRequest { families: vec![V4, V6], ..AddressRequest::default() };
+    let required = AddressRequest { needs_all_families: true, ..preferred.clone() };
+    let named = AddressRequest { addresses: vec!["fd05::7".parse().unwrap()], ..preferred.clone() };
+    assert_eq!([preferred, required, named].map(|it| it.within(&[V4]).families.len()), [1, 2, 2]);
 }
 
 /// The controller tells these refusals by their words.
@@ -132,6 +143,8 @@ fn the_apis_refusals_are_understood() {
         assert_eq!(refused(Refusal::AddressOutside { field: field.into(), subnet_is_named: true }), Some(address));
     }
     assert_eq!(refused(Refusal::AddressesExhausted(subnet)), None);
+    let by_orphan = Refusal::AddressHeldByOrphan { address: v4, subnet, host: "one".parse().unwrap() };
+    assert_eq!((is_held_by_an_orphan(&by_orphan.to_string()), refused(by_orphan)), (true, Some(v4)));
 
     let made = Id::<LoadBalancer>::new(subnet.uuid());
     let refusals = [

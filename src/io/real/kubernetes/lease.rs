@@ -6,7 +6,7 @@ use kube::api::{Api, DynamicObject, PostParams};
 use lbaasd_core::lease::{Lease, Swap, Swapped, Timing};
 use serde_json::json;
 
-use super::{ApiServer, Failure, answer};
+use super::{ApiServer, RequestError, answer};
 use crate::io::store::{LeaseError, LeaseStore};
 
 /// One place for all replicas, whatever namespace each runs in, and also for those outside the cluster.
@@ -33,7 +33,7 @@ impl ClusterLease {
     }
 
     /// A PUT also creates a Lease, and unlike a POST can be allowed for this one name alone.
-    async fn write(&self, lease: &Lease) -> Result<DynamicObject, Failure> {
+    async fn write(&self, lease: &Lease) -> Result<DynamicObject, RequestError> {
         let mut object = DynamicObject { types: None, metadata: Default::default(), data: json!({}) };
         object.metadata.name = Some(NAME.into());
         object.metadata.resource_version.clone_from(&self.seen.1);
@@ -46,7 +46,7 @@ impl ClusterLease {
         answer(self.api.replace(NAME, &PostParams::default(), &object)).await
     }
 
-    async fn swap_or_read(&mut self, swap: Option<Swap>) -> Result<bool, Failure> {
+    async fn swap_or_read(&mut self, swap: Option<Swap>) -> Result<bool, RequestError> {
         if let Some(Swap { to, .. }) = swap.filter(|swap| swap.from == self.seen.0) {
             match self.write(&to).await {
                 Ok(object) => {
@@ -54,12 +54,12 @@ impl ClusterLease {
                     return Ok(true);
                 }
                 // Without a version it is refused as invalid, if another has created it meanwhile.
-                Err(Failure::Status(status)) if [409, 422].contains(&status.code) => {}
-                Err(failure) => return Err(failure),
+                Err(error) if matches!(error.code(), Some(409 | 422)) => {}
+                Err(error) => return Err(error),
             }
         }
         self.seen = match answer(self.api.get(NAME)).await {
-            Err(Failure::Status(status)) if status.code == 404 => Default::default(),
+            Err(error) if error.code() == Some(404) => Default::default(),
             outcome => read(outcome?),
         };
         Ok(false)
@@ -80,7 +80,7 @@ impl LeaseStore for ClusterLease {
     const NAME: &str = "the cluster";
 
     async fn swap(&mut self, swap: Option<Swap>) -> Result<Swapped, LeaseError> {
-        let won = self.swap_or_read(swap).await.map_err(|failure| LeaseError::Unreachable(failure.to_string()))?;
+        let won = self.swap_or_read(swap).await.map_err(|error| LeaseError::Unreachable(error.to_string()))?;
         Ok(Swapped { won, present: self.seen.0.clone() })
     }
 }

@@ -1,25 +1,21 @@
 //! A cluster's API server. Objects pass through as JSON, so this code is compiled once for all kinds.
 
 mod lease;
+mod watch;
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use futures::{Stream, StreamExt};
 use kube::api::{Api, ApiResource, DynamicObject, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::runtime::watcher::{self, watcher};
-use lbaasd_core::kubernetes::{Input, Key, Kind, Patch, Patched, Reference, Uid};
-use lbaasd_core::time::Backoff;
-use serde_json::json;
-use tokio::time::{sleep, timeout};
+use kube::runtime::watcher;
+use lbaasd_core::kubernetes::{Key, Kind, Patch, Patched, Reference, Uid};
+use tokio::time::timeout;
 
 pub use self::lease::ClusterLease;
 
 const PATIENCE: Duration = Duration::from_secs(15);
-/// A watch is opened anew this often, so one whose connection has died in silence is not trusted for longer.
-const WATCH_SECONDS: u32 = 60;
 
 #[derive(Clone)]
 pub struct ApiServer(kube::Client);
@@ -39,6 +35,8 @@ impl ApiServer {
         };
         // The controller has its own pauses between attempts, and the lease must not wait for any.
         config.default_retry = false;
+        // A list has no limit of its own.
+        config.read_timeout = Some(Duration::from_secs(watch::WATCH_SECONDS.into()) + PATIENCE);
         Ok(Self(config.try_into().map_err(|error| anyhow!("cannot use the cluster's credentials: {error}"))?))
     }
 
@@ -66,23 +64,13 @@ impl ApiServer {
         match answer(self.api_of(kind, &key.namespace).get(&key.name)).await {
             Ok(object) => Ok(Some(Uid(object.metadata.uid.context("the object has no uid")?))),
             // A proxy, or an API server that lacks the whole kind, does not name the object.
-            Err(Failure::Status(status))
+            Err(RequestError::Status(status))
                 if status.code == 404 && status.details.as_ref().is_some_and(|it| it.name == key.name) =>
             {
                 Ok(None)
             }
-            Err(failure) => Err(failure.into()),
+            Err(error) => Err(error.into()),
         }
-    }
-
-    /// Lists and then watches, for ever.
-    pub fn watch(&self, kind: Kind) -> impl Stream<Item = Input> + use<> {
-        let config = watcher::Config { field_selector: kind.field_selector().map(String::from), ..Default::default() };
-        let events = watcher(self.api_of(kind, ""), config.timeout(WATCH_SECONDS)).boxed();
-        futures::stream::unfold(
-            Watch { kind, events, listed: Vec::new(), backoff: Backoff::default(), trouble: None },
-            async |mut watch| Some((watch.next().await?, watch)),
-        )
     }
 
     pub async fn patch(&self, patch: &Patch) -> Patched {
@@ -98,14 +86,14 @@ impl ApiServer {
             Ok(object)
                 if patch.is_of_status && object.metadata.resource_version.as_ref() == Some(&patch.resource_version) =>
             {
-                Patched::Unchanged
+                Patched::Failed
             }
             Ok(_) => Patched::Done,
-            Err(Failure::Status(status)) if status.code == 409 => Patched::Outdated,
-            Err(Failure::Status(status)) if status.code == 404 => Patched::Unchanged,
-            Err(failure) => {
-                tracing::warn!("cannot change the {}: {failure}", patch.object);
-                Patched::Unchanged
+            Err(error) if error.code() == Some(409) => Patched::Outdated,
+            Err(error) if error.code() == Some(404) => Patched::Failed,
+            Err(error) => {
+                tracing::warn!("cannot change the {}: {error}", patch.object);
+                Patched::Failed
             }
         }
     }
@@ -113,10 +101,10 @@ impl ApiServer {
     /// An Event that is lost is not tried again. Its condition says the same.
     pub async fn record(&self, about: &Reference, event: serde_json::Value) {
         let Ok(event) = serde_json::from_value(event) else { return };
-        if let Err(failure) =
+        if let Err(error) =
             answer(self.api("v1", "events", &about.key.namespace).create(&PostParams::default(), &event)).await
         {
-            tracing::warn!("cannot record an Event for the {about}: {failure}");
+            tracing::warn!("cannot record an Event for the {about}: {error}");
         }
     }
 }
@@ -132,62 +120,21 @@ fn unreadable(path: &Path, error: kube::config::KubeconfigError) -> anyhow::Erro
     }
 }
 
-struct Watch {
-    kind: Kind,
-    events: futures::stream::BoxStream<'static, watcher::Result<watcher::Event<DynamicObject>>>,
-    /// The pages of a list, until it is whole.
-    listed: Vec<serde_json::Value>,
-    backoff: Backoff,
-    /// The last that was logged.
-    trouble: Option<String>,
-}
-
-impl Watch {
-    async fn next(&mut self) -> Option<Input> {
-        let kind = self.kind;
-        let input = loop {
-            match self.events.next().await? {
-                Ok(watcher::Event::Init) => self.listed.clear(),
-                Ok(watcher::Event::InitApply(object)) => self.listed.push(as_json(object)),
-                Ok(watcher::Event::InitDone) => break Input::Listed(kind, std::mem::take(&mut self.listed)),
-                Ok(watcher::Event::Apply(object)) => break Input::Changed(kind, as_json(object)),
-                Ok(watcher::Event::Delete(object)) => break Input::Deleted(kind, as_json(object)),
-                Err(error) => {
-                    let failure = Failure::from(error);
-                    let is_missing = matches!(&failure, Failure::Status(status) if status.code == 404);
-                    let words = failure.to_string();
-                    match self.trouble.replace(words.clone()) == Some(words) {
-                        true => {}
-                        false if is_missing => tracing::info!("the cluster has no {kind} in {}", kind.api_version()),
-                        false => tracing::warn!("cannot watch the kind {kind} just now: {failure}"),
-                    }
-                    sleep(self.backoff.next_pause()).await;
-                    if is_missing {
-                        return Some(Input::NotInstalled(kind));
-                    }
-                }
-            }
-        };
-        (self.backoff, self.trouble) = Default::default();
-        Some(input)
-    }
-}
-
-fn as_json(mut object: DynamicObject) -> serde_json::Value {
-    // It is often larger than all the rest.
-    object.metadata.managed_fields = None;
-    json!(object)
-}
-
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum RequestError {
     #[error("the API server answered {}: {}", .0.code, .0.message)]
     Status(Box<kube::core::Status>),
     #[error("the API server cannot be reached: {0}")]
     Unreachable(String),
 }
 
-impl From<kube::Error> for Failure {
+impl RequestError {
+    fn code(&self) -> Option<u16> {
+        if let Self::Status(status) = self { Some(status.code) } else { None }
+    }
+}
+
+impl From<kube::Error> for RequestError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Status(status),
@@ -196,7 +143,7 @@ impl From<kube::Error> for Failure {
     }
 }
 
-impl From<watcher::Error> for Failure {
+impl From<watcher::Error> for RequestError {
     fn from(error: watcher::Error) -> Self {
         use watcher::Error::*;
         match error {
@@ -207,7 +154,7 @@ impl From<watcher::Error> for Failure {
     }
 }
 
-async fn answer(request: impl Future<Output = kube::Result<DynamicObject>>) -> Result<DynamicObject, Failure> {
-    let late = |_| Failure::Unreachable(format!("it did not answer within {} s", PATIENCE.as_secs()));
+async fn answer(request: impl Future<Output = kube::Result<DynamicObject>>) -> Result<DynamicObject, RequestError> {
+    let late = |_| RequestError::Unreachable(format!("it did not answer within {} s", PATIENCE.as_secs()));
     Ok(timeout(PATIENCE, request).await.map_err(late)??)
 }

@@ -45,7 +45,7 @@ impl ApiServer {
     }
 
     pub fn patch(&mut self, patch: &Patch) -> Patched {
-        let Some(mut service) = self.services.get(&patch.object.key.name).cloned() else { return Patched::Unchanged };
+        let Some(mut service) = self.services.get(&patch.object.key.name).cloned() else { return Patched::Failed };
         if service["metadata"]["resourceVersion"] != patch.body["metadata"]["resourceVersion"] {
             return Patched::Outdated;
         }

@@ -38,6 +38,8 @@ struct World {
     may_lose: BTreeSet<Uid>,
     /// The first that each owner has shown.
     addresses: BTreeMap<Uid, Value>,
+    /// The load balancers that a listing has shown.
+    listed: BTreeSet<LoadBalancerId>,
     writes: usize,
 }
 
@@ -47,25 +49,27 @@ fn uid(service: &Value) -> Uid {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (now, server, lbaasd, term, watched, messages, may_lose, addresses, writes) = Default::default();
-        let (dice, controller) = (Dice::new(seed), Controller::new(settings()));
         Self {
-            dice,
-            now,
+            dice: Dice::new(seed),
+            now: Uptime::default(),
             has_faults: true,
-            server,
-            lbaasd,
-            controller,
-            term,
-            watched,
-            messages,
-            may_lose,
-            addresses,
-            writes,
+            server: ApiServer::default(),
+            lbaasd: Lbaasd::default(),
+            controller: Controller::new(settings()),
+            term: 0,
+            watched: None,
+            messages: Vec::new(),
+            may_lose: BTreeSet::new(),
+            addresses: BTreeMap::new(),
+            listed: BTreeSet::new(),
+            writes: 0,
         }
     }
 
     fn give(&mut self, input: Input) {
+        if let Input::Listing(Ok(listing)) = &input {
+            self.listed.extend(listing.load_balancers.iter().map(|it| it.id));
+        }
         let effects = self.controller.handle(Now { uptime: self.now, wall: Timestamp(0) + self.now.0 }, input);
         self.messages.extend(effects.into_iter().map(|effect| (self.term, Message::Request(effect))));
     }
@@ -171,8 +175,8 @@ impl World {
                 self.lbaasd.change(*id, "PENDING_DELETE", |_| {});
                 Answer::Done
             }
-            Call::CheckOwner if self.server.services.values().any(|it| uid(it) == owner.uid) => Answer::Done,
-            Call::CheckOwner => Answer::Absent,
+            Call::CheckOwner if self.server.services.values().any(|it| uid(it) == owner.uid) => Answer::OwnerExists,
+            Call::CheckOwner => Answer::OwnerIsGone,
         }
     }
 
@@ -206,8 +210,9 @@ impl World {
 
     fn act_as_an_operator(&mut self) {
         self.lbaasd.is_over_quota = self.fault(0.3);
-        // Keys last for a day, which no request does.
-        if !self.messages.iter().any(|(_, it)| matches!(it, Message::Request(Effect::Call(_, Call::Create { .. })))) {
+        // A key that expires between two leaders' creates does allow a duplicate, as docs/kubernetes.md says.
+        let is_create = |(_, it): &(u32, Message)| matches!(it, Message::Request(Effect::Call(_, Call::Create { .. })));
+        if !self.messages.iter().any(is_create) && self.lbaasd.all.keys().all(|id| self.listed.contains(id)) {
             self.lbaasd.receipts.clear();
         }
         let ids = Vec::from_iter(self.lbaasd.all.keys().copied());
@@ -281,7 +286,7 @@ fn failure_of(effect: Effect) -> Option<Input> {
     match effect {
         Effect::List(_) => Some(Input::Listing(Err("no answer".into()))),
         Effect::Call(owner, _) => Some(Input::Answered(owner, Answer::Failed("no answer".into()))),
-        Effect::Patch(patch) => Some(Input::Patched(patch.object, Patched::Unchanged)),
+        Effect::Patch(patch) => Some(Input::Patched(patch.object, Patched::Failed)),
         _ => None,
     }
 }

@@ -41,11 +41,11 @@ pub const ADDITIONAL_VIPS: usize = 63;
 const ALLOWED_CIDRS: usize = 50_000;
 const CERTIFICATE_BYTES: usize = 16 << 20;
 const SECRET_REFERENCES: usize = 10_000;
-const SERVERS: usize = 150_000;
+pub const SERVERS: usize = 150_000;
 const MEMBER_NAMES: usize = 200;
 const ACME_HOSTS: usize = 1_000;
-const HEADER_EDITS: usize = 10_000;
-const HTTP_TEXT_BYTES: usize = 4 << 20;
+pub const HEADER_EDITS: usize = 10_000;
+pub const HTTP_TEXT_BYTES: usize = 4 << 20;
 
 // These are for each project, of what has no quota.
 const NETWORKS: usize = 1_000;

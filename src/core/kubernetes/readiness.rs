@@ -1,6 +1,7 @@
 //! How a load balancer stands, as far as its owner's status tells of that.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::calls::Found;
 use super::conditions::{Condition, Problem, Status};
@@ -14,14 +15,17 @@ pub const UNREACHABLE: &str = "LbaasdUnreachable";
 pub const PENDING: &str = "Pending";
 pub const IN_ERROR: &str = "InError";
 
-pub struct Report<'a> {
+/// Owners are told once lbaasd has not answered for this long, which covers a restart.
+pub const TOLERATED_OUTAGE: Duration = Duration::from_secs(3);
+
+pub struct Readiness<'a> {
     /// It is ACTIVE and as its owner asks, or else why not.
     pub applied: Result<&'a Found, Problem>,
     /// The addresses that the owner must no longer show.
     pub lost: Vec<IpAddr>,
 }
 
-impl Report<'_> {
+impl Readiness<'_> {
     /// Whether clients are served, or at least nothing says that none are.
     pub fn serves(&self) -> bool {
         self.applied.as_ref().is_ok_and(|found| found.serving_status != ServingStatus::NotServing)
@@ -44,6 +48,10 @@ impl Report<'_> {
         let why = found.serving_status_reason.as_deref().unwrap_or_default();
         Condition::new(READY, status, reason, format!("The load balancer at {at} {words}. {why}").trim_end())
     }
+}
+
+pub fn unreachable(words: &str) -> Problem {
+    Problem::new(UNREACHABLE, format!("lbaasd cannot be asked, and is tried again. {words}"))
 }
 
 /// Load balancers go on serving while lbaasd's API is down.
