@@ -191,6 +191,10 @@ impl Progress {
                 return self.succeeded(call, success, now);
             }
         };
+        if matches!(call, Call::Create { .. }) {
+            // Keys expire, so an old count could differ from the one that another replica arrives at.
+            self.spent_keys = 0;
+        }
         let reason = |problem: &Option<Problem>| problem.as_ref().map(|it| it.reason);
         let earlier = self.retry.take().filter(|it| reason(&it.problem) == reason(&problem));
         let (since, mut backoff) = earlier.map_or((now, Backoff::default()), |it| (it.since, it.backoff));
