@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::cli::{ClientCommand, Generate, Import, KubernetesOptions};
@@ -250,6 +250,8 @@ impl Log {
             format.boxed()
         };
         let levels = Targets::new().with_target("lbaasd", config.log_level()).with_default(tracing::Level::ERROR);
+        // It repeats, with less detail, each failure that `lbaasd kubernetes` logs once.
+        let levels = levels.with_target("kube_client", LevelFilter::OFF);
         tracing_subscriber::registry().with(format).with(levels).init();
         Ok(config)
     }

@@ -93,8 +93,9 @@ impl KubernetesOptions {
 
     /// Each term has a new machine, so nothing that was learned before another replica led is acted on.
     async fn lead(&self, servers: &Arc<Servers>, leadership: &Leadership, clock: &Clock) -> anyhow::Result<()> {
+        let mut pause = Duration::ZERO;
         loop {
-            leadership.next_term(Duration::ZERO).await;
+            leadership.next_term(std::mem::take(&mut pause)).await;
             let term = async {
                 let settings = Settings {
                     cluster: cluster_id(&servers.cluster).await,
@@ -108,7 +109,10 @@ impl KubernetesOptions {
             tokio::select! {
                 biased;
                 () = leadership.lost() => tracing::warn!("the lease is lost; load balancers keep serving"),
-                () = term => {}
+                () = term => {
+                    tracing::warn!("leaving the lease to other replicas for a moment, as lbaasd cannot be asked from here");
+                    pause = ClusterLease::TIMING.renew_after * 2;
+                }
             }
         }
     }
@@ -131,12 +135,13 @@ async fn cluster_id(cluster: &ApiServer) -> Uid {
     }
 }
 
-/// Never ends. To drop it ends all watches and calls.
+/// Runs until the controller gives way. To drop it ends all watches and calls.
 async fn drive(mut controller: Controller, servers: &Arc<Servers>, clock: &Clock) {
     let mut batches = SelectAll::new().ready_chunks(MOST_IN_A_BATCH);
     loop {
         for effect in controller.handle(clock.now(), Input::Tick) {
-            batches.get_mut().push(start(effect, servers.clone()));
+            let Some(inputs) = start(effect, servers.clone()) else { return };
+            batches.get_mut().push(inputs);
         }
         let batch = tokio::select! {
             Some(batch) = batches.next() => batch,
@@ -150,9 +155,10 @@ async fn drive(mut controller: Controller, servers: &Arc<Servers>, clock: &Clock
     }
 }
 
-/// The inputs that an effect leads to.
-fn start(effect: Effect, servers: Arc<Servers>) -> BoxStream<'static, Input> {
-    match effect {
+/// The inputs that an effect leads to, or `None` if it ends the term.
+fn start(effect: Effect, servers: Arc<Servers>) -> Option<BoxStream<'static, Input>> {
+    Some(match effect {
+        Effect::GiveWay => return None,
         Effect::Watch(kind) => servers.cluster.watch(kind).boxed(),
         Effect::List(tag) => {
             async move { Input::Listing(calls::list(&servers.lbaasd, tag).await) }.into_stream().boxed()
@@ -169,7 +175,7 @@ fn start(effect: Effect, servers: Arc<Servers>) -> BoxStream<'static, Input> {
             tracing::warn!("{words}");
             stream::empty().boxed()
         }
-    }
+    })
 }
 
 async fn write(patch: Patch, servers: Arc<Servers>) -> Input {

@@ -63,6 +63,10 @@ pub struct Vip {
 }
 
 impl AddressRequest {
+    pub fn names_any(&self) -> bool {
+        !self.addresses.is_empty() || !self.published.is_empty()
+    }
+
     /// For a load balancer with VIPs of these families. It is not made anew for a family that is only preferred.
     pub fn within(&self, present: &[IpFamily]) -> Self {
         let is_needed = |family: &IpFamily| {

@@ -1,6 +1,7 @@
 //! The machine of one replica, for as long as it leads. It starts with nothing, and acts only on what it has listed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -20,6 +21,9 @@ use super::{Settings, gateway, service};
 use crate::machine::Machine;
 use crate::model::LoadBalancerId;
 use crate::time::{Now, Uptime};
+
+/// Only an owner that cannot be given its finalizer takes this long to ask for its address.
+const LONGEST_RESERVATION: Duration = Duration::from_secs(60);
 
 const FOR_SERVICES: [Kind; 3] = [Kind::Service, Kind::EndpointSlice, Kind::Node];
 const TO_FIND_GATEWAYS: [Kind; 2] = [Kind::GatewayClass, Kind::Gateway];
@@ -52,6 +56,8 @@ pub enum Effect {
     Call(Reference, Call),
     Patch(Patch),
     Warn(String),
+    /// Ends the term. Another replica may have a better credential, or a way to lbaasd.
+    GiveWay,
 }
 
 pub struct Controller {
@@ -67,6 +73,8 @@ pub struct Controller {
     /// Why owners cannot be followed.
     invalid: BTreeMap<Reference, Problem>,
     progress: BTreeMap<Reference, Progress>,
+    /// The owners that are about to ask for particular addresses, each with the time until which the others wait.
+    reservations: BTreeMap<Reference, Uptime>,
     calls: Queue,
     patches: Patches,
     /// Those that have been warned of. They are deleted only once their owner has gone.
@@ -124,6 +132,7 @@ impl Controller {
             changed: BTreeSet::new(),
             invalid: BTreeMap::new(),
             progress: BTreeMap::new(),
+            reservations: BTreeMap::new(),
             calls: Queue::default(),
             patches: Patches::default(),
             duplicates: BTreeSet::new(),
@@ -215,6 +224,7 @@ impl Controller {
         if self.listings.next_at.take_if(|at| *at <= now.uptime).is_some() {
             effects.push(Effect::List(cluster_tag(&self.settings.cluster)));
         }
+        effects.extend(self.listings.has_failed_for_long(now.uptime).then_some(Effect::GiveWay));
         self.set_goals(now.uptime);
         while let Some(owner) = self.calls.pop_due(now.uptime) {
             effects.extend(self.next_call(owner, now.uptime));
@@ -268,7 +278,15 @@ impl Controller {
 
     fn set_goal(&mut self, owner: &Reference, member_subnets: &Result<Vec<Subnet>, Problem>, now: Uptime) {
         self.invalid.remove(owner);
-        let goal = match (self.cluster.metadata(owner), self.request(owner, member_subnets)) {
+        let request = self.request(owner, member_subnets);
+        if matches!(&request, Some(Ok(it)) if it.addresses.names_any())
+            && !self.progress.get(owner).is_some_and(Progress::has_had_its_turn)
+        {
+            self.reservations.entry(owner.clone()).or_insert(now + LONGEST_RESERVATION);
+        } else {
+            self.reservations.remove(owner);
+        }
+        let goal = match (self.cluster.metadata(owner), request) {
             (None, _) => Goal::RemoveIfOwnerIsGone,
             (_, None) => Goal::Remove,
             (Some(metadata), _) if !has_finalizer(metadata) => Goal::Keep,
@@ -323,10 +341,16 @@ impl Controller {
     }
 
     fn next_call(&mut self, owner: Reference, now: Uptime) -> Option<Effect> {
-        let context = Context { settings: &self.settings, subnets: self.listings.subnets.as_deref()?, now };
+        let has_reservations = self.reservations.values().any(|until| now < *until);
+        let context =
+            Context { settings: &self.settings, subnets: self.listings.subnets.as_deref()?, has_reservations, now };
         let progress = self.progress.get_mut(&owner)?;
         self.patches.queue.add(owner.clone(), now);
-        match progress.next_step(&owner, context) {
+        let step = progress.next_step(&owner, context);
+        if progress.has_had_its_turn() || matches!(step, Step::Rest) {
+            self.reservations.remove(&owner);
+        }
+        match step {
             Step::Call(call) => {
                 self.calls.start(owner.clone());
                 return Some(Effect::Call(owner, call));
@@ -374,6 +398,6 @@ impl Controller {
             return Some(Readiness { applied: Err(problem.clone()), lost: Vec::new() });
         }
         let subnets = self.listings.subnets.as_deref()?;
-        self.progress.get(owner)?.readiness(Context { settings: &self.settings, subnets, now })
+        self.progress.get(owner)?.readiness(Context { settings: &self.settings, subnets, has_reservations: false, now })
     }
 }

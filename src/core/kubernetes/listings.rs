@@ -8,6 +8,7 @@ use super::readiness::{TOLERATED_OUTAGE, unreachable};
 use crate::time::{Backoff, Uptime};
 
 const EVERY: Duration = Duration::from_secs(5);
+const GIVE_WAY_AFTER: Duration = Duration::from_secs(30);
 
 pub struct Listings {
     /// `None` until the first listing.
@@ -30,6 +31,10 @@ impl Listings {
         let is_news = self.subnets.as_ref() != Some(&subnets) || self.outage.is_some();
         *self = Self { subnets: Some(subnets), ..Self::starting_at(now + EVERY) };
         is_news
+    }
+
+    pub fn has_failed_for_long(&self, now: Uptime) -> bool {
+        self.failing_since.is_some_and(|since| now.since(since) >= GIVE_WAY_AFTER)
     }
 
     /// Returns whether an outage begins with this.

@@ -276,7 +276,7 @@ impl Secret {
             let is_plain_pem =
                 |part: &SecretBytes| str::from_utf8(part.reveal()).is_ok_and(|text| !text.contains("ENCRYPTED"));
             if !parts.iter().all(is_plain_pem) {
-                return Err("must be PEM, with no passphrase".into());
+                return Err("is not PEM, or has a passphrase".into());
             }
             to_pem(Purpose::Identity, &parts, b"")
         })

@@ -2,6 +2,7 @@
 
 use std::mem::discriminant;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::Settings;
 use super::addresses::{Subnet, Vip};
@@ -13,6 +14,11 @@ use super::owner::{Request, tags};
 use super::readiness::{ADDRESS_NOT_USABLE, REFUSED, Readiness, TOLERATED_OUTAGE, UNREACHABLE, unreachable};
 use crate::model::ProvisioningStatus;
 use crate::time::{Backoff, Uptime};
+
+/// An address is given up once it has been refused for this long. Until then the old load balancer may still be going.
+const ADDRESS_PATIENCE: Duration = Duration::from_secs(3);
+/// Between two looks at whether other owners have their addresses.
+const TURN_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default, PartialEq)]
 pub enum Goal {
@@ -31,6 +37,8 @@ pub enum Goal {
 pub struct Context<'a> {
     pub settings: &'a Settings,
     pub subnets: &'a [Subnet],
+    /// Some owners are about to ask for particular addresses, which lbaasd might give to one that takes any.
+    pub has_reservations: bool,
     pub now: Uptime,
 }
 
@@ -84,6 +92,12 @@ impl Progress {
         matches!(self.known, Known::Absent) && self.under_way.is_none()
     }
 
+    /// Whether it has a load balancer, or has been refused one.
+    pub fn has_had_its_turn(&self) -> bool {
+        let problem = self.retry.as_ref().and_then(|it| it.problem.as_ref());
+        self.existing().is_some() || problem.is_some_and(|it| it.reason != UNREACHABLE)
+    }
+
     pub fn request(&self) -> Option<&Request> {
         if let Goal::Serve(request) = &self.goal { Some(request) } else { None }
     }
@@ -107,6 +121,11 @@ impl Progress {
     pub fn next_step(&mut self, owner: &Reference, context: Context) -> Step {
         let now = context.now;
         let retry_at = match self.needed_call(owner, context) {
+            Some(Call::Create { vips, .. })
+                if context.has_reservations && vips.iter().all(|it| it.address.is_none()) =>
+            {
+                Some(now + TURN_PAUSE)
+            }
             Some(call) => match &self.retry {
                 Some(retry) if retry.call == call && now < retry.at => Some(retry.at),
                 _ => return Step::Call(self.under_way.insert(call).clone()),
@@ -125,7 +144,8 @@ impl Progress {
             Known::Existing(existing) => existing,
             Known::Unsure => return Some(Call::Find(tags(&context.settings.cluster, owner))),
             Known::Absent => {
-                let request = self.request()?;
+                // Its owner is told of a lost address first.
+                let request = self.request().filter(|_| self.newly_lost().is_none())?;
                 let vips = self.vips(request, context).ok()?;
                 let key = format!("kubernetes-{}-{}-{}", context.settings.cluster.0, owner.uid.0, self.spent_keys);
                 return Some(Call::Create { wanted: request.wanted.for_vips(&vips), vips, key });
@@ -178,7 +198,7 @@ impl Progress {
     pub fn answered(&mut self, answer: Answer, now: Uptime) {
         let Some(call) = self.under_way.take() else { return };
         let problem = match answer {
-            Answer::Refused(words) => Some(self.refused(&call, &words)),
+            Answer::Refused(words) => Some(self.refused(&call, &words, now)),
             Answer::Failed(words) => {
                 if matches!(call, Call::Create { .. }) {
                     self.known = Known::Unsure;
@@ -233,7 +253,7 @@ impl Progress {
         self.known = Known::Existing(existing);
     }
 
-    fn refused(&mut self, call: &Call, words: &str) -> Problem {
+    fn refused(&mut self, call: &Call, words: &str, now: Uptime) -> Problem {
         let message = format!("lbaasd has refused the load balancer: {words}. That is tried again.");
         let refused = match call {
             Call::Create { vips, .. } | Call::TryCreate { vips, .. } => refused_address(vips, words),
@@ -244,7 +264,9 @@ impl Progress {
             // It may be in use by this owner's own load balancer.
             self.known = Known::Unsure;
         }
-        if !is_held_by_an_orphan(words) && !self.lost.contains(&address) {
+        let is_lasting =
+            self.retry.as_ref().is_some_and(|it| it.call == *call && now.since(it.since) >= ADDRESS_PATIENCE);
+        if is_lasting && !is_held_by_an_orphan(words) && !self.lost.contains(&address) {
             self.lost.push(address);
         }
         Problem::new(ADDRESS_NOT_USABLE, message)
@@ -257,7 +279,7 @@ impl Progress {
     /// `None` while work is under way that should end soon. Then the owner's status stays as it is.
     pub fn readiness(&self, context: Context) -> Option<Readiness<'_>> {
         let vips = self.request().map(|request| self.vips(request, context)).transpose();
-        let problem = self.lasting_failure(context.now);
+        let problem = self.newly_lost().or_else(|| self.lasting_failure(context.now));
         let problem = problem.or_else(|| vips.as_ref().err().map(|words| Problem::new(ADDRESS_NOT_USABLE, words)));
         let applied = match problem.or_else(|| self.existing()?.problem(context.now)) {
             Some(problem) => Err(problem),
@@ -269,6 +291,15 @@ impl Progress {
         };
         let published = self.request().into_iter().flat_map(|request| &request.addresses.published);
         Some(Readiness { applied, lost: published.copied().filter(is_lost).collect() })
+    }
+
+    /// For an address that the status still shows.
+    fn newly_lost(&self) -> Option<Problem> {
+        let address = self.request()?.addresses.published.iter().find(|it| self.lost.contains(it))?;
+        Some(Problem::new(
+            ADDRESS_NOT_USABLE,
+            format!("It has lost the address {address}, which lbaasd refuses to give it."),
+        ))
     }
 
     fn lasting_failure(&self, now: Uptime) -> Option<Problem> {

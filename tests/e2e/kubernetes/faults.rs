@@ -166,3 +166,38 @@ fn two_clusters_in_one_project_leave_each_other_alone() {
         assert!(expected.contains_key(&by_hand.vip.to_string()));
     });
 }
+
+#[test]
+fn services_keep_the_addresses_that_another_controller_gave_them() {
+    isolated(|| {
+        let (site, cluster) = (Site::start(), ControlPlane::start(1));
+        let file = "networks: [{name: tiny, subnet: 10.9.0.0/24, range: [10.9.0.10, 10.9.0.18], shared: true}]";
+        commands::save(&site.service, file);
+        commands::succeed(&site.service, "apply -f lb.yaml");
+        let add = |name: String, address: Option<String>| {
+            let path = cluster.add_service(
+                &name,
+                "none",
+                json!({ "lbaasd.io/subnet": "tiny" }),
+                json!({ "loadBalancerClass": null }),
+            );
+            let ingress = Vec::from_iter(address.map(|ip| json!({ "ip": ip })));
+            cluster.patch(&format!("{path}/status"), json!({ "status": { "loadBalancer": { "ingress": ingress } } }));
+            path
+        };
+        // Those without one come first by their names.
+        let new = Vec::from_iter((0..4).map(|number| add(format!("a-{number}"), None)));
+        let old = Vec::from_iter(
+            (10..14).map(|number| (add(format!("b-{number}"), Some(format!("10.9.0.{number}"))), number)),
+        );
+        let outside = add("outside".into(), Some("10.9.0.99".into()));
+
+        let _controller = site.controller("controller", &cluster, &["--default-class"]);
+        for (path, number) in old {
+            assert_eq!(address_of(&cluster, &path), ip(&format!("10.9.0.{number}")));
+        }
+        cluster.await_warning("outside", "It has lost the address 10.9.0.99");
+        new.iter().chain([&outside]).for_each(|path| _ = address_of(&cluster, path));
+        assert_eq!(ids(&site).len(), 9);
+    });
+}

@@ -27,7 +27,8 @@ fn the_manuals_service_and_gateway_serve_and_a_certificate_is_renewed() {
         cluster.install_gateway_api();
         cluster.apply(&example("# gateway.yaml"));
         let path = format!("{GATEWAY_API}/gateways/shop");
-        let vip = cluster.await_serving(&path);
+        assert!(cluster.await_reason(&path, "ListenersNotValid").contains("There is no Secret default/shop-tls"));
+        let vip = cluster.addresses(&path)[0];
         let listener = |name: &str| {
             let status = cluster.get(&path)["status"].take();
             status["listeners"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone()
@@ -36,7 +37,7 @@ fn the_manuals_service_and_gateway_serve_and_a_certificate_is_renewed() {
         let ask = |options: &str| {
             curl(&format!("--connect-to ::{vip} -w '%{{http_code}}%{{redirect_url}}' {options} || true"))
         };
-        assert_eq!(ask("http://shop.example/cart?id=1"), "301https://shop.example/cart?id=1");
+        until("it redirects", || ask("http://shop.example/cart?id=1") == "301https://shop.example/cart?id=1");
 
         for authority in [Pki::new(), Pki::new()] {
             authority.issue("shop");
@@ -50,6 +51,8 @@ fn the_manuals_service_and_gateway_serve_and_a_certificate_is_renewed() {
             });
         }
         until("the listener says so", || condition(&listener("https"), "Programmed")["status"] == "True");
+
+        assert_eq!(cluster.await_serving(&path), vip);
 
         // A route that lbaasd cannot follow fails by itself.
         let guard = json!({ "type": "ExtensionRef", "extensionRef": { "group": "auth.example", "kind": "Login", "name": "staff" } });

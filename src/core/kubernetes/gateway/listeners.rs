@@ -162,11 +162,15 @@ fn certificates(references: &[ObjectRef], namespace: &str, cluster: &Cluster) ->
             return Err(invalid(format!("The certificate {key} must be a Secret.")));
         }
         grants::check(cluster, (Kind::Gateway, namespace), (Kind::Secret, &key))?;
-        let missing = || invalid(format!("There is no Secret {key} of the type kubernetes.io/tls."));
+        let missing = || invalid(format!("There is no Secret {key}, or its type is not kubernetes.io/tls."));
         let pem = cluster.secrets.get(&key).ok_or_else(missing)?.pem().clone();
         Ok(Certificate {
             name: key.to_string(),
-            pem: pem.map_err(|rule| invalid(format!("The Secret {key} {rule}.")))?,
+            pem: pem.map_err(|rule| {
+                invalid(format!(
+                    "The Secret {key} needs a certificate in tls.crt and its key in tls.key, but it {rule}."
+                ))
+            })?,
         })
     };
     if references.is_empty() {

@@ -128,6 +128,10 @@ fn listener_for(
             options: PolicyOptions::default(),
         }));
     }
+    // lbaasd would warn of those that no request can reach.
+    if let Some(last) = wanted.policies.iter().position(|it| it.rules.iter().all(Condition::matches_everything)) {
+        wanted.policies.truncate(last + 1);
+    }
     // The first is for clients that ask for a name which no certificate has.
     for certificate in on_port.iter().rev().flat_map(|(_, listener)| listener.certificates.iter().flatten()) {
         if !wanted.certificates.contains(certificate) {

@@ -85,7 +85,8 @@ pub fn status_patch(
     let old = &gateway.status;
     let stamp = Stamp { generation: gateway.metadata.generation, now };
     let idle = evaluated.and_then(|it| it.request.as_ref().ok()?.idle.as_ref());
-    let ready = readiness.ready(idle);
+    let unserved = evaluated.filter(|_| readiness.applied.is_ok()).and_then(first_unserved_listener);
+    let ready = unserved.map_or_else(|| readiness.ready(idle), |problem| Condition::unless(READY, Some(&problem)));
     let event = Event::for_change(&old.conditions, &ready, idle, now);
     let mut conditions = vec![ready];
     let mut listeners = old.listeners.clone();
@@ -108,6 +109,13 @@ pub fn status_patch(
         listeners,
     };
     (new != *old).then(|| Patch { event, ..Patch::status(Kind::Gateway, &gateway.metadata, json!(new)) })
+}
+
+fn first_unserved_listener(gateway: &EvaluatedGateway) -> Option<Problem> {
+    gateway.listeners.iter().find_map(|(listener, why_not_served)| {
+        let message = format!("The listener {} is not served. {}", listener.name, why_not_served.as_ref()?.message);
+        Some(Problem::new("ListenersNotValid", message))
+    })
 }
 
 pub fn published(gateway: &Gateway) -> Vec<IpAddr> {

@@ -4,10 +4,13 @@ use serde_json::{Value, json};
 
 use crate::kubernetes::addresses::AddressRequest;
 use crate::kubernetes::calls::{is_held_by_an_orphan, refused_address};
+use crate::kubernetes::progress::{Context, Goal, Progress, Step};
 use crate::kubernetes::sample::*;
-use crate::kubernetes::{Answer, Kind, Vip, service::request};
+use crate::kubernetes::{Answer, Call, Controller, Effect, Input, Kind, Vip, service::request};
+use crate::machine::Machine;
 use crate::model::Ethertype::{V4, V6};
 use crate::model::{Id, LoadBalancer, Refusal};
+use crate::testing::at;
 
 /// Of the first pool, as `ADDRESS:PORT=WEIGHT`.
 fn members(objects: &[(Kind, Value)]) -> String {
@@ -130,6 +133,29 @@ fn a_family_that_is_only_preferred_replaces_no_load_balancer() {
     assert_eq!([preferred, required, named].map(|it| it.within(&[V4]).families.len()), [1, 2, 2]);
 }
 
+#[test]
+fn a_refused_create_counts_the_keys_from_zero_again() {
+    let cluster = cluster_of(&[service("shop/web", json!({}), json!({}))]);
+    let (owner, settings, subnets) = (cluster.references(Kind::Service).remove(0), settings(), subnets());
+    let mut progress = Progress::default();
+    progress.goal = Goal::Serve(requests(&cluster).remove(0));
+    let mut calls = String::new();
+    for answer in [Answer::KeyUsed, Answer::Absent, Answer::Refused("The quota has been met".into()), Answer::KeyUsed] {
+        let now = at(calls.len() as u64 * 10).uptime;
+        calls.push(
+            match progress
+                .next_step(&owner, Context { settings: &settings, subnets: &subnets, has_reservations: false, now })
+            {
+                Step::Call(Call::Create { key, .. }) => key.chars().last().unwrap(),
+                Step::Call(Call::Find(_)) => 'F',
+                _ => '?',
+            },
+        );
+        progress.answered(answer, now);
+    }
+    assert_eq!(calls, "0F10");
+}
+
 /// The controller tells these refusals by their words.
 #[test]
 fn the_apis_refusals_are_understood() {
@@ -174,4 +200,14 @@ fn a_service_with_every_feature_matches_its_snapshot() {
         slice("shop/web", "", &[("10.0.0.1", 1, "ready")]),
     ];
     super::assert_snapshot("kubernetes_service", &objects);
+}
+
+#[test]
+fn a_leader_that_cannot_ask_lbaasd_gives_way() {
+    let mut controller = Controller::new(settings());
+    let gives_way = |second: &u64| {
+        controller.handle(at(*second), Input::Listing(Err("it has refused the sign-in".into())));
+        controller.handle(at(*second), Input::Tick).iter().any(|effect| matches!(effect, Effect::GiveWay))
+    };
+    assert_eq!((0..60).find(gives_way), Some(30));
 }

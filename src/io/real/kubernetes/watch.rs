@@ -67,6 +67,7 @@ impl Watch {
         match error.code() {
             _ if self.trouble.as_ref() == Some(&words) => {}
             Some(404) => tracing::info!("the cluster has no {kind} in {}", kind.api_version()),
+            Some(403) => tracing::warn!("nothing that needs the kind {kind} is served: {error}"),
             Some(410) => tracing::debug!("listing the kind {kind} anew, as its watch has missed something"),
             _ => tracing::warn!("cannot watch the kind {kind} just now: {error}"),
         }

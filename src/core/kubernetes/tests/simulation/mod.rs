@@ -210,9 +210,7 @@ impl World {
 
     fn act_as_an_operator(&mut self) {
         self.lbaasd.is_over_quota = self.fault(0.3);
-        // A key that expires between two leaders' creates does allow a duplicate, as docs/kubernetes.md says.
-        let is_create = |(_, it): &(u32, Message)| matches!(it, Message::Request(Effect::Call(_, Call::Create { .. })));
-        if !self.messages.iter().any(is_create) && self.lbaasd.all.keys().all(|id| self.listed.contains(id)) {
+        if !self.is_creating() {
             self.lbaasd.receipts.clear();
         }
         let ids = Vec::from_iter(self.lbaasd.all.keys().copied());
@@ -220,6 +218,20 @@ impl World {
             let (id, status) = (self.dice.one(&ids), self.dice.one(&["PENDING_UPDATE", "PENDING_DELETE"]));
             self.lbaasd.change(id, status, |it| it.listeners.clear());
         }
+    }
+
+    /// Keys that expire just then, with a takeover too, do allow a duplicate. docs/kubernetes.md says so.
+    fn is_creating(&self) -> bool {
+        let is_part_of_it = |(_, message): &(u32, Message)| {
+            matches!(
+                message,
+                Message::Request(Effect::Call(_, Call::Create { .. } | Call::Find(_)))
+                    | Message::Reply(Input::Answered(_, Answer::KeyUsed | Answer::Absent))
+            )
+        };
+        self.messages.iter().any(is_part_of_it)
+            || self.controller.deadline().is_some_and(|at| at <= self.now)
+            || self.lbaasd.all.keys().any(|id| !self.listed.contains(id))
     }
 
     fn by_owner(&self) -> BTreeMap<Uid, LoadBalancerId> {
