@@ -12,7 +12,7 @@ use crate::report::{Target, memory, time};
 use crate::support::kubernetes::*;
 use crate::support::*;
 use crate::wrk::Wrk;
-use crate::{Run, floor};
+use crate::{Run, floor, member};
 
 const CLIENTS: usize = 8;
 const PAUSE: Duration = Duration::from_millis(50);
@@ -138,10 +138,9 @@ fn rolling_update(run: &Run, cluster: &ControlPlane) {
 /// The nodes are addresses of the router's, where one server answers on every node port.
 fn many_services(run: &Run, site: &Site, cluster: &ControlPlane) {
     let (count, nodes) = (run.size(500, 10), run.size(100, 5));
-    let _server = Backend::at("node", format!("{}:29999", ROUTER[0]).parse().unwrap());
-    sh("ip route add local 10.80.0.0/24 dev lo
-        nft 'add table ip nodes; add chain ip nodes in { type nat hook prerouting priority -100; }
-             add rule ip nodes in ip daddr 10.80.0.0/24 tcp dport 30000-32767 redirect to 29999'");
+    sh("ip route add local 10.80.0.0/24 dev lo");
+    let sections = "frontend nodes\n bind :30000-32767\n http-request return status 200\n";
+    let _server = member::haproxy("nodes", &[], sections, "10.80.0.1:32767".parse().unwrap());
     let addresses = Vec::from_iter((1..=nodes).map(|number| format!("10.80.0.{number}")));
     for (number, address) in addresses.iter().enumerate() {
         cluster.add_node_object(&format!("node-{number}"), std::slice::from_ref(address));

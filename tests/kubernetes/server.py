@@ -8,7 +8,7 @@
 | 3868 | SCTP. An INIT is answered with an INIT ACK, from a raw socket, since the kernel may lack SCTP. |
 
 After SIGTERM it goes on for a second, as with a usual preStop hook. Then it takes no more connections,
-and ends once its clients have gone.
+and gives each HTTP client one more answer. It ends a second later, or when the last other client has gone.
 """
 
 import ipaddress
@@ -68,7 +68,7 @@ def accept(listener, serve):
             connection, client = listener.accept()
         except OSError:
             continue
-        threading.Thread(target=converse, args=(serve, connection, client[0]), daemon=False).start()
+        threading.Thread(target=converse, args=(serve, connection, client[0]), daemon=serve is serve_http).start()
 
 
 def answer_udp(udp):
@@ -115,6 +115,7 @@ def main():
     stopping.set()
     for listener in listeners:
         listener.shutdown(socket.SHUT_RDWR)
+    time.sleep(1)
 
 
 main()

@@ -69,6 +69,8 @@ pub struct Progress {
     retry: Option<Retry>,
     /// How many idempotency keys have made load balancers that are gone. Every replica counts these from zero.
     spent_keys: u32,
+    /// Those that its load balancer last had. The watch may not show them in the status yet.
+    last_addresses: Vec<IpAddr>,
     /// Published addresses that lbaasd has refused to give again.
     lost: Vec<IpAddr>,
     owner_is_gone: bool,
@@ -84,7 +86,7 @@ pub enum Step {
 impl Progress {
     /// For a load balancer that a listing has shown.
     pub fn of(found: Found, now: Uptime) -> Self {
-        Self { known: Known::Existing(Existing::new(found, now)), ..Self::default() }
+        Self { last_addresses: found.addresses(), known: Known::Existing(Existing::new(found, now)), ..Self::default() }
     }
 
     /// Whether there is certainly no load balancer.
@@ -191,7 +193,9 @@ impl Progress {
         if let Some(Existing { found, .. }) = self.existing() {
             return addresses.within(&found.families()).vips(subnets, &found.subnet().to_string(), &found.addresses());
         }
-        let kept = Vec::from_iter(addresses.published.iter().copied().filter(|it| !self.lost.contains(it)));
+        let kept = Vec::from_iter(
+            self.last_addresses.iter().chain(&addresses.published).copied().filter(|it| !self.lost.contains(it)),
+        );
         addresses.vips(subnets, &settings.subnet, &kept)
     }
 
@@ -242,6 +246,7 @@ impl Progress {
     fn learn(&mut self, found: Found, call: Call, now: Uptime) {
         self.spent_keys = 0;
         self.lost.clear();
+        self.last_addresses = found.addresses();
         let mut existing = match std::mem::take(&mut self.known) {
             Known::Existing(existing) => existing,
             _ => Existing::new(found.clone(), now),

@@ -80,7 +80,7 @@ impl ControlPlane {
 
     fn start_proxy(&mut self) {
         let settings = format!(
-            "listen api\n mode http\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n bind {}\n \
+            "listen api\n mode http\n option http-no-delay\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n bind {}\n \
              http-request set-header Authorization 'Bearer secret'\n server api 127.0.0.1:{} ssl verify none\n",
             self.api.origin.trim_start_matches("http://"),
             self.port()
@@ -230,13 +230,11 @@ impl ControlPlane {
     /// Waits for that reason of `lbaasd.io/Ready`, for the object's last generation. Returns the message.
     #[track_caller]
     pub fn await_reason(&self, path: &str, reason: &str) -> String {
-        let mut shown = Value::Null;
+        let mut last = ShownOnFailure(Value::Null);
         eventually(&format!("{path} has the reason {reason}"), || {
             let object = self.get(path);
             let ready = condition(&object["status"], "lbaasd.io/Ready");
-            if std::mem::replace(&mut shown, ready.clone()) != ready {
-                println!("{path}: {ready}");
-            }
+            last.0.clone_from(&ready);
             (ready["reason"] == reason && ready["observedGeneration"] == object["metadata"]["generation"])
                 .then(|| text(&ready["message"]))
         })
@@ -256,6 +254,16 @@ impl ControlPlane {
         until(&format!("an Event says: {words}"), || {
             self.get(&path)["items"].as_array().unwrap().iter().any(|it| text(&it["message"]).contains(words))
         });
+    }
+}
+
+struct ShownOnFailure(Value);
+
+impl Drop for ShownOnFailure {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("its last condition: {}", self.0);
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use nix::sys::signal::Signal;
 pub use nodes::*;
 pub use pods::*;
 
-use super::commands::{save, succeed};
+use super::commands::save;
 use super::*;
 
 /// In a further subnet of `lan`, so only a load balancer that asks for it gets it.
@@ -89,18 +89,19 @@ impl Site {
              ip address add 192.168.8.1/24 dev br-lan"
         ));
         let service = Service::start_with("", &Self::FLAGS);
-        let file = "networks:
-              - {name: lan, physical: lan, subnet: 192.168.4.0/22, gateway: 192.168.5.1, range: [192.168.5.200, 192.168.7.250], shared: true}
-projects: [{name: shop, users: [cluster]}]";
-        save(&service, file);
-        succeed(&service, "apply -f lb.yaml");
+        let as_administrator = |words: &[&str]| {
+            output_of(lbaasd().current_dir(service.folder.path()).args(words).args(["--state-dir", "state"]))
+        };
+        let lan = "name: lan, physical: lan, subnet: 192.168.4.0/22, gateway: 192.168.5.1, range: [192.168.5.200, 192.168.7.250]";
+        save(&service, &format!("networks: [{{{lan}, shared: true}}]\nprojects: [{{name: shop, users: [cluster]}}]"));
+        as_administrator(&["apply", "-f", "lb.yaml"]);
         let network = &service.show_all("/network/v2.0/networks?name=lan")[0]["id"];
         let range = json!([{ "start": "fd05::200", "end": "fd05::2ff" }]);
         let subnet = json!({ "name": "lan6", "network_id": network, "cidr": "fd05::/64", "ip_version": 6, "allocation_pools": range });
         service.create("/network/v2.0/subnets", subnet);
         let subnet = json!({ "name": "spare", "network_id": network, "cidr": "192.168.8.0/24", "ip_version": 4 });
         service.create("/network/v2.0/subnets", subnet);
-        let variables = succeed(&service, "token create cluster --project shop --user cluster");
+        let variables = as_administrator(&["token", "create", "cluster", "--project", "shop", "--user", "cluster"]);
         Self { service, variables }
     }
 
