@@ -32,6 +32,18 @@ pub enum Call {
     CheckOwner,
 }
 
+impl Call {
+    /// Whether it asks for the same as an earlier one, whatever its idempotency key.
+    pub(super) fn repeats(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::Create { wanted, vips, .. }, Self::Create { wanted: old, vips: old_vips, .. }) => {
+                wanted == old && vips == old_vips
+            }
+            _ => self == earlier,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Answer {
     Found(Found),

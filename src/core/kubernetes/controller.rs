@@ -290,7 +290,7 @@ impl Controller {
             (None, _) => Goal::RemoveIfOwnerIsGone,
             (_, None) => Goal::Remove,
             (Some(metadata), _) if !has_finalizer(metadata) => Goal::Keep,
-            (_, Some(Ok(request))) => Goal::Serve(request),
+            (_, Some(Ok(request))) => Goal::Serve(request.into()),
             (_, Some(Err(problem))) => {
                 self.invalid.insert(owner.clone(), problem);
                 Goal::Keep

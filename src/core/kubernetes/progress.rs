@@ -22,7 +22,7 @@ const TURN_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default, PartialEq)]
 pub enum Goal {
-    Serve(Request),
+    Serve(Box<Request>),
     /// The owner cannot be followed just now, so its load balancer stays as it is.
     #[default]
     Keep,
@@ -48,7 +48,7 @@ enum Known {
     Absent,
     /// A list has to tell, as after a create that had no answer.
     Unsure,
-    Existing(Existing),
+    Existing(Box<Existing>),
 }
 
 /// A call that is made again only after a pause. Any other is made at once.
@@ -86,7 +86,11 @@ pub enum Step {
 impl Progress {
     /// For a load balancer that a listing has shown.
     pub fn of(found: Found, now: Uptime) -> Self {
-        Self { last_addresses: found.addresses(), known: Known::Existing(Existing::new(found, now)), ..Self::default() }
+        Self {
+            last_addresses: found.addresses(),
+            known: Known::Existing(Existing::new(found, now).into()),
+            ..Self::default()
+        }
     }
 
     /// Whether there is certainly no load balancer.
@@ -129,7 +133,7 @@ impl Progress {
                 Some(now + TURN_PAUSE)
             }
             Some(call) => match &self.retry {
-                Some(retry) if retry.call == call && now < retry.at => Some(retry.at),
+                Some(retry) if call.repeats(&retry.call) && now < retry.at => Some(retry.at),
                 _ => return Step::Call(self.under_way.insert(call).clone()),
             },
             None => {
@@ -137,6 +141,8 @@ impl Progress {
                 None
             }
         };
+        // Keys expire, so a count that has waited could differ from the one that another replica arrives at.
+        self.spent_keys = 0;
         let times = [retry_at, self.existing().and_then(|it| it.read_again_at), self.waits_for_endpoints_until()];
         times.into_iter().flatten().filter(|at| now < *at).min().map_or(Step::Rest, Step::WaitUntil)
     }
@@ -210,15 +216,17 @@ impl Progress {
                 Some(unreachable(&words))
             }
             Answer::Changed | Answer::OwnerExists => None,
+            // It is only a step on the way to a create, and so ends no failure.
+            Answer::KeyUsed => {
+                self.spent_keys += 1;
+                self.known = Known::Unsure;
+                return;
+            }
             success => {
                 self.retry.take_if(|retry| discriminant(&retry.call) == discriminant(&call));
                 return self.succeeded(call, success, now);
             }
         };
-        if matches!(call, Call::Create { .. }) {
-            // Keys expire, so an old count could differ from the one that another replica arrives at.
-            self.spent_keys = 0;
-        }
         let reason = |problem: &Option<Problem>| problem.as_ref().map(|it| it.reason);
         let earlier = self.retry.take().filter(|it| reason(&it.problem) == reason(&problem));
         let (since, mut backoff) = earlier.map_or((now, Backoff::default()), |it| (it.since, it.backoff));
@@ -229,10 +237,6 @@ impl Progress {
     fn succeeded(&mut self, call: Call, answer: Answer, now: Uptime) {
         match (answer, call, &mut self.known) {
             (Answer::OwnerIsGone, ..) => self.owner_is_gone = true,
-            (Answer::KeyUsed, ..) => {
-                self.spent_keys += 1;
-                self.known = Known::Unsure;
-            }
             (Answer::Absent, Call::Find(_), known) => *known = Known::Absent,
             // A 404 may come from a proxy on the way, but a list does not.
             (Answer::Absent, _, known) => *known = Known::Unsure,
@@ -249,7 +253,7 @@ impl Progress {
         self.last_addresses = found.addresses();
         let mut existing = match std::mem::take(&mut self.known) {
             Known::Existing(existing) => existing,
-            _ => Existing::new(found.clone(), now),
+            _ => Existing::new(found.clone(), now).into(),
         };
         existing.was_read(found, now);
         if let Call::Create { wanted, .. } | Call::Update(_, wanted) = call {
@@ -270,7 +274,7 @@ impl Progress {
             self.known = Known::Unsure;
         }
         let is_lasting =
-            self.retry.as_ref().is_some_and(|it| it.call == *call && now.since(it.since) >= ADDRESS_PATIENCE);
+            self.retry.as_ref().is_some_and(|it| call.repeats(&it.call) && now.since(it.since) >= ADDRESS_PATIENCE);
         if is_lasting && !is_held_by_an_orphan(words) && !self.lost.contains(&address) {
             self.lost.push(address);
         }
@@ -311,7 +315,7 @@ impl Progress {
         let Retry { call, problem, since, .. } = self.retry.as_ref()?;
         // The owner may have mended what was refused.
         let is_superseded =
-            self.under_way.as_ref().is_some_and(|it| discriminant(it) == discriminant(call) && it != call);
+            self.under_way.as_ref().is_some_and(|it| discriminant(it) == discriminant(call) && !it.repeats(call));
         problem
             .clone()
             .filter(|it| if it.reason == UNREACHABLE { now.since(*since) >= TOLERATED_OUTAGE } else { !is_superseded })

@@ -134,26 +134,24 @@ fn a_family_that_is_only_preferred_replaces_no_load_balancer() {
 }
 
 #[test]
-fn a_refused_create_counts_the_keys_from_zero_again() {
+fn a_refused_create_waits_and_counts_the_keys_from_zero_again() {
     let cluster = cluster_of(&[service("shop/web", json!({}), json!({}))]);
     let (owner, settings, subnets) = (cluster.references(Kind::Service).remove(0), settings(), subnets());
     let mut progress = Progress::default();
-    progress.goal = Goal::Serve(requests(&cluster).remove(0));
-    let mut calls = String::new();
-    for answer in [Answer::KeyUsed, Answer::Absent, Answer::Refused("The quota has been met".into()), Answer::KeyUsed] {
-        let now = at(calls.len() as u64 * 10).uptime;
-        calls.push(
-            match progress
-                .next_step(&owner, Context { settings: &settings, subnets: &subnets, has_reservations: false, now })
-            {
-                Step::Call(Call::Create { key, .. }) => key.chars().last().unwrap(),
-                Step::Call(Call::Find(_)) => 'F',
-                _ => '?',
-            },
-        );
-        progress.answered(answer, now);
+    progress.goal = Goal::Serve(requests(&cluster).remove(0).into());
+    let mut answers = [Answer::KeyUsed, Answer::Absent, Answer::Refused("The quota has been met".into())].into_iter();
+    let mut steps = String::new();
+    for second in [0, 0, 0, 0, 1] {
+        let now = at(second).uptime;
+        let context = Context { settings: &settings, subnets: &subnets, has_reservations: false, now };
+        steps += &match progress.next_step(&owner, context) {
+            Step::Call(Call::Create { key, .. }) => format!("create{} ", &key[key.len() - 2..]),
+            Step::Call(_) => "find ".into(),
+            _ => "wait ".into(),
+        };
+        progress.answered(answers.next().unwrap_or(Answer::Done), now);
     }
-    assert_eq!(calls, "0F10");
+    assert_eq!(steps, "create-0 find create-1 wait create-0 ");
 }
 
 /// The controller tells these refusals by their words.

@@ -260,6 +260,19 @@ impl World {
         }
     }
 
+    fn check_refusals_are_told(&self) {
+        let served = self.by_owner();
+        let waiting = self
+            .server
+            .services
+            .values()
+            .filter(|it| it["spec"]["type"] == "LoadBalancer" && !served.contains_key(&uid(it)));
+        for service in waiting {
+            let reason = &service["status"]["conditions"][0]["reason"];
+            assert!(reason == "Refused" || reason == "InvalidSettings", "{service}");
+        }
+    }
+
     /// Returns how many Services are served.
     fn check_settled(&self) -> usize {
         let mut left = self.by_owner();
@@ -311,9 +324,12 @@ fn no_fault_makes_a_duplicate_or_loses_a_load_balancer_or_an_address() {
         let run = std::panic::catch_unwind(|| {
             let mut world = World::new(seed);
             world.run_for(60);
-            (world.has_faults, world.lbaasd.is_over_quota) = (false, false);
+            (world.has_faults, world.lbaasd.is_over_quota) = (false, true);
             world.list_services();
-            world.run_for(60);
+            world.run_for(45);
+            world.check_refusals_are_told();
+            world.lbaasd.is_over_quota = false;
+            world.run_for(45);
             let writes = world.writes;
             world.run_for(15);
             assert_eq!(world.writes, writes, "it does not come to rest");
