@@ -11,8 +11,8 @@ use crate::model::ProvisioningStatus;
 use crate::plugin::ServingStatus;
 use crate::time::Uptime;
 
-/// A pending load balancer is read again after a third of the time that it has taken so far, within these bounds.
-const SHORTEST_POLL: Duration = Duration::from_millis(3);
+/// A pending load balancer is read again after as long as it has taken so far, within these bounds.
+const SHORTEST_POLL: Duration = Duration::from_millis(5);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 /// Its owner is told of a change that is pending for longer.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -56,8 +56,7 @@ impl Existing {
             self.applied = None;
         }
         self.pending_since = found.is_pending().then(|| self.pending_since.unwrap_or(now));
-        self.read_again_at =
-            self.pending_since.map(|since| now + (now.since(since) / 3).clamp(SHORTEST_POLL, LONGEST_POLL));
+        self.read_again_at = self.pending_since.map(|since| now + now.since(since).clamp(SHORTEST_POLL, LONGEST_POLL));
         self.replaceable_by = None;
         self.read_at = now;
         self.found = found;
