@@ -63,7 +63,8 @@ fn everything(api: &Api, root: &str) -> BTreeMap<String, Value> {
                     .filter(|it| fields.contains_key(**it))
                     .map(|it| format!("{path}/{id}/{it}")),
             );
-            let of_this_site = ["vip_port_id", "hosts", "active_host", "project_name", "vip_subnet_name", "traffic"];
+            let of_this_site =
+                ["vip_port_id", "hosts", "active_host", "generation", "project_name", "vip_subnet_name", "traffic"];
             fields.retain(|name, _| !name.contains("status") && !of_this_site.contains(&name.as_str()));
             for list in
                 fields.values_mut().filter_map(Value::as_array_mut).filter(|list| list.iter().all(Value::is_object))

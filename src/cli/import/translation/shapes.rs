@@ -47,6 +47,7 @@ pub const LOAD_BALANCER: Shape = Shape {
         "project_name",
         "hosts",
         "active_host",
+        "generation",
     ],
 };
 pub const LISTENER: Shape =
