@@ -1,8 +1,9 @@
 //! Carries the controller's calls to lbaasd's API.
 
 use axum::http::StatusCode;
-use lbaasd_core::kubernetes::{Answer, Call, Found, Listing, Reference, Vip, Wanted};
+use lbaasd_core::kubernetes::{Answer, Call, Listing, LoadBalancerView, Reference, Vip, Wanted};
 use lbaasd_core::model::{LoadBalancerId, ProvisioningStatus};
+use serde_json::Value;
 
 use crate::cli::client::{Client, view_in};
 use crate::cli::manifest::{FileError, Part, Plan};
@@ -12,7 +13,10 @@ use crate::io::real::kubernetes::ApiServer;
 
 pub async fn list(client: &Client, tag: String) -> Result<Listing, String> {
     let listing = async {
-        Ok(Listing { subnets: client.subnets().await?, load_balancers: client.tagged(&[tag], &Found::FIELDS).await? })
+        Ok(Listing {
+            subnets: client.subnets().await?,
+            load_balancers: client.tagged(&[tag], &LoadBalancerView::FIELDS).await?,
+        })
     };
     listing.await.map_err(|Failure(_, words)| words)
 }
@@ -28,29 +32,26 @@ pub async fn make(client: &Client, server: &ApiServer, owner: &Reference, call: 
 
 async fn attempt(client: &Client, server: &ApiServer, owner: &Reference, call: Call) -> Outcome<Answer> {
     Ok(match call {
-        Call::Find(tags) => {
-            client.tagged(&tags, &Found::FIELDS).await?.into_iter().next().map_or(Answer::Absent, Answer::Found)
-        }
+        Call::Find(tags) => client
+            .tagged(&tags, &LoadBalancerView::FIELDS)
+            .await?
+            .into_iter()
+            .next()
+            .map_or(Answer::Absent, Answer::Found),
         Call::Show(id) => {
             Answer::Found(with_worst_part(client, client.show_load_balancer(&id.to_string()).await?).await?)
         }
         Call::Create { wanted, vips, key } => {
-            let reply = client
-                .create_tree(&Plan::new(&part(&wanted, &vips)?, None).map_err(refusal)?.body, Some(&key), false)
-                .await?;
+            let reply = client.create_tree(&new_tree(&wanted, &vips)?, Some(&key), false).await?;
             if Answer::says_key_is_used(&reply.message()) && !reply.status.is_success() {
                 return Ok(Answer::KeyUsed);
             }
-            let found: Found = view_in(accepted(&reply)?, "loadbalancer")?;
-            tracing::info!("{owner}: made the load balancer {}", found.id);
-            Answer::Found(found)
+            let view: LoadBalancerView = view_in(accepted(&reply)?, "loadbalancer")?;
+            tracing::info!("{owner}: made the load balancer {}", view.id);
+            Answer::Found(view)
         }
         Call::TryCreate { wanted, vips } => {
-            accepted(
-                &client
-                    .create_tree(&Plan::new(&part(&wanted, &vips)?, None).map_err(refusal)?.body, None, true)
-                    .await?,
-            )?;
+            accepted(&client.create_tree(&new_tree(&wanted, &vips)?, None, true).await?)?;
             Answer::Done
         }
         Call::Update(id, wanted) => update(client, owner, id, &wanted).await?,
@@ -71,25 +72,31 @@ async fn update(client: &Client, owner: &Reference, id: LoadBalancerId, wanted: 
     let present = Part::of_tree(&tree.json, tree.load_balancer.resource.name_or_id());
     let plan = Plan::new(&part(wanted, &[])?, Some(&present)).map_err(refusal)?;
     if plan.diff.is_empty() {
-        let found = serde_json::from_value(tree.json).map_err(anyhow::Error::from)?;
-        return Ok(Answer::Found(with_worst_part(client, found).await?));
+        let worst = tree.worst().provisioning_status;
+        let mut view: LoadBalancerView = serde_json::from_value(tree.json).map_err(anyhow::Error::from)?;
+        view.provisioning_status = worst;
+        return Ok(Answer::Found(view));
     }
     let reply = client.send_tree(&plan.body, Some(&tree.load_balancer), false).await?;
     if reply.status == StatusCode::PRECONDITION_FAILED {
         return Ok(Answer::Changed);
     }
-    let found = view_in(accepted(&reply)?, "loadbalancer")?;
+    let view = view_in(accepted(&reply)?, "loadbalancer")?;
     tracing::debug!("{owner}: {}", plan.diff.join("; "));
-    Ok(Answer::Found(found))
+    Ok(Answer::Found(view))
 }
 
 /// A load balancer stays ACTIVE when its host refuses one part, and then has a reason.
-async fn with_worst_part(client: &Client, mut found: Found) -> Outcome<Found> {
-    if found.provisioning_status == ProvisioningStatus::Active && found.status_reason.is_some() {
-        let worst = client.tree(&found.id.to_string()).await?.worst().provisioning_status;
-        found.provisioning_status = worst;
+async fn with_worst_part(client: &Client, mut view: LoadBalancerView) -> Outcome<LoadBalancerView> {
+    if view.provisioning_status == ProvisioningStatus::Active && view.status_reason.is_some() {
+        let worst = client.tree(&view.id.to_string()).await?.worst().provisioning_status;
+        view.provisioning_status = worst;
     }
-    Ok(found)
+    Ok(view)
+}
+
+fn new_tree(wanted: &Wanted, vips: &[Vip]) -> Outcome<Value> {
+    Ok(Plan::new(&part(wanted, vips)?, None).map_err(refusal)?.body)
 }
 
 fn part(wanted: &Wanted, vips: &[Vip]) -> Outcome<Part> {
@@ -139,8 +146,7 @@ mod tests {
         let mut count = 0;
         for seed in 0..300 {
             for (wanted, vips) in load_balancers(&Dice::new(seed).awkward_cluster(), &subnets) {
-                let part = part(&wanted, &vips).unwrap_or_else(|Failure(_, words)| panic!("seed {seed}: {words}"));
-                let body = Plan::new(&part, None).unwrap().body;
+                let body = new_tree(&wanted, &vips).unwrap_or_else(|Failure(_, words)| panic!("seed {seed}: {words}"));
                 let outcome = empty.clone().run::<LoadBalancer>(Action::CreateLoadBalancer(request(body)));
                 assert_eq!(outcome.err().map(|it| it.to_string()), None, "seed {seed}");
                 count += 1;

@@ -68,7 +68,7 @@ impl AddressRequest {
     }
 
     /// For a load balancer with VIPs of these families. It is not made anew for a family that is only preferred.
-    pub fn within(&self, present: &[IpFamily]) -> Self {
+    pub fn for_existing(&self, present: &[IpFamily]) -> Self {
         let is_needed = |family: &IpFamily| {
             self.needs_all_families
                 || present.contains(family)

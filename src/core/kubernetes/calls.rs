@@ -1,6 +1,7 @@
 //! The calls that are made for a load balancer, and their answers.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -17,16 +18,16 @@ pub enum Call {
     Show(LoadBalancerId),
     /// All calls with one idempotency key make one load balancer at most, whichever replica sends them.
     Create {
-        wanted: Wanted,
+        wanted: Arc<Wanted>,
         vips: Vec<Vip>,
         key: String,
     },
     /// A dry run of a create.
     TryCreate {
-        wanted: Wanted,
+        wanted: Arc<Wanted>,
         vips: Vec<Vip>,
     },
-    Update(LoadBalancerId, Wanted),
+    Update(LoadBalancerId, Arc<Wanted>),
     Delete(LoadBalancerId),
     /// Asks the API server itself whether the owner exists, since a watch may be behind.
     CheckOwner,
@@ -46,7 +47,7 @@ impl Call {
 
 #[derive(Clone, Debug)]
 pub enum Answer {
-    Found(Found),
+    Found(LoadBalancerView),
     Absent,
     /// For a dry run or a deletion.
     Done,
@@ -87,12 +88,12 @@ pub fn is_held_by_an_orphan(refusal: &str) -> bool {
 #[derive(Clone, Debug)]
 pub struct Listing {
     pub subnets: Vec<Subnet>,
-    pub load_balancers: Vec<Found>,
+    pub load_balancers: Vec<LoadBalancerView>,
 }
 
 /// A load balancer as the API shows it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Found {
+pub struct LoadBalancerView {
     pub id: LoadBalancerId,
     pub tags: Vec<String>,
     /// An older lbaasd does not always show it.
@@ -111,7 +112,7 @@ struct AdditionalVip {
     ip_address: IpAddr,
 }
 
-impl Found {
+impl LoadBalancerView {
     /// Those that a list has to show.
     pub const FIELDS: [&str; 10] = [
         "id",

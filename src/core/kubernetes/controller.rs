@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::addresses::{Subnet, find_subnet};
 use super::annotations::INVALID;
-use super::calls::{Answer, Call, Found, Listing};
+use super::calls::{Answer, Call, Listing, LoadBalancerView};
 use super::cluster::{Cluster, Kind, Reference, key_of};
 use super::conditions::Problem;
 use super::listings::Listings;
@@ -70,7 +70,7 @@ pub struct Controller {
     gateways: Option<gateway::Evaluation>,
     /// The objects whose goal or status may have to change.
     changed: BTreeSet<Reference>,
-    /// Why owners cannot be followed.
+    /// Why owners cannot be followed. One that has no load balancer yet has no `progress` either.
     invalid: BTreeMap<Reference, Problem>,
     progress: BTreeMap<Reference, Progress>,
     /// The owners that are about to ask for particular addresses, each with the time until which the others wait.
@@ -190,15 +190,15 @@ impl Controller {
     }
 
     fn take_listing(&mut self, Listing { subnets, load_balancers }: Listing, now: Uptime) {
-        let mut by_owner = BTreeMap::<Reference, Vec<Found>>::new();
-        for found in load_balancers {
-            if let Some(owner) = owner_in(&found.tags) {
-                let (id, same_owner) = (found.id, by_owner.entry(owner.clone()).or_default());
+        let mut by_owner = BTreeMap::<Reference, Vec<LoadBalancerView>>::new();
+        for view in load_balancers {
+            if let Some(owner) = owner_in(&view.tags) {
+                let (id, same_owner) = (view.id, by_owner.entry(owner.clone()).or_default());
                 if !same_owner.is_empty() && self.duplicates.insert(id) {
                     self.warnings
                         .push(format!("the load balancer {id} has the tags of the {owner}, which has one already"));
                 }
-                same_owner.push(found);
+                same_owner.push(view);
             }
         }
         for (owner, progress) in &mut self.progress {
@@ -206,8 +206,8 @@ impl Controller {
                 self.calls.add(owner.clone(), now);
             }
         }
-        for (owner, found) in by_owner {
-            self.progress.extend(found.into_iter().next().map(|oldest| (owner.clone(), Progress::of(oldest, now))));
+        for (owner, views) in by_owner {
+            self.progress.extend(views.into_iter().next().map(|oldest| (owner.clone(), Progress::of(oldest, now))));
             self.changed.insert(owner);
         }
         if self.listings.succeeded(subnets, now) {
@@ -221,7 +221,7 @@ impl Controller {
         let kinds =
             FOR_SERVICES.into_iter().chain(TO_FIND_GATEWAYS).chain(FOR_GATEWAYS.into_iter().filter(|_| has_gateways));
         effects.extend(kinds.filter(|kind| self.watched.insert(*kind)).map(Effect::Watch));
-        if self.listings.next_at.take_if(|at| *at <= now.uptime).is_some() {
+        if self.listings.start_if_due(now.uptime) {
             effects.push(Effect::List(cluster_tag(&self.settings.cluster)));
         }
         effects.extend(self.listings.has_failed_for_long(now.uptime).then_some(Effect::GiveWay));
@@ -280,7 +280,7 @@ impl Controller {
         self.invalid.remove(owner);
         let request = self.request(owner, member_subnets);
         if matches!(&request, Some(Ok(it)) if it.addresses.names_any())
-            && !self.progress.get(owner).is_some_and(Progress::has_had_its_turn)
+            && !self.progress.get(owner).is_some_and(Progress::is_made_or_refused)
         {
             self.reservations.entry(owner.clone()).or_insert(now + LONGEST_RESERVATION);
         } else {
@@ -342,12 +342,11 @@ impl Controller {
 
     fn next_call(&mut self, owner: Reference, now: Uptime) -> Option<Effect> {
         let has_reservations = self.reservations.values().any(|until| now < *until);
-        let context =
-            Context { settings: &self.settings, subnets: self.listings.subnets.as_deref()?, has_reservations, now };
+        let context = Context { settings: &self.settings, subnets: self.listings.subnets.as_deref()?, now };
         let progress = self.progress.get_mut(&owner)?;
         self.patches.queue.add(owner.clone(), now);
-        let step = progress.next_step(&owner, context);
-        if progress.has_had_its_turn() || matches!(step, Step::Rest) {
+        let step = progress.next_step(&owner, context, has_reservations);
+        if progress.is_made_or_refused() || matches!(step, Step::Rest) {
             self.reservations.remove(&owner);
         }
         match step {
@@ -398,6 +397,6 @@ impl Controller {
             return Some(Readiness { applied: Err(problem.clone()), lost: Vec::new() });
         }
         let subnets = self.listings.subnets.as_deref()?;
-        self.progress.get(owner)?.readiness(Context { settings: &self.settings, subnets, has_reservations: false, now })
+        self.progress.get(owner)?.readiness(Context { settings: &self.settings, subnets, now })
     }
 }

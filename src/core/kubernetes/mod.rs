@@ -28,7 +28,7 @@ mod tests;
 mod wanted;
 
 pub use addresses::{Subnet, Vip, find_subnet};
-pub use calls::{Answer, Call, Found, Listing};
+pub use calls::{Answer, Call, Listing, LoadBalancerView};
 pub use cluster::{Kind, Reference};
 pub use controller::{Controller, Effect, Input};
 pub use objects::{Key, Uid};

@@ -1,5 +1,7 @@
 //! What Services and Gateways have in common as the owners of load balancers: tags, the finalizer and `lbaasd.io/Ready`.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::addresses::AddressRequest;
@@ -22,7 +24,7 @@ const UID_TAG: &str = "kubernetes-uid=";
 /// What an object asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
-    pub wanted: Wanted,
+    pub wanted: Arc<Wanted>,
     pub addresses: AddressRequest,
     /// Why it could serve nobody even if it were well.
     pub idle: Option<Problem>,
@@ -73,22 +75,17 @@ pub struct Event {
 }
 
 impl Event {
-    /// Each change of `lbaasd.io/Ready` is an Event. To be idle is no fault, and every new Service is so at first.
+    /// Each change of `lbaasd.io/Ready` is an Event, and so is its first value if that is a fault. To be idle is none.
     pub(super) fn for_change(
         old: &[Condition],
         ready: &Condition,
         idle: Option<&Problem>,
         now: Timestamp,
     ) -> Option<Self> {
-        let is_known =
-            old.iter().any(|it| it.kind == READY && it.reason == ready.reason && it.message == ready.message);
-        let is_idle = idle.is_some_and(|idle| idle.reason == ready.reason);
-        (!is_known).then(|| Self {
-            is_warning: ready.status != Status::True && !is_idle,
-            reason: ready.reason.clone(),
-            message: ready.message.clone(),
-            time: now,
-        })
+        let is_warning = ready.status != Status::True && idle.is_none_or(|idle| idle.reason != ready.reason);
+        let old = old.iter().find(|it| it.kind == READY);
+        let is_news = old.map_or(is_warning, |old| old.reason != ready.reason || old.message != ready.message);
+        is_news.then(|| Self { is_warning, reason: ready.reason.clone(), message: ready.message.clone(), time: now })
     }
 
     /// As the API server takes it.

@@ -2,11 +2,12 @@
 
 use std::mem::discriminant;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Settings;
 use super::addresses::{Subnet, Vip};
-use super::calls::{Answer, Call, Found, is_held_by_an_orphan, refused_address};
+use super::calls::{Answer, Call, LoadBalancerView, is_held_by_an_orphan, refused_address};
 use super::cluster::Reference;
 use super::conditions::Problem;
 use super::existing::Existing;
@@ -37,8 +38,6 @@ pub enum Goal {
 pub struct Context<'a> {
     pub settings: &'a Settings,
     pub subnets: &'a [Subnet],
-    /// Some owners are about to ask for particular addresses, which lbaasd might give to one that takes any.
-    pub has_reservations: bool,
     pub now: Uptime,
 }
 
@@ -51,14 +50,14 @@ enum Known {
     Existing(Box<Existing>),
 }
 
-/// A call that is made again only after a pause. Any other is made at once.
+/// It is made again only after a pause. Any other call is made at once.
 #[derive(Debug)]
-struct Retry {
+struct FailedCall {
     call: Call,
     problem: Option<Problem>,
     since: Uptime,
     backoff: Backoff,
-    at: Uptime,
+    retry_at: Uptime,
 }
 
 #[derive(Debug, Default)]
@@ -66,7 +65,7 @@ pub struct Progress {
     pub goal: Goal,
     known: Known,
     under_way: Option<Call>,
-    retry: Option<Retry>,
+    failed: Option<FailedCall>,
     /// How many idempotency keys have made load balancers that are gone. Every replica counts these from zero.
     spent_keys: u32,
     /// Those that its load balancer last had. The watch may not show them in the status yet.
@@ -85,10 +84,10 @@ pub enum Step {
 
 impl Progress {
     /// For a load balancer that a listing has shown.
-    pub fn of(found: Found, now: Uptime) -> Self {
+    pub fn of(view: LoadBalancerView, now: Uptime) -> Self {
         Self {
-            last_addresses: found.addresses(),
-            known: Known::Existing(Existing::new(found, now).into()),
+            last_addresses: view.addresses(),
+            known: Known::Existing(Existing::new(view, now).into()),
             ..Self::default()
         }
     }
@@ -98,9 +97,8 @@ impl Progress {
         matches!(self.known, Known::Absent) && self.under_way.is_none()
     }
 
-    /// Whether it has a load balancer, or has been refused one.
-    pub fn has_had_its_turn(&self) -> bool {
-        let problem = self.retry.as_ref().and_then(|it| it.problem.as_ref());
+    pub fn is_made_or_refused(&self) -> bool {
+        let problem = self.failed.as_ref().and_then(|it| it.problem.as_ref());
         self.existing().is_some() || problem.is_some_and(|it| it.reason != UNREACHABLE)
     }
 
@@ -113,7 +111,7 @@ impl Progress {
     }
 
     /// A listing may be older than the last answer, so it only says when to read again. Returns whether it has.
-    pub fn compare_with_listing(&mut self, listed: &[Found], now: Uptime) -> bool {
+    pub fn compare_with_listing(&mut self, listed: &[LoadBalancerView], now: Uptime) -> bool {
         match &mut self.known {
             Known::Absent if !listed.is_empty() && self.under_way.is_none() => self.known = Known::Unsure,
             Known::Existing(existing) if !listed.iter().any(|it| existing.agrees_with(it, now)) => {
@@ -124,20 +122,19 @@ impl Progress {
         true
     }
 
-    pub fn next_step(&mut self, owner: &Reference, context: Context) -> Step {
+    /// With `has_reservations`, some owners are about to ask for addresses that lbaasd might give to one that takes any.
+    pub fn next_step(&mut self, owner: &Reference, context: Context, has_reservations: bool) -> Step {
         let now = context.now;
         let retry_at = match self.needed_call(owner, context) {
-            Some(Call::Create { vips, .. })
-                if context.has_reservations && vips.iter().all(|it| it.address.is_none()) =>
-            {
+            Some(Call::Create { vips, .. }) if has_reservations && vips.iter().all(|it| it.address.is_none()) => {
                 Some(now + TURN_PAUSE)
             }
-            Some(call) => match &self.retry {
-                Some(retry) if call.repeats(&retry.call) && now < retry.at => Some(retry.at),
+            Some(call) => match &self.failed {
+                Some(failed) if call.repeats(&failed.call) && now < failed.retry_at => Some(failed.retry_at),
                 _ => return Step::Call(self.under_way.insert(call).clone()),
             },
             None => {
-                self.retry = None;
+                self.failed = None;
                 None
             }
         };
@@ -159,10 +156,10 @@ impl Progress {
                 return Some(Call::Create { wanted: request.wanted.for_vips(&vips), vips, key });
             }
         };
-        let id = existing.found.id;
+        let id = existing.view.id;
         match &self.goal {
             _ if existing.read_again_at.is_some_and(|at| at <= context.now) => Some(Call::Show(id)),
-            _ if existing.found.provisioning_status == ProvisioningStatus::PendingDelete => None,
+            _ if existing.view.provisioning_status == ProvisioningStatus::PendingDelete => None,
             Goal::Keep => None,
             Goal::RemoveIfOwnerIsGone if !self.owner_is_gone => Some(Call::CheckOwner),
             Goal::RemoveIfOwnerIsGone | Goal::Remove => Some(Call::Delete(id)),
@@ -172,23 +169,24 @@ impl Progress {
 
     /// VIPs cannot be changed, so other ones take a new load balancer. A dry run keeps a mistake from costing the old.
     fn needed_change(&self, existing: &Existing, request: &Request, context: Context) -> Option<Call> {
-        let found = &existing.found;
-        let new_vips = self.vips(request, context).ok().filter(|vips| !found.has_exactly(vips));
-        let mut wanted = request.wanted.for_families(&found.families());
+        let view = &existing.view;
+        let new_vips = self.vips(request, context).ok().filter(|vips| !view.has_exactly(vips));
+        let mut wanted = request.wanted.for_families(&view.families());
         if new_vips.is_some() {
             // These may be possible only in the new subnet.
+            let wanted = Arc::make_mut(&mut wanted);
             (wanted.topology, wanted.copies) = (None, None);
         }
         if existing.applied.as_ref() != Some(&wanted) {
-            return Some(Call::Update(found.id, wanted));
+            return Some(Call::Update(view.id, wanted));
         }
         let mut vips = new_vips?;
         for vip in &mut vips {
             // The dry run would find it in use.
-            vip.address.take_if(|address| found.addresses().contains(address));
+            vip.address.take_if(|address| view.addresses().contains(address));
         }
         Some(match existing.replaceable_by.as_ref() == Some(&vips) {
-            true => Call::Delete(found.id),
+            true => Call::Delete(view.id),
             false => Call::TryCreate { wanted: request.wanted.for_vips(&vips), vips },
         })
     }
@@ -196,8 +194,12 @@ impl Progress {
     /// A load balancer that exists stays where it is, unless its owner asks for something else.
     fn vips(&self, request: &Request, Context { settings, subnets, .. }: Context) -> Result<Vec<Vip>, String> {
         let addresses = &request.addresses;
-        if let Some(Existing { found, .. }) = self.existing() {
-            return addresses.within(&found.families()).vips(subnets, &found.subnet().to_string(), &found.addresses());
+        if let Some(Existing { view, .. }) = self.existing() {
+            return addresses.for_existing(&view.families()).vips(
+                subnets,
+                &view.subnet().to_string(),
+                &view.addresses(),
+            );
         }
         let kept = Vec::from_iter(
             self.last_addresses.iter().chain(&addresses.published).copied().filter(|it| !self.lost.contains(it)),
@@ -223,15 +225,15 @@ impl Progress {
                 return;
             }
             success => {
-                self.retry.take_if(|retry| discriminant(&retry.call) == discriminant(&call));
+                self.failed.take_if(|failed| discriminant(&failed.call) == discriminant(&call));
                 return self.succeeded(call, success, now);
             }
         };
         let reason = |problem: &Option<Problem>| problem.as_ref().map(|it| it.reason);
-        let earlier = self.retry.take().filter(|it| reason(&it.problem) == reason(&problem));
+        let earlier = self.failed.take().filter(|it| reason(&it.problem) == reason(&problem));
         let (since, mut backoff) = earlier.map_or((now, Backoff::default()), |it| (it.since, it.backoff));
-        let at = now + backoff.next_pause();
-        self.retry = Some(Retry { call, problem, since, backoff, at });
+        let retry_at = now + backoff.next_pause();
+        self.failed = Some(FailedCall { call, problem, since, backoff, retry_at });
     }
 
     fn succeeded(&mut self, call: Call, answer: Answer, now: Uptime) {
@@ -240,22 +242,22 @@ impl Progress {
             (Answer::Absent, Call::Find(_), known) => *known = Known::Absent,
             // A 404 may come from a proxy on the way, but a list does not.
             (Answer::Absent, _, known) => *known = Known::Unsure,
-            (Answer::Found(found), call, _) => self.learn(found, call, now),
+            (Answer::Found(view), call, _) => self.learn(view, call, now),
             (_, Call::TryCreate { vips, .. }, Known::Existing(existing)) => existing.replaceable_by = Some(vips),
             (_, Call::Delete(_), Known::Existing(existing)) => existing.read_again_at = Some(now),
             _ => {}
         }
     }
 
-    fn learn(&mut self, found: Found, call: Call, now: Uptime) {
+    fn learn(&mut self, view: LoadBalancerView, call: Call, now: Uptime) {
         self.spent_keys = 0;
         self.lost.clear();
-        self.last_addresses = found.addresses();
+        self.last_addresses = view.addresses();
         let mut existing = match std::mem::take(&mut self.known) {
             Known::Existing(existing) => existing,
-            _ => Existing::new(found.clone(), now).into(),
+            _ => Existing::new(view.clone(), now).into(),
         };
-        existing.was_read(found, now);
+        existing.was_read(view, now);
         if let Call::Create { wanted, .. } | Call::Update(_, wanted) = call {
             existing.was_written(wanted, now);
         }
@@ -274,7 +276,7 @@ impl Progress {
             self.known = Known::Unsure;
         }
         let is_lasting =
-            self.retry.as_ref().is_some_and(|it| call.repeats(&it.call) && now.since(it.since) >= ADDRESS_PATIENCE);
+            self.failed.as_ref().is_some_and(|it| call.repeats(&it.call) && now.since(it.since) >= ADDRESS_PATIENCE);
         if is_lasting && !is_held_by_an_orphan(words) && !self.lost.contains(&address) {
             self.lost.push(address);
         }
@@ -295,7 +297,7 @@ impl Progress {
             None => Ok(self.as_asked(&vips.ok()??, context.now)?),
         };
         let is_lost = |address: &IpAddr| match self.existing() {
-            Some(existing) => !existing.found.addresses().contains(address),
+            Some(existing) => !existing.view.addresses().contains(address),
             None => self.lost.contains(address),
         };
         let published = self.request().into_iter().flat_map(|request| &request.addresses.published);
@@ -312,7 +314,7 @@ impl Progress {
     }
 
     fn lasting_failure(&self, now: Uptime) -> Option<Problem> {
-        let Retry { call, problem, since, .. } = self.retry.as_ref()?;
+        let FailedCall { call, problem, since, .. } = self.failed.as_ref()?;
         // The owner may have mended what was refused.
         let is_superseded =
             self.under_way.as_ref().is_some_and(|it| discriminant(it) == discriminant(call) && !it.repeats(call));
@@ -322,9 +324,9 @@ impl Progress {
     }
 
     /// The load balancer, once nothing is left to do or to wait for.
-    fn as_asked(&self, vips: &[Vip], now: Uptime) -> Option<&Found> {
-        let existing = self.existing().filter(|it| it.is_settled(now) && it.found.has_exactly(vips))?;
+    fn as_asked(&self, vips: &[Vip], now: Uptime) -> Option<&LoadBalancerView> {
+        let existing = self.existing().filter(|it| it.is_settled(now) && it.view.has_exactly(vips))?;
         let is_applied = existing.applied == Some(self.request()?.wanted.for_vips(vips));
-        (is_applied && self.waits_for_endpoints_until().is_none_or(|end| end <= now)).then_some(&existing.found)
+        (is_applied && self.waits_for_endpoints_until().is_none_or(|end| end <= now)).then_some(&existing.view)
     }
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::calls::Found;
+use super::calls::LoadBalancerView;
 use super::conditions::{Condition, Problem, Status};
 use super::owner::READY;
 use crate::plugin::ServingStatus;
@@ -20,7 +20,7 @@ pub const TOLERATED_OUTAGE: Duration = Duration::from_secs(3);
 
 pub struct Readiness<'a> {
     /// It is ACTIVE and as its owner asks, or else why not.
-    pub applied: Result<&'a Found, Problem>,
+    pub applied: Result<&'a LoadBalancerView, Problem>,
     /// The addresses that the owner must no longer show.
     pub lost: Vec<IpAddr>,
 }
@@ -28,24 +28,24 @@ pub struct Readiness<'a> {
 impl Readiness<'_> {
     /// Whether clients are served, or at least nothing says that none are.
     pub fn serves(&self) -> bool {
-        self.applied.as_ref().is_ok_and(|found| found.serving_status != ServingStatus::NotServing)
+        self.applied.as_ref().is_ok_and(|view| view.serving_status != ServingStatus::NotServing)
     }
 
     /// `idle` is why the owner gives it nobody to serve.
     pub fn ready(&self, idle: Option<&Problem>) -> Condition {
-        let found = match (&self.applied, idle) {
+        let view = match (&self.applied, idle) {
             (Err(problem), _) => return Condition::new(READY, status_for(problem), problem.reason, &problem.message),
             (Ok(_), Some(idle)) if !self.serves() => return Condition::unless(READY, Some(idle)),
-            (Ok(found), _) => found,
+            (Ok(view), _) => view,
         };
-        let at = Vec::from_iter(found.addresses().iter().map(IpAddr::to_string)).join(" and ");
-        let (status, reason, words) = match found.serving_status {
+        let at = Vec::from_iter(view.addresses().iter().map(IpAddr::to_string)).join(" and ");
+        let (status, reason, words) = match view.serving_status {
             ServingStatus::Serving => (Status::True, "Serving", "serves"),
             ServingStatus::Pending | ServingStatus::Unknown => (Status::Unknown, "Unknown", "is not known to serve"),
             ServingStatus::Partial => (Status::False, "Partial", "fails some clients"),
             ServingStatus::NotServing => (Status::False, "NotServing", "serves no client"),
         };
-        let why = found.serving_status_reason.as_deref().unwrap_or_default();
+        let why = view.serving_status_reason.as_deref().unwrap_or_default();
         Condition::new(READY, status, reason, format!("The load balancer at {at} {words}. {why}").trim_end())
     }
 }

@@ -124,7 +124,7 @@ pub(super) fn requests(cluster: &Cluster) -> Vec<Request> {
 pub fn load_balancers(objects: &[(Kind, Value)], subnets: &[Subnet]) -> Vec<(Wanted, Vec<Vip>)> {
     let placed = |request: Request| {
         let vips = request.addresses.vips(subnets, "lan", &[]).ok()?;
-        Some((request.wanted.for_vips(&vips), vips))
+        Some((Wanted::clone(&request.wanted.for_vips(&vips)), vips))
     };
     requests(&cluster_of(objects)).into_iter().filter_map(placed).collect()
 }

@@ -63,7 +63,7 @@ pub fn request(
     let idle = (!has_endpoints).then(|| Problem::new("NoEndpoints", "The Service has no ready endpoints."));
     let awaits_endpoints =
         !service.spec.selector.is_empty() && cluster.slices_of(&service.metadata.key()).next().is_none();
-    Ok(Request { wanted, addresses: address_request(service, annotations)?, idle, awaits_endpoints })
+    Ok(Request { wanted: wanted.into(), addresses: address_request(service, annotations)?, idle, awaits_endpoints })
 }
 
 fn listener_and_pool(
@@ -148,11 +148,11 @@ pub fn status_patch(
     let idle = request.and_then(|request| request.idle.as_ref());
     let mut ingress = old.load_balancer.ingress.clone();
     ingress.retain(|it| it.ip.is_none_or(|ip| !readiness.lost.contains(&ip)));
-    if let (Ok(found), Some(request)) = (&readiness.applied, request) {
+    if let (Ok(view), Some(request)) = (&readiness.applied, request) {
         // Some programs start their pods only once they know the address. One that is out is never taken back for health.
         if readiness.serves() || idle.is_some() || ingress.iter().any(|it| it.ip.is_some()) {
             let entry = |ip: IpAddr| Ingress { ip: Some(ip), ip_mode: Some(ip_mode(request).into()) };
-            ingress = found.addresses().into_iter().map(entry).collect();
+            ingress = view.addresses().into_iter().map(entry).collect();
         }
     }
     let ready = readiness.ready(idle);

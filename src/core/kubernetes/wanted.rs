@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::{Serialize, Serializer};
@@ -165,9 +166,14 @@ pub struct WantedMember {
 
 impl Wanted {
     /// What is left of it on a load balancer whose VIPs are of these families.
-    pub(super) fn for_families(&self, families: &[IpFamily]) -> Self {
+    pub(super) fn for_families(self: &Arc<Self>, families: &[IpFamily]) -> Arc<Self> {
         let has_vip = |address: IpAddr| families.contains(&IpFamily::of(address));
-        let mut fitted = self.clone();
+        let ranges = self.listeners.iter().flat_map(|it| &it.allowed_cidrs).map(IpNet::addr);
+        // This runs before every call, and nearly always has nothing to leave out.
+        if self.pools.iter().flat_map(|it| &it.members).map(|it| it.address).chain(ranges).all(has_vip) {
+            return self.clone();
+        }
+        let mut fitted = Self::clone(self);
         for listener in fitted.listeners.iter_mut().filter(|it| !it.allowed_cidrs.is_empty()) {
             listener.allowed_cidrs.retain(|range| has_vip(range.addr()));
             // No range at all would let everybody in.
@@ -176,10 +182,10 @@ impl Wanted {
         for WantedPool { engine, members, .. } in &mut fitted.pools {
             members.retain(|it| has_vip(it.address) || it.subnet.is_some() && *engine == Engine::Haproxy);
         }
-        fitted
+        fitted.into()
     }
 
-    pub(super) fn for_vips(&self, vips: &[Vip]) -> Self {
+    pub(super) fn for_vips(self: &Arc<Self>, vips: &[Vip]) -> Arc<Self> {
         self.for_families(&Vec::from_iter(vips.iter().map(|vip| vip.family)))
     }
 

@@ -47,6 +47,22 @@ fn a_departing_node_drains_and_local_traffic_goes_only_to_nodes_with_pods() {
 }
 
 #[test]
+fn members_are_reached_through_the_subnet_that_a_flag_names() {
+    isolated(|| {
+        let (site, cluster) = cluster_with_pods(1);
+        let subnet = text(&site.service.show_all("/network/v2.0/subnets?name=spare")[0]["id"]);
+        let routes = json!({ "host_routes": [{ "destination": "10.244.0.0/16", "nexthop": "192.168.8.1" }] });
+        site.service.update(&format!("/network/v2.0/subnets/{subnet}"), routes);
+        let flags = ["--members", "pods", "--member-subnet", "spare"];
+        let _controller = site.controller("controller", &cluster, &flags);
+        cluster.add_pod("a", "app", 1);
+        let vip = cluster.await_serving(&cluster.add_service("app", "app", json!({}), json!({})));
+        let spare: ipnet::IpNet = "192.168.8.0/24".parse().unwrap();
+        assert!(!spare.contains(&vip) && spare.contains(&greeted(vip, GREETER).seen_from));
+    });
+}
+
+#[test]
 fn a_terminating_pod_drains_and_a_rolling_update_fails_no_request() {
     isolated(|| {
         let (site, cluster) = cluster_with_pods(2);

@@ -166,7 +166,7 @@ fn request(
         pool.members
             .retain(|it| !addresses.published.contains(&it.address) && !addresses.addresses.contains(&it.address));
     }
-    Ok(Request { wanted, addresses, idle, awaits_endpoints: false })
+    Ok(Request { wanted: wanted.into(), addresses, idle, awaits_endpoints: false })
 }
 
 fn accepted_by_listeners(listeners: &[CheckedListener]) -> Condition {

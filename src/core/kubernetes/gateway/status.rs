@@ -97,7 +97,7 @@ pub fn status_patch(
         conditions.splice(0..0, [evaluated.accepted.clone(), programmed]);
     }
     let addresses = match &readiness.applied {
-        Ok(found) => found.addresses(),
+        Ok(view) => view.addresses(),
         Err(_) => published(gateway).into_iter().filter(|address| !readiness.lost.contains(address)).collect(),
     };
     let new = GatewayStatus {

@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::kubernetes::addresses::AddressRequest;
 use crate::kubernetes::calls::{is_held_by_an_orphan, refused_address};
+use crate::kubernetes::conditions::{Condition, Problem};
+use crate::kubernetes::owner::{Event, FINALIZER, READY};
 use crate::kubernetes::progress::{Context, Goal, Progress, Step};
 use crate::kubernetes::sample::*;
 use crate::kubernetes::{Answer, Call, Controller, Effect, Input, Kind, Vip, service::request};
@@ -130,7 +132,7 @@ fn a_family_that_is_only_preferred_replaces_no_load_balancer() {
     let preferred = AddressRequest { families: vec![V4, V6], ..AddressRequest::default() };
     let required = AddressRequest { needs_all_families: true, ..preferred.clone() };
     let named = AddressRequest { addresses: vec!["fd05::7".parse().unwrap()], ..preferred.clone() };
-    assert_eq!([preferred, required, named].map(|it| it.within(&[V4]).families.len()), [1, 2, 2]);
+    assert_eq!([preferred, required, named].map(|it| it.for_existing(&[V4]).families.len()), [1, 2, 2]);
 }
 
 #[test]
@@ -143,8 +145,8 @@ fn a_refused_create_waits_and_counts_the_keys_from_zero_again() {
     let mut steps = String::new();
     for second in [0, 0, 0, 0, 1] {
         let now = at(second).uptime;
-        let context = Context { settings: &settings, subnets: &subnets, has_reservations: false, now };
-        steps += &match progress.next_step(&owner, context) {
+        let context = Context { settings: &settings, subnets: &subnets, now };
+        steps += &match progress.next_step(&owner, context, false) {
             Step::Call(Call::Create { key, .. }) => format!("create{} ", &key[key.len() - 2..]),
             Step::Call(_) => "find ".into(),
             _ => "wait ".into(),
@@ -200,12 +202,44 @@ fn a_service_with_every_feature_matches_its_snapshot() {
     super::assert_snapshot("kubernetes_service", &objects);
 }
 
-#[test]
-fn a_leader_that_cannot_ask_lbaasd_gives_way() {
+/// The seconds at which a Service is warned and the leader gives way, if each listing fails after this many.
+fn with_lbaasd_down(seconds_to_fail: u64) -> (Option<u64>, Option<u64>) {
     let mut controller = Controller::new(settings());
-    let gives_way = |second: &u64| {
-        controller.handle(at(*second), Input::Listing(Err("it has refused the sign-in".into())));
-        controller.handle(at(*second), Input::Tick).iter().any(|effect| matches!(effect, Effect::GiveWay))
-    };
-    assert_eq!((0..60).find(gives_way), Some(30));
+    let mut web = service("shop/web", json!({}), json!({})).1;
+    web["metadata"]["finalizers"] = json!([FINALIZER]);
+    for (kind, objects) in [(Kind::Service, vec![web]), (Kind::EndpointSlice, vec![]), (Kind::Node, vec![])] {
+        controller.handle(at(0), Input::Listed(kind, objects));
+    }
+    let (mut fails_at, mut warned_at) = (None, None);
+    for second in 0..200 {
+        if fails_at.take_if(|at| *at <= second).is_some() {
+            controller.handle(at(second), Input::Listing(Err("no answer".into())));
+        }
+        for effect in controller.handle(at(second), Input::Tick) {
+            match effect {
+                Effect::List(_) => fails_at = Some(second + seconds_to_fail),
+                Effect::Patch(patch) if patch.event.as_ref().is_some_and(|it| it.is_warning) => {
+                    warned_at.get_or_insert(second);
+                }
+                Effect::GiveWay => return (warned_at, Some(second)),
+                _ => {}
+            }
+        }
+    }
+    (warned_at, None)
+}
+
+#[test]
+fn a_leader_that_cannot_ask_lbaasd_tells_the_owners_before_it_gives_way() {
+    assert_eq!(with_lbaasd_down(1), (Some(3), Some(33)));
+    assert_eq!(with_lbaasd_down(30), (Some(30), Some(60)));
+}
+
+#[test]
+fn a_fault_and_its_end_are_events_but_a_good_start_is_none() {
+    let serving = Condition::unless(READY, None);
+    let refused = Condition::unless(READY, Some(&Problem::new("Refused", "The quota has been met.")));
+    let is_warning = |old: &[Condition], new| Event::for_change(old, new, None, at(0).wall).map(|it| it.is_warning);
+    assert_eq!([&serving, &refused].map(|new| is_warning(&[], new)), [None, Some(true)]);
+    assert_eq!([&serving, &refused].map(|new| is_warning(std::slice::from_ref(&refused), new)), [Some(false), None]);
 }

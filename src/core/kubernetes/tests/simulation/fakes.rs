@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::kubernetes::sample::subnets;
-use crate::kubernetes::{Answer, Found, Input, Kind, Patch, Patched, Vip, Wanted};
+use crate::kubernetes::{Answer, Input, Kind, LoadBalancerView, Patch, Patched, Vip, Wanted};
 use crate::model::{Id, LoadBalancerId, Refusal};
 use crate::testing::with;
 
@@ -77,7 +77,7 @@ impl Lbaasd {
         self.view(id).map_or(Answer::Absent, Answer::Found)
     }
 
-    fn view(&self, id: LoadBalancerId) -> Option<Found> {
+    fn view(&self, id: LoadBalancerId) -> Option<LoadBalancerView> {
         let it = self.all.get(&id)?;
         let view = json!({
             "id": id, "tags": it.wanted.tags, "generation": it.generation, "provisioning_status": it.status,
@@ -87,7 +87,7 @@ impl Lbaasd {
         Some(serde_json::from_value(view).unwrap())
     }
 
-    pub fn tagged(&self, tags: &[String]) -> Vec<Found> {
+    pub fn tagged(&self, tags: &[String]) -> Vec<LoadBalancerView> {
         let all = self.all.keys().filter_map(|id| self.view(*id));
         all.filter(|it| tags.iter().all(|tag| it.tags.contains(tag))).collect()
     }

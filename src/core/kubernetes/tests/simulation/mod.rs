@@ -163,10 +163,10 @@ impl World {
             Call::Show(id) => self.lbaasd.show(*id),
             Call::Create { wanted, vips, key } => self.lbaasd.create(wanted, &vips[0], Some(key)),
             Call::TryCreate { wanted, vips } => self.lbaasd.create(wanted, &vips[0], None),
-            Call::Update(id, wanted) if self.lbaasd.all.get(id).is_some_and(|it| it.wanted == *wanted) => {
+            Call::Update(id, wanted) if self.lbaasd.all.get(id).is_some_and(|it| it.wanted == **wanted) => {
                 self.lbaasd.show(*id)
             }
-            Call::Update(id, wanted) => self.lbaasd.change(*id, "PENDING_UPDATE", |it| *it = wanted.clone()),
+            Call::Update(id, wanted) => self.lbaasd.change(*id, "PENDING_UPDATE", |it| it.clone_from(wanted)),
             Call::Delete(id) => {
                 assert!(
                     self.may_lose.contains(&owner.uid),
