@@ -25,6 +25,8 @@ pub enum RingLine {
     Json(String),
     /// haproxy had no room for this many.
     Dropped(u64),
+    /// One of haproxy's own, as that a listener has stopped for a reload.
+    Notice,
 }
 
 #[derive(Serialize)]
@@ -65,6 +67,10 @@ impl LogFormat {
         if let Some(count) = dropped.and_then(|count| count.parse().ok()) {
             return Some(RingLine::Dropped(count));
         }
+        // A request's line begins with its time.
+        if !text.starts_with(|first: char| first.is_ascii_digit()) {
+            return Some(RingLine::Notice);
+        }
         let line = read_line(text)?;
         let (method, path) = line.request.split_once(' ').unzip();
         Some(RingLine::Json(to_json(&Line {
@@ -84,5 +90,23 @@ impl LogFormat {
             milliseconds: line.milliseconds,
             ending: &line.ending,
         })))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Id;
+
+    #[test]
+    fn a_notice_of_haproxys_is_neither_a_request_nor_a_lost_line() {
+        let id = uuid::Uuid::nil();
+        let format =
+            LogFormat { load_balancer: Id::new(id), labels: None, ports: BTreeMap::new(), members: BTreeMap::new() };
+        let read = |text: &str| format.read(Id::new(id), text);
+        assert_eq!(read(&format!("Proxy {id} stopped (cumulated conns: FE: 6, BE: 0).")), Some(RingLine::Notice));
+        assert_eq!(read("3 events dropped"), Some(RingLine::Dropped(3)));
+        assert!(matches!(read("1700000000000 10.0.0.1 4000 <NOSRV> 0 1 SC 503 GET /"), Some(RingLine::Json(_))));
+        assert_eq!(read("1700000000000 10.0"), None);
     }
 }

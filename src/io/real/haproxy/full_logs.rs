@@ -98,6 +98,7 @@ impl FullLogs {
             match format.as_ref().and_then(|format| format.read(listener, line)) {
                 Some(RingLine::Json(json)) => lines.push(json),
                 Some(RingLine::Dropped(count)) => _ = self.lost.fetch_add(count, Ordering::Relaxed),
+                Some(RingLine::Notice) => {}
                 None => _ = self.lost.fetch_add(1, Ordering::Relaxed),
             }
         }
