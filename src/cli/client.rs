@@ -30,15 +30,22 @@ impl Client {
         let Some(present) = present else {
             // With a key, it can be sent again to another controller.
             let has_several = self.0.account().identity_urls().len() > 1;
-            return self.create_tree(tree, has_several.then_some(&*random_secret()?), dry_run).await;
+            return self.create_tree(tree, has_several.then_some(&*random_secret()?), dry_run, &[]).await;
         };
-        let path = format!("/lbaas/loadbalancers/{}/tree{}", present.resource.id, dry_run_query(dry_run));
+        let path = format!("/lbaas/loadbalancers/{}/tree{}", present.resource.id, write_query(dry_run, &[]));
         let headers = [("if-match", &*format!("\"{}\"", present.generation))];
         self.send(Method::PUT, &path, &json!({ "loadbalancer": tree }), &headers).await
     }
 
-    pub async fn create_tree(&self, tree: &Value, idempotency_key: Option<&str>, dry_run: bool) -> Outcome<Reply> {
-        let path = format!("/lbaas/loadbalancers{}", dry_run_query(dry_run));
+    /// With no `fields`, the reply has all of them, and all the parts.
+    pub async fn create_tree(
+        &self,
+        tree: &Value,
+        idempotency_key: Option<&str>,
+        dry_run: bool,
+        fields: &[&str],
+    ) -> Outcome<Reply> {
+        let path = format!("/lbaas/loadbalancers{}", write_query(dry_run, fields));
         let headers = Vec::from_iter(idempotency_key.map(|key| ("idempotency-key", key)));
         self.send(Method::POST, &path, &json!({ "loadbalancer": tree }), &headers).await
     }
@@ -188,8 +195,12 @@ impl Client {
     }
 }
 
-fn dry_run_query(dry_run: bool) -> &'static str {
-    if dry_run { "?dry_run=true" } else { "" }
+fn write_query(dry_run: bool, fields: &[&str]) -> String {
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(dry_run.then_some(("dry_run", "true")))
+        .extend_pairs(fields.iter().map(|field| ("fields", field)))
+        .finish();
+    if query.is_empty() { query } else { format!("?{query}") }
 }
 
 /// What a success holds under its wrapper.

@@ -70,7 +70,7 @@ impl Rig {
     #[allow(clippy::new_without_default)]
     pub fn new() -> Self {
         let cidr = "10.77.0.0/16".parse().unwrap();
-        let caller = Caller { project: "tenant".parse().unwrap(), access: Access::Administer };
+        let caller = Caller::new("tenant".parse().unwrap(), Access::Administer);
         let plugin = start(Records::default(), 0);
         let subnet = BootstrapSettings::subnet_id(cidr);
         let mut rig = Self {

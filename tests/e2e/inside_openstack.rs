@@ -8,11 +8,15 @@ use lbaasd::sim::fake_cloud::{FakeCloud, OWN};
 use crate::support::*;
 
 const CLOUD: &str = "127.0.0.1:5000";
+/// While this file exists, the cloud shows no port as wired.
+const AGENT_IS_STOPPED: &str = "/run/cloud-agent-is-stopped";
 
 fn serve(cloud: &Arc<Mutex<FakeCloud>>) -> tokio::runtime::Runtime {
     let cloud = cloud.clone();
     let answer = async move |parts: axum::http::request::Parts, body: axum::body::Bytes| {
-        cloud.lock().unwrap().answer(&axum::http::Request::from_parts(parts, body)).map(axum::body::Body::from)
+        let mut cloud = cloud.lock().unwrap();
+        cloud.wire(|_, _, _| !std::path::Path::new(AGENT_IS_STOPPED).exists());
+        cloud.answer(&axum::http::Request::from_parts(parts, body)).map(axum::body::Body::from)
     };
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let listener = runtime.block_on(tokio::net::TcpListener::bind(CLOUD)).unwrap();
@@ -22,6 +26,10 @@ fn serve(cloud: &Arc<Mutex<FakeCloud>>) -> tokio::runtime::Runtime {
 
 /// The cloud, what serves it, and lbaasd.
 pub fn start_in_a_cloud() -> (Arc<Mutex<FakeCloud>>, tokio::runtime::Runtime, Daemon) {
+    start_in_a_cloud_with(&[])
+}
+
+pub fn start_in_a_cloud_with(ports: &[Value]) -> (Arc<Mutex<FakeCloud>>, tokio::runtime::Runtime, Daemon) {
     sh(&format!(
         "{START_OVS}; ovs-vsctl add-br br-int -- set Bridge br-int datapath_type=netdev -- set Port br-int tag=1
          ip address add 10.0.1.1/24 dev br-int; ip link set br-int up mtu 1400
@@ -29,6 +37,7 @@ pub fn start_in_a_cloud() -> (Arc<Mutex<FakeCloud>>, tokio::runtime::Runtime, Da
          printf \"host = 'here'\\novs_datapath = 'netdev'\\n[openstack]\\ncloud = 'c'\\nclouds_file = '/run/clouds.yaml'\" > /run/lbaasd.toml"
     ));
     let cloud = Arc::new(Mutex::new(FakeCloud::new(&format!("http://{CLOUD}"))));
+    ports.iter().for_each(|port| cloud.lock().unwrap().put("ports", port.clone()));
     let server = serve(&cloud);
     let lbaasd =
         Daemon(lbaasd().args(["serve", "--state-dir", "/run/state", "--config", "/run/lbaasd.toml"]).spawn().unwrap());
@@ -47,7 +56,12 @@ fn a_port_is_made_bound_plugged_served_and_given_back_and_an_outage_is_a_clear_5
             api
         });
         let fields = with(tree(json!({}), json!({}), &[&member]), json!({ "vip_subnet_id": OWN }));
+        sh(&format!("touch {AGENT_IS_STOPPED}"));
         let lb = Balancer::from(&alpha.create("loadbalancers", fields.clone()));
+        let shown = || alpha.get(&lb.path())["loadbalancer"].clone();
+        until("it waits for the cloud", || shown()["status_reason"].to_string().contains("has yet to wire"));
+        assert_eq!(shown()["provisioning_status"], "PENDING_CREATE");
+        sh(&format!("rm {AGENT_IS_STOPPED}"));
         alpha.settle(&lb);
         let port = || cloud.lock().unwrap().all("ports").find(|port| port["id"] == lb.port).cloned();
         assert_eq!(port().unwrap()["binding:host_id"], "here");
@@ -58,8 +72,11 @@ fn a_port_is_made_bound_plugged_served_and_given_back_and_an_outage_is_a_clear_5
         assert_eq!(shown.replace('"', ""), format!("{}\n{mac}\nactive\n4095", lb.port));
         sh(&format!("ovs-vsctl del-port {link}"));
         until("it is plugged in again", || sh("ovs-vsctl list-ports br-int") == link);
+        sh("ovs-vsctl set Port br-int tag=4095");
+        assert!(!answers(lb.vip, std::time::Duration::from_secs(1)), "another port in the dead VLAN reaches it");
+        sh("ovs-vsctl set Port br-int tag=1");
         // As the cloud's own agent would.
-        sh(&format!("ovs-vsctl set Port {link} tag=1"));
+        sh(&format!("ovs-vsctl set Port {link} tag=1 vlan_mode=[] trunks=[]"));
         until("the VIP answers", || fetch(&lb.url()).is_ok_and(|body| body == "member"));
 
         assert_eq!([&beta, &stranger].map(|api| api.call("GET", &lb.path(), Value::Null).status), [403, 401]);

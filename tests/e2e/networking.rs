@@ -194,3 +194,23 @@ fn bad_input_gets_neutrons_status_and_type_and_changes_nothing() {
         assert_eq!(everything(), before);
     });
 }
+
+#[test]
+fn tags_are_added_and_removed_one_by_one_and_none_is_lost() {
+    isolated(|| {
+        let service = Service::start();
+        let group = service.create("/network/v2.0/security-groups", json!({ "name": "web" }));
+        let tags = format!("/network/v2.0/security_groups/{}/tags", text(&group["id"]));
+        let status = |method, tag: &str| service.call(method, &format!("{tags}/{tag}"), Value::Null).status;
+        std::thread::scope(|scope| {
+            for number in 0..20 {
+                scope.spawn(move || assert_eq!(status("PUT", &number.to_string()), 201));
+            }
+        });
+        assert_eq!(service.get(&tags)["tags"].as_array().unwrap().len(), 20);
+        assert_eq!(["GET", "DELETE", "GET", "DELETE"].map(|method| status(method, "7")), [204, 204, 404, 404]);
+        service.expect(204, "DELETE", &tags, Value::Null);
+        assert_eq!(status("PUT", "a%20b"), 201);
+        assert_eq!(service.expect(200, "POST", &tags, json!({ "tags": ["c", "a b"] }))["tags"], json!(["a b", "c"]));
+    });
+}

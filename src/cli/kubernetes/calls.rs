@@ -42,7 +42,8 @@ async fn attempt(client: &Client, server: &ApiServer, owner: &Reference, call: C
             Answer::Found(with_worst_part(client, client.show_load_balancer(&id.to_string()).await?).await?)
         }
         Call::Create { wanted, vips, key } => {
-            let reply = client.create_tree(&new_tree(&wanted, &vips)?, Some(&key), false).await?;
+            let reply =
+                client.create_tree(&new_tree(&wanted, &vips)?, Some(&key), false, &LoadBalancerView::FIELDS).await?;
             if Answer::says_key_is_used(&reply.message()) && !reply.status.is_success() {
                 return Ok(Answer::KeyUsed);
             }
@@ -51,7 +52,7 @@ async fn attempt(client: &Client, server: &ApiServer, owner: &Reference, call: C
             Answer::Found(view)
         }
         Call::TryCreate { wanted, vips } => {
-            accepted(&client.create_tree(&new_tree(&wanted, &vips)?, None, true).await?)?;
+            accepted(&client.create_tree(&new_tree(&wanted, &vips)?, None, true, &[]).await?)?;
             Answer::Done
         }
         Call::Update(id, wanted) => update(client, owner, id, &wanted).await?,

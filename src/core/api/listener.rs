@@ -1,7 +1,5 @@
 //! Requests that create and change listeners.
 
-use ipnet::IpNet;
-
 use super::*;
 use crate::model::*;
 
@@ -16,7 +14,7 @@ settings! {
     access_log: Optional<bool> => options.access_log,
     connection_limit: Optional<ConnectionLimit> => options.connection_limit,
     rate_limit: Optional<RateLimit> => options.rate_limit,
-    allowed_cidrs: Optional<Vec<IpNet>> => Some(&options.allowed_cidrs).filter(|ranges| !ranges.is_empty()),
+    allowed_cidrs: Optional<Vec<Prefix>> => Some(&options.allowed_cidrs).filter(|ranges| !ranges.is_empty()),
     insert_headers: Optional<InsertHeaders> => options.insert_headers,
     forwarded_for: Optional<ForwardedFor> => options.http.forwarded_for,
     request_headers: Optional<HeaderEdits> => options.http.request_headers,
@@ -109,6 +107,7 @@ impl ListenerSettings {
         let old = options.clone();
         let default = ListenerOptions::default();
         let is_tcp = protocol.transport() == Transport::Tcp;
+        let ranges = allowed_cidrs.updated(old.allowed_cidrs.into_iter().map(Prefix).collect(), Vec::new())?;
         *options = ListenerOptions {
             connection_limit: connection_limit.updated(old.connection_limit, default.connection_limit)?,
             timeout_client_data: timeout_client_data.updated(old.timeout_client_data, default.timeout_client_data)?,
@@ -116,7 +115,7 @@ impl ListenerSettings {
                 .updated(old.timeout_member_connect, default.timeout_member_connect)?,
             timeout_member_data: timeout_member_data.updated(old.timeout_member_data, default.timeout_member_data)?,
             timeout_tcp_inspect: timeout_tcp_inspect.updated(old.timeout_tcp_inspect, default.timeout_tcp_inspect)?,
-            allowed_cidrs: allowed_cidrs.updated(old.allowed_cidrs, default.allowed_cidrs)?,
+            allowed_cidrs: ranges.into_iter().map(|range| range.0).collect(),
             insert_headers: insert_headers
                 .updated(old.insert_headers, default.insert_headers)?
                 .fitting(protocol)

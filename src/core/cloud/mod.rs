@@ -3,16 +3,24 @@
 //! The rules are the standalone ones. A command is given what the cloud says of all that it names.
 //! If it then needs ports, it keeps nothing but an intent, and is run again once they have been made.
 
+mod access_rules;
+pub mod inspection;
 pub mod neutron;
 mod reconciler;
 mod records;
 mod supply;
 
+pub use access_rules::AccessRules;
 pub use reconciler::{CloudTask, Reconciler, ReconcilerEffect, ReconcilerInput};
-pub use records::{CloudRecords, CloudReferences};
+pub use records::{CloudRecords, CloudReferences, check_group, check_network};
 pub use supply::{MadePort, PortRequest, PortSupply, intents_of};
 
-use super::model::LoadBalancerId;
+use std::collections::BTreeMap;
+
+use super::model::{LoadBalancerId, PortId};
+
+/// As Neutron shows them.
+pub type PortViews = BTreeMap<PortId, serde_json::Value>;
 
 /// What comes with a command.
 #[derive(Clone, Debug, Default)]
@@ -40,4 +48,8 @@ pub enum CloudEvent {
     },
     Failed(LoadBalancerId, String),
     Refreshed(CloudRecords),
+    /// With those of its ports that Neutron has.
+    Inspected(inspection::Inspection, PortViews),
+    /// Why lost ports could not be made again.
+    NotReplaced(LoadBalancerId, String),
 }

@@ -1,6 +1,7 @@
 //! From what Neutron shows and what a claim wants, to the requests that close the gap.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
@@ -76,25 +77,65 @@ pub fn addresses_of<'a>(ports: impl Iterator<Item = &'a Value>) -> BTreeSet<Stri
 /// Only the addresses in `held` become address pairs. One that the load balancer has lost may be another tenant's by now.
 pub fn port_changes(
     port: &Value,
-    load_balancer: LoadBalancerId,
+    claim: &Claim,
     settings: &PortSettings,
     own_group: SecurityGroupId,
     held: &BTreeSet<String>,
 ) -> Option<Value> {
-    let mut wanted = json!({
-        "admin_state_up": true,
-        "device_id": label(load_balancer),
-        "device_owner": OWNER,
-        "binding:host_id": settings.host.as_deref().unwrap_or_default(),
-    });
+    let mut wanted = binding_fields(port, claim.load_balancer, settings);
     if takes_security_groups(port) {
         wanted["security_groups"] = json!(settings.groups.iter().chain([&own_group]).collect::<Vec<_>>());
         let pairs = settings.address_pairs.iter().filter(|address| held.contains(&address.to_string()));
         wanted["allowed_address_pairs"] = pairs.map(|address| json!({ "ip_address": address })).collect();
     }
+    // Any update has Neutron try the binding again, and tell its agents or OVN anew.
+    let problem = port["id"].as_str().and_then(PortId::parse).and_then(|id| claim.problems.get(&id));
+    let binds_again = matches!(problem, Some(PortProblem::Down | PortProblem::BindingFailed));
     let fields = wanted.as_object_mut()?;
-    fields.retain(|name, value| gist(value) != gist(&port[name]));
+    fields.retain(|name, value| gist(value) != gist(&port[name]) || binds_again && name == "binding:host_id");
     (!fields.is_empty()).then_some(wanted)
+}
+
+fn binding_fields(port: &Value, load_balancer: LoadBalancerId, settings: &PortSettings) -> Value {
+    let mut fields = json!({
+        // OVN's routers would send a pair's VIP to the MAC of that address's own port, which no host has.
+        "admin_state_up": settings.host.is_some() || planted!(UnboundPortIsEnabled),
+        "device_id": label(load_balancer),
+        "device_owner": OWNER,
+    });
+    // With OVN, the unbound port of a pair's VIP may name the host of the active copy.
+    if settings.host.is_some() || port["binding:vif_type"] != "unbound" {
+        fields["binding:host_id"] = json!(settings.host.as_deref().unwrap_or_default());
+    }
+    fields
+}
+
+/// Whether somebody has changed a wanted port's binding, state or owner.
+pub fn has_drifted(port: &Value, load_balancer: LoadBalancerId, settings: &PortSettings) -> bool {
+    let wanted = binding_fields(port, load_balancer, settings);
+    wanted.as_object().into_iter().flatten().any(|(name, value)| gist(value) != gist(&port[name]))
+}
+
+/// What keeps a wanted port from carrying traffic for these addresses.
+pub fn problem_of(
+    port: Option<&Value>,
+    load_balancer: LoadBalancerId,
+    settings: &PortSettings,
+    addresses: &[IpAddr],
+) -> Option<PortProblem> {
+    let Some(port) = port else { return Some(PortProblem::Deleted) };
+    if !is_ours_or_free(port, load_balancer) {
+        return Some(PortProblem::Taken);
+    }
+    let held: BTreeSet<IpAddr> = gist(&port["fixed_ips"]).iter().filter_map(|text| text.parse().ok()).collect();
+    if !addresses.iter().all(|address| held.contains(address)) {
+        return Some(PortProblem::AddressRemoved);
+    }
+    let is_on_its_host = port["binding:host_id"] == json!(settings.host.as_ref()?);
+    if is_on_its_host && port["binding:vif_type"] == "binding_failed" {
+        return Some(PortProblem::BindingFailed);
+    }
+    (!is_on_its_host || port["status"] != "ACTIVE").then_some(PortProblem::Down)
 }
 
 /// What is to become of a port that leads to a claim, but that the claim does not want.
@@ -124,7 +165,7 @@ pub fn disposal<'a>(claim: &'a Claim, id: PortId, port: &Value, groups_to_delete
 
 /// The fields that give a port back to the caller who brought it.
 pub fn given_back(port: &Value, groups: &[SecurityGroupId]) -> Value {
-    let mut fields = json!({ "device_id": "", "device_owner": "", "binding:host_id": "" });
+    let mut fields = json!({ "device_id": "", "device_owner": "", "binding:host_id": "", "admin_state_up": true });
     if takes_security_groups(port) {
         fields["security_groups"] = json!(groups);
     }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
+use serde_json::Value;
 
 use crate::model::*;
 use crate::state::Records;
@@ -52,6 +53,20 @@ pub struct CloudRecords {
     pub groups: Vec<SecurityGroup>,
     pub secrets: Vec<(Id<Secret>, SecretBytes)>,
     pub containers: Vec<(Id<Container>, Entries)>,
+}
+
+/// Neutron allows a smaller MTU than a namespace with IPv6 can have.
+pub fn check_network(view: &Value) -> Result<(), Refusal> {
+    let mtu = Some(view["mtu"].clone()).filter(|mtu| !mtu.is_null());
+    mtu.map(Mtu::from_field).transpose().map(drop).map_err(|rule| {
+        let id = view["id"].as_str().unwrap_or_default();
+        Class::Invalid.named("NetworkNotUsable", format!("The network {id} cannot be used: its 'mtu' {rule}."))
+    })
+}
+
+/// The load balancer's own group is stateful, and Neutron gives no port both kinds.
+pub fn check_group(view: &Value) -> Result<(), Refusal> {
+    if view["stateful"] == false { Err(Refusal::invalid("vip_sg_ids", "must be stateful groups")) } else { Ok(()) }
 }
 
 /// These read Neutron's views. The error is a field that is not as its API reference has it.

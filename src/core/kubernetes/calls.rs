@@ -113,7 +113,7 @@ struct AdditionalVip {
 }
 
 impl LoadBalancerView {
-    /// Those that a list has to show.
+    /// Those that a list or a create has to show.
     pub const FIELDS: [&str; 10] = [
         "id",
         "tags",

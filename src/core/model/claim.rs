@@ -27,6 +27,32 @@ pub struct Claim {
     pub confirmed: u64,
     /// A call got no answer, and may yet take effect.
     pub in_doubt: bool,
+    /// The wanted ports that Neutron does not show as working.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub problems: BTreeMap<PortId, PortProblem>,
+    /// Why its lost ports could not be made again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replacement_error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PortProblem {
+    /// It has just been given to its host.
+    NotWiredYet,
+    /// It was wired, or has had its time.
+    Down,
+    BindingFailed,
+    Deleted,
+    /// Its `device_id` names another device.
+    Taken,
+    AddressRemoved,
+}
+
+impl PortProblem {
+    /// Only a new port mends these.
+    pub fn is_loss(self) -> bool {
+        matches!(self, Self::Deleted | Self::Taken | Self::AddressRemoved)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +61,16 @@ pub struct NeutronState {
     pub ports: BTreeMap<PortId, Option<PortSettings>>,
     /// What the load balancer's own security group lets in. It has one for as long as it has ports.
     pub admits: BTreeSet<NeutronRule>,
+}
+
+impl NeutronState {
+    pub fn settings_of(&self, port: PortId) -> Option<&PortSettings> {
+        self.ports.get(&port)?.as_ref()
+    }
+
+    fn host_of(&self, port: PortId) -> Option<&HostName> {
+        self.settings_of(port)?.host.as_ref()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +107,7 @@ impl NeutronRule {
 
 impl Claim {
     pub fn new(load_balancer: LoadBalancerId, project_id: ProjectId) -> Self {
-        let (intents, brought, wanted) = Default::default();
+        let (intents, brought, wanted, problems) = Default::default();
         Self {
             load_balancer,
             project_id,
@@ -84,6 +120,8 @@ impl Claim {
             needed: 0,
             confirmed: 0,
             in_doubt: false,
+            problems,
+            replacement_error: None,
         }
     }
 
@@ -93,6 +131,44 @@ impl Claim {
 
     pub fn is_due(&self) -> bool {
         self.confirmed < self.version
+    }
+
+    /// Neutron has been told all that hosts wait for.
+    pub fn is_confirmed(&self) -> bool {
+        self.confirmed >= self.needed
+    }
+
+    pub fn awaits_wiring(&self) -> bool {
+        self.problems.values().any(|problem| *problem == PortProblem::NotWiredYet)
+    }
+
+    /// A port that the caller brought is not lbaasd's to make.
+    pub fn ports_to_replace(&self) -> impl Iterator<Item = PortId> {
+        let lost = self.problems.iter().filter(|(port, problem)| problem.is_loss() && !self.brought.contains_key(port));
+        lost.map(|(port, _)| *port)
+    }
+
+    pub fn has_ports_to_replace(&self) -> bool {
+        self.ports_to_replace().next().is_some()
+    }
+
+    /// A port that gets a new host has to be wired there, whatever it was before.
+    pub fn want(&mut self, wanted: NeutronState) {
+        self.problems.retain(|port, problem| {
+            problem.is_loss() && wanted.settings_of(*port).is_some()
+                || wanted.host_of(*port).is_some_and(|host| self.wanted.host_of(*port) == Some(host))
+        });
+        for port in wanted.ports.keys().copied() {
+            if wanted.host_of(port).is_some_and(|host| self.wanted.host_of(port) != Some(host)) {
+                self.problems.entry(port).or_insert(PortProblem::NotWiredYet);
+            }
+        }
+        if !self.has_ports_to_replace() {
+            self.replacement_error = None;
+        }
+        self.wanted = wanted;
+        self.version += 1;
+        self.needed = self.version;
     }
 
     /// Whether a port that was made for this intent is to be deleted. One from an intent that the
@@ -119,7 +195,14 @@ impl Record for Claim {
 
     fn keys(&self) -> Vec<Key> {
         let quota = self.reserves_quota.then(|| Key::Project(self.project_id.clone()));
-        quota.into_iter().chain(self.is_due().then_some(Key::Due)).collect()
+        let is_broken = self.problems.values().any(|problem| *problem != PortProblem::NotWiredYet);
+        let keys = [
+            quota,
+            self.is_due().then_some(Key::Due),
+            self.awaits_wiring().then_some(Key::NotWiredYet),
+            is_broken.then_some(Key::BrokenPort),
+        ];
+        keys.into_iter().flatten().collect()
     }
 }
 

@@ -130,10 +130,10 @@ pub fn object<T>(value: Value, read: impl FnOnce(&mut Fields) -> Result<T, Refus
     })
 }
 
-/// Clients send `"80"` as readily as `80`.
+/// Clients send `"80"` and `80.0` as readily as `80`.
 pub fn whole_number(value: &Value) -> Option<i64> {
     match value {
-        Value::Number(number) => number.as_i64(),
+        Value::Number(number) => number.as_i64().or_else(|| number.as_f64()?.to_string().parse().ok()),
         Value::String(text) => text.trim().parse().ok(),
         _ => None,
     }

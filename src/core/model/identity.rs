@@ -142,16 +142,6 @@ pub enum Access {
 impl Access {
     pub const ROLES: [(&str, Self); 3] = [("admin", Self::Administer), ("member", Self::Write), ("reader", Self::Read)];
 
-    /// A cloud's Keystone may also have Octavia's older roles, and ignores case.
-    pub fn of_cloud_role(name: &str) -> Self {
-        match name.to_lowercase().as_str() {
-            "load-balancer_admin" => Self::Administer,
-            "load-balancer_member" => Self::Write,
-            "load-balancer_observer" => Self::Read,
-            other => Self::of_role(other),
-        }
-    }
-
     pub fn of_role(name: &str) -> Self {
         Self::ROLES.iter().find(|(role, _)| *role == name).map_or(Self::Nothing, |(_, access)| *access)
     }
@@ -161,12 +151,35 @@ impl Access {
 pub struct Caller {
     pub project: ProjectId,
     pub access: Access,
+    /// These two are for every project, and come only from a cloud's roles.
+    pub is_global_observer: bool,
+    pub is_quota_admin: bool,
 }
 
 impl Caller {
+    pub fn new(project: ProjectId, access: Access) -> Self {
+        Self { project, access, is_global_observer: false, is_quota_admin: false }
+    }
+
+    /// A cloud's Keystone may also have Octavia's older roles, and ignores case.
+    pub fn with_cloud_roles<'a>(project: ProjectId, roles: impl Iterator<Item = &'a str>) -> Self {
+        let mut caller = Self::new(project, Access::Nothing);
+        for role in roles.map(str::to_lowercase) {
+            caller.is_global_observer |= role == "load-balancer_global_observer";
+            caller.is_quota_admin |= role == "load-balancer_quota_admin";
+            caller.access = caller.access.max(match role.as_str() {
+                "load-balancer_admin" => Access::Administer,
+                "load-balancer_member" => Access::Write,
+                "load-balancer_observer" | "load-balancer_global_observer" => Access::Read,
+                other => Access::of_role(other),
+            });
+        }
+        caller
+    }
+
     /// lbaasd itself.
     pub fn internal() -> Self {
-        Self { project: uuid::Uuid::nil().into(), access: Access::Administer }
+        Self::new(uuid::Uuid::nil().into(), Access::Administer)
     }
 
     pub fn is_admin(&self) -> bool {
@@ -179,6 +192,19 @@ impl Caller {
 
     pub fn needs_in(&self, project: &ProjectId, access: Access) -> Result<(), Refusal> {
         self.needs(if *project == self.project { access } else { Access::Administer })
+    }
+
+    pub fn sees_every_project(&self) -> bool {
+        self.is_admin() || self.is_global_observer
+    }
+
+    /// For load balancers and their parts. A global observer is not shown networks or secrets, and so cannot use them.
+    pub fn needs_to_see(&self, project: &ProjectId) -> Result<(), Refusal> {
+        if self.sees_every_project() { Ok(()) } else { self.needs_in(project, Access::Read) }
+    }
+
+    pub fn needs_to_see_quota(&self, project: &ProjectId) -> Result<(), Refusal> {
+        if self.is_quota_admin { Ok(()) } else { self.needs_to_see(project) }
     }
 }
 

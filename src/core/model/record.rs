@@ -116,6 +116,10 @@ pub enum Key {
     Maintained,
     /// Waits for Neutron to be brought into line with it.
     Due,
+    /// Has a port that the cloud is expected to wire soon.
+    NotWiredYet,
+    /// Has a port with any other problem in the cloud.
+    BrokenPort,
 }
 
 impl Key {

@@ -136,13 +136,20 @@ pub struct PortSecurity {
     pub address_pairs: Vec<(Mac, IpNet)>,
 }
 
-/// A CIDR, or one address.
-#[derive(Clone, Copy, Debug)]
+/// A CIDR, an address with a netmask, or one address.
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Prefix(pub IpNet);
 
 impl FromField for Prefix {
+    const MOST_IN_A_LIST: usize = IpNet::MOST_IN_A_LIST;
+
     fn from_field(value: Value) -> Result<Self, String> {
-        IpAddr::from_field(value.clone()).map(IpNet::from).or_else(|_| IpNet::from_field(value)).map(Self)
+        let with_netmask = |text: &str| {
+            let (address, netmask) = text.split_once('/')?;
+            Some(IpNet::with_netmask(address.parse().ok()?, netmask.parse().ok()?).ok()?.trunc())
+        };
+        let range = IpAddr::from_field(value.clone()).ok().map(IpNet::from).or_else(|| with_netmask(value.as_str()?));
+        range.map_or_else(|| IpNet::from_field(value), Ok).map(Self)
     }
 }
 

@@ -182,6 +182,16 @@ enum_with_all! {
         ForgetAnOpenIntent,
         /// A caller's own port, which a late call has bound to a host again, is not given back again.
         LateBindingStays,
+        /// The port of a pair's VIP, which no host has, is left enabled.
+        UnboundPortIsEnabled,
+        /// A change turns ACTIVE once its host has plugged the ports in.
+        ActiveBeforeTheCloudWires,
+        /// After a move, the old copy is removed as soon as Neutron has been told.
+        OldCopyGoesBeforeWiring,
+        /// A load balancer stays ACTIVE although a port of it is lost or down.
+        BrokenPortStaysActive,
+        /// A load balancer stays on a host on which Neutron cannot bind its ports.
+        StayWhereBindingFails,
 
         // BGP
         /// A copy's routes are announced before it is built.

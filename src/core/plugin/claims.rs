@@ -47,15 +47,12 @@ impl Plugin {
                         claim.brought.retain(|port, _| claim.wanted.ports.contains_key(port));
                     }
                 });
-                if self.state.records.get(id).is_some_and(LoadBalancer::is_pending) {
-                    self.state.obstacles.remove(&id);
-                    self.drive_change(id);
-                }
-                let tombstones: Vec<AgentId> = self.state.records.under::<Leftover, _>(id).map(|it| it.agent).collect();
-                for agent in tombstones {
-                    self.enqueue(agent, id);
-                }
+                self.resume_orders(id);
             }
+            CloudEvent::Inspected(inspection, ports) => self.on_ports_inspected(&inspection, &ports),
+            CloudEvent::NotReplaced(id, reason) => self.update_claim(id, false, |claim| {
+                claim.replacement_error = claim.has_ports_to_replace().then_some(reason);
+            }),
             CloudEvent::Failed(id, reason)
                 if self.state.records.get(id).is_some() && !self.state.records.is_ready_in_cloud(id) =>
             {
@@ -63,6 +60,18 @@ impl Plugin {
             }
             CloudEvent::Failed(..) => {}
             CloudEvent::Refreshed(facts) => self.change(|transaction| drop(transaction.knowing(&facts, |_| Ok(())))),
+        }
+    }
+
+    /// Sends the orders that waited for the cloud.
+    pub(super) fn resume_orders(&mut self, id: LoadBalancerId) {
+        if self.state.records.get(id).is_some_and(LoadBalancer::is_pending) {
+            self.state.obstacles.remove(&id);
+            self.drive_change(id);
+        }
+        let tombstones: Vec<AgentId> = self.state.records.under::<Leftover, _>(id).map(|it| it.agent).collect();
+        for agent in tombstones {
+            self.enqueue(agent, id);
         }
     }
 
@@ -109,10 +118,11 @@ impl Plugin {
             let wanted = before.wanted_in_cloud(claim.load_balancer);
             let is_busy = claim.is_due() || claim.in_doubt || !claim.intents.is_empty();
             if wanted != claim.wanted {
-                records.put(Claim { wanted, version: claim.version + 1, needed: claim.version + 1, ..claim.clone() });
+                records.update(claim.id(), |claim| claim.want(wanted));
             } else if wanted.ports.is_empty() && !is_busy && before.get(claim.load_balancer).is_none() {
                 records.remove(claim.id());
                 self.timers.cancel(&Timer::Doubt(claim.load_balancer));
+                self.wiring_since.remove(&claim.load_balancer);
             }
         }
         for edit in before.edits::<Port>().filter(|edit| edit.after.is_none_or(|port| port.held_by.is_none())) {

@@ -111,7 +111,8 @@ pub enum Provided {
 pub enum Action {
     Bootstrap(BootstrapSettings),
     Cloud(CloudEvent),
-    /// These two come only from lbaasd itself.
+    /// These three come only from lbaasd itself.
+    ReplaceLostPorts(LoadBalancerId),
     Acme(ListenerId, OrderEvent),
     LookedUp(PoolId, NameQuery, LookupResult),
     CreateLoadBalancer(Arc<NewLoadBalancer>),
@@ -230,15 +231,24 @@ impl Action {
         named
     }
 
+    /// What a caller needs in their own project. The action's rule may ask for more.
+    pub fn least_access(&self) -> Access {
+        match self {
+            // Anyone may sign out, and manage their own credentials.
+            Self::RevokeSignIn { .. } | Self::CreateCredential(..) | Self::DeleteCredential(_) => Access::Nothing,
+            // A quota administrator needs no other role.
+            Self::UpdateQuota(..) | Self::ResetQuota(_) => Access::Nothing,
+            _ => Access::Write,
+        }
+    }
+
     pub(super) fn run(self, tx: &mut Transaction) -> Result<Uuid, Refusal> {
-        // Anyone may sign out, and manage their own credentials.
-        let is_for_anyone =
-            matches!(self, Self::RevokeSignIn { .. } | Self::CreateCredential(..) | Self::DeleteCredential(_));
-        tx.caller.needs(if is_for_anyone { Access::Nothing } else { Access::Write })?;
+        tx.caller.needs(self.least_access())?;
         Ok(match self {
             Self::Bootstrap(bootstrap) => tx.bootstrap(bootstrap)?.uuid(),
             // The plugin takes these in itself.
             Self::Cloud(_) | Self::Rebalance => return Err(Refusal::Forbidden),
+            Self::ReplaceLostPorts(id) => tx.replace_lost_ports(id)?.uuid(),
             Self::Acme(listener, event) => tx.note_order(listener, event)?.uuid(),
             Self::LookedUp(pool, query, result) => tx.note_lookup(pool, &query, result)?.uuid(),
             Self::CreateLoadBalancer(request) => tx.create_load_balancer(&request)?.uuid(),

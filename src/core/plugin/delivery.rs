@@ -50,8 +50,7 @@ impl Plugin {
             && session.in_flight.len() < WINDOW
             && let Some(id) = session.queue.remove_min()
         {
-            // In a move the old copy waits too, as it serves until the ports are bound anew.
-            if !self.state.records.is_ready_in_cloud(id) && self.state.records.get(id).is_some_and(|it| !it.deleted) {
+            if self.order_waits_for_cloud(agent, id) {
                 continue;
             }
             let Some(mut order) = self.order_for(agent, id) else { continue };
@@ -138,6 +137,7 @@ impl Plugin {
             Outcome::Applied(_) if let Some(host) = self.host_that_lacks_filter(agent, id) => {
                 self.note_obstacle(id, format!("Its host, {host}, has not loaded the rules of its security groups."));
             }
+            Outcome::Applied(_) if let Some(reason) = self.why_not_wired(agent, id) => self.note_obstacle(id, reason),
             Outcome::Applied(rejections) => {
                 let newest = planted!(SkipTheFoldedChange).then(|| self.wanted_generation(agent, id)).flatten();
                 self.on_applied(agent, id, newest.unwrap_or(generation), rejections);

@@ -47,6 +47,7 @@ impl Plugin {
             caller.needs(Access::Administer)?;
             self.check_can_vacate(agent)?;
         }
+        let replaces_ports = matches!(action, Action::ReplaceLostPorts(_));
         let only_moves = matches!(action, Action::FailOver(..) | Action::DeleteAgent(_));
         let (result, mut records, touched) = self.transact(&caller, |transaction| {
             transaction.dialect = dialect;
@@ -73,7 +74,9 @@ impl Plugin {
             self.open_intents(&mut port_requests);
             return Ok(CommandOutcome::Needs(Need::Ports(port_requests)));
         }
-        self.note_change(&mut records, &touched, &caller, author.as_ref());
+        if !replaces_ports {
+            self.note_change(&mut records, &touched, &caller, author.as_ref());
+        }
         if !only_moves {
             for id in &touched {
                 records.update(*id, |load_balancer| load_balancer.requested = load_balancer.generation);
@@ -83,6 +86,9 @@ impl Plugin {
             records.add_receipt(key, &caller.project, id, self.now.wall);
         }
         self.take_records(records, &touched);
+        for id in touched.into_iter().filter(|_| replaces_ports) {
+            self.note_outcome(id, "Its lost ports were made again, under new ids and with no floating IP.".into());
+        }
         Ok(self.committed(id))
     }
 

@@ -93,8 +93,8 @@ impl Snapshot {
             } else if let Some(reason) = status.reason {
                 remarks.say(Severity::Warning, it, reason);
             }
-            if let Some(unknown) = self.uncertain(it) {
-                remarks.add(unknown);
+            if let Some(trouble) = self.without_member_port(it).or_else(|| self.uncertain(it)) {
+                remarks.add(trouble);
             }
         }
         if let Some(closed) = self.without_listeners(it) {

@@ -7,6 +7,7 @@ mod applied;
 mod bgp;
 mod certificates;
 mod claims;
+mod cloud_ports;
 mod combined_observations;
 mod command;
 mod commits;
@@ -150,6 +151,8 @@ pub struct Plugin {
     unsaved_history: imbl::Vector<HistoryEntry>,
     /// Since when each load balancer has had a change on its way.
     pending_since: OrdMap<LoadBalancerId, Uptime>,
+    /// In a cloud, since when a version of each claim has waited for its ports to be wired.
+    wiring_since: OrdMap<LoadBalancerId, (u64, Uptime)>,
     moves: Moves,
     /// Kept apart, since witnesses need them every second and most networks are not.
     physical_networks: OrdSet<NetworkId>,
@@ -181,6 +184,7 @@ impl Plugin {
             unsaved_traffic: OrdMap::new(),
             unsaved_history: Default::default(),
             pending_since: OrdMap::new(),
+            wiring_since: OrdMap::new(),
             moves: Moves::default(),
             physical_networks: records.all::<Network>().filter(|it| it.physical.is_some()).map(Network::id).collect(),
             starting: true,

@@ -50,6 +50,9 @@ impl Snapshot {
                 }
                 CopyState::Unreachable { words, is_certain: *cut != Cut::Unconfirmed }
             }
+            _ if let Some(words) = self.broken_client_port(load_balancer, copy) => {
+                CopyState::Unreachable { words, is_certain: false }
+            }
             _ if self.is_alive(agent.id) => match self.why_not_announced(load_balancer, copy) {
                 Some(words) => CopyState::Unreachable { words, is_certain: true },
                 None => CopyState::Serving,

@@ -132,6 +132,7 @@ impl Snapshot {
         }
         let serving = judge();
         match serving.status {
+            status if !status.is_problem() && let Some(partial) = self.without_member_port(load_balancer) => Some(partial),
             ServingStatus::Serving => self.uncertain(load_balancer),
             ServingStatus::Pending => self.unheard(load_balancer),
             _ => None,
@@ -179,7 +180,17 @@ impl Snapshot {
 
     /// Why it is not known to serve, although nothing is known to be wrong with it.
     pub(super) fn uncertain(&self, it: &LoadBalancer) -> Option<Serving> {
-        self.unheard(it).or_else(|| self.without_gateway(it)).or_else(|| self.uncounted(it))
+        let not_wired_yet = || {
+            let text = self.problem_of_active_copy(it, |problem| problem == PortProblem::NotWiredYet)?;
+            Some(Serving::new(ServingStatus::Pending, it, text))
+        };
+        self.unheard(it).or_else(not_wired_yet).or_else(|| self.without_gateway(it)).or_else(|| self.uncounted(it))
+    }
+
+    /// For one that is not down, so the port for its clients works.
+    pub(super) fn without_member_port(&self, it: &LoadBalancer) -> Option<Serving> {
+        let cause = self.problem_of_active_copy(it, |problem| problem != PortProblem::NotWiredYet)?;
+        Some(Serving::new(ServingStatus::Partial, it, format!("It cannot reach the members on one subnet. {cause}")))
     }
 
     pub(super) fn unheard(&self, it: &LoadBalancer) -> Option<Serving> {

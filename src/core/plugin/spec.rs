@@ -19,10 +19,9 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
         for pool in proxy.pools.values_mut() {
             pool.checks.clear();
         }
-        // On a physical network nothing would keep the traffic from it, and a cloud binds a port to one host.
-        let in_cloud = records.get(Claim::id_for(load_balancer.id)).is_some();
+        // On a physical network nothing would keep the traffic from it.
         for port in &mut ports {
-            port.enabled &= !in_cloud && records.physical(port.network).is_none();
+            port.enabled &= records.physical(port.network).is_none();
         }
     }
     let shared_vips = load_balancer.vips.iter().filter(|_| load_balancer.has_own_ports());

@@ -6,8 +6,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode};
+use lbaasd_core::cloud::AccessRules;
 use lbaasd_core::hash::sha256;
-use lbaasd_core::model::{Access, Caller, Name, Refusal};
+use lbaasd_core::model::{Caller, Name, Refusal};
 use lbaasd_core::time::{Timestamp, Uptime};
 use serde_json::Value;
 
@@ -23,8 +24,13 @@ const MOST_CACHED: usize = 10_000;
 const MOST_QUESTIONS: usize = 64;
 
 type Fingerprint = [u8; 32];
-/// With the user's name.
-type TokenOwner = (Caller, Option<Name>);
+
+#[derive(Clone)]
+pub struct TokenOwner {
+    pub caller: Caller,
+    pub user_name: Option<Name>,
+    pub rules: AccessRules,
+}
 
 pub struct TokenCache {
     known: Mutex<CachedTokens>,
@@ -75,7 +81,8 @@ impl Cloud {
             return Ok(caller.clone());
         }
         let _turn = self.tokens.questions.try_take(&client, 1).ok_or(CommandError::Busy)?;
-        let subject = [("x-subject-token", token)];
+        // Keystone vouches for a token with access rules only to a service that says it enforces them.
+        let subject = [("x-subject-token", token), ("openstack-identity-access-rules", "1")];
         let reply = self
             .session
             .call_with(Service::Identity, Method::GET, "/auth/tokens?nocatalog", &Value::Null, &subject)
@@ -88,8 +95,11 @@ impl Cloud {
         // As in Octavia, a token for a domain or for the system may do nothing.
         let project = details["project"]["id"].as_str().and_then(|id| id.parse().ok()).ok_or(Refusal::Forbidden)?;
         let roles = details["roles"].as_array().into_iter().flatten().filter_map(|role| role["name"].as_str());
-        let caller = Caller { project, access: roles.map(Access::of_cloud_role).max().unwrap_or(Access::Nothing) };
-        let caller = (caller, details["user"]["name"].as_str().and_then(|name| name.parse().ok()));
+        let caller = TokenOwner {
+            caller: Caller::with_cloud_roles(project, roles),
+            user_name: details["user"]["name"].as_str().and_then(|name| name.parse().ok()),
+            rules: AccessRules::of_token(details),
+        };
         let expires_at =
             details["expires_at"].as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok()).unwrap_or_default();
         let left = now.wall.until(Timestamp(expires_at.as_microsecond()));
@@ -106,9 +116,8 @@ mod tests {
     fn the_cache_forgets_its_oldest_token_when_it_is_full() {
         let mut known = CachedTokens::default();
         let token = |number: usize| sha256(number.to_string());
-        (0..=MOST_CACHED)
-            .chain([5])
-            .for_each(|number| known.keep(token(number), (Caller::internal(), None), Uptime::default()));
+        let owner = TokenOwner { caller: Caller::internal(), user_name: None, rules: AccessRules::default() };
+        (0..=MOST_CACHED).chain([5]).for_each(|number| known.keep(token(number), owner.clone(), Uptime::default()));
         assert_eq!((known.callers.len(), known.oldest_first.len()), (MOST_CACHED, MOST_CACHED));
         assert_eq!([0, 1].map(|number| known.callers.contains_key(&token(number))), [false, true]);
     }

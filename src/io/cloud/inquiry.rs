@@ -2,7 +2,7 @@
 
 use axum::http::{Method, StatusCode};
 use futures::{StreamExt, TryStreamExt, stream};
-use lbaasd_core::cloud::{CloudRecords, CloudReferences};
+use lbaasd_core::cloud::{CloudRecords, CloudReferences, check_group, check_network};
 use lbaasd_core::model::*;
 use serde_json::Value;
 
@@ -43,10 +43,12 @@ impl Cloud {
         }
         for id in groups {
             let group = show(format!("/security-groups/{id}"), "security_group").await?;
+            group.iter().try_for_each(check_group)?;
             group.map(|view| read(view, |view| facts.add_group(view))).transpose()?;
         }
         for id in networks {
             if let Some(view) = show(format!("/networks/{id}"), "network").await? {
+                check_network(&view)?;
                 self.add_network(&mut facts, id, view).await?;
             }
         }

@@ -2,6 +2,7 @@
 
 mod identity;
 mod inquiry;
+mod inspection;
 mod ports;
 mod reconciler;
 
@@ -19,7 +20,7 @@ use super::controller::{CommandError, Controller};
 use super::openstack::{CloudSession, Reply, Service, ServiceError, UserToken};
 use lbaasd_core::cloud::{CloudContext, CloudEvent, CloudReferences, MadePort, PortRequest};
 use lbaasd_core::model::{Fields, FromField, Refusal};
-use lbaasd_core::plugin::{Action, Command};
+use lbaasd_core::plugin::{Action, Command, CommandOutcome, Need, Provided};
 
 /// For one answer of a service.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -59,7 +60,23 @@ impl Cloud {
         Ok(CloudContext { facts, made: Vec::new() })
     }
 
-    pub async fn make_ports(
+    /// Gives a command to the controller, and again with the ports that it asks for.
+    pub async fn run_with_ports(&self, controller: &Controller, mut command: Command) -> Result<CommandOutcome, CloudError> {
+        loop {
+            match controller.execute(command.clone()).await {
+                Ok(CommandOutcome::Needs(Need::Ports(requests))) => {
+                    command.provide(Provided::Ports(self.make_ports(controller, requests).await?));
+                }
+                Ok(committed @ CommandOutcome::Committed(_)) => return Ok(committed),
+                other => {
+                    abandon(controller, command.provided_ports(), false).await;
+                    return Ok(other?);
+                }
+            }
+        }
+    }
+
+    async fn make_ports(
         &self,
         controller: &Controller,
         port_requests: Vec<PortRequest>,
@@ -84,7 +101,7 @@ impl Cloud {
 }
 
 /// Has the ports of a failed request deleted. With `in_doubt`, Neutron may yet make one of them.
-pub async fn abandon(controller: &Controller, port_requests: Vec<PortRequest>, in_doubt: bool) {
+async fn abandon(controller: &Controller, port_requests: Vec<PortRequest>, in_doubt: bool) {
     if !port_requests.is_empty() {
         // If this is lost too, the intent runs out.
         drop(tell(controller, CloudEvent::Abandoned { port_requests, in_doubt }).await);

@@ -1,10 +1,10 @@
 //! Making ports in Neutron, and bringing it into line with a claim. Any call may be the last, or be repeated.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use axum::http::{Method, StatusCode};
 use lbaasd_core::cloud::neutron::{self, Disposal, is_ours_or_free, label};
-use lbaasd_core::cloud::{MadePort, PortRequest};
+use lbaasd_core::cloud::{MadePort, PortRequest, PortViews};
 use lbaasd_core::model::*;
 use lbaasd_core::planted;
 use serde_json::{Value, json};
@@ -47,28 +47,27 @@ impl Cloud {
             let ports = self.wanted_ports(claim, &present).await?;
             let held = neutron::addresses_of(ports.iter().map(|(port, _)| port));
             for (port, settings) in &ports {
-                if let Some(changes) = neutron::port_changes(port, claim.load_balancer, settings, id_of(&group)?, &held)
-                {
-                    self.change_port(id_of(port)?, changes).await?;
+                if let Some(changes) = neutron::port_changes(port, claim, settings, id_of(&group)?, &held) {
+                    let path = format!("/ports/{}", id_of::<Port>(port)?);
+                    self.neutron(Method::PUT, &path, json!({ "port": changes })).await?.accepted()?;
                 }
             }
         }
         Ok(self.clear_away(claim, present, &groups).await)
     }
 
-    async fn ports_with(&self, filter: &str) -> Result<BTreeMap<PortId, Value>, ServiceError> {
+    pub(super) async fn ports_with(&self, filter: &str) -> Result<PortViews, ServiceError> {
         let ports = self.session.list(Service::Network, &format!("/ports?{filter}"), "ports").await?;
         ports.into_iter().map(|port| Ok((id_of(&port)?, port))).collect()
     }
 
-    /// Waiting would not bring back a port that its tenant has deleted or put to another use, so that is left out.
+    /// A port that its tenant has deleted or put to another use is left out. An inspection has it replaced.
     async fn wanted_ports<'a>(
         &self,
         claim: &'a Claim,
-        present: &BTreeMap<PortId, Value>,
+        present: &PortViews,
     ) -> Result<Vec<(Value, &'a PortSettings)>, ServiceError> {
         let mut ports = Vec::new();
-        let load_balancer = claim.load_balancer;
         for (id, settings) in claim.wanted.ports.iter().filter_map(|(id, settings)| Some((id, settings.as_ref()?))) {
             let port = match present.get(id) {
                 Some(port) => Some(port.clone()),
@@ -77,10 +76,7 @@ impl Cloud {
                     reply => Some(reply.accepted()?["port"].clone()),
                 },
             };
-            match port.filter(|port| is_ours_or_free(port, load_balancer)) {
-                Some(port) => ports.push((port, settings)),
-                None => tracing::warn!(%load_balancer, "Neutron has lost the port {id}, or given it to another device"),
-            }
+            ports.extend(port.filter(|port| is_ours_or_free(port, claim.load_balancer)).map(|port| (port, settings)));
         }
         Ok(ports)
     }
@@ -88,7 +84,7 @@ impl Cloud {
     async fn clear_away(
         &self,
         claim: &Claim,
-        mut ports: BTreeMap<PortId, Value>,
+        mut ports: PortViews,
         groups: &[Value],
     ) -> Result<(), ServiceError> {
         let groups: Vec<&str> = groups.iter().filter_map(|group| group["id"].as_str()).collect();
@@ -127,16 +123,6 @@ impl Cloud {
         }
         for rule in changes.unwanted {
             self.delete(&format!("/security-group-rules/{}", id_of::<SecurityRule>(rule)?)).await?;
-        }
-        Ok(())
-    }
-
-    async fn change_port(&self, id: PortId, changes: Value) -> Result<(), ServiceError> {
-        let reply = self.neutron(Method::PUT, &format!("/ports/{id}"), json!({ "port": changes })).await?.accepted()?;
-        if reply["port"]["binding:vif_type"] == "binding_failed" {
-            tracing::warn!(
-                "Neutron cannot bind the port {id}: see that 'host' is that host's name in `openstack network agent list`"
-            );
         }
         Ok(())
     }

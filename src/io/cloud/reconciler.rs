@@ -16,7 +16,16 @@ use crate::io::controller::Controller;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 
 /// Returns only when one of its tasks panics.
-pub async fn keep_claims(cloud: Arc<Cloud>, mut controller: Controller) -> anyhow::Result<()> {
+pub async fn keep_claims(cloud: Arc<Cloud>, controller: Controller) -> anyhow::Result<()> {
+    tokio::select! {
+        biased;
+        result = reconcile(cloud.clone(), controller.clone()) => result,
+        never = cloud.watch_new_bindings(controller.clone()) => match never {},
+        never = cloud.make_rounds(controller) => match never {},
+    }
+}
+
+async fn reconcile(cloud: Arc<Cloud>, mut controller: Controller) -> anyhow::Result<()> {
     let mut reconciler = Reconciler::start(cloud.clock.now());
     let mut tasks = JoinSet::new();
     loop {

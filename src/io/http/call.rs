@@ -91,6 +91,12 @@ impl FromRequest<Api> for Call {
             Some(cloud) => (None, Some(cloud.caller(token, parts.extensions.get().copied().map(Peer::client)).await?)),
             None => (Some(api.check_token(token.0, &on_arrival.records).ok_or_else(ApiError::unauthorized)?), None),
         };
+        let full_path = parts.extensions.get::<FullUri>().map_or(parts.uri.path(), |uri| uri.0.path());
+        if in_cloud.as_ref().is_some_and(|owner| !owner.rules.allow(parts.method.as_str(), full_path)) {
+            let message = "No access rule of the application credential allows this request.";
+            return Err(ApiError::new(StatusCode::UNAUTHORIZED, message));
+        }
+        let in_cloud = in_cloud.map(|owner| (owner.caller, owner.user_name));
         let project = in_cloud.as_ref().map(|(caller, _)| caller.project.clone());
         let project = project.or_else(|| Some(claims?.project?.uuid().into())).ok_or_else(ApiError::unauthorized)?;
         if let Some(budget) = parts.extensions.get::<RequestBudget>() {

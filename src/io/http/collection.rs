@@ -114,6 +114,8 @@ pub struct Collection<R> {
     /// Turns a request's fields into those that the core knows. It is told whether they are for a new record.
     pub translate: fn(&Call, Fields, bool) -> Result<Fields, Refusal>,
     pub create: Option<Write<()>>,
+    /// Adds to the view that answers a create.
+    pub add_to_created: fn(&Call, &R, &mut Value),
     pub update: Option<Write<Id<R>>>,
     pub delete: Option<ToDeletion<R>>,
 }
@@ -133,6 +135,7 @@ impl<R: Stored> Collection<R> {
             etag: |_, _| None,
             translate: |_, fields, _| Ok(fields),
             create: None,
+            add_to_created: |_, _, _| {},
             update: None,
             delete: None,
         }
@@ -267,7 +270,11 @@ impl<R: Stored> Collection<R> {
 
     fn reply(&self, status: StatusCode, call: &Call, record: &R) -> Response {
         let etag = (self.etag)(call, record).map(|generation| [(header::ETAG, format!("\"{generation}\""))]);
-        (status, etag, self.wrapped(call, record)).into_response()
+        let mut body = self.wrapped(call, record);
+        if status == StatusCode::CREATED {
+            (self.add_to_created)(call, record, &mut body[self.singular]);
+        }
+        (status, etag, body).into_response()
     }
 }
 

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use lbaasd_core::model::Access;
 use lbaasd_core::plugin::{Command, CommandOutcome, Committed, DryRun, Need, Provided};
 
 use super::ApiError;
 use super::call::{Call, token_in};
-use crate::io::cloud::{self, Cloud};
-use crate::io::controller::{CommandError, Controller};
+use crate::io::cloud::Cloud;
+use crate::io::controller::CommandError;
 
 pub enum Finished {
     Committed(Committed),
@@ -39,30 +38,12 @@ impl Call {
 
     /// The cloud is asked anew for each run. Reading a key takes seconds, and an old answer could undo a newer one.
     async fn run_in_cloud(&self, cloud: &Arc<Cloud>, mut command: Command) -> Result<CommandOutcome, ApiError> {
-        self.caller.needs(Access::Write)?;
+        self.caller.needs(command.action.least_access())?;
         let references = command.action.cloud_references(self.records());
         command.cloud_context = Some(cloud.context(references, token_in(&self.request.headers)?).await?);
         // A task of its own, since a client that hangs up must not leave ports in Neutron that nothing uses.
-        let task = tokio::spawn(run_with_ports(self.request.api.controller.clone(), cloud.clone(), command));
-        task.await.unwrap_or(Err(CommandError::Unknown.into()))
-    }
-}
-
-async fn run_with_ports(
-    controller: Controller,
-    cloud: Arc<Cloud>,
-    mut command: Command,
-) -> Result<CommandOutcome, ApiError> {
-    loop {
-        match controller.execute(command.clone()).await {
-            Ok(CommandOutcome::Needs(Need::Ports(requests))) => {
-                command.provide(Provided::Ports(cloud.make_ports(&controller, requests).await?));
-            }
-            Ok(committed @ CommandOutcome::Committed(_)) => return Ok(committed),
-            other => {
-                cloud::abandon(&controller, command.provided_ports(), false).await;
-                return Ok(other?);
-            }
-        }
+        let (cloud, controller) = (cloud.clone(), self.request.api.controller.clone());
+        let task = tokio::spawn(async move { cloud.run_with_ports(&controller, command).await });
+        Ok(task.await.unwrap_or(Err(CommandError::Unknown.into()))?)
     }
 }

@@ -163,10 +163,10 @@ fn matches(value: &Value, wanted: &str) -> bool {
 
 fn sorted_rows(call: &Call, table: &Listable) -> Result<Vec<usize>, ApiError> {
     let list = |name| call.query_values(name).flat_map(|list| list.split(','));
-    let octavia = list("sort").map(|key| key.split_once(':').unwrap_or((key, "asc")));
+    let octavia = list("sort").filter(|key| !key.is_empty()).map(|key| key.split_once(':').unwrap_or((key, "asc")));
     let neutron = list("sort_key").zip(list("sort_dir").chain(std::iter::repeat("asc")));
-    let key = |(name, direction): (&str, &str)| match direction {
-        "asc" | "desc" => Ok((table.column(name, "sort key")?, direction == "desc")),
+    let key = |(name, direction): (&str, &str)| match &*direction.to_ascii_lowercase() {
+        lower @ ("asc" | "desc") => Ok((table.column(name, "sort key")?, lower == "desc")),
         _ => Err(ApiError::bad_request("A sort direction must be 'asc' or 'desc'.").in_routing()),
     };
     let mut keys = octavia.chain(neutron).map(key).collect::<Result<Vec<_>, _>>()?;

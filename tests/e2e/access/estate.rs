@@ -159,7 +159,9 @@ impl Estate {
         for at in 1..parts.len() {
             let kind = format!("{family}{}", wrapper(&parts[at - 1]));
             let is_last = at + 1 == parts.len();
-            if parts[at].starts_with('{') {
+            if parts[at] == "{tag}" {
+                parts[at] = method.into();
+            } else if parts[at].starts_with('{') {
                 collection.clone_from(&parts[at - 1]);
                 let spare = format!("{kind}.spare");
                 let is_spare = method == "DELETE" && parts[at] == "{id}" && is_last && self.ids.contains_key(&spare);
@@ -172,7 +174,8 @@ impl Estate {
         }
         let last = route.rsplit('/').next().unwrap();
         let body = match (method, last) {
-            ("GET" | "DELETE", _) | (_, "failover" | "config" | "rebalance" | "{role}") => "",
+            ("GET" | "DELETE", _) | (_, "failover" | "config" | "rebalance" | "{role}" | "{tag}") => "",
+            (_, "tags") => r#"{"tags": ["a"]}"#,
             ("POST", "tokens") => {
                 r#"{"auth": {"identity": {"password": {"user": {"id": "$user", "password": "secret"}}}}}"#
             }
@@ -182,7 +185,6 @@ impl Estate {
                 r#"{"health_monitor": {"id": "$v1health_monitor.spare"}}"#
             }
             ("POST", _) => &self.creations[&format!("{family}{}.new", wrapper(last))],
-            (_, "tags") => r#"{"tags": ["a"]}"#,
             (_, "tree") => r#"{"loadbalancer": {"name": "a"}}"#,
             (_, "members") => r#"{"members": [{"address": "192.0.2.9", "protocol_port": 9, "subnet_id": "$subnet"}]}"#,
             (_, "add_router_interface") => r#"{"subnet_id": "$subnet.spare"}"#,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::views;
 use crate::backup::command;
 use crate::http::names::{DNS_SETTING, name_server};
-use crate::inside_openstack::start_in_a_cloud;
+use crate::inside_openstack::start_in_a_cloud_with;
 use crate::support::*;
 
 pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
@@ -129,7 +129,10 @@ fn a_backup_opens_whole() {
 fn a_database_from_inside_openstack_opens_whole() {
     with_each_fixture(|fixture| {
         make_database(Path::new("/run/state"), &read(fixture, "cloud.sql"));
-        let _running = start_in_a_cloud();
+        let views: Value = serde_json::from_str(&read(fixture, "cloud-views.json")).unwrap();
+        let stored = &views.as_object().unwrap().values().next().unwrap()["loadbalancers"][0];
+        let port = json!({ "id": stored["vip_port_id"], "fixed_ips": [{ "ip_address": stored["vip_address"] }] });
+        let _running = start_in_a_cloud_with(&[port]);
         let alpha = Api { token: "alpha".into(), ..Api::anonymous() };
         views::await_all(&alpha, &serde_json::from_str(&read(fixture, "cloud-views.json")).unwrap());
     });

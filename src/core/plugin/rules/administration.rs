@@ -16,7 +16,7 @@ impl Transaction<'_> {
     }
 
     fn take_quota(&mut self, project_id: ProjectId) -> Result<Quota, Refusal> {
-        self.caller.needs(Access::Administer)?;
+        self.caller.needs(if self.caller.is_quota_admin { Access::Nothing } else { Access::Administer })?;
         let stored = self.records.find::<Quota>(Key::Project(project_id.clone())).cloned();
         let quota = stored.unwrap_or_else(|| Quota { id: self.rng.id(), project_id, limits: Quotas::new() });
         self.records.remove(quota.id);

@@ -117,7 +117,7 @@ fn the_caller_must_be_a_member_of_the_project() {
     for (project, access, allowed) in
         [("other", Access::Write, false), ("tenant", Access::Read, false), ("tenant", Access::Write, true)]
     {
-        rig.caller = Caller { project: project.parse().unwrap(), access };
+        rig.caller = Caller::new(project.parse().unwrap(), access);
         assert_eq!(rig.pool(json!({ "listener_id": listener })).err(), (!allowed).then_some(Refusal::Forbidden));
     }
 }

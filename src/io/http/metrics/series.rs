@@ -15,7 +15,7 @@ pub fn add_all(families: &mut Families, snapshot: &Snapshot, caller: &Caller, no
     for agent in records.all::<Agent>().filter(|_| caller.is_admin()) {
         series.of_agent(agent)?;
     }
-    for it in records.all::<LoadBalancer>().filter(|it| caller.needs_in(&it.common.project_id, Access::Read).is_ok()) {
+    for it in records.all::<LoadBalancer>().filter(|it| caller.needs_to_see(&it.common.project_id).is_ok()) {
         let labels = [
             ("project", it.common.project_id.to_string()),
             ("load_balancer", it.id.to_string()),

@@ -5,6 +5,7 @@ mod lbaas;
 mod quotas;
 mod routers;
 mod security;
+mod tags;
 
 use axum::Json;
 use lbaasd_core::model::*;
@@ -12,6 +13,7 @@ use lbaasd_core::plugin::Action;
 use lbaasd_core::state::Stored;
 use serde_json::{Value, json};
 
+use self::tags::tagged;
 use super::call::{Call, RequestContext, time_text};
 use super::collection::{Collection, Column, columns};
 use super::error::{ApiError, Cause};
@@ -21,7 +23,7 @@ use crate::io::http::collection::{creates, updates};
 const EMPTY: [(); 0] = [];
 
 /// Each alias with its name.
-const EXTENSIONS: [(&str, &str); 23] = [
+const EXTENSIONS: [(&str, &str); 24] = [
     ("agent", "Agents"),
     ("allowed-address-pairs", "Allowed address pairs"),
     ("dvr", "Distributed routers"),
@@ -42,6 +44,7 @@ const EXTENSIONS: [(&str, &str); 23] = [
     ("provider", "Physical networks"),
     ("router", "Routers and floating IPs"),
     ("security-group", "Security groups"),
+    ("standard-attr-tag", "Tags"),
     ("availability_zone", "Availability zones"),
     ("binding", "Port binding"),
     ("lbaas_agent_schedulerv2", "Load balancers and their agents"),
@@ -66,22 +69,6 @@ pub fn routes(standalone: bool) -> Routes {
         .get("/extensions", "List the extensions", extensions)
         .get("/extensions/{alias}", "Show one", extension);
     resources.under("/v2.0").get("/", "List the API's versions", versions)
-}
-
-/// A collection's routes, with the one by which clients set its tags.
-fn tagged<R: Stored + Owned>(collection: Collection<R>, path: &str) -> Routes {
-    let readable = collection.readable;
-    let update = collection.update.as_ref().map(|update| update.action.clone());
-    let set_tags = move |mut call: Call| async move {
-        let record: &R = call.named_in_path("id")?;
-        readable(&call, record)?;
-        let id = record.id();
-        let mut fields = Fields::default();
-        fields.insert("tags", call.request.body()?.required::<Vec<String>>("tags")?);
-        let action = update.ok_or(Refusal::Forbidden)?(&call, id, &fields)?;
-        call.execute(action, |call, _| Ok(Json(json!({ "tags": call.records().require(id)?.common().tags })))).await
-    };
-    collection.routes(path).put(&format!("{path}/{{id}}/tags"), "Replace its tags", set_tags)
 }
 
 pub fn error_body(error: &ApiError) -> Value {

@@ -48,7 +48,7 @@ fn orphans() -> Collection<Leftover> {
 pub fn project_in_path(call: &Call) -> Result<ProjectId, Refusal> {
     let project =
         call.path_value("project").parse().map_err(|rule| Refusal::Invalid { field: "project_id".into(), rule })?;
-    call.caller.needs_in(&project, Access::Read)?;
+    call.caller.needs_to_see_quota(&project)?;
     Ok(project)
 }
 
@@ -67,17 +67,17 @@ fn quota_in_force(call: &Call, project: &ProjectId) -> Value {
 }
 
 pub async fn list_quotas(call: Call) -> Reply {
-    call.caller.needs(Access::Read)?;
+    call.caller.needs_to_see_quota(&call.caller.project)?;
     let asked_for = |project: &ProjectId| call.query_values("project_id").all(|wanted| wanted == &**project);
     let projects = call.records().all::<Quota>().map(|quota| &quota.project_id);
-    let projects = projects.filter(|project| asked_for(project) && call.caller.needs_in(project, Access::Read).is_ok());
+    let projects = projects.filter(|project| asked_for(project) && call.caller.needs_to_see_quota(project).is_ok());
     Ok(Json(
         json!({ "quotas": projects.map(|project| quota_in_force(&call, project)).collect::<Vec<_>>(), "quotas_links": [] }),
     ))
 }
 
 pub async fn default_quota(call: Call) -> Reply {
-    call.caller.needs(Access::Read)?;
+    call.caller.needs_to_see_quota(&call.caller.project)?;
     let project = (!call.path_value("project").is_empty()).then(|| project_in_path(&call)).transpose()?;
     Ok(Json(json!({ "quota": quota_view(project.as_ref(), &call.snapshot.settings.default_limits) })))
 }

@@ -15,7 +15,7 @@ use crate::io::http::routes::Routes;
 const NULL: Value = Value::Null;
 
 pub fn routes() -> Routes {
-    load_balancers()
+    Collection { add_to_created: super::trees::add_parts_unless_narrowed, ..load_balancers() }
         .routes("/loadbalancers")
         .merge(listeners().routes("/listeners"))
         .merge(pools().routes("/pools"))
@@ -28,7 +28,7 @@ pub fn routes() -> Routes {
 
 /// Each family of APIs sees only what it has made.
 pub fn readable<R: Owned + Tracked>(call: &Call, record: &R) -> Result<(), Refusal> {
-    let access = call.caller.needs_in(&record.common().project_id, Access::Read);
+    let access = call.caller.needs_to_see(&record.common().project_id);
     // Neutron does not admit that another project's resource exists.
     if record.family(&call.snapshot) != call.dialect.family() || access.is_err() && call.dialect != Dialect::Octavia {
         return Err(Refusal::not_found::<R>(record.id()));
@@ -88,7 +88,7 @@ fn serving<R: Stored + Owned + Tracked + Serves>(
 
 /// A tenant's records. A child that is being deleted is found through its load balancer alone.
 fn within_reach(call: &Call) -> Option<Vec<Key>> {
-    let project = Some(Key::Project(call.caller.project.clone())).filter(|_| !call.caller.is_admin())?;
+    let project = Some(Key::Project(call.caller.project.clone())).filter(|_| !call.caller.sees_every_project())?;
     let deleted = call.records().by_key::<LoadBalancer>(project.clone()).map(|it| Key::Deleted(it.id));
     Some(deleted.chain([project]).collect())
 }
@@ -97,7 +97,7 @@ fn within_reach(call: &Call) -> Option<Vec<Key>> {
 fn check_project_filter(call: &Call) -> Result<(), ApiError> {
     let foreign = call.dialect == Dialect::Octavia
         && call.query_values("project_id").any(|project| project != &*call.caller.project);
-    Ok(call.caller.needs(if foreign { Access::Administer } else { Access::Nothing })?)
+    if foreign && !call.caller.sees_every_project() { Err(Refusal::Forbidden.into()) } else { Ok(()) }
 }
 
 /// Oldest first.

@@ -42,6 +42,18 @@ fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> Reply {
     // It is there whatever `fields` asks for.
     tree["generation"] = json!(load_balancer.generation);
     tree["stats"] = figures(call.snapshot.load_balancer_statistics(load_balancer.id));
+    add_parts(call, load_balancer, &mut tree);
+    Ok(Json(json!({ "loadbalancer": tree })))
+}
+
+/// As in Octavia, a create is answered with all that it has made. A client that names its `fields` is spared that.
+pub fn add_parts_unless_narrowed(call: &Call, load_balancer: &LoadBalancer, view: &mut Value) {
+    if call.fields.is_none() {
+        add_parts(call, load_balancer, view);
+    }
+}
+
+fn add_parts(call: &Call, load_balancer: &LoadBalancer, tree: &mut Value) {
     tree["listeners"] = each(call, &listeners(), alive(call, load_balancer.id), |listener, view| {
         view["stats"] = figures(call.snapshot.listener_statistics(listener));
         view["l7policies"] = each(call, &policies(), call.records().policies_of(listener.id), |policy, view| {
@@ -56,7 +68,6 @@ fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> Reply {
             view["stats"] = member_figures(call, member);
         });
     });
-    Ok(Json(json!({ "loadbalancer": tree })))
 }
 
 /// Those that are being deleted can no longer be changed, so they are left out.

@@ -57,7 +57,9 @@ impl IntegrationBridge {
             ("lbaasd", id.to_string()),
         ];
         let ids = ids.map(|(key, value)| format!("external_ids:{key}=\"{value}\"")).join(" ");
-        self.ovs.vsctl(&format!("add-port {bridge} {link} tag={DEAD_VLAN} -- set Interface {link} {ids}")).await?;
+        // With the tag alone, ports that wait for the cloud's agent reach each other. That agent clears the other two.
+        let isolated = format!("tag={DEAD_VLAN} vlan_mode=trunk trunks={DEAD_VLAN}");
+        self.ovs.vsctl(&format!("add-port {bridge} {link} {isolated} -- set Interface {link} {ids}")).await?;
         if let Some((_, plugged)) = &mut *self.listing.lock().await {
             plugged.insert(link);
         }

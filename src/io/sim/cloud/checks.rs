@@ -9,7 +9,7 @@ use lbaasd_core::time::Timestamp;
 use serde_json::{Value, json};
 
 use super::QUOTA;
-use super::fake::{BROUGHT, FORGED, FakeCloud, GROUP};
+use super::fake::{BROUGHT, FORGED, FakeCloud, GROUP, OTHER_DEVICE};
 use super::workload::Call;
 use crate::io::sim::fake_hosts::Held;
 use crate::io::sim::rules::{Checked, Rule};
@@ -37,11 +37,25 @@ pub fn check_always(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held], acts
         Rule::CloudMatchesTheApi
             .holds(port(cloud, id).is_some(), || format!("the port {id} was deleted while in use"))?;
     }
+    for it in records.all::<LoadBalancer>().filter(|it| !it.deleted && !it.overdue && !acts_late) {
+        Rule::CloudMatchesTheApi.holds(!has_let_go_early(it, cloud, hosts), || {
+            format!("the old copy of {} has gone before the cloud has wired the new one", it.id)
+        })?;
+    }
     // A later change may be on its way into Neutron only while the load balancer is pending.
     let mut active = records.all::<LoadBalancer>().filter(|it| !acts_late && !it.is_pending() && !it.is_moving());
     active
         .find_map(|it| difference(records, it, cloud))
         .map_or(Ok(()), |why| Err(Rule::CloudMatchesTheApi.broken(format!("it is ACTIVE, and {why}"))))
+}
+
+/// For a single that has been served, and is on its way to a host that can take it.
+fn has_let_go_early(it: &LoadBalancer, cloud: &FakeCloud, hosts: &[Held]) -> bool {
+    let [copy] = &it.placements[..] else { return false };
+    let vip_port = it.vips.first().and_then(|vip| port(cloud, vip.port));
+    let is_being_wired = vip_port.is_some_and(|port| port["binding:vif_type"] == "ovs" && port["status"] != "ACTIVE");
+    let copies = hosts.iter().filter(|held| held.lock().contains_key(&it.id)).count();
+    copy.applied > Generation::NONE && is_being_wired && copies < 2
 }
 
 fn port(cloud: &FakeCloud, id: PortId) -> Option<&Value> {
@@ -55,6 +69,9 @@ fn difference(records: &Records, load_balancer: &LoadBalancer, cloud: &FakeCloud
     if !port(cloud, vip.port).is_some_and(|port| port["fixed_ips"][0]["ip_address"] == json!(vip.address)) {
         return Some(format!("Neutron lacks its VIP {}", vip.address));
     }
+    if port(cloud, vip.port).is_some_and(|port| port["admin_state_up"] != false) && load_balancer.is_pair() {
+        return Some(format!("the unbound port of its VIP {} is enabled", vip.address));
+    }
     let listeners =
         records.alive_under::<Listener, _>(load_balancer.id).filter(|_| load_balancer.security_groups.is_empty());
     let served: BTreeSet<u64> = listeners.map(|listener| u16::from(listener.port).into()).collect();
@@ -64,6 +81,9 @@ fn difference(records: &Records, load_balancer: &LoadBalancer, cloud: &FakeCloud
             let groups = found["security_groups"].as_array().cloned().unwrap_or_default();
             let rules = cloud.all("security-group-rules").filter(|rule| groups.contains(&rule["security_group_id"]));
             let is_right = found["binding:host_id"] == json!(records.host_of(copy.agent?))
+                && found["admin_state_up"] == true
+                && found["status"] == "ACTIVE"
+                && found["device_id"] != OTHER_DEVICE
                 && rules.filter_map(|rule| rule["port_range_min"].as_u64()).collect::<BTreeSet<_>>() == served
                 && groups.contains(&json!(GROUP)) == (index == 0 && !load_balancer.security_groups.is_empty())
                 && (found["allowed_address_pairs"][0]["ip_address"] == json!(vip.address))
@@ -93,6 +113,22 @@ pub fn unserved(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Optio
     records.all().find_map(of_one)
 }
 
+/// After tenants have meddled, each is served again. One whose VIP another device has must say so.
+pub fn unmended(snapshot: &Snapshot, cloud: &FakeCloud) -> Option<String> {
+    let of_one = |it: &LoadBalancer| {
+        let (status, vip) = (it.status(snapshot), json!(it.vips.first()?.address));
+        let is_taken = |port: &Value| port["device_id"] == OTHER_DEVICE && port["fixed_ips"][0]["ip_address"] == vip;
+        let says_so = status.provisioning == ProvisioningStatus::Error
+            && it.serving(snapshot, Timestamp(0)).reason().is_some_and(|it| it.contains("could not be made again"));
+        match status.provisioning {
+            _ if cloud.all("ports").any(is_taken) => (!says_so).then(|| format!("its VIP is taken, and it is {status:?}")),
+            ProvisioningStatus::Active => difference(&snapshot.records, it, cloud),
+            _ => Some(format!("{} is {status:?}", it.id)),
+        }
+    };
+    snapshot.records.all().find_map(of_one)
+}
+
 /// Also asks that Neutron holds no more than is needed.
 pub fn unsettled(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Option<String> {
     let records = &snapshot.records;
@@ -120,7 +156,7 @@ pub fn leak(records: &Records, cloud: &FakeCloud) -> Option<String> {
     };
     let left = cloud
         .all("ports")
-        .find(|port| !as_found(port) && port["id"] != json!(FORGED))
+        .find(|port| !as_found(port) && port["id"] != json!(FORGED) && port["device_id"] != OTHER_DEVICE)
         .or(cloud.all("security-groups").find(|group| group["id"] != json!(GROUP)));
     left.map(|thing| format!("Neutron has {thing}"))
         .or_else(|| (kept != [0; 7]).then(|| format!("the store has {kept:?} of each kind")))

@@ -1,6 +1,6 @@
 //! The little of Keystone, Neutron and Barbican that lbaasd uses, with their refusals and very short pages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::{Request, Response};
 use bytes::Bytes;
@@ -26,6 +26,9 @@ pub const SECRET: Uuid = Uuid::from_u128(7);
 /// A port of beta's that passes for one of alpha's load balancer.
 pub const FORGED: Uuid = Uuid::from_u128(8);
 
+/// The `device_id` of a port that its tenant has taken from a load balancer.
+pub const OTHER_DEVICE: &str = "server";
+
 pub struct FakeCloud {
     origin: String,
     /// By collection, and then by id.
@@ -33,6 +36,8 @@ pub struct FakeCloud {
     last_number: u128,
     /// Only the service token with this number is valid.
     pub service_token: u32,
+    /// No port can be bound to these.
+    pub hosts_without_agent: BTreeSet<String>,
 }
 
 type Answer = (u16, Value);
@@ -49,6 +54,7 @@ impl FakeCloud {
             things: kinds.map(|kind| (kind, BTreeMap::new())).into(),
             last_number: 10,
             service_token: 0,
+            hosts_without_agent: BTreeSet::new(),
         };
         for (id, project) in [(OWN, "alpha"), (SECOND, "alpha"), (SHARED, "admin"), (EXTERNAL, "admin")] {
             let address = |last| format!("10.0.{}.{last}", id.as_u128());
@@ -67,20 +73,37 @@ impl FakeCloud {
         json!({
             "id": BROUGHT, "project_id": "alpha", "network_id": OWN, "mac_address": "fa:16:3e:00:00:05", "security_groups": [GROUP],
             "fixed_ips": [{ "subnet_id": OWN, "ip_address": "10.0.1.200" }], "device_id": "", "device_owner": "", "binding:host_id": "",
+            "admin_state_up": true,
         })
     }
 
-    /// What tenants can do behind lbaasd's back: delete its ports, clear their `device_id`, and forge one.
+    /// As the cloud's agents do. A bound port is ACTIVE while `is_wired` says so, given its id, its host and whether it was.
+    pub fn wire(&mut self, mut is_wired: impl FnMut(&str, &str, bool) -> bool) {
+        for (id, port) in self.things.entry("ports").or_default() {
+            let host = port["binding:host_id"].as_str().unwrap_or_default();
+            let is_bound = port["binding:vif_type"] == "ovs" && port["admin_state_up"] == true;
+            let is_active = is_bound && is_wired(id, host, port["status"] == "ACTIVE");
+            port["status"] = json!(if is_active { "ACTIVE" } else { "DOWN" });
+        }
+    }
+
+    /// What tenants can do behind lbaasd's back: delete its ports, disable them, change their `device_id`, and forge one.
     pub fn meddle(&mut self, dice: &mut ChaCha8Rng) {
         let ports = self.things.entry("ports").or_default();
         let forged =
             ports.values().find(|port| port["description"].is_string() && port["id"] != json!(FORGED)).cloned();
         ports.retain(|_, port| port["project_id"] != "alpha" || port["id"] == json!(BROUGHT) || dice.random_bool(0.8));
-        for port in ports.values_mut().filter(|_| dice.random_bool(0.3)) {
-            port["device_id"] = json!("");
+        for port in ports.values_mut().filter(|port| port["device_id"].as_str().is_some_and(|it| it.starts_with("lb-"))) {
+            match dice.random_range(0..10) {
+                0..3 => port["device_id"] = json!(""),
+                3 => port["admin_state_up"] = json!(port["admin_state_up"] == false),
+                4 if port["id"] != json!(BROUGHT) => port["device_id"] = json!(OTHER_DEVICE),
+                _ => {}
+            }
         }
         if let Some(mut port) = forged {
             (port["id"], port["project_id"], port["security_groups"]) = (json!(FORGED), json!("beta"), json!([]));
+            port["fixed_ips"] = json!([]);
             self.put("ports", port);
         }
     }
@@ -89,7 +112,7 @@ impl FakeCloud {
         self.things.get(kind).into_iter().flat_map(BTreeMap::values)
     }
 
-    fn put(&mut self, kind: &'static str, thing: Value) {
+    pub fn put(&mut self, kind: &'static str, thing: Value) {
         self.things.entry(kind).or_default().insert(thing["id"].as_str().unwrap_or_default().into(), thing);
     }
 
@@ -154,7 +177,9 @@ impl FakeCloud {
                     .map_or_else(|refusal| refusal, |thing| (201, json!({ wrapper: thing })));
             }
             let fits = |thing: &&Value| {
-                form_urlencoded::parse(query.as_bytes()).all(|(name, value)| match &*name {
+                let filters = form_urlencoded::parse(query.as_bytes());
+                filters.clone().all(|(name, value)| match &*name {
+                    "id" => filters.clone().any(|(name, id)| name == "id" && thing["id"] == *id),
                     "marker" => thing["id"].as_str() > Some(&value),
                     "security_groups" => thing[&*name].as_array().is_some_and(|groups| groups.contains(&json!(value))),
                     _ => thing[&*name] == *value,
@@ -174,8 +199,12 @@ impl FakeCloud {
                 if !groups.into_iter().all(|id| self.all("security-groups").any(|group| group["id"] == *id)) {
                     return refusal(404, "SecurityGroupNotFound");
                 }
+                let old_host = thing["binding:host_id"].clone();
                 for (name, value) in body[&wrapper].as_object().into_iter().flatten() {
                     thing[name] = value.clone();
+                }
+                if thing["binding:host_id"] != old_host || thing["binding:vif_type"] == "binding_failed" {
+                    self.bind(&mut thing);
                 }
                 self.put(kind, thing.clone());
             }
@@ -200,6 +229,15 @@ impl FakeCloud {
         (200, json!({ wrapper: self.view(&thing) }))
     }
 
+    fn bind(&self, port: &mut Value) {
+        port["binding:vif_type"] = json!(match port["binding:host_id"].as_str().unwrap_or_default() {
+            "" => "unbound",
+            host if self.hosts_without_agent.contains(host) => "binding_failed",
+            _ => "ovs",
+        });
+        port["status"] = json!("DOWN");
+    }
+
     fn view(&self, thing: &Value) -> Value {
         let mut view = thing.clone();
         view["security_group_rules"] =
@@ -221,6 +259,8 @@ impl FakeCloud {
                 return Err(refusal(404, "SecurityGroupNotFound"));
             }
             "ports" => {
+                self.bind(&mut thing);
+                thing["admin_state_up"] = json!(true);
                 thing["mac_address"] = json!(Mac::generated(self.last_number as u64).to_string());
                 for ip in thing["fixed_ips"].as_array_mut().into_iter().flatten() {
                     let taken: Vec<&Value> = self

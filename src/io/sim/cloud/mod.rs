@@ -13,9 +13,9 @@ use axum::body::Body;
 use axum::http::{Request, Response};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use lbaasd_core::model::{AgentKind, Capability, FromField, Limit, Limited, Listener, LoadBalancer, SwitchKind};
+use lbaasd_core::model::{AgentKind, Capability, FromField, Id, Limit, Limited, Listener, LoadBalancer, SwitchKind};
 use lbaasd_core::plugin::{Settings, Snapshot};
-use rand::SeedableRng;
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -30,7 +30,7 @@ use super::fakes::disk::{Disk, FaultyStore};
 use super::fakes::process::Process;
 use super::rules::{Checked, Rule};
 use super::scenario::{Scenario, Step};
-use super::site::KEY;
+use super::site::{KEY, host_name};
 use super::situations::{self, Situation, elapsed, reach};
 use crate::daemon::config::Config;
 use crate::io::cloud::{Cloud, PATIENCE, keep_claims};
@@ -47,6 +47,9 @@ const CONVERGENCE_LIMIT: Duration = Duration::from_secs(300);
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 /// Long enough for other requests to overtake one, and too short to give it up.
 const SLOW_ANSWER: Duration = Duration::from_secs(4);
+
+/// The chance that the cloud gets round to a port that is bound and plugged in.
+const WIRED_IN_A_TICK: f64 = 0.2;
 
 /// What outlives the controller's process.
 #[derive(Clone)]
@@ -165,11 +168,12 @@ struct World<'a> {
     /// A call that takes effect late can undo a later one, until the doubt about it ends.
     acts_late: bool,
     is_meddled_with: bool,
+    dice: ChaCha8Rng,
 }
 
 pub fn run(scenario: &Scenario) -> Checked<()> {
     let Scenario { seed, rates, .. } = *scenario;
-    let mut dice = ChaCha8Rng::seed_from_u64(seed);
+    let dice = ChaCha8Rng::seed_from_u64(seed);
     let (late, delay, hosts, client, answers) = Default::default();
     let (disk, cloud) = (Shared::new(Disk::new()?), Shared::new(FakeCloud::new("http://cloud")));
     let outside = Outside { process: Process::new(seed, rates), disk, cloud, late, delay, hosts, client, answers };
@@ -181,7 +185,7 @@ pub fn run(scenario: &Scenario) -> Checked<()> {
         .build();
     let node = outside.clone();
     sim.host(NAME, move || futures::TryFutureExt::err_into(node.clone().serve()));
-    let mut world = World { sim, outside, acts_late: rates.step_hangs > 0, is_meddled_with: false };
+    let mut world = World { sim, outside, acts_late: rates.step_hangs > 0, is_meddled_with: false, dice };
 
     scenario.steps.iter().try_for_each(|step| world.apply(*step))?;
     tracing::info!("the cloud's faults stop");
@@ -193,16 +197,19 @@ pub fn run(scenario: &Scenario) -> Checked<()> {
     })?;
     tracing::info!("tenants meddle with ports");
     world.is_meddled_with = true;
-    world.outside.cloud.lock().meddle(&mut dice);
+    world.outside.cloud.lock().meddle(&mut world.dice);
+    world.await_mended()?;
     world.await_calm(Rule::CloudMatchesTheApi, |outside, snapshot| {
         let has_listener = |id| snapshot.records.under::<Listener, _>(id).any(|it| u16::from(it.port) == LAST_LISTENER);
-        let behind = snapshot.records.all::<LoadBalancer>().find(|it| it.is_pending() || !has_listener(it.id))?;
+        let behind = snapshot.records.all::<LoadBalancer>().find(|it| !has_listener(it.id))?;
         outside.send(workload::add_listener(behind, LAST_LISTENER));
         Some(format!("{} takes no change", behind.id))
     })?;
-    world.outside.cloud.lock().meddle(&mut dice);
+    world.await_mended()?;
+    world.outside.cloud.lock().meddle(&mut world.dice);
     world.delete_everything()?;
     world.overtake_a_new_port()?;
+    world.fail_to_bind()?;
     if world.acts_late {
         world.bind_a_port_late()?;
     }
@@ -221,6 +228,10 @@ impl World<'_> {
             (Step::Wait { ms }, _) => self.run_for(Duration::from_millis(ms.into())),
             (Step::Call { .. } | Step::Announced { .. } | Step::Traffic | Step::Fault { .. }, _) => Ok(()),
         }
+    }
+
+    fn await_mended(&mut self) -> Checked<()> {
+        self.await_calm(Rule::CloudMatchesTheApi, |outside, snapshot| checks::unmended(snapshot, &outside.cloud.lock()))
     }
 
     fn delete_everything(&mut self) -> Checked<()> {
@@ -243,6 +254,12 @@ impl World<'_> {
         for (_, request) in outside.late.lock().extract_if(.., |(at, _)| *at <= elapsed()) {
             situations::reach_if(outside.cloud.lock().answer(&request).status() == 201, Situation::CloudActedLate);
         }
+        outside.cloud.lock().wire(|port, host, was_wired| {
+            let held = (0..).zip(&outside.hosts).find(|(index, _)| host_name(*index) == host).map(|(_, it)| it.lock());
+            let port = Id::parse(port);
+            let is_plugged = held.is_some_and(|held| held.values().flat_map(|it| &it.ports).any(|it| Some(it.id) == port));
+            is_plugged && (was_wired || self.dice.random_bool(WIRED_IN_A_TICK))
+        });
         if outside.process.is_dying() {
             tracing::info!("the controller crashes");
             self.sim.crash(NAME);

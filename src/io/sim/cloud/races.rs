@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use axum::http::Request;
 use bytes::Bytes;
-use lbaasd_core::model::{LoadBalancer, Pool};
+use lbaasd_core::model::{LoadBalancer, Pool, ProvisioningStatus};
+use lbaasd_core::plugin::{Status, Tracked};
 
 use super::{World, checks, workload};
 use crate::io::sim::rules::{Checked, Rule};
 use crate::io::sim::scenario::{CloudIntent, Step};
+use crate::io::sim::site::host_name;
 
 /// What happens to the next call of one kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +55,25 @@ impl World<'_> {
         self.outside.send(workload::add_member_on_another_network(pool));
         self.run_for(Duration::from_secs(1))?;
         self.outside.send(workload::add_listener(load_balancer, 80));
+        self.await_served()?;
+        self.delete_everything()
+    }
+
+    pub(super) fn fail_to_bind(&mut self) -> Checked<()> {
+        tracing::info!("Neutron can bind ports only to the last host, then to none, and then again to all");
+        self.outside.cloud.lock().hosts_without_agent = (0..2).map(host_name).collect();
+        self.outside.send(workload::create_with_an_empty_pool());
+        self.await_served()?;
+        self.outside.cloud.lock().hosts_without_agent.insert(host_name(2));
+        self.outside.send(workload::create_with_an_empty_pool());
+        self.await_calm(Rule::CloudMatchesTheApi, |_, snapshot| {
+            let says_why = |status: Status| {
+                status.provisioning == ProvisioningStatus::Error && status.reason.is_some_and(|it| it.contains("binding_failed"))
+            };
+            let mut all = snapshot.records.all::<LoadBalancer>();
+            (!all.any(|it| says_why(it.status(snapshot)))).then(|| "none says that its binding has failed".into())
+        })?;
+        self.outside.cloud.lock().hosts_without_agent.clear();
         self.await_served()?;
         self.delete_everything()
     }

@@ -48,6 +48,6 @@ impl Records {
     pub fn is_ready_in_cloud(&self, id: LoadBalancerId) -> bool {
         self.get(Claim::id_for(id))
             .filter(|_| !planted!(OrderBeforeNeutron))
-            .is_none_or(|claim| claim.confirmed >= claim.needed && claim.wanted == self.wanted_in_cloud(id))
+            .is_none_or(|claim| claim.is_confirmed() && claim.wanted == self.wanted_in_cloud(id))
     }
 }

@@ -27,7 +27,7 @@ impl Records {
     pub fn caller(&self, user: Id<User>, project: Id<Project>) -> Option<Caller> {
         self.get(user).filter(|user| user.enabled)?;
         let access = self.roles_in(user, project).map(|role| Access::of_role(&role.name)).max()?;
-        Some(Caller { project: self.get(project).filter(|project| project.enabled)?.project_id(), access })
+        Some(Caller::new(self.get(project).filter(|project| project.enabled)?.project_id(), access))
     }
 }
 

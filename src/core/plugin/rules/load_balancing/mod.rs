@@ -6,6 +6,7 @@ mod forwarding;
 mod l7;
 mod listeners;
 mod load_balancers;
+mod lost_ports;
 mod members;
 mod monitors;
 mod names;

@@ -121,7 +121,7 @@ fn on_a_shared_network_only_its_owner_may_pass_for_another() {
     let pools = json!({ "allocation_pools": [{ "start": "192.0.2.100", "end": "192.0.2.199" }] });
     rig.run::<Subnet>(Action::UpdateSubnet(rig.records().ids(Key::under(inside))[0], request(pools))).unwrap();
     rig.run::<Network>(Action::UpdateNetwork(inside, request(json!({ "shared": true })))).unwrap();
-    rig.caller = Caller { project: "other".parse().unwrap(), access: Access::Write };
+    rig.caller = Caller::new("other".parse().unwrap(), Access::Write);
     let mut port = |more| rig.run::<Port>(Action::CreatePort(request(with(json!({ "network_id": inside }), more))));
     for more in [
         json!({ "fixed_ips": [{ "ip_address": "192.0.2.30" }] }),

@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# The cloud of scripts/openstack: Keystone, Neutron and Barbican on SQLite and loopback, with no broker and no agents.
+# The cloud of scripts/openstack: Keystone, Neutron with ML2/OVN, Barbican and PostgreSQL, on loopback and with no broker.
 # Its files go in the current folder.
 
 unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY "${!OS_@}"
 venv=${target:?}/tools/cloud
 keystone=http://127.0.0.1:5000/v3 neutron=http://127.0.0.1:9696/v2.0 barbican=http://127.0.0.1:9311/v1
-password=$(openssl rand -hex 16)
+password=$(openssl rand -hex 16) database=postgresql://postgres@127.0.0.1
+declare -gA pids
 
 request() { curl --silent --show-error --header "X-Auth-Token: $1" --request "$2" "$3" ${4:+--header Content-Type:application/json --data "$4"} "${@:5}"; }
 # status TOKEN METHOD URL [BODY]: the answer goes to the file 'answer'.
@@ -58,19 +59,39 @@ await_service() {
 
 # serve NAME PORT: runs the application of NAME_app.py in the background.
 serve() {
-    HOME=$PWD OS_KEYSTONE_CONFIG_DIR=$PWD OS_NEUTRON_CONFIG_DIR=$PWD OS_NEUTRON_CONFIG_FILES=neutron.conf \
+    HOME=$PWD TMPDIR=/run ASGI_WORKERS=1 OS_KEYSTONE_CONFIG_DIR=$PWD OS_NEUTRON_CONFIG_DIR=$PWD OS_NEUTRON_CONFIG_FILES=neutron.conf \
         "$venv/bin/gunicorn" --bind "127.0.0.1:$2" --timeout 180 "$1_app:application" >>"$1.log" 2>&1 &
+    pids[$1]=$!
 }
 
 start_neutron() {
     serve neutron 9696
-    neutron_pid=$!
-    await_service neutron "$neutron_pid" "$neutron"
+    await_service neutron "${pids[neutron]}" "$neutron"
 }
 
-stop_neutron() {
-    kill "$neutron_pid"
-    wait "$neutron_pid"
+start_keystone() {
+    serve keystone 5000
+    await_service keystone "${pids[keystone]}" "$keystone"
+}
+
+# crash NAME: kills a service and its worker, whatever they are doing.
+crash() {
+    local workers
+    mapfile -t workers < <(pgrep --parent "${pids[$1]}")
+    kill -KILL "${pids[$1]}" "${workers[@]}"
+    wait "${pids[$1]}" 2>/dev/null || true
+}
+
+# PostgreSQL refuses to run as root. Without jit=off, Neutron takes half a minute to show a port as ACTIVE.
+start_postgresql() {
+    local bin as_other=(unshare --map-user=65534 --map-group=65534)
+    for bin in /usr/lib/postgresql/*/bin; do PATH=$bin:$PATH; done
+    (
+        cd /run || exit
+        "${as_other[@]}" initdb --no-sync --locale=C --encoding UTF8 --username postgres --auth trust postgresql
+        "${as_other[@]}" pg_ctl --pgdata postgresql --wait --options '-c jit=off -c fsync=off -k /run/postgresql' start
+        for name in neutron lbaasd; do createdb --host 127.0.0.1 --username postgres "$name"; done
+    ) >postgresql.log 2>&1
 }
 
 write_settings() {
@@ -102,7 +123,7 @@ END
 [DEFAULT]
 state_path = $PWD
 core_plugin = ml2
-service_plugins = router
+service_plugins = ovn-router
 api_paste_config = $venv/etc/neutron/api-paste.ini
 transport_url = fake://
 rpc_workers = 0
@@ -111,13 +132,20 @@ notify_nova_on_port_status_changes = false
 notify_nova_on_port_data_changes = false
 router_auto_schedule = false
 [database]
-connection = sqlite:///$PWD/neutron.db
+connection = ${database/:/+psycopg2:}/neutron
 [oslo_concurrency]
 lock_path = $PWD/lock
 [ml2]
-type_drivers = local,flat
-project_network_types = local
+mechanism_drivers = ovn
+type_drivers = geneve,flat
+project_network_types = geneve
 extension_drivers = port_security
+[ml2_type_geneve]
+vni_ranges = 1:100
+max_header_size = 38
+[ovn]
+ovn_nb_connection = tcp:127.0.0.1:6641
+ovn_sb_connection = tcp:127.0.0.1:6642
 $common
 END
     mkdir .barbican
@@ -160,15 +188,13 @@ END
 }
 
 make_databases() {
-    # Neutron's migrations do not run on SQLite.
+    # Neutron's migrations no longer run on PostgreSQL.
     "$venv/bin/python" - >neutron.log 2>&1 <<END &
 import sqlalchemy
 from oslo_service import backend
 backend.init_backend(backend.BackendType.THREADING)
 from neutron.db.migration.models import head
-engine = sqlalchemy.create_engine("sqlite:///neutron.db")
-engine.connect().exec_driver_sql("pragma journal_mode=wal")
-head.get_metadata().create_all(engine)
+head.get_metadata().create_all(sqlalchemy.create_engine("${database/:/+psycopg2:}/neutron"))
 END
     local tables=$! manage=("$venv/bin/keystone-manage" --config-file keystone.conf) owner=(--keystone-user "$(id -u)" --keystone-group "$(id -g)")
     python3 -c 'import sqlite3; sqlite3.connect("keystone.db").execute("pragma journal_mode=wal")'
@@ -182,23 +208,19 @@ END
 
 start_cloud() {
     write_settings
+    start_postgresql
     make_databases
-    serve keystone 5000
-    local keystone_pid=$!
     serve barbican 9311
-    local barbican_pid=$!
-    mkdir -p /run/openvswitch
-    {
-        ovsdb-tool create /run/openvswitch/conf.db
-        ovsdb-server /run/openvswitch/conf.db --remote=punix:db.sock --pidfile --detach
-        ovs-vsctl --no-wait init
-        ovs-vswitchd --pidfile --detach
-        ovs-vsctl add-br br-int -- set Bridge br-int datapath_type=netdev
-    } >ovs.log 2>&1
-    start_neutron
-    await_service keystone "$keystone_pid" "$keystone"
-    await_service barbican "$barbican_pid" "$barbican"
+    serve neutron 9696
+    start_keystone
+    await_service neutron "${pids[neutron]}" "$neutron"
+    await_service barbican "${pids[barbican]}" "$barbican"
     admin=$(token admin admin)
     register network "${neutron%/v2.0}"
     register key-manager "${barbican%/v1}"
+    # The migrations would have given every new security group this rule.
+    for version in 4 6; do
+        create "$admin" "$neutron/default-security-group-rules" default_security_group_rule "\"direction\": \"egress\",
+            \"ethertype\": \"IPv$version\", \"used_in_default_sg\": true, \"used_in_non_default_sg\": true" >/dev/null
+    done
 }
