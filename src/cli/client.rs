@@ -99,9 +99,9 @@ impl Client {
         Ok(items(&self.0.token().await?["catalog"]).any(|service| service["id"] == "keystone"))
     }
 
-    /// `what` is the subject of a sentence.
-    pub async fn check_is_standalone(&self, what: &str) -> Outcome {
-        let words = || format!("{what} is for a standalone lbaasd: inside OpenStack, use the cloud's Keystone");
+    /// `what` is the subject of a sentence, and `instead` is what a cloud has for that job.
+    pub async fn check_is_standalone(&self, what: &str, instead: &str) -> Outcome {
+        let words = || format!("{what} is for a standalone lbaasd: inside OpenStack, use the cloud's {instead}");
         if self.is_standalone().await? { Ok(()) } else { Err(Failure(Exit::Failed, words())) }
     }
 

@@ -103,7 +103,7 @@ impl TokenCommand {
 }
 
 async fn user_named(client: &Client, name: &str) -> Outcome<Value> {
-    client.check_is_standalone("Acting for another user").await?;
+    client.check_is_standalone("Acting for another user", "Keystone").await?;
     client.identity_named("user", name).await
 }
 

@@ -158,6 +158,8 @@ fn lists_filter_sort_and_page_on_untidy_paths_and_requests_are_logged_by_id() {
         assert_eq!(names(&list("")), ["b", "a z", "c"]);
         assert_eq!(names(&list("name=a+z&admin_state_up=True")), ["a z"]);
         assert_eq!(names(&list("not-tags=x,y&sort=name:desc")), ["c", "b"]);
+        assert_eq!(names(&list("sort=name:DESC")), ["c", "b", "a z"]);
+        assert_eq!(names(&list("sort=")), ["b", "a z", "c"]);
         let first = list("tags=x&sort=name&limit=1");
         let second = service.get(text(&first["loadbalancers_links"][0]["href"]).trim_start_matches(ORIGIN));
         assert_eq!((names(&first), names(&second)), (vec!["a z".into()], vec!["b".into()]));

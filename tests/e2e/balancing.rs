@@ -135,7 +135,7 @@ fn headers_are_inserted_and_sources_are_filtered_by_family() {
             service.create("/network/v2.0/subnets", json!({ "network_id": service.network, "cidr": "fd77::/64" }));
         let headers = json!({ "X-Forwarded-For": "true", "X-Forwarded-Port": "True", "X-Forwarded-Proto": "false" });
         let tree = tree(
-            json!({ "insert_headers": headers, "allowed_cidrs": ["10.77.0.1/32", "fd78::/64"] }),
+            json!({ "insert_headers": headers, "allowed_cidrs": ["10.77.0.1", "192.0.2.0/255.255.255.0", "fd78::/64"] }),
             json!({}),
             &[&a],
         );

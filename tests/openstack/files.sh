@@ -5,6 +5,8 @@
 say "apply, with routes, certificates from files and ACME"
 openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=file.example -addext subjectAltName=DNS:file.example -keyout file.key -out file.crt 2>/dev/null
 cat >shop.yaml <<END
+networks:
+  - {name: spare, subnet: 10.8.0.0/24}
 load_balancers:
   - name: shop
     subnet: front
@@ -19,6 +21,7 @@ END
 # succeeds USER COMMAND...
 succeeds() { as "$@" >>client.log && echo 0 || echo $?; }
 check "apply succeeds" 0 "$(succeeds alice apply -f shop.yaml)"
+check "its network is in Neutron" 10.8.0.0/24 "$(show "$alice" "$neutron/subnets?name=spare" '.subnets[].cidr')"
 check "its routes work" "one two" "$(visit front http://10.1.0.55/) $(visit front http://10.1.0.55/other)"
 check "its certificate is served" one "$(visit front --cacert file.crt --resolve file.example:443:10.1.0.55 https://file.example/)"
 shop=$(show "$alice" "$lbaas/loadbalancers?name=shop" '.loadbalancers[0].id')
@@ -41,7 +44,8 @@ check "that is served" one "$(visit outside --cacert acme-root.crt --resolve "sh
 say "What cannot work in a cloud is refused by name"
 # refusal TEXT: what apply says of a file.
 refusal() { OS_CLOUD=lbaasd "$program" apply -f - <<<"$1" 2>&1 | tee -a client.log | grep -ci 'inside OpenStack' || true; }
-check "networks in a file" 1 "$(refusal 'networks: [{name: mine, subnet: 10.8.0.0/24}]')"
+check "a network that is announced by BGP" 1 \
+    "$(refusal 'networks: [{name: mine, subnet: 10.8.0.0/24, bgp: {over: [spare], asn: 65001, peers: [{address: 10.8.0.1, asn: 65000}]}}]')"
 check "projects in a file" 1 "$(refusal 'projects: [{name: mine}]')"
 check "direct server return" 1 "$(refusal "load_balancers: [{name: direct, subnet: $front, listeners: [{port: 80, protocol: tcp, forwarding: direct}]}]")"
 check "active-active" 1 "$(refusal "load_balancers: [{name: many, subnet: $front, topology: active_active}]")"

@@ -61,6 +61,9 @@ impl Apply {
             [&manifest.networks, &manifest.projects, &manifest.load_balancers]
                 .map(|list| list.as_deref().unwrap_or_default());
         let client = self.options.client()?;
+        if wanted_networks.iter().any(Part::is_announced) {
+            client.check_is_standalone("a network's 'bgp'", "routers and floating IPs").await?;
+        }
         let present_networks = if manifest.networks.is_some() { Network::all(&client).await? } else { Vec::new() };
         let identity = if manifest.projects.is_some() { Some(Identity::require(&client).await?) } else { None };
         if self.prune && client.0.project().await?.is_none() {

@@ -116,7 +116,8 @@ impl Job<'_> {
         if self.plan.diff.is_empty() {
             return Ok(());
         }
-        let mut fields = self.wanted.network_fields(self.present.is_none());
+        let was_announced = self.present.as_ref().is_some_and(Network::is_announced);
+        let mut fields = self.wanted.network_fields(self.present.is_none(), was_announced);
         if self.wanted.is_announced() {
             let known = Network::all(client).await?;
             let id_of = |over| known.iter().find(|it| it.name() == over).map_or(over, Network::id);

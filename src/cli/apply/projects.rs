@@ -47,7 +47,7 @@ impl Identity {
     }
 
     pub async fn require(client: &Client) -> Outcome<Self> {
-        client.check_is_standalone("'projects'").await?;
+        client.check_is_standalone("'projects'", "Keystone").await?;
         let refusal = || Failure(Exit::Failed, "only an administrator can apply a file that has 'projects'".into());
         Self::read(client).await?.ok_or_else(refusal)
     }

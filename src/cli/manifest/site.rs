@@ -63,8 +63,12 @@ impl Part {
     }
 
     /// For a new network, or else what can change of one. Its `bgp` still has names.
-    pub fn network_fields(&self, is_new: bool) -> Value {
-        let mut fields = json!({ "name": self.name(), "shared": self.get("shared"), "bgp": self.get("bgp") });
+    pub fn network_fields(&self, is_new: bool, was_announced: bool) -> Value {
+        let mut fields = json!({ "name": self.name(), "shared": self.get("shared") });
+        // A cloud's Neutron refuses this field even when it is null.
+        if was_announced || self.is_announced() {
+            fields["bgp"] = self.get("bgp").clone();
+        }
         if let Some(mtu) = self.values.get("mtu") {
             fields["mtu"] = mtu.clone();
         }

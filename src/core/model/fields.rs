@@ -234,3 +234,17 @@ impl FromField for Timestamp {
         Ok(Self(time.as_microsecond()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_whole_number_may_be_text_or_have_a_point_but_no_fraction() {
+        let read =
+            [json!(80), json!(" 80"), json!(80.0), json!(80.5), json!(1e30), json!(true)].map(|it| whole_number(&it));
+        assert_eq!(read, [Some(80), Some(80), Some(80), None, None, None]);
+    }
+}

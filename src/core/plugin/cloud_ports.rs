@@ -80,7 +80,8 @@ impl Plugin {
     /// Completes "The host ...".
     pub(super) fn why_not_bindable(&self, id: LoadBalancerId, agent: AgentId) -> Option<String> {
         let at = self.moves.not_bound.get(&(id, agent))?;
-        (self.now.uptime.since(*at) < AVOID_HOST_FOR).then(|| "was tried, and Neutron could not bind a port there".into())
+        (self.now.uptime.since(*at) < AVOID_HOST_FOR)
+            .then(|| "was tried, and Neutron could not bind a port there".into())
     }
 
     /// Why the change that an agent has applied is not ACTIVE yet.
@@ -97,7 +98,8 @@ impl Plugin {
         let records = &self.state.records;
         let Some(load_balancer) = records.get(id).filter(|it| !it.deleted) else { return false };
         let is_old_copy = load_balancer.placement_on(agent).is_none() && !planted!(OldCopyGoesBeforeWiring);
-        !records.is_ready_in_cloud(id) || is_old_copy && records.get(Claim::id_for(id)).is_some_and(Claim::awaits_wiring)
+        !records.is_ready_in_cloud(id)
+            || is_old_copy && records.get(Claim::id_for(id)).is_some_and(Claim::awaits_wiring)
     }
 }
 
@@ -126,7 +128,11 @@ impl Snapshot {
     }
 
     /// Among the ports of the copy that has the clients, one whose problem `is_wanted`.
-    pub(super) fn problem_of_active_copy(&self, it: &LoadBalancer, is_wanted: fn(PortProblem) -> bool) -> Option<String> {
+    pub(super) fn problem_of_active_copy(
+        &self,
+        it: &LoadBalancer,
+        is_wanted: fn(PortProblem) -> bool,
+    ) -> Option<String> {
         if !self.settings.in_cloud {
             return None;
         }
@@ -138,7 +144,13 @@ impl Snapshot {
 
 impl Records {
     /// With `has_time`, a port that has never been wired on its host does not count as down yet.
-    fn find_problems(&self, claim: &Claim, it: &LoadBalancer, ports: &PortViews, has_time: bool) -> BTreeMap<PortId, PortProblem> {
+    fn find_problems(
+        &self,
+        claim: &Claim,
+        it: &LoadBalancer,
+        ports: &PortViews,
+        has_time: bool,
+    ) -> BTreeMap<PortId, PortProblem> {
         let problem = |id: PortId| {
             let addresses: Vec<IpAddr> = match it.is_vip_port(id) {
                 true => it.vips.iter().map(|vip| vip.address).collect(),

@@ -132,7 +132,12 @@ impl Snapshot {
         }
         let serving = judge();
         match serving.status {
-            status if !status.is_problem() && let Some(partial) = self.without_member_port(load_balancer) => Some(partial),
+            status
+                if !status.is_problem()
+                    && let Some(partial) = self.without_member_port(load_balancer) =>
+            {
+                Some(partial)
+            }
             ServingStatus::Serving => self.uncertain(load_balancer),
             ServingStatus::Pending => self.unheard(load_balancer),
             _ => None,

@@ -17,7 +17,8 @@ const IDS_IN_A_URL: usize = 50;
 impl Cloud {
     pub(super) async fn watch_new_bindings(&self, mut controller: Controller) -> Infallible {
         loop {
-            let inspection = controller.snapshot().map(|it| Inspection::of_new_bindings(&it.records)).unwrap_or_default();
+            let inspection =
+                controller.snapshot().map(|it| Inspection::of_new_bindings(&it.records)).unwrap_or_default();
             if inspection.claims.is_empty() {
                 controller.changed().await;
             } else if self.inspect(&controller, inspection).await.is_err() {
@@ -31,7 +32,9 @@ impl Cloud {
         let mut rounds = Rounds::default();
         loop {
             sleep(ROUND_PAUSE).await;
-            let Some(inspection) = controller.snapshot().map(|it| rounds.next_inspection(&it.records)) else { continue };
+            let Some(inspection) = controller.snapshot().map(|it| rounds.next_inspection(&it.records)) else {
+                continue;
+            };
             let ids = Vec::from_iter(inspection.claims.iter().map(|(id, _)| *id));
             if ids.is_empty() || self.inspect(&controller, inspection).await.is_err() {
                 continue;
@@ -51,7 +54,10 @@ impl Cloud {
     }
 
     async fn replace_lost_ports(&self, controller: &Controller, id: LoadBalancerId) {
-        if !controller.snapshot().is_some_and(|it| it.records.get(Claim::id_for(id)).is_some_and(Claim::has_ports_to_replace)) {
+        if !controller
+            .snapshot()
+            .is_some_and(|it| it.records.get(Claim::id_for(id)).is_some_and(Claim::has_ports_to_replace))
+        {
             return;
         }
         let command =

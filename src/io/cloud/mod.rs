@@ -61,7 +61,11 @@ impl Cloud {
     }
 
     /// Gives a command to the controller, and again with the ports that it asks for.
-    pub async fn run_with_ports(&self, controller: &Controller, mut command: Command) -> Result<CommandOutcome, CloudError> {
+    pub async fn run_with_ports(
+        &self,
+        controller: &Controller,
+        mut command: Command,
+    ) -> Result<CommandOutcome, CloudError> {
         loop {
             match controller.execute(command.clone()).await {
                 Ok(CommandOutcome::Needs(Need::Ports(requests))) => {

@@ -81,12 +81,7 @@ impl Cloud {
         Ok(ports)
     }
 
-    async fn clear_away(
-        &self,
-        claim: &Claim,
-        mut ports: PortViews,
-        groups: &[Value],
-    ) -> Result<(), ServiceError> {
+    async fn clear_away(&self, claim: &Claim, mut ports: PortViews, groups: &[Value]) -> Result<(), ServiceError> {
         let groups: Vec<&str> = groups.iter().filter_map(|group| group["id"].as_str()).collect();
         // A tenant may have changed a port's `device_id`.
         for group in &groups {

@@ -121,7 +121,9 @@ pub fn unmended(snapshot: &Snapshot, cloud: &FakeCloud) -> Option<String> {
         let says_so = status.provisioning == ProvisioningStatus::Error
             && it.serving(snapshot, Timestamp(0)).reason().is_some_and(|it| it.contains("could not be made again"));
         match status.provisioning {
-            _ if cloud.all("ports").any(is_taken) => (!says_so).then(|| format!("its VIP is taken, and it is {status:?}")),
+            _ if cloud.all("ports").any(is_taken) => {
+                (!says_so).then(|| format!("its VIP is taken, and it is {status:?}"))
+            }
             ProvisioningStatus::Active => difference(&snapshot.records, it, cloud),
             _ => Some(format!("{} is {status:?}", it.id)),
         }

@@ -93,7 +93,8 @@ impl FakeCloud {
         let forged =
             ports.values().find(|port| port["description"].is_string() && port["id"] != json!(FORGED)).cloned();
         ports.retain(|_, port| port["project_id"] != "alpha" || port["id"] == json!(BROUGHT) || dice.random_bool(0.8));
-        for port in ports.values_mut().filter(|port| port["device_id"].as_str().is_some_and(|it| it.starts_with("lb-"))) {
+        for port in ports.values_mut().filter(|port| port["device_id"].as_str().is_some_and(|it| it.starts_with("lb-")))
+        {
             match dice.random_range(0..10) {
                 0..3 => port["device_id"] = json!(""),
                 3 => port["admin_state_up"] = json!(port["admin_state_up"] == false),

@@ -257,7 +257,8 @@ impl World<'_> {
         outside.cloud.lock().wire(|port, host, was_wired| {
             let held = (0..).zip(&outside.hosts).find(|(index, _)| host_name(*index) == host).map(|(_, it)| it.lock());
             let port = Id::parse(port);
-            let is_plugged = held.is_some_and(|held| held.values().flat_map(|it| &it.ports).any(|it| Some(it.id) == port));
+            let is_plugged =
+                held.is_some_and(|held| held.values().flat_map(|it| &it.ports).any(|it| Some(it.id) == port));
             is_plugged && (was_wired || self.dice.random_bool(WIRED_IN_A_TICK))
         });
         if outside.process.is_dying() {

@@ -68,7 +68,8 @@ impl World<'_> {
         self.outside.send(workload::create_with_an_empty_pool());
         self.await_calm(Rule::CloudMatchesTheApi, |_, snapshot| {
             let says_why = |status: Status| {
-                status.provisioning == ProvisioningStatus::Error && status.reason.is_some_and(|it| it.contains("binding_failed"))
+                status.provisioning == ProvisioningStatus::Error
+                    && status.reason.is_some_and(|it| it.contains("binding_failed"))
             };
             let mut all = snapshot.records.all::<LoadBalancer>();
             (!all.any(|it| says_why(it.status(snapshot)))).then(|| "none says that its binding has failed".into())

@@ -34,6 +34,10 @@ impl Transaction<'_> {
         let of_flavor = self.records.terms::<FlavorTerms>(flavor).topology;
         let topology = request.changes.topology.get()?.map_or(of_flavor, |given| given.0);
         let announced = vips.iter().any(|vip| self.records.bgp_of(vip.network).is_some());
+        if self.settings.in_cloud && topology == Topology::ActiveActive {
+            let rule = "cannot be ACTIVE_ACTIVE inside OpenStack, whose networks lbaasd cannot announce by BGP";
+            return Err(request.changes.topology.invalid(rule));
+        }
         let copies = copies_for(topology, announced, None, &request.changes)?;
         let ports = match topology {
             // The plugin adds any further copies.
