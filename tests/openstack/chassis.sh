@@ -54,6 +54,7 @@ start_chassis() {
         ip link add "$link$number" up master "$link" type veth peer name "$link" netns "${chassis_pids[$name]}"
     done
     [ -e "$name/ovs.db" ] || ovsdb-tool create "$name/ovs.db"
+    # The userspace datapath of Open vSwitch 3.1 crashes on connections with NAT, so OVN is told not to use ct_zero_snat.
     on "$name" sh -ec "mount -t tmpfs tmpfs /run; mkdir /run/openvswitch /run/ovn
         for link in lo hosts tunnels; do ip link set \$link up; done
         ip address add 198.51.100.$number/24 dev hosts
@@ -64,6 +65,8 @@ start_chassis() {
             external_ids:ovn-encap-type=geneve external_ids:ovn-encap-ip=172.16.0.$number
         ovs-vswitchd --disable-system --pidfile --detach --log-file=$PWD/$name/ovs.log
         ovs-vsctl --may-exist add-br br-int -- set Bridge br-int datapath_type=netdev fail_mode=secure
+        datapath=\$(ovs-vsctl --id=@new create Datapath datapath_version=0 -- set Open_vSwitch . datapaths:netdev=@new)
+        ovs-vsctl set Datapath \$datapath capabilities:ct_zero_snat=false
         ovn-controller --pidfile --detach --monitor --log-file=$PWD/$name/ovn.log" >>ovn.log 2>&1
     add_bridge "$name" br-tunnels "172.16.0.$number/24"
     on "$name" ovs-vsctl --may-exist add-port br-tunnels tunnels

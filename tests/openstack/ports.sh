@@ -25,7 +25,7 @@ api "$alice" PUT "$neutron/ports/$(field_of "$lost" .vip_port_id)" '{"port": {"a
 eventually "a disabled port is enabled again" '[true]' ports_of "$lost" 'map(.admin_state_up) | unique'
 eventually "it serves again" three visit front http://10.1.0.56/
 eventually "one whose VIP is taken says so" "ERROR NOT_SERVING" says "$taken" "given to another device.*could not be made again"
-api "$alice" DELETE "$neutron/ports/$taken_port"
+api "$admin" DELETE "$neutron/ports/$taken_port"
 eventually "it gets a new port once the address is free" "ACTIVE true" vip_port_is_new "$taken" "$taken_port"
 check "it serves" three "$(visit front http://10.1.0.57/)"
 

@@ -146,6 +146,8 @@ max_header_size = 38
 [ovn]
 ovn_nb_connection = tcp:127.0.0.1:6641
 ovn_sb_connection = tcp:127.0.0.1:6642
+# The userspace datapath of Open vSwitch 3.1 crashes on connections with NAT.
+stateless_nat_enabled = true
 $common
 END
     mkdir .barbican

@@ -75,25 +75,35 @@ pub fn addresses_of<'a>(ports: impl Iterator<Item = &'a Value>) -> BTreeSet<Stri
 /// The fields of a wanted port that have to change, if any do.
 ///
 /// Only the addresses in `held` become address pairs. One that the load balancer has lost may be another tenant's by now.
+/// Each change is one update of the port, in this order.
 pub fn port_changes(
     port: &Value,
     claim: &Claim,
     settings: &PortSettings,
     own_group: SecurityGroupId,
     held: &BTreeSet<String>,
-) -> Option<Value> {
+) -> Vec<Value> {
     let mut wanted = binding_fields(port, claim.load_balancer, settings);
     if takes_security_groups(port) {
         wanted["security_groups"] = json!(settings.groups.iter().chain([&own_group]).collect::<Vec<_>>());
         let pairs = settings.address_pairs.iter().filter(|address| held.contains(&address.to_string()));
         wanted["allowed_address_pairs"] = pairs.map(|address| json!({ "ip_address": address })).collect();
     }
-    // Any update has Neutron try the binding again, and tell its agents or OVN anew.
-    let problem = port["id"].as_str().and_then(PortId::parse).and_then(|id| claim.problems.get(&id));
-    let binds_again = matches!(problem, Some(PortProblem::Down | PortProblem::BindingFailed));
-    let fields = wanted.as_object_mut()?;
-    fields.retain(|name, value| gist(value) != gist(&port[name]) || binds_again && name == "binding:host_id");
-    (!fields.is_empty()).then_some(wanted)
+    if let Some(fields) = wanted.as_object_mut() {
+        fields.retain(|name, value| gist(value) != gist(&port[name]));
+    }
+    if wanted != json!({}) {
+        return vec![wanted];
+    }
+    match port["id"].as_str().and_then(PortId::parse).and_then(|id| claim.problems.get(&id)) {
+        // Any update has Neutron try the binding again.
+        Some(PortProblem::BindingFailed) => vec![json!({ "binding:host_id": settings.host })],
+        // Neutron can miss OVN's report that a port is up. Only this has it reported again.
+        Some(PortProblem::Down) if port["status"] != "ACTIVE" && !planted!(DownPortIsLeftAlone) => {
+            [false, true].map(|is_up| json!({ "admin_state_up": is_up })).into()
+        }
+        _ => Vec::new(),
+    }
 }
 
 fn binding_fields(port: &Value, load_balancer: LoadBalancerId, settings: &PortSettings) -> Value {

@@ -192,6 +192,8 @@ enum_with_all! {
         BrokenPortStaysActive,
         /// A load balancer stays on a host on which Neutron cannot bind its ports.
         StayWhereBindingFails,
+        /// Nothing is done about a port that is bound and plugged in, and that Neutron still shows as DOWN.
+        DownPortIsLeftAlone,
 
         // BGP
         /// A copy's routes are announced before it is built.

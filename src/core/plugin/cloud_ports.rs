@@ -32,12 +32,15 @@ impl Plugin {
         let has_time = self.now.uptime.since(since) < self.state.settings.apply_timeout;
         let problems = load_balancer.map(|it| self.state.records.find_problems(claim, it, ports, has_time));
         let mut next = Claim { problems: problems.unwrap_or_default(), ..claim.clone() };
-        if next.awaits_wiring() {
-            self.wiring_since.insert(id, (claim.needed, since));
+        if next.problems.values().any(|problem| matches!(problem, PortProblem::NotWiredYet | PortProblem::Down)) {
+            self.wiring_since.insert(id, (claim.needed, if has_time { since } else { self.now.uptime }));
         }
         let can_be_mended = |(port, view): (&PortId, &serde_json::Value)| match next.problems.get(port) {
-            Some(problem) => !problem.is_loss(),
-            None => claim.wanted.settings_of(*port).is_some_and(|settings| neutron::has_drifted(view, id, settings)),
+            Some(problem) if problem.is_loss() => false,
+            Some(PortProblem::BindingFailed) => true,
+            // Each try starts the wiring anew, so the cloud gets its full time after it.
+            Some(PortProblem::Down) if !has_time => true,
+            _ => claim.wanted.settings_of(*port).is_some_and(|settings| neutron::has_drifted(view, id, settings)),
         };
         // While it awaits wiring it is inspected far too often for a write each time.
         if !claim.is_due() && !next.awaits_wiring() && ports.iter().any(can_be_mended) {

@@ -151,7 +151,7 @@ pub struct Plugin {
     unsaved_history: imbl::Vector<HistoryEntry>,
     /// Since when each load balancer has had a change on its way.
     pending_since: OrdMap<LoadBalancerId, Uptime>,
-    /// In a cloud, since when a version of each claim has waited for its ports to be wired.
+    /// In a cloud, when it was last asked to wire the ports of a claim, and for which version of that claim.
     wiring_since: OrdMap<LoadBalancerId, (u64, Uptime)>,
     moves: Moves,
     /// Kept apart, since witnesses need them every second and most networks are not.

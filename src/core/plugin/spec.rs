@@ -19,9 +19,11 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
         for pool in proxy.pools.values_mut() {
             pool.checks.clear();
         }
-        // On a physical network nothing would keep the traffic from it.
+        // On a physical network nothing would keep the traffic from it. In a cloud, Neutron would show the port as
+        // DOWN for good if OVN wired it before the binding was complete.
+        let in_cloud = records.get(Claim::id_for(load_balancer.id)).is_some();
         for port in &mut ports {
-            port.enabled &= records.physical(port.network).is_none();
+            port.enabled &= !in_cloud && records.physical(port.network).is_none();
         }
     }
     let shared_vips = load_balancer.vips.iter().filter(|_| load_balancer.has_own_ports());

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::http::{Method, StatusCode};
+use futures::future::join_all;
 use lbaasd_core::cloud::neutron::{self, Disposal, is_ours_or_free, label};
 use lbaasd_core::cloud::{MadePort, PortRequest, PortViews};
 use lbaasd_core::model::*;
@@ -46,14 +47,22 @@ impl Cloud {
             self.align_rules(&group, &claim.wanted.admits).await?;
             let ports = self.wanted_ports(claim, &present).await?;
             let held = neutron::addresses_of(ports.iter().map(|(port, _)| port));
-            for (port, settings) in &ports {
-                if let Some(changes) = neutron::port_changes(port, claim, settings, id_of(&group)?, &held) {
-                    let path = format!("/ports/{}", id_of::<Port>(port)?);
-                    self.neutron(Method::PUT, &path, json!({ "port": changes })).await?.accepted()?;
-                }
-            }
+            let group = id_of(&group)?;
+            // Together, since in a move nobody is served from the first port's new binding until the last one's.
+            let updates = ports.iter().map(|(port, settings)| {
+                self.update_port(port, neutron::port_changes(port, claim, settings, group, &held))
+            });
+            join_all(updates).await.into_iter().collect::<Result<(), _>>()?;
         }
         Ok(self.clear_away(claim, present, &groups).await)
+    }
+
+    async fn update_port(&self, port: &Value, changes: Vec<Value>) -> Result<(), ServiceError> {
+        let path = format!("/ports/{}", id_of::<Port>(port)?);
+        for fields in changes {
+            self.neutron(Method::PUT, &path, json!({ "port": fields })).await?.accepted()?;
+        }
+        Ok(())
     }
 
     pub(super) async fn ports_with(&self, filter: &str) -> Result<PortViews, ServiceError> {

@@ -29,6 +29,9 @@ pub const FORGED: Uuid = Uuid::from_u128(8);
 /// The `device_id` of a port that its tenant has taken from a load balancer.
 pub const OTHER_DEVICE: &str = "server";
 
+/// The chance that the cloud gets round to a port that is bound and plugged in.
+const WIRED_IN_A_TICK: f64 = 0.2;
+
 pub struct FakeCloud {
     origin: String,
     /// By collection, and then by id.
@@ -38,6 +41,10 @@ pub struct FakeCloud {
     pub service_token: u32,
     /// No port can be bound to these.
     pub hosts_without_agent: BTreeSet<String>,
+    /// Each host and port that was plugged in there at the last tick.
+    plugged: BTreeSet<(String, String)>,
+    /// Ports that were plugged in before their binding. Neutron has missed OVN's report, and shows them as DOWN.
+    missed: BTreeSet<String>,
 }
 
 type Answer = (u16, Value);
@@ -55,6 +62,8 @@ impl FakeCloud {
             last_number: 10,
             service_token: 0,
             hosts_without_agent: BTreeSet::new(),
+            plugged: BTreeSet::new(),
+            missed: BTreeSet::new(),
         };
         for (id, project) in [(OWN, "alpha"), (SECOND, "alpha"), (SHARED, "admin"), (EXTERNAL, "admin")] {
             let address = |last| format!("10.0.{}.{last}", id.as_u128());
@@ -77,14 +86,19 @@ impl FakeCloud {
         })
     }
 
-    /// As the cloud's agents do. A bound port is ACTIVE while `is_wired` says so, given its id, its host and whether it was.
-    pub fn wire(&mut self, mut is_wired: impl FnMut(&str, &str, bool) -> bool) {
+    /// As OVN does: a port that is bound to a host, and plugged in there, turns ACTIVE after a while.
+    pub fn wire(&mut self, plugged: BTreeSet<(String, String)>, dice: &mut ChaCha8Rng) {
         for (id, port) in self.things.entry("ports").or_default() {
-            let host = port["binding:host_id"].as_str().unwrap_or_default();
-            let is_bound = port["binding:vif_type"] == "ovs" && port["admin_state_up"] == true;
-            let is_active = is_bound && is_wired(id, host, port["status"] == "ACTIVE");
+            let place = (port["binding:host_id"].as_str().unwrap_or_default().into(), id.clone());
+            let is_up = port["binding:vif_type"] == "ovs" && port["admin_state_up"] == true && plugged.contains(&place);
+            if !is_up {
+                self.missed.remove(id);
+            }
+            let is_active =
+                is_up && !self.missed.contains(id) && (port["status"] == "ACTIVE" || dice.random_bool(WIRED_IN_A_TICK));
             port["status"] = json!(if is_active { "ACTIVE" } else { "DOWN" });
         }
+        self.plugged = plugged;
     }
 
     /// What tenants can do behind lbaasd's back: delete its ports, disable them, change their `device_id`, and forge one.
@@ -207,6 +221,9 @@ impl FakeCloud {
                 if thing["binding:host_id"] != old_host || thing["binding:vif_type"] == "binding_failed" {
                     self.bind(&mut thing);
                 }
+                if thing["admin_state_up"] == false {
+                    self.missed.retain(|id| thing["id"] != *id);
+                }
                 self.put(kind, thing.clone());
             }
             "DELETE"
@@ -230,7 +247,11 @@ impl FakeCloud {
         (200, json!({ wrapper: self.view(&thing) }))
     }
 
-    fn bind(&self, port: &mut Value) {
+    fn bind(&mut self, port: &mut Value) {
+        let [host, id] = ["binding:host_id", "id"].map(|name| port[name].as_str().unwrap_or_default().to_owned());
+        if self.plugged.contains(&(host, id.clone())) {
+            self.missed.insert(id);
+        }
         port["binding:vif_type"] = json!(match port["binding:host_id"].as_str().unwrap_or_default() {
             "" => "unbound",
             host if self.hosts_without_agent.contains(host) => "binding_failed",

@@ -5,6 +5,7 @@ pub mod fake;
 mod races;
 mod workload;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -13,9 +14,9 @@ use axum::body::Body;
 use axum::http::{Request, Response};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use lbaasd_core::model::{AgentKind, Capability, FromField, Id, Limit, Limited, Listener, LoadBalancer, SwitchKind};
+use lbaasd_core::model::{AgentKind, Capability, FromField, Limit, Limited, Listener, LoadBalancer, SwitchKind};
 use lbaasd_core::plugin::{Settings, Snapshot};
-use rand::{RngExt, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -47,9 +48,6 @@ const CONVERGENCE_LIMIT: Duration = Duration::from_secs(300);
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 /// Long enough for other requests to overtake one, and too short to give it up.
 const SLOW_ANSWER: Duration = Duration::from_secs(4);
-
-/// The chance that the cloud gets round to a port that is bound and plugged in.
-const WIRED_IN_A_TICK: f64 = 0.2;
 
 /// What outlives the controller's process.
 #[derive(Clone)]
@@ -254,13 +252,13 @@ impl World<'_> {
         for (_, request) in outside.late.lock().extract_if(.., |(at, _)| *at <= elapsed()) {
             situations::reach_if(outside.cloud.lock().answer(&request).status() == 201, Situation::CloudActedLate);
         }
-        outside.cloud.lock().wire(|port, host, was_wired| {
-            let held = (0..).zip(&outside.hosts).find(|(index, _)| host_name(*index) == host).map(|(_, it)| it.lock());
-            let port = Id::parse(port);
-            let is_plugged =
-                held.is_some_and(|held| held.values().flat_map(|it| &it.ports).any(|it| Some(it.id) == port));
-            is_plugged && (was_wired || self.dice.random_bool(WIRED_IN_A_TICK))
-        });
+        let mut plugged = BTreeSet::new();
+        for (index, held) in (0..).zip(&outside.hosts) {
+            for port in held.lock().values().flat_map(|spec| &spec.ports).filter(|port| port.enabled) {
+                plugged.insert((host_name(index), port.id.to_string()));
+            }
+        }
+        outside.cloud.lock().wire(plugged, &mut self.dice);
         if outside.process.is_dying() {
             tracing::info!("the controller crashes");
             self.sim.crash(NAME);
