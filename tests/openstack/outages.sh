@@ -12,11 +12,11 @@ stop_ovn_databases() { crash nb && crash sb; }
 number=100
 for service in neutron ovn_databases keystone; do
     say "Stopping $service during a move, a delete and three creates"
-    doomed=$(web doomed "$front" "10.1.0.$((number++))")
+    doomed=$(web doomed "$front" "10.1.0.$number")
     eventually "one more becomes ACTIVE" ACTIVE state_of "$doomed"
     requests=()
-    for _ in 1 2 3; do
-        web "new" "$front" "10.1.0.$((++number))" >/dev/null 2>>client.log &
+    for offset in 1 2 3; do
+        web "new" "$front" "10.1.0.$((number + offset))" >/dev/null 2>>client.log &
         requests+=($!)
         sleep 0.4
     done
@@ -26,7 +26,7 @@ for service in neutron ovn_databases keystone; do
     sleep 10
     "start_$service"
     wait "${requests[@]}" || true
-    number=$((number + 1))
+    number=$((number + 4))
     patience=200 eventually "every load balancer is ACTIVE again" '[]' unsettled
     for address in $(show "$alice" "$lbaas/loadbalancers" '.loadbalancers[].vip_address'); do
         check "$address serves" three "$(visit front "http://$address/")"
