@@ -1,39 +1,20 @@
 # shellcheck shell=bash
-# OVN, and its chassis on Open vSwitch's userspace datapath. Each chassis has network, mount and PID namespaces of its own.
+# The chassis, on Open vSwitch's userspace datapath. Each has network, mount and PID namespaces of its own.
 # `one` and `two` run lbaasd's agents. `three` is the routers' gateway, so that either of the others can be lost.
 
 declare -gA chassis_numbers=([one]=1 [two]=2 [three]=3) chassis_pids
+# Only `two` is on the physical network `lab`. The outside world is the address on br-ex.
+declare -gA bridge_mappings=([two]=lab:br-lab [three]=public:br-ex) bridge_addresses=([two]=10.9.0.1/24 [three]=203.0.113.1/24)
 # On the hosts' own network. The services and the controllers are here.
 control_address=198.51.100.254
 
 # on CHASSIS COMMAND...
 on() { nsenter --target "${chassis_pids[$1]}" --net --mount --pid --wd="$PWD" "${@:2}"; }
 
-start_ovn_databases() {
-    local each kind
-    for each in nb:6641 sb:6642; do
-        kind=${each%:*}
-        [ -e "$kind.db" ] || ovsdb-tool create "$kind.db" "/usr/share/ovn/ovn-$kind.ovsschema"
-        ovsdb-server "$kind.db" --remote="ptcp:${each#*:}" --unixctl="/run/$kind.ctl" >>ovn.log 2>&1 &
-        # shellcheck disable=SC2154
-        pids[$kind]=$!
-    done
-}
-
-start_ovn() {
+start_hosts_networks() {
     ip link add hosts type bridge && ip link set hosts up
     ip link add tunnels type bridge && ip link set tunnels up
     ip address add "$control_address/24" dev hosts
-    start_ovn_databases
-    ovn-northd --ovnnb-db tcp:127.0.0.1:6641 --ovnsb-db tcp:127.0.0.1:6642 --unixctl=/run/northd.ctl >>ovn.log 2>&1 &
-    start_chassis one
-    start_chassis two
-    start_chassis three
-    # Only `two` is on the physical network `lab`. The outside world is the address on br-ex.
-    add_bridge two br-lab 10.9.0.1/24
-    on two ovs-vsctl set Open_vSwitch . external_ids:ovn-bridge-mappings=lab:br-lab
-    add_bridge three br-ex 203.0.113.1/24
-    on three ovs-vsctl set Open_vSwitch . external_ids:ovn-bridge-mappings=public:br-ex external_ids:ovn-cms-options=enable-chassis-as-gw
 }
 
 # add_bridge CHASSIS NAME ADDRESS
@@ -54,22 +35,17 @@ start_chassis() {
         ip link add "$link$number" up master "$link" type veth peer name "$link" netns "${chassis_pids[$name]}"
     done
     [ -e "$name/ovs.db" ] || ovsdb-tool create "$name/ovs.db"
-    # The userspace datapath of Open vSwitch 3.1 crashes on connections with NAT, so OVN is told not to use ct_zero_snat.
     on "$name" sh -ec "mount -t tmpfs tmpfs /run; mkdir /run/openvswitch /run/ovn
         for link in lo hosts tunnels; do ip link set \$link up; done
         ip address add 198.51.100.$number/24 dev hosts
         ovsdb-server $PWD/$name/ovs.db --remote=punix:db.sock --pidfile --detach
-        ovs-vsctl --no-wait init -- set Open_vSwitch . external_ids:hostname=$name \
-            external_ids:system-id=${number}0000000-0000-4000-8000-000000000000 \
-            external_ids:ovn-remote=tcp:$control_address:6642 external_ids:ovn-bridge-datapath-type=netdev \
-            external_ids:ovn-encap-type=geneve external_ids:ovn-encap-ip=172.16.0.$number
+        ovs-vsctl --no-wait init
         ovs-vswitchd --disable-system --pidfile --detach --log-file=$PWD/$name/ovs.log
-        ovs-vsctl --may-exist add-br br-int -- set Bridge br-int datapath_type=netdev fail_mode=secure
-        datapath=\$(ovs-vsctl --id=@new create Datapath datapath_version=0 -- set Open_vSwitch . datapaths:netdev=@new)
-        ovs-vsctl set Datapath \$datapath capabilities:ct_zero_snat=false
-        ovn-controller --pidfile --detach --monitor --log-file=$PWD/$name/ovn.log" >>ovn.log 2>&1
+        ovs-vsctl --may-exist add-br br-int -- set Bridge br-int datapath_type=netdev fail_mode=secure" >>chassis.log 2>&1
     add_bridge "$name" br-tunnels "172.16.0.$number/24"
     on "$name" ovs-vsctl --may-exist add-port br-tunnels tunnels
+    [ -z "${bridge_mappings[$name]:-}" ] || add_bridge "$name" "${bridge_mappings[$name]#*:}" "${bridge_addresses[$name]}"
+    start_wiring "$name"
 }
 
 # Its cables go first, so that nothing on it can say goodbye.
@@ -92,5 +68,5 @@ machine() {
         ip link add $2 up type veth peer name eth0 address $mac mtu 1400 netns $2
         ip netns exec $2 sh -ec 'ip address add $4/24 dev eth0; ip link set eth0 up; ip route add default via ${4%.*}.1
             ethtool --offload eth0 tx off'
-        ovs-vsctl add-port br-int $2 -- set Interface $2 external_ids:iface-id=$port" >/dev/null
+        ovs-vsctl add-port br-int $2 -- set Interface $2 external_ids:iface-id=$port external_ids:attached-mac=$mac" >/dev/null
 }

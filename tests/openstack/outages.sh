@@ -7,10 +7,9 @@ eventually "one becomes ACTIVE" ACTIVE state_of "$steady"
 unsettled() { show "$admin" "$lbaas/loadbalancers" '[.loadbalancers[] | select(.provisioning_status != "ACTIVE") | .status_reason]'; }
 stop_keystone() { crash keystone; }
 stop_neutron() { crash neutron; }
-stop_ovn_databases() { crash nb && crash sb; }
 
 number=100
-for service in neutron ovn_databases keystone; do
+for service in neutron "$middle" keystone; do
     say "Stopping $service during a move, a delete and three creates"
     doomed=$(web doomed "$front" "10.1.0.$number")
     eventually "one more becomes ACTIVE" ACTIVE state_of "$doomed"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The cloud of scripts/openstack: Keystone, Neutron with ML2/OVN, Barbican and PostgreSQL, on loopback and with no broker.
+# The cloud of scripts/openstack: Keystone, Neutron, Barbican and PostgreSQL, on loopback.
 # Its files go in the current folder.
 
 unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY "${!OS_@}"
@@ -123,31 +123,17 @@ END
 [DEFAULT]
 state_path = $PWD
 core_plugin = ml2
-service_plugins = ovn-router
 api_paste_config = $venv/etc/neutron/api-paste.ini
-transport_url = fake://
-rpc_workers = 0
 dhcp_agent_notification = false
 notify_nova_on_port_status_changes = false
 notify_nova_on_port_data_changes = false
-router_auto_schedule = false
 [database]
 connection = ${database/:/+psycopg2:}/neutron
 [oslo_concurrency]
 lock_path = $PWD/lock
 [ml2]
-mechanism_drivers = ovn
-type_drivers = geneve,flat
-project_network_types = geneve
 extension_drivers = port_security
-[ml2_type_geneve]
-vni_ranges = 1:100
-max_header_size = 38
-[ovn]
-ovn_nb_connection = tcp:127.0.0.1:6641
-ovn_sb_connection = tcp:127.0.0.1:6642
-# The userspace datapath of Open vSwitch 3.1 crashes on connections with NAT.
-stateless_nat_enabled = true
+${backend_settings:?}
 $common
 END
     mkdir .barbican
@@ -209,6 +195,8 @@ END
 }
 
 start_cloud() {
+    start_hosts_networks
+    before_neutron
     write_settings
     start_postgresql
     make_databases
@@ -216,6 +204,7 @@ start_cloud() {
     serve neutron 9696
     start_keystone
     await_service neutron "${pids[neutron]}" "$neutron"
+    after_neutron
     await_service barbican "${pids[barbican]}" "$barbican"
     admin=$(token admin admin)
     register network "${neutron%/v2.0}"
@@ -225,4 +214,5 @@ start_cloud() {
         create "$admin" "$neutron/default-security-group-rules" default_security_group_rule "\"direction\": \"egress\",
             \"ethertype\": \"IPv$version\", \"used_in_default_sg\": true, \"used_in_non_default_sg\": true" >/dev/null
     done
+    for chassis in one two three; do start_chassis "$chassis"; done
 }

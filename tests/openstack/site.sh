@@ -78,6 +78,6 @@ add_networks() {
         on "$chassis" ip netns exec member "$traffic" member "$chassis" >/dev/null 2>&1 &
     done
     for chassis in one two; do
-        eventually "OVN carries traffic to $chassis" "$chassis" visit member "http://10.2.0.1${chassis_numbers[$chassis]}:8080/"
+        eventually "the cloud carries traffic to $chassis" "$chassis" visit member "http://10.2.0.1${chassis_numbers[$chassis]}:8080/"
     done
 }
