@@ -98,6 +98,9 @@ eventually "it is deleted" 404 status "$alice" GET "$lbaas/loadbalancers/$guest"
 eventually "the port is back, free and with its old groups" "[\"\",\"\",\"\",true,[\"$own_group\"]]" \
     show "$admin" "$neutron/ports/$brought" '.port | [.device_id, .device_owner, .["binding:host_id"], .admin_state_up, .security_groups]'
 
+disabled=$(web disabled "$front" 10.1.0.71 '"admin_state_up": false')
+eventually "one that is made disabled becomes ACTIVE" ACTIVE state_of "$disabled"
+
 profile=$(create "$admin" "$lbaas/flavorprofiles" flavorprofile '"name": "pair", "provider_name": "haproxy", "flavor_data": "{\"loadbalancer_topology\": \"ACTIVE_STANDBY\"}"')
 flavor=$(create "$admin" "$lbaas/flavors" flavor "\"name\": \"pair\", \"flavor_profile_id\": \"$profile\"")
 pair=$(create "$alice" "$lbaas/loadbalancers" loadbalancer "\"vip_subnet_id\": \"$front\", \"vip_address\": \"10.1.0.70\", \"flavor_id\": \"$flavor\"")

@@ -21,10 +21,6 @@ pub struct Inspection {
 }
 
 impl Inspection {
-    pub fn of_new_bindings(records: &Records) -> Self {
-        Self::of(records.by_key::<Claim>(Key::NotWiredYet).filter(|claim| claim.is_confirmed()).take(BATCH))
-    }
-
     fn of<'a>(claims: impl Iterator<Item = &'a Claim>) -> Self {
         let mut inspection = Self::default();
         for claim in claims {
@@ -32,6 +28,19 @@ impl Inspection {
             inspection.ports.extend(claim.wanted.ports.keys());
         }
         inspection
+    }
+}
+
+/// Takes those that wait for the cloud's wiring in turn, so that one slow host delays no other's.
+#[derive(Default)]
+pub struct NewBindings(VecDeque<LoadBalancerId>);
+
+impl NewBindings {
+    pub fn next_inspection(&mut self, records: &Records) -> Inspection {
+        let waiting = |id| records.get(Claim::id_for(id)).filter(|it| it.awaits_wiring() && it.is_confirmed());
+        self.0.retain(|id| waiting(*id).is_some());
+        let all = records.by_key::<Claim>(Key::NotWiredYet).filter(|claim| claim.is_confirmed());
+        Inspection::of(next_batch(&mut self.0, all).into_iter().filter_map(waiting))
     }
 }
 
@@ -65,6 +74,18 @@ fn next_batch<'a>(
 mod tests {
     use super::*;
     use crate::model::{Id, PortProblem};
+
+    #[test]
+    fn claims_that_are_never_wired_do_not_keep_the_others_waiting() {
+        let mut records = Records::default();
+        for id in (0..2 * BATCH as u128).map(uuid::Uuid::from_u128) {
+            let problems = [(Id::new(id), PortProblem::NotWiredYet)].into();
+            records.put(Claim { problems, ..Claim::new(Id::new(id), id.into()) });
+        }
+        let mut new = NewBindings::default();
+        let seen = BTreeSet::from_iter((0..2).flat_map(|_| new.next_inspection(&records).claims));
+        assert_eq!(seen.len(), 2 * BATCH);
+    }
 
     #[test]
     fn a_round_reaches_every_claim_in_bounded_batches_and_a_broken_one_each_time() {

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::PortRequest;
+use super::PortViews;
 use crate::model::*;
+use crate::state::Records;
 
 const OWNER: &str = "Octavia";
 
@@ -146,6 +149,26 @@ pub fn problem_of(
         return Some(PortProblem::BindingFailed);
     }
     (!is_on_its_host || port["status"] != "ACTIVE").then_some(PortProblem::Down)
+}
+
+/// The VIPs' port, if it has lost an address, and the update that gives that back. A new port could not have the
+/// addresses that the old one keeps, nor its floating IP.
+pub fn vips_to_restore(records: &Records, id: LoadBalancerId) -> Option<(PortId, Value)> {
+    let (vips, claim) = (&records.get(id)?.vips, records.get(Claim::id_for(id))?);
+    let port = claim.ports_to_replace().find(|port| vips.iter().any(|vip| vip.port == *port))?;
+    let fixed_ips =
+        Vec::from_iter(vips.iter().map(|vip| json!({ "subnet_id": vip.subnet, "ip_address": vip.address })));
+    (claim.problems.get(&port) == Some(&PortProblem::AddressRemoved)).then(|| (port, json!({ "fixed_ips": fixed_ips })))
+}
+
+/// How long a new security rule takes to be in force on these ports, which Neutron does not report. Its Open vSwitch
+/// agent looks for changes every 2 s. OVN is told at once.
+pub fn time_for_new_rules(ports: &PortViews) -> Duration {
+    let waits = |port: &Value| {
+        let drivers = port["binding:vif_details"]["bound_drivers"].as_object();
+        port["status"] == "ACTIVE" && drivers.is_some_and(|drivers| drivers.values().any(|it| it == "openvswitch"))
+    };
+    if ports.values().any(waits) { Duration::from_secs(3) } else { Duration::ZERO }
 }
 
 /// What is to become of a port that leads to a claim, but that the claim does not want.

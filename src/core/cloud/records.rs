@@ -64,9 +64,12 @@ pub fn check_network(view: &Value) -> Result<(), Refusal> {
     })
 }
 
-/// The load balancer's own group is stateful, and Neutron gives no port both kinds.
-pub fn check_group(view: &Value) -> Result<(), Refusal> {
-    if view["stateful"] == false { Err(Refusal::invalid("vip_sg_ids", "must be stateful groups")) } else { Ok(()) }
+/// The load balancer's own group is stateful, and Neutron gives no port both kinds. Without port security, a port has no groups.
+pub fn check_group(view: &Value, networks: &[Value]) -> Result<(), Refusal> {
+    if view["stateful"] == false && networks.iter().all(|network| network["port_security_enabled"] != false) {
+        return Err(Refusal::invalid("vip_sg_ids", "must be stateful groups"));
+    }
+    Ok(())
 }
 
 /// These read Neutron's views. The error is a field that is not as its API reference has it.

@@ -69,6 +69,10 @@ impl Plugin {
             self.state.obstacles.remove(&id);
             self.drive_change(id);
         }
+        self.enqueue_old_copies(id);
+    }
+
+    pub(super) fn enqueue_old_copies(&mut self, id: LoadBalancerId) {
         let tombstones: Vec<AgentId> = self.state.records.under::<Leftover, _>(id).map(|it| it.agent).collect();
         for agent in tombstones {
             self.enqueue(agent, id);

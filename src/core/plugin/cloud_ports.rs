@@ -12,7 +12,7 @@ use crate::cloud::{PortViews, neutron};
 use crate::model::*;
 use crate::state::Records;
 
-/// For this long, a load balancer is not moved back to a host on which Neutron could not bind its ports.
+/// For this long, a load balancer is not moved back to a host on which the cloud did not wire its ports.
 const AVOID_HOST_FOR: Duration = Duration::from_secs(300);
 
 impl Plugin {
@@ -26,24 +26,18 @@ impl Plugin {
     }
 
     fn take_findings(&mut self, claim: &Claim, load_balancer: Option<&LoadBalancer>, ports: &PortViews) {
-        let id = claim.load_balancer;
+        let (id, now) = (claim.load_balancer, self.now.uptime);
         let known = self.wiring_since.remove(&id).filter(|(version, _)| *version == claim.needed);
-        let since = known.map_or(self.now.uptime, |(_, since)| since);
-        let has_time = self.now.uptime.since(since) < self.state.settings.apply_timeout;
+        let since = known.map_or(now, |(_, since)| since);
+        let has_time = now.since(since) < self.state.settings.apply_timeout;
         let problems = load_balancer.map(|it| self.state.records.find_problems(claim, it, ports, has_time));
         let mut next = Claim { problems: problems.unwrap_or_default(), ..claim.clone() };
         if next.problems.values().any(|problem| matches!(problem, PortProblem::NotWiredYet | PortProblem::Down)) {
-            self.wiring_since.insert(id, (claim.needed, if has_time { since } else { self.now.uptime }));
+            // A port that is out of time is wired anew, and the cloud gets its full time for that.
+            self.wiring_since.insert(id, (claim.needed, if has_time { since } else { now }));
         }
-        let can_be_mended = |(port, view): (&PortId, &serde_json::Value)| match next.problems.get(port) {
-            Some(problem) if problem.is_loss() => false,
-            Some(PortProblem::BindingFailed) => true,
-            // Each try starts the wiring anew, so the cloud gets its full time after it.
-            Some(PortProblem::Down) if !has_time => true,
-            _ => claim.wanted.settings_of(*port).is_some_and(|settings| neutron::has_drifted(view, id, settings)),
-        };
-        // While it awaits wiring it is inspected far too often for a write each time.
-        if !claim.is_due() && !next.awaits_wiring() && ports.iter().any(can_be_mended) {
+        if can_be_mended(&next, ports, has_time) {
+            // That makes the claim due, and the reconciler then mends its ports.
             next.version += 1;
         }
         if !next.has_ports_to_replace() {
@@ -58,33 +52,55 @@ impl Plugin {
             self.state.records.put(next);
         }
         if let Some(load_balancer) = load_balancer {
-            self.act_on_problems(load_balancer);
+            self.note_failed_hosts(load_balancer, claim);
+            self.reopen_if_broken(load_balancer);
         }
         if has_changed {
             self.resume_orders(id);
+        } else if claim.awaits_wiring() && !load_balancer.is_some_and(|it| self.keeps_old_copy(it)) {
+            self.enqueue_old_copies(id);
         }
     }
 
-    fn act_on_problems(&mut self, load_balancer: &LoadBalancer) {
-        let (id, now) = (load_balancer.id, self.now.uptime);
-        for copy in load_balancer.placements.iter().filter(|copy| !copy.lost) {
-            if let Some(agent) = copy.agent.filter(|_| self.state.binding_has_failed(load_balancer, copy)) {
-                let recent = self.moves.not_bound.clone().into_iter().filter(|(_, at)| now.since(*at) < AVOID_HOST_FOR);
-                self.moves.not_bound = recent.chain([((id, agent), now)]).collect();
-            }
-            let is_broken = self.state.port_problems(load_balancer, copy).next().is_some();
-            if is_broken && !load_balancer.is_pending() && !planted!(BrokenPortStaysActive) {
-                self.state.records.update(id, LoadBalancer::begin_generation);
-                return self.drive_change(id);
+    /// A copy that has served on its host is not moved for a new member's port, nor for a port that has gone down.
+    /// The next host might be worse.
+    fn note_failed_hosts(&mut self, it: &LoadBalancer, before: &Claim) {
+        let now = self.now.uptime;
+        for (copy, agent) in it.placements.iter().filter(|copy| !copy.lost).filter_map(|copy| Some((copy, copy.agent?)))
+        {
+            let was_new = |own: &Attachment| before.problems.get(&own.port) == Some(&PortProblem::NotWiredYet);
+            let has_never_served = copy.ports.first().is_some_and(was_new) || self.is_avoided(it.id, agent);
+            let counts = |(port, problem)| match problem {
+                PortProblem::BindingFailed => has_never_served || is_for_clients(it, copy, port),
+                PortProblem::Down => has_never_served,
+                _ => false,
+            };
+            if self.state.port_problems(it, copy).any(counts) {
+                let recent = self.moves.not_wired.clone().into_iter().filter(|(_, at)| now.since(*at) < AVOID_HOST_FOR);
+                self.moves.not_wired = recent.chain([((it.id, agent), now)]).collect();
+            } else if self.state.port_problems(it, copy).next().is_none() {
+                self.moves.not_wired.remove(&(it.id, agent));
             }
         }
+    }
+
+    fn reopen_if_broken(&mut self, it: &LoadBalancer) {
+        let mut copies = it.placements.iter().filter(|copy| !copy.lost);
+        let is_broken = copies.any(|copy| self.state.port_problems(it, copy).next().is_some());
+        if is_broken && !it.is_pending() && !planted!(BrokenPortStaysActive) {
+            self.state.records.update(it.id, LoadBalancer::begin_generation);
+            self.drive_change(it.id);
+        }
+    }
+
+    /// Whether the cloud has lately failed to wire this load balancer on that agent's host.
+    pub(super) fn is_avoided(&self, id: LoadBalancerId, agent: AgentId) -> bool {
+        self.moves.not_wired.get(&(id, agent)).is_some_and(|at| self.now.uptime.since(*at) < AVOID_HOST_FOR)
     }
 
     /// Completes "The host ...".
-    pub(super) fn why_not_bindable(&self, id: LoadBalancerId, agent: AgentId) -> Option<String> {
-        let at = self.moves.not_bound.get(&(id, agent))?;
-        (self.now.uptime.since(*at) < AVOID_HOST_FOR)
-            .then(|| "was tried, and Neutron could not bind a port there".into())
+    pub(super) fn why_avoided(&self, id: LoadBalancerId, agent: AgentId) -> Option<String> {
+        self.is_avoided(id, agent).then(|| "was tried, and the cloud did not wire a port there".into())
     }
 
     /// Why the change that an agent has applied is not ACTIVE yet.
@@ -95,15 +111,37 @@ impl Plugin {
         Some(self.state.records.describe_problem(port, problem))
     }
 
-    /// Hosts wait until Neutron has been told of a change. After a move, the old copy also serves on until the
-    /// cloud has wired the new one.
+    /// Hosts wait until Neutron has been told of a change.
     pub(super) fn order_waits_for_cloud(&self, agent: AgentId, id: LoadBalancerId) -> bool {
         let records = &self.state.records;
         let Some(load_balancer) = records.get(id).filter(|it| !it.deleted) else { return false };
-        let is_old_copy = load_balancer.placement_on(agent).is_none() && !planted!(OldCopyGoesBeforeWiring);
         !records.is_ready_in_cloud(id)
-            || is_old_copy && records.get(Claim::id_for(id)).is_some_and(Claim::awaits_wiring)
+            || load_balancer.placement_on(agent).is_none() && self.keeps_old_copy(load_balancer)
     }
+
+    /// After a move, the old copy serves on until the cloud has wired the new one. If the new host is lost, the old
+    /// one must be free to take the load balancer back.
+    fn keeps_old_copy(&self, it: &LoadBalancer) -> bool {
+        self.state.records.get(Claim::id_for(it.id)).is_some_and(Claim::awaits_wiring)
+            && it.agents().any(|agent| self.state.is_alive(agent))
+            && !planted!(OldCopyGoesBeforeWiring)
+    }
+}
+
+/// While a claim awaits wiring, it is inspected far too often for a write each time.
+fn can_be_mended(claim: &Claim, ports: &PortViews, has_time: bool) -> bool {
+    let id = claim.load_balancer;
+    let needs_an_update = |(port, view): (&PortId, &serde_json::Value)| match claim.problems.get(port) {
+        Some(problem) if problem.is_loss() => false,
+        Some(PortProblem::BindingFailed) => true,
+        Some(PortProblem::Down) if !has_time => true,
+        _ => claim.wanted.settings_of(*port).is_some_and(|settings| neutron::has_drifted(view, id, settings)),
+    };
+    !claim.is_due() && !claim.awaits_wiring() && ports.iter().any(needs_an_update)
+}
+
+fn is_for_clients(it: &LoadBalancer, copy: &Placement, port: PortId) -> bool {
+    it.is_vip_port(port) || copy.ports.first().is_some_and(|own| own.port == port)
 }
 
 impl Snapshot {
@@ -117,15 +155,10 @@ impl Snapshot {
         all.map(|(port, problem)| (*port, *problem)).filter(move |(port, _)| is_used(*port))
     }
 
-    pub(super) fn binding_has_failed(&self, it: &LoadBalancer, copy: &Placement) -> bool {
-        self.port_problems(it, copy).any(|(_, problem)| problem == PortProblem::BindingFailed)
-    }
-
     /// Why no client reaches a copy. It completes "Its host ...".
     pub(super) fn broken_client_port(&self, it: &LoadBalancer, copy: &Placement) -> Option<String> {
-        let is_for_clients = |port| it.is_vip_port(port) || copy.ports.first().is_some_and(|own| own.port == port);
-        let mut problems = self.port_problems(it, copy);
-        let (port, problem) = problems.find(|(port, it)| is_for_clients(*port) && *it != PortProblem::NotWiredYet)?;
+        let mut problems = self.port_problems(it, copy).filter(|(_, problem)| *problem != PortProblem::NotWiredYet);
+        let (port, problem) = problems.find(|(port, _)| is_for_clients(it, copy, *port))?;
         let words = self.records.describe_problem(port, problem);
         Some(format!("lacks a working port. {}", words.trim_end_matches('.')))
     }
@@ -175,6 +208,8 @@ impl Records {
             _ if holder.is_some_and(|holder| holder.brought) => {
                 "It was given as 'vip_port_id', so lbaasd does not make it again.".into()
             }
+            Some(error) if problem == PortProblem::AddressRemoved => format!("That could not be undone. {error}"),
+            None if problem == PortProblem::AddressRemoved => "That is being undone.".into(),
             Some(error) => format!("It could not be made again. {error}"),
             None => "It is being made again.".into(),
         };

@@ -41,8 +41,8 @@ pub(super) struct Moves {
     pub reconnected: OrdMap<HostName, Uptime>,
     /// The successor that did not get a load balancer ready in time.
     pub failed: OrdMap<LoadBalancerId, AgentId>,
-    /// When Neutron last failed to bind a load balancer's ports to an agent's host.
-    pub not_bound: OrdMap<(LoadBalancerId, AgentId), Uptime>,
+    /// When the cloud last failed to wire a load balancer's ports on an agent's host.
+    pub not_wired: OrdMap<(LoadBalancerId, AgentId), Uptime>,
     /// Those whose host may not fit them, although it is alive and enabled.
     pub to_review: OrdSet<LoadBalancerId>,
     /// In each queue, the last one for which no host was found. The next search goes on from there.

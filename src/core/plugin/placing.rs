@@ -80,7 +80,7 @@ impl Plugin {
         let Some(agent) = placement.agent.and_then(|agent| self.state.records.get(agent)) else {
             return !load_balancer.holds_back(placement);
         };
-        if self.state.binding_has_failed(load_balancer, placement) && !planted!(StayWhereBindingFails) {
+        if self.is_avoided(load_balancer.id, agent.id) && !planted!(StayWhereBindingFails) {
             return true;
         }
         let is_asked_to = placement.leaving
@@ -167,7 +167,7 @@ impl Plugin {
         let candidates = agents().map(|agent| Candidate {
             agent,
             ready: self.sessions.get(&agent.id).is_some_and(|session| session.synced),
-            cut_off: cut_off(&agent.profile.host).or_else(|| self.why_not_bindable(id, agent.id)),
+            cut_off: cut_off(&agent.profile.host).or_else(|| self.why_avoided(id, agent.id)),
             without_route: self.state.why_cannot_announce(load_balancer, agent),
             has_copy: load_balancer.placement_on(agent.id).is_some() || tombstones.contains(&agent.id),
             ports: own_networks

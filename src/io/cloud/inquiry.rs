@@ -41,16 +41,18 @@ impl Cloud {
             let port = show(format!("/ports/{id}"), "port").await?;
             networks.extend(port.map(|view| read(view, |view| facts.add_port(view))).transpose()?);
         }
-        for id in groups {
-            let group = show(format!("/security-groups/{id}"), "security_group").await?;
-            group.iter().try_for_each(check_group)?;
-            group.map(|view| read(view, |view| facts.add_group(view))).transpose()?;
-        }
+        let mut network_views = Vec::new();
         for id in networks {
             if let Some(view) = show(format!("/networks/{id}"), "network").await? {
                 check_network(&view)?;
-                self.add_network(&mut facts, id, view).await?;
+                self.add_network(&mut facts, id, view.clone()).await?;
+                network_views.push(view);
             }
+        }
+        for id in groups {
+            let group = show(format!("/security-groups/{id}"), "security_group").await?;
+            group.iter().try_for_each(|group| check_group(group, &network_views))?;
+            group.map(|view| read(view, |view| facts.add_group(view))).transpose()?;
         }
         let mut found = stream::iter(secrets).map(|id| self.fetch_secret(user, id)).buffered(AT_ONCE);
         while let Some(more) = found.try_next().await? {

@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 
-use lbaasd_core::cloud::inspection::{Inspection, ROUND_PAUSE, Rounds, WIRING_PAUSE};
-use lbaasd_core::cloud::{CloudContext, CloudEvent, PortViews};
+use lbaasd_core::cloud::inspection::{Inspection, NewBindings, ROUND_PAUSE, Rounds, WIRING_PAUSE};
+use lbaasd_core::cloud::{CloudContext, CloudEvent, PortViews, neutron};
 use lbaasd_core::model::{Claim, LoadBalancerId};
 use lbaasd_core::plugin::{Action, Command};
 use tokio::time::sleep;
@@ -16,9 +16,9 @@ const IDS_IN_A_URL: usize = 50;
 
 impl Cloud {
     pub(super) async fn watch_new_bindings(&self, mut controller: Controller) -> Infallible {
+        let mut new = NewBindings::default();
         loop {
-            let inspection =
-                controller.snapshot().map(|it| Inspection::of_new_bindings(&it.records)).unwrap_or_default();
+            let inspection = controller.snapshot().map(|it| new.next_inspection(&it.records)).unwrap_or_default();
             if inspection.claims.is_empty() {
                 controller.changed().await;
             } else if self.inspect(&controller, inspection).await.is_err() {
@@ -54,16 +54,20 @@ impl Cloud {
     }
 
     async fn replace_lost_ports(&self, controller: &Controller, id: LoadBalancerId) {
-        if !controller
-            .snapshot()
-            .is_some_and(|it| it.records.get(Claim::id_for(id)).is_some_and(Claim::has_ports_to_replace))
-        {
+        let Some(records) = controller.snapshot().map(|it| it.records.clone()) else { return };
+        if !records.get(Claim::id_for(id)).is_some_and(Claim::has_ports_to_replace) {
             return;
         }
-        let command =
-            Command { cloud_context: Some(CloudContext::default()), ..Command::internal(Action::ReplaceLostPorts(id)) };
-        let reason = match self.run_with_ports(controller, command).await {
-            Ok(_) => return,
+        let result = match neutron::vips_to_restore(&records, id) {
+            Some((port, fields)) => self.update_port(port, vec![fields]).await.map_err(CloudError::from),
+            None => {
+                let command = Command::internal(Action::ReplaceLostPorts(id));
+                let cloud_context = Some(CloudContext::default());
+                self.run_with_ports(controller, Command { cloud_context, ..command }).await.map(drop)
+            }
+        };
+        let reason = match result {
+            Ok(()) => return,
             Err(CloudError::ServiceError(error)) => error.to_string(),
             Err(error) => error.to_string(),
         };

@@ -44,21 +44,24 @@ impl Cloud {
                 Some(group) => group,
                 None => self.create("/security-groups", "security_group", json!({ "name": label })).await?,
             };
-            self.align_rules(&group, &claim.wanted.admits).await?;
+            let has_new_rules = self.align_rules(&group, &claim.wanted.admits).await?;
             let ports = self.wanted_ports(claim, &present).await?;
             let held = neutron::addresses_of(ports.iter().map(|(port, _)| port));
             let group = id_of(&group)?;
             // Together, since in a move nobody is served from the first port's new binding until the last one's.
-            let updates = ports.iter().map(|(port, settings)| {
-                self.update_port(port, neutron::port_changes(port, claim, settings, group, &held))
+            let updates = ports.iter().map(async |(port, settings)| {
+                self.update_port(id_of(port)?, neutron::port_changes(port, claim, settings, group, &held)).await
             });
             join_all(updates).await.into_iter().collect::<Result<(), _>>()?;
+            if has_new_rules {
+                tokio::time::sleep(neutron::time_for_new_rules(&present)).await;
+            }
         }
         Ok(self.clear_away(claim, present, &groups).await)
     }
 
-    async fn update_port(&self, port: &Value, changes: Vec<Value>) -> Result<(), ServiceError> {
-        let path = format!("/ports/{}", id_of::<Port>(port)?);
+    pub(super) async fn update_port(&self, id: PortId, changes: Vec<Value>) -> Result<(), ServiceError> {
+        let path = format!("/ports/{id}");
         for fields in changes {
             self.neutron(Method::PUT, &path, json!({ "port": fields })).await?.accepted()?;
         }
@@ -120,15 +123,17 @@ impl Cloud {
         Ok(())
     }
 
-    async fn align_rules(&self, group: &Value, wanted: &BTreeSet<NeutronRule>) -> Result<(), ServiceError> {
+    /// Returns whether it has added any.
+    async fn align_rules(&self, group: &Value, wanted: &BTreeSet<NeutronRule>) -> Result<bool, ServiceError> {
         let changes = neutron::rule_changes(group, wanted);
+        let adds = !changes.missing.is_empty();
         for rule in changes.missing {
             self.create("/security-group-rules", "security_group_rule", rule).await?;
         }
         for rule in changes.unwanted {
             self.delete(&format!("/security-group-rules/{}", id_of::<SecurityRule>(rule)?)).await?;
         }
-        Ok(())
+        Ok(adds)
     }
 
     async fn give_back(&self, id: PortId, groups: &[SecurityGroupId], port: &Value) -> Result<(), ServiceError> {

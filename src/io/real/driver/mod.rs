@@ -23,7 +23,7 @@ use super::access_log::LogReceiver;
 use super::bird::{self, Bird};
 use super::haproxy::{Haproxy, HaproxyProcess, await_siblings};
 use super::host::drift;
-use super::host::links::Links;
+use super::host::links::{ARRIVAL_PAUSES, Links, WIRING_PAUSES};
 use super::host::namespace::Namespace;
 use super::host::process::owners_under;
 use super::keepalived::Keepalived;
@@ -256,7 +256,7 @@ impl DeviceDriver for NamespaceDriver {
                 self.orders.save(order.clone(), daemons).await
             }
             Step::AnnounceArrival(port) => {
-                tokio::spawn(Links::announce_arrival(id, port.clone()));
+                tokio::spawn(Links::announce_arrival(id, port.clone(), &ARRIVAL_PAUSES));
                 Ok(())
             }
             Step::CreateNamespace => Namespace::create(id).await,
@@ -274,6 +274,7 @@ impl DeviceDriver for NamespaceDriver {
                 if let Some(bridge) = &self.bridge {
                     bridge.plug(id, &namespace, port).await?;
                     self.links.raise(&port.link()).await?;
+                    tokio::spawn(Links::announce_arrival(id, port.clone(), &WIRING_PAUSES));
                 }
                 self.links.await_carrier(&namespace, &port.link()).await
             }

@@ -26,6 +26,17 @@ const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 pub const ARRIVAL_PAUSES: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1_500)];
 
+/// Before each announcement of a port that a cloud is yet to wire, and drops the frames of until then.
+pub const WIRING_PAUSES: [Duration; 7] = [
+    Duration::from_millis(250),
+    Duration::from_millis(750),
+    Duration::from_secs(1),
+    Duration::from_secs(2),
+    Duration::from_secs(4),
+    Duration::from_secs(8),
+    Duration::from_secs(16),
+];
+
 pub struct Links {
     host: Netlink,
     group: u32,
@@ -186,11 +197,11 @@ impl Links {
         Ok(inside.set(LinkUnspec::new_with_index(index).address(port.mac.0.into())).await?)
     }
 
-    /// Tells physical switches of a move. The link may be wired before or after its order arrives, and the old copy
-    /// may speak last, so once is not enough.
-    pub async fn announce_arrival(id: LoadBalancerId, port: PortSpec) -> anyhow::Result<()> {
-        for pause in ARRIVAL_PAUSES {
-            tokio::time::sleep(pause).await;
+    /// Tells physical switches and neighbours of a move. The link may be wired before or after its order arrives, and
+    /// the old copy may speak last, so once is not enough.
+    pub async fn announce_arrival(id: LoadBalancerId, port: PortSpec, pauses: &[Duration]) -> anyhow::Result<()> {
+        for pause in pauses {
+            tokio::time::sleep(*pause).await;
             Self::announce(&Namespace::require(id)?, &port).await?;
         }
         Ok(())
