@@ -17,6 +17,8 @@ for case in "${cases[@]}"; do
 done
 as lbaasd drain two --undo >>client.log
 eventually "all become ACTIVE" ACTIVE all_states
+# A new copy may have taken the VIP while it was not wired yet. Now it starts again, and hears the other.
+on two sh -c 'pkill -STOP --exact lbaasd; pkill --exact keepalived; sleep 1; pkill -CONT --exact lbaasd'
 
 # watch NAME...: has a client on its subnet and one outside ask each of them, until `dark_times`.
 watch() {
