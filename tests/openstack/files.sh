@@ -2,7 +2,7 @@
 # lbaasd's own commands, with a cloud's token.
 # shellcheck disable=SC2154
 
-say "apply, with routes, certificates from files and ACME"
+say "apply, with routes and certificates from files"
 openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=file.example -addext subjectAltName=DNS:file.example -keyout file.key -out file.crt 2>/dev/null
 cat >shop.yaml <<END
 networks:
@@ -31,6 +31,22 @@ as alice export shop >exported.yaml || true
 check "nor does applying what export writes" "0 $generation" "$(succeeds alice apply -f exported.yaml) $(field_of "$shop" .generation)"
 check "status and explain work" "0 0" "$(succeeds alice status) $(succeeds alice explain shop)"
 
+say "The dashboard"
+HOME=/run TMPDIR=/run chromedriver --port=9515 --silent &
+await_service chromedriver $! http://127.0.0.1:9515/status
+browser=http://127.0.0.1:9515/session
+# browse PATH BODY FILTER: a WebDriver command.
+browse() { api "" POST "$browser$1" "$2" | jq --raw-output ".value | ${3:-empty}"; }
+browser+=/$(browse "" '{"capabilities": {"alwaysMatch": {"timeouts": {"implicit": 20000},
+    "goog:chromeOptions": {"args": ["--headless", "--no-sandbox", "--disable-dev-shm-usage", "--no-proxy-server"]}}}}' .sessionId)
+browse /url '{"url": "http://127.0.0.1:9876/"}'
+field=$(browse /element '{"using": "css selector", "value": "[name=token]"}' '.[]')
+browse "/element/$field/value" "{\"text\": \"$alice\\n\"}"
+eventually "it takes the cloud's token, and shows the load balancer" true \
+    browse /execute/sync '{"script": "return document.body.innerText", "args": []}' 'contains("shop") and contains("10.1.0.55")'
+api "" DELETE "$browser" >/dev/null
+
+say "ACME"
 address=$(float "$shop")
 echo '{"pebble": {"listenAddress": "198.51.100.3:14000", "managementListenAddress": "127.0.0.1:15000", "httpPort": 80, "tlsPort": 443,
     "certificate": "pebble.crt", "privateKey": "pebble.key"}}' >pebble.json

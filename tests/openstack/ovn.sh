@@ -22,6 +22,8 @@ stateless_nat_enabled = true"
 # What stands between Neutron and the chassis.
 middle=ovn_databases
 
+declare -gA pids
+
 start_ovn_databases() {
     local each kind
     for each in nb:6641 sb:6642; do
