@@ -15,7 +15,7 @@ fn serve(cloud: &Arc<Mutex<FakeCloud>>) -> tokio::runtime::Runtime {
     let cloud = cloud.clone();
     let answer = async move |parts: axum::http::request::Parts, body: axum::body::Bytes| {
         let mut cloud = cloud.lock().unwrap();
-        cloud.wire(|_, _, _| !std::path::Path::new(AGENT_IS_STOPPED).exists());
+        cloud.show_bound_ports_as(if std::path::Path::new(AGENT_IS_STOPPED).exists() { "DOWN" } else { "ACTIVE" });
         cloud.answer(&axum::http::Request::from_parts(parts, body)).map(axum::body::Body::from)
     };
     let runtime = tokio::runtime::Runtime::new().unwrap();

@@ -101,6 +101,13 @@ impl FakeCloud {
         self.plugged = plugged;
     }
 
+    /// For tests on a real host, where the fake does not see what is plugged in.
+    pub fn show_bound_ports_as(&mut self, status: &str) {
+        for port in self.things.entry("ports").or_default().values_mut() {
+            port["status"] = json!(if port["binding:vif_type"] == "ovs" { status } else { "DOWN" });
+        }
+    }
+
     /// What tenants can do behind lbaasd's back: delete its ports, disable them, change their `device_id`, and forge one.
     pub fn meddle(&mut self, dice: &mut ChaCha8Rng) {
         let ports = self.things.entry("ports").or_default();
