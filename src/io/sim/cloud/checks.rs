@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use lbaasd_core::cloud::neutron;
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::{Serves, Snapshot, Tracked};
 use lbaasd_core::state::Records;
@@ -117,7 +118,11 @@ pub fn unserved(snapshot: &Snapshot, cloud: &FakeCloud, hosts: &[Held]) -> Optio
 pub fn unmended(snapshot: &Snapshot, cloud: &FakeCloud) -> Option<String> {
     let of_one = |it: &LoadBalancer| {
         let (status, vip) = (it.status(snapshot), json!(it.vips.first()?.address));
-        let is_taken = |port: &Value| port["device_id"] == OTHER_DEVICE && port["fixed_ips"][0]["ip_address"] == vip;
+        // Neutron may also give a deleted port's address to another load balancer's new port.
+        let is_anothers = |device: &str| !device.is_empty() && device != neutron::label(it.id);
+        let is_taken = |port: &Value| {
+            port["device_id"].as_str().is_some_and(is_anothers) && port["fixed_ips"][0]["ip_address"] == vip
+        };
         let says_so = status.provisioning == ProvisioningStatus::Error
             && it.serving(snapshot, Timestamp(0)).reason().is_some_and(|it| it.contains("could not be made again"));
         match status.provisioning {
