@@ -27,7 +27,7 @@ pub fn run(run: &Run) {
     let (creation, balancers) =
         timed(|| share_out(&clients, count, |api, number| create(api, &service.subnet, number)));
     let what = format!("{count} until all serve, against as many floors");
-    report.ratio(&what, time, [creation, count as f64 * median(floors)], Target::AtMost(0.75));
+    report.ratio(&what, time, [creation, count as f64 * median(floors)], Target::AtMost(0.6));
 
     poll_gently("all are ONLINE", PAUSE, || all_well(&service, &balancers));
     let proxies = haproxy_pids("");
@@ -38,7 +38,7 @@ pub fn run(run: &Run) {
 
     let (own, theirs) = (pss(&[service.pid()]), pss(&proxies));
     let each = (own + theirs) / count as f64;
-    report.check("Memory of haproxy and lbaasd (PSS), for each", &memory(each), "at most 3.5 MiB", each <= 3.5 * MIB);
+    report.check("Memory of haproxy and lbaasd (PSS), for each", &memory(each), "at most 2.9 MiB", each <= 2.9 * MIB);
     report.note(&format!("in all: lbaasd {}, the haproxies {}", memory(own), memory(theirs)));
 
     // Not a new member, whose first check would be timed too.

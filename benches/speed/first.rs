@@ -30,7 +30,7 @@ pub fn run(run: &Run) {
         "POST to the first HTTP 200, against the floor",
         time,
         times.each_ref().map(median),
-        Target::AtMost(1.25),
+        Target::AtMost(1.0),
     );
     let [ours, floor] =
         times.map(|times| format!("{} to {}", time(quantile(&times, 0.0)), time(quantile(&times, 1.0))));

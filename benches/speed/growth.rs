@@ -64,9 +64,8 @@ pub fn run(run: &Run) {
         });
         for (index, name, unit) in [(0, "Time", time as fn(f64) -> String), (1, "Memory", memory)] {
             let medians = costs.each_ref().map(|costs| median(Vec::from_iter(costs.iter().map(|cost| cost[index]))));
-            // haproxy compares each rule's name with all those before it, which shows at this many.
             let target = if (name, what, limit) == ("Time", "rules on a listener", 10_000) {
-                Target::AtMost(25.0)
+                Target::AtMost(10.0)
             } else {
                 IN_PROPORTION
             };

@@ -8,6 +8,7 @@ mod support;
 mod announced;
 mod changes;
 mod client;
+mod connections;
 mod density;
 mod endurance;
 mod failover;
@@ -16,13 +17,18 @@ mod floor;
 mod growth;
 mod kernel_path;
 mod kubernetes;
+mod loading;
 mod measure;
 mod member;
+mod million;
+mod neighbours;
 mod observability;
 mod overload;
 mod peer;
+mod plane;
 mod plot;
 mod process;
+mod proxies;
 mod report;
 mod routes;
 mod scale;
@@ -47,6 +53,12 @@ enum Group {
     Peer,
     /// Requests a second through a VIP
     Traffic,
+    /// Requests a second against nginx, Caddy and a hand-tuned haproxy
+    Proxies,
+    /// How many connections one load balancer holds at once
+    Connections,
+    /// A quiet load balancer's latency while another project's are flooded
+    Neighbours,
     /// Requests a second with many routes, and beside a listener that uses every setting of HTTP
     Routes,
     /// Requests a second with the latency histogram, and with full access logs
@@ -61,8 +73,10 @@ enum Group {
     Changes,
     /// Time and memory at each limit, against a tenth of it
     Growth,
-    /// 100,000 load balancers on fake hosts, overload, and agents that reconnect
+    /// 100,000 load balancers on fake hosts, overload, a takeover, and agents that reconnect
     Scale,
+    /// 1,000,000 load balancers on fake hosts. It needs 20 GiB of memory, and runs only when it is named
+    Million,
     /// For how long VIPs are dark when a host is lost, cut off or drained, and the API when a controller is
     Failover,
     /// Ten minutes with every core saturated, five of them with an agent stopped
@@ -78,10 +92,13 @@ pub struct Run {
     /// Where `scale` draws cost against size, as SVG
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
+    /// A release build of the first release, with whose takeover `scale` compares ours
+    #[arg(long, value_name = "PROGRAM")]
+    first_release: Option<PathBuf>,
     /// Shrink all sizes, to debug the benchmarks
     #[arg(long)]
     small: bool,
-    /// All of them, if none is named
+    /// All but `million`, if none is named
     #[arg(value_name = "GROUP")]
     groups: Vec<Group>,
     /// The one group that this process runs, in namespaces of its own.
@@ -106,7 +123,8 @@ impl Run {
         if self.small || cfg!(debug_assertions) {
             println!("With --small or on a debug build, these figures only serve to debug the benchmarks.");
         }
-        let groups = if self.groups.is_empty() { Group::value_variants() } else { &self.groups };
+        let usual = Vec::from_iter(Group::value_variants().iter().copied().filter(|group| *group != Group::Million));
+        let groups = if self.groups.is_empty() { &usual } else { &self.groups };
         let failed: Vec<String> = groups.iter().filter(|group| !self.isolate(**group)).map(name).collect();
         if !failed.is_empty() {
             println!("\nMissed a target, or could not run: {}", failed.join(", "));
@@ -136,6 +154,10 @@ impl Run {
             Group::Density => density::run(self),
             Group::Peer => peer::run(self),
             Group::Traffic => traffic::run(self),
+            Group::Proxies => proxies::run(self),
+            Group::Connections => connections::run(self),
+            Group::Neighbours => neighbours::run(self),
+            Group::Million => million::run(self),
             Group::Routes => routes::run(self),
             Group::Observability => observability::run(self),
             Group::Kernel => kernel_path::run(self),

@@ -10,9 +10,9 @@ use serde::de::IgnoredAny;
 
 use crate::Run;
 use crate::client::{connect, is_shed};
+use crate::plane::{Plane, Tenant, member};
 use crate::process::peak_rss;
 use crate::report::memory;
-use crate::scale::{Plane, Tenant, member};
 use crate::support::*;
 
 const LISTERS: usize = 4;

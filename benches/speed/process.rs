@@ -36,6 +36,10 @@ pub fn pss(pids: &[i32]) -> f64 {
     family(pids).into_iter().filter(is_alive).map(|pid| bytes(pid, "smaps_rollup", "Pss:")).sum()
 }
 
+pub fn threads(pid: i32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/task")).unwrap().count()
+}
+
 pub fn peak_rss(pid: i32) -> f64 {
     bytes(pid, "status", "VmHWM:")
 }

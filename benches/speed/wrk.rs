@@ -16,6 +16,16 @@ pub struct Outcome {
     pub said: String,
 }
 
+impl Outcome {
+    /// In seconds. It needs the option `--latency`.
+    pub fn percentile_99(&self) -> f64 {
+        let time = self.said.lines().find_map(|line| line.trim().strip_prefix("99%")).unwrap().trim();
+        let (number, unit) = time.split_at(time.find(char::is_alphabetic).unwrap());
+        let unit = [("us", 1e-6), ("ms", 1e-3), ("s", 1.0)].into_iter().find(|(name, _)| *name == unit).unwrap().1;
+        number.parse::<f64>().unwrap() * unit
+    }
+}
+
 impl Wrk {
     pub fn start(url: &str, options: &[&str]) -> Self {
         let mut command = Command::new("wrk");

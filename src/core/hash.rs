@@ -1,10 +1,31 @@
 //! SHA-256, and its HMAC.
 
+use std::hash::{Hash, Hasher};
+
 use ring::digest::{self, SHA256};
 use ring::hmac;
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> [u8; 32] {
     to_array(digest::digest(&SHA256, bytes.as_ref()).as_ref())
+}
+
+/// Half of a value's SHA-256, so nobody can find two values with one fingerprint. It may differ between builds, and is never stored.
+pub fn fingerprint(value: &impl Hash) -> u128 {
+    struct Bytes(Vec<u8>);
+
+    impl Hasher for Bytes {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0.extend_from_slice(bytes);
+        }
+
+        fn finish(&self) -> u64 {
+            u64::from_le_bytes(sha256(&self.0).as_chunks().0[0])
+        }
+    }
+
+    let mut bytes = Bytes(Vec::with_capacity(64));
+    value.hash(&mut bytes);
+    u128::from_le_bytes(sha256(bytes.0).as_chunks().0[0])
 }
 
 /// Of the parts, one after another.

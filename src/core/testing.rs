@@ -222,11 +222,12 @@ fn start(records: Records, seed: u8) -> Plugin {
         agent_down_after: Duration::from_secs(5),
         heartbeat: Duration::from_secs(1),
         strategy: Default::default(),
-        default_limits: Quotas::new(),
+        default_limits: Limited::ALL.map(|limited| (limited, Limit::default())).into(),
         vault: Vault::new(b"key"),
         in_cloud: false,
         acme_directory: Some("https://ca.example/directory".into()),
         has_dns_servers: true,
+        traffic_pace: TrafficPace::default(),
     };
     Plugin::start(records, Arc::new(settings), [seed; 32], at(0))
 }

@@ -15,7 +15,7 @@ use crate::io::link::{Dialer, QUEUE};
 use crate::io::real::access_log::LogReceiver;
 use crate::io::real::driver::{IntegrationBridge, NamespaceDriver};
 use crate::io::real::haproxy::Cgroups;
-use crate::io::real::host::ceilings::{PORTS_ON_A_BRIDGE, ceilings};
+use crate::io::real::host::ceilings::{PORTS_ON_A_BRIDGE, ceilings, host_size};
 use crate::io::real::host::netlink::Netlink;
 use crate::io::real::host::programs::locate;
 use crate::io::real::prober::NetworkProber;
@@ -46,6 +46,7 @@ impl Agents {
         let Self { mut setup, tunnel, haproxy } = self;
         check_switch(config, Some(state.path())).await?;
         setup.profile.keep_within(ceilings().await?);
+        setup.host_size = host_size()?;
         setup.profile.ports_per_network = (config.switch == SwitchKind::Bridge).then_some(PORTS_ON_A_BRIDGE);
         let AgentProfile { capacity, ceilings, .. } = &setup.profile;
         if let Some((limit, room)) = ceilings.iter().find(|(_, room)| haproxy.is_some() && Some(**room) == *capacity) {
@@ -60,7 +61,8 @@ impl Agents {
             SwitchKind::Ovs => [Capability::Vlan, Capability::Vxlan].into(),
             SwitchKind::OpenStack => Default::default(),
         };
-        let capabilities = installed.map(|(capability, _)| capability).chain(&of_switch);
+        let of_cgroups = Cgroups::in_use().is_some_and(Cgroups::share_cpu).then_some(Capability::CpuCgroups);
+        let capabilities = installed.map(|(capability, _)| capability).chain(&of_switch).chain(&of_cgroups);
         setup.profile.capabilities = capabilities.map(ToString::to_string).collect();
         setup.profile.tunnel = tunnel.filter(|_| of_switch.contains(&Capability::Vxlan));
         setup.profile.address = tunnel.map(|tunnel| tunnel.address);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use lbaasd_core::agent::{Event, LoadBalancerAgent};
+use lbaasd_core::agent::{Event, HostSize, LoadBalancerAgent};
 use lbaasd_core::l2::{L2Agent, SwitchEvent};
 use lbaasd_core::machine::Machine;
 use lbaasd_core::model::{AgentKind, AgentProfile, ProtocolVersion};
@@ -27,6 +27,7 @@ pub struct AgentSetup {
     /// How long the controller may be silent before the link is made anew.
     pub patience: Duration,
     pub clock: Clock,
+    pub host_size: HostSize,
 }
 
 /// Returns only when the host's saved orders cannot be listed, or a task panics.
@@ -38,7 +39,8 @@ pub async fn run_load_balancer_agent(
     events: mpsc::Receiver<Event>,
 ) -> anyhow::Result<()> {
     let profile = setup.profile.clone();
-    let mut machine = LoadBalancerAgent::start(profile, setup.timing, driver.saved_orders().await?, setup.clock.now());
+    let saved = driver.saved_orders().await?;
+    let mut machine = LoadBalancerAgent::start(profile, setup.timing, setup.host_size, saved, setup.clock.now());
     if driver.has_peers() {
         machine.resume_peering(setup.clock.now());
     }

@@ -2,6 +2,7 @@
 
 mod filters;
 mod hangs;
+mod load;
 mod network;
 mod processes;
 mod sizes;

@@ -120,6 +120,30 @@ fn the_first_policy_whose_rules_all_match_decides_whatever_its_action() {
     });
 }
 
+/// They take many lines of haproxy's configuration. Some have two ways to match, and some a value that is a brace.
+#[test]
+fn each_of_the_most_rules_that_a_policy_may_have_counts() {
+    isolated(|| {
+        let site = Site::start();
+        let headers =
+            Vec::from_iter((0..50).map(|index| (format!("h{index}"), ["}", "{", "||", "or", "x"][index % 5])));
+        let of_header =
+            |(name, value): &(String, &str)| with(rule("HEADER", "EQUAL_TO", value), json!({ "key": name }));
+        let not_secret = with(rule("PATH", "PATH_PREFIX", "/a/b/secret"), json!({ "invert": true }));
+        let of_path = [rule("PATH", "PATH_PREFIX", "/a"), rule("PATH", "PATH_PREFIX", "/a/b"), not_secret];
+        site.policy(json!({}), headers.iter().map(of_header).chain(of_path).collect());
+        let ask = |path, left_out| {
+            let lines = headers.iter().enumerate().filter(|(index, _)| *index != left_out);
+            site.ask(path, &Vec::from_iter(lines.map(|(_, (name, value))| format!("{name}: {value}"))).join("\r\n"))
+        };
+        assert_eq!(["/a/b", "/a/b/c"].map(|path| ask(path, 50)), ["other"; 2]);
+        assert_eq!(["/a", "/a/bc", "/a/b/secret", "/a/b/secret/c"].map(|path| ask(path, 50)), ["usual"; 4]);
+        for left_out in 0..50 {
+            assert_eq!(ask("/a/b", left_out), "usual", "{left_out}");
+        }
+    });
+}
+
 #[test]
 fn any_text_reaches_the_wire_as_it_was_typed() {
     isolated(|| {

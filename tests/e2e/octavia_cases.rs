@@ -5,7 +5,9 @@ use crate::support::*;
 #[test]
 fn every_recorded_case_passes() {
     isolated(|| {
-        let service = Service::start();
+        let kinds = ["loadbalancer", "listener", "pool", "member", "healthmonitor", "l7policy", "l7rule"];
+        let octavias_quotas = kinds.map(|kind| format!("{kind} = -1\n")).concat();
+        let service = Service::start_with(&format!("[quotas]\n{octavias_quotas}"), &[]);
         let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/octavia");
         let project = service.show(&format!("/network/v2.0/subnets/{}", service.subnet))["project_id"].clone();
         let options = format!("--token {} --subnet {} --project {project} --jobs 2", service.token, service.subnet);

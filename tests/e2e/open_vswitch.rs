@@ -114,7 +114,8 @@ fn on_linux_bridges_a_vlan_works_or_is_named_as_missing() {
             .status
             .success();
         let missing = cluster.show(&cluster.agent(0))["configurations"]["missing_capabilities"].take();
-        assert_eq!(missing, json!(Vec::from_iter((!kernel_can).then_some("vlan"))));
+        // A test sees no cgroups unless it asks for them.
+        assert_eq!(missing, Value::from_iter((!kernel_can).then_some("vlan").into_iter().chain(["cpu_cgroups"])));
         let (_, subnet) = network(&cluster, vlan_100(), "192.0.2.0/24");
         let lb = cluster.create("loadbalancers", json!({ "vip_subnet_id": subnet, "vip_address": "192.0.2.80" }));
         if kernel_can {

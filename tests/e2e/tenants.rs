@@ -26,6 +26,8 @@ fn a_project_is_held_to_the_default_quota() {
         let fields = json!({ "vip_subnet_id": subnet["id"] });
         owner.create("loadbalancers", fields.clone());
         assert!(owner.refusal(403, "POST", "loadbalancers", fields).contains("quota"));
+        let defaults = service.get("quotas/defaults")["quota"].take();
+        assert_eq!((&defaults["loadbalancer"], &defaults["member"]), (&json!(1), &json!(50_000)));
     });
 }
 

@@ -8,6 +8,7 @@ use super::error_window::ErrorWindow;
 use super::plan::{self, saving, serving_ports};
 use super::priority::CurrentPriority;
 use super::prober::Prober;
+use super::sizing::{Ceiling, HostSize, Sizing};
 use super::traffic_window::TrafficWindow;
 use super::{Device, Failure, Finding, HaproxyState, Probe, ProbeId, ProbeResults, Step, Work};
 use crate::dataplane;
@@ -60,8 +61,14 @@ pub struct Instance {
     drained: BTreeSet<MemberId>,
     /// How its routes were last planned.
     failed_pools: usize,
-    /// Goes up whenever the measurement changes, or anything that is worked out from it.
+    /// Goes up whenever a reading changes the measurement, or the windows that are worked out from it.
     revision: u64,
+    /// Goes up when anything changes that a status is made of.
+    status_revision: u64,
+    host: HostSize,
+    sizing: Sizing,
+    /// What its proxy runs with.
+    grown: Grown,
     /// Readings in a row that were like the last.
     repeats: u8,
     pub measured_at: Option<Uptime>,
@@ -95,11 +102,13 @@ struct RunningJob {
     unsaved: Option<String>,
     rejected: BTreeMap<Part, String>,
     proxy: HaproxyState,
+    /// What `spec` has beyond the order's size.
+    grown: Grown,
     changed_host: bool,
 }
 
 impl Instance {
-    pub fn adopt(saved: Option<Order>) -> Self {
+    pub fn adopt(saved: Option<Order>, host: HostSize) -> Self {
         let saved = saved.map(Arc::new);
         Self {
             order: saved.clone(),
@@ -116,6 +125,10 @@ impl Instance {
             drained: BTreeSet::new(),
             failed_pools: 0,
             revision: 0,
+            status_revision: 0,
+            host,
+            sizing: Sizing::default(),
+            grown: Grown::default(),
             repeats: 0,
             measured_at: None,
             checks_due_at: Uptime::default(),
@@ -154,9 +167,22 @@ impl Instance {
         InventoryEntry { report: self.report(id), ports, observation }
     }
 
-    /// Differs whenever the observation does, and is cheap even for a large pool.
-    pub fn fingerprint(&self) -> impl PartialEq + use<> {
-        (self.revision, self.proxy_down, self.reloads, self.prober.results().collect::<Vec<_>>())
+    /// Differs whenever the observation does in more than its counters, gauges and logs. It is cheap even for a large pool.
+    pub fn status_fingerprint(&self) -> impl PartialEq + use<> {
+        (self.status_revision, self.proxy_down, self.reloads, self.grown, self.prober.results().collect::<Vec<_>>())
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// Whether this reading lacks a process of the last one, whose counters would go with it.
+    pub fn would_forget_counters(&self, next: &Measurement) -> bool {
+        !self.measurement.listeners.readings.keys().all(|process| next.listeners.readings.contains_key(process))
+    }
+
+    pub fn is_applied(&self) -> bool {
+        matches!(&self.outcome, Outcome::Applied(refused) if refused.is_empty())
     }
 
     /// Nothing is happening to it. A pair never counts, as only a reading tells which copy is active.
@@ -178,6 +204,7 @@ impl Instance {
             recent_errors: self.recent_errors.clone(),
             recent_traffic: self.recent_traffic.clone(),
             drained: self.drained.clone(),
+            grown: self.grown,
         }
     }
 
@@ -289,6 +316,7 @@ impl Instance {
             spec,
             rejected: BTreeMap::new(),
             proxy: HaproxyState::default(),
+            grown: Grown::default(),
             changed_host: false,
         });
         Some(first)
@@ -309,6 +337,7 @@ impl Instance {
         let has_applied_a_spec = run.job == Job::Converge && result.is_ok() && run.spec.is_some();
         if has_applied_a_spec {
             self.proxy_down = false;
+            self.grown = run.grown;
         }
         let missed_announcement = has_to_announce && result.is_err();
         let outcome = match run.unsaved.map_or(result, Err) {
@@ -369,16 +398,34 @@ impl Instance {
             }
             (Work::Step(Step::StartOrReloadProxy(tried, _)), Err(Failure::Rejected(complaint))) => {
                 let reason = format!("haproxy refused the configuration: {}", dataplane::haproxy::gist(&complaint));
-                let part = tried.blame(&complaint).ok_or_else(|| reason.clone())?;
-                return run.set_aside(part, reason);
+                if let Some(part) = tried.blame(&complaint) {
+                    return run.set_aside(part, reason);
+                }
+                let now = self.measured_at.unwrap_or_default();
+                if !self.sizing.give_up(now, Ceiling::of(self.order_of(run), self.host)) {
+                    return Err(reason);
+                }
+                run.work = [Work::Inspect].into();
             }
             (_, Err(failure)) => return Err(format!("Could not {work}: {failure}")),
         }
         Ok(())
     }
 
-    fn on_measurement(&mut self, measurement: Measurement) {
+    /// The order that a job's spec is from.
+    fn order_of<'a>(&'a self, run: &'a RunningJob) -> &'a Order {
+        self.saved.as_ref().filter(|_| run.unsaved.is_some()).unwrap_or(&run.order)
+    }
+
+    fn on_measurement(&mut self, mut measurement: Measurement) {
         let now = self.measured_at.unwrap_or_default();
+        if let Some((order, spec)) = self.order.as_ref().and_then(|order| Some((order, order.spec.as_ref()?)))
+            && self.sizing.on_reading(now, &spec.proxy, &measurement, Ceiling::of(order, self.host))
+        {
+            self.request(Job::Converge);
+        }
+        // It differs in every reading.
+        measurement.usage = None;
         (self.silences, self.failed_readings) = (0, 0);
         let recent_traffic = self.traffic_window.record(now, &self.measurement, &measurement);
         if measurement == self.measurement {
@@ -387,6 +434,7 @@ impl Instance {
             if self.has_baseline {
                 self.window.record(now, &self.measurement, &measurement);
             }
+            self.status_revision += u64::from(!measurement.has_same_status_as(&self.measurement));
             self.measurement = measurement;
             self.repeats = 0;
             self.revision += 1;
@@ -403,12 +451,13 @@ impl Instance {
         }
         let recent_errors = self.window.errors(now);
         if (&recent_errors, &recent_traffic) != (&self.recent_errors, &self.recent_traffic) {
+            self.status_revision += u64::from(recent_errors != self.recent_errors);
             self.recent_errors = recent_errors;
             self.recent_traffic = recent_traffic;
             self.revision += 1;
         }
         // A reading from before the order was applied does not show the clients that have come since.
-        if matches!(&self.outcome, Outcome::Applied(refused) if refused.is_empty()) {
+        if self.is_applied() {
             let is_idle = |member: &MemberId| !self.measurement.members.active.contains_key(member);
             self.set_drained(self.draining().filter(is_idle).collect());
         }
@@ -431,7 +480,7 @@ impl Instance {
     fn set_drained(&mut self, drained: BTreeSet<MemberId>) {
         if drained != self.drained {
             self.drained = drained;
-            self.revision += 1;
+            self.status_revision += 1;
         }
     }
 
@@ -444,13 +493,19 @@ impl Instance {
         self.measurement.full_listeners.retain(|id, _| has_listener(id));
         self.measurement.members.active.retain(|id, _| members.contains(id));
         self.measurement.checks.retain(|id, _| members.contains(id));
-        self.revision += 1;
+        self.status_revision += 1;
     }
 
     fn on_device(&mut self, run: &mut RunningJob, device: Device) -> Result<(), String> {
         self.has_baseline |= !device.namespace && !device.proxy.running;
         self.set_drained(self.draining().filter(|member| self.drained.contains(member)).collect());
+        let order = self.order_of(run);
+        let ceiling = Ceiling::of(order, self.host);
+        let ordered_size = order.spec.as_ref().map(|spec| spec.proxy.size).unwrap_or_default();
+        self.sizing.adopt(device.proxy.last_good.as_ref().map(|loaded| loaded.spec.size), ceiling);
+        run.grown = self.sizing.wanted(ceiling);
         if let Some(Spec { proxy, .. }) = &mut run.spec {
+            proxy.size = run.grown.added_to(ordered_size);
             self.proxy_down = proxy.needs_process() && !device.proxy.running && device.proxy.last_good.is_some();
             self.prober.assume_down(&device.down());
             self.prober.keep_only_members_of(proxy);

@@ -1,6 +1,7 @@
 //! The load-balancer agent's machine: it makes its host match the orders that it holds, with or
 //! without a controller.
 
+mod credit;
 mod device;
 mod error_window;
 mod instance;
@@ -11,6 +12,7 @@ mod plan_tests;
 mod priority;
 mod prober;
 mod reload;
+mod sizing;
 mod speaker;
 #[cfg(test)]
 mod tests;
@@ -22,14 +24,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use credit::WaitingObservations;
 pub use device::*;
 use instance::{Instance, Job};
 pub use plan::plan;
 pub use reload::{HaproxyOnHost, ReloadPlan, Replaces};
+pub use sizing::HostSize;
 use speaker::Speaker;
 
 use super::machine::Machine;
-use super::model::{AgentProfile, LoadBalancerId};
+use super::model::{AgentProfile, LoadBalancerId, ProtocolVersion};
 use super::protocol::*;
 use super::time::{Now, Timers, Uptime};
 use super::witness::{RoundNews, Witness};
@@ -40,7 +44,7 @@ const MOST_BUSY: usize = 32;
 const TURN: Duration = Duration::from_millis(100);
 /// The same for any other step. Only a proxy that is loading a large configuration gets this far.
 const LONG_TURN: Duration = Duration::from_secs(11);
-const MEASURE_EVERY: Duration = Duration::from_secs(3);
+pub const MEASURE_EVERY: Duration = Duration::from_secs(3);
 /// With the controller's delay in saving them, counters stay under ten seconds old.
 const MEASURE_QUIET_EVERY: Duration = Duration::from_secs(7);
 /// Keeps members that flap from having their load balancer read without a break.
@@ -62,6 +66,8 @@ pub struct LoadBalancerAgent {
     witness: Witness,
     speaker: Speaker,
     resync: Duration,
+    host: HostSize,
+    observations: WaitingObservations,
     instances: BTreeMap<LoadBalancerId, Instance>,
     /// Instances that have work and wait for a turn.
     waiting: VecDeque<LoadBalancerId>,
@@ -82,6 +88,7 @@ impl LoadBalancerAgent {
     pub fn start(
         profile: AgentProfile,
         timing: AgentTiming,
+        host: HostSize,
         saved: Vec<(LoadBalancerId, Option<Order>)>,
         now: Now,
     ) -> Self {
@@ -94,6 +101,8 @@ impl LoadBalancerAgent {
             witness: Witness::default(),
             speaker: Speaker::default(),
             resync: timing.resync,
+            host,
+            observations: WaitingObservations::default(),
             instances: BTreeMap::new(),
             waiting: VecDeque::new(),
             busy: BTreeSet::new(),
@@ -103,7 +112,7 @@ impl LoadBalancerAgent {
             effects: Vec::new(),
         };
         for (id, order) in saved {
-            agent.instances.insert(id, Instance::adopt(order));
+            agent.instances.insert(id, Instance::adopt(order, host));
             agent.timers.set((id, Job::Converge), now.uptime);
         }
         agent
@@ -119,7 +128,7 @@ impl LoadBalancerAgent {
         if order.spec.is_none() && !self.instances.contains_key(&id) {
             return self.send(ToController::Report(Report { id, stamp: order.stamp, outcome: Outcome::Removed }));
         }
-        let instance = self.instances.entry(id).or_insert_with(|| Instance::adopt(None));
+        let instance = self.instances.entry(id).or_insert_with(|| Instance::adopt(None, self.host));
         if order.stamp.version > instance.stamp().version || planted!(AcceptAnOlderOrder) {
             instance.replace_order(order);
             self.request(id, Job::Converge);
@@ -206,9 +215,10 @@ impl LoadBalancerAgent {
 
     fn on_probed(&mut self, id: LoadBalancerId, probe: ProbeId, results: ProbeResults) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
-        let before = instance.fingerprint();
+        let before = instance.status_fingerprint();
         let health_changed = instance.end_probe(probe, results);
-        if instance.fingerprint() != before {
+        if instance.status_fingerprint() != before {
+            self.observations.remove(id);
             self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
         }
         if health_changed {
@@ -218,8 +228,13 @@ impl LoadBalancerAgent {
 
     fn on_finished(&mut self, now: Uptime, id: LoadBalancerId, result: Result<Finding, Failure>) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
-        let before = (instance.outcome.clone(), instance.fingerprint());
+        let outcome_before = instance.outcome.clone();
+        let status_before = instance.status_fingerprint();
+        let revision_before = instance.revision();
         if let Ok(Finding::Measurement(measurement)) = &result {
+            if instance.would_forget_counters(measurement) && self.observations.remove(id) {
+                self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
+            }
             instance.measured_at = Some(now);
             if let Some(network) = instance.spec().and_then(Spec::shared_network)
                 && instance.priority.on_reading(measurement.holds_vips, self.witness.connectivity(network))
@@ -229,8 +244,11 @@ impl LoadBalancerAgent {
         }
         let progress = instance.advance(result);
         // The observation goes first, so that ACTIVE never shows beside an outage that is over.
-        if instance.fingerprint() != before.1 {
+        if instance.status_fingerprint() != status_before {
+            self.observations.remove(id);
             self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
+        } else if instance.revision() != revision_before {
+            self.observations.add(id);
         }
         let ended = match progress {
             instance::Progress::Next(work) => return self.run(now, id, work),
@@ -260,7 +278,7 @@ impl LoadBalancerAgent {
             if current {
                 instance.outcome = outcome.clone();
             }
-            if !current || outcome != before.0 {
+            if !current || outcome != outcome_before {
                 self.uplink.send(ToController::Report(Report { id, stamp, outcome }), &mut self.effects);
             }
         }
@@ -326,6 +344,30 @@ impl LoadBalancerAgent {
         self.effects.push(AgentEffect::Run(Task::Work(id, work)));
     }
 
+    /// A host that has applied all its orders first asks whether the controller needs the whole list.
+    fn resync(&mut self) {
+        if self.uplink.protocol() >= ProtocolVersion::V6 && self.instances.values().all(Instance::is_applied) {
+            self.send(ToController::InventoryDigest(Digest::of_inventory(
+                self.instances.values().map(Instance::stamp),
+            )));
+        } else {
+            self.send_inventory();
+        }
+    }
+
+    fn send_inventory(&mut self) {
+        let inventory = self.instances.iter().map(|(id, instance)| instance.inventory_entry(*id)).collect();
+        self.send(ToController::Inventory(inventory));
+    }
+
+    fn send_waiting_observations(&mut self) {
+        while let Some(id) = self.observations.take_next() {
+            if let Some(instance) = self.instances.get(&id) {
+                self.send(ToController::Observed(id, instance.observation()));
+            }
+        }
+    }
+
     /// An inventory leaves these out, and a controller that has just taken over has none.
     fn send_access_logs(&mut self) {
         for (id, instance) in self.instances.iter().filter(|(_, instance)| instance.has_access_logs()) {
@@ -358,14 +400,18 @@ impl Machine for LoadBalancerAgent {
         let is_new_link = matches!(input, AgentInput::Message(ToAgent::Welcome(..)));
         match self.uplink.handle(now.uptime, input, &mut self.effects) {
             Some(UplinkEvent::Sync) => {
-                let inventory = self.instances.iter().map(|(id, instance)| instance.inventory_entry(*id)).collect();
                 self.speaker.report(&self.uplink, &mut self.effects);
-                self.send(ToController::Inventory(inventory));
                 if is_new_link {
+                    self.observations = WaitingObservations::default();
+                    self.send_inventory();
                     self.send_access_logs();
                     self.announce_all_soon(now.uptime);
+                } else {
+                    self.resync();
                 }
             }
+            Some(UplinkEvent::Obey(ToAgent::SendInventory)) => self.send_inventory(),
+            Some(UplinkEvent::Obey(ToAgent::Credit(credit))) => self.observations.set_credit(credit),
             Some(UplinkEvent::Obey(ToAgent::Order(order))) => self.on_order(order),
             Some(UplinkEvent::Obey(ToAgent::UnreadableOrder(order))) => self.refuse(order),
             Some(UplinkEvent::Obey(ToAgent::Watch(watch))) => self.witness.on_watch(watch),
@@ -392,6 +438,7 @@ impl Machine for LoadBalancerAgent {
                 self.effects.extend(probe.map(|probe| AgentEffect::Run(Task::Probe(id, probe))));
             }
         }
+        self.send_waiting_observations();
         self.start_waiting(now.uptime);
         self.speaker.poll(now.uptime, &mut self.effects);
         let listens = !self.uplink.has_controller() && !self.instances.is_empty();

@@ -42,7 +42,7 @@ fn connected(saved: Vec<Option<Order>>, welcome: Epoch) -> (LoadBalancerAgent, V
     let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
     let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
     let saved = saved.into_iter().map(|saved| (order().id, saved)).collect();
-    let mut agent = LoadBalancerAgent::start(profile, timing, saved, at(0));
+    let mut agent = LoadBalancerAgent::start(profile, timing, Default::default(), saved, at(0));
     agent.handle(at(0), AgentInput::Connected(crate::model::ProtocolVersion::NEWEST));
     let effects = agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(welcome, timing.heartbeat)));
     (agent, effects)
@@ -97,7 +97,7 @@ fn a_move_is_announced_before_its_order_is_saved_also_by_an_agent_that_has_resta
     let first_work = |staged| {
         let spec = arrived.spec.clone().map(|spec| Spec { staged, ..spec });
         let saved = Order::new(arrived.id, Version { generation: Generation::NONE, ..arrived.stamp.version }, spec);
-        let mut instance = Instance::adopt(Some(saved));
+        let mut instance = Instance::adopt(Some(saved), Default::default());
         instance.replace_order(arrived.clone());
         instance.request(Job::Converge);
         instance.begin().unwrap()
@@ -111,7 +111,8 @@ fn agent_that_adopted(held: &Order, has_physical_network: bool) -> LoadBalancerA
     let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(300) };
     let mut profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
     profile.bridge_mappings.extend(has_physical_network.then(|| ("lan".parse().unwrap(), "br-lan".into())));
-    let mut agent = LoadBalancerAgent::start(profile, timing, vec![(held.id, Some(held.clone()))], at(0));
+    let mut agent =
+        LoadBalancerAgent::start(profile, timing, Default::default(), vec![(held.id, Some(held.clone()))], at(0));
     agent.handle(at(0), AgentInput::Connected(crate::model::ProtocolVersion::NEWEST));
     agent.handle(
         at(0),
@@ -261,7 +262,7 @@ fn a_proxy_that_does_not_answer_gives_up_its_turn_and_other_slow_work_does_not()
         Vec::from_iter((0..2 * MOST_BUSY as u128).map(|number| LoadBalancerId::new(uuid::Uuid::from_u128(number))));
     let saved = ids.iter().map(|id| (*id, Some(Order::new(*id, held.stamp.version, held.spec.clone())))).collect();
     let profile = AgentProfile::new(AgentKind::LoadBalancer, "a".parse().unwrap());
-    let mut agent = LoadBalancerAgent::start(profile, timing, saved, at(0));
+    let mut agent = LoadBalancerAgent::start(profile, timing, Default::default(), saved, at(0));
     let mut started = |seconds, input| {
         agent.handle(at(seconds), input).iter().filter(|effect| matches!(effect, AgentEffect::Run(_))).count()
     };
@@ -317,4 +318,35 @@ fn no_flipped_bit_in_an_orders_file_gives_another_order() {
         flipped[at] ^= 1;
         assert!([&None, &whole].contains(&&read(&flipped)) && read(&bytes[..at]).is_none(), "{at}");
     }
+}
+
+#[test]
+fn without_credit_counters_wait_but_not_a_change_of_status_or_the_last_reading_of_a_process() {
+    use crate::model::{Counters, ProcessKey};
+    let held = order();
+    let listener = *held.spec.as_ref().unwrap().proxy.listeners.keys().next().unwrap();
+    let mut agent = agent_that_adopted(&held, false);
+    agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(held.stamp.version.epoch, Duration::from_secs(1))));
+    let counted = |effects: Vec<AgentEffect<Task>>| -> Vec<u64> {
+        let count = |effect| match effect {
+            AgentEffect::Send(ToController::Observed(_, seen)) => Some(
+                seen.measurement.listeners.readings.values().map(|it| it[&listener].total_connections).sum::<u64>(),
+            ),
+            _ => None,
+        };
+        effects.into_iter().filter_map(count).collect()
+    };
+    let read = |agent: &mut LoadBalancerAgent, process, total_connections, is_full: bool| {
+        let now = at(total_connections * 10);
+        let mut reading = Measurement::default();
+        reading.listeners.add(ProcessKey(process), listener, Counters { total_connections, ..Counters::default() }, 0);
+        reading.full_listeners.extend(is_full.then_some((listener, ReachedLimit::Listener(1))));
+        agent.handle(now, AgentInput::Tick);
+        counted(agent.handle(now, AgentInput::Host(Event::Finished(held.id, Ok(Finding::Measurement(reading))))))
+    };
+    agent.handle(at(0), AgentInput::Message(ToAgent::Credit(1)));
+    assert_eq!([1, 2].map(|count| read(&mut agent, 1, count, false)), [vec![1], vec![]]);
+    assert_eq!([3, 4].map(|count| read(&mut agent, 1, count, true)), [vec![3], vec![]]);
+    assert_eq!([5, 6].map(|count| read(&mut agent, 2, count, true)), [vec![4], vec![]]);
+    assert_eq!(counted(agent.handle(at(60), AgentInput::Message(ToAgent::Credit(1)))), [6]);
 }

@@ -28,7 +28,7 @@ impl TrafficWindow {
         for (listener, new) in self.samples.iter().flat_map(|(_, added)| added) {
             listeners.entry(*listener).or_default().add(*new);
         }
-        Some(RecentTraffic { span, listeners })
+        Some(RecentTraffic { span, listeners: (&listeners).into() })
     }
 }
 
@@ -50,7 +50,7 @@ mod tests {
             recent = window.record(at(seconds).uptime, &before, &after);
             before = after;
         }
-        recent.map(|recent| (recent.span.as_secs(), recent.listeners[&listener].total_connections))
+        recent.map(|recent| (recent.span.as_secs(), recent.listeners.get(listener).unwrap().total_connections))
     }
 
     #[test]

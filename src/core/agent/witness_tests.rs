@@ -15,7 +15,8 @@ use crate::testing::{at, order_for, pair_order, profile, tree};
 fn agent_with(order: &Order, has_controller: bool) -> LoadBalancerAgent {
     let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
     let saved = vec![(order.id, Some(order.clone()))];
-    let mut agent = LoadBalancerAgent::start(profile(AgentKind::LoadBalancer, "a"), timing, saved, at(0));
+    let mut agent =
+        LoadBalancerAgent::start(profile(AgentKind::LoadBalancer, "a"), timing, Default::default(), saved, at(0));
     if has_controller {
         agent.handle(at(0), AgentInput::Connected(ProtocolVersion::NEWEST));
         agent.handle(at(0), AgentInput::Message(ToAgent::Welcome(order.stamp.version.epoch, timing.heartbeat)));

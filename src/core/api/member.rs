@@ -94,7 +94,7 @@ impl MemberChanges {
             let given = monitor_address.get_ref()?;
             let address = given.map(|address| MemberAddress::new(address.ip, Dialect::Octavia)).transpose();
             member.server.monitor_address = address.map_err(|rule| monitor_address.invalid(rule))?;
-            member.monitor_address_text = given.map(|address| address.text.clone());
+            member.monitor_address_text = given.map(|address| address.text.as_str().into());
         }
         monitor_port.apply_optional(&mut member.server.monitor_port)
     }

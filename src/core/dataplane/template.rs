@@ -70,7 +70,8 @@ fn environment() -> Result<Environment<'static>, Error> {
 
 /// Text as exactly one word of a configuration. Inside single quotes haproxy interprets nothing.
 pub fn word(text: &str) -> Option<Cow<'_, str>> {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._:/@,-[]()!".contains(c)) {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._:/@,-[]()!".contains(c));
+    if is_plain || ["{", "!{", "}"].contains(&text) {
         return Some(text.into());
     }
     (!text.contains(char::is_control)).then(|| format!("'{}'", text.replace('\'', r"'\''")).into())

@@ -29,11 +29,19 @@ choice!(AgentKind { LoadBalancer = "load_balancer", L2 = "l2" });
 
 choice!(
     /// What a host can do beyond running haproxy.
-    Capability { Nftables = "nftables", Keepalived = "keepalived", Vlan = "vlan", Vxlan = "vxlan", Bird = "bird" }
+    Capability {
+        Nftables = "nftables",
+        Keepalived = "keepalived",
+        Vlan = "vlan",
+        Vxlan = "vxlan",
+        Bird = "bird",
+        CpuCgroups = "cpu_cgroups",
+    }
 );
 
 impl Capability {
-    pub const ALL: [Self; 5] = [Self::Nftables, Self::Keepalived, Self::Vlan, Self::Vxlan, Self::Bird];
+    pub const ALL: [Self; 6] =
+        [Self::Nftables, Self::Keepalived, Self::Vlan, Self::Vxlan, Self::Bird, Self::CpuCgroups];
 }
 
 choice!(
@@ -72,7 +80,9 @@ impl ProtocolVersion {
     pub const V4: Self = Self(4);
     /// Adds the kernel's path for TCP, direct server return, ranges of ports, and BGP.
     pub const V5: Self = Self(5);
-    pub const NEWEST: Self = Self::V5;
+    /// Adds digests of inventories, credit for counters, an order's project, and caps on CPU time.
+    pub const V6: Self = Self(6);
+    pub const NEWEST: Self = Self::V6;
 }
 
 /// An agent that names no protocol has the first.

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 
 use rand::{RngExt, SeedableRng};
@@ -64,6 +65,12 @@ impl<R> Ord for Id<R> {
 impl<R> PartialOrd for Id<R> {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
+    }
+}
+
+impl<R> Hash for Id<R> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.uuid.hash(hasher);
     }
 }
 

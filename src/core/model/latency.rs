@@ -26,6 +26,10 @@ impl Latencies {
         }
     }
 
+    pub(super) fn numbers_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        self.buckets.iter_mut().chain([&mut self.total_milliseconds])
+    }
+
     pub fn is_empty(&self) -> bool {
         self.count() == 0
     }

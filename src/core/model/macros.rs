@@ -1,5 +1,16 @@
 //! The three shapes of validated value: a choice, a bounded number and checked text.
 
+use std::sync::Arc;
+
+/// Most names are empty, and those take no memory.
+pub(super) fn shared(text: &str) -> Arc<str> {
+    if text.is_empty() { Arc::default() } else { text.into() }
+}
+
+pub(super) fn read_shared<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Arc<str>, D::Error> {
+    serde::Deserialize::deserialize(from).map(|text: String| shared(&text))
+}
+
 /// An enum whose variants have fixed spellings.
 #[macro_export]
 macro_rules! choice {
@@ -86,9 +97,9 @@ macro_rules! bounded {
 macro_rules! text {
     ($(#[$doc:meta])* $name:ident, at most $max:literal $(, default $default:literal)? $(, $rule:literal, $check:expr)?) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-        // Shared, as every write copies index nodes that are full of these.
-        pub struct $name(std::sync::Arc<str>);
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        // Shared, as many records repeat the same few.
+        pub struct $name(#[serde(deserialize_with = "crate::model::macros::read_shared")] std::sync::Arc<str>);
 
         impl $crate::model::Schema for $name {
             fn schema() -> serde_json::Value {
@@ -106,7 +117,7 @@ macro_rules! text {
 
         $(impl Default for $name {
             fn default() -> Self {
-                Self($default.into())
+                Self($crate::model::macros::shared($default))
             }
         })?
 
@@ -130,7 +141,7 @@ macro_rules! text {
                 if !check(text) {
                     return Err($rule.into());
                 })?
-                Ok(Self(text.into()))
+                Ok(Self($crate::model::macros::shared(text)))
             }
         }
 

@@ -17,11 +17,11 @@ pub struct Member {
     pub subnet: Option<SubnetId>,
     pub server: Server,
     /// IPv6 addresses have many spellings, and clients expect theirs back.
-    pub address_text: String,
-    pub monitor_address_text: Option<String>,
+    pub address_text: Box<str>,
+    pub monitor_address_text: Option<Box<str>>,
     /// Such a member comes and goes with the answers for that name, and cannot be changed by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub resolved_from: Option<NameQuery>,
+    pub resolved_from: Option<Box<NameQuery>>,
     /// The weight that it had before it was given 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume_weight: Option<Weight>,

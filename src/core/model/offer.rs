@@ -67,11 +67,36 @@ pub struct ProxySize {
     pub threads: Threads,
     pub connections: Option<Connections>,
     pub memory: Option<Mebibytes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_cap: Option<CpuPercent>,
 }
 
 bounded!(Threads(u8): 1..=64, default 1);
 bounded!(Connections(u32): 1..=1_000_000);
 bounded!(Mebibytes(u32): 64..=1_048_576);
+bounded!(
+    /// Of one core. With less, a proxy would be too slow to answer its agent.
+    CpuPercent(u16): 5..=6_400
+);
+
+impl Threads {
+    pub fn nearest_to(count: usize) -> Self {
+        Self(count.clamp(1, 64) as u8)
+    }
+}
+
+impl Connections {
+    pub fn nearest_to(count: u64) -> Self {
+        Self(count.clamp(1, 1_000_000) as u32)
+    }
+}
+
+impl Profile<FlavorTerms> {
+    /// The terms cannot tell, as they have one thread either way.
+    pub fn names_threads(&self) -> bool {
+        serde_json::from_str::<serde_json::Value>(&self.json).is_ok_and(|data| !data["threads"].is_null())
+    }
+}
 
 impl Terms for FlavorTerms {
     const NOUN: &str = "flavor";
@@ -84,6 +109,7 @@ impl Terms for FlavorTerms {
         ("threads", "The threads that haproxy runs, from 1 to 64"),
         ("max_connections", "The connections that the whole load balancer takes at once"),
         ("memory_mb", "The memory that a haproxy process may use, in MiB"),
+        ("cpu_percent", "The most CPU time that haproxy may use, in percent of one core, from 5 to 6400"),
     ];
 
     fn read(fields: &mut Fields) -> Result<Self, Refusal> {
@@ -92,6 +118,7 @@ impl Terms for FlavorTerms {
             threads,
             connections: fields.optional("max_connections")?,
             memory: fields.optional("memory_mb")?,
+            cpu_cap: fields.optional("cpu_percent")?,
         };
         Ok(Self { topology: fields.optional("loadbalancer_topology")?.unwrap_or_default(), size })
     }

@@ -12,6 +12,37 @@ pub struct Quota {
     pub limits: Quotas,
 }
 
+/// The defaults that a store was made with. A store of the first release has none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DefaultQuotas {
+    pub limits: Quotas,
+}
+
+impl DefaultQuotas {
+    /// A store has one at the most.
+    pub const ID: Id<Self> = Id::new(uuid::Uuid::nil());
+
+    /// A host with the kernel's usual settings takes 256 load balancers. The parts are as many as one load balancer may have.
+    pub fn of_a_new_store() -> Self {
+        let limit = |limited| match limited {
+            Limited::LoadBalancer => 100,
+            Limited::Listener => 1_000,
+            Limited::Pool | Limited::Monitor | Limited::L7Policy => 2_000,
+            Limited::L7Rule => 10_000,
+            Limited::Member => 50_000,
+        };
+        Self { limits: Limited::ALL.map(|limited| (limited, Limit(limit(limited)))).into() }
+    }
+}
+
+impl Record for DefaultQuotas {
+    const KIND: Kind = Kind("default_quotas");
+
+    fn id(&self) -> Id<Self> {
+        Self::ID
+    }
+}
+
 pub type Quotas = BTreeMap<Limited, Limit>;
 
 choice!(Limited {

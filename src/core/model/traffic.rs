@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::json;
 
 use super::*;
@@ -37,6 +37,15 @@ impl Counters {
     pub fn add(&mut self, more: Self) {
         *self = self.zip(more, u64::saturating_add);
     }
+
+    pub(super) fn numbers_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        let Self { bytes_in, bytes_out, total_connections, request_errors, outcomes, latencies } = self;
+        let Outcomes { responses, response_errors, connect_failures, retries_exhausted, unreachable, dropped } =
+            outcomes;
+        let errors = [response_errors, connect_failures, retries_exhausted, unreachable, dropped];
+        let usual = [bytes_in, bytes_out, total_connections, request_errors];
+        usual.into_iter().chain(responses).chain(errors).chain(latencies.numbers_mut())
+    }
 }
 
 /// What became of requests and connections.
@@ -46,14 +55,19 @@ pub struct Outcomes {
     /// HTTP responses by class, from 1xx to 5xx. A listener's include those that haproxy made itself.
     pub responses: [u64; 5],
     /// Requests to which a member gave no valid HTTP response in time.
+    #[serde(skip_serializing_if = "is_default")]
     pub response_errors: u64,
     /// Attempts to connect to a member that failed, whether or not a retry followed.
+    #[serde(skip_serializing_if = "is_default")]
     pub connect_failures: u64,
     /// Those of the attempts that were a client's last.
+    #[serde(skip_serializing_if = "is_default")]
     pub retries_exhausted: u64,
     /// ICMP errors which said that a UDP or SCTP member cannot be reached.
+    #[serde(skip_serializing_if = "is_default")]
     pub unreachable: u64,
     /// Packets of new flows that a UDP or SCTP listener dropped at its connection limit.
+    #[serde(skip_serializing_if = "is_default")]
     pub dropped: u64,
 }
 
@@ -179,42 +193,92 @@ impl Traffic {
 
     /// Its processes have ended. What they carried stays in the sums.
     pub fn forget(&mut self, host: &HostName) {
-        self.listeners.counted.remove(host);
-        self.members.counted.remove(host);
+        self.listeners.counted.forget(host);
+        self.members.counted.forget(host);
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Tally<R> {
-    pub sums: BTreeMap<Id<R>, Counters>,
-    /// The readings already counted, so that a repeated one adds nothing.
-    counted: BTreeMap<HostName, Readings<R>>,
+    pub sums: PackedCounters<R>,
+    counted: CountedReadings<R>,
 }
 
 impl<R> PartialEq for Tally<R> {
     fn eq(&self, other: &Self) -> bool {
-        self.sums == other.sums && self.counted == other.counted
+        self.sums == other.sums && self.counted.0 == other.counted.0
     }
 }
 
 impl<R> Tally<R> {
     fn new() -> Self {
-        Self { sums: BTreeMap::new(), counted: BTreeMap::new() }
+        Self { sums: PackedCounters::default(), counted: CountedReadings(Vec::new()) }
+    }
+
+    /// Drops the sums of listeners or members that have gone.
+    pub fn keep(&mut self, exists: impl Fn(Id<R>) -> bool) {
+        if !self.sums.ids().all(&exists) {
+            self.sums = PackedCounters::from(&self.sums.iter().filter(|(id, _)| exists(*id)).collect());
+        }
     }
 
     /// Returns how much was new.
     fn count(&mut self, host: &HostName, readings: &Readings<R>) -> Counters {
         let mut total = Counters::default();
-        for (id, new) in growth(readings, self.counted.get(host)) {
-            self.sums.entry(id).or_default().add(new);
+        // An agent that has just started has read nothing yet, although its processes live on.
+        if readings.is_empty() && !planted!(CountAgainAfterAnAgentRestart) {
+            return total;
+        }
+        let mut sums = self.sums.unpack();
+        for (id, new) in growth(readings, Some(&self.counted.of(host))) {
+            sums.entry(id).or_default().add(new);
             total.add(new);
         }
-        // An agent that has just started has read nothing yet, although its processes live on.
-        if !readings.is_empty() || planted!(CountAgainAfterAnAgentRestart) {
-            self.counted.insert(host.clone(), readings.clone());
-        }
+        self.sums = PackedCounters::from(&sums);
+        self.counted.replace(host, readings);
         total
+    }
+}
+
+/// The readings already counted, so that a repeated one adds nothing. They are stored as a map of hosts' processes.
+#[derive(Clone, Debug)]
+struct CountedReadings<R>(Vec<(HostName, ProcessKey, PackedCounters<R>)>);
+
+impl<R> CountedReadings<R> {
+    fn of(&self, host: &HostName) -> Readings<R> {
+        self.0.iter().filter(|(own, ..)| own == host).map(|(_, process, all)| (*process, all.unpack())).collect()
+    }
+
+    fn forget(&mut self, host: &HostName) {
+        self.0.retain(|(own, ..)| own != host);
+    }
+
+    fn replace(&mut self, host: &HostName, readings: &Readings<R>) {
+        self.forget(host);
+        let place = self.0.partition_point(|(own, ..)| own < host);
+        self.0.reserve_exact(readings.len());
+        self.0.splice(place..place, readings.iter().map(|(process, all)| (host.clone(), *process, all.into())));
+    }
+}
+
+impl<R> Serialize for CountedReadings<R> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut hosts: BTreeMap<&HostName, BTreeMap<ProcessKey, &PackedCounters<R>>> = BTreeMap::new();
+        for (host, process, all) in &self.0 {
+            hosts.entry(host).or_default().insert(*process, all);
+        }
+        hosts.serialize(serializer)
+    }
+}
+
+impl<'de, R> Deserialize<'de> for CountedReadings<R> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut counted = Self(Vec::new());
+        for (host, readings) in BTreeMap::<HostName, Readings<R>>::deserialize(deserializer)? {
+            counted.replace(&host, &readings);
+        }
+        Ok(counted)
     }
 }
 

@@ -43,7 +43,7 @@ impl From<uuid::Uuid> for ProjectId {
 
 /// Free text, which unlike a name may span lines.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Description(String);
+pub struct Description(Box<str>);
 
 impl FromField for Description {
     fn from_field(value: Value) -> Result<Self, String> {
@@ -55,13 +55,13 @@ impl FromField for Description {
 
 /// Tags in the order given, each once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tags(Vec<Name>);
+pub struct Tags(Box<[Name]>);
 
 impl FromField for Tags {
     fn from_field(value: Value) -> Result<Self, String> {
         let mut tags = Vec::<Name>::from_field(value)?;
         let mut seen = BTreeSet::new();
         tags.retain(|tag| seen.insert(tag.clone()));
-        Ok(Self(tags))
+        Ok(Self(tags.into()))
     }
 }

@@ -204,6 +204,12 @@ enum_with_all! {
         OldCopyGoesBeforeItIsWithdrawn,
         /// A copy whose host has lost its sessions counts as serving.
         LostSessionIsIgnored,
+        /// An agent that has used its credit is given no more, so its counters stand still.
+        CreditIsNeverRenewed,
+        /// A proxy keeps its first size, whatever its load.
+        ProxyNeverGrows,
+        /// An agent that starts takes a proxy that has grown for drift, and reloads it.
+        RestartedAgentShrinksAProxy,
     }
 }
 

@@ -118,11 +118,10 @@ impl Plugin {
         }
         records.remove(id);
 
-        self.state.observations.remove(&id);
-        self.state.combined_observations.remove(&id);
+        self.state.forget_observations(id);
         self.state.obstacles.remove(&id);
         self.state.stale_copies.remove(&id);
-        self.unsaved_traffic.remove(&id);
+        self.unsaved.traffic.remove(&id);
         self.moves.failed.remove(&id);
         self.pending_since.remove(&id);
         self.timers.cancel(&Timer::Deadline(id));

@@ -31,13 +31,12 @@ impl Snapshot {
     fn observations_of_each<'a>(&'a self, it: &'a LoadBalancer) -> impl Iterator<Item = (AgentId, &'a Observation)> {
         let serving =
             it.placements.iter().filter(|copy| self.copy_state(it, copy).serves()).filter_map(|copy| copy.agent);
-        serving.filter_map(|agent| Some((agent, &*self.observations.get(&it.id)?.get(&agent)?.1)))
+        serving.filter_map(|agent| Some((agent, &*self.observations.get(&(it.id, agent))?.1)))
     }
 }
 
-/// Counters are left as the first has them, since the records add those up for each host.
 fn combined(mut all: Observation, other: Observation) -> Observation {
-    let Observation { proxy_down, reloads, measurement, recent_errors, recent_traffic, drained } = other;
+    let Observation { proxy_down, reloads, measurement, recent_errors, recent_traffic, drained, grown: _ } = other;
     all.proxy_down &= proxy_down;
     all.reloads = all.reloads.saturating_add(reloads);
     all.drained.retain(|member| drained.contains(member));
@@ -47,7 +46,9 @@ fn combined(mut all: Observation, other: Observation) -> Observation {
     match (&mut all.recent_traffic, recent_traffic) {
         (Some(own), Some(other)) => {
             own.span = own.span.max(other.span);
-            merge(&mut own.listeners, other.listeners, add_counters);
+            let mut listeners = own.listeners.unpack();
+            merge(&mut listeners, other.listeners.unpack(), add_counters);
+            own.listeners = (&listeners).into();
         }
         (own, other) => *own = own.take().or(other),
     }

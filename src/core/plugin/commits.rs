@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::statistics::SAVE_TRAFFIC_AFTER;
+use super::saving_traffic::SAVE_TRAFFIC_AFTER;
 use super::{Effect, Input, Plugin, Timer};
 use crate::machine::Machine;
 use crate::time::Now;

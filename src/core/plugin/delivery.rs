@@ -91,7 +91,9 @@ impl Plugin {
         {
             spec.log_labels = None;
         }
-        Some(Order::new(id, Version { epoch: self.epoch, generation }, spec))
+        let reads_sharing = spec.is_some() && records.get(agent).is_some_and(|it| it.protocol() >= ProtocolVersion::V6);
+        let sharing = records.get(id).filter(|_| reads_sharing).map(|it| spec::sharing(records, it));
+        Some(Order { sharing, ..Order::new(id, Version { epoch: self.epoch, generation }, spec) })
     }
 
     fn too_new_for(&self, agent: AgentId, order: &Order) -> Option<String> {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::labels::Labelled;
 use super::{Plugin, Snapshot};
 use crate::model::*;
-use crate::protocol::{Health, Observation};
+use crate::protocol::{Grown, Health, Observation};
 use crate::state::{Records, Stored};
 
 /// More than this many of a kind are only counted.
@@ -76,10 +76,11 @@ impl Plugin {
             };
             phrases.extend(few(changed.filter_map(phrase).collect(), |count| format!("{count} members {verb}")));
         }
+        phrases.extend(resizing(before.grown, after.grown));
         if !phrases.is_empty() {
-            self.unsaved_history.push_back(self.history_entry(id, HistoryKind::Health, sentence(&phrases), None));
+            self.unsaved.history.push_back(self.history_entry(id, HistoryKind::Health, sentence(&phrases), None));
             // They pile up while the store is down.
-            self.unsaved_history = self.unsaved_history.skip(self.unsaved_history.len().saturating_sub(10_000));
+            self.unsaved.history = self.unsaved.history.skip(self.unsaved.history.len().saturating_sub(10_000));
             self.save_soon();
         }
     }
@@ -118,6 +119,23 @@ impl Snapshot {
         });
         all
     }
+}
+
+fn resizing(before: Grown, after: Grown) -> impl Iterator<Item = String> {
+    let threads = match after.threads {
+        _ if after.threads == before.threads => None,
+        Some(count) if after.threads > before.threads => {
+            Some(format!("its proxy was busy, and now has {count} threads"))
+        }
+        Some(count) => Some(format!("its proxy is back to {count} threads")),
+        None => Some("its proxy is back to one thread".into()),
+    };
+    let connections = match after.connections {
+        _ if after.connections == before.connections => None,
+        Some(limit) => Some(format!("its proxy has many clients, and now takes {limit} connections")),
+        None => Some("its proxy is back to its usual limit of connections".into()),
+    };
+    threads.into_iter().chain(connections)
 }
 
 fn describe(records: &Records, id: LoadBalancerId) -> String {

@@ -2,12 +2,39 @@
 
 use std::collections::BTreeMap;
 
-use super::Plugin;
 use super::rules::Placing;
+use super::{Effect, Plugin};
 use crate::model::*;
-use crate::protocol::{InventoryEntry, Report};
+use crate::protocol::{Digest, InventoryEntry, Report, ToAgent};
 
 impl Plugin {
+    pub(super) fn on_inventory_digest(&mut self, agent: AgentId, digest: Digest) {
+        if self.is_settled_on(agent, digest) {
+            self.send_peerings(agent);
+            self.place_waiting();
+        } else if let Some(session) = self.sessions.get(&agent) {
+            self.effects.push(Effect::Send(session.link, ToAgent::SendInventory));
+        }
+    }
+
+    /// Whether the host holds exactly what it should, and nothing waits for its inventory.
+    fn is_settled_on(&self, agent: AgentId, digest: Digest) -> bool {
+        let records = &self.state.records;
+        let Some((session, host)) = self.sessions.get(&agent).zip(records.host_of(agent)) else { return false };
+        let placed = Key::Agent(Some(agent));
+        let is_settled = |it: &LoadBalancer| {
+            let is_ordered =
+                session.expected.get(&it.id).is_some_and(|stamp| stamp.version.generation == it.generation);
+            is_ordered && !it.is_pending() && !it.is_moving() && !it.placements.iter().any(|copy| copy.lost)
+        };
+        session.synced
+            && session.in_flight.is_empty()
+            && records.find::<Leftover>(Key::Host(host.clone())).is_none()
+            && digest == Digest::of_inventory(session.expected.values().copied())
+            && session.expected.len() == records.count::<LoadBalancer>(&placed)
+            && records.by_key(placed).all(is_settled)
+    }
+
     pub(super) fn on_inventory(&mut self, agent: AgentId, inventory: Vec<InventoryEntry>) {
         let Some(host) = self.state.records.host_of(agent).cloned() else { return };
         let mut held: BTreeMap<LoadBalancerId, InventoryEntry> =

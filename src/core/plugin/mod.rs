@@ -29,6 +29,7 @@ mod receipts;
 mod registry;
 mod routing;
 mod rules;
+mod saving_traffic;
 mod security_group_wait;
 mod serving;
 mod snapshot;
@@ -54,6 +55,7 @@ use imbl::{OrdMap, OrdSet};
 pub use preview::DryRun;
 pub(crate) use rules::limits;
 pub use rules::{BootstrapSettings, OfferAction, V1Action};
+pub use saving_traffic::TrafficPace;
 pub use serving::{Serves, Serving, ServingStatus};
 pub use snapshot::{Snapshot, Statistics};
 pub use start::StartError;
@@ -61,7 +63,9 @@ pub use status::{Status, Tracked};
 
 use self::moves::Moves;
 use self::registry::AgentSession;
+use self::saving_traffic::Unsaved;
 use self::transaction::Transaction;
+use self::wiring::Rewiring;
 use super::machine::Machine;
 use super::model::*;
 use super::protocol::{Hello, ToAgent, ToController};
@@ -86,6 +90,7 @@ pub struct Settings {
     pub acme_directory: Option<String>,
     /// The settings name resolvers for members' names, so that the host's own are not asked.
     pub has_dns_servers: bool,
+    pub traffic_pace: TrafficPace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,8 +152,7 @@ pub struct Plugin {
     sessions: OrdMap<AgentId, AgentSession>,
     links: OrdMap<LinkId, AgentId>,
     timers: Timers<Timer>,
-    unsaved_traffic: OrdMap<LoadBalancerId, Arc<Traffic>>,
-    unsaved_history: imbl::Vector<HistoryEntry>,
+    unsaved: Unsaved,
     /// Since when each load balancer has had a change on its way.
     pending_since: OrdMap<LoadBalancerId, Uptime>,
     /// In a cloud, when it was last asked to wire the ports of a claim, and for which version of that claim.
@@ -158,8 +162,7 @@ pub struct Plugin {
     physical_networks: OrdSet<NetworkId>,
     /// Agents that were running before may not all have called yet.
     starting: bool,
-    /// L2 agents that have yet to hear that the start is over.
-    to_rewire: OrdSet<AgentId>,
+    rewiring: Rewiring,
     as_last_committed: Option<Arc<Self>>,
     /// Links whose messages would be lost if the next commit failed.
     heard_since_commit: OrdSet<LinkId>,
@@ -181,14 +184,13 @@ impl Plugin {
             sessions: OrdMap::new(),
             links: OrdMap::new(),
             timers: Timers::default(),
-            unsaved_traffic: OrdMap::new(),
-            unsaved_history: Default::default(),
+            unsaved: Unsaved::default(),
             pending_since: OrdMap::new(),
             wiring_since: OrdMap::new(),
             moves: Moves::default(),
             physical_networks: records.all::<Network>().filter(|it| it.physical.is_some()).map(Network::id).collect(),
             starting: true,
-            to_rewire: OrdSet::new(),
+            rewiring: Rewiring::default(),
             as_last_committed: None,
             heard_since_commit: OrdSet::new(),
             ticks_from: Uptime::default(),

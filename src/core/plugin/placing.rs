@@ -207,6 +207,7 @@ impl Plugin {
             pair.then_some(Capability::Keepalived),
             load_balancer.announced.then_some(Capability::Bird),
             (pair || forwards || is_filtered || is_routed).then_some(Capability::Nftables),
+            records.terms(load_balancer.flavor).size.cpu_cap.map(|_| Capability::CpuCgroups),
         ];
         let needs = Needs {
             driver: load_balancer.provider.driver(),

@@ -35,6 +35,8 @@ pub(super) struct AgentSession {
     pub testimony: Arc<Testimony>,
     /// The last that it was sent.
     pub peerings: Option<Arc<Peerings>>,
+    /// The observations that it has sent since it was last given credit.
+    pub credit_used: u32,
 }
 
 impl Plugin {
@@ -47,8 +49,12 @@ impl Plugin {
             (_, ToController::Heartbeat) => self.effects.push(Effect::Send(link, ToAgent::Heartbeat)),
             (_, ToController::Witnessed(testimony)) => self.on_testimony(agent, testimony),
             (AgentKind::LoadBalancer, ToController::Inventory(inventory)) => self.on_inventory(agent, inventory),
+            (AgentKind::LoadBalancer, ToController::InventoryDigest(digest)) => self.on_inventory_digest(agent, digest),
             (AgentKind::LoadBalancer, ToController::Report(report)) => self.on_report(agent, report),
-            (AgentKind::LoadBalancer, ToController::Observed(id, seen)) => self.on_observation(agent, id, seen),
+            (AgentKind::LoadBalancer, ToController::Observed(id, seen)) => {
+                self.on_observation(agent, id, seen);
+                self.charge_for_observation(agent);
+            }
             (AgentKind::LoadBalancer, ToController::BgpSessions(sessions)) => self.on_bgp_sessions(agent, sessions),
             (AgentKind::L2, ToController::PortsUp(ports)) => self.on_ports_up(agent, ports),
             (AgentKind::L2, ToController::PortStatus { port, up }) => self.on_port_status(agent, port, up),
@@ -92,6 +98,7 @@ impl Plugin {
             watch: None,
             testimony: Arc::default(),
             peerings: None,
+            credit_used: 0,
         };
         self.sessions.insert(agent, session);
         self.links.insert(link, agent);
@@ -101,6 +108,9 @@ impl Plugin {
             self.recheck_stale_copies(id);
         }
         self.effects.push(Effect::Send(link, ToAgent::Welcome(self.epoch, self.state.settings.heartbeat)));
+        if kind == AgentKind::LoadBalancer && protocol >= ProtocolVersion::V6 {
+            self.effects.push(Effect::Send(link, ToAgent::Credit(self.state.settings.traffic_pace.credit)));
+        }
     }
 
     fn register(&mut self, profile: AgentProfile, local: bool) -> AgentId {

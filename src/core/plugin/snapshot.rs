@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
+use uuid::Uuid;
 
 use super::evidence::Evidence;
 use super::stale_copies::StaleCopy;
@@ -12,8 +13,8 @@ use crate::protocol::{AccessLine, BgpSessions, Gauges, Measurement, Observation}
 use crate::state::Records;
 use crate::time::{Timestamp, Uptime};
 
-/// What each host of a load balancer last said of it, and when.
-type Observations = OrdMap<AgentId, (Uptime, Arc<Observation>)>;
+/// What each host last said of each of its load balancers, and when. The readings are left out, as the records sum those up.
+type Observations = OrdMap<(LoadBalancerId, AgentId), (Uptime, Arc<Observation>)>;
 
 /// Immutable once published, and structurally shared with the plugin's working copy.
 #[derive(Clone, Debug)]
@@ -23,7 +24,7 @@ pub struct Snapshot {
     // The rest is learnt from agents, and is never stored.
     pub(super) alive: OrdSet<AgentId>,
     pub(super) heard_at: OrdMap<AgentId, Timestamp>,
-    pub(super) observations: OrdMap<LoadBalancerId, Observations>,
+    pub(super) observations: Observations,
     /// For each announced load balancer, those of its copies as one.
     pub(super) combined_observations: OrdMap<LoadBalancerId, Arc<Observation>>,
     pub(super) bgp_sessions: OrdMap<AgentId, Arc<BgpSessions>>,
@@ -79,10 +80,18 @@ impl Snapshot {
         self.bgp_sessions.remove(&agent);
     }
 
+    pub(super) fn forget_observations(&mut self, id: LoadBalancerId) {
+        let all = self.observations.range((id, Id::new(Uuid::nil()))..=(id, Id::new(Uuid::max())));
+        for key in Vec::from_iter(all.map(|(key, _)| *key)) {
+            self.observations.remove(&key);
+        }
+        self.combined_observations.remove(&id);
+    }
+
     /// The agent that serves a load balancer. Of a pair's copies that can be reached, it is the one that last said it has the VIPs.
     pub fn active_agent(&self, load_balancer: &LoadBalancer) -> Option<AgentId> {
         let claimed_at = |agent: &AgentId| {
-            let (at, observation) = self.observations.get(&load_balancer.id)?.get(agent)?;
+            let (at, observation) = self.observations.get(&(load_balancer.id, *agent))?;
             observation.measurement.holds_vips.then_some(*at)
         };
         let rank = |copy: &Placement| {
@@ -171,8 +180,8 @@ impl Snapshot {
         // A silent agent's last word is not of the last seconds.
         self.active_agent(load_balancer).filter(|agent| self.is_alive(*agent))?;
         let recent = self.observation(load_balancer)?.recent_traffic.as_ref()?;
-        let listeners = recent.listeners.iter().filter(|(listener, _)| only.is_none_or(|only| only == **listener));
-        Rates::of(listeners.map(|(_, counted)| *counted), recent.span)
+        let listeners = recent.listeners.iter().filter(|(listener, _)| only.is_none_or(|only| only == *listener));
+        Rates::of(listeners.map(|(_, counted)| counted), recent.span)
     }
 
     /// Since its agent started.
@@ -205,12 +214,9 @@ impl Snapshot {
     ) -> Statistics {
         let id = child.id();
         let parent = child.life().load_balancer;
-        let counters = self.records.get(Traffic::id_for(parent)).and_then(|traffic| tally(traffic).sums.get(&id));
+        let counters = self.records.get(Traffic::id_for(parent)).and_then(|traffic| tally(traffic).sums.get(id));
         let active = self.measurement(parent).and_then(|measurement| gauges(measurement).active.get(&id));
-        Statistics {
-            counters: counters.copied().unwrap_or_default(),
-            active_connections: active.copied().unwrap_or_default(),
-        }
+        Statistics { counters: counters.unwrap_or_default(), active_connections: active.copied().unwrap_or_default() }
     }
 
     fn measurement(&self, id: LoadBalancerId) -> Option<&Measurement> {
@@ -226,6 +232,6 @@ impl Snapshot {
         if load_balancer.announced {
             return self.combined_observations.get(&load_balancer.id).map(Arc::as_ref);
         }
-        Some(&self.observations.get(&load_balancer.id)?.get(&agent)?.1)
+        Some(&self.observations.get(&(load_balancer.id, agent))?.1)
     }
 }

@@ -55,6 +55,14 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
     }
 }
 
+pub fn sharing(records: &Records, load_balancer: &LoadBalancer) -> Sharing {
+    let profile = load_balancer.flavor.and_then(|flavor| records.get(records.get(flavor)?.profile));
+    Sharing {
+        project: load_balancer.common.project_id.clone(),
+        may_gain_threads: !profile.is_some_and(Profile::names_threads),
+    }
+}
+
 fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement) -> ProxySpec {
     let vips = load_balancer.vips.iter().map(|vip| vip.address).collect();
     let (listeners, pools, down) = Default::default();

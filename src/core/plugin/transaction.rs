@@ -175,9 +175,16 @@ impl Transaction<'_> {
 }
 
 impl Records {
+    /// The store's own defaults, but for those that the settings name.
+    pub fn default_limits(&self, configured: &Quotas) -> Quotas {
+        let mut limits = self.get(DefaultQuotas::ID).map(|stored| stored.limits.clone()).unwrap_or_default();
+        limits.extend(configured);
+        limits
+    }
+
     /// The limits in force for a project.
-    pub fn limits(&self, project: &ProjectId, defaults: &Quotas) -> Quotas {
-        let mut limits = defaults.clone();
+    pub fn limits(&self, project: &ProjectId, configured: &Quotas) -> Quotas {
+        let mut limits = self.default_limits(configured);
         limits.extend(self.find::<Quota>(Key::Project(project.clone())).iter().flat_map(|quota| &quota.limits));
         limits
     }

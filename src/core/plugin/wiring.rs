@@ -12,11 +12,30 @@ use super::{Effect, Plugin, Timer};
 use crate::model::*;
 use crate::protocol::{LinkName, PortRules, PortWiring, ToAgent, Wiring};
 use crate::state::Records;
+use crate::time::Uptime;
+
+/// A host's whole wiring holds up the loop while it is built. So after a large one, the next host waits this long for each port.
+const PAUSE_FOR_EACH_PORT: Duration = Duration::from_millis(1);
+const MOST_PORTS_WITHOUT_A_PAUSE: usize = 100;
+
+/// The L2 agents that wait to be sent their whole wiring again. Meanwhile they hear of every change.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Rewiring {
+    waiting: imbl::Vector<AgentId>,
+    not_before: Uptime,
+}
 
 impl Plugin {
     pub(super) fn on_ports_up(&mut self, agent: AgentId, ports: BTreeSet<PortId>) {
-        self.state.ports_up.insert(agent, ports.into());
-        self.send_wiring(agent);
+        if !self.state.ports_up.get(&agent).is_some_and(|known| known.iter().eq(&ports)) {
+            self.state.ports_up.insert(agent, ports.into());
+        }
+        if !self.sessions.get(&agent).is_some_and(|session| session.synced) {
+            self.send_wiring(agent);
+        } else if !self.rewiring.waiting.contains(&agent) {
+            self.rewiring.waiting.push_back(agent);
+            self.rewire_one();
+        }
     }
 
     pub(super) fn on_port_status(&mut self, agent: AgentId, port: PortId, up: bool) {
@@ -31,17 +50,22 @@ impl Plugin {
     /// Every host has had time to say what it holds.
     pub(super) fn end_start(&mut self) {
         self.starting = false;
-        self.to_rewire = self.wired_agents().into();
+        self.rewiring.waiting = self.wired_agents().into();
         self.rewire_one();
     }
 
     /// One a step, as all at once could outlast the agents' patience.
     pub(super) fn rewire_one(&mut self) {
-        if let Some(agent) = self.to_rewire.remove_min() {
-            if self.sessions.get(&agent).is_some_and(|session| session.synced) {
-                self.send_wiring(agent);
-            }
-            self.timers.set(Timer::Rewire, self.now.uptime + Duration::from_millis(1));
+        let now = self.now.uptime;
+        if self.rewiring.not_before <= now
+            && let Some(agent) = self.rewiring.waiting.pop_front()
+            && self.sessions.get(&agent).is_some_and(|session| session.synced)
+        {
+            let ports = self.send_wiring(agent).saturating_sub(MOST_PORTS_WITHOUT_A_PAUSE);
+            self.rewiring.not_before = now + PAUSE_FOR_EACH_PORT.saturating_mul(ports.try_into().unwrap_or(u32::MAX));
+        }
+        if !self.rewiring.waiting.is_empty() {
+            self.timers.set(Timer::Rewire, self.rewiring.not_before.max(now + PAUSE_FOR_EACH_PORT));
         }
     }
 
@@ -119,9 +143,10 @@ impl Plugin {
         wired.map(|(agent, _)| *agent).collect()
     }
 
-    fn send_wiring(&mut self, agent: AgentId) {
+    /// Returns how many ports it has.
+    fn send_wiring(&mut self, agent: AgentId) -> usize {
         let records = &self.state.records;
-        let Some((session, host)) = self.sessions.get_mut(&agent).zip(records.host_of(agent)) else { return };
+        let Some((session, host)) = self.sessions.get_mut(&agent).zip(records.host_of(agent)) else { return 0 };
         (session.synced, session.networks) = (true, records.networks_on(host).collect());
 
         // An orphan may need routers that the store has forgotten too.
@@ -131,7 +156,9 @@ impl Plugin {
         for network in &session.networks {
             add_network(records, *network, host, groups, &mut wiring);
         }
+        let ports = wiring.ports.len();
         self.send_ports(agent, ToAgent::Wiring(wiring));
+        ports
     }
 
     fn send_ports(&mut self, agent: AgentId, mut message: ToAgent) {

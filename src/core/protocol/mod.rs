@@ -43,8 +43,10 @@ use super::to_json;
 pub enum ToController {
     Hello(Hello),
     Heartbeat,
-    /// Everything that a load-balancer agent holds: on each new link, and on a timer.
+    /// Everything that a load-balancer agent holds: on each new link, and when it is asked.
     Inventory(Vec<InventoryEntry>),
+    /// At a resync, from an agent that has applied all its orders. Any other sends its inventory.
+    InventoryDigest(Digest),
     Report(Report),
     Observed(LoadBalancerId, Observation),
     /// The ports that an L2 agent has up: on each new link, and on a timer. Asks for the wiring.
@@ -72,6 +74,9 @@ pub enum ToAgent {
     /// Never sent: it stands in for an order that could not be read.
     #[serde(skip)]
     UnreadableOrder(UnreadableOrder),
+    SendInventory,
+    /// From now on, the agent may send this many observations that change no status.
+    Credit(u32),
     Watch(Watch),
     Peerings(Peerings),
     /// All that a host should have wired.
@@ -114,6 +119,12 @@ impl Digest {
         Self([0, 1].map(|index| u64::from_le_bytes(words[index])))
     }
 
+    /// Of the orders that a host holds, in any sequence. Their own digests are hashes already, and all differ.
+    pub fn of_inventory(stamps: impl Iterator<Item = Stamp>) -> Self {
+        let add = |sum: [u64; 2], stamp: Stamp| [0, 1].map(|word| sum[word].wrapping_add(stamp.digest.0[word]));
+        Self(stamps.fold([0; 2], add))
+    }
+
     /// A number from 0 to 1 that follows from it.
     pub fn fraction(self) -> f64 {
         f64::from(self.0[0] as u32) / f64::from(u32::MAX)
@@ -151,6 +162,19 @@ pub struct Order {
     pub spec: Option<Spec>,
     /// The spec names these by their digests, so they are no part of its own.
     pub secrets: Secrets,
+    /// It is no part of the digest either, so that the upgrade of an agent makes no load balancer pending.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Sharing>,
+}
+
+/// How a load balancer shares its host with the others.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sharing {
+    /// Each project gets an equal share of the CPU time.
+    pub project: ProjectId,
+    /// No flavor names its threads.
+    pub may_gain_threads: bool,
 }
 
 pub type Secrets = Arc<BTreeMap<SecretDigest, SecretBytes>>;
@@ -158,7 +182,7 @@ pub type Secrets = Arc<BTreeMap<SecretDigest, SecretBytes>>;
 impl Order {
     pub fn new(id: LoadBalancerId, version: Version, spec: Option<Spec>) -> Self {
         let digest = Digest::of(&(version.generation, &spec));
-        Self { id, stamp: Stamp { version, digest }, spec, secrets: Secrets::default() }
+        Self { id, stamp: Stamp { version, digest }, spec, secrets: Secrets::default(), sharing: None }
     }
 }
 

@@ -25,6 +25,17 @@ pub struct Observation {
     /// The members that have been seen without a client since their weight of 0 took effect.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub drained: BTreeSet<MemberId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grown: Grown,
+}
+
+/// What a proxy's load has added to its usual size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grown {
+    /// All that it has, if that is more than one.
+    pub threads: Option<Threads>,
+    /// Its limit, if that has been raised.
+    pub connections: Option<Connections>,
 }
 
 /// All that the listeners have counted within the [window](ERROR_WINDOW).
@@ -32,7 +43,7 @@ pub struct Observation {
 pub struct RecentTraffic {
     /// Shorter than the window, if the traffic began within it.
     pub span: Duration,
-    pub listeners: BTreeMap<ListenerId, Counters>,
+    pub listeners: PackedCounters<Listener>,
 }
 
 /// How far back [`RecentErrors`] go.
@@ -84,6 +95,38 @@ pub struct Measurement {
     /// Lines that did not reach the host's receiver of access logs, since the agent started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lost_log_lines: u64,
+    /// Only while the proxy has clients. It is for the agent alone.
+    #[serde(skip)]
+    pub usage: Option<ProxyUsage>,
+}
+
+impl Measurement {
+    /// Whether it differs in no more than counters, gauges and logs, of which no status is made.
+    pub fn has_same_status_as(&self, other: &Self) -> bool {
+        let Self {
+            checks,
+            holds_vips,
+            bridge_filter,
+            full_listeners,
+            listeners: _,
+            members: _,
+            access_logs: _,
+            member_milliseconds: _,
+            lost_log_lines: _,
+            usage: _,
+        } = self;
+        (checks, holds_vips, bridge_filter, full_listeners)
+            == (&other.checks, &other.holds_vips, &other.bridge_filter, &other.full_listeners)
+    }
+}
+
+/// What a load balancer's haproxy takes of its host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProxyUsage {
+    /// The current one, and the time that its threads have run.
+    pub process: ProcessKey,
+    pub cpu_time: Duration,
+    pub has_old_workers: bool,
 }
 
 /// One request or, where HTTP is not read, one connection.

@@ -44,9 +44,12 @@ pub struct LogLabels {
 impl Spec {
     /// The oldest protocol whose agents can read it.
     pub fn protocol(&self) -> ProtocolVersion {
-        let is_newest = |it: &ListenerSpec| it.options.forwarding.is_some() || it.options.last_port.is_some();
+        if self.proxy.size.cpu_cap.is_some() {
+            return ProtocolVersion::V6;
+        }
+        let is_fifth = |it: &ListenerSpec| it.options.forwarding.is_some() || it.options.last_port.is_some();
         if self.proxy.siblings.is_some()
-            || self.proxy.listeners.values().any(is_newest)
+            || self.proxy.listeners.values().any(is_fifth)
             || self.proxy.pools.values().any(|it| it.forwarding.is_some())
         {
             return ProtocolVersion::V5;

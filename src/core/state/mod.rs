@@ -1,9 +1,12 @@
 //! The controller's working copy of everything stored. Cloning it costs a few pointers, which is
 //! what makes snapshots, and commands that change nothing when refused, free.
 
+mod index;
+mod loading;
 mod rows;
 mod table;
 
+pub use loading::{LoadError, Loader, Row};
 pub use table::{Change, Edit, Table};
 
 use super::model::*;
@@ -12,25 +15,19 @@ use super::model::*;
 pub trait Stored: Record {
     fn table(records: &Records) -> &Table<Self>;
     fn table_mut(records: &mut Records) -> &mut Table<Self>;
+
+    fn common_if_owned(&self) -> Option<&Common> {
+        None
+    }
+
+    fn common_mut_if_owned(&mut self) -> Option<&mut Common> {
+        None
+    }
 }
 
-/// A record as the store returns it.
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub kind: String,
-    pub json: String,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error("it holds records of the kind '{0}', which a newer lbaasd wrote")]
-    UnknownKind(String),
-    #[error("a record of the kind '{0}' is damaged: {1}")]
-    Damaged(String, serde_json::Error),
-}
-
+/// A table that is marked `[with common]` has [owned](Owned) records.
 macro_rules! records {
-    ($($field:ident: $record:ty),+ $(,)?) => {
+    ($($field:ident: $record:ty $([with $common:ident])?),+ $(,)?) => {
         #[derive(Clone, Debug, Default)]
         pub struct Records {
             $($field: Table<$record>),+
@@ -39,18 +36,6 @@ macro_rules! records {
         impl Records {
             #[cfg(feature = "sim")]
             pub const KINDS: &[Kind] = &[$(<$record>::KIND),+];
-
-            pub fn load(rows: impl IntoIterator<Item = Row>) -> Result<Self, LoadError> {
-                let mut records = Self::default();
-                for Row { kind, json } in rows {
-                    let loaded = match kind.as_str() {
-                        $(name if name == <$record>::KIND.0 => records.$field.load(&json),)+
-                        _ => return Err(LoadError::UnknownKind(kind)),
-                    };
-                    loaded.map_err(|error| LoadError::Damaged(kind, error))?;
-                }
-                Ok(records)
-            }
 
             /// Whether a record of any kind has this id. A claim only shares the id of a load balancer, or of one to come.
             pub fn holds(&self, id: uuid::Uuid) -> bool {
@@ -65,6 +50,20 @@ macro_rules! records {
             }
         }
 
+        impl Loader {
+            pub fn add(&mut self, kind: &str, json: &str) -> Result<(), LoadError> {
+                let added = match kind {
+                    $(name if name == <$record>::KIND.0 => self.add_as::<$record>(json),)+
+                    _ => return Err(LoadError::UnknownKind(kind.into())),
+                };
+                added.map_err(|error| LoadError::Damaged(kind.into(), error))
+            }
+
+            pub fn finish(mut self) -> Records {
+                Records { $($field: Table::of(self.take(<$record>::KIND))),+ }
+            }
+        }
+
         $(impl Stored for $record {
             fn table(records: &Records) -> &Table<Self> {
                 &records.$field
@@ -73,6 +72,14 @@ macro_rules! records {
             fn table_mut(records: &mut Records) -> &mut Table<Self> {
                 &mut records.$field
             }
+
+            $(fn common_if_owned(&self) -> Option<&Common> {
+                Some(&self.$common)
+            }
+
+            fn common_mut_if_owned(&mut self) -> Option<&mut Common> {
+                Some(&mut self.$common)
+            })?
         })+
     };
 }
@@ -81,33 +88,34 @@ records! {
     epoch: Epoch,
     agents: Agent,
     host_keys: HostKey,
-    load_balancers: LoadBalancer,
-    listeners: Listener,
-    pools: Pool,
-    members: Member,
-    monitors: Monitor,
+    load_balancers: LoadBalancer [with common],
+    listeners: Listener [with common],
+    pools: Pool [with common],
+    members: Member [with common],
+    monitors: Monitor [with common],
     associations: PoolMonitor,
-    policies: Policy,
-    rules: Rule,
+    policies: Policy [with common],
+    rules: Rule [with common],
     drains: Drain,
     flavors: Flavor,
     flavor_profiles: Profile<FlavorTerms>,
     zones: Zone,
     zone_profiles: Profile<ZoneTerms>,
-    secrets: Secret,
-    containers: Container,
+    secrets: Secret [with common],
+    containers: Container [with common],
     traffic: Traffic,
     history: HistoryEntry,
     leftovers: Leftover,
     claims: Claim,
     quotas: Quota,
-    networks: Network,
-    subnets: Subnet,
-    ports: Port,
-    security_groups: SecurityGroup,
-    security_rules: SecurityRule,
-    routers: Router,
-    floating_ips: FloatingIp,
+    default_quotas: DefaultQuotas,
+    networks: Network [with common],
+    subnets: Subnet [with common],
+    ports: Port [with common],
+    security_groups: SecurityGroup [with common],
+    security_rules: SecurityRule [with common],
+    routers: Router [with common],
+    floating_ips: FloatingIp [with common],
     projects: Project,
     users: User,
     roles: Role,
@@ -131,6 +139,12 @@ impl Records {
 
     pub fn by_key<R: Stored>(&self, key: Key) -> impl Iterator<Item = &R> {
         R::table(self).by_key(key)
+    }
+
+    /// Up to `count` records that follow each other in age, from `first` on, or else from the oldest. They come oldest
+    /// first. Only [owned](Owned) records are indexed by their age.
+    pub fn by_age<R: Stored>(&self, first: Option<Id<R>>, backwards: bool, count: usize) -> Vec<&R> {
+        R::table(self).by_age(first, backwards, count)
     }
 
     pub fn find<R: Stored>(&self, key: Key) -> Option<&R> {

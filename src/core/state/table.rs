@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::Stored;
 use super::rows::{AnyRecord, Rows};
 use crate::model::{Id, Key, Kind, Record};
 
@@ -43,7 +44,11 @@ impl<R> Default for Table<R> {
     }
 }
 
-impl<R: Record> Table<R> {
+impl<R: Stored> Table<R> {
+    pub(super) fn of(rows: Rows) -> Self {
+        Self { rows, kind: PhantomData }
+    }
+
     pub(super) fn get(&self, id: Id<R>) -> Option<&R> {
         self.rows.get(id.uuid()).and_then(downcast)
     }
@@ -53,7 +58,11 @@ impl<R: Record> Table<R> {
     }
 
     pub(super) fn by_key(&self, key: Key) -> impl Iterator<Item = &R> {
-        self.rows.by_key(key).filter_map(downcast)
+        self.rows.by_key(&key).filter_map(downcast)
+    }
+
+    pub(super) fn by_age(&self, first: Option<Id<R>>, backwards: bool, count: usize) -> Vec<&R> {
+        self.rows.by_age(first.map(Id::uuid), backwards, count).into_iter().filter_map(downcast).collect()
     }
 
     pub(super) fn count(&self, key: &Key) -> usize {
@@ -70,13 +79,6 @@ impl<R: Record> Table<R> {
 
     pub(super) fn remove(&mut self, id: Id<R>) {
         self.rows.set(id.uuid(), None);
-    }
-
-    pub(super) fn load(&mut self, json: &str) -> serde_json::Result<()> {
-        let mut record: R = serde_json::from_str(json)?;
-        record.upgrade();
-        self.rows.replace(record.id().uuid(), Some(Arc::new(record)));
-        Ok(())
     }
 
     pub(super) fn edits(&self) -> impl Iterator<Item = Edit<'_, R>> {

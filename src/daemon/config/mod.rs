@@ -215,6 +215,7 @@ impl Config {
             in_cloud: self.cloud.is_some(),
             acme_directory: self.acme.directory.clone(),
             has_dns_servers: !self.dns_servers.is_empty(),
+            traffic_pace: Default::default(),
         }
     }
 
@@ -229,7 +230,13 @@ impl Config {
             run: clock.now().wall,
             ..AgentProfile::new(AgentKind::LoadBalancer, host)
         };
-        AgentSetup { profile, timing: self.timing, patience: self.agent_down_after, clock }
+        AgentSetup {
+            profile,
+            timing: self.timing,
+            patience: self.agent_down_after,
+            clock,
+            host_size: Default::default(),
+        }
     }
 
     fn set(&mut self, name: &str, text: &str) -> Result<(), String> {

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::call::Call;
 use super::error::ApiError;
-use super::listing;
+use super::listing::{self, Page};
 use super::routes::{Routes, wrapped};
 
 /// One field of a resource, as a dialect shows it. Filters and sorting read the same columns.
@@ -219,11 +219,25 @@ impl<R: Stored> Collection<R> {
     async fn list(self: Arc<Self>, call: Call) -> ApiResult<Json<Value>> {
         call.caller.needs(Access::Read)?;
         let keys = (self.parent)(&call)?.map(|parent| vec![parent]).or_else(|| (self.narrow)(&call));
+        if keys.is_none()
+            && let Some(records) = self.page_by_age(&call)?
+        {
+            return listing::list(&call, self.plural, &self.columns, records, |record| self.id_or_name(&call, record));
+        }
         let count = match &keys {
             Some(keys) => keys.iter().map(|key| call.records().count::<R>(key)).sum(),
             None => call.records().count_all::<R>(),
         };
         call.request.budget.clone().scan(count, move || self.page(&call, keys)).await
+    }
+
+    /// The marker and the records that follow it, where the index by age spares a list the whole table.
+    fn page_by_age<'a>(&self, call: &'a Call) -> ApiResult<Option<Vec<&'a R>>> {
+        let Some(Page { marker, backwards, size }) = listing::plain_page(call)? else { return Ok(None) };
+        let records = call.records().by_age(marker.and_then(Id::parse), backwards, size + 1);
+        // Otherwise the page would be short, or the kind has no such index.
+        let suffices = !records.is_empty() && records.iter().all(|record| (self.readable)(call, record).is_ok());
+        Ok(suffices.then_some(records))
     }
 
     fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> ApiResult<Json<Value>> {

@@ -50,6 +50,29 @@ pub fn list<R>(
     page(call, plural, &table)
 }
 
+/// The part of a list that a request asks for.
+pub struct Page<'a> {
+    pub marker: Option<&'a str>,
+    pub backwards: bool,
+    pub size: usize,
+}
+
+/// `None` if the request filters or sorts, so that any record may be on its page.
+pub fn plain_page(call: &Call) -> Result<Option<Page<'_>>, ApiError> {
+    if !call.query.iter().all(|(name, _)| PAGING.contains(&&**name) || name == "fields") {
+        return Ok(None);
+    }
+    let limit = limit(call)?;
+    let (marker, backwards) = marker(call)?;
+    Ok(limit.map(|size| Page { marker, backwards, size }))
+}
+
+/// With whether the page lies before it.
+fn marker(call: &Call) -> Result<(Option<&str>, bool), ApiError> {
+    let marker = call.query_values("marker").last();
+    Ok((marker, marker.is_some() && call.query_flag("page_reverse")?))
+}
+
 /// Records of any type, by the numbers of their rows and columns. So what follows is compiled once.
 struct Listable<'a> {
     row_count: usize,
@@ -72,8 +95,7 @@ fn page(call: &Call, plural: &str, table: &Listable) -> Result<Json<Value>, ApiE
     let limit = limit(call)?;
     let mut rows = sorted_rows(call, table)?;
     let id = table.id;
-    let marker = call.query_values("marker").last();
-    let backwards = marker.is_some() && call.query_flag("page_reverse")?;
+    let (marker, backwards) = marker(call)?;
     if backwards {
         rows.reverse();
     }

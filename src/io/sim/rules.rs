@@ -20,6 +20,8 @@ pub enum Rule {
     ServingNeverStops,
     EveryWaitHasADeadline,
     DeadProxiesAreRestarted,
+    /// A proxy grows under a surge unless its flavor names its size, stays so while that lasts, and then shrinks.
+    SizeFollowsLoad,
     OneHolder,
     NetworksAreKeptApart,
     OneTenantDelaysNoOther,

@@ -21,7 +21,7 @@ fn capabilities(pid: i32, label: &str) -> CapabilitySet {
     CapabilitySet::from_bits_retain(u64::from_str_radix(&field(pid, "status", label)[0], 16).unwrap())
 }
 
-fn haproxy_of(balancer: &Balancer) -> i32 {
+pub fn haproxy_of(balancer: &Balancer) -> i32 {
     eventually("one haproxy is left", || <[i32; 1]>::try_from(haproxy_pids(&balancer.id)).ok())[0]
 }
 
@@ -37,7 +37,7 @@ pub fn flavor(service: &Service, data: Value) -> Value {
 }
 
 /// Past the harness, which would keep it quiet.
-fn tell(lack: &str) {
+pub fn tell(lack: &str) {
     let notice = format!("\nNOT TESTED on this machine, beyond what `lbaasd doctor` says: {lack}\n");
     std::io::stderr().write_all(notice.as_bytes()).unwrap();
 }
@@ -151,12 +151,12 @@ fn a_cgroup_holds_all_of_a_load_balancers_processes_and_goes_with_it() {
         }
         let (mut service, a) = (Service::start(), Backend::start("a"));
         let homes = CONTROLLERS.map(|controller| cgroup_of("self", controller).unwrap());
-        let made = || homes.each_ref().map(|home| cgroups_in(home).len());
+        let made = || homes.each_ref().map(|home| cgroups_in(home).iter().flat_map(|it| cgroups_in(it)).count());
         let limits_of = |lb: &Balancer, pid: i32| {
             [(0, "memory.limit_in_bytes"), (1, "pids.max")].map(|(tree, file)| {
                 let own = || cgroup_of(pid, CONTROLLERS[tree]).filter(|it| it.to_string_lossy().ends_with(&lb.id));
                 let cgroup = eventually("haproxy is in its cgroup", own);
-                assert_eq!(cgroup.parent().unwrap(), homes[tree]);
+                assert_eq!(cgroup.ancestors().nth(2).unwrap(), homes[tree]);
                 fs::read_to_string(cgroup.join(file)).unwrap().trim().parse::<u64>().unwrap()
             })
         };
@@ -165,7 +165,8 @@ fn a_cgroup_holds_all_of_a_load_balancers_processes_and_goes_with_it() {
         let small = service.load_balancer(with(tree(json!({}), json!({}), &[&a]), small));
         assert_eq!(limits_of(&usual, haproxy_of(&usual)), [2048 << 20, 18]);
         assert_eq!(limits_of(&small, haproxy_of(&small)), [512 << 20, 36]);
-        assert_eq!((made(), verdict("cgroups")), ([2, 2], json!("ok")));
+        until("each has its cgroups", || made() == [2; 3]);
+        assert_eq!(verdict("cgroups"), "ok");
 
         // An agent that died before it had moved a process left it where the agent was.
         service.stop(SIGKILL);
@@ -181,13 +182,13 @@ fn a_cgroup_holds_all_of_a_load_balancers_processes_and_goes_with_it() {
         assert_eq!(both, [[2048 << 20, 18]; 2]);
         service.delete(&format!("{}?cascade=true", usual.path()));
         service.await_gone(&usual.path());
-        assert_eq!(made(), [1, 1]);
+        assert_eq!(made(), [1; 3]);
 
         // From another cgroup, as from an operator's shell.
         service.stop(SIGTERM);
-        let [memory, pids] = homes.each_ref().map(|home| home.join("shell").display().to_string());
+        let [memory, pids, cpu] = homes.each_ref().map(|home| home.join("shell").display().to_string());
         sh(&format!(
-            "for it in {memory} {pids}; do mkdir $it; echo 0 > $it/cgroup.procs; done; {} purge --state-dir {}",
+            "for it in {memory} {pids} {cpu}; do mkdir $it; echo 0 > $it/cgroup.procs; done; {} purge --state-dir {}",
             env!("CARGO_BIN_EXE_lbaasd"),
             service.state_dir().display()
         ));

@@ -55,7 +55,7 @@ fn networks_and_projects_are_made_changed_exported_and_pruned() {
         succeed(&service, "apply -f lb.yaml --yes");
         let project = text(&service.show_all("/identity/v3/projects?name=shop")[0]["id"]);
         let quota = service.show(&format!("quotas/{project}"));
-        assert_eq!((&quota["loadbalancer"], &quota["pool"]), (&json!(-1), &json!(3)));
+        assert_eq!((&quota["loadbalancer"], &quota["pool"]), (&json!(100), &json!(3)));
         assert_eq!(service.show_all(&format!("/identity/v3/role_assignments?scope.project.id={project}")).len(), 1);
 
         let of_no_project =

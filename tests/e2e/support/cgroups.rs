@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::{CGROUPS, until};
 
-pub const CONTROLLERS: [&str; 2] = ["memory", "pids"];
+pub const CONTROLLERS: [&str; 3] = ["memory", "pids", "cpu"];
 
 /// Dropping it removes them, with all that was made in them.
 pub struct Cgroups(Vec<PathBuf>);
@@ -42,6 +42,7 @@ pub fn cgroups_in(cgroup: &Path) -> Vec<PathBuf> {
 
 pub fn cgroup_of(process: impl std::fmt::Display, controller: &str) -> Option<PathBuf> {
     let all = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
-    let (_, path) = all.lines().find_map(|line| line.split_once(&format!(":{controller}:")))?;
+    let mut trees = all.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let (_, path) = trees.find(|(controllers, _)| controllers.split(',').any(|name| name == controller))?;
     Some(format!("/sys/fs/cgroup/{controller}{path}").into())
 }

@@ -2,9 +2,14 @@
 
 use super::old_workers::MOST_OLD_WORKERS;
 use crate::model::ProxySize;
+use crate::protocol::ProxySpec;
 
 /// For the listeners that set no limit, which share them. Each costs memory even while unused.
-pub const DEFAULT_CONNECTIONS: u32 = 4_096;
+const DEFAULT_CONNECTIONS: u32 = 4_096;
+/// Unless a flavor says otherwise.
+pub const MOST_CONNECTIONS: u32 = 50_000;
+/// For its listeners, its sessions with the agent, and the like.
+pub const SPARE_DESCRIPTORS: u64 = 1_024;
 
 /// Each thread's stack counts against the address space. The usual default is four times this.
 pub const STACK_MEBIBYTES: u64 = 2;
@@ -15,6 +20,18 @@ const BUFFERS_IN_A_CONNECTION: u64 = 4;
 const DEFAULT_BUFFER_KIBIBYTES: u64 = 16;
 /// What is set aside for the smallest configuration.
 const LEAST_CONFIGURATION_MEBIBYTES: u64 = 8;
+
+/// That of the process, which all listeners share.
+pub fn connection_limit(spec: &ProxySpec) -> u32 {
+    let own_limits = spec.proxied().filter_map(|(_, listener)| listener.options.connection_limit.ceiling());
+    let shared = has_unlimited_listener(spec).then_some(DEFAULT_CONNECTIONS);
+    let needed = own_limits.chain(shared).fold(0, u32::saturating_add).min(MOST_CONNECTIONS);
+    spec.size.connections.map_or(needed, u32::from)
+}
+
+pub fn has_unlimited_listener(spec: &ProxySpec) -> bool {
+    spec.proxied().any(|(_, listener)| listener.options.connection_limit.ceiling().is_none())
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Confinement {
@@ -104,8 +121,7 @@ impl Confinement {
 
     /// The descriptors of one process. Each other socket, a listener's or a check's, has a line of the configuration.
     pub fn descriptors(self, configuration: &str) -> u64 {
-        const SPARE: u64 = 1024;
-        2 * u64::from(self.connections) + configuration.lines().count() as u64 + SPARE
+        2 * u64::from(self.connections) + configuration.lines().count() as u64 + SPARE_DESCRIPTORS
     }
 
     /// The memory of all its processes together. A reload needs room for two.

@@ -105,6 +105,11 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// Whether a reload to `next` changes the size, and nothing else.
+    pub fn is_resized_in(&self, next: &Self) -> bool {
+        self.spec.size != next.spec.size && ProxySpec { size: next.spec.size, ..self.spec.clone() } == next.spec
+    }
+
     /// Whether it was another release that wrote the text, and wrote it differently.
     pub fn is_outdated(&self) -> bool {
         !render(&self.spec).is_ok_and(|now| now.loaded.digest == self.digest)

@@ -49,6 +49,7 @@ impl Transaction<'_> {
         }
         let limits = Limited::ALL.map(|limited| (limited, Limit::default())).into();
         self.records.put(Quota { id: self.rng.id(), project_id: project.project_id(), limits });
+        self.records.put(DefaultQuotas::of_a_new_store());
 
         let common = Common { name: Name::builtin("default"), ..Common::new(project.project_id(), self.now) };
         let id = BootstrapSettings::network_id(bootstrap.cidr);

@@ -9,6 +9,7 @@ mod forwarding;
 mod limits;
 mod moves;
 mod names;
+mod pacing;
 mod rebalance;
 mod receipts;
 mod routes;

@@ -79,7 +79,8 @@ pub async fn list_quotas(call: Call) -> Reply {
 pub async fn default_quota(call: Call) -> Reply {
     call.caller.needs_to_see_quota(&call.caller.project)?;
     let project = (!call.path_value("project").is_empty()).then(|| project_in_path(&call)).transpose()?;
-    Ok(Json(json!({ "quota": quota_view(project.as_ref(), &call.snapshot.settings.default_limits) })))
+    let limits = call.records().default_limits(&call.snapshot.settings.default_limits);
+    Ok(Json(json!({ "quota": quota_view(project.as_ref(), &limits) })))
 }
 
 pub fn project_quota(call: &Call) -> Reply {

@@ -216,15 +216,15 @@ pub fn pools() -> Collection<Pool> {
 
 pub fn members() -> Collection<Member> {
     let columns = columns![call, member: Member {
-        "address" => member.address_text,
+        "address" => member.address_text.to_string(),
         "protocol_port" => member.server.port,
         "subnet_id" => member.subnet,
         "weight" => member.server.weight,
         "resume_weight" => member.resume_weight,
         "backup" => member.server.backup,
-        "monitor_address" => member.monitor_address_text,
+        "monitor_address" => member.monitor_address_text.as_deref(),
         "monitor_port" => member.server.monitor_port,
-        "resolved_from" => member.resolved_from.as_ref().map(NameQuery::to_string),
+        "resolved_from" => member.resolved_from.as_deref().map(NameQuery::to_string),
         "vnic_type" => "normal",
     } filters {
         "pool_id" => member.pool,

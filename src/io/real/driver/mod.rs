@@ -191,7 +191,7 @@ impl DeviceDriver for NamespaceDriver {
             running.len()
         );
         for order in orders.iter().filter_map(|(_, order)| order.as_ref()) {
-            self.lock(order.id).await.proxy.label_logs_as(order);
+            self.lock(order.id).await.proxy.note_order(order);
         }
         Ok(orders)
     }
@@ -252,7 +252,7 @@ impl DeviceDriver for NamespaceDriver {
         let proxy = &mut daemons.proxy;
         match step {
             Step::Save(order) => {
-                proxy.label_logs_as(order);
+                proxy.note_order(order);
                 self.orders.save(order.clone(), daemons).await
             }
             Step::AnnounceArrival(port) => {

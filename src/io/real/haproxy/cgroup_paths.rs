@@ -7,11 +7,14 @@ pub enum Hierarchy {
     /// Version 1 has a tree for each controller.
     Memory,
     Pids,
+    Cpu,
     /// Version 2
     Unified,
 }
 
 impl Hierarchy {
+    pub const ALL: [Self; 4] = [Self::Memory, Self::Pids, Self::Cpu, Self::Unified];
+
     /// A process's cgroup, from the text of its `/proc/PID/cgroup`.
     pub fn membership(self, cgroups: &str) -> Option<&Path> {
         cgroups.lines().find_map(|line| {
@@ -43,6 +46,7 @@ impl Hierarchy {
         match self {
             Self::Memory => "memory",
             Self::Pids => "pids",
+            Self::Cpu => "cpu",
             Self::Unified => "",
         }
     }

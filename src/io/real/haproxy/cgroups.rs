@@ -1,8 +1,8 @@
-//! A cgroup for each load balancer, beneath the one that lbaasd was started in. Only those that it
-//! made are written to, and no process leaves or joins the part of the tree that it was given.
+//! A cgroup for each project, and in it one for each load balancer, beneath the one that lbaasd was started in. Only those
+//! that it made are written to, and no process leaves or joins the part of the tree that it was given.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
@@ -31,6 +31,9 @@ pub struct Cgroups(Vec<OwnCgroup>);
 /// A process has one place in the tree, however often it starts its agents.
 static IN_USE: OnceLock<anyhow::Result<Cgroups>> = OnceLock::new();
 
+/// Keeps a project's cgroup from being removed just before a load balancer's is made in it.
+static PROJECTS: Mutex<()> = Mutex::new(());
+
 impl Cgroups {
     /// The first call makes them ready, if it can.
     pub fn prepare() {
@@ -55,6 +58,8 @@ impl Cgroups {
             Some(OwnCgroup { tree, cgroup: cgroup.into(), folder: tree.folder(&mounts, cgroup)? })
         };
         let separate = [Hierarchy::Memory, Hierarchy::Pids].into_iter().map(home).collect::<Option<Vec<_>>>();
+        let cpu = home(Hierarchy::Cpu).filter(|home| access(&home.folder, AccessFlags::W_OK).is_ok());
+        let separate = separate.map(|homes| homes.into_iter().chain(cpu).collect());
         let homes = separate.or_else(|| Some(vec![home(Hierarchy::Unified)?])).context("none is mounted")?;
         for home in &homes {
             let shown = home.folder.display();
@@ -69,32 +74,57 @@ impl Cgroups {
         self.0.iter().map(|home| home.folder.display().to_string()).collect()
     }
 
+    /// Whether projects get equal shares of CPU time, and flavors' caps on it hold.
+    pub fn share_cpu(&self) -> bool {
+        self.0.iter().any(OwnCgroup::has_cpu)
+    }
+
     /// Blocks, as the kernel may wait for every processor before it moves a process.
-    pub fn confine(&self, name: &str, process: &Process, limits: Confinement) -> anyhow::Result<()> {
+    pub fn confine(
+        &self,
+        project: Option<&str>,
+        name: &str,
+        process: &Process,
+        limits: Confinement,
+    ) -> anyhow::Result<()> {
         let Some(memberships) = found(fs::read_to_string(format!("/proc/{}/cgroup", process.pid())))? else {
             return Ok(());
         };
+        let mut outcome = Ok(());
         for home in &self.0 {
             let Some(Ok(below)) = home.tree.membership(&memberships).map(|it| it.strip_prefix(&home.cgroup)) else {
                 continue;
             };
+            let is_inside = below.ends_with(name);
             // One that an agent in another cgroup started stays where it is.
-            if ["", SERVICE, name].map(Path::new).contains(&below) {
-                let cgroup = home.make(name)?;
+            if is_inside || ["", SERVICE].map(Path::new).contains(&below) {
+                let wanted = project.map_or_else(|| name.into(), |project| Path::new(project).join(name));
+                // Version 2 would not move its memory with it.
+                let cgroup = home.make_with_parent(if is_inside { below } else { &wanted })?;
                 // The kernel refuses a limit below what is in use, and then the last one holds.
-                let limited = home.limit(&cgroup, limits);
-                if below != name && process.is_running() {
+                outcome = outcome.and(home.limit(&cgroup, limits));
+                if !is_inside && process.is_running() {
                     admit(&cgroup, &process.pid().to_string())?;
                 }
-                limited?;
+            }
+        }
+        outcome
+    }
+
+    /// Its processes must have ended. A project's cgroup, whose name has this prefix, goes with its last load balancer.
+    pub fn remove(&self, projects: &str, name: &str) -> io::Result<()> {
+        for home in &self.0 {
+            found(fs::remove_dir(home.folder.join(name)))?;
+            // An order to remove it names no project.
+            for project in children(&home.folder).filter(|folder| has_prefix(folder, projects)) {
+                if found(fs::remove_dir(project.join(name)))?.is_some() {
+                    let _projects = PROJECTS.lock();
+                    // The kernel refuses while there are others.
+                    drop(fs::remove_dir(project));
+                }
             }
         }
         Ok(())
-    }
-
-    /// Its processes must have ended.
-    pub fn remove(&self, name: &str) -> io::Result<()> {
-        self.0.iter().try_for_each(|home| found(fs::remove_dir(home.folder.join(name))).map(drop))
     }
 
     /// Removes those whose names begin so. They may be anywhere, as `purge` is seldom run in the service's cgroup.
@@ -102,20 +132,27 @@ impl Cgroups {
         let mounts = fs::read_to_string("/proc/self/mountinfo")?;
         let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let top = |tree: Hierarchy| tree.membership(&own)?.ancestors().filter_map(|it| tree.folder(&mounts, it)).last();
-        let mut folders =
-            Vec::from_iter([Hierarchy::Memory, Hierarchy::Pids, Hierarchy::Unified].into_iter().filter_map(top));
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                let path = entry.path();
-                if entry.file_name().to_string_lossy().starts_with(prefix) {
-                    found(fs::remove_dir(&path)).with_context(|| format!("cannot remove {}", path.display()))?;
-                } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    folders.push(path);
-                }
-            }
-        }
-        Ok(())
+        Hierarchy::ALL.into_iter().filter_map(top).try_for_each(|top| purge_below(&top, prefix))
     }
+}
+
+fn purge_below(parent: &Path, prefix: &str) -> anyhow::Result<()> {
+    for cgroup in children(parent) {
+        purge_below(&cgroup, prefix)?;
+        if has_prefix(&cgroup, prefix) {
+            found(fs::remove_dir(&cgroup)).with_context(|| format!("cannot remove {}", cgroup.display()))?;
+        }
+    }
+    Ok(())
+}
+
+fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}
+
+fn has_prefix(cgroup: &Path, prefix: &str) -> bool {
+    cgroup.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
 }
 
 impl OwnCgroup {
@@ -141,24 +178,55 @@ impl OwnCgroup {
         anyhow::bail!("the unit did not turn on 'memory' and 'pids' in {}", self.folder.display())
     }
 
-    fn make(&self, name: &str) -> io::Result<PathBuf> {
-        let cgroup = self.folder.join(name);
+    /// The controllers that version 2 has turned on for its children.
+    fn controllers(&self) -> Vec<String> {
+        let list = fs::read_to_string(self.folder.join("cgroup.subtree_control")).unwrap_or_default();
+        list.split_whitespace().map(String::from).collect()
+    }
+
+    fn has_cpu(&self) -> bool {
+        self.tree == Hierarchy::Cpu || self.tree == Hierarchy::Unified && self.controllers().contains(&"cpu".into())
+    }
+
+    fn make(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        let cgroup = self.folder.join(path);
         match fs::create_dir(&cgroup) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
             _ => Ok(cgroup),
         }
     }
 
+    /// The parent is a project's. All have the kernel's default weight, which makes their shares equal.
+    fn make_with_parent(&self, path: &Path) -> io::Result<PathBuf> {
+        let _projects = PROJECTS.lock();
+        if let Some(project) = path.parent().filter(|parent| *parent != Path::new("")) {
+            let project = self.make(project)?;
+            // The unit turns them off each time that it stops.
+            if self.tree == Hierarchy::Unified {
+                let controllers: String = self.controllers().iter().map(|name| format!("+{name} ")).collect();
+                fs::write(project.join("cgroup.subtree_control"), controllers)?;
+            }
+        }
+        self.make(path)
+    }
+
     fn limit(&self, cgroup: &Path, limits: Confinement) -> anyhow::Result<()> {
-        let bytes = limits.cgroup_bytes();
-        let tasks = limits.cgroup_tasks();
-        let settings: &[_] = match self.tree {
-            Hierarchy::Memory => &[("memory.limit_in_bytes", bytes)],
-            Hierarchy::Pids => &[("pids.max", tasks)],
-            Hierarchy::Unified => &[("memory.max", bytes), ("pids.max", tasks)],
+        let bytes = limits.cgroup_bytes().to_string();
+        let tasks = limits.cgroup_tasks().to_string();
+        // In microseconds, of the kernel's default period of 100 ms.
+        let quota = limits.size.cpu_cap.map(|percent| (u32::from(u16::from(percent)) * 1_000).to_string());
+        let mut settings = match self.tree {
+            Hierarchy::Memory => vec![("memory.limit_in_bytes", bytes)],
+            Hierarchy::Pids => vec![("pids.max", tasks)],
+            Hierarchy::Cpu => vec![],
+            Hierarchy::Unified => vec![("memory.max", bytes), ("pids.max", tasks)],
         };
+        let (file, no_cap) = if self.tree == Hierarchy::Cpu { ("cpu.cfs_quota_us", "-1") } else { ("cpu.max", "max") };
+        if self.has_cpu() && (quota.is_some() || cgroup.join(file).exists()) {
+            settings.push((file, quota.unwrap_or_else(|| no_cap.into())));
+        }
         settings.iter().try_for_each(|(file, value)| {
-            fs::write(cgroup.join(file), value.to_string()).with_context(|| format!("cannot set {file}"))
+            fs::write(cgroup.join(file), value).with_context(|| format!("cannot set {file}"))
         })
     }
 }
@@ -173,6 +241,8 @@ fn admit(cgroup: &Path, pid: &str) -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use lbaasd_core::model::{CpuPercent, FromField, ProxySize};
+
     use super::*;
 
     /// Plain files stand for the kernel's, and a thread for the unit's `ExecStartPost`.
@@ -188,19 +258,21 @@ mod tests {
                 thread::sleep(Duration::from_millis(1));
             }
             assert_eq!(read("cgroup.subtree_control"), "");
-            fs::write(folder.path().join("cgroup.subtree_control"), "memory pids\n").unwrap();
+            fs::write(folder.path().join("cgroup.subtree_control"), "cpu memory pids\n").unwrap();
             agent.join().unwrap().unwrap();
         });
         home.limit(
-            &home.make("one").unwrap(),
+            &home.make_with_parent(Path::new("project/one")).unwrap(),
             Confinement {
-                size: Default::default(),
+                size: ProxySize { cpu_cap: CpuPercent::from_field(150.into()).ok(), ..ProxySize::default() },
                 connections: 4096,
                 buffer_kibibytes: 16,
                 configuration_kibibytes: 0,
             },
         )
         .unwrap();
-        assert_eq!(["lbaasd/cgroup.procs", "one/memory.max", "one/pids.max"].map(read), ["7", "2147483648", "18"]);
+        assert_eq!(["lbaasd/cgroup.procs", "project/cgroup.subtree_control"].map(read), ["7", "+cpu +memory +pids "]);
+        let limits = ["memory", "pids", "cpu"].map(|name| read(&format!("project/one/{name}.max")));
+        assert_eq!(limits, ["2147483648", "18", "150000"]);
     }
 }

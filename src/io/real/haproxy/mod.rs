@@ -47,8 +47,8 @@ use lbaasd_core::dataplane::haproxy::confinement::Confinement;
 use lbaasd_core::dataplane::haproxy::{
     ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, Rendered, RuntimeChanges, ServerCommand,
 };
-use lbaasd_core::model::{ListenerId, LoadBalancerId, ProcessKey};
-use lbaasd_core::protocol::{AccessLine, Measurement, Order, Secrets};
+use lbaasd_core::model::{ListenerId, LoadBalancerId, ProcessKey, ProjectId};
+use lbaasd_core::protocol::{AccessLine, Measurement, Order, ProxyUsage, Secrets};
 use lbaasd_core::to_json;
 
 const PID_FILE: &str = "haproxy.pid";
@@ -56,6 +56,9 @@ const PID_FILE: &str = "haproxy.pid";
 const LOADED_FILE: &str = "loaded.json";
 /// Exists while the process, the configuration and the file above may disagree.
 const CHANGING_FILE: &str = "changing";
+
+/// Comes between the prefix and a project's id, in the name of that project's cgroup.
+const OF_A_PROJECT: &str = "project-";
 
 /// Each is read with every reading, and sent to the controller.
 const MOST_LOGS: usize = 16;
@@ -110,6 +113,7 @@ pub struct HaproxyProcess {
     host: Arc<Haproxy>,
     folder: PathBuf,
     id: LoadBalancerId,
+    project: Option<ProjectId>,
     watch: Watch,
     session: Option<AdminSession>,
     old_workers: RunningOldWorkers,
@@ -135,6 +139,7 @@ impl HaproxyProcess {
             folder,
             host,
             id,
+            project: None,
             watch,
             session: None,
             old_workers: RunningOldWorkers::default(),
@@ -145,7 +150,9 @@ impl HaproxyProcess {
         }
     }
 
-    pub fn label_logs_as(&self, order: &Order) {
+    /// Takes what an order says beside its spec.
+    pub fn note_order(&mut self, order: &Order) {
+        self.project = order.sharing.as_ref().map(|sharing| sharing.project.clone());
         if let Some(logs) = &self.full_logs {
             logs.label_as(order);
         }
@@ -174,6 +181,7 @@ impl HaproxyProcess {
     ) -> anyhow::Result<()> {
         let mut current = self.current()?;
         let plan = self.look(current.as_ref())?.plan_reload();
+        let only_resizes = plan.fallback.as_ref().is_some_and(|loaded| loaded.is_resized_in(&config.loaded));
         if plan.kill_unfinished_starts {
             handover::kill_unfinished_starts(&self.pid_file()).await?;
             current = self.current()?;
@@ -244,10 +252,12 @@ impl HaproxyProcess {
         if let Some(admin) = &mut old {
             handover::await_stopping(admin).await;
         }
+        let resized = current.as_ref().map(Process::key).filter(|_| only_resizes);
         if let Some(replaced) = current {
             self.old_workers.adopt(&self.host.inherited, replaced.key(), &self.pid_file()).await?;
             self.old_workers.add(replaced, old, old_followers).await?;
         }
+        self.old_workers.note_reload(resized, &self.pid_file())?;
         self.end_change(config)
     }
 
@@ -283,7 +293,9 @@ impl HaproxyProcess {
         while self.confining.join_next().await.is_some() {}
         if let Some(cgroups) = Cgroups::in_use() {
             let name = self.cgroup();
-            tokio::task::spawn_blocking(move || cgroups.remove(&name)).await?.context("cannot remove its cgroup")?;
+            let of_projects = format!("{}{OF_A_PROJECT}", self.host.cgroup_prefix);
+            let remove = move || cgroups.remove(&of_projects, &name);
+            tokio::task::spawn_blocking(remove).await?.context("cannot remove its cgroup")?;
         }
         Ok(found(fs::remove_dir_all(&self.folder)).map(drop)?)
     }
@@ -310,6 +322,7 @@ impl HaproxyProcess {
         };
         let mut measurement = Measurement { access_logs: self.read_access_logs().await?, ..Measurement::default() };
         self.old_workers.measure(&mut measurement).await;
+        self.old_workers.kill_overdue().await?;
         measurement.lost_log_lines = self.full_logs.as_ref().map_or(0, FullLogs::lost_lines);
         if let Some((key, readings)) = current {
             readings.add_to(&mut measurement, true);
@@ -322,8 +335,17 @@ impl HaproxyProcess {
                 }
                 self.old_workers.count_unasked(&loaded.spec, &mut measurement).await?;
             }
+            if !measurement.listeners.active.is_empty() {
+                measurement.usage = self.usage()?;
+            }
         }
         Ok(measurement)
+    }
+
+    fn usage(&self) -> std::io::Result<Option<ProxyUsage>> {
+        let has_old_workers = !self.old_workers.is_empty();
+        let usage = |it: Process| Some(ProxyUsage { process: it.key(), cpu_time: it.cpu_time()?, has_old_workers });
+        Ok(self.current()?.and_then(usage))
     }
 
     async fn read_access_logs(&mut self) -> anyhow::Result<AccessLogs> {
@@ -389,10 +411,12 @@ impl HaproxyProcess {
         let Some(process) = self.current()? else { return Ok(()) };
         let id = self.id;
         let name = self.cgroup();
+        let of_project =
+            self.project.as_ref().map(|project| format!("{}{OF_A_PROJECT}{project}", self.host.cgroup_prefix));
         let limits = limits();
         while self.confining.try_join_next().is_some() {}
         self.confining.spawn_blocking(move || {
-            if let Err(error) = cgroups.confine(&name, &process, limits) {
+            if let Err(error) = cgroups.confine(of_project.as_deref(), &name, &process, limits) {
                 tracing::warn!(load_balancer = %id, "could not set up its cgroup: {error:#}");
             }
         });

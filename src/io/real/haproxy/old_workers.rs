@@ -1,18 +1,33 @@
 //! Finding, reading and ending the processes that reloads have replaced.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Instant;
 
 use lbaasd_core::dataplane;
 use lbaasd_core::dataplane::haproxy::{MemberUpdate, OldWorkers};
 use lbaasd_core::model::ProcessKey;
 use lbaasd_core::protocol::{Measurement, ProxySpec};
+use lbaasd_core::time::Uptime;
+use lbaasd_core::to_json;
 use tokio::sync::OnceCell;
 
 use super::admin::Admin;
 use super::full_logs::Followers;
 use super::readings::Readings;
 use crate::io::real::host::process::{Process, pid_files};
+use crate::io::real::state_dir::{found, read_json, write_if_changed};
+
+/// Beside the pid file. It exists while the last reload was for the size alone, and names the first process that had
+/// today's configuration.
+const RESIZED_FILE: &str = "resized.json";
+
+fn now() -> Uptime {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    Uptime(START.elapsed())
+}
 
 /// The processes that ran when this agent first looked, by their pid file. One look serves all load balancers.
 #[derive(Default)]
@@ -60,7 +75,8 @@ impl RunningOldWorkers {
         if !self.0.is_complete() {
             let found = inherited.started_with(pid_file).await?.into_iter();
             let found = found.map(|process| (process.key(), OldWorker { process, admin: None, followers: None }));
-            self.0.adopt(found.collect(), current);
+            let up_to_date_from = read_json(&pid_file.with_file_name(RESIZED_FILE)).unwrap_or(current);
+            self.0.adopt(found.collect(), current, up_to_date_from, now());
         }
         Ok(())
     }
@@ -73,6 +89,30 @@ impl RunningOldWorkers {
     ) -> anyhow::Result<()> {
         for excess in self.0.add(OldWorker { process, admin, followers }, OldWorker::is_running) {
             excess.process.kill().await?;
+        }
+        Ok(())
+    }
+
+    /// Follows each start and reload. `resized` is the replaced process, if only its size was wrong.
+    pub fn note_reload(&mut self, resized: Option<ProcessKey>, pid_file: &Path) -> anyhow::Result<()> {
+        let file = pid_file.with_file_name(RESIZED_FILE);
+        match resized {
+            Some(_) if file.try_exists()? => Ok(()),
+            Some(first) => write_if_changed(&file, to_json(&first)),
+            None => {
+                self.0.outdate_all(now());
+                Ok(found(fs::remove_file(file)).map(drop)?)
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().next().is_none()
+    }
+
+    pub async fn kill_overdue(&self) -> anyhow::Result<()> {
+        for worker in self.0.overdue(now()) {
+            worker.process.kill().await?;
         }
         Ok(())
     }
@@ -99,7 +139,7 @@ impl RunningOldWorkers {
         let Some(worker) = self.0.iter().find(|worker| worker.admin.is_none()) else { return Ok(()) };
         let pid = worker.process.pid();
         // A file is missing when the process has just ended, or the kernel has no IPv6.
-        let read = move |name| std::fs::read_to_string(format!("/proc/{pid}/net/{name}")).unwrap_or_default();
+        let read = move |name| fs::read_to_string(format!("/proc/{pid}/net/{name}")).unwrap_or_default();
         let listing = tokio::task::spawn_blocking(move || read("tcp") + &read("tcp6")).await?;
         dataplane::haproxy::read_open_sockets(&listing, spec, into);
         Ok(())

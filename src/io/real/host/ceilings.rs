@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lbaasd_core::agent::HostSize;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::netlink::Netlink;
@@ -34,6 +35,11 @@ pub fn enough_for(limit: &str, count: usize) -> u64 {
 pub fn raise_descriptor_limit() -> nix::Result<u64> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most).map(|()| most)
+}
+
+pub fn host_size() -> nix::Result<HostSize> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Ok(HostSize { cores, descriptors: raise_descriptor_limit()? })
 }
 
 /// By the name of the limit to raise.

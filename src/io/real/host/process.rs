@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, io};
 
 use lbaasd_core::agent::Event;
@@ -68,6 +69,13 @@ impl Process {
 
     pub fn is_running(&self) -> bool {
         start_time(self.pid).is_some_and(|started| key_of(self.pid, started) == self.key)
+    }
+
+    /// Of all its threads.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        /// Linux shows programs 100 ticks a second, whatever its own rate.
+        const TICK_MILLISECONDS: u64 = 10;
+        Some(Duration::from_millis(cpu_ticks(self.pid)?.saturating_mul(TICK_MILLISECONDS)))
     }
 
     /// Whether it has left the session that started it.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{anyhow, bail, ensure};
 use lbaasd_core::format;
 use lbaasd_core::lease::FencingToken;
-use lbaasd_core::state::{Change, LoadError, Records, Row};
+use lbaasd_core::state::{Change, LoadError, Loader, Records};
 use nix::sys::statvfs::statvfs;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
@@ -74,11 +74,6 @@ impl Database {
         Ok(Self(connection))
     }
 
-    pub fn rows(&self) -> rusqlite::Result<Vec<Row>> {
-        let mut select = self.0.prepare_cached("SELECT kind, json FROM records")?;
-        select.query_map([], |row| Ok(Row { kind: row.get(0)?, json: row.get(1)? }))?.collect()
-    }
-
     pub fn dump(&self) -> rusqlite::Result<Vec<RawRow>> {
         let mut select = self.0.prepare("SELECT kind, id, json FROM records ORDER BY kind, id")?;
         select.query_map([], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?.collect()
@@ -93,7 +88,13 @@ impl Database {
     }
 
     pub fn load(&self) -> anyhow::Result<Records> {
-        Ok(Records::load(self.rows()?)?)
+        let mut loader = Loader::default();
+        let mut select = self.0.prepare_cached("SELECT kind, json FROM records")?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            loader.add(&row.get::<_, String>(0)?, &row.get::<_, String>(1)?)?;
+        }
+        Ok(loader.finish())
     }
 
     pub fn commit(&mut self, changes: &[Change]) -> Result<(), CommitError> {

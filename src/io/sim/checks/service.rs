@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use lbaasd_core::model::LoadBalancerId;
+use lbaasd_core::model::{ListenerId, LoadBalancerId, Threads};
+use lbaasd_core::protocol::ProxySpec;
 use serde_json::{Value, json};
 
 use super::applied;
@@ -60,7 +61,8 @@ pub fn expected(model: &Model, name: &str) -> Service {
         with_parts(for_hosts(policy), parts)
     };
     let terms = model.terms(name, "flavor_id");
-    let flavor = json!([terms["threads"].as_u64().unwrap_or(1), terms["max_connections"], terms["memory_mb"]]);
+    let threads = terms["threads"].as_u64().unwrap_or(1);
+    let flavor = json!([threads, terms["max_connections"], terms["memory_mb"], terms["cpu_percent"]]);
     let listener = |(name, listener): (&Name, &Resource)| {
         let policies: Vec<Value> = model.policies_in_force(name).into_iter().map(policy).collect();
         let parts = json!({ "flavor": flavor, "pool": pool(listener.text("default_pool_id")), "policies": policies });
@@ -92,12 +94,26 @@ fn drop_what_is_unset(value: &mut Value) {
 pub fn served(hosts: &[AgentNode], id: LoadBalancerId, vip: IpAddr) -> Vec<Service> {
     let on = |node: &AgentNode| {
         let host = node.host.lock();
-        let mut service: Service =
-            host.service(id, vip)?.into_iter().map(|(id, spec)| applied::listener(id, spec)).collect();
+        let listener = |(listener, spec): (ListenerId, &ProxySpec)| match host.proxies.had_surge.contains(&id) {
+            true => applied::listener(listener, &without_growth(spec)),
+            false => applied::listener(listener, spec),
+        };
+        let mut service: Service = host.service(id, vip)?.into_iter().map(listener).collect();
         service.values_mut().for_each(drop_what_is_unset);
         Some(service)
     };
     hosts.iter().filter_map(on).collect()
+}
+
+/// The workload's flavors all name their threads, and never one of the sizes to which a proxy grows.
+/// `world/trials/sizing.rs` checks when it has those.
+fn without_growth(spec: &ProxySpec) -> ProxySpec {
+    let mut spec = spec.clone();
+    if [2, 4].contains(&u8::from(spec.size.threads)) {
+        spec.size.threads = Threads::default();
+    }
+    spec.size.connections.take_if(|limit| u32::from(*limit) == 50_000);
+    spec
 }
 
 /// Whether a host that can be reached lacks a port that the model has.

@@ -172,11 +172,12 @@ fn expected_health(audit: &Audit, shown: &Shown, hosts: &[AgentNode]) -> &'stati
 /// What is still there after everything was deleted.
 pub fn leak(hosts: &[AgentNode], stored: &Backup) -> Option<String> {
     // A receipt outlasts what it was for, by a day.
-    const FIXTURES: [&str; 11] = [
+    const FIXTURES: [&str; 12] = [
         "epoch",
         "agent",
         "host_key",
         "quota",
+        "default_quotas",
         "network",
         "subnet",
         "project",

@@ -6,11 +6,14 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::io::sim::situations::reach;
 use futures::future::{self, OptionFuture};
 use futures::{SinkExt, StreamExt};
+use lbaasd_core::agent::HostSize;
 use lbaasd_core::lease::Candidate;
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::Settings;
+use lbaasd_core::plugin::TrafficPace;
 use lbaasd_core::protocol::{PART_BYTES, Stamp, ToAgent, ToController};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
@@ -52,6 +55,7 @@ pub struct ControllerNode {
     pub orders_sent: Shared<u64>,
     /// A message that crossed a link whose protocol lacks it.
     pub too_new: Shared<Option<String>>,
+    pub traffic_pace: TrafficPace,
     /// A setting, which is read at the start.
     pub internet: Shared<Option<InternetClient>>,
 }
@@ -67,6 +71,7 @@ impl ControllerNode {
         let settings = || Settings {
             acme_directory: has_internet.then(|| "https://ca.example".into()),
             has_dns_servers: has_internet,
+            traffic_pace: self.traffic_pace,
             ..Config::default().plugin(&KEY)
         };
         let (controller, controller_loop) = loop {
@@ -180,7 +185,8 @@ impl Tap {
     fn sent(&mut self, message: &ToAgent) {
         use ToAgent::*;
         self.check_age(
-            matches!(message, Welcome(..) | Refused(_) | Heartbeat | Order(_) | Wiring(_) | Ports(_)),
+            matches!(message, Welcome(..) | Refused(_) | Heartbeat | Wiring(_) | Ports(_))
+                || matches!(message, Order(order) if order.sharing.is_none()),
             message,
         );
         match message {
@@ -190,6 +196,7 @@ impl Tap {
                 let skips = |last: Stamp| order.stamp.version.generation > last.version.generation.next();
                 reach_if(last.is_some_and(skips), Situation::ChangesFoldedIntoOneOrder);
             }
+            ToAgent::SendInventory => reach(Situation::InventoryAskedFor),
             ToAgent::Welcome(..) => reach_if(self.agent_was_ahead, Situation::EpochRaisedForAgent),
             _ => {}
         }
@@ -239,6 +246,7 @@ impl AgentNode {
     pub async fn run(self) -> anyhow::Result<()> {
         let host: HostName = self.name.parse().map_err(anyhow::Error::msg)?;
         let mut setup = Config::default().agent(host.clone(), self.process.clock());
+        setup.host_size = HostSize { cores: 4, descriptors: 524_288 };
         setup.profile.availability_zone = Some(Name::builtin(self.zone));
         setup.profile.capabilities = [Capability::Nftables, Capability::Keepalived].map(|it| it.to_string()).into();
         if self.host.lock().bird.is_installed {

@@ -284,6 +284,8 @@ impl FakeHost {
             Step::StartOrReloadProxy(config, secrets) => {
                 let before = self.proxies.inspect(id);
                 self.proxies.launch(id, self.kernel.named(id)?, config, secrets)?;
+                let is_resized = before.last_good.as_ref().is_some_and(|it| it.is_resized_in(&config.loaded));
+                self.resizes += u64::from(is_resized && self.proxies.had_surge.contains(&id));
                 let restarted = !before.running && before.last_good.is_some();
                 reach_if(restarted, Situation::ProxyRestarted);
                 reach_if(restarted && !self.connected, Situation::ProxyRestartedWithoutController);

@@ -73,6 +73,8 @@ pub struct FakeHost {
     pub activity: u64,
     /// The part of `activity` that gave a keepalived a higher priority.
     pub raised_priorities: u64,
+    /// The part of `activity` that gave a proxy another size after a surge.
+    pub resizes: u64,
     /// An order that replaced a newer one on the disk.
     pub went_backwards: Option<String>,
     /// Where the running agents hear of events.

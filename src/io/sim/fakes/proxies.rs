@@ -10,12 +10,15 @@ use lbaasd_core::dataplane::haproxy::{
     CONFIG_FILE, LingeringMembers, Loaded, OldWorkers, Rendered, RuntimeChanges, WeightsUpdate,
 };
 use lbaasd_core::model::*;
-use lbaasd_core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, Secrets};
+use lbaasd_core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, ProxyUsage, Secrets};
 
 use super::answers::Answers;
 use super::kernel::Namespace;
 use super::servers::DisabledServers;
-use crate::io::sim::situations::{Situation, reach, reach_if};
+use crate::io::sim::situations::{Situation, elapsed, reach, reach_if};
+
+/// On each listener.
+const SURGE_CLIENTS: u64 = 4_000;
 
 #[derive(Default)]
 pub struct Proxies {
@@ -37,6 +40,10 @@ pub struct Proxies {
     pub slow_to_start: BTreeSet<LoadBalancerId>,
     /// Goes up while any of them is starting.
     pub start_progress: u64,
+    /// These have thousands of clients, who keep all their threads busy.
+    pub surges: BTreeSet<LoadBalancerId>,
+    /// Those whose agent has ever read that, and which may therefore have grown.
+    pub had_surge: BTreeSet<LoadBalancerId>,
     /// Keeps process keys apart from those of other hosts.
     pub last_key: u64,
 }
@@ -138,7 +145,7 @@ impl Proxies {
         }
         reach_if(plan.kill_unfinished_starts, Situation::InterruptedChangeRedone);
         reach_if(spec.listeners.values().any(|listener| listener.policies.len() > 1), Situation::PolicyServed);
-        reach_if(u8::from(spec.size.threads) > 1, Situation::FlavorServed);
+        reach_if(u8::from(spec.size.threads) > 1 && !self.had_surge.contains(&id), Situation::FlavorServed);
         reach_if(spec.vips.len() > 1, Situation::AdditionalVipServed);
         reach_if(config.secrets().next().is_some(), Situation::SecretDelivered);
         let new = Process {
@@ -251,6 +258,12 @@ impl Proxies {
         if let Some(process) = self.running.get(&id) {
             measurement.listeners.readings.insert(process.key, process.counters.clone());
             process.answers.measure(process.key, &mut measurement);
+            if self.surges.contains(&id) {
+                self.had_surge.insert(id);
+                measurement.listeners.active.extend(process.spec.proxied().map(|(id, _)| (*id, SURGE_CLIENTS)));
+                let cpu_time = elapsed() * u8::from(process.spec.size.threads).into();
+                measurement.usage = Some(ProxyUsage { process: process.key, cpu_time, has_old_workers: false });
+            }
             let checked =
                 process.spec.pools.values().filter(|pool| pool.proxy_check().is_some()).flat_map(|pool| &pool.members);
             measurement

@@ -13,7 +13,7 @@ impl Entry {
             Self::ZoneProfile => object(json!({ "availability_zone_data": null })),
             Self::Flavor | Self::Zone => object(json!({ "enabled": true })),
             Self::Secret => Settings::new(),
-            Self::Quota => LIMITED.iter().map(|kind| (kind.singular().into(), json!(-1))).collect(),
+            Self::Quota => object(json!({ "loadbalancer": 100, "listener": 1_000, "pool": 2_000, "member": 50_000 })),
         }
     }
 }

@@ -125,6 +125,7 @@ pub fn of_agents() -> Vec<String> {
     let port = *STAGE.wiring.ports.keys().next().unwrap();
     vec![
         lines(&[Hello(hello(AgentKind::LoadBalancer)), Inventory(vec![held, orphan]), Heartbeat]),
+        lines(&[InventoryDigest(Digest::default())]),
         lines(&[Hello(hello(AgentKind::L2)), PortsUp([port].into()), PortStatus { port, up: false }]),
         lines(&[Hello(hello(AgentKind::L2)), PortFilters([(port, Some(Digest::default()))].into())]),
         lines(&[report(Outcome::Failed("no".into())), report(Outcome::Applied(refused.collect()))]),
@@ -143,7 +144,8 @@ pub fn to_agent(bytes: &[u8]) -> bool {
         return false;
     }
     let timing = AgentTiming { heartbeat: Duration::from_secs(1), resync: Duration::from_secs(30) };
-    let agent = LoadBalancerAgent::start(profile(AgentKind::LoadBalancer, "a"), timing, Vec::new(), at(0));
+    let agent =
+        LoadBalancerAgent::start(profile(AgentKind::LoadBalancer, "a"), timing, Default::default(), Vec::new(), at(0));
     obey(agent, &messages, |task| match task {
         Task::Work(id, Work::Inspect) => Event::Finished(id, Ok(Finding::Device(Device::default()))),
         Task::Work(id, Work::Measure) => Event::Finished(id, Ok(Finding::Measurement(Measurement::default()))),
@@ -188,7 +190,7 @@ pub fn of_controller() -> Vec<String> {
     let ports = STAGE.wiring.ports.iter().take(2).zip([true, false]);
     let ports = ports.map(|((id, port), stays)| (*id, stays.then(|| port.clone()))).collect();
     let messages = [
-        vec![ToAgent::Heartbeat, ToAgent::Refused("no".into())],
+        vec![ToAgent::Credit(1), ToAgent::SendInventory, ToAgent::Heartbeat, ToAgent::Refused("no".into())],
         vec![ToAgent::Order(STAGE.order.clone())],
         vec![ToAgent::Order(STAGE.rig.last_order())],
         vec![ToAgent::Wiring(STAGE.wiring.clone()), ToAgent::Ports(ports)],

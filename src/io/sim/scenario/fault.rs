@@ -51,6 +51,8 @@ enum_with_all! {
         FlipMemberHealth,
         /// Some members answer 503 or refuse connections, which their checks do not notice.
         MembersFailClients,
+        /// A proxy has thousands of clients, who keep all its threads busy.
+        Surge,
         /// What a controller sends to the database arrives only when this ends.
         CutFromDatabase,
         DatabaseDown,

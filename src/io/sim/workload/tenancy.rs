@@ -16,7 +16,7 @@ impl<'a> Workload<'a> {
             Entry::FlavorProfile => {
                 // The first zone has two hosts only when there are three.
                 let topology = if self.hosts >= 3 { self.among([PAIR, PAIR, "SINGLE"]) } else { "SINGLE" };
-                let mut terms = json!({ "threads": self.among([2, 3]), "loadbalancer_topology": topology });
+                let mut terms = json!({ "threads": self.among([3, 5]), "loadbalancer_topology": topology });
                 if self.varies_settings {
                     terms["max_connections"] = json!(self.among([None, Some(2_000)]));
                     terms["memory_mb"] = json!(self.among([None, Some(4_096)]));

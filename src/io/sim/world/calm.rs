@@ -58,6 +58,9 @@ impl World<'_> {
         if seed % 6 == 3 {
             self.check_slow_start()?;
         }
+        if seed % 13 == 6 {
+            self.check_sizing()?;
+        }
         if seed % 7 == 1 {
             self.check_objections(seed / 7)?;
         }
@@ -163,9 +166,11 @@ impl World<'_> {
         self.run_for(Duration::from_secs(11))?;
         tracing::info!("settled: nothing more may be deployed");
         let activity = |world: &Self| {
-            // A copy that has taken over gets the active copy's priority two minutes later.
-            let raised: u64 = world.hosts.iter().map(|node| node.host.lock().raised_priorities).sum();
-            (world.host_activity() - raised, *world.controllers[0].orders_sent.lock())
+            // A copy that has taken over gets the active copy's priority two minutes later, and a proxy shrinks after ten.
+            let late =
+                world.hosts.iter().map(|node| node.host.lock()).map(|host| host.raised_priorities + host.resizes);
+            let late: u64 = late.sum();
+            (world.host_activity() - late, *world.controllers[0].orders_sent.lock())
         };
         let started = elapsed();
         let before = activity(self);

@@ -137,6 +137,7 @@ impl World<'_> {
                     node.host.lock().flip_health(&flipped);
                 }
             }
+            Fault::Surge => node.host.lock().proxies.surges.extend(victim),
             Fault::MembersFailClients => {
                 let failing: BTreeSet<_> = (1..=6).filter(|byte| pick >> byte & 1 == 1).map(member_address).collect();
                 for node in &self.hosts {
@@ -179,6 +180,7 @@ impl World<'_> {
             Fault::FullDisk => self.disk.lock().set_full(false).map_err(anyhow::Error::from)?,
             Fault::ReadOnlyDisk => self.disk.lock().set_read_only(false).map_err(anyhow::Error::from)?,
             Fault::FullHostDisk => node.host.lock().is_full = false,
+            Fault::Surge => node.host.lock().proxies.surges.clear(),
             Fault::FussyProxy => self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = false),
             Fault::MembersFailClients => {
                 for node in self.hosts.iter() {

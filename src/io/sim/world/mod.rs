@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use lbaasd_core::model::{Id, LoadBalancerId, ProtocolVersion, Transport};
+use lbaasd_core::plugin::TrafficPace;
 
 use self::faults::SavedBackup;
 use super::Shared;
@@ -114,6 +115,9 @@ impl World<'_> {
         let disk = Shared::new(Disk::new()?);
         let reset_links = Arc::default();
         let orders_sent = Shared::default();
+        // With so few load balancers, counters would otherwise never have to wait.
+        let slowest = TrafficPace { in_one_commit: 1, credit: 1, most_unsaved: 1 };
+        let traffic_pace = if scenario.seed % 3 == 1 { slowest } else { TrafficPace::default() };
         let mut controllers = Vec::new();
         // The hosts' dice come between the first controller's and the others'.
         for (name, dice) in names.iter().zip([0, 14, 15]) {
@@ -128,6 +132,7 @@ impl World<'_> {
                 orders_sent: orders_sent.clone(),
                 too_new: Shared::default(),
                 internet: Shared::default(),
+                traffic_pace,
             };
             controllers.push(node.clone());
             sim.host(*name, move || futures::TryFutureExt::err_into(node.clone().run()));

@@ -21,12 +21,9 @@ use self::backend::Variants;
 use self::buffers::Buffers;
 use self::frontend::Frontend;
 use super::Peer;
-use super::confinement::{Confinement, DEFAULT_CONNECTIONS};
+use super::confinement::{Confinement, connection_limit};
 use crate::model::*;
 use crate::protocol::ProxySpec;
-
-/// Unless a flavor says otherwise.
-const MOST_CONNECTIONS: u32 = 50_000;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Config {
@@ -80,10 +77,7 @@ impl Config {
         hash_weights::divide_to_fit(spec, &mut backends);
         let tables: BTreeSet<_> =
             frontends.iter().flat_map(Frontend::tables).chain(backends.iter().filter_map(Backend::table)).collect();
-        let shared = frontends.iter().any(|frontend| frontend.max_connections.is_none()).then_some(DEFAULT_CONNECTIONS);
-        let limits = frontends.iter().filter_map(|frontend| frontend.max_connections).chain(shared);
-        let needed = limits.fold(0, u32::saturating_add).min(MOST_CONNECTIONS);
-        let max_connections = spec.size.connections.map_or(needed, u32::from);
+        let max_connections = connection_limit(spec);
         let limits = confinement(spec, &backends, max_connections);
         let tls_settings = || spec.listeners.values().flat_map(|listener| &listener.options.tls);
         Self {

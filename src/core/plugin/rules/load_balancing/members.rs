@@ -9,7 +9,7 @@ impl Transaction<'_> {
     pub fn create_member(&mut self, pool: PoolId, request: &NewMember) -> Result<MemberId, Refusal> {
         let parent = self.writable_child(pool)?.life.load_balancer;
         let (common, life) = self.new_child(parent, &request.ownership)?;
-        let address_text = request.address.required()?.text;
+        let address_text = request.address.required()?.text.into();
         let server = request.server(self.dialect)?;
         let subnet = request.subnet_id.get()?;
         let mut member = Member {

@@ -40,7 +40,7 @@ impl Transaction<'_> {
             pool.names.push(followed);
         }
         for member in self.cloned_children::<Member, _>(pool.id) {
-            let Some(query) = &member.resolved_from else { continue };
+            let Some(query) = member.resolved_from.as_deref() else { continue };
             match pool.names.iter().map(|it| &it.name).find(|name| name.query == *query) {
                 None => self.release_member(member, &pool.names),
                 Some(&MemberName { query: NameQuery::Host { .. }, weight, backup }) => {
@@ -95,7 +95,8 @@ impl Transaction<'_> {
         let mut wanted = BTreeMap::from_iter(servers.into_iter().flatten().map(|server| (server.socket(), server)));
         let mut is_any_a_member = false;
         // Removals come first, so that a swap fits in a full quota.
-        let own = self.records.alive_under::<Member, _>(pool.id).filter(|it| it.resolved_from.as_ref() == Some(query));
+        let own =
+            self.records.alive_under::<Member, _>(pool.id).filter(|it| it.resolved_from.as_deref() == Some(query));
         for member in Vec::from_iter(own.cloned()) {
             match wanted.remove(&member.server.socket()) {
                 None if planted!(OldAddressesStay) => {}
@@ -119,7 +120,7 @@ impl Transaction<'_> {
     pub(super) fn release_member(&mut self, member: Member, names: &[FollowedName]) {
         let socket = member.server.socket();
         let is_it = |it: &Resolved| it.port == socket.port() && it.address.to_canonical() == socket.ip();
-        let mut others = names.iter().filter(|it| Some(&it.name.query) != member.resolved_from.as_ref());
+        let mut others = names.iter().filter(|it| Some(&it.name.query) != member.resolved_from.as_deref());
         let heir = others.find(|it| it.answer.iter().any(is_it));
         let pool = member.pool;
         self.drop_member(member);
@@ -138,7 +139,7 @@ impl Transaction<'_> {
         let fields = json!({ "address": server.address, "protocol_port": server.port, "weight": server.weight, "backup": server.backup });
         let request = api::parse::<NewMember>(&Fields::from_field(fields).unwrap_or_default());
         let id = self.attempt(|this| this.create_member(pool, &request))?;
-        self.records.update(id, |member| member.resolved_from = Some(query.clone()));
+        self.records.update(id, |member| member.resolved_from = Some(query.clone().into()));
         Ok(())
     }
 

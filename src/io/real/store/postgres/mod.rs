@@ -2,6 +2,7 @@
 
 mod hosts;
 mod lease;
+mod loading;
 mod session;
 mod url;
 
@@ -19,7 +20,7 @@ use super::sqlite::check_format;
 use crate::io::real::keys::derive_secret;
 use crate::io::store::{CommitError, RawRow, Store};
 use lbaasd_core::lease::FencingToken;
-use lbaasd_core::state::{Change, Records, Row};
+use lbaasd_core::state::{Change, Records};
 
 const COMMIT_LIMIT: Duration = Duration::from_secs(15);
 /// For all the records at once.
@@ -93,11 +94,16 @@ impl Postgres {
     }
 
     pub async fn dump(&self, fence: FencingToken) -> anyhow::Result<Vec<RawRow>> {
+        read(&mut self.session_under(fence).await?).await
+    }
+
+    /// For reading all the records, once it is known that the lease is held and that this release can read them.
+    async fn session_under(&self, fence: FencingToken) -> anyhow::Result<Connection> {
         let mut session = self.0.session(BULK_LIMIT);
         let sql = "SELECT format FROM lbaasd_store, lbaasd_lease WHERE epoch = $1 AND holder = $2";
         let held = session.run(sql, &[(&fence.epoch, Type::INT8), (&fence.holder, Type::INT8)]).await?;
         check_format(held.first().context("the lease was lost")?.try_get::<_, i32>(0)?.unsigned_abs())?;
-        read(&mut session).await
+        Ok(session)
     }
 
     /// The records at one moment, whoever holds the lease.
@@ -140,10 +146,8 @@ impl Store for PostgresStore {
         // The connection of an earlier term may have died without a word.
         let database = Postgres(self.session.server.clone());
         *self = Self { fence, ..database.store() };
-        let rows = database.dump(fence.context("a shared store is read only under its lease")?).await?;
-        // Parsing takes seconds when there is much, and the lease's task may be waiting for this thread.
-        let parse = || Records::load(rows.into_iter().map(|[kind, _, json]| Row { kind, json }));
-        Ok(tokio::task::spawn_blocking(parse).await??)
+        let fence = fence.context("a shared store is read only under its lease")?;
+        loading::load(&mut database.session_under(fence).await?).await
     }
 
     async fn commit(&mut self, changes: Vec<Change>) -> Result<(), CommitError> {

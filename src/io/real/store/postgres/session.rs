@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use postgres_openssl::MakeTlsConnector;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::error::Severity;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config, Error, Row};
+use tokio_postgres::{Client, Config, Error, Row, RowStream};
 
 use super::{DatabaseUrl, SCHEMA, hosts};
 
@@ -158,6 +159,16 @@ pub struct Connection {
 impl Connection {
     /// Runs one statement as a transaction of its own. It is sent whole, so a client that stands still holds no lock.
     pub async fn run(&mut self, sql: &str, values: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>, PostgresError> {
+        self.stream(sql, values, TryStreamExt::try_collect).await
+    }
+
+    /// The same, but `take` gets the rows as they come.
+    pub async fn stream<T, Taking: Future<Output = Result<T, Error>>>(
+        &mut self,
+        sql: &str,
+        values: &[(&(dyn ToSql + Sync), Type)],
+        take: impl FnOnce(RowStream) -> Taking,
+    ) -> Result<T, PostgresError> {
         let server = &self.server;
         let limit = self.limit;
         // It is put back only after a clear answer, so a caller that gives up closes it too.
@@ -165,10 +176,12 @@ impl Connection {
             Some(open) => open,
             None => server.connect(limit).await?,
         };
-        match timeout(limit + GRACE, open.client.query_typed(sql, values)).await {
-            Ok(Ok(rows)) => {
+        let values = values.to_vec();
+        let answer = async { take(open.client.query_typed_raw(sql, values).await?).await };
+        match timeout(limit + GRACE, answer).await {
+            Ok(Ok(taken)) => {
                 self.open = Some(open);
-                Ok(rows)
+                Ok(taken)
             }
             Ok(Err(error)) if was_rolled_back(&error) => Err(PostgresError::Failed(server.describe(error))),
             Ok(Err(error)) => Err(PostgresError::Unknown(server.describe(error))),

@@ -11,6 +11,7 @@ mod months;
 mod objections;
 mod restore;
 mod security_groups;
+mod sizing;
 mod slow_start;
 mod stuck_port;
 mod takeover;

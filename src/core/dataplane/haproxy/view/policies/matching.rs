@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::rules;
+use super::in_turn::Test;
 use crate::dataplane::haproxy::view::Files;
 use crate::model::*;
 use crate::protocol::{ListenerSpec, PolicySpec};
@@ -18,14 +18,6 @@ pub struct Matching {
     /// Each gives the number of a policy that matches, if it finds one. The lowest counts.
     lookups: Vec<String>,
     tried_in_turn: Vec<Test>,
-}
-
-#[derive(Debug, PartialEq, Serialize)]
-struct Test {
-    number: usize,
-    /// Lines with one name are alternatives.
-    acls: Vec<Vec<String>>,
-    conditions: Vec<String>,
 }
 
 /// The part of a request's host that a key begins with. Each takes one lookup.
@@ -113,16 +105,4 @@ fn path_keys(rule: &Condition) -> Option<Vec<String>> {
 
 fn whole_segments(prefix: &str) -> Vec<String> {
     vec![format!("{prefix}?"), format!("{prefix}/")]
-}
-
-impl Test {
-    fn new(number: usize, policy: &PolicySpec, protocol: ListenerProtocol) -> Self {
-        let mut test = Self { number, acls: Vec::new(), conditions: Vec::new() };
-        for (index, rule) in (1..).zip(&policy.conditions) {
-            let name = format!("policy{number}_rule{index}");
-            test.acls.extend(rules::tests(rule, protocol).into_iter().map(|line| [vec![name.clone()], line].concat()));
-            test.conditions.push(if rule.invert { format!("!{name}") } else { name });
-        }
-        test
-    }
 }

@@ -3,6 +3,7 @@
 
 mod actions;
 mod answers;
+mod in_turn;
 mod matching;
 mod rules;
 

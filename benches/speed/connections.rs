@@ -1,0 +1,56 @@
+//! How many kept-alive connections a load balancer with no flavor holds at once.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::Run;
+use crate::measure::timed;
+use crate::member::{self, members};
+use crate::process::pss;
+use crate::report::{memory, time};
+use crate::support::*;
+
+const TARGET: usize = 50_000;
+/// Longer than the time between two readings of a quiet load balancer, and a reload.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn run(run: &Run) {
+    let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors).unwrap();
+    sh("sysctl -w net.ipv4.ip_local_port_range='11000 65535'");
+    let service = Service::start();
+    until("the host has its address", || TcpListener::bind("10.77.0.1:0").is_ok());
+    let address = member::address(0);
+    let sections = format!("frontend member\n bind {address}\n option httpclose\n http-request return status 200\n");
+    let _member = member::haproxy("member", &[], &sections, address);
+    let balancer = service.simple(json!({ "timeout_client_data": 600_000 }), json!({ "members": members(1) }), &[]);
+
+    let (mut held, mut longest) = (Vec::new(), 0.0_f64);
+    while held.len() < run.size(TARGET, 100).min(descriptors as usize - 100) {
+        let open = || TcpStream::connect_timeout(&(balancer.vip, 80).into(), PATIENCE).ok().filter(ask);
+        let (waited, Some(connection)) = timed(open) else { break };
+        held.push(connection);
+        longest = longest.max(waited);
+    }
+    let status = service.show(&balancer.path())["serving_status"].take();
+    let used = pss(&haproxy_pids(&balancer.id));
+    let alive = held.iter().filter(|connection| ask(connection)).count();
+    run.report.check("Connections held at once", &alive.to_string(), &format!("at least {TARGET}"), alive >= TARGET);
+    run.report.check("Of those, dropped as it grew", &(held.len() - alive).to_string(), "none", alive == held.len());
+    run.report.note(&format!(
+        "the longest wait for a first answer was {}; its haproxies took {}; it was {status}; a process may have {descriptors} descriptors",
+        time(longest),
+        memory(used)
+    ));
+}
+
+/// One request, whose answer has no body.
+pub fn ask(mut connection: &TcpStream) -> bool {
+    let mut answer = [0; 512];
+    connection.set_read_timeout(Some(PATIENCE)).unwrap();
+    let length = connection.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").and_then(|()| connection.read(&mut answer));
+    length.is_ok_and(|length| answer.starts_with(b"HTTP/1.1 200") && answer[..length].ends_with(b"\r\n\r\n"))
+}

@@ -1,0 +1,66 @@
+//! Making [`Records`] from the rows of a store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::rows::{Rows, UnsortedRows};
+use super::{Records, Stored};
+use crate::model::{Kind, ProjectId};
+
+/// A record as the store returns it.
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub kind: String,
+    pub json: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("it holds records of the kind '{0}', which a newer lbaasd wrote")]
+    UnknownKind(String),
+    #[error("a record of the kind '{0}' is damaged: {1}")]
+    Damaged(String, serde_json::Error),
+}
+
+/// Takes rows one by one, so that their text is never all in memory. Several can work side by side, and then be joined.
+#[derive(Default)]
+pub struct Loader {
+    tables: BTreeMap<Kind, UnsortedRows>,
+    /// A project's records share one copy of its id.
+    projects: BTreeSet<ProjectId>,
+}
+
+impl Loader {
+    pub(super) fn add_as<R: Stored>(&mut self, json: &str) -> serde_json::Result<()> {
+        let mut record: R = serde_json::from_str(json)?;
+        record.upgrade();
+        if let Some(common) = record.common_mut_if_owned() {
+            match self.projects.get(&common.project_id) {
+                Some(known) => common.project_id = known.clone(),
+                None => _ = self.projects.insert(common.project_id.clone()),
+            }
+        }
+        self.tables.entry(R::KIND).or_default().add(record.id().uuid(), Arc::new(record));
+        Ok(())
+    }
+
+    pub fn append(&mut self, other: Self) {
+        for (kind, rows) in other.tables {
+            self.tables.entry(kind).or_default().append(rows);
+        }
+    }
+
+    pub(super) fn take(&mut self, kind: Kind) -> Rows {
+        self.tables.remove(&kind).unwrap_or_default().into_rows()
+    }
+}
+
+impl Records {
+    pub fn load(rows: impl IntoIterator<Item = Row>) -> Result<Self, LoadError> {
+        let mut loader = Loader::default();
+        for Row { kind, json } in rows {
+            loader.add(&kind, &json)?;
+        }
+        Ok(loader.finish())
+    }
+}
