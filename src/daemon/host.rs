@@ -61,7 +61,7 @@ impl Agents {
             SwitchKind::Ovs => [Capability::Vlan, Capability::Vxlan].into(),
             SwitchKind::OpenStack => Default::default(),
         };
-        let of_cgroups = Cgroups::in_use().is_some_and(Cgroups::share_cpu).then_some(Capability::CpuCgroups);
+        let of_cgroups = Cgroups::in_use().is_some_and(Cgroups::can_share_cpu).then_some(Capability::CpuCgroups);
         let capabilities = installed.map(|(capability, _)| capability).chain(&of_switch).chain(&of_cgroups);
         setup.profile.capabilities = capabilities.map(ToString::to_string).collect();
         setup.profile.tunnel = tunnel.filter(|_| of_switch.contains(&Capability::Vxlan));

@@ -1,7 +1,7 @@
 //! What each setting means. Tests hold the names and the values here against the code that reads them.
 
 use clap::Command;
-use lbaasd_core::model::Limited;
+use lbaasd_core::model::{DefaultQuotas, Limited};
 
 use self::Unset::{Is, Like};
 use super::row;
@@ -58,8 +58,11 @@ const MEANINGS: &[(&str, Unset, &str)] = &[
 /// Each setting's name, default and meaning.
 pub fn all() -> impl Iterator<Item = (String, Unset, String)> {
     let quota = |limited| {
-        let meaning = format!("The default `{limited}` quota of each project but the administrator's. -1 is no limit");
-        (format!("quotas.{limited}"), Like("no limit", "10"), meaning)
+        let of_a_new_store = DefaultQuotas::of_a_new_store().limits.remove(&limited).unwrap_or_default();
+        let meaning = format!(
+            "The default `{limited}` quota of each project but the administrator's. -1 is no limit. A new store has {of_a_new_store}"
+        );
+        (format!("quotas.{limited}"), Like("the store's", "10"), meaning)
     };
     MEANINGS.iter().map(|&(name, unset, meaning)| (name.into(), unset, meaning.into())).chain(Limited::ALL.map(quota))
 }

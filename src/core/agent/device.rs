@@ -113,6 +113,7 @@ pub enum Step {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "an event is handled at once, and most are the large one")]
 pub enum Event {
     Finished(LoadBalancerId, Result<Finding, Failure>),
     /// With no results when the checks could not be made, which says nothing of the members.

@@ -398,17 +398,30 @@ impl Instance {
             }
             (Work::Step(Step::StartOrReloadProxy(tried, _)), Err(Failure::Rejected(complaint))) => {
                 let reason = format!("haproxy refused the configuration: {}", dataplane::haproxy::gist(&complaint));
-                if let Some(part) = tried.blame(&complaint) {
-                    return run.set_aside(part, reason);
-                }
-                let now = self.measured_at.unwrap_or_default();
-                if !self.sizing.give_up(now, Ceiling::of(self.order_of(run), self.host)) {
-                    return Err(reason);
-                }
-                run.work = [Work::Inspect].into();
+                let part = tried.blame(&complaint).ok_or_else(|| reason.clone());
+                return part
+                    .and_then(|part| run.set_aside(part, reason))
+                    .or_else(|reason| self.try_earlier_size(run, reason));
+            }
+            (Work::Step(Step::StartOrReloadProxy(..)), Err(failure)) => {
+                return self.try_earlier_size(run, format!("Could not {work}: {failure}"));
             }
             (_, Err(failure)) => return Err(format!("Could not {work}: {failure}")),
         }
+        Ok(())
+    }
+
+    /// Nobody asked for a new size, so one that fails must not fail the order. Without an earlier one, `reason` is the error.
+    fn try_earlier_size(&mut self, run: &mut RunningJob, reason: String) -> Result<(), String> {
+        let order = self.order_of(run);
+        let (spec, ceiling) = (order.spec.clone(), Ceiling::of(order, self.host));
+        let running = run.proxy.last_good.as_ref().filter(|_| run.proxy.running).map(|loaded| loaded.spec.size);
+        if !self.sizing.fall_back(self.measured_at.unwrap_or_default(), run.grown, running, ceiling) {
+            return Err(reason);
+        }
+        run.spec = spec;
+        run.rejected.clear();
+        run.work = [Work::Inspect].into();
         Ok(())
     }
 

@@ -16,8 +16,10 @@ const BUSY_FROM: f64 = 0.8;
 const IDLE_BELOW: f64 = 0.2;
 /// One burst adds no thread.
 const BUSY_READINGS_IN_A_ROW: u8 = 2;
-/// For how long a size has to be more than it needs. It also waits this long after haproxy has refused to grow.
+/// For how long a size has to be more than it needs.
 const SHRINK_AFTER: Duration = Duration::from_secs(600);
+/// From a reload to a larger size that has failed.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// What a host can give one proxy.
 #[derive(Clone, Copy, Debug)]
@@ -124,11 +126,16 @@ impl Sizing {
         self.wanted(ceiling) != before
     }
 
-    /// For when haproxy has refused a configuration. Returns whether a smaller one is left to try.
-    pub fn give_up(&mut self, now: Uptime, ceiling: Ceiling) -> bool {
-        let had_grown = self.wanted(ceiling) != Grown::default();
-        *self = Self { is_adopted: true, grows_from: now + SHRINK_AFTER, ..Self::default() };
-        had_grown
+    /// For when haproxy could not be started at the size that was `tried`. Returns whether another is left to try: that
+    /// of the one that runs, or else the first size.
+    pub fn fall_back(&mut self, now: Uptime, tried: Grown, running: Option<ProxySize>, ceiling: Ceiling) -> bool {
+        let mut earlier = Self { grows_from: now + RETRY_AFTER, ..Self::default() };
+        earlier.adopt(running, ceiling);
+        let differs = earlier.wanted(ceiling) != tried;
+        if differs {
+            *self = earlier;
+        }
+        differs
     }
 
     fn set_threads(&mut self, threads: Threads) {
@@ -245,11 +252,14 @@ mod tests {
     }
 
     #[test]
-    fn a_size_that_haproxy_has_refused_is_not_tried_again_for_ten_minutes() {
+    fn a_size_that_failed_gives_way_to_the_one_that_runs_for_a_minute() {
         let mut proxy = Proxy::new(json!({}), HOST);
         let ceiling = Ceiling::of(&proxy.order, HOST);
-        proxy.carry(1, 4_000, 0.1);
-        assert!(proxy.sizing.give_up(at(3).uptime, ceiling) && !proxy.sizing.give_up(at(3).uptime, ceiling));
-        assert_eq!([proxy.carry(199, 4_000, 0.1).1, proxy.carry(1, 4_000, 0.1).1], [None, Some(50_000)]);
+        let running = ProxySize { threads: Threads::nearest_to(2), ..ProxySize::default() };
+        assert_eq!(proxy.carry(5, 4_000, 9.0), (4, Some(50_000)));
+        let mut fall_back =
+            || proxy.sizing.fall_back(at(15).uptime, proxy.sizing.wanted(ceiling), Some(running), ceiling);
+        assert_eq!([fall_back(), fall_back()], [true, false]);
+        assert_eq!([proxy.carry(19, 4_000, 9.0), proxy.carry(1, 4_000, 9.0)], [(2, None), (4, Some(50_000))]);
     }
 }

@@ -350,3 +350,37 @@ fn without_credit_counters_wait_but_not_a_change_of_status_or_the_last_reading_o
     assert_eq!([5, 6].map(|count| read(&mut agent, 2, count, true)), [vec![4], vec![]]);
     assert_eq!(counted(agent.handle(at(60), AgentInput::Message(ToAgent::Credit(1)))), [6]);
 }
+
+#[test]
+fn a_reload_to_a_larger_size_that_fails_leaves_the_proxy_as_it_runs_and_the_order_applied() {
+    let held = order();
+    let spec = held.spec.as_ref().unwrap();
+    let mut crowded = Measurement::default();
+    crowded.listeners.active.extend(spec.proxy.listeners.keys().map(|id| (*id, 3_000)));
+    for failure in [Failure::Rejected("out of memory".into()), Failure::Other("it ended with signal 11".into())] {
+        let mut instance = Instance::adopt(Some(Order::clone(&held)), HostSize { cores: 1, descriptors: 500_000 });
+        let mut tried = Vec::new();
+        let mut verdicts = Vec::new();
+        instance.request(Job::Converge);
+        instance.request(Job::Measure);
+        while let Some(mut work) = instance.begin() {
+            let ended = loop {
+                let result = match &work {
+                    Work::Inspect => Ok(Finding::Device(deployed(spec))),
+                    Work::Measure => Ok(Finding::Measurement(crowded.clone())),
+                    Work::Step(Step::StartOrReloadProxy(config, _)) => {
+                        tried.push(config.loaded.spec.size.connections.map(u32::from));
+                        Err(failure.clone())
+                    }
+                    Work::Step(step) => panic!("{step:?}"),
+                };
+                match instance.advance(result) {
+                    instance::Progress::Next(next) => work = next,
+                    instance::Progress::Ended(ended) => break ended,
+                }
+            };
+            verdicts.extend(ended.verdict.map(|(_, outcome)| outcome));
+        }
+        assert_eq!((tried, verdicts), (vec![Some(50_000)], vec![Outcome::Applied(Vec::new()); 2]));
+    }
+}

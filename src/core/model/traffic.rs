@@ -217,7 +217,7 @@ impl<R> Tally<R> {
     }
 
     /// Drops the sums of listeners or members that have gone.
-    pub fn keep(&mut self, exists: impl Fn(Id<R>) -> bool) {
+    pub fn retain(&mut self, exists: impl Fn(Id<R>) -> bool) {
         if !self.sums.ids().all(&exists) {
             self.sums = PackedCounters::from(&self.sums.iter().filter(|(id, _)| exists(*id)).collect());
         }

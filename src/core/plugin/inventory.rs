@@ -10,6 +10,7 @@ use crate::protocol::{Digest, InventoryEntry, Report, ToAgent};
 impl Plugin {
     pub(super) fn on_inventory_digest(&mut self, agent: AgentId, digest: Digest) {
         if self.is_settled_on(agent, digest) {
+            self.state.renew_observations_of_pairs(agent, self.now.uptime);
             self.send_peerings(agent);
             self.place_waiting();
         } else if let Some(session) = self.sessions.get(&agent) {

@@ -70,15 +70,20 @@ impl Plugin {
             self.state.records.note(history_entry);
         }
         for _ in 0..self.state.settings.traffic_pace.in_one_commit {
-            let Some(mut traffic) = self.unsaved.take_next() else { break };
-            traffic.listeners.keep(|listener| self.state.records.get(listener).is_some());
-            traffic.members.keep(|member| self.state.records.get(member).is_some());
-            self.state.records.put(traffic);
+            let Some(id) = self.unsaved.next_turn() else { break };
+            self.save_traffic_of(id);
         }
         self.give_credit();
         if !self.unsaved.traffic.is_empty() {
             self.timers.set(Timer::SaveTraffic, self.now.uptime + PAUSE);
         }
+    }
+
+    pub(super) fn save_traffic_of(&mut self, id: LoadBalancerId) {
+        let Some(mut traffic) = self.unsaved.traffic.remove(&id).map(Arc::unwrap_or_clone) else { return };
+        traffic.listeners.retain(|listener| self.state.records.get(listener).is_some());
+        traffic.members.retain(|member| self.state.records.get(member).is_some());
+        self.state.records.put(traffic);
     }
 
     /// An agent is due for more once it has used half, so that it need not stop while there is room here.
@@ -115,10 +120,9 @@ impl Plugin {
 }
 
 impl Unsaved {
-    fn take_next(&mut self) -> Option<Traffic> {
+    fn next_turn(&mut self) -> Option<LoadBalancerId> {
         let later = self.traffic.range((self.last_saved.map_or(Unbounded, Excluded), Unbounded)).next();
-        let id = *later.or_else(|| self.traffic.iter().next())?.0;
-        self.last_saved = Some(id);
-        self.traffic.remove(&id).map(Arc::unwrap_or_clone)
+        self.last_saved = later.or_else(|| self.traffic.iter().next()).map(|(id, _)| *id);
+        self.last_saved
     }
 }

@@ -80,6 +80,15 @@ impl Snapshot {
         self.bgp_sessions.remove(&agent);
     }
 
+    /// An agent has said that nothing has changed. So its copies that had the VIPs still have them, whatever another has said since.
+    pub(super) fn renew_observations_of_pairs(&mut self, agent: AgentId, now: Uptime) {
+        for pair in self.records.by_key::<LoadBalancer>(Key::Agent(Some(agent))).filter(|it| it.is_pair()) {
+            if let Some((said_at, _)) = self.observations.get_mut(&(pair.id, agent)) {
+                *said_at = now;
+            }
+        }
+    }
+
     pub(super) fn forget_observations(&mut self, id: LoadBalancerId) {
         let all = self.observations.range((id, Id::new(Uuid::nil()))..=(id, Id::new(Uuid::max())));
         for key in Vec::from_iter(all.map(|(key, _)| *key)) {

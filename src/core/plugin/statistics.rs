@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::{Plugin, Statistics, Timer};
+use super::{Plugin, Statistics};
 use crate::dataplane::haproxy::merge_access_logs;
 use crate::model::*;
 use crate::protocol::Observation;
@@ -62,7 +62,7 @@ impl Plugin {
             self.state.observations.remove(&(id, leftover.agent));
             self.edit_traffic(id, |traffic| traffic.forget(&leftover.host));
             // Nobody will repeat its last readings.
-            self.timers.set(Timer::SaveTraffic, self.now.uptime);
+            self.save_traffic_of(id);
         }
     }
 }

@@ -43,7 +43,7 @@ use super::to_json;
 pub enum ToController {
     Hello(Hello),
     Heartbeat,
-    /// Everything that a load-balancer agent holds: on each new link, and when it is asked.
+    /// Everything that a load-balancer agent holds: on each new link, and at a resync unless its digest will do.
     Inventory(Vec<InventoryEntry>),
     /// At a resync, from an agent that has applied all its orders. Any other sends its inventory.
     InventoryDigest(Digest),

@@ -47,9 +47,10 @@ impl Spec {
         if self.proxy.size.cpu_cap.is_some() {
             return ProtocolVersion::V6;
         }
-        let is_fifth = |it: &ListenerSpec| it.options.forwarding.is_some() || it.options.last_port.is_some();
+        let needs_fifth_protocol =
+            |it: &ListenerSpec| it.options.forwarding.is_some() || it.options.last_port.is_some();
         if self.proxy.siblings.is_some()
-            || self.proxy.listeners.values().any(is_fifth)
+            || self.proxy.listeners.values().any(needs_fifth_protocol)
             || self.proxy.pools.values().any(|it| it.forwarding.is_some())
         {
             return ProtocolVersion::V5;

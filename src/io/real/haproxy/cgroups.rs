@@ -75,7 +75,7 @@ impl Cgroups {
     }
 
     /// Whether projects get equal shares of CPU time, and flavors' caps on it hold.
-    pub fn share_cpu(&self) -> bool {
+    pub fn can_share_cpu(&self) -> bool {
         self.0.iter().any(OwnCgroup::has_cpu)
     }
 
@@ -98,10 +98,12 @@ impl Cgroups {
             let is_inside = below.ends_with(name);
             // One that an agent in another cgroup started stays where it is.
             if is_inside || ["", SERVICE].map(Path::new).contains(&below) {
+                // The first release's unit has no `cpu`. It could not turn a project's controllers off, or start again.
+                let project = project.filter(|_| home.tree != Hierarchy::Unified || home.has_cpu());
                 let wanted = project.map_or_else(|| name.into(), |project| Path::new(project).join(name));
                 // Version 2 would not move its memory with it.
                 let cgroup = home.make_with_parent(if is_inside { below } else { &wanted })?;
-                // The kernel refuses a limit below what is in use, and then the last one holds.
+                // Version 1 refuses a limit below what is in use, and then the last one holds.
                 outcome = outcome.and(home.limit(&cgroup, limits));
                 if !is_inside && process.is_running() {
                     admit(&cgroup, &process.pid().to_string())?;
@@ -111,12 +113,12 @@ impl Cgroups {
         outcome
     }
 
-    /// Its processes must have ended. A project's cgroup, whose name has this prefix, goes with its last load balancer.
-    pub fn remove(&self, projects: &str, name: &str) -> io::Result<()> {
+    /// Its processes must have ended. A project's cgroup goes with its last load balancer.
+    pub fn remove(&self, project_prefix: &str, name: &str) -> io::Result<()> {
         for home in &self.0 {
             found(fs::remove_dir(home.folder.join(name)))?;
             // An order to remove it names no project.
-            for project in children(&home.folder).filter(|folder| has_prefix(folder, projects)) {
+            for project in children(&home.folder).filter(|folder| has_prefix(folder, project_prefix)) {
                 if found(fs::remove_dir(project.join(name)))?.is_some() {
                     let _projects = PROJECTS.lock();
                     // The kernel refuses while there are others.
@@ -219,6 +221,10 @@ impl OwnCgroup {
             Hierarchy::Memory => vec![("memory.limit_in_bytes", bytes)],
             Hierarchy::Pids => vec![("pids.max", tasks)],
             Hierarchy::Cpu => vec![],
+            // Version 2 would kill an old process, with its clients, to get within a lower limit.
+            Hierarchy::Unified if would_squeeze(cgroup, limits.cgroup_bytes()) => {
+                vec![("pids.max", tasks)]
+            }
             Hierarchy::Unified => vec![("memory.max", bytes), ("pids.max", tasks)],
         };
         let (file, no_cap) = if self.tree == Hierarchy::Cpu { ("cpu.cfs_quota_us", "-1") } else { ("cpu.max", "max") };
@@ -229,6 +235,13 @@ impl OwnCgroup {
             fs::write(cgroup.join(file), value).with_context(|| format!("cannot set {file}"))
         })
     }
+}
+
+/// Whether a limit of version 2 is lower than the present one, and leaves less room than is in use.
+fn would_squeeze(cgroup: &Path, limit: u64) -> bool {
+    let read = |file| fs::read_to_string(cgroup.join(file)).ok()?.trim().parse::<u64>().ok();
+    read("memory.max").is_none_or(|present| limit < present)
+        && read("memory.current").is_some_and(|used| used > limit / 2)
 }
 
 /// One that has ended meanwhile is no error.
@@ -274,5 +287,9 @@ mod tests {
         assert_eq!(["lbaasd/cgroup.procs", "project/cgroup.subtree_control"].map(read), ["7", "+cpu +memory +pids "]);
         let limits = ["memory", "pids", "cpu"].map(|name| read(&format!("project/one/{name}.max")));
         assert_eq!(limits, ["2147483648", "18", "150000"]);
+
+        let cgroup = folder.path().join("project/one");
+        fs::write(cgroup.join("memory.current"), "2000000000\n").unwrap();
+        assert_eq!([1 << 30, 3 << 30].map(|limit| would_squeeze(&cgroup, limit)), [true, false]);
     }
 }

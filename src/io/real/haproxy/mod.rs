@@ -186,10 +186,10 @@ impl HaproxyProcess {
             handover::kill_unfinished_starts(&self.pid_file()).await?;
             current = self.current()?;
         }
-        let replaced: Vec<i32> = match plan.replaces {
+        let replaced: Vec<Process> = match plan.replaces {
             Replaces::Nothing => Vec::new(),
-            Replaces::Current => current.iter().map(Process::pid).collect(),
-            Replaces::AllThatRun => Process::all(&self.pid_file()).await?.iter().map(Process::pid).collect(),
+            Replaces::Current => self.current()?.into_iter().collect(),
+            Replaces::AllThatRun => Process::all(&self.pid_file()).await?,
         };
         let start = self.host.starts.begin(self.id);
         let (mut old, health) = match self.prepare_to_replace().await {
@@ -199,7 +199,7 @@ impl HaproxyProcess {
             Err(_) => (None, String::new()),
         };
         let not_handed_over = match replaced.first() {
-            Some(pid) if old.is_none() => ListeningSockets::beside(*pid),
+            Some(process) if old.is_none() => ListeningSockets::beside(process.pid()),
             _ => ListeningSockets::default(),
         };
         if replaced.is_empty() {
@@ -222,7 +222,7 @@ impl HaproxyProcess {
             mebibytes: limits.process_mebibytes(),
             malloc_arenas: limits.malloc_arenas(),
             descriptors: limits.descriptors(&config.text),
-            replaced,
+            replaced: replaced.iter().map(Process::pid).collect(),
         };
         if let Err(complaint) = self.host.launch(namespace, &self.folder, launch, &start).await? {
             // haproxy reads all of its configuration before it touches the running process.
@@ -237,6 +237,7 @@ impl HaproxyProcess {
         let new = self.current()?.context("it stopped as soon as it had started")?;
         self.confine(Some(&new), || limits)?;
         let new_pid = new.pid();
+        let new_key = new.key();
         let old_followers = self.followers.replace(Followers::new(new.key(), true));
         // If this fails, the next reading tries again.
         drop(self.follow_logs(new.key(), &logged_listeners(&config.loaded)).await);
@@ -252,12 +253,17 @@ impl HaproxyProcess {
         if let Some(admin) = &mut old {
             handover::await_stopping(admin).await;
         }
-        let resized = current.as_ref().map(Process::key).filter(|_| only_resizes);
-        if let Some(replaced) = current {
-            self.old_workers.adopt(&self.host.inherited, replaced.key(), &self.pid_file()).await?;
-            self.old_workers.add(replaced, old, old_followers).await?;
+        let pid_file = self.pid_file();
+        let last = current.as_ref().map(Process::key);
+        self.old_workers.adopt(&self.host.inherited, last.unwrap_or(new_key), &pid_file).await?;
+        if let Some(process) = current {
+            self.old_workers.add(process, old, old_followers).await?;
         }
-        self.old_workers.note_reload(resized, &self.pid_file())?;
+        self.old_workers.add_unknown(replaced).await?;
+        match last.filter(|_| only_resizes) {
+            Some(replaced) => self.old_workers.note_resize(replaced, &pid_file)?,
+            None => self.old_workers.start_deadlines(&pid_file)?,
+        }
         self.end_change(config)
     }
 
@@ -271,7 +277,7 @@ impl HaproxyProcess {
         self.begin_change()?;
         for update in &runtime_changes.members {
             if update.commands.contains(&ServerCommand::ShutdownSessions) {
-                self.old_workers.end_sessions(update).await;
+                self.old_workers.end_sessions(update, &self.folder.join(PID_FILE)).await?;
             }
         }
         if !runtime_changes.renewals.is_empty() || !runtime_changes.weights.is_empty() {

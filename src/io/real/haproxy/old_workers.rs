@@ -93,17 +93,25 @@ impl RunningOldWorkers {
         Ok(())
     }
 
-    /// Follows each start and reload. `resized` is the replaced process, if only its size was wrong.
-    pub fn note_reload(&mut self, resized: Option<ProcessKey>, pid_file: &Path) -> anyhow::Result<()> {
-        let file = pid_file.with_file_name(RESIZED_FILE);
-        match resized {
-            Some(_) if file.try_exists()? => Ok(()),
-            Some(first) => write_if_changed(&file, to_json(&first)),
-            None => {
-                self.0.outdate_all(now());
-                Ok(found(fs::remove_file(file)).map(drop)?)
+    /// Those that a start has replaced after a crash, and that nothing else tells of.
+    pub async fn add_unknown(&mut self, replaced: Vec<Process>) -> anyhow::Result<()> {
+        for process in replaced {
+            if self.0.iter().all(|known| known.process.key() != process.key()) {
+                self.add(process, None, None).await?;
             }
         }
+        Ok(())
+    }
+
+    /// The replaced process gets no deadline, also from an agent that starts later.
+    pub fn note_resize(&self, replaced: ProcessKey, pid_file: &Path) -> anyhow::Result<()> {
+        let file = pid_file.with_file_name(RESIZED_FILE);
+        if file.try_exists()? { Ok(()) } else { write_if_changed(&file, to_json(&replaced)) }
+    }
+
+    pub fn start_deadlines(&mut self, pid_file: &Path) -> anyhow::Result<()> {
+        self.0.outdate_all(now());
+        Ok(found(fs::remove_file(pid_file.with_file_name(RESIZED_FILE))).map(drop)?)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -146,12 +154,17 @@ impl RunningOldWorkers {
     }
 
     /// These refuse commands that name a server, but not a session.
-    pub async fn end_sessions(&mut self, update: &MemberUpdate) {
+    pub async fn end_sessions(&mut self, update: &MemberUpdate, pid_file: &Path) -> anyhow::Result<()> {
+        // Its sessions cannot be ended one by one.
+        if self.0.iter().any(|worker| worker.admin.is_none()) {
+            self.start_deadlines(pid_file)?;
+        }
         for admin in self.0.iter_mut().flat_map(|worker| &mut worker.admin) {
             // One may have ended by itself.
             for command in update.end_each_session(&admin.ask("show sess").await.unwrap_or_default()) {
                 drop(admin.ask(&command).await);
             }
         }
+        Ok(())
     }
 }

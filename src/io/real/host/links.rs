@@ -26,7 +26,7 @@ const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 pub const ARRIVAL_PAUSES: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1_500)];
 
-/// Before each announcement of a port that a cloud is yet to wire, and drops the frames of until then.
+/// Before each announcement of a port inside OpenStack. The cloud drops its frames until it has wired the port, and does not say when that is.
 pub const WIRING_PAUSES: [Duration; 7] = [
     Duration::from_millis(250),
     Duration::from_millis(750),
