@@ -13,6 +13,7 @@ use nix::sys::statvfs::statvfs;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
+use super::checkpoints::Checkpoints;
 use super::wal::damage_in;
 use crate::io::real::state_dir::{draft_of, found, private_file, remove_files, sync_parent};
 use crate::io::store::{CommitError, RawRow, Store};
@@ -178,12 +179,13 @@ pub struct SqliteStore {
     database: Arc<Mutex<Database>>,
     path: PathBuf,
     inode: u64,
+    checkpoints: Checkpoints,
 }
 
 impl SqliteStore {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let database = Arc::new(Mutex::new(Database::open(path)?));
-        Ok(Self { database, path: path.into(), inode: path.metadata()?.ino() })
+        Ok(Self { database, path: path.into(), inode: path.metadata()?.ino(), checkpoints: Checkpoints::new(path)? })
     }
 
     fn spawn<T: Send + 'static>(
@@ -208,13 +210,16 @@ impl Store for SqliteStore {
     async fn commit(&mut self, changes: Vec<Change>) -> Result<(), CommitError> {
         let path = self.path.clone();
         let inode = self.inode;
+        let rows = changes.len();
         let commit = move |database: &mut Database| match path.metadata() {
             Ok(present) if present.ino() == inode => database.commit(&changes),
             // SQLite would go on writing to a file that no restart finds.
             _ => Err(CommitError::Failed(format!("{} has been moved or deleted: put it back", path.display()))),
         };
         let result = self.spawn(commit).await;
-        result.unwrap_or_else(|error| Err(CommitError::Unknown(error.to_string())))
+        result.unwrap_or_else(|error| Err(CommitError::Unknown(error.to_string())))?;
+        self.checkpoints.after_commit(rows);
+        Ok(())
     }
 }
 

@@ -40,12 +40,18 @@ impl World<'_> {
         self.expect_within(STATISTICS_LIMIT * 2, Rule::AccessLogsStay, |world| {
             Ok((world.access_logs()? != logs).then(|| "the new controller lacks lines".into()))
         })?;
-        // That is also longer than a resync.
+        // That is also longer than a resync, at which a host with a change under way sends its whole inventory.
+        (0..self.hosts.len()).try_for_each(|index| self.begin_fault(Fault::FullHostDisk, index, STEP_LIMIT))?;
+        for name in logs.keys() {
+            let shown = self.audit.shown[name].clone();
+            self.call(true, |workload| Some(workload.update((name, &shown), json!({ "description": "changed" }))))?;
+        }
         for _ in 0..=ERROR_WINDOW.as_secs() {
             self.run_for(Duration::from_secs(1))?;
             let shown = self.access_logs()?;
             Rule::AccessLogsStay.holds(shown == logs, || format!("{logs:?} became {shown:?}"))?;
         }
+        self.end_faults(|_| true)?;
         reach_if(logs.values().any(|lines| *lines != json!([])), Situation::AccessLogKept);
         self.expect_within(STATISTICS_LIMIT, Rule::ErrorsAreShown, |world| {
             let blames = |reason: &Value| reason.as_str().is_some_and(|reason| reason.contains("In the last"));
