@@ -12,7 +12,7 @@ use proptest::test_runner::{FileFailurePersistence, RngSeed};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// With the seeds of the planted faults, these reach every situation but the rarest, which has a test of its own.
-const SEEDS: [u64; 5] = [19, 23, 70, 471, 241919];
+const SEEDS: [u64; 5] = [70, 121, 124, 163, 172];
 
 fn catches() -> BTreeMap<Bug, Catch> {
     sim::read_catches(concat!(env!("CARGO_MANIFEST_DIR"), "/sim-tests/planted.toml").as_ref()).unwrap()
