@@ -60,6 +60,8 @@ fn loss(at: &str, stored: &Value, shown: &Value) -> Option<String> {
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
             old.iter().zip(new).find_map(|(old, new)| loss(at, old, new))
         }
+        // A member's drain has ended since the fixture was made, which is a change.
+        _ if at.ends_with("loadbalancers generation") && shown.as_u64() > stored.as_u64() => None,
         _ if stored == shown => None,
         _ => differs(),
     }
