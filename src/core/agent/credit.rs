@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use crate::model::LoadBalancerId;
+use crate::protocol::{Observation, ToController};
 
 #[derive(Debug, Default)]
 pub struct WaitingObservations {
@@ -23,9 +24,14 @@ impl WaitingObservations {
         self.waiting.insert(id);
     }
 
-    /// Returns whether it was waiting.
-    pub fn remove(&mut self, id: LoadBalancerId) -> bool {
-        self.waiting.remove(&id)
+    pub fn contains(&self, id: LoadBalancerId) -> bool {
+        self.waiting.contains(&id)
+    }
+
+    /// The message for one that cannot wait for credit. It takes the place of one that was waiting.
+    pub fn bypass(&mut self, id: LoadBalancerId, observation: Observation) -> ToController {
+        self.waiting.remove(&id);
+        ToController::Observed(id, observation)
     }
 
     /// One that may be sent now.

@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::error_window::ErrorWindow;
+use super::measurements::Measurements;
 use super::plan::{self, saving, serving_ports};
 use super::priority::CurrentPriority;
 use super::prober::Prober;
 use super::sizing::{Ceiling, HostSize, Sizing};
-use super::traffic_window::TrafficWindow;
 use super::{Device, Failure, Finding, HaproxyState, Probe, ProbeId, ProbeResults, Step, Work};
 use crate::dataplane;
-use crate::model::{ListenerId, LoadBalancerId, MemberId, Part, Weight};
+use crate::model::{LoadBalancerId, MemberId, Part, Weight};
 use crate::protocol::*;
 use crate::time::{Backoff, Uptime};
 
@@ -51,26 +50,13 @@ pub struct Instance {
     pub outcome: Outcome,
     proxy_down: bool,
     reloads: u64,
-    measurement: Measurement,
-    /// What the next reading adds to `measurement` is known to be new. What an adopted proxy has counted is of any age.
-    has_baseline: bool,
-    window: ErrorWindow,
-    recent_errors: RecentErrors,
-    traffic_window: TrafficWindow,
-    recent_traffic: Option<RecentTraffic>,
-    drained: BTreeSet<MemberId>,
+    pub measurements: Measurements,
     /// How its routes were last planned.
     failed_pools: usize,
-    /// Goes up whenever a reading changes the measurement, or the windows that are worked out from it.
-    revision: u64,
-    /// Goes up when anything changes that a status is made of.
-    status_revision: u64,
     host: HostSize,
     sizing: Sizing,
-    /// What its proxy runs with.
-    grown: Grown,
-    /// Readings in a row that were like the last.
-    repeats: u8,
+    /// What its proxy runs with, once that is known.
+    grown: Option<Grown>,
     pub measured_at: Option<Uptime>,
     /// By then every member has had its first check.
     pub checks_due_at: Uptime,
@@ -116,20 +102,11 @@ impl Instance {
             outcome: Outcome::Working,
             proxy_down: false,
             reloads: 0,
-            measurement: Measurement::default(),
-            has_baseline: false,
-            window: ErrorWindow::default(),
-            recent_errors: RecentErrors::default(),
-            traffic_window: TrafficWindow::default(),
-            recent_traffic: None,
-            drained: BTreeSet::new(),
+            measurements: Measurements::default(),
             failed_pools: 0,
-            revision: 0,
-            status_revision: 0,
             host,
             sizing: Sizing::default(),
-            grown: Grown::default(),
-            repeats: 0,
+            grown: None,
             measured_at: None,
             checks_due_at: Uptime::default(),
             silences: 0,
@@ -169,16 +146,8 @@ impl Instance {
 
     /// Differs whenever the observation does in more than its counters, gauges and logs. It is cheap even for a large pool.
     pub fn status_fingerprint(&self) -> impl PartialEq + use<> {
-        (self.status_revision, self.proxy_down, self.reloads, self.grown, self.prober.results().collect::<Vec<_>>())
-    }
-
-    pub fn revision(&self) -> u64 {
-        self.revision
-    }
-
-    /// Whether this reading lacks a process of the last one, whose counters would go with it.
-    pub fn would_forget_counters(&self, next: &Measurement) -> bool {
-        !self.measurement.listeners.readings.keys().all(|process| next.listeners.readings.contains_key(process))
+        let probed = Vec::from_iter(self.prober.results());
+        (self.measurements.status_revision(), self.proxy_down, self.reloads, self.grown.unwrap_or_default(), probed)
     }
 
     pub fn is_applied(&self) -> bool {
@@ -187,29 +156,20 @@ impl Instance {
 
     /// Nothing is happening to it. A pair never counts, as only a reading tells which copy is active.
     pub fn is_quiet(&self) -> bool {
-        self.repeats >= 2 && self.spec().is_some_and(|spec| spec.proxy.pair.is_none())
+        self.measurements.are_steady() && self.spec().is_some_and(|spec| spec.proxy.pair.is_none())
     }
 
     pub fn observation(&self) -> Observation {
-        let mut measurement = self.measurement.clone();
-        dataplane::haproxy::trim_access_logs(&mut measurement.access_logs);
+        let mut measured = self.measurements.observation();
         for (member, result) in self.prober.results() {
-            let worst = measurement.checks.entry(member).or_insert_with(|| result.clone());
+            let worst = measured.measurement.checks.entry(member).or_insert_with(|| result.clone());
             *worst = result.min(worst.clone());
         }
-        Observation {
-            proxy_down: self.proxy_down,
-            reloads: self.reloads,
-            measurement,
-            recent_errors: self.recent_errors.clone(),
-            recent_traffic: self.recent_traffic.clone(),
-            drained: self.drained.clone(),
-            grown: self.grown,
-        }
+        Observation { proxy_down: self.proxy_down, reloads: self.reloads, grown: self.grown, ..measured }
     }
 
     pub fn has_access_logs(&self) -> bool {
-        self.measurement.access_logs.values().any(|lines| !lines.is_empty())
+        self.measurements.last().access_logs.values().any(|lines| !lines.is_empty())
     }
 
     /// Each check that the agent makes itself, with the time until its next round is due.
@@ -252,7 +212,7 @@ impl Instance {
     /// It has members to check, and a result for none.
     pub fn awaits_first_check(&self) -> bool {
         let mut pools = self.spec().into_iter().flat_map(|spec| spec.proxy.pools.values());
-        self.measurement.checks.is_empty()
+        self.measurements.last().checks.is_empty()
             && self.prober.results().next().is_none()
             && pools.any(|pool| !pool.checks.is_empty() && !pool.members.is_empty())
     }
@@ -337,7 +297,7 @@ impl Instance {
         let has_applied_a_spec = run.job == Job::Converge && result.is_ok() && run.spec.is_some();
         if has_applied_a_spec {
             self.proxy_down = false;
-            self.grown = run.grown;
+            self.grown = Some(run.grown);
         }
         let missed_announcement = has_to_announce && result.is_err();
         let outcome = match run.unsaved.map_or(result, Err) {
@@ -358,7 +318,8 @@ impl Instance {
             (_, Ok(Finding::Device(device))) => return self.on_device(run, device),
             (_, Ok(Finding::Measurement(measurement))) => self.on_measurement(measurement),
             (Work::Measure, Err(Failure::Unresponsive)) => {
-                (self.repeats, self.silences) = (0, self.silences.saturating_add(1));
+                self.measurements.expect_a_change();
+                self.silences = self.silences.saturating_add(1);
                 if self.silences >= SILENCES_BEFORE_KILL {
                     run.work.push_front(Work::Step(Step::KillProxy));
                 }
@@ -386,9 +347,12 @@ impl Instance {
                     return Err(failure.to_string());
                 }
             }
-            (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => self.keep_gauges_of(run.spec.as_ref()),
+            (Work::Step(Step::StopProxy | Step::DropRules), Ok(_)) => {
+                self.measurements.keep_gauges_of(run.spec.as_ref())
+            }
             (_, Ok(Finding::Stepped)) => {
-                (run.changed_host, self.repeats) = (true, 0);
+                run.changed_host = true;
+                self.measurements.expect_a_change();
                 self.reloads +=
                     u64::from(run.proxy.running && matches!(work, Work::Step(Step::StartOrReloadProxy(..))));
             }
@@ -430,88 +394,42 @@ impl Instance {
         self.saved.as_ref().filter(|_| run.unsaved.is_some()).unwrap_or(&run.order)
     }
 
-    fn on_measurement(&mut self, mut measurement: Measurement) {
+    fn on_measurement(&mut self, measurement: Measurement) {
         let now = self.measured_at.unwrap_or_default();
         if let Some((order, spec)) = self.order.as_ref().and_then(|order| Some((order, order.spec.as_ref()?)))
             && self.sizing.on_reading(now, &spec.proxy, &measurement, Ceiling::of(order, self.host))
         {
             self.request(Job::Converge);
         }
-        // It differs in every reading.
-        measurement.usage = None;
         (self.silences, self.failed_readings) = (0, 0);
-        let recent_traffic = self.traffic_window.record(now, &self.measurement, &measurement);
-        if measurement == self.measurement {
-            self.repeats = self.repeats.saturating_add(1);
-        } else {
-            if self.has_baseline {
-                self.window.record(now, &self.measurement, &measurement);
-            }
-            self.status_revision += u64::from(!measurement.has_same_status_as(&self.measurement));
-            self.measurement = measurement;
-            self.repeats = 0;
-            self.revision += 1;
-        }
-        self.has_baseline = true;
-
-        // A member that its check has taken out gets no clients, and starts afresh when it comes back.
-        let down = self.measurement.checks.iter().filter(|(_, check)| check.health == Health::Down);
-        for member in down.map(|(member, _)| *member).chain(self.prober.down()) {
-            self.window.forget_member(member);
-        }
+        self.measurements.record(now, measurement, self.prober.down());
         if self.spec().is_some_and(|it| it.bgp_routes.is_some()) && self.count_failed_pools() != self.failed_pools {
             self.request(Job::Converge);
         }
-        let recent_errors = self.window.errors(now);
-        if (&recent_errors, &recent_traffic) != (&self.recent_errors, &self.recent_traffic) {
-            self.status_revision += u64::from(recent_errors != self.recent_errors);
-            self.recent_errors = recent_errors;
-            self.recent_traffic = recent_traffic;
-            self.revision += 1;
-        }
         // A reading from before the order was applied does not show the clients that have come since.
         if self.is_applied() {
-            let is_idle = |member: &MemberId| !self.measurement.members.active.contains_key(member);
-            self.set_drained(self.draining().filter(is_idle).collect());
+            self.measurements.find_drained(self.draining());
         }
     }
 
     /// Those that have members, all of which fail their checks.
     fn count_failed_pools(&self) -> usize {
         let down = self.prober.down();
-        let fails = |member: &MemberId| self.measurement.checks.get(member).is_some_and(|it| it.health == Health::Down);
+        let checks = &self.measurements.last().checks;
+        let fails = |member: &MemberId| checks.get(member).is_some_and(|it| it.health == Health::Down);
         let pools = self.spec().into_iter().flat_map(|spec| spec.proxy.pools.values());
         let with_members = pools.map(|pool| &pool.members).filter(|members| !members.is_empty());
         with_members.filter(|members| members.keys().all(|member| down.contains(member) || fails(member))).count()
     }
 
-    fn draining(&self) -> impl Iterator<Item = MemberId> {
+    fn draining(&self) -> BTreeSet<MemberId> {
         let members = self.spec().into_iter().flat_map(|spec| spec.proxy.pools.values()).flat_map(|pool| &pool.members);
-        members.filter(|(_, server)| server.weight == Weight::ZERO).map(|(id, _)| *id)
-    }
-
-    fn set_drained(&mut self, drained: BTreeSet<MemberId>) {
-        if drained != self.drained {
-            self.drained = drained;
-            self.status_revision += 1;
-        }
-    }
-
-    /// haproxy or the nftables rules have gone with their last listener. What the other carries is still true.
-    fn keep_gauges_of(&mut self, spec: Option<&Spec>) {
-        let has_listener = |id: &ListenerId| spec.is_some_and(|spec| spec.proxy.listeners.contains_key(id));
-        let pools = spec.iter().flat_map(|spec| spec.proxy.pools.values());
-        let members: BTreeSet<&MemberId> = pools.flat_map(|pool| pool.members.keys()).collect();
-        self.measurement.listeners.active.retain(|id, _| has_listener(id));
-        self.measurement.full_listeners.retain(|id, _| has_listener(id));
-        self.measurement.members.active.retain(|id, _| members.contains(id));
-        self.measurement.checks.retain(|id, _| members.contains(id));
-        self.status_revision += 1;
+        members.filter(|(_, server)| server.weight == Weight::ZERO).map(|(id, _)| *id).collect()
     }
 
     fn on_device(&mut self, run: &mut RunningJob, device: Device) -> Result<(), String> {
-        self.has_baseline |= !device.namespace && !device.proxy.running;
-        self.set_drained(self.draining().filter(|member| self.drained.contains(member)).collect());
+        self.measurements.has_baseline |= !device.namespace && !device.proxy.running;
+        self.measurements.keep_drained_among(&self.draining());
         let order = self.order_of(run);
         let ceiling = Ceiling::of(order, self.host);
         let ordered_size = order.spec.as_ref().map(|spec| spec.proxy.size).unwrap_or_default();

@@ -5,6 +5,7 @@ mod credit;
 mod device;
 mod error_window;
 mod instance;
+mod measurements;
 pub mod order_file;
 mod plan;
 #[cfg(test)]
@@ -218,8 +219,7 @@ impl LoadBalancerAgent {
         let before = instance.status_fingerprint();
         let health_changed = instance.end_probe(probe, results);
         if instance.status_fingerprint() != before {
-            self.observations.remove(id);
-            self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
+            self.uplink.send(self.observations.bypass(id, instance.observation()), &mut self.effects);
         }
         if health_changed {
             self.request(id, Job::Converge);
@@ -230,10 +230,10 @@ impl LoadBalancerAgent {
         let Some(instance) = self.instances.get_mut(&id) else { return };
         let outcome_before = instance.outcome.clone();
         let status_before = instance.status_fingerprint();
-        let revision_before = instance.revision();
+        let revision_before = instance.measurements.revision();
         if let Ok(Finding::Measurement(measurement)) = &result {
-            if instance.would_forget_counters(measurement) && self.observations.remove(id) {
-                self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
+            if instance.measurements.would_forget_counters(measurement) && self.observations.contains(id) {
+                self.uplink.send(self.observations.bypass(id, instance.observation()), &mut self.effects);
             }
             instance.measured_at = Some(now);
             if let Some(network) = instance.spec().and_then(Spec::shared_network)
@@ -245,9 +245,8 @@ impl LoadBalancerAgent {
         let progress = instance.advance(result);
         // The observation goes first, so that ACTIVE never shows beside an outage that is over.
         if instance.status_fingerprint() != status_before {
-            self.observations.remove(id);
-            self.uplink.send(ToController::Observed(id, instance.observation()), &mut self.effects);
-        } else if instance.revision() != revision_before {
+            self.uplink.send(self.observations.bypass(id, instance.observation()), &mut self.effects);
+        } else if instance.measurements.revision() != revision_before {
             self.observations.add(id);
         }
         let ended = match progress {

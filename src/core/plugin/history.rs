@@ -76,7 +76,9 @@ impl Plugin {
             };
             phrases.extend(few(changed.filter_map(phrase).collect(), |count| format!("{count} members {verb}")));
         }
-        phrases.extend(resizing(before.grown, after.grown));
+        if let Some((before, after)) = before.grown.zip(after.grown) {
+            phrases.extend(resizing(before, after));
+        }
         if !phrases.is_empty() {
             self.unsaved.history.push_back(self.history_entry(id, HistoryKind::Health, sentence(&phrases), None));
             // They pile up while the store is down.

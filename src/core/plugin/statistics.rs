@@ -37,6 +37,7 @@ impl Plugin {
         if !is_leaving {
             // The first since this controller started is no news.
             if let Some((_, before)) = self.state.observations.get(&(id, agent)).cloned() {
+                observation.grown = observation.grown.or(before.grown);
                 self.note_health(id, &before, &observation);
                 self.keep_access_logs(&before, &mut observation);
             }

@@ -25,16 +25,19 @@ pub struct Observation {
     /// The members that have been seen without a client since their weight of 0 took effect.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub drained: BTreeSet<MemberId>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub grown: Grown,
+    /// An agent that has just started does not know it yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grown: Option<Grown>,
 }
 
 /// What a proxy's load has added to its usual size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grown {
     /// All that it has, if that is more than one.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<Threads>,
     /// Its limit, if that has been raised.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub connections: Option<Connections>,
 }
 

@@ -108,7 +108,7 @@ pub struct Collection<R> {
     pub narrow: fn(&Call) -> Option<Vec<Key>>,
     /// Paths have its name where others have an id.
     pub by_name: bool,
-    /// Orders records that a sort leaves equal.
+    /// Orders records that a sort leaves equal. That of owned records is the one that their index has.
     pub age: fn(&R) -> i64,
     pub etag: fn(&Call, &R) -> Option<Generation>,
     /// Turns a request's fields into those that the core knows. It is told whether they are for a new record.
@@ -131,7 +131,7 @@ impl<R: Stored> Collection<R> {
             parent: |_| Ok(None),
             narrow: |_| None,
             by_name: false,
-            age: |_| 0,
+            age: |record| record.common_if_owned().map_or(0, |common| common.created_at.0),
             etag: |_, _| None,
             translate: |_, fields, _| Ok(fields),
             create: None,

@@ -127,11 +127,7 @@ fn owned<R: Stored + Owned>(singular: &'static str, plural: &'static str, own: V
         "updated_at" => time_text(record.common().updated_at.unwrap_or(record.common().created_at), "Z"),
     }];
     all.extend(own);
-    Collection {
-        age: |record| record.common().created_at.0,
-        readable: |call, record| in_own_project(call, record),
-        ..Collection::new(singular, plural, all)
-    }
+    Collection { readable: |call, record| in_own_project(call, record), ..Collection::new(singular, plural, all) }
 }
 
 /// For a resource that has no name. The SDK would take an empty one for a floating IP's address.

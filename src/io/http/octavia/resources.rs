@@ -64,7 +64,6 @@ pub fn tracked<R: Stored + Owned + Tracked>(
         readable,
         parent: |call| check_project_filter(call).map(|()| None),
         narrow: within_reach,
-        age: |record| record.common().created_at.0,
         etag: |call, record| Some(call.records().get(record.load_balancer(&call.snapshot)?)?.generation),
         ..Collection::new(singular, plural, all)
     }

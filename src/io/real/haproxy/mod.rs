@@ -40,6 +40,7 @@ use super::access_log::LogReceiver;
 use super::host::namespace::Namespace;
 use super::host::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
+use crate::io::clock::Clock;
 use lbaasd_core::agent::{Event, Failure, HaproxyOnHost, HaproxyState, Replaces};
 use lbaasd_core::dataplane;
 use lbaasd_core::dataplane::haproxy::Loaded;
@@ -73,6 +74,7 @@ pub struct Haproxy {
     /// With a load balancer's id, the name of its cgroup.
     cgroup_prefix: String,
     inherited: Inherited,
+    clock: Clock,
     events: mpsc::Sender<Event>,
     starts: Starts,
     log_receiver: Option<LogReceiver>,
@@ -93,6 +95,7 @@ impl Haproxy {
             users: Users::available(),
             cgroup_prefix: format!("lbaasd-{group}-"),
             inherited: Inherited::default(),
+            clock: Clock::system(),
             events,
             starts: Starts::default(),
             log_receiver,
@@ -254,15 +257,16 @@ impl HaproxyProcess {
             handover::await_stopping(admin).await;
         }
         let pid_file = self.pid_file();
+        let now = self.host.clock.now().uptime;
         let last = current.as_ref().map(Process::key);
-        self.old_workers.adopt(&self.host.inherited, last.unwrap_or(new_key), &pid_file).await?;
+        self.old_workers.adopt(&self.host.inherited, last.unwrap_or(new_key), &pid_file, now).await?;
         if let Some(process) = current {
             self.old_workers.add(process, old, old_followers).await?;
         }
         self.old_workers.add_unknown(replaced).await?;
         match last.filter(|_| only_resizes) {
             Some(replaced) => self.old_workers.note_resize(replaced, &pid_file)?,
-            None => self.old_workers.start_deadlines(&pid_file)?,
+            None => self.old_workers.start_deadlines(&pid_file, now)?,
         }
         self.end_change(config)
     }
@@ -277,7 +281,7 @@ impl HaproxyProcess {
         self.begin_change()?;
         for update in &runtime_changes.members {
             if update.commands.contains(&ServerCommand::ShutdownSessions) {
-                self.old_workers.end_sessions(update, &self.folder.join(PID_FILE)).await?;
+                self.old_workers.end_sessions(update, &self.pid_file(), self.host.clock.now().uptime).await?;
             }
         }
         if !runtime_changes.renewals.is_empty() || !runtime_changes.weights.is_empty() {
@@ -328,12 +332,13 @@ impl HaproxyProcess {
         };
         let mut measurement = Measurement { access_logs: self.read_access_logs().await?, ..Measurement::default() };
         self.old_workers.measure(&mut measurement).await;
-        self.old_workers.kill_overdue().await?;
+        let now = self.host.clock.now().uptime;
+        self.old_workers.kill_overdue(now).await?;
         measurement.lost_log_lines = self.full_logs.as_ref().map_or(0, FullLogs::lost_lines);
         if let Some((key, readings)) = current {
             readings.add_to(&mut measurement, true);
             self.follow_logs(key, &self.logged_listeners()).await?;
-            self.old_workers.adopt(&self.host.inherited, key, &self.pid_file()).await?;
+            self.old_workers.adopt(&self.host.inherited, key, &self.pid_file(), now).await?;
             if let Some((loaded, _)) = &self.loaded {
                 if !measurement.listeners.active.is_empty() {
                     measurement.full_listeners =

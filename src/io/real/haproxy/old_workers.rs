@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::time::Instant;
 
 use lbaasd_core::dataplane;
 use lbaasd_core::dataplane::haproxy::{MemberUpdate, OldWorkers};
@@ -23,11 +21,6 @@ use crate::io::real::state_dir::{found, read_json, write_if_changed};
 /// Beside the pid file. It exists while the last reload was for the size alone, and names the first process that had
 /// today's configuration.
 const RESIZED_FILE: &str = "resized.json";
-
-fn now() -> Uptime {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    Uptime(START.elapsed())
-}
 
 /// The processes that ran when this agent first looked, by their pid file. One look serves all load balancers.
 #[derive(Default)]
@@ -71,12 +64,18 @@ impl RunningOldWorkers {
         Self(OldWorkers::none())
     }
 
-    pub async fn adopt(&mut self, inherited: &Inherited, current: ProcessKey, pid_file: &Path) -> anyhow::Result<()> {
+    pub async fn adopt(
+        &mut self,
+        inherited: &Inherited,
+        current: ProcessKey,
+        pid_file: &Path,
+        now: Uptime,
+    ) -> anyhow::Result<()> {
         if !self.0.is_complete() {
             let found = inherited.started_with(pid_file).await?.into_iter();
             let found = found.map(|process| (process.key(), OldWorker { process, admin: None, followers: None }));
             let up_to_date_from = read_json(&pid_file.with_file_name(RESIZED_FILE)).unwrap_or(current);
-            self.0.adopt(found.collect(), current, up_to_date_from, now());
+            self.0.adopt(found.collect(), current, up_to_date_from, now);
         }
         Ok(())
     }
@@ -109,8 +108,8 @@ impl RunningOldWorkers {
         if file.try_exists()? { Ok(()) } else { write_if_changed(&file, to_json(&replaced)) }
     }
 
-    pub fn start_deadlines(&mut self, pid_file: &Path) -> anyhow::Result<()> {
-        self.0.outdate_all(now());
+    pub fn start_deadlines(&mut self, pid_file: &Path, now: Uptime) -> anyhow::Result<()> {
+        self.0.outdate_all(now);
         Ok(found(fs::remove_file(pid_file.with_file_name(RESIZED_FILE))).map(drop)?)
     }
 
@@ -118,8 +117,8 @@ impl RunningOldWorkers {
         self.0.iter().next().is_none()
     }
 
-    pub async fn kill_overdue(&self) -> anyhow::Result<()> {
-        for worker in self.0.overdue(now()) {
+    pub async fn kill_overdue(&self, now: Uptime) -> anyhow::Result<()> {
+        for worker in self.0.overdue(now) {
             worker.process.kill().await?;
         }
         Ok(())
@@ -154,10 +153,10 @@ impl RunningOldWorkers {
     }
 
     /// These refuse commands that name a server, but not a session.
-    pub async fn end_sessions(&mut self, update: &MemberUpdate, pid_file: &Path) -> anyhow::Result<()> {
+    pub async fn end_sessions(&mut self, update: &MemberUpdate, pid_file: &Path, now: Uptime) -> anyhow::Result<()> {
         // Its sessions cannot be ended one by one.
         if self.0.iter().any(|worker| worker.admin.is_none()) {
-            self.start_deadlines(pid_file)?;
+            self.start_deadlines(pid_file, now)?;
         }
         for admin in self.0.iter_mut().flat_map(|worker| &mut worker.admin) {
             // One may have ended by itself.

@@ -35,19 +35,24 @@ impl World<'_> {
         self.run_for(GROWTH_LIMIT)?;
         expect(large, "under a surge")?;
         reach(Situation::ProxyGrew);
-        let history = self.client().map(|it| it.get(&format!("{LBAAS}/loadbalancers/{id}/events"), "events"));
-        let history = history.transpose()?.unwrap_or_default().to_string();
-        let is_told = history.contains("now takes 50000 connections");
-        Rule::SizeFollowsLoad.holds(is_told, || format!("the history of {id} is silent on its size: {history}"))?;
+        self.check_growth_is_told_once(id)?;
 
         host.lock().proxies.surges.clear();
         self.crash(Node::Host(index), TICK)?;
         (0..9).try_for_each(|_| self.run_for(MINUTE))?;
         expect(large, "nine minutes after a surge and a restart of its agent")?;
+        self.check_growth_is_told_once(id)?;
         (0..2).try_for_each(|_| self.run_for(MINUTE))?;
         expect(small, "eleven minutes after a surge")?;
         reach(Situation::ProxyShrank);
         self.converge()
+    }
+
+    fn check_growth_is_told_once(&mut self, id: LoadBalancerId) -> Checked<()> {
+        let history = self.client().map(|it| it.get(&format!("{LBAAS}/loadbalancers/{id}/events"), "events"));
+        let history = history.transpose()?.unwrap_or_default().to_string();
+        let is_true = history.matches("now takes 50000 connections").count() == 1 && !history.contains("proxy is back");
+        Rule::SizeFollowsLoad.holds(is_true, || format!("the history of {id} is wrong about its size: {history}"))
     }
 
     /// Its host, and the sizes that it must have under a surge and after it has shrunk once.
