@@ -22,7 +22,7 @@ pub struct Listener {
     /// A v1 VIP is a listener with an address. It still shows that while it is being deleted.
     pub vip: Option<Vip>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub acme: Option<Acme>,
+    pub acme: Option<Box<Acme>>,
 }
 
 choice!(ListenerProtocol {

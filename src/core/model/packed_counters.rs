@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Counters, Id};
 
 /// A map from listeners or members to their counters, which is built whole. It is stored and sent as a plain map.
+/// Its clones share their memory.
 pub struct PackedCounters<R> {
     /// In the order of the ids, each with the place in `bytes` where its numbers begin.
-    starts: Box<[(Id<R>, u32)]>,
+    starts: Arc<[(Id<R>, u32)]>,
     /// Every number in LEB128.
-    bytes: Box<[u8]>,
+    bytes: Arc<[u8]>,
 }
 
 impl<R> PackedCounters<R> {

@@ -14,7 +14,7 @@ pub struct Pool {
     pub protocol: PoolProtocol,
     pub options: PoolOptions,
     pub keyring: Keyring,
-    pub v1: Option<V1Pool>,
+    pub v1: Option<Box<V1Pool>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<FollowedName>,
 }

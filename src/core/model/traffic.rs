@@ -237,6 +237,10 @@ impl<R> Tally<R> {
         }
         self.sums = PackedCounters::from(&sums);
         self.counted.replace(host, readings);
+        // Until the first reload or move, the sums are those of the one process. They are then kept once.
+        if let Some((.., same)) = self.counted.0.iter().find(|(.., counted)| *counted == self.sums) {
+            self.sums = same.clone();
+        }
         total
     }
 }

@@ -88,9 +88,9 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
             .flatten();
         let own = ListenerSpec { protocol, port, default_pool: listener.default_pool, options, policies, challenges };
         for pool in own.pools().filter_map(|pool| records.get(pool)).filter(|pool| pool.common.admin_state_up) {
-            spec.pools.entry(pool.id).or_insert_with(|| pool_spec(records, pool));
+            spec.pools.entry(pool.id).or_insert_with(|| Box::new(pool_spec(records, pool)));
         }
-        spec.listeners.insert(listener.id, own);
+        spec.listeners.insert(listener.id, Box::new(own));
     }
     if planted!(AllowedCidrsAreDropped) {
         for listener in spec.listeners.values_mut() {

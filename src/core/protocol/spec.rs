@@ -50,7 +50,7 @@ impl Spec {
         let needs_fifth_protocol =
             |it: &ListenerSpec| it.options.forwarding.is_some() || it.options.last_port.is_some();
         if self.proxy.siblings.is_some()
-            || self.proxy.listeners.values().any(needs_fifth_protocol)
+            || self.proxy.listeners.values().map(Box::as_ref).any(needs_fifth_protocol)
             || self.proxy.pools.values().any(|it| it.forwarding.is_some())
         {
             return ProtocolVersion::V5;
@@ -59,8 +59,8 @@ impl Spec {
             return ProtocolVersion::V4;
         }
         let is_new_pool = |pool: &PoolSpec| pool.options.retry.is_some() || pool.options.h2c;
-        let is_new = self.proxy.listeners.values().any(ListenerSpec::needs_third_protocol)
-            || self.proxy.pools.values().any(is_new_pool);
+        let is_new = self.proxy.listeners.values().any(|listener| listener.needs_third_protocol())
+            || self.proxy.pools.values().map(Box::as_ref).any(is_new_pool);
         if is_new { ProtocolVersion::V3 } else { ProtocolVersion::V1 }
     }
 
@@ -141,9 +141,10 @@ pub struct ProxySpec {
     pub pair: Option<Pair>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub siblings: Option<Siblings>,
-    pub listeners: BTreeMap<ListenerId, ListenerSpec>,
+    /// These and the pools are boxed, as a map keeps room for eleven and most have one.
+    pub listeners: BTreeMap<ListenerId, Box<ListenerSpec>>,
     /// A listener may name one that is not here, and then has nowhere to send its clients.
-    pub pools: BTreeMap<PoolId, PoolSpec>,
+    pub pools: BTreeMap<PoolId, Box<PoolSpec>>,
     /// Filled in by the agent: the members that fail the checks which it makes itself.
     pub down: BTreeSet<MemberId>,
 }
@@ -175,12 +176,17 @@ impl ProxySpec {
 
     /// The listeners that haproxy carries.
     pub fn proxied(&self) -> impl Iterator<Item = (&ListenerId, &ListenerSpec)> {
-        self.listeners.iter().filter(|(_, listener)| listener.engine() == Engine::Haproxy && !self.vips.is_empty())
+        self.carried_by(Engine::Haproxy)
     }
 
     /// The listeners that nftables carries.
     pub fn forwarded(&self) -> impl Iterator<Item = (&ListenerId, &ListenerSpec)> {
-        self.listeners.iter().filter(|(_, listener)| listener.engine() == Engine::Kernel && !self.vips.is_empty())
+        self.carried_by(Engine::Kernel)
+    }
+
+    fn carried_by(&self, engine: Engine) -> impl Iterator<Item = (&ListenerId, &ListenerSpec)> {
+        let all = self.listeners.iter().map(|(id, listener)| (id, listener.as_ref()));
+        all.filter(move |(_, listener)| listener.engine() == engine && !self.vips.is_empty())
     }
 
     pub fn members_up<'a>(&'a self, pool: &'a PoolSpec) -> impl Iterator<Item = (&'a MemberId, &'a Server)> + Clone {

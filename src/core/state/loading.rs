@@ -50,8 +50,29 @@ impl Loader {
         }
     }
 
-    pub(super) fn take(&mut self, kind: Kind) -> Rows {
-        self.tables.remove(&kind).unwrap_or_default().into_rows()
+    pub fn finish(self) -> Records {
+        self.into_tables().map(UnsortedTable::sort).collect()
+    }
+
+    /// For a caller that sorts them side by side, and then collects them into [`Records`].
+    pub fn into_tables(self) -> impl Iterator<Item = UnsortedTable> {
+        self.tables.into_iter().map(|(kind, rows)| UnsortedTable { kind, rows })
+    }
+}
+
+pub struct UnsortedTable {
+    kind: Kind,
+    rows: UnsortedRows,
+}
+
+pub struct SortedTable {
+    pub(super) kind: Kind,
+    pub(super) rows: Rows,
+}
+
+impl UnsortedTable {
+    pub fn sort(self) -> SortedTable {
+        SortedTable { kind: self.kind, rows: self.rows.into_rows() }
     }
 }
 

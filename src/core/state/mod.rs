@@ -6,7 +6,9 @@ mod loading;
 mod rows;
 mod table;
 
-pub use loading::{LoadError, Loader, Row};
+use std::collections::BTreeMap;
+
+pub use loading::{LoadError, Loader, Row, SortedTable, UnsortedTable};
 pub use table::{Change, Edit, Table};
 
 use super::model::*;
@@ -58,9 +60,12 @@ macro_rules! records {
                 };
                 added.map_err(|error| LoadError::Damaged(kind.into(), error))
             }
+        }
 
-            pub fn finish(mut self) -> Records {
-                Records { $($field: Table::of(self.take(<$record>::KIND))),+ }
+        impl FromIterator<SortedTable> for Records {
+            fn from_iter<T: IntoIterator<Item = SortedTable>>(tables: T) -> Self {
+                let mut rows: BTreeMap<_, _> = tables.into_iter().map(|table| (table.kind, table.rows)).collect();
+                Self { $($field: Table::of(rows.remove(&<$record>::KIND).unwrap_or_default())),+ }
             }
         }
 

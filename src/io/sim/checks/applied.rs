@@ -14,7 +14,7 @@ pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
     let ProxySpec { placement: _, vips: _, pair: _, siblings: _, down: _, size, listeners, pools } = spec;
     let ProxySize { threads, connections, memory, cpu_cap } = size;
     // The workload orders no certificates. `plugin/tests/acme.rs` does, over months.
-    let ListenerSpec { protocol, port: number, default_pool, options, policies, challenges: _ } = &listeners[&id];
+    let ListenerSpec { protocol, port: number, default_pool, options, policies, challenges: _ } = &*listeners[&id];
     let ListenerOptions {
         connection_limit,
         timeout_client_data,
@@ -33,7 +33,7 @@ pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
         http:
             HttpOptions { request_headers, response_headers, forwarded_for, error_pages, compression, max_header_size },
     } = options;
-    let pool_at = |id: Option<PoolId>| id.and_then(|id| pools.get(&id)).map(pool);
+    let pool_at = |id: Option<PoolId>| id.and_then(|id| pools.get(&id)).map(|spec| pool(spec));
     let policies: Vec<Value> = policies.iter().map(|it| policy(it, |id| pool_at(Some(id)))).collect();
     let own = json!({
         "protocol": protocol,

@@ -284,7 +284,7 @@ impl Proxies {
                 && pool.members.values().any(|server| addresses.contains(&server.monitor_socket().ip()))
         };
         let watched = self.running.iter().filter(|(id, process)| self.watched.contains(id) && !process.hung);
-        watched.filter(move |(_, process)| process.spec.pools.values().any(checks)).map(|(id, _)| *id)
+        watched.filter(move |(_, process)| process.spec.pools.values().map(Box::as_ref).any(checks)).map(|(id, _)| *id)
     }
 
     pub fn is_sick(&self, member: IpAddr) -> bool {

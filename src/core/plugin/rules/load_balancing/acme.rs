@@ -28,7 +28,8 @@ impl Transaction<'_> {
                 let thumbprint = key
                     .map_err(|error| field.invalid(format!("needs a key that OpenSSL cannot make: {error}")))?
                     .thumbprint;
-                Acme { hosts, thumbprint, issued: old.and_then(|acme| acme.issued), attempts: Attempts::default() }
+                let issued = old.and_then(|acme| acme.issued);
+                Box::new(Acme { hosts, thumbprint, issued, attempts: Attempts::default() })
             }
         });
         Ok(())
@@ -111,10 +112,9 @@ impl Transaction<'_> {
             OrderEvent::Failed(failure) => acme.attempts.failure = Some(failure),
             OrderEvent::Issued(pem) => match self.install(&mut listener, &acme.hosts, &pem) {
                 Ok(issued) => {
-                    let attempts = Attempts { count: 0, failure: None, ..acme.attempts };
-                    return Ok(
-                        self.save(Listener { acme: Some(Acme { issued: Some(issued), attempts, ..acme }), ..listener })
-                    );
+                    acme.attempts = Attempts { count: 0, failure: None, ..acme.attempts };
+                    acme.issued = Some(issued);
+                    return Ok(self.save(Listener { acme: Some(acme), ..listener }));
                 }
                 Err(rule) => {
                     let detail = format!("what the authority has sent {rule}");

@@ -82,7 +82,7 @@ impl Transaction<'_> {
 
         let id = self.add_pool(parent, &request.pool)?;
         self.records.update(id, |pool| {
-            pool.v1 = Some(V1Pool { subnet, brought: Counters::default(), found: Counters::default() })
+            pool.v1 = Some(Box::new(V1Pool { subnet, brought: Counters::default(), found: Counters::default() }))
         });
         self.set_monitors(id, &request.health_monitors)?;
         Ok(id)
@@ -181,9 +181,8 @@ impl Transaction<'_> {
 
     /// Gives the load balancer a port in its pool's subnet, unless the VIP is there, and in no other.
     fn reach_members(&mut self, pool: PoolId) -> Result<(), Refusal> {
-        let Pool { life, v1: Some(V1Pool { subnet, .. }), .. } = self.records.require(pool)?.clone() else {
-            return Ok(());
-        };
+        let Pool { life, v1, .. } = self.records.require(pool)?.clone();
+        let Some(subnet) = v1.map(|v1| v1.subnet) else { return Ok(()) };
         let attached =
             self.records.require(life.load_balancer)?.placements.iter().flat_map(|placement| &placement.ports);
         for other in attached.filter_map(|port| port.member_subnet).filter(|other| *other != subnet).collect::<Vec<_>>()
@@ -216,7 +215,10 @@ impl Transaction<'_> {
         let total = |pool: &Pool| {
             self.records.get(Traffic::id_for(pool.life.load_balancer)).map(|it| it.total).unwrap_or_default()
         };
-        pool.v1 = pool.v1.clone().map(|v1| V1Pool { brought: v1.carried(total(&pool)), found: total(other), ..v1 });
+        pool.v1 = pool
+            .v1
+            .clone()
+            .map(|v1| Box::new(V1Pool { brought: v1.carried(total(&pool)), found: total(other), ..*v1 }));
         pool.options.persistence.clone_from(&other.options.persistence);
         self.move_under(parent, pool);
         for member in self.cloned_children::<Member, _>(id) {

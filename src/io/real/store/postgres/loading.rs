@@ -1,5 +1,6 @@
 //! Reading all the records, which is most of a takeover's time in a large cloud. Every core parses them as they come.
 
+use futures::future::try_join_all;
 use futures::stream::TryChunksError;
 use futures::{StreamExt, TryStreamExt};
 use lbaasd_core::state::{Loader, Records};
@@ -13,8 +14,8 @@ const ROWS_IN_A_BATCH: usize = 4_096;
 /// One statement, and so one moment.
 pub async fn load(session: &mut Connection) -> anyhow::Result<Records> {
     let loader = session.stream("SELECT kind, json FROM lbaasd_records", &[], parse_all).await??;
-    // The lease's task may be waiting for this thread.
-    Ok(spawn_blocking(|| loader.finish()).await?)
+    let sorting = loader.into_tables().map(|table| spawn_blocking(|| table.sort()));
+    Ok(try_join_all(sorting).await?.into_iter().collect())
 }
 
 /// The outer error is the database's, and the inner one a record's.
