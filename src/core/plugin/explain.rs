@@ -56,7 +56,7 @@ impl Snapshot {
         if let Some(text) = self.about_host_firewall(load_balancer) {
             remarks.say(Severity::Warning, load_balancer, text);
         }
-        for text in self.sessions_down(load_balancer) {
+        for text in self.sessions_down(load_balancer).into_iter().chain(self.about_cpu_cap(load_balancer)) {
             remarks.say(Severity::Warning, load_balancer, text);
         }
         for listener in self.records.alive_under(load_balancer.id) {
@@ -79,6 +79,17 @@ impl Snapshot {
         let chain = self.observation(load_balancer)?.measurement.bridge_filter.as_ref()?;
         let host = self.records.host_of(self.active_agent(load_balancer)?)?;
         Some(format!("On the host {host}, {}. To mend that, {BRIDGE_FILTER_REMEDY}.", bridge_filter_effect(chain)))
+    }
+
+    /// The scheduler avoids such a host, but the flavor or the host may have changed since.
+    fn about_cpu_cap(&self, load_balancer: &LoadBalancer) -> Option<String> {
+        self.records.terms(load_balancer.flavor).size.cpu_cap?;
+        let mut agents = load_balancer.agents().filter_map(|agent| self.records.get(agent));
+        let host = &agents.find(|agent| !agent.profile.has(Capability::CpuCgroups))?.profile.host;
+        Some(format!(
+            "Its flavor's 'cpu_percent' is not enforced, as the host {host} lacks {}. A failover moves it to a host that has them.",
+            Capability::CpuCgroups
+        ))
     }
 
     fn about_itself(&self, it: &LoadBalancer, remarks: &mut Diagnostics) {

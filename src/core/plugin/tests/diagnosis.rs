@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::model::*;
-use crate::plugin::{Action, Severity};
+use crate::plugin::{Action, OfferAction, Severity};
 use crate::secrets::sample::certificate_with_key;
 use crate::testing::*;
 use crate::time::Timestamp;
@@ -31,6 +31,24 @@ fn it_says_that_a_certificate_has_expired() {
     let expiry = i64::from(i32::MAX);
     assert_eq!(problems(&rig, id, expiry - 1), "");
     assert!(problems(&rig, id, expiry + 2 * 86_400).contains("has a certificate that expired 2 day(s) ago"));
+}
+
+#[test]
+fn it_warns_of_a_cap_on_cpu_time_that_the_host_cannot_enforce() {
+    let mut rig = Rig::with_agent();
+    let profile = json!({ "name": "capped", "provider_name": "haproxy", "flavor_data": r#"{"cpu_percent": 50}"# });
+    let profile: Id<Flavor> = rig.run(Action::Flavors(OfferAction::CreateProfile(request(profile)))).unwrap();
+    let flavor = request(json!({ "name": "capped", "flavor_profile_id": profile }));
+    let flavor: Id<Flavor> = rig.run(Action::Flavors(OfferAction::Create(flavor))).unwrap();
+    let id = rig.load_balancer(tree(json!({}), json!({})));
+    let is_warned = |rig: &mut Rig| {
+        rig.apply_all();
+        let remarks = rig.plugin.snapshot().explain(rig.records().get(id).unwrap(), Timestamp(0));
+        remarks.iter().any(|it| it.severity == Severity::Warning && it.text.contains("'cpu_percent' is not enforced"))
+    };
+    assert!(!is_warned(&mut rig));
+    rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, request(json!({ "flavor_id": flavor })))).unwrap();
+    assert!(is_warned(&mut rig));
 }
 
 #[test]
