@@ -25,13 +25,14 @@ user.new                       /identity/v3/users {"name": "new"}
 role                           /identity/v3/roles {"name": "extra"}
 role.new                       /identity/v3/roles {"name": "new"}
 "#;
+/// Members' addresses lie outside the subnet's allocation pool, since a member must not be its load balancer's VIP.
 const OWN: &str = r#"
 application_credential     /identity/v3/users/$user/application_credentials {"name": "a"}
 application_credential.new /identity/v3/users/$user/application_credentials {"name": "b", "project_id": "$project"}
 network               /network/v2.0/networks {}
 network.spare         /network/v2.0/networks {}
 network.new           /network/v2.0/networks {"project_id": "$project"}
-subnet                /network/v2.0/subnets {"network_id": "$network", "cidr": "192.0.2.0/24"}
+subnet                /network/v2.0/subnets {"network_id": "$network", "cidr": "192.0.2.0/24", "allocation_pools": [{"start": "192.0.2.10", "end": "192.0.2.199"}]}
 network.far           /network/v2.0/networks {}
 subnet.spare          /network/v2.0/subnets {"network_id": "$network.far", "cidr": "198.51.100.0/25"}
 subnet.routed         /network/v2.0/subnets {"network_id": "$network.far", "cidr": "198.51.100.128/25"}
