@@ -15,7 +15,8 @@ use crate::dataplane::{self, Link};
 use crate::drift::{Drift, in_words};
 use crate::model::{Check, LoadBalancerId, MemberId, PoolId};
 use crate::protocol::{
-    BgpRoutes, BgpSessions, CheckResult, LinkName, Measurement, Order, Peerings, PortSpec, Route, Secrets, Siblings,
+    BgpRoutes, BgpSessions, CheckResult, Grown, LinkName, Measurement, Order, Peerings, PortSpec, Route, Secrets,
+    Siblings,
 };
 
 /// How long [`Step::AwaitRouters`] takes, since nothing tells when it is done. [`Step::AwaitStickTables`] takes no longer.
@@ -187,6 +188,12 @@ pub struct HaproxyState {
     pub interrupted: bool,
     /// The last configuration that it took. It outlives a crash of the proxy, but not a stop.
     pub last_good: Option<Arc<Loaded>>,
+}
+
+impl HaproxyState {
+    pub fn grown(&self) -> Grown {
+        self.last_good.as_ref().map(|loaded| loaded.spec.grown).unwrap_or_default()
+    }
 }
 
 /// Completes "Could not ...".

@@ -88,8 +88,6 @@ struct RunningJob {
     unsaved: Option<String>,
     rejected: BTreeMap<Part, String>,
     proxy: HaproxyState,
-    /// What `spec` has beyond the order's size.
-    grown: Grown,
     changed_host: bool,
 }
 
@@ -276,7 +274,6 @@ impl Instance {
             spec,
             rejected: BTreeMap::new(),
             proxy: HaproxyState::default(),
-            grown: Grown::default(),
             changed_host: false,
         });
         Some(first)
@@ -297,7 +294,7 @@ impl Instance {
         let has_applied_a_spec = run.job == Job::Converge && result.is_ok() && run.spec.is_some();
         if has_applied_a_spec {
             self.proxy_down = false;
-            self.grown = Some(run.grown);
+            self.grown = Some(run.grown());
         }
         let missed_announcement = has_to_announce && result.is_err();
         let outcome = match run.unsaved.map_or(result, Err) {
@@ -379,8 +376,8 @@ impl Instance {
     fn try_earlier_size(&mut self, run: &mut RunningJob, reason: String) -> Result<(), String> {
         let order = self.order_of(run);
         let (spec, ceiling) = (order.spec.clone(), Ceiling::of(order, self.host));
-        let running = run.proxy.last_good.as_ref().filter(|_| run.proxy.running).map(|loaded| loaded.spec.size);
-        if !self.sizing.fall_back(self.measured_at.unwrap_or_default(), run.grown, running, ceiling) {
+        let running = if run.proxy.running { run.proxy.grown() } else { Grown::default() };
+        if !self.sizing.fall_back(self.measured_at.unwrap_or_default(), run.grown(), running, ceiling) {
             return Err(reason);
         }
         run.spec = spec;
@@ -433,10 +430,10 @@ impl Instance {
         let order = self.order_of(run);
         let ceiling = Ceiling::of(order, self.host);
         let ordered_size = order.spec.as_ref().map(|spec| spec.proxy.size).unwrap_or_default();
-        self.sizing.adopt(device.proxy.last_good.as_ref().map(|loaded| loaded.spec.size), ceiling);
-        run.grown = self.sizing.wanted(ceiling);
+        self.sizing.adopt(device.proxy.grown(), ceiling);
         if let Some(Spec { proxy, .. }) = &mut run.spec {
-            proxy.size = run.grown.added_to(ordered_size);
+            proxy.grown = self.sizing.wanted(ceiling);
+            proxy.size = proxy.grown.added_to(ordered_size);
             self.proxy_down = proxy.needs_process() && !device.proxy.running && device.proxy.last_good.is_some();
             self.prober.assume_down(&device.down());
             self.prober.keep_only_members_of(proxy);
@@ -459,6 +456,10 @@ impl Instance {
 }
 
 impl RunningJob {
+    fn grown(&self) -> Grown {
+        self.spec.as_ref().map(|spec| spec.proxy.grown).unwrap_or_default()
+    }
+
     /// Puts a part back to its last good version, and plans again. If haproxy refuses that too, a
     /// running proxy is left as it is, and a new one starts without the part. So this ends.
     fn set_aside(&mut self, part: Part, reason: String) -> Result<(), String> {

@@ -82,9 +82,9 @@ pub struct Sizing {
 
 impl Sizing {
     /// Only the first call counts.
-    pub fn adopt(&mut self, running: Option<ProxySize>, ceiling: Ceiling) {
-        if let Some(running) = running.filter(|_| !self.is_adopted && !planted!(RestartedAgentShrinksAProxy)) {
-            self.threads = ceiling.threads.map_or_else(Threads::default, |most| running.threads.min(most));
+    pub fn adopt(&mut self, running: Grown, ceiling: Ceiling) {
+        if !self.is_adopted && !planted!(RestartedAgentShrinksAProxy) {
+            self.threads = running.threads.min(ceiling.threads).unwrap_or_default();
             self.has_many_connections = running.connections.is_some() && ceiling.connections.is_some();
         }
         self.is_adopted = true;
@@ -128,7 +128,7 @@ impl Sizing {
 
     /// For when haproxy could not be started at the size that was `tried`. Returns whether another is left to try: that
     /// of the one that runs, or else the first size.
-    pub fn fall_back(&mut self, now: Uptime, tried: Grown, running: Option<ProxySize>, ceiling: Ceiling) -> bool {
+    pub fn fall_back(&mut self, now: Uptime, tried: Grown, running: Grown, ceiling: Ceiling) -> bool {
         let mut earlier = Self { grows_from: now + RETRY_AFTER, ..Self::default() };
         earlier.adopt(running, ceiling);
         let differs = earlier.wanted(ceiling) != tried;
@@ -255,10 +255,9 @@ mod tests {
     fn a_size_that_failed_gives_way_to_the_one_that_runs_for_a_minute() {
         let mut proxy = Proxy::new(json!({}), HOST);
         let ceiling = Ceiling::of(&proxy.order, HOST);
-        let running = ProxySize { threads: Threads::nearest_to(2), ..ProxySize::default() };
+        let running = Grown { threads: Some(Threads::nearest_to(2)), connections: None };
         assert_eq!(proxy.carry(5, 4_000, 9.0), (4, Some(50_000)));
-        let mut fall_back =
-            || proxy.sizing.fall_back(at(15).uptime, proxy.sizing.wanted(ceiling), Some(running), ceiling);
+        let mut fall_back = || proxy.sizing.fall_back(at(15).uptime, proxy.sizing.wanted(ceiling), running, ceiling);
         assert_eq!([fall_back(), fall_back()], [true, false]);
         assert_eq!([proxy.carry(19, 4_000, 9.0), proxy.carry(1, 4_000, 9.0)], [(2, None), (4, Some(50_000))]);
     }

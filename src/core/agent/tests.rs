@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::*;
 use crate::dataplane::{self, Link};
-use crate::model::{AgentKind, Epoch, Generation, Id, Physical};
+use crate::model::{AgentKind, Connections, Epoch, Generation, Id, Physical, ProxySize, Threads};
 use crate::protocol::{Neighbour, ProbeTarget, Reach, Watch};
 use crate::testing::{at, order_for, tree};
 
@@ -351,36 +351,65 @@ fn without_credit_counters_wait_but_not_a_change_of_status_or_the_last_reading_o
     assert_eq!(counted(agent.handle(at(60), AgentInput::Message(ToAgent::Credit(1)))), [6]);
 }
 
+/// Does all the jobs that are due, on a host where `running` runs and every reload fails.
+/// Returns the sizes that were tried, and how the order fared each time.
+fn with_failing_reloads(
+    mut instance: Instance,
+    running: &Spec,
+    reading: &Measurement,
+    failure: &Failure,
+) -> (Vec<ProxySize>, Vec<Outcome>) {
+    let (mut tried, mut verdicts) = (Vec::new(), Vec::new());
+    while let Some(mut work) = instance.begin() {
+        let ended = loop {
+            let result = match &work {
+                Work::Inspect => Ok(Finding::Device(deployed(running))),
+                Work::Measure => Ok(Finding::Measurement(reading.clone())),
+                Work::Step(Step::StartOrReloadProxy(config, _)) => {
+                    tried.push(config.loaded.spec.size);
+                    Err(failure.clone())
+                }
+                Work::Step(step) => panic!("{step:?}"),
+            };
+            match instance.advance(result) {
+                instance::Progress::Next(next) => work = next,
+                instance::Progress::Ended(ended) => break ended,
+            }
+        };
+        verdicts.extend(ended.verdict.map(|(_, outcome)| outcome));
+    }
+    (tried, verdicts)
+}
+
+fn on_a_large_host(held: &Order) -> Instance {
+    let mut instance = Instance::adopt(Some(held.clone()), HostSize { cores: 8, descriptors: 500_000 });
+    instance.request(Job::Converge);
+    instance
+}
+
 #[test]
 fn a_reload_to_a_larger_size_that_fails_leaves_the_proxy_as_it_runs_and_the_order_applied() {
     let held = order();
     let spec = held.spec.as_ref().unwrap();
     let mut crowded = Measurement::default();
     crowded.listeners.active.extend(spec.proxy.listeners.keys().map(|id| (*id, 3_000)));
+    let larger = ProxySize { connections: Some(Connections::nearest_to(50_000)), ..ProxySize::default() };
     for failure in [Failure::Rejected("out of memory".into()), Failure::Other("it ended with signal 11".into())] {
-        let mut instance = Instance::adopt(Some(Order::clone(&held)), HostSize { cores: 1, descriptors: 500_000 });
-        let mut tried = Vec::new();
-        let mut verdicts = Vec::new();
-        instance.request(Job::Converge);
+        let mut instance = on_a_large_host(&held);
         instance.request(Job::Measure);
-        while let Some(mut work) = instance.begin() {
-            let ended = loop {
-                let result = match &work {
-                    Work::Inspect => Ok(Finding::Device(deployed(spec))),
-                    Work::Measure => Ok(Finding::Measurement(crowded.clone())),
-                    Work::Step(Step::StartOrReloadProxy(config, _)) => {
-                        tried.push(config.loaded.spec.size.connections.map(u32::from));
-                        Err(failure.clone())
-                    }
-                    Work::Step(step) => panic!("{step:?}"),
-                };
-                match instance.advance(result) {
-                    instance::Progress::Next(next) => work = next,
-                    instance::Progress::Ended(ended) => break ended,
-                }
-            };
-            verdicts.extend(ended.verdict.map(|(_, outcome)| outcome));
-        }
-        assert_eq!((tried, verdicts), (vec![Some(50_000)], vec![Outcome::Applied(Vec::new()); 2]));
+        let outcome = with_failing_reloads(instance, spec, &crowded, &failure);
+        assert_eq!(outcome, (vec![larger], vec![Outcome::Applied(Vec::new()); 2]));
     }
+}
+
+#[test]
+fn the_size_of_a_flavor_that_was_taken_away_is_not_taken_for_growth() {
+    let held = order();
+    let mut running = held.spec.clone().unwrap();
+    running.proxy.size.threads = Threads::nearest_to(4);
+    running.proxy.size.connections = Some(Connections::nearest_to(9_000));
+    let failure = Failure::Other("it ended with signal 11".into());
+    let (tried, verdicts) = with_failing_reloads(on_a_large_host(&held), &running, &Measurement::default(), &failure);
+    assert_eq!(tried, [ProxySize::default()]);
+    assert!(matches!(verdicts[..], [Outcome::Failed(_)]), "{verdicts:?}");
 }

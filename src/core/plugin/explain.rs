@@ -87,7 +87,7 @@ impl Snapshot {
         let mut agents = load_balancer.agents().filter_map(|agent| self.records.get(agent));
         let host = &agents.find(|agent| !agent.profile.has(Capability::CpuCgroups))?.profile.host;
         Some(format!(
-            "Its flavor's 'cpu_percent' is not enforced, as the host {host} lacks {}. A failover moves it to a host that has them.",
+            "Its flavor's 'cpu_percent' is not enforced, as the host {host} lacks {}. A failover moves it, if another host has them.",
             Capability::CpuCgroups
         ))
     }

@@ -65,7 +65,7 @@ pub fn sharing(records: &Records, load_balancer: &LoadBalancer) -> Sharing {
 
 fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement) -> ProxySpec {
     let vips = load_balancer.vips.iter().map(|vip| vip.address).collect();
-    let (listeners, pools, down) = Default::default();
+    let (listeners, pools, down, grown) = Default::default();
     let mut spec = ProxySpec {
         placement: placement.id,
         size: records.terms(load_balancer.flavor.filter(|_| !planted!(FlavorIsIgnored))).size,
@@ -75,6 +75,7 @@ fn proxy(records: &Records, load_balancer: &LoadBalancer, placement: &Placement)
         listeners,
         pools,
         down,
+        grown,
     };
     let listeners = records.alive_under::<Listener, _>(load_balancer.id);
     for listener in listeners.filter(|listener| listener.common.admin_state_up && load_balancer.common.admin_state_up) {

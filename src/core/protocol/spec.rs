@@ -11,7 +11,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::BgpRoutes;
+use super::{BgpRoutes, Grown};
 use crate::model::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,6 +147,9 @@ pub struct ProxySpec {
     pub pools: BTreeMap<PoolId, Box<PoolSpec>>,
     /// Filled in by the agent: the members that fail the checks which it makes itself.
     pub down: BTreeSet<MemberId>,
+    /// Filled in by the agent: what of `size` comes from the load, and not from a flavor.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grown: Grown,
 }
 
 /// The addresses on which the two copies of a pair talk to each other.

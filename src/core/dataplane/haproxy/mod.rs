@@ -107,7 +107,8 @@ pub struct Loaded {
 impl Loaded {
     /// Whether a reload to `next` changes the size, and nothing else.
     pub fn is_resized_in(&self, next: &Self) -> bool {
-        self.spec.size != next.spec.size && ProxySpec { size: next.spec.size, ..self.spec.clone() } == next.spec
+        let ProxySpec { size, grown, .. } = next.spec;
+        self.spec.size != size && ProxySpec { size, grown, ..self.spec.clone() } == next.spec
     }
 
     /// Whether it was another release that wrote the text, and wrote it differently.

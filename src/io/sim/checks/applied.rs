@@ -11,7 +11,7 @@ use crate::io::sim::model::rule_name;
 
 pub fn listener(id: ListenerId, spec: &ProxySpec) -> (Port, Value) {
     // The first five decide where a request goes, and `checks/requests.rs` follows it.
-    let ProxySpec { placement: _, vips: _, pair: _, siblings: _, down: _, size, listeners, pools } = spec;
+    let ProxySpec { placement: _, vips: _, pair: _, siblings: _, down: _, grown: _, size, listeners, pools } = spec;
     let ProxySize { threads, connections, memory, cpu_cap } = size;
     // The workload orders no certificates. `plugin/tests/acme.rs` does, over months.
     let ListenerSpec { protocol, port: number, default_pool, options, policies, challenges: _ } = &*listeners[&id];
