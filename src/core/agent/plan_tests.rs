@@ -27,6 +27,21 @@ fn deployed_pair() -> (Spec, Device) {
     (spec, device)
 }
 
+/// With one TCP listener, which the kernel carries.
+fn forwarded(forwarding: &str) -> Spec {
+    let pool = json!({ "protocol": "TCP", "members": [{ "address": "10.77.0.9", "protocol_port": 80 }] });
+    order_for(tree(json!({ "protocol": "TCP", "forwarding": forwarding }), pool)).spec.clone().unwrap()
+}
+
+fn deployed_in_the_kernel(spec: &Spec) -> Device {
+    let rules = dataplane::nftables::forwarding(&spec.proxy, &spec.ports).unwrap().map(|rules| rules.objects());
+    Device { rules, shared_vips: spec.static_vips(), proxy: HaproxyState::default(), ..deployed(spec) }
+}
+
+fn routes() -> Option<BgpRoutes> {
+    Some(BgpRoutes { next_hops: Default::default(), failed_pools: 0 })
+}
+
 fn first_link<'a>(spec: &Spec, device: &'a mut Device) -> &'a mut Link {
     device.links.get_mut(&spec.ports[0].link()).unwrap()
 }
@@ -256,7 +271,7 @@ fn a_new_copy_with_persistence_starts_once_the_others_accept_it_and_is_announced
     let mut spec = order_for(sticky).spec.clone().unwrap();
     let [own, other] = ["10.0.0.1", "10.0.0.2"].map(|address| address.parse().unwrap());
     spec.proxy.siblings = Some(Siblings { own, others: [other].into() });
-    spec.bgp_routes = Some(BgpRoutes { next_hops: Default::default(), failed_pools: 0 });
+    spec.bgp_routes = routes();
     let last = [
         "wait for the other copies to accept this one",
         "run haproxy",
@@ -264,6 +279,61 @@ fn a_new_copy_with_persistence_starts_once_the_others_accept_it_and_is_announced
         "announce the routes",
     ];
     assert_eq!(planned(&spec, &Device::default()).last_chunk::<4>().unwrap(), &last);
+
+    let waits = |spec: &Spec, device: &Device| planned(spec, device).iter().any(|step| step.starts_with("wait"));
+    assert!(!waits(&spec, &deployed(&spec)), "one that runs has the tables already");
+    let mut alone = spec.clone();
+    alone.proxy.siblings = Some(Siblings { own, others: [].into() });
+    assert!(!waits(&alone, &Device::default()));
+    spec.proxy.pools.values_mut().for_each(|pool| pool.options.persistence = None);
+    assert!(!waits(&spec, &Device::default()));
+}
+
+#[test]
+fn routes_are_withdrawn_first_from_a_copy_that_cannot_serve() {
+    let withdraws = |spec: &Spec, device: &Device| {
+        let spec = Spec { bgp_routes: routes(), ..spec.clone() };
+        planned(&spec, &Device { bgp_routes: routes(), ..device.clone() })
+            == ["withdraw the routes", "inspect the host"]
+    };
+    let (mut proxied, _) = deployed_pair();
+    proxied.proxy.pair = None;
+    let whole = Device { shared_vips: proxied.static_vips(), ..deployed(&proxied) };
+    let [mut no_carrier, mut link_down, mut no_vips, mut no_proxy] = [(); 4].map(|()| whole.clone());
+    first_link(&proxied, &mut no_carrier).carrier = false;
+    first_link(&proxied, &mut link_down).up = false;
+    no_vips.shared_vips.clear();
+    no_proxy.proxy = HaproxyState::default();
+    assert!(!withdraws(&proxied, &whole));
+    assert_eq!([no_carrier, link_down, no_vips, no_proxy].map(|device| withdraws(&proxied, &device)), [true; 4]);
+
+    let nat = forwarded("NAT");
+    let mut device = deployed_in_the_kernel(&nat);
+    assert!(!withdraws(&nat, &device));
+    device.proxy = HaproxyState { running: false, ..whole.proxy };
+    assert!(withdraws(&nat, &device), "rules do not serve the listeners of a haproxy that has died");
+}
+
+#[test]
+fn the_kernels_rules_are_loaded_before_haproxy_stops_and_while_a_new_port_is_being_wired() {
+    let spec = forwarded("NAT");
+    let load = "load the nftables rules";
+    assert_eq!(planned(&spec, &deployed(&single())), [load, "read the statistics", "stop haproxy"]);
+    let wired = [load, "get the link wired", "announce the addresses of the link"];
+    assert_eq!(planned(&spec, &Device::default()).last_chunk::<3>().unwrap(), &wired);
+}
+
+#[test]
+fn rules_for_direct_are_dropped_before_their_link_is_made_anew_and_then_loaded_again() {
+    let mut spec = forwarded("DIRECT");
+    let device = deployed_in_the_kernel(&spec);
+    assert_eq!(planned(&spec, &device), NOTHING);
+    let steps = planned(&spec, &Device { links: Default::default(), ..device.clone() });
+    assert_eq!(steps[1..3], ["drop the nftables rules", "create the link"]);
+    assert_eq!(steps.last().unwrap(), "load the nftables rules");
+
+    add_second_port(&mut spec);
+    assert_eq!(planned(&spec, &device)[0], "create the second link");
 }
 
 #[test]
