@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::moves::{add_lan, agent, answer, disable, hosts};
 use crate::model::*;
-use crate::plugin::{Action, Effect, Input, LinkId, Tracked};
+use crate::plugin::{Action, Effect, Input, LinkId, Tracked, spec};
 use crate::protocol::*;
 use crate::testing::*;
 
@@ -202,7 +202,7 @@ fn a_copy_whose_port_is_disabled_does_not_stand_in_for_one_that_has_lost_its_ses
 }
 
 #[test]
-fn a_member_that_only_a_copy_without_a_session_reaches_is_down() {
+fn a_member_that_only_one_copy_reaches_is_down_while_that_has_no_session() {
     let mut rig = with_hosts(&["east", "east"]);
     let monitor = json!({ "type": "TCP", "delay": 5, "timeout": 1, "max_retries": 1 });
     let pool = json!({ "healthmonitor": monitor, "members": [{ "address": "192.168.5.21", "protocol_port": 80 }] });
@@ -216,4 +216,21 @@ fn a_member_that_only_a_copy_without_a_session_reaches_is_down() {
     assert_eq!(rig.plugin.snapshot().health(&member), Some(Health::Up));
     set_session(&mut rig, 1, false);
     assert_eq!(rig.plugin.snapshot().health(&member), Some(Health::Down));
+    set_session(&mut rig, 1, true);
+    rig.wait_hearing(1, &[0, 1]);
+    assert_eq!(rig.plugin.snapshot().health(&member), Some(Health::Up));
+}
+
+#[test]
+fn each_copy_is_told_where_the_others_share_their_sessions() {
+    let mut rig = with_hosts(&["east", "east"]);
+    let id = deploy(&mut rig, 2);
+    let load_balancer = rig.records().get(id).unwrap();
+    let [first, second] = [0, 1].map(|index| {
+        let spec = spec::build(rig.records(), load_balancer, &load_balancer.placements[index], false);
+        let siblings = spec.proxy.siblings.unwrap();
+        assert!(spec.ports[0].address_set().iter().any(|address| address.addr() == siblings.own));
+        siblings
+    });
+    assert_eq!((first.others, second.others), ([second.own].into(), [first.own].into()));
 }

@@ -149,3 +149,16 @@ fn of_a_v1_pools_monitors_a_ping_comes_last() {
     let id = rig.records().get(pool).unwrap().life.load_balancer;
     assert_eq!(checks(&built(&rig, id, false)), [CheckKind::Tcp, CheckKind::Ping]);
 }
+
+#[test]
+fn a_pairs_copy_has_its_own_address_in_the_subnet_of_the_main_vip() {
+    let mut rig = Rig::with_agent();
+    let network = rig.records().get(rig.subnet).unwrap().network;
+    let second = request(json!({ "network_id": network, "cidr": "10.78.0.0/24" }));
+    let second: SubnetId = rig.run(Action::CreateSubnet(second)).unwrap();
+    let pair = with(as_pair(&mut rig), json!({ "additional_vips": [{ "subnet_id": second }] }));
+    let id = rig.load_balancer(pair);
+    let load_balancer = rig.records().get(id).unwrap();
+    let own = rig.records().own_address(load_balancer, &load_balancer.placements[0]).unwrap();
+    assert!(rig.records().get(rig.subnet).unwrap().cidr.contains(&own), "{own}");
+}
