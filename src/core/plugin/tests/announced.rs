@@ -217,8 +217,9 @@ fn a_member_that_only_one_copy_reaches_is_down_while_that_has_no_session() {
     set_session(&mut rig, 1, false);
     assert_eq!(rig.plugin.snapshot().health(&member), Some(Health::Down));
     set_session(&mut rig, 1, true);
-    rig.wait_hearing(1, &[0, 1]);
+    rig.wait_hearing(2, &[0, 1]);
     assert_eq!(rig.plugin.snapshot().health(&member), Some(Health::Up));
+    assert!(rig.plugin.moves.to_review.is_empty(), "it would be looked at again at every pulse");
 }
 
 #[test]
