@@ -171,9 +171,7 @@ impl<'a> Planner<'a> {
     }
 
     fn delete_unwanted_links(&mut self) {
-        let is_wanted = |name: &LinkName| self.spec.ports.iter().any(|port| port.link() == *name);
-        let unwanted = self.device.links.keys().filter(|name| !is_wanted(name));
-        self.steps.extend(unwanted.cloned().map(Step::DeleteLink));
+        self.steps.extend(unwanted_links(self.spec, self.device).cloned().map(Step::DeleteLink));
     }
 
     fn into_work(self) -> Vec<Work> {
@@ -249,10 +247,18 @@ fn unwanted_addresses(spec: &Spec, device: &Device) -> BTreeSet<IpNet> {
         Keepalived::Stopped => true,
         Keepalived::Absent => false,
     };
+    // After a restore, a VIP may go back to a port of its own. The link that goes last answers for it until then.
+    let changes_link = |address: IpNet| {
+        unwanted_links(spec, device).next().is_some() && wanted.iter().any(|own| own.addr() == address.addr())
+    };
     let static_vips = spec.static_vips();
     let shared = device.shared_vips.difference(&static_vips).copied().map(IpNet::from);
-    unwanted.extend(shared.filter(|address| !is_keepaliveds(*address)));
+    unwanted.extend(shared.filter(|address| !is_keepaliveds(*address) && !changes_link(*address)));
     unwanted
+}
+
+fn unwanted_links<'a>(spec: &'a Spec, device: &'a Device) -> impl Iterator<Item = &'a LinkName> {
+    device.links.keys().filter(|name| !spec.ports.iter().any(|port| port.link() == **name))
 }
 
 /// Whether clients that are routed to it get an answer, if not yet from the newest spec.

@@ -266,6 +266,17 @@ fn a_pair_that_turns_into_a_single_gets_its_vips_back_at_once_and_keeps_its_link
 }
 
 #[test]
+fn a_vip_that_goes_back_to_its_own_port_stays_on_the_old_link_until_the_new_one_is_wired() {
+    let (mut was_a_pair, _) = deployed_pair();
+    was_a_pair.proxy.pair = None;
+    let (spec, shared_vips) = (single(), was_a_pair.static_vips());
+    let steps = planned(&spec, &Device { shared_vips: shared_vips.clone(), ..deployed(&was_a_pair) });
+    assert_eq!(steps.iter().position(|step| step.starts_with("delete")), Some(steps.len() - 1), "{steps:?}");
+    assert!(steps.contains(&"get the link wired".into()), "{steps:?}");
+    assert_eq!(planned(&spec, &Device { shared_vips, ..deployed(&spec) })[0], "delete unwanted addresses");
+}
+
+#[test]
 fn a_new_copy_with_persistence_starts_once_the_others_accept_it_and_is_announced_once_it_has_their_tables() {
     let sticky = tree(json!({}), json!({ "session_persistence": { "type": "SOURCE_IP" } }));
     let mut spec = order_for(sticky).spec.clone().unwrap();

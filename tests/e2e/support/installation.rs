@@ -91,11 +91,11 @@ impl Installation {
 
     pub fn census(&self) -> Census {
         // What is being removed may go between a listing and a look at it. The wiring is written a second late,
-        // by way of a draft.
+        // by way of a draft. A haproxy that starts on a full disk does without its members' last health.
         let of_host = self.sh(r#"ip netns list | sed 's/ .*//; s/^/namespace /'
             ip -brief link | sed 's/[@ ].*//; s/^/link /'
             grep -hs ' (\(haproxy\|keepalived\|nft\|conntrack\)) ' /proc/[0-9]*/stat | cut -d' ' -f2 | sort | uniq -c
-            find . ! -name wiring.json ! -name wiring.json.new 2>/dev/null | sed 's/^/file /'"#);
+            find . ! -name wiring.json ! -name wiring.json.new ! -name health.state 2>/dev/null | sed 's/^/file /'"#);
         // History and counters grow to a limit for as long as their load balancer lives.
         let records = self.query(
             "SELECT count(*) || ' ' || kind FROM records WHERE kind NOT IN ('happening', 'traffic')
