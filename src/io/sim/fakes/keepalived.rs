@@ -117,7 +117,7 @@ impl Fabric {
             if daemon.is_master != was_master {
                 let vips = daemon.vrrp.vips.iter().copied().filter(|_| daemon.is_master).collect();
                 if let Some(namespace) = host.kernel.with_serial(daemon.namespace) {
-                    namespace.shared_vips = Clone::clone(&vips);
+                    (namespace.shared_vips, namespace.vip_link) = (Clone::clone(&vips), None);
                 }
                 host.activity += 1;
             }

@@ -237,7 +237,10 @@ impl Kernel {
         self.host_links.remove(name);
         for namespace in &mut self.namespaces {
             namespace.links.remove(name);
-            let are_elsewhere = namespace.vip_link.as_ref().is_some_and(|link| link != name);
+            if namespace.vip_link.take_if(|link| link == name).is_some() {
+                namespace.shared_vips.clear();
+            }
+            let are_elsewhere = namespace.vip_link.is_some();
             let addresses = || namespace.links.values().flat_map(|link| &link.addresses);
             namespace.shared_vips.retain(|vip| are_elsewhere || addresses().any(|own| own.contains(vip)));
             namespace.routes.retain(|route| route.link != *name);
