@@ -401,6 +401,7 @@ impl Machine for LoadBalancerAgent {
             Some(UplinkEvent::Sync) => {
                 self.speaker.report(&self.uplink, &mut self.effects);
                 if is_new_link {
+                    self.witness.stop_notices();
                     self.observations = WaitingObservations::default();
                     self.send_inventory();
                     self.send_access_logs();

@@ -155,10 +155,19 @@ impl<'a> Planner<'a> {
             Some(vrrp) if *keepalived != Keepalived::Running(vrrp.text.clone()) => {
                 self.steps.insert(0, Step::ReloadKeepalived(Arc::new(vrrp)))
             }
-            None if *keepalived != Keepalived::Absent => self.steps.insert(0, Step::StopKeepalived),
-            _ => {}
+            None if *keepalived == Keepalived::Absent => {}
+            // It holds the VIPs on the old link until the new one is wired.
+            None if self.returns_to_vip_port() => self.steps.push(Step::StopKeepalived),
+            None => self.steps.insert(0, Step::StopKeepalived),
+            Some(_) => {}
         }
         Ok(None)
+    }
+
+    /// A restore can turn a pair's copy back into a single that has the VIP's own port.
+    fn returns_to_vip_port(&self) -> bool {
+        let Self { spec, device, .. } = *self;
+        replaces_first_link(spec, device) && spec.shared_vips.is_empty() && !spec.staged
     }
 
     fn announce_routes(&mut self) {
@@ -171,7 +180,12 @@ impl<'a> Planner<'a> {
     }
 
     fn delete_unwanted_links(&mut self) {
-        self.steps.extend(unwanted_links(self.spec, self.device).cloned().map(Step::DeleteLink));
+        let Self { spec, device, .. } = *self;
+        self.steps.extend(unwanted_links(spec, device).map(|(name, _)| Step::DeleteLink(name.clone())));
+        // A client may have had its last answer from the old link. A pair's election announces its VIPs.
+        if replaces_first_link(spec, device) && spec.proxy.pair.is_none() {
+            self.steps.extend(spec.ports.first().filter(|port| port.enabled).cloned().map(Step::Announce));
+        }
     }
 
     fn into_work(self) -> Vec<Work> {
@@ -193,10 +207,11 @@ impl<'a> Planner<'a> {
         !self.spec.ports.first().is_some_and(|port| self.is_configured(port))
     }
 
-    /// Configuring the link takes the VIPs off it, and so does stopping keepalived.
+    /// Configuring the link takes the VIPs off it, and so does stopping keepalived. Those on an old link do not count.
     fn port_without_vips(&self) -> Option<&'a PortSpec> {
         let (vips, device) = (self.spec.static_vips(), self.device);
-        let keeps_addresses = !self.first_link_is_new() && device.keepalived == Keepalived::Absent;
+        let keeps_link = !self.first_link_is_new() && !replaces_first_link(self.spec, device);
+        let keeps_addresses = keeps_link && device.keepalived == Keepalived::Absent;
         let has_vips = vips.is_empty() || keeps_addresses && device.shared_vips.is_superset(&vips);
         self.spec.ports.first().filter(|_| !has_vips)
     }
@@ -247,18 +262,25 @@ fn unwanted_addresses(spec: &Spec, device: &Device) -> BTreeSet<IpNet> {
         Keepalived::Stopped => true,
         Keepalived::Absent => false,
     };
-    // After a restore, a VIP may go back to a port of its own. The link that goes last answers for it until then.
-    let changes_link = |address: IpNet| {
-        unwanted_links(spec, device).next().is_some() && wanted.iter().any(|own| own.addr() == address.addr())
-    };
+    // They go with the old link, which answers for them until the new one is wired.
+    if replaces_first_link(spec, device) {
+        return unwanted;
+    }
     let static_vips = spec.static_vips();
     let shared = device.shared_vips.difference(&static_vips).copied().map(IpNet::from);
-    unwanted.extend(shared.filter(|address| !is_keepaliveds(*address) && !changes_link(*address)));
+    unwanted.extend(shared.filter(|address| !is_keepaliveds(*address)));
     unwanted
 }
 
-fn unwanted_links<'a>(spec: &'a Spec, device: &'a Device) -> impl Iterator<Item = &'a LinkName> {
-    device.links.keys().filter(|name| !spec.ports.iter().any(|port| port.link() == **name))
+fn unwanted_links<'a>(spec: &'a Spec, device: &'a Device) -> impl Iterator<Item = (&'a LinkName, &'a Link)> {
+    device.links.iter().filter(|(name, _)| !spec.ports.iter().any(|port| port.link() == **name))
+}
+
+/// Whether the VIPs are to leave another link on their subnet, as after a change of topology or a restore.
+fn replaces_first_link(spec: &Spec, device: &Device) -> bool {
+    let wanted = spec.ports.first().map(PortSpec::address_set).unwrap_or_default();
+    let mut old = unwanted_links(spec, device).flat_map(|(_, link)| &link.addresses);
+    old.any(|old| wanted.iter().any(|new| new.trunc() == old.trunc()))
 }
 
 /// Whether clients that are routed to it get an answer, if not yet from the newest spec.

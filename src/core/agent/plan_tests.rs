@@ -176,6 +176,7 @@ fn a_new_member_port_is_wired_before_a_first_start_and_after_the_restart_of_a_de
 fn a_link_that_the_spec_no_longer_has_is_deleted() {
     let mut wider = single();
     add_second_port(&mut wider);
+    wider.ports[1].addresses.iter_mut().for_each(|(_, address)| *address = "10.88.0.5/24".parse().unwrap());
     assert_eq!(planned(&single(), &deployed(&wider)), [format!("delete {}", wider.ports[1].link())]);
 }
 
@@ -267,13 +268,27 @@ fn a_pair_that_turns_into_a_single_gets_its_vips_back_at_once_and_keeps_its_link
 
 #[test]
 fn a_vip_that_goes_back_to_its_own_port_stays_on_the_old_link_until_the_new_one_is_wired() {
-    let (mut was_a_pair, _) = deployed_pair();
-    was_a_pair.proxy.pair = None;
-    let (spec, shared_vips) = (single(), was_a_pair.static_vips());
-    let steps = planned(&spec, &Device { shared_vips: shared_vips.clone(), ..deployed(&was_a_pair) });
-    assert_eq!(steps.iter().position(|step| step.starts_with("delete")), Some(steps.len() - 1), "{steps:?}");
-    assert!(steps.contains(&"get the link wired".into()), "{steps:?}");
-    assert_eq!(planned(&spec, &Device { shared_vips, ..deployed(&spec) })[0], "delete unwanted addresses");
+    let (pair, device) = deployed_pair();
+    let (announce, delete) = ("announce the addresses of the link", format!("delete {}", pair.ports[0].link()));
+    let wired = ["create the link", "configure the link", "set the routes", "get the link wired", announce];
+    let steps = planned(&single(), &device);
+    assert_eq!(steps[1..6], wired);
+    assert_eq!(steps[6..], ["run haproxy", "stop keepalived", &delete, announce]);
+
+    let device = Device { keepalived: Keepalived::Absent, ..device };
+    assert_eq!(planned(&single(), &device)[6..], ["run haproxy", &delete, announce]);
+    let device = Device { shared_vips: device.shared_vips, ..deployed(&single()) };
+    assert_eq!(planned(&single(), &device)[0], "delete unwanted addresses");
+}
+
+#[test]
+fn vips_that_are_only_on_a_link_that_is_to_go_are_added_to_the_new_one() {
+    let (mut spec, _) = deployed_pair();
+    spec.proxy.pair = None;
+    let mut both = spec.clone();
+    add_second_port(&mut both);
+    let device = Device { shared_vips: spec.static_vips(), ..deployed(&both) };
+    assert_eq!(planned(&spec, &device)[0], "add the VIPs to the link");
 }
 
 #[test]

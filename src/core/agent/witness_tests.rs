@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::priority::CurrentPriority;
 use super::*;
 use crate::dataplane;
-use crate::model::{AgentKind, ProtocolVersion};
-use crate::protocol::Connectivity;
+use crate::model::{AgentKind, Id, ProtocolVersion};
 use crate::protocol::Connectivity::*;
+use crate::protocol::{Connectivity, Watch};
 use crate::testing::{at, order_for, pair_order, profile, tree};
 
 fn agent_with(order: &Order, has_controller: bool) -> LoadBalancerAgent {
@@ -35,6 +35,25 @@ fn a_notice_removes_only_a_copy_that_serves_and_has_no_controller() {
         agent.instances[&order.id].spec().is_none()
     };
     assert_eq!([is_removed(false, false), is_removed(true, false), is_removed(false, true)], [true, false, false]);
+}
+
+#[test]
+fn notices_outlast_the_controller_that_asked_for_them_but_not_a_new_link() {
+    let order = order_for(tree(json!({}), json!({})));
+    let spec = order.spec.as_ref().unwrap();
+    let sends_notices = |next: AgentInput<Event>| {
+        let mut agent = agent_with(&order, true);
+        let replaced = [(spec.ports[0].network, [Id::new(uuid::Uuid::max())].into())].into();
+        agent.handle(at(0), AgentInput::Message(ToAgent::Watch(Watch { replaced, ..Watch::default() })));
+        agent.handle(at(0), next);
+        (1..20).any(|second| {
+            let mut effects = agent.handle(at(second), AgentInput::Probed(RoundResult::default()));
+            effects.extend(agent.handle(at(second + 1), AgentInput::Tick));
+            effects.iter().any(|effect| matches!(effect, AgentEffect::Probe(round) if !round.replaced.is_empty()))
+        })
+    };
+    assert!(sends_notices(AgentInput::Disconnected));
+    assert!(!sends_notices(AgentInput::Message(ToAgent::Welcome(order.stamp.version.epoch, Duration::from_secs(1)))));
 }
 
 #[test]

@@ -50,12 +50,11 @@ impl Plugin {
         }
         let placed = self.state.records.ids::<LoadBalancer>(Key::Agent(Some(agent)));
         let leftovers: Vec<Leftover> = self.state.records.by_key(Key::Host(host)).cloned().collect();
-        // A spare copy may go at once. Before that it has to be probed on a physical network, and its host has to
-        // stop telling the copy that a restore has brought back that it was replaced.
-        let is_spare = |leftover: &Leftover| {
-            leftover.replaced.is_none() && self.state.records.get(leftover.load_balancer).is_some_and(|it| !it.deleted)
+        // A spare copy on a physical network has to be probed before it goes, which may be at once.
+        let is_probed = |leftover: &Leftover| {
+            self.state.records.successor_of(leftover).is_some_and(|(_, port)| port.physical.is_some())
         };
-        if leftovers.iter().any(is_spare) {
+        if leftovers.iter().any(|leftover| leftover.replaced.is_none() && is_probed(leftover)) {
             self.assign_witnesses();
         }
         let (orphans, tombstones): (Vec<_>, Vec<_>) = leftovers.into_iter().partition(Leftover::is_orphan);

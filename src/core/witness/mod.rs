@@ -65,6 +65,14 @@ impl Witness {
         self.has_news = true;
     }
 
+    /// For a new link. That controller may have a restored store, in which the replaced copies serve again.
+    /// Its first watch brings back the notices that still hold.
+    pub fn stop_notices(&mut self) {
+        if let Some(watch) = &mut self.watch {
+            watch.replaced.clear();
+        }
+    }
+
     pub fn on_probed(&mut self, now: Uptime, result: RoundResult) -> RoundNews {
         self.is_probing = false;
         self.has_news = true;

@@ -9,7 +9,7 @@ use crate::machine::Machine;
 use crate::model::ProvisioningStatus::*;
 use crate::model::*;
 use crate::plugin::evidence::REVIEW_AFTER;
-use crate::plugin::{Action, Effect, Input, LinkId, Serves, Tracked};
+use crate::plugin::{Action, Input, LinkId, Serves, Tracked};
 use crate::protocol::*;
 use crate::testing::*;
 
@@ -371,25 +371,6 @@ fn a_copy_that_the_store_never_placed_has_its_address_probed_so_that_the_switch_
     assert_eq!(answer(&mut site.rig), ["b: remove"]);
     site.wait(1);
     assert!(!is_probed(&site));
-}
-
-#[test]
-fn a_host_with_a_copy_that_the_store_never_placed_gets_a_new_watch_before_it_removes_that() {
-    let mut site = Site::new("a");
-    site.rig.load_balancer(json!({}));
-    let spare = inventory_entry(&site.rig.last_order());
-    answer(&mut site.rig);
-    let hello = Hello { profile: profile(AgentKind::LoadBalancer, "b"), seen: Epoch::default() };
-    site.rig.step(Input::Hello(link_of('b'), None, hello));
-    let effects = site.rig.step(Input::Message(link_of('b'), ToController::Inventory(vec![spare])));
-    let sent = effects.iter().filter_map(|effect| match effect {
-        Effect::Send(link, ToAgent::Watch(watch)) if *link == link_of('b') && watch.replaced.is_empty() => {
-            Some("watch")
-        }
-        Effect::Send(link, ToAgent::Order(order)) if *link == link_of('b') && order.spec.is_none() => Some("removal"),
-        _ => None,
-    });
-    assert_eq!(Vec::from_iter(sent), ["watch", "removal"]);
 }
 
 #[test]
