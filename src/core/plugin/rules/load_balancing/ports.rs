@@ -117,11 +117,18 @@ impl Transaction<'_> {
         }
         let member_subnet = Some(subnet.id);
         let announced = load_balancer.announced;
+        // A host may have unplugged a port that an earlier command released. A cloud would then wire it anew,
+        // and what Neutron says of it meanwhile could be about either time.
+        let (in_cloud, this_change) =
+            (self.settings.in_cloud, self.touched.contains(&id).then_some(load_balancer.generation));
+        let is_usable = |port: &Attachment| !in_cloud || port.released.is_none() || port.released == this_change;
         for placement in &mut load_balancer.placements {
             if announced && self.records.needs_no_port_in(placement, subnet.id) {
                 continue;
             }
-            if let Some(attachment) = placement.ports.iter_mut().find(|port| port.member_subnet == member_subnet) {
+            if let Some(attachment) =
+                placement.ports.iter_mut().find(|port| port.member_subnet == member_subnet && is_usable(port))
+            {
                 attachment.released = None;
                 continue;
             }
@@ -156,7 +163,7 @@ impl Transaction<'_> {
         self.records.update(id, |load_balancer| {
             let attachments = load_balancer.placements.iter_mut().flat_map(|placement| &mut placement.ports);
             for attachment in attachments.filter(|attachment| attachment.member_subnet == Some(subnet)) {
-                attachment.released = Some(generation);
+                attachment.released.get_or_insert(generation);
             }
         });
     }
