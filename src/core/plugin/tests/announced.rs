@@ -131,6 +131,43 @@ fn copies_spread_over_zones_and_one_that_has_no_host_only_degrades_it() {
 }
 
 #[test]
+fn a_copy_whose_agent_was_deleted_is_not_awaited_once_another_has_a_host() {
+    let mut rig = with_hosts(&["east"]);
+    let id = deploy(&mut rig, 3);
+    // The replacement comes last among the copies, so the others get a host before it does.
+    disable(&mut rig, "a");
+    join(&mut rig, 1, "east", true);
+    set_session(&mut rig, 1, true);
+    answer(&mut rig);
+    assert_eq!(hosts(&rig, id), "b");
+
+    rig.wait_hearing(6, &[0]);
+    rig.run::<Agent>(Action::DeleteAgent(agent(&rig, "b"))).unwrap();
+    join(&mut rig, 2, "east", true);
+    set_session(&mut rig, 2, true);
+    answer(&mut rig);
+    assert_eq!((hosts(&rig, id), rig.status(id)), ("c".into(), Some(ProvisioningStatus::Active)));
+}
+
+#[test]
+fn what_haproxy_refused_is_forgotten_with_the_agent_of_a_lost_copy() {
+    let mut rig = with_hosts(&["east", "east"]);
+    let id = deploy(&mut rig, 2);
+    let listener = rig.listener(id, "TCP", 8443);
+    while let Some((order, link)) = rig.orders.pop().zip(rig.recipients.pop()) {
+        let refused = (link == LinkId(1)).then(|| (Part::Listener(listener), "No.".into()));
+        let outcome = Outcome::Applied(Vec::from_iter(refused));
+        rig.step(Input::Message(link, ToController::Report(Report { id, stamp: order.stamp, outcome })));
+    }
+    assert_eq!(rig.status(listener), Some(ProvisioningStatus::Error));
+
+    rig.wait_hearing(6, &[0]);
+    rig.run::<Agent>(Action::DeleteAgent(agent(&rig, "b"))).unwrap();
+    answer(&mut rig);
+    assert_eq!(rig.status(listener), Some(ProvisioningStatus::Active));
+}
+
+#[test]
 fn a_drained_copy_is_withdrawn_only_once_its_replacement_is_announced_and_is_removed_after_that() {
     let mut rig = with_hosts(&["east", "east"]);
     let id = deploy(&mut rig, 1);

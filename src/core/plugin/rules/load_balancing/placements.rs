@@ -53,7 +53,7 @@ impl Transaction<'_> {
             Placing::Lose | Placing::Retire => (own.lost, own.rejected) = (true, Vec::new()),
             Placing::Stage(_) | Placing::Stay => {}
             Placing::Dismiss => own.retiring = Some(Retiring::Waiting),
-            _ if own.agent.is_none() => own.lost |= before.announced && before.others(own).any(|other| !other.lost),
+            _ if own.agent.is_none() => {}
             // What its twin has applied meanwhile must not turn pending again.
             _ => (own.lost, own.applied) = (false, own.applied.max(applied)),
         }
@@ -84,6 +84,9 @@ impl Transaction<'_> {
             }
         }
         self.records.bind_ports(own);
+        if load_balancer.announced {
+            lose_unplaced_copies(&mut load_balancer.placements);
+        }
         // A copy that is given up no longer holds a deletion back.
         crate::plugin::applied::reap(&mut self.records, &load_balancer);
         self.records.put(load_balancer);
@@ -111,6 +114,17 @@ impl Transaction<'_> {
             created_at: self.now,
             replaced: None,
         }))
+    }
+}
+
+/// An announced load balancer waits for a copy that has no host only while it has no other copy to go on with.
+fn lose_unplaced_copies(copies: &mut [Placement]) {
+    let (unplaced, placed): (Vec<_>, Vec<_>) = copies.iter_mut().partition(|copy| copy.agent.is_none());
+    let Some(remaining) = placed.into_iter().find(|copy| !copy.lost) else { return };
+    for copy in unplaced {
+        copy.lost = true;
+        // What haproxy refused stays in ERROR until a copy that has a host reports again.
+        remaining.rejected.append(&mut copy.rejected);
     }
 }
 
