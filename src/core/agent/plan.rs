@@ -86,9 +86,15 @@ impl<'a> Planner<'a> {
         if let Some(port) = self.port_without_vips() {
             self.steps.push(Step::AddVips(port.link(), spec.static_vips()));
         }
+        if !replaces_first_link(spec, device) {
+            self.set_routes();
+        }
+    }
+
+    fn set_routes(&mut self) {
         // The kernel drops a link's routes with its addresses.
-        if device.routes != spec.routes || !unconfigured.is_empty() {
-            self.steps.push(Step::SetRoutes(spec.routes.clone()));
+        if self.device.routes != self.spec.routes || !self.spec.ports.iter().all(|port| self.is_configured(port)) {
+            self.steps.push(Step::SetRoutes(self.spec.routes.clone()));
         }
     }
 
@@ -111,6 +117,10 @@ impl<'a> Planner<'a> {
             self.steps.extend(for_rules.take());
         }
         self.connect(before);
+        // Until the new link was wired, replies to clients beyond the subnet had to leave by the old one.
+        if replaces_first_link(spec, device) {
+            self.set_routes();
+        }
         self.steps.extend(self.siblings_to_learn_from().cloned().map(Step::AwaitSiblings));
         if !stops_last {
             self.steps.extend(for_haproxy.take());
@@ -164,7 +174,7 @@ impl<'a> Planner<'a> {
         Ok(None)
     }
 
-    /// A restore can turn a pair's copy back into a single that has the VIP's own port.
+    /// A restore can turn a pair's copy back into a single, whose first port is that of the VIPs.
     fn returns_to_vip_port(&self) -> bool {
         let Self { spec, device, .. } = *self;
         replaces_first_link(spec, device) && spec.shared_vips.is_empty() && !spec.staged
@@ -254,6 +264,10 @@ fn unwanted_addresses(spec: &Spec, device: &Device) -> BTreeSet<IpNet> {
     let wanted: BTreeSet<IpNet> = spec.ports.iter().flat_map(PortSpec::address_set).collect();
     let links = spec.ports.iter().filter_map(|port| device.links.get(&port.link()).filter(|link| link.carries(port)));
     let mut unwanted: BTreeSet<IpNet> = links.flat_map(|link| link.addresses.difference(&wanted)).copied().collect();
+    // The VIPs go with the old link, which answers for them until the new one is wired.
+    if replaces_first_link(spec, device) {
+        return unwanted;
+    }
     // A VIP that keepalived still has in its configuration is left to it, or it would give all of them up.
     let is_keepaliveds = |address: IpNet| match &device.keepalived {
         // After an interrupted reload its configuration is not known.
@@ -262,10 +276,6 @@ fn unwanted_addresses(spec: &Spec, device: &Device) -> BTreeSet<IpNet> {
         Keepalived::Stopped => true,
         Keepalived::Absent => false,
     };
-    // They go with the old link, which answers for them until the new one is wired.
-    if replaces_first_link(spec, device) {
-        return unwanted;
-    }
     let static_vips = spec.static_vips();
     let shared = device.shared_vips.difference(&static_vips).copied().map(IpNet::from);
     unwanted.extend(shared.filter(|address| !is_keepaliveds(*address)));

@@ -270,7 +270,7 @@ fn a_pair_that_turns_into_a_single_gets_its_vips_back_at_once_and_keeps_its_link
 fn a_vip_that_goes_back_to_its_own_port_stays_on_the_old_link_until_the_new_one_is_wired() {
     let (pair, device) = deployed_pair();
     let (announce, delete) = ("announce the addresses of the link", format!("delete {}", pair.ports[0].link()));
-    let wired = ["create the link", "configure the link", "set the routes", "get the link wired", announce];
+    let wired = ["create the link", "configure the link", "get the link wired", announce, "set the routes"];
     let steps = planned(&single(), &device);
     assert_eq!(steps[1..6], wired);
     assert_eq!(steps[6..], ["run haproxy", "stop keepalived", &delete, announce]);

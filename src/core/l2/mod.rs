@@ -255,8 +255,6 @@ impl L2Agent {
     fn on_sync(&mut self, is_new_link: bool) {
         if is_new_link {
             self.witness.stop_notices();
-        }
-        if is_new_link {
             self.send_filters(self.filters.iter().map(|(port, digest)| (*port, Some(*digest))).collect());
         }
         self.uplink.send(ToController::PortsUp(self.ports_up.clone()), &mut self.effects);
