@@ -463,7 +463,7 @@ impl RunningJob {
     /// Puts a part back to its last good version, and plans again. If haproxy refuses that too, a
     /// running proxy is left as it is, and a new one starts without the part. So this ends.
     fn set_aside(&mut self, part: Part, reason: String) -> Result<(), String> {
-        let Some(Spec { proxy, .. }) = &mut self.spec else { return Err(reason) };
+        let Some(Spec { proxy, bgp_routes, .. }) = &mut self.spec else { return Err(reason) };
         let refused_before = self.rejected.contains_key(&part);
         if refused_before && self.proxy.running {
             return Err(reason);
@@ -472,6 +472,10 @@ impl RunningJob {
         match part {
             Part::Listener(id) => restore(&mut proxy.listeners, id, good.map(|good| &good.listeners)),
             Part::Pool(id) => restore(&mut proxy.pools, id, good.map(|good| &good.pools)),
+        }
+        // Its routes would draw clients away from the copies that serve.
+        if proxy.listeners.is_empty() {
+            *bgp_routes = None;
         }
         self.rejected.entry(part).or_insert(reason);
         self.work = [Work::Inspect].into();

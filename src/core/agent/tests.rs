@@ -413,3 +413,29 @@ fn the_size_of_a_flavor_that_was_taken_away_is_not_taken_for_growth() {
     assert_eq!(tried, [ProxySize::default()]);
     assert!(matches!(verdicts[..], [Outcome::Failed(_)]), "{verdicts:?}");
 }
+
+#[test]
+fn a_copy_whose_only_listener_is_refused_is_not_announced() {
+    let mut held = Order::clone(&order());
+    let spec = held.spec.as_mut().unwrap();
+    spec.bgp_routes = Some(BgpRoutes { next_hops: Default::default(), failed_pools: 0 });
+    let listener = *spec.proxy.listeners.keys().next().unwrap();
+    let complaint = format!("[ALERT] (1) : Binding for frontend {listener}: cannot bind socket");
+    let device = Device { proxy: HaproxyState::default(), bgp_routes: None, ..deployed(spec) };
+
+    let mut instance = on_a_large_host(&held);
+    let mut work = instance.begin().unwrap();
+    let verdict = loop {
+        let result = match &work {
+            Work::Inspect => Ok(Finding::Device(device.clone())),
+            Work::Step(Step::StartOrReloadProxy(..)) => Err(Failure::Rejected(complaint.clone())),
+            Work::Step(Step::AnnounceRoutes(_)) => panic!("it is announced"),
+            _ => Ok(Finding::Stepped),
+        };
+        match instance.advance(result) {
+            instance::Progress::Next(next) => work = next,
+            instance::Progress::Ended(ended) => break ended.verdict,
+        }
+    };
+    assert!(matches!(&verdict, Some((_, Outcome::Applied(refused))) if refused.len() == 1), "{verdict:?}");
+}

@@ -26,6 +26,10 @@ impl Plugin {
         let Some(step) = self.step_to_number(load_balancer).or_else(of_retiring) else {
             // What a retiring copy waits for need not come with a report.
             self.moves.to_review.extend(load_balancer.is_moving().then_some(id));
+            if let Some(reason) = load_balancer.placements.iter().find_map(|copy| self.why_needed(load_balancer, copy))
+            {
+                self.note_obstacle(id, reason);
+            }
             return Attempt::Idle;
         };
         let outcome = match step {
@@ -51,7 +55,9 @@ impl Plugin {
         if staying().count() < wanted {
             return Some(NextStep::Add);
         }
-        let worth = |copy: &&Placement| (!copy.lost, self.state.copy_state(load_balancer, copy).serves());
+        let worth = |copy: &&Placement| {
+            (!copy.lost, self.state.copy_state(load_balancer, copy).serves(), copy.rejected.is_empty())
+        };
         let spare = staying().rev().min_by_key(worth).filter(|_| staying().count() > wanted)?;
         Some(NextStep::SetRetiring(spare.id, Some(Retiring::Waiting)))
     }
@@ -72,11 +78,31 @@ impl Plugin {
             _ if planted!(OldCopyGoesBeforeItIsWithdrawn) => Some(NextStep::Remove(copy.id)),
             // Those that were to take over have gone.
             _ if staying().next().is_none() => Some(NextStep::SetRetiring(copy.id, None)),
+            Retiring::Waiting if self.why_needed(load_balancer, copy).is_some() => None,
             Retiring::Waiting if staying().all(is_current) && staying().any(serves) => {
                 Some(NextStep::SetRetiring(copy.id, Some(Retiring::Withdrawing)))
             }
             Retiring::Waiting | Retiring::Withdrawing => None,
         }
+    }
+
+    /// A retiring copy may have a good version of a part that haproxy refuses on each copy that stays.
+    fn why_needed(&self, load_balancer: &LoadBalancer, copy: &Placement) -> Option<String> {
+        let serves = |copy: &&Placement| self.state.copy_state(load_balancer, copy).serves();
+        let staying = || load_balancer.placements.iter().filter(|it| it.retiring.is_none() && !it.lost).filter(serves);
+        // An older copy has seen every version that this one has.
+        let is_as_good = |other: &Placement| {
+            other.rejected.is_empty() || !copy.rejected.is_empty() && other.created_at <= copy.created_at
+        };
+        if copy.retiring != Some(Retiring::Waiting) || !serves(&copy) || staying().any(is_as_good) {
+            return None;
+        }
+        let rejected = staying().flat_map(|other| &other.rejected).next()?;
+        let host = self.state.records.host_of(copy.agent?)?;
+        Some(format!(
+            "Its copy on {host} stays, since the others cannot load the {}. {}",
+            rejected.part, rejected.reason
+        ))
     }
 
     fn describe_removal(&self, load_balancer: &LoadBalancer, copy: Id<Placement>) -> Option<String> {

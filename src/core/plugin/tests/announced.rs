@@ -66,6 +66,16 @@ fn deploy(rig: &mut Rig, copies: u8) -> LoadBalancerId {
     super::moves::deploy(rig, topology)
 }
 
+/// As `answer`, where haproxy refuses a listener on the hosts of these links.
+fn answer_refusing(rig: &mut Rig, listener: ListenerId, links: &[u64]) {
+    while !rig.orders.is_empty() {
+        let (order, link) = (rig.orders.remove(0), rig.recipients.remove(0));
+        let refused = links.contains(&link.0).then(|| (Part::Listener(listener), "It is too long.".into()));
+        let outcome = if order.spec.is_some() { Outcome::Applied(Vec::from_iter(refused)) } else { Outcome::Removed };
+        rig.step(Input::Message(link, ToController::Report(Report { id: order.id, stamp: order.stamp, outcome })));
+    }
+}
+
 #[test]
 fn what_could_not_be_announced_is_refused() {
     let Site { mut rig, lan, public } = site();
@@ -154,17 +164,46 @@ fn what_haproxy_refused_is_forgotten_with_the_agent_of_a_lost_copy() {
     let mut rig = with_hosts(&["east", "east"]);
     let id = deploy(&mut rig, 2);
     let listener = rig.listener(id, "TCP", 8443);
-    while let Some((order, link)) = rig.orders.pop().zip(rig.recipients.pop()) {
-        let refused = (link == LinkId(1)).then(|| (Part::Listener(listener), "No.".into()));
-        let outcome = Outcome::Applied(Vec::from_iter(refused));
-        rig.step(Input::Message(link, ToController::Report(Report { id, stamp: order.stamp, outcome })));
-    }
+    answer_refusing(&mut rig, listener, &[1]);
     assert_eq!(rig.status(listener), Some(ProvisioningStatus::Error));
 
     rig.wait_hearing(6, &[0]);
     rig.run::<Agent>(Action::DeleteAgent(agent(&rig, "b"))).unwrap();
     answer(&mut rig);
     assert_eq!(rig.status(listener), Some(ProvisioningStatus::Active));
+}
+
+#[test]
+fn a_drained_copy_stays_while_haproxy_refuses_a_listener_on_its_replacement() {
+    // The old copy has the listener as it is, or may have an earlier version of it.
+    for refusing in [&[1][..], &[0, 1]] {
+        let mut rig = with_hosts(&["east", "east"]);
+        let id = deploy(&mut rig, 1);
+        let listener = rig.listener(id, "TCP", 8443);
+        answer_refusing(&mut rig, listener, refusing);
+        rig.wait_hearing(1, &[0, 1]);
+        disable(&mut rig, "a");
+        answer_refusing(&mut rig, listener, refusing);
+        let why = format!("Its copy on a stays, since the others cannot load the listener {listener}. It is too long.");
+        assert_eq!((hosts(&rig, id), rig.reason(id)), ("ab".into(), why));
+
+        rig.run::<Listener>(Action::DeleteListener(listener)).unwrap();
+        answer(&mut rig);
+        assert_eq!((hosts(&rig, id), rig.status(id)), ("b".into(), Some(ProvisioningStatus::Active)));
+    }
+}
+
+#[test]
+fn of_two_copies_the_one_that_lacks_a_listener_goes_and_one_goes_if_both_lack_it() {
+    for (refusing, left) in [(&[0][..], "b"), (&[0, 1], "a")] {
+        let mut rig = with_hosts(&["east", "east"]);
+        let id = deploy(&mut rig, 2);
+        let listener = rig.listener(id, "TCP", 8443);
+        answer_refusing(&mut rig, listener, refusing);
+        rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, request(json!({ "topology": "SINGLE" })))).unwrap();
+        answer_refusing(&mut rig, listener, refusing);
+        assert_eq!(hosts(&rig, id), left);
+    }
 }
 
 #[test]
