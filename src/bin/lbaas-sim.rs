@@ -55,6 +55,9 @@ struct Cli {
     /// Stop at the first seed that fails, and do not shrink it
     #[arg(long, requires = "seeds")]
     first_failure: bool,
+    /// Make only the second runs, which are inside OpenStack or on an announced network
+    #[arg(long, requires = "seeds")]
+    second_runs: bool,
     /// Where a shrunk failure is kept
     #[arg(long, value_name = "DIR", default_value = "sim-tests/regressions")]
     keep_in: PathBuf,
@@ -106,14 +109,15 @@ fn main() -> anyhow::Result<ExitCode> {
 
 fn search(cli: &Cli, seeds: Range<u64>) -> anyhow::Result<(u64, usize)> {
     let (total, mut shown_at) = (seeds.end - seeds.start, Instant::now());
-    let tally = sim::run_seeds(seeds, |tally| {
+    let progress = |tally: &Tally| {
         if shown_at.elapsed() > Duration::from_secs(5) {
             let failed: Vec<_> = tally.failed.keys().take(10).collect();
             eprintln!("{} of {total} seeds run; failed: {failed:?}", tally.passed + tally.failed.len() as u64);
             shown_at = Instant::now();
         }
         !cli.first_failure || tally.failed.is_empty()
-    });
+    };
+    let tally = if cli.second_runs { sim::run_second_runs(seeds, progress) } else { sim::run_seeds(seeds, progress) };
     report(&tally)?;
     for (seed, violation) in &tally.failed {
         println!("seed {seed} broke {violation}\n  replay: scripts/sim --seed {seed} --trace");
@@ -121,7 +125,8 @@ fn search(cli: &Cli, seeds: Range<u64>) -> anyhow::Result<(u64, usize)> {
     if let Some((seed, violation)) = tally.failed.first_key_value().filter(|_| !cli.first_failure) {
         keep(cli, *seed, violation)?;
     }
-    let missed = if tally.passed >= SEEDS_THAT_REACH_EVERYTHING { tally.never_reached() } else { Vec::new() };
+    let reaches_everything = tally.passed >= SEEDS_THAT_REACH_EVERYTHING && !cli.second_runs;
+    let missed = if reaches_everything { tally.never_reached() } else { Vec::new() };
     missed.iter().for_each(|situation| println!("never reached: {situation:?}"));
     Ok((tally.passed, tally.failed.len() + missed.len()))
 }

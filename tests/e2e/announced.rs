@@ -189,6 +189,45 @@ fn a_copy_that_reaches_no_member_gets_no_clients_while_another_does() {
 }
 
 #[test]
+fn a_drain_keeps_the_old_copy_and_its_clients_while_the_new_hosts_haproxy_refuses_the_listener() {
+    isolated(|| {
+        // Only the first host to run this haproxy can load a limit of 1001 connections.
+        let folder = tempfile::tempdir().unwrap();
+        let fussy = folder.path().join("haproxy");
+        let script = r#"#!/bin/bash
+            if [ "$1" != -v ]; then
+                [ -e "$0.first" ] || echo "$PWD" > "$0.first"
+                [ "$PWD" = "$(< "$0.first")" ] || /bin/sed -i 's/maxconn 1001$/unheard-of/' haproxy.cfg
+            fi
+            exec /usr/sbin/haproxy "$@""#;
+        std::fs::write(&fussy, script).unwrap();
+        sh(&format!("chmod +x {}", fussy.display()));
+        let site = Routed::furnished_with(false, &format!("haproxy = '{}'", fussy.display()));
+        greeters(21..22, &[]);
+        let limited = |limit| {
+            file(
+                "topology: single",
+                &format!("protocol: tcp, connection_limit: {limit}"),
+                "members: ['192.168.5.21:80']",
+            )
+        };
+        let web = Balancer::from(&apply(&site, &limited(1001)));
+        await_next_hops(VIP, 1);
+        let (host, old) = site.copies_of(&web)[0];
+
+        site.update(&site.agent(host), json!({ "admin_state_up": false }));
+        until("it says why the old copy stays", || {
+            site.show(&web.path()).to_string().contains("cannot load the listener")
+        });
+        assert_eq!((next_hops(VIP), members_of(&conversations(VIP, 20))), ([old].into(), "m21=20".into()));
+
+        apply(&site, &limited(1002));
+        until("the old copy has gone", || !site.copies(&web).contains(&host));
+        assert_eq!(members_of(&conversations(VIP, 3)), "m21=3");
+    });
+}
+
+#[test]
 fn no_copy_reaches_a_host_at_its_address_on_the_lan() {
     isolated(|| {
         let site = Routed::furnished(false);
@@ -210,7 +249,7 @@ fn no_copy_reaches_a_host_at_its_address_on_the_lan() {
 #[test]
 fn a_single_from_one_file_moves_between_hosts_that_share_no_link() {
     isolated(|| {
-        let mut site = Routed::start(["rack1", "elsewhere", "rack2"]);
+        let mut site = Routed::start(["rack1", "elsewhere", "rack2"], "");
         sh("ip link set office-c nomaster; ip address add 192.168.6.1/24 dev office-c");
         site.hosts[2].sh("ip address flush dev br-office-lan; ip address add 192.168.6.13/24 dev br-office-lan");
         greeters(21..22, &[]);

@@ -474,7 +474,7 @@ impl RunningJob {
             Part::Pool(id) => restore(&mut proxy.pools, id, good.map(|good| &good.pools)),
         }
         // Its routes would draw clients away from the copies that serve.
-        if proxy.listeners.is_empty() {
+        if proxy.listeners.is_empty() && !planted!(RefusedCopyIsAnnounced) {
             *bgp_routes = None;
         }
         self.rejected.entry(part).or_insert(reason);

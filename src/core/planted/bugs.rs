@@ -200,6 +200,10 @@ enum_with_all! {
         RoutesComeBeforeTheCopy,
         /// A copy that has lost its haproxy or its link keeps its routes while it is mended.
         BrokenCopyStaysAnnounced,
+        /// A copy is announced although haproxy has refused all its listeners.
+        RefusedCopyIsAnnounced,
+        /// A copy is withdrawn although haproxy refuses its listener on the copy that replaces it.
+        OldCopyGoesDespiteARefusal,
         /// A copy is removed as soon as another has been placed to take over from it.
         OldCopyGoesBeforeItIsWithdrawn,
         /// A copy whose host has lost its sessions counts as serving.

@@ -78,7 +78,11 @@ impl Plugin {
             _ if planted!(OldCopyGoesBeforeItIsWithdrawn) => Some(NextStep::Remove(copy.id)),
             // Those that were to take over have gone.
             _ if staying().next().is_none() => Some(NextStep::SetRetiring(copy.id, None)),
-            Retiring::Waiting if self.why_needed(load_balancer, copy).is_some() => None,
+            Retiring::Waiting
+                if self.why_needed(load_balancer, copy).is_some() && !planted!(OldCopyGoesDespiteARefusal) =>
+            {
+                None
+            }
             Retiring::Waiting if staying().all(is_current) && staying().any(serves) => {
                 Some(NextStep::SetRetiring(copy.id, Some(Retiring::Withdrawing)))
             }

@@ -34,7 +34,7 @@ pub use planted::{Catch, read_catches};
 pub use reconnect::reconnect;
 pub use rules::{Checked, Rule, Violation};
 pub use scenario::{Fault, Scenario, Step};
-pub use search::{Tally, first_catch, parse_seeds, run_seed, run_seeds, shrink};
+pub use search::{Tally, first_catch, parse_seeds, run_second_runs, run_seed, run_seeds, shrink};
 pub use situations::{Situation, trace_to_stdout};
 pub use workload::Intent;
 pub use world::{Summary, run};

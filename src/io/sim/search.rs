@@ -84,6 +84,11 @@ pub fn run_seeds(seeds: Range<u64>, progress: impl FnMut(&Tally) -> bool) -> Tal
     run_with(planted_bug(), run_seed, seeds, progress)
 }
 
+/// As [`run_seeds`], with only the runs inside OpenStack and on an announced network.
+pub fn run_second_runs(seeds: Range<u64>, progress: impl FnMut(&Tally) -> bool) -> Tally {
+    run_with(planted_bug(), second_run, seeds, progress)
+}
+
 /// The first of the seeds in which a bug breaks the rule. Without one, the tally of them all.
 pub fn first_catch(bug: Bug, rule: Rule, seeds: Range<u64>) -> Result<u64, Tally> {
     let first = |tally: &Tally| tally.failed.iter().find(|(_, it)| it.rule == rule).map(|(seed, _)| *seed);

@@ -23,8 +23,8 @@ pub struct Routed {
 
 impl Routed {
     /// With no network yet. Each host's physical network has the name that is given for it.
-    pub fn start(physical: [&str; 3]) -> Self {
-        let settings = physical.map(|name| format!("bridge_mappings = '{name}:br-office-lan'"));
+    pub fn start(physical: [&str; 3], host_settings: &str) -> Self {
+        let settings = physical.map(|name| format!("bridge_mappings = '{name}:br-office-lan'\n{host_settings}"));
         let site = Self { cluster: Cluster::with_hosts(Switch::Bridge, "", settings) };
         sh(&format!(
             "ip address add fd05::1/64 dev office nodad
@@ -48,7 +48,11 @@ impl Routed {
 
     /// With the networks "lan" and "public", each in both IP versions, and all sessions up.
     pub fn furnished(bfd: bool) -> Self {
-        let site = Self::start(["lan"; 3]);
+        Self::furnished_with(bfd, "")
+    }
+
+    pub fn furnished_with(bfd: bool, host_settings: &str) -> Self {
+        let site = Self::start(["lan"; 3], host_settings);
         let provider = json!({ "name": "lan", "provider:network_type": "flat", "provider:physical_network": "lan" });
         let lan = site.create(NETWORKS, provider)["id"].take();
         for (name, cidr, first) in [("lan", "192.168.5.0/24", "192.168.5."), ("lan6", "fd05::/64", "fd05::")] {

@@ -204,7 +204,7 @@ impl Scenario {
         }
         let of_links = [Partition, IsolateHost, CutFromNetwork, ReconnectStorm, AllHostsSilent];
         let of_processes = [CrashController, CrashAgent, RebootHost, PauseAgent, DeleteAgent, FullHostDisk];
-        let of_copies = [KillProxy, KillProxy, DeleteLink, DeleteNamespace, FlipMemberHealth];
+        let of_copies = [KillProxy, FussyProxy, DeleteLink, DeleteNamespace, FlipMemberHealth];
         let mut faults = swarm(&mut dice, &[&of_links[..], &of_processes, &of_copies].concat(), 0.4);
         faults.push(KillProxy);
         let mut intents = swarm(&mut dice, AnnouncedIntent::ALL, 0.7);

@@ -129,7 +129,9 @@ fn topology(knob: usize) -> Value {
 fn forwarding(knob: usize) -> Value {
     let (forwarding, last_port) =
         [("PROXY", None), ("PROXY", None), ("NAT", None), ("NAT", Some(82)), ("DIRECT", Some(81))][knob % 5];
-    json!({ "forwarding": forwarding, "last_port": last_port })
+    // A fussy haproxy refuses this limit.
+    let connection_limit = if knob % 5 == 1 { 1001 } else { -1 };
+    json!({ "forwarding": forwarding, "last_port": last_port, "connection_limit": connection_limit })
 }
 
 /// On the LAN, or on a subnet in which each copy then needs a port.

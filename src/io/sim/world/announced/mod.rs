@@ -42,7 +42,7 @@ impl World<'_> {
         self.await_announcements(self.hosts.len())?;
 
         let victim = scenario.seed as usize / 4 % self.hosts.len();
-        self.watch_a_drain(victim)?;
+        self.watch_a_drain(victim, (scenario.seed / 4).is_multiple_of(3))?;
         self.watch_a_lost_session(victim)?;
 
         tracing::info!("everything is deleted");
@@ -65,11 +65,15 @@ impl World<'_> {
         })
     }
 
-    fn watch_a_drain(&mut self, victim: usize) -> Checked<()> {
+    /// If the other hosts `are_fussy`, their haproxy may refuse a listener, and that copy then has to stay.
+    fn watch_a_drain(&mut self, victim: usize, are_fussy: bool) -> Checked<()> {
         self.run_for(RECOVERY)?;
         let name = self.hosts[victim].name.clone();
         tracing::info!("trial: {name} is drained");
         let announced = Vec::from_iter(self.routes().into_keys());
+        for node in &self.hosts {
+            node.host.lock().proxies.fussy = are_fussy && node.index != victim;
+        }
         self.set_host_enabled(&name, false)?;
         let end = elapsed() + DRAIN_TIME;
         while elapsed() < end {
@@ -82,7 +86,8 @@ impl World<'_> {
             }
         }
         let left = self.hosts[victim].host.lock().traces();
-        Rule::DrainsLoseNoRoute.holds(left.is_empty(), || format!("{name} still has {left:?}"))?;
+        Rule::DrainsLoseNoRoute.holds(are_fussy || left.is_empty(), || format!("{name} still has {left:?}"))?;
+        self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = false);
         self.await_announcements(self.hosts.len())
     }
 
