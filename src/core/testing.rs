@@ -159,7 +159,7 @@ impl Rig {
     }
 
     pub fn report(&mut self, order: &Order, outcome: Outcome) {
-        self.say(ToController::Report(Report { id: order.id, stamp: order.stamp, outcome }));
+        self.say(ToController::Report(Report::new(order.id, order.stamp, outcome)));
     }
 
     /// Answers orders until no more come.
@@ -249,7 +249,7 @@ pub fn tree(listener: Value, pool: Value) -> Value {
 
 /// What a host that has applied an order says of it.
 pub fn inventory_entry(order: &Order) -> InventoryEntry {
-    let report = Report { id: order.id, stamp: order.stamp, outcome: Outcome::Applied(Vec::new()) };
+    let report = Report::new(order.id, order.stamp, Outcome::Applied(Vec::new()));
     InventoryEntry {
         report,
         ports: order.spec.iter().flat_map(Spec::held).collect(),

@@ -34,9 +34,12 @@ pub enum Progress {
     Ended(Ended),
 }
 
+#[derive(Default)]
 pub struct Ended {
     /// How the order fared, if the job was to converge on it.
     pub verdict: Option<(Stamp, Outcome)>,
+    /// As in a [`Report`].
+    pub left_out: BTreeSet<Part>,
     pub changed_host: bool,
     /// It failed before it had announced a port.
     pub missed_announcement: bool,
@@ -48,6 +51,7 @@ pub struct Instance {
     /// What the disk holds.
     saved: Option<Arc<Order>>,
     pub outcome: Outcome,
+    pub left_out: BTreeSet<Part>,
     proxy_down: bool,
     reloads: u64,
     pub measurements: Measurements,
@@ -98,6 +102,7 @@ impl Instance {
             order: saved.clone(),
             saved,
             outcome: Outcome::Working,
+            left_out: BTreeSet::new(),
             proxy_down: false,
             reloads: 0,
             measurements: Measurements::default(),
@@ -131,7 +136,7 @@ impl Instance {
     }
 
     pub fn report(&self, id: LoadBalancerId) -> Report {
-        Report { id, stamp: self.stamp(), outcome: self.outcome.clone() }
+        Report { id, stamp: self.stamp(), outcome: self.outcome.clone(), left_out: self.left_out.clone() }
     }
 
     pub fn inventory_entry(&self, id: LoadBalancerId) -> InventoryEntry {
@@ -282,7 +287,7 @@ impl Instance {
     /// Takes the result of the work under way.
     pub fn advance(&mut self, result: Result<Finding, Failure>) -> Progress {
         let Some(mut run) = self.run.take() else {
-            return Progress::Ended(Ended { verdict: None, changed_host: false, missed_announcement: false });
+            return Progress::Ended(Ended::default());
         };
         self.is_silent = matches!(result, Err(Failure::Unresponsive));
         let has_to_announce = run.work.iter().any(|work| matches!(work, Work::Step(Step::Announce(_))));
@@ -297,6 +302,7 @@ impl Instance {
             self.grown = Some(run.grown());
         }
         let missed_announcement = has_to_announce && result.is_err();
+        let left_out = run.left_out();
         let outcome = match run.unsaved.map_or(result, Err) {
             _ if run.job != Job::Converge => None,
             Err(reason) => Some(Outcome::Failed(reason)),
@@ -305,6 +311,7 @@ impl Instance {
         };
         Progress::Ended(Ended {
             verdict: outcome.map(|outcome| (run.order.stamp, outcome)),
+            left_out,
             changed_host: run.changed_host,
             missed_announcement,
         })
@@ -441,11 +448,12 @@ impl Instance {
                 proxy.down = self.prober.down();
             }
         }
+        let left_out = run.left_out().len();
         if let Some(routes) = run.spec.as_mut().and_then(|spec| spec.bgp_routes.as_mut()) {
             // An agent that has just started knows no checks yet.
             let adopted = device.bgp_routes.as_ref().filter(|_| self.measured_at.is_none());
             self.failed_pools = adopted.map_or_else(|| self.count_failed_pools(), |routes| routes.failed_pools);
-            routes.failed_pools = self.failed_pools;
+            routes.failed_pools = self.failed_pools + left_out;
         }
         let priority = self.priority.adopt(run.spec.as_ref(), &device.keepalived);
         run.work =
@@ -458,6 +466,11 @@ impl Instance {
 impl RunningJob {
     fn grown(&self) -> Grown {
         self.spec.as_ref().map(|spec| spec.proxy.grown).unwrap_or_default()
+    }
+
+    fn left_out(&self) -> BTreeSet<Part> {
+        let is_loaded = |part: &Part| self.spec.iter().flat_map(|spec| spec.proxy.parts()).any(|it| it == *part);
+        self.rejected.keys().copied().filter(|part| !is_loaded(part)).collect()
     }
 
     /// Puts a part back to its last good version, and plans again. If haproxy refuses that too, a
@@ -473,7 +486,7 @@ impl RunningJob {
             Part::Listener(id) => restore(&mut proxy.listeners, id, good.map(|good| &good.listeners)),
             Part::Pool(id) => restore(&mut proxy.pools, id, good.map(|good| &good.pools)),
         }
-        // Its routes would draw clients away from the copies that serve.
+        // A copy with no listener must not draw clients away from the others.
         if proxy.listeners.is_empty() && !planted!(RefusedCopyIsAnnounced) {
             *bgp_routes = None;
         }

@@ -127,7 +127,7 @@ impl LoadBalancerAgent {
     fn on_order(&mut self, order: Arc<Order>) {
         let id = order.id;
         if order.spec.is_none() && !self.instances.contains_key(&id) {
-            return self.send(ToController::Report(Report { id, stamp: order.stamp, outcome: Outcome::Removed }));
+            return self.send(ToController::Report(Report::new(id, order.stamp, Outcome::Removed)));
         }
         let instance = self.instances.entry(id).or_insert_with(|| Instance::adopt(None, self.host));
         if order.stamp.version > instance.stamp().version || planted!(AcceptAnOlderOrder) {
@@ -143,7 +143,7 @@ impl LoadBalancerAgent {
     /// What runs stays as it is.
     fn refuse(&mut self, UnreadableOrder { id, stamp, why }: UnreadableOrder) {
         let reason = format!("The agent does not understand its order, and needs an upgrade: {why}");
-        self.send(ToController::Report(Report { id, stamp, outcome: Outcome::Failed(reason) }));
+        self.send(ToController::Report(Report::new(id, stamp, Outcome::Failed(reason))));
     }
 
     fn on_round(&mut self, now: Uptime, result: RoundResult) {
@@ -228,7 +228,6 @@ impl LoadBalancerAgent {
 
     fn on_finished(&mut self, now: Uptime, id: LoadBalancerId, result: Result<Finding, Failure>) {
         let Some(instance) = self.instances.get_mut(&id) else { return };
-        let outcome_before = instance.outcome.clone();
         let status_before = instance.status_fingerprint();
         let revision_before = instance.measurements.revision();
         if let Ok(Finding::Measurement(measurement)) = &result {
@@ -274,11 +273,13 @@ impl LoadBalancerAgent {
                 self.timers.set_at_latest((id, Job::Converge), again);
             }
             let current = stamp == instance.stamp();
+            let is_news = !current || (&outcome, &ended.left_out) != (&instance.outcome, &instance.left_out);
             if current {
-                instance.outcome = outcome.clone();
+                (instance.outcome, instance.left_out) = (outcome.clone(), ended.left_out.clone());
             }
-            if !current || outcome != outcome_before {
-                self.uplink.send(ToController::Report(Report { id, stamp, outcome }), &mut self.effects);
+            if is_news {
+                let report = Report { id, stamp, outcome, left_out: ended.left_out };
+                self.uplink.send(ToController::Report(report), &mut self.effects);
             }
         }
         if ended.missed_announcement && self.has_physical_network {

@@ -117,7 +117,7 @@ impl<'a> Planner<'a> {
             self.steps.extend(for_rules.take());
         }
         self.connect(before);
-        // Until the new link was wired, replies to clients beyond the subnet had to leave by the old one.
+        // Only now, since replies to clients beyond the subnet must leave by the old link until the new one is wired.
         if replaces_first_link(spec, device) {
             self.set_routes();
         }

@@ -425,7 +425,7 @@ fn a_copy_whose_only_listener_is_refused_is_not_announced() {
 
     let mut instance = on_a_large_host(&held);
     let mut work = instance.begin().unwrap();
-    let verdict = loop {
+    let ended = loop {
         let result = match &work {
             Work::Inspect => Ok(Finding::Device(device.clone())),
             Work::Step(Step::StartOrReloadProxy(..)) => Err(Failure::Rejected(complaint.clone())),
@@ -434,8 +434,9 @@ fn a_copy_whose_only_listener_is_refused_is_not_announced() {
         };
         match instance.advance(result) {
             instance::Progress::Next(next) => work = next,
-            instance::Progress::Ended(ended) => break ended.verdict,
+            instance::Progress::Ended(ended) => break ended,
         }
     };
-    assert!(matches!(&verdict, Some((_, Outcome::Applied(refused))) if refused.len() == 1), "{verdict:?}");
+    assert!(matches!(ended.verdict, Some((_, Outcome::Applied(_)))), "{:?}", ended.verdict);
+    assert_eq!(ended.left_out, [crate::model::Part::Listener(listener)].into());
 }

@@ -142,6 +142,14 @@ impl Placement {
     pub fn agents(&self) -> impl Iterator<Item = AgentId> {
         self.agent.into_iter().chain(self.successor)
     }
+
+    pub fn left_out(&self) -> impl Iterator<Item = &RejectedPart> {
+        self.rejected.iter().filter(|rejected| rejected.is_left_out)
+    }
+
+    pub fn lacks(&self, part: Part) -> bool {
+        self.left_out().any(|rejected| rejected.part == part)
+    }
 }
 
 /// A port in a placement's namespace.
@@ -192,6 +200,9 @@ pub struct RejectedPart {
     pub reason: String,
     /// The generation at which the part stays.
     pub applied: Generation,
+    /// This copy does not run an earlier version of it either.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_left_out: bool,
 }
 
 impl LoadBalancer {

@@ -3,10 +3,12 @@
 //! Such a copy never moves, since the next host may be on another segment. A new copy is made first, with addresses of
 //! its own. Once that is announced, the old one's routes are withdrawn, and only then is it removed.
 
-use super::placing::Attempt;
+use std::cmp::Reverse;
+
+use super::placing::{Attempt, HANDOVER_TIMEOUT};
 use super::reachability::CopyState;
 use super::rules::Placing;
-use super::{Effect, Plugin};
+use super::{Effect, Plugin, Timer};
 use crate::model::*;
 
 #[derive(Clone, Copy)]
@@ -26,10 +28,7 @@ impl Plugin {
         let Some(step) = self.step_to_number(load_balancer).or_else(of_retiring) else {
             // What a retiring copy waits for need not come with a report.
             self.moves.to_review.extend(load_balancer.is_moving().then_some(id));
-            if let Some(reason) = load_balancer.placements.iter().find_map(|copy| self.why_needed(load_balancer, copy))
-            {
-                self.note_obstacle(id, reason);
-            }
+            self.wait_for_missing_part(id);
             return Attempt::Idle;
         };
         let outcome = match step {
@@ -56,7 +55,7 @@ impl Plugin {
             return Some(NextStep::Add);
         }
         let worth = |copy: &&Placement| {
-            (!copy.lost, self.state.copy_state(load_balancer, copy).serves(), copy.rejected.is_empty())
+            (!copy.lost, self.state.copy_state(load_balancer, copy).serves(), Reverse(copy.left_out().count()))
         };
         let spare = staying().rev().min_by_key(worth).filter(|_| staying().count() > wanted)?;
         Some(NextStep::SetRetiring(spare.id, Some(Retiring::Waiting)))
@@ -69,20 +68,20 @@ impl Plugin {
         let gets_no_traffic =
             state == CopyState::Unplaced || self.may_give_up(&state) && !self.state.refuses_clients(copy);
         let is_current = |copy: &Placement| copy.applied == load_balancer.generation;
+        let staying = || load_balancer.placements.iter().filter(|it| it.retiring.is_none() && !it.lost);
+        let serves = |copy: &Placement| self.state.copy_state(load_balancer, copy).serves();
+        // The others have stopped serving while its routes were being withdrawn, so it announces them again.
+        if retiring == Retiring::Withdrawing && state.serves() && !staying().any(serves) {
+            return Some(NextStep::SetRetiring(copy.id, Some(Retiring::Waiting)));
+        }
         if gets_no_traffic || retiring == Retiring::Withdrawing && is_current(copy) {
             return Some(NextStep::Remove(copy.id));
         }
-        let staying = || load_balancer.placements.iter().filter(|it| it.retiring.is_none() && !it.lost);
-        let serves = |copy: &Placement| self.state.copy_state(load_balancer, copy).serves();
         match retiring {
             _ if planted!(OldCopyGoesBeforeItIsWithdrawn) => Some(NextStep::Remove(copy.id)),
             // Those that were to take over have gone.
             _ if staying().next().is_none() => Some(NextStep::SetRetiring(copy.id, None)),
-            Retiring::Waiting
-                if self.why_needed(load_balancer, copy).is_some() && !planted!(OldCopyGoesDespiteARefusal) =>
-            {
-                None
-            }
+            Retiring::Waiting if self.part_only_on(load_balancer, copy).is_some() => None,
             Retiring::Waiting if staying().all(is_current) && staying().any(serves) => {
                 Some(NextStep::SetRetiring(copy.id, Some(Retiring::Withdrawing)))
             }
@@ -90,23 +89,47 @@ impl Plugin {
         }
     }
 
-    /// A retiring copy may have a good version of a part that haproxy refuses on each copy that stays.
-    fn why_needed(&self, load_balancer: &LoadBalancer, copy: &Placement) -> Option<String> {
-        let serves = |copy: &&Placement| self.state.copy_state(load_balancer, copy).serves();
-        let staying = || load_balancer.placements.iter().filter(|it| it.retiring.is_none() && !it.lost).filter(serves);
-        // An older copy has seen every version that this one has.
-        let is_as_good = |other: &Placement| {
-            other.rejected.is_empty() || !copy.rejected.is_empty() && other.created_at <= copy.created_at
-        };
-        if copy.retiring != Some(Retiring::Waiting) || !serves(&copy) || staying().any(is_as_good) {
+    /// A part that a retiring copy runs, and that haproxy refuses on each copy that stays. It comes with one of those.
+    fn part_only_on<'a>(
+        &self,
+        load_balancer: &'a LoadBalancer,
+        copy: &Placement,
+    ) -> Option<(&'a RejectedPart, &'a Placement)> {
+        let serves = |copy: &Placement| self.state.copy_state(load_balancer, copy).serves();
+        let staying = || load_balancer.placements.iter().filter(|it| it.retiring.is_none() && !it.lost && serves(it));
+        if copy.retiring != Some(Retiring::Waiting) || !serves(copy) || planted!(OldCopyGoesDespiteARefusal) {
             return None;
         }
-        let rejected = staying().flat_map(|other| &other.rejected).next()?;
-        let host = self.state.records.host_of(copy.agent?)?;
-        Some(format!(
-            "Its copy on {host} stays, since the others cannot load the {}. {}",
-            rejected.part, rejected.reason
-        ))
+        let other = staying().next_back().filter(|other| other.applied == load_balancer.generation)?;
+        let is_only_here = |part: Part| !copy.lacks(part) && staying().all(|other| other.lacks(part));
+        Some((other.left_out().find(|rejected| is_only_here(rejected.part))?, other))
+    }
+
+    /// Says why a retiring copy has to stay, and gives the others as long as a successor has to load that part.
+    fn wait_for_missing_part(&mut self, id: LoadBalancerId) {
+        let held = self.state.records.get(id).and_then(|load_balancer| {
+            load_balancer.placements.iter().find_map(|copy| {
+                let (RejectedPart { part, reason, .. }, _) = self.part_only_on(load_balancer, copy)?;
+                let host = self.state.records.host_of(copy.agent?)?;
+                Some((copy.id, format!("Its copy on {host} stays, since the others cannot load the {part}. {reason}")))
+            })
+        });
+        if let Some((copy, reason)) = held {
+            self.note_obstacle(id, reason);
+            self.timers.set_at_latest(Timer::Handover(copy), self.now.uptime + HANDOVER_TIMEOUT);
+        }
+    }
+
+    /// Keeps a retiring copy that is still the only one with some part. Its replacement is then one copy too many, and
+    /// goes, so that another host can be tried.
+    pub(super) fn call_off_replacement(&mut self, id: LoadBalancerId, copy: Id<Placement>) {
+        let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { return };
+        let own = load_balancer.placements.iter().find(|own| own.id == copy);
+        let Some(agent) = own.and_then(|own| self.part_only_on(load_balancer, own)?.1.agent) else { return };
+        self.moves.failed.insert(id, agent);
+        self.change(|transaction| transaction.set_retiring(id, copy, None));
+        self.place(id, copy, Placing::Stay);
+        self.adjust_copies(id);
     }
 
     fn describe_removal(&self, load_balancer: &LoadBalancer, copy: Id<Placement>) -> Option<String> {

@@ -1,5 +1,7 @@
 //! What becomes of the records once a host has done its part.
 
+use std::collections::BTreeSet;
+
 use super::{Effect, Plugin, Timer};
 use crate::model::*;
 use crate::state::{Records, Stored};
@@ -12,12 +14,18 @@ impl Plugin {
         id: LoadBalancerId,
         generation: Generation,
         rejections: Vec<(Part, String)>,
+        left_out: &BTreeSet<Part>,
     ) {
         let records = &mut self.state.records;
         let Some(mut load_balancer) = records.get(id).cloned() else { return };
         let rejected: Vec<RejectedPart> = rejections
             .into_iter()
-            .map(|(part, reason)| RejectedPart { part, reason, applied: load_balancer.applied_to(part) })
+            .map(|(part, reason)| RejectedPart {
+                part,
+                reason,
+                applied: load_balancer.applied_to(part),
+                is_left_out: left_out.contains(&part),
+            })
             .collect();
         let Some(placement) = load_balancer.placements.iter_mut().find(|placement| placement.agent == Some(agent))
         else {

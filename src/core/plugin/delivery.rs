@@ -120,7 +120,7 @@ impl Plugin {
 
     pub(super) fn on_report(&mut self, agent: AgentId, report: Report) {
         let Some(session) = self.sessions.get_mut(&agent) else { return };
-        let Report { id, stamp, outcome } = report;
+        let Report { id, stamp, outcome, left_out } = report;
         let stamp = session.expected.get(&id).copied().filter(|_| planted!(AcceptAStaleReport)).unwrap_or(stamp);
         if session.expected.get(&id) != Some(&stamp) || outcome == Outcome::Working {
             return;
@@ -142,7 +142,7 @@ impl Plugin {
             Outcome::Applied(_) if let Some(reason) = self.why_not_wired(agent, id) => self.note_obstacle(id, reason),
             Outcome::Applied(rejections) => {
                 let newest = planted!(SkipTheFoldedChange).then(|| self.wanted_generation(agent, id)).flatten();
-                self.on_applied(agent, id, newest.unwrap_or(generation), rejections);
+                self.on_applied(agent, id, newest.unwrap_or(generation), rejections, &left_out);
                 // Its port may be the first by which its host can be probed on a physical network.
                 if !self.physical_networks.is_empty() {
                     self.timers.set_at_latest(Timer::Review, self.now.uptime + WATCH_NEW_PORTS_AFTER);

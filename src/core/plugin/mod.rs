@@ -19,6 +19,7 @@ mod explain;
 mod history;
 mod inventory;
 mod labels;
+mod left_out;
 mod moves;
 mod placing;
 mod preview;

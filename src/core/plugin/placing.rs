@@ -12,7 +12,7 @@ use crate::model::*;
 use crate::scheduler::{Candidate, Needs, NoAgent, Strategy, schedule};
 
 /// How long a successor has to get ready.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What came of looking at where a load balancer's copies are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -286,6 +286,9 @@ impl Plugin {
 
     pub(super) fn on_handover_overdue(&mut self, placement: Id<Placement>) {
         let Some(load_balancer) = self.state.records.find::<LoadBalancer>(Key::under(placement)) else { return };
+        if load_balancer.announced {
+            return self.call_off_replacement(load_balancer.id, placement);
+        }
         let late = load_balancer.placements.iter().find(|own| own.id == placement).and_then(|own| own.successor);
         if let Some(agent) = late {
             let id = load_balancer.id;

@@ -235,15 +235,18 @@ impl Snapshot {
 
     /// Why a listener or pool is not on its host.
     fn closed<R: Child + Owned + Labelled>(&self, it: &R, part: Part) -> Option<Serving> {
-        let parent = self.records.get(it.life().load_balancer)?;
-        let rejected = parent.rejection(part).filter(|rejected| rejected.applied < it.life().created);
-        let rest = match rejected {
+        let rest = match self.left_out(it.life(), part).filter(|left_out| left_out.is_everywhere) {
             _ if it.life().deleted => "is being deleted.".into(),
             _ if !it.common().admin_state_up => "is disabled.".into(),
-            Some(rejected) => format!("has never been applied. {}", rejected.reason),
+            Some(left_out) => format!("is not loaded. {}", left_out.reason),
             None => return None,
         };
         Some(Serving::of(ServingStatus::NotServing, it, &rest))
+    }
+
+    fn missing_on_some_hosts<R: Child + Labelled>(&self, it: &R, part: Part) -> Option<Serving> {
+        let rest = format!("is not loaded on some of its hosts. {}", self.left_out(it.life(), part)?.reason);
+        Some(Serving::of(ServingStatus::Partial, it, &rest))
     }
 
     fn undeployed<R: Child + Labelled>(&self, it: &R) -> Option<Serving> {
@@ -267,6 +270,7 @@ impl Snapshot {
             faults.push(Serving::of(ServingStatus::NotServing, listener, &rest));
         }
         faults.extend(self.closed_by_security_groups(listener));
+        faults.extend(self.missing_on_some_hosts(listener, Part::Listener(listener.id)));
         if let Some(text) = self.reached_limit(listener) {
             faults.push(Serving::new(ServingStatus::Partial, listener, text));
         }
@@ -364,11 +368,16 @@ impl Snapshot {
         Some(Serving::of(ServingStatus::NotServing, pool, rest))
     }
 
-    /// Clients poll this, so each search ends at the first member that is well.
     pub(super) fn pool_serving(&self, pool: &Pool) -> Serving {
-        if let Some(closed) = self.closed(pool, Part::Pool(pool.id)) {
-            return closed;
-        }
+        let part = Part::Pool(pool.id);
+        let serving = self.closed(pool, part).unwrap_or_else(|| self.serving_by_members(pool));
+        self.missing_on_some_hosts(pool, part)
+            .filter(|_| serving.status != ServingStatus::NotServing)
+            .unwrap_or(serving)
+    }
+
+    /// Clients poll this, so each search ends at the first member that is well.
+    fn serving_by_members(&self, pool: &Pool) -> Serving {
         let members = || self.records.alive_under::<Member, _>(pool.id);
         let Some(first) = members().next() else {
             let lookups = || pool.names.iter().map(|name| &name.lookup);

@@ -81,6 +81,9 @@ impl Tracked for Listener {
     fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
         match snapshot.child_not_serving(&self.life, &self.common) {
             Some(status) => status,
+            None if let Some(left_out) = snapshot.left_out(&self.life, Part::Listener(self.id)) => {
+                left_out.operating_status()
+            }
             // As in Octavia.
             None if snapshot.reached_limit(self).is_some() => OperatingStatus::Degraded,
             None => OperatingStatus::Online,
@@ -100,6 +103,9 @@ impl Tracked for Pool {
     fn operating_status(&self, snapshot: &Snapshot) -> OperatingStatus {
         if let Some(status) = snapshot.pool_not_serving(self) {
             return status;
+        }
+        if let Some(left_out) = snapshot.left_out(&self.life, Part::Pool(self.id)) {
+            return left_out.operating_status();
         }
         // ERROR means that every member fails its check, so counted errors never go beyond DEGRADED.
         let unless_down = match snapshot.members_with_errors(self).next() {

@@ -29,7 +29,8 @@ pub struct Peering {
 pub struct BgpRoutes {
     /// Each VIP with the copy's own address, so that no packet passes the host's own stack.
     pub next_hops: BTreeMap<IpAddr, IpAddr>,
-    /// Filled in by the agent: the pools whose members all fail their checks here. Routers prefer a copy with fewer.
+    /// Filled in by the agent: the pools whose members all fail their checks here, and the parts that are left out here.
+    /// Routers prefer a copy with fewer.
     pub failed_pools: usize,
 }
 

@@ -191,6 +191,15 @@ pub struct Report {
     pub id: LoadBalancerId,
     pub stamp: Stamp,
     pub outcome: Outcome,
+    /// Of the parts that haproxy refused, those that do not run in an earlier version either.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub left_out: BTreeSet<Part>,
+}
+
+impl Report {
+    pub fn new(id: LoadBalancerId, stamp: Stamp, outcome: Outcome) -> Self {
+        Self { id, stamp, outcome, left_out: BTreeSet::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

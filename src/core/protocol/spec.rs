@@ -2,8 +2,8 @@
 //!
 //! Agents keep specs on disk, so new fields need defaults. Unknown fields are refused: an old
 //! agent must not skip a new restriction in silence. So a new field is left out while it has its
-//! default, and raises [`Spec::protocol`] when it has not. A field that only the agent fills in never crosses a link,
-//! and needs no new protocol.
+//! default, and raises [`Spec::protocol`] when it has not. A field that only the agent fills in
+//! needs no new protocol, as no controller ever sends it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

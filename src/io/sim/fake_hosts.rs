@@ -133,7 +133,7 @@ struct Obedient {
 impl Obedient {
     fn inventory(&self) -> ToController {
         let entry = |(id, copy): (&LoadBalancerId, &FakeCopy)| InventoryEntry {
-            report: Report { id: *id, stamp: copy.stamp, outcome: Outcome::Applied(Vec::new()) },
+            report: Report::new(*id, copy.stamp, Outcome::Applied(Vec::new())),
             ports: copy.ports.to_vec(),
             observation: Observation::default(),
         };
@@ -144,7 +144,7 @@ impl Obedient {
         let outcome = if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed };
         self.held.lock().remove(&order.id);
         self.held.lock().extend(order.spec.iter().map(|spec| (order.id, FakeCopy::new(order.stamp, spec))));
-        ToController::Report(Report { id: order.id, stamp: order.stamp, outcome })
+        ToController::Report(Report::new(order.id, order.stamp, outcome))
     }
 }
 

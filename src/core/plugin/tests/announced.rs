@@ -66,13 +66,19 @@ fn deploy(rig: &mut Rig, copies: u8) -> LoadBalancerId {
     super::moves::deploy(rig, topology)
 }
 
-/// As `answer`, where haproxy refuses a listener on the hosts of these links.
-fn answer_refusing(rig: &mut Rig, listener: ListenerId, links: &[u64]) {
+/// As `answer`, where haproxy refuses a listener on the hosts of some links. Some of those have an earlier version.
+fn answer_refusing(rig: &mut Rig, listener: ListenerId, lacking: &[u64], with_earlier: &[u64]) {
+    let part = Part::Listener(listener);
     while !rig.orders.is_empty() {
         let (order, link) = (rig.orders.remove(0), rig.recipients.remove(0));
-        let refused = links.contains(&link.0).then(|| (Part::Listener(listener), "It is too long.".into()));
-        let outcome = if order.spec.is_some() { Outcome::Applied(Vec::from_iter(refused)) } else { Outcome::Removed };
-        rig.step(Input::Message(link, ToController::Report(Report { id: order.id, stamp: order.stamp, outcome })));
+        let refuses = lacking.contains(&link.0) || with_earlier.contains(&link.0);
+        let refused = Vec::from_iter(refuses.then(|| (part, "It is too long.".into())));
+        let outcome = if order.spec.is_some() { Outcome::Applied(refused) } else { Outcome::Removed };
+        let left_out = lacking.contains(&link.0).then_some(part).into_iter().collect();
+        rig.step(Input::Message(
+            link,
+            ToController::Report(Report { id: order.id, stamp: order.stamp, outcome, left_out }),
+        ));
     }
 }
 
@@ -164,7 +170,7 @@ fn what_haproxy_refused_is_forgotten_with_the_agent_of_a_lost_copy() {
     let mut rig = with_hosts(&["east", "east"]);
     let id = deploy(&mut rig, 2);
     let listener = rig.listener(id, "TCP", 8443);
-    answer_refusing(&mut rig, listener, &[1]);
+    answer_refusing(&mut rig, listener, &[1], &[]);
     assert_eq!(rig.status(listener), Some(ProvisioningStatus::Error));
 
     rig.wait_hearing(6, &[0]);
@@ -173,19 +179,28 @@ fn what_haproxy_refused_is_forgotten_with_the_agent_of_a_lost_copy() {
     assert_eq!(rig.status(listener), Some(ProvisioningStatus::Active));
 }
 
+/// One copy on "a", with a second listener that it has applied.
+fn with_a_listener(zones: &[&str]) -> (Rig, LoadBalancerId, ListenerId) {
+    let mut rig = with_hosts(zones);
+    let id = deploy(&mut rig, 1);
+    let listener = rig.listener(id, "TCP", 8443);
+    answer(&mut rig);
+    (rig, id, listener)
+}
+
+fn operating_status(rig: &Rig, listener: ListenerId) -> OperatingStatus {
+    rig.records().get(listener).unwrap().operating_status(rig.plugin.snapshot())
+}
+
 #[test]
-fn a_drained_copy_stays_while_haproxy_refuses_a_listener_on_its_replacement() {
-    // The old copy has the listener as it is, or may have an earlier version of it.
-    for refusing in [&[1][..], &[0, 1]] {
-        let mut rig = with_hosts(&["east", "east"]);
-        let id = deploy(&mut rig, 1);
-        let listener = rig.listener(id, "TCP", 8443);
-        answer_refusing(&mut rig, listener, refusing);
-        rig.wait_hearing(1, &[0, 1]);
+fn a_drained_copy_stays_while_only_it_has_a_version_of_a_listener() {
+    for with_earlier in [&[][..], &[0]] {
+        let (mut rig, id, listener) = with_a_listener(&["east", "east"]);
         disable(&mut rig, "a");
-        answer_refusing(&mut rig, listener, refusing);
+        answer_refusing(&mut rig, listener, &[1], with_earlier);
         let why = format!("Its copy on a stays, since the others cannot load the listener {listener}. It is too long.");
         assert_eq!((hosts(&rig, id), rig.reason(id)), ("ab".into(), why));
+        assert_eq!(operating_status(&rig, listener), OperatingStatus::Online);
 
         rig.run::<Listener>(Action::DeleteListener(listener)).unwrap();
         answer(&mut rig);
@@ -194,16 +209,53 @@ fn a_drained_copy_stays_while_haproxy_refuses_a_listener_on_its_replacement() {
 }
 
 #[test]
+fn a_listener_that_no_copy_has_holds_no_drain_up_and_is_not_online() {
+    let (mut rig, id, listener) = with_a_listener(&["east", "east"]);
+    disable(&mut rig, "a");
+    answer_refusing(&mut rig, listener, &[0, 1], &[]);
+    assert_eq!((hosts(&rig, id), operating_status(&rig, listener)), ("b".into(), OperatingStatus::Error));
+}
+
+#[test]
+fn a_replacement_that_lacks_a_listener_is_given_up_for_one_on_another_host() {
+    let (mut rig, id, listener) = with_a_listener(&["east", "east", "east"]);
+    disable(&mut rig, "a");
+    for _ in 0..17 {
+        answer_refusing(&mut rig, listener, &[1], &[]);
+        rig.wait_hearing(1, &[0, 1, 2]);
+    }
+    assert_eq!((hosts(&rig, id), rig.status(id)), ("c".into(), Some(ProvisioningStatus::Active)));
+}
+
+#[test]
 fn of_two_copies_the_one_that_lacks_a_listener_goes_and_one_goes_if_both_lack_it() {
-    for (refusing, left) in [(&[0][..], "b"), (&[0, 1], "a")] {
+    for (lacking, left) in [(&[0][..], "b"), (&[0, 1], "a")] {
         let mut rig = with_hosts(&["east", "east"]);
         let id = deploy(&mut rig, 2);
         let listener = rig.listener(id, "TCP", 8443);
-        answer_refusing(&mut rig, listener, refusing);
+        answer_refusing(&mut rig, listener, lacking, &[]);
         rig.run::<LoadBalancer>(Action::UpdateLoadBalancer(id, request(json!({ "topology": "SINGLE" })))).unwrap();
-        answer_refusing(&mut rig, listener, refusing);
+        answer_refusing(&mut rig, listener, lacking, &[]);
         assert_eq!(hosts(&rig, id), left);
     }
+}
+
+#[test]
+fn a_copy_that_is_being_withdrawn_is_announced_again_if_its_replacement_loses_its_session() {
+    let mut rig = with_hosts(&["east", "east"]);
+    let id = deploy(&mut rig, 1);
+    disable(&mut rig, "a");
+    let retiring = |rig: &Rig| rig.records().get(id).unwrap().placements[0].retiring;
+    while retiring(&rig) != Some(Retiring::Withdrawing) {
+        let (order, link) = (rig.orders.remove(0), rig.recipients.remove(0));
+        rig.step(Input::Message(
+            link,
+            ToController::Report(Report::new(id, order.stamp, Outcome::Applied(Vec::new()))),
+        ));
+    }
+    set_session(&mut rig, 1, false);
+    answer(&mut rig);
+    assert_eq!((hosts(&rig, id), retiring(&rig)), ("ab".into(), Some(Retiring::Waiting)));
 }
 
 #[test]
@@ -217,7 +269,7 @@ fn a_drained_copy_is_withdrawn_only_once_its_replacement_is_announced_and_is_rem
         let step = (link.0, order.spec.as_ref().map(|spec| spec.bgp_routes.is_some()));
         steps.extend((!steps.contains(&step)).then_some(step));
         let outcome = if order.spec.is_some() { Outcome::Applied(Vec::new()) } else { Outcome::Removed };
-        rig.step(Input::Message(link, ToController::Report(Report { id, stamp: order.stamp, outcome })));
+        rig.step(Input::Message(link, ToController::Report(Report::new(id, order.stamp, outcome))));
     }
     steps.retain(|step| *step != (0, Some(true)));
     assert_eq!(steps, [(1, Some(true)), (0, Some(false)), (0, None)]);

@@ -41,7 +41,7 @@ fn a_report_counts_only_for_its_exact_version_and_digest() {
     rename(&mut rig, id);
     let Stamp { version, digest } = rig.last_order().stamp;
     for stamp in [old.stamp, Stamp { version, ..old.stamp }, Stamp { digest, ..old.stamp }] {
-        rig.say(ToController::Report(Report { id, stamp, outcome: Outcome::Applied(Vec::new()) }));
+        rig.say(ToController::Report(Report::new(id, stamp, Outcome::Applied(Vec::new()))));
         assert_eq!(rig.status(id), Some(PendingUpdate));
     }
 }
@@ -167,7 +167,7 @@ fn an_orphan_keeps_its_addresses_when_its_agent_can_no_longer_read_its_order() {
     rig.restart_from(1);
     rig.connect(order.stamp.version.epoch, vec![inventory_entry(&order)]);
 
-    let report = Report { id, stamp: Stamp::default(), outcome: Outcome::Working };
+    let report = Report::new(id, Stamp::default(), Outcome::Working);
     rig.say(ToController::Inventory(vec![InventoryEntry {
         report,
         ports: Vec::new(),

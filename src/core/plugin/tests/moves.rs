@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::model::ProvisioningStatus::*;
 use crate::model::*;
-use crate::plugin::{Action, Input, LinkId, Tracked};
+use crate::plugin::{Action, Input, LinkId, Serves, ServingStatus, Tracked};
 use crate::protocol::*;
 use crate::testing::*;
 
@@ -41,7 +41,7 @@ pub fn answer(rig: &mut Rig) -> Vec<String> {
             Some(spec) => (if spec.staged { "stage" } else { "serve" }, Outcome::Applied(Vec::new())),
         };
         seen.push(format!("{}: {what}", char::from(b'a' + link.0 as u8)));
-        rig.step(Input::Message(link, ToController::Report(Report { id: order.id, stamp: order.stamp, outcome })));
+        rig.step(Input::Message(link, ToController::Report(Report::new(order.id, order.stamp, outcome))));
     }
     seen
 }
@@ -99,13 +99,31 @@ fn a_drained_host_lets_go_only_once_the_next_is_ready() {
 }
 
 #[test]
+fn a_listener_that_haproxy_refuses_after_a_move_from_a_dead_host_is_not_called_serving() {
+    let mut rig = cluster(2);
+    let id = deploy(&mut rig, json!({}));
+    let listener = rig.records().ids::<Listener>(Key::under(id))[0];
+    let part = Part::Listener(listener);
+    rig.wait_hearing(5, &[1]);
+    while let Some(order) = rig.orders.pop() {
+        let outcome = Outcome::Applied(vec![(part, "No.".into())]);
+        let report = Report { id, stamp: order.stamp, outcome, left_out: [part].into() };
+        rig.step(Input::Message(LinkId(1), ToController::Report(report)));
+    }
+    let (load_balancer, snapshot) = (rig.records().get(id).unwrap(), rig.plugin.snapshot());
+    assert_eq!((hosts(&rig, id), load_balancer.operating_status(snapshot)), ("b".into(), OperatingStatus::Error));
+    let serving = load_balancer.serving(snapshot, at(0).wall);
+    assert_eq!(serving.status, ServingStatus::NotServing);
+}
+
+#[test]
 fn a_live_host_does_not_hand_over_to_one_whose_haproxy_refuses_a_part() {
     let mut rig = cluster(2);
     let id = deploy(&mut rig, json!({}));
     disable(&mut rig, "a");
     let order = rig.last_order();
     let refused = order.spec.iter().flat_map(|spec| spec.proxy.parts()).map(|part| (part, "No.".into())).collect();
-    let report = Report { id, stamp: order.stamp, outcome: Outcome::Applied(refused) };
+    let report = Report::new(id, order.stamp, Outcome::Applied(refused));
     rig.step(Input::Message(LinkId(1), ToController::Report(report)));
     assert_eq!(hosts(&rig, id), "ab");
 }

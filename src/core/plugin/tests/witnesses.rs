@@ -423,7 +423,7 @@ fn a_listener_that_the_old_copy_refused_is_not_active_while_that_copy_may_serve(
     let order = site.rig.orders.remove(0);
     let link = site.rig.recipients.remove(0);
     let outcome = Outcome::Applied(vec![(Part::Listener(listener), "No.".into())]);
-    site.rig.step(Input::Message(link, ToController::Report(Report { id, stamp: order.stamp, outcome })));
+    site.rig.step(Input::Message(link, ToController::Report(Report::new(id, order.stamp, outcome))));
     site.heard = "bc";
     site.wait(10);
     site.rig.run::<LoadBalancer>(Action::FailOver(id, None)).unwrap();

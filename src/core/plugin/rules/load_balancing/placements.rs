@@ -123,8 +123,8 @@ fn lose_unplaced_copies(copies: &mut [Placement]) {
     let Some(remaining) = placed.into_iter().find(|copy| !copy.lost) else { return };
     for copy in unplaced {
         copy.lost = true;
-        // What haproxy refused stays in ERROR until a copy that has a host reports again.
-        remaining.rejected.append(&mut copy.rejected);
+        // The remaining copy takes its refusals over, so that those parts stay in ERROR until that copy next reports.
+        remaining.rejected.extend(copy.rejected.drain(..).map(|it| RejectedPart { is_left_out: false, ..it }));
     }
 }
 

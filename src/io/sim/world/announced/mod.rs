@@ -42,7 +42,7 @@ impl World<'_> {
         self.await_announcements(self.hosts.len())?;
 
         let victim = scenario.seed as usize / 4 % self.hosts.len();
-        self.watch_a_drain(victim, (scenario.seed / 4).is_multiple_of(3))?;
+        self.watch_a_drain(victim, (scenario.seed / 4 / self.hosts.len() as u64).is_multiple_of(2))?;
         self.watch_a_lost_session(victim)?;
 
         tracing::info!("everything is deleted");
@@ -65,7 +65,7 @@ impl World<'_> {
         })
     }
 
-    /// If the other hosts `are_fussy`, their haproxy may refuse a listener, and that copy then has to stay.
+    /// If the other hosts `are_fussy`, their haproxy may refuse a listener, and the victim then has to keep its copy.
     fn watch_a_drain(&mut self, victim: usize, are_fussy: bool) -> Checked<()> {
         self.run_for(RECOVERY)?;
         let name = self.hosts[victim].name.clone();
