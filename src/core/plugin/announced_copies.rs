@@ -89,7 +89,7 @@ impl Plugin {
         }
     }
 
-    /// A part that a retiring copy runs, and that haproxy refuses on each copy that stays. It comes with one of those.
+    /// A part that a retiring copy runs, and that haproxy refuses on each copy that stays. Also returns one such copy.
     fn part_only_on<'a>(
         &self,
         load_balancer: &'a LoadBalancer,
@@ -105,7 +105,7 @@ impl Plugin {
         Some((other.left_out().find(|rejected| is_only_here(rejected.part))?, other))
     }
 
-    /// Says why a retiring copy has to stay, and gives the others as long as a successor has to load that part.
+    /// Says why a retiring copy has to stay, and gives the other copies [`HANDOVER_TIMEOUT`] to load that part.
     fn wait_for_missing_part(&mut self, id: LoadBalancerId) {
         let held = self.state.records.get(id).and_then(|load_balancer| {
             load_balancer.placements.iter().find_map(|copy| {
@@ -120,15 +120,21 @@ impl Plugin {
         }
     }
 
-    /// Keeps a retiring copy that is still the only one with some part. Its replacement is then one copy too many, and
-    /// goes, so that another host can be tried.
-    pub(super) fn call_off_replacement(&mut self, id: LoadBalancerId, copy: Id<Placement>) {
+    /// If a retiring copy is still the only one with some part, it is kept or the other is replaced. With no host for
+    /// that, both stay, and the load balancer goes to ERROR at its deadline.
+    pub(super) fn give_up_replacement(&mut self, id: LoadBalancerId, copy: Id<Placement>) {
+        let choice = (self.state.settings.strategy, self.rng.number());
         let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { return };
-        let own = load_balancer.placements.iter().find(|own| own.id == copy);
-        let Some(agent) = own.and_then(|own| self.part_only_on(load_balancer, own)?.1.agent) else { return };
-        self.moves.failed.insert(id, agent);
-        self.change(|transaction| transaction.set_retiring(id, copy, None));
-        self.place(id, copy, Placing::Stay);
+        let Some(old) = load_balancer.placements.iter().find(|own| own.id == copy) else { return };
+        let Some((_, other)) = self.part_only_on(load_balancer, old) else { return };
+        if !self.is_asked_to_leave(load_balancer, old) && old.left_out().count() < other.left_out().count() {
+            // The other is then the spare one.
+            self.change(|transaction| transaction.set_retiring(id, copy, None));
+        } else if let Ok(agent) = self.choose_agent(load_balancer, other, choice, &[]) {
+            let replaced = other.id;
+            self.moves.failed.extend(other.agent.map(|failed| (id, failed)));
+            self.place(id, replaced, Placing::Stage(agent));
+        }
         self.adjust_copies(id);
     }
 

@@ -61,7 +61,7 @@ impl Plugin {
             .iter()
             .flat_map(|it| &it.rejected)
             .take(1)
-            .map(|it| format!(" The {} is left out. {}", it.part, it.reason))
+            .map(|it| format!(" The {} is in ERROR. {}", it.part, it.reason))
             .collect();
         let is_active = is_done && !load_balancer.is_pending();
         records.put(load_balancer);

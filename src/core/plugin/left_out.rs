@@ -19,10 +19,13 @@ impl LeftOut<'_> {
 impl Snapshot {
     pub(super) fn left_out(&self, life: &Lifecycle, part: Part) -> Option<LeftOut<'_>> {
         let parent = self.records.get(life.load_balancer).filter(|parent| parent.rejection(part).is_some())?;
-        // An older agent does not say what it left out, but it has no version of a part that was never applied.
-        let is_missing = |it: &&RejectedPart| it.part == part && (it.is_left_out || it.applied < life.created);
         let copies = self.copies_with_clients(parent);
-        let missing = Vec::from_iter(copies.iter().filter_map(|copy| copy.rejected.iter().find(is_missing)));
+        let missing = Vec::from_iter(copies.iter().filter_map(|copy| {
+            let rejected = copy.rejected.iter().find(|rejected| rejected.part == part)?;
+            // An older agent does not say what it left out, but it has no version of a part that was never applied.
+            let is_older = self.records.get(copy.agent?)?.protocol() < ProtocolVersion::NEWEST;
+            (rejected.is_left_out || is_older && rejected.applied < life.created).then_some(rejected)
+        }));
         Some(LeftOut { reason: &missing.first()?.reason, is_everywhere: missing.len() == copies.len() })
     }
 

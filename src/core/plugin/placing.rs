@@ -83,11 +83,7 @@ impl Plugin {
         if self.is_avoided(load_balancer.id, agent.id) && !planted!(StayWhereBindingFails) {
             return true;
         }
-        let is_asked_to = placement.leaving
-            || !agent.admin_state_up
-            || self.state.records.unmapped_network(placement, agent).is_some()
-            || agent.protocol() < ProtocolVersion::NEWEST
-                && agent.protocol() < self.protocol_of(load_balancer, placement);
+        let is_asked_to = self.is_asked_to_leave(load_balancer, placement);
         if !self.state.is_alive(agent.id) {
             return is_asked_to;
         }
@@ -98,6 +94,15 @@ impl Plugin {
                 && (other.agent.is_none() || other.lost || other.applied == load_balancer.generation)
         };
         is_asked_to && load_balancer.others(placement).all(is_steady)
+    }
+
+    pub(super) fn is_asked_to_leave(&self, load_balancer: &LoadBalancer, placement: &Placement) -> bool {
+        let Some(agent) = placement.agent.and_then(|agent| self.state.records.get(agent)) else { return false };
+        placement.leaving
+            || !agent.admin_state_up
+            || self.state.records.unmapped_network(placement, agent).is_some()
+            || agent.protocol() < ProtocolVersion::NEWEST
+                && agent.protocol() < self.protocol_of(load_balancer, placement)
     }
 
     /// The oldest that an agent may speak to run this copy.
@@ -287,7 +292,7 @@ impl Plugin {
     pub(super) fn on_handover_overdue(&mut self, placement: Id<Placement>) {
         let Some(load_balancer) = self.state.records.find::<LoadBalancer>(Key::under(placement)) else { return };
         if load_balancer.announced {
-            return self.call_off_replacement(load_balancer.id, placement);
+            return self.give_up_replacement(load_balancer.id, placement);
         }
         let late = load_balancer.placements.iter().find(|own| own.id == placement).and_then(|own| own.successor);
         if let Some(agent) = late {

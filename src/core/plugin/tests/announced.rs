@@ -228,6 +228,41 @@ fn a_replacement_that_lacks_a_listener_is_given_up_for_one_on_another_host() {
 }
 
 #[test]
+fn a_drain_that_no_host_can_finish_goes_to_error_and_ends_when_the_host_is_enabled_again() {
+    let (mut rig, id, listener) = with_a_listener(&["east", "east"]);
+    let wait = |rig: &mut Rig, seconds| {
+        for _ in 0..seconds {
+            answer_refusing(rig, listener, &[1], &[]);
+            rig.wait_hearing(1, &[0, 1]);
+        }
+    };
+    disable(&mut rig, "a");
+    wait(&mut rig, 2);
+    let generation = rig.records().get(id).unwrap().generation;
+    wait(&mut rig, 60);
+    assert_eq!(
+        (rig.status(id), rig.records().get(id).unwrap().generation),
+        (Some(ProvisioningStatus::Error), generation)
+    );
+    assert!(rig.reason(id).contains("cannot load the listener"), "{}", rig.reason(id));
+
+    rig.run::<Agent>(Action::UpdateAgent(agent(&rig, "a"), request(json!({ "admin_state_up": true })))).unwrap();
+    wait(&mut rig, 17);
+    assert_eq!((hosts(&rig, id), rig.status(id)), ("a".into(), Some(ProvisioningStatus::Active)));
+}
+
+#[test]
+fn a_listener_that_one_copy_runs_in_an_earlier_version_is_online() {
+    let mut rig = with_hosts(&["east", "east"]);
+    let id = deploy(&mut rig, 2);
+    let listener = rig.listener(id, "TCP", 8443);
+    answer_refusing(&mut rig, listener, &[1], &[]);
+    rig.run::<Listener>(Action::UpdateListener(listener, request(json!({ "connection_limit": 9 })))).unwrap();
+    answer_refusing(&mut rig, listener, &[1], &[0]);
+    assert_eq!(operating_status(&rig, listener), OperatingStatus::Online);
+}
+
+#[test]
 fn of_two_copies_the_one_that_lacks_a_listener_goes_and_one_goes_if_both_lack_it() {
     for (lacking, left) in [(&[0][..], "b"), (&[0, 1], "a")] {
         let mut rig = with_hosts(&["east", "east"]);

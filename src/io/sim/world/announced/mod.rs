@@ -18,6 +18,8 @@ use crate::io::sim::situations::elapsed;
 
 /// For each of a host's load balancers to get a new copy, and for the old one to be withdrawn and removed.
 const DRAIN_TIME: Duration = Duration::from_secs(12);
+/// For a replacement that lacks a listener to be given up, and for the next to be made.
+const HELD_DRAIN_TIME: Duration = Duration::from_secs(22);
 /// A host whose session has just come up is given nothing for a while.
 const RECOVERY: Duration = Duration::from_secs(11);
 
@@ -75,7 +77,7 @@ impl World<'_> {
             node.host.lock().proxies.fussy = are_fussy && node.index != victim;
         }
         self.set_host_enabled(&name, false)?;
-        let end = elapsed() + DRAIN_TIME;
+        let end = elapsed() + if are_fussy { HELD_DRAIN_TIME } else { DRAIN_TIME };
         while elapsed() < end {
             self.run_for(TICK)?;
             let routes = self.routes();
