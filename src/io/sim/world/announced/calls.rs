@@ -130,7 +130,7 @@ fn forwarding(knob: usize) -> Value {
     let (forwarding, last_port) =
         [("PROXY", None), ("PROXY", None), ("NAT", None), ("NAT", Some(82)), ("DIRECT", Some(81))][knob % 5];
     // A fussy haproxy refuses this limit.
-    let connection_limit = if forwarding == "PROXY" && knob % 3 > 0 { 1001 } else { -1 };
+    let connection_limit = if forwarding == "PROXY" && !knob.is_multiple_of(3) { 1001 } else { -1 };
     json!({ "forwarding": forwarding, "last_port": last_port, "connection_limit": connection_limit })
 }
 
