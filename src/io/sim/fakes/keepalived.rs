@@ -36,6 +36,10 @@ impl FakeHost {
         }
     }
 
+    pub fn vrrp_priority(&self, id: LoadBalancerId) -> Option<u8> {
+        Some(self.keepaliveds.get(&id)?.as_ref()?.priority)
+    }
+
     pub(super) fn stop_keepalived(&mut self, id: LoadBalancerId, whole: bool) {
         self.keepaliveds.entry(id).and_modify(|daemon| *daemon = None);
         if whole {

@@ -161,9 +161,9 @@ impl World<'_> {
 
     /// Also the one time at which counters can be held to an exact figure.
     fn check_quiet(&mut self) -> Checked<()> {
-        // An order that was repeated to be safe may still be on its way. And only 10 s after a controller has begun to
-        // lead does it let hosts delete the links that nothing uses.
-        self.run_for(Duration::from_secs(11))?;
+        // An order that was repeated to be safe may still be on its way. Only 10 s after a controller has begun to lead
+        // does it let hosts delete the links that nothing uses. An announcement that hangs is repeated after 12 s.
+        self.run_for(Duration::from_secs(13))?;
         tracing::info!("settled: nothing more may be deployed");
         let activity = |world: &Self| {
             // A copy that has taken over gets the active copy's priority two minutes later, and a proxy shrinks after ten.

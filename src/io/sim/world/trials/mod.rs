@@ -62,12 +62,34 @@ impl World<'_> {
         let pick = seed as usize;
         let kinds = Trial::ALL.len();
         // The shift lets every trial meet what else depends on the seed's last digit, such as several controllers.
-        self.run_trial(Trial::ALL[(pick % kinds + pick / 200) % kinds], pick / kinds)?;
+        let trial = Trial::ALL[(pick % kinds + pick / 200) % kinds];
+        self.run_trial(trial, pick / kinds)?;
+        if trial == Trial::BriefCut && self.hosts.len() >= 3 && self.has_witnesses() {
+            self.check_priorities_after_a_takeover()?;
+        }
         // Few seeds are on a LAN, and these two differ most there.
         if self.is_on_lan {
             // A host that the first has cut off is given nothing for a while.
             self.run_for(MOVE_LIMIT)?;
             self.run_trial([Trial::PulledCable, Trial::StoppedAgent][pick / 11 % 2], pick / 22)?;
+        }
+        Ok(())
+    }
+
+    /// If two copies both have the VIPs, the higher priority keeps them. A new pair's active copy has the lower address,
+    /// which breaks a tie in its favour, so only a pair that has swapped roles shows whether the role counts.
+    fn check_priorities_after_a_takeover(&mut self) -> Checked<()> {
+        let Some(active) = self.host_of_a_pair(true)? else { return Ok(()) };
+        self.run_for(MOVE_LIMIT)?;
+        self.run_trial(Trial::PowerLoss, active)?;
+        self.run_for(MOVE_LIMIT)?;
+        for pair in self.subjects().into_iter().filter(|it| it.hosts.len() == 2) {
+            let priority = |host: &usize| self.hosts[*host].host.lock().vrrp_priority(pair.id);
+            let highest = pair.hosts.iter().copied().max_by_key(priority);
+            let holders = self.holders(0, &pair);
+            Rule::ActiveKeepsItsVips.holds(holders.iter().all(|host| Some(*host) == highest), || {
+                format!("{holders:?} has the VIP of {}, and {highest:?} the higher priority", pair.name)
+            })?;
         }
         Ok(())
     }

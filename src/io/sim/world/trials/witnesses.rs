@@ -97,7 +97,7 @@ impl World<'_> {
         Ok(())
     }
 
-    /// For long enough that the standbys on that host take their VIPs, and too briefly to move anything.
+    /// For long enough that the standbys on that host take their VIPs. The standbys may then be moved.
     pub fn cut_standbys_briefly(&mut self, victim: usize, subjects: &[Subject]) -> Checked<()> {
         let holder = |world: &Self, pair: &Subject| world.holders(GATEWAY, pair);
         let pairs = subjects.iter().filter(|it| it.hosts.len() == 2 && it.hosts.contains(&victim));
