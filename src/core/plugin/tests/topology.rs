@@ -70,6 +70,22 @@ fn a_pair_that_has_left_a_dead_host_becomes_a_single_once_that_host_is_removed()
 }
 
 #[test]
+fn a_deleted_listener_goes_with_the_standby_that_never_applied_its_deletion() {
+    let mut rig = cluster(3);
+    let id = deploy(&mut rig, json!({ "topology": "ACTIVE_STANDBY" }));
+    let listener = rig.records().ids::<Listener>(Key::under(id))[0];
+    rig.run::<Listener>(Action::DeleteListener(listener)).unwrap();
+    let of_b = rig.recipients.iter().position(|link| link.0 == 1).unwrap();
+    (_, _) = (rig.orders.remove(of_b), rig.recipients.remove(of_b));
+    answer(&mut rig);
+    assert_eq!(rig.status(listener), Some(PendingDelete));
+
+    change(&mut rig, id, json!({ "topology": "SINGLE" })).unwrap();
+    rig.run::<Agent>(Action::DeleteAgent(agent(&rig, "b"))).unwrap();
+    assert_eq!((rig.records().get(id).unwrap().topology, rig.status(listener)), (Topology::Single, None));
+}
+
+#[test]
 fn a_single_that_has_no_host_yet_turns_into_a_pair() {
     let mut rig = cluster(2);
     rig.restart_from(rig.commits.len());
