@@ -180,6 +180,8 @@ enum_with_all! {
         TrustAnUnansweredCall,
         /// The ports of a request that is still under way are deleted as unused.
         ForgetAnOpenIntent,
+        /// A new port is kept although Neutron gave it the address of a VIP whose port was deleted.
+        NewPortKeepsALostVip,
         /// A caller's own port, which a late call has bound to a host again, is not given back again.
         LateBindingStays,
         /// The port of a pair's VIP, which no host has, is left enabled.
@@ -202,6 +204,8 @@ enum_with_all! {
         BrokenCopyStaysAnnounced,
         /// A copy is announced although haproxy has refused all its listeners.
         RefusedCopyIsAnnounced,
+        /// A listener that haproxy has never loaded on a copy counts as running there.
+        LeftOutPartSeemsLoaded,
         /// A copy is withdrawn although haproxy refuses its listener on the copy that replaces it.
         OldCopyGoesDespiteARefusal,
         /// A copy is removed as soon as another has been placed to take over from it.

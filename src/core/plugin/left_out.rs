@@ -19,6 +19,9 @@ impl LeftOut<'_> {
 impl Snapshot {
     pub(super) fn left_out(&self, life: &Lifecycle, part: Part) -> Option<LeftOut<'_>> {
         let parent = self.records.get(life.load_balancer).filter(|parent| parent.rejection(part).is_some())?;
+        if planted!(LeftOutPartSeemsLoaded) {
+            return None;
+        }
         let copies = self.copies_with_clients(parent);
         let missing = Vec::from_iter(copies.iter().filter_map(|copy| {
             let rejected = copy.rejected.iter().find(|rejected| rejected.part == part)?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::{Request, Response};
 use bytes::Bytes;
-use lbaasd_core::model::Mac;
+use lbaasd_core::model::{Mac, PortId};
 use lbaasd_core::secrets::sample::certificate_with_key;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
@@ -128,6 +128,10 @@ impl FakeCloud {
             port["fixed_ips"] = json!([]);
             self.put("ports", port);
         }
+    }
+
+    pub fn delete_port(&mut self, id: PortId) {
+        self.things.entry("ports").or_default().remove(&id.to_string());
     }
 
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {

@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use tower::ServiceExt;
 
 use self::fake::FakeCloud;
-use self::races::Delay;
+use self::races::Race;
 use self::workload::Call;
 use super::Shared;
 use super::fake_hosts::{Held, numbered_host, obey};
@@ -57,7 +57,7 @@ struct Outside {
     cloud: Shared<FakeCloud>,
     /// Calls that were given up on, with when the cloud gets round to them.
     late: Shared<Vec<(Duration, Request<Bytes>)>>,
-    delay: Shared<Option<Delay>>,
+    race: Shared<Option<Race>>,
     hosts: [Held; 3],
     client: Shared<Option<(Controller, mpsc::UnboundedSender<Call>)>>,
     answers: Shared<Vec<(Call, u16)>>,
@@ -73,8 +73,11 @@ impl HttpTransport for Outside {
                 self.cloud.lock().service_token += u32::from(process.toss());
                 return Response::builder().status(503).body(Bytes::new()).map_err(io::Error::other);
             }
-            let delay = self.delay.lock().take_if(|delay| delay.applies_to(&request));
-            if process.strikes(|rates| rates.step_hangs) || delay == Some(Delay::LateBinding) {
+            let race = self.race.lock().take_if(|race| race.applies_to(&request));
+            if let Some(Race::DeletionBeforeNewPort(port)) = race {
+                self.cloud.lock().delete_port(port);
+            }
+            if process.strikes(|rates| rates.step_hangs) || race == Some(Race::LateBinding) {
                 self.late.lock().push((elapsed() + Duration::from_millis(u64::from(process.seed()[0]) * 300), request));
                 return std::future::pending().await;
             }
@@ -89,7 +92,7 @@ impl HttpTransport for Outside {
                 }
                 tokio::time::sleep(SLOW_ANSWER).await;
             }
-            if delay == Some(Delay::SlowNewPort) {
+            if race == Some(Race::SlowNewPort) {
                 tokio::time::sleep(SLOW_ANSWER).await;
             }
             Ok(response)
@@ -172,9 +175,9 @@ struct World<'a> {
 pub fn run(scenario: &Scenario) -> Checked<()> {
     let Scenario { seed, rates, .. } = *scenario;
     let dice = ChaCha8Rng::seed_from_u64(seed);
-    let (late, delay, hosts, client, answers) = Default::default();
+    let (late, race, hosts, client, answers) = Default::default();
     let (disk, cloud) = (Shared::new(Disk::new()?), Shared::new(FakeCloud::new("http://cloud")));
-    let outside = Outside { process: Process::new(seed, rates), disk, cloud, late, delay, hosts, client, answers };
+    let outside = Outside { process: Process::new(seed, rates), disk, cloud, late, race, hosts, client, answers };
     let mut sim = turmoil::Builder::new()
         .rng_seed(seed)
         .epoch(SystemTime::UNIX_EPOCH)
@@ -207,6 +210,7 @@ pub fn run(scenario: &Scenario) -> Checked<()> {
     world.outside.cloud.lock().meddle(&mut world.dice);
     world.delete_everything()?;
     world.overtake_a_new_port()?;
+    world.offer_a_vip_to_a_new_port()?;
     world.fail_to_bind()?;
     if world.acts_late {
         world.bind_a_port_late()?;

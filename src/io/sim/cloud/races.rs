@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::http::Request;
 use bytes::Bytes;
-use lbaasd_core::model::{LoadBalancer, Pool, ProvisioningStatus};
+use lbaasd_core::model::{LoadBalancer, Pool, PortId, ProvisioningStatus};
 use lbaasd_core::plugin::{Status, Tracked};
 
 use super::{World, checks, workload};
@@ -14,20 +14,24 @@ use crate::io::sim::site::host_name;
 
 /// What happens to the next call of one kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Delay {
+pub enum Race {
     /// A call that binds a port to a host is given up on, and takes effect later.
     LateBinding,
     /// A call that makes a port takes effect at once, and is answered slowly.
     SlowNewPort,
+    /// Just before a call that makes a port, a tenant deletes this one.
+    DeletionBeforeNewPort(PortId),
 }
 
-impl Delay {
+impl Race {
     pub fn applies_to(self, request: &Request<Bytes>) -> bool {
         match self {
             Self::LateBinding => {
                 request.method() == "PUT" && String::from_utf8_lossy(request.body()).contains("binding:host_id")
             }
-            Self::SlowNewPort => request.method() == "POST" && request.uri().path().ends_with("/ports"),
+            Self::SlowNewPort | Self::DeletionBeforeNewPort(_) => {
+                request.method() == "POST" && request.uri().path().ends_with("/ports")
+            }
         }
     }
 }
@@ -37,7 +41,7 @@ impl World<'_> {
         tracing::info!("a caller's own port is bound late, when its load balancer may have gone");
         self.apply(Step::CloudCall { intent: CloudIntent::CreateWithPort, knob: 0 })?;
         self.await_served()?;
-        *self.outside.delay.lock() = Some(Delay::LateBinding);
+        *self.outside.race.lock() = Some(Race::LateBinding);
         self.apply(Step::CloudCall { intent: CloudIntent::FailOver, knob: 0 })?;
         self.run_for(Duration::from_secs(2))?;
         self.delete_everything()
@@ -51,10 +55,33 @@ impl World<'_> {
         let made =
             snapshot.as_ref().and_then(|it| it.records.all::<LoadBalancer>().zip(it.records.all::<Pool>()).next());
         let (load_balancer, pool) = made.ok_or_else(|| Rule::CloudMatchesTheApi.broken("a create was lost"))?;
-        *self.outside.delay.lock() = Some(Delay::SlowNewPort);
+        *self.outside.race.lock() = Some(Race::SlowNewPort);
         self.outside.send(workload::add_member_on_another_network(pool));
         self.run_for(Duration::from_secs(1))?;
         self.outside.send(workload::add_listener(load_balancer, 80));
+        self.await_served()?;
+        self.delete_everything()
+    }
+
+    pub(super) fn offer_a_vip_to_a_new_port(&mut self) -> Checked<()> {
+        tracing::info!("a pair's VIP is free when the port of one of its copies is made again");
+        // The first two calls may go to making a flavor.
+        let mut ports = None;
+        for _ in 0..3 {
+            self.apply(Step::CloudCall { intent: CloudIntent::CreatePair, knob: 0 })?;
+            self.run_for(Duration::from_secs(1))?;
+            ports = self.outside.snapshot().and_then(|snapshot| {
+                let pair = snapshot.records.all::<LoadBalancer>().next()?;
+                Some((pair.vips.first()?.port, pair.placements.first()?.ports.first()?.port))
+            });
+            if ports.is_some() {
+                break;
+            }
+        }
+        let (of_vip, of_copy) = ports.ok_or_else(|| Rule::CloudMatchesTheApi.broken("a create was lost"))?;
+        self.await_served()?;
+        *self.outside.race.lock() = Some(Race::DeletionBeforeNewPort(of_vip));
+        self.outside.cloud.lock().delete_port(of_copy);
         self.await_served()?;
         self.delete_everything()
     }

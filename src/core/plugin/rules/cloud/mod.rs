@@ -2,7 +2,7 @@
 
 mod wanted;
 
-use crate::cloud::{CloudContext, CloudRecords, PortRequest, PortSupply, intents_of};
+use crate::cloud::{CloudContext, CloudRecords, MadePort, PortRequest, PortSupply, intents_of};
 use crate::model::*;
 use crate::plugin::transaction::Transaction;
 use crate::state::Records;
@@ -21,6 +21,9 @@ impl Transaction<'_> {
                 .filter(|claim| claim.intents.contains(&intent))
                 .ok_or(Refusal::Overtaken)?;
             self.edit_claim(id, |claim| claim.close(|open| open == intent));
+        }
+        if cloud_context.made.iter().any(|(port_request, port)| self.records.has_taken_a_vip(port_request, port)) {
+            return Err(Refusal::Overtaken);
         }
         self.supply = Some(PortSupply::new(cloud_context.made));
         let result = self.knowing(&cloud_context.facts, work)?;
@@ -126,6 +129,17 @@ impl Transaction<'_> {
 }
 
 impl Records {
+    /// Neutron may give a new port the address of a VIP whose own port has just been deleted. If the load balancer
+    /// kept such a port, it could never have that VIP again.
+    fn has_taken_a_vip(&self, port_request: &PortRequest, port: &MadePort) -> bool {
+        let is_taken = |vip: &Vip| {
+            port.fixed_ips.contains(&FixedIp { subnet_id: vip.subnet, ip_address: vip.address })
+                && !port_request.addresses.contains(&(vip.subnet, Some(vip.address)))
+        };
+        self.get(port_request.load_balancer).is_some_and(|it| it.vips.iter().any(is_taken))
+            && !planted!(NewPortKeepsALostVip)
+    }
+
     fn is_in_use(&self, subnet: SubnetId) -> bool {
         self.check_unused::<_, Port>(subnet).and(self.check_unused::<_, Pool>(subnet)).is_err()
     }

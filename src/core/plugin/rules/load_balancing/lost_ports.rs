@@ -6,7 +6,10 @@ use crate::plugin::transaction::Transaction;
 impl Transaction<'_> {
     pub fn replace_lost_ports(&mut self, id: LoadBalancerId) -> Result<LoadBalancerId, Refusal> {
         let lost = self.records.get(Claim::id_for(id)).into_iter().flat_map(Claim::ports_to_replace);
-        for old in Vec::from_iter(lost.filter_map(|port| self.records.get(port)).cloned()) {
+        let mut lost = Vec::from_iter(lost.filter_map(|port| self.records.get(port)).cloned());
+        // The VIPs' port is made first, so that Neutron cannot give their addresses to one of the others.
+        lost.sort_by_key(|port| !self.records.get(id).is_some_and(|it| it.is_vip_port(port.id)));
+        for old in lost {
             self.touch(id);
             let mut load_balancer = self.records.require(id)?.clone();
             let new = self.port_like(&old, &load_balancer)?;

@@ -1,5 +1,6 @@
 //! The calls of a run on an announced network. Each is made from what the API shows, so none is refused.
 
+use lbaasd_core::model::LoadBalancerId;
 use serde_json::{Value, json};
 
 use crate::io::sim::api::{Fixtures, ReadApi};
@@ -59,6 +60,20 @@ impl World<'_> {
         }
         tracing::info!("fault: {intent:?} on {}", node.name);
         Ok(())
+    }
+
+    pub(super) fn make_single_with_the_refused_limit(&mut self, id: LoadBalancerId) -> Checked<()> {
+        let Some(tree) = self.tree(id) else { return Ok(()) };
+        let listener = json!({ "forwarding": "PROXY", "last_port": null, "connection_limit": super::REFUSED_LIMIT });
+        let single = json!({ "topology": "SINGLE", "admin_state_up": true });
+        for (path, body) in [
+            (format!("listeners/{}", text(&tree["listeners"][0]["id"])), json!({ "listener": listener })),
+            (format!("loadbalancers/{id}"), json!({ "loadbalancer": single })),
+        ] {
+            self.run_until(|world| world.clients.is_idle())?;
+            self.call(true, |_| call("PUT", format!("{LBAAS}/{path}"), body))?;
+        }
+        self.run_until(|world| world.clients.is_idle())
     }
 
     pub(super) fn a_disabled_host(&self) -> Option<String> {
@@ -129,8 +144,7 @@ fn topology(knob: usize) -> Value {
 fn forwarding(knob: usize) -> Value {
     let (forwarding, last_port) =
         [("PROXY", None), ("PROXY", None), ("NAT", None), ("NAT", Some(82)), ("DIRECT", Some(81))][knob % 5];
-    // A fussy haproxy refuses this limit.
-    let connection_limit = if forwarding == "PROXY" && !knob.is_multiple_of(3) { 1001 } else { -1 };
+    let connection_limit = if forwarding == "PROXY" && !knob.is_multiple_of(3) { super::REFUSED_LIMIT } else { -1 };
     json!({ "forwarding": forwarding, "last_port": last_port, "connection_limit": connection_limit })
 }
 

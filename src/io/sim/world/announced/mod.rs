@@ -7,7 +7,7 @@ mod router;
 
 use std::time::Duration;
 
-use lbaasd_core::model::LoadBalancer;
+use lbaasd_core::model::{LoadBalancer, LoadBalancerId};
 
 use super::calm::CONVERGENCE_LIMIT;
 use super::{TICK, World};
@@ -22,6 +22,8 @@ const DRAIN_TIME: Duration = Duration::from_secs(12);
 const HELD_DRAIN_TIME: Duration = Duration::from_secs(22);
 /// A host whose session has just come up is given nothing for a while.
 const RECOVERY: Duration = Duration::from_secs(11);
+/// The `connection_limit` that a fussy haproxy refuses.
+const REFUSED_LIMIT: i64 = 1001;
 
 impl World<'_> {
     pub(super) fn run_announced(&mut self, scenario: &Scenario) -> Checked<()> {
@@ -44,8 +46,11 @@ impl World<'_> {
         self.await_announcements(self.hosts.len())?;
 
         let victim = scenario.seed as usize / 4 % self.hosts.len();
-        self.watch_a_drain(victim, (scenario.seed / 4 / self.hosts.len() as u64).is_multiple_of(2))?;
-        self.watch_a_lost_session(victim)?;
+        let are_fussy = (scenario.seed / 4 / self.hosts.len() as u64).is_multiple_of(2);
+        self.watch_a_drain(victim, are_fussy)?;
+        if let Some(id) = self.stored_load_balancers().first().map(|it| it.id) {
+            self.watch_a_lost_session(id, !are_fussy)?;
+        }
 
         tracing::info!("everything is deleted");
         self.expect_within(CONVERGENCE_LIMIT, Rule::NothingStaysAnnounced, |world| {
@@ -73,9 +78,7 @@ impl World<'_> {
         let name = self.hosts[victim].name.clone();
         tracing::info!("trial: {name} is drained");
         let announced = Vec::from_iter(self.routes().into_keys());
-        for node in &self.hosts {
-            node.host.lock().proxies.fussy = are_fussy && node.index != victim;
-        }
+        self.make_fussy(|host| are_fussy && host != victim);
         self.set_host_enabled(&name, false)?;
         let end = elapsed() + if are_fussy { HELD_DRAIN_TIME } else { DRAIN_TIME };
         while elapsed() < end {
@@ -87,18 +90,41 @@ impl World<'_> {
                 Rule::DrainsLoseNoRoute.holds(is_sound, || format!("the router sends {vip} to {ways:?}"))?;
             }
         }
-        let left = self.hosts[victim].host.lock().traces();
-        Rule::DrainsLoseNoRoute.holds(are_fussy || left.is_empty(), || format!("{name} still has {left:?}"))?;
-        self.hosts.iter().for_each(|node| node.host.lock().proxies.fussy = false);
+        let mut left = self.hosts[victim].host.lock().traces();
+        left.retain(|id| !(are_fussy && self.has_the_refused_limit(*id)));
+        Rule::DrainsLoseNoRoute.holds(left.is_empty(), || format!("{name} still has {left:?}"))?;
+        self.make_fussy(|_| false);
         self.await_announcements(self.hosts.len())
     }
 
-    fn watch_a_lost_session(&mut self, victim: usize) -> Checked<()> {
+    /// On a host of this load balancer. If the others `are_fussy`, the copy that takes over lacks its listener at first.
+    fn watch_a_lost_session(&mut self, id: LoadBalancerId, are_fussy: bool) -> Checked<()> {
+        if are_fussy {
+            self.make_single_with_the_refused_limit(id)?;
+            self.await_announcements(self.hosts.len())?;
+        }
+        let victim = self.a_host_that_announces(id).unwrap_or_default();
         tracing::info!("trial: the router refuses {}", self.hosts[victim].name);
         self.hosts[victim].host.lock().bird.is_refused_by_the_router = true;
+        if are_fussy {
+            self.make_fussy(|host| host != victim);
+            self.run_for(RECOVERY)?;
+            self.check_that_none_is_online_without_a_route()?;
+            self.make_fussy(|_| false);
+        }
         self.await_announcements(self.hosts.len() - 1)?;
         self.hosts[victim].host.lock().bird.is_refused_by_the_router = false;
         self.await_announcements(self.hosts.len())
+    }
+
+    fn make_fussy(&self, is_fussy: impl Fn(usize) -> bool) {
+        for node in &self.hosts {
+            node.host.lock().proxies.fussy = is_fussy(node.index);
+        }
+    }
+
+    fn has_the_refused_limit(&self, id: LoadBalancerId) -> bool {
+        self.tree(id).is_some_and(|tree| tree["listeners"][0]["connection_limit"] == REFUSED_LIMIT)
     }
 
     fn stored_load_balancers(&self) -> Vec<LoadBalancer> {

@@ -54,6 +54,10 @@ impl World<'_> {
         all
     }
 
+    pub(super) fn a_host_that_announces(&self, id: LoadBalancerId) -> Option<usize> {
+        self.routes().into_values().flatten().find(|way| way.load_balancer == id).map(|way| way.host)
+    }
+
     /// Whether the LAN takes the router's packets to that copy, and the copy has a listener.
     pub(super) fn serves(&self, way: &Way, vip: IpAddr) -> bool {
         let (view, bridge) = (self.fabric.view(), vip_bridge());
@@ -63,12 +67,12 @@ impl World<'_> {
 
     /// The first way in which routes, hosts and the API differ, while `usable` hosts have a session.
     pub(super) fn wrong_announcement(&self, usable: usize) -> anyhow::Result<Option<String>> {
-        let client = self.client().context("no controller")?;
+        self.client().context("no controller")?;
         let mut routes = self.routes();
         for LoadBalancer { id, vips, common, .. } in self.stored_load_balancers() {
             let vip = vips.first().context("no VIP")?.address;
             let ways = routes.remove(&vip).unwrap_or_default();
-            let Ok(tree) = client.get(&format!("{LBAAS}/loadbalancers/{id}/tree"), "loadbalancer") else { continue };
+            let Some(tree) = self.tree(id) else { continue };
             let wanted = tree["copies"].as_u64().unwrap_or(1) as usize;
             let (expected_ways, health) = match wanted <= usable {
                 _ if !common.admin_state_up => (0, "OFFLINE"),
@@ -89,6 +93,22 @@ impl World<'_> {
             }
         }
         Ok(routes.pop_first().map(|(vip, ways)| format!("{vip} is of no load balancer, and has {ways:?}")))
+    }
+
+    pub(super) fn check_that_none_is_online_without_a_route(&self) -> Checked<()> {
+        let routed = BTreeSet::from_iter(self.routes().into_values().flatten().map(|way| way.load_balancer));
+        let unrouted = self.stored_load_balancers().into_iter().filter(|it| !routed.contains(&it.id));
+        for tree in unrouted.filter_map(|it| self.tree(it.id)) {
+            for shown in [&tree, &tree["listeners"][0]] {
+                let seems_to_serve = shown["operating_status"] == "ONLINE" || shown["serving_status"] == "SERVING";
+                Rule::EveryVipIsAnnounced.holds(!seems_to_serve, || format!("the router has no way to {shown}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn tree(&self, id: LoadBalancerId) -> Option<Value> {
+        self.client()?.get(&format!("{LBAAS}/loadbalancers/{id}/tree"), "loadbalancer").ok()
     }
 
     fn listener_at(&self, way: &Way, vip: IpAddr) -> Value {

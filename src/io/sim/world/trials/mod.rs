@@ -87,7 +87,7 @@ impl World<'_> {
             let priority = |host: &usize| self.hosts[*host].host.lock().vrrp_priority(pair.id);
             let highest = pair.hosts.iter().copied().max_by_key(priority);
             let holders = self.holders(0, &pair);
-            Rule::ActiveKeepsItsVips.holds(holders.iter().all(|host| Some(*host) == highest), || {
+            Rule::ActiveKeepsItsVips.holds(holders.iter().copied().eq(highest), || {
                 format!("{holders:?} has the VIP of {}, and {highest:?} the higher priority", pair.name)
             })?;
         }
