@@ -1,15 +1,16 @@
 //! One load balancer on this host, and the one piece of work that it has under way.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::job::{Job, RunningJob};
 use super::measurements::Measurements;
 use super::plan::{self, saving, serving_ports};
 use super::priority::CurrentPriority;
 use super::prober::Prober;
 use super::sizing::{Ceiling, HostSize, Sizing};
-use super::{Device, Failure, Finding, HaproxyState, Probe, ProbeId, ProbeResults, Step, Work};
+use super::{Device, Failure, Finding, Probe, ProbeId, ProbeResults, Step, Work};
 use crate::dataplane;
 use crate::model::{LoadBalancerId, MemberId, Part, Weight};
 use crate::protocol::*;
@@ -19,15 +20,6 @@ use crate::time::{Backoff, Uptime};
 const SILENCES_BEFORE_KILL: u8 = 3;
 /// Readings that keep failing point to damage, such as a namespace that was deleted by hand.
 const FAILED_READINGS_BEFORE_REPAIR: u8 = 2;
-
-/// What a load balancer is due for. Each job is a series of [`Work`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Job {
-    Converge,
-    Measure,
-    /// Tells the network where its ports are.
-    Announce,
-}
 
 pub enum Progress {
     Next(Work),
@@ -76,23 +68,6 @@ pub struct Instance {
     pub converged_at: Option<Uptime>,
     requested: BTreeSet<Job>,
     run: Option<RunningJob>,
-}
-
-/// One job from start to end. An order that arrives meanwhile waits for the next.
-#[derive(Debug)]
-struct RunningJob {
-    job: Job,
-    order: Arc<Order>,
-    /// The front is under way.
-    work: VecDeque<Work>,
-    /// The order's spec, with each part that haproxy refused put back to its last good version.
-    spec: Option<Spec>,
-    secrets: Secrets,
-    /// Why the order could not be saved. The spec is then that of the last one that was.
-    unsaved: Option<String>,
-    rejected: BTreeMap<Part, String>,
-    proxy: HaproxyState,
-    changed_host: bool,
 }
 
 impl Instance {
@@ -264,23 +239,13 @@ impl Instance {
         if planted!(RestartInsteadOfAdopting) && self.converged_at.is_none() {
             save.push(Work::Step(Step::StopProxy));
         }
-        let (work, spec): (VecDeque<Work>, _) = match job {
-            Job::Converge => (save.into_iter().chain([Work::Inspect]).collect(), order.spec.clone()),
-            Job::Measure => ([Work::Measure].into(), None),
-            Job::Announce => (serving_ports(&order).map(Step::Announce).map(Work::Step).collect(), None),
+        let work: VecDeque<Work> = match job {
+            Job::Converge => save.into_iter().chain([Work::Inspect]).collect(),
+            Job::Measure => [Work::Measure].into(),
+            Job::Announce => serving_ports(&order).map(Step::Announce).map(Work::Step).collect(),
         };
         let first = work.front().cloned()?;
-        self.run = Some(RunningJob {
-            job,
-            secrets: order.secrets.clone(),
-            unsaved: None,
-            order,
-            work,
-            spec,
-            rejected: BTreeMap::new(),
-            proxy: HaproxyState::default(),
-            changed_host: false,
-        });
+        self.run = Some(RunningJob::new(job, order, work));
         Some(first)
     }
 
@@ -452,8 +417,8 @@ impl Instance {
         if let Some(routes) = run.spec.as_mut().and_then(|spec| spec.bgp_routes.as_mut()) {
             // An agent that has just started knows no checks yet.
             let adopted = device.bgp_routes.as_ref().filter(|_| self.measured_at.is_none());
-            self.failed_pools = adopted.map_or_else(|| self.count_failed_pools(), |routes| routes.failed_pools);
-            routes.failed_pools = self.failed_pools + left_out;
+            self.failed_pools = adopted.map_or_else(|| self.count_failed_pools(), |routes| routes.failed_parts);
+            routes.failed_parts = self.failed_pools + left_out;
         }
         let priority = self.priority.adopt(run.spec.as_ref(), &device.keepalived);
         run.work =
@@ -461,44 +426,4 @@ impl Instance {
         run.proxy = device.proxy;
         Ok(())
     }
-}
-
-impl RunningJob {
-    fn grown(&self) -> Grown {
-        self.spec.as_ref().map(|spec| spec.proxy.grown).unwrap_or_default()
-    }
-
-    fn left_out(&self) -> BTreeSet<Part> {
-        let is_loaded = |part: &Part| self.spec.iter().flat_map(|spec| spec.proxy.parts()).any(|it| it == *part);
-        self.rejected.keys().copied().filter(|part| !is_loaded(part)).collect()
-    }
-
-    /// Puts a part back to its last good version, and plans again. If haproxy refuses that too, a
-    /// running proxy is left as it is, and a new one starts without the part. So this ends.
-    fn set_aside(&mut self, part: Part, reason: String) -> Result<(), String> {
-        let Some(Spec { proxy, bgp_routes, .. }) = &mut self.spec else { return Err(reason) };
-        let refused_before = self.rejected.contains_key(&part);
-        if refused_before && self.proxy.running {
-            return Err(reason);
-        }
-        let good = self.proxy.last_good.as_ref().map(|loaded| &loaded.spec).filter(|_| !refused_before);
-        match part {
-            Part::Listener(id) => restore(&mut proxy.listeners, id, good.map(|good| &good.listeners)),
-            Part::Pool(id) => restore(&mut proxy.pools, id, good.map(|good| &good.pools)),
-        }
-        // A copy with no listener must not draw clients away from the others.
-        if proxy.listeners.is_empty() && !planted!(RefusedCopyIsAnnounced) {
-            *bgp_routes = None;
-        }
-        self.rejected.entry(part).or_insert(reason);
-        self.work = [Work::Inspect].into();
-        Ok(())
-    }
-}
-
-fn restore<K: Ord, V: Clone>(parts: &mut BTreeMap<K, V>, id: K, good: Option<&BTreeMap<K, V>>) {
-    match good.and_then(|good| good.get(&id)) {
-        Some(part) => parts.insert(id, part.clone()),
-        None => parts.remove(&id),
-    };
 }

@@ -5,6 +5,7 @@ mod credit;
 mod device;
 mod error_window;
 mod instance;
+mod job;
 mod measurements;
 pub mod order_file;
 mod plan;
@@ -27,7 +28,8 @@ use std::time::Duration;
 
 pub use credit::WaitingObservations;
 pub use device::*;
-use instance::{Instance, Job};
+use instance::Instance;
+use job::Job;
 pub use plan::plan;
 pub use reload::{HaproxyOnHost, ReloadPlan, Replaces};
 pub use sizing::HostSize;

@@ -39,13 +39,14 @@ pub fn plan(
     if device.bgp_routes.is_some() && !can_serve(spec, device) && !planted!(BrokenCopyStaysAnnounced) {
         return Ok(vec![Work::Step(Step::WithdrawRoutes), Work::Inspect]);
     }
-    let unwanted = unwanted_addresses(spec, device);
+    let replaces_first_link = replaces_first_link(spec, device);
+    let unwanted = unwanted_addresses(spec, device, replaces_first_link);
     // An address can take routes and other addresses with it, so the rest is planned afterwards.
     if !unwanted.is_empty() {
         return Ok(vec![Work::Step(Step::DeleteAddresses(unwanted)), Work::Inspect]);
     }
 
-    let mut planner = Planner { spec, device, steps: Vec::new() };
+    let mut planner = Planner { spec, device, replaces_first_link, steps: Vec::new() };
     planner.make_network();
     planner.start_serving(secrets)?;
     // Last, so that a copy can serve before it can get the VIPs.
@@ -61,6 +62,7 @@ pub fn plan(
 struct Planner<'a> {
     spec: &'a Spec,
     device: &'a Device,
+    replaces_first_link: bool,
     steps: Vec<Step>,
 }
 
@@ -86,7 +88,7 @@ impl<'a> Planner<'a> {
         if let Some(port) = self.port_without_vips() {
             self.steps.push(Step::AddVips(port.link(), spec.static_vips()));
         }
-        if !replaces_first_link(spec, device) {
+        if !self.replaces_first_link {
             self.set_routes();
         }
     }
@@ -118,7 +120,7 @@ impl<'a> Planner<'a> {
         }
         self.connect(before);
         // Only now, since replies to clients beyond the subnet must leave by the old link until the new one is wired.
-        if replaces_first_link(spec, device) {
+        if self.replaces_first_link {
             self.set_routes();
         }
         self.steps.extend(self.siblings_to_learn_from().cloned().map(Step::AwaitSiblings));
@@ -176,8 +178,7 @@ impl<'a> Planner<'a> {
 
     /// A restore can turn a pair's copy back into a single, whose first port is that of the VIPs.
     fn returns_to_vip_port(&self) -> bool {
-        let Self { spec, device, .. } = *self;
-        replaces_first_link(spec, device) && spec.shared_vips.is_empty() && !spec.staged
+        self.replaces_first_link && self.spec.shared_vips.is_empty() && !self.spec.staged
     }
 
     fn announce_routes(&mut self) {
@@ -193,7 +194,7 @@ impl<'a> Planner<'a> {
         let Self { spec, device, .. } = *self;
         self.steps.extend(unwanted_links(spec, device).map(|(name, _)| Step::DeleteLink(name.clone())));
         // A client may have had its last answer from the old link. A pair's election announces its VIPs.
-        if replaces_first_link(spec, device) && spec.proxy.pair.is_none() {
+        if self.replaces_first_link && spec.proxy.pair.is_none() {
             self.steps.extend(spec.ports.first().filter(|port| port.enabled).cloned().map(Step::Announce));
         }
     }
@@ -220,7 +221,7 @@ impl<'a> Planner<'a> {
     /// Configuring the link takes the VIPs off it, and so does stopping keepalived. Those on an old link do not count.
     fn port_without_vips(&self) -> Option<&'a PortSpec> {
         let (vips, device) = (self.spec.static_vips(), self.device);
-        let keeps_link = !self.first_link_is_new() && !replaces_first_link(self.spec, device);
+        let keeps_link = !self.first_link_is_new() && !self.replaces_first_link;
         let keeps_addresses = keeps_link && device.keepalived == Keepalived::Absent;
         let has_vips = vips.is_empty() || keeps_addresses && device.shared_vips.is_superset(&vips);
         self.spec.ports.first().filter(|_| !has_vips)
@@ -260,12 +261,12 @@ pub fn serving_ports(order: &Order) -> impl Iterator<Item = PortSpec> {
 }
 
 /// Addresses that can go without their link being configured anew, which would take a pair's VIPs from it.
-fn unwanted_addresses(spec: &Spec, device: &Device) -> BTreeSet<IpNet> {
+fn unwanted_addresses(spec: &Spec, device: &Device, replaces_first_link: bool) -> BTreeSet<IpNet> {
     let wanted: BTreeSet<IpNet> = spec.ports.iter().flat_map(PortSpec::address_set).collect();
     let links = spec.ports.iter().filter_map(|port| device.links.get(&port.link()).filter(|link| link.carries(port)));
     let mut unwanted: BTreeSet<IpNet> = links.flat_map(|link| link.addresses.difference(&wanted)).copied().collect();
     // The VIPs go with the old link, which answers for them until the new one is wired.
-    if replaces_first_link(spec, device) {
+    if replaces_first_link {
         return unwanted;
     }
     // A VIP that keepalived still has in its configuration is left to it, or it would give all of them up.

@@ -39,7 +39,7 @@ fn deployed_in_the_kernel(spec: &Spec) -> Device {
 }
 
 fn routes() -> Option<BgpRoutes> {
-    Some(BgpRoutes { next_hops: Default::default(), failed_pools: 0 })
+    Some(BgpRoutes { next_hops: Default::default(), failed_parts: 0 })
 }
 
 fn first_link<'a>(spec: &Spec, device: &'a mut Device) -> &'a mut Link {

@@ -414,22 +414,28 @@ fn the_size_of_a_flavor_that_was_taken_away_is_not_taken_for_growth() {
     assert!(matches!(verdicts[..], [Outcome::Failed(_)]), "{verdicts:?}");
 }
 
-#[test]
-fn a_copy_whose_only_listener_is_refused_is_not_announced() {
-    let mut held = Order::clone(&order());
+/// Starts an announced copy whose first listener haproxy refuses. Returns the routes that it announces.
+fn routes_with_a_refused_listener(order: &Order) -> Vec<BgpRoutes> {
+    let mut held = order.clone();
     let spec = held.spec.as_mut().unwrap();
-    spec.bgp_routes = Some(BgpRoutes { next_hops: Default::default(), failed_pools: 0 });
+    spec.bgp_routes = Some(BgpRoutes { next_hops: Default::default(), failed_parts: 0 });
     let listener = *spec.proxy.listeners.keys().next().unwrap();
     let complaint = format!("[ALERT] (1) : Binding for frontend {listener}: cannot bind socket");
     let device = Device { proxy: HaproxyState::default(), bgp_routes: None, ..deployed(spec) };
 
     let mut instance = on_a_large_host(&held);
     let mut work = instance.begin().unwrap();
+    let mut announced = Vec::new();
     let ended = loop {
         let result = match &work {
             Work::Inspect => Ok(Finding::Device(device.clone())),
-            Work::Step(Step::StartOrReloadProxy(..)) => Err(Failure::Rejected(complaint.clone())),
-            Work::Step(Step::AnnounceRoutes(_)) => panic!("it is announced"),
+            Work::Step(Step::StartOrReloadProxy(config, _)) if config.text.contains(&listener.to_string()) => {
+                Err(Failure::Rejected(complaint.clone()))
+            }
+            Work::Step(Step::AnnounceRoutes(routes)) => {
+                announced.push(routes.clone());
+                Ok(Finding::Stepped)
+            }
             _ => Ok(Finding::Stepped),
         };
         match instance.advance(result) {
@@ -439,4 +445,19 @@ fn a_copy_whose_only_listener_is_refused_is_not_announced() {
     };
     assert!(matches!(ended.verdict, Some((_, Outcome::Applied(_)))), "{:?}", ended.verdict);
     assert_eq!(ended.left_out, [crate::model::Part::Listener(listener)].into());
+    announced
+}
+
+#[test]
+fn a_copy_whose_only_listener_is_refused_is_not_announced() {
+    assert_eq!(routes_with_a_refused_listener(&order()), []);
+}
+
+#[test]
+fn a_copy_that_lacks_one_of_its_listeners_is_announced_as_the_worse_way() {
+    let mut order = Order::clone(&order());
+    let listeners = &mut order.spec.as_mut().unwrap().proxy.listeners;
+    let second = listeners.values().next().unwrap().clone();
+    listeners.insert(Id::new(uuid::Uuid::max()), second);
+    assert!(matches!(routes_with_a_refused_listener(&order)[..], [BgpRoutes { failed_parts: 1, .. }]));
 }

@@ -280,6 +280,11 @@ impl LoadBalancer {
         self.placements.iter().filter(move |other| other.id != id)
     }
 
+    /// Those that are neither retiring nor lost.
+    pub fn staying_copies(&self) -> impl DoubleEndedIterator<Item = &Placement> {
+        self.placements.iter().filter(|copy| copy.retiring.is_none() && !copy.lost)
+    }
+
     /// The copy that an agent serves, or is making ready.
     pub fn placement_on(&self, agent: AgentId) -> Option<&Placement> {
         self.placements.iter().find(|placement| placement.agents().any(|own| own == agent))

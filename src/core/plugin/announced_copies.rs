@@ -18,6 +18,13 @@ enum NextStep {
     Remove(Id<Placement>),
 }
 
+/// A part that a retiring copy runs, and that haproxy refuses on each copy that stays.
+struct MissingPart<'a> {
+    rejected: &'a RejectedPart,
+    /// The newest of those copies.
+    on: &'a Placement,
+}
+
 impl Plugin {
     /// Takes the next step, if one is due.
     pub(super) fn adjust_copies(&mut self, id: LoadBalancerId) -> Attempt {
@@ -50,14 +57,15 @@ impl Plugin {
 
     fn step_to_number(&self, load_balancer: &LoadBalancer) -> Option<NextStep> {
         let wanted = load_balancer.copies.map_or(1, |copies| usize::from(u8::from(copies)));
-        let staying = || load_balancer.placements.iter().filter(|copy| copy.retiring.is_none());
-        if staying().count() < wanted {
+        // A lost copy counts, since it is replaced where it stands.
+        let counted = || load_balancer.placements.iter().filter(|copy| copy.retiring.is_none());
+        if counted().count() < wanted {
             return Some(NextStep::Add);
         }
         let worth = |copy: &&Placement| {
             (!copy.lost, self.state.copy_state(load_balancer, copy).serves(), Reverse(copy.left_out().count()))
         };
-        let spare = staying().rev().min_by_key(worth).filter(|_| staying().count() > wanted)?;
+        let spare = counted().rev().min_by_key(worth).filter(|_| counted().count() > wanted)?;
         Some(NextStep::SetRetiring(spare.id, Some(Retiring::Waiting)))
     }
 
@@ -68,7 +76,7 @@ impl Plugin {
         let gets_no_traffic =
             state == CopyState::Unplaced || self.may_give_up(&state) && !self.state.refuses_clients(copy);
         let is_current = |copy: &Placement| copy.applied == load_balancer.generation;
-        let staying = || load_balancer.placements.iter().filter(|it| it.retiring.is_none() && !it.lost);
+        let staying = || load_balancer.staying_copies();
         let serves = |copy: &Placement| self.state.copy_state(load_balancer, copy).serves();
         // The others have stopped serving while its routes were being withdrawn, so it announces them again.
         if retiring == Retiring::Withdrawing && state.serves() && !staying().any(serves) {
@@ -81,7 +89,7 @@ impl Plugin {
             _ if planted!(OldCopyGoesBeforeItIsWithdrawn) => Some(NextStep::Remove(copy.id)),
             // Those that were to take over have gone.
             _ if staying().next().is_none() => Some(NextStep::SetRetiring(copy.id, None)),
-            Retiring::Waiting if self.part_only_on(load_balancer, copy).is_some() => None,
+            Retiring::Waiting if self.missing_part(load_balancer, copy).is_some() => None,
             Retiring::Waiting if staying().all(is_current) && staying().any(serves) => {
                 Some(NextStep::SetRetiring(copy.id, Some(Retiring::Withdrawing)))
             }
@@ -89,27 +97,23 @@ impl Plugin {
         }
     }
 
-    /// A part that a retiring copy runs, and that haproxy refuses on each copy that stays. Also returns one such copy.
-    fn part_only_on<'a>(
-        &self,
-        load_balancer: &'a LoadBalancer,
-        copy: &Placement,
-    ) -> Option<(&'a RejectedPart, &'a Placement)> {
+    /// What clients would lose if this retiring copy went now.
+    fn missing_part<'a>(&self, load_balancer: &'a LoadBalancer, copy: &Placement) -> Option<MissingPart<'a>> {
         let serves = |copy: &Placement| self.state.copy_state(load_balancer, copy).serves();
-        let staying = || load_balancer.placements.iter().filter(|it| it.retiring.is_none() && !it.lost && serves(it));
+        let staying = || load_balancer.staying_copies().filter(|it| serves(it));
         if copy.retiring != Some(Retiring::Waiting) || !serves(copy) || planted!(OldCopyGoesDespiteARefusal) {
             return None;
         }
         let other = staying().next_back().filter(|other| other.applied == load_balancer.generation)?;
         let is_only_here = |part: Part| !copy.lacks(part) && staying().all(|other| other.lacks(part));
-        Some((other.left_out().find(|rejected| is_only_here(rejected.part))?, other))
+        Some(MissingPart { rejected: other.left_out().find(|rejected| is_only_here(rejected.part))?, on: other })
     }
 
     /// Says why a retiring copy has to stay, and gives the other copies [`HANDOVER_TIMEOUT`] to load that part.
     fn wait_for_missing_part(&mut self, id: LoadBalancerId) {
         let held = self.state.records.get(id).and_then(|load_balancer| {
             load_balancer.placements.iter().find_map(|copy| {
-                let (RejectedPart { part, reason, .. }, _) = self.part_only_on(load_balancer, copy)?;
+                let RejectedPart { part, reason, .. } = self.missing_part(load_balancer, copy)?.rejected;
                 let host = self.state.records.host_of(copy.agent?)?;
                 Some((copy.id, format!("Its copy on {host} stays, since the others cannot load the {part}. {reason}")))
             })
@@ -126,13 +130,13 @@ impl Plugin {
         let choice = (self.state.settings.strategy, self.rng.number());
         let Some(load_balancer) = self.state.records.get(id).filter(|it| !it.deleted) else { return };
         let Some(old) = load_balancer.placements.iter().find(|own| own.id == copy) else { return };
-        let Some((_, other)) = self.part_only_on(load_balancer, old) else { return };
+        let Some(MissingPart { on: other, .. }) = self.missing_part(load_balancer, old) else { return };
         if !self.is_asked_to_leave(load_balancer, old) && old.left_out().count() < other.left_out().count() {
             // The other is then the spare one.
             self.change(|transaction| transaction.set_retiring(id, copy, None));
         } else if let Ok(agent) = self.choose_agent(load_balancer, other, choice, &[]) {
             let replaced = other.id;
-            self.moves.failed.extend(other.agent.map(|failed| (id, failed)));
+            self.moves.failed.entry(id).or_default().extend(other.agent.map(|failed| (failed, self.now.uptime)));
             self.place(id, replaced, Placing::Stage(agent));
         }
         self.adjust_copies(id);

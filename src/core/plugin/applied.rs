@@ -44,13 +44,15 @@ impl Plugin {
         for attachment in Vec::from_iter(placement.ports.extract_if(.., is_dropped)) {
             records.detach_port(&load_balancer, attachment.port);
         }
-        reap(records, &load_balancer);
 
         // Otherwise the other copy of a pair, or a successor, is still awaited.
         let is_done = load_balancer.applied() >= generation && !load_balancer.is_moving();
         if is_done {
             load_balancer.overdue = false;
             self.state.obstacles.remove(&id);
+            if load_balancer.announced {
+                self.moves.failed.remove(&id);
+            }
             self.timers.cancel(&Timer::Deadline(id));
             if load_balancer.is_pending() {
                 self.timers.set(Timer::Deadline(id), self.now.uptime + self.state.settings.apply_timeout);
@@ -64,7 +66,7 @@ impl Plugin {
             .map(|it| format!(" The {} is in ERROR. {}", it.part, it.reason))
             .collect();
         let is_active = is_done && !load_balancer.is_pending();
-        records.put(load_balancer);
+        records.put_with_changed_copies(load_balancer);
         if is_active {
             let took = self.pending_since.remove(&id).map(|since| self.now.uptime.since(since));
             self.effects.extend(took.map(Effect::Applied));
@@ -156,8 +158,16 @@ impl Plugin {
     }
 }
 
+impl Records {
+    /// For when a copy has applied a change, or has gone. It may have been the last to hold a child's deletion back.
+    pub(super) fn put_with_changed_copies(&mut self, load_balancer: LoadBalancer) {
+        reap(self, &load_balancer);
+        self.put(load_balancer);
+    }
+}
+
 /// Removes the deleted children that no host runs any more.
-pub(super) fn reap(records: &mut Records, load_balancer: &LoadBalancer) {
+fn reap(records: &mut Records, load_balancer: &LoadBalancer) {
     fn gone<R: Stored + Child>(records: &Records, parent: &LoadBalancer) -> Vec<Id<R>> {
         let deleted = records.by_key::<R>(Key::Deleted(parent.id));
         deleted.filter(|child| child.life().changed <= parent.applied_to(child.part())).map(R::id).collect()

@@ -39,8 +39,8 @@ pub(super) struct Moves {
     pub ever_answered: OrdSet<(HostName, HostNetwork)>,
     /// When each host was last cut off from a network.
     pub reconnected: OrdMap<HostName, Uptime>,
-    /// The successor that did not get a load balancer ready in time.
-    pub failed: OrdMap<LoadBalancerId, AgentId>,
+    /// The agents that did not get a load balancer ready in time, each with when it was last given up.
+    pub failed: OrdMap<LoadBalancerId, OrdMap<AgentId, Uptime>>,
     /// When the cloud last failed to wire a load balancer's ports on an agent's host.
     pub not_wired: OrdMap<(LoadBalancerId, AgentId), Uptime>,
     /// Those whose host may not fit them, although it is alive and enabled.

@@ -180,7 +180,7 @@ impl Plugin {
                 .map(|network| ports_with_it(&agent.profile.host, network))
                 .max()
                 .unwrap_or_default(),
-            failed_before: self.moves.failed.get(&id) == Some(&agent.id),
+            failed_at: self.moves.failed.get(&id).and_then(|failed| failed.get(&agent.id)).copied(),
             load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id)))
                 + planned.iter().filter(|it| **it == agent.id).count(),
         });
@@ -297,7 +297,7 @@ impl Plugin {
         let late = load_balancer.placements.iter().find(|own| own.id == placement).and_then(|own| own.successor);
         if let Some(agent) = late {
             let id = load_balancer.id;
-            self.moves.failed.insert(id, agent);
+            self.moves.failed.entry(id).or_default().insert(agent, self.now.uptime);
             self.effects
                 .push(Effect::Note(format!("the load balancer {id} was not made ready in time, and stays for now")));
             self.place(id, placement, Placing::Stay);

@@ -44,7 +44,7 @@ pub fn build(records: &Records, load_balancer: &LoadBalancer, placement: &Placem
         None => load_balancer.vips.iter().map(|vip| vip.subnet).collect(),
     };
     Spec {
-        bgp_routes: next_hops.map(|next_hops| BgpRoutes { next_hops, failed_pools: 0 }),
+        bgp_routes: next_hops.map(|next_hops| BgpRoutes { next_hops, failed_parts: 0 }),
         log_labels: proxy.has_access_log().then_some(labels),
         driver: load_balancer.provider.driver(),
         routes: records.routes(&ports, ways_out.into_iter()),

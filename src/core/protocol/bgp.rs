@@ -31,7 +31,8 @@ pub struct BgpRoutes {
     pub next_hops: BTreeMap<IpAddr, IpAddr>,
     /// Filled in by the agent: the pools whose members all fail their checks here, and the parts that are left out here.
     /// Routers prefer a copy with fewer.
-    pub failed_pools: usize,
+    #[serde(rename = "failed_pools")]
+    pub failed_parts: usize,
 }
 
 pub type BgpSessions = BTreeMap<IpAddr, BgpSession>;

@@ -6,6 +6,7 @@ mod tests;
 use std::fmt;
 
 use super::model::*;
+use crate::time::Uptime;
 
 /// What a load balancer asks of its host.
 pub struct Needs<'a> {
@@ -31,8 +32,8 @@ pub struct Candidate<'a> {
     pub without_route: Option<String>,
     /// It has a copy of this load balancer, or has yet to let go of one.
     pub has_copy: bool,
-    /// The last move there came to nothing, so it is the last resort.
-    pub failed_before: bool,
+    /// When a move there came to nothing. Such hosts are the last resort, and are tried in turn.
+    pub failed_at: Option<Uptime>,
     pub load: usize,
     /// The most ports that its host would then have on any one network.
     pub ports: usize,
@@ -97,7 +98,7 @@ pub fn schedule<'a>(
     objections.sort_by(|a, b| a.0.cmp(&b.0));
     let drawback = |candidate: &Candidate| {
         let zone = &candidate.agent.profile.availability_zone;
-        (candidate.failed_before, needs.twins.iter().filter(|twin| twin.availability_zone == *zone).count())
+        (candidate.failed_at, needs.twins.iter().filter(|twin| twin.availability_zone == *zone).count())
     };
     let least = fitting.iter().map(drawback).min().ok_or(NoAgent(objections))?;
     fitting.retain(|candidate| drawback(candidate) == least);

@@ -41,7 +41,7 @@ fn loaded<const N: usize>(agents: &[Agent; N], loads: [usize; N]) -> [Candidate<
         ready: true,
         has_copy: false,
         cut_off: None,
-        failed_before: false,
+        failed_at: None,
         load: loads[i],
         ports: loads[i] + 1,
     })

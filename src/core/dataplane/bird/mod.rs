@@ -33,8 +33,8 @@ pub fn router_id(host: &AgentProfile) -> Ipv4Addr {
 pub fn render(router_id: Ipv4Addr, all: &Announcements) -> Result<String, RenderError> {
     // An orphan may have the VIP of a load balancer that the store knows. BIRD takes each route once.
     let mut routes = BTreeMap::new();
-    for BgpRoutes { next_hops, failed_pools } in all.routes.values() {
-        routes.extend(next_hops.iter().map(|(vip, next_hop)| (IpNet::from(*vip), (next_hop, failed_pools))));
+    for BgpRoutes { next_hops, failed_parts } in all.routes.values() {
+        routes.extend(next_hops.iter().map(|(vip, next_hop)| (IpNet::from(*vip), (next_hop, failed_parts))));
     }
     let table = |family: &str| {
         let own = routes.iter().filter(|(vip, _)| family_of(vip.addr()) == family);

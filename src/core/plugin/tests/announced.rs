@@ -228,6 +228,34 @@ fn a_replacement_that_lacks_a_listener_is_given_up_for_one_on_another_host() {
 }
 
 #[test]
+fn a_drain_tries_every_host_before_it_tries_one_again() {
+    let (mut rig, id, listener) = with_a_listener(&["east"; 5]);
+    disable(&mut rig, "a");
+    for _ in 0..50 {
+        answer_refusing(&mut rig, listener, &[1, 2, 3], &[]);
+        rig.wait_hearing(1, &[0, 1, 2, 3, 4]);
+    }
+    assert_eq!((hosts(&rig, id), rig.status(id)), ("e".into(), Some(ProvisioningStatus::Active)));
+    assert!(rig.plugin.moves.failed.is_empty());
+}
+
+#[test]
+fn a_listener_is_degraded_while_routers_use_a_copy_that_lacks_it_beside_one_that_has_it() {
+    let mut rig = with_hosts(&["east", "east"]);
+    let id = deploy(&mut rig, 2);
+    let listeners = [8443, 8444].map(|port| rig.listener(id, "TCP", port));
+    // Each copy lacks another listener, so their routes are equally good.
+    while !rig.orders.is_empty() {
+        let (order, link) = (rig.orders.remove(0), rig.recipients.remove(0));
+        let part = Part::Listener(listeners[link.0 as usize]);
+        let outcome = Outcome::Applied(vec![(part, "It is too long.".into())]);
+        let report = Report { id, stamp: order.stamp, outcome, left_out: [part].into() };
+        rig.step(Input::Message(link, ToController::Report(report)));
+    }
+    assert_eq!(listeners.map(|listener| operating_status(&rig, listener)), [OperatingStatus::Degraded; 2]);
+}
+
+#[test]
 fn a_drain_that_no_host_can_finish_goes_to_error_and_ends_when_the_host_is_enabled_again() {
     let (mut rig, id, listener) = with_a_listener(&["east", "east"]);
     let wait = |rig: &mut Rig, seconds| {

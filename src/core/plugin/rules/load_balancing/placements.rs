@@ -87,9 +87,7 @@ impl Transaction<'_> {
         if load_balancer.announced {
             lose_unplaced_copies(&mut load_balancer.placements);
         }
-        // A copy that is given up no longer holds a deletion back.
-        crate::plugin::applied::reap(&mut self.records, &load_balancer);
-        self.records.put(load_balancer);
+        self.records.put_with_changed_copies(load_balancer);
     }
 
     /// Has an agent remove its copy, and keeps the copy's addresses until it has.

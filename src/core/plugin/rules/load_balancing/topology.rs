@@ -128,8 +128,6 @@ impl Transaction<'_> {
         load_balancer.topology = Topology::Single;
         load_balancer.next_topology = None;
         load_balancer.overdue = was_overdue;
-        // The dropped copy may have been the last to hold a deletion back.
-        crate::plugin::applied::reap(&mut self.records, &load_balancer);
-        self.records.put(load_balancer);
+        self.records.put_with_changed_copies(load_balancer);
     }
 }
