@@ -10,9 +10,12 @@ use super::rules::Placing;
 use super::{Effect, Plugin, Timer, spec};
 use crate::model::*;
 use crate::scheduler::{Candidate, Needs, NoAgent, Strategy, schedule};
+use crate::time::Uptime;
 
 /// How long a successor has to get ready.
 pub(super) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
+/// Long enough to try forty hosts in turn. After that, zones and load decide again.
+const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(600);
 
 /// What came of looking at where a load balancer's copies are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,7 +183,7 @@ impl Plugin {
                 .map(|network| ports_with_it(&agent.profile.host, network))
                 .max()
                 .unwrap_or_default(),
-            failed_at: self.moves.failed.get(&id).and_then(|failed| failed.get(&agent.id)).copied(),
+            failed_at: self.recent_failure(id, agent.id),
             load: records.count::<LoadBalancer>(&Key::Agent(Some(agent.id)))
                 + planned.iter().filter(|it| **it == agent.id).count(),
         });
@@ -287,6 +290,12 @@ impl Plugin {
             self.moves.failed.remove(&id);
             self.place(id, placement.id, Placing::HandOver);
         }
+    }
+
+    /// When a move of this load balancer to that agent came to nothing, if that still counts against its host.
+    fn recent_failure(&self, id: LoadBalancerId, agent: AgentId) -> Option<Uptime> {
+        let at = *self.moves.failed.get(&id)?.get(&agent)?;
+        (self.now.uptime.since(at) < FAILURE_COUNTS_FOR).then_some(at)
     }
 
     pub(super) fn on_handover_overdue(&mut self, placement: Id<Placement>) {

@@ -66,24 +66,31 @@ impl World<'_> {
     pub(super) fn offer_a_vip_to_a_new_port(&mut self) -> Checked<()> {
         tracing::info!("a pair's VIP is free when the port of one of its copies is made again");
         // The first two calls may go to making a flavor.
-        let mut ports = None;
         for _ in 0..3 {
-            self.apply(Step::CloudCall { intent: CloudIntent::CreatePair, knob: 0 })?;
-            self.run_for(Duration::from_secs(1))?;
-            ports = self.outside.snapshot().and_then(|snapshot| {
-                let pair = snapshot.records.all::<LoadBalancer>().next()?;
-                Some((pair.vips.first()?.port, pair.placements.first()?.ports.first()?.port))
-            });
-            if ports.is_some() {
-                break;
+            if self.ports_of_the_pair().is_err() {
+                self.apply(Step::CloudCall { intent: CloudIntent::CreatePair, knob: 0 })?;
+                self.await_served()?;
             }
         }
-        let (of_vip, of_copy) = ports.ok_or_else(|| Rule::CloudMatchesTheApi.broken("a create was lost"))?;
+        // The fake's ids ascend. Once it has been made again, the VIP's port no longer comes first by chance.
+        let (of_vip, _) = self.ports_of_the_pair()?;
+        self.outside.cloud.lock().delete_port(of_vip);
         self.await_served()?;
+
+        let (of_vip, of_copy) = self.ports_of_the_pair()?;
         *self.outside.race.lock() = Some(Race::DeletionBeforeNewPort(of_vip));
         self.outside.cloud.lock().delete_port(of_copy);
         self.await_served()?;
         self.delete_everything()
+    }
+
+    /// Those of its VIP and of its first copy.
+    fn ports_of_the_pair(&self) -> Checked<(PortId, PortId)> {
+        let ports = self.outside.snapshot().and_then(|snapshot| {
+            let pair = snapshot.records.all::<LoadBalancer>().next()?;
+            Some((pair.vips.first()?.port, pair.placements.first()?.ports.first()?.port))
+        });
+        ports.ok_or_else(|| Rule::CloudMatchesTheApi.broken("a create was lost"))
     }
 
     pub(super) fn fail_to_bind(&mut self) -> Checked<()> {

@@ -22,11 +22,11 @@ impl Transaction<'_> {
                 .ok_or(Refusal::Overtaken)?;
             self.edit_claim(id, |claim| claim.close(|open| open == intent));
         }
-        if cloud_context.made.iter().any(|(port_request, port)| self.records.has_taken_a_vip(port_request, port)) {
+        self.supply = Some(PortSupply::new(cloud_context.made.clone()));
+        let result = self.knowing(&cloud_context.facts, work)?;
+        if cloud_context.made.iter().any(|(request, port)| self.records.has_taken_a_vip(request.load_balancer, port)) {
             return Err(Refusal::Overtaken);
         }
-        self.supply = Some(PortSupply::new(cloud_context.made));
-        let result = self.knowing(&cloud_context.facts, work)?;
         let port_requests: Vec<PortRequest> = self.supply.iter_mut().flat_map(PortSupply::take_port_requests).collect();
         if is_first_run || port_requests.is_empty() { Ok((result, port_requests)) } else { Err(Refusal::Overtaken) }
     }
@@ -131,13 +131,15 @@ impl Transaction<'_> {
 impl Records {
     /// Neutron may give a new port the address of a VIP whose own port has just been deleted. If the load balancer
     /// kept such a port, it could never have that VIP again.
-    fn has_taken_a_vip(&self, port_request: &PortRequest, port: &MadePort) -> bool {
+    fn has_taken_a_vip(&self, id: LoadBalancerId, port: &MadePort) -> bool {
+        // A port that the caller brought is never made again, so its address is not kept free.
+        let is_brought = |port: PortId| self.get(port).and_then(|it| it.held_by).is_some_and(|it| it.brought);
         let is_taken = |vip: &Vip| {
             port.fixed_ips.contains(&FixedIp { subnet_id: vip.subnet, ip_address: vip.address })
-                && !port_request.addresses.contains(&(vip.subnet, Some(vip.address)))
+                && vip.port != port.id
+                && !is_brought(vip.port)
         };
-        self.get(port_request.load_balancer).is_some_and(|it| it.vips.iter().any(is_taken))
-            && !planted!(NewPortKeepsALostVip)
+        self.get(id).is_some_and(|it| it.vips.iter().any(is_taken)) && !planted!(NewPortKeepsALostVip)
     }
 
     fn is_in_use(&self, subnet: SubnetId) -> bool {

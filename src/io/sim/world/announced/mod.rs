@@ -48,9 +48,7 @@ impl World<'_> {
         let victim = scenario.seed as usize / 4 % self.hosts.len();
         let are_fussy = (scenario.seed / 4 / self.hosts.len() as u64).is_multiple_of(2);
         self.watch_a_drain(victim, are_fussy)?;
-        if let Some(id) = self.stored_load_balancers().first().map(|it| it.id) {
-            self.watch_a_lost_session(id, !are_fussy)?;
-        }
+        self.watch_a_lost_session(!are_fussy)?;
 
         tracing::info!("everything is deleted");
         self.expect_within(CONVERGENCE_LIMIT, Rule::NothingStaysAnnounced, |world| {
@@ -97,13 +95,16 @@ impl World<'_> {
         self.await_announcements(self.hosts.len())
     }
 
-    /// On a host of this load balancer. If the others `are_fussy`, the copy that takes over lacks its listener at first.
-    fn watch_a_lost_session(&mut self, id: LoadBalancerId, are_fussy: bool) -> Checked<()> {
+    /// If the other hosts `are_fussy`, the copy that takes over lacks its listener at first.
+    fn watch_a_lost_session(&mut self, are_fussy: bool) -> Checked<()> {
+        // One that is enabled, if there is any.
+        let chosen = self.stored_load_balancers().into_iter().max_by_key(|it| it.common.admin_state_up);
+        let Some(LoadBalancer { id, .. }) = chosen else { return Ok(()) };
         if are_fussy {
             self.make_single_with_the_refused_limit(id)?;
             self.await_announcements(self.hosts.len())?;
         }
-        let victim = self.a_host_that_announces(id).unwrap_or_default();
+        let Some(victim) = self.a_host_that_announces(id) else { return Ok(()) };
         tracing::info!("trial: the router refuses {}", self.hosts[victim].name);
         self.hosts[victim].host.lock().bird.is_refused_by_the_router = true;
         if are_fussy {
