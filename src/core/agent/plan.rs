@@ -157,8 +157,14 @@ impl<'a> Planner<'a> {
     /// Returns the wait for the election that it begins, if any.
     fn run_keepalived(&mut self, priority: Priority) -> Result<Option<Step>, RenderError> {
         let keepalived = &self.device.keepalived;
+        let is_running = matches!(keepalived, Keepalived::Running(_));
         match dataplane::keepalived::render(self.spec, priority)? {
-            Some(vrrp) if self.first_link_is_new() || !matches!(keepalived, Keepalived::Running(_)) => {
+            Some(vrrp) if self.first_link_is_new() || !is_running => {
+                // Its link is about to lose the VIPs. If the work failed after that, the next plan would find nothing
+                // wrong, and it would stay master without them.
+                if is_running && !self.replaces_first_link {
+                    self.steps.insert(0, Step::StopKeepalived);
+                }
                 let election = vrrp.vips.first().copied().map(Step::AwaitElection);
                 self.steps.push(Step::RunKeepalived(Arc::new(vrrp)));
                 return Ok(election);

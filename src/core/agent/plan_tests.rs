@@ -224,6 +224,15 @@ fn keepalived_is_reloaded_for_a_change_and_started_anew_only_if_it_has_stopped_o
 }
 
 #[test]
+fn keepalived_is_stopped_before_its_link_is_made_again() {
+    let (spec, mut device) = deployed_pair();
+    device.links.clear();
+    let steps = planned(&spec, &device);
+    assert_eq!(steps[..2], ["stop keepalived", "create the link"]);
+    assert!(steps.contains(&"run keepalived".into()), "{steps:?}");
+}
+
+#[test]
 fn a_proxy_and_rules_come_and_go_with_the_listeners_that_need_them() {
     let udp = order_for(tree(json!({ "protocol": "UDP" }), json!({ "protocol": "UDP", "members": [] })));
     let udp = udp.spec.clone().unwrap();
