@@ -43,7 +43,7 @@ pub trait DeviceDriver: Send + Sync + 'static {
 
 /// Wires ports. It reports [`SwitchEvent::LinkChanged`] on the channel that it was made with.
 pub trait Switch: Send + Sync + 'static {
-    /// What the last [`SwitchTask::Remember`] kept, if that can still be read.
+    /// What the last [`SwitchTask::Remember`] kept, if that can still be read and is not [marked](SwitchTask::MarkOutdated).
     fn remembered(&self) -> Option<Wiring>;
 
     /// Calls overlap, but never for one [target](SwitchTask::target).
@@ -95,7 +95,7 @@ async fn run_work(driver: &impl DeviceDriver, id: LoadBalancerId, work: Work) ->
 pub async fn run_switch_task(switch: Arc<impl Switch>, task: SwitchTask) -> SwitchEvent {
     let result = within_time(switch.run(&task)).await.map_err(|error| format!("{error:#}"));
     match (&task, &result) {
-        (SwitchTask::Survey | SwitchTask::Look(_) | SwitchTask::Remember(_), Ok(_)) => {}
+        (SwitchTask::Survey | SwitchTask::Look(_) | SwitchTask::Remember(_) | SwitchTask::MarkOutdated(_), Ok(_)) => {}
         (_, Ok(_)) => tracing::debug!("done: {task}"),
         (_, Err(error)) => tracing::warn!("could not {task}: {error}"),
     }

@@ -178,6 +178,28 @@ fn a_host_that_restarts_without_a_controller_serves_what_it_still_has_and_not_wh
 }
 
 #[test]
+fn an_agent_that_restarts_without_a_controller_does_not_follow_a_wiring_that_its_host_is_ahead_of() {
+    isolated(|| {
+        let (mut cluster, member) = (Cluster::start(), Backend::start("member"));
+        let [lb, ..] = cluster.singles(&member);
+        let marks = |host: &Host| host.sh("ls /run").matches("wiring-outdated").count();
+        until("every host has saved its wiring", || cluster.hosts.iter().all(|host| marks(host) == 0));
+        // A save begins with this file.
+        cluster.hosts.iter().for_each(|host| _ = host.sh("mkdir state/wiring.json.new"));
+        cluster.expect(202, "PUT", &format!("{}/failover", lb.path()), Value::Null);
+        cluster.settle(&lb);
+        let host = cluster.host_of(&lb);
+        cluster.service.stop(SIGKILL);
+        let host = &mut cluster.hosts[host];
+        host.kill_agent();
+        host.start_agent();
+
+        until("it says so", || host.log().contains("the saved wiring is outdated"));
+        assert_eq!(spread(&lb.url(), 20), "member=20");
+    });
+}
+
+#[test]
 fn draining_a_host_loses_no_load_balancer_and_leaves_no_vip_dark_for_a_second() {
     isolated(|| {
         let (cluster, member) = (Cluster::start(), Backend::start("member"));

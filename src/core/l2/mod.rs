@@ -13,6 +13,7 @@ mod summary;
 mod switch;
 #[cfg(test)]
 mod tests;
+mod wiring_file;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -24,6 +25,7 @@ pub use switch::*;
 
 use self::desired::DesiredState;
 use self::schedule::{Job, Rank, Running, Schedule};
+use self::wiring_file::WiringFile;
 use super::machine::Machine;
 use super::model::{AgentProfile, Epoch, PortId, ProtocolVersion};
 use super::protocol::*;
@@ -56,8 +58,7 @@ pub struct L2Agent {
     tunnel_end: Option<IpAddr>,
     knowledge: WiringState,
     wanted: DesiredState,
-    /// What the disk holds.
-    remembered: Option<Wiring>,
+    file: WiringFile,
     links: HostLinks,
     /// Whether the host is known to have no fence.
     unfenced: bool,
@@ -88,7 +89,7 @@ impl L2Agent {
             resync: timing.resync,
             knowledge: WiringState::None,
             wanted: DesiredState::default(),
-            remembered,
+            file: WiringFile::new(remembered),
             links: HostLinks::new(),
             unfenced: false,
             broken: BTreeSet::new(),
@@ -122,6 +123,8 @@ impl L2Agent {
             }
             _ => return,
         }
+        self.file.on_change(&self.wanted.wiring);
+        self.schedule.add(Job::OutdatedMark);
         self.later.set_at_latest(Job::MacFilter, now + FENCE_AFTER);
         self.later.set_at_latest(Job::Remember, now + REMEMBER_AFTER);
     }
@@ -166,7 +169,11 @@ impl L2Agent {
         self.failures.remove(&target);
         match task {
             SwitchTask::SetFence(fence) => self.unfenced = fence.is_empty(),
-            SwitchTask::Remember(wiring) => self.remembered = Some(wiring),
+            SwitchTask::Remember(wiring) => {
+                self.file.on_saved(wiring, &self.wanted.wiring);
+                self.schedule.add(Job::OutdatedMark);
+            }
+            SwitchTask::MarkOutdated(is_marked) => self.file.on_marked(is_marked),
             _ => self.on_survey(now, links),
         }
     }
@@ -199,11 +206,12 @@ impl L2Agent {
     fn task_for(&mut self, job: Job) -> Option<SwitchTask> {
         match job {
             Job::Recall => {
-                let wiring = self.remembered.clone().filter(|_| self.knowledge == WiringState::None)?;
+                let wiring = self.file.content().filter(|_| self.knowledge == WiringState::None)?.clone();
                 self.go_by(Wiring { partial: true, ..wiring }, WiringState::Remembered);
                 self.schedule.add(Job::MacFilter);
                 None
             }
+            Job::OutdatedMark => self.file.update_mark(),
             Job::Survey => {
                 self.schedule.drop_looks();
                 self.unsurveyed = self.schedule.busy_links();
@@ -220,8 +228,8 @@ impl L2Agent {
             Job::Check(Rank::Exit, name) => self.check_exit(name),
             Job::Check(_, name) => self.check_port(name),
             Job::Remember => {
-                let wiring = &self.wanted.wiring;
-                (self.remembered.as_ref() != Some(wiring)).then(|| SwitchTask::Remember(wiring.clone()))
+                self.schedule.add(Job::OutdatedMark);
+                self.file.save(&self.wanted.wiring)
             }
         }
     }

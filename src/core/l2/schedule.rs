@@ -15,6 +15,7 @@ const SMALL_FILTER: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
     Recall,
+    OutdatedMark,
     Survey,
     MacFilter,
     Look(LinkName),
@@ -38,6 +39,7 @@ pub enum Target {
     AllLinks,
     MacFilter,
     WiringFile,
+    OutdatedMark,
     Link(LinkName),
 }
 
@@ -47,6 +49,7 @@ impl SwitchTask {
             (_, Some(link)) => Target::Link(link.clone()),
             (Self::SetFence(_), None) => Target::MacFilter,
             (Self::Remember(_), None) => Target::WiringFile,
+            (Self::MarkOutdated(_), None) => Target::OutdatedMark,
             (_, None) => Target::AllLinks,
         }
     }
@@ -59,6 +62,7 @@ impl Job {
             Self::MacFilter => Target::MacFilter,
             Self::Look(link) | Self::Check(_, link) => Target::Link(link.clone()),
             Self::Remember => Target::WiringFile,
+            Self::OutdatedMark => Target::OutdatedMark,
         }
     }
 }

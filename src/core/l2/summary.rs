@@ -28,6 +28,8 @@ impl fmt::Display for SwitchTask {
             Self::Mend { link, drift, .. } => write!(f, "mend {} on {link}", in_words(drift)),
             Self::SetFence(fence) => write!(f, "set a fence of {} entries", fence.len()),
             Self::Remember(_) => write!(f, "save the wiring"),
+            Self::MarkOutdated(true) => write!(f, "mark the saved wiring as outdated"),
+            Self::MarkOutdated(false) => write!(f, "mark the saved wiring as current"),
         }
     }
 }

@@ -95,13 +95,15 @@ pub enum SwitchTask {
     SetFence(MacFilter),
     /// Keeps the wiring on the disk, for a start without a controller.
     Remember(Wiring),
+    /// Sets or clears the mark that keeps the next agent from following that file. It needs no room on the disk.
+    MarkOutdated(bool),
 }
 
 impl SwitchTask {
     /// The link whose state the task returns. A survey returns them all, and the rest none.
     pub fn subject(&self) -> Option<&LinkName> {
         match self {
-            Self::Survey | Self::SetFence(_) | Self::Remember(_) => None,
+            Self::Survey | Self::SetFence(_) | Self::Remember(_) | Self::MarkOutdated(_) => None,
             Self::Look(link)
             | Self::SetBridge(link, _)
             | Self::DeleteBridgeIfEmpty(link)

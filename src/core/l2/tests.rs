@@ -1,4 +1,5 @@
 mod fairness;
+mod wiring_file;
 
 use std::collections::BTreeMap;
 
@@ -16,6 +17,8 @@ struct Host {
     links: HostLinks,
     seconds: u64,
     tunnels_fail: bool,
+    disk_is_full: bool,
+    file_is_marked: bool,
     /// Tasks that change these links do not end until they are resumed.
     stuck: BTreeSet<LinkName>,
     hanging: Vec<SwitchTask>,
@@ -33,6 +36,8 @@ impl Host {
             links,
             seconds: 0,
             tunnels_fail: false,
+            disk_is_full: false,
+            file_is_marked: false,
             stuck: BTreeSet::new(),
             hanging: Vec::new(),
             done: Vec::new(),
@@ -90,6 +95,11 @@ impl Host {
             ),
             SwitchTask::Unfit(link, _) => (self.links.remove(&link).map(|_| "unfit"), None),
             SwitchTask::SetFence(fence) => ((!fence.is_empty()).then_some("fence"), None),
+            SwitchTask::Remember(_) if self.disk_is_full => return Err("full".into()),
+            SwitchTask::MarkOutdated(is_outdated) => {
+                self.file_is_marked = is_outdated;
+                (None, None)
+            }
             _ => (None, None),
         };
         self.done.extend(words);

@@ -339,7 +339,10 @@ async fn a_tunnel_and_the_wiring_read_back_as_they_were_set(case: Case<impl Rig>
     assert_eq!(switch.run(&SwitchTask::DeleteExit(link)).await.unwrap().len(), 0);
     let wiring = Wiring { partial: true, ..Wiring::default() };
     switch.run(&SwitchTask::Remember(wiring.clone())).await.unwrap();
-    assert_eq!(switch.remembered(), Some(wiring));
+    for (is_outdated, expected) in [(false, Some(&wiring)), (true, None), (true, None), (false, Some(&wiring))] {
+        switch.run(&SwitchTask::MarkOutdated(is_outdated)).await.unwrap();
+        assert_eq!(switch.remembered().as_ref(), expected);
+    }
 }
 
 async fn a_port_is_not_raised_while_something_answers_for_its_address(mut case: Case<impl Rig>) {

@@ -65,7 +65,7 @@ fn surveys_that_take_longer_than_a_resync_still_let_a_port_be_wired() {
     let mut host = Host::start(None).with_links([10]);
     let resync = || AgentInput::Message(ToAgent::Wiring(wiring_of([(10, filtered(10, 1))])));
     let is_survey = |effect: &AgentEffect<SwitchTask>| matches!(effect, AgentEffect::Run(SwitchTask::Survey));
-    host.step(AgentInput::Message(ToAgent::Welcome(Epoch::default(), Duration::MAX)));
+    host.tell(Wiring::default());
     assert!(host.agent.handle(at(0), resync()).iter().any(is_survey));
     host.step(resync());
 

@@ -103,6 +103,17 @@ impl Host {
         read_json(&self.wiring_file)
     }
 
+    /// In `/run`, so that it goes when the host restarts.
+    fn outdated_mark(&self) -> PathBuf {
+        format!("/run/lbaasd-{}-wiring-outdated", self.group).into()
+    }
+
+    fn mark_outdated(&self, is_outdated: bool) -> anyhow::Result<()> {
+        let mark = self.outdated_mark();
+        let done = if is_outdated { std::fs::write(&mark, "") } else { found(std::fs::remove_file(&mark)).map(drop) };
+        done.with_context(|| mark.display().to_string())
+    }
+
     /// Reports changes to our links until the receiver is dropped.
     pub fn watch(&self, events: mpsc::Sender<SwitchEvent>) -> anyhow::Result<()> {
         let (connection, handle, mut messages) = rtnetlink::new_multicast_connection(&[MulticastGroup::Link])?;
@@ -143,6 +154,7 @@ impl Host {
     pub async fn purge(&self) -> anyhow::Result<usize> {
         Bridges::default().set_fence(self, &MacFilter::new()).await?;
         found(std::fs::remove_file(&self.wiring_file))?;
+        self.mark_outdated(false)?;
         let mut links = self.netlink.links().await?;
         links.retain(|link| self.name_of(link).is_some());
         for link in &links {
@@ -309,6 +321,10 @@ impl<B: Backend> HostSwitch<B> {
 
 impl<B: Backend> Switch for HostSwitch<B> {
     fn remembered(&self) -> Option<Wiring> {
+        if self.0.outdated_mark().exists() {
+            tracing::info!("the saved wiring is outdated, so the links stay as they are until a controller answers");
+            return None;
+        }
         self.0.remembered()
     }
 
@@ -339,6 +355,9 @@ impl<B: Backend> Switch for HostSwitch<B> {
                 self.mend(link, *mtu).await?;
             }
             SwitchTask::SetFence(fence) => return backend.set_fence(host, fence).await.map(|()| HostLinks::new()),
+            SwitchTask::MarkOutdated(is_outdated) => {
+                return host.mark_outdated(*is_outdated).map(|()| HostLinks::new());
+            }
             SwitchTask::Remember(wiring) => {
                 let file = host.wiring_file.clone();
                 let text = to_json(wiring);

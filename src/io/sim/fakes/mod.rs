@@ -54,6 +54,7 @@ pub struct FakeHost {
     keepaliveds: BTreeMap<LoadBalancerId, Option<keepalived::Daemon>>,
     pub bird: bird::Bird,
     wiring: Option<Wiring>,
+    wiring_is_outdated: bool,
     pub controller_key: Option<PublicKey>,
     /// Its tunnels carry nothing.
     isolated: bool,
@@ -222,6 +223,7 @@ impl FakeHost {
     /// Only orders are synced to the disk, so the other files may or may not come back.
     pub fn reboot(&mut self, files_survive: bool) {
         self.kernel = Kernel::default();
+        self.wiring_is_outdated = false;
         if let Some(port) = &mut self.lan_port {
             port.forget_macs();
         }

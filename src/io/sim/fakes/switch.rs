@@ -22,7 +22,7 @@ impl Kernel {
     /// A task that is not `whole` stops where the real one could.
     pub fn switch(&mut self, task: &SwitchTask, whole: bool) -> anyhow::Result<()> {
         match task {
-            SwitchTask::Survey | SwitchTask::Look(_) | SwitchTask::Remember(_) => {}
+            SwitchTask::Survey | SwitchTask::Look(_) | SwitchTask::Remember(_) | SwitchTask::MarkOutdated(_) => {}
             SwitchTask::SetFence(fence) => self.fence.clone_from(fence),
             SwitchTask::SetBridge(name, addresses) => self.bridge(name).addresses.clone_from(addresses),
             SwitchTask::DeleteBridgeIfEmpty(name) => {
