@@ -55,7 +55,7 @@ impl FakeHost {
         let daemon = Daemon {
             namespace: self.kernel.named(id)?.serial,
             vrrp: vrrp.clone(),
-            link: LinkName::recognise(setting(vrrp, "interface ")?).context("a bad interface")?,
+            link: interface(vrrp)?,
             priority: setting(vrrp, "priority ")?.parse()?,
             is_master: false,
             silence: 0,
@@ -67,6 +67,10 @@ impl FakeHost {
 
     pub(super) fn reload_keepalived(&mut self, id: LoadBalancerId, vrrp: &Vrrp) -> anyhow::Result<()> {
         let daemon = self.keepaliveds.get_mut(&id).and_then(Option::as_mut).context("it is not running")?;
+        // To keepalived, an instance on another interface is a new one.
+        if daemon.link != interface(vrrp)? {
+            return self.run_keepalived(id, vrrp, true);
+        }
         let priority = setting(vrrp, "priority ")?.parse()?;
         self.raised_priorities += u64::from(priority > daemon.priority);
         daemon.priority = priority;
@@ -87,6 +91,10 @@ impl FakeHost {
 
 fn setting<'a>(vrrp: &'a Vrrp, name: &str) -> anyhow::Result<&'a str> {
     vrrp.text.lines().find_map(|line| line.trim().strip_prefix(name)).context("a bad configuration")
+}
+
+fn interface(vrrp: &Vrrp) -> anyhow::Result<LinkName> {
+    LinkName::recognise(setting(vrrp, "interface ")?).context("a bad interface")
 }
 
 impl Fabric {
