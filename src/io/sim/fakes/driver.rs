@@ -187,10 +187,16 @@ async fn announce_arrival(host: Shared<FakeHost>, port: PortSpec) {
 
 impl Switch for FakeDriver {
     fn remembered(&self) -> Option<Wiring> {
-        self.host.lock().wiring.clone()
+        let host = self.host.lock();
+        host.wiring.clone().filter(|_| !host.wiring_is_outdated)
     }
 
     async fn run(&self, task: &SwitchTask) -> anyhow::Result<HostLinks> {
+        // An empty file in memory, which neither fails nor takes time.
+        if let SwitchTask::MarkOutdated(is_outdated) = task {
+            self.host.lock().wiring_is_outdated = *is_outdated;
+            return Ok(HostLinks::new());
+        }
         let changed = task.subject().filter(|_| !matches!(task, SwitchTask::Look(_)));
         while changed.is_some() && changed == self.host.lock().stuck_link.as_ref() {
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -233,6 +239,10 @@ impl FakeHost {
             Step::Save(_) if self.is_full => {
                 reach(Situation::OrderNotSaved);
                 bail!("simulated full disk")
+            }
+            Step::StartOrReloadProxy(..) | Step::UpdateAtRuntime(..) if whole && self.proxies.interrupts_changes => {
+                self.step(id, step, false)?;
+                bail!("simulated failure half way")
             }
             Step::Save(order) => self.save(order),
             Step::CreateNamespace => {

@@ -36,6 +36,8 @@ pub struct Proxies {
     pub fussy: bool,
     /// Those that it refused with no good version to fall back on, since the checks last looked.
     pub refused_anew: BTreeSet<LoadBalancerId>,
+    /// Each change to a proxy takes effect, and fails before it is recorded.
+    pub interrupts_changes: bool,
     /// These take longer to start than a step has.
     pub slow_to_start: BTreeSet<LoadBalancerId>,
     /// Goes up while any of them is starting.

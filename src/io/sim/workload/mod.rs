@@ -269,6 +269,12 @@ impl<'a> Workload<'a> {
         post(Kind::LoadBalancer, "", body, edits, None)
     }
 
+    pub fn create_load_balancer_at(mut self, vip: std::net::IpAddr) -> Call {
+        let (_, mut body, add) = self.new_resource(Kind::LoadBalancer, None);
+        body["vip_address"] = json!(vip);
+        post(Kind::LoadBalancer, "", body, vec![add, Edit::MayFail(409)], None)
+    }
+
     /// It needs all that a host can lack.
     pub fn create_udp_load_balancer(mut self) -> Call {
         let (name, mut body, add) = self.new_resource(Kind::LoadBalancer, None);

@@ -20,7 +20,7 @@ pub(super) const CONVERGENCE_LIMIT: Duration = Duration::from_secs(60);
 const QUIET_PERIOD: Duration = Duration::from_secs(32);
 pub(super) const STATISTICS_LIMIT: Duration = Duration::from_secs(10);
 /// `apply_timeout`, and time to commit.
-const PENDING_LIMIT: Duration = Duration::from_secs(35);
+pub(super) const PENDING_LIMIT: Duration = Duration::from_secs(35);
 const RESTART_LIMIT: Duration = Duration::from_secs(2);
 const SHORTEST_RUN: Duration = Duration::from_secs(60);
 
@@ -74,6 +74,12 @@ impl World<'_> {
         }
         if seed % 8 == 5 {
             self.check_reused_generation()?;
+        }
+        if seed % 11 == 3 {
+            self.check_interrupted_change()?;
+        }
+        if seed % 13 == 2 {
+            self.check_held_address()?;
         }
         if seed % 19 == 11 || self.is_on_lan && seed.is_multiple_of(2) {
             self.check_topology_changes()?;

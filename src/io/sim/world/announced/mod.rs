@@ -47,6 +47,7 @@ impl World<'_> {
 
         let victim = scenario.seed as usize / 4 % self.hosts.len();
         let are_fussy = (scenario.seed / 4 / self.hosts.len() as u64).is_multiple_of(2);
+        let victim = if are_fussy { self.a_host_at_stake(true)?.unwrap_or(victim) } else { victim };
         self.watch_a_drain(victim, are_fussy)?;
         self.watch_a_lost_session(!are_fussy)?;
 
@@ -97,14 +98,7 @@ impl World<'_> {
 
     /// If the other hosts `are_fussy`, the copy that takes over lacks its listener at first.
     fn watch_a_lost_session(&mut self, are_fussy: bool) -> Checked<()> {
-        // One that is enabled, if there is any.
-        let chosen = self.stored_load_balancers().into_iter().max_by_key(|it| it.common.admin_state_up);
-        let Some(LoadBalancer { id, .. }) = chosen else { return Ok(()) };
-        if are_fussy {
-            self.make_single_with_the_refused_limit(id)?;
-            self.await_announcements(self.hosts.len())?;
-        }
-        let Some(victim) = self.a_host_that_announces(id) else { return Ok(()) };
+        let Some(victim) = self.a_host_at_stake(are_fussy)? else { return Ok(()) };
         tracing::info!("trial: the router refuses {}", self.hosts[victim].name);
         self.hosts[victim].host.lock().bird.is_refused_by_the_router = true;
         if are_fussy {
@@ -116,6 +110,19 @@ impl World<'_> {
         self.await_announcements(self.hosts.len() - 1)?;
         self.hosts[victim].host.lock().bird.is_refused_by_the_router = false;
         self.await_announcements(self.hosts.len())
+    }
+
+    /// A host that announces a load balancer. If the others `are_fussy`, that has no other copy, and they would refuse
+    /// its listener.
+    fn a_host_at_stake(&mut self, are_fussy: bool) -> Checked<Option<usize>> {
+        // One that is enabled, if there is any.
+        let chosen = self.stored_load_balancers().into_iter().max_by_key(|it| it.common.admin_state_up);
+        let Some(LoadBalancer { id, .. }) = chosen else { return Ok(None) };
+        if are_fussy {
+            self.make_single_with_the_refused_limit(id)?;
+            self.await_announcements(self.hosts.len())?;
+        }
+        Ok(self.a_host_that_announces(id))
     }
 
     fn make_fussy(&self, is_fussy: impl Fn(usize) -> bool) {

@@ -6,6 +6,8 @@
 mod attached_port;
 mod credentials;
 mod diagnosis;
+mod held_address;
+mod interrupted_change;
 mod lan;
 mod months;
 mod objections;

@@ -10,8 +10,7 @@ use crate::io::sim::world::{STEP_LIMIT, TICK, World};
 impl World<'_> {
     /// Needs a settled cluster, and leaves one.
     pub fn check_reused_generation(&mut self) -> Checked<()> {
-        let proxied = self.audit.of_kind(Kind::Listener).find(|(_, it)| transport(it.text("protocol")) == "tcp");
-        let Some(name) = proxied.map(|(name, _)| name.clone()) else { return Ok(()) };
+        let Some(name) = self.a_proxied_listener() else { return Ok(()) };
         tracing::info!("{name} is changed, and changed differently after a restore");
         self.begin_fault(Fault::TakeBackup, 0, TICK)?;
         self.set_connection_limit(&name, 1111)?;
@@ -25,7 +24,12 @@ impl World<'_> {
         self.converge()
     }
 
-    fn set_connection_limit(&mut self, listener: &Name, limit: u32) -> Checked<()> {
+    pub(super) fn a_proxied_listener(&self) -> Option<Name> {
+        let proxied = self.audit.of_kind(Kind::Listener).find(|(_, it)| transport(it.text("protocol")) == "tcp");
+        proxied.map(|(name, _)| name.clone())
+    }
+
+    pub(super) fn set_connection_limit(&mut self, listener: &Name, limit: u32) -> Checked<()> {
         let shown = self.audit.shown[listener].clone();
         self.call(true, |workload| Some(workload.update((listener, &shown), json!({ "connection_limit": limit }))))?;
         self.run_until(|world| world.clients.is_idle())
