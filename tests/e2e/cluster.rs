@@ -195,6 +195,8 @@ fn an_agent_that_restarts_without_a_controller_does_not_follow_a_wiring_that_its
         host.start_agent();
 
         until("it says so", || host.log().contains("the saved wiring is outdated"));
+        // An agent turns to the file after 30 s. Nothing should happen then, so there is no condition to wait for.
+        std::thread::sleep(SECOND * 32);
         assert_eq!(spread(&lb.url(), 20), "member=20");
     });
 }

@@ -28,7 +28,7 @@ impl L2Agent {
     }
 
     /// No link is judged while a survey may tell otherwise, nor probed for before the remembered fence is up.
-    /// None is changed before the file is marked as outdated.
+    /// None is changed while the file is being marked as outdated.
     fn is_paused(&self) -> bool {
         self.schedule.is_running(&Target::AllLinks)
             || self.schedule.is_running(&Target::OutdatedMark)

@@ -2,7 +2,8 @@
 //!
 //! A change is applied at once and saved a second later, or much later on a full disk. An agent that restarted in
 //! between and followed the file would undo the change. So the file is marked as outdated before the host is changed.
-//! The mark does not outlast a restart of the host, which leaves nothing to undo.
+//! The mark does not outlast a restart of the host, which leaves nothing to undo. If it cannot be set, the change goes
+//! ahead all the same, since clients wait for it.
 
 use super::SwitchTask;
 use crate::protocol::Wiring;
@@ -25,12 +26,19 @@ impl WiringFile {
         self.content.as_ref()
     }
 
+    /// Whoever reads the file takes it as partial, so that field makes no difference.
+    fn holds(&self, wanted: &Wiring) -> bool {
+        self.content().is_some_and(|Wiring { gateways, ports, partial: _ }| {
+            *gateways == wanted.gateways && *ports == wanted.ports
+        })
+    }
+
     pub fn on_change(&mut self, wanted: &Wiring) {
-        self.is_outdated = self.is_outdated || self.content() != Some(wanted);
+        self.is_outdated = self.is_outdated || !self.holds(wanted);
     }
 
     pub fn save(&mut self, wanted: &Wiring) -> Option<SwitchTask> {
-        self.is_outdated = self.content() != Some(wanted);
+        self.is_outdated = !self.holds(wanted);
         if !self.is_outdated {
             return None;
         }
@@ -40,8 +48,8 @@ impl WiringFile {
     }
 
     pub fn on_saved(&mut self, saved: Wiring, wanted: &Wiring) {
-        self.is_outdated = saved != *wanted;
         self.content = Some(saved);
+        self.is_outdated = !self.holds(wanted);
     }
 
     pub fn update_mark(&mut self) -> Option<SwitchTask> {

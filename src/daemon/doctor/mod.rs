@@ -68,8 +68,9 @@ async fn examine(config: &Config) -> HostFacts {
 
 async fn scratch() -> anyhow::Result<Netlink> {
     let scratch = Namespace::scratch().await.context("cannot make a network namespace")?;
-    let folder = if Path::new("/run/netns").exists() { "/run/netns" } else { "/run" };
-    access(folder, AccessFlags::W_OK).with_context(|| format!("cannot write to {folder}"))?;
+    for folder in ["/run", "/run/netns"].into_iter().filter(|folder| Path::new(folder).exists()) {
+        access(folder, AccessFlags::W_OK).with_context(|| format!("cannot write to {folder}"))?;
+    }
     Ok(scratch)
 }
 

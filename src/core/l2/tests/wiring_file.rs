@@ -25,8 +25,10 @@ fn nothing_is_changed_before_the_file_is_marked() {
 #[test]
 fn a_resync_that_changes_nothing_leaves_the_file_current() {
     let mut host = settled_host();
-    host.tell(wiring(None, &[]));
-    assert!(!host.file_is_marked);
+    for partial in [false, true] {
+        host.tell(Wiring { partial, ..wiring(None, &[]) });
+        assert!(!host.file_is_marked);
+    }
 }
 
 #[test]

@@ -110,7 +110,11 @@ impl Host {
 
     fn mark_outdated(&self, is_outdated: bool) -> anyhow::Result<()> {
         let mark = self.outdated_mark();
-        let done = if is_outdated { std::fs::write(&mark, "") } else { found(std::fs::remove_file(&mark)).map(drop) };
+        // On a read-only mount, even removing a file that is not there fails.
+        if mark.exists() == is_outdated {
+            return Ok(());
+        }
+        let done = if is_outdated { std::fs::write(&mark, "") } else { std::fs::remove_file(&mark) };
         done.with_context(|| mark.display().to_string())
     }
 
