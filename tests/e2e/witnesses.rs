@@ -251,8 +251,12 @@ fn a_standby_that_was_cut_off_for_a_second_does_not_take_the_vip_from_the_active
             until("the standby is connected again", || is_connected_standby(1 - active));
             sh(&format!("ip link set office-{own} nomaster"));
             until("the other has taken over", || is_active(1 - active));
+            // A cut that ends before its host has noticed it leaves the VIP where it was.
+            until("the first knows that it is cut off", || priority(active) < 130);
+            std::thread::sleep(SECOND / 2);
             sh(&format!("ip link set office-{own} master office"));
-            until("it keeps the VIP", || cluster.vip_holders(&pair) == [1 - active]);
+            until("one has it", || cluster.vip_holders(&pair).len() == 1);
+            assert_eq!(cluster.vip_holders(&pair), [1 - active], "with priorities {:?}", [0, 1].map(priority));
             until("the VIP answers", || answers(pair.vip, SECOND));
         }
     });
