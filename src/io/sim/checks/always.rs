@@ -47,7 +47,7 @@ struct Watched {
     guarded: BTreeSet<Port>,
     /// Its host was damaged, and it has not been seen whole since.
     damaged: bool,
-    /// What was expected of it at each such damage.
+    /// The settings that its host may have had at each such damage.
     damaged_as: Vec<Service>,
     shown_connections: u64,
 }
@@ -56,7 +56,7 @@ impl Watch {
     pub fn host_was_damaged(&mut self, id: LoadBalancerId) {
         if let Some(watched) = self.balancers.get_mut(&id) {
             watched.damaged = true;
-            watched.damaged_as.push(watched.expected.clone());
+            watched.damaged_as.extend(watched.served.iter().chain([&watched.expected]).cloned());
         }
         self.excuse(id);
     }
@@ -182,8 +182,8 @@ impl Watch {
                 let is_hung =
                     |node: &AgentNode| node.host.lock().proxies.running.get(&id).is_some_and(|process| process.hung);
                 watched.damaged &= rewound || hosts.iter().any(is_hung);
-                // A change that is undone before the host hears of it gives the host nothing to apply. The check cannot
-                // tell whether the host did hear, so a return to those settings is excused until it has been seen whole.
+                // A change to the settings that the host already has, as after an undo or a restore, gives it nothing to
+                // apply. The check cannot tell which it has, so each is excused until it has been seen whole.
                 watched.damaged |= watched.damaged_as.contains(&expected);
                 (watched.expected, watched.served) =
                     (expected, if rewound { watched.history.clone() } else { served.clone() });
