@@ -30,6 +30,8 @@ pub struct Watch {
     rewound: bool,
     /// A host may serve a load balancer before an audit has seen it.
     requests_taken: BTreeMap<LoadBalancerId, u64>,
+    /// Those whose host was damaged before an audit had seen them.
+    damaged_early: BTreeSet<LoadBalancerId>,
 }
 
 struct Watched {
@@ -55,8 +57,9 @@ struct Watched {
 impl Watch {
     pub fn host_was_damaged(&mut self, id: LoadBalancerId) {
         if let Some(watched) = self.balancers.get_mut(&id) {
-            watched.damaged = true;
-            watched.damaged_as.extend(watched.served.iter().chain([&watched.expected]).cloned());
+            watched.note_damage();
+        } else {
+            self.damaged_early.insert(id);
         }
         self.excuse(id);
     }
@@ -188,6 +191,9 @@ impl Watch {
                 (watched.expected, watched.served) =
                     (expected, if rewound { watched.history.clone() } else { served.clone() });
             }
+            if self.damaged_early.remove(&id) {
+                watched.note_damage();
+            }
             if shown.status() == "ACTIVE" {
                 // Its host may have got there before the API first showed it.
                 for service in &served {
@@ -314,6 +320,11 @@ impl Watched {
             }
         }
         differs
+    }
+
+    fn note_damage(&mut self) {
+        self.damaged = true;
+        self.damaged_as.extend(self.served.iter().chain([&self.expected]).cloned());
     }
 
     fn note_served(&mut self, service: &Service) {
