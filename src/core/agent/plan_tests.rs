@@ -233,6 +233,20 @@ fn keepalived_is_stopped_before_its_link_is_made_again() {
 }
 
 #[test]
+fn keepalived_holds_the_vips_on_the_old_link_while_a_new_one_is_wired_unless_the_copy_is_staged() {
+    let (mut spec, device) = deployed_pair();
+    spec.ports[0].id = Id::new(uuid::Uuid::max());
+    let order_of_steps = |spec: &Spec| {
+        let mut steps = planned(spec, &device);
+        steps.retain(|step| step.contains("keepalived") || step == "create the link");
+        steps
+    };
+    assert_eq!(order_of_steps(&spec), ["create the link", "run keepalived"]);
+    spec.staged = true;
+    assert_eq!(order_of_steps(&spec), ["stop keepalived", "create the link"]);
+}
+
+#[test]
 fn a_proxy_and_rules_come_and_go_with_the_listeners_that_need_them() {
     let udp = order_for(tree(json!({ "protocol": "UDP" }), json!({ "protocol": "UDP", "members": [] })));
     let udp = udp.spec.clone().unwrap();
