@@ -39,16 +39,20 @@ struct Cli {
     /// Also print the timelines of the seeds that pass
     #[arg(long)]
     verbose: bool,
+    /// Leave out the workload's calls and the runs with BGP, whose fields an older release lacks
+    #[arg(long)]
+    older_release: bool,
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     if support::is_isolated() {
-        return if run::run(cli.seed.unwrap()) { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+        let passed = run::run(cli.seed.unwrap(), cli.older_release);
+        return if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
-    let seeds = Mutex::new(cli.seed.map_or(cli.seeds, |seed| seed..seed + 1));
+    let seeds = Mutex::new(cli.seed.map_or(cli.seeds.clone(), |seed| seed..seed + 1));
     let next_seed = || seeds.lock().unwrap().next();
-    let work = || std::iter::from_fn(next_seed).map(|seed| run_isolated(seed, cli.verbose)).collect::<Vec<bool>>();
+    let work = || std::iter::from_fn(next_seed).map(|seed| run_isolated(seed, &cli)).collect::<Vec<bool>>();
     let results: Vec<bool> = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..cli.jobs).map(|_| scope.spawn(work)).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
@@ -59,12 +63,17 @@ fn main() -> ExitCode {
 }
 
 /// Returns whether the seed passed.
-fn run_isolated(seed: u64, is_verbose: bool) -> bool {
+fn run_isolated(seed: u64, cli: &Cli) -> bool {
     let mut command = support::reenter(&["--seed", &seed.to_string()]).unwrap();
+    command.args(cli.older_release.then_some("--older-release"));
     let output = command.stdin(Stdio::null()).output().expect("chaos needs `unshare`");
     let timeline = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     let passed = output.status.success();
-    let shown = if passed && !is_verbose { "" } else { &timeline };
-    print!("{:<7} seed {seed}: {}\n{shown}", if passed { "ok" } else { "FAILED" }, run::describe_seed(seed));
+    let shown = if passed && !cli.verbose { "" } else { &timeline };
+    let plan = run::describe_seed(seed, cli.older_release);
+    print!("{:<7} seed {seed}: {plan}\n{shown}", if passed { "ok" } else { "FAILED" });
+    if !passed {
+        println!("  replay: scripts/chaos --seed {seed}{}", if cli.older_release { " --older-release" } else { "" });
+    }
     passed
 }

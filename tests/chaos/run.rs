@@ -26,17 +26,17 @@ pub const GUARDS: Duration = Duration::from_secs(11);
 /// How long a change is given to turn ACTIVE, before its load balancer is left unasked.
 const CHANGE_PATIENCE: Duration = Duration::from_millis(600);
 
-fn is_routed(seed: u64) -> bool {
-    seed % 5 == 4
+fn is_routed(seed: u64, is_older_release: bool) -> bool {
+    seed % 5 == 4 && !is_older_release
 }
 
-pub fn describe_seed(seed: u64) -> String {
-    if is_routed(seed) { routed::Plan::of(seed).to_string() } else { Plan::of(seed).to_string() }
+pub fn describe_seed(seed: u64, is_older_release: bool) -> String {
+    if is_routed(seed, is_older_release) { routed::Plan::of(seed).to_string() } else { Plan::of(seed).to_string() }
 }
 
 /// Returns whether it passed.
-pub fn run(seed: u64) -> bool {
-    if is_routed(seed) {
+pub fn run(seed: u64, is_older_release: bool) -> bool {
+    if is_routed(seed, is_older_release) {
         let mut site = Routed::furnished(true);
         let folder = site.folder.path().to_owned();
         return passes(seed, &folder, || routed::Plan::of(seed).follow(&mut site));
@@ -44,7 +44,7 @@ pub fn run(seed: u64) -> bool {
     let plan = Plan::of(seed);
     let mut site = Site::start(&plan);
     let folder = site.controllers.folder().to_owned();
-    passes(seed, &folder, || Run::start(&mut site, &plan).follow(&plan))
+    passes(seed, &folder, || Run::start(&mut site, &plan, is_older_release).follow(&plan))
 }
 
 /// If it does not, the logs in the site's folder are kept.
@@ -56,7 +56,7 @@ fn passes(seed: u64, folder: &Path, run: impl FnOnce() -> Checked<()>) -> bool {
     let logs = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("chaos").join(seed.to_string());
     save_logs(folder, &logs);
     note(format!("broke {violation}"));
-    println!("  logs: {}\n  replay: scripts/chaos --seed {seed}", logs.display());
+    println!("  logs: {}", logs.display());
     false
 }
 
@@ -66,17 +66,18 @@ struct Run<'a> {
     steady: Vec<Steady>,
     /// When the last fault ended, or the controllers started.
     healed_at: Instant,
+    is_older_release: bool,
 }
 
 impl<'a> Run<'a> {
-    fn start(site: &'a mut Site, plan: &Plan) -> Self {
+    fn start(site: &'a mut Site, plan: &Plan, is_older_release: bool) -> Self {
         let (mut leader, healed_at) = (Leader::among(site.controllers.apis()), Instant::now());
         clients::add_addresses();
         until("all agents are alive", || site.has_all_agents(leader.admin()));
         let fixtures = site.furnish(&mut leader);
         site.start_members(leader.admin(), &fixtures);
         let steady = steady::create(leader.admin(), &fixtures.vip_subnet, plan.hosts);
-        Self { site, caller: Caller::new(leader, fixtures, plan.hosts), steady, healed_at }
+        Self { site, caller: Caller::new(leader, fixtures, plan.hosts), steady, healed_at, is_older_release }
     }
 
     fn follow(mut self, plan: &Plan) -> Checked<()> {
@@ -95,9 +96,9 @@ impl<'a> Run<'a> {
         self.caller.api.admin()
     }
 
-    /// Then asks every load balancer that is ACTIVE. Without a controller, it does nothing.
+    /// Then asks every load balancer that is ACTIVE. Without a controller, or with an older release, it does nothing.
     fn call(&mut self, Call { intent, pick, knob }: Call) -> Checked<()> {
-        if !self.caller.api.find() {
+        if !self.caller.api.find() || self.is_older_release {
             return Ok(());
         }
         self.caller.call(intent, pick, knob, note)?;
