@@ -1,13 +1,14 @@
 //! The records of one kind.
 
 use std::any::Any;
+use std::iter;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 use super::Stored;
-use super::rows::{AnyRecord, Rows};
+use super::rows::{AnyRecord, RowEdit, Rows};
 use crate::model::{Id, Key, Kind, Record};
 
 /// One write to the store.
@@ -54,15 +55,15 @@ impl<R: Stored> Table<R> {
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &R> {
-        self.rows.all().filter_map(downcast)
+        downcast_each(self.rows.all())
     }
 
     pub(super) fn by_key(&self, key: Key) -> impl Iterator<Item = &R> {
-        self.rows.by_key(&key).filter_map(downcast)
+        downcast_each(self.rows.by_key(&key))
     }
 
     pub(super) fn by_age(&self, first: Option<Id<R>>, backwards: bool, count: usize) -> Vec<&R> {
-        self.rows.by_age(first.map(Id::uuid), backwards, count).into_iter().filter_map(downcast).collect()
+        downcast_each(self.rows.by_age(first.map(Id::uuid), backwards, count).into_iter()).collect()
     }
 
     pub(super) fn count(&self, key: &Key) -> usize {
@@ -82,10 +83,10 @@ impl<R: Stored> Table<R> {
     }
 
     pub(super) fn edits(&self) -> impl Iterator<Item = Edit<'_, R>> {
-        self.rows.edits().map(|edit| Edit {
-            id: Id::new(edit.id),
-            before: edit.before.and_then(downcast),
-            after: edit.after.and_then(downcast),
+        let mut edits = self.rows.edits();
+        iter::from_fn(move || {
+            let RowEdit { id, before, after } = edits.next()?;
+            Some(Edit { id: Id::new(id), before: before.and_then(downcast), after: after.and_then(downcast) })
         })
     }
 
@@ -99,6 +100,11 @@ fn take_changes(rows: &mut Rows, kind: Kind, changes: &mut Vec<Change>) {
         changes.extend(rows.edits().map(|edit| Change { kind, id: edit.id, json: edit.after.map(AnyRecord::json) }));
         rows.forget_edits();
     }
+}
+
+/// It only calls `next`. With `filter_map`, each caller's `find` or `any` would compile the whole walk of the index again.
+fn downcast_each<'a, R: Record>(mut records: impl Iterator<Item = &'a dyn AnyRecord>) -> impl Iterator<Item = &'a R> {
+    iter::from_fn(move || records.next().and_then(downcast))
 }
 
 /// Never `None`, since only a table's own kind is put into its rows.
