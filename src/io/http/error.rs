@@ -7,10 +7,13 @@ use lbaasd_core::model::{Class, Refusal};
 use serde_json::Value;
 
 use super::Api;
+use super::view::JsonText;
 use crate::io::cloud::CloudError;
 use crate::io::controller::CommandError;
 
 pub type Reply = Result<Json<Value>, ApiError>;
+/// Of a request that shows records.
+pub type TextReply = Result<JsonText, ApiError>;
 /// Of a request that changes something, which may also be a dry run.
 pub type WriteReply = Result<Response, ApiError>;
 

@@ -3,13 +3,13 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use axum::Json;
 use lbaasd_core::model::FromField;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::call::Call;
 use super::collection::Column;
-use super::error::ApiError;
+use super::error::{ApiError, TextReply};
+use super::view::{List, View};
 
 /// As in Octavia.
 pub const LARGEST_PAGE: usize = 1_000;
@@ -21,14 +21,14 @@ const TAG_FILTERS: [(&str, bool, bool); 4] =
     [("tags", true, true), ("tags-any", false, true), ("not-tags", true, false), ("not-tags-any", false, false)];
 
 /// A record with the fields that the request asks for.
-pub fn view<R>(call: &Call, columns: &[Column<R>], record: &R) -> Value {
-    let mut fields = Map::new();
+pub fn view<'a, R>(call: &Call, columns: &[Column<R>], record: &R) -> View<'a> {
+    let mut view = View::default();
     for column in columns {
         if column.shown && call.fields.as_ref().is_none_or(|asked_for| asked_for.contains(column.name)) {
-            fields.insert(column.name.into(), column.value(call, record));
+            view = view.with(column.name, column.value(call, record));
         }
     }
-    fields.into()
+    view
 }
 
 /// One page. `records` are in their default order, which also breaks a sort's ties, and `id`
@@ -39,7 +39,7 @@ pub fn list<R>(
     columns: &[Column<R>],
     records: Vec<&R>,
     id: impl Fn(&R) -> String,
-) -> Result<Json<Value>, ApiError> {
+) -> TextReply {
     let table = Listable {
         row_count: records.len(),
         column_names: columns.iter().map(|column| column.name).collect(),
@@ -79,7 +79,7 @@ struct Listable<'a> {
     column_names: Vec<&'static str>,
     cell: &'a dyn Fn(usize, usize) -> Value,
     id: &'a dyn Fn(usize) -> String,
-    view: &'a dyn Fn(usize) -> Value,
+    view: &'a dyn Fn(usize) -> View<'a>,
 }
 
 impl Listable<'_> {
@@ -90,7 +90,7 @@ impl Listable<'_> {
     }
 }
 
-fn page(call: &Call, plural: &str, table: &Listable) -> Result<Json<Value>, ApiError> {
+fn page<'a>(call: &Call, plural: &'a str, table: &Listable<'a>) -> TextReply {
     let filters = filters(call, table)?;
     let limit = limit(call)?;
     let mut rows = sorted_rows(call, table)?;
@@ -121,8 +121,8 @@ fn page(call: &Call, plural: &str, table: &Listable) -> Result<Json<Value>, ApiE
     if has_next && let Some(&last) = rows.last() {
         links.push(link(call, limit, "next", id(last), ""));
     }
-    let views: Vec<Value> = rows.into_iter().map(table.view).collect();
-    Ok(Json(json!({ plural: views, format!("{plural}_links"): links })))
+    let page = View::default().with(plural, List::of(rows, table.view));
+    Ok(page.with(format!("{plural}_links"), Value::from(links)).text())
 }
 
 struct Filter<'a> {

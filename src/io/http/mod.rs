@@ -16,6 +16,7 @@ mod peer;
 mod pem_readers;
 mod routes;
 mod tokens;
+mod view;
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -30,7 +30,7 @@ struct Operation {
     request: Option<(&'static str, MakeSchema)>,
 }
 
-type MakeSchema = fn() -> Value;
+pub type MakeSchema = fn() -> Value;
 
 /// Handlers are boxed, or axum's machinery would be compiled again for each of some two hundred.
 type BoxedHandler<Input> = Arc<dyn Fn(Input) -> BoxFuture<'static, Response> + Send + Sync>;

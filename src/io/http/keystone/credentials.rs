@@ -71,9 +71,8 @@ async fn create(mut call: Call) -> WriteReply {
     };
     let action = Action::CreateCredential(user, call.parse(&fields), hash(&call, secret.clone()).await?);
     call.execute(action, |call, id| {
-        let mut reply = credentials().wrapped(call, call.records().require(Id::new(id))?);
-        reply["application_credential"]["secret"] = secret.into();
-        Ok((StatusCode::CREATED, reply))
+        let view = credentials().view(call, call.records().require(Id::new(id))?).with("secret", Value::from(secret));
+        Ok((StatusCode::CREATED, view.wrapped_in("application_credential").text()))
     })
     .await
 }

@@ -10,7 +10,7 @@ use super::credentials::check_is_unrestricted;
 use super::{DOMAIN, hash_password, plain_id};
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns, creates};
-use crate::io::http::error::{ApiError, Reply, WriteReply};
+use crate::io::http::error::{ApiError, Reply, TextReply, WriteReply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 
@@ -123,7 +123,7 @@ async fn set_role(mut call: Call, granted: bool) -> WriteReply {
     .await
 }
 
-async fn assignments(mut call: Call) -> Reply {
+async fn assignments(mut call: Call) -> TextReply {
     fn named<R>(id: Id<R>, name: Option<&Name>) -> Value {
         json!({ "id": plain_id(id), "name": name, "domain": { "id": DOMAIN.0, "name": DOMAIN.1 } })
     }

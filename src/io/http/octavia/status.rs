@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::resources::{children, parent_in_path, readable};
 use crate::io::http::call::Call;
-use crate::io::http::error::Reply;
+use crate::io::http::error::{ApiError, Reply, TextReply};
 use crate::io::http::routes::Routes;
+use crate::io::http::view::{List, View};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -25,7 +26,10 @@ pub fn subject<R: Stored + Owned + Tracked>(call: &Call) -> Result<&R, Refusal> 
 }
 
 /// Runs a read of the whole of the load balancer in the path.
-pub async fn whole(call: Call, read: fn(&Call, &LoadBalancer) -> Reply) -> Reply {
+pub async fn whole<T: Send + 'static>(
+    call: Call,
+    read: fn(&Call, &LoadBalancer) -> Result<T, ApiError>,
+) -> Result<T, ApiError> {
     let render_cost = call.records().render_cost(subject::<LoadBalancer>(&call)?.id);
     call.request.budget.clone().scan(render_cost, move || read(&call, subject(&call)?)).await
 }
@@ -72,62 +76,65 @@ pub fn member_figures(call: &Call, member: &Member) -> Value {
     figures
 }
 
-pub async fn tree(call: Call) -> Reply {
+pub async fn tree(call: Call) -> TextReply {
     whole(call, statuses).await
 }
 
 /// `pools` at the top lists every pool, since Terraform also polls here for one without a listener.
-fn statuses(call: &Call, load_balancer: &LoadBalancer) -> Reply {
-    let listeners: Vec<Value> =
-        children(call, load_balancer.id).into_iter().map(|listener| listener_node(call, listener)).collect();
-    let pools: Vec<Value> = children(call, load_balancer.id).into_iter().map(|pool| pool_node(call, pool)).collect();
-    let mut root = node(call, load_balancer, json!({ "listeners": listeners }));
+fn statuses(call: &Call, load_balancer: &LoadBalancer) -> TextReply {
+    let listeners = List::of(children(call, load_balancer.id), |listener| listener_node(call, listener));
+    let mut root = node(call, load_balancer).with("listeners", listeners);
+    let pools = children(call, load_balancer.id);
     // Tempest counts the keys of an empty tree, so what is ours appears only when it has a value.
     if !pools.is_empty() {
-        root["pools"] = pools.into();
+        root = root.with("pools", List::of(pools, |pool| pool_node(call, pool)));
     }
-    Ok(Json(json!({ "statuses": { "loadbalancer": root } })))
+    Ok(root.wrapped_in("loadbalancer").wrapped_in("statuses").text())
 }
 
-fn listener_node(call: &Call, listener: &Listener) -> Value {
+fn listener_node<'a>(call: &'a Call, listener: &Listener) -> View<'a> {
     let policies: Vec<&Policy> = children(call, listener.id);
-    let is_used = |pool: &&Pool| {
+    let mut pools: Vec<&Pool> = children(call, listener.life.load_balancer);
+    pools.retain(|pool| {
         listener.default_pool == Some(pool.id)
             || policies.iter().any(|policy| policy.verdict.pools().any(|id| id == pool.id))
-    };
-    let pools: Vec<Value> = children(call, listener.life.load_balancer)
-        .into_iter()
-        .filter(is_used)
-        .map(|pool| pool_node(call, pool))
-        .collect();
-    let policy_node = |policy: &&Policy| {
-        let rules = children(call, policy.id)
-            .into_iter()
-            .map(|rule: &Rule| node(call, rule, json!({ "type": rule.condition.subject })));
-        node(call, *policy, json!({ "action": policy.verdict.action(), "rules": rules.collect::<Vec<_>>() }))
-    };
-    node(call, listener, json!({ "pools": pools, "l7policies": policies.iter().map(policy_node).collect::<Vec<_>>() }))
+    });
+    node(call, listener)
+        .with("pools", List::of(pools, |pool| pool_node(call, pool)))
+        .with("l7policies", List::of(policies, |policy| policy_node(call, policy)))
 }
 
-fn pool_node(call: &Call, pool: &Pool) -> Value {
+fn policy_node<'a>(call: &'a Call, policy: &Policy) -> View<'a> {
+    let rule_node = |rule: &Rule| node(call, rule).with("type", json!(rule.condition.subject));
+    node(call, policy)
+        .with("action", json!(policy.verdict.action()))
+        .with("rules", List::of(children(call, policy.id), rule_node))
+}
+
+fn pool_node<'a>(call: &'a Call, pool: &Pool) -> View<'a> {
     let member_node = |member: &Member| {
-        node(call, member, json!({ "address": member.server.address, "protocol_port": member.server.port }))
+        node(call, member)
+            .with("address", json!(member.server.address))
+            .with("protocol_port", json!(member.server.port))
     };
-    let members: Vec<Value> = children(call, pool.id).into_iter().map(member_node).collect();
-    let monitor =
-        call.records().shown_monitor(pool.id).map(|monitor| node(call, monitor, json!({ "type": monitor.check.kind })));
-    // Octavia's name for it, and the one that gophercloud reads.
-    node(call, pool, json!({ "members": members, "health_monitor": monitor, "healthmonitor": monitor }))
+    let monitor = call.records().shown_monitor(pool.id);
+    let monitor_node = || monitor.map(|monitor| node(call, monitor).with("type", json!(monitor.check.kind)));
+    node(call, pool)
+        .with("members", List::of(children(call, pool.id), member_node))
+        // Octavia's name for it, and the one that gophercloud reads.
+        .with("health_monitor", monitor_node())
+        .with("healthmonitor", monitor_node())
 }
 
-fn node<R: Owned + Tracked>(call: &Call, record: &R, mut node: Value) -> Value {
+fn node<'a, R: Owned + Tracked>(call: &Call, record: &R) -> View<'a> {
     let status = record.status(&call.snapshot);
-    node["id"] = json!(record.id());
-    node["name"] = json!(record.common().name);
-    node["provisioning_status"] = json!(status.provisioning);
-    if let Some(reason) = status.reason {
-        node["status_reason"] = reason.into();
+    let node = View::default()
+        .with("id", json!(record.id()))
+        .with("name", json!(record.common().name))
+        .with("provisioning_status", json!(status.provisioning))
+        .with("operating_status", json!(record.operating_status(&call.snapshot)));
+    match status.reason {
+        Some(reason) => node.with("status_reason", json!(reason)),
+        None => node,
     }
-    node["operating_status"] = json!(record.operating_status(&call.snapshot));
-    node
 }

@@ -1,20 +1,19 @@
 //! A load balancer with all its parts, read at one moment and changed in one step.
 
-use axum::Json;
 use lbaasd_core::api::{TreeChanges, schema_of};
 use lbaasd_core::model::*;
 use lbaasd_core::plugin::Action;
 use lbaasd_core::state::Stored;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::l7::{policies, rules};
 use super::resources::{children, listeners, load_balancers, members, monitors, pools};
 use super::status::{figures, member_figures, subject, whole};
 use crate::io::http::call::Call;
 use crate::io::http::collection::Collection;
-use crate::io::http::error::{Reply, WriteReply};
-use crate::io::http::listing;
+use crate::io::http::error::{TextReply, WriteReply};
 use crate::io::http::routes::{Routes, wrapped};
+use crate::io::http::view::{List, View};
 
 pub fn routes() -> Routes {
     let tree = || wrapped("loadbalancer", json!({ "type": "object" }));
@@ -33,41 +32,42 @@ async fn update(mut call: Call) -> WriteReply {
     call.execute(action, |call, _| tree_view(call, subject(call)?)).await
 }
 
-async fn show(call: Call) -> Reply {
+async fn show(call: Call) -> TextReply {
     whole(call, tree_view).await
 }
 
-fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> Reply {
-    let mut tree = view(call, &load_balancers(), load_balancer);
-    // It is there whatever `fields` asks for.
-    tree["generation"] = json!(load_balancer.generation);
-    tree["stats"] = figures(call.snapshot.load_balancer_statistics(load_balancer.id));
-    add_parts(call, load_balancer, &mut tree);
-    Ok(Json(json!({ "loadbalancer": tree })))
+fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> TextReply {
+    let tree = load_balancers()
+        .view(call, load_balancer)
+        // It is there whatever `fields` asks for.
+        .with("generation", json!(load_balancer.generation))
+        .with("stats", figures(call.snapshot.load_balancer_statistics(load_balancer.id)));
+    Ok(add_parts(call, load_balancer.id, tree).wrapped_in("loadbalancer").text())
 }
 
 /// As in Octavia, a create is answered with all that it has made. A client that names its `fields` is spared that.
-pub fn add_parts_unless_narrowed(call: &Call, load_balancer: &LoadBalancer, view: &mut Value) {
-    if call.fields.is_none() {
-        add_parts(call, load_balancer, view);
-    }
+pub fn add_parts_unless_narrowed<'a>(call: &'a Call, load_balancer: &LoadBalancer, view: View<'a>) -> View<'a> {
+    if call.fields.is_none() { add_parts(call, load_balancer.id, view) } else { view }
 }
 
-fn add_parts(call: &Call, load_balancer: &LoadBalancer, tree: &mut Value) {
-    tree["listeners"] = each(call, &listeners(), alive(call, load_balancer.id), |listener, view| {
-        view["stats"] = figures(call.snapshot.listener_statistics(listener));
-        view["l7policies"] = each(call, &policies(), call.records().policies_of(listener.id), |policy, view| {
-            view["rules"] = each(call, &rules(), alive(call, policy.id), |_, _| {});
-        });
+fn add_parts<'a>(call: &'a Call, id: LoadBalancerId, tree: View<'a>) -> View<'a> {
+    tree.with("listeners", each(call, listeners(), alive(call, id), add_to_listener))
+        .with("pools", each(call, pools(), alive(call, id), add_to_pool))
+}
+
+fn add_to_listener<'a>(call: &'a Call, listener: &Listener, view: View<'a>) -> View<'a> {
+    let policies = each(call, policies(), call.records().policies_of(listener.id), |call, policy, view| {
+        view.with("rules", each(call, rules(), alive(call, policy.id), |_, _, view| view))
     });
-    tree["pools"] = each(call, &pools(), alive(call, load_balancer.id), |pool, node| {
-        let monitor =
-            call.records().alive_under::<PoolMonitor, _>(pool.id).find_map(|it| call.records().get(it.monitor));
-        node["healthmonitor"] = monitor.map(|monitor| view(call, &monitors(), monitor)).into();
-        node["members"] = each(call, &members(), alive(call, pool.id), |member, view| {
-            view["stats"] = member_figures(call, member);
-        });
+    view.with("stats", figures(call.snapshot.listener_statistics(listener))).with("l7policies", policies)
+}
+
+fn add_to_pool<'a>(call: &'a Call, pool: &Pool, view: View<'a>) -> View<'a> {
+    let monitor = call.records().alive_under::<PoolMonitor, _>(pool.id).find_map(|it| call.records().get(it.monitor));
+    let members = each(call, members(), alive(call, pool.id), |call, member, view| {
+        view.with("stats", member_figures(call, member))
     });
+    view.with("healthmonitor", monitor.map(|monitor| monitors().view(call, monitor))).with("members", members)
 }
 
 /// Those that are being deleted can no longer be changed, so they are left out.
@@ -75,15 +75,11 @@ fn alive<R: Stored + Owned + Child, P>(call: &Call, parent: Id<P>) -> Vec<&R> {
     children::<R, P>(call, parent).into_iter().filter(|child| !child.life().deleted).collect()
 }
 
-fn view<R: Stored>(call: &Call, collection: &Collection<R>, record: &R) -> Value {
-    listing::view(call, &collection.columns, record)
-}
-
-fn each<R: Stored>(call: &Call, collection: &Collection<R>, records: Vec<&R>, add: impl Fn(&R, &mut Value)) -> Value {
-    let node = |record| {
-        let mut node = view(call, collection, record);
-        add(record, &mut node);
-        node
-    };
-    records.into_iter().map(node).collect()
+fn each<'a, R: Stored>(
+    call: &'a Call,
+    collection: Collection<R>,
+    records: Vec<&'a R>,
+    add: fn(&'a Call, &R, View<'a>) -> View<'a>,
+) -> List<'a> {
+    List::of(records, move |record| add(call, record, collection.view(call, record)))
 }

@@ -5,7 +5,7 @@ use lbaasd_core::plugin::{Action, Status, Tracked, V1Action};
 
 use super::*;
 use crate::io::http::collection::{creates, updates};
-use crate::io::http::error::WriteReply;
+use crate::io::http::error::{Reply, WriteReply};
 use crate::io::http::octavia::{self, children};
 
 pub fn routes() -> Routes {

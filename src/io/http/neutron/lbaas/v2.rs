@@ -6,6 +6,7 @@ use lbaasd_core::plugin::Action;
 use super::*;
 use crate::io::http::error::WriteReply;
 use crate::io::http::octavia::{self, children};
+use crate::io::http::view::List;
 
 pub fn routes() -> Routes {
     let agent = async |call: Call| {
@@ -189,32 +190,29 @@ async fn create_graph(mut call: Call) -> WriteReply {
 }
 
 /// The whole tree, with each part in place of its id.
-fn graph_view(call: &Call, id: LoadBalancerId) -> Reply {
+fn graph_view(call: &Call, id: LoadBalancerId) -> TextReply {
     let records = call.records();
-    let pool = |id: Option<PoolId>| {
+    let pool = move |id: Option<PoolId>| {
         let pool = records.get(id?)?;
-        let mut whole = view(call, pools(), pool);
-        whole["members"] = children(call, pool.id).into_iter().map(|member| view(call, members(), member)).collect();
-        whole["healthmonitor"] = records.shown_monitor(pool.id).map(|monitor| view(call, monitors(), monitor)).into();
-        Some(whole)
+        let view = pools()
+            .view(call, pool)
+            .with("members", List::of(children(call, pool.id), |member| members().view(call, member)))
+            .with("healthmonitor", records.shown_monitor(pool.id).map(|monitor| monitors().view(call, monitor)));
+        Some(view)
     };
-    let policy = |policy: &Policy| {
-        let mut whole = view(call, policies(), policy);
-        whole["rules"] = children(call, policy.id).into_iter().map(|rule| view(call, rules(), rule)).collect();
-        whole["redirect_pool"] = pool(policy.verdict.single_pool()).into();
-        whole
+    let policy = move |policy: &Policy| {
+        policies()
+            .view(call, policy)
+            .with("rules", List::of(children(call, policy.id), |rule| rules().view(call, rule)))
+            .with("redirect_pool", pool(policy.verdict.single_pool()))
     };
-    let listener = |listener: &Listener| {
-        let mut whole = view(call, listeners(), listener);
-        whole["l7policies"] = records.policies_of(listener.id).into_iter().map(policy).collect();
-        whole["default_pool"] = pool(listener.default_pool).into();
-        whole
+    let listener = move |listener: &Listener| {
+        listeners()
+            .view(call, listener)
+            .with("l7policies", List::of(records.policies_of(listener.id), policy))
+            .with("default_pool", pool(listener.default_pool))
     };
-    let mut whole = view(call, load_balancers(), records.require(id)?);
-    whole["listeners"] = children(call, id).into_iter().map(listener).collect();
-    Ok(Json(json!({ "graph": { "loadbalancer": whole } })))
-}
-
-fn view<R>(call: &Call, collection: Collection<R>, record: &R) -> Value {
-    listing::view(call, &collection.columns, record)
+    let whole =
+        load_balancers().view(call, records.require(id)?).with("listeners", List::of(children(call, id), listener));
+    Ok(whole.wrapped_in("loadbalancer").wrapped_in("graph").text())
 }

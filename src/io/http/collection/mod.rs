@@ -1,21 +1,24 @@
 //! List, show, create, update and delete, written once for every resource of every dialect.
 
+mod handlers;
+
 use std::sync::Arc;
 
-use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use lbaasd_core::api::{Request, Setting, schema_of};
 use lbaasd_core::model::{Access, Fields, Generation, Id, Key, Refusal};
 use lbaasd_core::plugin::Action;
 use lbaasd_core::state::Stored;
-use serde_json::{Value, json};
+use serde_json::Value;
 use uuid::Uuid;
 
+use self::handlers::{AnyCollection, Change, Outline};
 use super::call::Call;
-use super::error::ApiError;
+use super::error::{ApiError, TextReply};
 use super::listing::{self, Page};
-use super::routes::{Routes, wrapped};
+use super::routes::Routes;
+use super::view::{JsonText, View};
 
 /// One field of a resource, as a dialect shows it. Filters and sorting read the same columns.
 pub struct Column<R> {
@@ -115,7 +118,7 @@ pub struct Collection<R> {
     pub translate: fn(&Call, Fields, bool) -> Result<Fields, Refusal>,
     pub create: Option<Write<()>>,
     /// Adds to the view that answers a create.
-    pub add_to_created: fn(&Call, &R, &mut Value),
+    pub add_to_created: for<'a> fn(&'a Call, &R, View<'a>) -> View<'a>,
     pub update: Option<Write<Id<R>>>,
     pub delete: Option<ToDeletion<R>>,
 }
@@ -135,60 +138,14 @@ impl<R: Stored> Collection<R> {
             etag: |_, _| None,
             translate: |_, fields, _| Ok(fields),
             create: None,
-            add_to_created: |_, _, _| {},
+            add_to_created: |_, _, view| view,
             update: None,
             delete: None,
         }
     }
 
     pub fn routes(self, path: &str) -> Routes {
-        let this = Arc::new(self);
-        macro_rules! handler {
-            ($method:ident $(, $argument:ident)?) => {{
-                let this = this.clone();
-                move |call: Call| async move { this.$method(call $(, $argument)?).await }
-            }};
-        }
-        let one = format!("{path}/{{id}}");
-        let Self { singular, plural, .. } = &*this;
-        let mut fields = serde_json::Map::new();
-        let mut filters = [listing::PAGING.as_slice(), &listing::NOT_FILTERS].concat();
-        for column in &this.columns {
-            filters.push(column.name);
-            if column.shown {
-                fields.insert(column.name.into(), (column.schema)());
-            }
-        }
-        let (single, list) = reply_schemas(singular, plural, fields);
-        let mut routes = Routes::default()
-            .get(path, &format!("List {plural}"), handler!(list))
-            .answering(200, list)
-            .asking(filters)
-            .get(&one, &format!("Show one {singular}"), handler!(show))
-            .answering(200, single.clone());
-        if let Some(Write { schema, action }) = &this.create {
-            let action = action.clone();
-            routes = routes
-                .post(path, &format!("Create one {singular}"), handler!(create, action))
-                .taking(singular, *schema)
-                .answering(201, single.clone());
-        }
-        if let Some(Write { schema, action }) = &this.update {
-            let action = action.clone();
-            routes = routes
-                .put(&one, &format!("Change one {singular}"), handler!(update, action))
-                .taking(singular, *schema)
-                .answering(200, single);
-        }
-        if let Some(action) = this.delete {
-            let mistake = async |_: Call| ApiError::bad_request("The path must end in the 'id' of what to delete.");
-            routes = routes
-                .delete(&one, &format!("Delete one {singular}"), handler!(delete, action))
-                .answering(204, Value::Null)
-                .delete(path, "Explain a missing id", mistake)
-                .unlisted();
-        }
-        routes
+        handlers::routes(Arc::new(self), path)
     }
 
     /// The record at `{id}`, if it is under the path's parent and the caller may see it.
@@ -206,8 +163,12 @@ impl<R: Stored> Collection<R> {
         Ok(record)
     }
 
-    pub fn wrapped(&self, call: &Call, record: &R) -> Json<Value> {
-        Json(json!({ self.singular: listing::view(call, &self.columns, record) }))
+    pub fn view<'a>(&self, call: &Call, record: &R) -> View<'a> {
+        listing::view(call, &self.columns, record)
+    }
+
+    pub fn wrapped(&self, call: &Call, record: &R) -> JsonText {
+        self.view(call, record).wrapped_in(self.singular).text()
     }
 
     /// What a path or a marker calls a record.
@@ -216,31 +177,42 @@ impl<R: Stored> Collection<R> {
         column.and_then(|column| column.value(call, record).as_str().map(String::from)).unwrap_or_default()
     }
 
-    async fn list(self: Arc<Self>, call: Call) -> ApiResult<Json<Value>> {
-        call.caller.needs(Access::Read)?;
-        let keys = (self.parent)(&call)?.map(|parent| vec![parent]).or_else(|| (self.narrow)(&call));
-        if keys.is_none()
-            && let Some(records) = self.page_by_age(&call)?
-        {
-            return listing::list(&call, self.plural, &self.columns, records, |record| self.id_or_name(&call, record));
+    fn list(&self, call: &Call, records: Vec<&R>) -> TextReply {
+        listing::list(call, self.plural, &self.columns, records, |record| self.id_or_name(call, record))
+    }
+}
+
+impl<R: Stored> AnyCollection for Collection<R> {
+    fn outline(&self) -> Outline {
+        Outline {
+            singular: self.singular,
+            plural: self.plural,
+            columns: self.columns.iter().map(|column| (column.name, column.shown.then_some(column.schema))).collect(),
+            create: self.create.as_ref().map(|write| write.schema),
+            update: self.update.as_ref().map(|write| write.schema),
+            delete: self.delete.is_some(),
         }
-        let count = match &keys {
+    }
+
+    fn keys_to_list(&self, call: &Call) -> ApiResult<Option<Vec<Key>>> {
+        Ok((self.parent)(call)?.map(|parent| vec![parent]).or_else(|| (self.narrow)(call)))
+    }
+
+    fn count(&self, call: &Call, keys: Option<&[Key]>) -> usize {
+        match keys {
             Some(keys) => keys.iter().map(|key| call.records().count::<R>(key)).sum(),
             None => call.records().count_all::<R>(),
-        };
-        call.request.budget.clone().scan(count, move || self.page(&call, keys)).await
+        }
     }
 
-    /// The marker and the records that follow it, where the index by age spares a list the whole table.
-    fn page_by_age<'a>(&self, call: &'a Call) -> ApiResult<Option<Vec<&'a R>>> {
-        let Some(Page { marker, backwards, size }) = listing::plain_page(call)? else { return Ok(None) };
-        let records = call.records().by_age(marker.and_then(Id::parse), backwards, size + 1);
+    fn page_by_age(&self, call: &Call, Page { marker, backwards, size }: Page) -> Option<TextReply> {
+        let records: Vec<&R> = call.records().by_age(marker.and_then(Id::parse), backwards, size + 1);
         // Otherwise the page would be short, or the kind has no such index.
         let suffices = !records.is_empty() && records.iter().all(|record| (self.readable)(call, record).is_ok());
-        Ok(suffices.then_some(records))
+        suffices.then(|| self.list(call, records))
     }
 
-    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> ApiResult<Json<Value>> {
+    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> TextReply {
         let records: Vec<&R> = match keys {
             Some(keys) => keys.into_iter().flat_map(|key| call.records().by_key(key)).collect(),
             None => call.records().all().collect(),
@@ -254,46 +226,30 @@ impl<R: Stored> Collection<R> {
             }
         }
         order.sort_unstable();
-        let records = order.into_iter().map(|(.., position)| records[position]).collect();
-        listing::list(call, self.plural, &self.columns, records, |record| self.id_or_name(call, record))
+        self.list(call, order.into_iter().map(|(.., position)| records[position]).collect())
     }
 
-    async fn show(&self, call: Call) -> ApiResult<Response> {
-        Ok(self.reply(StatusCode::OK, &call, self.find(&call)?))
+    fn id_in_path(&self, call: &Call) -> ApiResult<Uuid> {
+        Ok(self.find(call)?.id().uuid())
     }
 
-    async fn create(&self, mut call: Call, action: ToAction<()>) -> ApiResult<Response> {
-        let fields = (self.translate)(&call, call.request.wrapped(self.singular)?, true)?;
-        let action = action(&call, (), &fields)?;
-        call.take_idempotency_key()?;
-        call.execute(action, |call, id| Ok(self.reply(StatusCode::CREATED, call, call.records().require(Id::new(id))?)))
-            .await
-    }
-
-    async fn update(&self, mut call: Call, action: ToAction<Id<R>>) -> ApiResult<Response> {
-        let id = self.find(&call)?.id();
-        let fields = (self.translate)(&call, call.request.wrapped(self.singular)?, false)?;
-        let action = action(&call, id, &fields)?;
-        call.execute(action, |call, _| Ok(self.reply(StatusCode::OK, call, call.records().require(id)?))).await
-    }
-
-    async fn delete(&self, mut call: Call, action: ToDeletion<R>) -> ApiResult<Response> {
-        let action = action(&call, self.find(&call)?.id())?;
-        call.execute_with_status(action, StatusCode::NO_CONTENT).await
-    }
-
-    fn reply(&self, status: StatusCode, call: &Call, record: &R) -> Response {
-        let etag = (self.etag)(call, record).map(|generation| [(header::ETAG, format!("\"{generation}\""))]);
-        let mut body = self.wrapped(call, record);
-        if status == StatusCode::CREATED {
-            (self.add_to_created)(call, record, &mut body[self.singular]);
+    fn action(&self, call: &Call, change: Change) -> ApiResult<Action> {
+        let fields = |is_new| ApiResult::Ok((self.translate)(call, call.request.wrapped(self.singular)?, is_new)?);
+        match (change, &self.create, &self.update, self.delete) {
+            (Change::Create, Some(write), ..) => (write.action)(call, (), &fields(true)?),
+            (Change::Update(id), _, Some(write), _) => (write.action)(call, Id::new(id), &fields(false)?),
+            (Change::Delete(id), .., Some(action)) => action(call, Id::new(id)),
+            _ => Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "This resource does not take that method.")),
         }
-        (status, etag, body).into_response()
     }
-}
 
-/// The schemas of a reply with one record, and of a list.
-fn reply_schemas(singular: &str, plural: &str, fields: serde_json::Map<String, Value>) -> (Value, Value) {
-    let record = json!({ "type": "object", "properties": fields });
-    (wrapped(singular, record.clone()), wrapped(plural, json!({ "type": "array", "items": record })))
+    fn reply(&self, call: &Call, status: StatusCode, id: Uuid) -> ApiResult<Response> {
+        let record = call.records().require(Id::new(id))?;
+        let etag = (self.etag)(call, record).map(|generation| [(header::ETAG, format!("\"{generation}\""))]);
+        let mut view = self.view(call, record);
+        if status == StatusCode::CREATED {
+            view = (self.add_to_created)(call, record, view);
+        }
+        Ok((status, etag, view.wrapped_in(self.singular).text()).into_response())
+    }
 }

@@ -1,0 +1,130 @@
+//! A collection's routes and their handlers. They do not know the type of its records, so they are compiled once.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use lbaasd_core::model::{Access, Key};
+use lbaasd_core::plugin::Action;
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use super::ApiResult;
+use crate::io::http::call::Call;
+use crate::io::http::error::{ApiError, TextReply, WriteReply};
+use crate::io::http::listing::{self, Page};
+use crate::io::http::routes::{MakeSchema, Routes, wrapped};
+
+/// A [`Collection`](super::Collection) of any kind of record.
+pub trait AnyCollection: Send + Sync {
+    fn outline(&self) -> Outline;
+    /// Keys under which all is found that a list can show. `None` is the whole table.
+    fn keys_to_list(&self, call: &Call) -> ApiResult<Option<Vec<Key>>>;
+    fn count(&self, call: &Call, keys: Option<&[Key]>) -> usize;
+    /// `None` unless the index by age spares the list the whole table.
+    fn page_by_age(&self, call: &Call, page: Page) -> Option<TextReply>;
+    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> TextReply;
+    /// Refuses a record that the caller may not see.
+    fn id_in_path(&self, call: &Call) -> ApiResult<Uuid>;
+    fn action(&self, call: &Call, change: Change) -> ApiResult<Action>;
+    /// Shows one record.
+    fn reply(&self, call: &Call, status: StatusCode, id: Uuid) -> ApiResult<Response>;
+}
+
+/// Which routes a collection has, and what the OpenAPI document says of them.
+pub struct Outline {
+    pub singular: &'static str,
+    pub plural: &'static str,
+    /// Each name, with a schema if the column is shown.
+    pub columns: Vec<(&'static str, Option<MakeSchema>)>,
+    pub create: Option<MakeSchema>,
+    pub update: Option<MakeSchema>,
+    pub delete: bool,
+}
+
+pub enum Change {
+    Create,
+    Update(Uuid),
+    Delete(Uuid),
+}
+
+pub fn routes(collection: Arc<dyn AnyCollection>, path: &str) -> Routes {
+    macro_rules! handler {
+        ($function:ident) => {{
+            let collection = collection.clone();
+            move |call: Call| $function(collection, call)
+        }};
+    }
+    let outline = collection.outline();
+    let Outline { singular, plural, .. } = outline;
+    let one = format!("{path}/{{id}}");
+    let mut fields = Map::new();
+    let mut filters = [listing::PAGING.as_slice(), &listing::NOT_FILTERS].concat();
+    for (name, schema) in outline.columns {
+        filters.push(name);
+        fields.extend(schema.map(|schema| (name.into(), schema())));
+    }
+    let record = json!({ "type": "object", "properties": fields });
+    let single = wrapped(singular, record.clone());
+    let mut routes = Routes::default()
+        .get(path, &format!("List {plural}"), handler!(list))
+        .answering(200, wrapped(plural, json!({ "type": "array", "items": record })))
+        .asking(filters)
+        .get(&one, &format!("Show one {singular}"), handler!(show))
+        .answering(200, single.clone());
+    if let Some(schema) = outline.create {
+        routes = routes
+            .post(path, &format!("Create one {singular}"), handler!(create))
+            .taking(singular, schema)
+            .answering(201, single.clone());
+    }
+    if let Some(schema) = outline.update {
+        routes = routes
+            .put(&one, &format!("Change one {singular}"), handler!(update))
+            .taking(singular, schema)
+            .answering(200, single);
+    }
+    if outline.delete {
+        let mistake = async |_: Call| ApiError::bad_request("The path must end in the 'id' of what to delete.");
+        routes = routes
+            .delete(&one, &format!("Delete one {singular}"), handler!(delete))
+            .answering(204, Value::Null)
+            .delete(path, "Explain a missing id", mistake)
+            .unlisted();
+    }
+    routes
+}
+
+async fn list(collection: Arc<dyn AnyCollection>, call: Call) -> TextReply {
+    call.caller.needs(Access::Read)?;
+    let keys = collection.keys_to_list(&call)?;
+    if keys.is_none()
+        && let Some(page) = listing::plain_page(&call)?
+        && let Some(reply) = collection.page_by_age(&call, page)
+    {
+        return reply;
+    }
+    let count = collection.count(&call, keys.as_deref());
+    call.request.budget.clone().scan(count, move || collection.page(&call, keys)).await
+}
+
+async fn show(collection: Arc<dyn AnyCollection>, call: Call) -> ApiResult<Response> {
+    collection.reply(&call, StatusCode::OK, collection.id_in_path(&call)?)
+}
+
+async fn create(collection: Arc<dyn AnyCollection>, mut call: Call) -> WriteReply {
+    let action = collection.action(&call, Change::Create)?;
+    call.take_idempotency_key()?;
+    call.execute(action, |call, id| collection.reply(call, StatusCode::CREATED, id)).await
+}
+
+async fn update(collection: Arc<dyn AnyCollection>, mut call: Call) -> WriteReply {
+    let id = collection.id_in_path(&call)?;
+    let action = collection.action(&call, Change::Update(id))?;
+    call.execute(action, |call, _| collection.reply(call, StatusCode::OK, id)).await
+}
+
+async fn delete(collection: Arc<dyn AnyCollection>, mut call: Call) -> WriteReply {
+    let action = collection.action(&call, Change::Delete(collection.id_in_path(&call)?))?;
+    call.execute_with_status(action, StatusCode::NO_CONTENT).await
+}
