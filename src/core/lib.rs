@@ -6,6 +6,8 @@
 #[macro_use]
 mod enum_with_all;
 #[macro_use]
+mod json;
+#[macro_use]
 pub mod planted;
 #[macro_use]
 pub mod model;
@@ -36,8 +38,4 @@ pub mod throttle;
 pub mod time;
 pub mod witness;
 
-/// Encodes one of our own types.
-#[expect(clippy::expect_used, reason = "JSON only refuses map keys that are not text, and we have none")]
-pub fn to_json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).expect("our types encode as JSON")
-}
+pub use json::{Json, from_json, to_json};

@@ -3,7 +3,7 @@
 
 use crate::format::{self, NewerFormat, Versioned};
 use crate::protocol::Order;
-use crate::to_json;
+use crate::{from_json, to_json};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unusable {
@@ -19,12 +19,12 @@ pub fn encode(order: &Order, format: u32) -> String {
 }
 
 pub fn decode(bytes: &[u8], newest_format: u32) -> Result<Order, Unusable> {
-    let Versioned { format } = serde_json::from_slice(bytes).map_err(|_| Unusable::Damaged)?;
+    let Versioned { format } = from_json(bytes).map_err(|_| Unusable::Damaged)?;
     format::check_within(format, newest_format)?;
     let parts = bytes.strip_suffix(b"}\n").and_then(|rest| rest.split_at_checked(heading(format, &[]).len()));
     let (_, text) =
         parts.filter(|(start, text)| *start == heading(format, text).as_bytes()).ok_or(Unusable::Damaged)?;
-    serde_json::from_slice(text).map_err(|_| Unusable::Damaged)
+    from_json(text).map_err(|_| Unusable::Damaged)
 }
 
 fn heading(format: u32, text: &[u8]) -> String {

@@ -196,6 +196,8 @@ pub struct Report {
     pub left_out: BTreeSet<Part>,
 }
 
+impl_json!(Greeting, Admission, ToAgent, ToController, Wiring);
+
 impl Report {
     pub fn new(id: LoadBalancerId, stamp: Stamp, outcome: Outcome) -> Self {
         Self { id, stamp, outcome, left_out: BTreeSet::new() }

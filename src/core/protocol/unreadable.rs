@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{PortWiring, Stamp, ToAgent};
+use crate::from_json;
 use crate::model::LoadBalancerId;
 
 /// An order that the agent refuses, since skipping a field of it could skip a restriction.
@@ -20,11 +21,11 @@ pub struct UnreadableOrder {
 impl ToAgent {
     /// Also returns what it has left out, for the log. Only what is no JSON at all is an error.
     pub fn read(bytes: &[u8]) -> serde_json::Result<(Self, Option<String>)> {
-        let error = match serde_json::from_slice(bytes) {
+        let error = match from_json(bytes) {
             Ok(message) => return Ok((message, None)),
             Err(error) => error,
         };
-        let mut message: Value = serde_json::from_slice(bytes)?;
+        let mut message: Value = from_json(bytes)?;
         // The rest of serde's message lists every field that there is.
         let why: String = error.to_string().split(", expected").take(1).flat_map(str::chars).take(200).collect();
         if let Some(order) = message.get("order").and_then(|order| UnreadableOrder::deserialize(order).ok()) {
@@ -32,7 +33,8 @@ impl ToAgent {
             return Ok((Self::UnreadableOrder(UnreadableOrder { why, ..order }), Some(complaint)));
         }
         // A port that cannot be read is left as it is, and so is all else that the wiring then lacks.
-        let is_readable = |_: &String, port: &mut Value| Option::<PortWiring>::deserialize(&*port).is_ok();
+        let is_readable =
+            |_: &String, port: &mut Value| from_json::<Option<PortWiring>>(port.to_string().as_bytes()).is_ok();
         for content in message.as_object_mut().into_iter().flat_map(|kinds| kinds.values_mut()) {
             if let Some(partial) = content.get_mut("partial") {
                 *partial = true.into();
@@ -43,6 +45,9 @@ impl ToAgent {
             }
         }
         // A kind of message that is new asks for nothing that this agent could do.
-        Ok((Self::deserialize(message).unwrap_or(Self::Heartbeat), Some(format!("part of a message: {why}"))))
+        Ok((
+            from_json(message.to_string().as_bytes()).unwrap_or(Self::Heartbeat),
+            Some(format!("part of a message: {why}")),
+        ))
     }
 }

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::stream::SplitSink;
 use futures::{FutureExt, SinkExt, StreamExt, sink};
+use lbaasd_core::Json;
 use lbaasd_core::model::ProtocolVersion;
 use lbaasd_core::protocol::{FrameError, LARGEST_FRAME, PART_BYTES, Reassembly, closing_frame, into_frames};
-use lbaasd_core::to_json;
-use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
@@ -21,7 +20,7 @@ use crate::io::link::Link;
 const HEARTBEAT: &[u8] = b"\"heartbeat\"";
 
 /// A link that cannot go on because of a frame ends with [`io::ErrorKind::InvalidData`], on both sides if it can.
-pub fn link<Out: Serialize + 'static, In: 'static>(
+pub fn link<Out: Json + 'static, In: 'static>(
     mut framed: Framed<impl ByteStream, LengthDelimitedCodec>,
     protocol: ProtocolVersion,
     part_bytes: Option<usize>,
@@ -31,7 +30,7 @@ pub fn link<Out: Serialize + 'static, In: 'static>(
     let (frames_out, frames_in) = framed.split();
     let writer = Arc::new(Writer { frames: Mutex::new(frames_out), part_bytes });
     let sink = sink::unfold(writer.clone(), |writer, message: Out| {
-        let message = to_json(&message).into_bytes();
+        let message = message.to_json().into_bytes();
         async move { writer.send(message).await.map(|()| writer) }
     });
     let mut reassembly = Reassembly::default();
@@ -93,9 +92,9 @@ mod tests {
     use lbaasd_core::model::Id;
     use lbaasd_core::protocol::{ToAgent, ToController};
 
-    fn end<Out: Serialize + 'static, In: serde::de::DeserializeOwned + 'static>(stream: DuplexStream) -> Link<Out, In> {
+    fn end<Out: Json + 'static, In: Json + 'static>(stream: DuplexStream) -> Link<Out, In> {
         let framed = Framed::new(stream, LengthDelimitedCodec::new());
-        link(framed, ProtocolVersion::V2, Some(PART_BYTES), |bytes| serde_json::from_slice(bytes))
+        link(framed, ProtocolVersion::V2, Some(PART_BYTES), In::from_json)
     }
 
     #[tokio::test]
@@ -113,7 +112,7 @@ mod tests {
     #[tokio::test]
     async fn a_message_whose_link_breaks_half_way_is_not_delivered() {
         let ports: BTreeSet<_> = (0..100).map(|it| Id::new(uuid::Uuid::from_u128(it))).collect();
-        let mut frames = into_frames(to_json(&ToController::PortsUp(ports)).into_bytes(), Some(100)).unwrap();
+        let mut frames = into_frames(ToController::PortsUp(ports).to_json().into_bytes(), Some(100)).unwrap();
         frames.pop();
         let (near, far) = duplex(1 << 20);
         let mut agent = Framed::new(far, LengthDelimitedCodec::new());

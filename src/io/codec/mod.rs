@@ -6,11 +6,9 @@ use std::io;
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
+use lbaasd_core::Json;
 use lbaasd_core::model::ProtocolVersion;
 use lbaasd_core::protocol::ToAgent;
-use lbaasd_core::to_json;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
@@ -36,19 +34,16 @@ impl<S: ByteStream> Frames<S> {
         Self(self.0, part_bytes)
     }
 
-    pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.0.send(Bytes::from(to_json(message))).await
+    pub async fn send(&mut self, message: &impl Json) -> io::Result<()> {
+        self.0.send(Bytes::from(message.to_json())).await
     }
 
-    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        Ok(serde_json::from_slice(&self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)?)
+    pub async fn receive<T: Json>(&mut self) -> io::Result<T> {
+        Ok(T::from_json(&self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)?)
     }
 
-    pub fn into_link<Out: Serialize + 'static, In: DeserializeOwned + 'static>(
-        self,
-        protocol: ProtocolVersion,
-    ) -> Link<Out, In> {
-        frames::link(self.0, protocol, self.1, |frame| serde_json::from_slice(frame))
+    pub fn into_link<Out: Json + 'static, In: Json + 'static>(self, protocol: ProtocolVersion) -> Link<Out, In> {
+        frames::link(self.0, protocol, self.1, In::from_json)
     }
 
     /// What the agent does not understand costs it that part, and not the link.

@@ -13,6 +13,7 @@ use lbaasd_core::agent::Event;
 use lbaasd_core::dataplane::bird::{self, Announcements};
 use lbaasd_core::model::LoadBalancerId;
 use lbaasd_core::protocol::{BgpRoutes, BgpSessions, Peerings};
+use lbaasd_core::{from_json, to_json};
 use rustix::process::{Pid, setpriority_process};
 use rustix::thread::CapabilitySet;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -50,7 +51,7 @@ pub struct Bird {
 
 impl Bird {
     pub fn new(folder: PathBuf, router_id: Ipv4Addr, events: mpsc::Sender<Event>) -> Self {
-        let wanted = Mutex::new(read_json(&folder.join(SAVED_FILE)).unwrap_or_default());
+        let wanted = Mutex::new(read_json(&folder.join(SAVED_FILE), from_json).unwrap_or_default());
         Self { folder, router_id, events, wanted, loaded: Default::default() }
     }
 
@@ -127,7 +128,7 @@ impl Bird {
         *loaded = None;
         let wanted = self.wanted().clone();
         create_private_dir(&self.folder)?;
-        write_durably(&self.folder.join(SAVED_FILE), &lbaasd_core::to_json(&wanted))?;
+        write_durably(&self.folder.join(SAVED_FILE), &to_json(&wanted))?;
         write_if_changed(&self.folder.join(CONFIG_FILE), bird::render(self.router_id, &wanted)?)?;
         if is_running {
             self.ask("configure").await.map(drop)?
@@ -194,7 +195,9 @@ impl Bird {
 /// The sessions of the BIRD that runs from a state folder, if the host has peers. It changes nothing.
 pub async fn sessions_in(state_folder: &Path) -> BgpSessions {
     let folder = state_folder.join(FOLDER);
-    let Some(Announcements { peerings, .. }) = read_json(&folder.join(SAVED_FILE)) else { return BgpSessions::new() };
+    let Some(Announcements { peerings, .. }) = read_json(&folder.join(SAVED_FILE), from_json) else {
+        return BgpSessions::new();
+    };
     match timeout(LONGEST_REPLY, ask(&folder, "show protocols")).await.unwrap_or_else(|late| Err(late.into())) {
         Ok(reply) => bird::read_sessions(&reply),
         Err(error) => bird::sessions_without_bird(&peerings, &format!("{error:#}")),

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use lbaasd_core::format;
 use lbaasd_core::hash::sha256;
-use serde::de::DeserializeOwned;
 
 /// Of all the files but the database. Raised when an older release would misread one.
 pub const FORMAT_VERSION: u32 = 1;
@@ -115,8 +114,8 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 }
 
 /// For a file that lbaasd can do without, and writes anew when it next has its contents.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let read = || anyhow::Ok(found(fs::read(path))?.map(|json| serde_json::from_slice(&json)).transpose()?);
+pub fn read_json<T>(path: &Path, decode: fn(&[u8]) -> serde_json::Result<T>) -> Option<T> {
+    let read = || anyhow::Ok(found(fs::read(path))?.map(|json| decode(&json)).transpose()?);
     read().inspect_err(|error| tracing::warn!("cannot read {}, and does without: {error}", path.display())).ok()?
 }
 

@@ -104,6 +104,8 @@ pub struct Loaded {
     pub digest: Digest,
 }
 
+impl_json!(Loaded);
+
 impl Loaded {
     /// Whether a reload to `next` changes the size, and nothing else.
     pub fn is_resized_in(&self, next: &Self) -> bool {

@@ -41,6 +41,7 @@ use super::host::namespace::Namespace;
 use super::host::process::{Process, Watch};
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
 use crate::io::clock::Clock;
+use lbaasd_core::Json;
 use lbaasd_core::agent::{Event, Failure, HaproxyOnHost, HaproxyState, Replaces};
 use lbaasd_core::dataplane;
 use lbaasd_core::dataplane::haproxy::Loaded;
@@ -50,7 +51,6 @@ use lbaasd_core::dataplane::haproxy::{
 };
 use lbaasd_core::model::{ListenerId, LoadBalancerId, ProcessKey, ProjectId};
 use lbaasd_core::protocol::{AccessLine, Measurement, Order, ProxyUsage, Secrets};
-use lbaasd_core::to_json;
 
 const PID_FILE: &str = "haproxy.pid";
 /// The last configuration that haproxy took.
@@ -164,7 +164,7 @@ impl HaproxyProcess {
     pub fn inspect(&mut self) -> anyhow::Result<HaproxyState> {
         let current = self.current()?;
         if self.loaded.is_none() {
-            let stored = read_json::<Arc<Loaded>>(&self.folder.join(LOADED_FILE));
+            let stored = read_json(&self.folder.join(LOADED_FILE), Loaded::from_json).map(Arc::new);
             self.loaded = stored.map(|loaded| (loaded.clone(), loaded.is_outdated()));
         }
         let state = self.look(current.as_ref())?.state();
@@ -456,7 +456,7 @@ impl HaproxyProcess {
     }
 
     fn end_change(&mut self, config: &Rendered) -> anyhow::Result<()> {
-        write_if_changed(&self.folder.join(LOADED_FILE), to_json(&config.loaded))?;
+        write_if_changed(&self.folder.join(LOADED_FILE), config.loaded.to_json())?;
         self.loaded = Some((Arc::new(config.loaded.clone()), false));
         files::remove_unused(&self.folder, config)?;
         Ok(fs::remove_file(self.folder.join(CHANGING_FILE))?)

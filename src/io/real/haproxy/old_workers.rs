@@ -9,7 +9,7 @@ use lbaasd_core::dataplane::haproxy::{MemberUpdate, OldWorkers};
 use lbaasd_core::model::ProcessKey;
 use lbaasd_core::protocol::{Measurement, ProxySpec};
 use lbaasd_core::time::Uptime;
-use lbaasd_core::to_json;
+use lbaasd_core::{from_json, to_json};
 use tokio::sync::OnceCell;
 
 use super::admin::Admin;
@@ -74,7 +74,7 @@ impl RunningOldWorkers {
         if !self.0.is_complete() {
             let found = inherited.started_with(pid_file).await?.into_iter();
             let found = found.map(|process| (process.key(), OldWorker { process, admin: None, followers: None }));
-            let up_to_date_from = read_json(&pid_file.with_file_name(RESIZED_FILE)).unwrap_or(current);
+            let up_to_date_from = read_json(&pid_file.with_file_name(RESIZED_FILE), from_json).unwrap_or(current);
             self.0.adopt(found.collect(), current, up_to_date_from, now);
         }
         Ok(())

@@ -32,12 +32,12 @@ use super::host::routing::Routing;
 use super::host::sysctls::Sysctls;
 use super::state_dir::{StateDir, found, read_json, write_durably};
 use crate::io::host::Switch;
+use lbaasd_core::Json;
 use lbaasd_core::dataplane::{Exit, MacFilter};
 use lbaasd_core::drift::{Drift, in_words};
 use lbaasd_core::l2::{HostLink, HostLinks, Plug, SwitchEvent, SwitchTask};
 use lbaasd_core::model::{Mtu, overlap};
 use lbaasd_core::protocol::{LinkName, Wiring};
-use lbaasd_core::to_json;
 
 const WIRING_FILE: &str = "wiring.json";
 const LOOKS_AT_ONCE: usize = 16;
@@ -100,7 +100,7 @@ impl Host {
     }
 
     pub fn remembered(&self) -> Option<Wiring> {
-        read_json(&self.wiring_file)
+        read_json(&self.wiring_file, Wiring::from_json)
     }
 
     /// In `/run`, so that it goes when the host restarts.
@@ -364,7 +364,7 @@ impl<B: Backend> Switch for HostSwitch<B> {
             }
             SwitchTask::Remember(wiring) => {
                 let file = host.wiring_file.clone();
-                let text = to_json(wiring);
+                let text = wiring.to_json();
                 return tokio::task::spawn_blocking(move || write_durably(&file, &text))
                     .await?
                     .map(|()| HostLinks::new());

@@ -15,7 +15,7 @@ use lbaasd_core::dataplane::{Exit, MacFilter};
 use lbaasd_core::l2::{HostLink, HostLinks, Plug, SwitchEvent};
 use lbaasd_core::model::{BridgeMappings, Mac};
 use lbaasd_core::protocol::LinkName;
-use lbaasd_core::to_json;
+use lbaasd_core::{from_json, to_json};
 use rtnetlink::LinkUnspec;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -60,7 +60,7 @@ impl Ovs {
 
     pub fn new(state: &StateDir, settings: OvsSettings, mappings: BridgeMappings) -> Self {
         let file = state.join(Self::FILE);
-        let kept = read_json(&file).unwrap_or_default();
+        let kept = read_json(&file, from_json).unwrap_or_default();
         Self { settings, mappings, file, state: Mutex::new(State { kept, ports: BTreeMap::new() }) }
     }
 

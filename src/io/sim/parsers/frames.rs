@@ -13,7 +13,7 @@ use lbaasd_core::plugin::{Effect, Input};
 use lbaasd_core::protocol::*;
 use lbaasd_core::state::{Records, Row};
 use lbaasd_core::testing::{LINK, at, inventory_entry, profile};
-use lbaasd_core::to_json;
+use lbaasd_core::{Json, to_json};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -32,11 +32,9 @@ fn streams(bytes: &[u8]) -> [impl ByteStream; 2] {
 }
 
 /// As far as the first that breaks the link.
-fn messages<T: Serialize + DeserializeOwned + 'static>(bytes: &[u8]) -> Vec<T> {
+fn messages<T: Json + Serialize + DeserializeOwned + 'static>(bytes: &[u8]) -> Vec<T> {
     let read = |stream| {
-        futures::executor::block_on_stream(
-            Frames::new(stream).into_link::<(), T>(ProtocolVersion::NEWEST).stream.fuse(),
-        )
+        futures::executor::block_on_stream(Frames::new(stream).into_link::<T, T>(ProtocolVersion::NEWEST).stream.fuse())
     };
     let messages = streams(bytes).into_iter().flat_map(|stream| read(stream).map_while(Result::ok));
     messages.inspect(assert_round_trip).collect()
