@@ -4,6 +4,8 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 export PATH="$PATH:/usr/sbin:/sbin:$HOME/.cargo/bin"
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# shellcheck disable=SC2034
+first_release=fb6ee8006b05fee3650494086fde9459d70cb51d
 
 # The tests that scripts/test leaves to scripts/test-long, by parts of their names. Each takes much CPU time.
 # shellcheck disable=SC2034
@@ -15,6 +17,13 @@ long_tests=(
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 die() { printf '%s: %s\n' "$0" "$*" >&2; exit 1; }
+
+# Takes a commit and a folder, and puts the commit's files there.
+unpack() {
+    git cat-file -e "$1^{commit}" 2>/dev/null || die "this clone lacks $1: run git fetch --unshallow"
+    mkdir -p "$2"
+    git archive "$1" | tar -x -C "$2"
+}
 
 # Takes COMMAND:PACKAGE pairs, and installs the Debian packages whose commands are missing.
 need() {
