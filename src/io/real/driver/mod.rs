@@ -137,7 +137,7 @@ impl NamespaceDriver {
         if namespace_cache.forwards {
             device.rules = Some(Forwarding(namespace).inspect().await?);
         }
-        if namespace.request(|| namespace_cache.sysctls_in_use().have_drifted())? {
+        if namespace_cache.have_sysctls_drifted(namespace)? {
             device.drift.insert(Drift::Sysctls);
         }
         if self.bridge.is_some() {

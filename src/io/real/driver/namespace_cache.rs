@@ -8,13 +8,15 @@ use crate::io::real::host::links::Links;
 use crate::io::real::host::namespace::Namespace;
 use crate::io::real::host::netlink::Netlink;
 use crate::io::real::host::notices::Notices;
-use crate::io::real::host::sysctls::Sysctls;
+use crate::io::real::host::sysctls::{SysctlFolders, Sysctls};
 use crate::io::real::nftables;
 
 pub struct NamespaceCache {
     /// While this keeps the namespace alive, no other gets its number.
     notices: Notices,
     number: u32,
+    /// Only IPv4's, as each takes a descriptor.
+    sysctl_folders: SysctlFolders,
     /// Its links and routes.
     pub device: Device,
     /// It had our nftables table. One without costs no process, and needs neither `nft` nor `conntrack`.
@@ -29,14 +31,19 @@ impl NamespaceCache {
         {
             return Ok(kept.insert(namespace_cache));
         }
-        let (notices, inside) = namespace.request(|| Ok((Notices::subscribe(Notices::ALL)?, Netlink::connect()?)))?;
+        let (notices, inside, sysctl_folders) = namespace
+            .request(|| Ok((Notices::subscribe(Notices::ALL)?, Netlink::connect()?, SysctlFolders::open(&["ipv4"]))))?;
         let device = Links::inspect(&inside).await?;
         let forwards = nftables::has_table(namespace, TABLE).await?;
-        Ok(kept.insert(Self { notices, number, device, forwards }))
+        Ok(kept.insert(Self { notices, number, sysctl_folders, device, forwards }))
+    }
+
+    pub fn have_sysctls_drifted(&self, namespace: &Namespace) -> std::io::Result<bool> {
+        namespace.request(|| self.sysctls_in_use().have_drifted_in(&self.sysctl_folders))
     }
 
     /// On a full host, opening one IP version's sysctls costs more than all the rest of an inspection.
-    pub fn sysctls_in_use(&self) -> Sysctls {
+    fn sysctls_in_use(&self) -> Sysctls {
         let mut addresses = self.device.links.values().flat_map(|link| &link.addresses);
         if addresses.any(|address| address.addr().is_ipv6()) { self.sysctls() } else { self.sysctls().without_ipv6() }
     }

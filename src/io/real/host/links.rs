@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -19,7 +20,7 @@ use super::namespace::Namespace;
 use super::netlink::{LinkInfo, Netlink, RouteInfo};
 use super::notices::Notices;
 use super::routing::Routing;
-use super::sysctls::{Sysctls, harden_link};
+use super::sysctls::{SysctlFolders, Sysctls};
 
 const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 /// Before each announcement of a port that has come from another host.
@@ -40,11 +41,13 @@ pub const WIRING_PAUSES: [Duration; 7] = [
 pub struct Links {
     host: Netlink,
     group: u32,
+    /// The host's, from when the first link is made.
+    sysctl_folders: OnceLock<SysctlFolders>,
 }
 
 impl Links {
     pub fn new(group: u32) -> anyhow::Result<Self> {
-        Ok(Self { host: Netlink::connect()?, group })
+        Ok(Self { host: Netlink::connect()?, group, sysctl_folders: OnceLock::new() })
     }
 
     pub async fn inspect(inside: &Netlink) -> anyhow::Result<Device> {
@@ -97,7 +100,8 @@ impl Links {
         let inner = LinkUnspec::new_with_name(name.as_str()).setns_by_fd(namespace.descriptor()).build();
         let veth = LinkVeth::new(name.as_str(), name.as_str()).set_info_data(InfoData::Veth(InfoVeth::Peer(inner)));
         self.host.add(veth.link_group(self.group)).await?;
-        Ok(harden_link(name.as_str())?)
+        let folders = self.sysctl_folders.get_or_init(|| SysctlFolders::open(&["ipv4", "ipv6"]));
+        Ok(Sysctls::for_tenant_link(name.as_str()).write_in(folders)?)
     }
 
     /// Leaves the link with the port's addresses and no others.

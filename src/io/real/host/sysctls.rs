@@ -31,6 +31,22 @@ const OF_ROUTERS: [(&str, &str); 3] = [
     ("ipv4/conf/default/promote_secondaries", "1"),
 ];
 
+/// Folders of `/proc/sys/net` that are kept open, for use in the namespace in which they were opened.
+/// The kernel finds one by going through every newer namespace's, which on a full host costs far more than its files.
+#[derive(Default)]
+pub struct SysctlFolders(BTreeMap<&'static str, File>);
+
+impl SysctlFolders {
+    /// One that cannot be opened now is tried again at each use.
+    pub fn open(families: &[&'static str]) -> Self {
+        Self(families.iter().filter_map(|family| Some((*family, open_folder(family).ok()?))).collect())
+    }
+}
+
+fn open_folder(family: &str) -> io::Result<File> {
+    File::open(Path::new("/proc/sys/net").join(family))
+}
+
 /// Values by their paths under `/proc/sys/net`. One that the kernel lacks, as it may without IPv6, is skipped.
 #[derive(Clone, Debug, Default)]
 pub struct Sysctls(BTreeMap<String, String>);
@@ -86,21 +102,29 @@ impl Sysctls {
     }
 
     pub fn write(&self) -> io::Result<()> {
-        self.for_each_file(OFlag::O_WRONLY, |_, value, mut file| file.write_all(value.as_bytes()))
+        self.write_in(&SysctlFolders::default())
+    }
+
+    pub fn write_in(&self, kept: &SysctlFolders) -> io::Result<()> {
+        self.for_each_file(kept, OFlag::O_WRONLY, |_, value, mut file| file.write_all(value.as_bytes()))
     }
 
     /// Writes only those that differ, since writing some resets others.
     pub fn restore(&self) -> io::Result<()> {
-        self.changed()?.write()
+        self.changed(&SysctlFolders::default())?.write()
     }
 
     pub fn have_drifted(&self) -> io::Result<bool> {
-        Ok(!self.changed()?.0.is_empty())
+        self.have_drifted_in(&SysctlFolders::default())
     }
 
-    fn changed(&self) -> io::Result<Self> {
+    pub fn have_drifted_in(&self, kept: &SysctlFolders) -> io::Result<bool> {
+        Ok(!self.changed(kept)?.0.is_empty())
+    }
+
+    fn changed(&self, kept: &SysctlFolders) -> io::Result<Self> {
         let mut changed = Self::default();
-        self.for_each_file(OFlag::O_RDONLY, |name, value, mut file| {
+        self.for_each_file(kept, OFlag::O_RDONLY, |name, value, mut file| {
             let mut buffer = [0; 64];
             let length = file.read(&mut buffer)?;
             if !String::from_utf8_lossy(&buffer[..length]).split_whitespace().eq(value.split_whitespace()) {
@@ -111,15 +135,20 @@ impl Sysctls {
         Ok(changed)
     }
 
-    fn for_each_file(&self, mode: OFlag, mut act: impl FnMut(&str, &str, File) -> io::Result<()>) -> io::Result<()> {
-        // The kernel finds a family's folder by going through every namespace's, so each is opened once.
+    fn for_each_file(
+        &self,
+        kept: &SysctlFolders,
+        mode: OFlag,
+        mut act: impl FnMut(&str, &str, File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        // Those that are not kept are opened once.
         let mut folders = BTreeMap::new();
         for (name, value) in &self.0 {
             let Some((family, rest)) = name.split_once('/') else { continue };
-            if !folders.contains_key(family) {
-                folders.insert(family, found(File::open(Path::new("/proc/sys/net").join(family)))?);
+            if !kept.0.contains_key(family) && !folders.contains_key(family) {
+                folders.insert(family, found(open_folder(family))?);
             }
-            let Some(folder) = &folders[family] else { continue };
+            let Some(folder) = kept.0.get(family).or_else(|| folders[family].as_ref()) else { continue };
             let opened = openat(folder, rest, mode | OFlag::O_CLOEXEC, Mode::empty()).map_err(io::Error::from);
             // A link's files go with the link, at any moment.
             found(opened.and_then(|file| act(name, value, file.into())))?;
