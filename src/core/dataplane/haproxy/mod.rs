@@ -20,8 +20,8 @@ pub use lingering::LingeringMembers;
 pub use old_workers::OldWorkers;
 pub use peers::{Peer, UNKNOWN_PEER};
 pub use replies::{
-    carry_health_over, gist, has_read_http, has_sticky_sessions, is_awaiting_peers, read_full_listeners,
-    read_latencies, read_statistics, tells_of_health,
+    Requests, carry_health_over, gist, has_sticky_sessions, is_awaiting_peers, read_full_listeners, read_latencies,
+    read_statistics, tells_of_health,
 };
 pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, ServerCommand, WeightsUpdate, runtime_changes};
 use serde::{Deserialize, Serialize};
@@ -55,6 +55,7 @@ pub fn secret_path(digest: &SecretDigest) -> String {
 pub struct Rendered {
     pub text: String,
     pub files: Files,
+    pub limits: Confinement,
     pub loaded: Loaded,
 }
 
@@ -78,7 +79,12 @@ pub fn render(spec: &ProxySpec) -> Result<Rendered, RenderError> {
         }
     }
     let digest = Digest::of_bytes(with_maps(&text, &config.files));
-    Ok(Rendered { loaded: Loaded { spec: spec.clone(), digest }, text, files: config.files })
+    Ok(Rendered {
+        loaded: Loaded { spec: spec.clone(), digest },
+        text,
+        limits: config.limits(spec),
+        files: config.files,
+    })
 }
 
 fn with_maps(text: &str, files: &Files) -> String {

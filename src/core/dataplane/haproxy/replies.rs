@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::confinement::connection_limit;
 use super::view::{COOKIES_TABLE, Config, SOURCES_TABLE};
 use crate::model::{Counters, Id, Latencies, ListenerId, Outcomes, ProcessKey};
 use crate::protocol::{CheckResult, Health, Measurement, ProxySpec, ReachedLimit};
@@ -9,21 +10,45 @@ use crate::protocol::{CheckResult, Health, Measurement, ProxySpec, ReachedLimit}
 /// The named cells of each row of `show stat`. One that is missing is empty.
 fn rows<'a, const N: usize>(csv: &'a str, names: [&str; N]) -> impl Iterator<Item = [&'a str; N]> + use<'a, N> {
     let mut lines = csv.lines();
-    let header: Vec<&str> = lines.next().unwrap_or_default().trim_start_matches("# ").split(',').collect();
-    let columns = names.map(|name| header.iter().position(|column| *column == name));
-    let width = columns.iter().flatten().max().map_or(0, |last| last + 1);
+    // For each column, its place among the names. There are some 200, so those after the last name are never split.
+    let mut places = Vec::with_capacity(64);
+    let mut missing = names.map(Some);
+    for column in cells(lines.next().unwrap_or_default().trim_start_matches("# ")) {
+        let place = missing.iter().position(|name| *name == Some(column));
+        places.push(place);
+        if let Some(place) = place {
+            missing[place] = None;
+            if missing == [None; N] {
+                break;
+            }
+        }
+    }
     lines.map(move |line| {
-        let cells: Vec<&str> = line.split(',').take(width).collect();
-        columns.map(|column| column.and_then(|column| cells.get(column).copied()).unwrap_or_default())
+        let mut row = [""; N];
+        for (place, cell) in places.iter().zip(cells(line)) {
+            if let Some(place) = place {
+                row[*place] = cell;
+            }
+        }
+        row
     })
+}
+
+fn cells(line: &str) -> impl Iterator<Item = &str> {
+    // A plain `','` is searched for in a way that only pays over long distances.
+    line.split([','])
 }
 
 fn number(cell: &str) -> u64 {
     cell.parse().unwrap_or_default()
 }
 
-const OUTCOME_COLUMNS: [&str; 9] =
-    ["hrsp_1xx", "hrsp_2xx", "hrsp_3xx", "hrsp_4xx", "hrsp_5xx", "eresp", "econ", "wretr", "wredis"];
+#[rustfmt::skip]
+const STATISTICS_COLUMNS: [&str; 20] = [
+    "pxname", "svname", "scur", "stot", "bin", "bout", "ereq", "status", "check_status", "check_code", "rtime",
+    // The outcomes.
+    "hrsp_1xx", "hrsp_2xx", "hrsp_3xx", "hrsp_4xx", "hrsp_5xx", "eresp", "econ", "wretr", "wredis",
+];
 
 fn read_outcomes(cells: [&str; 9]) -> Outcomes {
     let reads_http = !cells[0].is_empty();
@@ -41,13 +66,12 @@ fn read_outcomes(cells: [&str; 9]) -> Outcomes {
 /// Adds one process's `show stat` to a measurement. Only the process that is `current` knows the
 /// members' health: an old one has stopped checking.
 pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut Measurement) {
-    let columns =
-        ["pxname", "svname", "scur", "stot", "bin", "bout", "ereq", "status", "check_status", "check_code", "rtime"];
     // A process that has counted nothing is there all the same.
     into.listeners.readings.entry(process).or_default();
     into.members.readings.entry(process).or_default();
-    for (cells, outcomes) in rows(csv, columns).zip(rows(csv, OUTCOME_COLUMNS)) {
-        let [proxy, server, active, total, bytes_in, bytes_out, errors, status, check, code, response_time] = cells;
+    for row in rows(csv, STATISTICS_COLUMNS) {
+        let [proxy, server, active, total, bytes_in, bytes_out, errors, rest @ ..] = row;
+        let [status, check, code, response_time, outcomes @ ..] = rest;
         let [active, total_connections, bytes_in, bytes_out, request_errors] =
             [active, total, bytes_in, bytes_out, errors].map(number);
         let outcomes = read_outcomes(outcomes);
@@ -72,9 +96,33 @@ pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut
     }
 }
 
-/// Whether a process has had a request, by its `show stat`. Until then its table of latencies is empty.
-pub fn has_read_http(csv: &str) -> bool {
-    rows(csv, ["svname", "req_tot"]).any(|[server, requests]| server == "FRONTEND" && number(requests) > 0)
+/// What a process's listeners have been asked, by its `show stat`. It tells when the table of latencies is worth reading.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Requests {
+    total: u64,
+    /// A request may begin while the row is being written, and be in `total` without its client.
+    bytes_out: u64,
+    has_clients: bool,
+}
+
+impl Requests {
+    pub fn read(csv: &str) -> Self {
+        let mut requests = Self::default();
+        for [server, open, bytes_out, total] in rows(csv, ["svname", "scur", "bout", "req_tot"]) {
+            if server == "FRONTEND" {
+                requests.total = requests.total.saturating_add(number(total));
+                requests.bytes_out = requests.bytes_out.saturating_add(number(bytes_out));
+                requests.has_clients |= number(open) > 0;
+            }
+        }
+        requests
+    }
+
+    /// Whether a response can have been counted since an `earlier` reading: that of a new request, or of one that was
+    /// under way. The default stands for a process that has just started.
+    pub fn may_have_responses_since(self, earlier: Self) -> bool {
+        self.total > 0 && (earlier.has_clients || (self.total, self.bytes_out) != (earlier.total, earlier.bytes_out))
+    }
 }
 
 /// Adds one process's table of latencies to a measurement. Its `show stat` tells which listener has which number.
@@ -82,6 +130,9 @@ pub fn has_read_http(csv: &str) -> bool {
 /// The template makes each key of that number and a response's milliseconds, cut down to two digits or whole seconds.
 pub fn read_latencies(table: &str, csv: &str, process: ProcessKey, into: &mut Measurement) {
     const KEYS_OF_A_LISTENER: u64 = 1_000_000;
+    if table.is_empty() {
+        return;
+    }
     let listeners: BTreeMap<u64, ListenerId> = rows(csv, ["iid", "pxname", "svname"])
         .filter(|[.., server]| *server == "FRONTEND")
         .filter_map(|[own, name, _]| Some((number(own), Id::parse(name)?)))
@@ -110,7 +161,7 @@ pub fn read_full_listeners(csv: &str, spec: &ProxySpec) -> BTreeMap<ListenerId, 
         .filter_map(|[name, _, open]| Some((Id::parse(name)?, number(open))))
         .collect();
     let all_open = frontends.iter().map(|(_, open)| *open).fold(0, u64::saturating_add);
-    let process_limit = u64::from(super::limits(spec).connections);
+    let process_limit = u64::from(connection_limit(spec));
     let reached = |(id, open): (ListenerId, u64)| {
         let own_limit = spec.listeners.get(&id)?.options.connection_limit.ceiling().map(u64::from);
         match own_limit {
@@ -197,6 +248,9 @@ pub fn carry_health_over(state: &str, spec: &ProxySpec) -> String {
     };
     let rows: BTreeMap<_, _> = rows.filter(is_checked).filter_map(|row| Some((Id::parse(row[SERVER])?, row))).collect();
     let mut file = String::from("1\n");
+    if rows.is_empty() {
+        return file;
+    }
     for backend in Config::of(spec).backends.iter().filter(|backend| backend.check_timeout.is_some()) {
         for (member, server) in spec.pools.get(&backend.pool).into_iter().flat_map(|pool| spec.members_up(pool)) {
             let weight = backend.weight(server).to_string();

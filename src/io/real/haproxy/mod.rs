@@ -218,7 +218,7 @@ impl HaproxyProcess {
         files::write(&self.folder, config, secrets)?;
         write_if_changed(&self.folder.join(CONFIG_FILE), &config.text)?;
 
-        let limits = dataplane::haproxy::limits(&config.loaded.spec);
+        let limits = config.limits;
         let launch = Launch {
             pid_file: self.pid_file(),
             take_sockets: old.is_some(),

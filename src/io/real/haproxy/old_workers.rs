@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 
 use super::admin::Admin;
 use super::full_logs::Followers;
-use super::readings::Readings;
+use super::readings::{LatencyTable, Readings};
 use crate::io::real::host::process::{Process, pid_files};
 use crate::io::real::state_dir::{found, read_json, write_if_changed};
 
@@ -132,7 +132,9 @@ impl RunningOldWorkers {
                 worker.followers = None;
                 continue;
             };
-            let Ok(readings) = Readings::ask(&mut admin, worker.process.key()).await else { continue };
+            let Ok(readings) = Readings::ask(&mut admin, worker.process.key(), &LatencyTable::default()).await else {
+                continue;
+            };
             let before = active(into);
             readings.add_to(into, false);
             // The session keeps the process alive, so it ends with the last client.

@@ -1,6 +1,8 @@
 //! Asking one haproxy process for its counters.
 
-use lbaasd_core::dataplane::haproxy::{LATENCY_TABLE, has_read_http, read_latencies, read_statistics};
+use std::sync::Arc;
+
+use lbaasd_core::dataplane::haproxy::{LATENCY_TABLE, Requests, read_latencies, read_statistics};
 use lbaasd_core::model::ProcessKey;
 use lbaasd_core::protocol::Measurement;
 
@@ -10,23 +12,32 @@ use super::admin::Admin;
 pub struct Readings {
     process: ProcessKey,
     pub statistics: String,
-    latencies: String,
+    pub latencies: LatencyTable,
+}
+
+/// A process's table of latencies, and the requests that it had had just before that was read.
+#[derive(Clone, Default)]
+pub struct LatencyTable {
+    text: Arc<str>,
+    requests: Requests,
 }
 
 impl Readings {
-    pub async fn ask(admin: &mut Admin, process: ProcessKey) -> anyhow::Result<Self> {
+    /// `last` is from the same process, or the default. It spares an idle one a second question.
+    pub async fn ask(admin: &mut Admin, process: ProcessKey, last: &LatencyTable) -> anyhow::Result<Self> {
         // Of frontends and servers.
         let statistics = admin.ask("show stat -1 5 -1").await?;
+        let requests = Requests::read(&statistics);
         // One that an earlier release started answers that it has no such table, which is read as an empty one.
-        let latencies = match has_read_http(&statistics) {
-            true => admin.ask(&format!("show table {LATENCY_TABLE}")).await?,
-            false => String::new(),
+        let text = match requests.may_have_responses_since(last.requests) {
+            true => admin.ask(&format!("show table {LATENCY_TABLE}")).await?.into(),
+            false => last.text.clone(),
         };
-        Ok(Self { process, statistics, latencies })
+        Ok(Self { process, statistics, latencies: LatencyTable { text, requests } })
     }
 
     pub fn add_to(&self, measurement: &mut Measurement, is_current: bool) {
         read_statistics(&self.statistics, self.process, is_current, measurement);
-        read_latencies(&self.latencies, &self.statistics, self.process, measurement);
+        read_latencies(&self.latencies.text, &self.statistics, self.process, measurement);
     }
 }

@@ -7,7 +7,7 @@ use lbaasd_core::model::ProcessKey;
 use tokio::task::JoinSet;
 
 use super::admin::Admin;
-use super::readings::Readings;
+use super::readings::{LatencyTable, Readings};
 
 /// It must be dropped when a call fails or is dropped, as a reply may still be on its way.
 pub struct AdminSession {
@@ -15,6 +15,7 @@ pub struct AdminSession {
     pub admin: Admin,
     listener: JoinSet<anyhow::Result<()>>,
     lingering: LingeringMembers,
+    latencies: LatencyTable,
 }
 
 impl AdminSession {
@@ -26,13 +27,20 @@ impl AdminSession {
         let admin = Admin::connect(folder).await?;
         let mut listener = JoinSet::new();
         listener.spawn(Admin::connect(folder).await?.follow_health(on_health));
-        Ok(Self { process, admin, listener, lingering: LingeringMembers::default() })
+        Ok(Self {
+            process,
+            admin,
+            listener,
+            lingering: LingeringMembers::default(),
+            latencies: LatencyTable::default(),
+        })
     }
 
     /// Also lets go of the members that have no connection left.
     pub async fn readings(&mut self) -> anyhow::Result<Readings> {
         anyhow::ensure!(self.listener.try_join_next().is_none(), "haproxy has stopped telling of health");
-        let readings = Readings::ask(&mut self.admin, self.process).await?;
+        let readings = Readings::ask(&mut self.admin, self.process, &self.latencies).await?;
+        self.latencies = readings.latencies.clone();
         for removal in self.lingering.removals() {
             self.try_to_delete(&removal).await?;
         }
