@@ -73,9 +73,10 @@ pub async fn run_device_task(driver: Arc<impl DeviceDriver>, task: Task) -> Even
 async fn run_work(driver: &impl DeviceDriver, id: LoadBalancerId, work: Work) -> Event {
     let result = while_progressing(|| driver.start_progress(id), async {
         Ok(match &work {
-            Work::Inspect => Finding::Device(driver.inspect(id).await?),
+            // Unboxed, these two would make each reading's task many times as large.
+            Work::Inspect => Finding::Device(Box::pin(driver.inspect(id)).await?),
+            Work::Step(step) => Box::pin(driver.apply(id, step)).await.map(|()| Finding::Stepped)?,
             Work::Measure => Finding::Measurement(driver.measure(id).await?),
-            Work::Step(step) => driver.apply(id, step).await.map(|()| Finding::Stepped)?,
         })
     });
     let result =
