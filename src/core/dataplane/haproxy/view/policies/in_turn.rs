@@ -33,9 +33,10 @@ impl Test {
         let mut step = vec![Words::new()];
         for (index, rule) in (1..).zip(&policy.conditions) {
             let conditions = conditions_of(rule, protocol, || format!("policy{number}_rule{index}"), &mut acls);
-            match both(&step, &conditions) {
-                Some(joined) => step = joined,
-                None => steps.push(std::mem::replace(&mut step, conditions)),
+            if can_join(&step, &conditions) {
+                step = join(step, &conditions);
+            } else {
+                steps.push(std::mem::replace(&mut step, conditions));
             }
         }
         steps.push(step);
@@ -47,7 +48,9 @@ impl Test {
             let (variable, value) =
                 if place == last { ("policy", number) } else { ("step", number * STEPS_OF_A_POLICY + place) };
             let action = words([&format!("set-var(txn.{variable})"), &format!("int({value})"), "if"]);
-            lines.extend(step.into_iter().map(|condition| [action.clone(), guard.clone(), condition].concat()));
+            lines.extend(
+                step.into_iter().map(|condition| action.iter().chain(&guard).cloned().chain(condition).collect()),
+            );
             guard = words(["{", "var(txn.step)", "-m", "int", &value.to_string(), "}"]);
         }
         Self { acls, lines }
@@ -68,12 +71,25 @@ fn conditions_of(
         acls.extend(tests.into_iter().map(|test| [vec![name()], test].concat()));
         return vec![vec![format!("{not}{}", name())]];
     }
-    let in_braces = tests.into_iter().map(|test| [vec![format!("{not}{{")], test, words(["}"])].concat());
-    if rule.invert { vec![in_braces.flatten().collect()] } else { in_braces.collect() }
+    let in_braces = tests.into_iter().map(|test| [format!("{not}{{")].into_iter().chain(test).chain(["}".into()]));
+    if rule.invert { vec![in_braces.flatten().collect()] } else { in_braces.map(Iterator::collect).collect() }
 }
 
-/// The conditions under which one of each holds. `None` if they would be too long, or multiply.
-fn both(first: &[Words], second: &[Words]) -> Option<Vec<Words>> {
-    let joined: Vec<Words> = first.iter().flat_map(|a| second.iter().map(|b| [&a[..], b].concat())).collect();
-    (first.len().min(second.len()) == 1 && joined.iter().all(|words| words.len() <= MOST_WORDS)).then_some(joined)
+/// Not if the conditions would multiply, or be too long.
+fn can_join(first: &[Words], second: &[Words]) -> bool {
+    let longest = |conditions: &[Words]| conditions.iter().map(Vec::len).max().unwrap_or_default();
+    first.len().min(second.len()) == 1 && longest(first) + longest(second) <= MOST_WORDS
+}
+
+/// The conditions under which one of each holds.
+fn join(first: Vec<Words>, second: &[Words]) -> Vec<Words> {
+    let mut joined = Vec::new();
+    for start in first {
+        // The last of these is `start` itself, so the usual single condition is never copied.
+        for (mut words, end) in std::iter::repeat_n(start, second.len()).zip(second) {
+            words.extend_from_slice(end);
+            joined.push(words);
+        }
+    }
+    joined
 }
