@@ -283,6 +283,16 @@ impl Listener {
         self.options.ports_from(self.port)
     }
 
+    /// `None` if it has a range.
+    pub fn single_port(&self) -> Option<PortNumber> {
+        self.options.last_port.is_none().then_some(self.port)
+    }
+
+    /// Finds a load balancer's listeners by their [single port](Self::single_port).
+    pub fn port_key(load_balancer: LoadBalancerId, port: Option<PortNumber>) -> Key {
+        Key::Number(load_balancer.uuid(), port.map_or(0, u16::from).into())
+    }
+
     pub fn drop_unused_keys(&mut self) {
         let secrets = || self.options.tls.iter().flat_map(ListenerTls::secrets);
         self.keyring.retain(|digest, _| secrets().any(|secret| secret.digest == *digest));
@@ -299,7 +309,8 @@ impl Record for Listener {
     fn keys(&self) -> Vec<Key> {
         let maintained = self.acme.as_ref().map(|_| Key::Maintained);
         let direct = (self.forwarding() == Forwarding::Direct).then_some(Key::Direct);
-        let keys = [self.default_pool.map(Key::under), maintained, direct, Some(self.common.project_key())];
+        let port = Self::port_key(self.life.load_balancer, self.single_port());
+        let keys = [self.default_pool.map(Key::under), maintained, direct, Some(port), Some(self.common.project_key())];
         self.life.keys(keys.into_iter().flatten())
     }
 }

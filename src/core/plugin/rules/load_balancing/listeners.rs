@@ -41,7 +41,13 @@ impl Transaction<'_> {
     }
 
     fn check_port_is_free(&self, new: &Listener) -> Result<(), Refusal> {
-        let mut others = self.records.alive_under::<Listener, _>(new.life.load_balancer);
+        let parent = new.life.load_balancer;
+        // Going through all the others for each of a batch would be quadratic.
+        let is_used = |port| self.records.find::<Listener>(Listener::port_key(parent, port)).is_some();
+        if new.single_port().is_some_and(|port| !is_used(Some(port)) && !is_used(None)) {
+            return Ok(());
+        }
+        let mut others = self.records.alive_under::<Listener, _>(parent);
         let is_in_the_way = |other: &&Listener| {
             other.id != new.id
                 && other.ports().overlaps(new.ports())
