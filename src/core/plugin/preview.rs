@@ -7,7 +7,7 @@ use similar::TextDiff;
 use super::spec;
 use crate::dataplane::{self, RenderError};
 use crate::model::{Access, Caller, LoadBalancerId};
-use crate::protocol::{ProxySpec, Spec};
+use crate::protocol::Spec;
 use crate::state::Records;
 
 #[derive(Debug)]
@@ -41,15 +41,14 @@ impl DryRun {
     }
 
     fn preview(&self, id: LoadBalancerId) -> Result<Preview, RenderError> {
-        let Self { before, after, .. } = self;
-        let running = |records| first_spec(records, id).map(|spec| spec.proxy).filter(ProxySpec::needs_process);
-        let reloads = running(before)
-            .zip(running(after))
-            .is_some_and(|(old, new)| dataplane::haproxy::runtime_changes(&old, &new).is_none());
+        let [before, after] = [&self.before, &self.after].map(|records| first_spec(records, id));
+        let [before, after] = [before.as_ref(), after.as_ref()];
+        let [old, new] = [before, after].map(|spec| spec.map(|spec| &spec.proxy).filter(|it| it.needs_process()));
+        let reloads = old.zip(new).is_some_and(|(old, new)| dataplane::haproxy::runtime_changes(old, new).is_none());
         let files = [dataplane::haproxy::CONFIG_FILE, "nftables"]
             .into_iter()
-            .zip(before.configuration(id)?)
-            .zip(after.configuration(id)?);
+            .zip(configuration(before)?)
+            .zip(configuration(after)?);
         let diffs = files.map(|((name, old), new)| diff(name, &old, &new));
         Ok(Preview { load_balancer: id, diff: diffs.collect(), reloads })
     }
@@ -58,25 +57,28 @@ impl DryRun {
 impl Records {
     /// What a load balancer's host is given for haproxy and for nftables. One that it does without is empty.
     pub fn configuration(&self, id: LoadBalancerId) -> Result<[String; 2], RenderError> {
-        let Some(Spec { proxy: spec, ports, .. }) = first_spec(self, id) else { return Ok(Default::default()) };
-        let haproxy = spec
-            .needs_process()
-            .then(|| dataplane::haproxy::render(&spec))
-            .transpose()?
-            .map(|config| config.with_its_maps());
-        Ok([haproxy, dataplane::nftables::forwarding(&spec, &ports)?.map(|rules| rules.text)]
-            .map(Option::unwrap_or_default))
+        configuration(first_spec(self, id).as_ref())
     }
+}
+
+fn configuration(spec: Option<&Spec>) -> Result<[String; 2], RenderError> {
+    let Some(Spec { proxy, ports, .. }) = spec else { return Ok(Default::default()) };
+    let haproxy = proxy.needs_process().then(|| dataplane::haproxy::render(proxy)).transpose()?;
+    let rules = dataplane::nftables::forwarding(proxy, ports)?;
+    Ok([haproxy.map(|config| config.with_its_maps()), rules.map(|rules| rules.text)].map(Option::unwrap_or_default))
 }
 
 /// Comparing takes the number of lines times the number that differ.
 fn diff(name: &str, old: &str, new: &str) -> String {
     const MOST_WORK: usize = 100_000_000;
-    let [before, after] = [old, new].map(|text| BTreeSet::from_iter(text.lines()));
-    let lines = before.len().min(after.len());
-    let differing = before.symmetric_difference(&after).count();
-    if lines.saturating_mul(differing) > MOST_WORK {
-        return format!("{name}: {differing} lines differ, which is too many to show\n");
+    // With nothing on one side there is nothing to compare.
+    if !old.is_empty() && !new.is_empty() {
+        let [before, after] = [old, new].map(|text| BTreeSet::from_iter(text.lines()));
+        let lines = before.len().min(after.len());
+        let differing = before.symmetric_difference(&after).count();
+        if lines.saturating_mul(differing) > MOST_WORK {
+            return format!("{name}: {differing} lines differ, which is too many to show\n");
+        }
     }
     TextDiff::from_lines(old, new).unified_diff().header(name, name).to_string()
 }

@@ -112,14 +112,14 @@ impl Transaction<'_> {
     }
 
     pub fn create_rule(&mut self, policy: PolicyId, request: &NewRule) -> Result<RuleId, Refusal> {
-        let parent = self.writable_child(policy)?;
-        let (common, life) = self.new_child(parent.life.load_balancer, &request.ownership)?;
+        let &Policy { listener, life: Lifecycle { load_balancer, .. }, .. } = self.check_child(policy)?;
+        let (common, life) = self.new_child(load_balancer, &request.ownership)?;
         let condition = request.condition()?;
         self.check_child_limit::<Rule, _>(policy, limits::RULES_IN_A_POLICY)?;
         self.check_child_limit::<Rule, _>(life.load_balancer, limits::RULES)?;
         self.check_quota::<Rule>(Limited::L7Rule, &common)?;
         let id = self.new_id(&request.id)?;
-        let rule = Rule { id, common, life, listener: parent.listener, policy, condition };
+        let rule = Rule { id, common, life, listener, policy, condition };
         self.edit_rule(rule, &request.changes)
     }
 
