@@ -162,17 +162,17 @@ impl HaproxyProcess {
     }
 
     pub fn inspect(&mut self) -> anyhow::Result<HaproxyState> {
-        let current = self.current()?;
+        let current = self.watch.set_to_current(&self.pid_file())?;
+        let current = current.as_deref();
         if self.loaded.is_none() {
             let stored = read_json(&self.folder.join(LOADED_FILE), Loaded::from_json).map(Arc::new);
             self.loaded = stored.map(|loaded| (loaded.clone(), loaded.is_outdated()));
         }
-        let state = self.look(current.as_ref())?.state();
-        self.session.take_if(|session| Some(session.process) != current.as_ref().map(Process::key));
+        let state = self.look(current)?.state();
+        self.session.take_if(|session| Some(session.process) != current.map(Process::key));
         if let Some(loaded) = &state.last_good {
-            self.confine(current.as_ref(), || dataplane::haproxy::limits(&loaded.spec))?;
+            self.confine(current, || dataplane::haproxy::limits(&loaded.spec))?;
         }
-        self.watch.set(current);
         Ok(state)
     }
 

@@ -5,9 +5,11 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use futures::FutureExt;
 use lbaasd_core::agent::Event;
 use lbaasd_core::model::{Id, LoadBalancerId, ProcessKey};
 use rustix::io::Errno;
@@ -49,8 +51,7 @@ impl Process {
 
     /// The one that a pid file names. The file's path is on its command line, where it says whose it is.
     pub fn current(pid_file: &Path) -> io::Result<Option<Self>> {
-        let pid = found(fs::read_to_string(pid_file))?.and_then(|text| text.trim().parse().ok());
-        Ok(pid.map(|pid| Self::open(pid, pid_file)).transpose()?.flatten())
+        Ok(pid_in(pid_file)?.map(|pid| Self::open(pid, pid_file)).transpose()?.flatten())
     }
 
     /// All that were started with a pid file, whatever it says now.
@@ -107,7 +108,7 @@ pub struct Watch {
     program: &'static str,
     id: LoadBalancerId,
     events: mpsc::Sender<Event>,
-    watched: Option<(ProcessKey, JoinSet<()>)>,
+    watched: Option<(Arc<Process>, JoinSet<()>)>,
 }
 
 impl Watch {
@@ -115,12 +116,28 @@ impl Watch {
         Self { program, id, events, watched: None }
     }
 
+    /// Watches the [current](Process::current) process, and returns it. Nearly always that is the one from before,
+    /// which need not be opened again.
+    pub fn set_to_current(&mut self, pid_file: &Path) -> io::Result<Option<Arc<Process>>> {
+        let pid = pid_in(pid_file)?;
+        let is_unchanged = self.watched.as_ref().is_some_and(|(process, _)| {
+            Some(process.pid) == pid
+                && process.ended().now_or_never().is_none()
+                // The pidfd tells of an end only at the runtime's next turn.
+                && pid_file_of(process.pid).as_deref() == Some(pid_file)
+        });
+        if !is_unchanged {
+            self.set(Process::current(pid_file)?);
+        }
+        Ok(self.watched.as_ref().map(|(process, _)| process.clone()))
+    }
+
     pub fn set(&mut self, process: Option<Process>) {
-        if process.as_ref().map(Process::key) == self.watched.as_ref().map(|(key, _)| *key) {
+        if process.as_ref().map(Process::key) == self.watched.as_ref().map(|(process, _)| process.key()) {
             return;
         }
-        self.watched = process.map(|process| {
-            let key = process.key();
+        self.watched = process.map(Arc::new).map(|process| {
+            let watched = process.clone();
             let program = self.program;
             let id = self.id;
             let events = self.events.clone();
@@ -130,7 +147,7 @@ impl Watch {
                 tracing::warn!(load_balancer = %id, pid = process.pid(), "{program} has stopped");
                 drop(events.send(Event::Stopped(id)).await);
             });
-            (key, task)
+            (watched, task)
         });
     }
 }
@@ -147,6 +164,10 @@ pub fn pid_files() -> io::Result<Vec<(i32, PathBuf)>> {
     let alike = pids.filter_map(|pid| Some((pid, pid_file_of(pid)?)));
     // Any user of the host can give a process such arguments.
     Ok(alike.filter(|(pid, _)| user_of(*pid).is_some_and(Users::include)).collect())
+}
+
+fn pid_in(pid_file: &Path) -> io::Result<Option<i32>> {
+    Ok(found(fs::read_to_string(pid_file))?.and_then(|text| text.trim().parse().ok()))
 }
 
 fn user_of(pid: i32) -> Option<u32> {
