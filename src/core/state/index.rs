@@ -1,6 +1,7 @@
 //! A sorted set of a table's ids, each under a number. The indexes are a third of a large controller's memory.
 //!
-//! So entries are kept in arrays with no spare room. A change copies one array, and a clone shares them all.
+//! So entries are kept in arrays with no spare room. A clone shares them all, and a change copies the one that it
+//! touches if that is shared.
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
@@ -30,40 +31,46 @@ impl Entry {
 #[derive(Clone, Debug, Default)]
 pub struct Index {
     /// An array has the entries from its key up to the next array's key.
-    arrays: OrdMap<Entry, Arc<[Entry]>>,
+    arrays: OrdMap<Entry, Arc<Vec<Entry>>>,
 }
 
 impl Index {
     pub fn of(mut entries: Vec<Entry>) -> Self {
         entries.sort_unstable();
         entries.dedup();
-        let arrays = entries.chunks(LONGEST_ARRAY * 3 / 4).map(|array| (array[0], Arc::<[Entry]>::from(array)));
+        let arrays = entries.chunks(LONGEST_ARRAY * 3 / 4).map(|array| (array[0], Arc::new(array.to_vec())));
         Self { arrays: arrays.collect() }
     }
 
     /// Returns whether it was new.
     pub fn insert(&mut self, entry: Entry) -> bool {
-        let (key, array) = self.array_for(entry);
+        let Some((_, array)) = self.arrays.get_prev_mut(&entry) else {
+            // It is below every key, so its array gets the lowest key that there can be.
+            self.arrays.insert(Entry::default(), Arc::new(vec![entry]));
+            return true;
+        };
         let Err(place) = array.binary_search(&entry) else { return false };
-        let array = [&array[..place], &[entry], &array[place..]].concat();
+        let array = Arc::make_mut(array);
+        array.reserve_exact(1);
+        array.insert(place, entry);
         if array.len() > LONGEST_ARRAY {
-            let (lower, upper) = array.split_at(array.len() / 2);
-            self.arrays.insert(key, lower.into());
-            self.arrays.insert(upper[0], upper.into());
-        } else {
-            self.arrays.insert(key, array.into());
+            let upper = array.split_off(array.len() / 2);
+            array.shrink_to_fit();
+            self.arrays.insert(upper[0], Arc::new(upper));
         }
         true
     }
 
     /// Returns whether it was there.
     pub fn remove(&mut self, entry: Entry) -> bool {
-        let (key, array) = self.array_for(entry);
+        let Some((&key, array)) = self.arrays.get_prev_mut(&entry) else { return false };
         let Ok(place) = array.binary_search(&entry) else { return false };
-        match [&array[..place], &array[place + 1..]].concat() {
-            rest if rest.is_empty() => self.arrays.remove(&key),
-            rest => self.arrays.insert(key, rest.into()),
-        };
+        let array = Arc::make_mut(array);
+        array.remove(place);
+        array.shrink_to_fit();
+        if array.is_empty() {
+            self.arrays.remove(&key);
+        }
         true
     }
 
@@ -74,7 +81,7 @@ impl Index {
 
     /// It begins with `start`, if that is in the index.
     pub fn ascending_from(&self, start: Entry) -> impl Iterator<Item = Entry> {
-        let (_, array) = self.array_for(start);
+        let array = self.arrays.get_prev(&start).map_or(&[][..], |(_, array)| array);
         // Most lookups end within the first array, and never search for the next.
         let later = std::iter::once_with(move || self.arrays.range((Excluded(start), Unbounded))).flatten();
         let rest = &array[array.partition_point(|entry| *entry < start)..];
@@ -85,11 +92,6 @@ impl Index {
     pub fn descending_from(&self, start: Entry) -> impl Iterator<Item = Entry> {
         let entries = self.arrays.range(..=start).rev().flat_map(|(_, array)| array.iter().rev());
         entries.copied().skip_while(move |entry| *entry > start)
-    }
-
-    /// An entry that is below every key gets a new array, under the lowest key that there can be.
-    fn array_for(&self, entry: Entry) -> (Entry, &[Entry]) {
-        self.arrays.get_prev(&entry).map_or((Entry::default(), &[]), |(key, array)| (*key, array))
     }
 }
 

@@ -90,7 +90,8 @@ impl Rows {
     }
 
     fn ids(&self, key: &Key) -> impl Iterator<Item = Uuid> + use<'_> {
-        let (index, number) = place_of(key);
+        // A fingerprint costs more than the search, and many tables are empty.
+        let (index, number) = if self.by_id.is_empty() { (BY_PARENT, 0) } else { place_of(key) };
         self.by_key[index].ids_under(number)
     }
 
