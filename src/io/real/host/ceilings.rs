@@ -10,7 +10,7 @@ use super::netlink::Netlink;
 /// A Linux bridge takes 1,023 ports, of which one may be its exit.
 pub const PORTS_ON_A_BRIDGE: usize = 1_022;
 /// The agent keeps five open for each, and more for a pair and for a haproxy that has been replaced.
-const DESCRIPTORS_EACH: u64 = 6;
+const DESCRIPTORS_EACH: u64 = 7;
 /// To the APIs, on all their ports together.
 pub const MOST_CONNECTIONS: usize = 1_024;
 /// Sockets of the health checks that the agent makes itself.
