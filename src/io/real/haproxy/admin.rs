@@ -80,7 +80,7 @@ impl Admin {
             ensure!(reply.len() < LONGEST_REPLY, "haproxy's reply does not end");
         }
         reply.truncate(reply.len() - PROMPT.len());
-        Ok(String::from_utf8(reply).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+        Ok(String::from_utf8_lossy(&reply).into_owned())
     }
 }
 
