@@ -45,8 +45,10 @@ struct Cli {
     /// Serve the real API and store, with this many hosts that apply every order at once
     #[arg(long, value_name = "HOSTS", group = "what", requires = "state_dir")]
     fake_hosts: Option<u16>,
+    /// Where --fake-hosts keeps its store
     #[arg(long, value_name = "DIR", requires = "fake_hosts")]
     state_dir: Option<String>,
+    /// Where --fake-hosts serves the API
     #[arg(long, value_name = "ADDR:PORT", requires = "fake_hosts")]
     listen: Option<String>,
     /// Print all that happens, on standard output
