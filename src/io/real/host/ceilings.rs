@@ -9,13 +9,13 @@ use super::netlink::Netlink;
 
 /// A Linux bridge takes 1,023 ports, of which one may be its exit.
 pub const PORTS_ON_A_BRIDGE: usize = 1_022;
-/// The agent keeps five open for each, and more for a pair and for a haproxy that has been replaced.
-const DESCRIPTORS_EACH: u64 = 7;
+/// The agent keeps five open for each, and a sixth for a pair.
+const DESCRIPTORS_EACH: u64 = 6;
 /// To the APIs, on all their ports together.
 pub const MOST_CONNECTIONS: usize = 1_024;
 /// Sockets of the health checks that the agent makes itself.
 pub const MOST_PROBES: usize = 1_024;
-/// For those, and for steps under way.
+/// For those, for steps under way, and for haproxies that have been replaced.
 const SPARE_DESCRIPTORS: u64 = (MOST_CONNECTIONS + MOST_PROBES) as u64 + 512;
 /// Both directions, for a gateway and a member. All namespaces share the kernel's one table.
 const NEIGHBOURS_EACH: u64 = 4;
