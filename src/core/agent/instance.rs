@@ -21,7 +21,7 @@ const SILENCES_BEFORE_KILL: u8 = 3;
 /// Readings that keep failing point to damage, such as a namespace that was deleted by hand.
 const FAILED_READINGS_BEFORE_REPAIR: u8 = 2;
 
-pub enum Progress {
+pub enum JobProgress {
     Next(Work),
     Ended(Ended),
 }
@@ -250,16 +250,16 @@ impl Instance {
     }
 
     /// Takes the result of the work under way.
-    pub fn advance(&mut self, result: Result<Finding, Failure>) -> Progress {
+    pub fn advance(&mut self, result: Result<Finding, Failure>) -> JobProgress {
         let Some(mut run) = self.run.take() else {
-            return Progress::Ended(Ended::default());
+            return JobProgress::Ended(Ended::default());
         };
         self.is_silent = matches!(result, Err(Failure::Unresponsive));
         let has_to_announce = run.work.iter().any(|work| matches!(work, Work::Step(Step::Announce(_))));
         let result = run.work.pop_front().map_or(Ok(()), |work| self.absorb(&mut run, &work, result));
         if let (Ok(()), Some(next)) = (&result, run.work.front().cloned()) {
             self.run = Some(run);
-            return Progress::Next(next);
+            return JobProgress::Next(next);
         }
         let has_applied_a_spec = run.job == Job::Converge && result.is_ok() && run.spec.is_some();
         if has_applied_a_spec {
@@ -274,7 +274,7 @@ impl Instance {
             Ok(()) if run.spec.is_none() => Some(Outcome::Removed),
             Ok(()) => Some(Outcome::Applied(run.rejected.into_iter().collect())),
         };
-        Progress::Ended(Ended {
+        JobProgress::Ended(Ended {
             verdict: outcome.map(|outcome| (run.order.stamp, outcome)),
             left_out,
             changed_host: run.changed_host,

@@ -251,8 +251,8 @@ impl LoadBalancerAgent {
             self.observations.add(id);
         }
         let ended = match progress {
-            instance::Progress::Next(work) => return self.run(now, id, work),
-            instance::Progress::Ended(ended) => ended,
+            instance::JobProgress::Next(work) => return self.run(now, id, work),
+            instance::JobProgress::Ended(ended) => ended,
         };
         self.busy.remove(&id);
         self.turns.cancel(&id);

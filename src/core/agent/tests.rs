@@ -372,8 +372,8 @@ fn with_failing_reloads(
                 Work::Step(step) => panic!("{step:?}"),
             };
             match instance.advance(result) {
-                instance::Progress::Next(next) => work = next,
-                instance::Progress::Ended(ended) => break ended,
+                instance::JobProgress::Next(next) => work = next,
+                instance::JobProgress::Ended(ended) => break ended,
             }
         };
         verdicts.extend(ended.verdict.map(|(_, outcome)| outcome));
@@ -439,8 +439,8 @@ fn routes_with_a_refused_listener(order: &Order) -> Vec<BgpRoutes> {
             _ => Ok(Finding::Stepped),
         };
         match instance.advance(result) {
-            instance::Progress::Next(next) => work = next,
-            instance::Progress::Ended(ended) => break ended,
+            instance::JobProgress::Next(next) => work = next,
+            instance::JobProgress::Ended(ended) => break ended,
         }
     };
     assert!(matches!(ended.verdict, Some((_, Outcome::Applied(_)))), "{:?}", ended.verdict);

@@ -283,14 +283,18 @@ impl Listener {
         self.options.ports_from(self.port)
     }
 
-    /// `None` if it has a range.
-    pub fn single_port(&self) -> Option<PortNumber> {
-        self.options.last_port.is_none().then_some(self.port)
+    pub fn has_port_range(&self) -> bool {
+        self.options.last_port.is_some()
     }
 
-    /// Finds a load balancer's listeners by their [single port](Self::single_port).
-    pub fn port_key(load_balancer: LoadBalancerId, port: Option<PortNumber>) -> Key {
-        Key::Number(load_balancer.uuid(), port.map_or(0, u16::from).into())
+    /// Finds a load balancer's listeners that have this port and no other.
+    pub fn port_key(load_balancer: LoadBalancerId, port: PortNumber) -> Key {
+        Key::Number(load_balancer.uuid(), u16::from(port).into())
+    }
+
+    /// Finds those that have a range of ports. No port has the number 0.
+    pub fn port_range_key(load_balancer: LoadBalancerId) -> Key {
+        Key::Number(load_balancer.uuid(), 0)
     }
 
     pub fn drop_unused_keys(&mut self) {
@@ -309,7 +313,8 @@ impl Record for Listener {
     fn keys(&self) -> Vec<Key> {
         let maintained = self.acme.as_ref().map(|_| Key::Maintained);
         let direct = (self.forwarding() == Forwarding::Direct).then_some(Key::Direct);
-        let port = Self::port_key(self.life.load_balancer, self.single_port());
+        let parent = self.life.load_balancer;
+        let port = if self.has_port_range() { Self::port_range_key(parent) } else { Self::port_key(parent, self.port) };
         let keys = [self.default_pool.map(Key::under), maintained, direct, Some(port), Some(self.common.project_key())];
         self.life.keys(keys.into_iter().flatten())
     }

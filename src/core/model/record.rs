@@ -106,7 +106,7 @@ pub enum Key {
     /// Holds an address and port within a subnet or pool.
     Endpoint(Uuid, IpAddr, u16),
     Mac(NetworkId, Mac),
-    /// Has a number within a pool, or within everything.
+    /// Has a number within a parent, such as a listener's port, or within everything.
     Number(Uuid, u32),
     /// Is deleted, and waits for its load balancer's host to drop it.
     Deleted(LoadBalancerId),

@@ -40,11 +40,11 @@ impl Transaction<'_> {
 
     /// A copy of a record that the caller may change.
     pub fn writable<R: Stored + Owned>(&self, id: Id<R>) -> Result<R, Refusal> {
-        self.check_writable(id).cloned()
+        self.writable_ref(id).cloned()
     }
 
     /// Like [`Self::writable`] without the copy, which a batch would make for each of its thousands of parts.
-    fn check_writable<R: Stored + Owned>(&self, id: Id<R>) -> Result<&R, Refusal> {
+    fn writable_ref<R: Stored + Owned>(&self, id: Id<R>) -> Result<&R, Refusal> {
         let record = self.records.require(id)?;
         self.caller.needs_in(&record.common().project_id, Access::Write)?;
         Ok(record)
@@ -80,11 +80,11 @@ impl Transaction<'_> {
 
     /// A load balancer whose tree the caller may change.
     pub fn writable_load_balancer(&self, id: LoadBalancerId) -> Result<LoadBalancer, Refusal> {
-        self.check_load_balancer(id).cloned()
+        self.writable_load_balancer_ref(id).cloned()
     }
 
-    fn check_load_balancer(&self, id: LoadBalancerId) -> Result<&LoadBalancer, Refusal> {
-        let load_balancer = self.check_writable(id)?;
+    pub fn writable_load_balancer_ref(&self, id: LoadBalancerId) -> Result<&LoadBalancer, Refusal> {
+        let load_balancer = self.writable_ref(id)?;
         self.check_family(id, load_balancer.family)?;
         if load_balancer.deleted {
             return Err(Refusal::being_deleted(id));
@@ -102,18 +102,18 @@ impl Transaction<'_> {
 
     /// A child that the caller may change, or add to.
     pub fn writable_child<R: Stored + Owned + Child>(&self, id: Id<R>) -> Result<R, Refusal> {
-        self.check_child(id).cloned()
+        self.writable_child_ref(id).cloned()
     }
 
     /// Like [`Self::writable_child`] without the copy.
-    pub fn check_child<R: Stored + Owned + Child>(&self, id: Id<R>) -> Result<&R, Refusal> {
-        let child = self.check_writable(id)?;
+    pub fn writable_child_ref<R: Stored + Owned + Child>(&self, id: Id<R>) -> Result<&R, Refusal> {
+        let child = self.writable_ref(id)?;
         self.check_alive(id, child.life())?;
         Ok(child)
     }
 
     pub fn check_alive<R: Record>(&self, id: Id<R>, life: &Lifecycle) -> Result<(), Refusal> {
-        self.check_load_balancer(life.load_balancer)?;
+        self.writable_load_balancer_ref(life.load_balancer)?;
         if life.deleted { Err(Refusal::being_deleted(id)) } else { Ok(()) }
     }
 
@@ -125,7 +125,7 @@ impl Transaction<'_> {
 
     /// Like [`Self::check_alive`], but a deletion that has gone to ERROR may be asked for again.
     pub fn check_deletable<R: Record>(&self, id: Id<R>, life: &Lifecycle) -> Result<(), Refusal> {
-        let parent = self.check_load_balancer(life.load_balancer)?;
+        let parent = self.writable_load_balancer_ref(life.load_balancer)?;
         let failed = parent.overdue || life.changed <= parent.applied();
         if life.deleted && !failed { Err(Refusal::being_deleted(id)) } else { Ok(()) }
     }
@@ -162,7 +162,7 @@ impl Transaction<'_> {
 
     /// The common parts of a new child, which belongs to its load balancer's project.
     pub fn new_child(&mut self, parent: LoadBalancerId, ownership: &Ownership) -> Result<(Common, Lifecycle), Refusal> {
-        let project = self.check_load_balancer(parent)?.common.project_id.clone();
+        let project = self.writable_load_balancer_ref(parent)?.common.project_id.clone();
         // Clients fill in their own project whatever they are working on.
         if ownership.project()?.is_some_and(|named| named != project && named != self.caller.project) {
             return Err(ownership.project_id.invalid("must be the load balancer's project"));

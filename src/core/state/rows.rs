@@ -90,7 +90,7 @@ impl Rows {
     }
 
     fn ids(&self, key: &Key) -> impl Iterator<Item = Uuid> + use<'_> {
-        // A fingerprint costs more than the search, and many tables are empty.
+        // An empty table has nothing under any key, so the fingerprint can be skipped.
         let (index, number) = if self.by_id.is_empty() { (BY_PARENT, 0) } else { place_of(key) };
         self.by_key[index].ids_under(number)
     }

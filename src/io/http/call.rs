@@ -183,7 +183,7 @@ impl RequestContext {
     }
 
     /// The fields inside a body such as `{"pool": {...}}`.
-    pub fn wrapped(&self, wrapper: &str) -> Result<Fields, ApiError> {
+    pub fn fields_under(&self, wrapper: &str) -> Result<Fields, ApiError> {
         let mut body = self.body()?;
         let fields = body.required(wrapper)?;
         body.finish()?;
@@ -222,7 +222,7 @@ impl Call {
 
     /// The request inside a body such as `{"pool": {...}}`.
     pub fn parse_body<T: api::Request>(&self, wrapper: &str) -> Result<Arc<T>, ApiError> {
-        Ok(self.parse(&self.request.wrapped(wrapper)?))
+        Ok(self.parse(&self.request.fields_under(wrapper)?))
     }
 
     /// For a create: if the request has an `Idempotency-Key`, sending it again will make nothing more.

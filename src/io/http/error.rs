@@ -13,7 +13,7 @@ use crate::io::controller::CommandError;
 
 pub type Reply = Result<Json<Value>, ApiError>;
 /// Of a request that shows records.
-pub type TextReply = Result<JsonText, ApiError>;
+pub type JsonTextReply = Result<JsonText, ApiError>;
 /// Of a request that changes something, which may also be a dry run.
 pub type WriteReply = Result<Response, ApiError>;
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::call::Call;
 use super::collection::Column;
-use super::error::{ApiError, TextReply};
+use super::error::{ApiError, JsonTextReply};
 use super::view::{List, View};
 
 /// As in Octavia.
@@ -39,7 +39,7 @@ pub fn list<R>(
     columns: &[Column<R>],
     records: Vec<&R>,
     id: impl Fn(&R) -> String,
-) -> TextReply {
+) -> JsonTextReply {
     let table = Listable {
         row_count: records.len(),
         column_names: columns.iter().map(|column| column.name).collect(),
@@ -90,7 +90,7 @@ impl Listable<'_> {
     }
 }
 
-fn page<'a>(call: &Call, plural: &'a str, table: &Listable<'a>) -> TextReply {
+fn page<'a>(call: &Call, plural: &'a str, table: &Listable<'a>) -> JsonTextReply {
     let filters = filters(call, table)?;
     let limit = limit(call)?;
     let mut rows = sorted_rows(call, table)?;

@@ -20,8 +20,8 @@ pub use lingering::LingeringMembers;
 pub use old_workers::OldWorkers;
 pub use peers::{Peer, UNKNOWN_PEER};
 pub use replies::{
-    Requests, carry_health_over, gist, has_sticky_sessions, is_awaiting_peers, read_full_listeners, read_latencies,
-    read_statistics, tells_of_health,
+    FrontendActivity, carry_health_over, gist, has_sticky_sessions, is_awaiting_peers, read_full_listeners,
+    read_latencies, read_statistics, tells_of_health,
 };
 pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, ServerCommand, WeightsUpdate, runtime_changes};
 use serde::{Deserialize, Serialize};

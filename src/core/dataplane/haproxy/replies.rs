@@ -98,30 +98,32 @@ pub fn read_statistics(csv: &str, process: ProcessKey, current: bool, into: &mut
 
 /// What a process's listeners have been asked, by its `show stat`. It tells when the table of latencies is worth reading.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Requests {
-    total: u64,
-    /// A request may begin while the row is being written, and be in `total` without its client.
+pub struct FrontendActivity {
+    requests: u64,
+    /// haproxy writes `scur` before `req_tot`, so it can count a new request with no open connection. Its response then
+    /// shows only here.
     bytes_out: u64,
     has_clients: bool,
 }
 
-impl Requests {
+impl FrontendActivity {
     pub fn read(csv: &str) -> Self {
-        let mut requests = Self::default();
+        let mut activity = Self::default();
         for [server, open, bytes_out, total] in rows(csv, ["svname", "scur", "bout", "req_tot"]) {
             if server == "FRONTEND" {
-                requests.total = requests.total.saturating_add(number(total));
-                requests.bytes_out = requests.bytes_out.saturating_add(number(bytes_out));
-                requests.has_clients |= number(open) > 0;
+                activity.requests = activity.requests.saturating_add(number(total));
+                activity.bytes_out = activity.bytes_out.saturating_add(number(bytes_out));
+                activity.has_clients |= number(open) > 0;
             }
         }
-        requests
+        activity
     }
 
     /// Whether a response can have been counted since an `earlier` reading: that of a new request, or of one that was
     /// under way. The default stands for a process that has just started.
     pub fn may_have_responses_since(self, earlier: Self) -> bool {
-        self.total > 0 && (earlier.has_clients || (self.total, self.bytes_out) != (earlier.total, earlier.bytes_out))
+        self.requests > 0
+            && (earlier.has_clients || (self.requests, self.bytes_out) != (earlier.requests, earlier.bytes_out))
     }
 }
 

@@ -248,11 +248,13 @@ fn a_member_has_no_health_until_its_check_has_answered() {
 #[test]
 fn latencies_are_read_again_only_after_a_request_or_while_a_client_may_wait() {
     let requests = |open: u64, total: u64| {
-        Requests::read(&format!("# pxname,svname,scur,req_tot\na,FRONTEND,{open},{total}\nb,FRONTEND,0,\np,m,9,9"))
+        FrontendActivity::read(&format!(
+            "# pxname,svname,scur,req_tot\na,FRONTEND,{open},{total}\nb,FRONTEND,0,\np,m,9,9"
+        ))
     };
-    assert!(!requests(1, 0).may_have_responses_since(Requests::default()));
+    assert!(!requests(1, 0).may_have_responses_since(FrontendActivity::default()));
     assert!(!requests(1, 0).may_have_responses_since(requests(1, 0)));
-    assert!(requests(0, 1).may_have_responses_since(Requests::default()));
+    assert!(requests(0, 1).may_have_responses_since(FrontendActivity::default()));
     assert!(requests(0, 1).may_have_responses_since(requests(1, 1)));
     assert!(!requests(1, 1).may_have_responses_since(requests(0, 1)));
     assert!(requests(0, 2).may_have_responses_since(requests(0, 1)));

@@ -11,24 +11,23 @@ use uuid::Uuid;
 
 use super::ApiResult;
 use crate::io::http::call::Call;
-use crate::io::http::error::{ApiError, TextReply, WriteReply};
+use crate::io::http::error::{ApiError, JsonTextReply, WriteReply};
 use crate::io::http::listing::{self, Page};
 use crate::io::http::routes::{MakeSchema, Routes, wrapped};
 
 /// A [`Collection`](super::Collection) of any kind of record.
 pub trait AnyCollection: Send + Sync {
     fn outline(&self) -> Outline;
-    /// Keys under which all is found that a list can show. `None` is the whole table.
+    /// Index keys that cover every record that a list may show. With `None`, the list scans the table.
     fn keys_to_list(&self, call: &Call) -> ApiResult<Option<Vec<Key>>>;
     fn count(&self, call: &Call, keys: Option<&[Key]>) -> usize;
     /// `None` unless the index by age spares the list the whole table.
-    fn page_by_age(&self, call: &Call, page: Page) -> Option<TextReply>;
-    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> TextReply;
+    fn page_by_age(&self, call: &Call, page: Page) -> Option<JsonTextReply>;
+    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> JsonTextReply;
     /// Refuses a record that the caller may not see.
     fn id_in_path(&self, call: &Call) -> ApiResult<Uuid>;
-    fn action(&self, call: &Call, change: Change) -> ApiResult<Action>;
-    /// Shows one record.
-    fn reply(&self, call: &Call, status: StatusCode, id: Uuid) -> ApiResult<Response>;
+    fn action(&self, call: &Call, kind: WriteKind) -> ApiResult<Action>;
+    fn show_one(&self, call: &Call, status: StatusCode, id: Uuid) -> ApiResult<Response>;
 }
 
 /// Which routes a collection has, and what the OpenAPI document says of them.
@@ -42,7 +41,7 @@ pub struct Outline {
     pub delete: bool,
 }
 
-pub enum Change {
+pub enum WriteKind {
     Create,
     Update(Uuid),
     Delete(Uuid),
@@ -95,7 +94,7 @@ pub fn routes(collection: Arc<dyn AnyCollection>, path: &str) -> Routes {
     routes
 }
 
-async fn list(collection: Arc<dyn AnyCollection>, call: Call) -> TextReply {
+async fn list(collection: Arc<dyn AnyCollection>, call: Call) -> JsonTextReply {
     call.caller.needs(Access::Read)?;
     let keys = collection.keys_to_list(&call)?;
     if keys.is_none()
@@ -109,22 +108,22 @@ async fn list(collection: Arc<dyn AnyCollection>, call: Call) -> TextReply {
 }
 
 async fn show(collection: Arc<dyn AnyCollection>, call: Call) -> ApiResult<Response> {
-    collection.reply(&call, StatusCode::OK, collection.id_in_path(&call)?)
+    collection.show_one(&call, StatusCode::OK, collection.id_in_path(&call)?)
 }
 
 async fn create(collection: Arc<dyn AnyCollection>, mut call: Call) -> WriteReply {
-    let action = collection.action(&call, Change::Create)?;
+    let action = collection.action(&call, WriteKind::Create)?;
     call.take_idempotency_key()?;
-    call.execute(action, |call, id| collection.reply(call, StatusCode::CREATED, id)).await
+    call.execute(action, |call, id| collection.show_one(call, StatusCode::CREATED, id)).await
 }
 
 async fn update(collection: Arc<dyn AnyCollection>, mut call: Call) -> WriteReply {
     let id = collection.id_in_path(&call)?;
-    let action = collection.action(&call, Change::Update(id))?;
-    call.execute(action, |call, _| collection.reply(call, StatusCode::OK, id)).await
+    let action = collection.action(&call, WriteKind::Update(id))?;
+    call.execute(action, |call, _| collection.show_one(call, StatusCode::OK, id)).await
 }
 
 async fn delete(collection: Arc<dyn AnyCollection>, mut call: Call) -> WriteReply {
-    let action = collection.action(&call, Change::Delete(collection.id_in_path(&call)?))?;
+    let action = collection.action(&call, WriteKind::Delete(collection.id_in_path(&call)?))?;
     call.execute_with_status(action, StatusCode::NO_CONTENT).await
 }

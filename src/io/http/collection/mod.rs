@@ -13,9 +13,9 @@ use lbaasd_core::state::Stored;
 use serde_json::Value;
 use uuid::Uuid;
 
-use self::handlers::{AnyCollection, Change, Outline};
+use self::handlers::{AnyCollection, Outline, WriteKind};
 use super::call::Call;
-use super::error::{ApiError, TextReply};
+use super::error::{ApiError, JsonTextReply};
 use super::listing::{self, Page};
 use super::routes::Routes;
 use super::view::{JsonText, View};
@@ -49,7 +49,7 @@ impl<R> From<Setting<R>> for Column<R> {
     }
 }
 
-/// `columns![call, pool: "id" => pool.id, ...]`, and `; filters: ...` for those that are not shown.
+/// `columns![call, pool: Pool { "id" => pool.id } filters { "enabled" => ... }]`. The filters are not shown.
 macro_rules! columns {
     ($call:ident, $record:ident: $type:ty { $($name:literal => $value:expr),* $(,)? } $(filters { $($filter:literal => $filter_value:expr),* $(,)? })?) => {
         vec![
@@ -79,24 +79,30 @@ type ToDeletion<R> = fn(&Call, Id<R>) -> ApiResult<Action>;
 type ToAction<Target> = Arc<dyn Fn(&Call, Target, &Fields) -> ApiResult<Action> + Send + Sync>;
 
 /// A route that takes a body: the schema of its request, and how that becomes an action.
-pub struct Write<Target> {
+pub struct WriteRoute<Target> {
     schema: fn() -> Value,
     pub action: ToAction<Target>,
 }
 
-pub fn creates<T: Request>(action: fn(Arc<T>) -> Action) -> Option<Write<()>> {
-    Some(Write { schema: schema_of::<T>, action: Arc::new(move |call, (), fields| Ok(action(call.parse(fields)))) })
+pub fn creates<T: Request>(action: fn(Arc<T>) -> Action) -> Option<WriteRoute<()>> {
+    Some(WriteRoute {
+        schema: schema_of::<T>,
+        action: Arc::new(move |call, (), fields| Ok(action(call.parse(fields)))),
+    })
 }
 
 /// For a collection whose path has a `{parent}`.
-pub fn creates_under<P: Stored, T: Request>(action: fn(Id<P>, Arc<T>) -> Action) -> Option<Write<()>> {
+pub fn creates_under<P: Stored, T: Request>(action: fn(Id<P>, Arc<T>) -> Action) -> Option<WriteRoute<()>> {
     let action =
         move |call: &Call, (), fields: &Fields| Ok(action(call.named_in_path::<P>("parent")?.id(), call.parse(fields)));
-    Some(Write { schema: schema_of::<T>, action: Arc::new(action) })
+    Some(WriteRoute { schema: schema_of::<T>, action: Arc::new(action) })
 }
 
-pub fn updates<R: Stored, T: Request>(action: fn(Id<R>, Arc<T>) -> Action) -> Option<Write<Id<R>>> {
-    Some(Write { schema: schema_of::<T>, action: Arc::new(move |call, id, fields| Ok(action(id, call.parse(fields)))) })
+pub fn updates<R: Stored, T: Request>(action: fn(Id<R>, Arc<T>) -> Action) -> Option<WriteRoute<Id<R>>> {
+    Some(WriteRoute {
+        schema: schema_of::<T>,
+        action: Arc::new(move |call, id, fields| Ok(action(id, call.parse(fields)))),
+    })
 }
 
 pub struct Collection<R> {
@@ -105,21 +111,21 @@ pub struct Collection<R> {
     pub columns: Vec<Column<R>>,
     /// Whether the caller may see a record, and if not, what they are told.
     pub readable: fn(&Call, &R) -> Result<(), Refusal>,
-    /// The key of the parent that the path names, for a nested collection.
+    /// For a nested collection, the key of the parent that the path names. It may also refuse the request.
     pub parent: fn(&Call) -> ApiResult<Option<Key>>,
-    /// Keys under which all is found that a list can show, where that spares it the whole table.
+    /// Index keys that cover every record that a list may show. With `None`, the list scans the table.
     pub narrow: fn(&Call) -> Option<Vec<Key>>,
     /// Paths have its name where others have an id.
     pub by_name: bool,
-    /// Orders records that a sort leaves equal. That of owned records is the one that their index has.
+    /// The default sort key. For owned records it must match their index by age.
     pub age: fn(&R) -> i64,
     pub etag: fn(&Call, &R) -> Option<Generation>,
     /// Turns a request's fields into those that the core knows. It is told whether they are for a new record.
     pub translate: fn(&Call, Fields, bool) -> Result<Fields, Refusal>,
-    pub create: Option<Write<()>>,
+    pub create: Option<WriteRoute<()>>,
     /// Adds to the view that answers a create.
     pub add_to_created: for<'a> fn(&'a Call, &R, View<'a>) -> View<'a>,
-    pub update: Option<Write<Id<R>>>,
+    pub update: Option<WriteRoute<Id<R>>>,
     pub delete: Option<ToDeletion<R>>,
 }
 
@@ -177,7 +183,7 @@ impl<R: Stored> Collection<R> {
         column.and_then(|column| column.value(call, record).as_str().map(String::from)).unwrap_or_default()
     }
 
-    fn list(&self, call: &Call, records: Vec<&R>) -> TextReply {
+    fn list(&self, call: &Call, records: Vec<&R>) -> JsonTextReply {
         listing::list(call, self.plural, &self.columns, records, |record| self.id_or_name(call, record))
     }
 }
@@ -205,14 +211,14 @@ impl<R: Stored> AnyCollection for Collection<R> {
         }
     }
 
-    fn page_by_age(&self, call: &Call, Page { marker, backwards, size }: Page) -> Option<TextReply> {
+    fn page_by_age(&self, call: &Call, Page { marker, backwards, size }: Page) -> Option<JsonTextReply> {
         let records: Vec<&R> = call.records().by_age(marker.and_then(Id::parse), backwards, size + 1);
         // Otherwise the page would be short, or the kind has no such index.
         let suffices = !records.is_empty() && records.iter().all(|record| (self.readable)(call, record).is_ok());
         suffices.then(|| self.list(call, records))
     }
 
-    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> TextReply {
+    fn page(&self, call: &Call, keys: Option<Vec<Key>>) -> JsonTextReply {
         let records: Vec<&R> = match keys {
             Some(keys) => keys.into_iter().flat_map(|key| call.records().by_key(key)).collect(),
             None => call.records().all().collect(),
@@ -233,17 +239,17 @@ impl<R: Stored> AnyCollection for Collection<R> {
         Ok(self.find(call)?.id().uuid())
     }
 
-    fn action(&self, call: &Call, change: Change) -> ApiResult<Action> {
-        let fields = |is_new| ApiResult::Ok((self.translate)(call, call.request.wrapped(self.singular)?, is_new)?);
-        match (change, &self.create, &self.update, self.delete) {
-            (Change::Create, Some(write), ..) => (write.action)(call, (), &fields(true)?),
-            (Change::Update(id), _, Some(write), _) => (write.action)(call, Id::new(id), &fields(false)?),
-            (Change::Delete(id), .., Some(action)) => action(call, Id::new(id)),
+    fn action(&self, call: &Call, kind: WriteKind) -> ApiResult<Action> {
+        let fields = |is_new| ApiResult::Ok((self.translate)(call, call.request.fields_under(self.singular)?, is_new)?);
+        match (kind, &self.create, &self.update, self.delete) {
+            (WriteKind::Create, Some(write), ..) => (write.action)(call, (), &fields(true)?),
+            (WriteKind::Update(id), _, Some(write), _) => (write.action)(call, Id::new(id), &fields(false)?),
+            (WriteKind::Delete(id), .., Some(action)) => action(call, Id::new(id)),
             _ => Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "This resource does not take that method.")),
         }
     }
 
-    fn reply(&self, call: &Call, status: StatusCode, id: Uuid) -> ApiResult<Response> {
+    fn show_one(&self, call: &Call, status: StatusCode, id: Uuid) -> ApiResult<Response> {
         let record = call.records().require(Id::new(id))?;
         let etag = (self.etag)(call, record).map(|generation| [(header::ETAG, format!("\"{generation}\""))]);
         let mut view = self.view(call, record);

@@ -64,7 +64,7 @@ pub fn check_is_unrestricted(call: &Call) -> Result<(), ApiError> {
 async fn create(mut call: Call) -> WriteReply {
     let user = owner(&call)?;
     check_is_unrestricted(&call)?;
-    let mut fields = call.request.wrapped("application_credential")?;
+    let mut fields = call.request.fields_under("application_credential")?;
     let secret = match fields.optional::<Name>("secret")? {
         Some(given) if !given.is_empty() => given.to_string(),
         _ => hex::encode(call.request.api.draw(Rng::seed)),

@@ -10,7 +10,7 @@ use super::credentials::check_is_unrestricted;
 use super::{DOMAIN, hash_password, plain_id};
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns, creates};
-use crate::io::http::error::{ApiError, Reply, TextReply, WriteReply};
+use crate::io::http::error::{ApiError, JsonTextReply, Reply, WriteReply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 
@@ -81,7 +81,7 @@ async fn update_user(call: Call) -> WriteReply {
 
 async fn save_user(mut call: Call, id: Option<Id<User>>) -> WriteReply {
     call.caller.needs(Access::Administer)?;
-    let mut fields = call.request.wrapped("user")?;
+    let mut fields = call.request.fields_under("user")?;
     let password = match fields.optional::<Name>("password")? {
         Some(password) if password.is_empty() => return Err(fields.invalid("password", "must not be empty").into()),
         Some(password) => {
@@ -123,7 +123,7 @@ async fn set_role(mut call: Call, granted: bool) -> WriteReply {
     .await
 }
 
-async fn assignments(mut call: Call) -> TextReply {
+async fn assignments(mut call: Call) -> JsonTextReply {
     fn named<R>(id: Id<R>, name: Option<&Name>) -> Value {
         json!({ "id": plain_id(id), "name": name, "domain": { "id": DOMAIN.0, "name": DOMAIN.1 } })
     }

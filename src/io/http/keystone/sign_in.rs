@@ -92,7 +92,7 @@ pub async fn sign_in(request: RequestContext) -> Result<Response, ApiError> {
             "'auth' must hold an 'identity' with a 'password' or a 'token', and optionally a 'scope'.",
         )
     };
-    let auth: Auth = serde_json::from_value(request.wrapped("auth")?.into()).map_err(malformed)?;
+    let auth: Auth = serde_json::from_value(request.fields_under("auth")?.into()).map_err(malformed)?;
     let snapshot = request.api.snapshot()?;
     let records = &snapshot.records;
     let Identity { password, application_credential, token } = auth.identity;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Collection, columns, updates};
-use crate::io::http::error::{ApiError, Reply, TextReply};
+use crate::io::http::error::{ApiError, JsonTextReply, Reply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 
@@ -93,7 +93,7 @@ fn bgp_sessions(call: &Call, agent: &Agent) -> Vec<Value> {
     sessions.map(|(peer, it)| json!({ "peer": peer, "established": it.is_established, "state": it.state })).collect()
 }
 
-async fn zones(call: Call) -> TextReply {
+async fn zones(call: Call) -> JsonTextReply {
     call.caller.needs(Access::Read)?;
     let mut zones: BTreeMap<(Name, &str), bool> = BTreeMap::new();
     for agent in call.records().all::<Agent>() {

@@ -25,7 +25,7 @@ pub fn routes() -> Routes {
 }
 
 async fn update(mut call: Call) -> WriteReply {
-    let mut fields = call.request.wrapped("quota")?;
+    let mut fields = call.request.fields_under("quota")?;
     if fields.mentions("vip") && fields.mentions(Limited::Listener.as_str()) {
         return Err(fields.invalid("vip", "is the same quota as 'listener': give one of them").into());
     }

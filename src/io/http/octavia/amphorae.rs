@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::io::http::call::{Call, time_text};
 use crate::io::http::collection::{Column, columns};
-use crate::io::http::error::{ApiError, TextReply, WriteReply};
+use crate::io::http::error::{ApiError, JsonTextReply, WriteReply};
 use crate::io::http::listing;
 use crate::io::http::routes::{Routes, wrapped};
 
@@ -101,12 +101,12 @@ fn find(call: &Call) -> Result<Amphora, Refusal> {
     found.ok_or_else(|| Refusal::NotFound { kind: Kind("amphora"), id: text.into() })
 }
 
-async fn list(call: Call) -> TextReply {
+async fn list(call: Call) -> JsonTextReply {
     call.caller.needs(Access::Administer)?;
     call.request.budget.clone().scan(call.records().count_all::<LoadBalancer>(), move || page(&call)).await
 }
 
-fn page(call: &Call) -> TextReply {
+fn page(call: &Call) -> JsonTextReply {
     let mut amphorae: Vec<Amphora> = call.records().all().flat_map(amphorae_of).collect();
     amphorae.sort_by_key(|amphora| amphora.placement.created_at);
     listing::list(call, "amphorae", &all_columns(), amphorae.iter().collect(), |amphora| {
@@ -114,7 +114,7 @@ fn page(call: &Call) -> TextReply {
     })
 }
 
-async fn show(call: Call) -> TextReply {
+async fn show(call: Call) -> JsonTextReply {
     Ok(listing::view(&call, &all_columns(), &find(&call)?).wrapped_in("amphora").text())
 }
 

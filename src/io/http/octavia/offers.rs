@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, Column, Source, columns, creates, updates};
-use crate::io::http::error::{ApiError, TextReply};
+use crate::io::http::error::{ApiError, JsonTextReply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 
@@ -91,7 +91,7 @@ where
     }
 }
 
-async fn providers(call: Call) -> TextReply {
+async fn providers(call: Call) -> JsonTextReply {
     call.caller.needs(Access::Read)?;
     list_entries(
         &call,
@@ -100,14 +100,14 @@ async fn providers(call: Call) -> TextReply {
     )
 }
 
-async fn capabilities<T: Terms>(call: Call) -> TextReply {
+async fn capabilities<T: Terms>(call: Call) -> JsonTextReply {
     call.caller.needs(Access::Administer)?;
     Provider::from_field(call.path_value("name").into())
         .map_err(|rule| ApiError::new(StatusCode::NOT_FOUND, format!("The provider {rule}.")))?;
     list_entries(&call, &format!("{}_capabilities", T::NOUN), T::CAPABILITIES)
 }
 
-fn list_entries(call: &Call, plural: &str, entries: &[Entry]) -> TextReply {
+fn list_entries(call: &Call, plural: &str, entries: &[Entry]) -> JsonTextReply {
     let columns = columns![call, entry: Entry { "name" => entry.0, "description" => entry.1 }];
     listing::list(call, plural, &columns, entries.iter().collect(), |entry| entry.0.into())
 }

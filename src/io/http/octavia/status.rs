@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::resources::{children, parent_in_path, readable};
 use crate::io::http::call::Call;
-use crate::io::http::error::{ApiError, Reply, TextReply};
+use crate::io::http::error::{ApiError, JsonTextReply, Reply};
 use crate::io::http::routes::Routes;
 use crate::io::http::view::{List, View};
 
@@ -76,12 +76,12 @@ pub fn member_figures(call: &Call, member: &Member) -> Value {
     figures
 }
 
-pub async fn tree(call: Call) -> TextReply {
+pub async fn tree(call: Call) -> JsonTextReply {
     whole(call, statuses).await
 }
 
 /// `pools` at the top lists every pool, since Terraform also polls here for one without a listener.
-fn statuses(call: &Call, load_balancer: &LoadBalancer) -> TextReply {
+fn statuses(call: &Call, load_balancer: &LoadBalancer) -> JsonTextReply {
     let listeners = List::of(children(call, load_balancer.id), |listener| listener_node(call, listener));
     let mut root = node(call, load_balancer).with("listeners", listeners);
     let pools = children(call, load_balancer.id);

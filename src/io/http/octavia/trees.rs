@@ -11,7 +11,7 @@ use super::resources::{children, listeners, load_balancers, members, monitors, p
 use super::status::{figures, member_figures, subject, whole};
 use crate::io::http::call::Call;
 use crate::io::http::collection::Collection;
-use crate::io::http::error::{TextReply, WriteReply};
+use crate::io::http::error::{JsonTextReply, WriteReply};
 use crate::io::http::routes::{Routes, wrapped};
 use crate::io::http::view::{List, View};
 
@@ -32,11 +32,11 @@ async fn update(mut call: Call) -> WriteReply {
     call.execute(action, |call, _| tree_view(call, subject(call)?)).await
 }
 
-async fn show(call: Call) -> TextReply {
+async fn show(call: Call) -> JsonTextReply {
     whole(call, tree_view).await
 }
 
-fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> TextReply {
+fn tree_view(call: &Call, load_balancer: &LoadBalancer) -> JsonTextReply {
     let tree = load_balancers()
         .view(call, load_balancer)
         // It is there whatever `fields` asks for.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lbaasd_core::dataplane::haproxy::{LATENCY_TABLE, Requests, read_latencies, read_statistics};
+use lbaasd_core::dataplane::haproxy::{FrontendActivity, LATENCY_TABLE, read_latencies, read_statistics};
 use lbaasd_core::model::ProcessKey;
 use lbaasd_core::protocol::Measurement;
 
@@ -15,11 +15,11 @@ pub struct Readings {
     pub latencies: LatencyTable,
 }
 
-/// A process's table of latencies, and the requests that it had had just before that was read.
+/// A process's table of latencies, and its activity just before that was read.
 #[derive(Clone, Default)]
 pub struct LatencyTable {
     text: Arc<str>,
-    requests: Requests,
+    activity: FrontendActivity,
 }
 
 impl Readings {
@@ -27,13 +27,13 @@ impl Readings {
     pub async fn ask(admin: &mut Admin, process: ProcessKey, last: &LatencyTable) -> anyhow::Result<Self> {
         // Of frontends and servers.
         let statistics = admin.ask("show stat -1 5 -1").await?;
-        let requests = Requests::read(&statistics);
+        let activity = FrontendActivity::read(&statistics);
         // One that an earlier release started answers that it has no such table, which is read as an empty one.
-        let text = match requests.may_have_responses_since(last.requests) {
+        let text = match activity.may_have_responses_since(last.activity) {
             true => admin.ask(&format!("show table {LATENCY_TABLE}")).await?.into(),
             false => last.text.clone(),
         };
-        Ok(Self { process, statistics, latencies: LatencyTable { text, requests } })
+        Ok(Self { process, statistics, latencies: LatencyTable { text, activity } })
     }
 
     pub fn add_to(&self, measurement: &mut Measurement, is_current: bool) {

@@ -32,7 +32,7 @@ const OF_ROUTERS: [(&str, &str); 3] = [
 ];
 
 /// Folders of `/proc/sys/net` that are kept open, for use in the namespace in which they were opened.
-/// The kernel finds one by going through every newer namespace's, which on a full host costs far more than its files.
+/// Opening one searches the entries of all newer namespaces, which is slow on a full host.
 #[derive(Default)]
 pub struct SysctlFolders(BTreeMap<&'static str, File>);
 

@@ -112,7 +112,7 @@ impl Transaction<'_> {
     }
 
     pub fn create_rule(&mut self, policy: PolicyId, request: &NewRule) -> Result<RuleId, Refusal> {
-        let &Policy { listener, life: Lifecycle { load_balancer, .. }, .. } = self.check_child(policy)?;
+        let &Policy { listener, life: Lifecycle { load_balancer, .. }, .. } = self.writable_child_ref(policy)?;
         let (common, life) = self.new_child(load_balancer, &request.ownership)?;
         let condition = request.condition()?;
         self.check_child_limit::<Rule, _>(policy, limits::RULES_IN_A_POLICY)?;

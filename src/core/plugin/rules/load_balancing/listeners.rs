@@ -43,8 +43,11 @@ impl Transaction<'_> {
     fn check_port_is_free(&self, new: &Listener) -> Result<(), Refusal> {
         let parent = new.life.load_balancer;
         // Going through all the others for each of a batch would be quadratic.
-        let is_used = |port| self.records.find::<Listener>(Listener::port_key(parent, port)).is_some();
-        if new.single_port().is_some_and(|port| !is_used(Some(port)) && !is_used(None)) {
+        let has_any = |key| self.records.find::<Listener>(key).is_some();
+        let may_overlap = new.has_port_range()
+            || has_any(Listener::port_range_key(parent))
+            || has_any(Listener::port_key(parent, new.port));
+        if !may_overlap {
             return Ok(());
         }
         let mut others = self.records.alive_under::<Listener, _>(parent);

@@ -7,7 +7,7 @@ use crate::plugin::transaction::Transaction;
 
 impl Transaction<'_> {
     pub fn create_member(&mut self, pool: PoolId, request: &NewMember) -> Result<MemberId, Refusal> {
-        let parent = self.check_child(pool)?.life.load_balancer;
+        let parent = self.writable_child_ref(pool)?.life.load_balancer;
         let (common, life) = self.new_child(parent, &request.ownership)?;
         let address_text = request.address.required()?.text.into();
         let server = request.server(self.dialect)?;

@@ -16,7 +16,7 @@ impl Transaction<'_> {
         let listeners = ids.into_iter().map(|id| self.writable_child(id)).collect::<Result<Vec<Listener>, _>>()?;
         let implied = listeners.first().map(|listener| listener.life.load_balancer);
         let load_balancer = request.loadbalancer_id.get()?.or(implied).ok_or(Refusal::PoolWithoutLoadBalancer)?;
-        self.writable_load_balancer(load_balancer)?;
+        self.writable_load_balancer_ref(load_balancer)?;
         for listener in &listeners {
             if listener.life.load_balancer != load_balancer && !planted!(PoolTakesAForeignListener) {
                 return Err(Refusal::ListenerOnOtherLoadBalancer { listener: listener.id, load_balancer });

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::agents::agents;
 use crate::io::http::call::Call;
 use crate::io::http::collection::{Collection, columns};
-use crate::io::http::error::{ApiError, Cause, TextReply};
+use crate::io::http::error::{ApiError, Cause, JsonTextReply};
 use crate::io::http::listing;
 use crate::io::http::routes::Routes;
 
@@ -106,7 +106,11 @@ fn persistence(pool: &Pool) -> Option<Value> {
 }
 
 /// Those of a collection that the agent in the path hosts.
-fn hosted<R: Stored>(call: &Call, collection: &Collection<R>, of: impl Fn(&LoadBalancer) -> Vec<Id<R>>) -> TextReply {
+fn hosted<R: Stored>(
+    call: &Call,
+    collection: &Collection<R>,
+    of: impl Fn(&LoadBalancer) -> Vec<Id<R>>,
+) -> JsonTextReply {
     let mut load_balancers: Vec<&LoadBalancer> =
         call.records().by_key(Key::Agent(Some(agents().find(call)?.id))).collect();
     load_balancers.sort_by_key(|load_balancer| load_balancer.common.created_at);
@@ -115,13 +119,13 @@ fn hosted<R: Stored>(call: &Call, collection: &Collection<R>, of: impl Fn(&LoadB
     listing::list(call, collection.plural, &collection.columns, own, |record| record.id().to_string())
 }
 
-fn hosting_agent(call: &Call, id: LoadBalancerId) -> TextReply {
+fn hosting_agent(call: &Call, id: LoadBalancerId) -> JsonTextReply {
     call.caller.needs(Access::Administer)?;
     let agent = call.snapshot.active_agent(call.records().require(id)?).and_then(|agent| call.records().get(agent));
     Ok(agents().wrapped(call, agent.ok_or_else(|| Refusal::not_found::<Agent>(format!("of the load balancer {id}")))?))
 }
 
-async fn providers(call: Call) -> TextReply {
+async fn providers(call: Call) -> JsonTextReply {
     call.caller.needs(Access::Read)?;
     let all: Vec<_> = ["LOADBALANCER", "LOADBALANCERV2"]
         .into_iter()

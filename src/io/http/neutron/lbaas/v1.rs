@@ -170,7 +170,8 @@ fn monitors() -> Collection<Monitor> {
 }
 
 async fn associate(mut call: Call) -> WriteReply {
-    let monitor = accepting(&call, call.request.wrapped("health_monitor")?, true, &["id"], &["id"])?.required("id")?;
+    let monitor =
+        accepting(&call, call.request.fields_under("health_monitor")?, true, &["id"], &["id"])?.required("id")?;
     let action = Action::V1(V1Action::Associate(pools().find(&call)?.id, monitor));
     call.execute(action, |_, _| Ok((StatusCode::CREATED, Json(json!({ "health_monitor": {} }))))).await
 }

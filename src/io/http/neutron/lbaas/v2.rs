@@ -179,7 +179,7 @@ fn rules() -> Collection<Rule> {
 }
 
 async fn create_graph(mut call: Call) -> WriteReply {
-    let mut graph = call.request.wrapped("graph")?.only(&["loadbalancer", "tenant_id", "project_id"])?;
+    let mut graph = call.request.fields_under("graph")?.only(&["loadbalancer", "tenant_id", "project_id"])?;
     let mut fields: Fields = graph.required("loadbalancer")?;
     if let Some(project) = graph.optional::<String>("project_id")?.or(graph.optional("tenant_id")?) {
         fields.insert("project_id", project);
@@ -190,7 +190,7 @@ async fn create_graph(mut call: Call) -> WriteReply {
 }
 
 /// The whole tree, with each part in place of its id.
-fn graph_view(call: &Call, id: LoadBalancerId) -> TextReply {
+fn graph_view(call: &Call, id: LoadBalancerId) -> JsonTextReply {
     let records = call.records();
     let pool = move |id: Option<PoolId>| {
         let pool = records.get(id?)?;
