@@ -20,14 +20,39 @@ pub struct Routes {
     operations: Vec<Operation>,
 }
 
+/// Schemas are large, so they are made only when the document is asked for.
 #[derive(Clone)]
 struct Operation {
     method: &'static str,
     path: String,
-    /// OpenAPI's Operation Object, without the path's parameters. Null keeps it out of the document.
-    text: Value,
-    /// The body's one field, and its schema. That is large, so it is made only for the document.
+    summary: String,
+    is_listed: bool,
+    query: BTreeSet<&'static str>,
+    /// The body's one field, and its schema.
     request: Option<(&'static str, MakeSchema)>,
+    status: u16,
+    response: Option<Arc<dyn Fn() -> Value + Send + Sync>>,
+}
+
+impl Operation {
+    /// OpenAPI's Operation Object, without the path's parameters.
+    fn describe(&self) -> Value {
+        let mut success = json!({ "description": "Done" });
+        if let Some(schema) = &self.response {
+            success["content"] = content(schema());
+        }
+        let mut text = json!({
+            "summary": self.summary,
+            "parameters": Value::from_iter(self.query.iter().map(|name| parameter(name, "query"))),
+            "responses": { self.status.to_string(): success, "default": { "$ref": "#/components/responses/refusal" } },
+        });
+        if let Some((wrapper, schema)) = self.request {
+            let mut body = wrapped(wrapper, schema());
+            body["additionalProperties"] = false.into();
+            text["requestBody"] = json!({ "required": true, "content": content(body) });
+        }
+        text
+    }
 }
 
 pub type MakeSchema = fn() -> Value;
@@ -59,7 +84,7 @@ macro_rules! methods {
             Reply: Future<Output: IntoResponse> + Send + 'static,
         {
             let route = method_router(MethodFilter::$filter, boxed(handler));
-            self.add(stringify!($method), path, summary, route).answering($status, Value::Null)
+            self.add(stringify!($method), path, summary, $status, route)
         }
     )+};
 }
@@ -75,17 +100,18 @@ where
 impl Routes {
     methods!(get = GET, 200; post = POST, 201; put = PUT, 202; patch = PATCH, 200; delete = DELETE, 204);
 
-    fn add(mut self, method: &'static str, path: &str, summary: &str, route: MethodRouter<Api>) -> Self {
-        let text = json!({ "summary": summary, "parameters": [] });
-        self.operations.push(Operation { method, path: path.into(), text, request: None });
+    fn add(mut self, method: &'static str, path: &str, summary: &str, status: u16, route: MethodRouter<Api>) -> Self {
+        self.operations.push(Operation {
+            method,
+            path: path.into(),
+            summary: summary.into(),
+            is_listed: true,
+            query: BTreeSet::new(),
+            request: None,
+            status,
+            response: None,
+        });
         Self { router: self.router.route(path, route), ..self }
-    }
-
-    pub fn unlisted(mut self) -> Self {
-        if let Some(last) = self.operations.last_mut() {
-            last.text = Value::Null;
-        }
-        self
     }
 
     /// For layers and fallbacks. A route that is added here is not remembered.
@@ -99,33 +125,31 @@ impl Routes {
         self.operations.iter().map(|it| (it.method.to_uppercase(), it.path.trim_end_matches('/').into()))
     }
 
-    /// This and the next two speak of the operation that was added last.
-    pub fn answering(self, status: u16, schema: Value) -> Self {
-        let mut success = json!({ "description": "Done" });
-        if !schema.is_null() {
-            success["content"] = content(schema);
-        }
-        self.with(
-            "responses",
-            json!({ status.to_string(): success, "default": { "$ref": "#/components/responses/refusal" } }),
-        )
+    /// Keeps an operation out of the document. This and the next four speak of the one that was added last.
+    pub fn unlisted(self) -> Self {
+        self.with_last(|operation| operation.is_listed = false)
     }
 
-    pub fn taking(mut self, wrapper: &'static str, schema: fn() -> Value) -> Self {
-        if let Some(last) = self.operations.last_mut() {
-            last.request = Some((wrapper, schema));
-        }
-        self
+    /// For a success whose status is not the usual one for its method.
+    pub fn with_status(self, status: u16) -> Self {
+        self.with_last(|operation| operation.status = status)
+    }
+
+    pub fn answering(self, schema: impl Fn() -> Value + Send + Sync + 'static) -> Self {
+        self.with_last(|operation| operation.response = Some(Arc::new(schema)))
+    }
+
+    pub fn taking(self, wrapper: &'static str, schema: MakeSchema) -> Self {
+        self.with_last(|operation| operation.request = Some((wrapper, schema)))
     }
 
     pub fn asking(self, names: impl IntoIterator<Item = &'static str>) -> Self {
-        let names = BTreeSet::from_iter(names);
-        self.with("parameters", names.into_iter().map(|name| parameter(name, "query")).collect())
+        self.with_last(|operation| operation.query.extend(names))
     }
 
-    fn with(mut self, name: &str, value: Value) -> Self {
+    fn with_last(mut self, change: impl FnOnce(&mut Operation)) -> Self {
         if let Some(last) = self.operations.last_mut() {
-            last.text[name] = value;
+            change(last);
         }
         self
     }
@@ -145,15 +169,11 @@ impl Routes {
     /// `refusal` is the schema of an error's body.
     pub fn document(&self, title: &str, base: &str, refusal: Value) -> Value {
         let mut paths: BTreeMap<&str, Value> = BTreeMap::new();
-        for Operation { method, path, text, request } in self.operations.iter().filter(|it| !it.text.is_null()) {
-            let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
-            let item = paths.entry(path).or_default();
-            (item["parameters"], item[method]) = (names.map(|name| parameter(name, "path")).collect(), text.clone());
-            if let Some((wrapper, schema)) = request {
-                let mut body = wrapped(wrapper, schema());
-                body["additionalProperties"] = false.into();
-                item[method]["requestBody"] = json!({ "required": true, "content": content(body) });
-            }
+        for operation in self.operations.iter().filter(|operation| operation.is_listed) {
+            let names = operation.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+            let item = paths.entry(&operation.path).or_default();
+            item["parameters"] = names.map(|name| parameter(name, "path")).collect();
+            item[operation.method] = operation.describe();
         }
         json!({
             "openapi": "3.1.0",

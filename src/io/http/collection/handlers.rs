@@ -41,6 +41,13 @@ pub struct Outline {
     pub delete: bool,
 }
 
+impl Outline {
+    fn record_schema(&self) -> Value {
+        let shown = self.columns.iter().filter_map(|&(name, schema)| Some((name.into(), schema?())));
+        json!({ "type": "object", "properties": Map::from_iter(shown) })
+    }
+}
+
 pub enum WriteKind {
     Create,
     Update(Uuid),
@@ -57,37 +64,38 @@ pub fn routes(collection: Arc<dyn AnyCollection>, path: &str) -> Routes {
     let outline = collection.outline();
     let Outline { singular, plural, .. } = outline;
     let one = format!("{path}/{{id}}");
-    let mut fields = Map::new();
-    let mut filters = [listing::PAGING.as_slice(), &listing::NOT_FILTERS].concat();
-    for (name, schema) in outline.columns {
-        filters.push(name);
-        fields.extend(schema.map(|schema| (name.into(), schema())));
-    }
-    let record = json!({ "type": "object", "properties": fields });
-    let single = wrapped(singular, record.clone());
+    let filters = listing::PAGING.into_iter().chain(listing::NOT_FILTERS).chain(outline.columns.iter().map(|it| it.0));
+    let single = || {
+        let collection = collection.clone();
+        move || wrapped(singular, collection.outline().record_schema())
+    };
+    let list_schema = {
+        let collection = collection.clone();
+        move || wrapped(plural, json!({ "type": "array", "items": collection.outline().record_schema() }))
+    };
     let mut routes = Routes::default()
         .get(path, &format!("List {plural}"), handler!(list))
-        .answering(200, wrapped(plural, json!({ "type": "array", "items": record })))
+        .answering(list_schema)
         .asking(filters)
         .get(&one, &format!("Show one {singular}"), handler!(show))
-        .answering(200, single.clone());
+        .answering(single());
     if let Some(schema) = outline.create {
         routes = routes
             .post(path, &format!("Create one {singular}"), handler!(create))
             .taking(singular, schema)
-            .answering(201, single.clone());
+            .answering(single());
     }
     if let Some(schema) = outline.update {
         routes = routes
             .put(&one, &format!("Change one {singular}"), handler!(update))
             .taking(singular, schema)
-            .answering(200, single);
+            .with_status(200)
+            .answering(single());
     }
     if outline.delete {
         let mistake = async |_: Call| ApiError::bad_request("The path must end in the 'id' of what to delete.");
         routes = routes
             .delete(&one, &format!("Delete one {singular}"), handler!(delete))
-            .answering(204, Value::Null)
             .delete(path, "Explain a missing id", mistake)
             .unlisted();
     }

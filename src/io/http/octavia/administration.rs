@@ -19,9 +19,9 @@ pub fn routes() -> Routes {
         .get("/quotas/{project}", "Show a project's quota", async |call: Call| project_quota(&call))
         .put("/quotas/{project}", "Change a project's quota", update_quota)
         .taking("quota", schema_of::<QuotaChanges>)
-        .answering(202, wrapped("quota", json!({ "type": "object" })))
+        .answering(|| wrapped("quota", json!({ "type": "object" })))
         .delete("/quotas/{project}", "Return to the default quota", |call| reset_quota(call, StatusCode::ACCEPTED))
-        .answering(202, Value::Null)
+        .with_status(202)
         .get("/quotas/{project}/default", "Show the default quota", default_quota)
         .merge(orphans().routes("/orphans"))
 }

@@ -25,7 +25,7 @@ pub fn routes() -> Routes {
     Routes::default()
         .put("/lbaas/loadbalancers/{id}/failover", "Move it to another host", fail_over_load_balancer)
         .put("/octavia/rebalance", "Move copies to hosts that have fewer", rebalance)
-        .answering(202, wrapped("moves", json!({ "type": "array", "items": { "type": "object" } })))
+        .answering(|| wrapped("moves", json!({ "type": "array", "items": { "type": "object" } })))
         .get("/octavia/amphorae", "List the copies of load balancers", list)
         .get("/octavia/amphorae/{id}", "Show one copy", show)
         .get("/octavia/amphorae/{id}/stats", "Show a copy's traffic", statistics)

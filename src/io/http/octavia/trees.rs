@@ -19,10 +19,11 @@ pub fn routes() -> Routes {
     let tree = || wrapped("loadbalancer", json!({ "type": "object" }));
     Routes::default()
         .get("/loadbalancers/{id}/tree", "Show it with all its parts", show)
-        .answering(200, tree())
+        .answering(tree)
         .put("/loadbalancers/{id}/tree", "Change any of its parts in one step", update)
         .taking("loadbalancer", schema_of::<TreeChanges>)
-        .answering(200, tree())
+        .with_status(200)
+        .answering(tree)
 }
 
 async fn update(mut call: Call) -> WriteReply {

@@ -194,16 +194,18 @@ fn graph_view(call: &Call, id: LoadBalancerId) -> JsonTextReply {
     let records = call.records();
     let pool = move |id: Option<PoolId>| {
         let pool = records.get(id?)?;
+        let members = members();
         let view = pools()
             .view(call, pool)
-            .with("members", List::of(children(call, pool.id), |member| members().view(call, member)))
+            .with("members", List::of(children(call, pool.id), move |member| members.view(call, member)))
             .with("healthmonitor", records.shown_monitor(pool.id).map(|monitor| monitors().view(call, monitor)));
         Some(view)
     };
     let policy = move |policy: &Policy| {
+        let rules = rules();
         policies()
             .view(call, policy)
-            .with("rules", List::of(children(call, policy.id), |rule| rules().view(call, rule)))
+            .with("rules", List::of(children(call, policy.id), move |rule| rules.view(call, rule)))
             .with("redirect_pool", pool(policy.verdict.single_pool()))
     };
     let listener = move |listener: &Listener| {
