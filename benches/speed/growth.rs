@@ -1,5 +1,6 @@
 //! What a thing costs at ten times the size, up to its limit.
 
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
@@ -129,7 +130,14 @@ fn refusals(run: &Run, largest_pool: Value) {
         let times = in_turns(5, [(&body, true), (&taken, false)], |(body, is_refused), _| {
             let (seconds, reply) =
                 timed(|| service.exchange("POST", "loadbalancers?dry_run=true", &[], String::clone(body)));
-            assert_eq!(reply.unwrap().status().is_client_error(), *is_refused);
+            match reply {
+                Ok(reply) => assert_eq!(reply.status().is_client_error(), *is_refused),
+                // lbaasd refuses a body that is too long before it has all been sent.
+                Err(ureq::Error::Io(error)) if [BrokenPipe, ConnectionReset].contains(&error.kind()) => {
+                    assert!(body.len() > 8 << 20, "{error}")
+                }
+                Err(error) => panic!("{error}"),
+            }
             seconds
         });
         run.report.ratio(
