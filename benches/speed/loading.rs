@@ -1,49 +1,115 @@
-//! What a takeover takes beyond the lease's wait: a controller starts on a PostgreSQL store whose lease is free.
+//! How long a controller takes to load its records: at a start, and at a takeover beyond the lease's wait.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::signal::SIGTERM;
 
 use crate::Run;
 use crate::measure::{in_turns, median, poll_gently, timed};
-use crate::report::{Target, time};
+use crate::process::pss;
+use crate::report::{Target, memory, time};
 use crate::support::*;
 
 const WHAT: &str = "A takeover with those, against the first release's";
+const LOG: &str = "/run/controller.log";
+const RENEW_THE_LEASE: &str = "UPDATE lbaasd_lease SET holder = 1, beat = beat + 1";
+const RELEASE_THE_LEASE: &str = "UPDATE lbaasd_lease SET holder = NULL, beat = beat + 1";
+/// The most that a leader's statistics can change between two updates of a standby's cache.
+const CHANGE_ALL_COUNTERS: &str = "UPDATE lbaasd_records SET json = json || ' ' WHERE kind = 'traffic'";
 
 /// `database` is a SQLite file.
 pub fn run(run: &Run, database: &Path) {
     let Some(first_release) = &run.first_release else { return run.report.not_run(WHAT, "--first-release") };
     let postgres = PostgresServer::start();
     fs::write("/run/key", format!("{}\n", "5".repeat(64))).unwrap();
-    let start = |program: &Path| {
+    // It makes the tables.
+    start(&postgres, first_release);
+    export(database, "/run/records.csv");
+    postgres.sql("lbaasd", "TRUNCATE lbaasd_records; COPY lbaasd_records FROM '/run/records.csv' CSV");
+    postgres.sql("lbaasd", "VACUUM ANALYZE lbaasd_records");
+    fs::remove_file("/run/records.csv").unwrap();
+
+    let (ours, rounds) = (Path::new(program()), run.size(3, 1));
+    // The first release keeps no cache.
+    let sides = [(ours, "ready to take over"), (first_release, "standing by")];
+    let takeovers = in_turns(rounds, sides, |(program, is_ready), _| take_over(&postgres, program, is_ready));
+    let times = takeovers.each_ref().map(|side| median(Vec::from_iter(side.iter().map(|it| it.seconds))));
+    run.report.ratio(WHAT, time, times, Target::TimesLess(5.0));
+    run.report.note(&format!("until then the standby takes {}", memory(takeovers[0][0].memory_before)));
+    let starts = Vec::from_iter((0..rounds).map(|_| start(&postgres, ours)));
+    run.report.note(&format!("a controller that starts, and so has no cache, takes {}", time(median(starts))));
+}
+
+/// Returns how long that took.
+pub fn await_service(controller: &mut Daemon) -> f64 {
+    let serves = || {
+        assert_eq!(controller.0.try_wait().unwrap(), None, "the controller has stopped");
+        fetch(&format!("{ORIGIN}/healthcheck")).is_ok()
+    };
+    timed(|| poll_gently("the controller serves", Duration::from_millis(10), serves)).0
+}
+
+struct Controller {
+    process: Daemon,
+    _folder: tempfile::TempDir,
+}
+
+impl Controller {
+    fn launch(postgres: &PostgresServer, program: &Path) -> Self {
         let folder = tempfile::tempdir_in("/run").unwrap();
         let mut command = Command::new(program);
         command.args(["serve", "--no-agent", "--key-file", "/run/key", "--database", &postgres.url(), "--state-dir"]);
-        let mut controller = Daemon(command.arg(folder.path().join("state")).stderr(Stdio::null()).spawn().unwrap());
-        let (took, ()) = timed(|| {
-            poll_gently("the controller serves", Duration::from_millis(10), || {
-                assert_eq!(controller.0.try_wait().unwrap(), None, "{} has stopped", program.display());
-                fetch(&format!("{ORIGIN}/healthcheck")).is_ok()
-            })
+        command.arg(folder.path().join("state")).stderr(File::create(LOG).unwrap());
+        Self { process: Daemon(command.spawn().unwrap()), _folder: folder }
+    }
+
+    fn pid(&self) -> i32 {
+        self.process.0.id().try_into().unwrap()
+    }
+
+    /// Returns how long it took to serve. It then gives up the lease, and ends.
+    fn serve_once(mut self) -> f64 {
+        let seconds = await_service(&mut self.process);
+        signal(self.pid(), SIGTERM);
+        self.process.0.wait().unwrap();
+        seconds
+    }
+}
+
+fn start(postgres: &PostgresServer, program: &Path) -> f64 {
+    Controller::launch(postgres, program).serve_once()
+}
+
+struct Takeover {
+    seconds: f64,
+    memory_before: f64,
+}
+
+/// This plays the leader until the standby logs `is_ready`, and then releases the lease.
+fn take_over(postgres: &PostgresServer, program: &Path, is_ready: &str) -> Takeover {
+    postgres.sql("lbaasd", RENEW_THE_LEASE);
+    let standby = Controller::launch(postgres, program);
+    std::thread::scope(|scope| {
+        let leading = scope.spawn(|| {
+            let is_logged = || fs::read_to_string(LOG).unwrap().contains(is_ready);
+            poll_gently("the standby is ready", Duration::from_millis(100), is_logged);
+            postgres.sql("lbaasd", CHANGE_ALL_COUNTERS);
         });
-        // It gives up the lease.
-        signal(controller.0.id().try_into().unwrap(), SIGTERM);
-        controller.0.wait().unwrap();
-        took
-    };
-    // It makes the tables.
-    start(first_release);
-    export(database, "/run/records.csv");
-    postgres.sql("lbaasd", "TRUNCATE lbaasd_records; COPY lbaasd_records FROM '/run/records.csv' CSV");
+        while !leading.is_finished() {
+            postgres.sql("lbaasd", RENEW_THE_LEASE);
+            std::thread::sleep(Duration::from_millis(500));
+        }
+    });
+    assert!(!fs::read_to_string(LOG).unwrap().contains("leading"), "the standby took the lease too early");
+    let memory_before = pss(&[standby.pid()]);
+    postgres.sql("lbaasd", RELEASE_THE_LEASE);
+    let seconds = standby.serve_once();
     postgres.sql("lbaasd", "VACUUM lbaasd_records");
-    fs::remove_file("/run/records.csv").unwrap();
-    let times = in_turns(run.size(3, 1), [Path::new(program()), first_release], |program, _| start(program));
-    run.report.ratio(WHAT, time, times.map(median), Target::TimesLess(5.0));
+    Takeover { seconds, memory_before }
 }
 
 /// All but the one record that the first release cannot read.

@@ -4,13 +4,13 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::measure::{median, poll_gently, timed};
+use crate::measure::median;
 use crate::plane::{self, Plane};
 use crate::process::pss;
 use crate::report::{memory, time};
 use crate::scale::{check_memory, sample, tails_of_writes};
 use crate::support::*;
-use crate::{Run, client};
+use crate::{Run, client, loading};
 
 /// A controller saves the counters of a million in about 17 minutes.
 const TIME_FOR_ALL_COUNTERS: Duration = Duration::from_secs(30 * 60);
@@ -63,13 +63,7 @@ fn restart(run: &Run, plane: &mut Plane) {
     let database = plane.stop();
     let mut command = Command::new(program());
     command.args(["serve", "--no-agent", "--state-dir"]).arg(database.parent().unwrap());
-    let mut controller = Daemon(command.spawn().unwrap());
-    let (took, ()) = timed(|| {
-        poll_gently("the controller serves again", Duration::from_millis(100), || {
-            assert_eq!(controller.0.try_wait().unwrap(), None, "the controller has stopped");
-            fetch(&format!("{ORIGIN}/healthcheck")).is_ok()
-        })
-    });
+    let took = loading::await_service(&mut Daemon(command.spawn().unwrap()));
     let size = memory(database.metadata().unwrap().len() as f64);
     run.report.note(&format!("After kill -9, it serves again in {}, from a database of {size}", time(took)));
 }

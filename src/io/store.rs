@@ -7,6 +7,12 @@ pub trait Store: Send + 'static {
     /// One that a single controller holds has no lease, and is given none.
     fn load(&mut self, fence: Option<FencingToken>) -> impl Future<Output = anyhow::Result<Records>> + Send;
 
+    /// For a standby: reads what has changed since the last call, so that [`Self::load`] has less to read. It needs no
+    /// lease, and may be dropped at any point. Returns how many records it holds.
+    fn update_cache(&mut self) -> impl Future<Output = anyhow::Result<usize>> + Send {
+        std::future::ready(Ok(0))
+    }
+
     /// Applies all the changes, in order, or none.
     fn commit(&mut self, changes: Vec<Change>) -> impl Future<Output = Result<(), CommitError>> + Send;
 }

@@ -88,12 +88,16 @@ fn a_leader_that_is_killed_or_stopped_is_replaced() {
         let reply = all.apis[1].call("GET", "/healthcheck", Value::Null);
         assert_eq!((reply.status, reply.headers.contains_key("retry-after")), (503, true));
         assert!(reply.body.to_string().contains("stands by"), "{reply:?}");
+        // The first takeover is from a cache that lacks the latest writes.
+        until("the standby has filled its cache", || all.log(1).contains("ready to take over"));
+        writers.let_run();
         for signal in [SIGKILL, SIGTERM] {
             let (old, took) = all.depose(signal);
             println!("after {signal}, the other served in {took:.2?}");
             all.launch(old);
             writers.let_run();
         }
+        assert!(!all.log(1).contains("could not be updated"));
         // A controller that is stopped leaves no lease to wait for.
         let leader = all.leader();
         all.signal(1 - leader, SIGTERM);

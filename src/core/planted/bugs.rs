@@ -128,6 +128,8 @@ enum_with_all! {
         ReadWithoutTheLease,
         /// A controller takes the lease over while its holder may still serve.
         TakeOverWithinTheTerm,
+        /// A standby takes over with records that the last leader had deleted.
+        CacheKeepsDeletedRecords,
 
         // The load-balancer agent
         ActiveBeforeWired,
@@ -216,6 +218,7 @@ enum_with_all! {
         CreditIsNeverRenewed,
         /// A proxy keeps its first size, whatever its load.
         ProxyNeverGrows,
+        BusyProxyKeepsAShortSlice,
         /// An agent that starts takes a proxy that has grown for drift, and reloads it.
         RestartedAgentShrinksAProxy,
     }

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::rows::{Rows, UnsortedRows};
+use uuid::Uuid;
+
+use super::rows::{AnyRecord, Rows, UnsortedRows};
 use super::{Records, Stored};
 use crate::model::{Kind, ProjectId};
 
@@ -22,16 +24,16 @@ pub enum LoadError {
     Damaged(String, serde_json::Error),
 }
 
-/// Takes rows one by one, so that their text is never all in memory. Several can work side by side, and then be joined.
 #[derive(Default)]
-pub struct Loader {
-    tables: BTreeMap<Kind, UnsortedRows>,
+pub(super) struct Parser {
     /// A project's records share one copy of its id.
     projects: BTreeSet<ProjectId>,
 }
 
-impl Loader {
-    pub(super) fn add_as<R: Stored>(&mut self, json: &str) -> serde_json::Result<()> {
+pub(super) type Parsed = (Kind, Uuid, Arc<dyn AnyRecord>);
+
+impl Parser {
+    pub(super) fn parse_as<R: Stored>(&mut self, json: &str) -> serde_json::Result<Parsed> {
         let mut record: R = serde_json::from_str(json)?;
         record.upgrade();
         if let Some(common) = record.common_mut_if_owned() {
@@ -40,7 +42,21 @@ impl Loader {
                 None => _ = self.projects.insert(common.project_id.clone()),
             }
         }
-        self.tables.entry(R::KIND).or_default().add(record.id().uuid(), Arc::new(record));
+        Ok((R::KIND, record.id().uuid(), Arc::new(record)))
+    }
+}
+
+/// Takes rows one by one, so that their text is never all in memory. Several can work side by side, and then be joined.
+#[derive(Default)]
+pub struct Loader {
+    tables: BTreeMap<Kind, UnsortedRows>,
+    parser: Parser,
+}
+
+impl Loader {
+    pub fn add(&mut self, kind: &str, json: &str) -> Result<(), LoadError> {
+        let (kind, id, record) = self.parser.parse(kind, json)?;
+        self.tables.entry(kind).or_default().add(id, record);
         Ok(())
     }
 
@@ -77,6 +93,10 @@ impl UnsortedTable {
 }
 
 impl Records {
+    pub(super) fn kind_named(name: &str) -> Result<Kind, LoadError> {
+        Self::KINDS.iter().copied().find(|kind| kind.0 == name).ok_or_else(|| LoadError::UnknownKind(name.into()))
+    }
+
     pub fn load(rows: impl IntoIterator<Item = Row>) -> Result<Self, LoadError> {
         let mut loader = Loader::default();
         for Row { kind, json } in rows {

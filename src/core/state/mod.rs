@@ -1,16 +1,21 @@
 //! The controller's working copy of everything stored. Cloning it costs a few pointers, which is
 //! what makes snapshots, and commands that change nothing when refused, free.
 
+mod cache;
 mod index;
 mod loading;
 mod rows;
 mod table;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+pub use cache::{Cache, Checksum, Checksums, Missing};
 pub use loading::{LoadError, Loader, Row, SortedTable, UnsortedTable};
 pub use table::{Change, Edit, Table};
 
+use self::loading::{Parsed, Parser};
+use self::rows::AnyRecord;
 use super::model::*;
 
 /// A record type that has a table in [`Records`].
@@ -36,7 +41,6 @@ macro_rules! records {
         }
 
         impl Records {
-            #[cfg(feature = "sim")]
             pub const KINDS: &[Kind] = &[$(<$record>::KIND),+];
 
             /// Whether a record of any kind has this id. A claim only shares the id of a load balancer, or of one to come.
@@ -50,15 +54,22 @@ macro_rules! records {
                 $(self.$field.take_changes(&mut changes);)+
                 changes
             }
+
+            /// Puts or removes a record as the store has done already, so it is no change.
+            fn load_row(&mut self, kind: Kind, id: uuid::Uuid, record: Option<Arc<dyn AnyRecord>>) {
+                $(if kind == <$record>::KIND {
+                    return drop(self.$field.rows.replace(id, record));
+                })+
+            }
         }
 
-        impl Loader {
-            pub fn add(&mut self, kind: &str, json: &str) -> Result<(), LoadError> {
-                let added = match kind {
-                    $(name if name == <$record>::KIND.0 => self.add_as::<$record>(json),)+
+        impl Parser {
+            fn parse(&mut self, kind: &str, json: &str) -> Result<Parsed, LoadError> {
+                let parsed = match kind {
+                    $(name if name == <$record>::KIND.0 => self.parse_as::<$record>(json),)+
                     _ => return Err(LoadError::UnknownKind(kind.into())),
                 };
-                added.map_err(|error| LoadError::Damaged(kind.into(), error))
+                parsed.map_err(|error| LoadError::Damaged(kind.into(), error))
             }
         }
 

@@ -117,17 +117,23 @@ impl Rows {
     /// Stores or removes a record, and remembers that as a change.
     pub fn set(&mut self, id: Uuid, record: Option<Arc<dyn AnyRecord>>) {
         let creates = record.is_some();
-        let before = match record.clone() {
-            Some(record) => self.by_id.insert(id, record),
-            None => self.by_id.remove(&id),
-        };
-        self.reindex(id, before.as_deref(), record.as_deref());
+        let before = self.replace(id, record);
         if !creates && self.changed.get(&id).is_some_and(Option::is_none) {
             // It came and went between two commits.
             self.changed.remove(&id);
         } else if creates || before.is_some() {
             self.changed.entry(id).or_insert(before);
         }
+    }
+
+    /// Stores or removes a record, and returns the one before it.
+    pub fn replace(&mut self, id: Uuid, record: Option<Arc<dyn AnyRecord>>) -> Option<Arc<dyn AnyRecord>> {
+        let before = match record.clone() {
+            Some(record) => self.by_id.insert(id, record),
+            None => self.by_id.remove(&id),
+        };
+        self.reindex(id, before.as_deref(), record.as_deref());
+        before
     }
 
     pub fn edits(&self) -> impl Iterator<Item = RowEdit<'_>> {

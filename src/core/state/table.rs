@@ -35,7 +35,7 @@ impl<'a, R> Edit<'a, R> {
 
 #[derive(Clone, Debug)]
 pub struct Table<R> {
-    rows: Rows,
+    pub(super) rows: Rows,
     kind: PhantomData<R>,
 }
 

@@ -149,6 +149,8 @@ contract![
     records_of_a_newer_release_are_refused_by_name and on_sqlite,
     of_first_starts_at_one_moment_exactly_one_takes_the_lease,
     a_fence_holds_through_renewals_and_ends_with_a_takeover_or_a_release,
+    a_standby_loads_what_is_stored_whatever_its_cache_held,
+    a_cache_does_not_hide_a_record_of_a_newer_release,
 ];
 
 fn put(number: u128, text: &str) -> Change {
@@ -169,7 +171,11 @@ async fn loaded(rig: &impl Rig) -> impl Store {
 
 /// What the next controller finds.
 async fn stored(rig: &impl Rig) -> Vec<String> {
-    let records = rig.open().load(rig.begin_term().await).await.unwrap();
+    stored_for(rig.open(), rig).await
+}
+
+async fn stored_for(mut next: impl Store, rig: &impl Rig) -> Vec<String> {
+    let records = next.load(rig.begin_term().await).await.unwrap();
     records.all::<HostKey>().map(|record| record.key.0.clone()).collect()
 }
 
@@ -235,6 +241,27 @@ async fn a_fence_holds_through_renewals_and_ends_with_a_takeover_or_a_release(ri
         assert!(matches!(result, Err(CommitError::Deposed)), "{result:?}");
         assert!(store.load(fence).await.is_err());
         assert_eq!(stored(&rig).await, ["kept"]);
+    }
+}
+
+async fn a_standby_loads_what_is_stored_whatever_its_cache_held(rig: impl SharedRig) {
+    let (mut leader, mut standby) = (loaded(&rig).await, rig.open());
+    // The last is long enough to be stored in pieces.
+    let long = |end: &str| format!("{}{end}", "x".repeat(1 << 20));
+    leader.commit(vec![put(1, "kept"), put(2, "old"), put(3, "lost"), put(4, &long("old"))]).await.unwrap();
+    assert_eq!(standby.update_cache().await.unwrap(), 4);
+    leader.commit(vec![put(2, "between"), put(5, "lost")]).await.unwrap();
+    assert_eq!(standby.update_cache().await.unwrap(), 5);
+    leader.commit(vec![put(2, "old"), delete(3), put(4, &long("new")), delete(5), put(6, "new")]).await.unwrap();
+    assert!(stored_for(standby, &rig).await == ["kept", "old", &long("new"), "new"]);
+}
+
+async fn a_cache_does_not_hide_a_record_of_a_newer_release(rig: impl SharedRig) {
+    let (mut leader, mut standby) = (loaded(&rig).await, rig.open());
+    standby.update_cache().await.unwrap();
+    leader.commit(vec![Change { kind: Kind("novelty"), ..put(1, "") }]).await.unwrap();
+    for error in [standby.update_cache().await.unwrap_err(), standby.load(rig.begin_term().await).await.unwrap_err()] {
+        assert!(error.to_string().contains("'novelty'"), "{error}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! How the APIs and the agents reach a controller, and what they see of it.
 
+mod caching;
 mod run;
 
 use std::sync::Arc;

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{Arrival, CommandError, Controller, Lanes, Replier};
+use super::{Arrival, CommandError, Controller, Lanes, Replier, caching};
 use crate::io::clock::Clock;
 use crate::io::leadership::Leadership;
 use crate::io::link::{ControllerEnd, QUEUE};
@@ -328,12 +328,18 @@ impl<S: Store> ControllerLoop<S> {
 
     /// The new epoch comes before the load, so that no commit of an earlier one can land after it.
     async fn await_term(&mut self, leadership: &Leadership) {
-        let Self { store, rng, clock, arrivals, .. } = self;
         let settings = self.plugin.snapshot().settings.clone();
+        // A leader's records would otherwise stay in memory beside the cache.
+        self.plugin = Plugin::start(Records::default(), settings.clone(), Seed::default(), self.clock.now());
+        let Self { store, rng, clock, arrivals, .. } = self;
         let mut pause = Duration::ZERO;
         let lead = async {
             loop {
-                let fence = leadership.next_term(pause).await;
+                let fence = tokio::select! {
+                    biased;
+                    fence = leadership.next_term(pause) => fence,
+                    never = caching::keep_up_to_date(store, clock) => match never {},
+                };
                 tokio::select! {
                     biased;
                     loaded = load(store, Some(fence), &settings, rng, clock) => match loaded {

@@ -49,6 +49,7 @@ enum_with_all! {
         // Several controllers
         LeaseTakenOver,
         LeaseTakenAgain,
+        TookOverFromACache,
         LeaseReleased,
         CommitFencedOff,
         CommitLandedLate,

@@ -1,9 +1,11 @@
 //! The controller's store: the real SQLite code, in memory, behind a disk that misbehaves.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use anyhow::{Context, ensure};
 use lbaasd_core::lease::FencingToken;
 use lbaasd_core::model::{Drain, LoadBalancer, Record};
-use lbaasd_core::state::{Change, Records};
+use lbaasd_core::state::{Cache, Change, Checksum, Checksums, Records};
 use rusqlite::Connection;
 
 use super::lease::{Delayed, Sharing, TIMEOUT, Ticket};
@@ -29,6 +31,22 @@ impl Disk {
 
     pub fn records(&self) -> anyhow::Result<Records> {
         self.database.load()
+    }
+
+    fn update(&self, cache: &mut Cache) -> anyhow::Result<()> {
+        let checksum = |json: &str| Checksum(BuildHasherDefault::<DefaultHasher>::new().hash_one(json).cast_signed());
+        let mut stored = Checksums::default();
+        for [kind, id, json] in self.backup()? {
+            stored.add(&kind, id.parse()?, checksum(&json))?;
+        }
+        let mut select = self.database.0.prepare("SELECT json FROM records WHERE kind = ? AND id = ?")?;
+        for (kind, ids) in cache.compare_with(stored).batches(usize::MAX) {
+            for id in ids {
+                let json: String = select.query_one((kind.0, id.to_string()), |row| row.get(0))?;
+                cache.add(kind, &json, checksum(&json))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn commit(&mut self, ticket: Ticket, changes: &[Change]) -> Result<(), CommitError> {
@@ -62,11 +80,12 @@ pub struct FaultyStore {
     pub disk: Shared<Disk>,
     pub process: Process,
     ticket: Ticket,
+    cache: Option<Cache>,
 }
 
 impl FaultyStore {
     pub fn new(disk: Shared<Disk>, process: Process) -> Self {
-        Self { disk, process, ticket: Ticket::default() }
+        Self { disk, process, ticket: Ticket::default(), cache: None }
     }
 }
 
@@ -77,7 +96,18 @@ impl Store for FaultyStore {
         let mut disk = self.disk.lock();
         ensure!(!disk.sharing.is_down && !self.process.is_cut_off(), "simulated outage");
         self.ticket = disk.sharing.admit_load(fence).context("the lease was lost")?;
-        disk.records()
+        let Some(mut cache) = self.cache.take() else { return disk.records() };
+        reach(Situation::TookOverFromACache);
+        disk.update(&mut cache)?;
+        Ok(cache.into_records())
+    }
+
+    async fn update_cache(&mut self) -> anyhow::Result<usize> {
+        let disk = self.disk.lock();
+        ensure!(!disk.sharing.is_down && !self.process.is_cut_off(), "simulated outage");
+        let cache = self.cache.get_or_insert_default();
+        disk.update(cache)?;
+        Ok(cache.count())
     }
 
     async fn commit(&mut self, changes: Vec<Change>) -> Result<(), CommitError> {

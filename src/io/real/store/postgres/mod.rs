@@ -1,5 +1,6 @@
 //! The store that several controllers share: one table of records, and the lease that fences it.
 
+mod cache;
 mod hosts;
 mod lease;
 mod loading;
@@ -15,6 +16,7 @@ pub use lease::PostgresLease;
 use tokio_postgres::types::Type;
 pub use url::DatabaseUrl;
 
+use self::cache::PostgresCache;
 use self::session::{Connection, PostgresError, Server};
 use super::sqlite::check_format;
 use crate::io::real::keys::derive_secret;
@@ -78,7 +80,7 @@ impl Postgres {
     }
 
     pub fn store(&self) -> PostgresStore {
-        PostgresStore { session: self.0.session(COMMIT_LIMIT), fence: None }
+        PostgresStore { session: self.0.session(COMMIT_LIMIT), fence: None, cache: None }
     }
 
     /// With a key, it refuses a database that is under another.
@@ -139,15 +141,32 @@ impl Postgres {
 pub struct PostgresStore {
     session: Connection,
     fence: Option<FencingToken>,
+    cache: Option<PostgresCache>,
 }
 
 impl Store for PostgresStore {
     async fn load(&mut self, fence: Option<FencingToken>) -> anyhow::Result<Records> {
         // The connection of an earlier term may have died without a word.
         let database = Postgres(self.session.server.clone());
+        let cache = self.cache.take();
         *self = Self { fence, ..database.store() };
         let fence = fence.context("a shared store is read only under its lease")?;
-        loading::load(&mut database.session_under(fence).await?).await
+        let mut session = database.session_under(fence).await?;
+        if let Some(cache) = cache.filter(PostgresCache::was_filled) {
+            match cache.into_records(&mut session).await {
+                Ok(records) => return Ok(records),
+                Err(error) => tracing::warn!("reading all the records, as the cache could not be updated: {error:#}"),
+            }
+        }
+        loading::load(&mut session).await
+    }
+
+    async fn update_cache(&mut self) -> anyhow::Result<usize> {
+        let cache = match &mut self.cache {
+            Some(cache) => cache,
+            none => none.insert(PostgresCache::new()?),
+        };
+        cache.update(&mut self.session.server.session(BULK_LIMIT)).await
     }
 
     async fn commit(&mut self, changes: Vec<Change>) -> Result<(), CommitError> {
