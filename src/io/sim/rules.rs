@@ -21,6 +21,7 @@ pub enum Rule {
     EveryWaitHasADeadline,
     DeadProxiesAreRestarted,
     /// A proxy grows under a surge unless its flavor names its size, stays so while that lasts, and then shrinks.
+    /// It has a short time slice unless it is busy.
     SizeFollowsLoad,
     OneHolder,
     NetworksAreKeptApart,

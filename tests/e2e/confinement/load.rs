@@ -44,6 +44,35 @@ fn the_limit_of_connections_rises_before_it_is_reached_and_no_client_is_dropped(
 }
 
 #[test]
+fn a_quiet_proxy_has_a_short_time_slice_and_a_busy_one_the_kernels_own() {
+    isolated(|| {
+        let (service, a) = (Service::start(), Backend::start("a"));
+        let certificate = Pki::new().issue("site").store(&service, "site.p12");
+        let tls = json!({ "protocol": "TERMINATED_HTTPS", "default_tls_container_ref": certificate });
+        let lb = service.load_balancer(with(tree(tls, json!({}), &[&a]), flavor(&service, json!({ "threads": 2 }))));
+        let Some(default) = time_slices("self").pop() else {
+            return tell("the kernel shows no time slices in /proc/self/sched");
+        };
+        let slices = || time_slices(&haproxy_of(&lb).to_string());
+        until("both threads have the short slice", || slices() == [100_000; 2]);
+        let _client = TcpStream::connect((lb.vip, 80)).unwrap();
+        until("handshakes make it busy", || {
+            sh(&format!("openssl s_time -connect {}:80 -new -time 1", lb.vip));
+            slices() == [default; 2]
+        });
+    });
+}
+
+/// Of each thread, in nanoseconds. Empty if the kernel has none to show.
+fn time_slices(pid: &str) -> Vec<u64> {
+    let of_thread = |thread: fs::DirEntry| {
+        let text = fs::read_to_string(thread.path().join("sched")).ok()?;
+        text.lines().find(|line| line.starts_with("se.slice"))?.split_whitespace().last()?.parse().ok()
+    };
+    fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(of_thread).collect()
+}
+
+#[test]
 fn each_project_has_an_equal_weight_and_a_flavor_caps_cpu_time() {
     let give = |command: &mut _| Cgroups::round(command).ok_or_else(|| tell("cgroups need version 1, and root"));
     isolated_with(give, || {

@@ -9,6 +9,7 @@ mod peers;
 mod replies;
 mod runtime;
 mod sockets;
+mod time_slice;
 mod view;
 
 use std::collections::BTreeSet;
@@ -26,6 +27,7 @@ pub use replies::{
 pub use runtime::{MemberChange, MemberUpdate, RuntimeChanges, ServerCommand, WeightsUpdate, runtime_changes};
 use serde::{Deserialize, Serialize};
 pub use sockets::read_open_sockets;
+pub use time_slice::{TimeSlice, TimeSlicing};
 pub use view::{Files, member_number};
 
 use self::confinement::Confinement;

@@ -39,6 +39,7 @@ use self::starts::Starts;
 use super::access_log::LogReceiver;
 use super::host::namespace::Namespace;
 use super::host::process::{Process, Watch};
+use super::host::scheduling::set_time_slice;
 use super::state_dir::{create_private_dir, found, read_json, write_if_changed};
 use crate::io::clock::Clock;
 use lbaasd_core::Json;
@@ -47,7 +48,7 @@ use lbaasd_core::dataplane;
 use lbaasd_core::dataplane::haproxy::Loaded;
 use lbaasd_core::dataplane::haproxy::confinement::Confinement;
 use lbaasd_core::dataplane::haproxy::{
-    ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, Rendered, RuntimeChanges, ServerCommand,
+    ADMIN_SOCKET, CONFIG_FILE, HEALTH_FILE, Rendered, RuntimeChanges, ServerCommand, TimeSlicing,
 };
 use lbaasd_core::model::{ListenerId, LoadBalancerId, ProcessKey, ProjectId};
 use lbaasd_core::protocol::{AccessLine, Measurement, Order, ProxyUsage, Secrets};
@@ -130,6 +131,7 @@ pub struct HaproxyProcess {
     /// The last process that was sent to the cgroup, and the moves that may still be under way.
     confined: Option<ProcessKey>,
     confining: JoinSet<()>,
+    time_slicing: TimeSlicing,
 }
 
 impl HaproxyProcess {
@@ -150,6 +152,7 @@ impl HaproxyProcess {
             earlier_logs: AccessLogs::new(),
             confined: None,
             confining: JoinSet::new(),
+            time_slicing: TimeSlicing::default(),
         }
     }
 
@@ -348,6 +351,13 @@ impl HaproxyProcess {
             }
             if !measurement.listeners.active.is_empty() {
                 measurement.usage = self.usage()?;
+            }
+            if let Some(slice) = self.time_slicing.on_reading(now, key, measurement.usage.map(|it| it.cpu_time))
+                && let Some(process) = self.current()?
+                && let Err(error) = set_time_slice(&process, slice)
+            {
+                // It serves all the same. A container may lack CAP_SYS_NICE.
+                tracing::debug!(load_balancer = %self.id, "could not set its time slice: {error}");
             }
         }
         Ok(measurement)

@@ -10,5 +10,6 @@ pub mod privileges;
 pub mod process;
 pub mod programs;
 pub mod routing;
+pub mod scheduling;
 pub mod sysctls;
 pub mod users;

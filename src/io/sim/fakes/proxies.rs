@@ -7,10 +7,11 @@ use std::sync::Arc;
 use anyhow::Context;
 use lbaasd_core::agent::{Failure, HaproxyOnHost, HaproxyState};
 use lbaasd_core::dataplane::haproxy::{
-    CONFIG_FILE, LingeringMembers, Loaded, OldWorkers, Rendered, RuntimeChanges, WeightsUpdate,
+    CONFIG_FILE, LingeringMembers, Loaded, OldWorkers, Rendered, RuntimeChanges, TimeSlice, TimeSlicing, WeightsUpdate,
 };
 use lbaasd_core::model::*;
 use lbaasd_core::protocol::{CheckResult, Health, Measurement, PoolSpec, ProxySpec, ProxyUsage, Secrets};
+use lbaasd_core::time::Uptime;
 
 use super::answers::Answers;
 use super::kernel::Namespace;
@@ -24,10 +25,11 @@ const SURGE_CLIENTS: u64 = 4_000;
 pub struct Proxies {
     pub running: BTreeMap<LoadBalancerId, Process>,
     folders: BTreeMap<LoadBalancerId, Folder>,
-    /// What only the running agent knows: whom it watches, what it has replaced, and which members linger.
+    /// What only the running agent knows: whom it watches, what it has replaced, which members linger, and who is busy.
     watched: BTreeSet<LoadBalancerId>,
     old_workers: BTreeMap<LoadBalancerId, OldWorkers<Process>>,
     lingering: BTreeMap<LoadBalancerId, LingeringMembers>,
+    time_slicing: BTreeMap<LoadBalancerId, TimeSlicing>,
     /// Members at these addresses fail their checks.
     pub sick_members: BTreeSet<IpAddr>,
     /// Members at these addresses fail their clients, whatever their checks say.
@@ -64,6 +66,7 @@ pub struct Process {
     pub counters: BTreeMap<ListenerId, Counters>,
     pub answers: Answers,
     pub hung: bool,
+    pub time_slice: TimeSlice,
     disabled: DisabledServers,
 }
 
@@ -76,6 +79,7 @@ impl Proxies {
         self.watched.clear();
         self.old_workers.clear();
         self.lingering.clear();
+        self.time_slicing.clear();
     }
 
     pub fn reboot(&mut self, files_survive: bool) {
@@ -151,6 +155,7 @@ impl Proxies {
         reach_if(spec.vips.len() > 1, Situation::AdditionalVipServed);
         reach_if(config.secrets().next().is_some(), Situation::SecretDelivered);
         let new = Process {
+            time_slice: TimeSlice::Default,
             key: self.new_key(),
             namespace: namespace.serial,
             spec: spec.clone(),
@@ -271,6 +276,11 @@ impl Proxies {
             measurement
                 .checks
                 .extend(checked.map(|(member, server)| (*member, self.check(server.monitor_socket().ip()))));
+        }
+        if let Some(process) = self.running.get_mut(&id) {
+            let cpu_time = measurement.usage.map(|usage| usage.cpu_time);
+            let slice = self.time_slicing.entry(id).or_default().on_reading(Uptime(elapsed()), process.key, cpu_time);
+            process.time_slice = slice.unwrap_or(process.time_slice);
         }
         Ok(measurement)
     }

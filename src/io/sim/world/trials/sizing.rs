@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lbaasd_core::dataplane::haproxy::TimeSlice;
 use lbaasd_core::model::{LoadBalancerId, ProtocolVersion};
 
 use crate::io::sim::api::ReadApi;
@@ -30,10 +31,15 @@ impl World<'_> {
             Rule::SizeFollowsLoad
                 .holds(size() == Some(wanted), || format!("{when}, {id} has {:?} and not {wanted:?}", size()))
         };
+        let expect_slice = |wanted: TimeSlice, when: &str| {
+            let slice = host.lock().proxies.running.get(&id).map(|process| process.time_slice);
+            Rule::SizeFollowsLoad.holds(slice == Some(wanted), || format!("{when}, {id} has the time slice {slice:?}"))
+        };
         tracing::info!("{id} has a surge");
         host.lock().proxies.surges.insert(id);
         self.run_for(GROWTH_LIMIT)?;
         expect(large, "under a surge")?;
+        expect_slice(TimeSlice::Default, "under a surge")?;
         reach(Situation::ProxyGrew);
         self.check_growth_is_told_once(id)?;
 
@@ -41,6 +47,7 @@ impl World<'_> {
         self.crash(Node::Host(index), TICK)?;
         (0..9).try_for_each(|_| self.run_for(MINUTE))?;
         expect(large, "nine minutes after a surge and a restart of its agent")?;
+        expect_slice(TimeSlice::Short, "nine minutes after a surge")?;
         self.check_growth_is_told_once(id)?;
         (0..2).try_for_each(|_| self.run_for(MINUTE))?;
         expect(small, "eleven minutes after a surge")?;
