@@ -18,8 +18,8 @@ const WHAT: &str = "A takeover with those, against the first release's";
 const LOG: &str = "/run/controller.log";
 const RENEW_THE_LEASE: &str = "UPDATE lbaasd_lease SET holder = 1, beat = beat + 1";
 const RELEASE_THE_LEASE: &str = "UPDATE lbaasd_lease SET holder = NULL, beat = beat + 1";
-/// The most that a leader's statistics can change between two updates of a standby's cache.
-const CHANGE_ALL_COUNTERS: &str = "UPDATE lbaasd_records SET json = json || ' ' WHERE kind = 'traffic'";
+/// What the standby has missed: new counters for every load balancer, and a change to one in 256 of the other records.
+const CHANGE_RECORDS: &str = "UPDATE lbaasd_records SET json = json || ' ' WHERE kind = 'traffic' OR id LIKE '00%'";
 
 /// `database` is a SQLite file.
 pub fn run(run: &Run, database: &Path) {
@@ -40,8 +40,10 @@ pub fn run(run: &Run, database: &Path) {
     let times = takeovers.each_ref().map(|side| median(Vec::from_iter(side.iter().map(|it| it.seconds))));
     run.report.ratio(WHAT, time, times, Target::TimesLess(5.0));
     run.report.note(&format!("until then the standby takes {}", memory(takeovers[0][0].memory_before)));
-    let starts = Vec::from_iter((0..rounds).map(|_| start(&postgres, ours)));
-    run.report.note(&format!("a controller that starts, and so has no cache, takes {}", time(median(starts))));
+    let starts = in_turns(rounds, [ours, first_release], |program, _| start(&postgres, program)).map(median);
+    let [own, first] = starts.map(time);
+    let ratio = starts[1] / starts[0];
+    run.report.note(&format!("a start, which has no cache: {own} against {first}, ratio 1/{ratio:.1}"));
 }
 
 /// Returns how long that took.
@@ -97,7 +99,7 @@ fn take_over(postgres: &PostgresServer, program: &Path, is_ready: &str) -> Takeo
         let leading = scope.spawn(|| {
             let is_logged = || fs::read_to_string(LOG).unwrap().contains(is_ready);
             poll_gently("the standby is ready", Duration::from_millis(100), is_logged);
-            postgres.sql("lbaasd", CHANGE_ALL_COUNTERS);
+            postgres.sql("lbaasd", CHANGE_RECORDS);
         });
         while !leading.is_finished() {
             postgres.sql("lbaasd", RENEW_THE_LEASE);

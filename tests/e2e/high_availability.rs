@@ -97,7 +97,7 @@ fn a_leader_that_is_killed_or_stopped_is_replaced() {
             all.launch(old);
             writers.let_run();
         }
-        assert!(!all.log(1).contains("could not be updated"));
+        assert!(all.log(1).contains("taking over from the cache"));
         // A controller that is stopped leaves no lease to wait for.
         let leader = all.leader();
         all.signal(1 - leader, SIGTERM);

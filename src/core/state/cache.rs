@@ -26,6 +26,10 @@ impl Checksums {
         Ok(())
     }
 
+    fn count(&self) -> usize {
+        self.0.values().map(Vec::len).sum()
+    }
+
     fn sort(&mut self) {
         self.0.values_mut().for_each(|entries| entries.sort_unstable());
     }
@@ -34,15 +38,50 @@ impl Checksums {
     fn contains(&self, kind: Kind, entry: &(Uuid, Checksum)) -> bool {
         self.0.get(&kind).is_some_and(|entries| entries.binary_search(entry).is_ok())
     }
+
+    /// `other` must be sorted.
+    fn without(&self, other: &Self) -> Ids {
+        let of_kind = |(&kind, entries): (&Kind, &Vec<_>)| {
+            (kind, entries.iter().filter(|entry| !other.contains(kind, entry)).map(|(id, _)| *id).collect())
+        };
+        Ids(self.0.iter().map(of_kind).collect())
+    }
 }
 
-/// The records that a store has and a cache lacks.
-pub struct Missing(BTreeMap<Kind, Vec<Uuid>>);
+/// Some records' ids, in order, by their kind.
+pub struct Ids(BTreeMap<Kind, Vec<Uuid>>);
 
-impl Missing {
+impl Ids {
+    fn count(&self) -> usize {
+        self.0.values().map(Vec::len).sum()
+    }
+
     /// Each has at most `size` ids, of one kind.
     pub fn batches(&self, size: usize) -> Vec<(Kind, &[Uuid])> {
         self.0.iter().flat_map(|(kind, ids)| ids.chunks(size).map(|batch| (*kind, batch))).collect()
+    }
+}
+
+/// Between a cache and its store. A record that has changed is both outdated and missing.
+pub struct Differences {
+    outdated: Ids,
+    missing: Ids,
+    stored: usize,
+}
+
+impl Differences {
+    pub fn count_stored(&self) -> usize {
+        self.stored
+    }
+
+    pub fn count_missing(&self) -> usize {
+        self.missing.count()
+    }
+
+    /// Whether a full load would be quicker. That uses every core, and builds each index at once.
+    pub fn are_too_many(&self) -> bool {
+        const ALWAYS_QUICK: usize = 10_000;
+        self.missing.count().max(self.outdated.count()) > ALWAYS_QUICK.max(self.stored / 5)
     }
 }
 
@@ -57,43 +96,46 @@ impl Cache {
     /// Before the first update. A controller that finds the lease free has it by then.
     pub const FIRST_PAUSE: Duration = Duration::from_secs(2);
 
-    /// An update reads the whole store, so updates take no more than a twentieth of the time.
+    /// An update reads the whole store, so updates should take only a twentieth of the time.
     pub fn pause_after(update: Duration) -> Duration {
-        update.saturating_mul(19).max(Duration::from_secs(10))
+        update.saturating_mul(19).clamp(Duration::from_secs(10), Duration::from_secs(180))
     }
 
-    /// Drops the records that the store has changed or deleted. Once the missing ones are added, it has what the store has.
-    pub fn compare_with(&mut self, mut stored: Checksums) -> Missing {
+    pub fn compare_with(&mut self, mut stored: Checksums) -> Differences {
         stored.sort();
         self.checksums.sort();
-        for (&kind, entries) in &mut self.checksums.0 {
-            for (id, _) in entries.extract_if(.., |entry| !stored.contains(kind, entry)) {
-                if !planted!(CacheKeepsDeletedRecords) {
-                    self.records.load_row(kind, id, None);
-                }
+        let (outdated, missing) = (self.checksums.without(&stored), stored.without(&self.checksums));
+        Differences { outdated, missing, stored: stored.count() }
+    }
+
+    /// Returns the records that must then be added.
+    pub fn drop_outdated(&mut self, differences: Differences) -> Ids {
+        for (kind, ids) in differences.outdated.0 {
+            self.checksums.0.entry(kind).or_default().retain(|(id, _)| ids.binary_search(id).is_err());
+            for id in ids.into_iter().filter(|_| !planted!(CacheKeepsDeletedRecords)) {
+                self.records.load_row(kind, id, None);
             }
         }
-        let missing_of = |(kind, entries): (Kind, Vec<_>)| {
-            let missing = entries.into_iter().filter(|entry| !self.checksums.contains(kind, entry));
-            (kind, missing.map(|(id, _)| id).collect())
-        };
-        Missing(stored.0.into_iter().map(missing_of).collect())
+        differences.missing
     }
 
     /// The checksum must be read with the text, since the record may have changed again since the comparison.
-    pub fn add(&mut self, kind: Kind, json: &str, checksum: Checksum) -> Result<(), LoadError> {
-        let (_, id, record) = self.parser.parse(kind.0, json)?;
+    pub fn add(&mut self, kind: Kind, id: Uuid, json: &str, checksum: Checksum) -> Result<(), LoadError> {
+        let (_, own_id, record) = self.parser.parse(kind.0, json)?;
+        if own_id != id {
+            return Err(LoadError::UnderAnotherId(own_id, id));
+        }
         self.records.load_row(kind, id, Some(record));
         self.checksums.0.entry(kind).or_default().push((id, checksum));
         Ok(())
     }
 
     pub fn count(&self) -> usize {
-        self.checksums.0.values().map(Vec::len).sum()
+        self.checksums.count()
     }
 
-    pub fn into_records(self) -> Records {
-        self.records
+    pub fn records(&self) -> &Records {
+        &self.records
     }
 }
 
@@ -126,11 +168,12 @@ mod tests {
     fn compare(cache: &mut Cache, store: &Store) -> Vec<Uuid> {
         let mut stored = Checksums::default();
         store.iter().for_each(|(id, json)| stored.add(HostKey::KIND.0, *id, checksum(json)).unwrap());
-        cache.compare_with(stored).batches(3).into_iter().flat_map(|(_, ids)| ids.to_vec()).collect()
+        let differences = cache.compare_with(stored);
+        cache.drop_outdated(differences).batches(3).into_iter().flat_map(|(_, ids)| ids.to_vec()).collect()
     }
 
     fn fetch(cache: &mut Cache, store: &Store, id: Uuid) {
-        store.get(&id).inspect(|json| cache.add(HostKey::KIND, json, checksum(json)).unwrap());
+        store.get(&id).inspect(|json| cache.add(HostKey::KIND, id, json, checksum(json)).unwrap());
     }
 
     #[test]
@@ -149,12 +192,26 @@ mod tests {
             assert_eq!((compare(&mut cache, &store), cache.count()), (vec![], store.len()));
 
             let rows = store.into_values().map(|json| Row { kind: HostKey::KIND.0.into(), json });
-            let [cached, loaded] = [cache.into_records(), Records::load(rows).unwrap()].map(|mut records| {
+            let [cached, loaded] = [cache.records().clone(), Records::load(rows).unwrap()].map(|mut records| {
                 assert!(records.take_changes().is_empty());
                 let by_host = HOSTS.map(|host| records.ids::<HostKey>(Key::Host(host.parse().unwrap())));
                 (Vec::from_iter(records.all::<HostKey>().map(to_json)), by_host)
             });
             assert_eq!(cached, loaded, "seed {seed}");
         }
+    }
+
+    #[test]
+    fn a_full_load_is_better_once_a_fifth_of_a_large_store_is_missing_or_outdated() {
+        let checksums = |count| {
+            let mut all = Checksums::default();
+            (0..count).for_each(|id| all.add(HostKey::KIND.0, Uuid::from_u128(id), Checksum(0)).unwrap());
+            all
+        };
+        let are_too_many = |(cached, stored)| {
+            Cache { checksums: checksums(cached), ..Cache::default() }.compare_with(checksums(stored)).are_too_many()
+        };
+        let cases = [(0, 10_000), (0, 10_001), (48_000, 60_000), (47_999, 60_000), (72_001, 60_000)];
+        assert_eq!(cases.map(are_too_many), [false, true, false, true, true]);
     }
 }

@@ -22,6 +22,8 @@ pub enum LoadError {
     UnknownKind(String),
     #[error("a record of the kind '{0}' is damaged: {1}")]
     Damaged(String, serde_json::Error),
+    #[error("the record {0} is stored under the id {1}")]
+    UnderAnotherId(Uuid, Uuid),
 }
 
 #[derive(Default)]

@@ -10,7 +10,7 @@ mod table;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use cache::{Cache, Checksum, Checksums, Missing};
+pub use cache::{Cache, Checksum, Checksums, Differences};
 pub use loading::{LoadError, Loader, Row, SortedTable, UnsortedTable};
 pub use table::{Change, Edit, Table};
 

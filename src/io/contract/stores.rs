@@ -266,6 +266,22 @@ async fn a_cache_does_not_hide_a_record_of_a_newer_release(rig: impl SharedRig) 
 }
 
 #[test]
+fn on_postgresql_a_standby_also_loads_a_row_whose_id_was_edited_by_hand() {
+    on_real(async {
+        let rig = PostgresRig::new();
+        for id in ["replace(id, '-', '')", &format!("'{}'", Uuid::max()), "'no id'"] {
+            let mut standby = rig.open();
+            loaded(&rig).await.commit(vec![put(1, "kept")]).await.unwrap();
+            standby.update_cache().await.unwrap();
+            rig.0
+                .sql("lbaasd", &format!("UPDATE lbaasd_records SET id = {id}, json = replace(json, 'kept', 'edited')"));
+            assert_eq!(stored_for(standby, &rig).await, ["edited"], "{id}");
+            rig.0.sql("lbaasd", "TRUNCATE lbaasd_records");
+        }
+    });
+}
+
+#[test]
 fn on_postgresql_a_commit_under_way_holds_up_a_takeover_and_no_renewal() {
     on_real(async {
         let rig = PostgresRig::new();

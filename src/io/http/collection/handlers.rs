@@ -65,32 +65,32 @@ pub fn routes(collection: Arc<dyn AnyCollection>, path: &str) -> Routes {
     let Outline { singular, plural, .. } = outline;
     let one = format!("{path}/{{id}}");
     let filters = listing::PAGING.into_iter().chain(listing::NOT_FILTERS).chain(outline.columns.iter().map(|it| it.0));
-    let single = || {
+    let schema_of_one = || {
         let collection = collection.clone();
         move || wrapped(singular, collection.outline().record_schema())
     };
-    let list_schema = {
+    let schema_of_list = {
         let collection = collection.clone();
         move || wrapped(plural, json!({ "type": "array", "items": collection.outline().record_schema() }))
     };
     let mut routes = Routes::default()
         .get(path, &format!("List {plural}"), handler!(list))
-        .answering(list_schema)
+        .answering(schema_of_list)
         .asking(filters)
         .get(&one, &format!("Show one {singular}"), handler!(show))
-        .answering(single());
+        .answering(schema_of_one());
     if let Some(schema) = outline.create {
         routes = routes
             .post(path, &format!("Create one {singular}"), handler!(create))
             .taking(singular, schema)
-            .answering(single());
+            .answering(schema_of_one());
     }
     if let Some(schema) = outline.update {
         routes = routes
             .put(&one, &format!("Change one {singular}"), handler!(update))
             .taking(singular, schema)
             .with_status(200)
-            .answering(single());
+            .answering(schema_of_one());
     }
     if outline.delete {
         let mistake = async |_: Call| ApiError::bad_request("The path must end in the 'id' of what to delete.");

@@ -40,10 +40,11 @@ impl Disk {
             stored.add(&kind, id.parse()?, checksum(&json))?;
         }
         let mut select = self.database.0.prepare("SELECT json FROM records WHERE kind = ? AND id = ?")?;
-        for (kind, ids) in cache.compare_with(stored).batches(usize::MAX) {
+        let differences = cache.compare_with(stored);
+        for (kind, ids) in cache.drop_outdated(differences).batches(usize::MAX) {
             for id in ids {
                 let json: String = select.query_one((kind.0, id.to_string()), |row| row.get(0))?;
-                cache.add(kind, &json, checksum(&json))?;
+                cache.add(kind, *id, &json, checksum(&json))?;
             }
         }
         Ok(())
@@ -99,7 +100,7 @@ impl Store for FaultyStore {
         let Some(mut cache) = self.cache.take() else { return disk.records() };
         reach(Situation::TookOverFromACache);
         disk.update(&mut cache)?;
-        Ok(cache.into_records())
+        Ok(cache.records().clone())
     }
 
     async fn update_cache(&mut self) -> anyhow::Result<usize> {

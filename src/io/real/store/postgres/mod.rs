@@ -148,14 +148,16 @@ impl Store for PostgresStore {
     async fn load(&mut self, fence: Option<FencingToken>) -> anyhow::Result<Records> {
         // The connection of an earlier term may have died without a word.
         let database = Postgres(self.session.server.clone());
-        let cache = self.cache.take();
-        *self = Self { fence, ..database.store() };
+        *self = Self { fence, cache: self.cache.take(), ..database.store() };
         let fence = fence.context("a shared store is read only under its lease")?;
         let mut session = database.session_under(fence).await?;
-        if let Some(cache) = cache.filter(PostgresCache::was_filled) {
-            match cache.into_records(&mut session).await {
+        if let Some(cache) = self.cache.take() {
+            let cached = cache.take_records(&mut session).await;
+            // Freeing millions of records takes a while.
+            tokio::task::spawn_blocking(|| drop(cache));
+            match cached {
                 Ok(records) => return Ok(records),
-                Err(error) => tracing::warn!("reading all the records, as the cache could not be updated: {error:#}"),
+                Err(error) => tracing::warn!("reading all the records, as the cache cannot be used: {error:#}"),
             }
         }
         loading::load(&mut session).await
