@@ -97,7 +97,9 @@ impl ControllerNode {
             }
             anyhow::Ok(())
         };
-        let loops = async { tokio::try_join!(controller_loop.run(), self.serve_clients(&controller)) };
+        // A debug build copies a future for each join around it, and this large one would fill a test's stack.
+        let controller_loop = Box::pin(controller_loop.run());
+        let loops = async { tokio::try_join!(controller_loop, self.serve_clients(&controller)) };
         let lease_loop = async { OptionFuture::from(lease_loop).await.transpose() };
         let internet_loops = async {
             let Some(client) = internet else { return Ok(()) };
