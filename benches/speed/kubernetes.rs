@@ -162,6 +162,10 @@ fn many_services(run: &Run, site: &Site, cluster: &ControlPlane) {
     // The kernel frees their namespaces in the background.
     std::thread::sleep(Duration::from_secs(run.size(10, 0)));
 
+    let project = text(&site.service.show_all("/identity/v3/projects?name=shop")[0]["id"]);
+    let quota =
+        json!({ "quota": { "loadbalancer": -1, "listener": -1, "pool": -1, "member": -1, "healthmonitor": -1 } });
+    site.service.expect(202, "PUT", &format!("quotas/{project}"), quota);
     let controller = site.controller("nodes", cluster, &[]);
     until("it leads", || controller.log().contains("leading"));
     let (mut changes, mut all) = (watch_services(cluster).filter_map(served), BTreeSet::new());
