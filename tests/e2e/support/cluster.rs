@@ -281,7 +281,10 @@ impl Host {
 
     pub fn stop_agent(&mut self, signal: &str) {
         self.signal_agent(signal);
-        self.agent.take().unwrap().wait().unwrap();
+        let mut nsenter = self.agent.take().unwrap();
+        // If the agent was ever paused, nsenter has paused itself too, and would never see it end.
+        super::signal(nsenter.id().try_into().unwrap(), nix::sys::signal::SIGCONT);
+        nsenter.wait().unwrap();
     }
 
     pub fn signal_agent(&self, signal: &str) {
